@@ -1,0 +1,206 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+//go:build ignore
+
+// Reports TCP connections to chosen addresses that fail, hang or retransmit.
+// A healthy connection, and any to another address, never reaches user space.
+
+#include "kernel.h"
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_endian.h>
+#include <bpf/bpf_helpers.h>
+#include <bpf/bpf_tracing.h>
+
+// The kernel offers the helpers that read its memory only to GPL-compatible programs.
+char LICENSE[] SEC("license") = "GPL";
+
+#define MAX_PID_NS_DEPTH 8
+
+// An IPv4 address is held in its IPv6-mapped form.
+struct endpoint {
+	__be32 addr[4];
+	__be16 port;
+	__u16 pad;
+};
+
+// What is known of a socket only at its connect(): later transitions run in other tasks.
+struct origin {
+	__u64 start_ns;
+	__u32 pid;
+	__u32 syn_retransmits;
+	__u8 comm[16];
+};
+
+enum kind {
+	CONNECT_HANGING = 1,
+	CONNECT_FAILED,
+	CONNECT_LATE,
+	RETRANSMIT,
+};
+
+struct event {
+	__u64 time_ns;
+	__u64 inode;
+	struct origin origin; // Zero if the connect was not seen.
+	struct endpoint src, dst;
+	enum kind kind;
+	__u32 err;
+	__u32 retransmits;
+	__u32 pad;
+};
+
+// The loader's namespaces, by inode number.
+const volatile __u32 net_ns;
+const volatile __u32 pid_ns;
+
+__u64 lost_events;
+__u64 lost_origins;
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, 64);
+	__type(key, struct endpoint);
+	__type(value, __u8);
+} targets SEC(".maps");
+
+// LRU, so that an entry whose close was missed cannot hold a slot for ever.
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 4096);
+	__type(key, __u64);
+	__type(value, struct origin);
+} origins SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 128 * 1024);
+	__type(value, struct event);
+} events SEC(".maps");
+
+static __always_inline void map_v4(struct endpoint *e, __be32 addr)
+{
+	e->addr[2] = bpf_htonl(0xffff);
+	e->addr[3] = addr;
+}
+
+// A kernel built without IPv6 lacks the fields, and the verifier must not reach them.
+static __always_inline int is_v6(struct sock *sk)
+{
+	return bpf_core_field_exists(sk->__sk_common.skc_v6_daddr) && sk->__sk_common.skc_family == AF_INET6;
+}
+
+// traced fills dst, which must be zeroed, and says whether sk is of interest.
+static __always_inline int traced(struct sock *sk, struct endpoint *dst)
+{
+	if (sk->sk_protocol != IPPROTO_TCP || sk->__sk_common.skc_net.net->ns.inum != net_ns)
+		return 0;
+	if (is_v6(sk))
+		bpf_core_read(dst->addr, sizeof(dst->addr), &sk->__sk_common.skc_v6_daddr);
+	else
+		map_v4(dst, sk->__sk_common.skc_daddr);
+	dst->port = sk->__sk_common.skc_dport;
+	return bpf_map_lookup_elem(&targets, dst) != 0;
+}
+
+// visible_pid gives a process's id in pid_ns, or 0 if it is outside that namespace.
+static __always_inline __u32 visible_pid(struct task_struct *leader)
+{
+	struct pid *pid = BPF_CORE_READ(leader, thread_pid);
+	unsigned int level = BPF_CORE_READ(pid, level);
+	void *numbers = (void *)pid + bpf_core_field_offset(struct pid, numbers);
+
+	for (unsigned int i = 0; i < MAX_PID_NS_DEPTH && i <= level; i++) {
+		struct upid *upid = numbers + i * bpf_core_type_size(struct upid);
+
+		if (BPF_CORE_READ(upid, ns, ns.inum) == pid_ns)
+			return BPF_CORE_READ(upid, nr);
+	}
+	return 0;
+}
+
+static __always_inline void remember_origin(__u64 key)
+{
+	struct task_struct *task = (struct task_struct *)bpf_get_current_task();
+	struct task_struct *leader = BPF_CORE_READ(task, group_leader);
+	struct origin origin = {.start_ns = bpf_ktime_get_ns(), .pid = visible_pid(leader)};
+
+	bpf_core_read(origin.comm, sizeof(origin.comm), &leader->comm);
+	if (bpf_map_update_elem(&origins, &key, &origin, BPF_ANY))
+		__sync_fetch_and_add(&lost_origins, 1);
+}
+
+static __always_inline void emit(enum kind kind, struct sock *sk, struct endpoint *dst,
+				 struct origin *origin, __u32 retransmits)
+{
+	struct event *e = bpf_ringbuf_reserve(&events, sizeof(*e), 0);
+
+	if (!e) {
+		__sync_fetch_and_add(&lost_events, 1);
+		return;
+	}
+	__builtin_memset(e, 0, sizeof(*e));
+	e->kind = kind;
+	e->time_ns = bpf_ktime_get_ns();
+	e->err = sk->sk_err;
+	e->retransmits = retransmits;
+	e->inode = BPF_CORE_READ(sk, sk_socket, file, f_inode, i_ino);
+	e->dst = *dst;
+	// skc_num is already cleared when a close is traced; inet_sport is not.
+	e->src.port = BPF_CORE_READ((struct inet_sock *)sk, inet_sport);
+	if (is_v6(sk))
+		bpf_core_read(e->src.addr, sizeof(e->src.addr), &sk->__sk_common.skc_v6_rcv_saddr);
+	else
+		map_v4(&e->src, sk->__sk_common.skc_rcv_saddr);
+	if (origin)
+		e->origin = *origin;
+	bpf_ringbuf_submit(e, 0);
+}
+
+SEC("tp_btf/inet_sock_set_state")
+int BPF_PROG(on_set_state, struct sock *sk, int from, int to)
+{
+	struct endpoint dst = {};
+	__u64 key = (__u64)sk;
+
+	if (to != TCP_SYN_SENT && from != TCP_SYN_SENT && to != TCP_CLOSE)
+		return 0;
+	if (!traced(sk, &dst))
+		return 0;
+	if (to == TCP_SYN_SENT) {
+		remember_origin(key);
+		return 0;
+	}
+
+	struct origin *origin = bpf_map_lookup_elem(&origins, &key);
+	__u32 retransmits = origin ? origin->syn_retransmits : 0;
+
+	// A caller that gives up closes with sk_err 0, so any such close is a failure.
+	if (from == TCP_SYN_SENT && to == TCP_CLOSE)
+		emit(CONNECT_FAILED, sk, &dst, origin, retransmits);
+	else if (from == TCP_SYN_SENT && (retransmits || !origin))
+		emit(CONNECT_LATE, sk, &dst, origin, retransmits);
+	if (to == TCP_CLOSE)
+		bpf_map_delete_elem(&origins, &key);
+	return 0;
+}
+
+SEC("tp_btf/tcp_retransmit_skb")
+int BPF_PROG(on_retransmit, struct sock *sk)
+{
+	struct endpoint dst = {};
+	__u64 key = (__u64)sk;
+
+	if (!traced(sk, &dst))
+		return 0;
+
+	struct origin *origin = bpf_map_lookup_elem(&origins, &key);
+	// Timeouts in a row. It stays 0 for the fast retransmits of a path that works.
+	__u32 timeouts = BPF_CORE_READ((struct inet_connection_sock *)sk, icsk_retransmits);
+	unsigned char state = sk->__sk_common.skc_state;
+
+	if (state == TCP_SYN_SENT)
+		emit(CONNECT_HANGING, sk, &dst, origin, origin ? ++origin->syn_retransmits : timeouts);
+	else if (state == TCP_ESTABLISHED && timeouts)
+		emit(RETRANSMIT, sk, &dst, origin, timeouts);
+	return 0;
+}
