@@ -1,0 +1,56 @@
+package apipath
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// A scan reads every open file of every process, so there are at most this many in a period.
+const (
+	scansPerPeriod = 8
+	scanPeriod     = time.Minute
+)
+
+// ownerCache finds the process behind a connection that is older than the
+// tracer, as the kubelet's usually is.
+type ownerCache struct {
+	procDir string
+	since   time.Time
+	byInode map[uint64]facts.Process
+}
+
+func (c *ownerCache) find(inode uint64, now time.Time) facts.Process {
+	if now.Sub(c.since) > scanPeriod {
+		c.since, c.byInode = now, map[uint64]facts.Process{}
+	}
+	owner, known := c.byInode[inode]
+	if !known && inode != 0 && len(c.byInode) < scansPerPeriod {
+		owner = scanForOwner(c.procDir, inode)
+		c.byInode[inode] = owner
+	}
+	return owner
+}
+
+// scanForOwner only reads links, which never touches the files behind them.
+func scanForOwner(procDir string, inode uint64) facts.Process {
+	proc, err := procfs.NewFS(procDir)
+	if err != nil {
+		return facts.Process{}
+	}
+	processes, _ := proc.AllProcs() // What cannot be read has no owner to show.
+	slices.SortFunc(processes, func(a, b procfs.Proc) int { return cmp.Compare(a.PID, b.PID) })
+	link := fmt.Sprintf("socket:[%d]", inode)
+	for _, process := range processes {
+		if targets, _ := process.FileDescriptorTargets(); slices.Contains(targets, link) {
+			name, _ := process.Comm()
+			return facts.Process{PID: process.PID, Name: name}
+		}
+	}
+	return facts.Process{}
+}

@@ -1,0 +1,98 @@
+package facts
+
+import "time"
+
+// Log holds the kubelet's recent errors.
+type Log struct {
+	Health Health
+	// Series is ordered from the least to the most recently repeated.
+	Series []Series
+}
+
+// Series is a run of signals that differ only in their time and wording.
+// The embedded Signal is the latest.
+type Series struct {
+	Signal
+	First time.Time
+	Count int
+}
+
+// Signal is one kubelet error, typed.
+type Signal struct {
+	Kind SignalKind
+	Time time.Time
+	// Pod is zero when the line names none.
+	Pod PodRef
+	// Volume is the name in the pod's spec. In a failed operation on a claim's
+	// volume, it is the name of the PersistentVolume.
+	Volume string
+	// Driver is the CSI driver or the in-tree plugin of a failed operation.
+	Driver string
+	// Step is the part of an operation that failed, such as "MountVolume.SetUp".
+	Step string
+	// Unmounted lists the volumes that a timed-out wait still lacked.
+	Unmounted []string
+	// Object is what a reflector watches, or what the apiserver refused.
+	Object Object
+	Cause  Cause
+	// Error is the kubelet's own text: on one line, bounded, and free of
+	// control characters and recognisable credentials.
+	Error string
+}
+
+// SignalKind is the part of the kubelet that complained.
+type SignalKind int
+
+// The kinds of signal.
+const (
+	// ReflectorFailed is a list or watch that failed.
+	ReflectorFailed SignalKind = iota + 1
+	// VolumeLookupFailed comes from the desired state of world populator.
+	VolumeLookupFailed
+	// AttachPending is the routine wait for the attach controller.
+	AttachPending
+	// MountFailed is an operation that sets a volume up.
+	MountFailed
+	// UnmountFailed is an operation that tears a volume down.
+	UnmountFailed
+	// VolumeWaitTimedOut is a pod that waited VolumeWait for its volumes.
+	VolumeWaitTimedOut
+	// HeartbeatFailed is a lease or node status update that failed.
+	HeartbeatFailed
+)
+
+// VolumeWait is how long the kubelet waits for a pod's volumes before it logs a timeout.
+const VolumeWait = 2*time.Minute + 3*time.Second
+
+// MaxQuiet is the longest that the kubelet goes without repeating a signal of
+// this kind while the failure lasts. A longer silence ends a Series.
+func (k SignalKind) MaxQuiet() time.Duration {
+	switch k {
+	case VolumeLookupFailed, HeartbeatFailed:
+		return 45 * time.Second // Retried every 10 to 15 s, behind a rate limiter.
+	case ReflectorFailed:
+		return 75 * time.Second // The backoff ends at 30 to 60 s.
+	case VolumeWaitTimedOut:
+		return VolumeWait + 30*time.Second
+	default:
+		return 270 * time.Second // A backoff of 2m2s, then a CSI call of up to 2m.
+	}
+}
+
+// Cause classifies an error by the words that the kubelet and the apiserver
+// themselves put in it, never by text that a pod supplies.
+type Cause int
+
+// The causes.
+const (
+	// OtherCause is any error that is not classified.
+	OtherCause Cause = iota
+	// NoRelationship is the Node authorizer's refusal of an object that it does not link to this node.
+	NoRelationship
+	// APIUnanswered is a request to the apiserver that timed out or lost its connection.
+	APIUnanswered
+	// CacheNotSynced is a Secret or ConfigMap that had not arrived. Its reflector has the reason.
+	CacheNotSynced
+	// BadSpec is a pod or claim that cannot work as it is written.
+	BadSpec
+)

@@ -1,0 +1,87 @@
+package facts
+
+import "time"
+
+// Pods are the pods that the API binds to this node.
+type Pods struct {
+	Health Health
+	// Items is sorted by namespace and name.
+	Items []Pod
+}
+
+// PodRef names a pod. A reference taken from a log line may lack either the
+// UID, or the namespace and name.
+type PodRef struct {
+	Namespace, Name, UID string
+}
+
+// String gives NAMESPACE/NAME.
+func (r PodRef) String() string { return r.Namespace + "/" + r.Name }
+
+// Matches reports whether the partial reference r can mean pod.
+func (r PodRef) Matches(pod PodRef) bool {
+	if r.UID != "" {
+		return r.UID == pod.UID
+	}
+	return r.Namespace == pod.Namespace && r.Name == pod.Name
+}
+
+// Pod is the part of a pod's spec and status that the rules need.
+type Pod struct {
+	PodRef
+	// Mirror marks the API's copy of a static pod.
+	Mirror bool
+	// DirUID names the pod's directories on the node. It differs from UID for a mirror pod.
+	DirUID string
+	// Admitted is when the kubelet took the pod on, or else when it was created.
+	Admitted time.Time
+	Stage    PodStage
+	Volumes  []Volume
+	// Needs lists the objects that the pod reads for its environment and its images.
+	Needs []Object
+}
+
+// PodStage is how far a pod has come, according to its status.
+type PodStage int
+
+// The stages of a pod.
+const (
+	// PodCreating has no container yet, and no error from making one.
+	PodCreating PodStage = iota
+	// PodConfiguring has its volumes, but lacks an image or a container's configuration.
+	PodConfiguring
+	// PodStarted has run a container.
+	PodStarted
+	// PodLeaving is being deleted.
+	PodLeaving
+	// PodFinished has succeeded or failed.
+	PodFinished
+)
+
+// Volume is one entry in a pod's spec.volumes.
+type Volume struct {
+	Name string
+	// Claim names the PersistentVolumeClaim. It is empty for an inline volume.
+	Claim string
+	// Needs lists the objects that the kubelet must read to set the volume up.
+	Needs []Object
+}
+
+// Object names an API object. Namespace is empty at the cluster scope.
+type Object struct {
+	Resource        Resource
+	Namespace, Name string
+}
+
+// Resource is an API resource, as it is spelled in a URL.
+type Resource string
+
+// The resources that a kubelet reads on behalf of a pod.
+const (
+	Secrets           Resource = "secrets"
+	ConfigMaps        Resource = "configmaps"
+	Claims            Resource = "persistentvolumeclaims"
+	PersistentVolumes Resource = "persistentvolumes"
+	ServiceAccounts   Resource = "serviceaccounts"
+	VolumeAttachments Resource = "volumeattachments"
+)

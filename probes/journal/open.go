@@ -1,0 +1,123 @@
+//go:build linux && cgo
+
+package journal
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/sdjournal"
+)
+
+// open returns a reader that stands at the requested position. Its handle lasts as long as the process.
+func open(req request) (*reader, error) {
+	if err := checkFormat(filepath.Join(req.Source.Dir, activeFile)); err != nil {
+		return nil, err
+	}
+	journal, err := sdjournal.NewJournalFromDir(req.Source.Dir)
+	if err != nil {
+		return nil, unreadable(err)
+	}
+	r := &reader{journal: journal, at: req.After, unitField: sdjournal.SD_JOURNAL_FIELD_SYSTEMD_UNIT + "=" + req.Source.Unit.Name}
+	// The first wait starts the watch for files that come and go.
+	if err := r.wait(0); err != nil {
+		return nil, err
+	}
+	if !req.Source.Unit.Certain && !r.unitHasLogged() {
+		return nil, fmt.Errorf("the journal in %s has no line from %s: name the kubelet's unit with --kubelet-unit",
+			req.Source.Dir, req.Source.Unit.Name)
+	}
+	if err := r.seek(req.Source.Dir); err != nil {
+		return nil, unreadable(err)
+	}
+	return r, nil
+}
+
+// checkFormat opens one file by name, for in a directory libsystemd silently
+// leaves out what it cannot read.
+func checkFormat(path string) error {
+	journal, err := sdjournal.NewJournalFromFiles(path)
+	var errno syscall.Errno
+	switch {
+	case err == nil:
+		return journal.Close()
+	case !errors.As(err, &errno):
+		return fmt.Errorf("cannot load libsystemd.so.0; install libsystemd: %w", err)
+	case errno == syscall.EPROTONOSUPPORT:
+		return fmt.Errorf("%s is in a format newer than the agent's libsystemd: build the image on a newer base", path)
+	case errors.Is(errno, os.ErrPermission):
+		return unreadable(err)
+	default:
+		return nil // Damaged, or just rotated. The other files are still worth reading.
+	}
+}
+
+func (r *reader) unitHasLogged() bool {
+	defer r.journal.FlushMatches()
+	if r.journal.AddMatch(r.unitField) != nil {
+		return false
+	}
+	return hasNext(r.journal)
+}
+
+func (r *reader) seek(dir string) error {
+	if !canBisect(dir, r.at.Micros) {
+		r.replaying = true
+		return r.journal.SeekHead()
+	}
+	if r.at.Cursor != "" && r.journal.SeekCursor(r.at.Cursor) == nil && hasNext(r.journal) && r.journal.TestCursor(r.at.Cursor) == nil {
+		return nil
+	}
+	r.replaying = true
+	return r.journal.SeekRealtimeUsec(r.at.Micros)
+}
+
+// canBisect reports whether a seek finds its place in each file that has entries
+// from that time on. A seek that lands on a damaged entry takes the file to end there.
+func canBisect(dir string, micros uint64) bool {
+	files, _ := os.ReadDir(dir) // It was opened a moment ago.
+	for _, file := range files {
+		if info, err := file.Info(); err != nil || info.ModTime().Add(time.Minute).Before(time.UnixMicro(int64(micros))) {
+			continue
+		}
+		if path := filepath.Join(dir, file.Name()); newestIn(path) >= micros && !seekFinds(path, micros) {
+			return false
+		}
+	}
+	return true
+}
+
+func seekFinds(path string, micros uint64) bool {
+	journal, err := sdjournal.NewJournalFromFiles(path)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = journal.Close() }()
+	return journal.SeekRealtimeUsec(micros) == nil && hasNext(journal)
+}
+
+// newestIn gives the time of a file's last entry, or 0 if it has none that can be read.
+func newestIn(path string) uint64 {
+	journal, err := sdjournal.NewJournalFromFiles(path)
+	if err != nil {
+		return 0
+	}
+	defer func() { _ = journal.Close() }()
+	if journal.SeekTail() != nil {
+		return 0
+	}
+	if moved, err := journal.Previous(); err != nil || moved == 0 {
+		return 0
+	}
+	micros, _ := journal.GetRealtimeUsec()
+	return micros
+}
+
+func hasNext(journal *sdjournal.Journal) bool {
+	moved, err := journal.Next()
+	return err == nil && moved > 0
+}

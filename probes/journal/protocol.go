@@ -1,0 +1,47 @@
+package journal
+
+import "time"
+
+// readerEnv holds a request as JSON, and marks a process as the reader.
+const readerEnv = "NODESLEUTH_JOURNAL_READER"
+
+// idlePeriod is the longest that a live reader goes without sending a batch.
+const idlePeriod = 5 * time.Second
+
+// request tells the reader what to follow.
+type request struct {
+	Source source
+	After  position
+}
+
+// source is one unit's lines in one machine's directory.
+type source struct {
+	Dir  string
+	Unit Unit
+}
+
+// position lies just after an entry. The cursor is exact while the entry's file
+// exists. The time and the count still hold after journald has copied the entry
+// from /run to /var.
+type position struct {
+	Cursor string
+	Micros uint64
+	// AtMicros counts the entries already read that are stamped Micros.
+	AtMicros int
+}
+
+// batch is what the reader sends, gob-encoded, on its standard output.
+type batch struct {
+	Lines []line
+	// End follows the last entry read, whichever unit it came from.
+	End position
+	// CaughtUp says that nothing more was there to read; Idle, that the unit has also been silent for a moment.
+	CaughtUp, Idle bool
+	// Failure is set in the reader's last batch.
+	Failure string
+}
+
+type line struct {
+	Micros uint64
+	Text   string
+}

@@ -1,0 +1,134 @@
+//go:build linux && cgo
+
+package journal
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"runtime"
+	"syscall"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/sdjournal"
+)
+
+const (
+	maxBatchEntries = 512
+	maxBatchBytes   = 256 << 10
+	// settlePeriod lets journald finish writing a message of several lines.
+	settlePeriod = 250 * time.Millisecond
+)
+
+// reader walks every entry and picks out the unit's. A match would be quicker,
+// but with one, libsystemd gives up the rest of a file at its first damaged
+// entry; without, it steps over the damage.
+type reader struct {
+	journal *sdjournal.Journal
+	// unitField is the whole of "_SYSTEMD_UNIT=NAME".
+	unitField string
+	at        position
+	// replaying is set while a seek has left entries ahead that were read before.
+	// Of those stamped at.Micros, replayed have been passed.
+	replaying bool
+	replayed  int
+}
+
+// read sends batches until something fails. It never returns nil.
+func read(req request, send func(batch) error) error {
+	runtime.LockOSThread() // A handle belongs to one thread for life.
+	r, err := open(req)
+	if err != nil {
+		return err
+	}
+	var lastLine, checked time.Time
+	var newest uint64
+	for {
+		b, err := r.next()
+		if err != nil {
+			return err
+		}
+		if len(b.Lines) > 0 {
+			lastLine = time.Now()
+		}
+		b.Idle = b.CaughtUp && time.Since(lastLine) >= settlePeriod
+		if err := send(b); err != nil {
+			return err
+		}
+		switch {
+		case !b.CaughtUp:
+		case r.at.Micros < newest:
+			return errors.New("the journal has entries that its reader no longer sees, as when its directory is replaced")
+		case time.Since(checked) >= idlePeriod:
+			// A fresh handle says how far the next pass must get.
+			checked, newest = time.Now(), newestIn(filepath.Join(req.Source.Dir, activeFile))
+			err = r.wait(0)
+		case b.Idle:
+			newest, err = 0, r.wait(idlePeriod)
+		default:
+			newest, err = 0, r.wait(settlePeriod)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (r *reader) wait(timeout time.Duration) error {
+	if errno := -r.journal.Wait(timeout); errno > 0 && syscall.Errno(errno) != syscall.EINTR {
+		return fmt.Errorf("cannot watch the journal; check the fs.inotify limits: %w", syscall.Errno(errno))
+	}
+	return nil
+}
+
+// next reads up to one batch.
+func (r *reader) next() (batch, error) {
+	var b batch
+	before := r.at
+	for entries, size := 0, 0; entries < maxBatchEntries && size < maxBatchBytes; entries++ {
+		moved, err := r.journal.Next()
+		if err != nil {
+			return batch{}, unreadable(err)
+		}
+		if moved == 0 {
+			b.CaughtUp = true
+			break
+		}
+		// An entry whose fields cannot be read is damaged, and is passed over.
+		micros, err := r.journal.GetRealtimeUsec()
+		if err != nil || !r.advance(micros) {
+			continue
+		}
+		if unit, err := r.journal.GetData(sdjournal.SD_JOURNAL_FIELD_SYSTEMD_UNIT); err != nil || unit != r.unitField {
+			continue
+		}
+		if field, err := r.journal.GetData(sdjournal.SD_JOURNAL_FIELD_MESSAGE); err == nil {
+			b.Lines = append(b.Lines, line{Micros: micros, Text: field[len("MESSAGE="):]})
+			size += len(field)
+		}
+	}
+	if r.at != before {
+		r.at.Cursor, _ = r.journal.GetCursor() // Without one, the time serves.
+	}
+	b.End = r.at
+	return b, nil
+}
+
+// advance moves the position past the current entry, and reports whether that entry is new.
+func (r *reader) advance(micros uint64) bool {
+	if r.replaying {
+		if micros < r.at.Micros {
+			return false
+		}
+		if micros == r.at.Micros && r.replayed < r.at.AtMicros {
+			r.replayed++
+			return false
+		}
+		r.replaying = false
+	}
+	if micros != r.at.Micros {
+		r.at = position{Micros: micros}
+	}
+	r.at.AtMicros++
+	return true
+}

@@ -1,0 +1,182 @@
+// Package journal follows one systemd unit's log.
+//
+// libsystemd maps the journal's files into memory, so a file that shrinks under
+// it kills the process with SIGBUS. It therefore runs in a child process, a copy
+// of this executable, which is started again after the last line delivered.
+package journal
+
+import (
+	"bufio"
+	"context"
+	"encoding/gob"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+const (
+	minRestartDelay = 250 * time.Millisecond
+	maxRestartDelay = 16 * time.Second
+	// stuckAfter is the silence after which a reader is taken to hang or spin.
+	stuckAfter = 6 * idlePeriod
+)
+
+// Config says what to follow.
+type Config struct {
+	// HostRoot is where the host's /var/log and /run/log are found.
+	HostRoot string
+	// Dir is the journal's path on the host. Empty means the one in use.
+	Dir string
+	// Unit is asked again every few seconds.
+	Unit func() Unit
+	// Since is the time of the oldest line wanted.
+	Since time.Time
+}
+
+// Sink receives lines in order, each once, from the goroutine that called Run.
+type Sink interface {
+	Add(at time.Time, line string)
+	// Flush says that the log has gone quiet.
+	Flush()
+}
+
+// Tailer follows the journal. A program that uses one must call ServeIfReader first thing.
+type Tailer struct {
+	config Config
+	sink   Sink
+	log    *zap.Logger
+	at     position
+
+	mu     sync.Mutex
+	health facts.Health
+}
+
+// NewTailer returns a Tailer that does nothing until Run.
+func NewTailer(config Config, sink Sink, log *zap.Logger) *Tailer {
+	return &Tailer{config: config, sink: sink, log: log, at: position{Micros: uint64(config.Since.UnixMicro())}}
+}
+
+// Health is warming up until the lines since Config.Since have been delivered.
+func (t *Tailer) Health() facts.Health {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.health
+}
+
+func (t *Tailer) record(err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.health = t.health.After(err, time.Now())
+}
+
+// Run follows the journal until ctx ends. Failures show in Health, and are retried.
+func (t *Tailer) Run(ctx context.Context) {
+	for delay := minRestartDelay; ; delay = min(2*delay, maxRestartDelay) {
+		started := time.Now()
+		err := t.follow(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		if err != nil {
+			t.record(err)
+		}
+		if time.Since(started) > maxRestartDelay {
+			delay = minRestartDelay
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(delay):
+		}
+	}
+}
+
+// follow runs one reader. It returns nil when there is a different source to follow.
+func (t *Tailer) follow(ctx context.Context) error {
+	from, err := t.locate()
+	if err != nil {
+		return err
+	}
+	encoded, err := json.Marshal(request{Source: from, After: t.at})
+	if err != nil {
+		return err
+	}
+
+	ctx, kill := context.WithCancel(ctx)
+	defer kill()
+	reader := exec.CommandContext(ctx, "/proc/self/exe")
+	reader.Args = []string{"nodesleuth", "(journal reader)"}
+	reader.Env = append(os.Environ(), readerEnv+"="+string(encoded), "GOMAXPROCS=1")
+	var crash firstLine
+	reader.Stderr = &crash
+	output, err := reader.StdoutPipe()
+	if err == nil {
+		err = reader.Start()
+	}
+	if err != nil {
+		return fmt.Errorf("cannot start the journal reader: %w", err)
+	}
+	t.log.Debug("started the journal reader", zap.String("dir", from.Dir), zap.String("unit", from.Unit.Name), zap.Int("pid", reader.Process.Pid))
+
+	watchdog := time.AfterFunc(stuckAfter, kill)
+	defer watchdog.Stop()
+	err = t.deliver(gob.NewDecoder(bufio.NewReaderSize(output, 64<<10)), from, watchdog)
+	kill()
+	exit := reader.Wait()
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return fmt.Errorf("the journal reader died (%w) %s; if this goes on, check the journal with journalctl --verify", exit, crash.text)
+	}
+	return err
+}
+
+func (t *Tailer) deliver(batches *gob.Decoder, from source, watchdog *time.Timer) error {
+	checked := time.Now()
+	for {
+		var b batch
+		if err := batches.Decode(&b); err != nil {
+			return err
+		}
+		if b.Failure != "" {
+			return errors.New(b.Failure)
+		}
+		watchdog.Reset(stuckAfter)
+		for _, l := range b.Lines {
+			t.sink.Add(time.UnixMicro(int64(l.Micros)), l.Text)
+		}
+		if b.Idle {
+			t.sink.Flush()
+		}
+		t.at = b.End
+		if !b.CaughtUp {
+			continue
+		}
+		t.record(nil)
+		if time.Since(checked) >= idlePeriod {
+			// An error here is most likely a rotation in progress.
+			if current, err := t.locate(); err == nil && current != from {
+				return nil
+			}
+			checked = time.Now()
+		}
+	}
+}
+
+// firstLine keeps the part of a crash dump that names the signal.
+type firstLine struct{ text string }
+
+func (f *firstLine) Write(p []byte) (int, error) {
+	if f.text == "" {
+		_, token, _ := bufio.ScanLines(p[:min(len(p), 200)], true)
+		f.text = string(token)
+	}
+	return len(p), nil
+}

@@ -1,0 +1,184 @@
+// Package kubelet finds the running kubelet, and learns from it where its log,
+// its root directory and its apiserver are.
+package kubelet
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	securejoin "github.com/cyphar/filepath-securejoin"
+	"github.com/prometheus/procfs"
+)
+
+const (
+	defaultDir  = "/var/lib/kubelet"
+	defaultUnit = "kubelet.service"
+	// rescanPeriod spaces out the scans of all processes while there is no kubelet.
+	rescanPeriod = 10 * time.Second
+)
+
+// Settings are where the kubelet keeps things.
+type Settings struct {
+	// Dir is the root directory. Finder resolves its symlinks, as the mount table does.
+	Dir  string
+	Unit string
+	// Server is the HOST:PORT that the kubelet connects to: the apiserver, or its HTTP proxy.
+	Server string
+}
+
+// Kubelet is what is known of the kubelet. While it is down, its last Settings stand.
+type Kubelet struct {
+	Settings
+	// PID is 0 while no kubelet runs.
+	PID int
+	// LogsToUnit says that Unit was seen to be the kubelet's, with its standard error on a socket.
+	LogsToUnit bool
+	// NoServer says why Server is empty.
+	NoServer error
+}
+
+// Finder follows the kubelet across its restarts. It is safe for concurrent use.
+type Finder struct {
+	procDir   string
+	proc      procfs.FS
+	overrides Settings
+
+	mu      sync.Mutex
+	last    Kubelet
+	started uint64
+	scanned time.Time
+}
+
+// NewFinder looks in procDir, the host's /proc. Each field set in overrides wins over what is found.
+func NewFinder(procDir string, overrides Settings) (*Finder, error) {
+	proc, err := procfs.NewFS(procDir)
+	if err != nil {
+		return nil, err
+	}
+	return &Finder{procDir: procDir, proc: proc, overrides: overrides}, nil
+}
+
+// Find returns the kubelet as it is now. It is cheap while the same process runs.
+func (f *Finder) Find(now time.Time) Kubelet {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.last.PID != 0 && f.startTime(f.last.PID) != f.started {
+		f.last.PID, f.scanned = 0, time.Time{}
+	}
+	if (f.last.PID != 0 && f.last.Server != "") || now.Sub(f.scanned) < rescanPeriod {
+		return f.last
+	}
+	f.scanned = now
+	if process, args, ok := f.scan(); ok {
+		f.last, f.started = f.inspect(process, args), f.startTime(process.PID)
+	} else if f.last.Dir == "" {
+		f.last = f.complete(Kubelet{NoServer: errors.New("no process named kubelet was found")}, 1)
+	}
+	return f.last
+}
+
+func (f *Finder) startTime(pid int) uint64 {
+	process, err := f.proc.Proc(pid)
+	if err != nil {
+		return 0
+	}
+	stat, err := process.Stat()
+	if err != nil || stat.State == "Z" {
+		return 0
+	}
+	return stat.Starttime
+}
+
+// scan reads only comm until it has a candidate: reading the command line of a
+// process that is stuck on a hung mount can block.
+func (f *Finder) scan() (procfs.Proc, []string, bool) {
+	processes, _ := f.proc.AllProcs() // The directory was checked in NewFinder.
+	slices.SortFunc(processes, func(a, b procfs.Proc) int { return cmp.Compare(a.PID, b.PID) })
+	for _, process := range processes {
+		if comm, _ := process.Comm(); comm != "kubelet" {
+			continue
+		}
+		// Any pod can name a process "kubelet", but not as root in the host's pid namespace.
+		if status, err := process.NewStatus(); err != nil || status.UIDs[1] != 0 || len(status.NSpids) > 1 {
+			continue
+		}
+		if args, err := process.CmdLine(); err == nil && len(args) > 1 && !slices.Contains(args, "--version") {
+			return process, args, true
+		}
+	}
+	return procfs.Proc{}, nil, false
+}
+
+func (f *Finder) inspect(process procfs.Proc, args []string) Kubelet {
+	found := Kubelet{PID: process.PID, Settings: Settings{Dir: flagValue(args, "root-dir")}}
+	groups, _ := process.Cgroups() // Without them, the default unit is tried.
+	for _, group := range groups {
+		for part := range strings.SplitSeq(group.Path, "/") {
+			if strings.HasSuffix(part, ".service") {
+				found.Unit = part
+			}
+		}
+	}
+	stderr, _ := os.Readlink(f.path(process.PID, "fd/2"))
+	found.LogsToUnit = found.Unit != "" && found.Unit == cmp.Or(f.overrides.Unit, found.Unit) && strings.HasPrefix(stderr, "socket:")
+
+	found.Server, found.NoServer = f.serverOf(process, args)
+	if errors.Is(found.NoServer, fs.ErrPermission) {
+		found.NoServer = fmt.Errorf("reading the kubelet's files needs root and the capability SYS_PTRACE: %w", found.NoServer)
+	}
+	return f.complete(found, process.PID)
+}
+
+// complete applies the overrides and the defaults, and resolves Dir as pid sees it.
+func (f *Finder) complete(found Kubelet, pid int) Kubelet {
+	found.Unit = cmp.Or(f.overrides.Unit, found.Unit, defaultUnit)
+	found.Dir = filepath.Clean(cmp.Or(f.overrides.Dir, found.Dir, defaultDir))
+	if resolved, err := f.resolve(pid, found.Dir); err == nil {
+		found.Dir = strings.TrimPrefix(resolved, f.path(pid, "root"))
+	}
+	if found.Server = cmp.Or(f.overrides.Server, found.Server); found.Server != "" {
+		found.NoServer = nil
+	}
+	return found
+}
+
+// resolve gives the path by which this process reaches a file of another.
+func (f *Finder) resolve(pid int, path string) (string, error) {
+	if !filepath.IsAbs(path) {
+		cwd, err := os.Readlink(f.path(pid, "cwd"))
+		if err != nil {
+			return "", err
+		}
+		path = filepath.Join(cwd, path)
+	}
+	return securejoin.SecureJoin(f.path(pid, "root"), path)
+}
+
+func (f *Finder) path(pid int, name string) string {
+	return filepath.Join(f.procDir, strconv.Itoa(pid), name)
+}
+
+// flagValue gives the last value of --name. The kubelet takes "_" for "-" in a flag's name.
+func flagValue(args []string, name string) string {
+	var value string
+	for i, arg := range args {
+		flag, inline, hasValue := strings.Cut(arg, "=")
+		switch {
+		case strings.ReplaceAll(flag, "_", "-") != "--"+name:
+		case hasValue:
+			value = inline
+		case i+1 < len(args):
+			value = args[i+1]
+		}
+	}
+	return value
+}

@@ -1,0 +1,147 @@
+// Package kubeletlog turns the kubelet's log lines into typed signals.
+//
+// It does no I/O. A Joiner makes messages of lines, Parse makes a signal of a
+// message, and a Store counts the signals.
+package kubeletlog
+
+import (
+	"encoding/json"
+	"strconv"
+	"strings"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// record is a klog message in any format. A printf message has only msg.
+type record struct {
+	msg       string
+	err       string
+	pod       facts.PodRef
+	volume    string
+	reflector string
+	watched   string
+}
+
+// headerShape is the start of a text line; 0 stands for any digit.
+const headerShape = "0000 00:00:00.000000 "
+
+// cutHeader removes "Lmmdd hh:mm:ss.uuuuuu PID file.go:LINE] ".
+func cutHeader(line string) (body string, ok bool) {
+	if len(line) <= len(headerShape) || !strings.Contains("IWEF", line[:1]) {
+		return "", false
+	}
+	for i := range len(headerShape) {
+		got, want := line[1+i], headerShape[i]
+		if got != want && (want != '0' || got < '0' || got > '9') {
+			return "", false
+		}
+	}
+	_, body, ok = strings.Cut(line[1+len(headerShape):], "] ")
+	return body, ok
+}
+
+func isJSON(line string) bool { return strings.HasPrefix(line, `{"ts":`) }
+
+func decode(message string) (record, bool) {
+	if isJSON(message) {
+		return decodeJSON(message)
+	}
+	body, ok := cutHeader(message)
+	if !ok {
+		return record{}, false
+	}
+	if msg, rest, ok := cutQuoted(body); ok {
+		return decodePairs(msg, rest), true
+	}
+	return record{msg: body}, true
+}
+
+// decodePairs reads the key=value list of a structured message, as far as it is well formed.
+func decodePairs(msg, pairs string) record {
+	rec := record{msg: msg}
+	for {
+		key, rest, ok := strings.Cut(strings.TrimLeft(pairs, " "), "=")
+		if !ok {
+			return rec
+		}
+		var value string
+		value, pairs = cutValue(rest)
+		switch key {
+		case "err":
+			rec.err = value
+		case "pod":
+			rec.pod.Namespace, rec.pod.Name, _ = strings.Cut(value, "/")
+		case "podUID":
+			rec.pod.UID = value
+		case "volumeName":
+			rec.volume = value
+		case "reflector":
+			rec.reflector = value
+		case "type":
+			rec.watched = value
+		}
+	}
+}
+
+func cutValue(s string) (value, rest string) {
+	if value, rest, ok := cutQuoted(s); ok {
+		return value, rest
+	}
+	if lines, ok := strings.CutPrefix(s, "<\n"); ok {
+		value, rest, _ = strings.Cut(lines, "\n >")
+		return strings.ReplaceAll(strings.TrimPrefix(value, "\t"), "\n\t", "\n"), rest
+	}
+	value, rest, _ = strings.Cut(s, " ")
+	return value, rest
+}
+
+// cutQuoted removes one Go string from the start of s. One that was cut short
+// runs to the end of s.
+func cutQuoted(s string) (value, rest string, ok bool) {
+	if !strings.HasPrefix(s, `"`) {
+		return "", s, false
+	}
+	if quoted, err := strconv.QuotedPrefix(s); err == nil {
+		value, err = strconv.Unquote(quoted)
+		return value, s[len(quoted):], err == nil
+	}
+	value, err := strconv.Unquote(strings.TrimRight(s, `\`) + `"`)
+	return value, "", err == nil
+}
+
+func decodeJSON(message string) (record, bool) {
+	var line struct {
+		Msg        string  `json:"msg"`
+		Err        string  `json:"err"`
+		Pod        jsonPod `json:"pod"`
+		PodUID     string  `json:"podUID"`
+		VolumeName string  `json:"volumeName"`
+		Reflector  string  `json:"reflector"`
+		Type       string  `json:"type"`
+	}
+	// A Decoder ignores what follows the object, such as a stray line that was joined to it.
+	if err := json.NewDecoder(strings.NewReader(message)).Decode(&line); err != nil {
+		return record{}, false
+	}
+	return record{
+		msg:       strings.TrimSuffix(line.Msg, "\n"),
+		err:       line.Err,
+		pod:       facts.PodRef{Namespace: line.Pod.Namespace, Name: line.Pod.Name, UID: line.PodUID},
+		volume:    line.VolumeName,
+		reflector: line.Reflector,
+		watched:   line.Type,
+	}, true
+}
+
+// jsonPod is an object, or "NAMESPACE/NAME" in the first releases with JSON logs.
+type jsonPod struct{ Namespace, Name string }
+
+func (p *jsonPod) UnmarshalJSON(data []byte) error {
+	var text string
+	if json.Unmarshal(data, &text) == nil {
+		p.Namespace, p.Name, _ = strings.Cut(text, "/")
+		return nil
+	}
+	type fields jsonPod
+	return json.Unmarshal(data, (*fields)(p))
+}

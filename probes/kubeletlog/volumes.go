@@ -1,0 +1,122 @@
+package kubeletlog
+
+import (
+	"regexp"
+	"strings"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// printfPod is NAME_NAMESPACE(UID), which is how a pod is written up to 1.20.
+const printfPod = `([^"_]+)_([^"(]+)\(([^")]*)\)`
+
+var (
+	printfLookup = regexp.MustCompile(`(?s)^Error processing volume "([^"]*)" for pod "` + printfPod + `": (.*)`)
+	printfAdd    = regexp.MustCompile(`(?s)^Failed to add volume (\S+) \(specName: [^)]*\) for pod "` + printfPod + `" to desiredStateOfWorld: (.*)`)
+	claimPrefix  = regexp.MustCompile(`^error processing PVC \S+: `)
+	fetchPrefix  = regexp.MustCompile(`^failed to fetch (?:PVC|PV \S+) from API server(?:: |\. err=)`)
+	notFound     = regexp.MustCompile(`^\w+ "[^"]*" not found$`)
+)
+
+func volumeLookup(rec record) (facts.Signal, bool) {
+	if rec.msg != "Error processing volume" && rec.msg != "Failed to add volume to desiredStateOfWorld" {
+		m := printfLookup.FindStringSubmatch(rec.msg)
+		if m == nil {
+			m = printfAdd.FindStringSubmatch(rec.msg)
+		}
+		if m == nil {
+			return facts.Signal{}, false
+		}
+		rec.volume, rec.pod, rec.err = m[1], facts.PodRef{Name: m[2], Namespace: m[3], UID: m[4]}, m[5]
+	}
+	signal := facts.Signal{Kind: facts.VolumeLookupFailed, Pod: rec.pod, Volume: rec.volume, Error: rec.err}
+
+	// Short of a failed request, the populator objects only to the pod's spec or the claim's state.
+	inner := claimPrefix.ReplaceAllString(rec.err, "")
+	apiError := fetchPrefix.ReplaceAllString(inner, "")
+	if apiError == inner || notFound.MatchString(apiError) {
+		signal.Cause = facts.BadSpec
+		return signal, true
+	}
+	signal.Error = apiError
+	signal.Cause, signal.Object = classifyAPIError(apiError)
+	return signal, true
+}
+
+var (
+	printfSync = regexp.MustCompile(`(?s)^Error syncing pod \S+ \("` + printfPod + `"\), skipping: (.*)`)
+	waitError  = regexp.MustCompile(
+		`^unmounted volumes=\[([^\]]*)\], unattached volumes=\[[^\]]*\](?:, failed to process volumes=\[[^\]]*\])?: (?:timed out waiting for the condition|context deadline exceeded)$`)
+)
+
+// volumeWait reads "Error syncing pod", the one line that every version logs for a timeout.
+func volumeWait(rec record) (facts.Signal, bool) {
+	if rec.msg != "Error syncing pod, skipping" {
+		m := printfSync.FindStringSubmatch(rec.msg)
+		if m == nil {
+			return facts.Signal{}, false
+		}
+		rec.pod, rec.err = facts.PodRef{Name: m[1], Namespace: m[2], UID: m[3]}, m[4]
+	}
+	m := waitError.FindStringSubmatch(rec.err)
+	if m == nil {
+		return facts.Signal{}, false
+	}
+	return facts.Signal{Kind: facts.VolumeWaitTimedOut, Pod: rec.pod, Unmounted: strings.Fields(m[1]), Error: rec.err}, true
+}
+
+var (
+	operationPrefix = regexp.MustCompile(`^Operation for ".*?" failed\. No retries permitted until [^(]*\(durationBeforeRetry [^)]*\)\. Error: `)
+	operationDetail = regexp.MustCompile(
+		`(?s)^([^"]+) for volume "([^"]*)" \(UniqueName: "([^"]*)"\) (?:pod "[^"]*" \(UID: "([^"]*)"\)|on node "[^"]*") ?(?:: (.*))?`)
+)
+
+func volumeOperation(rec record) (facts.Signal, bool) {
+	prefix := operationPrefix.FindString(rec.msg)
+	if prefix == "" {
+		return facts.Signal{}, false
+	}
+	detail := rec.msg[len(prefix):]
+	if unquoted, _, ok := cutQuoted(detail); ok { // Up to 1.21.
+		detail = unquoted
+	}
+	m := operationDetail.FindStringSubmatch(detail)
+	if m == nil {
+		return facts.Signal{}, false
+	}
+	signal := facts.Signal{
+		Step:   strings.TrimSuffix(m[1], " failed"),
+		Volume: m[2],
+		Driver: driverOf(m[3]),
+		Pod:    facts.PodRef{UID: m[4]},
+		Error:  m[5],
+	}
+	signal.Kind = kindOfStep(signal.Step)
+	if signal.Error == "" {
+		signal.Error = m[1]
+	}
+	signal.Cause, signal.Object = classifyOperation(signal)
+	return signal, true
+}
+
+func kindOfStep(step string) facts.SignalKind {
+	switch {
+	case strings.HasPrefix(step, "MountVolume."), strings.HasPrefix(step, "MapVolume."):
+		return facts.MountFailed
+	case strings.HasPrefix(step, "Volume "), strings.HasPrefix(step, "VerifyControllerAttachedVolume"):
+		return facts.AttachPending
+	default:
+		return facts.UnmountFailed
+	}
+}
+
+// driverOf reads "kubernetes.io/csi/DRIVER^HANDLE" or "VENDOR/PLUGIN/NAME".
+func driverOf(uniqueName string) string {
+	if rest, ok := strings.CutPrefix(uniqueName, "kubernetes.io/csi/"); ok {
+		if driver, _, ok := strings.Cut(rest, "^"); ok {
+			return driver
+		}
+	}
+	parts := strings.SplitN(uniqueName, "/", 3)
+	return strings.Join(parts[:min(2, len(parts))], "/")
+}

@@ -1,0 +1,116 @@
+// Package mounts reads the host's mount table, and joins it to pods and volumes.
+//
+// It makes no call on a mounted volume, so a hung one cannot block it, and it
+// keeps none busy.
+package mounts
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/moby/sys/mountinfo"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// Host is the machine to look at.
+type Host struct {
+	// Root is where its /proc, /sys and /var/log are found.
+	Root   string
+	Booted time.Time
+	// KernelLog returns the ring buffer. It is called only when a filesystem has errors.
+	KernelLog func() ([]byte, error)
+}
+
+// Kubelet says whose mounts to read.
+type Kubelet struct {
+	// PID is 0 if it is not running. The mounts are then those of pid 1.
+	PID int
+	// Dir is its root directory, with symlinks resolved.
+	Dir string
+}
+
+// Probe is not safe for concurrent use.
+type Probe struct {
+	host   Host
+	health facts.Health
+	kernel kernelCache
+}
+
+// NewProbe returns a Probe for host.
+func NewProbe(host Host) *Probe { return &Probe{host: host} }
+
+// Observe reads the mount table once, and the directories of those pods that are being created.
+func (p *Probe) Observe(now time.Time, kubelet Kubelet, pods []facts.Pod) facts.Mounts {
+	process := filepath.Join(p.host.Root, "proc", strconv.Itoa(cmp.Or(kubelet.PID, 1)))
+	table, err := readTable(filepath.Join(process, "mountinfo"), kubelet.Dir)
+	if err != nil && kubelet.PID != 0 { // It may have just exited.
+		return p.Observe(now, Kubelet{Dir: kubelet.Dir}, pods)
+	}
+	p.health = p.health.After(err, now)
+
+	result := facts.Mounts{Health: p.health}
+	seen := map[facts.DeviceNumber]bool{}
+	for _, mount := range table {
+		volume, ok := volumeOf(mount, kubelet.Dir)
+		if !ok {
+			continue
+		}
+		result.Volumes = append(result.Volumes, volume)
+		if !seen[volume.Device] && strings.HasPrefix(mount.Source, "/dev/") {
+			seen[volume.Device] = true
+			result.Filesystems = append(result.Filesystems, p.filesystem(mount))
+		}
+	}
+	p.kernel.annotate(result.Filesystems, p.host)
+	result.Progress = p.progress(filepath.Join(process, "root", kubelet.Dir), pods)
+	return result
+}
+
+func readTable(path, kubeletDir string) ([]*mountinfo.Info, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the host's mounts; the agent needs the host's /proc under --host-root, unconfined by AppArmor and SELinux: %w", err)
+	}
+	defer func() { _ = file.Close() }()
+	table, err := mountinfo.GetMountsFromReader(file, mountinfo.PrefixFilter(kubeletDir))
+	if err != nil {
+		return nil, fmt.Errorf("cannot parse %s: %w", path, err)
+	}
+	return table, nil
+}
+
+// volumeOf recognises the paths at which the kubelet gives a volume to one pod.
+func volumeOf(mount *mountinfo.Info, kubeletDir string) (facts.VolumeMount, bool) {
+	volume := facts.VolumeMount{
+		Path:     mount.Mountpoint,
+		Device:   facts.DeviceNumber{Major: mount.Major, Minor: mount.Minor},
+		ReadOnly: hasOption(mount.Options, "ro"),
+	}
+	rest, ok := strings.CutPrefix(mount.Mountpoint, kubeletDir+"/pods/")
+	// UID/volumes/PLUGIN/NAME, followed by /mount for CSI.
+	parts := strings.Split(rest, "/")
+	if !ok || len(parts) < 4 || parts[1] != "volumes" {
+		return volume, false
+	}
+	volume.PodDirUID, volume.Name = parts[0], parts[3]
+	if parts[2] == "kubernetes.io~csi" {
+		return volume, slices.Equal(parts[4:], []string{"mount"})
+	}
+	return volume, len(parts) == 4
+}
+
+func hasOption(options, want string) bool {
+	for option := range strings.SplitSeq(options, ",") {
+		if option == want {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,85 @@
+package pods
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// store is the reflector's sink. It holds converted pods, never whole ones.
+type store struct {
+	mu     sync.Mutex
+	byName map[string]facts.Pod
+	health facts.Health
+}
+
+func convertItem(item any) (facts.Pod, error) {
+	pod, ok := item.(*corev1.Pod)
+	if !ok {
+		return facts.Pod{}, fmt.Errorf("got a %T in place of a pod", item)
+	}
+	return Convert(pod), nil
+}
+
+func (s *store) change(item any, apply func(facts.Pod)) error {
+	pod, err := convertItem(item)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	apply(pod)
+	return nil
+}
+
+func (s *store) Add(item any) error { return s.Update(item) }
+
+func (s *store) Update(item any) error {
+	return s.change(item, func(pod facts.Pod) { s.byName[pod.String()] = pod })
+}
+
+func (s *store) Delete(item any) error {
+	return s.change(item, func(pod facts.Pod) { delete(s.byName, pod.String()) })
+}
+
+func (s *store) Replace(items []any, _ string) error {
+	byName := make(map[string]facts.Pod, len(items))
+	for _, item := range items {
+		pod, err := convertItem(item)
+		if err != nil {
+			return err
+		}
+		byName[pod.String()] = pod
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.byName = byName
+	if s.health.WarmingUp() {
+		s.health = facts.Healthy()
+	}
+	return nil
+}
+
+func (s *store) Resync() error { return nil }
+
+// record takes a refusal, or nil for an open watch: only that shows both verbs to be allowed.
+func (s *store) record(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.health = s.health.After(err, time.Now())
+}
+
+func (s *store) snapshot() facts.Pods {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return facts.Pods{Health: s.health, Items: slices.SortedFunc(maps.Values(s.byName), func(a, b facts.Pod) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})}
+}

@@ -1,0 +1,74 @@
+// Package pods keeps one watch, on the pods of one node.
+package pods
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+const listTimeout = 30 * time.Second
+
+// Watcher follows the pods bound to a node.
+type Watcher struct {
+	store     store
+	reflector *cache.Reflector
+}
+
+// NewWatcher takes a client for the core API group. It does nothing until Run.
+func NewWatcher(client rest.Interface, node string) *Watcher {
+	w := new(Watcher)
+	request := func(options metav1.ListOptions) *rest.Request {
+		options.FieldSelector = fields.OneTermEqualSelector("spec.nodeName", node).String()
+		return client.Get().Resource("pods").VersionedParams(&options, metav1.ParameterCodec)
+	}
+	source := &cache.ListWatch{
+		// The reflector's own options would send some relists to etcd, which scans every pod in the cluster.
+		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+			list, err := request(metav1.ListOptions{ResourceVersion: "0"}).Timeout(listTimeout).Do(ctx).Get()
+			w.noteRefusal(err)
+			return list, err
+		},
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			options.Watch = true
+			stream, err := request(options).Watch(ctx)
+			if err == nil {
+				w.store.record(nil)
+			}
+			w.noteRefusal(err)
+			return stream, err
+		},
+	}
+	w.reflector = cache.NewReflectorWithOptions(
+		cache.ToListWatcherWithWatchListSemantics(source, listThenWatch{}), &corev1.Pod{}, &w.store, cache.ReflectorOptions{Name: "pods"})
+	return w
+}
+
+// listThenWatch turns off streaming lists. An old apiserver never ends one, and a new one may read it from etcd.
+type listThenWatch struct{}
+
+func (listThenWatch) IsWatchListSemanticsUnSupported() bool { return true }
+
+// noteRefusal fails the probe only for what waiting will not cure. Through an outage, the last pods stand.
+func (w *Watcher) noteRefusal(err error) {
+	if apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
+		w.store.record(fmt.Errorf("the agent needs list and watch on pods; apply the RBAC in deploy/nodesleuth.yaml: %w", err))
+	}
+}
+
+// Run blocks until ctx ends. It logs to the logger in ctx.
+func (w *Watcher) Run(ctx context.Context) { w.reflector.RunWithContext(ctx) }
+
+// Observe returns the pods as last seen. It is warming up until the first list.
+func (w *Watcher) Observe() facts.Pods { return w.store.snapshot() }
