@@ -1,0 +1,83 @@
+// Package agent runs the loop on one node: observe, diagnose, report.
+package agent
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/internal/kube"
+	"github.com/nodesleuth/nodesleuth/agent/internal/report"
+	"github.com/nodesleuth/nodesleuth/probes/kubelet"
+)
+
+const (
+	period = 4 * time.Second
+	// While probes warm up, the loop looks more often, and judges nothing: a
+	// symptom would be reported before the probe that explains it had answered.
+	warmUpPeriod = 500 * time.Millisecond
+	maxWarmUp    = 15 * time.Second
+)
+
+// Options configure Run.
+type Options struct {
+	NodeName string
+	// Kubeconfig is empty in a pod.
+	Kubeconfig string
+	// HostRoot is where the host's /proc, /sys, /var/log and /run/log are found.
+	HostRoot string
+	// JournalDir and the fields of Kubelet are found on the host when they are empty.
+	JournalDir string
+	Kubelet    kubelet.Settings
+}
+
+// Run blocks until ctx ends, and then returns nil, leaving the Node's conditions
+// for the next agent. It returns an error only for a fault in its configuration.
+// The program must call journal.ServeIfReader first.
+func Run(ctx context.Context, options Options, log *zap.Logger) error {
+	config, err := kube.LoadConfig(options.Kubeconfig)
+	if err != nil {
+		return err
+	}
+	client, err := kube.NewClient(config)
+	if err != nil {
+		return fmt.Errorf("cannot make a client for %s: %w", config.Host, err)
+	}
+	probes, err := newProbes(options, client, log)
+	if err != nil {
+		return err
+	}
+	log.Info("starting", zap.String("node", options.NodeName), zap.String("apiserver", config.Host))
+
+	ctx, stop := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer stop()
+	probes.start(ctx, &running)
+
+	reporter := report.New(client, probes.node, log.Named("report"))
+	if err := reporter.Adopt(ctx, time.Now()); err != nil {
+		return err
+	}
+	for warmUpEnd := time.Now().Add(maxWarmUp); ; {
+		now := time.Now()
+		snapshot := probes.observe(now)
+		pause := period
+		if now.Before(warmUpEnd) && isWarmingUp(snapshot) {
+			pause = warmUpPeriod
+		} else if err := reporter.Report(ctx, diagnose.Diagnose(snapshot, now), now); err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			log.Info("stopping")
+			return nil
+		case <-probes.changed:
+		case <-time.After(pause):
+		}
+	}
+}

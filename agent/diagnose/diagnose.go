@@ -1,0 +1,87 @@
+// Package diagnose says why pods on a node are in trouble.
+//
+// Its rules are pure functions of a snapshot and a time. A new reason takes an
+// entry in catalogue.go, a rule and a test.
+package diagnose
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// Diagnosis is the verdict on one snapshot.
+type Diagnosis struct {
+	// Findings are in the Catalogue's order, and the oldest first within a reason.
+	Findings []Finding
+	// Unjudged lists the reasons whose rules could not run. Nothing is known of them.
+	Unjudged []Unjudged
+}
+
+// Unjudged is a reason that lacks a probe.
+type Unjudged struct {
+	Reason Reason
+	// Failure says what is wrong. It is empty while the probe may yet answer.
+	Failure string
+}
+
+// Diagnose runs every rule that has its probes.
+func Diagnose(snapshot *facts.Snapshot, now time.Time) Diagnosis {
+	var diagnosis Diagnosis
+	shared := newView(snapshot, now)
+	for _, entry := range catalogue {
+		if ready, failure := check(entry.needs, snapshot, now); !ready {
+			diagnosis.Unjudged = append(diagnosis.Unjudged, Unjudged{Reason: entry.Reason, Failure: failure})
+			continue
+		}
+		findings := entry.rule(shared.without(diagnosis.Findings, entry.HiddenBy))
+		for i := range findings {
+			f := &findings[i]
+			f.Reason = entry.Reason
+			f.Owner = cmp.Or(f.Owner, entry.Owner)
+			f.Tentative = f.Tentative || (entry.EventAfter > 0 && now.Sub(f.Since) < entry.EventAfter)
+		}
+		slices.SortFunc(findings, func(a, b Finding) int {
+			return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Subject, b.Subject))
+		})
+		diagnosis.Findings = append(diagnosis.Findings, findings...)
+	}
+	return diagnosis
+}
+
+// A need gives the health of a probe that a rule depends on.
+type need func(*facts.Snapshot) facts.Health
+
+func needPods(s *facts.Snapshot) facts.Health    { return s.Pods.Health }
+func needLog(s *facts.Snapshot) facts.Health     { return s.Log.Health }
+func needMounts(s *facts.Snapshot) facts.Health  { return s.Mounts.Health }
+func needRBD(s *facts.Snapshot) facts.Health     { return s.RBD.Health }
+func needAPIPath(s *facts.Snapshot) facts.Health { return s.APIPath.Health }
+
+func needTracerOrLog(s *facts.Snapshot) facts.Health {
+	tracer, log := s.APIPath.Tracer, s.Log.Health
+	switch {
+	case tracer.Working:
+		return tracer
+	case tracer.Failure != "" && log.Failure != "":
+		log.Failure += "; and " + tracer.Failure
+	}
+	return log
+}
+
+// failureGrace lets a probe restart without its conditions going Unknown.
+const failureGrace = 15 * time.Second
+
+func check(needs []need, snapshot *facts.Snapshot, now time.Time) (ready bool, failure string) {
+	ready = true
+	for _, need := range needs {
+		health := need(snapshot)
+		if health.Failure != "" && now.Sub(health.FailingSince) >= failureGrace {
+			return false, health.Failure
+		}
+		ready = ready && health.Working
+	}
+	return ready, ""
+}

@@ -1,0 +1,63 @@
+package diagnose
+
+import (
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// Finding is one cause of harm on a node.
+type Finding struct {
+	Reason Reason
+	// Subject tells apart the findings of one reason, such as by device. It
+	// stays the same while the harm lasts, and across restarts of the agent.
+	Subject string
+	// Owner is the catalogue's, unless only a workload's own spec is at fault.
+	Owner Owner
+	// Since is when the harm began, as far as the facts show.
+	Since time.Time
+	// Tentative marks harm that is too young, or whose evidence is too thin or
+	// too old, to be announced. It keeps an announced finding from ending, and
+	// it hides what it would explain.
+	Tentative bool
+	// Summary completes the sentence "Since TIME, ...". It holds nothing that changes as time passes.
+	Summary string
+	// Evidence is a quote from the kubelet or the kernel. It may be empty.
+	Evidence string
+	// Next is the first safe step.
+	Next string
+	Pods []AffectedPod
+}
+
+// AffectedPod is a pod that suffers from a Finding.
+type AffectedPod struct {
+	facts.PodRef
+	// Summary and Evidence stand in for the finding's in an Event on this pod,
+	// whose readers may have no business with the other pods.
+	Summary, Evidence string
+}
+
+// Message tells the whole finding, as having begun at since.
+func (f Finding) Message(since time.Time) string {
+	return message(since, f.Summary, f.Evidence, f.Next)
+}
+
+// PodMessage tells one pod's part of the finding.
+func (f Finding) PodMessage(pod AffectedPod, since time.Time) string {
+	return message(since, pod.Summary, pod.Evidence, f.Next)
+}
+
+func message(since time.Time, summary, evidence, next string) string {
+	text := "Since " + since.UTC().Format(time.RFC3339) + ", " + summary + " Next: " + next
+	if evidence != "" {
+		text += " Evidence: " + evidence
+	}
+	return text
+}
+
+// RaisesCondition reports whether the finding, having lasted from since, has earned its Node condition at now.
+func (f Finding) RaisesCondition(since, booted, now time.Time) bool {
+	entry, _ := Lookup(f.Reason)
+	return !f.Tentative && f.Owner != OwnerWorkload && entry.Condition != "" &&
+		now.Sub(since) >= entry.ConditionAfter && now.Sub(booted) >= entry.AfterBoot
+}

@@ -1,0 +1,117 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+const (
+	// denialSpan is far longer than the race that any pod can lose just after it is bound.
+	denialSpan = 15 * time.Second
+	// lookupRetry is the populator's pace. After a longer silence, it has probably been allowed.
+	lookupRetry = 20 * time.Second
+	// mountBackoff is how long the kubelet can take to retry a mount once it has the object.
+	mountBackoff = 125 * time.Second
+)
+
+func nodeAuthorizerLag(v *view) []Finding {
+	var sure, unsure []AffectedPod
+	var sureSince, unsureSince time.Time
+	for _, pod := range v.waiting {
+		denial, confirmed, ok := firstDenial(v, pod)
+		if !ok {
+			continue
+		}
+		affected := AffectedPod{
+			PodRef: pod.PodRef,
+			Summary: "this pod waits because an apiserver does not yet know that it is on this node, " +
+				"and refuses the kubelet its " + nameObject(denial.Object) + ". Neither storage nor the pod is at fault.",
+			Evidence: denial.Error,
+		}
+		if confirmed {
+			sure, sureSince = append(sure, affected), earliest(sureSince, denial.First)
+		} else {
+			unsure, unsureSince = append(unsure, affected), earliest(unsureSince, denial.First)
+		}
+	}
+	// Once the lag is plain, a pod that has only begun to be refused is its victim too.
+	pods := slices.Concat(sure, unsure)
+	if len(pods) == 0 {
+		return nil
+	}
+	slices.SortFunc(pods, func(a, b AffectedPod) int { return comparePods(a.PodRef, b.PodRef) })
+
+	finding := Finding{
+		Since:     sureSince,
+		Tentative: len(sure) == 0,
+		Pods:      pods,
+		Summary: fmt.Sprintf("%s cannot start because an apiserver does not yet know that %s on this node: its Node authorizer is behind. Storage is not at fault.",
+			namePods(pods), agree(len(pods), "it is", "they are")),
+		Evidence: pods[0].Evidence,
+		Next:     "check the apiservers' load and etcd latency. Longer timeouts will not help, and a kubelet restart only draws another apiserver.",
+	}
+	if finding.Tentative {
+		finding.Since = unsureSince
+	}
+	if v.Node.ServerMinor == 17 {
+		finding.Next += " Kubernetes 1.17 has a known slow authorizer graph, fixed in 1.18."
+	}
+	return []Finding{finding}
+}
+
+// firstDenial returns the oldest run of refusals that still holds the pod up, a confirmed one if there is any.
+func firstDenial(v *view, pod *waitingPod) (first facts.Series, confirmed, ok bool) {
+	for _, series := range pod.series {
+		if series.Cause != facts.NoRelationship || !pod.isHeldBy(series) {
+			continue
+		}
+		quiet, recent, remembered := v.now.Sub(series.Time), series.Kind.MaxQuiet(), series.Kind.MaxQuiet()
+		switch series.Kind {
+		case facts.VolumeLookupFailed:
+			recent = lookupRetry
+		case facts.ReflectorFailed:
+			remembered += mountBackoff
+		default:
+			recent = mountBackoff
+		}
+		if quiet > remembered {
+			continue
+		}
+		sure := quiet <= recent && series.Time.Sub(series.First) >= denialSpan
+		if !ok || (sure && !confirmed) || (sure == confirmed && series.First.Before(first.First)) {
+			first, confirmed, ok = series, sure, true
+		}
+	}
+	return first, confirmed, ok
+}
+
+// isHeldBy reports whether the pod, going by its spec and by the node, still lacks the refused object.
+func (p *waitingPod) isHeldBy(denial facts.Series) bool {
+	if denial.Kind == facts.ReflectorFailed && p.Stage == facts.PodConfiguring {
+		return slices.Contains(p.Needs, denial.Object)
+	}
+	return slices.ContainsFunc(p.Volumes, func(volume facts.Volume) bool {
+		needed := slices.Contains(volume.Needs, denial.Object) ||
+			(denial.Object.Resource == facts.PersistentVolumes && volume.Claim != "")
+		return needed && (denial.Volume == "" || denial.Volume == volume.Name) &&
+			p.lacks(volume.Name) && !p.isSuperseded(denial, volume.Name)
+	})
+}
+
+func nameObject(object facts.Object) string {
+	switch object.Resource {
+	case facts.Secrets:
+		return "Secret " + object.Name
+	case facts.ConfigMaps:
+		return "ConfigMap " + object.Name
+	case facts.Claims:
+		return "claim " + object.Name
+	case facts.ServiceAccounts:
+		return "service account token"
+	default:
+		return "volume " + object.Name
+	}
+}

@@ -1,0 +1,74 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+func filesystemReadOnly(v *view) []Finding {
+	var findings []Finding
+	for _, fs := range v.Mounts.Filesystems {
+		stopped, sure := stoppedByError(fs, v.Node.Booted)
+		if !stopped {
+			continue
+		}
+		writers := slices.DeleteFunc(v.usesOf(fs.Device), func(use volumeUse) bool {
+			return use.mount.ReadOnly || use.pod.Stage == facts.PodFinished
+		})
+		if len(writers) == 0 {
+			continue
+		}
+
+		device := fmt.Sprintf("%s on /dev/%s", fs.Type, fs.DeviceName)
+		finding := Finding{
+			Subject:   fs.DeviceName,
+			Since:     wentReadOnly(fs, v),
+			Tentative: !sure,
+			Evidence:  fs.Kernel.FirstError,
+			Next: fmt.Sprintf("find the first error (journalctl -k | grep %s) and mend its cause. "+
+				"Then snapshot the volume, and stop every pod that uses it so that it is mounted afresh. Do not remount it read-write.", fs.DeviceName),
+		}
+		if onlyInline(writers) {
+			finding.Owner = OwnerWorkload
+		}
+		for _, use := range writers {
+			finding.Pods = append(finding.Pods, AffectedPod{
+				PodRef:   use.pod.PodRef,
+				Summary:  fmt.Sprintf("this pod's writes to volume %s fail: the kernel made it read-only after an error (%s).", use.mount.Name, device),
+				Evidence: fs.Kernel.FirstError,
+			})
+		}
+		finding.Summary = fmt.Sprintf("writes by %s fail: the kernel made volume %s read-only after an error (%s).",
+			namePods(finding.Pods), writers[0].mount.Name, device)
+		findings = append(findings, finding)
+	}
+	return findings
+}
+
+// stoppedByError knows three generations of kernel. New ones set emergency_ro.
+// Old ones, and btrfs, set the superblock's ro. Those between only log it.
+func stoppedByError(fs facts.Filesystem, booted time.Time) (stopped, sure bool) {
+	erredThisBoot := fs.Errors > 0 && fs.LastError.After(booted)
+	switch {
+	case fs.EmergencyReadOnly, !fs.Kernel.ForcedReadOnly.IsZero():
+		return true, true
+	case fs.Kernel.Complete:
+		return false, false // Any error is from an earlier mount, or was survived.
+	default:
+		// The log is unreadable or has wrapped.
+		return erredThisBoot, erredThisBoot && fs.ReadOnly
+	}
+}
+
+// wentReadOnly prefers ext4's record, as the clock of the kernel's log drifts.
+func wentReadOnly(fs facts.Filesystem, v *view) time.Time {
+	for _, at := range []time.Time{fs.LastError, fs.Kernel.ForcedReadOnly} {
+		if at.After(v.Node.Booted) && !at.After(v.now) {
+			return at
+		}
+	}
+	return v.now
+}

@@ -1,0 +1,59 @@
+package agent
+
+import (
+	"go.uber.org/zap"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/kubelet"
+)
+
+func healthOf(s *facts.Snapshot) map[string]facts.Health {
+	return map[string]facts.Health{
+		"journal":        s.Log.Health,
+		"pods":           s.Pods.Health,
+		"mounts":         s.Mounts.Health,
+		"rbd":            s.RBD.Health,
+		"apiserver path": s.APIPath.Health,
+		"eBPF tracer":    s.APIPath.Tracer,
+	}
+}
+
+func isWarmingUp(s *facts.Snapshot) bool {
+	for _, health := range healthOf(s) {
+		if health.WarmingUp() {
+			return true
+		}
+	}
+	return false
+}
+
+// changeLog logs what the probes see of themselves, once for each change.
+type changeLog struct {
+	log         *zap.Logger
+	failures    map[string]string
+	lastKubelet kubelet.Kubelet
+}
+
+func (c *changeLog) health(probe string, health facts.Health) {
+	if last, known := c.failures[probe]; health.WarmingUp() || (known && last == health.Failure) {
+		return
+	}
+	if c.failures == nil {
+		c.failures = map[string]string{}
+	}
+	c.failures[probe] = health.Failure
+	if health.Working {
+		c.log.Info("probe works", zap.String("probe", probe))
+	} else {
+		c.log.Error("probe failed; the agent goes on without it", zap.String("probe", probe), zap.String("cause", health.Failure))
+	}
+}
+
+func (c *changeLog) kubelet(found kubelet.Kubelet) {
+	if found.PID == c.lastKubelet.PID && found.Settings == c.lastKubelet.Settings {
+		return
+	}
+	c.lastKubelet = found
+	c.log.Info("kubelet", zap.Bool("running", found.PID != 0), zap.Int("pid", found.PID),
+		zap.String("unit", found.Unit), zap.String("dir", found.Dir), zap.String("apiserver", found.Server))
+}

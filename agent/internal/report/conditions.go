@@ -1,0 +1,138 @@
+package report
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+)
+
+const (
+	reasonNoProblem   = "NoProblem"
+	reasonProbeFailed = "ProbeFailed"
+
+	// A heartbeat is due between 4.5 and 5.5 minutes after the last patch.
+	minHeartbeat    = 270 * time.Second
+	heartbeatJitter = 60.0 / 270
+	// rewordAfter spaces out the patches that change only a message.
+	rewordAfter = time.Minute
+)
+
+// conditions keeps the agent's own Node conditions.
+type conditions struct {
+	client rest.Interface
+	node   string
+	log    *zap.Logger
+
+	published          map[diagnose.Condition]corev1.NodeCondition
+	patched, heartbeat time.Time
+}
+
+func (c *conditions) adopt(ctx context.Context) error {
+	// Not from a cache, which could be older than the last agent's last patch.
+	var node corev1.Node
+	if err := bounded(c.client.Get().Resource("nodes").Name(c.node)).Do(ctx).Into(&node); err != nil {
+		return err
+	}
+	c.published = map[diagnose.Condition]corev1.NodeCondition{}
+	for _, condition := range node.Status.Conditions {
+		c.published[diagnose.Condition(condition.Type)] = condition
+	}
+	return nil
+}
+
+// sync patches the Node if that is due, and returns the reasons of the conditions that it cleared.
+func (c *conditions) sync(ctx context.Context, l *ledger, unjudged []diagnose.Unjudged, now time.Time) (cleared []diagnose.Reason, err error) {
+	var wanted []corev1.NodeCondition
+	due := !now.Before(c.heartbeat)
+	for _, name := range diagnose.Conditions() {
+		old := c.published[name]
+		condition, ok := judge(name, old, l.live(name), unjudged)
+		if !ok {
+			continue
+		}
+		condition.LastHeartbeatTime, condition.LastTransitionTime = metav1.NewTime(now), old.LastTransitionTime
+		if condition.Status != old.Status {
+			condition.LastTransitionTime = metav1.NewTime(now)
+		}
+		if old.Status == corev1.ConditionTrue && condition.Status == corev1.ConditionFalse {
+			cleared = append(cleared, diagnose.Reason(old.Reason))
+		}
+		due = due || condition.Status != old.Status || condition.Reason != old.Reason ||
+			(condition.Message != old.Message && now.Sub(c.patched) >= rewordAfter)
+		wanted = append(wanted, condition)
+	}
+	if !due || len(wanted) == 0 {
+		return nil, nil
+	}
+	if err := c.patch(ctx, wanted); err != nil {
+		return nil, err
+	}
+	for _, condition := range wanted {
+		name := diagnose.Condition(condition.Type)
+		if old := c.published[name]; old.Status != condition.Status || old.Reason != condition.Reason {
+			c.log.Info("set condition", zap.String("type", string(name)), zap.String("status", string(condition.Status)), zap.String("reason", condition.Reason))
+		}
+		c.published[name] = condition
+	}
+	c.patched, c.heartbeat = now, now.Add(wait.Jitter(minHeartbeat, heartbeatJitter))
+	return cleared, nil
+}
+
+// patch merges by type, and so leaves everyone else's conditions alone.
+func (c *conditions) patch(ctx context.Context, own []corev1.NodeCondition) error {
+	var patch struct {
+		Status struct {
+			Conditions []corev1.NodeCondition `json:"conditions"`
+		} `json:"status"`
+	}
+	patch.Status.Conditions = own
+	body, err := json.Marshal(patch)
+	if err != nil {
+		return err
+	}
+	return bounded(c.client.Patch(types.StrategicMergePatchType).Resource("nodes").Name(c.node).SubResource("status").Body(body)).Do(ctx).Error()
+}
+
+// judge gives a condition's status, reason and message. It reports false when
+// there is no verdict yet, and the condition must be left as it is.
+func judge(name diagnose.Condition, old corev1.NodeCondition, live []*episode, unjudged []diagnose.Unjudged) (corev1.NodeCondition, bool) {
+	verdict := func(status corev1.ConditionStatus, reason, message string) (corev1.NodeCondition, bool) {
+		return corev1.NodeCondition{Type: corev1.NodeConditionType(name), Status: status, Reason: reason, Message: message}, true
+	}
+	unjudged = slices.DeleteFunc(slices.Clone(unjudged), func(u diagnose.Unjudged) bool { return conditionOf(u.Reason) != name })
+	live = slices.DeleteFunc(live, func(e *episode) bool { return isUnjudged(unjudged, e.finding.Reason) })
+	raised := slices.DeleteFunc(slices.Clone(live), func(e *episode) bool { return !e.raised })
+
+	switch {
+	case len(raised) > 0:
+		message := raised[0].finding.Message(raised[0].since)
+		if more := len(raised) - 1; more > 0 {
+			message += fmt.Sprintf(" (And %d more: see the Events.)", more)
+		}
+		return verdict(corev1.ConditionTrue, string(raised[0].finding.Reason), message)
+	case old.Status == corev1.ConditionTrue && slices.ContainsFunc(live, func(e *episode) bool { return e.inherited && string(e.finding.Reason) == old.Reason }):
+		// An earlier agent raised it, and what this one sees agrees so far.
+		return verdict(old.Status, old.Reason, old.Message)
+	case slices.ContainsFunc(unjudged, func(u diagnose.Unjudged) bool { return u.Failure == "" }):
+		return corev1.NodeCondition{}, false
+	case len(unjudged) == reasonsOf(name):
+		return verdict(corev1.ConditionUnknown, reasonProbeFailed, "nodesleuth cannot tell: "+unjudged[0].Failure)
+	default:
+		return verdict(corev1.ConditionFalse, reasonNoProblem, "nodesleuth sees no problem")
+	}
+}
+
+func reasonsOf(name diagnose.Condition) int {
+	return len(slices.DeleteFunc(diagnose.Catalogue(), func(entry diagnose.Entry) bool { return entry.Condition != name }))
+}

@@ -1,0 +1,165 @@
+package report
+
+import (
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+)
+
+const (
+	// clearAfter is how long a finding must stay away to have ended.
+	clearAfter = 8 * time.Second
+	// maxEnded bounds the ended episodes whose Events have yet to go out.
+	maxEnded = 64
+)
+
+// episode is one finding, from its first sighting to its end.
+type episode struct {
+	// finding is the latest that was not tentative, if there has been one.
+	finding diagnose.Finding
+	since   time.Time
+	seen    time.Time
+	// absent is when it was first missed. It is zero while the finding is there.
+	absent time.Time
+	ended  bool
+	// current says that the latest sighting was not tentative.
+	current bool
+	// announced says that it is owed Events, and raised that it is owed its condition.
+	announced, raised bool
+	// inherited says that it was there when its rule first ran, so an earlier agent may have reported it.
+	inherited, recalled bool
+	// superseded says that it ended because another finding took over its pods.
+	superseded bool
+
+	// warned and resolved hold the Events written so far.
+	warned, resolved map[target]written
+}
+
+// ledger turns a stream of diagnoses into episodes. It does no I/O.
+type ledger struct {
+	booted   time.Time
+	log      *zap.Logger
+	episodes []*episode
+	// judged holds the reasons whose rules have run in this process.
+	judged []diagnose.Reason
+}
+
+func (l *ledger) update(diagnosis diagnose.Diagnosis, now time.Time) {
+	for _, finding := range diagnosis.Findings {
+		l.sight(finding, now)
+	}
+	for _, entry := range diagnose.Catalogue() {
+		if !slices.Contains(l.judged, entry.Reason) && !isUnjudged(diagnosis.Unjudged, entry.Reason) {
+			l.judged = append(l.judged, entry.Reason)
+		}
+	}
+	for _, e := range l.episodes {
+		switch {
+		case e.ended || e.seen.Equal(now):
+		case isUnjudged(diagnosis.Unjudged, e.finding.Reason):
+			e.current = false // Blind is not healthy.
+		default:
+			l.miss(e, diagnosis.Findings, now)
+		}
+	}
+	l.prune()
+	slices.SortStableFunc(l.episodes, func(a, b *episode) int { return diagnose.Rank(a.finding.Reason) - diagnose.Rank(b.finding.Reason) })
+}
+
+func isUnjudged(unjudged []diagnose.Unjudged, reason diagnose.Reason) bool {
+	return slices.ContainsFunc(unjudged, func(u diagnose.Unjudged) bool { return u.Reason == reason })
+}
+
+func (l *ledger) sight(finding diagnose.Finding, now time.Time) {
+	i := slices.IndexFunc(l.episodes, func(e *episode) bool {
+		return !e.ended && e.finding.Reason == finding.Reason && e.finding.Subject == finding.Subject
+	})
+	if i < 0 {
+		i = len(l.episodes)
+		l.episodes = append(l.episodes, &episode{inherited: !slices.Contains(l.judged, finding.Reason)})
+	}
+	e := l.episodes[i]
+	e.seen, e.absent, e.current = now, time.Time{}, !finding.Tentative
+	if !e.announced {
+		e.finding, e.since = finding, finding.Since.Truncate(time.Second)
+	}
+	if finding.Tentative {
+		return
+	}
+	e.finding = finding
+	if !e.announced {
+		e.announced = true
+		l.log.Warn("found", zap.String("reason", string(finding.Reason)), zap.String("owner", string(finding.Owner)), zap.String("message", finding.Message(e.since)))
+	}
+}
+
+func (l *ledger) miss(e *episode, findings []diagnose.Finding, now time.Time) {
+	e.current = false
+	if e.absent.IsZero() {
+		e.absent = now
+	}
+	if e.announced && now.Sub(e.absent) < clearAfter {
+		return
+	}
+	e.ended = true
+	e.superseded = slices.ContainsFunc(findings, func(other diagnose.Finding) bool { return takesOver(other, e.finding) })
+	if e.announced {
+		l.log.Info("ended", zap.String("reason", string(e.finding.Reason)), zap.String("subject", e.finding.Subject), zap.Bool("superseded", e.superseded))
+	}
+}
+
+// takesOver reports whether root now explains a pod of symptom.
+func takesOver(root, symptom diagnose.Finding) bool {
+	entry, _ := diagnose.Lookup(symptom.Reason)
+	return slices.Contains(entry.HiddenBy, root.Reason) && slices.ContainsFunc(root.Pods, func(pod diagnose.AffectedPod) bool {
+		return slices.ContainsFunc(symptom.Pods, func(own diagnose.AffectedPod) bool { return own.UID == pod.UID })
+	})
+}
+
+// prune drops the episodes that are owed nothing, and the oldest of too many that are.
+func (l *ledger) prune() {
+	l.episodes = slices.DeleteFunc(l.episodes, func(e *episode) bool { return e.ended && len(e.owed(time.Time{})) == 0 })
+	ended := slices.DeleteFunc(slices.Clone(l.episodes), func(e *episode) bool { return !e.ended })
+	if len(ended) <= maxEnded {
+		return
+	}
+	slices.SortStableFunc(ended, func(a, b *episode) int { return a.absent.Compare(b.absent) })
+	dropped := ended[:len(ended)-maxEnded]
+	l.episodes = slices.DeleteFunc(l.episodes, func(e *episode) bool { return slices.Contains(dropped, e) })
+	l.log.Warn("too many Events are waiting to go out, so the oldest are dropped", zap.Int("findings", len(dropped)))
+}
+
+// escalate raises the episodes that have earned their condition. It is never taken back while they last.
+func (l *ledger) escalate(now time.Time) {
+	for _, e := range l.episodes {
+		e.raised = e.raised || (e.current && e.finding.RaisesCondition(e.since, l.booted, now))
+	}
+}
+
+// live returns the episodes of a condition that have not ended, root-most first.
+func (l *ledger) live(condition diagnose.Condition) []*episode {
+	return slices.DeleteFunc(slices.Clone(l.episodes), func(e *episode) bool {
+		return e.ended || e.finding.Owner == diagnose.OwnerWorkload || conditionOf(e.finding.Reason) != condition
+	})
+}
+
+// endPredecessors owes the Node a Resolved Event for a condition that an earlier
+// agent raised, and whose cause was gone before this one looked.
+func (l *ledger) endPredecessors(reason diagnose.Reason, now time.Time) {
+	if slices.ContainsFunc(l.episodes, func(e *episode) bool { return e.announced && e.finding.Reason == reason }) {
+		return
+	}
+	l.episodes = append(l.episodes, &episode{
+		finding: diagnose.Finding{Reason: reason},
+		absent:  now, ended: true, announced: true,
+		warned: map[target]written{nodeTarget: {}},
+	})
+}
+
+func conditionOf(reason diagnose.Reason) diagnose.Condition {
+	entry, _ := diagnose.Lookup(reason)
+	return entry.Condition
+}

@@ -1,0 +1,139 @@
+// Package report tells the cluster what was diagnosed: as Node conditions, and
+// as Events on the Node and its pods.
+//
+// The cluster is the only store. A new agent takes over the conditions and the
+// Events that it finds there, so that a restart changes nothing visible.
+package report
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.uber.org/zap"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+const (
+	requestTimeout = 10 * time.Second
+	minBackoff     = 2 * time.Second
+	maxBackoff     = 15 * time.Second
+)
+
+// Reporter is the agent's one writer. It is not safe for concurrent use.
+type Reporter struct {
+	log        *zap.Logger
+	ledger     ledger
+	conditions conditions
+	events     events
+
+	adopted bool
+	// One pause is for the conditions. The other lets them go on while only Events fail.
+	conditionsPause, eventsPause backoff
+}
+
+// New takes a client for the core API group.
+func New(client rest.Interface, node facts.Node, log *zap.Logger) *Reporter {
+	return &Reporter{
+		log:        log,
+		ledger:     ledger{booted: node.Booted, log: log},
+		conditions: conditions{client: client, node: node.Name, log: log},
+		events:     newEvents(client, node.Name, log),
+	}
+}
+
+// Adopt reads the Node's conditions, unless it has done so. It returns an error
+// only for what waiting will not cure: a wrong node name or a missing permission.
+func (r *Reporter) Adopt(ctx context.Context, now time.Time) error {
+	if r.adopted || r.conditionsPause.isOn(now) {
+		return nil
+	}
+	err := r.conditions.adopt(ctx)
+	switch {
+	case apierrors.IsNotFound(err):
+		return fmt.Errorf("there is no Node named %q: set --node-name or NODE_NAME to the name that kubectl get nodes shows", r.conditions.node)
+	case apierrors.IsForbidden(err), apierrors.IsUnauthorized(err):
+		return explain("get nodes", err)
+	}
+	r.adopted = r.note(ctx, &r.conditionsPause, "get nodes", err, now)
+	return nil
+}
+
+// Report brings the cluster up to date with a diagnosis, as far as the request
+// budget and the apiserver allow. What is left over goes out on a later call.
+// Its errors are those of Adopt.
+func (r *Reporter) Report(ctx context.Context, diagnosis diagnose.Diagnosis, now time.Time) error {
+	r.ledger.update(diagnosis, now)
+	if err := r.Adopt(ctx, now); err != nil || !r.adopted {
+		return err
+	}
+	if !r.eventsPause.isOn(now) {
+		r.note(ctx, &r.eventsPause, "get events", r.events.recall(ctx, &r.ledger, now), now)
+	}
+	r.ledger.escalate(now)
+
+	if r.conditionsPause.isOn(now) {
+		return nil
+	}
+	cleared, err := r.conditions.sync(ctx, &r.ledger, diagnosis.Unjudged, now)
+	// Only a refusal says nothing about the apiserver's health.
+	if !r.note(ctx, &r.conditionsPause, "patch nodes/status", err, now) && !apierrors.IsForbidden(err) {
+		return nil
+	}
+	for _, reason := range cleared {
+		r.ledger.endPredecessors(reason, now)
+	}
+	if !r.eventsPause.isOn(now) {
+		r.note(ctx, &r.eventsPause, "create, get and patch events", r.events.sync(ctx, &r.ledger, now), now)
+	}
+	return nil
+}
+
+// note logs a failure and starts a pause. It reports whether err is nil.
+func (r *Reporter) note(ctx context.Context, pause *backoff, verbs string, err error, now time.Time) bool {
+	if err == nil {
+		*pause = backoff{}
+		return true
+	}
+	pause.extend(err, now)
+	if !errors.Is(ctx.Err(), context.Canceled) {
+		r.log.Error("cannot report, and will try again", zap.Error(explain(verbs, err)))
+	}
+	return false
+}
+
+func explain(verbs string, err error) error {
+	switch {
+	case apierrors.IsForbidden(err):
+		return fmt.Errorf("the agent must be allowed to %s; apply the RBAC in deploy/nodesleuth.yaml: %w", verbs, err)
+	case apierrors.IsUnauthorized(err):
+		return fmt.Errorf("the apiserver rejects the agent's credentials; check its service account or --kubeconfig: %w", err)
+	default:
+		return fmt.Errorf("%s: %w", verbs, err)
+	}
+}
+
+// backoff is jittered, so that a fleet does not return to an apiserver all at once.
+type backoff struct {
+	delay time.Duration
+	until time.Time
+}
+
+func (b *backoff) isOn(now time.Time) bool { return now.Before(b.until) }
+
+func (b *backoff) extend(err error, now time.Time) {
+	b.delay = min(max(2*b.delay, minBackoff), maxBackoff)
+	asked, _ := apierrors.SuggestsClientDelay(err)
+	b.until = now.Add(wait.Jitter(max(b.delay, time.Duration(asked)*time.Second), 0.5))
+}
+
+// bounded gives a request a deadline, and leaves retries to the Reporter.
+func bounded(request *rest.Request) *rest.Request {
+	return request.Timeout(requestTimeout).MaxRetries(0)
+}

@@ -1,0 +1,95 @@
+// Package runbook prints the catalogue of reasons.
+package runbook
+
+import (
+	"embed"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+	"text/template"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+)
+
+//go:embed *.tmpl
+var templates embed.FS
+
+// Format is a way to print entries.
+type Format string
+
+// The formats.
+const (
+	// Table has a line for each entry, and Text the whole of each.
+	Table    Format = "table"
+	Text     Format = "text"
+	Markdown Format = "markdown"
+	JSON     Format = "json"
+)
+
+// Write prints the entries.
+func Write(w io.Writer, format Format, entries []diagnose.Entry) error {
+	switch format {
+	case JSON:
+		return writeJSON(w, entries)
+	case Table, Text, Markdown:
+		page, err := template.New(string(format)+".tmpl").
+			Funcs(template.FuncMap{"after": after, "lower": func(r diagnose.Reason) string { return strings.ToLower(string(r)) }}).
+			ParseFS(templates, string(format)+".tmpl")
+		if err != nil {
+			return err
+		}
+		columns := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+		if err := page.Execute(columns, entries); err != nil {
+			return err
+		}
+		return columns.Flush()
+	default:
+		return fmt.Errorf("unknown format %q: use table, text, markdown or json", format)
+	}
+}
+
+func after(delay time.Duration) string {
+	switch {
+	case delay == 0:
+		return "at once"
+	case delay%time.Minute == 0:
+		return fmt.Sprintf("after %.0f min", delay.Minutes())
+	default:
+		return fmt.Sprintf("after %.0f s", delay.Seconds())
+	}
+}
+
+type jsonEntry struct {
+	Reason                diagnose.Reason    `json:"reason"`
+	Condition             diagnose.Condition `json:"condition"`
+	Owner                 diagnose.Owner     `json:"owner"`
+	EventAfterSeconds     float64            `json:"eventAfterSeconds"`
+	ConditionAfterSeconds float64            `json:"conditionAfterSeconds"`
+	AfterBootSeconds      float64            `json:"afterBootSeconds"`
+	HiddenBy              []diagnose.Reason  `json:"hiddenBy"`
+	Meaning               string             `json:"meaning"`
+	ClearedBy             string             `json:"clearedBy"`
+	SafeSteps             []string           `json:"safeSteps"`
+	RiskySteps            []string           `json:"riskySteps"`
+}
+
+func writeJSON(w io.Writer, entries []diagnose.Entry) error {
+	var page struct {
+		Reasons []jsonEntry `json:"reasons"`
+	}
+	for _, e := range entries {
+		page.Reasons = append(page.Reasons, jsonEntry{
+			Reason: e.Reason, Condition: e.Condition, Owner: e.Owner,
+			EventAfterSeconds: e.EventAfter.Seconds(), ConditionAfterSeconds: e.ConditionAfter.Seconds(), AfterBootSeconds: e.AfterBoot.Seconds(),
+			HiddenBy: append([]diagnose.Reason{}, e.HiddenBy...),
+			Meaning:  e.Meaning, ClearedBy: e.ClearedBy, SafeSteps: e.SafeSteps, RiskySteps: e.RiskySteps,
+		})
+	}
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(page)
+}

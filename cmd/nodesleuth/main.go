@@ -1,0 +1,43 @@
+// Command nodesleuth says why pods on a Kubernetes node are stuck.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nodesleuth/nodesleuth/probes/journal"
+)
+
+const exitCouldNotRun = 2
+
+func main() {
+	if journal.ServeIfReader() {
+		return
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	err := newRootCommand().ExecuteContext(ctx)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "nodesleuth:", err)
+		os.Exit(exitCouldNotRun)
+	}
+}
+
+func newRootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "nodesleuth",
+		Short:         "Say why pods on a Kubernetes node are stuck",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
+	})
+	root.AddCommand(newRunCommand(), newReasonsCommand())
+	return root
+}

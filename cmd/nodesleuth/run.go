@@ -1,0 +1,88 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/go-logr/zapr"
+	"github.com/spf13/cobra"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+	"k8s.io/klog/v2"
+
+	"github.com/nodesleuth/nodesleuth/agent"
+	"github.com/nodesleuth/nodesleuth/probes/kubelet"
+)
+
+func newRunCommand() *cobra.Command {
+	var options agent.Options
+	var level string
+	cmd := &cobra.Command{
+		Use:   "run",
+		Short: "Run the agent on this node",
+		Long: "Run the agent, as a pod or as a process on the host. It reports causes as Node conditions and Events.\n" +
+			"It finds the journal, the kubelet, its root directory and its apiserver by itself; flags override each.",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := complete(&options); err != nil {
+				return err
+			}
+			log, err := newLogger(level)
+			if err != nil {
+				return err
+			}
+			klog.SetLoggerWithOptions(zapr.NewLogger(log.Named("client-go")), klog.ContextualLogger(true))
+			defer zap.RedirectStdLog(log)()
+			return agent.Run(cmd.Context(), options, log)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&options.NodeName, "node-name", "", "this node's `name` in the cluster (default $NODE_NAME)")
+	flags.StringVar(&options.Kubeconfig, "kubeconfig", "", "the agent's own credentials `file` (default: the pod's service account)")
+	flags.StringVar(&options.HostRoot, "host-root", "/", "`directory` that holds the host's /proc, /sys, /var/log and /run/log")
+	flags.StringVar(&options.JournalDir, "journal-dir", "", "the journal's `directory` on the host")
+	flags.StringVar(&options.Kubelet.Unit, "kubelet-unit", "", "the systemd `unit` whose log is the kubelet's")
+	flags.StringVar(&options.Kubelet.Dir, "kubelet-root", "", "the kubelet's root `directory` on the host")
+	flags.StringVar(&options.Kubelet.Server, "kubelet-apiserver", "", "the `address` that the kubelet connects to: a URL or HOST:PORT")
+	flags.StringVar(&level, "log-level", "info", "the least `level` to log: debug, info, warn or error")
+	return cmd
+}
+
+// complete checks the flags, and puts them in the form that the agent takes.
+func complete(options *agent.Options) (err error) {
+	if options.NodeName = cmp.Or(options.NodeName, os.Getenv("NODE_NAME")); options.NodeName == "" {
+		return errors.New("no node name: give --node-name or set NODE_NAME")
+	}
+	if options.HostRoot, err = filepath.Abs(options.HostRoot); err != nil {
+		return fmt.Errorf("--host-root: %w", err)
+	}
+	for flag, path := range map[string]string{"--journal-dir": options.JournalDir, "--kubelet-root": options.Kubelet.Dir} {
+		if path != "" && !filepath.IsAbs(path) {
+			return fmt.Errorf("%s %s: give an absolute path, as it is on the host", flag, path)
+		}
+	}
+	if unit := options.Kubelet.Unit; unit != "" && filepath.Ext(unit) != ".service" && filepath.Ext(unit) != ".scope" {
+		options.Kubelet.Unit += ".service"
+	}
+	if server := options.Kubelet.Server; server != "" {
+		if options.Kubelet.Server, err = kubelet.ParseServer(server); err != nil {
+			return fmt.Errorf("--kubelet-apiserver %s: %w", server, err)
+		}
+	}
+	return nil
+}
+
+func newLogger(levelName string) (*zap.Logger, error) {
+	level, err := zapcore.ParseLevel(levelName)
+	if err != nil {
+		return nil, fmt.Errorf("--log-level %s: use debug, info, warn or error", levelName)
+	}
+	config := zap.NewProductionConfig()
+	config.Level.SetLevel(level)
+	config.EncoderConfig.EncodeTime = zapcore.RFC3339NanoTimeEncoder
+	config.DisableCaller, config.DisableStacktrace, config.Sampling = true, true, nil
+	return config.Build()
+}
