@@ -1,0 +1,127 @@
+// Command nodesleuth-lab runs throwaway Kubernetes clusters on this machine.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"strconv"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nodesleuth/nodesleuth/deploy/lab"
+)
+
+const maxWorkers = 100
+
+type options struct {
+	version, agent, manifest string
+	workers                  int
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	err := newRootCommand().ExecuteContext(ctx)
+	if err != nil && ctx.Err() != nil {
+		err = errors.New("interrupted")
+	}
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "nodesleuth-lab:", err)
+		os.Exit(2)
+	}
+}
+
+func newRootCommand() *cobra.Command {
+	var o options
+	root := &cobra.Command{
+		Use:   "nodesleuth-lab",
+		Short: "Run a throwaway Kubernetes cluster in private namespaces",
+		Long: "Run a throwaway Kubernetes cluster in private namespaces. It needs root, and installs what it lacks.\n" +
+			"Kubernetes comes from the folder in $NODESLEUTH_KUBERNETES_DIR, else from conda-forge if micromamba is\n" +
+			"installed, else from the official downloads.",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	flags := root.PersistentFlags()
+	flags.StringVar(&o.version, "kubernetes", lab.DefaultVersion, "the Kubernetes `version`")
+	flags.StringVar(&o.agent, "agent", "bin/nodesleuth", "the agent's `binary`")
+	flags.StringVar(&o.manifest, "manifest", "deploy/nodesleuth.yaml", "the `file` that installs the agent")
+
+	up := &cobra.Command{
+		Use: "up", Short: "Start a cluster with the agent, and a shell in it; leaving the shell removes it", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if o.workers < 1 || o.workers > maxWorkers {
+				return fmt.Errorf("--workers %d: give 1 to %d", o.workers, maxWorkers)
+			}
+			return withCluster(cmd.Context(), o, o.workers, func(cluster *lab.Cluster, _ []*lab.Worker) error {
+				fmt.Println("==> kubectl works in this shell. Exit it to remove the cluster")
+				// Ctrl-C now belongs to the shell, and its exit status to the user.
+				ctx, stop := signal.NotifyContext(context.WithoutCancel(cmd.Context()), syscall.SIGTERM, syscall.SIGHUP)
+				defer stop()
+				if err := cluster.Shell(ctx); !errors.As(err, new(*exec.ExitError)) {
+					return err
+				}
+				return nil
+			})
+		},
+	}
+	up.Flags().IntVar(&o.workers, "workers", 1, "how many workers to start")
+
+	root.AddCommand(up, &cobra.Command{
+		Use: "demo", Short: "Cause an incident, show its cause, end it and clean up", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return withCluster(cmd.Context(), o, 1, func(_ *lab.Cluster, workers []*lab.Worker) error {
+				return lab.Demo(cmd.Context(), workers[0], os.Stdout)
+			})
+		},
+	}, &cobra.Command{
+		Use: "setup", Short: "Install what the lab needs, and start nothing", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			_, err := setUp(cmd.Context(), o)
+			return err
+		},
+	})
+	return root
+}
+
+func setUp(ctx context.Context, o options) (lab.Release, error) {
+	if err := lab.InstallPackages(ctx, os.Stdout); err != nil {
+		return lab.Release{}, err
+	}
+	return lab.FindRelease(ctx, o.version, os.Stdout)
+}
+
+func withCluster(ctx context.Context, o options, count int, use func(*lab.Cluster, []*lab.Worker) error) (err error) {
+	release, err := setUp(ctx, o)
+	if err != nil {
+		return err
+	}
+	cluster, err := lab.Start(ctx, release, os.Stdout)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		fmt.Println("==> Removing the cluster")
+		err = errors.Join(err, cluster.Close())
+	}()
+	if err := cluster.InstallAgent(ctx, o.agent, o.manifest); err != nil {
+		return err
+	}
+	workers := make([]*lab.Worker, count)
+	for i := range workers {
+		if workers[i], err = cluster.AddWorker(ctx, "worker-"+strconv.Itoa(i+1)); err != nil {
+			return err
+		}
+	}
+	for _, worker := range workers {
+		if _, err := worker.AwaitAgent(ctx); err != nil {
+			return err
+		}
+	}
+	return use(cluster, workers)
+}

@@ -1,0 +1,135 @@
+//go:build root
+
+package e2e
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/deploy/lab"
+)
+
+func TestNodeAuthorizerLag(t *testing.T) {
+	onEachVersion(t, func(t *testing.T, cluster sharedCluster) {
+		const reason = diagnose.NodeAuthorizerLag
+		n, ctx := newNode(t, cluster, "lag"), t.Context()
+		mend, err := n.LagAuthorizer(ctx)
+		must(t, err)
+		must(t, n.StartClients(ctx))
+
+		n.awaitRaised(reason, time.Now(), "lag/db-0", "lag/web-0", "Storage is not at fault", "no relationship found")
+		must(t, n.Expect(ctx, corev1.NodeReady, corev1.ConditionTrue))
+		must(t, mentions(n.awaitEvent("Pod/db-0", string(reason)).Message, "claim db"))
+		described, err := n.cluster.Kubectl(ctx, "describe", "pod", "--namespace=lag", "web-0")
+		must(t, err)
+		must(t, mentions(described, string(reason), "ConfigMap web"))
+		message := n.awaitStatus(diagnose.KubeletAuthProblem, corev1.ConditionTrue).Message
+		if strings.Contains(message, "fixed in 1.18") != strings.HasSuffix(t.Name(), oldVersion) {
+			t.Errorf("the advice does not fit the version: %s", message)
+		}
+		n.killAgent(reason)
+
+		must(t, mend(ctx))
+		must(t, n.cluster.AwaitRunning(ctx, n.Name, "db-0"))
+		must(t, n.cluster.AwaitRunning(ctx, n.Name, "web-0"))
+		n.awaitCleared(reason, time.Now())
+		n.wantHistory(reason)
+		n.wantEvents(n.toldOnce(reason, "db-0", "web-0")...)
+	})
+}
+
+func TestAPIServerConnectTimeout(t *testing.T) {
+	const reason = diagnose.APIServerConnectTimeout
+	n, ctx := newNode(t, current, "blackhole"), t.Context()
+	mend, err := n.DropKubeletTraffic(ctx)
+	must(t, err)
+
+	began := time.Now()
+	n.awaitStatus(diagnose.APIServerProblem, corev1.ConditionTrue)
+	must(t, n.Expect(ctx, corev1.NodeReady, corev1.ConditionTrue))
+	n.awaitRaised(reason, began, lab.LoadBalancer, `"kubelet" (pid `, "retransmitted")
+	n.killAgent(reason)
+
+	must(t, mend(ctx))
+	n.awaitCleared(reason, time.Now())
+	n.wantHistory(reason)
+	n.wantEvents(n.toldOnce(reason)...)
+}
+
+// startOnDisk runs a pod on a block device of its own.
+func (n *node) startOnDisk(name string) lab.Disk {
+	n.t.Helper()
+	ctx := n.t.Context()
+	disk, err := n.NewDisk(ctx, name)
+	must(n.t, err)
+	claim, err := n.Claim(ctx, name, disk.Source())
+	must(n.t, err)
+	must(n.t, n.cluster.Create(ctx, n.Pod(name, claim)))
+	must(n.t, n.cluster.AwaitRunning(ctx, n.Name, name))
+	return disk
+}
+
+func TestFilesystemReadOnly(t *testing.T) {
+	const reason = diagnose.FilesystemReadOnly
+	n, ctx := newNode(t, current, "readonly"), t.Context()
+
+	// The near miss: a volume that is mounted read-only on purpose.
+	archive, err := n.NewDisk(ctx, "archive")
+	must(t, err)
+	claim, err := n.Claim(ctx, "archive", archive.Source(), "ro")
+	must(t, err)
+	must(t, n.cluster.Create(ctx, n.Pod("archive", claim)))
+	must(t, n.cluster.AwaitRunning(ctx, n.Name, "archive"))
+
+	disk := n.startOnDisk("db")
+	must(t, disk.Fail())
+	n.awaitRaised(reason, time.Now(), "pod readonly/db", "pv-readonly-db", disk.Path, "the lab's fault")
+	if _, err := n.cluster.Kubectl(ctx, "exec", "--namespace=readonly", "db", "--", "/bin/busybox", "touch", "/data/file"); err == nil || !strings.Contains(err.Error(), "Read-only") {
+		t.Errorf("a write gave %v", err)
+	}
+	n.killAgent(reason)
+
+	n.deletePods("db")
+	n.awaitCleared(reason, time.Now())
+	n.wantHistory(reason)
+	n.wantEvents(n.toldOnce(reason, "db")...)
+}
+
+func TestVolumeMountFailed(t *testing.T) {
+	const reason = diagnose.VolumeMountFailed
+	n, ctx := newNode(t, current, "mountfail"), t.Context()
+	_, absent := n.ConfigMap("absent")
+	claim, err := n.Claim(ctx, "db", corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: "/var/lib/no-disk"}})
+	must(t, err)
+	// The tenant's own mistake is the older, and lasts longer. It must reach no further than the pod.
+	must(t, n.cluster.Create(ctx, n.Pod("typo", absent), n.Pod("db", claim)))
+
+	n.awaitRaised(reason, time.Now(), "pod mountfail/db", "/var/lib/no-disk")
+	must(t, mentions(n.awaitEvent("Pod/typo", string(reason)).Message, `configmap "absent" not found`))
+
+	_, err = n.Run(ctx, "mkdir", "/var/lib/no-disk")
+	must(t, err)
+	must(t, n.cluster.AwaitRunning(ctx, n.Name, "db"))
+	n.awaitCleared(reason, time.Now())
+	n.wantHistory(reason)
+	n.wantEvents(append(n.toldOnce(reason, "db"), "Pod/typo "+string(reason))...)
+}
+
+func TestVolumeMountTimeout(t *testing.T) {
+	const reason = diagnose.VolumeMountTimeout
+	n, ctx := newNode(t, current, "unattached"), t.Context()
+	// No attacher runs for this driver.
+	claim, err := n.Claim(ctx, "db", corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: "absent.csi.invalid", VolumeHandle: "one"}})
+	must(t, err)
+	must(t, n.cluster.Create(ctx, n.Pod("db", claim)))
+
+	n.awaitRaised(reason, time.Now(), "pod unattached/db", "volume data", "volumeattachments")
+	n.deletePods("db")
+	n.awaitCleared(reason, time.Now())
+	n.wantHistory(reason)
+	n.wantEvents(n.toldOnce(reason, "db")...)
+}

@@ -1,0 +1,129 @@
+//go:build root
+
+package e2e
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/nodesleuth/nodesleuth/deploy/lab"
+)
+
+const (
+	manifest   = "../nodesleuth.yaml"
+	oldVersion = "1.17.5"
+)
+
+var version = flag.String("kubernetes", lab.DefaultVersion, "the Kubernetes version of most tests")
+
+// agentBinary is built once, as it ships: the race detector would break the pod's memory limit.
+var agentBinary string
+
+// The tests share clusters, and each has a worker of its own.
+var (
+	current = shared(func() string { return *version }, true)
+	old     = shared(func() string { return oldVersion }, true)
+	// bare has no DaemonSet. The agent runs there as a process of the host.
+	bare = shared(func() string { return *version }, false)
+)
+
+var started struct {
+	sync.Mutex
+	clusters []*lab.Cluster
+}
+
+type sharedCluster func() (*lab.Cluster, error)
+
+func shared(version func() string, withAgent bool) sharedCluster {
+	return sync.OnceValues(func() (*lab.Cluster, error) {
+		ctx := context.Background()
+		release, err := lab.FindRelease(ctx, version(), os.Stdout)
+		if err != nil {
+			return nil, err
+		}
+		cluster, err := lab.Start(ctx, release, io.Discard)
+		if err != nil {
+			return nil, err
+		}
+		started.Lock()
+		started.clusters = append(started.clusters, cluster)
+		started.Unlock()
+		if withAgent {
+			err = cluster.InstallAgent(ctx, agentBinary, manifest)
+		}
+		return cluster, err
+	})
+}
+
+func TestMain(m *testing.M) {
+	if err := run(m); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func run(m *testing.M) (err error) {
+	if err := lab.InstallPackages(context.Background(), os.Stdout); err != nil {
+		return err
+	}
+	dir, err := os.MkdirTemp("", "nodesleuth-e2e-")
+	if err != nil {
+		return err
+	}
+	defer func() {
+		for _, cluster := range started.clusters {
+			err = errors.Join(err, cluster.Close())
+		}
+		err = errors.Join(err, os.RemoveAll(dir))
+	}()
+	if out, err := exec.Command("go", "build", "-o", dir, "../../cmd/...").CombinedOutput(); err != nil {
+		return fmt.Errorf("go build: %w\n%s", err, out)
+	}
+	agentBinary = filepath.Join(dir, "nodesleuth")
+	m.Run()
+	return nil
+}
+
+// onEachVersion runs a test on the current version and the oldest, side by side.
+func onEachVersion(t *testing.T, test func(*testing.T, sharedCluster)) {
+	t.Helper()
+	t.Parallel()
+	t.Run(*version, func(t *testing.T) { test(t, current) })
+	t.Run(oldVersion, func(t *testing.T) {
+		if err := (lab.Release{Version: oldVersion, Minor: 17}).Runnable(); err != nil && os.Getenv("CI") == "" {
+			fmt.Printf("LEFT OUT: %s: %v\n", t.Name(), err)
+			t.Skip(err)
+		}
+		test(t, old)
+	})
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func await(t *testing.T, check func(context.Context) error) {
+	t.Helper()
+	must(t, lab.Await(t.Context(), check))
+}
+
+func mentions(text string, parts ...string) error {
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			return fmt.Errorf("%q is missing from: %s", part, text)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,278 @@
+//go:build root
+
+package e2e
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/prometheus/procfs"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/deploy/lab"
+)
+
+// node is one test's worker, and every change that its Node's conditions have been through.
+type node struct {
+	*lab.Worker
+	t       *testing.T
+	cluster *lab.Cluster
+
+	mu sync.Mutex
+	// history holds "STATUS/REASON" for each of the agent's conditions.
+	history map[diagnose.Condition][]string
+	moved   map[diagnose.Condition]time.Time
+}
+
+const healthy = "False/NoProblem"
+
+// newWorker makes the test parallel, and gives it a worker.
+func newWorker(t *testing.T, in sharedCluster, name string) *node {
+	t.Helper()
+	t.Parallel()
+	cluster, err := in()
+	must(t, err)
+	worker, err := cluster.AddWorker(t.Context(), name)
+	must(t, err)
+	n := &node{Worker: worker, t: t, cluster: cluster, history: map[diagnose.Condition][]string{}, moved: map[diagnose.Condition]time.Time{}}
+
+	stream, err := cluster.Stream(t.Context(), "/api/v1/nodes?watch=true&fieldSelector=metadata.name="+name)
+	must(t, err)
+	var watching sync.WaitGroup
+	watching.Go(func() { n.record(json.NewDecoder(stream)) })
+	t.Cleanup(watching.Wait)
+	return n
+}
+
+// newNode also waits for the DaemonSet's pod to find the worker healthy.
+func newNode(t *testing.T, in sharedCluster, name string) *node {
+	t.Helper()
+	n := newWorker(t, in, name)
+	t.Cleanup(func() {
+		if t.Failed() {
+			ctx := context.WithoutCancel(t.Context())
+			agent, _ := n.Run(ctx, "sh", "-c", "tail -n 40 /var/log/pods/nodesleuth_*/*/*.log")
+			kubelet, _ := n.Run(ctx, "journalctl", "--unit=kubelet", "--output=cat", "--lines=30")
+			t.Logf("the agent's log:\n%s\nthe kubelet's log:\n%s", agent, kubelet)
+		}
+	})
+	_, err := n.AwaitAgent(t.Context())
+	must(t, err)
+	n.awaitHealthy()
+	return n
+}
+
+func (n *node) record(watch *json.Decoder) {
+	for {
+		var event struct{ Object corev1.Node }
+		if err := watch.Decode(&event); err != nil {
+			if n.t.Context().Err() == nil {
+				n.t.Errorf("the watch on the Node ended: %v", err)
+			}
+			return
+		}
+		n.mu.Lock()
+		for _, c := range event.Object.Status.Conditions {
+			name, state := diagnose.Condition(c.Type), string(c.Status)+"/"+c.Reason
+			if !slices.Contains(diagnose.Conditions(), name) {
+				continue
+			}
+			past := n.history[name]
+			if len(past) == 0 || past[len(past)-1] != state {
+				n.history[name] = append(past, state)
+			} else if !c.LastTransitionTime.Time.Equal(n.moved[name]) {
+				n.t.Errorf("lastTransitionTime of %s moved while it stayed %s", name, state)
+			}
+			n.moved[name] = c.LastTransitionTime.Time
+		}
+		n.mu.Unlock()
+	}
+}
+
+// wantHistory requires that each reason raised its condition once and cleared it, and that nothing else happened.
+func (n *node) wantHistory(reasons ...diagnose.Reason) {
+	n.t.Helper()
+	want := map[diagnose.Condition][]string{}
+	for _, condition := range diagnose.Conditions() {
+		want[condition] = []string{healthy}
+	}
+	for _, reason := range reasons {
+		condition := conditionOf(reason)
+		want[condition] = append(want[condition], "True/"+string(reason), healthy)
+	}
+	await(n.t, func(context.Context) error {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		for condition := range maps.Keys(want) {
+			if len(n.history[condition]) < len(want[condition]) {
+				return fmt.Errorf("%s has been only %v", condition, n.history[condition])
+			}
+		}
+		if diff := cmp.Diff(want, n.history); diff != "" {
+			n.t.Errorf("the conditions' history (-want +got):\n%s", diff)
+		}
+		return nil
+	})
+}
+
+func conditionOf(reason diagnose.Reason) diagnose.Condition {
+	entry, _ := diagnose.Lookup(reason)
+	return entry.Condition
+}
+
+func (n *node) awaitStatus(name diagnose.Condition, status corev1.ConditionStatus) corev1.NodeCondition {
+	n.t.Helper()
+	await(n.t, func(ctx context.Context) error { return n.Expect(ctx, corev1.NodeConditionType(name), status) })
+	condition, err := n.Condition(n.t.Context(), corev1.NodeConditionType(name))
+	must(n.t, err)
+	return condition
+}
+
+func (n *node) awaitHealthy() {
+	n.t.Helper()
+	for _, condition := range diagnose.Conditions() {
+		n.awaitStatus(condition, corev1.ConditionFalse)
+	}
+}
+
+// awaitRaised waits for the reason's condition, and for its Event to show in kubectl describe node.
+func (n *node) awaitRaised(reason diagnose.Reason, began time.Time, parts ...string) {
+	n.t.Helper()
+	// The workers share the machine's boot, which may have been moments ago.
+	entry, _ := diagnose.Lookup(reason)
+	proc, err := procfs.NewDefaultFS()
+	must(n.t, err)
+	stat, err := proc.Stat()
+	must(n.t, err)
+	await(n.t, func(context.Context) error {
+		if time.Since(time.Unix(int64(stat.BootTime), 0)) < entry.AfterBoot {
+			return errors.New("the machine has only just booted")
+		}
+		return nil
+	})
+
+	condition := n.awaitStatus(entry.Condition, corev1.ConditionTrue)
+	raised := time.Since(began)
+	if condition.Reason != string(reason) {
+		n.t.Fatalf("got %+v, want the reason %s", condition, reason)
+	}
+	must(n.t, mentions(condition.Message, append(parts, "Since ", "Next: ")...))
+	event := n.awaitEvent("Node/"+n.Name, string(reason))
+	n.t.Logf("%s: Event after %.0f s, condition after %.0f s: %s", reason, event.FirstTimestamp.Sub(began.Truncate(time.Second)).Seconds(), raised.Seconds(), condition.Message)
+
+	described, err := n.cluster.Kubectl(n.t.Context(), "describe", "node", n.Name)
+	must(n.t, err)
+	_, events, _ := strings.Cut(described, "\nEvents:")
+	must(n.t, mentions(events, string(reason), "nodesleuth"))
+}
+
+func (n *node) awaitCleared(reason diagnose.Reason, ended time.Time) {
+	n.t.Helper()
+	n.awaitStatus(conditionOf(reason), corev1.ConditionFalse)
+	n.t.Logf("%s: cleared after %.0f s", reason, time.Since(ended).Seconds())
+	must(n.t, mentions(n.awaitEvent("Node/"+n.Name, "Resolved").Message, string(reason)))
+}
+
+// events returns the agent's Events from this worker, by "KIND/NAME REASON".
+func (n *node) events(ctx context.Context) (map[string][]corev1.Event, error) {
+	var list corev1.EventList
+	err := n.cluster.Get(ctx, "/api/v1/events?fieldSelector=source=nodesleuth", &list)
+	events := map[string][]corev1.Event{}
+	for _, event := range list.Items {
+		if event.Source.Host == n.Name {
+			key := event.InvolvedObject.Kind + "/" + event.InvolvedObject.Name + " " + event.Reason
+			events[key] = append(events[key], event)
+		}
+	}
+	return events, err
+}
+
+func (n *node) awaitEvent(object, reason string) (event corev1.Event) {
+	n.t.Helper()
+	await(n.t, func(ctx context.Context) error {
+		events, err := n.events(ctx)
+		if found := events[object+" "+reason]; len(found) > 0 {
+			event = found[0]
+			return nil
+		}
+		return errors.Join(err, fmt.Errorf("no Event %s on %s, only %v", reason, object, slices.Collect(maps.Keys(events))))
+	})
+	return event
+}
+
+// wantEvents requires these Events, each with a count of one, and no others.
+func (n *node) wantEvents(keys ...string) {
+	n.t.Helper()
+	want, got := map[string]int32{}, map[string]int32{}
+	for _, key := range keys {
+		object, reason, _ := strings.Cut(key, " ")
+		n.awaitEvent(object, reason)
+		want[key] = 1
+	}
+	events, err := n.events(n.t.Context())
+	must(n.t, err)
+	for key, found := range events {
+		for _, event := range found {
+			got[key] += event.Count
+		}
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		n.t.Errorf("the Events' counts (-want +got):\n%s", diff)
+	}
+}
+
+// toldOnce gives the keys of a Warning and a Resolved Event on the Node and on each pod.
+func (n *node) toldOnce(reason diagnose.Reason, pods ...string) []string {
+	keys := []string{"Node/" + n.Name + " " + string(reason), "Node/" + n.Name + " Resolved"}
+	for _, pod := range pods {
+		keys = append(keys, "Pod/"+pod+" "+string(reason), "Pod/"+pod+" Resolved")
+	}
+	return keys
+}
+
+func (n *node) deletePods(names ...string) {
+	n.t.Helper()
+	_, err := n.cluster.Kubectl(n.t.Context(), append([]string{"delete", "pod", "--wait=false", "--namespace", n.Name}, names...)...)
+	must(n.t, err)
+}
+
+// killAgent sends SIGKILL in an incident, waits until the next agent has reported, and requires the same story of it.
+func (n *node) killAgent(reason diagnose.Reason) {
+	n.t.Helper()
+	name := corev1.NodeConditionType(conditionOf(reason))
+	before, err := n.Condition(n.t.Context(), name)
+	must(n.t, err)
+	_, err = n.Run(n.t.Context(), "sh", "-ec", `kill -KILL $(ctr -n k8s.io task ls | while read -r _ pid _; do
+		if [ "$(cat /proc/$pid/comm 2>/dev/null)" = nodesleuth ]; then echo $pid; fi; done)`)
+	must(n.t, err)
+	killed := time.Now()
+
+	var after corev1.NodeCondition
+	await(n.t, func(ctx context.Context) (err error) {
+		if after, err = n.Condition(ctx, name); err == nil && !after.LastHeartbeatTime.After(killed) {
+			return errors.New("no heartbeat from the new agent")
+		}
+		return err
+	})
+	// It announces a finding in its log once it is sure of it.
+	await(n.t, func(ctx context.Context) error {
+		_, err := n.Run(ctx, "sh", "-c", `grep -q '"found".*`+string(reason)+`' /var/log/pods/nodesleuth_*/*/1.log`)
+		return err
+	})
+	after, err = n.Condition(n.t.Context(), name)
+	must(n.t, err)
+	since := func(c corev1.NodeCondition) string { start, _, _ := strings.Cut(c.Message, ","); return start }
+	if after.Status != before.Status || after.Reason != before.Reason || !after.LastTransitionTime.Equal(&before.LastTransitionTime) || since(after) != since(before) {
+		n.t.Errorf("a restart changed\n%+v\nto\n%+v", before, after)
+	}
+}

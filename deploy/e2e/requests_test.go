@@ -1,0 +1,91 @@
+//go:build root
+
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+)
+
+type auditEntry struct {
+	Verb, RequestURI string
+	RequestObject    json.RawMessage
+}
+
+// Whatever the other tests have made the agents ask by now is held to the same rules.
+func TestTheAgentAsksForLittle(t *testing.T) {
+	n := newNode(t, current, "audited")
+	var entries []auditEntry
+	await(t, func(context.Context) error {
+		log, err := os.ReadFile(n.cluster.AuditLog())
+		entries = nil
+		for line := range bytes.Lines(log) {
+			if entry := (auditEntry{}); json.Unmarshal(line, &entry) == nil {
+				entries = append(entries, entry)
+			}
+		}
+		if !slices.ContainsFunc(entries, func(e auditEntry) bool { return strings.Contains(e.RequestURI, "/nodes/audited/status") }) {
+			return errors.Join(err, errors.New("the patch is not in the audit log"))
+		}
+		return nil
+	})
+
+	var own []string
+	for _, entry := range entries {
+		request, err := url.Parse(entry.RequestURI)
+		must(t, err)
+		query := request.Query()
+		node, isSelected := strings.CutPrefix(query.Get("fieldSelector"), "spec.nodeName=")
+		switch entry.Verb {
+		case "list", "watch":
+			if request.Path != "/api/v1/pods" || !isSelected || query.Get("resourceVersion") == "" || (entry.Verb == "list" && (query.Get("resourceVersion") != "0" || query.Has("limit"))) {
+				t.Errorf("not for one node's pods, from the cache: %s %s", entry.Verb, entry.RequestURI)
+			}
+			if node == n.Name {
+				own = append(own, entry.Verb)
+			}
+		case "patch":
+			if strings.HasSuffix(request.Path, "/status") {
+				wantOnlyOurConditions(t, entry.RequestObject)
+			}
+		}
+	}
+	if !slices.Equal(own, []string{"list", "watch"}) {
+		t.Errorf("got %v for its own pods, want one list and one watch", own)
+	}
+	must(t, n.Expect(t.Context(), corev1.NodeReady, corev1.ConditionTrue))
+
+	for _, forbidden := range []string{"get secrets", "list secrets", "patch nodes", "list nodes", "delete pods", "create pods"} {
+		answer, _ := n.cluster.Kubectl(t.Context(), append(append([]string{"auth", "can-i"}, strings.Fields(forbidden)...),
+			"--all-namespaces", "--as=system:serviceaccount:nodesleuth:nodesleuth")...)
+		if answer != "no\n" {
+			t.Errorf("can the agent %s? %q", forbidden, answer)
+		}
+	}
+}
+
+func wantOnlyOurConditions(t *testing.T, body []byte) {
+	t.Helper()
+	var patch struct {
+		Status struct{ Conditions []corev1.NodeCondition }
+	}
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	decoder.DisallowUnknownFields()
+	must(t, decoder.Decode(&patch))
+	for _, condition := range patch.Status.Conditions {
+		if !slices.Contains(diagnose.Conditions(), diagnose.Condition(condition.Type)) {
+			t.Errorf("patched %s", condition.Type)
+		}
+	}
+}

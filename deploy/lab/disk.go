@@ -1,0 +1,73 @@
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+)
+
+// Disk is a real block device with an ext4 filesystem that goes read-only on an error.
+type Disk struct {
+	// Path is the device's, such as /dev/loop3.
+	Path string
+}
+
+// NewDisk makes a Disk that lasts as long as the cluster.
+func (w *Worker) NewDisk(ctx context.Context, name string) (Disk, error) {
+	image := w.path(name + ".img")
+	if _, err := w.Run(ctx, "mkfs.ext4", "-q", "-e", "remount-ro", image, "32M"); err != nil {
+		return Disk{}, err
+	}
+	for {
+		device, err := attachLoop(image)
+		if errors.Is(err, unix.EBUSY) && ctx.Err() == nil {
+			continue // Someone else took the free device first.
+		} else if err != nil {
+			return Disk{}, fmt.Errorf("cannot attach a loop device: %w", err)
+		}
+		w.box.hold(device)
+		return Disk{Path: device.Name()}, nil
+	}
+}
+
+// attachLoop returns a device that detaches itself once it is closed and unmounted.
+func attachLoop(image string) (*os.File, error) {
+	backing, err := os.OpenFile(image, os.O_RDWR, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = backing.Close() }()
+	control, err := os.Open("/dev/loop-control")
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = control.Close() }()
+	free, err := unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE)
+	if err != nil {
+		return nil, err
+	}
+	device, err := os.OpenFile(fmt.Sprintf("/dev/loop%d", free), os.O_RDWR, 0)
+	if err != nil {
+		return nil, err
+	}
+	config := unix.LoopConfig{Fd: uint32(backing.Fd()), Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR}}
+	if err := unix.IoctlLoopConfigure(int(device.Fd()), &config); err != nil {
+		return nil, errors.Join(err, device.Close())
+	}
+	return device, nil
+}
+
+// Source is the disk as a local PersistentVolume.
+func (d Disk) Source() corev1.PersistentVolumeSource {
+	return corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: d.Path, FSType: new("ext4")}}
+}
+
+// Fail raises an error in the mounted filesystem, by ext4's own switch for that.
+func (d Disk) Fail() error {
+	return os.WriteFile(filepath.Join("/sys/fs/ext4", filepath.Base(d.Path), "trigger_fs_error"), []byte("the lab's fault"), 0)
+}

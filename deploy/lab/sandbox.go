@@ -1,0 +1,111 @@
+package lab
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"sync"
+	"syscall"
+)
+
+// janitorScript removes what outlives a namespace, once its standard input
+// closes. That happens however the lab's process ends, SIGKILL included.
+const janitorScript = `
+trap '' INT TERM HUP PIPE
+cat >/dev/null
+dir=$1; shift
+for _ in $(seq 900); do
+	left=
+	for prefix; do
+		for group in "$prefix"-*; do
+			[ ! -d "$group" ] || find "$group" -depth -type d -delete 2>/dev/null || left=$group
+		done
+	done
+	[ -n "$left" ] || exec rm -rf --one-file-system "$dir"
+	sleep 0.1
+done
+echo "processes remain in $left, so $dir is left as it is" >&2
+exit 1`
+
+// sandbox is all that a lab has on the machine: a directory, cgroups, and
+// things that vanish when the descriptors that hold them are closed.
+type sandbox struct {
+	dir         string
+	hierarchies []hierarchy
+	janitor     *exec.Cmd
+
+	mu   sync.Mutex
+	held []io.Closer
+}
+
+func newSandbox() (*sandbox, error) {
+	hierarchies, err := findHierarchies()
+	if err != nil {
+		return nil, err
+	}
+	dir, err := os.MkdirTemp("", "nodesleuth-lab-")
+	if err != nil {
+		return nil, err
+	}
+	s := &sandbox{dir: dir, hierarchies: hierarchies}
+
+	args := []string{"-c", janitorScript, "janitor", dir}
+	for _, h := range hierarchies {
+		args = append(args, s.cgroupPrefix(h))
+	}
+	s.janitor = exec.Command("sh", args...)
+	s.janitor.Stderr = os.Stderr
+	if err := s.startHeld(s.janitor, 0); err != nil {
+		return nil, errors.Join(err, os.Remove(dir))
+	}
+	return s, nil
+}
+
+// startHeld starts a process, out of reach of Ctrl-C, whose standard input stays open until the sandbox closes.
+func (s *sandbox) startHeld(cmd *exec.Cmd, namespaces uintptr) error {
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Cloneflags: namespaces}
+	stdin, err := cmd.StdinPipe()
+	if err != nil {
+		return err
+	}
+	s.hold(stdin)
+	return cmd.Start()
+}
+
+func (s *sandbox) hold(closer io.Closer) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.held = append(s.held, closer)
+}
+
+func (s *sandbox) cgroupPrefix(h hierarchy) string {
+	return filepath.Join(h.parent, filepath.Base(s.dir))
+}
+
+func (s *sandbox) path(elements ...string) string {
+	return filepath.Join(append([]string{s.dir}, elements...)...)
+}
+
+// write creates a file, and the directories above it.
+func write(path, content string) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(path, []byte(content), 0o600)
+}
+
+func (s *sandbox) close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, closer := range slices.Backward(s.held) {
+		_ = closer.Close() // The janitor's verdict is the one that counts.
+	}
+	if err := s.janitor.Wait(); err != nil {
+		return fmt.Errorf("cleaning up: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,72 @@
+package lab
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+func core(kind string) metav1.TypeMeta { return metav1.TypeMeta{APIVersion: "v1", Kind: kind} }
+
+// Pod describes an idle pod on this worker, with one volume at /data.
+func (w *Worker) Pod(name string, volume corev1.VolumeSource) *corev1.Pod {
+	return &corev1.Pod{
+		TypeMeta:   core("Pod"),
+		ObjectMeta: metav1.ObjectMeta{Namespace: w.Name, Name: name},
+		Spec: corev1.PodSpec{
+			NodeName:                      w.Name,
+			DNSPolicy:                     corev1.DNSDefault,
+			TerminationGracePeriodSeconds: new(int64(1)),
+			Volumes:                       []corev1.Volume{{Name: "data", VolumeSource: volume}},
+			Containers: []corev1.Container{{
+				Name:            "app",
+				Image:           workloadImage,
+				ImagePullPolicy: corev1.PullNever,
+				VolumeMounts:    []corev1.VolumeMount{{Name: "data", MountPath: "/data"}},
+			}},
+		},
+	}
+}
+
+// ConfigMap describes a ConfigMap in the worker's namespace, and a volume of it.
+func (w *Worker) ConfigMap(name string) (*corev1.ConfigMap, corev1.VolumeSource) {
+	return &corev1.ConfigMap{TypeMeta: core("ConfigMap"), ObjectMeta: metav1.ObjectMeta{Namespace: w.Name, Name: name}},
+		corev1.VolumeSource{ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: name}}}
+}
+
+// Claim makes the PersistentVolume pv-WORKER-NAME and a claim, waits until they are bound, and returns a volume of it.
+func (w *Worker) Claim(ctx context.Context, name string, source corev1.PersistentVolumeSource, mountOptions ...string) (corev1.VolumeSource, error) {
+	size := corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}
+	modes := []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
+	volume := &corev1.PersistentVolume{
+		TypeMeta:   core("PersistentVolume"),
+		ObjectMeta: metav1.ObjectMeta{Name: "pv-" + w.Name + "-" + name},
+		Spec: corev1.PersistentVolumeSpec{
+			PersistentVolumeSource: source, Capacity: size, AccessModes: modes, MountOptions: mountOptions,
+			NodeAffinity: &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
+				MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{w.Name}}},
+			}}}},
+		},
+	}
+	claim := &corev1.PersistentVolumeClaim{
+		TypeMeta:   core("PersistentVolumeClaim"),
+		ObjectMeta: metav1.ObjectMeta{Namespace: w.Name, Name: name},
+		Spec: corev1.PersistentVolumeClaimSpec{
+			VolumeName: volume.Name, StorageClassName: new(""), AccessModes: modes, Resources: corev1.VolumeResourceRequirements{Requests: size},
+		},
+	}
+	err := w.cluster.Create(ctx, volume, claim)
+	if err == nil {
+		err = Await(ctx, func(ctx context.Context) error {
+			err := w.cluster.Get(ctx, "/api/v1/namespaces/"+w.Name+"/persistentvolumeclaims/"+name, claim)
+			if err == nil && claim.Status.Phase != corev1.ClaimBound {
+				return fmt.Errorf("claim %s is %s", name, claim.Status.Phase)
+			}
+			return err
+		})
+	}
+	return corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}}, err
+}

@@ -1,0 +1,145 @@
+# nodesleuth for Kubernetes 1.17 and later. Replace the image with one that you have built and pushed.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: nodesleuth
+  labels:
+    # The only level that allows the host's namespaces and hostPath volumes.
+    pod-security.kubernetes.io/enforce: privileged
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: nodesleuth
+  namespace: nodesleuth
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodesleuth
+rules:
+  # One watch, on the pods of its own node.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  # Read once at start, to take over the conditions of the agent before it.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  # get and patch count an Event in place of repeating it.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: nodesleuth
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: nodesleuth
+subjects:
+  - kind: ServiceAccount
+    name: nodesleuth
+    namespace: nodesleuth
+---
+# Some clusters admit system-node-critical pods outside kube-system only under a quota that names the class.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: nodesleuth
+  namespace: nodesleuth
+spec:
+  hard:
+    pods: "100000"
+  scopeSelector:
+    matchExpressions:
+      - scopeName: PriorityClass
+        operator: In
+        values: [system-node-critical]
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: nodesleuth
+  namespace: nodesleuth
+  labels:
+    app.kubernetes.io/name: nodesleuth
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: nodesleuth
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: nodesleuth
+      annotations:
+        # The default profile denies reads of other processes' /proc entries.
+        # The field that replaces this annotation is unknown before 1.30.
+        container.apparmor.security.beta.kubernetes.io/nodesleuth: unconfined
+    spec:
+      serviceAccountName: nodesleuth
+      priorityClassName: system-node-critical
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      # To dial and trace the kubelet's own route, and to work while the CNI is down.
+      hostNetwork: true
+      # To name the process behind a connection.
+      hostPID: true
+      # The node's resolver, as the kubelet uses.
+      dnsPolicy: Default
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 10
+      containers:
+        - name: nodesleuth
+          image: registry.invalid/nodesleuth:dev
+          args: [run, --host-root=/host]
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+          resources:
+            requests:
+              cpu: 10m
+              memory: 64Mi
+            limits:
+              cpu: 500m
+              memory: 192Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            # The journal and the kubelet's kubeconfig belong to root.
+            runAsUser: 0
+            privileged: false
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            seLinuxOptions:
+              type: spc_t
+            capabilities:
+              drop: [ALL]
+              add:
+                - BPF # Load the tracer.
+                - PERFMON # Attach it, and let it read sockets.
+                - SYS_PTRACE # Read the kubelet's files through /proc/PID/root.
+                - SYSLOG # Read the kernel's log.
+          # Never mount / or the kubelet's directory: that would keep every volume busy.
+          volumeMounts:
+            - {name: proc, mountPath: /host/proc, readOnly: true}
+            - {name: sys, mountPath: /host/sys, readOnly: true}
+            - {name: var-log, mountPath: /host/var/log, readOnly: true}
+            - {name: run-log, mountPath: /host/run/log, readOnly: true}
+      volumes:
+        - {name: proc, hostPath: {path: /proc}}
+        - {name: sys, hostPath: {path: /sys}}
+        # Not the journal's own directories: creating /var/log/journal would change where journald stores it.
+        - {name: var-log, hostPath: {path: /var/log}}
+        - {name: run-log, hostPath: {path: /run/log, type: DirectoryOrCreate}}
