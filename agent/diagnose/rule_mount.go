@@ -25,7 +25,7 @@ func volumeMountFailed(v *view) []Finding {
 			since = latest(since, unblocked)
 		}
 		finding := Finding{
-			Subject:   cmp.Or(failure.Driver, "the lookup of its claim"),
+			Subject:   failure.Driver,
 			Since:     since,
 			Tentative: failure.Time.Before(since),
 			Evidence:  failure.Error,
@@ -47,11 +47,17 @@ func volumeMountFailed(v *view) []Finding {
 	}
 	for i, f := range findings {
 		if f.Owner != OwnerWorkload {
-			findings[i].Summary = fmt.Sprintf("%s cannot start because the kubelet fails to mount %s, in %s.",
-				namePods(f.Pods), agree(len(f.Pods), "a volume", "their volumes"), f.Subject)
+			findings[i].Summary = fmt.Sprintf("%s cannot start because the kubelet fails to %s.", namePods(f.Pods), failedStep(f.Subject, len(f.Pods)))
 		}
 	}
 	return findings
+}
+
+func failedStep(driver string, pods int) string {
+	if driver == "" {
+		return "look up " + agree(pods, "its claim", "their claims")
+	}
+	return fmt.Sprintf("mount %s (%s)", agree(pods, "its volume", "their volumes"), driver)
 }
 
 // mountFailure returns the oldest error that still holds the pod up, one that is not the workload's if there is any.

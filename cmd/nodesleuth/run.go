@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/klog/v2"
 
 	"github.com/nodesleuth/nodesleuth/agent"
@@ -55,6 +56,9 @@ func newRunCommand() *cobra.Command {
 func complete(options *agent.Options) (err error) {
 	if options.NodeName = cmp.Or(options.NodeName, os.Getenv("NODE_NAME")); options.NodeName == "" {
 		return errors.New("no node name: give --node-name or set NODE_NAME")
+	}
+	if len(validation.IsDNS1123Subdomain(options.NodeName)) > 0 {
+		return fmt.Errorf("%q cannot be a node's name: give the one that kubectl get nodes shows", options.NodeName)
 	}
 	if options.HostRoot, err = filepath.Abs(options.HostRoot); err != nil {
 		return fmt.Errorf("--host-root: %w", err)

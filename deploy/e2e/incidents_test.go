@@ -23,10 +23,10 @@ func TestNodeAuthorizerLag(t *testing.T) {
 
 		n.awaitRaised(reason, time.Now(), "lag/db-0", "lag/web-0", "Storage is not at fault", "no relationship found")
 		must(t, n.Expect(ctx, corev1.NodeReady, corev1.ConditionTrue))
-		must(t, mentions(n.awaitEvent("Pod/db-0", string(reason)).Message, "claim db"))
+		must(t, mentions(n.awaitEvent("Pod/db-0", string(reason)).Message, "this pod waits", "refuses the kubelet its"))
 		described, err := n.cluster.Kubectl(ctx, "describe", "pod", "--namespace=lag", "web-0")
 		must(t, err)
-		must(t, mentions(described, string(reason), "ConfigMap web"))
+		must(t, mentions(described, string(reason), "refuses the kubelet its"))
 		message := n.awaitStatus(diagnose.KubeletAuthProblem, corev1.ConditionTrue).Message
 		if strings.Contains(message, "fixed in 1.18") != strings.HasSuffix(t.Name(), oldVersion) {
 			t.Errorf("the advice does not fit the version: %s", message)

@@ -17,13 +17,13 @@ import (
 )
 
 func TestTheLabHasNoRouteOut(t *testing.T) {
-	t.Parallel()
-	cluster, err := current()
-	must(t, err)
-	routes, err := cluster.Control.Run(t.Context(), "ip", "-4", "route")
-	must(t, err)
-	if !strings.HasPrefix(routes, "10.77.0.0/24 dev lab0") || strings.Count(routes, "\n") != 1 {
-		t.Errorf("the control plane's routes:\n%s", routes)
+	n := newWorker(t, bare, "routes")
+	for _, host := range []*lab.Host{n.cluster.Control, n.Host} {
+		routes, err := host.Run(t.Context(), "ip", "route")
+		must(t, err)
+		if !strings.Contains(routes, "10.77.0.0/24") || strings.Contains(routes, "default") {
+			t.Errorf("the routes of %s:\n%s", host.Name, routes)
+		}
 	}
 }
 
@@ -36,9 +36,7 @@ func TestTheLabLeavesNothingBehind(t *testing.T) {
 			// The other tests' clusters get the machine first.
 			_, err := current()
 			must(t, err)
-			scratch, err := os.MkdirTemp("", "lab-test-")
-			must(t, err)
-			defer func() { _ = os.RemoveAll(scratch) }()
+			scratch := t.TempDir()
 
 			demo := exec.CommandContext(t.Context(), agentBinary+"-lab", "demo", "--kubernetes", *version, "--agent", agentBinary, "--manifest", manifest)
 			demo.Env = append(os.Environ(), "TMPDIR="+scratch)

@@ -46,7 +46,7 @@ func newWorker(t *testing.T, in sharedCluster, name string) *node {
 	must(t, err)
 	n := &node{Worker: worker, t: t, cluster: cluster, history: map[diagnose.Condition][]string{}, moved: map[diagnose.Condition]time.Time{}}
 
-	stream, err := cluster.Stream(t.Context(), "/api/v1/nodes?watch=true&fieldSelector=metadata.name="+name)
+	stream, err := cluster.Stream(t.Context(), "/api/v1/nodes?watch=true&resourceVersion=0&fieldSelector=metadata.name="+name)
 	must(t, err)
 	var watching sync.WaitGroup
 	watching.Go(func() { n.record(json.NewDecoder(stream)) })

@@ -19,8 +19,8 @@ import (
 )
 
 type auditEntry struct {
-	Verb, RequestURI string
-	RequestObject    json.RawMessage
+	Stage, Verb, RequestURI string
+	RequestObject           json.RawMessage
 }
 
 // Whatever the other tests have made the agents ask by now is held to the same rules.
@@ -52,7 +52,7 @@ func TestTheAgentAsksForLittle(t *testing.T) {
 			if request.Path != "/api/v1/pods" || !isSelected || query.Get("resourceVersion") == "" || (entry.Verb == "list" && (query.Get("resourceVersion") != "0" || query.Has("limit"))) {
 				t.Errorf("not for one node's pods, from the cache: %s %s", entry.Verb, entry.RequestURI)
 			}
-			if node == n.Name {
+			if node == n.Name && (entry.Verb == "list" || entry.Stage == "ResponseStarted") {
 				own = append(own, entry.Verb)
 			}
 		case "patch":

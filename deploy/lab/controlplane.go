@@ -12,7 +12,7 @@ const (
 	auditPolicy = `apiVersion: audit.k8s.io/v1
 kind: Policy
 rules:
-  - {level: Request, users: ["system:serviceaccount:nodesleuth:nodesleuth"], omitStages: [ResponseStarted, ResponseComplete]}
+  - {level: Request, users: ["system:serviceaccount:nodesleuth:nodesleuth"], omitStages: [RequestReceived]}
   - {level: None}
 `
 	haproxyDefaults = `global

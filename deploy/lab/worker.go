@@ -48,7 +48,8 @@ func (c *Cluster) AddWorker(ctx context.Context, name string) (*Worker, error) {
 
 func (w *Worker) user() string { return "system:node:" + w.Name }
 
-// connect plugs the worker into the control plane's bridge. One rule stands in for kube-proxy.
+// connect plugs the worker into the control plane's bridge. It gets no default route,
+// and one rule stands in for kube-proxy.
 func (w *Worker) connect(ctx context.Context, index int) error {
 	control := w.cluster.Control
 	port := "worker" + strconv.Itoa(index)
@@ -60,9 +61,9 @@ func (w *Worker) connect(ctx context.Context, index int) error {
 		w.script(ctx, `
 			ip address add %s/24 dev eth0
 			ip link set eth0 up
-			ip route add default via %s
+			ip route add %s via %s
 			nft 'table ip services { chain out { type nat hook output priority -100; ip daddr %s tcp dport 443 dnat to %s; }; }'`,
-			w.IP, apiServerIP, serviceIP, apiServerAddress),
+			w.IP, serviceIP, apiServerIP, serviceIP, apiServerAddress),
 	)
 }
 

@@ -135,12 +135,12 @@ func (m *machine) write(n int) {
 	m.log("kubelet.service", m.written[from:]...)
 }
 
-func (m *machine) persistent(pattern string) []string {
+// persistent is the path of the active file in /var/log.
+func (m *machine) persistent() string {
 	m.t.Helper()
-	files, err := filepath.Glob(filepath.Join(m.root, "var/log/journal/*", pattern))
-	must(m.t, err)
-	if len(files) == 0 {
-		m.t.Fatalf("no %s in the journal", pattern)
+	files, err := filepath.Glob(filepath.Join(m.root, "var/log/journal/*", activeFile))
+	if err != nil || len(files) != 1 {
+		m.t.Fatalf("the active files are %v: %v", files, err)
 	}
-	return files
+	return files[0]
 }

@@ -161,7 +161,7 @@ func TestJournaldRestarts(t *testing.T) {
 func TestDirectoryIsReplaced(t *testing.T) {
 	m, tl := following(t)
 	m.stop(syscall.SIGTERM)
-	must(t, os.RemoveAll(filepath.Dir(m.persistent(activeFile)[0])))
+	must(t, os.RemoveAll(filepath.Dir(m.persistent())))
 	m.start()
 	m.write(100)
 	tl.want(m.written)
@@ -181,7 +181,7 @@ func TestReaderCrashes(t *testing.T) {
 func TestActiveFileIsTruncatedUnderTheReader(t *testing.T) {
 	m, tl := following(t)
 	m.stop(syscall.SIGKILL)
-	must(t, os.Truncate(m.persistent(activeFile)[0], 0))
+	must(t, os.Truncate(m.persistent(), 0))
 	m.start()
 	m.write(100)
 	tl.want(m.written)
@@ -197,7 +197,7 @@ func TestDamageCostsOnlyTheDamagedLines(t *testing.T) {
 	m.write(1000)
 	m.stop(syscall.SIGTERM)
 
-	path := m.persistent(activeFile)[0]
+	path := m.persistent()
 	content, err := os.ReadFile(path)
 	must(t, err)
 	// An entry object follows the text of its line. The first span is wide enough to be in a seek's way.
@@ -239,7 +239,7 @@ func TestFailuresNameTheFix(t *testing.T) {
 		m := newMachine(t)
 		m.journalctl("--flush")
 		m.stop(syscall.SIGTERM)
-		file, err := os.OpenFile(m.persistent(activeFile)[0], os.O_WRONLY, 0)
+		file, err := os.OpenFile(m.persistent(), os.O_WRONLY, 0)
 		must(t, err)
 		const lastIncompatibleFlagsByte = 15
 		_, err = file.WriteAt([]byte{0x40}, lastIncompatibleFlagsByte)

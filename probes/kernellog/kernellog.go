@@ -9,12 +9,13 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/quote"
 )
 
 var (
 	record = regexp.MustCompile(`^<(\d+)>(?:\[ *(\d+\.\d+)\])?(?:\[ *[TC]\d+\])? ?(.*)`)
 	// As in "EXT4-fs (rbd0): ", "EXT4-fs error (device rbd0) in " and "BTRFS info (device sdb state EA): ".
-	filesystemMessage = regexp.MustCompile(`^(?:EXT[234]-fs|BTRFS):?(?: (\w+))? \((?:device )?([^ )]+)[^)]*\):? (.*)`)
+	filesystemMessage = regexp.MustCompile(`^(?:EXT[234]-fs|BTRFS):?(?: (\w+))? \((?:device )?([^ :)]+)[^)]*\):? (.*)`)
 )
 
 // Filesystems parses the output of syslog(2), and returns a report for each
@@ -40,7 +41,7 @@ func Filesystems(buffer []byte, booted time.Time) map[string]facts.KernelReport 
 				report.ForcedReadOnly = at
 			}
 		case severity == "error" && report.FirstError == "":
-			report.FirstError = text
+			report.FirstError = quote.Clean(text)
 		}
 		reports[device] = report
 	}

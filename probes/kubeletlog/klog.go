@@ -27,7 +27,7 @@ const headerShape = "0000 00:00:00.000000 "
 
 // cutHeader removes "Lmmdd hh:mm:ss.uuuuuu PID file.go:LINE] ".
 func cutHeader(line string) (body string, ok bool) {
-	if len(line) <= len(headerShape) || !strings.Contains("IWEF", line[:1]) {
+	if len(line) <= len(headerShape) || strings.IndexByte("IWEF", line[0]) < 0 {
 		return "", false
 	}
 	for i := range len(headerShape) {

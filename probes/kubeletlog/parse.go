@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/quote"
 )
 
 // A recognizer knows one family of messages in all of its wordings. It matches
@@ -29,7 +30,7 @@ func Parse(at time.Time, message string) (facts.Signal, bool) {
 	for _, recognize := range recognizers {
 		if signal, ok := recognize(rec); ok {
 			signal.Time = at
-			signal.Error = Quotable(signal.Error)
+			signal.Error = quote.Clean(signal.Error)
 			return detach(signal), true
 		}
 	}

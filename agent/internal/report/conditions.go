@@ -36,6 +36,8 @@ type conditions struct {
 
 	published          map[diagnose.Condition]corev1.NodeCondition
 	patched, heartbeat time.Time
+	// foundTrue lists the conditions that were True when this agent started.
+	foundTrue []diagnose.Condition
 }
 
 func (c *conditions) adopt(ctx context.Context) error {
@@ -46,7 +48,10 @@ func (c *conditions) adopt(ctx context.Context) error {
 	}
 	c.published = map[diagnose.Condition]corev1.NodeCondition{}
 	for _, condition := range node.Status.Conditions {
-		c.published[diagnose.Condition(condition.Type)] = condition
+		name := diagnose.Condition(condition.Type)
+		if c.published[name] = condition; condition.Status == corev1.ConditionTrue {
+			c.foundTrue = append(c.foundTrue, name)
+		}
 	}
 	return nil
 }
@@ -114,14 +119,18 @@ func judge(name diagnose.Condition, old corev1.NodeCondition, live []*episode, u
 	live = slices.DeleteFunc(live, func(e *episode) bool { return isUnjudged(unjudged, e.finding.Reason) })
 	raised := slices.DeleteFunc(slices.Clone(live), func(e *episode) bool { return !e.raised })
 
+	continuesOld := func(e *episode) bool {
+		return e.adopted && old.Status == corev1.ConditionTrue && string(e.finding.Reason) == old.Reason
+	}
+
 	switch {
-	case len(raised) > 0:
+	case len(raised) > 0 && (!continuesOld(raised[0]) || raised[0].recalled):
 		message := raised[0].finding.Message(raised[0].since)
 		if more := len(raised) - 1; more > 0 {
 			message += fmt.Sprintf(" (And %d more: see the Events.)", more)
 		}
 		return verdict(corev1.ConditionTrue, string(raised[0].finding.Reason), message)
-	case old.Status == corev1.ConditionTrue && slices.ContainsFunc(live, func(e *episode) bool { return e.inherited && string(e.finding.Reason) == old.Reason }):
+	case slices.ContainsFunc(live, continuesOld):
 		// An earlier agent raised it, and what this one sees agrees so far.
 		return verdict(old.Status, old.Reason, old.Message)
 	case slices.ContainsFunc(unjudged, func(u diagnose.Unjudged) bool { return u.Failure == "" }):

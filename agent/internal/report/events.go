@@ -57,70 +57,58 @@ func (w *events) do(ctx context.Context, request *rest.Request, now time.Time) r
 	return bounded(request).Do(ctx)
 }
 
-// recall asks whether an earlier agent had announced the inherited episodes, and if so, since when.
-func (w *events) recall(ctx context.Context, l *ledger, now time.Time) error {
-	for _, e := range l.episodes {
-		if !e.inherited || e.recalled || !e.announced || e.ended {
-			continue
-		}
-		owed := e.owedWarnings(now)
-		if len(owed) > 0 && !w.affords(owed[0].priority, now) {
-			continue
-		}
-		if len(owed) > 0 {
-			if err := w.recallFrom(ctx, owed[0], now); err != nil {
-				return err
-			}
-		}
-		e.recalled = true
-	}
-	return nil
-}
-
-func (w *events) recallFrom(ctx context.Context, main notice, now time.Time) error {
-	warning, err := w.get(ctx, main, now)
-	if err != nil {
-		return ignoreNotFound(err)
-	}
-	since, ok := sinceOf(warning)
-	if !ok || now.Sub(warning.LastTimestamp.Time) > 2*recountAfter {
-		return nil
-	}
-	end := main
-	end.resolved = true
-	resolved, err := w.get(ctx, end, now)
-	if ignoreNotFound(err) != nil {
-		return err
-	}
-	if ended, ok := sinceOf(resolved); !ok || !ended.Equal(since) {
-		main.episode.since = since
-		main.episode.remember(main, warning)
-	}
-	return nil
-}
-
 // sync writes the Events that are owed, the most urgent first, while the budget lasts.
 func (w *events) sync(ctx context.Context, l *ledger, now time.Time) error {
-	deadline := time.Now().Add(maxSyncTime)
-	for _, n := range l.owed(now) {
-		if !w.affords(n.priority, now) || time.Now().After(deadline) {
-			return nil
+	for deadline := time.Now().Add(maxSyncTime); time.Now().Before(deadline); {
+		n, ok := l.mostUrgent(now)
+		if !ok || !w.affords(n.priority, now) {
+			break
 		}
-		if e := n.episode; e.inherited && !e.recalled && !e.ended {
-			continue
+		step := w.deliver
+		if n.episode.awaitsRecall() {
+			step = w.recall
 		}
-		event, err := w.write(ctx, n, now)
+		err := step(ctx, n, now)
 		// A namespace that is going, or a quota, must not hold up the other Events.
 		if n.target != nodeTarget && (apierrors.IsForbidden(err) || apierrors.IsNotFound(err) || apierrors.IsInvalid(err)) {
 			w.log.Warn("cannot write an Event on a pod", zap.String("namespace", n.target.Namespace), zap.String("pod", n.target.Name), zap.Error(err))
-			event, err = &corev1.Event{LastTimestamp: metav1.NewTime(now)}, nil
-		}
-		if err != nil {
+			n.episode.remember(n, &corev1.Event{LastTimestamp: metav1.NewTime(now)})
+		} else if err != nil {
 			return err
 		}
-		n.episode.remember(n, event)
 	}
 	return nil
+}
+
+// recall asks whether an earlier agent had announced the episode, and if so, takes over its start.
+func (w *events) recall(ctx context.Context, main notice, now time.Time) error {
+	e := main.episode
+	warning, err := w.get(ctx, main, now)
+	if ignoreNotFound(err) != nil {
+		return err
+	}
+	if since, ok := sinceOf(warning); ok && e.mayContinue(since, warning.LastTimestamp.Time, now) {
+		end := main
+		end.resolved = true
+		resolved, err := w.get(ctx, end, now)
+		if ignoreNotFound(err) != nil {
+			return err
+		}
+		if resolved.LastTimestamp.Before(&warning.LastTimestamp) {
+			e.since = since
+			e.remember(main, warning)
+		}
+	}
+	e.recalled = true
+	return nil
+}
+
+func (w *events) deliver(ctx context.Context, n notice, now time.Time) error {
+	event, err := w.write(ctx, n, now)
+	if err == nil {
+		n.episode.remember(n, event)
+	}
+	return err
 }
 
 func (e *episode) remember(n notice, event *corev1.Event) {

@@ -21,7 +21,8 @@ type episode struct {
 	// finding is the latest that was not tentative, if there has been one.
 	finding diagnose.Finding
 	since   time.Time
-	seen    time.Time
+	// seen is the latest sighting. It is zero if only an earlier agent saw the finding.
+	seen time.Time
 	// absent is when it was first missed. It is zero while the finding is there.
 	absent time.Time
 	ended  bool
@@ -30,12 +31,26 @@ type episode struct {
 	// announced says that it is owed Events, and raised that it is owed its condition.
 	announced, raised bool
 	// inherited says that it was there when its rule first ran, so an earlier agent may have reported it.
-	inherited, recalled bool
+	// recalled says that its Events have been looked for, and adopted that its condition was found True.
+	inherited, recalled, adopted bool
 	// superseded says that it ended because another finding took over its pods.
 	superseded bool
 
 	// warned and resolved hold the Events written so far.
 	warned, resolved map[target]written
+}
+
+func (e *episode) awaitsRecall() bool { return e.inherited && !e.recalled && !e.ended }
+
+// mayContinue reports whether the episode can be the one that an earlier agent
+// said began at since, and last told of at told. That agent would have counted
+// its Event again by now, and would have raised a condition if it had lasted.
+func (e *episode) mayContinue(since, told, now time.Time) bool {
+	const longestRestart = 5 * time.Minute
+	entry, _ := diagnose.Lookup(e.finding.Reason)
+	eventsOnly := entry.Condition == "" || e.finding.Owner == diagnose.OwnerWorkload
+	return since.Equal(e.since) ||
+		(now.Sub(told) <= recountAfter+longestRestart && (eventsOnly || e.adopted || now.Sub(since) <= entry.ConditionAfter+longestRestart))
 }
 
 // ledger turns a stream of diagnoses into episodes. It does no I/O.
@@ -133,8 +148,9 @@ func (l *ledger) prune() {
 }
 
 // escalate raises the episodes that have earned their condition. It is never taken back while they last.
-func (l *ledger) escalate(now time.Time) {
+func (l *ledger) escalate(foundTrue []diagnose.Condition, now time.Time) {
 	for _, e := range l.episodes {
+		e.adopted = e.inherited && slices.Contains(foundTrue, conditionOf(e.finding.Reason))
 		e.raised = e.raised || (e.current && e.finding.RaisesCondition(e.since, l.booted, now))
 	}
 }
@@ -154,7 +170,7 @@ func (l *ledger) endPredecessors(reason diagnose.Reason, now time.Time) {
 	}
 	l.episodes = append(l.episodes, &episode{
 		finding: diagnose.Finding{Reason: reason},
-		absent:  now, ended: true, announced: true,
+		since:   now, absent: now, ended: true, announced: true,
 		warned: map[target]written{nodeTarget: {}},
 	})
 }

@@ -113,18 +113,20 @@ func (e *episode) priorityOf(target target) priority {
 
 func (e *episode) resolvedMessage() string {
 	ended := e.absent.UTC().Format(time.RFC3339)
-	if e.since.IsZero() {
+	if e.seen.IsZero() {
 		return fmt.Sprintf("%s had ended by %s.", e.finding.Reason, ended)
 	}
 	return fmt.Sprintf("%s ended at %s. It began at %s.", e.finding.Reason, ended, e.since.UTC().Format(time.RFC3339))
 }
 
-// owed lists every Event that is owed, the most urgent first.
-func (l *ledger) owed(now time.Time) []notice {
+// mostUrgent returns the next Event to write, if any is owed.
+func (l *ledger) mostUrgent(now time.Time) (notice, bool) {
 	var owed []notice
 	for _, e := range l.episodes {
 		owed = append(owed, e.owed(now)...)
 	}
-	slices.SortStableFunc(owed, func(a, b notice) int { return int(a.priority - b.priority) })
-	return owed
+	if len(owed) == 0 {
+		return notice{}, false
+	}
+	return slices.MinFunc(owed, func(a, b notice) int { return int(a.priority - b.priority) }), true
 }

@@ -73,10 +73,7 @@ func (r *Reporter) Report(ctx context.Context, diagnosis diagnose.Diagnosis, now
 	if err := r.Adopt(ctx, now); err != nil || !r.adopted {
 		return err
 	}
-	if !r.eventsPause.isOn(now) {
-		r.note(ctx, &r.eventsPause, "get events", r.events.recall(ctx, &r.ledger, now), now)
-	}
-	r.ledger.escalate(now)
+	r.ledger.escalate(r.conditions.foundTrue, now)
 
 	if r.conditionsPause.isOn(now) {
 		return nil

@@ -1,4 +1,5 @@
-package kubeletlog
+// Package quote makes text from a log fit for a message that anyone may read.
+package quote
 
 import (
 	"regexp"
@@ -6,9 +7,9 @@ import (
 	"unicode"
 )
 
-// maxQuote is in characters. A longer text keeps its two ends: the step comes
+// MaxLength is in characters. A longer text keeps its two ends: the step comes
 // first, and a tool's own reason last.
-const maxQuote = 400
+const MaxLength = 400
 
 // Mount helpers take credentials as options, and the kubelet logs their command lines.
 var (
@@ -16,18 +17,17 @@ var (
 	credentialInURL  = regexp.MustCompile(`(://[^/\s:@]+:)[^/\s@]+@`)
 )
 
-// Quotable makes text from a log fit for a message that anyone may read: one
-// line, bounded, without control characters or recognisable credentials.
-func Quotable(text string) string {
+// Clean returns text on one line, bounded, without control characters or recognisable credentials.
+func Clean(text string) string {
 	text = strings.Join(strings.FieldsFunc(text, func(r rune) bool {
 		return r == ' ' || r == unicode.ReplacementChar || !unicode.IsPrint(r)
 	}), " ")
 	text = credentialOption.ReplaceAllString(text, "${1}REDACTED")
 	text = credentialInURL.ReplaceAllString(text, "${1}REDACTED@")
 	runes := []rune(text)
-	if len(runes) > maxQuote {
+	if len(runes) > MaxLength {
 		const gap = " ... "
-		half := (maxQuote - len(gap)) / 2
+		half := (MaxLength - len(gap)) / 2
 		return string(runes[:half]) + gap + string(runes[len(runes)-half:])
 	}
 	return string(runes)

@@ -1,0 +1,42 @@
+version: "2"
+run:
+  build-tags: [root]
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - errorlint
+    - gocritic
+    - misspell
+    - nilerr
+    - nolintlint
+    - revive
+    - unconvert
+    - unparam
+    - usetesting
+  settings:
+    depguard:
+      rules:
+        rules-are-pure:
+          files: ["**/agent/diagnose/*.go", "**/probes/facts/*.go", "!$test"]
+          list-mode: strict
+          allow: [$gostd, github.com/nodesleuth/nodesleuth/probes/facts]
+        probes-do-not-judge:
+          files: ["**/probes/**", "**/bpf/**"]
+          deny:
+            - {pkg: github.com/nodesleuth/nodesleuth/agent, desc: the agent imports the probes}
+            - {pkg: github.com/nodesleuth/nodesleuth/deploy, desc: deploy imports the probes}
+        small-binary:
+          deny:
+            - {pkg: k8s.io/client-go/kubernetes, desc: every node would pay for the full clientset in memory}
+            - {pkg: sigs.k8s.io/controller-runtime, desc: every node would pay for it in memory}
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/nodesleuth/nodesleuth]
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

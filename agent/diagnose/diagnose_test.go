@@ -1,0 +1,51 @@
+package diagnose
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+func TestCatalogue(t *testing.T) {
+	for i, e := range Catalogue() {
+		if Rank(e.Reason) != i {
+			t.Errorf("%s is listed twice", e.Reason)
+		}
+		if e.Owner == "" || e.Meaning == "" || e.ClearedBy == "" || len(e.SafeSteps) == 0 || len(e.needs) == 0 || e.rule == nil {
+			t.Errorf("%s is incomplete", e.Reason)
+		}
+		for _, root := range e.HiddenBy {
+			if rank := Rank(root); rank < 0 || rank >= i {
+				t.Errorf("%s is hidden by %s, which does not come before it", e.Reason, root)
+			}
+		}
+	}
+}
+
+func TestRulesWithoutTheirProbes(t *testing.T) {
+	broken := facts.Health{}.After(errors.New("broken"), start)
+	ofTheLog := func(failure string) []Unjudged {
+		return []Unjudged{{NodeAuthorizerLag, failure}, {VolumeMountFailed, failure}, {VolumeMountTimeout, failure}}
+	}
+	for name, test := range map[string]struct {
+		log, tracer facts.Health
+		now         int
+		want        []Unjudged
+	}{
+		"all work":                {facts.Healthy(), facts.Healthy(), 60, nil},
+		"no tracer":               {facts.Healthy(), broken, 60, nil},
+		"the log warms up":        {facts.Health{}, facts.Healthy(), 60, ofTheLog("")},
+		"the log has just failed": {broken, facts.Healthy(), 14, ofTheLog("")},
+		"the log stays failed":    {broken.After(errors.New("still broken"), at(14)), facts.Healthy(), 15, ofTheLog("still broken")},
+		"neither":                 {broken, broken, 60, append([]Unjudged{{APIServerConnectTimeout, "broken; and broken"}}, ofTheLog("broken")...)},
+	} {
+		s := newScene()
+		s.Log.Health, s.APIPath.Tracer = test.log, test.tracer
+		if diff := cmp.Diff(Diagnosis{Unjudged: test.want}, Diagnose(&s.Snapshot, at(test.now))); diff != "" {
+			t.Errorf("%s (-want +got):\n%s", name, diff)
+		}
+	}
+}

@@ -1,0 +1,87 @@
+package diagnose
+
+import (
+	"testing"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+func mountFailed(pod, driver string) facts.Signal {
+	return facts.Signal{Kind: facts.MountFailed, Pod: facts.PodRef{UID: ref(pod).UID}, Volume: "pv-" + pod, Driver: driver, Error: "wrong fs type"}
+}
+
+func timedOut(pod string, unmounted ...string) facts.Signal {
+	return facts.Signal{Kind: facts.VolumeWaitTimedOut, Pod: ref(pod), Unmounted: unmounted}
+}
+
+func TestVolumeMountFailed(t *testing.T) {
+	failing := func(s *scene) { s.pod("a"); s.log(mountFailed("a", "disk.csi"), 0, 16) }
+	run(t, []example{
+		{name: "a driver's restart", build: failing, now: 19},
+		{name: "20 s", build: failing, now: 20, want: lines("event VolumeMountFailed since 0 a"), says: []string{"disk.csi", "wrong fs type"}},
+		{name: "2 minutes", build: failing, now: 120, want: lines("condition VolumeMountFailed since 0 a")},
+		{name: "the longest silence of a live failure", build: failing, now: 16 + 245, want: lines("condition VolumeMountFailed since 0 a")},
+		{name: "long forgotten", build: failing, now: 600},
+		{name: "just after boot", now: 200, want: lines("event VolumeMountFailed since 0 a"), build: func(s *scene) { failing(s); s.Node.Booted = at(-99) }},
+		{name: "mounted since", now: 120, build: func(s *scene) { failing(s); s.mount("a", "pv-a", facts.DeviceNumber{}) }},
+		{name: "the refresh of a running pod", now: 120, build: func(s *scene) { failing(s); s.Pods.Items[0].Stage = facts.PodStarted }},
+		{name: "a wait for the attach", now: 60, build: func(s *scene) {
+			s.pod("a")
+			s.log(facts.Signal{Kind: facts.AttachPending, Pod: ref("a"), Volume: "pv-a"}, 0, 60)
+		}},
+		{
+			name: "one finding for each driver, and no timeouts", now: 130,
+			want: lines("condition VolumeMountFailed since 0 a c", "condition VolumeMountFailed since 1 b"),
+			build: func(s *scene) {
+				for i, name := range []string{"a", "b", "c"} {
+					s.pod(name)
+					s.log(mountFailed(name, []string{"disk.csi", "file.csi"}[i%2]), i, 125)
+					s.log(timedOut(name, "data"), 123, 123)
+				}
+			},
+		},
+		{
+			name: "an inline volume is the tenant's", now: 600, want: lines("pod-event VolumeMountFailed since 0 a"),
+			build: func(s *scene) {
+				s.pod("a")
+				s.log(configFailed("a", facts.OtherCause), 0, 590)
+				s.log(timedOut("a", "config", "data"), 123, 590)
+			},
+		},
+		{
+			name: "so is an unbound claim", now: 600, want: lines("pod-event VolumeMountFailed since 0 a"),
+			build: func(s *scene) {
+				s.pod("a")
+				s.log(facts.Signal{Kind: facts.VolumeLookupFailed, Cause: facts.BadSpec, Pod: ref("a"), Volume: "data"}, 0, 590)
+			},
+		},
+		{
+			name: "a pod without a claim cannot speak of a PersistentVolume", now: 130, want: lines("pod-event VolumeMountFailed since 0 a"),
+			build: func(s *scene) { failing(s); s.Pods.Items[0].Volumes = nil },
+		},
+		{name: "what an outage left behind", now: 330, build: func(s *scene) {
+			s.pod("a")
+			s.APIPath.Recovered = at(300)
+			s.log(facts.Signal{Kind: facts.VolumeLookupFailed, Cause: facts.APIUnanswered, Pod: ref("a"), Volume: "data"}, 0, 295)
+		}},
+	})
+}
+
+func TestVolumeMountTimeout(t *testing.T) {
+	waiting := func(s *scene) { s.pod("a"); s.log(timedOut("a", "data"), 123, 123) }
+	run(t, []example{
+		{name: "a timeout", build: waiting, now: 123, want: lines("condition VolumeMountTimeout since 0 a"), says: []string{"pod shop/a waits for volume data"}},
+		{name: "mounted since", now: 130, build: func(s *scene) { waiting(s); s.mount("a", "pv-a", facts.DeviceNumber{}) }},
+		{name: "a pod that is gone", now: 130, build: func(s *scene) { waiting(s); s.Pods.Items = nil }},
+		{name: "most of the wait was an outage", now: 130, build: func(s *scene) { waiting(s); s.APIPath.Recovered = at(100) }},
+		{name: "most of the wait was lag", now: 130, build: func(s *scene) { s.log(claimDenied, 0, 80); waiting(s) }},
+		{
+			name: "many pods", now: 130, want: lines("condition VolumeMountTimeout since 0 a b"), says: []string{"2 pods (shop/a and shop/b) wait"},
+			build: func(s *scene) { waiting(s); s.pod("b"); s.log(timedOut("b", "data"), 125, 125) },
+		},
+		{
+			name: "an inline volume is the tenant's", now: 130, want: lines("pod-event VolumeMountTimeout since 0 a"),
+			build: func(s *scene) { s.pod("a"); s.log(timedOut("a", "config"), 123, 123) },
+		},
+	})
+}

@@ -1,0 +1,71 @@
+package main
+
+import (
+	"encoding/json"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+)
+
+func execute(t *testing.T, args string) (string, error) {
+	t.Helper()
+	var out strings.Builder
+	root := newRootCommand()
+	root.SetArgs(strings.Fields(args))
+	root.SetOut(&out)
+	err := root.ExecuteContext(t.Context())
+	return out.String(), err
+}
+
+func TestBadInputNamesTheCauseAndTheFix(t *testing.T) {
+	t.Setenv("NODE_NAME", "")
+	t.Setenv("KUBERNETES_SERVICE_HOST", "")
+	t.Chdir(t.TempDir())
+	for name, content := range map[string]string{
+		"empty":  "",
+		"broken": "clusters: [",
+		"valid":  `{current-context: a, contexts: [{name: a, context: {cluster: a}}], clusters: [{name: a, cluster: {server: "https://127.0.0.1:1"}}]}`,
+	} {
+		if err := os.WriteFile(name, []byte("# "+name+"\n"+content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	const run = "run --node-name=n1 "
+	for args, want := range map[string]string{
+		"run":                       "give --node-name or set NODE_NAME",
+		"run --nodename=n1":         "unknown flag: --nodename; see nodesleuth run --help",
+		"run --node-name=Worker_1":  `"Worker_1" cannot be a node's name`,
+		run:                         "not running in a pod: give --kubeconfig",
+		run + "--kubeconfig=absent": "--kubeconfig: stat absent: no such file",
+		run + "--kubeconfig=empty":  "empty has no current context",
+		run + "--kubeconfig=broken": `--kubeconfig: error loading config file "broken"`,
+		run + "--kubeconfig=valid --host-root=nope": "check --host-root",
+		run + "--log-level=loud":                    "use debug, info, warn or error",
+		run + "--kubelet-root=kubelet":              "give an absolute path",
+		run + "--kubelet-apiserver=host:99999":      "neither a URL nor HOST:PORT",
+		"reasons Gremlins":                          "nodesleuth reasons lists them",
+		"reasons -o yaml":                           "use table, text, markdown or json",
+	} {
+		if _, err := execute(t, args); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", args, err, want)
+		}
+	}
+}
+
+func TestReasons(t *testing.T) {
+	for args, want := range map[string]string{
+		"reasons":                   "RBDIOStalled ",
+		"reasons nodeauthorizerlag": "KubeletAuthProblem, after 1 min",
+	} {
+		if out, err := execute(t, args); err != nil || !strings.Contains(out, want) {
+			t.Errorf("%s: got %v: %s", args, err, out)
+		}
+	}
+	out, err := execute(t, "reasons -o json")
+	var page struct{ Reasons []struct{ Reason string } }
+	if err != nil || json.Unmarshal([]byte(out), &page) != nil || len(page.Reasons) != len(diagnose.Catalogue()) {
+		t.Errorf("got %v: %s", err, out)
+	}
+}

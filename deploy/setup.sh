@@ -1,0 +1,58 @@
+#!/usr/bin/env bash
+# Installs the named build tools, if the machine lacks them. The Makefile calls it.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+tools=${NODESLEUTH_TOOLS:?run this through make}
+
+apt_install() {
+	if [ "$(id -u)" != 0 ] || ! command -v apt-get >/dev/null; then
+		echo "Install these Debian packages, or your distribution's equivalents: $*" >&2
+		exit 1
+	fi
+	echo "==> Installing Debian packages: $*"
+	apt-get -q update
+	DEBIAN_FRONTEND=noninteractive apt-get -q install --yes --no-install-recommends "$@"
+}
+
+has_header() { echo "#include <$1>" | "${CC:-gcc}" -E - >/dev/null 2>&1; }
+
+install_go() {
+	local version arch url
+	version=$(awk '$1 == "go" {print $2}' go.mod)
+	case $(uname -m) in x86_64) arch=amd64 ;; aarch64) arch=arm64 ;; *) arch=$(uname -m) ;; esac
+	url=${NODESLEUTH_GO_MIRROR:-https://dl.google.com/go}/go$version.linux-$arch.tar.gz
+	command -v curl >/dev/null || apt_install curl ca-certificates
+
+	echo "==> Installing Go $version into $tools/go"
+	mkdir -p "$tools"
+	scratch=$(mktemp -d "$tools/partial-XXXXXX")
+	trap 'rm -rf "$scratch"' EXIT
+	curl --fail --location --progress-bar --output "$scratch/go.tar.gz" "$url"
+	echo "$(curl --fail --location --silent --show-error "$url.sha256") $scratch/go.tar.gz" | sha256sum --check --quiet
+	tar -C "$scratch" -xzf "$scratch/go.tar.gz"
+	rm -rf "$tools/go"
+	mv "$scratch/go" "$tools/go"
+}
+
+install_linter() {
+	local version=$1 prefix=$tools/golangci-lint-$1
+	echo "==> Installing golangci-lint $version into $prefix"
+	if command -v micromamba >/dev/null; then # Much quicker than compiling it.
+		MAMBA_REGISTER_ENVS=false micromamba create --yes --quiet --override-channels --channel conda-forge --prefix "$prefix" "golangci-lint=$version"
+	else
+		GOBIN=$prefix/bin go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$version"
+	fi
+}
+
+for tool; do
+	case $tool in
+	go) go list -m >/dev/null 2>&1 || install_go ;; # That fails for a Go that is too old, too.
+	cgo) has_header systemd/sd-journal.h || apt_install gcc libc6-dev libsystemd-dev ;;
+	clang)
+		{ command -v "$BPF2GO_CC" && command -v "$BPF2GO_STRIP" && [ -e /usr/include/bpf/bpf_helpers.h ]; } >/dev/null ||
+			apt_install "$BPF2GO_CC" "${BPF2GO_STRIP/-strip/}" libbpf-dev
+		;;
+	golangci-lint-*) [ -x "$tools/$tool/bin/golangci-lint" ] || install_linter "${tool#golangci-lint-}" ;;
+	*) echo "unknown tool: $tool" >&2 && exit 2 ;;
+	esac
+done

@@ -1,0 +1,113 @@
+package mounts
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var booted = time.Unix(1_700_000_000, 0)
+
+func tree(tb testing.TB, files map[string]string) string {
+	tb.Helper()
+	root := tb.TempDir()
+	for name, content := range files {
+		path := filepath.Join(root, name)
+		err := os.MkdirAll(filepath.Dir(path), 0o755)
+		if target, isLink := strings.CutPrefix(content, "-> "); err == nil && isLink {
+			err = os.Symlink(target, path)
+		} else if err == nil {
+			err = os.WriteFile(path, []byte(content), 0o644)
+		}
+		if err != nil {
+			tb.Fatal(err)
+		}
+	}
+	return root
+}
+
+func TestObserve(t *testing.T) {
+	root := tree(t, map[string]string{
+		"proc/1/mountinfo": `20 1 8:1 / / rw - ext4 /dev/sda1 rw
+21 20 253:2 / /data/k\040let/plugins/kubernetes.io/csi/rbd.csi.ceph.com/ab12/globalmount/h rw shared:1 - ext4 /dev/mapper/luks rw,emergency_ro
+22 20 253:2 / /data/k\040let/pods/u1/volumes/kubernetes.io~csi/pv-1/mount rw shared:1 - ext4 /dev/mapper/luks rw,emergency_ro
+23 20 253:2 / /data/k\040let/pods/u2/volumes/kubernetes.io~csi/pv-1/mount ro shared:1 - ext4 /dev/mapper/luks rw,emergency_ro
+24 20 253:2 /a /data/k\040let/pods/u1/volume-subpaths/pv-1/app/0 rw - ext4 /dev/mapper/luks rw,emergency_ro
+25 20 0:40 / /data/k\040let/pods/u1/volumes/kubernetes.io~secret/tls rw - tmpfs tmpfs rw
+26 25 0:41 / /data/k\040let/pods/u1/volumes/kubernetes.io~secret/tls/nested rw - tmpfs tmpfs rw
+27 20 8:16 / /data/k\040let/pods/u2/volumes/kubernetes.io~local-volume/pv-2 rw - ext4 /dev/sdb rw,errors=remount-ro
+28 20 0:42 / /data/k\040let2/pods/u3/volumes/kubernetes.io~secret/other rw - tmpfs tmpfs rw
+`,
+		"sys/dev/block/253:2":              "-> ../../devices/virtual/block/dm-2",
+		"sys/fs/ext4/dm-2/errors_count":    "3\n",
+		"sys/fs/ext4/dm-2/last_error_time": "1700000100\n",
+		"sys/fs/ext4/sdb/errors_count":     "0\n",
+		"var/log/pods/shop_pulling_u4/app": "",
+		"var/log/pods/shop_waiting_u5/app": "",
+		"proc/1/root/data/k let/pods/u5/volumes/kubernetes.io~configmap/settings/key": "",
+	})
+	if err := os.Chtimes(root+"/var/log/pods/shop_waiting_u5", booted, booted.Add(-time.Hour)); err != nil {
+		t.Fatal(err)
+	}
+	reads := 0
+	probe := NewProbe(Host{Root: root, Booted: booted, KernelLog: func() ([]byte, error) {
+		reads++
+		return []byte("<2>[100.0] EXT4-fs (dm-2): Remounting filesystem read-only\n<2>[5.0] EXT4-fs (sdb): Remounting filesystem read-only\n"), nil
+	}})
+	pods := []facts.Pod{
+		{PodRef: facts.PodRef{Namespace: "shop", Name: "running"}, DirUID: "u1", Stage: facts.PodStarted},
+		{PodRef: facts.PodRef{Namespace: "shop", Name: "pulling"}, DirUID: "u4"},
+		{PodRef: facts.PodRef{Namespace: "shop", Name: "waiting"}, DirUID: "u5"},
+	}
+
+	luks, disk, erred := facts.DeviceNumber{Major: 253, Minor: 2}, facts.DeviceNumber{Major: 8, Minor: 16}, booted.Add(100*time.Second)
+	const dir = "/data/k let"
+	want := facts.Mounts{
+		Health: facts.Healthy(),
+		Volumes: []facts.VolumeMount{
+			{PodDirUID: "u1", Name: "pv-1", Path: dir + "/pods/u1/volumes/kubernetes.io~csi/pv-1/mount", Device: luks},
+			{PodDirUID: "u2", Name: "pv-1", Path: dir + "/pods/u2/volumes/kubernetes.io~csi/pv-1/mount", Device: luks, ReadOnly: true},
+			{PodDirUID: "u1", Name: "tls", Path: dir + "/pods/u1/volumes/kubernetes.io~secret/tls", Device: facts.DeviceNumber{Minor: 40}},
+			{PodDirUID: "u2", Name: "pv-2", Path: dir + "/pods/u2/volumes/kubernetes.io~local-volume/pv-2", Device: disk},
+		},
+		Filesystems: []facts.Filesystem{
+			{Device: luks, DeviceName: "dm-2", Type: "ext4", EmergencyReadOnly: true, Errors: 3, LastError: erred, Kernel: facts.KernelReport{ForcedReadOnly: erred}},
+			{Device: disk, DeviceName: "sdb", Type: "ext4"},
+		},
+		Progress: map[string]facts.PodProgress{"u4": {Sandbox: true}, "u5": {ConfigMaps: []string{"settings"}}},
+	}
+	for range 5 {
+		// That kubelet has exited, so the mounts are those of pid 1.
+		if diff := cmp.Diff(want, probe.Observe(booted, Kubelet{PID: 77, Dir: dir}, pods)); diff != "" {
+			t.Fatalf("(-want +got):\n%s", diff)
+		}
+	}
+	if reads != 2 {
+		t.Errorf("read the kernel's log %d times for one error", reads)
+	}
+}
+
+func TestNoMountTable(t *testing.T) {
+	got := NewProbe(Host{Root: t.TempDir()}).Observe(booted, Kubelet{Dir: "/var/lib/kubelet"}, nil)
+	if !strings.Contains(got.Health.Failure, "--host-root") {
+		t.Errorf("got %+v", got.Health)
+	}
+}
+
+func BenchmarkObserve5000Mounts(b *testing.B) {
+	var table strings.Builder
+	for i := range 5000 {
+		fmt.Fprintf(&table, "%d 1 0:%[1]d / /var/lib/kubelet/pods/%036d/volumes/kubernetes.io~secret/v%[1]d rw,relatime shared:%[1]d - tmpfs tmpfs rw,size=1k\n", i+2, i/20)
+	}
+	probe := NewProbe(Host{Root: tree(b, map[string]string{"proc/1/mountinfo": table.String()})})
+	for b.Loop() {
+		probe.Observe(booted, Kubelet{Dir: "/var/lib/kubelet"}, nil)
+	}
+}

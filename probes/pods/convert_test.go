@@ -1,0 +1,84 @@
+package pods
+
+import (
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+func convert(t *testing.T, manifest string) facts.Pod {
+	t.Helper()
+	var pod corev1.Pod
+	if err := yaml.UnmarshalStrict([]byte(manifest), &pod); err != nil {
+		t.Fatal(err)
+	}
+	return Convert(&pod)
+}
+
+func TestStage(t *testing.T) {
+	const withInit = "spec: {initContainers: [{name: i}]}\n"
+	for manifest, want := range map[string]facts.PodStage{
+		`status: {}`: facts.PodCreating,
+		`status: {containerStatuses: [{state: {waiting: {reason: ContainerCreating}}}]}`:                                                facts.PodCreating,
+		`status: {containerStatuses: [{state: {waiting: {reason: CreateContainerConfigError}}}]}`:                                       facts.PodConfiguring,
+		`status: {containerStatuses: [{state: {waiting: {reason: ImagePullBackOff}}}, {state: {running: {}}}]}`:                         facts.PodStarted,
+		`status: {containerStatuses: [{state: {waiting: {reason: CrashLoopBackOff}}}]}`:                                                 facts.PodStarted,
+		`status: {containerStatuses: [{state: {terminated: {reason: Error, exitCode: 1}}}]}`:                                            facts.PodStarted,
+		`status: {phase: Running, containerStatuses: [{state: {terminated: {reason: Unknown, exitCode: 255}}}]}`:                        facts.PodCreating,
+		withInit + `status: {initContainerStatuses: [{name: i, state: {running: {}}}]}`:                                                 facts.PodStarted,
+		withInit + `status: {initContainerStatuses: [{name: i, state: {terminated: {}}}], containerStatuses: [{state: {waiting: {}}}]}`: facts.PodCreating,
+		`metadata: {deletionTimestamp: "2030-01-02T03:04:05Z"}`:                                                                         facts.PodLeaving,
+		`status: {phase: Succeeded}`: facts.PodFinished,
+	} {
+		if got := convert(t, manifest).Stage; got != want {
+			t.Errorf("got stage %d, want %d, for %s", got, want, manifest)
+		}
+	}
+}
+
+func TestNeeds(t *testing.T) {
+	got := convert(t, `
+metadata: {namespace: shop, name: cart, uid: u1}
+spec:
+  serviceAccountName: app
+  imagePullSecrets: [{name: pull}]
+  initContainers: [{envFrom: [{secretRef: {name: pull}}, {configMapRef: {name: env}}]}]
+  containers: [{env: [{name: A, value: a}, {name: B, valueFrom: {secretKeyRef: {name: b}}}]}]
+  ephemeralContainers: [{envFrom: [{secretRef: {name: debug}}]}]
+  volumes:
+    - {name: data, persistentVolumeClaim: {claimName: db}}
+    - {name: scratch, ephemeral: {}}
+    - {name: tls, secret: {secretName: tls}}
+    - {name: api, projected: {sources: [{serviceAccountToken: {path: t}}, {configMap: {name: ca}}]}}
+    - {name: tmp, emptyDir: {}}`)
+	in := func(resource facts.Resource, name string) facts.Object {
+		return facts.Object{Resource: resource, Namespace: "shop", Name: name}
+	}
+	want := facts.Pod{
+		PodRef: facts.PodRef{Namespace: "shop", Name: "cart", UID: "u1"}, DirUID: "u1",
+		Needs: []facts.Object{in(facts.Secrets, "pull"), in(facts.ConfigMaps, "env"), in(facts.Secrets, "b")},
+		Volumes: []facts.Volume{
+			{Name: "data", Claim: "db", Needs: []facts.Object{in(facts.Claims, "db")}},
+			{Name: "scratch", Claim: "cart-scratch", Needs: []facts.Object{in(facts.Claims, "cart-scratch")}},
+			{Name: "tls", Needs: []facts.Object{in(facts.Secrets, "tls")}},
+			{Name: "api", Needs: []facts.Object{in(facts.ServiceAccounts, "app"), in(facts.ConfigMaps, "ca")}},
+			{Name: "tmp"},
+		},
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
+func TestMirrorPodDirectory(t *testing.T) {
+	for annotation, want := range map[string]string{"0a1b": "0a1b", "../../etc": "u1"} {
+		got := convert(t, `metadata: {uid: u1, annotations: {kubernetes.io/config.mirror: "`+annotation+`"}}`)
+		if !got.Mirror || got.DirUID != want {
+			t.Errorf("got %+v, want the directory %s", got, want)
+		}
+	}
+}
