@@ -59,13 +59,14 @@ func newProbes(options Options, client rest.Interface, log *zap.Logger) (*probes
 	if err != nil {
 		return nil, err
 	}
+	node := facts.Node{Name: options.NodeName, Booted: booted}
 	p := &probes{
-		node:    facts.Node{Name: options.NodeName, Booted: booted},
+		node:    node,
 		client:  client,
 		changed: make(chan struct{}, 1),
 		kubelet: finder,
 		signals: kubeletlog.NewStore(),
-		pods:    pods.NewWatcher(client, options.NodeName),
+		pods:    pods.NewWatcher(client, node),
 		rbd:     rbd.NewProbe(filepath.Join(options.HostRoot, "sys")),
 		changes: changeLog{log: log},
 	}

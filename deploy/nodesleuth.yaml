@@ -131,6 +131,7 @@ spec:
                 - PERFMON # Attach it, and let it read sockets.
                 - SYS_PTRACE # Read the kubelet's files through /proc/PID/root.
                 - SYSLOG # Read the kernel's log.
+                # - SYS_RESOURCE # Needed on Linux 5.8 to 5.10, to lock the tracer's memory.
           # Never mount / or the kubelet's directory: that would keep every volume busy.
           volumeMounts:
             - {name: proc, mountPath: /host/proc, readOnly: true}

@@ -106,7 +106,7 @@ var catalogue = []Entry{
 			"`mount -o remount,rw` writes to a filesystem that is known to be damaged.",
 			"`fsck -y` can discard data, and destroys a filesystem that is still mounted.",
 		},
-		needs: []need{needMounts},
+		needs: []need{needPods, needMounts},
 		rule:  filesystemReadOnly,
 	},
 	{

@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"errors"
+	"slices"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -22,6 +23,15 @@ func TestCatalogue(t *testing.T) {
 				t.Errorf("%s is hidden by %s, which does not come before it", e.Reason, root)
 			}
 		}
+	}
+}
+
+// A rule that finds nothing without the pods would clear its condition at each start.
+func TestRulesWaitForThePods(t *testing.T) {
+	s := newScene()
+	s.Pods.Health = facts.Health{}
+	if got := Diagnose(&s.Snapshot, start).Unjudged; !slices.Contains(got, Unjudged{Reason: FilesystemReadOnly}) {
+		t.Errorf("got %+v", got)
 	}
 }
 

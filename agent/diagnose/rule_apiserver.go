@@ -14,7 +14,7 @@ const leadTime = 15 * time.Second
 func apiServerConnectTimeout(v *view) []Finding {
 	path := v.APIPath
 	// The kubelet falls back on any address of its server that answers.
-	if len(path.Dials) == 0 || slices.ContainsFunc(path.Dials, func(d facts.Dial) bool { return d.Outcome != facts.DialTimedOut }) {
+	if len(path.Dials) == 0 || slices.ContainsFunc(path.Dials, func(d facts.Dial) bool { return d.Outcome == facts.DialConnected }) {
 		return nil
 	}
 	var dialsFailed time.Time
@@ -30,10 +30,12 @@ func apiServerConnectTimeout(v *view) []Finding {
 
 	// A failed dial alone could be a firewall that singles out the agent.
 	began, evidence := unansweredTraffic(v, latest(dialsFailed.Add(-leadTime), path.Recovered))
+	// A rejection is no timeout, but neither does it end one.
+	rejected := slices.ContainsFunc(path.Dials, func(d facts.Dial) bool { return d.Outcome == facts.DialRejected })
 	finding := Finding{
 		Subject:   path.Server,
 		Since:     dialsFailed,
-		Tentative: evidence == "",
+		Tentative: evidence == "" || rejected,
 		Summary:   fmt.Sprintf("packets to the kubelet's apiserver address %s get no answer, and fresh connects time out.", target),
 		Evidence:  evidence,
 		Next: fmt.Sprintf("check the load balancer or floating IP at that address, then the route and firewalls from this node (ip route get %s).",
@@ -44,7 +46,8 @@ func apiServerConnectTimeout(v *view) []Finding {
 	}
 
 	for _, pod := range v.waiting {
-		if !pod.since.Before(finding.Since) || slices.ContainsFunc(pod.series, func(s facts.Series) bool { return isFromAPI(s) && v.isLive(s) }) {
+		arrivedInOutage := !finding.Tentative && !pod.since.Before(finding.Since)
+		if arrivedInOutage || slices.ContainsFunc(pod.series, func(s facts.Series) bool { return isFromAPI(s) && v.isLive(s) }) {
 			finding.Pods = append(finding.Pods, AffectedPod{
 				PodRef:  pod.PodRef,
 				Summary: fmt.Sprintf("this pod waits because its node's kubelet gets no answer from the apiserver at %s.", target),

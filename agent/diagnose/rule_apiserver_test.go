@@ -37,6 +37,14 @@ func TestAPIServerConnectTimeout(t *testing.T) {
 		{name: "another address answers", now: 17, build: func(s *scene) { down(s); s.dial("192.0.2.2:6443", facts.DialConnected, 0) }},
 		{name: "only the agent's dial fails", now: 120, build: func(s *scene) { s.retransmit("kubelet", 0, 1); s.dial(address, facts.DialTimedOut, 100) }},
 		{
+			name: "and that hides nothing", now: 130, want: lines("condition VolumeMountFailed since 0 a"),
+			build: func(s *scene) {
+				s.dial(address, facts.DialTimedOut, -100)
+				s.pod("a")
+				s.log(mountFailed("a", "disk.csi"), 0, 125)
+			},
+		},
+		{
 			name: "the log in place of the tracer", now: 30, want: lines("condition APIServerConnectTimeout since 20"), says: []string{"Evidence: Put"},
 			build: func(s *scene) {
 				s.log(facts.Signal{Kind: facts.HeartbeatFailed, Cause: facts.APIUnanswered, Error: "Put ...: i/o timeout"}, 20, 20)
@@ -57,4 +65,12 @@ func TestAPIServerConnectTimeout(t *testing.T) {
 			},
 		},
 	})
+}
+
+func TestARejectionDoesNotEndATimeout(t *testing.T) {
+	s := newScene()
+	s.dial("192.0.2.1:6443", facts.DialRejected, 0)
+	if got := Diagnose(&s.Snapshot, at(60)).Findings; len(got) != 1 || !got[0].Tentative {
+		t.Errorf("got %+v, want one tentative finding", got)
+	}
 }

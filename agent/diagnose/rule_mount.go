@@ -18,11 +18,14 @@ func volumeMountFailed(v *view) []Finding {
 		if !ok {
 			continue
 		}
-		unblocked := pod.unblocked(v)
 		since := failure.First
+		// A call that hangs is logged only when it gives up, long after the harm began.
+		if timeout, ok := pod.timeout(); ok {
+			since = earliest(since, pod.waitBefore(timeout, v))
+		}
 		// What an outage or a lagging apiserver caused counts only if it happens again afterwards.
 		if isFromAPI(failure) {
-			since = latest(since, unblocked)
+			since = latest(since, pod.unblocked(v))
 		}
 		finding := Finding{
 			Subject:   failure.Driver,
@@ -76,7 +79,19 @@ func mountFailure(v *view, pod *waitingPod) (facts.Series, bool) {
 }
 
 func isWorkloads(pod *waitingPod, failure facts.Series) bool {
-	return failure.Cause == facts.BadSpec || isInline(pod.Pod, failure.Volume) || !hasClaim(pod.Pod)
+	return failure.Cause == facts.BadSpec || isInline(pod.Pod, failure.Volume)
+}
+
+func (p *waitingPod) timeout() (facts.Series, bool) {
+	if i := slices.IndexFunc(p.series, func(s facts.Series) bool { return s.Kind == facts.VolumeWaitTimedOut }); i >= 0 {
+		return p.series[i], true
+	}
+	return facts.Series{}, false
+}
+
+// waitBefore is when the pod began the wait for its volumes alone that ended in timeout.
+func (p *waitingPod) waitBefore(timeout facts.Series, v *view) time.Time {
+	return latest(timeout.First.Add(-facts.VolumeWait), p.unblocked(v))
 }
 
 // unblocked is the last time at which something other than its volumes is known to have held the pod up.
@@ -108,11 +123,10 @@ func merge(findings []Finding, added Finding) []Finding {
 func volumeMountTimeout(v *view) []Finding {
 	var findings []Finding
 	for _, pod := range v.waiting {
-		i := slices.IndexFunc(pod.series, func(s facts.Series) bool { return s.Kind == facts.VolumeWaitTimedOut && v.isLive(s) })
-		if i < 0 {
+		timeout, ok := pod.timeout()
+		if !ok {
 			continue
 		}
-		timeout := pod.series[i]
 		missing := slices.DeleteFunc(slices.Clone(timeout.Unmounted), func(name string) bool {
 			return !pod.lacks(name) || !slices.ContainsFunc(pod.Volumes, func(volume facts.Volume) bool { return volume.Name == name })
 		})
@@ -122,9 +136,11 @@ func volumeMountTimeout(v *view) []Finding {
 		slices.Sort(missing)
 		waits := fmt.Sprintf("waits for %s %s, and the kubelet has logged no cause.", agree(len(missing), "volume", "volumes"), list(missing))
 		finding := Finding{
-			Since: latest(timeout.First.Add(-facts.VolumeWait), pod.unblocked(v)),
-			Next:  "see whether the volume is attached to this node (kubectl get volumeattachments), and whether its driver's controller and node pods run.",
-			Pods:  []AffectedPod{{PodRef: pod.PodRef, Summary: "this pod " + waits}},
+			Since: pod.waitBefore(timeout, v),
+			// A kubelet that restarts begins its wait again, in silence.
+			Tentative: !v.isLive(timeout),
+			Next:      "see whether the volume is attached to this node (kubectl get volumeattachments), and whether its driver's controller and node pods run.",
+			Pods:      []AffectedPod{{PodRef: pod.PodRef, Summary: "this pod " + waits}},
 		}
 		finding.Summary = fmt.Sprintf("pod %s %s", pod, waits)
 		if !slices.ContainsFunc(missing, func(name string) bool { return !isInline(pod.Pod, name) }) {

@@ -31,7 +31,7 @@ func TestVolumeMountFailed(t *testing.T) {
 		}},
 		{
 			name: "one finding for each driver, and no timeouts", now: 130,
-			want: lines("condition VolumeMountFailed since 0 a c", "condition VolumeMountFailed since 1 b"),
+			want: lines("condition VolumeMountFailed since 0 a c", "condition VolumeMountFailed since 0 b"),
 			build: func(s *scene) {
 				for i, name := range []string{"a", "b", "c"} {
 					s.pod(name)
@@ -55,9 +55,14 @@ func TestVolumeMountFailed(t *testing.T) {
 				s.log(facts.Signal{Kind: facts.VolumeLookupFailed, Cause: facts.BadSpec, Pod: ref("a"), Volume: "data"}, 0, 590)
 			},
 		},
+		{name: "a pod without a claim cannot speak of a PersistentVolume", now: 130, build: func(s *scene) { failing(s); s.Pods.Items[0].Volumes = nil }},
 		{
-			name: "a pod without a claim cannot speak of a PersistentVolume", now: 130, want: lines("pod-event VolumeMountFailed since 0 a"),
-			build: func(s *scene) { failing(s); s.Pods.Items[0].Volumes = nil },
+			name: "a hung call that gives up keeps the timeout's start", now: 131, want: lines("condition VolumeMountFailed since 0 a"),
+			build: func(s *scene) {
+				s.pod("a")
+				s.log(timedOut("a", "data"), 123, 123)
+				s.log(mountFailed("a", "disk.csi"), 130, 130)
+			},
 		},
 		{name: "what an outage left behind", now: 330, build: func(s *scene) {
 			s.pod("a")
@@ -72,6 +77,11 @@ func TestVolumeMountTimeout(t *testing.T) {
 	run(t, []example{
 		{name: "a timeout", build: waiting, now: 123, want: lines("condition VolumeMountTimeout since 0 a"), says: []string{"pod shop/a waits for volume data"}},
 		{name: "mounted since", now: 130, build: func(s *scene) { waiting(s); s.mount("a", "pv-a", facts.DeviceNumber{}) }},
+		{name: "one claim under two names is mounted once", now: 130, build: func(s *scene) {
+			waiting(s)
+			s.Pods.Items[0].Volumes = append(s.Pods.Items[0].Volumes, facts.Volume{Name: "again", Claim: claim.Name})
+			s.mount("a", "pv-a", facts.DeviceNumber{})
+		}},
 		{name: "a pod that is gone", now: 130, build: func(s *scene) { waiting(s); s.Pods.Items = nil }},
 		{name: "most of the wait was an outage", now: 130, build: func(s *scene) { waiting(s); s.APIPath.Recovered = at(100) }},
 		{name: "most of the wait was lag", now: 130, build: func(s *scene) { s.log(claimDenied, 0, 80); waiting(s) }},
@@ -84,4 +94,13 @@ func TestVolumeMountTimeout(t *testing.T) {
 			build: func(s *scene) { s.pod("a"); s.log(timedOut("a", "config"), 123, 123) },
 		},
 	})
+}
+
+func TestATimeoutOutlastsAKubeletRestart(t *testing.T) {
+	s := newScene()
+	s.pod("a")
+	s.log(timedOut("a", "data"), 123, 123)
+	if got := Diagnose(&s.Snapshot, at(380)).Findings; len(got) != 1 || !got[0].Tentative {
+		t.Errorf("got %+v, want one tentative finding", got)
+	}
 }

@@ -56,7 +56,7 @@ func newView(snapshot *facts.Snapshot, now time.Time) *view {
 		v.waiting, waitingByDirUID[pod.DirUID] = append(v.waiting, waiting), waiting
 	}
 	for _, mount := range snapshot.Mounts.Volumes {
-		if waiting := waitingByDirUID[mount.PodDirUID]; waiting != nil {
+		if waiting := waitingByDirUID[mount.PodDirUID]; waiting != nil && mount.GivesVolume() && !slices.Contains(waiting.setUp, mount.Name) {
 			waiting.setUp = append(waiting.setUp, mount.Name)
 		}
 	}
@@ -93,7 +93,7 @@ type volumeUse struct {
 func (v *view) usesOf(devices ...facts.DeviceNumber) []volumeUse {
 	var uses []volumeUse
 	for _, mount := range v.Mounts.Volumes {
-		if pod := v.podByDirUID[mount.PodDirUID]; pod != nil && slices.Contains(devices, mount.Device) {
+		if pod := v.podByDirUID[mount.PodDirUID]; pod != nil && mount.GivesVolume() && slices.Contains(devices, mount.Device) {
 			uses = append(uses, volumeUse{pod: pod, mount: mount})
 		}
 	}
@@ -112,10 +112,6 @@ func isInline(pod *facts.Pod, name string) bool {
 	return slices.ContainsFunc(pod.Volumes, func(volume facts.Volume) bool { return volume.Name == name && volume.Claim == "" })
 }
 
-func hasClaim(pod *facts.Pod) bool {
-	return slices.ContainsFunc(pod.Volumes, func(volume facts.Volume) bool { return volume.Claim != "" })
-}
-
 func (p *waitingPod) isConcernedBy(series facts.Series) bool {
 	if series.Time.Before(p.since) {
 		return false // About an earlier pod of the same name, or another user of the object.
@@ -132,21 +128,18 @@ func (p *waitingPod) lacks(name string) bool {
 	if !p.needsVolumes || slices.Contains(p.setUp, name) {
 		return false
 	}
+	if isInline(p.Pod, name) {
+		return true
+	}
 	// A claim's volume is mounted under its PersistentVolume's name, which the
 	// spec does not give. It is known to be there only when all of them are.
-	claims, isClaim := 0, false
+	claims := map[string]bool{}
 	for _, volume := range p.Volumes {
 		if volume.Claim != "" {
-			claims++
-			isClaim = isClaim || volume.Name == name
+			claims[volume.Claim] = true
 		}
 	}
-	for _, ready := range p.setUp {
-		if !isInline(p.Pod, ready) {
-			claims--
-		}
-	}
-	return !isClaim || claims > 0
+	return len(slices.DeleteFunc(slices.Clone(p.setUp), func(ready string) bool { return isInline(p.Pod, ready) })) < len(claims)
 }
 
 // isSuperseded reports whether a later error about the same volume shows that the kubelet got past series.

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -18,6 +19,9 @@ const (
 	// Each attempt has its own source port, so one bad ECMP path does not fail them all.
 	dialAttempts = 3
 	dialStagger  = time.Second
+	// "No route to host" that takes longer than this is no answer, but the
+	// kernel giving up on ARP, as for a floating IP that no one holds.
+	neighbourWait = 2 * time.Second
 )
 
 // dialAll tries each address at once, and returns the outcomes in the same order.
@@ -50,6 +54,7 @@ func dial(ctx context.Context, address netip.AddrPort) facts.DialOutcome {
 }
 
 func connect(ctx context.Context, address netip.AddrPort) facts.DialOutcome {
+	began := time.Now()
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address.String())
 	var netErr net.Error
 	switch {
@@ -57,6 +62,8 @@ func connect(ctx context.Context, address netip.AddrPort) facts.DialOutcome {
 		_ = conn.Close()
 		return facts.DialConnected
 	case errors.As(err, &netErr) && netErr.Timeout():
+		return facts.DialTimedOut
+	case errors.Is(err, syscall.EHOSTUNREACH) && time.Since(began) > neighbourWait:
 		return facts.DialTimedOut
 	default:
 		return facts.DialRejected

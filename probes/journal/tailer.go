@@ -159,7 +159,10 @@ func (t *Tailer) deliver(batches *gob.Decoder, from source, watchdog *time.Timer
 		if !b.CaughtUp {
 			continue
 		}
-		t.record(nil)
+		if !t.Health().Working {
+			t.sink.Flush() // The last line may be the only evidence.
+			t.record(nil)
+		}
 		if time.Since(checked) >= idlePeriod {
 			// An error here is most likely a rotation in progress.
 			if current, err := t.locate(); err == nil && current != from {

@@ -30,8 +30,9 @@ func classifyAPIError(text string) (facts.Cause, facts.Object) {
 }
 
 var (
-	// A projected volume reports all of its sources, as "[first, second]".
-	tokenError     = regexp.MustCompile(`(?:^\[?|, )failed to fetch token: `)
+	// A projected volume reports all of its sources, as "[first, second]". Only
+	// errors without a pod's own text, such as a key, may come before the token's.
+	tokenError     = regexp.MustCompile(`^\[?(?:(?:failed to sync \w+ cache: [a-z ]+|\w+ "[a-z0-9.-]+" not found), )*failed to fetch token: `)
 	cacheNotSynced = regexp.MustCompile(`^\[?failed to sync (?:secret|configmap) cache: `)
 )
 

@@ -89,6 +89,11 @@ func TestParse(t *testing.T) {
 			"mount other uid=u1 volume=data driver=kubernetes.io/host-path step=MountVolume.SetUp", "hostPath",
 		},
 		{
+			"a key that imitates a refusal",
+			operation("MountVolume.SetUp", "projected", "configmap references non-existent config key: x, failed to fetch token: "+denial),
+			"mount other uid=u1 volume=data driver=kubernetes.io/projected step=MountVolume.SetUp", "non-existent",
+		},
+		{
 			"a timeout that is not the apiserver's",
 			operation("MountVolume.SetUp", "nfs", `Get "https://192.0.2.9/x": dial tcp 192.0.2.9:443: i/o timeout`),
 			"mount other uid=u1 volume=data driver=kubernetes.io/nfs step=MountVolume.SetUp", "i/o timeout",
@@ -141,6 +146,23 @@ func TestJoiner(t *testing.T) {
 	joiner.Flush()
 	if len(got) != 2 || got[0] != header+"one\nError: E0102 is no header" || len(got[1]) != maxMessage {
 		t.Errorf("got %d messages: %.200q", len(got), got)
+	}
+}
+
+func TestAPodsNewlinesDoNotStartAMessage(t *testing.T) {
+	var got []string
+	joiner := NewJoiner(func(_ time.Time, message string) { got = append(got, message) })
+	otherPID := strings.Replace(header, "1234", "1235", 1)
+	joiner.Add(start, header+"non-existent config key: x")
+	joiner.Add(start, otherPID+"a guess")
+	joiner.Add(start, header+"a second guess, which would be right")
+	joiner.Add(start.Add(time.Second), header+"non-existent config key: x")
+	joiner.Add(start.Add(time.Second), `{"ts":1,"msg":"another format"}`)
+	joiner.Add(start.Add(2*time.Second), otherPID+"a restarted kubelet")
+	joiner.Add(start.Add(2*time.Second), otherPID+"its next message")
+	joiner.Flush()
+	if len(got) != 4 || strings.Count(got[0], "\n") != 2 || strings.Count(got[1], "\n") != 1 {
+		t.Errorf("got %q", got)
 	}
 }
 

@@ -63,8 +63,8 @@ func TestRecordedKubelets(t *testing.T) {
 					fmt.Fprintf(&got, "%s\n\t%s\n", describe(signal), signal.Error)
 				}
 			})
-			for line := range strings.Lines(log) {
-				joiner.Add(start, strings.TrimSuffix(line, "\n"))
+			for i, line := range strings.Split(strings.TrimSuffix(log, "\n"), "\n") {
+				joiner.Add(start.Add(time.Duration(i)*2*burst), line)
 			}
 			joiner.Flush()
 

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -55,21 +54,22 @@ func (p *Probe) Observe(now time.Time, kubelet Kubelet, pods []facts.Pod) facts.
 	}
 	p.health = p.health.After(err, now)
 
-	result := facts.Mounts{Health: p.health}
+	result := facts.Mounts{Health: p.health, Root: filepath.Join(process, "root"), Dir: kubelet.Dir}
 	seen := map[facts.DeviceNumber]bool{}
 	for _, mount := range table {
-		volume, ok := volumeOf(mount, kubelet.Dir)
+		volume, ok := p.volumeOf(mount, kubelet.Dir)
 		if !ok {
 			continue
 		}
 		result.Volumes = append(result.Volumes, volume)
-		if !seen[volume.Device] && strings.HasPrefix(mount.Source, "/dev/") {
+		if volume.Kind != facts.Block && !seen[volume.Device] && strings.HasPrefix(mount.Source, "/dev/") {
 			seen[volume.Device] = true
 			result.Filesystems = append(result.Filesystems, p.filesystem(mount))
 		}
 	}
+	nameStaged(result.Volumes)
 	p.kernel.annotate(result.Filesystems, p.host)
-	result.Progress = p.progress(filepath.Join(process, "root", kubelet.Dir), pods)
+	result.Progress = p.progress(filepath.Join(result.Root, kubelet.Dir), pods)
 	return result
 }
 
@@ -84,26 +84,6 @@ func readTable(path, kubeletDir string) ([]*mountinfo.Info, error) {
 		return nil, fmt.Errorf("cannot parse %s: %w", path, err)
 	}
 	return table, nil
-}
-
-// volumeOf recognises the paths at which the kubelet gives a volume to one pod.
-func volumeOf(mount *mountinfo.Info, kubeletDir string) (facts.VolumeMount, bool) {
-	volume := facts.VolumeMount{
-		Path:     mount.Mountpoint,
-		Device:   facts.DeviceNumber{Major: mount.Major, Minor: mount.Minor},
-		ReadOnly: hasOption(mount.Options, "ro"),
-	}
-	rest, ok := strings.CutPrefix(mount.Mountpoint, kubeletDir+"/pods/")
-	// UID/volumes/PLUGIN/NAME, followed by /mount for CSI.
-	parts := strings.Split(rest, "/")
-	if !ok || len(parts) < 4 || parts[1] != "volumes" {
-		return volume, false
-	}
-	volume.PodDirUID, volume.Name = parts[0], parts[3]
-	if parts[2] == "kubernetes.io~csi" {
-		return volume, slices.Equal(parts[4:], []string{"mount"})
-	}
-	return volume, len(parts) == 4
 }
 
 func hasOption(options, want string) bool {

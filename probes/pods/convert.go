@@ -3,21 +3,22 @@ package pods
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// Convert keeps the part of a pod that the rules need, which has no commands and no values.
-func Convert(pod *corev1.Pod) facts.Pod {
+// reduce keeps the part of a pod that the rules need, which has no commands and no values.
+func reduce(pod *corev1.Pod, booted time.Time) facts.Pod {
 	staticUID, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
 	converted := facts.Pod{
 		PodRef:   facts.PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID)},
 		Mirror:   mirror,
 		DirUID:   string(pod.UID),
 		Admitted: pod.CreationTimestamp.Time,
-		Stage:    stageOf(pod),
+		Stage:    stageOf(pod, booted),
 		Needs:    containerNeeds(pod),
 	}
 	if mirror && isPathElement(staticUID) {
@@ -37,7 +38,7 @@ func isPathElement(uid string) bool {
 	return uid != "" && !slices.ContainsFunc([]byte(uid), func(c byte) bool { return c == '/' || c == '.' })
 }
 
-func stageOf(pod *corev1.Pod) facts.PodStage {
+func stageOf(pod *corev1.Pod, booted time.Time) facts.PodStage {
 	switch {
 	case pod.Status.Phase == corev1.PodSucceeded, pod.Status.Phase == corev1.PodFailed:
 		return facts.PodFinished
@@ -48,10 +49,10 @@ func stageOf(pod *corev1.Pod) facts.PodStage {
 	for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		state := container.State
 		switch {
-		case state.Terminated != nil && state.Terminated.Reason == "Unknown":
+		case state.Terminated != nil && (state.Terminated.Reason == "Unknown" || state.Terminated.FinishedAt.Time.Before(booted)):
 			// A reboot took it, and its volumes must be mounted again.
 		case state.Terminated != nil && isInit(pod, container.Name) && state.Terminated.ExitCode == 0:
-			// Says nothing of this boot; the next container does.
+			// The next container may still lack its configuration.
 		case state.Waiting == nil && (state.Running != nil || state.Terminated != nil),
 			state.Waiting != nil && state.Waiting.Reason == "CrashLoopBackOff":
 			return facts.PodStarted

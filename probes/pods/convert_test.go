@@ -2,6 +2,7 @@ package pods
 
 import (
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
@@ -16,7 +17,7 @@ func convert(t *testing.T, manifest string) facts.Pod {
 	if err := yaml.UnmarshalStrict([]byte(manifest), &pod); err != nil {
 		t.Fatal(err)
 	}
-	return Convert(&pod)
+	return reduce(&pod, time.Date(2030, 1, 2, 0, 0, 0, 0, time.UTC))
 }
 
 func TestStage(t *testing.T) {
@@ -27,7 +28,8 @@ func TestStage(t *testing.T) {
 		`status: {containerStatuses: [{state: {waiting: {reason: CreateContainerConfigError}}}]}`:                                       facts.PodConfiguring,
 		`status: {containerStatuses: [{state: {waiting: {reason: ImagePullBackOff}}}, {state: {running: {}}}]}`:                         facts.PodStarted,
 		`status: {containerStatuses: [{state: {waiting: {reason: CrashLoopBackOff}}}]}`:                                                 facts.PodStarted,
-		`status: {containerStatuses: [{state: {terminated: {reason: Error, exitCode: 1}}}]}`:                                            facts.PodStarted,
+		`status: {containerStatuses: [{state: {terminated: {exitCode: 1, finishedAt: "2030-01-02T01:00:00Z"}}}]}`:                       facts.PodStarted,
+		`status: {containerStatuses: [{state: {terminated: {exitCode: 1, finishedAt: "2030-01-01T23:00:00Z"}}}]}`:                       facts.PodCreating,
 		`status: {phase: Running, containerStatuses: [{state: {terminated: {reason: Unknown, exitCode: 255}}}]}`:                        facts.PodCreating,
 		withInit + `status: {initContainerStatuses: [{name: i, state: {running: {}}}]}`:                                                 facts.PodStarted,
 		withInit + `status: {initContainerStatuses: [{name: i, state: {terminated: {}}}], containerStatuses: [{state: {waiting: {}}}]}`: facts.PodCreating,

@@ -15,21 +15,23 @@ import (
 
 // store is the reflector's sink. It holds converted pods, never whole ones.
 type store struct {
+	booted time.Time
+
 	mu     sync.Mutex
 	byName map[string]facts.Pod
 	health facts.Health
 }
 
-func convertItem(item any) (facts.Pod, error) {
+func (s *store) convert(item any) (facts.Pod, error) {
 	pod, ok := item.(*corev1.Pod)
 	if !ok {
 		return facts.Pod{}, fmt.Errorf("got a %T in place of a pod", item)
 	}
-	return Convert(pod), nil
+	return reduce(pod, s.booted), nil
 }
 
 func (s *store) change(item any, apply func(facts.Pod)) error {
-	pod, err := convertItem(item)
+	pod, err := s.convert(item)
 	if err != nil {
 		return err
 	}
@@ -52,7 +54,7 @@ func (s *store) Delete(item any) error {
 func (s *store) Replace(items []any, _ string) error {
 	byName := make(map[string]facts.Pod, len(items))
 	for _, item := range items {
-		pod, err := convertItem(item)
+		pod, err := s.convert(item)
 		if err != nil {
 			return err
 		}

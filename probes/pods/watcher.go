@@ -27,10 +27,10 @@ type Watcher struct {
 }
 
 // NewWatcher takes a client for the core API group. It does nothing until Run.
-func NewWatcher(client rest.Interface, node string) *Watcher {
-	w := new(Watcher)
+func NewWatcher(client rest.Interface, node facts.Node) *Watcher {
+	w := &Watcher{store: store{booted: node.Booted}}
 	request := func(options metav1.ListOptions) *rest.Request {
-		options.FieldSelector = fields.OneTermEqualSelector("spec.nodeName", node).String()
+		options.FieldSelector = fields.OneTermEqualSelector("spec.nodeName", node.Name).String()
 		return client.Get().Resource("pods").VersionedParams(&options, metav1.ParameterCodec)
 	}
 	source := &cache.ListWatch{

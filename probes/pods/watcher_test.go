@@ -15,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
 // After "410 Gone", a reflector left to itself relists from etcd.
@@ -47,7 +49,7 @@ func TestARelistIsServedFromTheCache(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	watcher := NewWatcher(client, "n1")
+	watcher := NewWatcher(client, facts.Node{Name: "n1"})
 	if !watcher.Observe().Health.WarmingUp() {
 		t.Error("it has an answer before it has asked")
 	}

@@ -20,7 +20,8 @@ const (
 type episode struct {
 	// finding is the latest that was not tentative, if there has been one.
 	finding diagnose.Finding
-	since   time.Time
+	// since is the start that is told: firstSince, the finding's own when it was announced, or an earlier agent's.
+	since, firstSince time.Time
 	// seen is the latest sighting. It is zero if only an earlier agent saw the finding.
 	seen time.Time
 	// absent is when it was first missed. It is zero while the finding is there.
@@ -58,8 +59,8 @@ type ledger struct {
 	booted   time.Time
 	log      *zap.Logger
 	episodes []*episode
-	// judged holds the reasons whose rules have run in this process.
-	judged []diagnose.Reason
+	// These hold the reasons whose rules have run in this process, and those that have found something.
+	judged, announced []diagnose.Reason
 }
 
 func (l *ledger) update(diagnosis diagnose.Diagnosis, now time.Time) {
@@ -97,9 +98,13 @@ func (l *ledger) sight(finding diagnose.Finding, now time.Time) {
 		l.episodes = append(l.episodes, &episode{inherited: !slices.Contains(l.judged, finding.Reason)})
 	}
 	e := l.episodes[i]
+	// Another pod's passing trouble does not prolong this one's.
+	if e.announced && finding.Tentative && len(finding.Pods) > 0 && len(e.finding.Pods) > 0 && !sharePod(finding, e.finding) {
+		return
+	}
 	e.seen, e.absent, e.current = now, time.Time{}, !finding.Tentative
 	if !e.announced {
-		e.finding, e.since = finding, finding.Since.Truncate(time.Second)
+		e.finding, e.firstSince, e.since = finding, finding.Since, finding.Since.Truncate(time.Second)
 	}
 	if finding.Tentative {
 		return
@@ -107,6 +112,9 @@ func (l *ledger) sight(finding diagnose.Finding, now time.Time) {
 	e.finding = finding
 	if !e.announced {
 		e.announced = true
+		if !slices.Contains(l.announced, finding.Reason) {
+			l.announced = append(l.announced, finding.Reason)
+		}
 		l.log.Warn("found", zap.String("reason", string(finding.Reason)), zap.String("owner", string(finding.Owner)), zap.String("message", finding.Message(e.since)))
 	}
 }
@@ -129,8 +137,12 @@ func (l *ledger) miss(e *episode, findings []diagnose.Finding, now time.Time) {
 // takesOver reports whether root now explains a pod of symptom.
 func takesOver(root, symptom diagnose.Finding) bool {
 	entry, _ := diagnose.Lookup(symptom.Reason)
-	return slices.Contains(entry.HiddenBy, root.Reason) && slices.ContainsFunc(root.Pods, func(pod diagnose.AffectedPod) bool {
-		return slices.ContainsFunc(symptom.Pods, func(own diagnose.AffectedPod) bool { return own.UID == pod.UID })
+	return slices.Contains(entry.HiddenBy, root.Reason) && sharePod(root, symptom)
+}
+
+func sharePod(a, b diagnose.Finding) bool {
+	return slices.ContainsFunc(a.Pods, func(pod diagnose.AffectedPod) bool {
+		return slices.ContainsFunc(b.Pods, func(other diagnose.AffectedPod) bool { return other.UID == pod.UID })
 	})
 }
 
@@ -151,7 +163,13 @@ func (l *ledger) prune() {
 func (l *ledger) escalate(foundTrue []diagnose.Condition, now time.Time) {
 	for _, e := range l.episodes {
 		e.adopted = e.inherited && slices.Contains(foundTrue, conditionOf(e.finding.Reason))
-		e.raised = e.raised || (e.current && e.finding.RaisesCondition(e.since, l.booted, now))
+		// Short troubles that overlap are not one long one. But what was there
+		// at the start may be older than this process can see.
+		since := e.finding.Since
+		if e.inherited && since.Equal(e.firstSince) {
+			since = e.since
+		}
+		e.raised = e.raised || (e.current && e.finding.RaisesCondition(since, l.booted, now))
 	}
 }
 
@@ -165,7 +183,7 @@ func (l *ledger) live(condition diagnose.Condition) []*episode {
 // endPredecessors owes the Node a Resolved Event for a condition that an earlier
 // agent raised, and whose cause was gone before this one looked.
 func (l *ledger) endPredecessors(reason diagnose.Reason, now time.Time) {
-	if slices.ContainsFunc(l.episodes, func(e *episode) bool { return e.announced && e.finding.Reason == reason }) {
+	if slices.Contains(l.announced, reason) {
 		return
 	}
 	l.episodes = append(l.episodes, &episode{

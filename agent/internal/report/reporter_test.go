@@ -96,6 +96,30 @@ func TestSeveralFindingsShareACondition(t *testing.T) {
 	c.wantEvents("n1 VolumeMountTimeout x1", "a VolumeMountTimeout x1", "n1 VolumeMountFailed x1", "a VolumeMountFailed x1", "b VolumeMountFailed x1")
 }
 
+func TestShortTroublesAreNotOneLongOne(t *testing.T) {
+	c := newCluster(t)
+	for i := range 10 {
+		f := c.finding(diagnose.VolumeMountFailed, "disk.csi", fmt.Sprint("pod-", i))
+		c.pass(40*time.Second, f)
+	}
+	c.wantCondition(diagnose.VolumeMountProblem, healthy, start)
+}
+
+func TestAnotherPodsRaceDoesNotProlongAnIncident(t *testing.T) {
+	c := newCluster(t)
+	c.pass(2*time.Minute, c.finding(diagnose.NodeAuthorizerLag, "", "old"))
+	cleared := c.now.Add(clearAfter)
+	c.pass(time.Minute, tentative(c.finding(diagnose.NodeAuthorizerLag, "", "new")))
+	c.wantCondition(diagnose.KubeletAuthProblem, healthy, cleared)
+}
+
+func TestASupersededConditionIsNotCalledResolved(t *testing.T) {
+	c := newCluster(t)
+	c.pass(3*time.Minute, c.finding(diagnose.VolumeMountTimeout, "", "a"))
+	c.pass(time.Minute, c.finding(diagnose.NodeAuthorizerLag, "", "a"))
+	c.wantEvents("n1 VolumeMountTimeout x1", "a VolumeMountTimeout x1", "n1 NodeAuthorizerLag x1", "a NodeAuthorizerLag x1")
+}
+
 func TestAChangingMessageIsCoalesced(t *testing.T) {
 	c := newCluster(t)
 	f := c.finding(diagnose.FilesystemReadOnly, "sda")
