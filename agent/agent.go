@@ -47,7 +47,8 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 	if err != nil {
 		return fmt.Errorf("cannot make a client for %s: %w", config.Host, err)
 	}
-	probes, err := newProbes(options, client, log)
+	budget := report.NewBudget()
+	probes, err := newProbes(options, client, budget, log)
 	if err != nil {
 		return err
 	}
@@ -59,7 +60,7 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 	defer stop()
 	probes.start(ctx, &running)
 
-	reporter := report.New(client, probes.node, log.Named("report"))
+	reporter := report.New(client, probes.node, budget, log.Named("report"))
 	if err := reporter.Adopt(ctx, time.Now()); err != nil {
 		return err
 	}

@@ -9,12 +9,14 @@ import (
 
 func healthOf(s *facts.Snapshot) map[string]facts.Health {
 	return map[string]facts.Health{
-		"journal":        s.Log.Health,
-		"pods":           s.Pods.Health,
-		"mounts":         s.Mounts.Health,
-		"rbd":            s.RBD.Health,
-		"apiserver path": s.APIPath.Health,
-		"eBPF tracer":    s.APIPath.Tracer,
+		"journal":         s.Log.Health,
+		"pods":            s.Pods.Health,
+		"mounts":          s.Mounts.Health,
+		"kernel log":      s.Kernel.Health,
+		"storage lookups": s.Storage.Health,
+		"rbd":             s.RBD.Health,
+		"apiserver path":  s.APIPath.Health,
+		"eBPF tracer":     s.APIPath.Tracer,
 	}
 }
 

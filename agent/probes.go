@@ -15,7 +15,9 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/nodesleuth/nodesleuth/agent/internal/kube"
+	"github.com/nodesleuth/nodesleuth/agent/internal/report"
 	"github.com/nodesleuth/nodesleuth/probes/apipath"
+	"github.com/nodesleuth/nodesleuth/probes/claims"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/journal"
 	"github.com/nodesleuth/nodesleuth/probes/kernellog"
@@ -43,13 +45,16 @@ type probes struct {
 	mounts      *mounts.Probe
 	rbd         *rbd.Probe
 	apiPath     *apipath.Probe
+	kernel      *kernellog.Follower
+	holders     *holderProbe
+	storage     *claims.Probe
 	serverMinor atomic.Int32
 
 	lastUnanswered time.Time
 	changes        changeLog
 }
 
-func newProbes(options Options, client rest.Interface, log *zap.Logger) (*probes, error) {
+func newProbes(options Options, client rest.Interface, budget report.Budget, log *zap.Logger) (*probes, error) {
 	procDir := filepath.Join(options.HostRoot, "proc")
 	booted, err := bootTime(procDir)
 	if err != nil {
@@ -68,13 +73,12 @@ func newProbes(options Options, client rest.Interface, log *zap.Logger) (*probes
 		signals: kubeletlog.NewStore(),
 		pods:    pods.NewWatcher(client, node),
 		rbd:     rbd.NewProbe(filepath.Join(options.HostRoot, "sys")),
+		mounts:  mounts.NewProbe(mounts.Host{Root: options.HostRoot, Booted: booted}),
+		kernel:  kernellog.NewFollower(booted),
+		holders: newHolderProbe(options.HostRoot),
+		storage: claims.NewProbe(client, node.Name, budget.AllowLookup),
 		changes: changeLog{log: log},
 	}
-	p.mounts = mounts.NewProbe(mounts.Host{Root: options.HostRoot, Booted: booted, KernelLog: func() ([]byte, error) {
-		buffer, err := kernellog.Read()
-		p.changes.health("kernel log", facts.Health{}.After(err, time.Now()))
-		return buffer, err
-	}})
 	p.journal = journal.NewTailer(journal.Config{
 		HostRoot: options.HostRoot,
 		Dir:      options.JournalDir,
@@ -110,7 +114,7 @@ func bootTime(procDir string) (time.Time, error) {
 }
 
 func (p *probes) start(ctx context.Context, running *sync.WaitGroup) {
-	for _, run := range []func(context.Context){p.journal.Run, p.pods.Run, p.apiPath.Run, p.followVersion} {
+	for _, run := range []func(context.Context){p.journal.Run, p.pods.Run, p.apiPath.Run, p.holders.run, p.storage.Run, p.followVersion} {
 		running.Go(func() { run(ctx) })
 	}
 }
@@ -141,11 +145,14 @@ func (p *probes) observe(now time.Time) *facts.Snapshot {
 		Pods: p.pods.Observe(),
 		// The health is read first: if it says the log is caught up, the series are too.
 		Log:     facts.Log{Health: p.journal.Health(), Series: p.signals.Series(now)},
-		RBD:     p.rbd.Observe(now),
+		Kernel:  p.kernel.Observe(now),
 		APIPath: p.apiPath.Observe(now),
 	}
 	snapshot.Node.ServerMinor = int(p.serverMinor.Load())
-	snapshot.Mounts = p.mounts.Observe(now, mounts.Kubelet{PID: found.PID, Dir: found.Dir}, snapshot.Pods.Items)
+	snapshot.Mounts = p.mounts.Observe(now, mounts.Kubelet{PID: found.PID, Dir: found.Dir}, snapshot.Pods.Items, snapshot.Kernel.Lines)
+	snapshot.RBD = p.rbd.Observe(now, snapshot.Kernel.Lines)
+	snapshot.Holders = p.holders.observe(snapshot, now)
+	snapshot.Storage = p.storage.Observe(snapshot, now)
 
 	// Where there is no tracer, the log is what sets off a dial.
 	for _, series := range snapshot.Log.Series {

@@ -43,6 +43,8 @@ type Entry struct {
 	// RiskySteps each say what they can cost.
 	RiskySteps []string
 
+	// fallback makes every earlier entry hide this one.
+	fallback bool
 	// needs are the probes without which the rule cannot judge.
 	needs []need
 	// rule need not fill in Reason or Owner, nor apply EventAfter.

@@ -15,6 +15,8 @@ type view struct {
 	waiting []*waitingPod
 
 	podByDirUID map[string]*facts.Pod
+	// explained holds the UIDs of the pods that a root cause explains.
+	explained map[string]bool
 }
 
 // waitingPod is a pod that has not started, with what the node shows of it.
@@ -74,6 +76,7 @@ func (v *view) without(findings []Finding, reasons []Reason) *view {
 		}
 	}
 	narrowed := *v
+	narrowed.explained = explained
 	narrowed.waiting = slices.DeleteFunc(slices.Clone(v.waiting), func(pod *waitingPod) bool { return explained[pod.UID] })
 	return &narrowed
 }
@@ -89,11 +92,11 @@ type volumeUse struct {
 	mount facts.VolumeMount
 }
 
-// usesOf returns the uses of the devices, in the order of the pods' names.
+// usesOf returns the uses of the devices, in the order of the pods' names, less those that a root cause explains.
 func (v *view) usesOf(devices ...facts.DeviceNumber) []volumeUse {
 	var uses []volumeUse
 	for _, mount := range v.Mounts.Volumes {
-		if pod := v.podByDirUID[mount.PodDirUID]; pod != nil && mount.GivesVolume() && slices.Contains(devices, mount.Device) {
+		if pod := v.podByDirUID[mount.PodDirUID]; pod != nil && !v.explained[pod.UID] && mount.GivesVolume() && slices.Contains(devices, mount.Device) {
 			uses = append(uses, volumeUse{pod: pod, mount: mount})
 		}
 	}

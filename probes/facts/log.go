@@ -59,6 +59,10 @@ const (
 	VolumeWaitTimedOut
 	// HeartbeatFailed is a lease or node status update that failed.
 	HeartbeatFailed
+	// OrphanedPod is a directory of a pod that is gone, which the kubelet cannot remove.
+	OrphanedPod
+	// OwnershipSlow is the kubelet's warning about a volume that it gives to the pod's fsGroup.
+	OwnershipSlow
 )
 
 // VolumeWait is how long the kubelet waits for a pod's volumes before it logs a timeout.
@@ -68,7 +72,7 @@ const VolumeWait = 2*time.Minute + 3*time.Second
 // this kind while the failure lasts. A longer silence ends a Series.
 func (k SignalKind) MaxQuiet() time.Duration {
 	switch k {
-	case VolumeLookupFailed, HeartbeatFailed:
+	case VolumeLookupFailed, HeartbeatFailed, OrphanedPod:
 		return 45 * time.Second // Retried every 10 to 15 s, behind a rate limiter.
 	case ReflectorFailed:
 		return 75 * time.Second // The backoff ends at 30 to 60 s.

@@ -36,7 +36,11 @@ type Pod struct {
 	// Admitted is when the kubelet took the pod on, or else when it was created.
 	Admitted time.Time
 	Stage    PodStage
-	Volumes  []Volume
+	// DeleteBy is the end of the grace period of a pod that is being deleted.
+	DeleteBy time.Time
+	// Stopped says that the status has no running container.
+	Stopped bool
+	Volumes []Volume
 	// Needs lists the objects that the pod reads for its environment and its images.
 	Needs []Object
 }

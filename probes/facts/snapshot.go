@@ -14,6 +14,9 @@ type Snapshot struct {
 	Mounts  Mounts
 	RBD     RBD
 	APIPath APIPath
+	Kernel  KernelLog
+	Holders Holders
+	Storage Storage
 }
 
 // Node identifies the machine.

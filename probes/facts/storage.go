@@ -1,128 +1,71 @@
 package facts
 
-import (
-	"fmt"
-	"time"
-)
+import "time"
 
-// DeviceNumber identifies a block device, or the superblock of a filesystem that has none.
-type DeviceNumber struct{ Major, Minor int }
-
-// String gives MAJOR:MINOR.
-func (d DeviceNumber) String() string { return fmt.Sprintf("%d:%d", d.Major, d.Minor) }
-
-// Mounts is what the kubelet has set up for its pods.
-type Mounts struct {
+// Storage is what the API says of the claims of pods that have waited a while.
+type Storage struct {
 	Health Health
-	// Root is the path by which this process sees the kubelet's /, and Dir is the kubelet's root directory in it.
-	Root, Dir string
-	// Volumes are the mounts under the kubelet's root directory.
-	Volumes []VolumeMount
-	// Filesystems are the block device filesystems behind Volumes.
-	Filesystems []Filesystem
-	// Progress has an entry, by Pod.DirUID, for each pod in the stage PodCreating.
-	Progress map[string]PodProgress
+	// Volumes has an entry for each such claim whose PersistentVolume has been read.
+	Volumes []BoundVolume
 }
 
-// VolumeMount is one of the kubelet's mounts of a volume.
-type VolumeMount struct {
-	Kind MountKind
-	// PodDirUID matches Pod.DirUID. It is empty for a Staged mount.
-	PodDirUID string
-	// Name is the PersistentVolume's, or the name in the spec for an inline volume.
-	// A Staged mount takes it from its path if it can, and else from a pod's mount of the same device.
+// BoundVolume is the PersistentVolume behind one pod's claim.
+type BoundVolume struct {
+	PodUID string
+	// Name is the PersistentVolume's.
 	Name string
-	// Plugin is the kubelet's name for it, such as "kubernetes.io/csi".
-	Plugin string
-	Path   string
-	// MountID is the kernel's, in the kubelet's mount namespace.
-	MountID int
-	// Device is the filesystem's or, for a Block mount, the device that is given to the pod.
-	Device         DeviceNumber
-	FSType, Source string
-	// ReadOnly is the flag of this mount, not of its filesystem.
-	ReadOnly bool
+	// Driver is the CSI driver. It is empty for an in-tree volume.
+	Driver string
+	// ID is the storage system's own name for the volume, if it is known.
+	ID string
+	// SingleNode says that it cannot be attached to two nodes.
+	SingleNode bool
+	// Conflict is zero if the volume's node affinity admits this node.
+	Conflict   AffinityConflict
+	Attachment Attachment
 }
 
-// MountKind is a mount's part in getting a volume to a pod.
-type MountKind int
+// AffinityConflict is a label of the node that a volume's node affinity rules out.
+type AffinityConflict struct {
+	Label string
+	// Wants is the requirement in words, such as "eu-1a" or "not eu-1b". Has is empty if the node lacks the label.
+	Wants, Has string
+	// ImmediateClass names the volume's StorageClass if it binds before a pod is scheduled.
+	ImmediateClass string
+}
 
-// The kinds of mount.
+// Attachment is the state of a volume's attachment to this node.
+type Attachment struct {
+	State AttachState
+	// Name is the VolumeAttachment's, whether or not it exists.
+	Name string
+	// Since is when the VolumeAttachment was created or, for Detaching, deleted.
+	Since time.Time
+	// Error is the attacher's or, for HeldElsewhere and SharedWithPod, the controller's. It is fit to quote.
+	Error string
+	// Stale says that it is overdue for another look.
+	Stale bool
+}
+
+// AttachState is how far an attachment has come.
+type AttachState int
+
+// The states of an attachment.
 const (
-	// Published is a filesystem in a pod's volume directory.
-	Published MountKind = iota
-	// Block is a raw device, bound to a file for a pod.
-	Block
-	// SubPath is a part of a volume, bound for one container.
-	SubPath
-	// Staged is the node's one mount of a volume, which the pods' mounts are bound from.
-	Staged
+	AttachUnknown AttachState = iota
+	// AttachNotNeeded is a CSI volume whose driver has no attach step.
+	AttachNotNeeded
+	// AttachNotRequested has no VolumeAttachment, and no word of why.
+	AttachNotRequested
+	// HeldElsewhere is attached to another node, where no pod is known to use it.
+	HeldElsewhere
+	// SharedWithPod is in use by a pod on another node.
+	SharedWithPod
+	// AttachUntouched has neither an attacher's finalizer nor a status.
+	AttachUntouched
+	AttachInProgress
+	AttachFailed
+	Attached
+	// Detaching is an earlier attachment to this node that is being deleted.
+	Detaching
 )
-
-// GivesVolume reports whether the mount is the one that gives a pod its volume.
-func (m VolumeMount) GivesVolume() bool { return m.Kind == Published || m.Kind == Block }
-
-// PodProgress is what a pod's directories show and its status does not.
-type PodProgress struct {
-	// Sandbox says that the kubelet has begun the sandbox in this boot, which
-	// it does only once every volume is ready.
-	Sandbox bool
-	// ConfigMaps names the volumes of that kind, which are not mounts, that are written.
-	ConfigMaps []string
-}
-
-// Filesystem is the state of one superblock.
-type Filesystem struct {
-	Device DeviceNumber
-	// DeviceName is the kernel's name, such as "rbd0" or "dm-3".
-	DeviceName string
-	Type       string
-	// ReadOnly is the superblock's flag, whether it was asked for or not.
-	ReadOnly bool
-	// EmergencyReadOnly is ext4's flag for a stop after an error. Older kernels lack it.
-	EmergencyReadOnly bool
-	// Errors counts what ext4 has recorded since the last fsck, in this mount or an earlier one.
-	Errors    int
-	LastError time.Time
-	// Kernel is filled in only for a filesystem that is read-only or has errors.
-	Kernel KernelReport
-}
-
-// KernelReport is what the kernel's log says about a filesystem since it was last mounted.
-type KernelReport struct {
-	// Complete says that the log reaches back to the mount.
-	Complete bool
-	// FirstError is the text of the earliest error.
-	FirstError string
-	// ForcedReadOnly is when the kernel said that it had stopped all writes.
-	ForcedReadOnly time.Time
-}
-
-// RBD lists the Ceph images that the kernel has mapped.
-type RBD struct {
-	Health  Health
-	Devices []RBDDevice
-}
-
-// RBDDevice is one mapped image.
-type RBDDevice struct {
-	// Name is the kernel's, such as "rbd0".
-	Name                   string
-	Device                 DeviceNumber
-	Pool, Namespace, Image string
-	// Holders are the devices stacked on this one, such as a LUKS mapping.
-	Holders []DeviceNumber
-	// InFlight and Completed count requests.
-	InFlight, Completed uint64
-	// StillSince is the first of the unbroken run of samples, up to this one,
-	// with requests in flight and none completed. It is zero unless there were two.
-	StillSince time.Time
-}
-
-// Spec gives POOL/IMAGE or POOL/NAMESPACE/IMAGE, as the rbd tool takes it.
-func (d RBDDevice) Spec() string {
-	if d.Namespace == "" {
-		return d.Pool + "/" + d.Image
-	}
-	return d.Pool + "/" + d.Namespace + "/" + d.Image
-}

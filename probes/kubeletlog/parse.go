@@ -14,7 +14,7 @@ import (
 // from the start of the message, because a pod's own text can appear later in it.
 type recognizer func(record) (facts.Signal, bool)
 
-var recognizers = []recognizer{volumeOperation, volumeLookup, volumeWait, heartbeat, reflector}
+var recognizers = []recognizer{volumeOperation, volumeLookup, volumeWait, heartbeat, reflector, orphanedPod, ownership}
 
 // Parse types a whole message in printf, structured or JSON klog format, as
 // Kubernetes 1.17 to 1.37 write them. It reports false for any other message.
@@ -44,7 +44,8 @@ func mayBeError(message string) bool {
 		return strings.Contains(message, watchEnded)
 	}
 	return !isJSON(message) || strings.Contains(message, `"err":`) ||
-		strings.Contains(message, "ailed") || strings.Contains(message, "rror") || strings.Contains(message, " ended with")
+		strings.Contains(message, "ailed") || strings.Contains(message, "rror") || strings.Contains(message, " ended with") ||
+		strings.Contains(message, "volume ownership")
 }
 
 // detach copies the signal's strings, so that keeping it does not keep a long message.

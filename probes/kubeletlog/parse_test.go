@@ -107,6 +107,18 @@ func TestParse(t *testing.T) {
 			strings.Replace(operation("UnmountDevice", "rbd", "busy"), `pod "cart-0" (UID: "u1")`, `on node "n1"`, 1),
 			"unmount other volume=data driver=kubernetes.io/rbd step=UnmountDevice", "busy",
 		},
+		{
+			"an orphan, printf", `orphaned pod "u1" found, but volume paths are still present on disk : There were a total of 2 errors similar to this.`,
+			"orphan other uid=u1", "on disk",
+		},
+		{
+			"an orphan, structured", `"There were many similar errors. Turn up verbosity to see them." err="orphaned pod \"u1\" found, but failed to rmdir() volume" numErrs=1`,
+			"orphan other uid=u1", "rmdir",
+		},
+		{
+			"slow ownership", "Setting volume ownership for /var/lib/kubelet/pods/u1/volumes/kubernetes.io~csi/pv-1/mount and fsGroup set. If the volume has a lot of files",
+			"ownership other uid=u1 volume=pv-1", "fsGroup",
+		},
 		{"a pod's command, echoed", `"Error syncing pod, skipping" err=` + strconv.Quote(`failed to start: object-"shop"/"tls": Failed to list *v1.Secret: `+denial), "", ""},
 		{"an unmount that times out", `"Error syncing pod, skipping" err="mounted volumes=[data]: context deadline exceeded" pod="shop/cart-0"`, "", ""},
 	}

@@ -18,7 +18,7 @@ import (
 var update = flag.Bool("update", false, "rewrite the .signals files")
 
 var (
-	kindNames  = []string{"", "reflector", "lookup", "attach-pending", "mount", "unmount", "wait-timeout", "heartbeat"}
+	kindNames  = []string{"", "reflector", "lookup", "attach-pending", "mount", "unmount", "wait-timeout", "heartbeat", "orphan", "ownership"}
 	causeNames = []string{"other", "no-relationship", "unanswered", "cache-not-synced", "bad-spec"}
 )
 

@@ -120,3 +120,28 @@ func driverOf(uniqueName string) string {
 	parts := strings.SplitN(uniqueName, "/", 3)
 	return strings.Join(parts[:min(2, len(parts))], "/")
 }
+
+var orphanError = regexp.MustCompile(`^[Oo]rphaned pod "([^"]+)" found, but `)
+
+func orphanedPod(rec record) (facts.Signal, bool) {
+	text := rec.msg
+	if strings.HasPrefix(text, "There were many similar errors") {
+		text = rec.err
+	}
+	m := orphanError.FindStringSubmatch(text)
+	if m == nil {
+		return facts.Signal{}, false
+	}
+	text, _, _ = strings.Cut(text, " : There were a total of ")
+	return facts.Signal{Kind: facts.OrphanedPod, Pod: facts.PodRef{UID: m[1]}, Error: text}, true
+}
+
+var ownershipWarning = regexp.MustCompile(`^Setting volume ownership for \S*/pods/([^/]+)/volumes/[^/]+/([^/ ]+)\S* and fsGroup set\.`)
+
+func ownership(rec record) (facts.Signal, bool) {
+	m := ownershipWarning.FindStringSubmatch(rec.msg)
+	if m == nil {
+		return facts.Signal{}, false
+	}
+	return facts.Signal{Kind: facts.OwnershipSlow, Pod: facts.PodRef{UID: m[1]}, Volume: m[2], Error: m[0]}, true
+}

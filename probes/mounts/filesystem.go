@@ -3,7 +3,7 @@ package mounts
 import (
 	"os"
 	"path/filepath"
-	"slices"
+	"sync"
 	"time"
 
 	"github.com/moby/sys/mountinfo"
@@ -34,29 +34,12 @@ func (p *Probe) filesystem(mount *mountinfo.Info) facts.Filesystem {
 	return fs
 }
 
-// kernelCache spares a read of the whole ring buffer on each pass, since a
-// filesystem can carry an old error for months.
-type kernelCache struct {
-	suspects []facts.Filesystem
-	// settled is set by a second read with the same suspects: the kernel logs
-	// its verdict a moment after it counts the error.
-	settled bool
-	reports map[string]facts.KernelReport
-}
-
-func isSuspect(fs facts.Filesystem) bool { return fs.ReadOnly || fs.EmergencyReadOnly || fs.Errors > 0 }
-
-func (c *kernelCache) annotate(filesystems []facts.Filesystem, host Host) {
-	suspects := slices.DeleteFunc(slices.Clone(filesystems), func(fs facts.Filesystem) bool { return !isSuspect(fs) })
-	unchanged := slices.Equal(suspects, c.suspects)
-	if len(suspects) > 0 && (!unchanged || !c.settled) {
-		buffer, _ := host.KernelLog() // Without it, the rules go by the flags and the counters.
-		c.reports = kernellog.Filesystems(buffer, host.Booted)
-	}
-	c.suspects, c.settled = suspects, unchanged
+// annotate adds the kernel's word on each filesystem that is read-only or has errors.
+func annotate(filesystems []facts.Filesystem, kernel []facts.KernelLine) {
+	reports := sync.OnceValue(func() map[string]facts.KernelReport { return kernellog.Filesystems(kernel) })
 	for i, fs := range filesystems {
-		if isSuspect(fs) {
-			filesystems[i].Kernel = c.reports[fs.DeviceName]
+		if fs.ReadOnly || fs.EmergencyReadOnly || fs.Errors > 0 {
+			filesystems[i].Kernel = reports()[fs.DeviceName]
 		}
 	}
 }

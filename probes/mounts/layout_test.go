@@ -35,7 +35,7 @@ func TestLayouts(t *testing.T) {
 	root := tree(t, map[string]string{"proc/1/mountinfo": table.String(), "sys/class/block/rbd3/dev": "254:48\n"})
 
 	var got []string
-	for _, v := range NewProbe(Host{Root: root}).Observe(booted, Kubelet{Dir: "/kubelet"}, nil).Volumes {
+	for _, v := range NewProbe(Host{Root: root}).Observe(booted, Kubelet{Dir: "/kubelet"}, nil, nil).Volumes {
 		kind := []string{"published", "block", "subpath", "staged"}[v.Kind]
 		got = append(got, strings.Join([]string{kind, v.PodDirUID, v.Name, v.Plugin, v.Device.String()}, " "))
 	}

@@ -23,8 +23,6 @@ type Host struct {
 	// Root is where its /proc, /sys and /var/log are found.
 	Root   string
 	Booted time.Time
-	// KernelLog returns the ring buffer. It is called only when a filesystem has errors.
-	KernelLog func() ([]byte, error)
 }
 
 // Kubelet says whose mounts to read.
@@ -39,18 +37,17 @@ type Kubelet struct {
 type Probe struct {
 	host   Host
 	health facts.Health
-	kernel kernelCache
 }
 
 // NewProbe returns a Probe for host.
 func NewProbe(host Host) *Probe { return &Probe{host: host} }
 
 // Observe reads the mount table once, and the directories of those pods that are being created.
-func (p *Probe) Observe(now time.Time, kubelet Kubelet, pods []facts.Pod) facts.Mounts {
+func (p *Probe) Observe(now time.Time, kubelet Kubelet, pods []facts.Pod, kernel []facts.KernelLine) facts.Mounts {
 	process := filepath.Join(p.host.Root, "proc", strconv.Itoa(cmp.Or(kubelet.PID, 1)))
 	table, err := readTable(filepath.Join(process, "mountinfo"), kubelet.Dir)
 	if err != nil && kubelet.PID != 0 { // It may have just exited.
-		return p.Observe(now, Kubelet{Dir: kubelet.Dir}, pods)
+		return p.Observe(now, Kubelet{Dir: kubelet.Dir}, pods, kernel)
 	}
 	p.health = p.health.After(err, now)
 
@@ -68,7 +65,7 @@ func (p *Probe) Observe(now time.Time, kubelet Kubelet, pods []facts.Pod) facts.
 		}
 	}
 	nameStaged(result.Volumes)
-	p.kernel.annotate(result.Filesystems, p.host)
+	annotate(result.Filesystems, kernel)
 	result.Progress = p.progress(filepath.Join(result.Root, kubelet.Dir), pods)
 	return result
 }

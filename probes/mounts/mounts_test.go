@@ -52,11 +52,11 @@ func TestObserve(t *testing.T) {
 	if err := os.Chtimes(root+"/var/log/pods/shop_waiting_u5", booted, booted.Add(-time.Hour)); err != nil {
 		t.Fatal(err)
 	}
-	reads := 0
-	probe := NewProbe(Host{Root: root, Booted: booted, KernelLog: func() ([]byte, error) {
-		reads++
-		return []byte("<2>[100.0] EXT4-fs (dm-2): Remounting filesystem read-only\n<2>[5.0] EXT4-fs (sdb): Remounting filesystem read-only\n"), nil
-	}})
+	probe := NewProbe(Host{Root: root, Booted: booted})
+	kernel := []facts.KernelLine{
+		{Time: booted, Text: "EXT4-fs (sdb): Remounting filesystem read-only"},
+		{Time: booted.Add(100 * time.Second), Text: "EXT4-fs (dm-2): Remounting filesystem read-only"},
+	}
 	pods := []facts.Pod{
 		{PodRef: facts.PodRef{Namespace: "shop", Name: "running"}, DirUID: "u1", Stage: facts.PodStarted},
 		{PodRef: facts.PodRef{Namespace: "shop", Name: "pulling"}, DirUID: "u4"},
@@ -74,19 +74,14 @@ func TestObserve(t *testing.T) {
 		},
 		Progress: map[string]facts.PodProgress{"u4": {Sandbox: true}, "u5": {ConfigMaps: []string{"settings"}}},
 	}
-	for range 5 {
-		// That kubelet has exited, so the mounts are those of pid 1.
-		if diff := cmp.Diff(want, probe.Observe(booted, Kubelet{PID: 77, Dir: dir}, pods), cmpopts.IgnoreFields(want, "Volumes")); diff != "" {
-			t.Fatalf("(-want +got):\n%s", diff)
-		}
-	}
-	if reads != 2 {
-		t.Errorf("read the kernel's log %d times for one error", reads)
+	// That kubelet has exited, so the mounts are those of pid 1.
+	if diff := cmp.Diff(want, probe.Observe(booted, Kubelet{PID: 77, Dir: dir}, pods, kernel), cmpopts.IgnoreFields(want, "Volumes")); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
 	}
 }
 
 func TestNoMountTable(t *testing.T) {
-	got := NewProbe(Host{Root: t.TempDir()}).Observe(booted, Kubelet{Dir: "/var/lib/kubelet"}, nil)
+	got := NewProbe(Host{Root: t.TempDir()}).Observe(booted, Kubelet{Dir: "/var/lib/kubelet"}, nil, nil)
 	if !strings.Contains(got.Health.Failure, "--host-root") {
 		t.Errorf("got %+v", got.Health)
 	}
@@ -99,6 +94,6 @@ func BenchmarkObserve5000Mounts(b *testing.B) {
 	}
 	probe := NewProbe(Host{Root: tree(b, map[string]string{"proc/1/mountinfo": table.String()})})
 	for b.Loop() {
-		probe.Observe(booted, Kubelet{Dir: "/var/lib/kubelet"}, nil)
+		probe.Observe(booted, Kubelet{Dir: "/var/lib/kubelet"}, nil, nil)
 	}
 }

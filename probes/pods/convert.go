@@ -24,6 +24,11 @@ func reduce(pod *corev1.Pod, booted time.Time) facts.Pod {
 	if mirror && isPathElement(staticUID) {
 		converted.DirUID = staticUID
 	}
+	converted.Stopped = !slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses),
+		func(container corev1.ContainerStatus) bool { return container.State.Running != nil })
+	if pod.DeletionTimestamp != nil {
+		converted.DeleteBy = pod.DeletionTimestamp.Time
+	}
 	if pod.Status.StartTime != nil {
 		converted.Admitted = pod.Status.StartTime.Time
 	}

@@ -61,7 +61,7 @@ spec:
 		return facts.Object{Resource: resource, Namespace: "shop", Name: name}
 	}
 	want := facts.Pod{
-		PodRef: facts.PodRef{Namespace: "shop", Name: "cart", UID: "u1"}, DirUID: "u1",
+		PodRef: facts.PodRef{Namespace: "shop", Name: "cart", UID: "u1"}, DirUID: "u1", Stopped: true,
 		Needs: []facts.Object{in(facts.Secrets, "pull"), in(facts.ConfigMaps, "env"), in(facts.Secrets, "b")},
 		Volumes: []facts.Volume{
 			{Name: "data", Claim: "db", Needs: []facts.Object{in(facts.Claims, "db")}},

@@ -32,7 +32,7 @@ func NewProbe(sysDir string) *Probe { return &Probe{sys: sysDir} }
 
 // Observe samples every device. A node without the rbd module has none, and is healthy.
 // If the first sample finds I/O in flight, the probe warms up until the second.
-func (p *Probe) Observe(now time.Time) facts.RBD {
+func (p *Probe) Observe(now time.Time, _ []facts.KernelLine) facts.RBD {
 	if now.Sub(p.sampled) < minInterval {
 		return p.last
 	}

@@ -50,7 +50,7 @@ func TestAnOSDFreezesAndRecovers(t *testing.T) {
 		{"osd-sigstop-recovered", 5 * time.Minute, time.Time{}},
 	} {
 		replay(t, dir, step.recording)
-		got := probe.Observe(start.Add(step.after))
+		got := probe.Observe(start.Add(step.after), nil)
 		if !got.Health.Working || !got.Devices[0].StillSince.Equal(step.want) || !got.Devices[1].StillSince.Equal(step.want) {
 			t.Errorf("%s: got %+v, want both still since %v", step.recording, got, step.want)
 		}
@@ -67,11 +67,11 @@ func TestWhatIsNotAStall(t *testing.T) {
 			dir := t.TempDir()
 			probe := NewProbe(dir)
 			replay(t, dir, "osd-sigstop-5s")
-			if first := probe.Observe(start); !first.Health.WarmingUp() || !probe.Observe(start.Add(time.Millisecond)).Health.WarmingUp() {
+			if first := probe.Observe(start, nil); !first.Health.WarmingUp() || !probe.Observe(start.Add(time.Millisecond), nil).Health.WarmingUp() {
 				t.Error("judged from one sample")
 			}
 			replay(t, dir, "osd-sigstop-5s", change)
-			if got := probe.Observe(start.Add(time.Minute)).Devices; !got[0].StillSince.IsZero() || !got[1].StillSince.Equal(start) {
+			if got := probe.Observe(start.Add(time.Minute), nil).Devices; !got[0].StillSince.IsZero() || !got[1].StillSince.Equal(start) {
 				t.Errorf("got %+v, want only rbd1 still", got)
 			}
 		})
@@ -94,22 +94,22 @@ func TestDevices(t *testing.T) {
 			Holders: []facts.DeviceNumber{{Major: 253}},
 		},
 	}}
-	if diff := cmp.Diff(want, NewProbe(dir).Observe(start)); diff != "" {
+	if diff := cmp.Diff(want, NewProbe(dir).Observe(start, nil)); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }
 
 func TestHealth(t *testing.T) {
 	dir := t.TempDir()
-	if got := NewProbe(dir).Observe(start).Health; !strings.Contains(got.Failure, "--host-root") {
+	if got := NewProbe(dir).Observe(start, nil).Health; !strings.Contains(got.Failure, "--host-root") {
 		t.Errorf("without sysfs: %+v", got)
 	}
 	must(t, os.Mkdir(filepath.Join(dir, "block"), 0o755))
-	if got := NewProbe(dir).Observe(start).Health; !got.Working {
+	if got := NewProbe(dir).Observe(start, nil).Health; !got.Working {
 		t.Errorf("without the rbd module: %+v", got)
 	}
 	replay(t, dir, "healthy-writing", txtar.File{Name: "block/rbd0/inflight", Data: []byte("x y\n")})
-	if got := NewProbe(dir).Observe(start).Health; !strings.Contains(got.Failure, "rbd0/inflight") {
+	if got := NewProbe(dir).Observe(start, nil).Health; !strings.Contains(got.Failure, "rbd0/inflight") {
 		t.Errorf("with a file that makes no sense: %+v", got)
 	}
 }

@@ -62,7 +62,7 @@ func (c *cluster) must(err error) {
 func (c *cluster) restartAgent() {
 	client, err := kube.NewClient(&rest.Config{Host: "http://cluster.invalid", Transport: c, QPS: -1})
 	c.must(err)
-	c.reporter = New(client, facts.Node{Name: "n1", Booted: start.Add(-time.Hour)}, zap.NewNop())
+	c.reporter = New(client, facts.Node{Name: "n1", Booted: start.Add(-time.Hour)}, NewBudget(), zap.NewNop())
 }
 
 func (c *cluster) RoundTrip(request *http.Request) (*http.Response, error) {

@@ -116,6 +116,7 @@ func judge(name diagnose.Condition, old corev1.NodeCondition, live []*episode, u
 		return corev1.NodeCondition{Type: corev1.NodeConditionType(name), Status: status, Reason: reason, Message: message}, true
 	}
 	unjudged = slices.DeleteFunc(slices.Clone(unjudged), func(u diagnose.Unjudged) bool { return conditionOf(u.Reason) != name })
+	lostSight := slices.ContainsFunc(live, func(e *episode) bool { return e.raised && isUnjudged(unjudged, e.finding.Reason) })
 	live = slices.DeleteFunc(live, func(e *episode) bool { return isUnjudged(unjudged, e.finding.Reason) })
 	raised := slices.DeleteFunc(slices.Clone(live), func(e *episode) bool { return !e.raised })
 
@@ -135,7 +136,7 @@ func judge(name diagnose.Condition, old corev1.NodeCondition, live []*episode, u
 		return verdict(old.Status, old.Reason, old.Message)
 	case slices.ContainsFunc(unjudged, func(u diagnose.Unjudged) bool { return u.Failure == "" }):
 		return corev1.NodeCondition{}, false
-	case len(unjudged) == reasonsOf(name):
+	case lostSight || len(unjudged) == reasonsOf(name):
 		return verdict(corev1.ConditionUnknown, reasonProbeFailed, "nodesleuth cannot tell: "+unjudged[0].Failure)
 	default:
 		return verdict(corev1.ConditionFalse, reasonNoProblem, "nodesleuth sees no problem")

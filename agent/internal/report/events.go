@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"go.uber.org/zap"
-	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -25,11 +24,6 @@ const (
 	// sinceAnnotation records when the episode that an Event last told of began.
 	sinceAnnotation = "nodesleuth.io/since"
 
-	// All requests about Events share this budget.
-	budgetBurst  = 36
-	budgetRefill = 20 * time.Second
-	// budgetReserve is what each priority leaves to the one before it.
-	budgetReserve = 4
 	// maxSyncTime keeps a slow apiserver from holding up the next diagnosis.
 	maxSyncTime = 2 * time.Second
 )
@@ -40,20 +34,11 @@ type events struct {
 	client rest.Interface
 	node   string
 	log    *zap.Logger
-	budget *rate.Limiter
+	budget Budget
 }
 
-func newEvents(client rest.Interface, node string, log *zap.Logger) events {
-	return events{client: client, node: node, log: log, budget: rate.NewLimiter(rate.Every(budgetRefill), budgetBurst)}
-}
-
-func (w *events) affords(p priority, now time.Time) bool {
-	return w.budget.TokensAt(now) >= float64(1+budgetReserve*p)
-}
-
-// do charges the budget, into debt if need be, so that a write that has begun can finish.
 func (w *events) do(ctx context.Context, request *rest.Request, now time.Time) rest.Result {
-	w.budget.ReserveN(now, 1)
+	w.budget.charge(now)
 	return bounded(request).Do(ctx)
 }
 
@@ -61,7 +46,7 @@ func (w *events) do(ctx context.Context, request *rest.Request, now time.Time) r
 func (w *events) sync(ctx context.Context, l *ledger, now time.Time) error {
 	for deadline := time.Now().Add(maxSyncTime); time.Now().Before(deadline); {
 		n, ok := l.mostUrgent(now)
-		if !ok || !w.affords(n.priority, now) {
+		if !ok || !w.budget.affords(n.priority, now) {
 			break
 		}
 		step := w.deliver

@@ -39,12 +39,12 @@ type Reporter struct {
 }
 
 // New takes a client for the core API group.
-func New(client rest.Interface, node facts.Node, log *zap.Logger) *Reporter {
+func New(client rest.Interface, node facts.Node, budget Budget, log *zap.Logger) *Reporter {
 	return &Reporter{
 		log:        log,
 		ledger:     ledger{booted: node.Booted, log: log},
 		conditions: conditions{client: client, node: node.Name, log: log},
-		events:     newEvents(client, node.Name, log),
+		events:     events{client: client, node: node.Name, budget: budget, log: log},
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 
 func TestFilesystems(t *testing.T) {
 	booted := time.Date(2030, 1, 2, 3, 0, 0, 0, time.UTC)
-	got := Filesystems([]byte(`<2>[    9.000000] EXT4-fs (sdb): Remounting filesystem read-only
+	ring := []byte(`<2>[    9.000000] EXT4-fs (sdb): Remounting filesystem read-only
 <6>[   10.000000] EXT4-fs (rbd0): mounted filesystem with ordered data mode. Quota mode: none.
 <2>[  515.692251] EXT4-fs error (device rbd0): ext4_journal_check_start:83: comm touch: Detected aborted journal
 <2>[  515.500000] EXT4-fs (rbd0): Remounting filesystem read-only
@@ -22,8 +22,9 @@ func TestFilesystems(t *testing.T) {
 <10>[  800.000000] EXT4-fs (rbd1): Remounting filesystem read-only
 <2>[  900.000000] BTRFS: error (device dm-3: state A) in btrfs_commit_transaction:2460: errno=-5 IO failure
 <6>[  900.000000] BTRFS info (device dm-3: state EA): forced readonly
-<2>EXT4-fs error (device sdc): ext4_lookup:1855: inode #2: comm `+"\x1b[2J"+`: deleted inode referenced
-`), booted)
+<2>EXT4-fs error (device sdc): ext4_lookup:1855: inode #2: comm ` + "\x1b[2J" + `: deleted inode referenced
+`)
+	got := Filesystems(newFollower(booted, ringOf(&ring)).Observe(booted.Add(time.Hour)).Lines)
 
 	want := map[string]facts.KernelReport{
 		"sdb": {ForcedReadOnly: booted.Add(9 * time.Second)},

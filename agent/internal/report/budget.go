@@ -1,0 +1,34 @@
+package report
+
+import (
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+const (
+	budgetBurst  = 36
+	budgetRefill = 20 * time.Second
+	// budgetReserve is what each priority leaves to the one before it.
+	budgetReserve = 4
+)
+
+// Budget bounds the requests for Events and lookups together, so that an
+// incident on every node adds little load to an apiserver. Conditions are
+// outside it. It is safe for concurrent use.
+type Budget struct{ limiter *rate.Limiter }
+
+// NewBudget returns a full Budget.
+func NewBudget() Budget { return Budget{rate.NewLimiter(rate.Every(budgetRefill), budgetBurst)} }
+
+// AllowLookup takes one request from the budget, if that leaves enough for Events.
+func (b Budget) AllowLookup(now time.Time) bool {
+	return b.affords(upkeep, now) && b.limiter.AllowN(now, 1)
+}
+
+func (b Budget) affords(p priority, now time.Time) bool {
+	return b.limiter.TokensAt(now) >= float64(1+budgetReserve*p)
+}
+
+// charge goes into debt if need be, so that a write that has begun can finish.
+func (b Budget) charge(now time.Time) { b.limiter.ReserveN(now, 1) }

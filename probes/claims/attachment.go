@@ -1,0 +1,127 @@
+package claims
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/quote"
+)
+
+// overdue is how late a refresh may be before what it would replace is stale.
+const overdue = 15 * time.Second
+
+func (l *look) attachment(pod facts.Pod, volume *corev1.PersistentVolume) facts.Attachment {
+	csi := volume.Spec.CSI
+	if csi == nil {
+		// An in-tree volume has no VolumeAttachment, so only the controller's word is left.
+		if source := volume.Spec.PersistentVolumeSource; idOf(source) == "" && source.ISCSI == nil && source.FC == nil {
+			return facts.Attachment{}
+		}
+		held, _ := l.heldElsewhere(pod, volume.Name)
+		return held
+	}
+	switch required, known := l.attachRequired(csi.Driver); {
+	case !known:
+		return facts.Attachment{}
+	case !required:
+		return facts.Attachment{State: facts.AttachNotNeeded}
+	}
+
+	name := fmt.Sprintf("csi-%x", sha256.Sum256([]byte(csi.VolumeHandle+csi.Driver+l.node)))
+	address := at(storageAPI + "volumeattachments/" + name)
+	object, read := get[storagev1.VolumeAttachment](l, address, pod.Admitted)
+	if stateOf(object).State != facts.Attached {
+		object, read = get[storagev1.VolumeAttachment](l, address, l.now.Add(-l.refresh(pod)))
+	}
+	if read.Before(pod.Admitted) {
+		return facts.Attachment{}
+	}
+	attachment := stateOf(object)
+	if object == nil {
+		var known bool
+		if attachment, known = l.heldElsewhere(pod, volume.Name); !known {
+			return facts.Attachment{}
+		} else if attachment.State == facts.AttachUnknown {
+			attachment.State = facts.AttachNotRequested
+		}
+	}
+	attachment.Name, attachment.Stale = name, l.now.Sub(read) > l.refresh(pod)+overdue
+	return attachment
+}
+
+func (l *look) attachRequired(driver string) (required, known bool) {
+	freshAfter := l.now.Add(-settledFor)
+	object, read := get[storagev1.CSIDriver](l, at(storageAPI+"csidrivers/"+driver), freshAfter)
+	if object == nil && !read.IsZero() { // Kubernetes 1.17 has only the beta, with the same field.
+		object, read = get[storagev1.CSIDriver](l, at("/apis/storage.k8s.io/v1beta1/csidrivers/"+driver), freshAfter)
+	}
+	return object == nil || object.Spec.AttachRequired == nil || *object.Spec.AttachRequired, !read.IsZero()
+}
+
+func stateOf(object *storagev1.VolumeAttachment) facts.Attachment {
+	if object == nil {
+		return facts.Attachment{State: facts.AttachNotRequested}
+	}
+	attachment := facts.Attachment{Since: object.CreationTimestamp.Time}
+	failure := object.Status.AttachError
+	switch {
+	case object.DeletionTimestamp != nil:
+		attachment.State, attachment.Since, failure = facts.Detaching, object.DeletionTimestamp.Time, object.Status.DetachError
+	case object.Status.Attached:
+		attachment.State, failure = facts.Attached, nil
+	case failure != nil:
+		attachment.State = facts.AttachFailed
+	case slices.ContainsFunc(object.Finalizers, func(f string) bool { return strings.HasPrefix(f, "external-attacher/") }):
+		attachment.State = facts.AttachInProgress
+	default:
+		attachment.State = facts.AttachUntouched
+	}
+	if failure != nil {
+		attachment.Error = quote.Clean(failure.Message)
+	}
+	return attachment
+}
+
+// heldElsewhere reads the pod's Events, since another node's attachment cannot be
+// found by name. The controller says it once, so one that is found is not sought again.
+func (l *look) heldElsewhere(pod facts.Pod, volume string) (held facts.Attachment, known bool) {
+	address := url.URL{
+		Path:     coreAPI + "namespaces/" + pod.Namespace + "/events",
+		RawQuery: url.Values{"fieldSelector": {"reason=FailedAttachVolume,involvedObject.uid=" + pod.UID}}.Encode(),
+	}
+	for _, freshAfter := range []time.Time{pod.Admitted, l.now.Add(-2 * l.refresh(pod))} {
+		events, read := get[corev1.EventList](l, address, freshAfter)
+		if known = !read.IsZero(); events == nil {
+			break
+		}
+		for _, event := range events.Items {
+			text, isMultiAttach := cutAnyPrefix(event.Message, "Multi-Attach error for volume ", "Waiting for detach for volume ")
+			if !isMultiAttach || !strings.HasPrefix(text, `"`+volume+`"`) {
+				continue
+			}
+			held = facts.Attachment{State: facts.HeldElsewhere, Error: quote.Clean(event.Message)}
+			if strings.Contains(text, "already used by") {
+				held.State = facts.SharedWithPod
+			}
+			return held, true
+		}
+	}
+	return facts.Attachment{}, known
+}
+
+func cutAnyPrefix(text string, prefixes ...string) (string, bool) {
+	for _, prefix := range prefixes {
+		if rest, ok := strings.CutPrefix(text, prefix); ok {
+			return rest, true
+		}
+	}
+	return text, false
+}

@@ -1,0 +1,102 @@
+package claims
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"maps"
+	"net/url"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+)
+
+const (
+	requestTimeout = 10 * time.Second
+	retryAfter     = 30 * time.Second
+	// keepUnused lets the next pod on the same driver or claim reuse an answer.
+	keepUnused = 5 * time.Minute
+)
+
+// cache holds the apiserver's answers by URL.
+type cache struct {
+	client  rest.Interface
+	node    string
+	allow   func(time.Time) bool
+	answers map[string]*answer
+}
+
+type answer struct {
+	// object is nil if it does not exist, or has not been read.
+	object            runtime.Object
+	read, asked, used time.Time
+	err               error
+}
+
+// look is one pass over the pods in trouble.
+type look struct {
+	*cache
+	ctx context.Context
+	now time.Time
+	// err is the first failure among the answers used.
+	err error
+	// failed stops this pass's requests after one has failed.
+	failed bool
+}
+
+func (c *cache) begin(ctx context.Context, now time.Time) *look {
+	if c.answers == nil {
+		c.answers = map[string]*answer{}
+	}
+	return &look{cache: c, ctx: ctx, now: now}
+}
+
+func (l *look) end() error {
+	maps.DeleteFunc(l.answers, func(_ string, a *answer) bool { return l.now.Sub(a.used) > keepUnused })
+	return l.err
+}
+
+// get returns the object at a URL, reading it again if it was read before freshAfter and the
+// budget allows. The object is nil if it does not exist. read is zero if that is not known.
+func get[T any, Object interface {
+	*T
+	runtime.Object
+}](l *look, address url.URL, freshAfter time.Time) (object Object, read time.Time) {
+	a := l.answers[address.String()]
+	if a == nil {
+		a = new(answer)
+		l.answers[address.String()] = a
+	}
+	a.used = l.now
+	if !a.read.After(freshAfter) && (a.err == nil || l.now.Sub(a.asked) >= retryAfter) && !l.failed && l.allow(l.now) {
+		a.asked = l.now
+		fetched := Object(new(T))
+		switch a.err = l.fetch(address, fetched); {
+		case a.err == nil:
+			a.object, a.read = fetched, l.now
+		case apierrors.IsNotFound(a.err):
+			a.object, a.read, a.err = nil, l.now, nil
+		default:
+			l.failed = true
+		}
+	}
+	l.err = cmp.Or(l.err, a.err)
+	object, _ = a.object.(Object)
+	return object, a.read
+}
+
+// fetch decodes JSON itself, so that the agent's scheme needs no more groups.
+func (l *look) fetch(address url.URL, into runtime.Object) error {
+	request := l.client.Get().AbsPath(address.Path).SetHeader("Accept", runtime.ContentTypeJSON).Timeout(requestTimeout).MaxRetries(0)
+	for name, values := range address.Query() {
+		request.Param(name, values[0])
+	}
+	result := request.Do(l.ctx)
+	if err := result.Error(); err != nil {
+		return err
+	}
+	body, _ := result.Raw()
+	return json.Unmarshal(body, into)
+}

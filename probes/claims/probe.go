@@ -1,0 +1,109 @@
+// Package claims looks up the volumes of pods that are in trouble.
+//
+// It reads claims, PersistentVolumes and VolumeAttachments by name, one request
+// at a time, within a budget, and never on behalf of a pod that starts promptly.
+package claims
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/rest"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// troubleAfter is longer than most pods take to get their volumes.
+const troubleAfter = 10 * time.Second
+
+// Probe is safe for concurrent use.
+type Probe struct {
+	wake chan struct{}
+	// cache belongs to the goroutine in Run.
+	cache cache
+
+	mu      sync.Mutex
+	waiting []facts.Pod
+	state   facts.Storage
+}
+
+// NewProbe returns a Probe that does nothing until Run. It asks allow before each request.
+func NewProbe(client rest.Interface, node string, allow func(now time.Time) bool) *Probe {
+	return &Probe{wake: make(chan struct{}, 1), cache: cache{client: client, node: node, allow: allow}}
+}
+
+// Observe notes which pods are in trouble, and returns what is known so far. It does not block.
+// It is warming up until it has looked at the pods that were in trouble at the start.
+func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Storage {
+	waiting := slices.DeleteFunc(slices.Clone(snapshot.Pods.Items), func(pod facts.Pod) bool { return !inTrouble(pod, snapshot, now) })
+	slices.SortStableFunc(waiting, func(a, b facts.Pod) int { return a.Admitted.Compare(b.Admitted) })
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !snapshot.Pods.Health.WarmingUp() {
+		p.waiting = waiting
+		select {
+		case p.wake <- struct{}{}:
+		default: // One is already due.
+		}
+	}
+	return p.state
+}
+
+func inTrouble(pod facts.Pod, snapshot *facts.Snapshot, now time.Time) bool {
+	if pod.Stage != facts.PodCreating || pod.Mirror || snapshot.Mounts.Progress[pod.DirUID].Sandbox ||
+		now.Sub(pod.Admitted) < troubleAfter || now.Sub(snapshot.Node.Booted) < troubleAfter {
+		return false
+	}
+	// A kubelet that cannot read the claim is no matter for storage, and its apiserver needs no more requests.
+	return !slices.ContainsFunc(snapshot.Log.Series, func(s facts.Series) bool {
+		return s.Kind == facts.VolumeLookupFailed && s.Pod.Matches(pod.PodRef) && now.Sub(s.Time) < s.Kind.MaxQuiet()
+	})
+}
+
+// Run makes the requests, until ctx ends.
+func (p *Probe) Run(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-p.wake:
+			p.pass(ctx, time.Now())
+		}
+	}
+}
+
+// pass serves the pod that has waited longest first, so that one is kept current however many wait.
+func (p *Probe) pass(ctx context.Context, now time.Time) {
+	p.mu.Lock()
+	waiting := p.waiting
+	p.mu.Unlock()
+
+	look := p.cache.begin(ctx, now)
+	var volumes []facts.BoundVolume
+	for _, pod := range waiting {
+		for _, volume := range pod.Volumes {
+			if volume.Claim == "" {
+				continue
+			}
+			if bound, ok := look.follow(pod, volume.Claim); ok {
+				volumes = append(volumes, bound)
+			}
+		}
+	}
+	err := look.end()
+
+	// An outage is not the probe's failure: what it knows goes stale instead.
+	if apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
+		err = fmt.Errorf("the agent may not look up volumes; apply the RBAC in deploy/nodesleuth.yaml: %w", err)
+	} else {
+		err = nil
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.state = facts.Storage{Health: p.state.Health.After(err, now), Volumes: volumes}
+}

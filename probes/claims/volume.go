@@ -1,0 +1,138 @@
+package claims
+
+import (
+	"net/url"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/quote"
+)
+
+const (
+	coreAPI    = "/api/v1/"
+	storageAPI = "/apis/storage.k8s.io/v1/"
+	// settledFor is how long an object that seldom changes is taken on trust.
+	settledFor = 10 * time.Minute
+)
+
+func at(path string) url.URL { return url.URL{Path: path} }
+
+// follow goes from a claim to its volume, its affinity and its attachment, as far as the answers allow.
+func (l *look) follow(pod facts.Pod, claimName string) (facts.BoundVolume, bool) {
+	// A bound claim stays so while a pod uses it, but an earlier pod's may have been replaced.
+	address := at(coreAPI + "namespaces/" + pod.Namespace + "/persistentvolumeclaims/" + claimName)
+	claim, read := get[corev1.PersistentVolumeClaim](l, address, pod.Admitted)
+	if claim == nil || claim.Status.Phase != corev1.ClaimBound {
+		claim, read = get[corev1.PersistentVolumeClaim](l, address, l.now.Add(-l.refresh(pod)))
+	}
+	if claim == nil || claim.Status.Phase != corev1.ClaimBound || read.Before(pod.Admitted) {
+		return facts.BoundVolume{}, false
+	}
+	volume, _ := get[corev1.PersistentVolume](l, at(coreAPI+"persistentvolumes/"+claim.Spec.VolumeName), pod.Admitted)
+	if volume == nil {
+		return facts.BoundVolume{}, false
+	}
+
+	bound := facts.BoundVolume{PodUID: pod.UID, Name: volume.Name, ID: quote.Clean(idOf(volume.Spec.PersistentVolumeSource)), SingleNode: true}
+	if volume.Spec.CSI != nil {
+		bound.Driver = volume.Spec.CSI.Driver
+	}
+	for _, mode := range volume.Spec.AccessModes {
+		bound.SingleNode = bound.SingleNode && mode != corev1.ReadWriteMany && mode != corev1.ReadOnlyMany
+	}
+	if bound.Conflict = l.conflict(pod, volume); bound.Conflict.Label == "" {
+		bound.Attachment = l.attachment(pod, volume)
+	}
+	return bound, true
+}
+
+// refresh is how often to look again at what may change: less often as the wait drags on.
+func (l *look) refresh(pod facts.Pod) time.Duration {
+	return min(max(l.now.Sub(pod.Admitted)/4, 20*time.Second), 2*time.Minute)
+}
+
+func idOf(source corev1.PersistentVolumeSource) string {
+	switch {
+	case source.CSI != nil:
+		return source.CSI.VolumeHandle
+	case source.AWSElasticBlockStore != nil:
+		return source.AWSElasticBlockStore.VolumeID
+	case source.GCEPersistentDisk != nil:
+		return source.GCEPersistentDisk.PDName
+	case source.AzureDisk != nil:
+		return source.AzureDisk.DataDiskURI
+	case source.Cinder != nil:
+		return source.Cinder.VolumeID
+	case source.VsphereVolume != nil:
+		return source.VsphereVolume.VolumePath
+	case source.RBD != nil:
+		return source.RBD.RBDPool + "/" + source.RBD.RBDImage
+	default:
+		return ""
+	}
+}
+
+func (l *look) conflict(pod facts.Pod, volume *corev1.PersistentVolume) facts.AffinityConflict {
+	if volume.Spec.NodeAffinity == nil || volume.Spec.NodeAffinity.Required == nil {
+		return facts.AffinityConflict{}
+	}
+	judge := func(freshAfter time.Time) facts.AffinityConflict {
+		node, _ := get[corev1.Node](l, url.URL{Path: coreAPI + "nodes/" + l.node, RawQuery: "resourceVersion=0"}, freshAfter)
+		if node == nil {
+			return facts.AffinityConflict{}
+		}
+		return conflictOf(volume.Spec.NodeAffinity.Required.NodeSelectorTerms, node)
+	}
+	// Labels that admit the volume are trusted for longer than those that do not.
+	if judge(l.now.Add(-settledFor)).Label == "" {
+		return facts.AffinityConflict{}
+	}
+	conflict := judge(l.now.Add(-l.refresh(pod)))
+	if name := volume.Spec.StorageClassName; conflict.Label != "" && name != "" {
+		class, _ := get[storagev1.StorageClass](l, at(storageAPI+"storageclasses/"+name), l.now.Add(-settledFor))
+		if class != nil && (class.VolumeBindingMode == nil || *class.VolumeBindingMode == storagev1.VolumeBindingImmediate) {
+			conflict.ImmediateClass = name
+		}
+	}
+	return conflict
+}
+
+// conflictOf names the first requirement that the node fails, if it satisfies none of the terms.
+func conflictOf(terms []corev1.NodeSelectorTerm, node *corev1.Node) facts.AffinityConflict {
+	admits := func(terms ...corev1.NodeSelectorTerm) bool {
+		matches, err := nodeaffinity.NewLazyErrorNodeSelector(&corev1.NodeSelector{NodeSelectorTerms: terms}).Match(node)
+		return matches || err != nil
+	}
+	if admits(terms...) {
+		return facts.AffinityConflict{}
+	}
+	for _, term := range terms {
+		for _, want := range term.MatchExpressions {
+			if !admits(corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{want}}) {
+				return facts.AffinityConflict{Label: want.Key, Wants: inWords(want), Has: node.Labels[want.Key]}
+			}
+		}
+	}
+	return facts.AffinityConflict{}
+}
+
+func inWords(want corev1.NodeSelectorRequirement) string {
+	values := quote.Clean(strings.Join(want.Values, " or "))
+	switch want.Operator {
+	case corev1.NodeSelectorOpIn:
+		return values
+	case corev1.NodeSelectorOpNotIn:
+		return "not " + values
+	case corev1.NodeSelectorOpExists:
+		return "set"
+	case corev1.NodeSelectorOpDoesNotExist:
+		return "unset"
+	default:
+		return string(want.Operator) + " " + values
+	}
+}

@@ -1,0 +1,69 @@
+package facts
+
+import "fmt"
+
+// DeviceNumber identifies a block device, or the superblock of a filesystem that has none.
+type DeviceNumber struct{ Major, Minor int }
+
+// String gives MAJOR:MINOR.
+func (d DeviceNumber) String() string { return fmt.Sprintf("%d:%d", d.Major, d.Minor) }
+
+// Mounts is what the kubelet has set up for its pods.
+type Mounts struct {
+	Health Health
+	// Root is the path by which this process sees the kubelet's /, and Dir is the kubelet's root directory in it.
+	Root, Dir string
+	// Volumes are the mounts under the kubelet's root directory.
+	Volumes []VolumeMount
+	// Filesystems are the block device filesystems behind Volumes.
+	Filesystems []Filesystem
+	// Progress has an entry, by Pod.DirUID, for each pod in the stage PodCreating.
+	Progress map[string]PodProgress
+}
+
+// VolumeMount is one of the kubelet's mounts of a volume.
+type VolumeMount struct {
+	Kind MountKind
+	// PodDirUID matches Pod.DirUID. It is empty for a Staged mount.
+	PodDirUID string
+	// Name is the PersistentVolume's, or the name in the spec for an inline volume.
+	// A Staged mount takes it from its path if it can, and else from a pod's mount of the same device.
+	Name string
+	// Plugin is the kubelet's name for it, such as "kubernetes.io/csi".
+	Plugin string
+	Path   string
+	// MountID is the kernel's, in the kubelet's mount namespace.
+	MountID int
+	// Device is the filesystem's or, for a Block mount, the device that is given to the pod.
+	Device         DeviceNumber
+	FSType, Source string
+	// ReadOnly is the flag of this mount, not of its filesystem.
+	ReadOnly bool
+}
+
+// MountKind is a mount's part in getting a volume to a pod.
+type MountKind int
+
+// The kinds of mount.
+const (
+	// Published is a filesystem in a pod's volume directory.
+	Published MountKind = iota
+	// Block is a raw device, bound to a file for a pod.
+	Block
+	// SubPath is a part of a volume, bound for one container.
+	SubPath
+	// Staged is the node's one mount of a volume, which the pods' mounts are bound from.
+	Staged
+)
+
+// GivesVolume reports whether the mount is the one that gives a pod its volume.
+func (m VolumeMount) GivesVolume() bool { return m.Kind == Published || m.Kind == Block }
+
+// PodProgress is what a pod's directories show and its status does not.
+type PodProgress struct {
+	// Sandbox says that the kubelet has begun the sandbox in this boot, which
+	// it does only once every volume is ready.
+	Sandbox bool
+	// ConfigMaps names the volumes of that kind, which are not mounts, that are written.
+	ConfigMaps []string
+}

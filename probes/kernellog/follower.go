@@ -1,0 +1,96 @@
+// Package kernellog follows what the kernel says about storage.
+package kernellog
+
+import (
+	"bytes"
+	"regexp"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/quote"
+)
+
+const (
+	// A read returns the newest records that fit. The small size serves unless the log has moved on by more.
+	tailSize = 16 << 10
+	fullSize = 4 << 20
+	maxLines = 2048
+)
+
+var (
+	record  = regexp.MustCompile(`^<(\d+)>(?:\[ *(\d+\.\d+)\])?(?:\[ *[TC]\d+\])? ?(.*)`)
+	storage = regexp.MustCompile(
+		`^(?:EXT[234]-fs|XFS |BTRFS|JBD2|Aborting journal|rbd|libceph|ceph:|nfs:|NFS:|block nbd|Buffer I/O error|blk_update_request|print_req_error|[\w/ ]* error, dev |\S+: (?:writeback error|detected capacity change))`)
+)
+
+// Follower keeps the latest lines. It is not safe for concurrent use.
+type Follower struct {
+	booted time.Time
+	read   func(buffer []byte) (int, error)
+	tail   []byte
+
+	log      facts.KernelLog
+	lastLine []byte
+	polled   time.Time
+}
+
+// NewFollower starts with all that the ring buffer holds.
+func NewFollower(booted time.Time) *Follower { return newFollower(booted, readRing) }
+
+func newFollower(booted time.Time, read func([]byte) (int, error)) *Follower {
+	return &Follower{booted: booted, read: read, tail: make([]byte, tailSize)}
+}
+
+// Observe adds what has been logged since the last call.
+func (f *Follower) Observe(now time.Time) facts.KernelLog {
+	text, err := f.unseen()
+	f.log.Health = f.log.Health.After(err, now)
+	var added []facts.KernelLine
+	for line := range bytes.Lines(text) {
+		f.lastLine = append(f.lastLine[:0], line...)
+		if parsed, ok := f.parse(line, now); ok {
+			added = append(added, parsed)
+		}
+	}
+	if len(added) > 0 {
+		lines := slices.Concat(f.log.Lines, added)
+		f.log.Lines = lines[max(0, len(lines)-maxLines):]
+	}
+	if err == nil {
+		f.polled = now
+	}
+	return f.log
+}
+
+func (f *Follower) unseen() ([]byte, error) {
+	for buffer := f.tail; ; buffer = make([]byte, fullSize) {
+		n, err := f.read(buffer)
+		if err != nil {
+			return nil, err
+		}
+		if i := bytes.LastIndex(buffer[:n], f.lastLine); i >= 0 && len(f.lastLine) > 0 {
+			return buffer[i+len(f.lastLine) : n], nil
+		}
+		if len(buffer) == fullSize || n < tailSize/2 {
+			return buffer[:n], nil
+		}
+	}
+}
+
+// parse passes over what user space wrote, which never has the facility 0.
+func (f *Follower) parse(line []byte, now time.Time) (facts.KernelLine, bool) {
+	const levels = 8
+	m := record.FindSubmatch(line)
+	if m == nil || !storage.Match(m[3]) {
+		return facts.KernelLine{}, false
+	}
+	priority, err := strconv.Atoi(string(m[1]))
+	uptime, _ := time.ParseDuration(string(m[2]) + "s") // Absent when printk.time is off.
+	at := f.booted.Add(uptime)
+	if at.Before(f.polled) || at.After(now) { // The log's clock has drifted.
+		at = now
+	}
+	return facts.KernelLine{Time: at, Text: quote.Clean(string(m[3]))}, err == nil && priority < levels
+}

@@ -1,0 +1,46 @@
+package kernellog
+
+import (
+	"bytes"
+	"fmt"
+	"testing"
+	"time"
+)
+
+// ringOf answers as syslog(2) does: with the newest whole lines that fit.
+func ringOf(ring *[]byte) func([]byte) (int, error) {
+	return func(buffer []byte) (int, error) {
+		text := *ring
+		for len(text) > len(buffer) {
+			_, text, _ = bytes.Cut(text, []byte("\n"))
+		}
+		return copy(buffer, text), nil
+	}
+}
+
+func TestEachLineOnce(t *testing.T) {
+	booted := time.Date(2030, 1, 2, 3, 0, 0, 0, time.UTC)
+	var ring []byte
+	written := 0
+	follower := newFollower(booted, ringOf(&ring))
+	for pass, count := range []int{600, 0, 3, 1000, 0} {
+		for range count {
+			// The log's clock has fallen far behind.
+			ring = fmt.Appendf(ring, "<3>[%5d.0] I/O error, dev sdb, sector %[1]d\n<6>[%5[1]d.1] eth0: link is up\n", written)
+			written++
+		}
+		now := booted.Add(time.Duration(pass+1) * time.Hour)
+		lines := follower.Observe(now).Lines
+		last := lines[len(lines)-1]
+		if len(lines) != written || last.Text != fmt.Sprint("I/O error, dev sdb, sector ", written-1) {
+			t.Fatalf("pass %d: %d lines of %d, ending in %q", pass, len(lines), written, last.Text)
+		}
+		if pass > 0 && count > 0 && !last.Time.Equal(now) {
+			t.Errorf("pass %d: a new line is dated %v", pass, last.Time)
+		}
+	}
+	ring = append(ring, bytes.Repeat([]byte("<3>[9999.0] rbd: flood\n"), 2*maxLines)...)
+	if got := len(follower.Observe(booted.Add(24 * time.Hour)).Lines); got != maxLines {
+		t.Errorf("a flood left %d lines", got)
+	}
+}
