@@ -13,17 +13,22 @@ import (
 )
 
 func (c *Cluster) open(ctx context.Context, address, path string) (io.ReadCloser, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+address+path, nil)
+	return c.send(ctx, http.MethodGet, address, path, nil)
+}
+
+func (c *Cluster) send(ctx context.Context, method, address, path string, body io.Reader) (io.ReadCloser, error) {
+	request, err := http.NewRequestWithContext(ctx, method, "https://"+address+path, body)
 	if err != nil {
 		return nil, err
 	}
+	request.Header.Set("Content-Type", "application/json")
 	response, err := c.api.Do(request)
 	if err != nil {
 		return nil, err
 	}
 	if response.StatusCode != http.StatusOK {
 		_ = response.Body.Close()
-		return nil, fmt.Errorf("GET %s: %s", path, response.Status)
+		return nil, fmt.Errorf("%s %s: %s", method, path, response.Status)
 	}
 	return response.Body, nil
 }
@@ -49,6 +54,19 @@ func (c *Cluster) Get(ctx context.Context, path string, into runtime.Object) err
 	}
 	defer func() { _ = body.Close() }()
 	return json.NewDecoder(body).Decode(into)
+}
+
+// Put replaces the object at an API path. It fails if the object has changed since it was read.
+func (c *Cluster) Put(ctx context.Context, path string, object runtime.Object) error {
+	content, err := json.Marshal(object)
+	if err != nil {
+		return err
+	}
+	body, err := c.send(ctx, http.MethodPut, apiServerAddress, path, bytes.NewReader(content))
+	if err != nil {
+		return err
+	}
+	return body.Close()
 }
 
 // Kubectl runs kubectl as an administrator.
@@ -79,6 +97,18 @@ func (c *Cluster) AwaitRunning(ctx context.Context, namespace, name string) erro
 			return err
 		}
 		return running(pod)
+	})
+}
+
+// AwaitGone waits until a pod's object has been removed.
+func (c *Cluster) AwaitGone(ctx context.Context, namespace, name string) error {
+	return Await(ctx, func(ctx context.Context) error {
+		var pods corev1.PodList
+		err := c.Get(ctx, "/api/v1/namespaces/"+namespace+"/pods?fieldSelector=metadata.name="+name, &pods)
+		if len(pods.Items) > 0 {
+			return fmt.Errorf("pod %s/%s is still there", namespace, name)
+		}
+		return err
 	})
 }
 

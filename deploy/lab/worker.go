@@ -5,8 +5,10 @@ import (
 	"crypto/md5"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
+	"sync"
 	"syscall"
 
 	corev1 "k8s.io/api/core/v1"
@@ -20,6 +22,10 @@ type Worker struct {
 
 	cluster           *Cluster
 	journald, kubelet *Daemon
+
+	mu sync.Mutex
+	// inProcess ends each thing that the lab's own process runs as if on this worker.
+	inProcess []func()
 }
 
 // AddWorker starts a node, with the images added so far, and waits until it is Ready.
@@ -159,6 +165,35 @@ func (w *Worker) RestartKubelet(context.Context) (err error) {
 	}
 	w.kubelet, err = w.Spawn("kubelet", args...)
 	return err
+}
+
+func (w *Worker) atPowerOff(end func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.inProcess = append(w.inProcess, end)
+}
+
+// PowerOff ends all the worker's processes at once, and for good. Its Node and pods stay in the API.
+func (w *Worker) PowerOff() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.pid == 0 {
+		return nil
+	}
+	process := "/proc/" + strconv.Itoa(w.pid)
+	if err := syscall.Kill(w.pid, syscall.SIGKILL); err != nil {
+		return err
+	}
+	for _, end := range w.inProcess {
+		end()
+	}
+	w.pid = 0 // The number may pass to another process, whose namespaces Run must not enter.
+	return Await(context.Background(), func(context.Context) error {
+		if _, err := os.Stat(process); err == nil {
+			return fmt.Errorf("%s still has processes", w.Name)
+		}
+		return nil
+	})
 }
 
 func (w *Worker) awaitReady(ctx context.Context) error {

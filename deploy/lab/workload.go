@@ -5,11 +5,16 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 func core(kind string) metav1.TypeMeta { return metav1.TypeMeta{APIVersion: "v1", Kind: kind} }
+
+func storage(kind string) metav1.TypeMeta {
+	return metav1.TypeMeta{APIVersion: "storage.k8s.io/v1", Kind: kind}
+}
 
 // Pod describes an idle pod on this worker, with one volume at /data.
 func (w *Worker) Pod(name string, volume corev1.VolumeSource) *corev1.Pod {
@@ -31,31 +36,70 @@ func (w *Worker) Pod(name string, volume corev1.VolumeSource) *corev1.Pod {
 	}
 }
 
+// BlockPod is like Pod, with a raw block volume at /dev/data.
+func (w *Worker) BlockPod(name string, volume corev1.VolumeSource) *corev1.Pod {
+	pod := w.Pod(name, volume)
+	app := &pod.Spec.Containers[0]
+	app.VolumeMounts, app.VolumeDevices = nil, []corev1.VolumeDevice{{Name: "data", DevicePath: "/dev/data"}}
+	return pod
+}
+
 // ConfigMap describes a ConfigMap in the worker's namespace, and a volume of it.
 func (w *Worker) ConfigMap(name string) (*corev1.ConfigMap, corev1.VolumeSource) {
 	return &corev1.ConfigMap{TypeMeta: core("ConfigMap"), ObjectMeta: metav1.ObjectMeta{Namespace: w.Name, Name: name}},
 		corev1.VolumeSource{ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: name}}}
 }
 
-// Claim makes the PersistentVolume pv-WORKER-NAME and a claim, waits until they are bound, and returns a volume of it.
+// StorageClass describes a class for which nothing provisions volumes.
+func StorageClass(name string, binding storagev1.VolumeBindingMode) *storagev1.StorageClass {
+	return &storagev1.StorageClass{
+		TypeMeta: storage("StorageClass"), ObjectMeta: metav1.ObjectMeta{Name: name},
+		Provisioner: "kubernetes.io/no-provisioner", VolumeBindingMode: &binding,
+	}
+}
+
+// Affinity confines a volume to the nodes on which a label has one of the values.
+func Affinity(label string, values ...string) *corev1.VolumeNodeAffinity {
+	return &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
+		MatchExpressions: []corev1.NodeSelectorRequirement{{Key: label, Operator: corev1.NodeSelectorOpIn, Values: values}},
+	}}}}
+}
+
+// ClaimOptions shape a claim and its volume. With none, it is a filesystem of no class that any node may use.
+type ClaimOptions struct {
+	Affinity     *corev1.VolumeNodeAffinity
+	Block        bool
+	StorageClass string
+	MountOptions []string
+}
+
+// Claim is ClaimWith for a filesystem that only this worker may use.
 func (w *Worker) Claim(ctx context.Context, name string, source corev1.PersistentVolumeSource, mountOptions ...string) (corev1.VolumeSource, error) {
+	return w.ClaimWith(ctx, name, source, ClaimOptions{Affinity: Affinity(corev1.LabelHostname, w.Name), MountOptions: mountOptions})
+}
+
+// ClaimWith makes the PersistentVolume pv-WORKER-NAME and a claim, waits until they are bound, and returns a volume of it.
+func (w *Worker) ClaimWith(ctx context.Context, name string, source corev1.PersistentVolumeSource, options ClaimOptions) (corev1.VolumeSource, error) {
+	volumeMode := corev1.PersistentVolumeFilesystem
+	if options.Block {
+		volumeMode = corev1.PersistentVolumeBlock
+	}
 	size := corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}
 	modes := []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
 	volume := &corev1.PersistentVolume{
 		TypeMeta:   core("PersistentVolume"),
 		ObjectMeta: metav1.ObjectMeta{Name: "pv-" + w.Name + "-" + name},
 		Spec: corev1.PersistentVolumeSpec{
-			PersistentVolumeSource: source, Capacity: size, AccessModes: modes, MountOptions: mountOptions,
-			NodeAffinity: &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
-				MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{w.Name}}},
-			}}}},
+			PersistentVolumeSource: source, Capacity: size, AccessModes: modes, VolumeMode: &volumeMode,
+			StorageClassName: options.StorageClass, MountOptions: options.MountOptions, NodeAffinity: options.Affinity,
 		},
 	}
 	claim := &corev1.PersistentVolumeClaim{
 		TypeMeta:   core("PersistentVolumeClaim"),
 		ObjectMeta: metav1.ObjectMeta{Namespace: w.Name, Name: name},
 		Spec: corev1.PersistentVolumeClaimSpec{
-			VolumeName: volume.Name, StorageClassName: new(""), AccessModes: modes, Resources: corev1.VolumeResourceRequirements{Requests: size},
+			VolumeName: volume.Name, StorageClassName: &options.StorageClass, AccessModes: modes, VolumeMode: &volumeMode,
+			Resources: corev1.VolumeResourceRequirements{Requests: size},
 		},
 	}
 	err := w.cluster.Create(ctx, volume, claim)
