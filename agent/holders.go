@@ -4,13 +4,27 @@ import (
 	"context"
 	"time"
 
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/holders"
 )
 
-type holderProbe struct{}
+// holderProbe lets the rules say which leftovers are stuck, and has only those scanned for.
+type holderProbe struct {
+	tracker holders.Tracker
+	scanner *holders.Probe
+	scans   map[facts.HoldTarget]facts.HolderScan
+}
 
-func newHolderProbe(string) *holderProbe { return &holderProbe{} }
+func newHolderProbe(hostRoot string) *holderProbe {
+	return &holderProbe{scanner: holders.NewProbe(hostRoot)}
+}
 
-func (*holderProbe) run(context.Context) {}
+func (p *holderProbe) run(ctx context.Context) { p.scanner.Run(ctx) }
 
-func (*holderProbe) observe(*facts.Snapshot, time.Time) facts.Holders { return facts.Holders{} }
+// observe needs the snapshot's pods, mounts and log.
+func (p *holderProbe) observe(snapshot *facts.Snapshot, now time.Time) facts.Holders {
+	leftovers := p.tracker.Observe(snapshot, p.scans, now)
+	p.scans = p.scanner.Observe(snapshot.Mounts, diagnose.StuckTargets(leftovers, snapshot.Log, now))
+	return facts.Holders{Leftovers: leftovers, Scans: p.scans}
+}

@@ -1,0 +1,165 @@
+package holders
+
+import (
+	"cmp"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// Tracker remembers what the mount table and the API forget: whose a mount was,
+// and since when it has not been needed. The zero value is ready. It is not safe for concurrent use.
+type Tracker struct {
+	looked time.Time
+	byPath map[string]tracked
+}
+
+// tracked is a mount. Its Seen is zero while it is needed.
+type tracked struct {
+	facts.Leftover
+	// used says that a pod had this staged mount, and that none has asked for it since.
+	used bool
+	// lastSign is the last look at which it was mounted, or showed any sign of being stuck.
+	lastSign time.Time
+}
+
+// Observe returns the leftovers, by path. It takes the scans of the look before.
+func (t *Tracker) Observe(s *facts.Snapshot, scans map[facts.HoldTarget]facts.HolderScan, now time.Time) []facts.Leftover {
+	if !s.Pods.Health.Working || !s.Mounts.Health.Working {
+		return nil
+	}
+	pods, users := map[string]*facts.Pod{}, map[facts.DeviceNumber]facts.VolumeMount{}
+	for i, pod := range s.Pods.Items {
+		pods[pod.DirUID] = &s.Pods.Items[i]
+	}
+	for _, mount := range s.Mounts.Volumes {
+		if mount.Kind != facts.Staged {
+			users[mount.Device] = mount
+		}
+	}
+
+	current, mounted := make(map[string]tracked, len(s.Mounts.Volumes)), map[facts.DeviceNumber]bool{}
+	for _, mount := range s.Mounts.Volumes {
+		m := t.byPath[mount.Path]
+		if m.Unmounted {
+			m = tracked{}
+		}
+		mount.Name = cmp.Or(mount.Name, m.Name)
+		m.VolumeMount, m.lastSign = mount, now
+		if mount.Kind != facts.Staged {
+			t.followPod(&m, pods[mount.PodDirUID], now)
+		} else if user, ok := users[mount.Device]; ok {
+			m.need(pods[user.PodDirUID])
+			m.used = true
+		} else {
+			t.followStaged(&m, s.Pods.Items, now)
+		}
+		current[mount.Path], mounted[mount.Device] = m, true
+	}
+	for path, m := range t.byPath {
+		if _, ok := current[path]; ok || !t.followUnmounted(&m, s, pods, now) {
+			continue
+		}
+		scan, scanned := scans[m.Target()]
+		held := len(scan.Holders) > 0
+		if held || isLogged(m.Leftover, s.Log) {
+			m.lastSign = now
+		}
+		// Once a device has been seen free, or mounted again, its number may be another volume's.
+		mapped := slices.ContainsFunc(s.RBD.Devices, func(d facts.RBDDevice) bool { return d.Device == m.Device })
+		mayBeBusy := m.Target().Whole && !mounted[m.Device] && (held || mapped || !scanned)
+		if (m.DirRemains || mayBeBusy) && now.Sub(m.lastSign) <= facts.UnmountFailed.MaxQuiet() {
+			current[path] = m
+		}
+	}
+	t.byPath, t.looked = current, now
+
+	var leftovers []facts.Leftover
+	for _, m := range current {
+		if !m.Seen.IsZero() {
+			leftovers = append(leftovers, m.Leftover)
+		}
+	}
+	slices.SortFunc(leftovers, func(a, b facts.Leftover) int { return cmp.Compare(a.Path, b.Path) })
+	return leftovers
+}
+
+func (m *tracked) need(by *facts.Pod) {
+	m.Seen, m.Needed, m.Due = time.Time{}, time.Time{}, time.Time{}
+	if by != nil {
+		m.Pod = *by
+	}
+}
+
+func (t *Tracker) leave(m *tracked, now time.Time) {
+	if m.Seen.IsZero() {
+		m.Seen, m.Needed = now, t.looked
+	}
+}
+
+// followPod takes nil for a pod that is gone. One that was removed by force may still be running, so its mounts are not due.
+func (t *Tracker) followPod(m *tracked, pod *facts.Pod, now time.Time) {
+	switch {
+	case pod == nil:
+		t.leave(m, now)
+	case pod.Stopped && !pod.DeleteBy.IsZero() && !pod.Mirror:
+		t.leave(m, now)
+		if m.Due.IsZero() || !m.Pod.DeleteBy.Equal(pod.DeleteBy) {
+			m.Due = slices.MaxFunc([]time.Time{pod.DeleteBy, now}, time.Time.Compare)
+		}
+		m.Pod = *pod
+	case pod.Stage == facts.PodFinished:
+		t.leave(m, now)
+		m.Pod = *pod
+	default:
+		m.need(pod)
+	}
+}
+
+// followStaged is for a staged mount that no pod has mounted, as it also is just before one does.
+func (t *Tracker) followStaged(m *tracked, pods []facts.Pod, now time.Time) {
+	t.leave(m, now)
+	if slices.ContainsFunc(pods, func(pod facts.Pod) bool { return pod.Stage == facts.PodCreating && shareClaim(pod, m.Pod) }) {
+		m.used, m.Due = false, time.Time{}
+	} else if m.used {
+		m.Due = m.Seen
+	}
+}
+
+func shareClaim(a, b facts.Pod) bool {
+	return a.Namespace == b.Namespace && slices.ContainsFunc(a.Volumes, func(volume facts.Volume) bool {
+		return volume.Claim != "" && slices.ContainsFunc(b.Volumes, func(other facts.Volume) bool { return other.Claim == volume.Claim })
+	})
+}
+
+// followUnmounted reports false for a mount that its pod still needs.
+func (t *Tracker) followUnmounted(m *tracked, s *facts.Snapshot, pods map[string]*facts.Pod, now time.Time) bool {
+	if m.Kind == facts.Staged {
+		t.followStaged(m, s.Pods.Items, now)
+	} else if t.followPod(m, pods[m.PodDirUID], now); m.Seen.IsZero() {
+		return false
+	}
+	if !m.Unmounted || m.DirRemains {
+		m.Unmounted, m.DirRemains = true, dirRemains(s.Mounts.Root, m.Path)
+	}
+	return true
+}
+
+// dirRemains lists the directory above, since the path itself may be mounted again at any time.
+func dirRemains(root, path string) (remains bool) {
+	// ceph-csi mounts one level down, and removes that level before it unmaps.
+	if above := filepath.Dir(path); strings.HasSuffix(above, "/globalmount") {
+		path = above
+	}
+	_ = eachName(filepath.Join(root, filepath.Dir(path)), func(name string) { remains = remains || name == filepath.Base(path) }) // It may be gone too.
+	return remains
+}
+
+func isLogged(l facts.Leftover, log facts.Log) bool {
+	return slices.ContainsFunc(log.Series, func(s facts.Series) bool {
+		return s.Kind == facts.UnmountFailed && (s.Volume == l.Name || (s.Pod.UID != "" && s.Pod.UID == l.PodDirUID))
+	})
+}

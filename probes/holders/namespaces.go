@@ -1,0 +1,137 @@
+package holders
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/quote"
+)
+
+type (
+	mount      = mountinfo.Info
+	mountTable []*mount
+)
+
+// under returns the mount that a path is on, or nil.
+func (t mountTable) under(path string) (found *mount) {
+	for _, m := range t {
+		if within(path, m.Mountpoint) && (found == nil || len(m.Mountpoint) >= len(found.Mountpoint)) {
+			found = m
+		}
+	}
+	return found
+}
+
+// at returns the topmost mount on a path, or nil.
+func (t mountTable) at(path string) *mount {
+	if m := t.under(path); m != nil && m.Mountpoint == path {
+		return m
+	}
+	return nil
+}
+
+func within(path, dir string) bool {
+	rest, ok := strings.CutPrefix(path, strings.TrimSuffix(dir, "/"))
+	return ok && path != "" && (rest == "" || rest[0] == '/')
+}
+
+func deviceOf(m *mount) facts.DeviceNumber { return facts.DeviceNumber{Major: m.Major, Minor: m.Minor} }
+
+// namespace is a mount namespace.
+type namespace struct {
+	id string
+	// processes is ordered by pid.
+	processes []process
+	// table has only the mounts that hold a quarry, and those that cover a part of one.
+	table mountTable
+}
+
+func (s *search) listNamespaces(procDir string) []*namespace {
+	var namespaces []*namespace
+	byID := map[string]*namespace{}
+	err := eachName(procDir, func(name string) {
+		pid, err := strconv.Atoi(name)
+		if err != nil {
+			return
+		}
+		p := process{dir: filepath.Join(procDir, name), pid: pid}
+		id, err := os.Readlink(filepath.Join(p.dir, "ns/mnt"))
+		if s.note(err); err != nil {
+			return
+		}
+		if byID[id] == nil {
+			byID[id] = &namespace{id: id}
+			namespaces = append(namespaces, byID[id])
+		}
+		byID[id].processes = append(byID[id].processes, p)
+	})
+	s.partial = s.partial || err != nil
+	for _, ns := range namespaces {
+		slices.SortFunc(ns.processes, func(a, b process) int { return cmp.Compare(a.pid, b.pid) })
+	}
+	return namespaces
+}
+
+// inNamespace finds the mounts through which a quarry can be held, and those that hold it by being there.
+func (s *search) inNamespace(ns *namespace, isKubelets bool) {
+	// A process that has changed its root sees only a part of the table.
+	reader := max(0, slices.IndexFunc(ns.processes, func(p process) bool { return p.link("root") == "/" }))
+	table, err := ns.processes[reader].mounts()
+	s.note(err)
+	var holding mountTable
+	for _, m := range table {
+		for _, q := range s.quarries {
+			if q.node.name != "" && deviceOf(m) == q.node.filesystem {
+				q.node.mountIDs = append(q.node.mountIDs, m.ID)
+			}
+			isOwn, isCopy := q.mount != nil && m.ID == q.mount.ID, !isKubelets && q.isPropagatedTo(m)
+			isOther := !isOwn && !isCopy && q.sharesFilesystem(m)
+			if isOwn || isCopy || isOther {
+				s.byMountID[m.ID], holding = append(s.byMountID[m.ID], q), append(holding, m)
+			}
+			switch {
+			case isKubelets && (isOther || (q.mount != nil && m.Parent == q.mount.ID)):
+				q.add(facts.Holder{Hold: facts.OtherMount, Name: quote.Clean(m.Mountpoint)})
+			case isOther && (q.mount == nil || !propagates(m)):
+				heldBy(ns.processes[0], facts.MountNamespace, q)
+			}
+		}
+	}
+	ns.table = slices.DeleteFunc(table, func(m *mount) bool { return holding.under(m.Mountpoint) == nil })
+}
+
+// heldThrough returns the quarries that are held by the use of a path in a namespace.
+func (s *search) heldThrough(table mountTable, path string) []*quarry {
+	if m := table.under(path); m != nil {
+		return s.byMountID[m.ID]
+	}
+	return nil
+}
+
+func propagates(m *mount) bool {
+	return strings.Contains(m.Optional, "shared:") || strings.Contains(m.Optional, "master:")
+}
+
+// isPropagatedTo reports whether m is a copy that goes with the kubelet's mount, and so must be idle too.
+// A container may have the kubelet's directory anywhere, but the end of the path is the same.
+func (q *quarry) isPropagatedTo(m *mount) bool {
+	if q.mount == nil || deviceOf(m) != deviceOf(q.mount) || !propagates(m) {
+		return false
+	}
+	return strings.HasSuffix(m.Mountpoint, q.Path[max(0, strings.LastIndex(q.Path, "/pods/"), strings.LastIndex(q.Path, "/plugins/")):])
+}
+
+// sharesFilesystem minds the mounts' roots and sources, as the volumes of one NFS export have one device number.
+func (q *quarry) sharesFilesystem(m *mount) bool {
+	if !q.Whole || deviceOf(m) != q.Device {
+		return false
+	}
+	return q.Device.Major != 0 || (q.mount != nil && within(m.Root, q.mount.Root) && within(m.Source, q.mount.Source))
+}

@@ -1,0 +1,109 @@
+package holders
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/quote"
+)
+
+// process is a directory in /proc. What cannot be read of it is empty, as it may exit at any time.
+type process struct {
+	dir string
+	pid int
+}
+
+func (p process) link(name string) string {
+	target, _ := os.Readlink(filepath.Join(p.dir, name))
+	return target
+}
+
+func (p process) text(name string) string {
+	content, _ := os.ReadFile(filepath.Join(p.dir, name))
+	return strings.TrimSuffix(string(content), "\n")
+}
+
+func (p process) mounts() (mountTable, error) {
+	file, err := os.Open(filepath.Join(p.dir, "mountinfo"))
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	return mountinfo.GetMountsFromReader(file, nil)
+}
+
+func (p process) identify(hold facts.Hold) (holder facts.Holder, alive bool) {
+	cgroups := p.text("cgroup")
+	holder = facts.Holder{Hold: hold, Process: facts.Process{PID: p.pid, Name: quote.Clean(p.text("comm"))}}
+	holder.PodDirUID, holder.Unit = placeOf(cgroups)
+	return holder, cgroups != ""
+}
+
+// The systemd driver writes a UID with underscores. A static pod's has no separators.
+var podCgroup = regexp.MustCompile(`(?:^|-)pod([0-9a-f_-]{32,36})(?:$|\.slice)`)
+
+// placeOf reads /proc/PID/cgroup. In v1 a container may be in its runtime's unit too, so a pod counts first.
+func placeOf(cgroups string) (podUID, unit string) {
+	for line := range strings.Lines(cgroups) {
+		var innermost string
+		for _, name := range slices.Backward(strings.Split(strings.TrimSpace(line), "/")) {
+			if m := podCgroup.FindStringSubmatch(name); m != nil {
+				return strings.ReplaceAll(m[1], "_", "-"), ""
+			}
+			if innermost == "" && (strings.HasSuffix(name, ".service") || strings.HasSuffix(name, ".scope")) {
+				innermost = quote.Clean(name)
+				unit = innermost
+			}
+			if strings.HasSuffix(name, ".service") {
+				break
+			}
+		}
+	}
+	return "", unit
+}
+
+func (s *search) inProcess(p process, ns *namespace) {
+	// From Linux 5.14, fdinfo is open to a reader who may not list another user's fd.
+	s.note(eachName(filepath.Join(p.dir, "fdinfo"), func(fd string) { s.inOpenFile(p, fd) }))
+	if len(ns.table) > 0 {
+		heldBy(p, facts.WorkingDirectory, s.heldThrough(ns.table, p.link("cwd"))...)
+		heldBy(p, facts.WorkingDirectory, s.heldThrough(ns.table, p.link("root"))...)
+	}
+	if p.text("comm") == "umount" {
+		args := strings.Split(p.text("cmdline"), "\x00")
+		for _, q := range s.quarries {
+			if q.Path != "" && slices.Contains(args, q.Path) {
+				heldBy(p, facts.Unmounting, q)
+			}
+		}
+	}
+}
+
+func (s *search) inOpenFile(p process, fd string) {
+	path := p.link("fd/" + fd)
+	if path != "" && path[0] != '/' {
+		return // A socket, a pipe or the like.
+	}
+	var mountID, inode int
+	for line := range strings.Lines(p.text("fdinfo/" + fd)) {
+		switch key, value, _ := strings.Cut(strings.TrimSpace(line), ":\t"); key {
+		case "mnt_id":
+			mountID, _ = strconv.Atoi(value)
+		case "ino":
+			inode, _ = strconv.Atoi(value)
+		}
+	}
+	heldBy(p, facts.OpenFile, s.byMountID[mountID]...)
+	for _, q := range s.quarries {
+		if q.node.hasPath(path) || (uint64(inode) == q.node.inode && slices.Contains(q.node.mountIDs, mountID)) {
+			heldBy(p, facts.OpenFile, q)
+		}
+	}
+}
