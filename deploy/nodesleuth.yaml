@@ -22,17 +22,24 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
-  # Read once at start, to take over the conditions of the agent before it.
+  # To take over the conditions of the agent before it, and to compare a volume's affinity.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
-  # get and patch count an Event in place of repeating it.
+  # get and patch count an Event in place of repeating it. list finds one pod's Multi-Attach Event.
   - apiGroups: [""]
     resources: [events]
-    verbs: [create, get, patch]
+    verbs: [create, get, patch, list]
+  # By name, and only for a pod that waits.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [get]
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers, storageclasses, volumeattachments]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -10,6 +10,7 @@ const (
 	APIServerProblem    Condition = "APIServerProblem"
 	KubeletAuthProblem  Condition = "KubeletAuthProblem"
 	RBDProblem          Condition = "RBDProblem"
+	VolumeAttachProblem Condition = "VolumeAttachProblem"
 	VolumeHealthProblem Condition = "VolumeHealthProblem"
 	VolumeMountProblem  Condition = "VolumeMountProblem"
 )
@@ -21,8 +22,11 @@ const (
 	bootDelay      = 5 * time.Minute
 )
 
+// eventDelay leaves a retry or two the time to succeed, and the Event the time to come within 30 s.
+const eventDelay = 20 * time.Second
+
 // catalogue is ordered from root causes to symptoms.
-var catalogue = assemble(apiEntries, rbdEntries, healthEntries, unmountEntries, fallbackEntries)
+var catalogue = assemble(apiEntries, rbdEntries, healthEntries, attachEntries, mountEntries, unmountEntries, fallbackEntries)
 
 func assemble(groups ...[]Entry) []Entry {
 	entries := slices.Concat(groups...)

@@ -46,7 +46,7 @@ var apiEntries = []Entry{
 			"Restarting an apiserver makes it rebuild its graph from nothing, and moves its load to the others.",
 			"Granting system:nodes wider RBAC hides the symptom, and lets any node read every Secret.",
 		},
-		needs: []need{needLog, needPods, needMounts},
+		needs: logNeeds,
 		rule:  nodeAuthorizerLag,
 	},
 }

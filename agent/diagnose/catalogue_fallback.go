@@ -1,7 +1,5 @@
 package diagnose
 
-import "time"
-
 // The reasons for a pod that waits for a volume, when no other explains why.
 const (
 	VolumeMountFailed  Reason = "VolumeMountFailed"
@@ -13,12 +11,12 @@ var fallbackEntries = []Entry{
 		Reason:         VolumeMountFailed,
 		Condition:      VolumeMountProblem,
 		Owner:          OwnerStorage,
-		EventAfter:     20 * time.Second,
+		EventAfter:     eventDelay,
 		ConditionAfter: conditionDelay,
 		AfterBoot:      bootDelay,
 		fallback:       true,
 		Meaning: "A pod waits because the kubelet fails to mount a volume, with an error that no other reason explains. " +
-			"An inline volume, or a claim that is missing or unbound, is the workload's: that gives an Event on the pod, and no condition.",
+			"An inline volume is the workload's: that gives an Event on the pod, and no condition.",
 		ClearedBy: "The volume is mounted, or the pod is deleted.",
 		SafeSteps: []string{
 			"Read the quoted error. For a CSI volume, read the log of the driver's pod on this node.",
@@ -28,8 +26,8 @@ var fallbackEntries = []Entry{
 			"Deleting the claim can destroy the data, if its reclaim policy is Delete.",
 			"Removing directories under the kubelet's root deletes the data of whatever is mounted there.",
 		},
-		needs: []need{needLog, needPods, needMounts},
-		rule:  volumeMountFailed,
+		needs: logNeeds,
+		rule:  blockedPods(volumeMountFailed),
 	},
 	{
 		Reason:         VolumeMountTimeout,
@@ -40,7 +38,7 @@ var fallbackEntries = []Entry{
 		AfterBoot:      bootDelay,
 		fallback:       true,
 		Meaning: "The kubelet has timed out waiting for a pod's volumes, and has logged no error that says why. " +
-			"Most often the volume is not attached, or a mount call hangs. If only inline volumes are missing, there is just an Event on the pod.",
+			"Most often a mount call hangs, or an in-tree volume is not attached. If only inline volumes are missing, there is just an Event on the pod.",
 		ClearedBy: "The volumes are mounted, or the pod is deleted.",
 		SafeSteps: []string{
 			"Run `kubectl get volumeattachments`, and see whether the volume is attached to this node, or still to another.",
@@ -49,7 +47,7 @@ var fallbackEntries = []Entry{
 		RiskySteps: []string{
 			"Deleting a VolumeAttachment, or its finalizer, can give the volume two writers.",
 		},
-		needs: []need{needLog, needPods, needMounts},
-		rule:  volumeMountTimeout,
+		needs: logNeeds,
+		rule:  blockedPods(volumeMountTimeout),
 	},
 }

@@ -59,6 +59,10 @@ func needLog(s *facts.Snapshot) facts.Health     { return s.Log.Health }
 func needMounts(s *facts.Snapshot) facts.Health  { return s.Mounts.Health }
 func needRBD(s *facts.Snapshot) facts.Health     { return s.RBD.Health }
 func needAPIPath(s *facts.Snapshot) facts.Health { return s.APIPath.Health }
+func needStorage(s *facts.Snapshot) facts.Health { return s.Storage.Health }
+
+// logNeeds are those of a rule that joins the kubelet's errors to the pods that wait.
+var logNeeds = []need{needLog, needPods, needMounts}
 
 func needTracerOrLog(s *facts.Snapshot) facts.Health {
 	tracer, log := s.APIPath.Tracer, s.Log.Health

@@ -60,12 +60,12 @@ func TestNodeAuthorizerLag(t *testing.T) {
 			},
 		},
 		{
-			name: "allowed at last, but the ConfigMap does not exist", now: 70, want: lines("pod-event VolumeMountFailed since 32 a"),
+			name: "allowed at last, but the ConfigMap does not exist", now: 70, want: lines("pod-event VolumeSourceMissing since 32 a"),
 			build: func(s *scene) {
 				s.pod("a")
 				s.log(configFailed("a", facts.CacheNotSynced), 1, 16)
 				s.log(configMapDenied, 0, 20)
-				s.log(configFailed("a", facts.OtherCause), 32, 64)
+				s.log(configFailed("a", facts.SourceMissing), 32, 64)
 			},
 		},
 		{

@@ -149,7 +149,8 @@ func (p *waitingPod) lacks(name string) bool {
 func (p *waitingPod) isSuperseded(series facts.Series, volume string) bool {
 	return slices.ContainsFunc(p.series, func(later facts.Series) bool {
 		// An unsynced cache is only the echo of its reflector's error.
-		return later.Time.After(series.Time) && later.Volume == volume && later.Cause != series.Cause && later.Cause != facts.CacheNotSynced
+		return later.Time.After(series.Time) && later.Volume == volume && later.Cause != series.Cause &&
+			later.Cause != facts.CacheNotSynced && later.Kind != facts.OwnershipSlow
 	})
 }
 

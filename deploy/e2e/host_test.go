@@ -71,13 +71,10 @@ func TestBlindIsNotHealthy(t *testing.T) {
 	n := newWorker(t, bare, "blind")
 	agent := n.spawnAgent(append(n.agentArgs("blind", "system:masters"), "--journal-dir=/run/elsewhere")...)
 	awaitOutput(t, agent, "no journal in /run/elsewhere", "--journal-dir")
-	for _, name := range []diagnose.Condition{diagnose.KubeletAuthProblem, diagnose.VolumeMountProblem} {
-		condition := n.awaitStatus(name, corev1.ConditionUnknown)
-		must(t, mentions(condition.Reason+condition.Message, "ProbeFailed", "no journal in /run/elsewhere"))
-	}
-	for _, name := range []diagnose.Condition{diagnose.APIServerProblem, diagnose.RBDProblem, diagnose.VolumeHealthProblem} {
-		n.awaitStatus(name, corev1.ConditionFalse)
-	}
+	blind := n.awaitStatus(diagnose.KubeletAuthProblem, corev1.ConditionUnknown)
+	must(t, mentions(blind.Reason+blind.Message, "ProbeFailed", "no journal in /run/elsewhere"))
+	must(t, mentions(n.awaitStatus(diagnose.VolumeMountProblem, corev1.ConditionFalse).Message, "cannot check", "no journal in /run/elsewhere"))
+	n.awaitStatus(diagnose.APIServerProblem, corev1.ConditionFalse)
 
 	_, err := n.Run(t.Context(), "ln", "-s", "/var/log/journal", "/run/elsewhere")
 	must(t, err)

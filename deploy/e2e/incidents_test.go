@@ -102,33 +102,44 @@ func TestFilesystemReadOnly(t *testing.T) {
 func TestVolumeMountFailed(t *testing.T) {
 	const reason = diagnose.VolumeMountFailed
 	n, ctx := newNode(t, current, "mountfail"), t.Context()
-	_, absent := n.ConfigMap("absent")
+	settings, absent := n.ConfigMap("absent")
 	claim, err := n.Claim(ctx, "db", corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: "/var/lib/no-disk"}})
 	must(t, err)
-	// The tenant's own mistake is the older, and lasts longer. It must reach no further than the pod.
-	must(t, n.cluster.Create(ctx, n.Pod("typo", absent), n.Pod("db", claim)))
+	// The tenants' own mistakes last as long, and must reach no further than their pods.
+	unclaimed := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "absent"}}
+	must(t, n.cluster.Create(ctx, n.Pod("typo", absent), n.Pod("unclaimed", unclaimed), n.Pod("db", claim)))
 
 	n.awaitRaised(reason, time.Now(), "pod mountfail/db", "/var/lib/no-disk")
-	must(t, mentions(n.awaitEvent("Pod/typo", string(reason)).Message, `configmap "absent" not found`))
+	must(t, mentions(n.awaitEvent("Pod/typo", string(diagnose.VolumeSourceMissing)).Message, `configmap "absent" not found`))
+	must(t, mentions(n.awaitEvent("Pod/unclaimed", string(diagnose.VolumeClaimNotReady)).Message, `persistentvolumeclaims "absent" not found`))
 
 	_, err = n.Run(ctx, "mkdir", "/var/lib/no-disk")
 	must(t, err)
+	must(t, n.cluster.Create(ctx, settings))
+	n.deletePods("unclaimed")
 	must(t, n.cluster.AwaitRunning(ctx, n.Name, "db"))
 	n.awaitCleared(reason, time.Now())
 	n.wantHistory(reason)
-	n.wantEvents(append(n.toldOnce(reason, "db"), "Pod/typo "+string(reason))...)
+	n.wantEvents(append(n.toldOnce(reason, "db"),
+		"Pod/typo VolumeSourceMissing", "Pod/typo Resolved", "Pod/unclaimed VolumeClaimNotReady", "Pod/unclaimed Resolved")...)
 }
 
 func TestVolumeMountTimeout(t *testing.T) {
 	const reason = diagnose.VolumeMountTimeout
-	n, ctx := newNode(t, current, "unattached"), t.Context()
-	// No attacher runs for this driver.
-	claim, err := n.Claim(ctx, "db", corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: "absent.csi.invalid", VolumeHandle: "one"}})
+	n, ctx := newNode(t, current, "silent"), t.Context()
+	// The kubelet runs fsck before it mounts, and logs nothing while it waits for it.
+	_, err := n.Run(ctx, "sh", "-ec", `printf '#!/bin/sh\nuntil [ -e /run/checked ]; do sleep 1; done\n' >/run/fsck; chmod +x /run/fsck; mount --bind /run/fsck /sbin/fsck`)
+	must(t, err)
+	disk, err := n.NewDisk(ctx, "db")
+	must(t, err)
+	claim, err := n.Claim(ctx, "db", disk.Source())
 	must(t, err)
 	must(t, n.cluster.Create(ctx, n.Pod("db", claim)))
 
-	n.awaitRaised(reason, time.Now(), "pod unattached/db", "volume data", "volumeattachments")
-	n.deletePods("db")
+	n.awaitRaised(reason, time.Now(), "pod silent/db", "volume data is not mounted")
+	_, err = n.Run(ctx, "touch", "/run/checked")
+	must(t, err)
+	must(t, n.cluster.AwaitRunning(ctx, n.Name, "db"))
 	n.awaitCleared(reason, time.Now())
 	n.wantHistory(reason)
 	n.wantEvents(n.toldOnce(reason, "db")...)

@@ -43,7 +43,7 @@ func TestANormalDayRaisesNothing(t *testing.T) {
 		// The agent was not just deaf: it still hears of a real fault, and of nothing else.
 		_, absent := n.ConfigMap("absent")
 		must(t, n.cluster.Create(ctx, n.Pod("canary", absent)))
-		n.wantEvents("Pod/canary VolumeMountFailed")
+		n.wantEvents("Pod/canary VolumeSourceMissing")
 		n.wantHistory()
 		agent, err := n.AwaitAgent(ctx)
 		must(t, err)

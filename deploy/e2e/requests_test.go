@@ -49,6 +49,10 @@ func TestTheAgentAsksForLittle(t *testing.T) {
 		node, isSelected := strings.CutPrefix(query.Get("fieldSelector"), "spec.nodeName=")
 		switch entry.Verb {
 		case "list", "watch":
+			if strings.HasPrefix(request.Path, "/api/v1/namespaces/") && strings.HasSuffix(request.Path, "/events") &&
+				strings.Contains(query.Get("fieldSelector"), "involvedObject.uid=") {
+				continue // One pod's Multi-Attach Event.
+			}
 			if request.Path != "/api/v1/pods" || !isSelected || query.Get("resourceVersion") == "" || (entry.Verb == "list" && (query.Get("resourceVersion") != "0" || query.Has("limit"))) {
 				t.Errorf("not for one node's pods, from the cache: %s %s", entry.Verb, entry.RequestURI)
 			}

@@ -97,6 +97,17 @@ const (
 	APIUnanswered
 	// CacheNotSynced is a Secret or ConfigMap that had not arrived. Its reflector has the reason.
 	CacheNotSynced
-	// BadSpec is a pod or claim that cannot work as it is written.
+	// BadSpec is a pod that cannot work as it is written.
 	BadSpec
+	// ClaimNotReady is a claim that is missing, unbound or being deleted.
+	ClaimNotReady
+	// SourceMissing is a Secret, a ConfigMap or a key that does not exist.
+	SourceMissing
+	// DriverNotRegistered and DriverSocketDead are a CSI driver that the kubelet cannot call.
+	DriverNotRegistered
+	DriverSocketDead
+	// CallTimedOut is a CSI call that ran out of time.
+	CallTimedOut
+	// CallStillRunning is a driver's refusal to repeat a call that it has not finished.
+	CallStillRunning
 )

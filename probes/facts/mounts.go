@@ -1,6 +1,9 @@
 package facts
 
-import "fmt"
+import (
+	"fmt"
+	"time"
+)
 
 // DeviceNumber identifies a block device, or the superblock of a filesystem that has none.
 type DeviceNumber struct{ Major, Minor int }
@@ -19,6 +22,18 @@ type Mounts struct {
 	Filesystems []Filesystem
 	// Progress has an entry, by Pod.DirUID, for each pod in the stage PodCreating.
 	Progress map[string]PodProgress
+	// BadMetadata is looked for only in the volumes of pods that are leaving or gone.
+	BadMetadata []BadMetadata
+}
+
+// BadMetadata is a mounted CSI volume whose vol_data.json the kubelet cannot use.
+type BadMetadata struct {
+	Mount VolumeMount
+	Path  string
+	// Fault is "missing", "empty" or "not valid".
+	Fault string
+	// Since is when it was first seen so.
+	Since time.Time
 }
 
 // VolumeMount is one of the kubelet's mounts of a volume.

@@ -34,7 +34,33 @@ var (
 	// errors without a pod's own text, such as a key, may come before the token's.
 	tokenError     = regexp.MustCompile(`^\[?(?:(?:failed to sync \w+ cache: [a-z ]+|\w+ "[a-z0-9.-]+" not found), )*failed to fetch token: `)
 	cacheNotSynced = regexp.MustCompile(`^\[?failed to sync (?:secret|configmap) cache: `)
+	sourceMissing  = regexp.MustCompile(`^\[?(?:(?:secrets?|configmaps?) "[^"]*" not found|(?:configmap )?references non-existent )`)
 )
+
+var (
+	notRegistered = regexp.MustCompile(`^kubernetes\.io/csi: [^"]*?driver name \S+ not found in the list of registered CSI drivers`)
+	grpcStatus    = regexp.MustCompile(`rpc error: code = (\w+) desc = (.*)`)
+	socketDead    = regexp.MustCompile(`[Ee]rror while dialing:? dial unix `)
+)
+
+// classifyCSI goes by the first gRPC status in an error: a driver can quote others after its own.
+func classifyCSI(text string) facts.Cause {
+	m := grpcStatus.FindStringSubmatch(text)
+	switch {
+	case m == nil && notRegistered.MatchString(text):
+		return facts.DriverNotRegistered
+	case m == nil:
+		return facts.OtherCause
+	case m[1] == "Unavailable" && socketDead.MatchString(m[2]):
+		return facts.DriverSocketDead
+	case m[1] == "DeadlineExceeded":
+		return facts.CallTimedOut
+	case m[1] == "Aborted": // The code that the CSI specification gives to "operation pending for volume".
+		return facts.CallStillRunning
+	default:
+		return facts.OtherCause
+	}
+}
 
 func classifyOperation(s facts.Signal) (facts.Cause, facts.Object) {
 	if s.Driver == "kubernetes.io/projected" {
@@ -48,6 +74,10 @@ func classifyOperation(s facts.Signal) (facts.Cause, facts.Object) {
 	case s.Step == "MountVolume.NodeAffinity check" && strings.HasSuffix(s.Error, "o matching NodeSelectorTerms"),
 		strings.HasPrefix(s.Error, "volume uses the ReadWriteOncePod access mode"):
 		return facts.BadSpec, facts.Object{}
+	case sourceMissing.MatchString(s.Error):
+		return facts.SourceMissing, facts.Object{}
+	case !strings.Contains(s.Driver, "/"), s.Driver == "kubernetes.io/csi":
+		return classifyCSI(s.Error), facts.Object{}
 	default:
 		return facts.OtherCause, facts.Object{}
 	}

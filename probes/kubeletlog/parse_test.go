@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
 var start = time.Date(2030, 1, 2, 3, 4, 5, 0, time.UTC)
@@ -61,10 +63,10 @@ func TestParse(t *testing.T) {
 				`cannot get resource "persistentvolumes" in API group "" at the cluster scope: no relationship found between node 'n1' and this object`),
 			"lookup no-relationship" + cartLookup + " object=persistentvolumes//pv-1", "at the cluster scope",
 		},
-		{"an unbound claim", lookup("error processing PVC shop/db: PVC is not bound"), "lookup bad-spec" + cartLookup, "shop/db: PVC is not bound"},
+		{"an unbound claim", lookup("error processing PVC shop/db: PVC is not bound"), "lookup claim-not-ready" + cartLookup, "shop/db: PVC is not bound"},
 		{
 			"a missing claim", lookup(`error processing PVC shop/db: failed to fetch PVC from API server: persistentvolumeclaims "db" not found`),
-			"lookup bad-spec" + cartLookup, "not found",
+			"lookup claim-not-ready" + cartLookup, "not found",
 		},
 		{
 			"printf, no plugin",
@@ -91,7 +93,7 @@ func TestParse(t *testing.T) {
 		{
 			"a key that imitates a refusal",
 			operation("MountVolume.SetUp", "projected", "configmap references non-existent config key: x, failed to fetch token: "+denial),
-			"mount other uid=u1 volume=data driver=kubernetes.io/projected step=MountVolume.SetUp", "non-existent",
+			"mount source-missing uid=u1 volume=data driver=kubernetes.io/projected step=MountVolume.SetUp", "non-existent",
 		},
 		{
 			"a timeout that is not the apiserver's",
@@ -133,6 +135,20 @@ func TestParse(t *testing.T) {
 				t.Errorf("got  %s: %s\nwant %s: %s", got, signal.Error, test.want, test.wantError)
 			}
 		})
+	}
+}
+
+func TestCSICauses(t *testing.T) {
+	for text, want := range map[string]facts.Cause{
+		"rpc error: code = DeadlineExceeded desc = context deadline exceeded":                                                                              facts.CallTimedOut,
+		"rpc error: code = Aborted desc = an operation with the given Volume ID 0001 already exists":                                                       facts.CallStillRunning,
+		`rpc error: code = Unavailable desc = connection error: desc = "transport: Error while dialing: dial unix /csi.sock: connect: connection refused"`: facts.DriverSocketDead,
+		"rpc error: code = Unavailable desc = the array is busy":                                                                                           facts.OtherCause,
+		"rpc error: code = Internal desc = backend: rpc error: code = DeadlineExceeded desc = too slow":                                                    facts.OtherCause,
+	} {
+		if signal, _ := Parse(start, header+operation("MountVolume.MountDevice", "csi/disk.csi^h", text)); signal.Cause != want || signal.Driver != "disk.csi" {
+			t.Errorf("got %s for %s", describe(signal), text)
+		}
 	}
 }
 

@@ -19,7 +19,8 @@ var update = flag.Bool("update", false, "rewrite the .signals files")
 
 var (
 	kindNames  = []string{"", "reflector", "lookup", "attach-pending", "mount", "unmount", "wait-timeout", "heartbeat", "orphan", "ownership"}
-	causeNames = []string{"other", "no-relationship", "unanswered", "cache-not-synced", "bad-spec"}
+	causeNames = []string{"other", "no-relationship", "unanswered", "cache-not-synced", "bad-spec",
+		"claim-not-ready", "source-missing", "not-registered", "socket-dead", "timed-out", "still-running"}
 )
 
 // describe gives all of a signal but its error, on one line.

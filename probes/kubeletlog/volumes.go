@@ -35,7 +35,9 @@ func volumeLookup(rec record) (facts.Signal, bool) {
 	inner := claimPrefix.ReplaceAllString(rec.err, "")
 	apiError := fetchPrefix.ReplaceAllString(inner, "")
 	if apiError == inner || notFound.MatchString(apiError) {
-		signal.Cause = facts.BadSpec
+		if signal.Cause = facts.ClaimNotReady; inner == rec.err {
+			signal.Cause = facts.BadSpec
+		}
 		return signal, true
 	}
 	signal.Error = apiError

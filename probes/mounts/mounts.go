@@ -35,8 +35,9 @@ type Kubelet struct {
 
 // Probe is not safe for concurrent use.
 type Probe struct {
-	host   Host
-	health facts.Health
+	host    Host
+	health  facts.Health
+	lastBad []facts.BadMetadata
 }
 
 // NewProbe returns a Probe for host.
@@ -67,6 +68,7 @@ func (p *Probe) Observe(now time.Time, kubelet Kubelet, pods []facts.Pod, kernel
 	nameStaged(result.Volumes)
 	annotate(result.Filesystems, kernel)
 	result.Progress = p.progress(filepath.Join(result.Root, kubelet.Dir), pods)
+	result.BadMetadata = p.badMetadata(now, result, pods)
 	return result
 }
 

@@ -138,6 +138,9 @@ func judge(name diagnose.Condition, old corev1.NodeCondition, live []*episode, u
 		return corev1.NodeCondition{}, false
 	case lostSight || len(unjudged) == reasonsOf(name):
 		return verdict(corev1.ConditionUnknown, reasonProbeFailed, "nodesleuth cannot tell: "+unjudged[0].Failure)
+	case len(unjudged) > 0:
+		return verdict(corev1.ConditionFalse, reasonNoProblem,
+			fmt.Sprintf("nodesleuth sees no problem, but cannot check %d of %d reasons: %s", len(unjudged), reasonsOf(name), unjudged[0].Failure))
 	default:
 		return verdict(corev1.ConditionFalse, reasonNoProblem, "nodesleuth sees no problem")
 	}

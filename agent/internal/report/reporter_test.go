@@ -191,6 +191,15 @@ func TestBlindIsNotHealthy(t *testing.T) {
 	c.wantEvents("n1 FilesystemReadOnly x1")
 }
 
+func TestAPartlyBlindConditionSaysSo(t *testing.T) {
+	c := newCluster(t)
+	c.passWith(tick, diagnose.Diagnosis{Unjudged: []diagnose.Unjudged{{Reason: diagnose.VolumeMountFailed, Failure: "no journal"}}})
+	c.wantCondition(diagnose.VolumeMountProblem, healthy, start)
+	if got := c.condition(diagnose.VolumeMountProblem).Message; !strings.Contains(got, "cannot check 1 of") || !strings.Contains(got, "no journal") {
+		t.Errorf("the message is %q", got)
+	}
+}
+
 func TestAStormIsBounded(t *testing.T) {
 	c := newCluster(t)
 	var storm []diagnose.Finding

@@ -85,7 +85,7 @@ func writeJSON(w io.Writer, entries []diagnose.Entry) error {
 			Reason: e.Reason, Condition: e.Condition, Owner: e.Owner,
 			EventAfterSeconds: e.EventAfter.Seconds(), ConditionAfterSeconds: e.ConditionAfter.Seconds(), AfterBootSeconds: e.AfterBoot.Seconds(),
 			HiddenBy: append([]diagnose.Reason{}, e.HiddenBy...),
-			Meaning:  e.Meaning, ClearedBy: e.ClearedBy, SafeSteps: e.SafeSteps, RiskySteps: e.RiskySteps,
+			Meaning:  e.Meaning, ClearedBy: e.ClearedBy, SafeSteps: e.SafeSteps, RiskySteps: append([]string{}, e.RiskySteps...),
 		})
 	}
 	encoder := json.NewEncoder(w)

@@ -49,7 +49,7 @@ func TestVolumeMountFailed(t *testing.T) {
 			},
 		},
 		{
-			name: "so is an unbound claim", now: 600, want: lines("pod-event VolumeMountFailed since 0 a"),
+			name: "so is a volume of the wrong mode", now: 600, want: lines("pod-event VolumeMountFailed since 0 a"),
 			build: func(s *scene) {
 				s.pod("a")
 				s.log(facts.Signal{Kind: facts.VolumeLookupFailed, Cause: facts.BadSpec, Pod: ref("a"), Volume: "data"}, 0, 590)
@@ -75,7 +75,7 @@ func TestVolumeMountFailed(t *testing.T) {
 func TestVolumeMountTimeout(t *testing.T) {
 	waiting := func(s *scene) { s.pod("a"); s.log(timedOut("a", "data"), 123, 123) }
 	run(t, []example{
-		{name: "a timeout", build: waiting, now: 123, want: lines("condition VolumeMountTimeout since 0 a"), says: []string{"pod shop/a waits for volume data"}},
+		{name: "a timeout", build: waiting, now: 123, want: lines("condition VolumeMountTimeout since 0 a"), says: []string{"pod shop/a waits because volume data is not mounted"}},
 		{name: "mounted since", now: 130, build: func(s *scene) { waiting(s); s.mount("a", "pv-a", facts.DeviceNumber{}) }},
 		{name: "one claim under two names is mounted once", now: 130, build: func(s *scene) {
 			waiting(s)
@@ -86,7 +86,7 @@ func TestVolumeMountTimeout(t *testing.T) {
 		{name: "most of the wait was an outage", now: 130, build: func(s *scene) { waiting(s); s.APIPath.Recovered = at(100) }},
 		{name: "most of the wait was lag", now: 130, build: func(s *scene) { s.log(claimDenied, 0, 80); waiting(s) }},
 		{
-			name: "many pods", now: 130, want: lines("condition VolumeMountTimeout since 0 a b"), says: []string{"2 pods (shop/a and shop/b) wait"},
+			name: "many pods", now: 130, want: lines("condition VolumeMountTimeout since 0 a b"), says: []string{"The same holds up pod shop/b."},
 			build: func(s *scene) { waiting(s); s.pod("b"); s.log(timedOut("b", "data"), 125, 125) },
 		},
 		{

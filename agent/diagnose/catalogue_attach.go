@@ -1,0 +1,102 @@
+package diagnose
+
+// The reasons why a claim's volume does not reach the node.
+const (
+	VolumeClaimNotReady        Reason = "VolumeClaimNotReady"
+	VolumeNodeAffinityConflict Reason = "VolumeNodeAffinityConflict"
+	VolumeDetachStuck          Reason = "VolumeDetachStuck"
+	VolumeAttachedElsewhere    Reason = "VolumeAttachedElsewhere"
+	VolumeNotAttached          Reason = "VolumeNotAttached"
+)
+
+const (
+	stepAttacher  = "Check that the driver's external-attacher runs and holds its leader lease, and read its log. With one replica, an eviction stops every attach and detach."
+	riskFinalizer = "Removing a VolumeAttachment's finalizer detaches nothing. Kubernetes then believes the volume free, and can give it two writers."
+	riskClaim     = "Deleting the claim destroys the data, if the reclaim policy is Delete."
+)
+
+var (
+	apiReasons  = []Reason{APIServerConnectTimeout, NodeAuthorizerLag}
+	attachNeeds = []need{needPods, needMounts, needStorage}
+)
+
+// These are in the order of a volume's stages.
+var attachEntries = []Entry{
+	{
+		Reason:     VolumeClaimNotReady,
+		Owner:      OwnerWorkload,
+		EventAfter: eventDelay,
+		HiddenBy:   apiReasons,
+		Meaning:    "A pod on this node names a claim that does not exist, is not bound, or is being deleted.",
+		ClearedBy:  "The claim is bound, or the pod is deleted.",
+		SafeSteps:  []string{"Run `kubectl describe pvc`. A claim with `WaitForFirstConsumer` never binds for a pod that sets `nodeName`, as that skips the scheduler."},
+		RiskySteps: []string{"Removing the finalizer of a claim that is being deleted can destroy data that a pod still uses."},
+		needs:      logNeeds,
+		rule:       blockedPods(volumeClaimNotReady),
+	},
+	{
+		Reason:    VolumeNodeAffinityConflict,
+		Owner:     OwnerStorage,
+		HiddenBy:  apiReasons,
+		Meaning:   "A pod is on a node that its volume's node affinity rules out, most often in another zone.",
+		ClearedBy: "The pod is deleted, or the node's labels change.",
+		SafeSteps: []string{
+			"Run the pod on a node in the volume's zone, adding one if there is none. Or snapshot the volume, and restore it in this zone.",
+			"For new volumes, use a StorageClass with `volumeBindingMode: WaitForFirstConsumer`.",
+		},
+		RiskySteps: []string{riskClaim, "Changing the node's zone label moves nothing, and misleads the scheduler about every other volume."},
+		needs:      attachNeeds,
+		rule:       blockedPods(volumeNodeAffinityConflict),
+	},
+	{
+		Reason:         VolumeDetachStuck,
+		Condition:      VolumeAttachProblem,
+		Owner:          OwnerStorage,
+		EventAfter:     eventDelay,
+		ConditionAfter: conditionDelay,
+		AfterBoot:      bootDelay,
+		HiddenBy:       apiReasons,
+		Meaning:        "A pod has come back to this node, and its volume's earlier VolumeAttachment is being deleted but does not go.",
+		ClearedBy:      "The detach finishes, or the pod is deleted.",
+		SafeSteps:      []string{stepAttacher, "If there is a detach error, look at the volume in the storage system."},
+		RiskySteps:     []string{riskFinalizer},
+		needs:          attachNeeds,
+		rule:           blockedPods(volumeDetachStuck),
+	},
+	{
+		Reason:         VolumeAttachedElsewhere,
+		Condition:      VolumeAttachProblem,
+		Owner:          OwnerStorage,
+		EventAfter:     eventDelay,
+		ConditionAfter: conditionDelay,
+		AfterBoot:      bootDelay,
+		HiddenBy:       apiReasons,
+		Meaning: "A pod's volume is attached to another node, as its Multi-Attach Event says. " +
+			"If a pod there had it first, that is the workload's doing: there is an Event on the pod, and no condition.",
+		ClearedBy: "The volume is attached here, or the pod is deleted.",
+		SafeSteps: []string{
+			"Find the other node with `kubectl get volumeattachments | grep PV`. If it is alive, read its conditions: an unmount may be stuck there.",
+			stepAttacher,
+			"If that node is dead, confirm that it is powered off. Only then delete its Node or, from Kubernetes 1.26, taint it `node.kubernetes.io/out-of-service`.",
+		},
+		RiskySteps: []string{"NotReady does not mean dead. Forcing a detach from a node that still writes corrupts the volume.", riskFinalizer},
+		needs:      attachNeeds,
+		rule:       blockedPods(volumeAttachedElsewhere),
+	},
+	{
+		Reason:         VolumeNotAttached,
+		Condition:      VolumeAttachProblem,
+		Owner:          OwnerStorage,
+		EventAfter:     eventDelay,
+		ConditionAfter: conditionDelay,
+		AfterBoot:      bootDelay,
+		HiddenBy:       apiReasons,
+		Meaning: "A pod's CSI volume is not attached: it has no VolumeAttachment, no attacher has touched it, or the attach fails. " +
+			"An attach that an attacher is working on is no finding for 2 minutes. This node is not at fault.",
+		ClearedBy:  "The volume is attached, or the pod is deleted.",
+		SafeSteps:  []string{stepAttacher, "If there is no VolumeAttachment, check kube-controller-manager."},
+		RiskySteps: []string{"Rebooting or draining this node does not help, and gives the attacher more to do.", riskClaim},
+		needs:      attachNeeds,
+		rule:       blockedPods(volumeNotAttached),
+	},
+}

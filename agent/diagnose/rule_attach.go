@@ -1,0 +1,111 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// eventLifetime is short of the hour after which the controller's one Multi-Attach Event expires.
+const eventLifetime = 50 * time.Minute
+
+// attachBlockage starts the blockage of the pod's first volume whose attachment is in one of the states.
+func attachBlockage(v *view, pod *waitingPod, states ...facts.AttachState) (facts.BoundVolume, blockage, bool) {
+	for _, volume := range pod.bound(v) {
+		attachment := volume.Attachment
+		// The kubelet tries to mount only what is attached, and may know it before the agent does.
+		mounting := slices.ContainsFunc(pod.series, func(s facts.Series) bool {
+			return s.Kind == facts.MountFailed && s.Volume == volume.Name && v.isLive(s) && s.Step != "MountVolume.WaitForAttach"
+		})
+		if slices.Contains(states, attachment.State) && !mounting {
+			return volume, blockage{
+				shared:    volume.Driver,
+				since:     latest(pod.since, attachment.Since),
+				tentative: attachment.Stale,
+				evidence:  attachment.Error,
+			}, true
+		}
+	}
+	return facts.BoundVolume{}, blockage{}, false
+}
+
+const notThisNode = " This node is not at fault."
+
+func checkAttacher(volume facts.BoundVolume) string {
+	if volume.Driver == "" {
+		return "read the log of kube-controller-manager, which attaches this kind of volume"
+	}
+	return fmt.Sprintf("check that the external-attacher of %s runs and holds its lease, and read its log", volume.Driver)
+}
+
+func volumeNotAttached(v *view, pod *waitingPod) (blockage, bool) {
+	volume, b, ok := attachBlockage(v, pod, facts.AttachNotRequested, facts.AttachUntouched, facts.AttachInProgress, facts.AttachFailed)
+	name := volume.Attachment.Name
+	b.next = checkAttacher(volume) + "."
+	switch volume.Attachment.State {
+	case facts.AttachNotRequested:
+		b.because = "no VolumeAttachment asks for it yet. It is the attach controller to look at, not an attacher."
+		b.next = "check that kube-controller-manager runs and has a leader, and that no other node holds the volume (kubectl get volumeattachments)."
+		b.workloads = volume.SingleNode && v.now.Sub(pod.since) > eventLifetime // It may be shared with a pod elsewhere.
+	case facts.AttachUntouched:
+		b.because = fmt.Sprintf("no attacher has touched VolumeAttachment %s.", name)
+	case facts.AttachInProgress:
+		b.because = fmt.Sprintf("an attacher has taken on VolumeAttachment %s, and has neither finished nor failed.", name)
+		b.tentative = b.tentative || v.now.Sub(b.since) < conditionDelay // That can take a minute.
+	default:
+		b.because = fmt.Sprintf("the attacher reports an error on VolumeAttachment %s.", name)
+		b.next = fmt.Sprintf("read the error, and look at volume %s in the storage system. The attacher retries by itself.", volume.ID)
+	}
+	b.because = fmt.Sprintf("volume %s is not attached: %s%s", volume.Name, b.because, notThisNode)
+	return b, ok
+}
+
+func volumeAttachedElsewhere(v *view, pod *waitingPod) (blockage, bool) {
+	volume, b, ok := attachBlockage(v, pod, facts.HeldElsewhere, facts.SharedWithPod)
+	b.because = fmt.Sprintf("volume %s is still attached to another node.%s", volume.Name, notThisNode)
+	b.next = fmt.Sprintf("find that node (kubectl get volumeattachments | grep %s), and %s. "+
+		"Force no detach until that node is known to be off: it may still be writing.", volume.Name, checkAttacher(volume))
+	if b.workloads = volume.Attachment.State == facts.SharedWithPod; b.workloads {
+		b.because = fmt.Sprintf("volume %s can be on one node only, and a pod on another node had it first.", volume.Name)
+		b.next = fmt.Sprintf("stop that pod; a Deployment with such a volume needs the strategy Recreate. If that pod is gone, %s.", checkAttacher(volume))
+	}
+	return b, ok
+}
+
+func volumeDetachStuck(v *view, pod *waitingPod) (blockage, bool) {
+	volume, b, ok := attachBlockage(v, pod, facts.Detaching)
+	b.because = fmt.Sprintf("volume %s cannot be attached again until its earlier VolumeAttachment %s is gone, and that detach does not finish.%s",
+		volume.Name, volume.Attachment.Name, notThisNode)
+	b.next = checkAttacher(volume) + ". Leave the finalizer: removing it detaches nothing."
+	return b, ok
+}
+
+func volumeNodeAffinityConflict(v *view, pod *waitingPod) (blockage, bool) {
+	for _, volume := range pod.bound(v) {
+		conflict := volume.Conflict
+		if conflict.Label == "" {
+			continue
+		}
+		name, has := volume.Name, "has "+conflict.Has
+		if volume.ID != "" {
+			name += " (" + volume.ID + ")"
+		}
+		if conflict.Has == "" {
+			has = "lacks that label"
+		}
+		b := blockage{
+			shared:  volume.Name,
+			since:   pod.since,
+			because: fmt.Sprintf("volume %s needs a node whose %s is %s, and this node %s.", name, conflict.Label, conflict.Wants, has),
+			next:    "run the pod on such a node, or snapshot the volume and restore it here. Deleting the claim may destroy the data.",
+		}
+		if conflict.ImmediateClass != "" {
+			b.because += fmt.Sprintf(" StorageClass %s has Immediate binding, so it placed the volume before the pod.", conflict.ImmediateClass)
+			b.next += " For new volumes, use WaitForFirstConsumer."
+		}
+		return b, true
+	}
+	return blockage{}, false
+}

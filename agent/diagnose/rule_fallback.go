@@ -1,0 +1,60 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+func volumeMountFailed(v *view, pod *waitingPod) (blockage, bool) {
+	failure, ok := pod.firstFailure(v)
+	if !ok || failure.Cause == facts.NoRelationship {
+		return blockage{}, false
+	}
+	b := blockage{
+		shared:    failure.Driver,
+		workloads: pod.isAtFault(failure),
+		since:     pod.failingSince(failure, v),
+		because:   fmt.Sprintf("the kubelet fails to set up its volume %s.", failure.Volume),
+		evidence:  failure.Error,
+		next:      "read the error; the kubelet retries within 2 minutes of its cause being mended.",
+	}
+	// What an outage or a lagging apiserver caused counts only if it happens again afterwards.
+	if isFromAPI(failure) {
+		b.since = latest(b.since, pod.unblocked(v))
+		b.tentative = failure.Time.Before(b.since)
+	}
+	switch {
+	case b.workloads:
+		b.next = "check that volume in the pod's spec, and what it refers to; the kubelet retries within 2 minutes."
+	case failure.Driver != "" && !strings.Contains(failure.Driver, "/"):
+		b.next = fmt.Sprintf("read the log of the pod of CSI driver %s on this node.", failure.Driver)
+	}
+	return b, true
+}
+
+func volumeMountTimeout(v *view, pod *waitingPod) (blockage, bool) {
+	timeout, _ := pod.lastOf(facts.VolumeWaitTimedOut)
+	missing := slices.DeleteFunc(slices.Clone(timeout.Unmounted), func(name string) bool {
+		return !pod.lacks(name) || !slices.ContainsFunc(pod.Volumes, func(volume facts.Volume) bool { return volume.Name == name })
+	})
+	if len(missing) == 0 {
+		return blockage{}, false
+	}
+	slices.Sort(missing)
+	b := blockage{
+		workloads: !slices.ContainsFunc(missing, func(name string) bool { return !isInline(pod.Pod, name) }),
+		since:     pod.waitBefore(timeout, v),
+		// A kubelet that restarts begins its wait again, in silence.
+		tentative: !v.isLive(timeout),
+		because: fmt.Sprintf("%s %s %s not mounted, and the kubelet has logged no cause.",
+			agree(len(missing), "volume", "volumes"), list(missing), agree(len(missing), "is", "are")),
+		next: "look on the node for a mount process in state D, and see whether the volume is attached (kubectl get volumeattachments).",
+	}
+	if b.workloads {
+		b.next = "check that the server or driver named in the pod's spec answers from this node."
+	}
+	return b, true
+}

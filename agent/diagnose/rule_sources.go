@@ -1,0 +1,77 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+func volumeClaimNotReady(v *view, pod *waitingPod) (blockage, bool) {
+	failure, ok := pod.firstFailure(v, facts.ClaimNotReady)
+	return blockage{
+		workloads: true,
+		since:     failure.First,
+		because:   fmt.Sprintf("the claim of its volume %s is missing, unbound or being deleted.", failure.Volume),
+		evidence:  failure.Error,
+		next:      fmt.Sprintf("run kubectl describe pvc --namespace %s %s, and read its Events.", pod.Namespace, pod.volume(failure.Volume).Claim),
+	}, ok
+}
+
+func volumeSourceMissing(v *view, pod *waitingPod) (blockage, bool) {
+	failure, ok := pod.firstFailure(v, facts.SourceMissing)
+	return blockage{
+		workloads: true,
+		since:     failure.First,
+		because:   fmt.Sprintf("its volume %s names a Secret, a ConfigMap or a key that does not exist.", failure.Volume),
+		evidence:  failure.Error,
+		next:      "create it, or mend the pod's spec; the kubelet retries within 2 minutes.",
+	}, ok
+}
+
+func volumeSourceSyncTimeout(v *view, pod *waitingPod) (blockage, bool) {
+	failure, ok := pod.firstFailure(v, facts.CacheNotSynced)
+	b := blockage{
+		// What an outage or a lagging apiserver caused counts only if it happens again afterwards.
+		since:    latest(failure.First, pod.unblocked(v)),
+		because:  fmt.Sprintf("the kubelet cannot get the Secret or ConfigMap of its volume %s from the apiserver. Storage is not at fault.", failure.Volume),
+		evidence: failure.Error,
+		next:     "read the kubelet's reflector errors (journalctl -u kubelet | grep reflector), and check the apiservers' load.",
+	}
+	// The kubelet waits only a second for the object, so a single miss is routine.
+	b.tentative = failure.Time.Sub(b.since) < denialSpan
+	for _, series := range pod.series {
+		if series.Kind == facts.ReflectorFailed && v.isLive(series) && slices.Contains(pod.volume(failure.Volume).Needs, series.Object) {
+			b.evidence = series.Error
+		}
+	}
+	return b, ok
+}
+
+// ownershipPatience is how long current kubelets take to warn. 1.17 warns as it starts, on every mount.
+const ownershipPatience = 30 * time.Second
+
+func volumeOwnershipSlow(v *view, pod *waitingPod) (blockage, bool) {
+	warning, warned := pod.lastOf(facts.OwnershipSlow)
+	// The kubelet logs no end, but the pod moves on at once if nothing else is lacking.
+	if !warned || !pod.needsVolumes || !slices.Contains(pod.setUp, warning.Volume) || len(pod.failures(v)) > 0 ||
+		slices.ContainsFunc(pod.Volumes, func(volume facts.Volume) bool { return volume.Claim != "" && pod.lacks(volume.Name) }) {
+		return blockage{}, false
+	}
+	return blockage{
+		workloads: true,
+		since:     pod.since,
+		tentative: v.now.Sub(pod.since) < ownershipPatience || v.now.Sub(warning.Time) < ownershipPatience/3,
+		because:   fmt.Sprintf("volume %s is mounted, but the kubelet is still giving each of its files to the pod's fsGroup.", warning.Volume),
+		next:      "wait: deleting the pod starts it over. For next time, set fsGroupChangePolicy: OnRootMismatch (Kubernetes 1.20 and later).",
+	}, true
+}
+
+// volume is zero if the spec has none of that name.
+func (p *waitingPod) volume(name string) facts.Volume {
+	if i := slices.IndexFunc(p.Volumes, func(volume facts.Volume) bool { return volume.Name == name }); i >= 0 {
+		return p.Volumes[i]
+	}
+	return facts.Volume{}
+}

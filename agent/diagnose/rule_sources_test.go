@@ -1,0 +1,66 @@
+package diagnose
+
+import (
+	"testing"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+func configReady(s *scene) {
+	s.Mounts.Progress[ref("a").UID] = facts.PodProgress{ConfigMaps: []string{"config"}}
+}
+
+func TestVolumeClaimNotReady(t *testing.T) {
+	unbound := func(s *scene) {
+		s.pod("a")
+		s.log(facts.Signal{Kind: facts.VolumeLookupFailed, Cause: facts.ClaimNotReady, Pod: ref("a"), Volume: "data"}, 0, 15)
+	}
+	run(t, []example{
+		{name: "being provisioned", build: unbound, now: 19},
+		{name: "unbound", build: unbound, now: 20, want: lines("pod-event VolumeClaimNotReady since 0 a"), says: []string{"describe pvc --namespace shop db"}},
+		{name: "bound since", build: unbound, now: 65},
+	})
+}
+
+func TestVolumeSourceMissing(t *testing.T) {
+	missing := func(s *scene) { s.pod("a"); s.log(configFailed("a", facts.SourceMissing), 0, 16) }
+	run(t, []example{
+		{name: "applied a moment after the pod", build: missing, now: 19},
+		{name: "never a condition", build: missing, now: 200, want: lines("pod-event VolumeSourceMissing since 0 a")},
+		{name: "created since", now: 200, build: func(s *scene) { missing(s); configReady(s) }},
+	})
+}
+
+func TestVolumeSourceSyncTimeout(t *testing.T) {
+	unsynced := func(s *scene) {
+		s.pod("a")
+		s.log(facts.Signal{Kind: facts.ReflectorFailed, Object: configMap, Error: "too many requests"}, 0, 100)
+		s.log(configFailed("a", facts.CacheNotSynced), 0, 70)
+	}
+	run(t, []example{
+		{name: "one miss", now: 120, build: func(s *scene) { s.pod("a"); s.log(configFailed("a", facts.CacheNotSynced), 1, 1) }},
+		{name: "again and again", build: unsynced, now: 120, want: lines("condition VolumeSourceSyncTimeout since 0 a"), says: []string{"Evidence: too many requests"}},
+		{name: "left behind by an outage", now: 120, build: func(s *scene) { unsynced(s); s.APIPath.Recovered = at(80) }},
+		{name: "synced since", now: 120, build: func(s *scene) { unsynced(s); configReady(s) }},
+	})
+}
+
+func TestVolumeOwnershipSlow(t *testing.T) {
+	warned := func(s *scene) {
+		s.pod("a")
+		s.mount("a", "pv-a", facts.DeviceNumber{})
+		s.log(facts.Signal{Kind: facts.OwnershipSlow, Pod: ref("a"), Volume: "pv-a"}, 2, 2)
+	}
+	run(t, []example{
+		{name: "1.17 warns on every mount", build: warned, now: 20},
+		{name: "and then pulls an image", now: 90, build: func(s *scene) { warned(s); s.Mounts.Progress[ref("a").UID] = facts.PodProgress{Sandbox: true} }},
+		{name: "or waits for another volume", now: 90, build: func(s *scene) {
+			warned(s)
+			s.Pods.Items[0].Volumes = append(s.Pods.Items[0].Volumes, facts.Volume{Name: "logs", Claim: "logs"})
+		}},
+		{
+			name: "slow", now: 130, want: lines("pod-event VolumeOwnershipSlow since 0 a"), says: []string{"OnRootMismatch"},
+			build: func(s *scene) { warned(s); s.log(timedOut("a", "data"), 123, 123) },
+		},
+	})
+}

@@ -1,0 +1,156 @@
+package claims
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"path"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/client-go/rest"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var start = time.Date(2030, 1, 2, 3, 0, 0, 0, time.UTC)
+
+// attachmentName is the SHA-256 of "vol-1", "disk.csi" and "n1".
+const attachmentName = "csi-b239c7404fa2608520402946060e1996bd8c9f9d552cab0eb2b3935f26f07578"
+
+// server answers by the last element of the path, and counts requests.
+type server struct {
+	objects  map[string]string
+	requests int
+	budget   int
+	status   int
+	probe    *Probe
+	snapshot facts.Snapshot
+}
+
+func (s *server) RoundTrip(request *http.Request) (*http.Response, error) {
+	s.requests++
+	response := httptest.NewRecorder()
+	if object, ok := s.objects[path.Base(request.URL.Path)]; s.status != 0 {
+		response.WriteHeader(s.status)
+	} else if ok {
+		_, _ = response.WriteString(object)
+	} else {
+		response.WriteHeader(http.StatusNotFound)
+	}
+	return response.Result(), nil
+}
+
+func newServer(t *testing.T, changes map[string]string) *server {
+	t.Helper()
+	s := &server{budget: 1000, objects: map[string]string{
+		"db":     `{"spec": {"volumeName": "pv-1"}, "status": {"phase": "Bound"}}`,
+		"pv-1":   `{"metadata": {"name": "pv-1"}, "spec": {"csi": {"driver": "disk.csi", "volumeHandle": "vol-1"}}}`,
+		"events": `{"items": []}`,
+	}}
+	for name, object := range changes {
+		s.objects[name] = object
+	}
+	content := rest.ClientContentConfig{Negotiator: runtime.NewClientNegotiator(serializer.NewCodecFactory(runtime.NewScheme()).WithoutConversion(), schema.GroupVersion{})}
+	client, err := rest.NewRESTClient(&url.URL{Scheme: "http", Host: "cluster.invalid"}, "", content, nil, &http.Client{Transport: s})
+	if err != nil {
+		t.Fatal(err)
+	}
+	s.probe = NewProbe(client, "n1", func(time.Time) bool { s.budget--; return s.budget >= 0 })
+	s.snapshot.Pods = facts.Pods{Health: facts.Healthy(), Items: []facts.Pod{{
+		PodRef: facts.PodRef{Namespace: "shop", Name: "a", UID: "u1"}, Admitted: start, Volumes: []facts.Volume{{Name: "tmp"}, {Name: "data", Claim: "db"}},
+	}}}
+	return s
+}
+
+func (s *server) at(t *testing.T, seconds int) facts.Storage {
+	now := start.Add(time.Duration(seconds) * time.Second)
+	s.probe.Observe(&s.snapshot, now)
+	s.probe.pass(t.Context(), now)
+	return s.probe.Observe(&s.snapshot, now)
+}
+
+func TestAttachStates(t *testing.T) {
+	const finalizer = `"finalizers": ["external-attacher/disk-csi"]`
+	event := func(message string) map[string]string {
+		return map[string]string{"events": fmt.Sprintf(`{"items": [{"message": %q}]}`, message)}
+	}
+	for _, test := range []struct {
+		objects map[string]string
+		want    facts.AttachState
+		quote   string
+	}{
+		{nil, facts.AttachNotRequested, ""},
+		{map[string]string{"disk.csi": `{"spec": {"attachRequired": false}}`}, facts.AttachNotNeeded, ""},
+		{event(`Multi-Attach error for volume "pv-1" Volume is already exclusively attached to one node`), facts.HeldElsewhere, "exclusively"},
+		{event(`Waiting for detach for volume "pv-1" Volume is already used by pod(s) b`), facts.SharedWithPod, "pod(s) b"},
+		{event(`Multi-Attach error for volume "pv-10" Volume is already exclusively attached to one node`), facts.AttachNotRequested, ""},
+		{map[string]string{attachmentName: `{}`}, facts.AttachUntouched, ""},
+		{map[string]string{attachmentName: `{"metadata": {` + finalizer + `}}`}, facts.AttachInProgress, ""},
+		{map[string]string{attachmentName: `{"status": {"attachError": {"message": "over\nquota"}}}`}, facts.AttachFailed, "over quota"},
+		{map[string]string{attachmentName: `{"status": {"attached": true}}`}, facts.Attached, ""},
+		{map[string]string{attachmentName: `{"metadata": {"deletionTimestamp": "2030-01-02T02:00:00Z"}, "status": {"attached": true}}`}, facts.Detaching, ""},
+	} {
+		got := newServer(t, test.objects).at(t, 12).Volumes
+		if len(got) != 1 || got[0].Attachment.State != test.want || !strings.Contains(got[0].Attachment.Error, test.quote) {
+			t.Errorf("%v: got %+v, want state %d", test.objects, got, test.want)
+		}
+	}
+}
+
+func TestAffinity(t *testing.T) {
+	s := newServer(t, map[string]string{
+		"n1":  `{"metadata": {"labels": {"region": "eu", "zone": "eu-1b"}}}`,
+		"gp2": `{"volumeBindingMode": "Immediate"}`,
+		"pv-1": `{"spec": {"storageClassName": "gp2", "awsElasticBlockStore": {"volumeID": "vol-0a1b"}, "nodeAffinity": {"required": {"nodeSelectorTerms": [
+			{"matchExpressions": [{"key": "region", "operator": "In", "values": ["eu"]}, {"key": "zone", "operator": "In", "values": ["eu-1a", "eu-1c"]}]}]}}}}`,
+	})
+	want := []facts.BoundVolume{{PodUID: "u1", ID: "vol-0a1b", SingleNode: true, Conflict: facts.AffinityConflict{Label: "zone", Wants: "eu-1a or eu-1c", Has: "eu-1b", ImmediateClass: "gp2"}}}
+	if diff := cmp.Diff(want, s.at(t, 12).Volumes); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+	s.objects["n1"] = `{"metadata": {"labels": {"region": "eu", "zone": "eu-1c"}}}`
+	if got := s.at(t, 40).Volumes[0].Conflict; got.Label != "" {
+		t.Errorf("after a new label, got %+v", got)
+	}
+}
+
+func TestRequestsAreFew(t *testing.T) {
+	s := newServer(t, map[string]string{"disk.csi": `{}`, attachmentName: `{}`})
+	if got := s.at(t, 9); s.requests != 0 || !got.Health.Working {
+		t.Errorf("%d requests for a pod that has only just arrived: %+v", s.requests, got)
+	}
+	for seconds := 12; seconds < 600; seconds += 4 {
+		if got := s.at(t, seconds).Volumes[0].Attachment; got.Stale {
+			t.Fatalf("stale at %d s", seconds)
+		}
+	}
+	if s.requests > 17 {
+		t.Errorf("%d requests in 10 minutes", s.requests)
+	}
+
+	s.budget, s.requests = 0, 0
+	if got := s.at(t, 800).Volumes[0].Attachment; !got.Stale || s.requests > 0 {
+		t.Errorf("with no budget, %d requests gave %+v", s.requests, got)
+	}
+}
+
+func TestOnlyARefusalFailsTheProbe(t *testing.T) {
+	s := newServer(t, nil)
+	s.status = http.StatusServiceUnavailable
+	if got := s.at(t, 12); !got.Health.Working || len(got.Volumes) > 0 {
+		t.Errorf("in an outage, got %+v", got)
+	}
+	s.status = http.StatusForbidden
+	for _, seconds := range []int{50, 54} {
+		if got := s.at(t, seconds).Health; !strings.Contains(got.Failure, "apply the RBAC") || s.requests != 2 {
+			t.Errorf("after %d requests, got %+v", s.requests, got)
+		}
+	}
+}
