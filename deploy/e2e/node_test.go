@@ -180,7 +180,13 @@ func (n *node) awaitCleared(reason diagnose.Reason, ended time.Time) {
 	n.t.Helper()
 	n.awaitStatus(conditionOf(reason), corev1.ConditionFalse)
 	n.t.Logf("%s: cleared after %.0f s", reason, time.Since(ended).Seconds())
-	must(n.t, mentions(n.awaitEvent("Node/"+n.Name, "Resolved").Message, string(reason)))
+	await(n.t, func(ctx context.Context) error {
+		events, err := n.events(ctx)
+		if slices.ContainsFunc(events["Node/"+n.Name+" Resolved"], func(e corev1.Event) bool { return strings.HasPrefix(e.Message, string(reason)+" ") }) {
+			return nil
+		}
+		return errors.Join(err, fmt.Errorf("no Event says that %s is resolved", reason))
+	})
 }
 
 // events returns the agent's Events from this worker, by "KIND/NAME REASON".
@@ -210,25 +216,31 @@ func (n *node) awaitEvent(object, reason string) (event corev1.Event) {
 	return event
 }
 
-// wantEvents requires these Events, each with a count of one, and no others.
+// wantEvents requires these Events, each counted as often as it is named, and no others.
 func (n *node) wantEvents(keys ...string) {
 	n.t.Helper()
-	want, got := map[string]int32{}, map[string]int32{}
+	want := map[string]int32{}
 	for _, key := range keys {
-		object, reason, _ := strings.Cut(key, " ")
-		n.awaitEvent(object, reason)
-		want[key] = 1
+		want[key]++
 	}
-	events, err := n.events(n.t.Context())
-	must(n.t, err)
-	for key, found := range events {
-		for _, event := range found {
-			got[key] += event.Count
+	await(n.t, func(ctx context.Context) error {
+		events, err := n.events(ctx)
+		got := map[string]int32{}
+		for key, found := range events {
+			for _, event := range found {
+				got[key] += event.Count
+			}
 		}
-	}
-	if diff := cmp.Diff(want, got); diff != "" {
-		n.t.Errorf("the Events' counts (-want +got):\n%s", diff)
-	}
+		for key, count := range want {
+			if got[key] < count {
+				return errors.Join(err, fmt.Errorf("%s is missing from %v", key, got))
+			}
+		}
+		if diff := cmp.Diff(want, got); diff != "" {
+			n.t.Errorf("the Events' counts (-want +got):\n%s", diff)
+		}
+		return nil
+	})
 }
 
 // toldOnce gives the keys of a Warning and a Resolved Event on the Node and on each pod.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"net/netip"
+	"strconv"
 	"syscall"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,7 +26,7 @@ func (w *Worker) DropKubeletTraffic(ctx context.Context) (Mend, error) {
 // and restarts the kubelet behind a proxy that sends it the lookups of volumes.
 // The kubelet still learns of its pods from the first. It works once in a cluster.
 func (w *Worker) LagAuthorizer(ctx context.Context) (Mend, error) {
-	const etcdRelay, frontend = "127.0.0.1:2479", floatingIP + ":8444"
+	const etcdRelay = "127.0.0.1:2479"
 	c := w.cluster
 	c.say("Starting a second apiserver, and freezing its view of pods")
 	relay, err := c.startHAProxy("etcd-relay", fmt.Sprintf("listen etcd\n\tbind %s\n\tserver etcd %s\n", etcdRelay, etcdAddress))
@@ -35,32 +37,53 @@ func (w *Worker) LagAuthorizer(ctx context.Context) (Mend, error) {
 		return nil, err
 	}
 
-	// To route by path, the proxy ends the kubelet's TLS, and goes on with the kubelet's certificate.
-	asKubelet := fmt.Sprintf("ssl ca-file %s crt %s", c.pem("ca"), c.pem(w.user()))
-	proxy, err := c.startHAProxy("lookup-router", fmt.Sprintf(`	mode http
-frontend kubelet
-	bind %s ssl crt %s alpn h2,http/1.1
-	use_backend lagging if { path_reg /(configmaps|secrets|persistentvolumeclaims|persistentvolumes) }
-	default_backend current
-backend current
-	server current %s %[5]s
-backend lagging
-	server lagging %[4]s %[5]s
-`, frontend, c.pem("apiserver"), apiServerAddress, net.JoinHostPort(laggingIP, "6443"), asKubelet))
-	if err != nil {
-		return nil, err
-	}
-	if err := proxy.await(ctx, func(ctx context.Context) error { return c.ping(ctx, frontend, "/version") }); err != nil {
-		return nil, err
-	}
-	if err := c.pointKubeconfig(w.user(), frontend); err != nil {
-		return nil, err
-	}
-	if err := w.RestartKubelet(ctx); err != nil {
+	if err := w.divert(ctx, "configmaps|secrets|persistentvolumeclaims|persistentvolumes", net.JoinHostPort(laggingIP, "6443")); err != nil {
 		return nil, err
 	}
 	mend := func(context.Context) error { return relay.cmd.Process.Signal(syscall.SIGCONT) }
 	return mend, relay.cmd.Process.Signal(syscall.SIGSTOP)
+}
+
+// RefuseConfigMaps restarts the kubelet behind a proxy that answers its requests for ConfigMaps with 503.
+func (w *Worker) RefuseConfigMaps(ctx context.Context) (Mend, error) {
+	relay := "127.0.0.1:" + w.ownPort(9000)
+	mend := func(context.Context) error {
+		_, err := w.cluster.startHAProxy("relay-"+w.Name, fmt.Sprintf("listen relay\n\tbind %s\n\tserver main %s\n", relay, apiServerAddress))
+		return err
+	}
+	return mend, w.divert(ctx, "configmaps", relay)
+}
+
+// ownPort is a port on the control plane that no other worker uses.
+func (w *Worker) ownPort(base int) string {
+	return strconv.Itoa(base + int(netip.MustParseAddr(w.IP).As4()[3]))
+}
+
+// divert restarts the kubelet behind a proxy that sends its requests for some resources to another address.
+func (w *Worker) divert(ctx context.Context, resources, to string) error {
+	c, frontend := w.cluster, net.JoinHostPort(floatingIP, w.ownPort(8500))
+	// To route by path, the proxy ends the kubelet's TLS, and goes on with the kubelet's certificate.
+	asKubelet := fmt.Sprintf("ssl ca-file %s crt %s", c.pem("ca"), c.pem(w.user()))
+	proxy, err := c.startHAProxy("router-"+w.Name, fmt.Sprintf(`	mode http
+frontend kubelet
+	bind %s ssl crt %s alpn h2,http/1.1
+	use_backend diverted if { path_reg /(%s) }
+	default_backend usual
+backend usual
+	server usual %s %[6]s
+backend diverted
+	server diverted %[5]s %[6]s
+`, frontend, c.pem("apiserver"), resources, apiServerAddress, to, asKubelet))
+	if err != nil {
+		return err
+	}
+	if err := proxy.await(ctx, func(ctx context.Context) error { return c.ping(ctx, frontend, "/version") }); err != nil {
+		return err
+	}
+	if err := c.pointKubeconfig(w.user(), frontend); err != nil {
+		return err
+	}
+	return w.RestartKubelet(ctx)
 }
 
 // StartClients creates two pods that need the API to mount their volumes: db-0 has a claim, and web-0 a ConfigMap.

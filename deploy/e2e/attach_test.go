@@ -1,0 +1,146 @@
+//go:build root
+
+package e2e
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/deploy/lab"
+)
+
+// ownDriver starts a CSI driver that no other test uses.
+func (n *node) ownDriver() *lab.CSIDriver {
+	n.t.Helper()
+	driver, err := n.cluster.NewCSIDriver(n.t.Context(), n.Name+".csi.invalid")
+	must(n.t, err)
+	must(n.t, driver.StartOn(n.t.Context(), n.Worker))
+	return driver
+}
+
+// claimOf makes a claim, in the worker's namespace, on a new volume of the driver.
+func claimOf(t *testing.T, driver *lab.CSIDriver, w *lab.Worker, name string, options lab.ClaimOptions) corev1.VolumeSource {
+	t.Helper()
+	source, err := driver.NewVolume(t.Context(), w, name)
+	must(t, err)
+	claim, err := w.ClaimWith(t.Context(), name, source, options)
+	must(t, err)
+	return claim
+}
+
+// wantMended requires that the pod starts and the reason clears, once and for good.
+func (n *node) wantMended(reason diagnose.Reason, namespace, pod string) {
+	n.t.Helper()
+	must(n.t, n.cluster.AwaitRunning(n.t.Context(), namespace, pod))
+	n.awaitCleared(reason, time.Now())
+	n.wantHistory(reason)
+}
+
+func TestVolumeNotAttached(t *testing.T) {
+	const reason = diagnose.VolumeNotAttached
+	n, ctx := newNode(t, current, "unattached"), t.Context()
+	driver := n.ownDriver()
+	driver.StopAttacher()
+	must(t, n.cluster.Create(ctx, n.Pod("db", claimOf(t, driver, n.Worker, "db", lab.ClaimOptions{}))))
+
+	n.awaitRaised(reason, time.Now(), "pod unattached/db", "no attacher has touched VolumeAttachment csi-", "This node is not at fault")
+	driver.FailAttach("the array is out of ports")
+	driver.StartAttacher()
+	n.killAgent(reason)
+	await(t, func(ctx context.Context) error {
+		condition, err := n.Condition(ctx, corev1.NodeConditionType(diagnose.VolumeAttachProblem))
+		return errors.Join(err, mentions(condition.Message, "the array is out of ports"))
+	})
+
+	driver.FailAttach("")
+	n.wantMended(reason, n.Name, "db")
+	n.wantEvents(n.toldOnce(reason, "db")...)
+}
+
+// A node dies while the only attacher is down, and its pod is started again elsewhere.
+func TestVolumeAttachedElsewhere(t *testing.T) {
+	const reason = diagnose.VolumeAttachedElsewhere
+	n, ctx := newNode(t, current, "survivor"), t.Context()
+	driver := n.ownDriver()
+	dead, err := n.cluster.AddWorker(ctx, "casualty")
+	must(t, err)
+	must(t, driver.StartOn(ctx, dead))
+	pod := dead.Pod("db", claimOf(t, driver, dead, "db", lab.ClaimOptions{}))
+	must(t, n.cluster.Create(ctx, pod))
+	must(t, n.cluster.AwaitRunning(ctx, dead.Name, "db"))
+
+	driver.StopAttacher()
+	must(t, dead.PowerOff())
+	for _, args := range []string{"delete pod db --namespace=casualty --force --grace-period=0", "delete node casualty"} {
+		_, err = n.cluster.Kubectl(ctx, strings.Fields(args)...)
+		must(t, err)
+	}
+	n.awaitDetaching("pv-casualty-db")
+	pod.Spec.NodeName = n.Name
+	must(t, n.cluster.Create(ctx, pod))
+
+	n.awaitRaised(reason, time.Now(), "pod casualty/db", "still attached to another node", "external-attacher of survivor.csi.invalid", "Multi-Attach")
+	driver.StartAttacher()
+	n.wantMended(reason, dead.Name, "db")
+	n.wantEvents(n.toldOnce(reason, "db")...)
+}
+
+func (n *node) awaitDetaching(volume string) {
+	n.t.Helper()
+	await(n.t, func(ctx context.Context) error {
+		var all storagev1.VolumeAttachmentList
+		err := n.cluster.Get(ctx, "/apis/storage.k8s.io/v1/volumeattachments", &all)
+		if slices.ContainsFunc(all.Items, func(a storagev1.VolumeAttachment) bool {
+			return a.DeletionTimestamp != nil && *a.Spec.Source.PersistentVolumeName == volume
+		}) {
+			return nil
+		}
+		return errors.Join(err, errors.New(volume+" is not being detached"))
+	})
+}
+
+func TestVolumeDetachStuck(t *testing.T) {
+	const reason = diagnose.VolumeDetachStuck
+	n, ctx := newNode(t, current, "returning"), t.Context()
+	driver := n.ownDriver()
+	claim := claimOf(t, driver, n.Worker, "db", lab.ClaimOptions{})
+	must(t, n.cluster.Create(ctx, n.Pod("first", claim)))
+	must(t, n.cluster.AwaitRunning(ctx, n.Name, "first"))
+	driver.FailDetach("the array does not answer")
+	n.deletePods("first")
+	n.awaitDetaching("pv-returning-db")
+	must(t, n.cluster.Create(ctx, n.Pod("second", claim)))
+
+	n.awaitRaised(reason, time.Now(), "pod returning/second", "that detach does not finish", "the array does not answer")
+	driver.FailDetach("")
+	n.wantMended(reason, n.Name, "second")
+}
+
+func TestVolumeInAnotherZone(t *testing.T) {
+	const reason = string(diagnose.VolumeNodeAffinityConflict)
+	n, ctx := newNode(t, current, "zoned"), t.Context()
+	driver := n.ownDriver()
+	_, err := n.cluster.Kubectl(ctx, "label", "node", n.Name, corev1.LabelTopologyZone+"=eu-1b")
+	must(t, err)
+	must(t, n.cluster.Create(ctx, lab.StorageClass("eager", storagev1.VolumeBindingImmediate)))
+	for name, zone := range map[string]string{"far": "eu-1a", "near": "eu-1b"} {
+		claim := claimOf(t, driver, n.Worker, name, lab.ClaimOptions{Affinity: lab.Affinity(corev1.LabelTopologyZone, zone), StorageClass: "eager"})
+		must(t, n.cluster.Create(ctx, n.Pod(name, claim)))
+	}
+	must(t, n.cluster.AwaitRunning(ctx, n.Name, "near"))
+
+	message := n.awaitEvent("Pod/far", reason).Message
+	t.Log(message)
+	must(t, mentions(message, "vol-zoned-far", corev1.LabelTopologyZone+" is eu-1a", "this node has eu-1b", "StorageClass eager has Immediate binding"))
+	n.deletePods("far")
+	n.wantEvents(n.toldOnce(diagnose.VolumeNodeAffinityConflict, "far")...)
+	n.wantHistory()
+}
