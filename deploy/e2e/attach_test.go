@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -79,10 +78,9 @@ func TestVolumeAttachedElsewhere(t *testing.T) {
 
 	driver.StopAttacher()
 	must(t, dead.PowerOff())
-	for _, args := range []string{"delete pod db --namespace=casualty --force --grace-period=0", "delete node casualty"} {
-		_, err = n.cluster.Kubectl(ctx, strings.Fields(args)...)
-		must(t, err)
-	}
+	_, err = n.cluster.Kubectl(ctx, "delete", "pod", "db", "--namespace=casualty", "--force", "--grace-period=0")
+	must(t, err)
+	must(t, dead.ForgetVolumes(ctx))
 	n.awaitDetaching("pv-casualty-db")
 	pod.Spec.NodeName = n.Name
 	must(t, n.cluster.Create(ctx, pod))

@@ -86,6 +86,20 @@ backend diverted
 	return w.RestartKubelet(ctx)
 }
 
+// ForgetVolumes clears a dead worker's volumesInUse, so that the controller
+// asks for their detach now, and not after its six minutes.
+func (w *Worker) ForgetVolumes(ctx context.Context) error {
+	path := "/api/v1/nodes/" + w.Name
+	return Await(ctx, func(ctx context.Context) error {
+		var node corev1.Node
+		if err := w.cluster.Get(ctx, path, &node); err != nil {
+			return err
+		}
+		node.Status.VolumesInUse = nil
+		return w.cluster.Put(ctx, path+"/status", &node)
+	})
+}
+
 // StartClients creates two pods that need the API to mount their volumes: db-0 has a claim, and web-0 a ConfigMap.
 func (w *Worker) StartClients(ctx context.Context) error {
 	claim, err := w.Claim(ctx, "db", corev1.PersistentVolumeSource{

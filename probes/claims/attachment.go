@@ -1,6 +1,7 @@
 package claims
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"net/url"
@@ -15,8 +16,11 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/internal/quote"
 )
 
-// overdue is how late a refresh may be before what it would replace is stale.
-const overdue = 15 * time.Second
+const (
+	// overdue is how late a refresh may be before what it would replace is stale.
+	overdue      = 15 * time.Second
+	confirmAfter = 8 * time.Second
+)
 
 func (l *look) attachment(pod facts.Pod, volume *corev1.PersistentVolume) facts.Attachment {
 	csi := volume.Spec.CSI
@@ -37,23 +41,35 @@ func (l *look) attachment(pod facts.Pod, volume *corev1.PersistentVolume) facts.
 
 	name := fmt.Sprintf("csi-%x", sha256.Sum256([]byte(csi.VolumeHandle+csi.Driver+l.node)))
 	address := at(storageAPI + "volumeattachments/" + name)
-	object, read := get[storagev1.VolumeAttachment](l, address, pod.Admitted)
-	if stateOf(object).State != facts.Attached {
-		object, read = get[storagev1.VolumeAttachment](l, address, l.now.Add(-l.refresh(pod)))
+	var attachment facts.Attachment
+	var object *storagev1.VolumeAttachment
+	var read time.Time
+	// isGlimpse says that the state was seen only as it began, which does not show that it lasts.
+	var isGlimpse bool
+	see := func(freshAfter time.Time) {
+		object, read = get[storagev1.VolumeAttachment](l, address, freshAfter)
+		if attachment = stateOf(object); object == nil {
+			attachment.Since = l.answers[address.String()].vanished
+		}
+		isGlimpse = read.Sub(attachment.Since) < confirmAfter && attachment.State != facts.Attached
+	}
+	switch see(pod.Admitted); {
+	case isGlimpse:
+		see(l.now.Add(-confirmAfter))
+	case attachment.State != facts.Attached:
+		see(l.now.Add(-l.refresh(pod)))
 	}
 	if read.Before(pod.Admitted) {
 		return facts.Attachment{}
 	}
-	attachment := stateOf(object)
 	if object == nil {
-		var known bool
-		if attachment, known = l.heldElsewhere(pod, volume.Name); !known {
+		held, known := l.heldElsewhere(pod, volume.Name)
+		if !known {
 			return facts.Attachment{}
-		} else if attachment.State == facts.AttachUnknown {
-			attachment.State = facts.AttachNotRequested
 		}
+		attachment.State, attachment.Error = cmp.Or(held.State, attachment.State), held.Error
 	}
-	attachment.Name, attachment.Stale = name, l.now.Sub(read) > l.refresh(pod)+overdue
+	attachment.Name, attachment.Stale = name, isGlimpse || l.now.Sub(read) > l.refresh(pod)+overdue
 	return attachment
 }
 

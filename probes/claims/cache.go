@@ -32,7 +32,9 @@ type answer struct {
 	// object is nil if it does not exist, or has not been read.
 	object            runtime.Object
 	read, asked, used time.Time
-	err               error
+	// vanished is when it was found gone, having been there.
+	vanished time.Time
+	err      error
 }
 
 // look is one pass over the pods in trouble.
@@ -77,6 +79,9 @@ func get[T any, Object interface {
 		case a.err == nil:
 			a.object, a.read = fetched, l.now
 		case apierrors.IsNotFound(a.err):
+			if a.object != nil {
+				a.vanished = l.now
+			}
 			a.object, a.read, a.err = nil, l.now, nil
 		default:
 			l.failed = true

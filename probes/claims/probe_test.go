@@ -104,6 +104,20 @@ func TestAttachStates(t *testing.T) {
 	}
 }
 
+// Between a detach and the next attach there is a moment with no VolumeAttachment.
+func TestAGlimpseIsNotALastingState(t *testing.T) {
+	s := newServer(t, map[string]string{attachmentName: `{"metadata": {"deletionTimestamp": "2030-01-02T02:00:00Z"}}`})
+	s.at(t, 12)
+	delete(s.objects, attachmentName)
+	gone := start.Add(600 * time.Second)
+	if got := s.at(t, 600).Volumes[0].Attachment; !got.Stale || !got.Since.Equal(gone) {
+		t.Errorf("at first, got %+v", got)
+	}
+	if got := s.at(t, 608).Volumes[0].Attachment; got.Stale || got.State != facts.AttachNotRequested || !got.Since.Equal(gone) {
+		t.Errorf("on a second look, got %+v", got)
+	}
+}
+
 func TestAffinity(t *testing.T) {
 	s := newServer(t, map[string]string{
 		"n1":  `{"metadata": {"labels": {"region": "eu", "zone": "eu-1b"}}}`,

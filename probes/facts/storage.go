@@ -39,11 +39,11 @@ type Attachment struct {
 	State AttachState
 	// Name is the VolumeAttachment's, whether or not it exists.
 	Name string
-	// Since is when the VolumeAttachment was created or, for Detaching, deleted.
+	// Since is when the VolumeAttachment was created, deleted or found gone, whichever began this state.
 	Since time.Time
 	// Error is the attacher's or, for HeldElsewhere and SharedWithPod, the controller's. It is fit to quote.
 	Error string
-	// Stale says that it is overdue for another look.
+	// Stale says that it needs another look: the last is old, or came just as this state began.
 	Stale bool
 }
 
