@@ -94,7 +94,7 @@ var attachEntries = []Entry{
 		Meaning: "A pod's CSI volume is not attached: it has no VolumeAttachment, no attacher has touched it, or the attach fails. " +
 			"An attach that an attacher is working on is no finding for 2 minutes. This node is not at fault.",
 		ClearedBy:  "The volume is attached, or the pod is deleted.",
-		SafeSteps:  []string{stepAttacher, "If there is no VolumeAttachment, check kube-controller-manager."},
+		SafeSteps:  []string{stepAttacher, "If this node has no VolumeAttachment, look for one on another node that is being deleted. If there is none, check kube-controller-manager."},
 		RiskySteps: []string{"Rebooting or draining this node does not help, and gives the attacher more to do.", riskClaim},
 		needs:      attachNeeds,
 		rule:       blockedPods(volumeNotAttached),

@@ -46,8 +46,10 @@ func volumeNotAttached(v *view, pod *waitingPod) (blockage, bool) {
 	b.next = checkAttacher(volume) + "."
 	switch volume.Attachment.State {
 	case facts.AttachNotRequested:
-		b.because = "no VolumeAttachment asks for it yet. It is the attach controller to look at, not an attacher."
-		b.next = "check that kube-controller-manager runs and has a leader, and that no other node holds the volume (kubectl get volumeattachments)."
+		// While a detach is under way, the controller neither asks nor says why.
+		b.because = "the attach controller has made no VolumeAttachment for it. It may be waiting for a detach from another node."
+		b.next = fmt.Sprintf("run kubectl get volumeattachments | grep %s. If one is being deleted, %s. If there is none, check kube-controller-manager.",
+			volume.Name, checkAttacher(volume))
 		b.workloads = volume.SingleNode && v.now.Sub(pod.since) > eventLifetime // It may be shared with a pod elsewhere.
 	case facts.AttachUntouched:
 		b.because = fmt.Sprintf("no attacher has touched VolumeAttachment %s.", name)

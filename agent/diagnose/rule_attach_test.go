@@ -26,7 +26,7 @@ func TestVolumeNotAttached(t *testing.T) {
 			name: "untouched", build: untouched, now: 20, want: lines("event VolumeNotAttached since 0 a"),
 			says: []string{"no attacher has touched VolumeAttachment csi-a", "This node is not at fault", "external-attacher of disk.csi"},
 		},
-		{name: "not requested", build: inState(facts.AttachNotRequested), now: 120, want: raised, says: []string{"kube-controller-manager", "not an attacher"}},
+		{name: "not requested", build: inState(facts.AttachNotRequested), now: 120, want: raised, says: []string{"kube-controller-manager", "a detach from another node"}},
 		{name: "the Event that may have explained it has expired", build: inState(facts.AttachNotRequested), now: 4000, want: lines("pod-event VolumeNotAttached since 0 a")},
 		{name: "an attacher at work", build: inState(facts.AttachInProgress), now: 119},
 		{name: "for too long", build: inState(facts.AttachInProgress), now: 120, want: raised},

@@ -80,12 +80,14 @@ func TestVolumeAttachedElsewhere(t *testing.T) {
 	must(t, dead.PowerOff())
 	_, err = n.cluster.Kubectl(ctx, "delete", "pod", "db", "--namespace=casualty", "--force", "--grace-period=0")
 	must(t, err)
-	must(t, dead.ForgetVolumes(ctx))
-	n.awaitDetaching("pv-casualty-db")
 	pod.Spec.NodeName = n.Name
 	must(t, n.cluster.Create(ctx, pod))
+	began := time.Now()
+	n.awaitEvent("Pod/db", string(reason))
+	must(t, dead.ForgetVolumes(ctx))
+	n.awaitDetaching("pv-casualty-db")
 
-	n.awaitRaised(reason, time.Now(), "pod casualty/db", "still attached to another node", "external-attacher of survivor.csi.invalid", "Multi-Attach")
+	n.awaitRaised(reason, began, "pod casualty/db", "still attached to another node", "external-attacher of survivor.csi.invalid", "Multi-Attach")
 	driver.StartAttacher()
 	n.wantMended(reason, dead.Name, "db")
 	n.wantEvents(n.toldOnce(reason, "db")...)
