@@ -137,10 +137,20 @@ func TestTheLabsCSIDriverHasFaults(t *testing.T) {
 	driver.FailDetach("the cloud says no")
 	n.deletePods("db")
 	n.awaitAttachments(driver, "faults the cloud says no")
+	driver.FailDetach("")
+	n.awaitAttachments(driver)
+
+	driver.HangStage(true)
+	must(t, n.cluster.Create(ctx, n.Pod("slow", n.claimFrom(driver, "slow", lab.ClaimOptions{}))))
+	n.awaitKubeletLog(`MountVolume.WaitForAttach succeeded for volume \"pv-faults-slow`)
+	must(t, n.RestartKubelet(ctx)) // It then calls again at once, and not after its deadline.
+	n.awaitKubeletLog("code = Aborted desc = an operation with the given Volume ID vol-faults-slow already exists")
+	driver.HangStage(false)
+	must(t, n.cluster.AwaitRunning(ctx, n.Name, "slow"))
+
 	must(t, n.PowerOff())
 	if _, err := n.Run(ctx, "true"); err == nil {
 		t.Error("a worker without power ran a command")
 	}
-	driver.FailDetach("")
-	n.awaitAttachments(driver)
+	n.awaitAttachments(driver, "faults attached")
 }

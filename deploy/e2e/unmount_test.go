@@ -116,7 +116,11 @@ func TestWhatPodsLeaveBehindGivesEvents(t *testing.T) {
 	n.deletePods("raw")
 	began := time.Now()
 
-	must(t, mentions(n.awaitEvent("Pod/raw", string(diagnose.VolumeUnmountStuck)).Message, "volume pv-leftovers-raw stays mapped", "logged no cause"))
+	message := n.awaitEvent("Pod/raw", string(diagnose.VolumeUnmountStuck)).Message
+	must(t, mentions(message, "volume pv-leftovers-raw stays mapped", "logged no cause"))
+	if strings.Contains(message, "held by") {
+		t.Errorf("the kubelet's own loop device is no holder: %s", message)
+	}
 	n.awaitNodeWarning(diagnose.OrphanedPodVolume, orphan, "No pod waits")
 	t.Logf("both Events came within %.0f s", time.Since(began).Seconds())
 
