@@ -4,8 +4,9 @@ import "time"
 
 // RBD lists the Ceph images that the kernel has mapped.
 type RBD struct {
-	Health  Health
-	Devices []RBDDevice
+	Health   Health
+	Devices  []RBDDevice
+	Monitors MonitorOutage
 }
 
 // RBDDevice is one mapped image.
@@ -14,13 +15,27 @@ type RBDDevice struct {
 	Name                   string
 	Device                 DeviceNumber
 	Pool, Namespace, Image string
+	// Cluster is Ceph's fsid, and ImageID the image's id in its pool.
+	Cluster, ImageID string
+	// Client is the kernel's Ceph client, such as "client4114", which devices may share. ClientAddress is what a blocklist names.
+	Client, ClientAddress string
+	// ReadOnly is true of a snapshot too.
+	ReadOnly bool
+	// Appeared is the first sample that had this mapping.
+	Appeared time.Time
 	// Holders are the devices stacked on this one, such as a LUKS mapping.
 	Holders []DeviceNumber
-	// InFlight and Completed count requests.
-	InFlight, Completed uint64
+
+	// InFlight and Completed count requests, and Writes the completed ones that were writes.
+	InFlight, Completed, Writes uint64
 	// StillSince is the first of the unbroken run of samples, up to this one,
 	// with requests in flight and none completed. It is zero unless there were two.
 	StillSince time.Time
+	// WaitsFor lists the OSDs that hold the requests of a device that is still. It is empty without debugfs.
+	WaitsFor []OSD
+
+	Blocklisting Blocklisting
+	Use          RBDUse
 }
 
 // Spec gives POOL/IMAGE or POOL/NAMESPACE/IMAGE, as the rbd tool takes it.
@@ -29,4 +44,47 @@ func (d RBDDevice) Spec() string {
 		return d.Pool + "/" + d.Image
 	}
 	return d.Pool + "/" + d.Namespace + "/" + d.Image
+}
+
+// Stack gives the numbers under which the image may be mounted.
+func (d RBDDevice) Stack() []DeviceNumber { return append([]DeviceNumber{d.Device}, d.Holders...) }
+
+// OSD is one of Ceph's storage daemons.
+type OSD struct {
+	// ID is NoOSD for a request whose placement group has none that is up.
+	ID      int
+	Address string
+}
+
+// NoOSD is the kernel's own number for it.
+const NoOSD = -1
+
+// Blocklisting is the kernel's report that Ceph refuses a device's client.
+// It is zero if there is none for this mapping, or if I/O has succeeded since.
+type Blocklisting struct {
+	Since    time.Time
+	Evidence string
+}
+
+// RBDUse is what the host has done with a device while the agent has watched.
+type RBDUse struct {
+	// ByKubelet says that it is or was mounted in the kubelet's directories.
+	ByKubelet bool
+	// Volume and PodDirUID are the last that a path there gave, if any did.
+	Volume, PodDirUID string
+	// Filesystem says that ext4 or xfs is live on it although the host has no mount, as in another mount namespace.
+	Filesystem bool
+	// UnmountedSince, UnwrittenSince and IdleSince are each the first of a run of samples, up to this one:
+	// with no mount on the host, with no write, and with no I/O at all. UnmountedSince is zero while it is mounted.
+	UnmountedSince, UnwrittenSince, IdleSince time.Time
+}
+
+// MonitorOutage is the kernel's run of failures to reach Ceph's monitors. It is zero once a session is established.
+type MonitorOutage struct {
+	Since, Last time.Time
+	// Addresses is sorted.
+	Addresses []string
+	// SessionLost says that a client that had a monitor is hunting for another.
+	SessionLost bool
+	Evidence    string
 }

@@ -1,10 +1,11 @@
-// Package rbd reads the kernel's mapped Ceph images from sysfs.
+// Package rbd reads the kernel's mapped Ceph images from sysfs, and joins its log and debugfs to them.
 //
 // None of the files it reads blocks when Ceph does. It never reads config_info,
 // which can hold the Ceph key.
 package rbd
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -22,45 +23,69 @@ const minInterval = 2 * time.Second
 
 // Probe compares each sample with the one before. It is not safe for concurrent use.
 type Probe struct {
-	sys     string
-	last    facts.RBD
-	sampled time.Time
+	sys, mountinfo string
+	last           facts.RBD
+	sampled        time.Time
+	// refusals has an entry, by name, for each device whose client Ceph has refused.
+	refusals map[string]refusal
 }
 
-// NewProbe reads below sysDir, the host's /sys.
-func NewProbe(sysDir string) *Probe { return &Probe{sys: sysDir} }
+// NewProbe reads below sysDir, the host's /sys, and in the proc beside it.
+func NewProbe(sysDir string) *Probe {
+	return &Probe{sys: sysDir, mountinfo: filepath.Join(sysDir, "../proc/1/mountinfo")}
+}
 
 // Observe samples every device. A node without the rbd module has none, and is healthy.
-// If the first sample finds I/O in flight, the probe warms up until the second.
-func (p *Probe) Observe(now time.Time, _ []facts.KernelLine) facts.RBD {
+// If the first sample finds I/O in flight or a refused client, the probe warms up until the second.
+func (p *Probe) Observe(now time.Time, kernel []facts.KernelLine) facts.RBD {
 	if now.Sub(p.sampled) < minInterval {
 		return p.last
 	}
 	devices, err := p.devices()
 	health := p.last.Health.After(err, now)
+	if err != nil { // What is known of the devices must outlast a failed read.
+		p.last.Health = health
+		return p.last
+	}
+	mounts, logged := p.mounts(devices), refusalsIn(kernel)
+	refusals := map[string]refusal{}
 	for i := range devices {
 		device := &devices[i]
-		device.StillSince = p.stillSince(*device)
-		if device.InFlight > 0 && p.sampled.IsZero() {
+		before, known := p.before(*device)
+		device.Appeared = cmp.Or(before.Appeared, now)
+		if device.StillSince = p.stillSince(*device, before); !device.StillSince.IsZero() {
+			device.WaitsFor = p.waitsFor(*device)
+		}
+		device.Use = p.use(*device, before, mounts, now)
+		// The log was read before sysfs, so it may not yet tell that a new device has taken an old one's name.
+		if known || p.sampled.IsZero() {
+			refusals[device.Name] = p.refusals[device.Name].after(logged[device.Name], *device)
+			device.Blocklisting = refusals[device.Name].Blocklisting
+		}
+		if p.sampled.IsZero() && (device.InFlight > 0 || !device.Blocklisting.Since.IsZero()) {
 			health = facts.Health{}
 		}
 	}
-	p.last, p.sampled = facts.RBD{Health: health, Devices: devices}, now
+	p.last = facts.RBD{Health: health, Devices: devices, Monitors: monitorOutage(kernel)}
+	p.sampled, p.refusals = now, refusals
 	return p.last
 }
 
-func (p *Probe) stillSince(device facts.RBDDevice) time.Time {
+// before returns the last sample of the same mapping. The kernel reuses a name as soon as it is free.
+func (p *Probe) before(device facts.RBDDevice) (facts.RBDDevice, bool) {
 	for _, before := range p.last.Devices {
-		if before.Name != device.Name || before.Spec() != device.Spec() ||
-			before.InFlight == 0 || device.InFlight == 0 || before.Completed != device.Completed {
-			continue
+		if before.Name == device.Name && before.Spec() == device.Spec() && before.Client == device.Client && before.Completed <= device.Completed {
+			return before, true
 		}
-		if before.StillSince.IsZero() {
-			return p.sampled
-		}
-		return before.StillSince
 	}
-	return time.Time{}
+	return facts.RBDDevice{}, false
+}
+
+func (p *Probe) stillSince(device, before facts.RBDDevice) time.Time {
+	if before.InFlight == 0 || device.InFlight == 0 || before.Completed != device.Completed {
+		return time.Time{}
+	}
+	return cmp.Or(before.StillSince, p.sampled)
 }
 
 func (p *Probe) devices() ([]facts.RBDDevice, error) {
@@ -98,33 +123,48 @@ const (
 func (p *Probe) device(id string) (facts.RBDDevice, error) {
 	name := "rbd" + id
 	image := sysfs.Dir{Path: filepath.Join(p.sys, "bus/rbd/devices", id)}
-	namespaced := image // Kernels before 4.19 have no pool_ns.
+	// Old kernels lack some attributes, such as pool_ns before 4.19.
+	optional := func(dir sysfs.Dir, name string) string { return dir.Text(name) }
 	block := sysfs.Dir{Path: filepath.Join(p.sys, "block", name)}
 
 	inFlight := block.Numbers("inflight", 2, 2)
 	stat := block.Numbers("stat", statOldest, statFlushes+1)
 	device := facts.RBDDevice{
-		Name:      name,
-		Device:    block.DeviceNumber("dev"),
-		Pool:      image.Text("pool"),
-		Namespace: namespaced.Text("pool_ns"),
-		Image:     image.Text("name"),
-		InFlight:  inFlight[0] + inFlight[1],
-		Completed: stat[statReads] + stat[statWrites] + stat[statDiscards] + stat[statFlushes],
-		Holders:   p.holders(name),
+		Name:          name,
+		Device:        block.DeviceNumber("dev"),
+		Pool:          image.Text("pool"),
+		Namespace:     optional(image, "pool_ns"),
+		Image:         image.Text("name"),
+		Cluster:       optional(image, "cluster_fsid"),
+		ImageID:       optional(image, "image_id"),
+		Client:        optional(image, "client_id"),
+		ClientAddress: optional(image, "client_addr"),
+		ReadOnly:      optional(block, "ro") == "1",
+		Writes:        stat[statWrites],
+		InFlight:      inFlight[0] + inFlight[1],
+		Completed:     stat[statReads] + stat[statWrites] + stat[statDiscards] + stat[statFlushes],
+		Holders:       p.holders(name),
 	}
 	return device, errors.Join(image.Err, block.Err)
 }
 
-// holders returns the devices stacked on name, at any height.
 func (p *Probe) holders(name string) []facts.DeviceNumber {
-	entries, _ := os.ReadDir(filepath.Join(p.sys, "block", name, "holders")) // It goes with its device.
 	var numbers []facts.DeviceNumber
-	for _, entry := range entries {
-		holder := sysfs.Dir{Path: filepath.Join(p.sys, "block", entry.Name())}
+	for _, above := range p.stack(name)[1:] {
+		holder := sysfs.Dir{Path: filepath.Join(p.sys, "block", above)}
 		if number := holder.DeviceNumber("dev"); holder.Err == nil {
-			numbers = append(append(numbers, number), p.holders(entry.Name())...)
+			numbers = append(numbers, number)
 		}
 	}
 	return numbers
+}
+
+// stack returns name, and then the devices stacked on it, at any height.
+func (p *Probe) stack(name string) []string {
+	entries, _ := os.ReadDir(filepath.Join(p.sys, "block", name, "holders")) // It goes with its device.
+	names := []string{name}
+	for _, entry := range entries {
+		names = append(names, p.stack(entry.Name())...)
+	}
+	return names
 }

@@ -1,6 +1,7 @@
 package rbd
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	"golang.org/x/tools/txtar"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -88,13 +90,13 @@ func TestDevices(t *testing.T) {
 	)
 	must(t, os.Remove(filepath.Join(dir, "bus/rbd/devices/0/pool_ns")))
 	want := facts.RBD{Health: facts.Healthy(), Devices: []facts.RBDDevice{
-		{Name: "rbd0", Device: facts.DeviceNumber{Major: 254}, Pool: "kube", Image: "img1", Completed: 38},
+		{Name: "rbd0", Device: facts.DeviceNumber{Major: 254}, Pool: "kube", Image: "img1", Completed: 38, Writes: 24, Appeared: start},
 		{
-			Name: "rbd1", Device: facts.DeviceNumber{Major: 254, Minor: 16}, Pool: "kube", Namespace: "tenant", Image: "idle", Completed: 3,
+			Name: "rbd1", Device: facts.DeviceNumber{Major: 254, Minor: 16}, Pool: "kube", Namespace: "tenant", Image: "idle", Completed: 3, Appeared: start,
 			Holders: []facts.DeviceNumber{{Major: 253}},
 		},
 	}}
-	if diff := cmp.Diff(want, NewProbe(dir).Observe(start, nil)); diff != "" {
+	if diff := cmp.Diff(want, NewProbe(dir).Observe(start, nil), cmpopts.IgnoreFields(facts.RBDDevice{}, "Use")); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }
@@ -112,4 +114,59 @@ func TestHealth(t *testing.T) {
 	if got := NewProbe(dir).Observe(start, nil).Health; !strings.Contains(got.Failure, "rbd0/inflight") {
 		t.Errorf("with a file that makes no sense: %+v", got)
 	}
+}
+
+func TestTheOSDThatAStallWaitsFor(t *testing.T) {
+	for recording, want := range map[string][]facts.OSD{
+		"debugfs-osd-sigstop": {{ID: 0, Address: "192.0.2.1:6801"}},
+		"debugfs-osd-down":    {{ID: facts.NoOSD}},
+		"osd-sigstop-5s":      nil,
+	} {
+		dir := t.TempDir()
+		replay(t, dir, recording)
+		probe := NewProbe(dir)
+		probe.Observe(start, nil)
+		if diff := cmp.Diff(want, probe.Observe(start.Add(time.Minute), nil).Devices[0].WaitsFor); diff != "" {
+			t.Errorf("%s (-want +got):\n%s", recording, diff)
+		}
+	}
+}
+
+// host is a machine with rbd0, which a test changes between samples.
+type host struct {
+	t      *testing.T
+	root   string
+	probe  *Probe
+	now    time.Time
+	kernel []facts.KernelLine
+}
+
+func newHost(t *testing.T) *host {
+	root := t.TempDir()
+	replay(t, root+"/sys", "debugfs-osd-sigstop")
+	h := &host{t: t, root: root, probe: NewProbe(root + "/sys"), now: start}
+	h.write("sys/block/rbd0/inflight", "0 0")
+	h.complete(0, 0)
+	return h
+}
+
+func (h *host) write(name, content string) {
+	h.t.Helper()
+	must(h.t, os.MkdirAll(filepath.Dir(filepath.Join(h.root, name)), 0o755))
+	must(h.t, os.WriteFile(filepath.Join(h.root, name), []byte(content+"\n"), 0o644))
+}
+
+func (h *host) complete(reads, writes int) {
+	h.write("sys/block/rbd0/stat", fmt.Sprintf("%d 0 0 0 %d 0 0 0 0 0 0", reads, writes))
+}
+
+func (h *host) log(lines ...string) {
+	for _, text := range lines {
+		h.kernel = append(h.kernel, facts.KernelLine{Time: h.now, Text: text})
+	}
+}
+
+func (h *host) sample() facts.RBD {
+	h.now = h.now.Add(4 * time.Second)
+	return h.probe.Observe(h.now, h.kernel)
 }
