@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"context"
 	"debug/elf"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 )
@@ -38,6 +40,15 @@ var debianPackages = []debianPackage{
 	{name: "nftables", program: "nft"},
 	{name: "runc", program: "runc"},
 	{name: "systemd", program: journaldPath},
+}
+
+// cephPackages are large, so only what runs Ceph or a guest installs them.
+var cephPackages = []debianPackage{
+	{name: "ceph-common", program: "rbd"},
+	{name: "ceph-mon", program: "ceph-mon", service: "ceph-crash"},
+	{name: "ceph-osd", program: "ceph-osd"},
+	{name: "kmod", program: "depmod"},
+	{name: "qemu-system-x86", program: qemu},
 }
 
 func (p debianPackage) isInstalled() bool {
@@ -72,11 +83,26 @@ func isStatic(path string) bool {
 
 // InstallPackages installs those of the lab's programs, other than Kubernetes, that the machine lacks.
 func InstallPackages(ctx context.Context, progress io.Writer) error {
+	return install(ctx, debianPackages, progress)
+}
+
+// InstallCeph installs what AddCeph and AddGuest need besides, if the machine lacks it.
+func InstallCeph(ctx context.Context, progress io.Writer) (Kernel, error) {
+	if runtime.GOARCH != "amd64" {
+		return Kernel{}, errors.New("the guest runs this machine's programs on an amd64 kernel, so it needs an amd64 machine")
+	}
+	if err := install(ctx, cephPackages, progress); err != nil {
+		return Kernel{}, err
+	}
+	return findKernel(ctx, progress)
+}
+
+func install(ctx context.Context, packages []debianPackage, progress io.Writer) error {
 	if os.Geteuid() != 0 {
 		return errNotRoot
 	}
 	var names, services []string
-	for _, p := range debianPackages {
+	for _, p := range packages {
 		if p.isInstalled() {
 			continue
 		}

@@ -1,0 +1,74 @@
+package lab
+
+import (
+	"context"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+)
+
+// Kernel is Debian's kernel, with the modules that a guest loads.
+type Kernel struct{ dir string }
+
+// unpackKernel leaves vmlinuz and modules/ in the folder "kernel". The modules' names sort in the order to load them.
+// libcrc32c and libceph ask for their algorithms by alias, so those are listed first.
+const unpackKernel = `
+apt-get -q update
+package=$(apt-cache depends linux-image-amd64 | awk '$1 == "Depends:" {print $2; exit}')
+[ -n "$package" ] || { echo "apt knows no linux-image-amd64: this needs Debian" >&2; exit 1; }
+apt-get -q -o APT::Sandbox::User=root download "$package"
+dpkg-deb --extract ./*.deb all
+[ -d all/lib ] || ln -s usr/lib all/lib
+version=$(ls all/lib/modules)
+depmod --basedir all "$version"
+mkdir -p kernel/modules
+mv all/boot/vmlinuz-* kernel/vmlinuz
+modprobe --dirname all --set-version "$version" --config /dev/null --show-depends --all \
+	virtio_pci virtio_net 9pnet_virtio 9p crc32c_generic rbd ext4 >order
+awk '$1 == "insmod" && !seen[$2]++ {print 100 + NR, $2}' order | while read -r place module; do
+	cp "$module" "kernel/modules/$place-${module##*/}"
+done`
+
+// findKernel keeps the kernel in the user's cache directory, under a name that changes with the recipe.
+func findKernel(ctx context.Context, progress io.Writer) (Kernel, error) {
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return Kernel{}, err
+	}
+	cache = filepath.Join(cache, "nodesleuth")
+	kernel := Kernel{dir: filepath.Join(cache, fmt.Sprintf("guest-kernel-%08x", crc32.ChecksumIEEE([]byte(unpackKernel))))}
+	if kernel.exists() {
+		return kernel, nil
+	}
+	if err := os.MkdirAll(cache, 0o755); err != nil {
+		return Kernel{}, err
+	}
+	scratch, err := os.MkdirTemp(cache, "partial-")
+	if err != nil {
+		return Kernel{}, err
+	}
+	defer func() { _ = os.RemoveAll(scratch) }()
+
+	say(progress, "Unpacking Debian's kernel for the guest (about 70 MB to download); it is not installed")
+	cmd := exec.CommandContext(ctx, "/bin/sh", "-ec", unpackKernel)
+	cmd.Dir, cmd.Env = scratch, append(os.Environ(), "PATH="+systemPath, "LC_ALL=C")
+	cmd.Stdout, cmd.Stderr = progress, progress
+	if err := cmd.Run(); err != nil {
+		return Kernel{}, fmt.Errorf("cannot get Debian's kernel: %w", err)
+	}
+	// Another lab may have got there first.
+	if err := os.Rename(filepath.Join(scratch, "kernel"), kernel.dir); err != nil && !kernel.exists() {
+		return Kernel{}, fmt.Errorf("remove %s, which is incomplete: %w", kernel.dir, err)
+	}
+	return kernel, nil
+}
+
+func (k Kernel) image() string { return filepath.Join(k.dir, "vmlinuz") }
+
+func (k Kernel) exists() bool {
+	_, err := os.Stat(k.image())
+	return err == nil
+}

@@ -1,0 +1,131 @@
+package lab
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// A guest has no kubelet and no ceph-csi. This file leaves the traces that they would.
+
+const rbdDriver = "rbd.csi.ceph.com"
+
+// GuestPod is a pod of a guest, with one claim, on an image of the pool CephPool.
+type GuestPod struct {
+	Name, Volume, Image string
+
+	guest *Guest
+	uid   string
+}
+
+func (g *Guest) register(ctx context.Context) error {
+	if err := g.logAsKubelet(ctx, "I", "server.go:1", `"Started kubelet"`); err != nil {
+		return err
+	}
+	name := g.Worker.Name
+	return g.Worker.cluster.Create(ctx,
+		&corev1.Node{TypeMeta: core("Node"), ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelHostname: name}}},
+		&corev1.Namespace{TypeMeta: core("Namespace"), ObjectMeta: metav1.ObjectMeta{Name: name}},
+		&storagev1.CSIDriver{
+			TypeMeta:   metav1.TypeMeta{APIVersion: "storage.k8s.io/v1", Kind: "CSIDriver"},
+			ObjectMeta: metav1.ObjectMeta{Name: rbdDriver},
+			Spec:       storagev1.CSIDriverSpec{AttachRequired: new(false)},
+		})
+}
+
+// AddPod creates a pod that waits for its volume.
+func (g *Guest) AddPod(ctx context.Context, name, image string) (*GuestPod, error) {
+	w := g.Worker
+	volume, err := w.Claim(ctx, name, corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: rbdDriver, VolumeHandle: image}})
+	if err != nil {
+		return nil, err
+	}
+	pod := w.Pod(name, volume)
+	pod.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}} // The Node is never Ready.
+	if err := w.cluster.Create(ctx, pod); err != nil {
+		return nil, err
+	}
+	p := &GuestPod{Name: name, Volume: "pv-" + w.Name + "-" + name, Image: image, guest: g}
+	err = w.cluster.Get(ctx, p.apiPath(), pod)
+	p.uid = string(pod.UID)
+	return p, err
+}
+
+func (p *GuestPod) apiPath() string {
+	return "/api/v1/namespaces/" + p.guest.Worker.Name + "/pods/" + p.Name
+}
+
+// Dir is where the pod's volume is published.
+func (p *GuestPod) Dir() string {
+	return "/var/lib/kubelet/pods/" + p.uid + "/volumes/kubernetes.io~csi/" + p.Volume + "/mount"
+}
+
+func (p *GuestPod) stagingDir() string {
+	return "/var/lib/kubelet/plugins/kubernetes.io/csi/pv/" + p.Volume + "/globalmount/" + p.Image
+}
+
+// Start formats a device, stages and publishes it, and reports the pod as running.
+func (p *GuestPod) Start(ctx context.Context, device string) error {
+	_, err := p.guest.Run(ctx, fmt.Sprintf(`
+		mkfs.ext4 -q -E nodiscard,lazy_itable_init=0,lazy_journal_init=1 %[1]s
+		mkdir -p %[2]s %[3]s
+		mount -t ext4 %[1]s %[2]s
+		mount --bind %[2]s %[3]s`, device, p.stagingDir(), p.Dir()))
+	if err != nil {
+		return err
+	}
+	return p.request(ctx, http.MethodPatch, "/status",
+		`{"status": {"phase": "Running", "containerStatuses": [{"name": "app", "ready": true, "state": {"running": {}}}]}}`)
+}
+
+// Remove deletes the pod and unmounts its volume. It leaves the device mapped.
+func (p *GuestPod) Remove(ctx context.Context) error {
+	if err := p.request(ctx, http.MethodDelete, "?gracePeriodSeconds=0", ""); err != nil {
+		return err
+	}
+	_, err := p.guest.Run(ctx, fmt.Sprintf("for dir in %s %s; do [ ! -d $dir ] || umount $dir; done", p.Dir(), p.stagingDir()))
+	return err
+}
+
+// LogMapFailure logs ceph-csi's error as the kubelet does when the pod's volume cannot be staged.
+func (p *GuestPod) LogMapFailure(ctx context.Context, failure string) error {
+	unique, retry := "kubernetes.io/csi/"+rbdDriver+"^"+p.Image, time.Now().UTC().Add(122*time.Second)
+	return p.guest.logAsKubelet(ctx, "E", "nestedpendingoperations.go:348", fmt.Sprintf(
+		`Operation for "{volumeName:%s podName: nodeName:}" failed. No retries permitted until %s (durationBeforeRetry 2m2s). `+
+			`Error: MountVolume.MountDevice failed for volume %q (UniqueName: %[1]q) pod %[4]q (UID: %q) : rpc error: code = Internal desc = %s`,
+		unique, retry, p.Volume, p.Name, p.uid, failure))
+}
+
+// logAsKubelet leaves the writer running, as journald learns a line's unit from it.
+func (g *Guest) logAsKubelet(ctx context.Context, level, source, message string) error {
+	_, err := g.Run(ctx, fmt.Sprintf(`%s
+line=$(mktemp -p /run)
+cat >$line <<'END'
+%s%s 1 %s] %s
+END
+systemd-cat --identifier=kubelet tail -n +1 -f $line &`, joinUnit("kubelet"), level, time.Now().UTC().Format("0102 15:04:05.000000"), source, message))
+	return err
+}
+
+func (p *GuestPod) request(ctx context.Context, method, suffix, patch string) error {
+	request, err := http.NewRequestWithContext(ctx, method, "https://"+apiServerAddress+p.apiPath()+suffix, strings.NewReader(patch))
+	if err != nil {
+		return err
+	}
+	request.Header.Set("Content-Type", "application/merge-patch+json")
+	response, err := p.guest.Worker.cluster.api.Do(request)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode != http.StatusOK {
+		return fmt.Errorf("%s %s: %s", method, request.URL.Path, response.Status)
+	}
+	return nil
+}
