@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -36,13 +37,19 @@ type node struct {
 
 const healthy = "False/NoProblem"
 
+// starting bounds the workers that start at once. Many more would starve those
+// that already run, whose healthy pods would then wait long enough to be findings.
+var starting = make(chan struct{}, runtime.NumCPU())
+
 // newWorker makes the test parallel, and gives it a worker.
 func newWorker(t *testing.T, in sharedCluster, name string) *node {
 	t.Helper()
 	t.Parallel()
 	cluster, err := in()
 	must(t, err)
+	starting <- struct{}{}
 	worker, err := cluster.AddWorker(t.Context(), name)
+	<-starting
 	must(t, err)
 	n := &node{Worker: worker, t: t, cluster: cluster, history: map[diagnose.Condition][]string{}, moved: map[diagnose.Condition]time.Time{}}
 
