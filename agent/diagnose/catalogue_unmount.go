@@ -1,24 +1,20 @@
 package diagnose
 
-import "time"
-
 // The reasons about what pods leave behind.
 const (
 	VolumeUnmountStuck Reason = "VolumeUnmountStuck"
 	OrphanedPodVolume  Reason = "OrphanedPodVolume"
 )
 
-// teardownDelay outlasts a normal teardown, with a few retries.
-const teardownDelay = 20 * time.Second
-
 var unmountEntries = []Entry{
 	{
 		Reason:         VolumeUnmountStuck,
 		Condition:      VolumeMountProblem,
 		Owner:          OwnerNode,
-		EventAfter:     teardownDelay,
+		EventAfter:     eventDelay,
 		ConditionAfter: conditionDelay,
 		AfterBoot:      bootDelay,
+		HiddenBy:       []Reason{RBDIOStalled, VolumeMetadataCorrupt},
 		Meaning: "A pod has stopped or is gone, and its volume stays mounted, staged or mapped. The pod stays Terminating, or the volume " +
 			"cannot move to another node. The message names who holds it. An inline volume gives an Event on the pod, and no condition.",
 		ClearedBy: "The kubelet has taken the volume down, or a pod uses it again.",
@@ -32,13 +28,13 @@ var unmountEntries = []Entry{
 			"Deleting the pod by force unmounts nothing, and lets its successor start while this node still has the volume.",
 			"Removing directories under the kubelet's root deletes the data of whatever is mounted there.",
 		},
-		needs: []need{needLog, needPods, needMounts},
+		needs: logNeeds,
 		rule:  volumeUnmountStuck,
 	},
 	{
 		Reason:     OrphanedPodVolume,
 		Owner:      OwnerNode,
-		EventAfter: teardownDelay,
+		EventAfter: eventDelay,
 		Meaning: "The kubelet cannot remove the directory of a pod that is gone, because files are left where a volume was mounted. " +
 			"It blocks no pod, but the kubelet logs it every 2 seconds, and names only one such pod at a time.",
 		ClearedBy: "The kubelet stops logging it.",
@@ -49,7 +45,7 @@ var unmountEntries = []Entry{
 		RiskySteps: []string{
 			"`rm -r` on the pod's directory deletes the data of any volume that is still mounted in it.",
 		},
-		needs: []need{needLog, needPods, needMounts},
+		needs: logNeeds,
 		rule:  orphanedPodVolume,
 	},
 }

@@ -28,7 +28,7 @@ func orphanedPodVolume(v *view) []Finding {
 	}
 	return []Finding{{
 		Since:     oldest.First,
-		Tentative: oldest.Time.Sub(oldest.First) < teardownDelay,
+		Tentative: oldest.Time.Sub(oldest.First) < eventDelay,
 		Summary: fmt.Sprintf("the kubelet cannot remove %s, the directory of a pod that is gone. No pod waits for it.",
 			path.Join(v.Mounts.Dir, "pods", oldest.Pod.UID)),
 		Evidence: oldest.Error,

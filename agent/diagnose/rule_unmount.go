@@ -99,7 +99,7 @@ func volumeUnmountStuck(v *view) []Finding {
 	for subject, group := range bySubject {
 		slices.SortStableFunc(group, func(a, b teardown) int { return a.since.Compare(b.since) })
 		// Another pod that is just leaving the same volume is not stuck yet.
-		if young := slices.IndexFunc(group, func(t teardown) bool { return v.now.Sub(t.since) < teardownDelay }); young > 0 {
+		if young := slices.IndexFunc(group, func(t teardown) bool { return v.now.Sub(t.since) < eventDelay }); young > 0 {
 			group = group[:young]
 		}
 		findings = append(findings, unmountFinding(v, subject, group))
