@@ -14,6 +14,8 @@ func healthOf(s *facts.Snapshot) map[string]facts.Health {
 		"mounts":          s.Mounts.Health,
 		"kernel log":      s.Kernel.Health,
 		"storage lookups": s.Storage.Health,
+		"volume health":   s.VolumeHealth.Health,
+		"mount calls":     s.VolumeHealth.Calls,
 		"rbd":             s.RBD.Health,
 		"apiserver path":  s.APIPath.Health,
 		"eBPF tracer":     s.APIPath.Tracer,

@@ -26,6 +26,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/mounts"
 	"github.com/nodesleuth/nodesleuth/probes/pods"
 	"github.com/nodesleuth/nodesleuth/probes/rbd"
+	"github.com/nodesleuth/nodesleuth/probes/volumehealth"
 )
 
 // lookBack spans two of the kubelet's longest silences in a live failure.
@@ -48,6 +49,7 @@ type probes struct {
 	kernel      *kernellog.Follower
 	holders     *holderProbe
 	storage     *claims.Probe
+	volumes     *volumehealth.Probe
 	serverMinor atomic.Int32
 
 	lastUnanswered time.Time
@@ -77,6 +79,7 @@ func newProbes(options Options, client rest.Interface, budget report.Budget, log
 		kernel:  kernellog.NewFollower(booted),
 		holders: newHolderProbe(options.HostRoot),
 		storage: claims.NewProbe(client, node.Name, budget.AllowLookup),
+		volumes: volumehealth.NewProbe(volumehealth.Config{ProcDir: procDir, SysDir: filepath.Join(options.HostRoot, "sys"), Executable: "/proc/self/exe"}),
 		changes: changeLog{log: log},
 	}
 	p.journal = journal.NewTailer(journal.Config{
@@ -114,7 +117,7 @@ func bootTime(procDir string) (time.Time, error) {
 }
 
 func (p *probes) start(ctx context.Context, running *sync.WaitGroup) {
-	for _, run := range []func(context.Context){p.journal.Run, p.pods.Run, p.apiPath.Run, p.holders.run, p.storage.Run, p.followVersion} {
+	for _, run := range []func(context.Context){p.journal.Run, p.pods.Run, p.apiPath.Run, p.holders.run, p.storage.Run, p.volumes.Run, p.followVersion} {
 		running.Go(func() { run(ctx) })
 	}
 }
@@ -151,6 +154,7 @@ func (p *probes) observe(now time.Time) *facts.Snapshot {
 	snapshot.Node.ServerMinor = int(p.serverMinor.Load())
 	snapshot.Mounts = p.mounts.Observe(now, mounts.Kubelet{PID: found.PID, Dir: found.Dir}, snapshot.Pods.Items, snapshot.Kernel.Lines)
 	snapshot.RBD = p.rbd.Observe(now, snapshot.Kernel.Lines)
+	snapshot.VolumeHealth = p.volumes.Observe(snapshot, found.PID, now)
 	snapshot.Holders = p.holders.observe(snapshot, now)
 	snapshot.Storage = p.storage.Observe(snapshot, now)
 

@@ -11,6 +11,12 @@ import (
 func filesystemReadOnly(v *view) []Finding {
 	var findings []Finding
 	for _, fs := range v.Mounts.Filesystems {
+		// The line may have left the log since the probe saw it.
+		if i := slices.IndexFunc(v.VolumeHealth.Disks, func(disk facts.Disk) bool { return disk.Device == fs.Device }); i >= 0 {
+			if remembered := v.VolumeHealth.Disks[i].Kernel; remembered.Complete || !remembered.ForcedReadOnly.IsZero() {
+				fs.Kernel = remembered
+			}
+		}
 		stopped, sure := stoppedByError(fs, v.Node.Booted)
 		if !stopped {
 			continue

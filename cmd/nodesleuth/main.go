@@ -11,12 +11,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nodesleuth/nodesleuth/probes/journal"
+	"github.com/nodesleuth/nodesleuth/probes/volumehealth"
 )
 
 const exitCouldNotRun = 2
 
 func main() {
-	if journal.ServeIfReader() {
+	if journal.ServeIfReader() || volumehealth.ServeIfHelper() {
 		return
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)

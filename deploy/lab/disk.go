@@ -11,18 +11,33 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// Disk is a real block device with an ext4 filesystem that goes read-only on an error.
+// Disk is a real block device with a filesystem.
 type Disk struct {
 	// Path is the device's, such as /dev/loop3.
 	Path string
+
+	fsType string
 }
 
-// NewDisk makes a Disk that lasts as long as the cluster.
+// NewDisk makes a Disk that lasts as long as the cluster, with ext4 that goes read-only on an error.
 func (w *Worker) NewDisk(ctx context.Context, name string) (Disk, error) {
 	image := w.path(name + ".img")
 	if _, err := w.Run(ctx, "mkfs.ext4", "-q", "-e", "remount-ro", image, "32M"); err != nil {
 		return Disk{}, err
 	}
+	return w.attachDisk(ctx, image, "ext4")
+}
+
+// NewXFSDisk is NewDisk with xfs. Its image is sparse, and the smallest that mkfs.xfs allows.
+func (w *Worker) NewXFSDisk(ctx context.Context, name string) (Disk, error) {
+	image := w.path(name + ".img")
+	if _, err := w.Run(ctx, "mkfs.xfs", "-q", "-d", "file,size=300m,name="+image); err != nil {
+		return Disk{}, err
+	}
+	return w.attachDisk(ctx, image, "xfs")
+}
+
+func (w *Worker) attachDisk(ctx context.Context, image, fsType string) (Disk, error) {
 	for {
 		device, err := attachLoop(image)
 		if errors.Is(err, unix.EBUSY) && ctx.Err() == nil {
@@ -31,7 +46,7 @@ func (w *Worker) NewDisk(ctx context.Context, name string) (Disk, error) {
 			return Disk{}, fmt.Errorf("cannot attach a loop device: %w", err)
 		}
 		w.box.hold(device)
-		return Disk{Path: device.Name()}, nil
+		return Disk{Path: device.Name(), fsType: fsType}, nil
 	}
 }
 
@@ -64,10 +79,19 @@ func attachLoop(image string) (*os.File, error) {
 
 // Source is the disk as a local PersistentVolume.
 func (d Disk) Source() corev1.PersistentVolumeSource {
-	return corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: d.Path, FSType: new("ext4")}}
+	return corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: d.Path, FSType: new(d.fsType)}}
 }
 
-// Fail raises an error in the mounted filesystem, by ext4's own switch for that.
+// Fail raises an error in mounted ext4, by its own switch for that.
 func (d Disk) Fail() error {
 	return os.WriteFile(filepath.Join("/sys/fs/ext4", filepath.Base(d.Path), "trigger_fs_error"), []byte("the lab's fault"), 0)
+}
+
+// Corrupt wipes the root directory's inode on a disk that is not mounted, which only a repair by hand can mend.
+func (w *Worker) Corrupt(ctx context.Context, disk Disk) error {
+	if disk.fsType == "xfs" {
+		return w.script(ctx, `xfs_db -x -c 'sb 0' -c 'addr rootino' -c 'write -c core.magic 0' %s`, disk.Path)
+	}
+	// fsck looks closely only at a filesystem that is marked as having errors.
+	return w.script(ctx, `debugfs -w -R 'clri <2>' %s; debugfs -w -R 'ssv state 2' %[1]s`, disk.Path)
 }

@@ -27,4 +27,74 @@ type KernelReport struct {
 	FirstError string
 	// ForcedReadOnly is when the kernel said that it had stopped all writes.
 	ForcedReadOnly time.Time
+	// ShutDown is the line in which it said that it had stopped reads too.
+	ShutDown KernelLine
+	IOErrors IOErrors
+}
+
+// IOErrors is the latest run of failed requests to a device.
+type IOErrors struct {
+	First KernelLine
+	Last  time.Time
+}
+
+// IOErrorQuiet is the silence that ends a run of IOErrors. It spans more than two of the kernel's windows for rate limiting.
+const IOErrorQuiet = 12 * time.Second
+
+// VolumeHealth is how the mounted volumes behave.
+type VolumeHealth struct {
+	// Health is that of the passive sources, and Calls that of the helper process.
+	Health, Calls Health
+	Disks         []Disk
+	Remotes       []Remote
+	Missing       []MissingMount
+	// Damage has the kernel's latest word of it for each device, mounted or not.
+	Damage []Damage
+}
+
+// Disk is a block device that a pod has, raw or with a filesystem.
+type Disk struct {
+	// Device matches VolumeMount.Device.
+	Device DeviceNumber
+	// Name is the kernel's.
+	Name string
+	// StillSince is the first of the unbroken run of samples, up to this one,
+	// with requests in flight and none completed. It is zero unless there were two.
+	StillSince time.Time
+	// Kernel outlasts the lines that it was made from.
+	Kernel KernelReport
+	// RefusesSince is when stat was seen to fail with EIO. It is tried only on xfs whose mount the log no longer shows.
+	RefusesSince time.Time
+}
+
+// Remote is a network or FUSE filesystem that a pod has.
+type Remote struct {
+	Device DeviceNumber
+	// Type and Source are the mount table's, fit to quote.
+	Type, Source string
+	// SilentSince is when a call began that has had no answer or, if later, the last sign of progress.
+	// It is zero if the last call was answered.
+	SilentSince time.Time
+	Stale       []StaleVolume
+}
+
+// StaleVolume is a volume that the kernel has lost for good. Others on its filesystem may be sound.
+type StaleVolume struct {
+	// Name matches VolumeMount.Name.
+	Name  string
+	Since time.Time
+	// Error is that of statfs.
+	Error string
+}
+
+// MissingMount is a volume that a started pod had, whose directory is no longer a mount.
+type MissingMount struct {
+	PodDirUID, Name string
+	Since           time.Time
+}
+
+// Damage is a line in which the kernel finds a filesystem inconsistent.
+type Damage struct {
+	DeviceName string
+	KernelLine
 }

@@ -17,6 +17,8 @@ type Snapshot struct {
 	Kernel  KernelLog
 	Holders Holders
 	Storage Storage
+	// VolumeHealth is about the volumes in Mounts.
+	VolumeHealth VolumeHealth
 }
 
 // Node identifies the machine.

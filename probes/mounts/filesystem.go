@@ -3,7 +3,7 @@ package mounts
 import (
 	"os"
 	"path/filepath"
-	"sync"
+	"strings"
 	"time"
 
 	"github.com/moby/sys/mountinfo"
@@ -24,6 +24,8 @@ func (p *Probe) filesystem(mount *mountinfo.Info) facts.Filesystem {
 	// The source may be an alias, such as /dev/mapper/NAME.
 	if target, err := os.Readlink(filepath.Join(p.host.Root, "sys/dev/block", fs.Device.String())); err == nil {
 		fs.DeviceName = filepath.Base(target)
+	} else if strings.HasPrefix(mount.Source, "/dev/mapper/") { // btrfs has a number of its own.
+		fs.DeviceName = p.mapperDevice(fs.DeviceName)
 	}
 	if fs.Type == "ext4" || fs.Type == "ext3" {
 		ext4 := sysfs.Dir{Path: filepath.Join(p.host.Root, "sys/fs/ext4", fs.DeviceName)}
@@ -34,12 +36,28 @@ func (p *Probe) filesystem(mount *mountinfo.Info) facts.Filesystem {
 	return fs
 }
 
+// mapperDevice returns the kernel's name for a device-mapper alias, or else the alias.
+func (p *Probe) mapperDevice(alias string) string {
+	devices, _ := filepath.Glob(filepath.Join(p.host.Root, "sys/block/dm-*"))
+	for _, path := range devices {
+		if device := (sysfs.Dir{Path: path}); device.Text("dm/name") == alias {
+			return filepath.Base(path)
+		}
+	}
+	return alias
+}
+
 // annotate adds the kernel's word on each filesystem that is read-only or has errors.
 func annotate(filesystems []facts.Filesystem, kernel []facts.KernelLine) {
-	reports := sync.OnceValue(func() map[string]facts.KernelReport { return kernellog.Filesystems(kernel) })
 	for i, fs := range filesystems {
 		if fs.ReadOnly || fs.EmergencyReadOnly || fs.Errors > 0 {
-			filesystems[i].Kernel = reports()[fs.DeviceName]
+			var lines []facts.KernelLine
+			for _, line := range kernel {
+				if strings.Contains(line.Text, fs.DeviceName) { // It runs on each pass, and parsing costs far more.
+					lines = append(lines, line)
+				}
+			}
+			filesystems[i].Kernel = kernellog.Filesystems(lines)[fs.DeviceName]
 		}
 	}
 }

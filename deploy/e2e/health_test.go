@@ -1,0 +1,182 @@
+//go:build root
+
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"syscall"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/deploy/lab"
+)
+
+func (n *node) createOnClaim(name string, source corev1.PersistentVolumeSource) {
+	n.t.Helper()
+	claim, err := n.Claim(n.t.Context(), name, source)
+	must(n.t, err)
+	must(n.t, n.cluster.Create(n.t.Context(), n.Pod(name, claim)))
+}
+
+// startOnClaim returns where the kubelet has mounted the pod's volume.
+func (n *node) startOnClaim(name string, source corev1.PersistentVolumeSource) string {
+	n.t.Helper()
+	n.createOnClaim(name, source)
+	must(n.t, n.cluster.AwaitRunning(n.t.Context(), n.Name, name))
+	var pod corev1.Pod
+	must(n.t, n.cluster.Get(n.t.Context(), "/api/v1/namespaces/"+n.Name+"/pods/"+name, &pod))
+	return fmt.Sprintf("/var/lib/kubelet/pods/%s/volumes/kubernetes.io~local-volume/pv-%s-%s", pod.UID, n.Name, name)
+}
+
+func (n *node) startOnFUSE(name string) (*lab.FUSE, string) {
+	n.t.Helper()
+	fuse, err := n.MountFUSE("/run/fuse/" + name)
+	must(n.t, err)
+	n.t.Cleanup(fuse.Mend)
+	return fuse, n.startOnClaim(name, fuse.Source())
+}
+
+// startWriting starts a pod on a disk whose storage can be broken, and keeps writing to it.
+func (n *node) startWriting(name string) (lab.Disk, *lab.FUSE) {
+	n.t.Helper()
+	disk, storage, source, err := n.NewFUSEDisk(n.t.Context(), name)
+	must(n.t, err)
+	n.startOnClaim(name, source)
+	// The file is written in place, so that the filesystem itself has nothing to fail at.
+	writer, err := n.Spawn(name+"-writer", "sh", "-c", `while :; do dd if=/dev/zero of="$0/file" bs=4k count=1 oflag=direct conv=notrunc; sleep 1; done`, source.Local.Path)
+	must(n.t, err)
+	n.t.Cleanup(func() {
+		storage.Mend()
+		_ = writer.Stop(syscall.SIGKILL)
+	})
+	await(n.t, func(context.Context) error { return mentions(writer.Output(), "1+0 records out") })
+	return disk, storage
+}
+
+func TestMountHung(t *testing.T) {
+	const reason = diagnose.MountHung
+	n := newNode(t, current, "hung")
+	share, _ := n.startOnFUSE("share")
+	disk, storage := n.startWriting("db")
+
+	// The near misses: a server and a disk that are slow, but make progress.
+	slowShare, _ := n.startOnFUSE("slow-share")
+	slowShare.Break(lab.FUSEFault{Delay: 5 * time.Second})
+	_, slowStorage := n.startWriting("slow-db")
+	slowStorage.Break(lab.FUSEFault{Delay: 3 * time.Second})
+
+	began := time.Now()
+	share.Break(lab.FUSEFault{Hang: true})
+	storage.Break(lab.FUSEFault{Hang: true})
+	must(t, mentions(n.awaitEvent("Pod/share", string(reason)).Message, "pv-hung-share", "fuse.lab", "gets no answer"))
+	must(t, mentions(n.awaitEvent("Pod/db", string(reason)).Message, "pv-hung-db", disk.Path, "I/O in flight"))
+	n.awaitRaised(reason, began, "hangs")
+	n.killAgent(reason) // Its helper's call outlasts SIGKILL, and must not hold up the next agent.
+
+	share.Mend()
+	storage.Mend()
+	n.awaitCleared(reason, time.Now())
+	n.wantHistory(reason)
+	n.wantNoEventsOn("slow-share", "slow-db")
+}
+
+func (n *node) wantNoEventsOn(pods ...string) {
+	n.t.Helper()
+	events, err := n.events(n.t.Context())
+	must(n.t, err)
+	for _, found := range events {
+		for _, pod := range pods {
+			if found[0].InvolvedObject.Name == pod {
+				n.t.Errorf("pod %s was told %s: %s", pod, found[0].Reason, found[0].Message)
+			}
+		}
+	}
+}
+
+func TestVolumeIOError(t *testing.T) {
+	const reason = diagnose.VolumeIOError
+	n := newNode(t, current, "ioerror")
+	n.startOnDisk("bystander")
+	disk, storage := n.startWriting("db")
+
+	storage.Break(lab.FUSEFault{Error: syscall.EIO})
+	n.awaitRaised(reason, time.Now(), "pod ioerror/db", "pv-ioerror-db", disk.Path, "I/O error")
+	storage.Mend()
+	n.awaitCleared(reason, time.Now())
+	n.wantHistory(reason)
+	n.wantEvents(n.toldOnce(reason, "db")...)
+}
+
+func TestMountMissing(t *testing.T) {
+	const reason = diagnose.MountMissing
+	n, ctx := newNode(t, current, "missing"), t.Context()
+	share, path := n.startOnFUSE("db")
+	// The near miss: a claim whose volume never was a mount.
+	n.startOnClaim("plain", corev1.PersistentVolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/run/cni"}})
+
+	await(t, func(ctx context.Context) error { // A statfs may be in the way.
+		_, err := n.Run(ctx, "umount", path)
+		return err
+	})
+	n.awaitRaised(reason, time.Now(), "pod missing/db", "pv-missing-db", "no longer mounted")
+	n.killAgent(reason)
+
+	_, err := n.Run(ctx, "mount", "--bind", share.Path, path)
+	must(t, err)
+	n.awaitCleared(reason, time.Now())
+	n.wantHistory(reason)
+	n.wantEvents(n.toldOnce(reason, "db")...)
+}
+
+// These raise their condition at once, so they take turns on one worker.
+func TestStaleAndCorruptVolumes(t *testing.T) {
+	const stale, corrupt = diagnose.MountStale, diagnose.FilesystemCorrupt
+	n, ctx := newNode(t, current, "broken"), t.Context()
+	raise := func(reason diagnose.Reason, pod string, parts ...string) {
+		t.Helper()
+		began := time.Now()
+		condition := n.awaitStatus(diagnose.VolumeHealthProblem, corev1.ConditionTrue)
+		t.Logf("%s: condition after %.0f s: %s", reason, time.Since(began).Seconds(), condition.Message)
+		must(t, errors.Join(mentions(condition.Reason, string(reason)), mentions(condition.Message, append(parts, "pod broken/"+pod, "pv-broken-"+pod)...)))
+		n.awaitEvent("Pod/"+pod, string(reason))
+	}
+	end := func(reason diagnose.Reason, pod string) {
+		t.Helper()
+		n.deletePods(pod)
+		ended := time.Now()
+		n.awaitStatus(diagnose.VolumeHealthProblem, corev1.ConditionFalse)
+		t.Logf("%s: cleared after %.0f s", reason, time.Since(ended).Seconds())
+	}
+
+	share, _ := n.startOnFUSE("share")
+	must(t, share.Close())
+	raise(stale, "share", "transport endpoint is not connected")
+	n.killAgent(stale)
+	end(stale, "share")
+
+	disk, err := n.NewXFSDisk(ctx, "shut")
+	must(t, err)
+	_, err = n.Run(ctx, "xfs_io", "-x", "-c", "shutdown", n.startOnClaim("shut", disk.Source()))
+	must(t, err)
+	raise(corrupt, "shut", disk.Path, "shut down", "XFS (")
+	end(corrupt, "shut")
+
+	disk, err = n.NewDisk(ctx, "ext4")
+	must(t, errors.Join(err, n.Corrupt(ctx, disk)))
+	n.createOnClaim("ext4", disk.Source())
+	raise(corrupt, "ext4", "needs repair", "fsck")
+	end(corrupt, "ext4")
+
+	disk, err = n.NewXFSDisk(ctx, "xfs")
+	must(t, errors.Join(err, n.Corrupt(ctx, disk)))
+	n.createOnClaim("xfs", disk.Source())
+	raise(corrupt, "xfs", "needs repair", "XFS (")
+	end(corrupt, "xfs")
+
+	n.wantHistory(stale, corrupt, corrupt, corrupt)
+}

@@ -1,0 +1,125 @@
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fs"
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+)
+
+const fuseConnections = "/sys/fs/fuse/connections"
+
+// FUSE is a real FUSE filesystem, with switches for its faults.
+//
+// This process serves it, so its death fails every request and leaves nothing
+// hung. For the same reason it must never make a call on the mount itself.
+type FUSE struct {
+	// Path is where the host has it mounted.
+	Path string
+
+	faults fuseFaults
+	abort  *os.File
+}
+
+// MountFUSE mounts an empty filesystem at path, for as long as the cluster lasts.
+func (h *Host) MountFUSE(path string) (*FUSE, error) { return h.mountFUSE(path, nil) }
+
+// mountFUSE serves image, if there is one, as the filesystem's only file.
+func (h *Host) mountFUSE(path string, image *os.File) (*FUSE, error) {
+	device, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("cannot open /dev/fuse: %w", err)
+	}
+	if err := h.enter(func() error { return attachFUSE(device, path) }, "mnt"); err != nil {
+		return nil, errors.Join(err, unix.Close(device))
+	}
+	f := &FUSE{Path: path}
+	if f.abort, err = h.openAbort(path); err != nil {
+		return nil, errors.Join(err, unix.Close(device))
+	}
+	h.box.hold(f)
+
+	// The kernel keeps attributes, so only statfs, reads and writes reach the server.
+	options := &fs.Options{AttrTimeout: new(time.Hour), EntryTimeout: new(time.Hour)}
+	options.Logger, options.DisableSplice = log.New(io.Discard, "", 0), true
+	options.MountOptions.Logger = options.Logger
+	root := &fuseRoot{faults: &f.faults, image: image}
+	server, err := fuse.NewServer(fs.NewNodeFS(root, options), "/dev/fd/"+strconv.Itoa(device), &options.MountOptions)
+	if err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	go server.Serve()
+	return f, nil
+}
+
+func attachFUSE(device int, path string) error {
+	if err := os.MkdirAll(path, 0o755); err != nil {
+		return err
+	}
+	if err := unix.Mount("fusectl", fuseConnections, "fusectl", 0, ""); err != nil && !errors.Is(err, unix.EBUSY) {
+		return fmt.Errorf("cannot mount fusectl: %w", err)
+	}
+	if err := unix.Mount("lab", path, "fuse.lab", 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0,allow_other", device)); err != nil {
+		return fmt.Errorf("cannot mount FUSE at %s: %w", path, err)
+	}
+	return nil
+}
+
+func (h *Host) openAbort(path string) (*os.File, error) {
+	table, err := os.Open(fmt.Sprintf("/proc/%d/mountinfo", h.pid))
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = table.Close() }()
+	mounts, err := mountinfo.GetMountsFromReader(table, mountinfo.SingleEntryFilter(path))
+	if len(mounts) == 0 {
+		return nil, errors.Join(err, fmt.Errorf("%s is not in the mount table", path))
+	}
+	return os.OpenFile(filepath.Join(h.Root(), fuseConnections, strconv.Itoa(mounts[0].Minor), "abort"), os.O_WRONLY, 0)
+}
+
+// Source is the filesystem as a local PersistentVolume.
+func (f *FUSE) Source() corev1.PersistentVolumeSource {
+	return corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: f.Path}}
+}
+
+// Close does what the death of a FUSE daemon does: the mounts stay, and every call on them fails.
+func (f *FUSE) Close() error {
+	_, err := f.abort.WriteString("1")
+	f.Mend()
+	return errors.Join(err, f.abort.Close())
+}
+
+// NewFUSEDisk mounts ext4 from a loop device whose storage is a FUSE, and so hangs or fails when that does.
+// It returns the device, its storage, and the filesystem as a local PersistentVolume.
+func (w *Worker) NewFUSEDisk(ctx context.Context, name string) (Disk, *FUSE, corev1.PersistentVolumeSource, error) {
+	mountpoint := "/run/disks/" + name
+	source := corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: mountpoint}}
+	// With no journal, a write that fails does not make it read-only.
+	if _, err := w.Run(ctx, "mkfs.ext4", "-q", "-O", "^has_journal", "-E", "lazy_itable_init=0", "-e", "continue", w.path(name+".img"), "32M"); err != nil {
+		return Disk{}, nil, source, err
+	}
+	image, err := os.OpenFile(w.path(name+".img"), os.O_RDWR, 0)
+	if err != nil {
+		return Disk{}, nil, source, err
+	}
+	w.box.hold(image)
+	storage, err := w.mountFUSE(mountpoint+".fuse", image)
+	if err != nil {
+		return Disk{}, nil, source, err
+	}
+	// A device that mount attaches goes with its last mount.
+	device, err := w.Run(ctx, "sh", "-ec", `mkdir "$0"; mount -t ext4 -o loop "$1" "$0"; printf %s "$(findmnt -no SOURCE "$0")"`, mountpoint, filepath.Join(storage.Path, fuseImageName))
+	return Disk{Path: device}, storage, source, err
+}

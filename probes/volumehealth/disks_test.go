@@ -1,0 +1,60 @@
+package volumehealth
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var sdb = facts.DeviceNumber{Major: 8, Minor: 16}
+
+func (n *node) count(inFlight, writes int) {
+	n.write("proc/diskstats", fmt.Sprintf("8 16 sdb 1 0 0 0 %d 0 0 0 %d 0 0 0 0 0 0 0 0\n", writes, inFlight))
+}
+
+func TestStillDisk(t *testing.T) {
+	n := newNode(t)
+	btrfs := facts.DeviceNumber{Minor: 44}
+	n.Mounts.Volumes = []facts.VolumeMount{{PodDirUID: "uid", FSType: "btrfs", Device: btrfs}}
+	n.Mounts.Filesystems = []facts.Filesystem{{Device: btrfs, DeviceName: "sdb"}}
+	n.count(3, 10)
+	if !n.pass().Health.WarmingUp() {
+		t.Error("one sample was enough")
+	}
+	first := n.now
+	for i, step := range []struct {
+		inFlight, writes int
+		want             time.Time
+	}{{3, 10, first}, {9, 10, first}, {9, 11, time.Time{}}, {0, 11, time.Time{}}, {0, 11, time.Time{}}, {1, 11, time.Time{}}} {
+		n.count(step.inFlight, step.writes)
+		if got := n.pass(); !got.Health.Working || !got.Disks[0].StillSince.Equal(step.want) {
+			t.Errorf("step %d: got %+v", i, got)
+		}
+	}
+}
+
+func TestAnErrorStaysWithItsVolume(t *testing.T) {
+	n := newNode(t)
+	n.count(0, 0)
+	n.Mounts.Volumes = []facts.VolumeMount{{Kind: facts.Block, PodDirUID: "uid", Name: "old", Device: sdb}}
+	n.Kernel.Lines = []facts.KernelLine{{Time: n.now, Text: "I/O error, dev sdb, sector 2"}}
+	if n.pass().Disks[0].Kernel.IOErrors.Last.IsZero() {
+		t.Error("the error was not joined")
+	}
+	n.Mounts.Volumes[0].Name = "new"
+	if got := n.pass().Disks[0].Kernel; got != (facts.KernelReport{}) {
+		t.Errorf("the next volume got %+v", got)
+	}
+}
+
+func TestXFSIsAskedOnce(t *testing.T) {
+	n := newNode(t)
+	n.count(0, 0)
+	n.Mounts.Volumes = []facts.VolumeMount{{PodDirUID: "uid", FSType: "xfs", Path: "/sys", Device: sdb}}
+	n.await(func(got facts.VolumeHealth) bool { return got.Calls.Working })
+	if got := n.pass(); n.caller.lastID != 1 || n.caller.alive() != nil || !got.Disks[0].RefusesSince.IsZero() {
+		t.Errorf("after %d calls: %+v", n.caller.lastID, got)
+	}
+}

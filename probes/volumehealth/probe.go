@@ -1,0 +1,90 @@
+// Package volumehealth watches how the volumes that pods have mounted behave.
+//
+// It reads counters and the kernel's log, which cannot block. Only a network
+// or FUSE filesystem must be asked, and that is left to a helper process, so a
+// mount that hangs holds none of the agent's threads.
+package volumehealth
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// Config says where to look.
+type Config struct {
+	// ProcDir and SysDir are the host's.
+	ProcDir, SysDir string
+	// Executable is a program that calls ServeIfHelper first thing.
+	Executable string
+}
+
+// Probe is safe for concurrent use.
+type Probe struct {
+	mu      sync.Mutex
+	last    facts.VolumeHealth
+	began   time.Time
+	caller  caller
+	disks   disks
+	remotes remotes
+	missing missing
+}
+
+// NewProbe returns a Probe that starts a helper only when there is a call to make.
+func NewProbe(config Config) *Probe {
+	return &Probe{
+		caller:  caller{executable: config.Executable, calls: map[facts.DeviceNumber]*call{}},
+		disks:   disks{procDir: config.ProcDir, sysDir: config.SysDir},
+		remotes: remotes{procDir: config.ProcDir},
+	}
+}
+
+// Run kills the helper when ctx ends. It does not wait for it, as a call may outlast SIGKILL.
+func (p *Probe) Run(ctx context.Context) {
+	<-ctx.Done()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.caller.close()
+}
+
+// warmUp is how long the first calls have to answer, so that a new agent knows what the last one did.
+const warmUp = 3 * time.Second
+
+// Observe takes the answers that have come, and starts the calls that are due. It waits for none.
+// The snapshot must have its Node, Pods, Mounts and Kernel. kubeletPID is 0 if the kubelet is not running.
+func (p *Probe) Observe(snapshot *facts.Snapshot, kubeletPID int, now time.Time) facts.VolumeHealth {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !snapshot.Mounts.Health.Working || snapshot.Pods.Health.WarmingUp() {
+		return p.last
+	}
+	if p.began.IsZero() {
+		p.began = now
+	}
+	volumes := volumesOf(snapshot)
+	answers := p.caller.collect(volumes, now)
+
+	var result facts.VolumeHealth
+	var err error
+	result.Disks, err = p.disks.observe(snapshot, volumes, answers, now)
+	result.Health = p.last.Health.After(err, now)
+	result.Damage = p.disks.kernel.Damage()
+	result.Remotes = p.remotes.observe(snapshot.Mounts.Root, kubeletPID, volumes, answers, &p.caller, now)
+	result.Missing = p.missing.observe(snapshot, kubeletPID != 0, now)
+
+	err = p.caller.start(snapshot.Mounts, append(p.remotes.due(volumes, now), p.disks.due(volumes)...), now)
+	result.Calls = p.last.Calls.After(err, now)
+	if len(p.remotes.byDevice) == 0 {
+		p.caller.retireIfIdle()
+	}
+	if err == nil && p.last.Calls.WarmingUp() && now.Sub(p.began) < warmUp && len(p.caller.calls) > 0 {
+		result.Health, result.Calls = facts.Health{}, facts.Health{}
+	}
+	if result.Health.Working && now.Equal(p.began) && p.disks.anyInFlight() {
+		result.Health = facts.Health{} // It takes two samples to tell busy from stuck.
+	}
+	p.last = result
+	return result
+}

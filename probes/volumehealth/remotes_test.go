@@ -1,0 +1,134 @@
+package volumehealth
+
+import (
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var share = facts.DeviceNumber{Minor: 50}
+
+// hung gives the node a mount with a call on it that only the test can answer.
+func (n *node) hung(fsType string) *helper {
+	mount := facts.VolumeMount{PodDirUID: "uid", Name: "pv", Path: "/share", FSType: fsType, Device: share}
+	n.Mounts.Volumes = []facts.VolumeMount{mount}
+	h := new(helper)
+	n.caller.closed, n.caller.helpers = true, []*helper{h}
+	n.tb.Cleanup(func() { n.caller.helpers = nil })
+	n.caller.calls[share] = &call{id: 1, targets: []volume{{VolumeMount: mount}}, helper: h, thread: 1, since: n.now}
+	return h
+}
+
+func (n *node) wantSilent(since time.Time) {
+	n.tb.Helper()
+	if got := n.Observe(&n.Snapshot, 7, n.now).Remotes; len(got) != 1 || !got[0].SilentSince.Equal(since) {
+		n.tb.Errorf("got %+v, want silence since %s", got, since)
+	}
+}
+
+func TestNFSRepliesAreProgress(t *testing.T) {
+	n := newNode(t)
+	n.hung("nfs4")
+	step := func(reads, errors, renewals int) {
+		n.write("proc/7/mountstats", fmt.Sprintf("device filer:/a mounted on /share with fstype nfs4 statvers=1.1\n\tper-op statistics\n"+
+			"\tREAD: %d %[1]d 0 1 1 1 1 1 %d\n\tRENEW: %d %[3]d 0 1 1 1 1 1 0\n\n", reads, errors, renewals))
+		n.pass()
+	}
+	began := n.now
+	step(10, 0, 1)
+	step(12, 2, 5)
+	n.wantSilent(began)
+	step(13, 2, 5)
+	n.wantSilent(n.now)
+}
+
+func TestADrainingFUSEQueueIsProgress(t *testing.T) {
+	n := newNode(t)
+	n.hung("fuse.s3fs")
+	step := func(waiting string) { n.write("sys/fs/fuse/connections/50/waiting", waiting); n.pass() }
+	began := n.now
+	step("5")
+	step("6")
+	step("5") // A waiter came, and was killed.
+	n.wantSilent(began)
+	step("4")
+	n.wantSilent(n.now)
+}
+
+func TestAnswers(t *testing.T) {
+	for _, test := range []struct {
+		fsType        string
+		errno         syscall.Errno
+		silent, stale bool
+	}{
+		{fsType: "nfs"},
+		{fsType: "nfs", errno: syscall.EACCES},
+		{fsType: "nfs", errno: syscall.ESTALE, stale: true},
+		{fsType: "nfs", errno: syscall.EIO, silent: true},
+		{fsType: "fuse", errno: syscall.EIO},
+		{fsType: "fuse", errno: syscall.ENOTCONN, stale: true},
+	} {
+		n := newNode(t)
+		h := n.hung(test.fsType)
+		n.pass()
+		h.replies = []reply{{ID: 1, Errno: test.errno}}
+		var got facts.Remote
+		if remotes := n.pass().Remotes; len(remotes) > 0 {
+			got = remotes[0]
+		}
+		if got.SilentSince.IsZero() == test.silent || (len(got.Stale) > 0) != test.stale {
+			t.Errorf("%+v: got %+v", test, got)
+		}
+	}
+}
+
+func TestWhoIsCalled(t *testing.T) {
+	n := newNode(t)
+	n.Mounts.Volumes = []facts.VolumeMount{
+		{PodDirUID: "uid", Path: "/sys", FSType: "nfs", Device: share},
+		{PodDirUID: "unknown", Path: "/proc", FSType: "nfs", Device: facts.DeviceNumber{Minor: 51}},
+	}
+	n.Pods.Items[0].Stage = facts.PodLeaving
+	if n.pass(); len(n.caller.helpers) > 0 {
+		t.Fatal("a helper was started for pods that are leaving or gone")
+	}
+	n.Pods.Items[0].Stage = facts.PodStarted
+	answered := func(got facts.VolumeHealth) bool {
+		return got.Calls.Working && n.remotes.byDevice[share].answered.Equal(n.now)
+	}
+	n.await(answered)
+	if n.caller.lastID != 1 {
+		t.Errorf("made %d calls", n.caller.lastID)
+	}
+
+	// As the OOM killer would.
+	if err := n.caller.alive().process.Kill(); err != nil {
+		t.Fatal(err)
+	}
+	n.pass()
+	n.await(answered)
+
+	n.Mounts.Volumes = nil
+	n.await(func(facts.VolumeHealth) bool { return len(n.caller.helpers) == 0 })
+}
+
+func TestCallsAreCapped(t *testing.T) {
+	n := newNode(t)
+	n.Pods.Items[0].Volumes = []facts.Volume{{Name: "inline"}}
+	for i := range maxCalls + 1 {
+		n.Mounts.Volumes = append(n.Mounts.Volumes, facts.VolumeMount{PodDirUID: "uid", Name: "inline", FSType: "nfs", Device: facts.DeviceNumber{Minor: i}})
+	}
+	if got := n.pass(); len(n.caller.calls) != maxCalls/2 || got.Calls.Failure != "" {
+		t.Errorf("inline volumes took %d calls: %+v", len(n.caller.calls), got.Calls)
+	}
+
+	claimed := newNode(t)
+	claimed.Mounts.Volumes = n.Mounts.Volumes
+	if got := claimed.pass(); len(claimed.caller.calls) != maxCalls || !strings.Contains(got.Calls.Failure, "limit") {
+		t.Errorf("claims took %d calls: %+v", len(claimed.caller.calls), got.Calls)
+	}
+}

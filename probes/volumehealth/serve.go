@@ -1,0 +1,68 @@
+package volumehealth
+
+import (
+	"encoding/json"
+	"errors"
+	"os"
+	"os/signal"
+	"runtime"
+	"sync"
+	"syscall"
+)
+
+const helperEnv = "NODESLEUTH_MOUNT_HELPER"
+
+// request asks for one call on each of the paths in turn, which are on one filesystem.
+type request struct {
+	ID    int
+	Paths []string
+	// Stat asks for lstat in place of statfs.
+	Stat bool
+}
+
+// reply comes once with the Thread, before any call, and then once for each path.
+type reply struct {
+	ID     int
+	Thread int
+	Errno  syscall.Errno
+}
+
+// ServeIfHelper does the work of a Probe's helper process if this is one, until
+// the parent goes away. If it reports true, the program must exit.
+func ServeIfHelper() bool {
+	if _, isHelper := os.LookupEnv(helperEnv); !isHelper {
+		return false
+	}
+	// A terminal and systemd signal the whole group. The parent ends the helper.
+	signal.Ignore(syscall.SIGINT, syscall.SIGTERM)
+
+	var mu sync.Mutex
+	in, out := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout)
+	for {
+		var req request
+		if in.Decode(&req) != nil {
+			return true
+		}
+		go serve(req, func(r reply) {
+			mu.Lock()
+			defer mu.Unlock()
+			_ = out.Encode(r) // If this fails, there is no one left to tell.
+		})
+	}
+}
+
+// serve opens nothing, so it has a hold on a mount only during a call.
+func serve(req request, send func(reply)) {
+	runtime.LockOSThread() // The thread ends with the request, so a hang leaves none behind.
+	send(reply{ID: req.ID, Thread: syscall.Gettid()})
+	for _, path := range req.Paths {
+		var err error
+		if req.Stat {
+			err = syscall.Lstat(path, new(syscall.Stat_t))
+		} else {
+			err = syscall.Statfs(path, new(syscall.Statfs_t))
+		}
+		errno, _ := errors.AsType[syscall.Errno](err)
+		send(reply{ID: req.ID, Errno: errno})
+	}
+}
