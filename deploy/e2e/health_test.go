@@ -115,18 +115,20 @@ func TestVolumeIOError(t *testing.T) {
 func TestMountMissing(t *testing.T) {
 	const reason = diagnose.MountMissing
 	n, ctx := newNode(t, current, "missing"), t.Context()
-	share, path := n.startOnFUSE("db")
+	disk, err := n.NewDisk(ctx, "db")
+	must(t, err)
+	path := n.startOnClaim("db", disk.Source())
 	// The near miss: a claim whose volume never was a mount.
 	n.startOnClaim("plain", corev1.PersistentVolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/run/cni"}})
 
-	await(t, func(ctx context.Context) error { // A statfs may be in the way.
+	await(t, func(ctx context.Context) error { // The kubelet's own statfs may be in the way.
 		_, err := n.Run(ctx, "umount", path)
 		return err
 	})
 	n.awaitRaised(reason, time.Now(), "pod missing/db", "pv-missing-db", "no longer mounted")
 	n.killAgent(reason)
 
-	_, err := n.Run(ctx, "mount", "--bind", share.Path, path)
+	_, err = n.Run(ctx, "mount", disk.Path, path)
 	must(t, err)
 	n.awaitCleared(reason, time.Now())
 	n.wantHistory(reason)

@@ -40,6 +40,7 @@ var debianPackages = []debianPackage{
 	{name: "nftables", program: "nft"},
 	{name: "runc", program: "runc"},
 	{name: "systemd", program: journaldPath},
+	{name: "xfsprogs", program: "mkfs.xfs"},
 }
 
 // cephPackages are large, so only what runs Ceph or a guest installs them.

@@ -1,0 +1,73 @@
+package agent
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/mounts"
+	"github.com/nodesleuth/nodesleuth/probes/volumehealth"
+)
+
+// fullNode writes a host with 250 running pods. Each has a staged CSI disk of its own, and 18 Secrets.
+func fullNode(b *testing.B) (root string, pods []facts.Pod) {
+	b.Helper()
+	root = b.TempDir()
+	write := func(name, content string) {
+		path := filepath.Join(root, name)
+		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+			b.Fatal(err)
+		}
+		if err := os.WriteFile(path, []byte(content), 0o644); err != nil {
+			b.Fatal(err)
+		}
+	}
+	var table strings.Builder
+	id := 1
+	mount := func(device, path, filesystem string) {
+		id++
+		fmt.Fprintf(&table, "%d 1 %s / /var/lib/kubelet/%s rw,relatime shared:%[1]d - %[4]s\n", id, device, path, filesystem)
+	}
+	for i := range 250 {
+		uid, disk, device := fmt.Sprintf("%036d", i), fmt.Sprint("disk", i), fmt.Sprint("259:", i)
+		pod := facts.Pod{PodRef: facts.PodRef{Namespace: "shop", Name: uid, UID: uid}, DirUID: uid, Stage: facts.PodStarted}
+		pod.Volumes = []facts.Volume{{Name: "data", Claim: disk}}
+		mount(device, fmt.Sprintf("plugins/kubernetes.io/csi/disk.csi/%064d/globalmount", i), "ext4 /dev/"+disk+" rw")
+		mount(device, "pods/"+uid+"/volumes/kubernetes.io~csi/pv-"+disk+"/mount", "ext4 /dev/"+disk+" rw")
+		for j := range 18 {
+			name := fmt.Sprint("secret-", j)
+			pod.Volumes = append(pod.Volumes, facts.Volume{Name: name})
+			mount(fmt.Sprint("0:", id), "pods/"+uid+"/volumes/kubernetes.io~secret/"+name, "tmpfs tmpfs rw,size=65536k")
+		}
+		write("sys/fs/ext4/"+disk+"/errors_count", "0\n")
+		write("sys/dev/block/"+device+"/inflight", "0 0\n")
+		write("sys/dev/block/"+device+"/stat", "1 0 8 1 1 0 8 1 0 2 2 0 0 0 0 0 0\n")
+		pods = append(pods, pod)
+	}
+	write("proc/1/mountinfo", table.String())
+	return root, pods
+}
+
+// BenchmarkPass is all the work of one turn of the loop that grows with pods and mounts.
+func BenchmarkPass(b *testing.B) {
+	root, pods := fullNode(b)
+	mountProbe, holderProbe := mounts.NewProbe(mounts.Host{Root: root}), newHolderProbe(root)
+	healthProbe := volumehealth.NewProbe(volumehealth.Config{ProcDir: root + "/proc", SysDir: root + "/sys"})
+	now := time.Now()
+	for b.Loop() {
+		now = now.Add(period)
+		s := &facts.Snapshot{Pods: facts.Pods{Health: facts.Healthy(), Items: pods}}
+		s.Log.Health, s.Kernel.Health, s.RBD.Health, s.Storage.Health = facts.Healthy(), facts.Healthy(), facts.Healthy(), facts.Healthy()
+		s.Mounts = mountProbe.Observe(now, mounts.Kubelet{Dir: "/var/lib/kubelet"}, pods, nil)
+		s.VolumeHealth = healthProbe.Observe(s, 0, now)
+		s.Holders = holderProbe.observe(s, now)
+		if found := diagnose.Diagnose(s, now).Findings; len(s.Mounts.Volumes) != 5000 || len(found) > 0 {
+			b.Fatalf("%d mounts, and the findings %+v", len(s.Mounts.Volumes), found)
+		}
+	}
+}
