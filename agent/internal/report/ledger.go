@@ -12,6 +12,8 @@ import (
 const (
 	// clearAfter is how long a finding must stay away to have ended.
 	clearAfter = 8 * time.Second
+	// handover is how long the symptoms of a cause that has ended may take to follow it.
+	handover = 20 * time.Second
 	// maxEnded bounds the ended episodes whose Events have yet to go out.
 	maxEnded = 64
 )
@@ -42,6 +44,11 @@ type episode struct {
 }
 
 func (e *episode) awaitsRecall() bool { return e.inherited && !e.recalled && !e.ended }
+
+// lingersAs reports whether symptom has come to light only because this episode's finding has just gone.
+func (e *episode) lingersAs(symptom diagnose.Finding, now time.Time) bool {
+	return e.announced && !e.ended && e.seen.Before(now) && now.Sub(e.seen) <= handover && takesOver(e.finding, symptom)
+}
 
 // mayContinue reports whether the episode can be the one that an earlier agent
 // said began at since, and last told of at told. That agent would have counted
@@ -102,6 +109,9 @@ func (l *ledger) sight(finding diagnose.Finding, now time.Time) {
 	if e.announced && finding.Tentative && len(finding.Pods) > 0 && len(e.finding.Pods) > 0 && !sharePod(finding, e.finding) {
 		return
 	}
+	if !e.announced && slices.ContainsFunc(l.episodes, func(root *episode) bool { return root.lingersAs(finding, now) }) {
+		finding.Tentative = true
+	}
 	e.seen, e.absent, e.current = now, time.Time{}, !finding.Tentative
 	if !e.announced {
 		e.finding, e.firstSince, e.since = finding, finding.Since, finding.Since.Truncate(time.Second)
@@ -124,7 +134,8 @@ func (l *ledger) miss(e *episode, findings []diagnose.Finding, now time.Time) {
 	if e.absent.IsZero() {
 		e.absent = now
 	}
-	if e.announced && now.Sub(e.absent) < clearAfter {
+	lingers := slices.ContainsFunc(findings, func(symptom diagnose.Finding) bool { return !symptom.Tentative && e.lingersAs(symptom, now) })
+	if e.announced && (now.Sub(e.absent) < clearAfter || lingers) {
 		return
 	}
 	e.ended = true

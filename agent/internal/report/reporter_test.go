@@ -120,6 +120,26 @@ func TestASupersededConditionIsNotCalledResolved(t *testing.T) {
 	c.wantEvents("n1 VolumeMountTimeout x1", "a VolumeMountTimeout x1", "n1 NodeAuthorizerLag x1", "a NodeAuthorizerLag x1")
 }
 
+func TestASymptomGetsTimeToFollowItsCause(t *testing.T) {
+	for lasts, want := range map[time.Duration][]string{
+		handover:    nil,
+		time.Minute: {"n1 VolumeUnmountStuck x1", "a VolumeUnmountStuck x1"},
+	} {
+		c := newCluster(t)
+		symptom := c.finding(diagnose.VolumeUnmountStuck, "", "a")
+		c.pass(3*time.Minute, c.finding(diagnose.VolumeMetadataCorrupt, "", "a"))
+		c.pass(lasts, symptom)
+		if got := c.condition(diagnose.VolumeMountProblem); got.Status != corev1.ConditionTrue || got.LastTransitionTime.Sub(start) != 2*time.Minute {
+			t.Errorf("the condition flipped: %+v", got)
+		}
+		c.pass(tick)
+		if want == nil {
+			c.pass(time.Minute)
+		}
+		c.wantEvents(append(want, "n1 VolumeMetadataCorrupt x1", "a VolumeMetadataCorrupt x1", "n1 Resolved x1", "a Resolved x1")...)
+	}
+}
+
 func TestAChangingMessageIsCoalesced(t *testing.T) {
 	c := newCluster(t)
 	f := c.finding(diagnose.FilesystemReadOnly, "sda")
