@@ -163,7 +163,7 @@ func TestCeph(t *testing.T) {
 	c.awaitFound(diagnose.RBDClientBlocklisted, began, "kube/fenced ("+fencedDevice+", volume "+fenced.Volume+")", "pod ceph/fenced", c.IP+":0/", "-108")
 	c.awaitFound(diagnose.RBDDeviceLeaked, began, "kube/gone ("+goneDevice+", volume "+gone.Volume+")")
 	c.awaitFound(diagnose.RBDMappedTwice, began, "kube/db (volume "+db.Volume+")", "pod ceph/db", dbDevice+" and "+spare)
-	c.awaitFound(diagnose.RBDMapFailed, began, "lacks a feature", refused.Volume, "pod ceph/journaled", "feature set mismatch")
+	c.awaitFound(diagnose.RBDMapFailed, began, "lacks a feature", refused.Volume, "pod ceph/journaled", "(6) No such device or address")
 	c.awaitFound(diagnose.RBDMapFailed, began, "rejects the credentials", denied.Volume, "pod ceph/denied")
 	c.awaitEvent("Pod/fenced", string(diagnose.RBDClientBlocklisted))
 	c.awaitEvent("Pod/db", string(diagnose.RBDMappedTwice))

@@ -11,7 +11,8 @@ import (
 // CephPool is the one pool of the lab's Ceph.
 const CephPool = "kube"
 
-// The OSD keeps its objects in memory, and its threads do not give up on themselves when it is frozen.
+// The OSD keeps its objects in memory. Its timeouts, and the read lease that follows from
+// the heartbeat's grace, outlast any freeze, so that it goes on as if there had been none.
 const cephConfig = `[global]
 fsid = %[1]s
 mon host = [v2:%[2]s:3300,v1:%[2]s:6789]
@@ -28,6 +29,8 @@ osd objectstore = memstore
 osd pool default size = 1
 osd pool default pg autoscale mode = off
 osd crush chooseleaf type = 0
+osd heartbeat grace = 3600
+osd op thread timeout = 3600
 osd op thread suicide timeout = 3600
 paxos propose interval = 0.1
 rbd default features = 1
