@@ -31,6 +31,7 @@ type cephNode struct {
 
 func newCephNode(t *testing.T, name string) *cephNode {
 	t.Helper()
+	leaveOutIf(t, lab.GuestRunnable())
 	t.Parallel()
 	ctx := t.Context()
 	kernel, err := lab.InstallCeph(ctx, os.Stdout)

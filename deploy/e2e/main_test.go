@@ -99,12 +99,19 @@ func onEachVersion(t *testing.T, test func(*testing.T, sharedCluster)) {
 	t.Parallel()
 	t.Run(*version, func(t *testing.T) { test(t, current) })
 	t.Run(oldVersion, func(t *testing.T) {
-		if err := (lab.Release{Version: oldVersion, Minor: 17}).Runnable(); err != nil && os.Getenv("CI") == "" {
-			fmt.Printf("LEFT OUT: %s: %v\n", t.Name(), err)
-			t.Skip(err)
-		}
+		leaveOutIf(t, lab.Release{Version: oldVersion, Minor: 17}.Runnable())
 		test(t, old)
 	})
+}
+
+// leaveOutIf says plainly that this machine cannot run the test. In CI, that is a failure.
+func leaveOutIf(t *testing.T, cannot error) {
+	t.Helper()
+	if cannot != nil && os.Getenv("CI") == "" {
+		fmt.Printf("LEFT OUT: %s: %v\n", t.Name(), cannot)
+		t.SkipNow()
+	}
+	must(t, cannot)
 }
 
 func must(t *testing.T, err error) {

@@ -87,10 +87,19 @@ func InstallPackages(ctx context.Context, progress io.Writer) error {
 	return install(ctx, debianPackages, progress)
 }
 
+// GuestRunnable returns an error if this machine cannot run a guest.
+func GuestRunnable() error {
+	release, _ := os.ReadFile("/etc/os-release") // Without it, this is not Debian.
+	if runtime.GOARCH != "amd64" || !slices.Contains(strings.Fields(string(release)), "ID=debian") {
+		return errors.New("the guest runs this machine's programs on Debian's amd64 kernel, so it needs Debian on amd64")
+	}
+	return nil
+}
+
 // InstallCeph installs what AddCeph and AddGuest need besides, if the machine lacks it.
 func InstallCeph(ctx context.Context, progress io.Writer) (Kernel, error) {
-	if runtime.GOARCH != "amd64" {
-		return Kernel{}, errors.New("the guest runs this machine's programs on an amd64 kernel, so it needs an amd64 machine")
+	if err := GuestRunnable(); err != nil {
+		return Kernel{}, err
 	}
 	if err := install(ctx, cephPackages, progress); err != nil {
 		return Kernel{}, err
