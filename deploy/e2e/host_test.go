@@ -67,6 +67,18 @@ func TestWithoutEBPFTheLogServes(t *testing.T) {
 	n.wantHistory(reason)
 }
 
+func TestAKubeletRootBehindASymlink(t *testing.T) {
+	n, ctx := newWorker(t, bare, "moved"), t.Context()
+	_, err := n.Run(ctx, "sh", "-ec", "mv /var/lib/kubelet /var/lib/moved; ln -s /var/lib/moved /var/lib/kubelet")
+	must(t, err)
+	must(t, n.RestartKubelet(ctx))
+	disk := n.startOnDisk("db")
+	awaitOutput(t, n.spawnAgent(n.agentArgs("moved", "system:masters")...), `"dir":"/var/lib/moved"`)
+
+	must(t, disk.Fail())
+	n.awaitRaised(diagnose.FilesystemReadOnly, time.Now(), "pod moved/db", "pv-moved-db")
+}
+
 func TestBlindIsNotHealthy(t *testing.T) {
 	n := newWorker(t, bare, "blind")
 	agent := n.spawnAgent(append(n.agentArgs("blind", "system:masters"), "--journal-dir=/run/elsewhere")...)
