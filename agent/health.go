@@ -16,6 +16,7 @@ func healthOf(s *facts.Snapshot) map[string]facts.Health {
 		"storage lookups": s.Storage.Health,
 		"volume health":   s.VolumeHealth.Health,
 		"mount calls":     s.VolumeHealth.Calls,
+		"runtime":         s.Runtime.Health,
 		"rbd":             s.RBD.Health,
 		"apiserver path":  s.APIPath.Health,
 		"eBPF tracer":     s.APIPath.Tracer,

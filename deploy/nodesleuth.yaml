@@ -54,6 +54,31 @@ subjects:
     name: nodesleuth
     namespace: nodesleuth
 ---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: nodesleuth
+  namespace: kube-node-lease
+rules:
+  # Its own node's, and only while the kubelet logs trouble with the apiserver.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: nodesleuth
+  namespace: kube-node-lease
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: nodesleuth
+subjects:
+  - kind: ServiceAccount
+    name: nodesleuth
+    namespace: nodesleuth
+---
 # Some clusters admit system-node-critical pods outside kube-system only under a quota that names the class.
 apiVersion: v1
 kind: ResourceQuota

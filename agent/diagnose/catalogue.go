@@ -26,7 +26,7 @@ const (
 const eventDelay = 20 * time.Second
 
 // catalogue is ordered from root causes to symptoms.
-var catalogue = assemble(apiEntries, rbdEntries, healthEntries, attachEntries, mountEntries, unmountEntries, fallbackEntries)
+var catalogue = assemble(apiEntries, accessEntries, authorizerEntries, runtimeEntries, rbdEntries, healthEntries, attachEntries, mountEntries, unmountEntries, fallbackEntries)
 
 func assemble(groups ...[]Entry) []Entry {
 	entries := slices.Concat(groups...)

@@ -1,11 +1,8 @@
 package diagnose
 
-import "time"
-
 // The reasons about the kubelet's dealings with the apiserver.
 const (
 	APIServerConnectTimeout Reason = "APIServerConnectTimeout"
-	NodeAuthorizerLag       Reason = "NodeAuthorizerLag"
 )
 
 var apiEntries = []Entry{
@@ -27,26 +24,7 @@ var apiEntries = []Entry{
 		needs: []need{needAPIPath, needTracerOrLog},
 		rule:  apiServerConnectTimeout,
 	},
-	{
-		Reason:         NodeAuthorizerLag,
-		Condition:      KubeletAuthProblem,
-		Owner:          OwnerControlPlane,
-		ConditionAfter: time.Minute,
-		HiddenBy:       []Reason{APIServerConnectTimeout},
-		Meaning: "An apiserver has not yet learned that a pod is on this node, so it refuses the kubelet that pod's Secrets, ConfigMaps, claims or token " +
-			"with `no relationship found`. The refusals span at least 15 s, and the pod is waiting. Storage is not at fault.",
-		ClearedBy: "The pod gets the object, starts or is deleted.",
-		SafeSteps: []string{
-			"Check each apiserver's CPU, memory and etcd latency, and look for one that has just restarted.",
-			"Take a lagging apiserver out of the load balancer, and slow down any mass creation or deletion of pods.",
-			"On Kubernetes 1.17, upgrade the control plane: 1.18 fixed a slow authorizer graph.",
-		},
-		RiskySteps: []string{
-			"Restarting the kubelet only draws another apiserver, which may lag too. Longer timeouts and higher QPS do not help.",
-			"Restarting an apiserver makes it rebuild its graph from nothing, and moves its load to the others.",
-			"Granting system:nodes wider RBAC hides the symptom, and lets any node read every Secret.",
-		},
-		needs: logNeeds,
-		rule:  nodeAuthorizerLag,
-	},
 }
+
+// cutOffReasons are those for which the kubelet's requests fail, whatever they ask for.
+var cutOffReasons = []Reason{APIServerConnectTimeout}

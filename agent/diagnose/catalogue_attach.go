@@ -1,5 +1,7 @@
 package diagnose
 
+import "slices"
+
 // The reasons why a claim's volume does not reach the node.
 const (
 	VolumeClaimNotReady        Reason = "VolumeClaimNotReady"
@@ -16,7 +18,7 @@ const (
 )
 
 var (
-	apiReasons  = []Reason{APIServerConnectTimeout, NodeAuthorizerLag}
+	apiReasons  = slices.Concat(cutOffReasons, []Reason{NodeAuthorizerLag})
 	attachNeeds = []need{needPods, needMounts, needStorage}
 )
 

@@ -20,6 +20,10 @@ type Finding struct {
 	// too old, to be announced. It keeps an announced finding from ending, and
 	// it hides what it would explain.
 	Tentative bool
+	// EventsOnly marks harm that never earns the reason's condition. Such a finding has a Subject of its own.
+	EventsOnly bool
+	// Final marks evidence so sure that the condition need not wait for the catalogue's delays.
+	Final bool
 	// Summary completes the sentence "Since TIME, ...". It holds nothing that changes as time passes.
 	Summary string
 	// Evidence is a quote from the kubelet or the kernel. It may be empty.
@@ -58,6 +62,15 @@ func message(since time.Time, summary, evidence, next string) string {
 // RaisesCondition reports whether the finding, having lasted from since, has earned its Node condition at now.
 func (f Finding) RaisesCondition(since, booted, now time.Time) bool {
 	entry, _ := Lookup(f.Reason)
-	return !f.Tentative && f.Owner != OwnerWorkload && entry.Condition != "" &&
-		now.Sub(since) >= entry.ConditionAfter && now.Sub(booted) >= entry.AfterBoot
+	return !f.Tentative && f.Condition() != "" &&
+		(f.Final || (now.Sub(since) >= entry.ConditionAfter && now.Sub(booted) >= entry.AfterBoot))
+}
+
+// Condition is the one that the finding can raise. It is empty if it gives only Events.
+func (f Finding) Condition() Condition {
+	if f.EventsOnly || f.Owner == OwnerWorkload {
+		return ""
+	}
+	entry, _ := Lookup(f.Reason)
+	return entry.Condition
 }

@@ -22,7 +22,7 @@ type scene struct{ facts.Snapshot }
 func newScene() *scene {
 	s := new(scene)
 	s.Node = facts.Node{Name: "n1", Booted: start.Add(-24 * time.Hour)}
-	for _, health := range []*facts.Health{&s.Pods.Health, &s.Log.Health, &s.Mounts.Health, &s.RBD.Health, &s.APIPath.Health, &s.APIPath.Tracer, &s.Kernel.Health, &s.Storage.Health} {
+	for _, health := range []*facts.Health{&s.Pods.Health, &s.Log.Health, &s.Mounts.Health, &s.RBD.Health, &s.APIPath.Health, &s.APIPath.Tracer, &s.Kernel.Health, &s.Storage.Health, &s.Runtime.Health} {
 		*health = facts.Healthy()
 	}
 	s.Mounts.Progress = map[string]facts.PodProgress{}

@@ -34,6 +34,9 @@ func (a *authority) issue(path string, subject pkix.Name, addresses ...string) e
 	for _, address := range addresses {
 		template.IPAddresses = append(template.IPAddresses, net.ParseIP(address))
 	}
+	if len(addresses) > 0 {
+		template.DNSNames = []string{"kubernetes.default.svc"}
+	}
 	isCA := a.key == nil
 	if isCA {
 		template.IsCA, template.BasicConstraintsValid, template.KeyUsage = true, true, x509.KeyUsageCertSign

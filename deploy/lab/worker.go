@@ -19,9 +19,11 @@ import (
 type Worker struct {
 	*Host
 	IP string
+	// KubeletFlags are added to the kubelet's at its next start.
+	KubeletFlags []string
 
-	cluster           *Cluster
-	journald, kubelet *Daemon
+	cluster                       *Cluster
+	journald, containerd, kubelet *Daemon
 
 	mu sync.Mutex
 	// inProcess ends each thing that the lab's own process runs as if on this worker.
@@ -128,16 +130,20 @@ func (w *Worker) RestartJournald(ctx context.Context) error {
 	return w.RestartKubelet(ctx)
 }
 
+func (w *Worker) spawnContainerd() (err error) {
+	w.containerd, err = w.Spawn("containerd", "containerd", "--config=/run/containerd.toml")
+	return err
+}
+
 func (w *Worker) startContainerd(ctx context.Context) error {
-	containerd, err := w.Spawn("containerd", "containerd", "--config=/run/containerd.toml")
-	if err != nil {
+	if err := w.spawnContainerd(); err != nil {
 		return err
 	}
 	w.cluster.mu.Lock()
 	images := slices.Clone(w.cluster.images)
 	w.cluster.mu.Unlock()
 	for _, image := range images {
-		if err := containerd.await(ctx, func(ctx context.Context) error {
+		if err := w.containerd.await(ctx, func(ctx context.Context) error {
 			_, err := w.Run(ctx, "ctr", "--namespace=k8s.io", "images", "import", image)
 			return err
 		}); err != nil {
@@ -163,7 +169,7 @@ func (w *Worker) RestartKubelet(context.Context) (err error) {
 	case minor >= 35:
 		args = append(args, "--fail-cgroupv1=false")
 	}
-	w.kubelet, err = w.Spawn("kubelet", args...)
+	w.kubelet, err = w.Spawn("kubelet", append(args, w.KubeletFlags...)...)
 	return err
 }
 

@@ -35,6 +35,8 @@ type Signal struct {
 	// Object is what a reflector watches, or what the apiserver refused.
 	Object Object
 	Cause  Cause
+	// User is whom the apiserver took the kubelet for, in a refusal.
+	User string
 	// Error is the kubelet's own text: on one line, bounded, and free of
 	// control characters and recognisable credentials.
 	Error string
@@ -63,6 +65,8 @@ const (
 	OrphanedPod
 	// OwnershipSlow is the kubelet's warning about a volume that it gives to the pod's fsGroup.
 	OwnershipSlow
+	// CertificateFailed is a client certificate that has expired, or that cannot be renewed.
+	CertificateFailed
 )
 
 // VolumeWait is how long the kubelet waits for a pod's volumes before it logs a timeout.
@@ -72,7 +76,7 @@ const VolumeWait = 2*time.Minute + 3*time.Second
 // this kind while the failure lasts. A longer silence ends a Series.
 func (k SignalKind) MaxQuiet() time.Duration {
 	switch k {
-	case VolumeLookupFailed, HeartbeatFailed, OrphanedPod:
+	case VolumeLookupFailed, HeartbeatFailed, OrphanedPod, CertificateFailed:
 		return 45 * time.Second // Retried every 10 to 15 s, behind a rate limiter.
 	case ReflectorFailed:
 		return 75 * time.Second // The backoff ends at 30 to 60 s.
@@ -82,32 +86,3 @@ func (k SignalKind) MaxQuiet() time.Duration {
 		return 270 * time.Second // A backoff of 2m2s, then a CSI call of up to 2m.
 	}
 }
-
-// Cause classifies an error by the words that the kubelet and the apiserver
-// themselves put in it, never by text that a pod supplies.
-type Cause int
-
-// The causes.
-const (
-	// OtherCause is any error that is not classified.
-	OtherCause Cause = iota
-	// NoRelationship is the Node authorizer's refusal of an object that it does not link to this node.
-	NoRelationship
-	// APIUnanswered is a request to the apiserver that timed out or lost its connection.
-	APIUnanswered
-	// CacheNotSynced is a Secret or ConfigMap that had not arrived. Its reflector has the reason.
-	CacheNotSynced
-	// BadSpec is a pod that cannot work as it is written.
-	BadSpec
-	// ClaimNotReady is a claim that is missing, unbound or being deleted.
-	ClaimNotReady
-	// SourceMissing is a Secret, a ConfigMap or a key that does not exist.
-	SourceMissing
-	// DriverNotRegistered and DriverSocketDead are a CSI driver that the kubelet cannot call.
-	DriverNotRegistered
-	DriverSocketDead
-	// CallTimedOut is a CSI call that ran out of time.
-	CallTimedOut
-	// CallStillRunning is a driver's refusal to repeat a call that it has not finished.
-	CallStillRunning
-)

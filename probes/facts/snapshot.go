@@ -19,6 +19,10 @@ type Snapshot struct {
 	Storage Storage
 	// VolumeHealth is about the volumes in Mounts.
 	VolumeHealth VolumeHealth
+	APIServers   APIServers
+	Reviews      Reviews
+	Access       Access
+	Runtime      Runtime
 }
 
 // Node identifies the machine.

@@ -3,7 +3,6 @@ package holders
 import (
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,6 +10,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/cgroup"
 	"github.com/nodesleuth/nodesleuth/probes/internal/quote"
 )
 
@@ -42,31 +42,8 @@ func (p process) mounts() (mountTable, error) {
 func (p process) identify(hold facts.Hold) (holder facts.Holder, alive bool) {
 	cgroups := p.text("cgroup")
 	holder = facts.Holder{Hold: hold, Process: facts.Process{PID: p.pid, Name: quote.Clean(p.text("comm"))}}
-	holder.PodDirUID, holder.Unit = placeOf(cgroups)
+	holder.PodDirUID, holder.Unit = cgroup.Place(cgroups)
 	return holder, cgroups != ""
-}
-
-// The systemd driver writes a UID with underscores. A static pod's has no separators.
-var podCgroup = regexp.MustCompile(`(?:^|-)pod([0-9a-f_-]{32,36})(?:$|\.slice)`)
-
-// placeOf reads /proc/PID/cgroup. In v1 a container may be in its runtime's unit too, so a pod counts first.
-func placeOf(cgroups string) (podUID, unit string) {
-	for line := range strings.Lines(cgroups) {
-		var innermost string
-		for _, name := range slices.Backward(strings.Split(strings.TrimSpace(line), "/")) {
-			if m := podCgroup.FindStringSubmatch(name); m != nil {
-				return strings.ReplaceAll(m[1], "_", "-"), ""
-			}
-			if innermost == "" && (strings.HasSuffix(name, ".service") || strings.HasSuffix(name, ".scope")) {
-				innermost = quote.Clean(name)
-				unit = innermost
-			}
-			if strings.HasSuffix(name, ".service") {
-				break
-			}
-		}
-	}
-	return "", unit
 }
 
 func (s *search) inProcess(p process, ns *namespace) {

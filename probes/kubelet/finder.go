@@ -42,6 +42,8 @@ type Kubelet struct {
 	PID int
 	// LogsToUnit says that Unit was seen to be the kubelet's, with its standard error on a socket.
 	LogsToUnit bool
+	// Kubeconfig is the path of its credentials, as it sees it. It may be empty.
+	Kubeconfig string
 	// NoServer says why Server is empty.
 	NoServer error
 }
@@ -131,7 +133,8 @@ func (f *Finder) inspect(process procfs.Proc, args []string) Kubelet {
 	stderr, _ := os.Readlink(f.path(process.PID, "fd/2"))
 	found.LogsToUnit = found.Unit != "" && found.Unit == cmp.Or(f.overrides.Unit, found.Unit) && strings.HasPrefix(stderr, "socket:")
 
-	found.Server, found.NoServer = f.serverOf(process, args)
+	found.Kubeconfig = flagValue(args, "kubeconfig")
+	found.Server, found.NoServer = f.serverOf(process, found.Kubeconfig)
 	if errors.Is(found.NoServer, fs.ErrPermission) {
 		found.NoServer = fmt.Errorf("reading the kubelet's files needs root and the capability SYS_PTRACE: %w", found.NoServer)
 	}

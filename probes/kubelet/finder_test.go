@@ -106,7 +106,7 @@ func TestImpostorsAndRestarts(t *testing.T) {
 	}
 
 	process{pid: 10, args: "--kubeconfig=/opt/conf", conf: kubeconfig("https://192.0.2.1")}.add(t, finder.procDir)
-	want := Kubelet{PID: 10, LogsToUnit: true, Settings: Settings{Dir: "/data/kubelet", Unit: "kube-node.service", Server: "192.0.2.1:443"}}
+	want := Kubelet{PID: 10, LogsToUnit: true, Kubeconfig: "/opt/conf", Settings: Settings{Dir: "/data/kubelet", Unit: "kube-node.service", Server: "192.0.2.1:443"}}
 	now := start.Add(rescanPeriod)
 	if got := finder.Find(now); got != want {
 		t.Fatalf("got %+v, want %+v", got, want)

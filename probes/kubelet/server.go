@@ -15,8 +15,7 @@ import (
 )
 
 // serverOf reads the kubelet's kubeconfig. It keeps the address, and opens none of the files named there.
-func (f *Finder) serverOf(process procfs.Proc, args []string) (string, error) {
-	name := flagValue(args, "kubeconfig")
+func (f *Finder) serverOf(process procfs.Proc, name string) (string, error) {
 	if name == "" {
 		return "", errors.New("the kubelet has no --kubeconfig")
 	}

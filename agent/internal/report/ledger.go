@@ -56,9 +56,8 @@ func (e *episode) lingersAs(symptom diagnose.Finding, now time.Time) bool {
 func (e *episode) mayContinue(since, told, now time.Time) bool {
 	const longestRestart = 5 * time.Minute
 	entry, _ := diagnose.Lookup(e.finding.Reason)
-	eventsOnly := entry.Condition == "" || e.finding.Owner == diagnose.OwnerWorkload
 	return since.Equal(e.since) ||
-		(now.Sub(told) <= recountAfter+longestRestart && (eventsOnly || e.adopted || now.Sub(since) <= entry.ConditionAfter+longestRestart))
+		(now.Sub(told) <= recountAfter+longestRestart && (e.finding.Condition() == "" || e.adopted || now.Sub(since) <= entry.ConditionAfter+longestRestart))
 }
 
 // ledger turns a stream of diagnoses into episodes. It does no I/O.
@@ -173,7 +172,7 @@ func (l *ledger) prune() {
 // escalate raises the episodes that have earned their condition. It is never taken back while they last.
 func (l *ledger) escalate(foundTrue []diagnose.Condition, now time.Time) {
 	for _, e := range l.episodes {
-		e.adopted = e.inherited && slices.Contains(foundTrue, conditionOf(e.finding.Reason))
+		e.adopted = e.inherited && slices.Contains(foundTrue, e.finding.Condition())
 		// Short troubles that overlap are not one long one. But what was there
 		// at the start may be older than this process can see.
 		since := e.finding.Since
@@ -187,7 +186,7 @@ func (l *ledger) escalate(foundTrue []diagnose.Condition, now time.Time) {
 // live returns the episodes of a condition that have not ended, root-most first.
 func (l *ledger) live(condition diagnose.Condition) []*episode {
 	return slices.DeleteFunc(slices.Clone(l.episodes), func(e *episode) bool {
-		return e.ended || e.finding.Owner == diagnose.OwnerWorkload || conditionOf(e.finding.Reason) != condition
+		return e.ended || e.finding.Condition() != condition
 	})
 }
 

@@ -1,0 +1,55 @@
+package agent
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
+
+	"github.com/nodesleuth/nodesleuth/agent/internal/kube"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/kubelet"
+	"github.com/nodesleuth/nodesleuth/probes/pods"
+)
+
+// clusterProbes follow what the API says of this node's pods, and of the apiservers.
+type clusterProbes struct {
+	client      rest.Interface
+	pods        *pods.Watcher
+	serverMinor atomic.Int32
+}
+
+func newClusterProbes(s surroundings) *clusterProbes {
+	return &clusterProbes{client: s.client, pods: pods.NewWatcher(s.client, s.node)}
+}
+
+func (p *clusterProbes) start(ctx context.Context, running *sync.WaitGroup) {
+	running.Go(func() { p.pods.Run(ctx) })
+	running.Go(func() { p.followVersion(ctx) })
+}
+
+func (p *clusterProbes) observe(snapshot *facts.Snapshot, _ kubelet.Kubelet, _ time.Time) {
+	snapshot.Pods = p.pods.Observe()
+	snapshot.Node.ServerMinor = int(p.serverMinor.Load())
+}
+
+// followVersion only sharpens advice, so a failure is left for the other requests to report.
+func (p *clusterProbes) followVersion(ctx context.Context) {
+	for {
+		pause := time.Minute
+		request, cancel := context.WithTimeout(ctx, pause)
+		if minor, err := kube.ServerMinor(request, p.client); err == nil {
+			p.serverMinor.Store(int32(minor))
+			pause = time.Hour
+		}
+		cancel()
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(wait.Jitter(pause, 0.5)):
+		}
+	}
+}

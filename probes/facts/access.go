@@ -1,0 +1,4 @@
+package facts
+
+// Access is the state of the kubelet's credentials and heartbeat.
+type Access struct{}

@@ -1,0 +1,30 @@
+package facts
+
+// Cause classifies an error by the words that the kubelet and the apiserver
+// themselves put in it, never by text that a pod supplies.
+type Cause int
+
+// The causes.
+const (
+	// OtherCause is any error that is not classified.
+	OtherCause Cause = iota
+	// NoRelationship is the Node authorizer's refusal of an object that it does not link to this node.
+	NoRelationship
+	// APIUnanswered is a request to the apiserver that timed out or lost its connection.
+	APIUnanswered
+	// CacheNotSynced is a Secret or ConfigMap that had not arrived. Its reflector has the reason.
+	CacheNotSynced
+	// BadSpec is a pod that cannot work as it is written.
+	BadSpec
+	// ClaimNotReady is a claim that is missing, unbound or being deleted.
+	ClaimNotReady
+	// SourceMissing is a Secret, a ConfigMap or a key that does not exist.
+	SourceMissing
+	// DriverNotRegistered and DriverSocketDead are a CSI driver that the kubelet cannot call.
+	DriverNotRegistered
+	DriverSocketDead
+	// CallTimedOut is a CSI call that ran out of time.
+	CallTimedOut
+	// CallStillRunning is a driver's refusal to repeat a call that it has not finished.
+	CallStillRunning
+)
