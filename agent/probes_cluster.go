@@ -10,6 +10,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/nodesleuth/nodesleuth/agent/internal/kube"
+	"github.com/nodesleuth/nodesleuth/probes/apiservers"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/kubelet"
 	"github.com/nodesleuth/nodesleuth/probes/pods"
@@ -19,20 +20,23 @@ import (
 type clusterProbes struct {
 	client      rest.Interface
 	pods        *pods.Watcher
+	servers     *apiservers.Watcher
 	serverMinor atomic.Int32
 }
 
 func newClusterProbes(s surroundings) *clusterProbes {
-	return &clusterProbes{client: s.client, pods: pods.NewWatcher(s.client, s.node)}
+	return &clusterProbes{client: s.client, pods: pods.NewWatcher(s.client, s.node), servers: apiservers.NewWatcher(s.client)}
 }
 
 func (p *clusterProbes) start(ctx context.Context, running *sync.WaitGroup) {
 	running.Go(func() { p.pods.Run(ctx) })
+	running.Go(func() { p.servers.Run(ctx) })
 	running.Go(func() { p.followVersion(ctx) })
 }
 
 func (p *clusterProbes) observe(snapshot *facts.Snapshot, _ kubelet.Kubelet, _ time.Time) {
 	snapshot.Pods = p.pods.Observe()
+	snapshot.APIServers = p.servers.Observe()
 	snapshot.Node.ServerMinor = int(p.serverMinor.Load())
 }
 

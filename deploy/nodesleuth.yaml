@@ -79,6 +79,36 @@ subjects:
     name: nodesleuth
     namespace: nodesleuth
 ---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: nodesleuth
+  namespace: default
+rules:
+  # The addresses of the apiservers: to check each, and to report by another when one fails.
+  - apiGroups: [""]
+    resources: [services]
+    resourceNames: [kubernetes]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [endpoints]
+    resourceNames: [kubernetes]
+    verbs: [watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: nodesleuth
+  namespace: default
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: nodesleuth
+subjects:
+  - kind: ServiceAccount
+    name: nodesleuth
+    namespace: nodesleuth
+---
 # Some clusters admit system-node-critical pods outside kube-system only under a quota that names the class.
 apiVersion: v1
 kind: ResourceQuota

@@ -23,6 +23,9 @@ type auditEntry struct {
 	RequestObject           json.RawMessage
 }
 
+// watchedByName holds the addresses of the apiservers, and the node's own Lease.
+var watchedByName = []string{"/api/v1/namespaces/default/endpoints", "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"}
+
 // Whatever the other tests have made the agents ask by now is held to the same rules.
 func TestTheAgentAsksForLittle(t *testing.T) {
 	n := newNode(t, current, "audited")
@@ -52,6 +55,10 @@ func TestTheAgentAsksForLittle(t *testing.T) {
 			if strings.HasPrefix(request.Path, "/api/v1/namespaces/") && strings.HasSuffix(request.Path, "/events") &&
 				strings.Contains(query.Get("fieldSelector"), "involvedObject.uid=") {
 				continue // One pod's Multi-Attach Event.
+			}
+			if entry.Verb == "watch" && query.Get("resourceVersion") == "0" && strings.HasPrefix(query.Get("fieldSelector"), "metadata.name=") &&
+				slices.Contains(watchedByName, request.Path) {
+				continue
 			}
 			if request.Path != "/api/v1/pods" || !isSelected || query.Get("resourceVersion") == "" || (entry.Verb == "list" && (query.Get("resourceVersion") != "0" || query.Has("limit"))) {
 				t.Errorf("not for one node's pods, from the cache: %s %s", entry.Verb, entry.RequestURI)

@@ -46,6 +46,8 @@ type Cluster struct {
 	workers  atomic.Int32
 	closed   func() error
 
+	second secondAPIServer
+
 	mu     sync.Mutex
 	images []string
 }

@@ -22,26 +22,21 @@ func (w *Worker) DropKubeletTraffic(ctx context.Context) (Mend, error) {
 		table, w.IP, floatingIP)
 }
 
-// LagAuthorizer gives the cluster a second apiserver that hears of no new pod,
+// LagAuthorizer makes the cluster's second apiserver hear of no new pod,
 // and restarts the kubelet behind a proxy that sends it the lookups of volumes.
-// The kubelet still learns of its pods from the first. It works once in a cluster.
+// The kubelet still learns of its pods from the first. One worker of a cluster can use it at a time.
 func (w *Worker) LagAuthorizer(ctx context.Context) (Mend, error) {
-	const etcdRelay = "127.0.0.1:2479"
 	c := w.cluster
-	c.say("Starting a second apiserver, and freezing its view of pods")
-	relay, err := c.startHAProxy("etcd-relay", fmt.Sprintf("listen etcd\n\tbind %s\n\tserver etcd %s\n", etcdRelay, etcdAddress))
+	address, err := c.SecondAPIServer(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if err := c.startAPIServer(ctx, "lagging-apiserver", laggingIP, "--etcd-servers-overrides=/pods#http://"+etcdRelay); err != nil {
+	if err := w.divert(ctx, "configmaps|secrets|persistentvolumeclaims|persistentvolumes", address); err != nil {
 		return nil, err
 	}
-
-	if err := w.divert(ctx, "configmaps|secrets|persistentvolumeclaims|persistentvolumes", net.JoinHostPort(laggingIP, "6443")); err != nil {
-		return nil, err
-	}
-	mend := func(context.Context) error { return relay.cmd.Process.Signal(syscall.SIGCONT) }
-	return mend, relay.cmd.Process.Signal(syscall.SIGSTOP)
+	c.say("Freezing the second apiserver's view of pods")
+	relay := c.second.podsRelay.cmd.Process
+	return func(context.Context) error { return relay.Signal(syscall.SIGCONT) }, relay.Signal(syscall.SIGSTOP)
 }
 
 // RefuseConfigMaps restarts the kubelet behind a proxy that answers its requests for ConfigMaps with 503.
