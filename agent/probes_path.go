@@ -35,7 +35,7 @@ func (p *pathProbes) observe(snapshot *facts.Snapshot, _ kubelet.Kubelet, now ti
 	snapshot.APIPath = p.path.Observe(now)
 	// Where there is no tracer, the log is what sets off a dial.
 	for _, series := range snapshot.Log.Series {
-		if series.Cause == facts.APIUnanswered && series.Time.After(p.lastUnanswered) {
+		if series.Cause.FailsAnyRequest() && series.Time.After(p.lastUnanswered) {
 			p.lastUnanswered = series.Time
 			p.path.Suspect()
 		}

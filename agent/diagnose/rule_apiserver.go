@@ -63,7 +63,7 @@ func apiServerConnectTimeout(v *view) []Finding {
 
 // isFromAPI reports whether the error is what an apiserver that does not answer would cause.
 func isFromAPI(series facts.Series) bool {
-	return series.Cause == facts.APIUnanswered || series.Cause == facts.CacheNotSynced
+	return series.Cause.FailsAnyRequest() || series.Cause == facts.CacheNotSynced
 }
 
 // unansweredTraffic returns the best sign, from after onwards, that real traffic suffers: the kubelet's own if there is one.
@@ -84,7 +84,7 @@ func unansweredTraffic(v *view, after time.Time) (began time.Time, evidence stri
 		return latest(socket.First, after), fmt.Sprintf("%s %s from %s.", who, what, socket.Source.Addr())
 	}
 	for _, series := range v.Log.Series {
-		if series.Cause == facts.APIUnanswered && !series.Time.Before(after) {
+		if series.Cause.FailsAnyRequest() && !series.Time.Before(after) {
 			return latest(series.First, after), series.Error
 		}
 	}

@@ -1,4 +1,31 @@
 package facts
 
-// Access is the state of the kubelet's credentials and heartbeat.
-type Access struct{}
+import "time"
+
+// Anonymous is the user of a request without credentials.
+const Anonymous = "system:anonymous"
+
+// NodeUser is the user that a node's kubelet must be.
+func NodeUser(node string) string { return "system:node:" + node }
+
+// Access is the state of the kubelet's heartbeat and credentials. It is zero unless the kubelet has just logged a failed heartbeat.
+type Access struct {
+	Lease       Lease
+	Certificate ClientCertificate
+}
+
+// Lease is the node's heartbeat, as the apiserver has it.
+type Lease struct {
+	Health Health
+	// Renewals are the latest that were seen, oldest first, by this node's clock. There is one at least while Health is working.
+	Renewals []time.Time
+	// Duration is four times the kubelet's pace.
+	Duration time.Duration
+}
+
+// ClientCertificate is the kubelet's. It is zero if the kubelet has none, or if it cannot be read.
+type ClientCertificate struct {
+	// Path is that of the file that holds it. Path and User are fit to quote.
+	Path, User string
+	NotAfter   time.Time
+}

@@ -10,8 +10,25 @@ const (
 	OtherCause Cause = iota
 	// NoRelationship is the Node authorizer's refusal of an object that it does not link to this node.
 	NoRelationship
-	// APIUnanswered is a request to the apiserver that timed out or lost its connection.
+	// APIUnanswered is a connect to the apiserver that timed out.
 	APIUnanswered
+	// APIRefused, APINoRoute and APIUnresolved are connects that failed at once.
+	APIRefused
+	APINoRoute
+	APIUnresolved
+	// APIConnectionLost is a connection that was closed, reset or found dead.
+	APIConnectionLost
+	// APITooSlow is a request that timed out, perhaps on a connection that is dead.
+	APITooSlow
+	// APIFailing is a status of 500 or more, and APIThrottled one of 429.
+	APIFailing
+	APIThrottled
+	// APIUntrusted is a server certificate that the kubelet rejects.
+	APIUntrusted
+	// Unauthorized is a 401, or a refusal of the anonymous user.
+	Unauthorized
+	// Forbidden is any other 403 but NoRelationship.
+	Forbidden
 	// CacheNotSynced is a Secret or ConfigMap that had not arrived. Its reflector has the reason.
 	CacheNotSynced
 	// BadSpec is a pod that cannot work as it is written.
@@ -28,3 +45,6 @@ const (
 	// CallStillRunning is a driver's refusal to repeat a call that it has not finished.
 	CallStillRunning
 )
+
+// FailsAnyRequest reports whether the cause lies between the kubelet and the apiserver, and not in what was asked for.
+func (c Cause) FailsAnyRequest() bool { return APIUnanswered <= c && c <= Forbidden }

@@ -30,7 +30,7 @@ func reflector(rec record) (facts.Signal, bool) {
 	}
 	text := strings.TrimPrefix(rec.err, "failed to list "+rec.watched+": ")
 	signal := facts.Signal{Kind: facts.ReflectorFailed, Error: text}
-	signal.Cause, signal.Object = classifyAPIError(text)
+	classifyAPIError(&signal, text)
 	if m := watchedObject.FindStringSubmatch(rec.reflector); m != nil {
 		signal.Object = facts.Object{Resource: facts.Secrets, Namespace: m[1], Name: m[2]}
 		if strings.HasSuffix(rec.watched, "ConfigMap") {
@@ -43,9 +43,11 @@ func reflector(rec record) (facts.Signal, bool) {
 var (
 	heartbeatMessages = []string{
 		"Failed to update lease", "Failed to ensure lease exists, will retry", "Error updating node status, will retry",
+		"Unable to register node with API server",
 	}
 	printfHeartbeat = regexp.MustCompile(
-		`(?s)^(?:failed to (?:update (?:node )?lease|ensure (?:node )?lease exists, will retry in \S+), error|Error updating node status, will retry): (.*)`)
+		`(?s)^(?:failed to (?:update (?:node )?lease|ensure (?:node )?lease exists, will retry in \S+), error` +
+			`|Error updating node status, will retry|Unable to register node "[^"]*" with API server): (.*)`)
 	nodeStatusPrefix = regexp.MustCompile(`^(?:error getting node "[^"]*"|failed to patch status ".*" for node "[^"]*"): `)
 )
 
@@ -58,7 +60,7 @@ func heartbeat(rec record) (facts.Signal, bool) {
 		rec.err = m[1]
 	}
 	signal := facts.Signal{Kind: facts.HeartbeatFailed, Error: nodeStatusPrefix.ReplaceAllString(rec.err, "")}
-	signal.Cause, signal.Object = classifyAPIError(signal.Error)
+	classifyAPIError(&signal, signal.Error)
 	return signal, true
 }
 
@@ -71,5 +73,5 @@ func certificate(rec record) (facts.Signal, bool) {
 	if text == "Unhandled Error" {
 		text = rec.err
 	}
-	return facts.Signal{Kind: facts.CertificateFailed, Error: text}, certificateExpired.MatchString(text)
+	return facts.Signal{Kind: facts.CertificateFailed, Cause: facts.Unauthorized, Error: text}, certificateExpired.MatchString(text)
 }

@@ -45,7 +45,7 @@ func TestParse(t *testing.T) {
 		{
 			"another refusal is not lag",
 			`object-"shop"/"tls": Failed to list *v1.Secret: ` + strings.Replace(denial, "system:node:n1", "system:anonymous", 1),
-			"reflector other object=secrets/shop/tls", "system:anonymous",
+			"reflector unauthorized object=secrets/shop/tls", "system:anonymous",
 		},
 		{
 			"a dial that times out",
@@ -55,7 +55,7 @@ func TestParse(t *testing.T) {
 		{
 			"a refused dial has had an answer",
 			`"Failed to update lease" err="Put \"https://192.0.2.1:6443/apis\": dial tcp 192.0.2.1:6443: connect: connection refused"`,
-			"heartbeat other", "refused",
+			"heartbeat refused", "refused",
 		},
 		{
 			"a refused PersistentVolume",

@@ -18,8 +18,9 @@ import (
 var update = flag.Bool("update", false, "rewrite the .signals files")
 
 var (
-	kindNames  = []string{"", "reflector", "lookup", "attach-pending", "mount", "unmount", "wait-timeout", "heartbeat", "orphan", "ownership"}
-	causeNames = []string{"other", "no-relationship", "unanswered", "cache-not-synced", "bad-spec",
+	kindNames  = []string{"", "reflector", "lookup", "attach-pending", "mount", "unmount", "wait-timeout", "heartbeat", "orphan", "ownership", "certificate"}
+	causeNames = []string{"other", "no-relationship", "unanswered", "refused", "no-route", "unresolved", "lost", "too-slow", "failing",
+		"throttled", "untrusted", "unauthorized", "forbidden", "cache-not-synced", "bad-spec",
 		"claim-not-ready", "source-missing", "not-registered", "socket-dead", "timed-out", "still-running"}
 )
 

@@ -41,7 +41,7 @@ func volumeLookup(rec record) (facts.Signal, bool) {
 		return signal, true
 	}
 	signal.Error = apiError
-	signal.Cause, signal.Object = classifyAPIError(apiError)
+	classifyAPIError(&signal, apiError)
 	return signal, true
 }
 
@@ -97,7 +97,7 @@ func volumeOperation(rec record) (facts.Signal, bool) {
 	if signal.Error == "" {
 		signal.Error = m[1]
 	}
-	signal.Cause, signal.Object = classifyOperation(signal)
+	classifyOperation(&signal)
 	return signal, true
 }
 
