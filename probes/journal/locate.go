@@ -50,7 +50,7 @@ func (t *Tailer) locate() (source, error) {
 		}
 	}
 	if found.Dir == "" {
-		return source{}, fmt.Errorf("no journal in %s under %s: mount it there, or name its directory with --journal-dir",
+		return source{}, fmt.Errorf("no journal in %s under %s: mount it there, name its directory with --journal-dir, or name the kubelet's log with --kubelet-log-file",
 			strings.Join(roots, " or "), t.config.HostRoot)
 	}
 	found.Unit = t.config.Unit()

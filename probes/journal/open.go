@@ -28,7 +28,7 @@ func open(req request) (*reader, error) {
 		return nil, err
 	}
 	if !req.Source.Unit.Certain && !r.unitHasLogged() {
-		return nil, fmt.Errorf("the journal in %s has no line from %s: name the kubelet's unit with --kubelet-unit",
+		return nil, fmt.Errorf("the journal in %s has no line from %s: name the kubelet's unit with --kubelet-unit, or its log with --kubelet-log-file",
 			req.Source.Dir, req.Source.Unit.Name)
 	}
 	if err := r.seek(req.Source.Dir); err != nil {

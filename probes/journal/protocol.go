@@ -44,4 +44,6 @@ type batch struct {
 type line struct {
 	Micros uint64
 	Text   string
+	// Cut says that journald ended the entry at its length limit or at a NUL, not at a newline.
+	Cut bool
 }

@@ -103,7 +103,7 @@ func (r *reader) next() (batch, error) {
 			continue
 		}
 		if field, err := r.journal.GetData(sdjournal.SD_JOURNAL_FIELD_MESSAGE); err == nil {
-			b.Lines = append(b.Lines, line{Micros: micros, Text: field[len("MESSAGE="):]})
+			b.Lines = append(b.Lines, line{Micros: micros, Text: field[len("MESSAGE="):], Cut: r.isCut()})
 			size += len(field)
 		}
 	}
@@ -112,6 +112,11 @@ func (r *reader) next() (batch, error) {
 	}
 	b.End = r.at
 	return b, nil
+}
+
+func (r *reader) isCut() bool {
+	why, _ := r.journal.GetDataValue("_LINE_BREAK") // A line that ends in a newline has no such field.
+	return why == "line-max" || why == "nul"
 }
 
 // advance moves the position past the current entry, and reports whether that entry is new.

@@ -28,6 +28,8 @@ const (
 	maxRestartDelay = 16 * time.Second
 	// stuckAfter is the silence after which a reader is taken to hang or spin.
 	stuckAfter = 6 * idlePeriod
+	// maxLine bounds a line that is put together from several entries.
+	maxLine = 64 << 10
 )
 
 // Config says what to follow.
@@ -55,6 +57,8 @@ type Tailer struct {
 	sink   Sink
 	log    *zap.Logger
 	at     position
+	// cut is the start of a line whose next entry is still to come.
+	cut line
 
 	mu     sync.Mutex
 	health facts.Health
@@ -150,7 +154,7 @@ func (t *Tailer) deliver(batches *gob.Decoder, from source, watchdog *time.Timer
 		}
 		watchdog.Reset(stuckAfter)
 		for _, l := range b.Lines {
-			t.sink.Add(time.UnixMicro(int64(l.Micros)), l.Text)
+			t.add(l)
 		}
 		if b.Idle {
 			t.sink.Flush()
@@ -171,6 +175,19 @@ func (t *Tailer) deliver(batches *gob.Decoder, from source, watchdog *time.Timer
 			checked = time.Now()
 		}
 	}
+}
+
+// add mends the lines that journald cut. A pod could otherwise pad its text, to put a line's start where it likes.
+func (t *Tailer) add(l line) {
+	if t.cut.Cut {
+		l.Micros, l.Text = t.cut.Micros, t.cut.Text+l.Text[:min(len(l.Text), max(0, maxLine-len(t.cut.Text)))]
+	}
+	if l.Cut {
+		t.cut = l
+		return
+	}
+	t.cut = line{}
+	t.sink.Add(time.UnixMicro(int64(l.Micros)), l.Text)
 }
 
 // firstLine keeps the part of a crash dump that names the signal.

@@ -116,6 +116,14 @@ func TestLooksBackAndPicksTheUnit(t *testing.T) {
 	}
 }
 
+func TestALineThatJournaldCutsStaysOne(t *testing.T) {
+	m, tl := following(t)
+	const lineMax = 48 << 10
+	padded := strings.Repeat("x", lineMax) + "E0102 an imitation"
+	m.log("kubelet.service", padded, "before\x00after", strings.Repeat("y", 5*lineMax+1), "the end")
+	tl.want(append(m.written, padded, "beforeafter", strings.Repeat("y", maxLine), "the end"))
+}
+
 func TestFlushFromRunToVar(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
