@@ -40,7 +40,9 @@ func cutHeader(line string) (body string, ok bool) {
 	return body, ok
 }
 
-func isJSON(line string) bool { return strings.HasPrefix(line, `{"ts":`) }
+const jsonStart = `{"ts":`
+
+func isJSON(line string) bool { return strings.HasPrefix(line, jsonStart) }
 
 func decode(message string) (record, bool) {
 	if isJSON(message) {

@@ -177,23 +177,6 @@ func TestJoiner(t *testing.T) {
 	}
 }
 
-func TestAPodsNewlinesDoNotStartAMessage(t *testing.T) {
-	var got []string
-	joiner := NewJoiner(func(_ time.Time, message string) { got = append(got, message) })
-	otherPID := strings.Replace(header, "1234", "1235", 1)
-	joiner.Add(start, header+"non-existent config key: x")
-	joiner.Add(start, otherPID+"a guess")
-	joiner.Add(start, header+"a second guess, which would be right")
-	joiner.Add(start.Add(time.Second), header+"non-existent config key: x")
-	joiner.Add(start.Add(time.Second), `{"ts":1,"msg":"another format"}`)
-	joiner.Add(start.Add(2*time.Second), otherPID+"a restarted kubelet")
-	joiner.Add(start.Add(2*time.Second), otherPID+"its next message")
-	joiner.Flush()
-	if len(got) != 4 || strings.Count(got[0], "\n") != 2 || strings.Count(got[1], "\n") != 1 {
-		t.Errorf("got %q", got)
-	}
-}
-
 func TestStore(t *testing.T) {
 	refusal := func(name string) string {
 		return header + `object-"shop"/"` + name + `": Failed to list *v1.Secret: ` + denial

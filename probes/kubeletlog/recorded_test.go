@@ -66,7 +66,7 @@ func TestRecordedKubelets(t *testing.T) {
 				}
 			})
 			for i, line := range strings.Split(strings.TrimSuffix(log, "\n"), "\n") {
-				joiner.Add(start.Add(time.Duration(i)*2*burst), line)
+				joiner.Add(start.Add(time.Duration(i)*2*restartPause), line)
 			}
 			joiner.Flush()
 

@@ -1,0 +1,98 @@
+package kubeletlog
+
+import (
+	"math"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Every time zone in use is a whole number of steps from UTC.
+const (
+	zoneStep = 15 * time.Minute
+	maxZone  = 14 * time.Hour
+)
+
+// Clock is the time that a line gives for itself. A text header has neither year nor zone.
+type Clock struct {
+	reading time.Time
+	// absolute says that reading is an instant, as in JSON. Otherwise it is a wall clock's face in the year 0.
+	absolute bool
+}
+
+// ClockOf reads the time of a line that starts a message, in any Layout.
+func ClockOf(line string) (Clock, bool) {
+	if inner, ok := unwrap(line); ok {
+		line = inner.text
+	}
+	head, ok := readHeader(line)
+	return head.clock, ok && !head.clock.reading.IsZero()
+}
+
+// Zone is the writer's offset from UTC, if the line was written within minutes of near. It is 0 if no zone fits.
+func (c Clock) Zone(near time.Time) time.Duration {
+	if zone := c.In(0, near).Sub(near).Round(zoneStep); zone.Abs() <= maxZone && !c.absolute {
+		return zone
+	}
+	return 0
+}
+
+// In is the instant, for a writer at that offset from UTC, in the year that brings it closest to near.
+func (c Clock) In(zone time.Duration, near time.Time) time.Time {
+	if c.absolute {
+		return c.reading
+	}
+	year := near.UTC().Year()
+	switch months := c.reading.Month() - near.UTC().Month(); {
+	case months > 6:
+		year--
+	case months < -6:
+		year++
+	}
+	return c.reading.AddDate(year, 0, 0).Add(-zone)
+}
+
+// origin is what a message's first line says of itself.
+type origin struct {
+	// pid is empty in JSON.
+	pid   string
+	clock Clock
+}
+
+func readHeader(line string) (origin, bool) {
+	if isJSON(line) {
+		return origin{clock: jsonClock(line)}, true
+	}
+	if _, ok := cutHeader(line); !ok {
+		return origin{}, false
+	}
+	pid, _, _ := strings.Cut(strings.TrimLeft(line[1+len(headerShape):], " "), " ")
+	reading, _ := time.Parse("0102 15:04:05.000000", line[1:len(headerShape)]) // A date that cannot be fits no window.
+	return origin{pid: pid, clock: Clock{reading: reading}}, true
+}
+
+// written is when a line that was received at about that time says it was written.
+func (h origin) written(received time.Time) time.Time {
+	return h.clock.In(h.clock.Zone(received), received)
+}
+
+func jsonClock(line string) Clock {
+	number, _, _ := strings.Cut(line[len(jsonStart):], ",")
+	millis, err := strconv.ParseFloat(number, 64)
+	if err != nil || !(millis > 0 && millis < math.MaxInt64/1e6) {
+		return Clock{absolute: true}
+	}
+	return Clock{reading: time.UnixMicro(int64(millis * 1e3)), absolute: true}
+}
+
+// sourceOf gives the "file.go" of a message, or "" if it names none.
+func sourceOf(message string) string {
+	var place string
+	if isJSON(message) {
+		_, place, _ = strings.Cut(message, `"caller":"`)
+	} else if _, ok := cutHeader(message); ok {
+		place = message[1+len(headerShape):]
+	}
+	place, _, _ = strings.Cut(place, ":")
+	return place[strings.LastIndexAny(place, " /")+1:]
+}

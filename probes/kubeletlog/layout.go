@@ -1,0 +1,87 @@
+package kubeletlog
+
+import (
+	"regexp"
+	"strings"
+)
+
+// Layout is how the kubelet's lines lie in its log.
+type Layout int
+
+// The layouts.
+const (
+	// Plain is a log that is all the kubelet's.
+	Plain Layout = iota
+	// Shared is the log of one process that runs other components too, as in k3s and MicroK8s.
+	Shared
+	// Wrapped is k0s's log, where each of the kubelet's lines is the msg of a logrus line.
+	Wrapped
+)
+
+// piece is a line of the kubelet's, or part of one.
+type piece struct {
+	text string
+	// resumesLine marks the second and later pieces of a line that k0s cut at 16 KiB.
+	resumesLine bool
+}
+
+const logrusStart = `time="`
+
+func (l Layout) pieceOf(line string) (piece, bool) {
+	switch l {
+	case Wrapped:
+		return unwrap(line)
+	case Shared: // k3s itself logs with logrus, and its etcd with zap.
+		return piece{text: line}, !strings.HasPrefix(line, logrusStart) && !strings.HasPrefix(line, `{"level":`)
+	default:
+		return piece{text: line}, true
+	}
+}
+
+// unwrap reads `time="..." level=info msg="LINE" chunk=2 component=kubelet stream=stderr`.
+func unwrap(line string) (piece, bool) {
+	if !strings.HasPrefix(line, logrusStart) {
+		return piece{}, false
+	}
+	var found piece
+	var component string
+	for {
+		key, rest, ok := strings.Cut(strings.TrimLeft(line, " "), "=")
+		if !ok {
+			return found, component == "kubelet"
+		}
+		var value string
+		switch value, line = cutValue(rest); key {
+		case "msg":
+			found.text = value
+		case "chunk":
+			found.resumesLine = value != "1"
+		case "component":
+			component = value
+		}
+	}
+}
+
+var (
+	kubeletsReflector = regexp.MustCompile(`object-\\*"|pkg/kubelet/`)
+	otherLease        = regexp.MustCompile(`kube-system|"apiserver-|"kube-apiserver-`)
+	controllersStep   = regexp.MustCompile(`\)\. Error: [\\"]*(?:AttachVolume|DetachVolume|VolumesAreAttached|BulkVerifyVolume)`)
+)
+
+// isNeighbours reports whether a message in a Shared log has words that the kubelet also uses, and
+// is or may be another component's. They all run the same client and volume libraries.
+func isNeighbours(message string) bool {
+	switch sourceOf(message) {
+	case "reflector.go":
+		// The kubelet's informers for Nodes and Services have the same name as everyone's.
+		return !kubeletsReflector.MatchString(message)
+	case "controller.go": // The apiserver keeps a lease with the kubelet's code.
+		return otherLease.MatchString(message)
+	case "nestedpendingoperations.go":
+		return controllersStep.MatchString(message)
+	case "leaderelection.go", "leaselock.go", "leasecandidate.go", "request.go", "with_retry.go":
+		return true
+	default:
+		return false
+	}
+}
