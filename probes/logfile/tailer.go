@@ -1,0 +1,216 @@
+// Package logfile follows a log file across rotation, on a host that has no journal for it.
+package logfile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	securejoin "github.com/cyphar/filepath-securejoin"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+const (
+	pollPeriod = time.Second
+	// deletedGrace is how long a deleted file is held after its last line, while no other takes its name.
+	deletedGrace = time.Minute
+)
+
+// Config says what to follow.
+type Config struct {
+	// Roots are the places where the host's / may be seen. The first that has the file is used.
+	Roots []string
+	// Path is the file's path on the host.
+	Path string
+	// Since is the time of the oldest line wanted.
+	Since time.Time
+}
+
+// Sink receives lines in order, each once, from the goroutine that called Run.
+type Sink interface {
+	// Add is given the time at which the file had the line. For a line that was there at the start, that is its own time.
+	Add(at time.Time, line string)
+	// Flush says that the log has gone quiet.
+	Flush()
+}
+
+// Tailer follows a file. It holds that one file open, and no directory.
+type Tailer struct {
+	config Config
+	sink   Sink
+
+	file  *os.File
+	place cursor
+	// grew is when the file last had something new.
+	grew       time.Time
+	lookedBack bool
+
+	mu     sync.Mutex
+	health facts.Health
+}
+
+// NewTailer returns a Tailer that does nothing until Run.
+func NewTailer(config Config, sink Sink) *Tailer {
+	return &Tailer{config: config, sink: sink}
+}
+
+// Health is warming up until the lines since Config.Since have been delivered.
+func (t *Tailer) Health() facts.Health {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.health
+}
+
+// Run follows the file until ctx ends. Failures show in Health, and are retried.
+func (t *Tailer) Run(ctx context.Context) {
+	defer t.close()
+	ticker := time.NewTicker(pollPeriod)
+	defer ticker.Stop()
+	for {
+		began := time.Now()
+		err := t.poll()
+		if t.grew.Before(began) || !t.Health().Working {
+			t.sink.Flush()
+		}
+		t.mu.Lock()
+		t.health = t.health.After(t.explain(err), time.Now())
+		t.mu.Unlock()
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+	}
+}
+
+func (t *Tailer) poll() error {
+	// The name is looked up first, so that all that was written before a rotation is read from the old file.
+	path, named, missing := t.locate()
+	if t.file != nil {
+		held, err := t.drain(path)
+		switch {
+		case err != nil:
+			t.close()
+			t.lookedBack, t.config.Since = false, t.grew
+			return err
+		case missing == nil && !os.SameFile(held, named) && (named.Size() > 0 || isDeleted(held)):
+			// Until the new file has a line, the writer may still have the old one open.
+			t.place.finish(t.deliverAt(held.ModTime()))
+			t.close()
+		case missing != nil && isDeleted(held) && time.Since(t.grew) > deletedGrace:
+			t.close()
+		case errors.Is(missing, fs.ErrNotExist): // Talos makes the next file only for the next line.
+			return nil
+		default:
+			return missing
+		}
+	}
+	if missing != nil {
+		return missing
+	}
+	return t.open(path)
+}
+
+func (t *Tailer) open(path string) (err error) {
+	if t.file, err = openFile(path); err != nil {
+		return err
+	}
+	t.place, t.grew = cursor{}, time.Now()
+	if t.lookedBack {
+		_, err = t.drain(path)
+		return err
+	}
+	if err = t.lookBack(path); err != nil {
+		t.close()
+	}
+	t.lookedBack = err == nil
+	return err
+}
+
+// drain delivers what is new in the open file.
+func (t *Tailer) drain(path string) (fs.FileInfo, error) {
+	for {
+		info, err := t.file.Stat()
+		if err != nil {
+			return nil, err
+		}
+		if !t.place.isIn(t.file) {
+			t.finishInCopy(path)
+			t.place = cursor{}
+		}
+		if info.Size() <= t.place.offset {
+			return info, nil
+		}
+		t.grew = time.Now()
+		// A read that a truncation cut short is made up for at the next turn.
+		if whole, err := t.place.readTo(t.file, info.Size(), t.deliverAt(info.ModTime())); whole || err != nil {
+			return info, err
+		}
+	}
+}
+
+func (t *Tailer) deliverAt(at time.Time) func(string) {
+	return func(line string) { t.sink.Add(at, line) }
+}
+
+func (t *Tailer) close() {
+	if t.file != nil {
+		_ = t.file.Close() // It was only read.
+		t.file = nil
+	}
+}
+
+var errNotRegular = errors.New("it is not a regular file")
+
+// locate gives the most telling error if no root has the file.
+func (t *Tailer) locate() (string, fs.FileInfo, error) {
+	var first error
+	for _, root := range t.config.Roots {
+		path, err := securejoin.SecureJoin(root, t.config.Path)
+		var info fs.FileInfo
+		if err == nil {
+			info, err = os.Stat(path)
+		}
+		if err == nil && !info.Mode().IsRegular() {
+			err = errNotRegular
+		}
+		if err == nil {
+			return path, info, nil
+		}
+		if first == nil || errors.Is(first, fs.ErrNotExist) {
+			first = err
+		}
+	}
+	return "", nil, first
+}
+
+// openFile does not wait, should a named pipe have just taken the file's place.
+func openFile(path string) (*os.File, error) {
+	return os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+}
+
+func isDeleted(info fs.FileInfo) bool {
+	stat, ok := info.Sys().(*syscall.Stat_t)
+	return ok && stat.Nlink == 0
+}
+
+func (t *Tailer) explain(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, fs.ErrNotExist):
+		return fmt.Errorf("the host has no %s: name the kubelet's log with --kubelet-log-file", t.config.Path)
+	case errors.Is(err, errNotRegular):
+		return fmt.Errorf("%s is not a regular file: name the kubelet's log with --kubelet-log-file", t.config.Path)
+	case errors.Is(err, fs.ErrPermission):
+		return fmt.Errorf("cannot read %s: run as root with SYS_PTRACE, unconfined by AppArmor and SELinux: %w", t.config.Path, err)
+	default:
+		return fmt.Errorf("cannot read %s: %w", t.config.Path, err)
+	}
+}
