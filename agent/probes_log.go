@@ -2,15 +2,19 @@ package agent
 
 import (
 	"context"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
+
+	"go.uber.org/zap"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/journal"
 	"github.com/nodesleuth/nodesleuth/probes/kernellog"
 	"github.com/nodesleuth/nodesleuth/probes/kubelet"
 	"github.com/nodesleuth/nodesleuth/probes/kubeletlog"
+	"github.com/nodesleuth/nodesleuth/probes/logfile"
 )
 
 // lookBack spans two of the kubelet's longest silences in a live failure.
@@ -18,31 +22,96 @@ const lookBack = 10 * time.Minute
 
 // logProbes follow the kubelet's log and the kernel's.
 type logProbes struct {
-	journal *journal.Tailer
+	surroundings
 	signals *kubeletlog.Store
 	kernel  *kernellog.Follower
+
+	source logSource
+	tailer tailer
+	// next passes a new tailer to the goroutine that runs them, one at a time.
+	next chan tailer
+}
+
+type tailer interface {
+	Run(ctx context.Context)
+	Health() facts.Health
+}
+
+// logSource is what takes a new tailer when it changes. The journal's follows a change of unit by itself.
+type logSource struct {
+	file   string
+	layout kubeletlog.Layout
 }
 
 func newLogProbes(s surroundings) *logProbes {
-	p := &logProbes{signals: kubeletlog.NewStore(), kernel: kernellog.NewFollower(s.node.Booted)}
-	p.journal = journal.NewTailer(journal.Config{
-		HostRoot: s.HostRoot,
-		Dir:      s.JournalDir,
-		Since:    slices.MaxFunc([]time.Time{s.node.Booted, time.Now().Add(-lookBack)}, time.Time.Compare),
-		Unit: func() journal.Unit {
-			found := s.kubelet.Find(time.Now())
-			return journal.Unit{Name: found.Unit, Certain: found.LogsToUnit}
-		},
-	}, kubeletlog.NewJoiner(p.signals.Add), s.log.Named("journal"))
-	return p
+	return &logProbes{surroundings: s, signals: kubeletlog.NewStore(), kernel: kernellog.NewFollower(s.node.Booted), next: make(chan tailer, 1)}
 }
 
 func (p *logProbes) start(ctx context.Context, running *sync.WaitGroup) {
-	running.Go(func() { p.journal.Run(ctx) })
+	now := time.Now()
+	p.follow(p.kubelet.Find(now), now)
+	running.Go(func() {
+		stop := func() {}
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case next := <-p.next:
+				stop()
+				own, cancel := context.WithCancel(ctx)
+				stop = cancel
+				running.Go(func() { defer cancel(); next.Run(own) })
+			}
+		}
+	})
 }
 
-func (p *logProbes) observe(snapshot *facts.Snapshot, _ kubelet.Kubelet, now time.Time) {
+func (p *logProbes) observe(snapshot *facts.Snapshot, found kubelet.Kubelet, now time.Time) {
+	p.follow(found, now)
 	// The health is read first: if it says the log is caught up, the series are too.
-	snapshot.Log = facts.Log{Health: p.journal.Health(), Series: p.signals.Series(now)}
+	snapshot.Log = facts.Log{Health: p.tailer.Health(), Series: p.signals.Series(now)}
 	snapshot.Kernel = p.kernel.Observe(now)
+}
+
+// follow starts afresh when the kubelet turns out to log elsewhere, as when the agent started before it.
+func (p *logProbes) follow(found kubelet.Kubelet, now time.Time) {
+	source := p.sourceOf(found)
+	if p.tailer != nil && source == p.source {
+		return
+	}
+	p.source, p.signals = source, kubeletlog.NewStore()
+	since := slices.MaxFunc([]time.Time{p.node.Booted, now.Add(-lookBack)}, time.Time.Compare)
+	joiner := kubeletlog.NewJoiner(p.signals.Add)
+	joiner.Layout = source.layout
+	if source.file != "" {
+		p.log.Info("following the kubelet's log file", zap.String("file", source.file))
+		roots := []string{filepath.Join(p.procDir(), "1/root"), p.HostRoot}
+		p.tailer = logfile.NewTailer(logfile.Config{Roots: roots, Path: source.file, Since: since}, joiner)
+	} else {
+		p.tailer = journal.NewTailer(journal.Config{HostRoot: p.HostRoot, Dir: p.JournalDir, Since: since, Unit: p.unit}, joiner, p.log.Named("journal"))
+	}
+	select {
+	case <-p.next: // It never ran.
+	default:
+	}
+	p.next <- p.tailer
+}
+
+func (p *logProbes) sourceOf(found kubelet.Kubelet) logSource {
+	var source logSource
+	if p.JournalDir == "" {
+		source.file = found.LogFile
+	}
+	switch {
+	case found.Wrapped:
+		source.layout = kubeletlog.Wrapped
+	case found.Embedded:
+		source.layout = kubeletlog.Shared
+	}
+	return source
+}
+
+func (p *logProbes) unit() journal.Unit {
+	found := p.kubelet.Find(time.Now())
+	return journal.Unit{Name: found.Unit, Certain: found.LogsToUnit}
 }

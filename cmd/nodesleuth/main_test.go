@@ -41,12 +41,14 @@ func TestBadInputNamesTheCauseAndTheFix(t *testing.T) {
 		run + "--kubeconfig=absent": "--kubeconfig: stat absent: no such file",
 		run + "--kubeconfig=empty":  "empty has no current context",
 		run + "--kubeconfig=broken": `--kubeconfig: error loading config file "broken"`,
-		run + "--kubeconfig=valid --host-root=nope": "check --host-root",
-		run + "--log-level=loud":                    "use debug, info, warn or error",
-		run + "--kubelet-root=kubelet":              "give an absolute path",
-		run + "--kubelet-apiserver=host:99999":      "neither a URL nor HOST:PORT",
-		"reasons Gremlins":                          "nodesleuth reasons lists them",
-		"reasons -o yaml":                           "use table, text, markdown or json",
+		run + "--kubeconfig=valid --host-root=nope":    "check --host-root",
+		run + "--log-level=loud":                       "use debug, info, warn or error",
+		run + "--kubelet-root=kubelet":                 "give an absolute path",
+		run + "--kubelet-apiserver=host:99999":         "neither a URL nor HOST:PORT",
+		run + "--kubelet-log-file=kubelet.log":         "give an absolute path",
+		run + "--kubelet-log-file=/a --kubelet-unit=b": "takes the journal's place",
+		"reasons Gremlins":                             "nodesleuth reasons lists them",
+		"reasons -o yaml":                              "use table, text, markdown or json",
 	} {
 		if _, err := execute(t, args); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", args, err, want)

@@ -25,7 +25,7 @@ func newRunCommand() *cobra.Command {
 		Use:   "run",
 		Short: "Run the agent on this node",
 		Long: "Run the agent, as a pod or as a process on the host. It reports causes as Node conditions and Events.\n" +
-			"It finds the journal, the kubelet, its root directory and its apiserver by itself; flags override each.",
+			"It finds the kubelet, its log, its root directory and its apiserver by itself; flags override each.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := complete(&options); err != nil {
@@ -46,6 +46,7 @@ func newRunCommand() *cobra.Command {
 	flags.StringVar(&options.HostRoot, "host-root", "/", "`directory` that holds the host's /proc, /sys, /var/log and /run/log")
 	flags.StringVar(&options.JournalDir, "journal-dir", "", "the journal's `directory` on the host")
 	flags.StringVar(&options.Kubelet.Unit, "kubelet-unit", "", "the systemd `unit` whose log is the kubelet's")
+	flags.StringVar(&options.Kubelet.LogFile, "kubelet-log-file", "", "the kubelet's log `file` on the host, to follow in place of the journal")
 	flags.StringVar(&options.Kubelet.Dir, "kubelet-root", "", "the kubelet's root `directory` on the host")
 	flags.StringVar(&options.Kubelet.Server, "kubelet-apiserver", "", "the `address` that the kubelet connects to: a URL or HOST:PORT")
 	flags.StringVar(&level, "log-level", "info", "the least `level` to log: debug, info, warn or error")
@@ -63,10 +64,15 @@ func complete(options *agent.Options) (err error) {
 	if options.HostRoot, err = filepath.Abs(options.HostRoot); err != nil {
 		return fmt.Errorf("--host-root: %w", err)
 	}
-	for flag, path := range map[string]string{"--journal-dir": options.JournalDir, "--kubelet-root": options.Kubelet.Dir} {
+	for flag, path := range map[string]string{
+		"--journal-dir": options.JournalDir, "--kubelet-root": options.Kubelet.Dir, "--kubelet-log-file": options.Kubelet.LogFile,
+	} {
 		if path != "" && !filepath.IsAbs(path) {
 			return fmt.Errorf("%s %s: give an absolute path, as it is on the host", flag, path)
 		}
+	}
+	if options.Kubelet.LogFile != "" && (options.JournalDir != "" || options.Kubelet.Unit != "") {
+		return errors.New("--kubelet-log-file takes the journal's place: leave out --journal-dir and --kubelet-unit")
 	}
 	if unit := options.Kubelet.Unit; unit != "" && filepath.Ext(unit) != ".service" && filepath.Ext(unit) != ".scope" {
 		options.Kubelet.Unit += ".service"

@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -31,6 +30,8 @@ type Settings struct {
 	// Dir is the root directory. Finder resolves its symlinks, as the mount table does.
 	Dir  string
 	Unit string
+	// LogFile is the path of its log on the host. It is empty if the log is Unit's, in the journal.
+	LogFile string
 	// Server is the HOST:PORT that the kubelet connects to: the apiserver, or its HTTP proxy.
 	Server string
 }
@@ -40,6 +41,10 @@ type Kubelet struct {
 	Settings
 	// PID is 0 while no kubelet runs.
 	PID int
+	// Embedded says that the process, and so its log and its sockets, belongs to other components too.
+	Embedded bool
+	// Wrapped says that k0s passes its lines on, inside lines of its own.
+	Wrapped bool
 	// LogsToUnit says that Unit was seen to be the kubelet's, with its standard error on a socket.
 	LogsToUnit bool
 	// Kubeconfig is the path of its credentials, as it sees it. It may be empty.
@@ -58,6 +63,8 @@ type Finder struct {
 	last    Kubelet
 	started uint64
 	scanned time.Time
+	// starting says that k3s runs, but the kubelet in it has not yet shown its root directory.
+	starting bool
 }
 
 // NewFinder looks in procDir, the host's /proc. Each field set in overrides wins over what is found.
@@ -76,14 +83,14 @@ func (f *Finder) Find(now time.Time) Kubelet {
 	if f.last.PID != 0 && f.startTime(f.last.PID) != f.started {
 		f.last.PID, f.scanned = 0, time.Time{}
 	}
-	if (f.last.PID != 0 && f.last.Server != "") || now.Sub(f.scanned) < rescanPeriod {
+	if (f.last.PID != 0 && f.last.Server != "" && !f.starting) || now.Sub(f.scanned) < rescanPeriod {
 		return f.last
 	}
 	f.scanned = now
-	if process, args, ok := f.scan(); ok {
-		f.last, f.started = f.inspect(process, args), f.startTime(process.PID)
+	if process, ok := f.scan(); ok {
+		f.last, f.started = f.inspect(process), f.startTime(process.PID)
 	} else if f.last.Dir == "" {
-		f.last = f.complete(Kubelet{NoServer: errors.New("no process named kubelet was found")}, 1)
+		f.last = f.complete(Kubelet{NoServer: errors.New("no kubelet was found among the host's processes")}, 1)
 	}
 	return f.last
 }
@@ -100,49 +107,29 @@ func (f *Finder) startTime(pid int) uint64 {
 	return stat.Starttime
 }
 
-// scan reads only comm until it has a candidate: reading the command line of a
-// process that is stuck on a hung mount can block.
-func (f *Finder) scan() (procfs.Proc, []string, bool) {
-	processes, _ := f.proc.AllProcs() // The directory was checked in NewFinder.
-	slices.SortFunc(processes, func(a, b procfs.Proc) int { return cmp.Compare(a.PID, b.PID) })
-	for _, process := range processes {
-		if comm, _ := process.Comm(); comm != "kubelet" {
-			continue
-		}
-		// Any pod can name a process "kubelet", but not as root in the host's pid namespace.
-		if status, err := process.NewStatus(); err != nil || status.UIDs[1] != 0 || len(status.NSpids) > 1 {
-			continue
-		}
-		if args, err := process.CmdLine(); err == nil && len(args) > 1 && !slices.Contains(args, "--version") {
-			return process, args, true
-		}
+func (f *Finder) inspect(c candidate) Kubelet {
+	found := Kubelet{PID: c.PID, Embedded: c.program != standalone}
+	args, err := f.kubeletArgs(c)
+	found.Dir, found.Kubeconfig = flagValue(args, "root-dir"), flagValue(args, "kubeconfig")
+	if f.starting = c.program == k3s && found.Dir == ""; f.starting {
+		found.Dir = f.last.Dir
 	}
-	return procfs.Proc{}, nil, false
-}
+	f.findLog(c, args, &found)
 
-func (f *Finder) inspect(process procfs.Proc, args []string) Kubelet {
-	found := Kubelet{PID: process.PID, Settings: Settings{Dir: flagValue(args, "root-dir")}}
-	groups, _ := process.Cgroups() // Without them, the default unit is tried.
-	for _, group := range groups {
-		for part := range strings.SplitSeq(group.Path, "/") {
-			if strings.HasSuffix(part, ".service") {
-				found.Unit = part
-			}
-		}
+	if found.NoServer = err; err == nil {
+		found.Server, found.NoServer = f.serverOf(c.Proc, found.Kubeconfig)
 	}
-	stderr, _ := os.Readlink(f.path(process.PID, "fd/2"))
-	found.LogsToUnit = found.Unit != "" && found.Unit == cmp.Or(f.overrides.Unit, found.Unit) && strings.HasPrefix(stderr, "socket:")
-
-	found.Kubeconfig = flagValue(args, "kubeconfig")
-	found.Server, found.NoServer = f.serverOf(process, found.Kubeconfig)
 	if errors.Is(found.NoServer, fs.ErrPermission) {
 		found.NoServer = fmt.Errorf("reading the kubelet's files needs root and the capability SYS_PTRACE: %w", found.NoServer)
 	}
-	return f.complete(found, process.PID)
+	return f.complete(found, c.PID)
 }
 
 // complete applies the overrides and the defaults, and resolves Dir as pid sees it.
 func (f *Finder) complete(found Kubelet, pid int) Kubelet {
+	if f.overrides.Unit != "" || f.overrides.LogFile != "" {
+		found.LogFile = f.overrides.LogFile
+	}
 	found.Unit = cmp.Or(f.overrides.Unit, found.Unit, defaultUnit)
 	found.Dir = filepath.Clean(cmp.Or(f.overrides.Dir, found.Dir, defaultDir))
 	if resolved, err := f.resolve(pid, found.Dir); err == nil {

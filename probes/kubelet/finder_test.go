@@ -1,7 +1,9 @@
 package kubelet
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -17,6 +19,11 @@ type process struct {
 	// nested gives it a pid namespace of its own.
 	nested              bool
 	args, environ, conf string
+	// These have the values of a kubelet under systemd, unless they are set.
+	comm, program, cgroup, stderr string
+	parent                        int
+	// files and links are more of what is in its directory.
+	files, links map[string]string
 }
 
 func must(t *testing.T, err error) {
@@ -39,19 +46,23 @@ func (p process) add(t *testing.T, procDir string) {
 	if p.nested {
 		pids += "\t1"
 	}
-	for name, content := range map[string]string{
-		"comm":          "kubelet\n",
-		"cmdline":       strings.ReplaceAll("/usr/bin/kubelet "+p.args+" ", " ", "\x00"),
+	files := map[string]string{
+		"comm":          cmp.Or(p.comm, "kubelet") + "\n",
+		"cmdline":       cmp.Or(p.program, "/usr/bin/kubelet") + strings.ReplaceAll(" "+p.args+" ", " ", "\x00"),
 		"environ":       strings.ReplaceAll(p.environ+" ", " ", "\x00"),
 		"status":        fmt.Sprintf("Uid:\t%d\t%[1]d\t%[1]d\t%[1]d\nNSpid:\t%s\n", p.uid, pids),
-		"stat":          fmt.Sprintf("%d (kubelet) S%s\n", p.pid, strings.Repeat(" 7", 50)),
-		"cgroup":        "0::/../../runtime.slice/kube-node.service\n",
+		"stat":          fmt.Sprintf("%d (kubelet) S %d%s\n", p.pid, p.parent, strings.Repeat(" 7", 49)),
+		"cgroup":        cmp.Or(p.cgroup, "0::/../../runtime.slice/kube-node.service") + "\n",
 		"root/opt/conf": p.conf,
-	} {
+	}
+	maps.Copy(files, p.files)
+	for name, content := range files {
 		must(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o755))
 		must(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o644))
 	}
-	for name, target := range map[string]string{"fd/2": "socket:[9]", "cwd": "/etc", "root/etc/k": "/opt", "root/var/lib/kubelet": "/data/kubelet"} {
+	links := map[string]string{"fd/2": cmp.Or(p.stderr, "socket:[9]"), "cwd": "/etc", "root/etc/k": "/opt", "root/var/lib/kubelet": "/data/kubelet"}
+	maps.Copy(links, p.links)
+	for name, target := range links {
 		must(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o755))
 		must(t, os.Symlink(target, filepath.Join(dir, name)))
 	}
