@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [root]
+  build-tags: [root, long]
 linters:
   default: standard
   enable:

@@ -14,6 +14,9 @@ GOLANGCI := $(NODESLEUTH_TOOLS)/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-l
 
 # Tests with the tag "root" mostly wait, so they all run side by side.
 ROOT_TEST := go test -race -tags root -count=1 -parallel 64 -timeout 20m
+LONG_TEST := go test -race -tags root,long -count=1 -parallel 64 -timeout 40m
+# Each is a run of the cluster tests. A comma parts the version from more flags.
+LONG_RUNS ?= 1.17.5 1.23.6 1.29.4,-json-logs 1.34.3
 
 .PHONY: help build test test-long demo lint portable generate clean
 
@@ -39,9 +42,11 @@ test:
 	@echo "To run them: sudo make test"
 endif
 
-test-long: build ## Fuzz the log parser, and run the cluster tests on more versions (root)
+test-long: build ## Fuzz the log parser, and run every cluster test on four versions (root)
 	go test -run '^$$' -fuzz FuzzParse -fuzztime 1m ./probes/kubeletlog
-	for version in 1.23.6 1.29.4; do $(ROOT_TEST) -v -skip '/1.17' ./deploy/e2e -kubernetes $$version || exit; done
+	failed=; for run in $(LONG_RUNS); do \
+		$(LONG_TEST) -v ./deploy/e2e -also-old=false -kubernetes $${run//,/ } || failed+=" $$run"; \
+	done; [ -z "$$failed" ] || { echo "FAILED on:$$failed" >&2; exit 1; }
 
 demo: build ## Start a throwaway cluster, cause an incident, and see it diagnosed (root)
 	bin/nodesleuth-lab demo
@@ -50,6 +55,7 @@ lint: ## Run go vet and golangci-lint, on the tests too
 	@deploy/setup.sh go cgo golangci-lint-$(GOLANGCI_VERSION)
 	go mod tidy -diff
 	go vet -tags root ./...
+	go vet -tags root,long ./deploy/...
 	$(GOLANGCI) run
 
 portable: ## Check that the rules build for macOS and Windows, and the tracer for arm64

@@ -21,6 +21,7 @@ const maxWorkers = 100
 type options struct {
 	version, agent, manifest string
 	workers                  int
+	jsonLogs                 bool
 }
 
 func main() {
@@ -49,6 +50,7 @@ func newRootCommand() *cobra.Command {
 	}
 	flags := root.PersistentFlags()
 	flags.StringVar(&o.version, "kubernetes", lab.DefaultVersion, "the Kubernetes `version`")
+	flags.BoolVar(&o.jsonLogs, "json-logs", false, "have the kubelets log JSON")
 	flags.StringVar(&o.agent, "agent", "bin/nodesleuth", "the agent's `binary`")
 	flags.StringVar(&o.manifest, "manifest", "deploy/nodesleuth.yaml", "the `file` that installs the agent")
 
@@ -101,6 +103,7 @@ func withCluster(ctx context.Context, o options, count int, use func(*lab.Cluste
 	if err != nil {
 		return err
 	}
+	release.JSONLogs = o.jsonLogs
 	cluster, err := lab.Start(ctx, release, os.Stdout)
 	if err != nil {
 		return err

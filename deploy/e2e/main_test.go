@@ -23,18 +23,24 @@ const (
 	oldVersion = "1.17.5"
 )
 
-var version = flag.String("kubernetes", lab.DefaultVersion, "the Kubernetes version of most tests")
+var (
+	version  = flag.String("kubernetes", lab.DefaultVersion, "the Kubernetes version of most tests")
+	jsonLogs = flag.Bool("json-logs", false, "have the kubelets of that version log JSON")
+	alsoOld  = flag.Bool("also-old", true, "run some tests on "+oldVersion+" as well")
+)
 
 // agentBinary is built once, as it ships: the race detector would break the pod's memory limit.
 var agentBinary string
 
 // The tests share clusters, and each has a worker of its own.
 var (
-	current = shared(func() string { return *version }, true)
+	current = shared(currentVersion, true)
 	old     = shared(func() string { return oldVersion }, true)
 	// bare has no DaemonSet. The agent runs there as a process of the host.
-	bare = shared(func() string { return *version }, false)
+	bare = shared(currentVersion, false)
 )
+
+func currentVersion() string { return strings.TrimPrefix(*version, "v") }
 
 var started struct {
 	sync.Mutex
@@ -50,6 +56,7 @@ func shared(version func() string, withAgent bool) sharedCluster {
 		if err != nil {
 			return nil, err
 		}
+		release.JSONLogs = *jsonLogs && release.Version == currentVersion()
 		cluster, err := lab.Start(ctx, release, io.Discard)
 		if err != nil {
 			return nil, err
@@ -98,6 +105,9 @@ func onEachVersion(t *testing.T, test func(*testing.T, sharedCluster)) {
 	t.Helper()
 	t.Parallel()
 	t.Run(*version, func(t *testing.T) { test(t, current) })
+	if !*alsoOld || currentVersion() == oldVersion {
+		return
+	}
 	t.Run(oldVersion, func(t *testing.T) {
 		leaveOutIf(t, lab.Release{Version: oldVersion, Minor: 17}.Runnable())
 		test(t, old)

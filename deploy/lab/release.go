@@ -26,10 +26,15 @@ type Release struct {
 	Dir     string
 	Version string
 	Minor   int
+	// JSONLogs may be set before Start, to have the kubelets log JSON.
+	JSONLogs bool
 }
 
-// Runnable returns an error if the release's kubelet cannot run on this machine.
+// Runnable returns an error if the release's kubelet cannot run on this machine, as asked.
 func (r Release) Runnable() error {
+	if r.JSONLogs && r.Minor < 19 {
+		return fmt.Errorf("a %s kubelet cannot log JSON: that came with 1.19", r.Version)
+	}
 	if _, err := os.Stat(filepath.Join(cgroupRoot, "cgroup.controllers")); err == nil && r.Minor < 19 {
 		return fmt.Errorf("a %s kubelet needs cgroup v1: boot with systemd.unified_cgroup_hierarchy=0", r.Version)
 	}

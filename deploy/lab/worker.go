@@ -154,12 +154,18 @@ func (w *Worker) startContainerd(ctx context.Context) error {
 }
 
 // RestartKubelet stops the kubelet if it runs, and starts it.
-func (w *Worker) RestartKubelet(context.Context) (err error) {
+func (w *Worker) RestartKubelet(context.Context) error {
+	return w.RelaunchKubelet("kubelet", "systemd-cat", "--identifier=kubelet", "kubelet")
+}
+
+// RelaunchKubelet is RestartKubelet as another distribution would do it: in the unit NAME.service, by a
+// command that is given the kubelet's flags, and that passes SIGTERM on.
+func (w *Worker) RelaunchKubelet(name string, command ...string) (err error) {
 	if w.kubelet != nil {
 		_ = w.kubelet.Stop(syscall.SIGTERM) // Its exit status varies by version.
 	}
 	args := []string{
-		"systemd-cat", "--identifier=kubelet", "kubelet", "--config=/var/lib/kubelet/config.yaml",
+		"--config=/var/lib/kubelet/config.yaml",
 		"--kubeconfig=" + w.cluster.kubeconfigPath(w.user()), "--node-ip=" + w.IP, "--resolv-conf=",
 		"--container-runtime-endpoint=unix:///run/containerd/containerd.sock", "--volume-plugin-dir=/var/lib/flexvolume",
 	}
@@ -169,7 +175,10 @@ func (w *Worker) RestartKubelet(context.Context) (err error) {
 	case minor >= 35:
 		args = append(args, "--fail-cgroupv1=false")
 	}
-	w.kubelet, err = w.Spawn("kubelet", append(args, w.KubeletFlags...)...)
+	if w.cluster.release.JSONLogs {
+		args = append(args, "--logging-format=json")
+	}
+	w.kubelet, err = w.Spawn(name, slices.Concat(command, args, w.KubeletFlags)...)
 	return err
 }
 
