@@ -9,7 +9,6 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/internal/kube"
 	"github.com/nodesleuth/nodesleuth/agent/internal/report"
 	"github.com/nodesleuth/nodesleuth/probes/kubelet"
@@ -43,7 +42,11 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 	if err != nil {
 		return err
 	}
-	client, err := kube.NewClient(config)
+	transport, err := kube.NewTransport(config, log.Named("route"))
+	if err != nil {
+		return fmt.Errorf("cannot make a client for %s: %w", config.Host, err)
+	}
+	client, err := kube.NewClient(config, transport)
 	if err != nil {
 		return fmt.Errorf("cannot make a client for %s: %w", config.Host, err)
 	}
@@ -58,6 +61,7 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer stop()
+	running.Go(func() { transport.Run(ctx, probes.addresses) })
 	probes.start(ctx, &running)
 
 	reporter := report.New(client, probes.node, budget, log.Named("report"))
@@ -70,7 +74,7 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 		pause := period
 		if now.Before(warmUpEnd) && isWarmingUp(snapshot) {
 			pause = warmUpPeriod
-		} else if err := reporter.Report(ctx, diagnose.Diagnose(snapshot, now), now); err != nil {
+		} else if err := reporter.Report(ctx, probes.diagnose(snapshot, now), now); err != nil {
 			return err
 		}
 		select {

@@ -11,6 +11,8 @@ import (
 	"go.uber.org/zap"
 	"k8s.io/client-go/rest"
 
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/internal/kube"
 	"github.com/nodesleuth/nodesleuth/agent/internal/report"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/kubelet"
@@ -42,6 +44,7 @@ func (o Options) sysDir() string  { return filepath.Join(o.HostRoot, "sys") }
 type probes struct {
 	node    facts.Node
 	kubelet *kubelet.Finder
+	cluster *clusterProbes
 	groups  []probeGroup
 	changed chan struct{}
 	changes changeLog
@@ -63,7 +66,8 @@ func newProbes(options Options, client rest.Interface, budget report.Budget, log
 		changes: changeLog{log: log},
 	}
 	s := surroundings{Options: options, node: p.node, client: client, budget: budget, kubelet: finder, wake: p.wake, log: log}
-	p.groups = []probeGroup{newLogProbes(s), newClusterProbes(s), newPathProbes(s), newVolumeProbes(s), newRuntimeProbes(s)}
+	p.cluster = newClusterProbes(s)
+	p.groups = []probeGroup{newLogProbes(s), p.cluster, newPathProbes(s), newVolumeProbes(s), newRuntimeProbes(s), newReviewProbes(s)}
 	return p, nil
 }
 
@@ -101,4 +105,18 @@ func (p *probes) observe(now time.Time) *facts.Snapshot {
 		p.changes.health(name, health)
 	}
 	return snapshot
+}
+
+func (p *probes) diagnose(snapshot *facts.Snapshot, now time.Time) diagnose.Diagnosis {
+	diagnosis := diagnose.Diagnose(snapshot, now)
+	if p.cluster.pods.IsStale(now) {
+		return diagnosis.WithStalePods()
+	}
+	return diagnosis
+}
+
+// addresses is safe for concurrent use.
+func (p *probes) addresses() kube.Addresses {
+	servers := p.cluster.servers.Observe()
+	return kube.Addresses{Service: servers.Service, Kubelet: p.kubelet.Find(time.Now()).Server, Endpoints: servers.Endpoints}
 }

@@ -40,6 +40,11 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers, storageclasses, volumeattachments]
     verbs: [get]
+  # To name an apiserver whose Node authorizer lags. It lets the agent ask what any user may do;
+  # without it, the finding lacks only that name.
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -13,7 +13,8 @@ var authorizerEntries = []Entry{
 		ConditionAfter: time.Minute,
 		HiddenBy:       cutOffReasons,
 		Meaning: "An apiserver has not yet learned that a pod is on this node, so it refuses the kubelet that pod's Secrets, ConfigMaps, claims or token " +
-			"with `no relationship found`. The refusals span at least 15 s, and the pod is waiting. Storage is not at fault.",
+			"with `no relationship found`. The refusals span at least 15 s, and the pod is waiting. Storage is not at fault. " +
+			"The message names the apiservers that lag, if the agent can reach them directly and may create SubjectAccessReviews.",
 		ClearedBy: "The pod gets the object, starts or is deleted.",
 		SafeSteps: []string{
 			"Check each apiserver's CPU, memory and etcd latency, and look for one that has just restarted.",

@@ -44,16 +44,19 @@ func nodeAuthorizerLag(v *view) []Finding {
 	}
 	slices.SortFunc(pods, func(a, b AffectedPod) int { return comparePods(a.PodRef, b.PodRef) })
 
+	laggards := laggardsOf(v.Reviews)
 	finding := Finding{
-		Since:     sureSince,
-		Tentative: len(sure) == 0,
+		Since: sureSince,
+		// The first Event is worth a few seconds' wait for the apiserver's name.
+		Tentative: len(sure) == 0 || v.Reviews.Pending,
 		Pods:      pods,
-		Summary: fmt.Sprintf("%s cannot start because an apiserver does not yet know that %s on this node: its Node authorizer is behind. Storage is not at fault.",
-			namePods(pods), agree(len(pods), "it is", "they are")),
+		Summary: fmt.Sprintf("%s cannot start because %s%s: %s behind. Storage is not at fault.",
+			namePods(pods), laggards.doNotKnow(agree(len(pods), "it is", "they are")), laggards.others(),
+			agree(max(1, len(laggards.behind)), "its Node authorizer is", "their Node authorizers are")),
 		Evidence: pods[0].Evidence,
-		Next:     "check the apiservers' load and etcd latency. Longer timeouts will not help, and a kubelet restart only draws another apiserver.",
+		Next:     laggards.next(),
 	}
-	if finding.Tentative {
+	if len(sure) == 0 {
 		finding.Since = unsureSince
 	}
 	if v.Node.ServerMinor == 17 {
@@ -65,27 +68,38 @@ func nodeAuthorizerLag(v *view) []Finding {
 // firstDenial returns the oldest run of refusals that still holds the pod up, a confirmed one if there is any.
 func firstDenial(v *view, pod *waitingPod) (first facts.Series, confirmed, ok bool) {
 	for _, series := range pod.series {
-		if series.Cause != facts.NoRelationship || !pod.isHeldBy(series) {
+		if !isLagging(v, pod, series) {
 			continue
 		}
-		quiet, recent, remembered := v.now.Sub(series.Time), series.Kind.MaxQuiet(), series.Kind.MaxQuiet()
-		switch series.Kind {
-		case facts.VolumeLookupFailed:
-			recent = lookupRetry
-		case facts.ReflectorFailed:
-			remembered += mountBackoff
-		default:
-			recent = mountBackoff
-		}
-		if quiet > remembered {
-			continue
-		}
-		sure := quiet <= recent && series.Time.Sub(series.First) >= denialSpan
+		sure := isRecent(v, series) && series.Time.Sub(series.First) >= denialSpan
 		if !ok || (sure && !confirmed) || (sure == confirmed && series.First.Before(first.First)) {
 			first, confirmed, ok = series, sure, true
 		}
 	}
 	return first, confirmed, ok
+}
+
+// isLagging reports whether the series is a refusal that a lagging apiserver would give, and may still hold the pod up.
+func isLagging(v *view, pod *waitingPod, series facts.Series) bool {
+	remembered := series.Kind.MaxQuiet()
+	if series.Kind == facts.ReflectorFailed {
+		remembered += mountBackoff
+	}
+	// Another node's credentials have no claim to this node's pods, however long they wait.
+	asThisNode := series.User == "" || series.User == "system:node:"+v.Node.Name
+	return series.Cause == facts.NoRelationship && asThisNode && v.now.Sub(series.Time) <= remembered && pod.isHeldBy(series)
+}
+
+// isRecent reports whether the kubelet may not have asked again since the last refusal.
+func isRecent(v *view, denial facts.Series) bool {
+	retry := mountBackoff
+	switch denial.Kind {
+	case facts.VolumeLookupFailed:
+		retry = lookupRetry
+	case facts.ReflectorFailed:
+		retry = denial.Kind.MaxQuiet()
+	}
+	return v.now.Sub(denial.Time) <= retry
 }
 
 // isHeldBy reports whether the pod, going by its spec and by the node, still lacks the refused object.

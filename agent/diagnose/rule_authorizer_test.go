@@ -24,6 +24,16 @@ func TestNodeAuthorizerLag(t *testing.T) {
 	but := func(change func(*scene, *facts.Pod)) func(*scene) {
 		return func(s *scene) { change(s, s.pod("a")); s.log(claimDenied, 0, 90); s.log(configMapDenied, 0, 90) }
 	}
+	deniedAs := func(user string) func(*scene) {
+		signal := claimDenied
+		signal.User = user
+		return func(s *scene) { s.pod("a"); s.log(signal, 0, 60) }
+	}
+	s := newScene()
+	deniedAs("system:node:n2")(s)
+	if found := nodeAuthorizerLag(newView(&s.Snapshot, at(60))); len(found) > 0 {
+		t.Errorf("a refusal of another node's credentials gave %+v", found)
+	}
 	run(t, []example{
 		{name: "a race just after binding", build: denied(0, 14), now: 30},
 		{name: "15 s of denials", build: denied(0, 15), now: 15, want: lines("event NodeAuthorizerLag since 0 a")},
@@ -44,6 +54,7 @@ func TestNodeAuthorizerLag(t *testing.T) {
 			s.Mounts.Progress[p.DirUID] = facts.PodProgress{ConfigMaps: []string{"config"}}
 			s.mount("a", "pv-1", facts.DeviceNumber{})
 		})},
+		{name: "refused as this node", now: 60, want: lines("condition NodeAuthorizerLag since 0 a"), build: deniedAs("system:node:n1")},
 		{
 			name: "a Secret in the environment", now: 60, want: lines("condition NodeAuthorizerLag since 0 a"),
 			build: func(s *scene) {

@@ -3,11 +3,13 @@
 package e2e
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/deploy/lab"
@@ -19,9 +21,13 @@ func TestNodeAuthorizerLag(t *testing.T) {
 		n, ctx := newNode(t, cluster, "lag"), t.Context()
 		mend, err := n.LagAuthorizer(ctx)
 		must(t, err)
+		lagging, err := n.cluster.SecondAPIServer(ctx)
+		must(t, err)
 		must(t, n.StartClients(ctx))
 
-		n.awaitRaised(reason, time.Now(), "lag/db-0", "lag/web-0", "Storage is not at fault", "no relationship found")
+		named := []string{"apiserver " + lagging + " does not yet know", "(1 other apiserver does)"}
+		n.awaitRaised(reason, time.Now(), append(named, "lag/db-0", "lag/web-0", "Storage is not at fault", "no relationship found")...)
+		must(t, mentions(n.awaitEvent("Node/lag", string(reason)).Message, named...))
 		must(t, n.Expect(ctx, corev1.NodeReady, corev1.ConditionTrue))
 		must(t, mentions(n.awaitEvent("Pod/db-0", string(reason)).Message, "this pod waits", "refuses the kubelet its"))
 		described, err := n.cluster.Kubectl(ctx, "describe", "pod", "--namespace=lag", "web-0")
@@ -31,7 +37,16 @@ func TestNodeAuthorizerLag(t *testing.T) {
 		if strings.Contains(message, "fixed in 1.18") != strings.HasSuffix(t.Name(), oldVersion) {
 			t.Errorf("the advice does not fit the version: %s", message)
 		}
+
+		// The next agent lacks the permission on one version, and the route on the other.
+		if strings.HasSuffix(t.Name(), oldVersion) {
+			n.forbidReviews()
+		} else {
+			_, err = n.HideSecondAPIServer(ctx)
+			must(t, err)
+		}
 		n.killAgent(reason)
+		must(t, mentions(n.agentLog(), "because an apiserver does not yet know that"))
 
 		must(t, mend(ctx))
 		must(t, n.cluster.AwaitRunning(ctx, n.Name, "db-0"))
@@ -40,6 +55,16 @@ func TestNodeAuthorizerLag(t *testing.T) {
 		n.wantHistory(reason)
 		n.wantEvents(n.toldOnce(reason, "db-0", "web-0")...)
 	})
+}
+
+// forbidReviews takes the permission from every agent of the cluster. Only a lagging apiserver makes one use it.
+func (n *node) forbidReviews() {
+	n.t.Helper()
+	var role rbacv1.ClusterRole
+	const path = "/apis/rbac.authorization.k8s.io/v1/clusterroles/nodesleuth"
+	must(n.t, n.cluster.Get(n.t.Context(), path, &role))
+	role.Rules = slices.DeleteFunc(role.Rules, func(rule rbacv1.PolicyRule) bool { return slices.Contains(rule.Resources, "subjectaccessreviews") })
+	must(n.t, n.cluster.Put(n.t.Context(), path, &role))
 }
 
 func TestAPIServerConnectTimeout(t *testing.T) {

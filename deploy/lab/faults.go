@@ -16,10 +16,24 @@ type Mend func(context.Context) error
 
 // DropKubeletTraffic makes the load balancer ignore this worker. Its other routes to the apiserver still work.
 func (w *Worker) DropKubeletTraffic(ctx context.Context) (Mend, error) {
-	control, table := w.cluster.Control, "drop-"+w.Name
+	return w.dropAtControlPlane(ctx, "drop", floatingIP)
+}
+
+// CutOff makes every address of the control plane ignore this worker.
+func (w *Worker) CutOff(ctx context.Context) (Mend, error) {
+	return w.dropAtControlPlane(ctx, "cut", subnet+"0/24")
+}
+
+// HideSecondAPIServer makes it ignore this worker, which can still reach it through a proxy.
+func (w *Worker) HideSecondAPIServer(ctx context.Context) (Mend, error) {
+	return w.dropAtControlPlane(ctx, "hide", laggingIP)
+}
+
+func (w *Worker) dropAtControlPlane(ctx context.Context, name, destination string) (Mend, error) {
+	control, table := w.cluster.Control, name+"-"+w.Name
 	mend := func(ctx context.Context) error { return control.script(ctx, "nft delete table ip %s", table) }
 	return mend, control.script(ctx, "nft 'table ip %s { chain in { type filter hook input priority 0; ip saddr %s ip daddr %s drop; }; }'",
-		table, w.IP, floatingIP)
+		table, w.IP, destination)
 }
 
 // LagAuthorizer makes the cluster's second apiserver hear of no new pod,

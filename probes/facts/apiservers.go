@@ -13,4 +13,28 @@ type APIServers struct {
 }
 
 // Reviews is what each apiserver says of an object that the kubelet is refused.
-type Reviews struct{}
+type Reviews struct {
+	Health Health
+	// Pending says that the first answers are moments away.
+	Pending bool
+	// Answers has one for each endpoint, in their order, while refusals last.
+	Answers []Review
+}
+
+// Review is one apiserver's latest answer.
+type Review struct {
+	Endpoint netip.AddrPort
+	Verdict  Verdict
+}
+
+// Verdict is what an answer shows of an apiserver's Node authorizer.
+type Verdict int
+
+// The verdicts.
+const (
+	// NoVerdict is an apiserver that was not asked or not reached, or where another authorizer decided.
+	NoVerdict Verdict = iota
+	// Linked is a Node authorizer that links the object to this node, and Unlinked one that does not.
+	Linked
+	Unlinked
+)

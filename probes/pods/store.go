@@ -13,6 +13,13 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
+const (
+	// routineGap is longer than it takes to renew a watch that has run its time.
+	routineGap = 2 * time.Second
+	// catchUp lets a watch replay what was missed, or be refused and give way to a list.
+	catchUp = 5 * time.Second
+)
+
 // store is the reflector's sink. It holds converted pods, never whole ones.
 type store struct {
 	booted time.Time
@@ -20,6 +27,8 @@ type store struct {
 	mu     sync.Mutex
 	byName map[string]facts.Pod
 	health facts.Health
+	// interrupted is when the last watch was found to have ended. It is zero while one is open.
+	interrupted, caughtUp time.Time
 }
 
 func (s *store) convert(item any) (facts.Pod, error) {
@@ -76,6 +85,29 @@ func (s *store) record(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.health = s.health.After(err, time.Now())
+}
+
+func (s *store) interrupt(now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.interrupted.IsZero() {
+		s.interrupted = now
+	}
+}
+
+func (s *store) resume(now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if now.Sub(s.interrupted) > routineGap {
+		s.caughtUp = now.Add(catchUp)
+	}
+	s.interrupted = time.Time{}
+}
+
+func (s *store) isStale(now time.Time) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return now.Before(s.caughtUp) || !s.interrupted.IsZero()
 }
 
 func (s *store) snapshot() facts.Pods {

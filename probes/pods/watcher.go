@@ -3,7 +3,9 @@ package pods
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net/url"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
@@ -18,7 +21,10 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-const listTimeout = 30 * time.Second
+const (
+	listTimeout = 30 * time.Second
+	retryPause  = 3 * time.Second
+)
 
 // Watcher follows the pods bound to a node.
 type Watcher struct {
@@ -36,23 +42,41 @@ func NewWatcher(client rest.Interface, node facts.Node) *Watcher {
 	source := &cache.ListWatch{
 		// The reflector's own options would send some relists to etcd, which scans every pod in the cluster.
 		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
-			list, err := request(metav1.ListOptions{ResourceVersion: "0"}).Timeout(listTimeout).Do(ctx).Get()
-			w.noteRefusal(err)
-			return list, err
+			return persist(ctx, w, func() (runtime.Object, error) {
+				return request(metav1.ListOptions{ResourceVersion: "0"}).Timeout(listTimeout).Do(ctx).Get()
+			})
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 			options.Watch = true
-			stream, err := request(options).Watch(ctx)
+			stream, err := persist(ctx, w, func() (watch.Interface, error) { return request(options).Watch(ctx) })
 			if err == nil {
 				w.store.record(nil)
+				w.store.resume(time.Now())
 			}
-			w.noteRefusal(err)
 			return stream, err
 		},
 	}
 	w.reflector = cache.NewReflectorWithOptions(
 		cache.ToListWatcherWithWatchListSemantics(source, listThenWatch{}), &corev1.Pod{}, &w.store, cache.ReflectorOptions{Name: "pods"})
 	return w
+}
+
+// persist repeats a request until an apiserver answers. The reflector would log
+// each failure, and stay away for up to a minute after an outage.
+func persist[T any](ctx context.Context, w *Watcher, request func() (T, error)) (T, error) {
+	w.store.interrupt(time.Now())
+	for {
+		result, err := request()
+		if _, unanswered := errors.AsType[*url.Error](err); !unanswered {
+			w.noteRefusal(err)
+			return result, err
+		}
+		select {
+		case <-ctx.Done():
+			return result, err
+		case <-time.After(wait.Jitter(retryPause, 1)):
+		}
+	}
 }
 
 // listThenWatch turns off streaming lists. An old apiserver never ends one, and a new one may read it from etcd.
@@ -72,3 +96,6 @@ func (w *Watcher) Run(ctx context.Context) { w.reflector.RunWithContext(ctx) }
 
 // Observe returns the pods as last seen. It is warming up until the first list.
 func (w *Watcher) Observe() facts.Pods { return w.store.snapshot() }
+
+// IsStale reports whether the pods may have changed unseen, as the watch is broken or is catching up.
+func (w *Watcher) IsStale(now time.Time) bool { return w.store.isStale(now) }

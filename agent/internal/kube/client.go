@@ -1,5 +1,5 @@
-// Package kube makes the agent's client for the core API group. The full
-// clientset and its scheme would cost every node memory for types it never uses.
+// Package kube makes the agent's client for the core API group, and keeps it on a route that works.
+// The full clientset and its scheme would cost every node memory for types it never uses.
 package kube
 
 import (
@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"strconv"
 	"strings"
 
@@ -43,8 +44,8 @@ func LoadConfig(path string) (*rest.Config, error) {
 	return config, nil
 }
 
-// NewClient does not change config.
-func NewClient(config *rest.Config) (*rest.RESTClient, error) {
+// NewClient does not change config. The transport must add the credentials.
+func NewClient(config *rest.Config, transport http.RoundTripper) (*rest.RESTClient, error) {
 	scheme := runtime.NewScheme()
 	if err := corev1.AddToScheme(scheme); err != nil {
 		return nil, err
@@ -54,8 +55,11 @@ func NewClient(config *rest.Config) (*rest.RESTClient, error) {
 	config.GroupVersion = &corev1.SchemeGroupVersion
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
 	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
-	config.UserAgent = "nodesleuth"
-	return rest.RESTClientFor(config)
+	return rest.RESTClientForConfigAndClient(config, &http.Client{
+		Transport: transport,
+		// The transport would add the credentials to a request for any other host too.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	})
 }
 
 // ServerMinor returns 17 for an apiserver of Kubernetes 1.17.

@@ -39,6 +39,8 @@ type cluster struct {
 	events map[string]*corev1.Event
 	// refuse gives the status with which to fail a request, or 0.
 	refuse func(*http.Request) int
+	// cutOff stands for a transport that has no route.
+	cutOff bool
 	// patches has the time of each patch of the Node; requests counts all.
 	patches  []time.Time
 	requests int
@@ -60,12 +62,15 @@ func (c *cluster) must(err error) {
 }
 
 func (c *cluster) restartAgent() {
-	client, err := kube.NewClient(&rest.Config{Host: "http://cluster.invalid", Transport: c, QPS: -1})
+	client, err := kube.NewClient(&rest.Config{Host: "http://cluster.invalid", QPS: -1}, c)
 	c.must(err)
 	c.reporter = New(client, facts.Node{Name: "n1", Booted: start.Add(-time.Hour)}, NewBudget(), zap.NewNop())
 }
 
 func (c *cluster) RoundTrip(request *http.Request) (*http.Response, error) {
+	if c.cutOff {
+		return nil, kube.ErrNoRoute
+	}
 	c.requests++
 	var body []byte
 	if request.Body != nil {

@@ -24,8 +24,10 @@ const (
 	// A heartbeat is due between 4.5 and 5.5 minutes after the last patch.
 	minHeartbeat    = 270 * time.Second
 	heartbeatJitter = 60.0 / 270
-	// rewordAfter spaces out the patches that change only a message.
+	// rewordAfter spaces out the patches that change only a message. It doubles while the message keeps changing.
 	rewordAfter = time.Minute
+	// After maxRewordings, the heartbeat comes sooner.
+	maxRewordings = 3
 )
 
 // conditions keeps the agent's own Node conditions.
@@ -36,11 +38,23 @@ type conditions struct {
 
 	published          map[diagnose.Condition]corev1.NodeCondition
 	patched, heartbeat time.Time
+	// rewordings counts the patches in a row that changed only a message.
+	rewordings int
 	// foundTrue lists the conditions that were True when this agent started.
 	foundTrue []diagnose.Condition
 }
 
 func (c *conditions) adopt(ctx context.Context) error {
+	err := c.read(ctx)
+	for name, condition := range c.published {
+		if condition.Status == corev1.ConditionTrue {
+			c.foundTrue = append(c.foundTrue, name)
+		}
+	}
+	return err
+}
+
+func (c *conditions) read(ctx context.Context) error {
 	// Not from a cache, which could be older than the last agent's last patch.
 	var node corev1.Node
 	if err := bounded(c.client.Get().Resource("nodes").Name(c.node)).Do(ctx).Into(&node); err != nil {
@@ -48,10 +62,7 @@ func (c *conditions) adopt(ctx context.Context) error {
 	}
 	c.published = map[diagnose.Condition]corev1.NodeCondition{}
 	for _, condition := range node.Status.Conditions {
-		name := diagnose.Condition(condition.Type)
-		if c.published[name] = condition; condition.Status == corev1.ConditionTrue {
-			c.foundTrue = append(c.foundTrue, name)
-		}
+		c.published[diagnose.Condition(condition.Type)] = condition
 	}
 	return nil
 }
@@ -59,7 +70,7 @@ func (c *conditions) adopt(ctx context.Context) error {
 // sync patches the Node if that is due, and returns the reasons of the conditions that it cleared.
 func (c *conditions) sync(ctx context.Context, l *ledger, unjudged []diagnose.Unjudged, now time.Time) (cleared []diagnose.Reason, err error) {
 	var wanted []corev1.NodeCondition
-	due := !now.Before(c.heartbeat)
+	var changed, reworded bool
 	for _, name := range diagnose.Conditions() {
 		old := c.published[name]
 		condition, ok := judge(name, old, l.live(name), unjudged)
@@ -73,10 +84,11 @@ func (c *conditions) sync(ctx context.Context, l *ledger, unjudged []diagnose.Un
 		if old.Status == corev1.ConditionTrue && condition.Status == corev1.ConditionFalse {
 			cleared = append(cleared, diagnose.Reason(old.Reason))
 		}
-		due = due || condition.Status != old.Status || condition.Reason != old.Reason ||
-			(condition.Message != old.Message && now.Sub(c.patched) >= rewordAfter)
+		changed = changed || condition.Status != old.Status || condition.Reason != old.Reason
+		reworded = reworded || condition.Message != old.Message
 		wanted = append(wanted, condition)
 	}
+	due := changed || !now.Before(c.heartbeat) || (reworded && now.Sub(c.patched) >= rewordAfter<<c.rewordings)
 	if !due || len(wanted) == 0 {
 		return nil, nil
 	}
@@ -89,6 +101,9 @@ func (c *conditions) sync(ctx context.Context, l *ledger, unjudged []diagnose.Un
 			c.log.Info("set condition", zap.String("type", string(name)), zap.String("status", string(condition.Status)), zap.String("reason", condition.Reason))
 		}
 		c.published[name] = condition
+	}
+	if c.rewordings = min(c.rewordings+1, maxRewordings); changed || !reworded {
+		c.rewordings = 0
 	}
 	c.patched, c.heartbeat = now, now.Add(wait.Jitter(minHeartbeat, heartbeatJitter))
 	return cleared, nil
@@ -118,7 +133,9 @@ func judge(name diagnose.Condition, old corev1.NodeCondition, live []*episode, u
 	unjudged = slices.DeleteFunc(slices.Clone(unjudged), func(u diagnose.Unjudged) bool { return conditionOf(u.Reason) != name })
 	lostSight := slices.ContainsFunc(live, func(e *episode) bool { return e.raised && isUnjudged(unjudged, e.finding.Reason) })
 	live = slices.DeleteFunc(live, func(e *episode) bool { return isUnjudged(unjudged, e.finding.Reason) })
-	raised := slices.DeleteFunc(slices.Clone(live), func(e *episode) bool { return !e.raised })
+	// An episode that only lingers keeps its condition, but is too late to raise it.
+	wasClear := old.Status == corev1.ConditionFalse || old.Status == ""
+	raised := slices.DeleteFunc(slices.Clone(live), func(e *episode) bool { return !e.raised || (wasClear && !e.current) })
 
 	continuesOld := func(e *episode) bool {
 		return e.adopted && old.Status == corev1.ConditionTrue && string(e.finding.Reason) == old.Reason

@@ -72,7 +72,7 @@ func (w *events) recall(ctx context.Context, main notice, now time.Time) error {
 	if ignoreNotFound(err) != nil {
 		return err
 	}
-	if since, ok := sinceOf(warning); ok && e.mayContinue(since, warning.LastTimestamp.Time, now) {
+	if since, ok := sinceOf(warning); ok && e.mayContinue(since, warning.LastTimestamp.Time) {
 		end := main
 		end.resolved = true
 		resolved, err := w.get(ctx, end, now)
@@ -109,7 +109,7 @@ func (e *episode) remember(n notice, event *corev1.Event) {
 
 // write creates the Event, or counts it once more. It leaves one that already tells of this episode as it is.
 func (w *events) write(ctx context.Context, n notice, now time.Time) (*corev1.Event, error) {
-	event := w.eventFor(n, now)
+	event := w.eventFor(n)
 	if last := n.episode.warned[n.target]; !n.resolved && last.count > 0 {
 		if err := w.recount(ctx, event, last.count+1, now); !apierrors.IsNotFound(err) {
 			return event, err
@@ -124,7 +124,7 @@ func (w *events) write(ctx context.Context, n notice, now time.Time) (*corev1.Ev
 	if err != nil || existing.Annotations[sinceAnnotation] == event.Annotations[sinceAnnotation] {
 		return existing, err
 	}
-	return event, w.recount(ctx, event, existing.Count+1, now)
+	return event, w.recount(ctx, event, existing.Count+event.Count, now)
 }
 
 func (w *events) recount(ctx context.Context, event *corev1.Event, count int32, now time.Time) error {
@@ -142,12 +142,12 @@ func (w *events) recount(ctx context.Context, event *corev1.Event, count int32, 
 }
 
 func (w *events) get(ctx context.Context, n notice, now time.Time) (*corev1.Event, error) {
-	name := w.eventFor(n, now)
+	name := w.eventFor(n)
 	var event corev1.Event
 	return &event, w.do(ctx, w.client.Get().Namespace(name.Namespace).Resource("events").Name(name.Name), now).Into(&event)
 }
 
-func (w *events) eventFor(n notice, now time.Time) *corev1.Event {
+func (w *events) eventFor(n notice) *corev1.Event {
 	// Every version of kubectl describe finds a Node's Events by a UID that is its name.
 	object := corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: w.node, UID: types.UID(w.node)}
 	namespace := metav1.NamespaceDefault
@@ -155,6 +155,7 @@ func (w *events) eventFor(n notice, now time.Time) *corev1.Event {
 		object = corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: n.target.Namespace, Name: n.target.Name, UID: types.UID(n.target.UID)}
 		namespace = n.target.Namespace
 	}
+	first, last, count := n.occurrences()
 	event := &corev1.Event{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace:   namespace,
@@ -166,9 +167,9 @@ func (w *events) eventFor(n notice, now time.Time) *corev1.Event {
 		Reason:         string(n.episode.finding.Reason),
 		Message:        n.message,
 		Source:         corev1.EventSource{Component: source, Host: w.node},
-		FirstTimestamp: metav1.NewTime(now),
-		LastTimestamp:  metav1.NewTime(now),
-		Count:          1,
+		FirstTimestamp: metav1.NewTime(first),
+		LastTimestamp:  metav1.NewTime(last),
+		Count:          count,
 	}
 	if n.resolved {
 		event.Type, event.Reason = corev1.EventTypeNormal, reasonResolved

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -24,6 +25,11 @@ type episode struct {
 	finding diagnose.Finding
 	// since is the start that is told: firstSince, the finding's own when it was announced, or an earlier agent's.
 	since, firstSince time.Time
+	// found is when it was announced, and joined when each of its pods was first part of it.
+	found  time.Time
+	joined map[target]time.Time
+	// earlier sums up the episodes of the same finding that came and went untold.
+	earlier repeats
 	// seen is the latest sighting. It is zero if only an earlier agent saw the finding.
 	seen time.Time
 	// absent is when it was first missed. It is zero while the finding is there.
@@ -43,7 +49,7 @@ type episode struct {
 	warned, resolved map[target]written
 }
 
-func (e *episode) awaitsRecall() bool { return e.inherited && !e.recalled && !e.ended }
+func (e *episode) awaitsRecall() bool { return e.inherited && !e.recalled }
 
 // lingersAs reports whether symptom has come to light only because this episode's finding has just gone.
 func (e *episode) lingersAs(symptom diagnose.Finding, now time.Time) bool {
@@ -53,11 +59,11 @@ func (e *episode) lingersAs(symptom diagnose.Finding, now time.Time) bool {
 // mayContinue reports whether the episode can be the one that an earlier agent
 // said began at since, and last told of at told. That agent would have counted
 // its Event again by now, and would have raised a condition if it had lasted.
-func (e *episode) mayContinue(since, told, now time.Time) bool {
+func (e *episode) mayContinue(since, told time.Time) bool {
 	const longestRestart = 5 * time.Minute
 	entry, _ := diagnose.Lookup(e.finding.Reason)
 	return since.Equal(e.since) ||
-		(now.Sub(told) <= recountAfter+longestRestart && (e.finding.Condition() == "" || e.adopted || now.Sub(since) <= entry.ConditionAfter+longestRestart))
+		(e.found.Sub(told) <= recountAfter+longestRestart && (e.finding.Condition() == "" || e.adopted || e.found.Sub(since) <= entry.ConditionAfter+longestRestart))
 }
 
 // ledger turns a stream of diagnoses into episodes. It does no I/O.
@@ -119,8 +125,10 @@ func (l *ledger) sight(finding diagnose.Finding, now time.Time) {
 		return
 	}
 	e.finding = finding
+	e.notePods(now)
 	if !e.announced {
-		e.announced = true
+		e.announced, e.found = true, now
+		l.foldUntold(e)
 		if !slices.Contains(l.announced, finding.Reason) {
 			l.announced = append(l.announced, finding.Reason)
 		}
@@ -156,14 +164,16 @@ func sharePod(a, b diagnose.Finding) bool {
 	})
 }
 
-// prune drops the episodes that are owed nothing, and the oldest of too many that are.
+// prune drops the episodes that are owed nothing, and of too many that are, the workloads' and then the oldest.
 func (l *ledger) prune() {
 	l.episodes = slices.DeleteFunc(l.episodes, func(e *episode) bool { return e.ended && len(e.owed(time.Time{})) == 0 })
 	ended := slices.DeleteFunc(slices.Clone(l.episodes), func(e *episode) bool { return !e.ended })
 	if len(ended) <= maxEnded {
 		return
 	}
-	slices.SortStableFunc(ended, func(a, b *episode) int { return a.absent.Compare(b.absent) })
+	slices.SortStableFunc(ended, func(a, b *episode) int {
+		return cmp.Or(cmp.Compare(b.priority(), a.priority()), a.absent.Compare(b.absent))
+	})
 	dropped := ended[:len(ended)-maxEnded]
 	l.episodes = slices.DeleteFunc(l.episodes, func(e *episode) bool { return slices.Contains(dropped, e) })
 	l.log.Warn("too many Events are waiting to go out, so the oldest are dropped", zap.Int("findings", len(dropped)))

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -92,7 +93,7 @@ func (e *episode) owedWarnings(now time.Time) []notice {
 		}
 	}
 	if e.finding.Owner != diagnose.OwnerWorkload {
-		consider(nodeTarget, e.finding.Message(e.since))
+		consider(nodeTarget, e.finding.Message(e.since)+e.earlier.String())
 	}
 	for _, pod := range e.finding.Pods {
 		consider(target(pod.PodRef), e.finding.PodMessage(pod, e.since))
@@ -111,6 +112,14 @@ func (e *episode) priorityOf(target target) priority {
 	}
 }
 
+// priority is that of its main Event.
+func (e *episode) priority() priority {
+	if e.finding.Owner == diagnose.OwnerWorkload {
+		return workloadNews
+	}
+	return nodeNews
+}
+
 func (e *episode) resolvedMessage() string {
 	ended := e.absent.UTC().Format(time.RFC3339)
 	if e.seen.IsZero() {
@@ -119,7 +128,8 @@ func (e *episode) resolvedMessage() string {
 	return fmt.Sprintf("%s ended at %s. It began at %s.", e.finding.Reason, ended, e.since.UTC().Format(time.RFC3339))
 }
 
-// mostUrgent returns the next Event to write, if any is owed.
+// mostUrgent returns the next Event to write, if any is owed. Within a priority, what
+// still lasts goes first, having no end, and then the past in the order that it ended.
 func (l *ledger) mostUrgent(now time.Time) (notice, bool) {
 	var owed []notice
 	for _, e := range l.episodes {
@@ -128,5 +138,7 @@ func (l *ledger) mostUrgent(now time.Time) (notice, bool) {
 	if len(owed) == 0 {
 		return notice{}, false
 	}
-	return slices.MinFunc(owed, func(a, b notice) int { return int(a.priority - b.priority) }), true
+	return slices.MinFunc(owed, func(a, b notice) int {
+		return cmp.Or(cmp.Compare(a.priority, b.priority), a.episode.absent.Compare(b.episode.absent))
+	}), true
 }

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/internal/kube"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
@@ -24,6 +25,9 @@ const (
 	requestTimeout = 10 * time.Second
 	minBackoff     = 2 * time.Second
 	maxBackoff     = 15 * time.Second
+	// afterOutage lets the probes see that an outage is over, before anything is said of it.
+	// Up to as much again is added, so that a fleet does not tell its story all at once.
+	afterOutage = 15 * time.Second
 )
 
 // Reporter is the agent's one writer. It is not safe for concurrent use.
@@ -34,6 +38,8 @@ type Reporter struct {
 	events     events
 
 	adopted bool
+	// cutOff says that the last request found no route.
+	cutOff bool
 	// One pause is for the conditions. The other lets them go on while only Events fail.
 	conditionsPause, eventsPause backoff
 }
@@ -75,7 +81,11 @@ func (r *Reporter) Report(ctx context.Context, diagnosis diagnose.Diagnosis, now
 	}
 	r.ledger.escalate(r.conditions.foundTrue, now)
 
-	if r.conditionsPause.isOn(now) {
+	if r.cutOff && !r.conditionsPause.isOn(now) {
+		// A patch may have arrived though its answer did not.
+		r.note(ctx, &r.conditionsPause, "get nodes", r.conditions.read(ctx), now)
+	}
+	if r.cutOff || r.conditionsPause.isOn(now) {
 		return nil
 	}
 	cleared, err := r.conditions.sync(ctx, &r.ledger, diagnosis.Unjudged, now)
@@ -94,10 +104,19 @@ func (r *Reporter) Report(ctx context.Context, diagnosis diagnose.Diagnosis, now
 
 // note logs a failure and starts a pause. It reports whether err is nil.
 func (r *Reporter) note(ctx context.Context, pause *backoff, verbs string, err error, now time.Time) bool {
+	if errors.Is(err, kube.ErrNoRoute) {
+		r.cutOff = true // The transport has logged it, and to try again costs nothing.
+		return false
+	}
 	if err == nil {
 		*pause = backoff{}
+		if r.cutOff {
+			r.cutOff, pause.until = false, now.Add(wait.Jitter(afterOutage, 1))
+		}
 		return true
 	}
+	// What waiting will not cure must not hold up the requests that are allowed.
+	r.cutOff = r.cutOff && !apierrors.IsForbidden(err)
 	pause.extend(err, now)
 	if !errors.Is(ctx.Err(), context.Canceled) {
 		r.log.Error("cannot report, and will try again", zap.Error(explain(verbs, err)))

@@ -147,7 +147,7 @@ func TestAChangingMessageIsCoalesced(t *testing.T) {
 		f.Summary = fmt.Sprint("wording ", i)
 		c.pass(tick, f)
 	}
-	if len(c.patches) != 10 || c.requests > 15 {
+	if len(c.patches) != 4 || c.patches[1].Sub(start) != rewordAfter || c.requests > 9 {
 		t.Errorf("10 minutes took %d patches, and %d requests in all", len(c.patches), c.requests)
 	}
 }

@@ -1,0 +1,97 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// reviewSpan is past most races after binding, and leaves time for answers before denialSpan.
+const reviewSpan = 4 * time.Second
+
+// RefusedObject returns what to ask the apiservers about: the object that holds up a pod,
+// and was refused last. It is zero unless the refusals span some seconds.
+func RefusedObject(snapshot *facts.Snapshot, now time.Time) facts.Object {
+	if !slices.ContainsFunc(snapshot.Log.Series, func(s facts.Series) bool { return s.Cause == facts.NoRelationship }) {
+		return facts.Object{}
+	}
+	var last facts.Series
+	v := newView(snapshot, now)
+	for _, pod := range v.waiting {
+		for _, series := range pod.series {
+			if isLagging(v, pod, series) && isRecent(v, series) && series.Time.Sub(series.First) >= reviewSpan && series.Time.After(last.Time) {
+				last = series
+			}
+		}
+	}
+	return last.Object
+}
+
+// laggards is what the apiservers said when each was asked.
+type laggards struct {
+	behind []string
+	// current counts those that know of the pod, and unknown those that gave no verdict.
+	current, unknown int
+}
+
+func laggardsOf(reviews facts.Reviews) laggards {
+	var l laggards
+	for _, answer := range reviews.Answers {
+		switch answer.Verdict {
+		case facts.Unlinked:
+			l.behind = append(l.behind, answer.Endpoint.String())
+		case facts.Linked:
+			l.current++
+		default:
+			l.unknown++
+		}
+	}
+	return l
+}
+
+func (l laggards) areAll() bool { return len(l.behind) > 1 && l.current+l.unknown == 0 }
+
+// doNotKnow says who does not yet know that it is, or they are, on this node.
+func (l laggards) doNotKnow(itIs string) string {
+	who := "an apiserver does not yet know"
+	switch n := len(l.behind); {
+	case l.areAll():
+		who = fmt.Sprintf("none of the %d apiservers knows yet", n)
+	case n > 0:
+		who = fmt.Sprintf("%s %s %s not yet know", agree(n, "apiserver", "apiservers"), list(l.behind), agree(n, "does", "do"))
+	}
+	return fmt.Sprintf("%s that %s on this node", who, itIs)
+}
+
+// others is an aside on the apiservers that are not named. It may be empty.
+func (l laggards) others() string {
+	var parts []string
+	switch {
+	case len(l.behind) == 0 && l.current > 0 && l.unknown == 0:
+		// It may have caught up, or be hidden behind an endpoint that is itself a load balancer.
+		return " (asked directly, each endpoint knows by now)"
+	case len(l.behind) == 0 || l.current+l.unknown == 0:
+		return ""
+	case l.current > 0:
+		parts = append(parts, fmt.Sprintf("%d other %s", l.current, agree(l.current, "apiserver does", "apiservers do")))
+	}
+	if l.unknown > 0 {
+		parts = append(parts, fmt.Sprintf("%d more could not be checked", l.unknown))
+	}
+	return " (" + list(parts) + ")"
+}
+
+func (l laggards) next() string {
+	const futile = " Longer timeouts will not help, and a kubelet restart only draws another apiserver."
+	switch n := len(l.behind); {
+	case l.areAll():
+		return "check the apiservers' load and etcd latency, and slow down any mass creation or deletion of pods. Neither longer timeouts nor a kubelet restart will help."
+	case n > 0 && l.current > 0:
+		return fmt.Sprintf("check the load and etcd latency of %s, and take %s out of the load balancer if the others can bear it.",
+			agree(n, "that apiserver", "those apiservers"), agree(n, "it", "them")) + futile
+	default:
+		return "check the apiservers' load and etcd latency." + futile
+	}
+}

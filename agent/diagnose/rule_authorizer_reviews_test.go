@@ -1,0 +1,62 @@
+package diagnose
+
+import (
+	"net/netip"
+	"testing"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+func TestTheLaggingAPIServerIsNamed(t *testing.T) {
+	const knows, lags, unknown = facts.Linked, facts.Unlinked, facts.NoVerdict
+	told := func(name string, verdicts []facts.Verdict, says ...string) example {
+		return example{name: name, now: 15, want: lines("event NodeAuthorizerLag since 0 a"), says: says, build: func(s *scene) {
+			s.pod("a")
+			s.log(claimDenied, 0, 15)
+			for i, verdict := range verdicts {
+				endpoint := netip.AddrPortFrom(netip.AddrFrom4([4]byte{10, 0, 0, byte(1 + i)}), 443)
+				s.Reviews.Answers = append(s.Reviews.Answers, facts.Review{Endpoint: endpoint, Verdict: verdict})
+			}
+		}}
+	}
+	const unnamed = "because an apiserver does not yet know that it is on this node: its Node authorizer is behind"
+	run(t, []example{
+		told("one of five", []facts.Verdict{knows, knows, lags, knows, knows},
+			"because apiserver 10.0.0.3:443 does not yet know that it is on this node (4 other apiservers do): its", "take it out of the load balancer"),
+		told("two, and one not reached", []facts.Verdict{lags, lags, knows, unknown},
+			"apiservers 10.0.0.1:443 and 10.0.0.2:443 do not yet know", "(1 other apiserver does and 1 more could not be checked): their"),
+		told("all", []facts.Verdict{lags, lags, lags}, "because none of the 3 apiservers knows yet that it is on this node: their", "slow down"),
+		told("all that were reached", []facts.Verdict{lags, lags, unknown}, "do not yet know that it is on this node (1 more could not be checked)", "check the apiservers' load"),
+		told("the only one", []facts.Verdict{lags}, "apiserver 10.0.0.1:443 does not yet know that it is on this node: its", "check the apiservers' load"),
+		told("all have caught up", []facts.Verdict{knows, knows}, "an apiserver does not yet know", "each endpoint knows by now"),
+		told("one not reached is not blamed", []facts.Verdict{knows, unknown}, unnamed),
+		told("no endpoints", nil, unnamed),
+		{name: "the first answers are awaited", now: 15, build: func(s *scene) {
+			s.pod("a")
+			s.log(claimDenied, 0, 15)
+			s.Reviews.Pending = true
+		}},
+	})
+}
+
+func TestOnlyALastingRefusalIsReviewed(t *testing.T) {
+	asAnother := claimDenied
+	asAnother.User = "system:node:n2"
+	for name, test := range map[string]struct {
+		build func(*scene)
+		want  facts.Object
+	}{
+		"a race after binding":      {build: func(s *scene) { s.pod("a"); s.log(configMapDenied, 27, 30) }},
+		"a pod that is gone":        {build: func(s *scene) { s.log(claimDenied, 0, 30) }},
+		"a mirror pod":              {build: func(s *scene) { s.pod("a").Mirror = true; s.log(configMapDenied, 0, 30) }},
+		"refusals that stopped":     {build: func(s *scene) { s.pod("a"); s.log(claimDenied, 0, 5) }},
+		"another node's credential": {build: func(s *scene) { s.pod("a"); s.log(asAnother, 0, 30) }},
+		"the latest of two":         {func(s *scene) { s.pod("a"); s.log(claimDenied, 0, 20); s.log(configMapDenied, 24, 29) }, configMap},
+	} {
+		s := newScene()
+		test.build(s)
+		if got := RefusedObject(&s.Snapshot, at(30)); got != test.want {
+			t.Errorf("%s: got %+v", name, got)
+		}
+	}
+}

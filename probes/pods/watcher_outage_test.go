@@ -1,0 +1,78 @@
+package pods
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/client-go/rest"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// flakyServer has one pod, and hands over each watch that it opens.
+type flakyServer struct {
+	down    atomic.Bool
+	watches chan io.Closer
+}
+
+func (s *flakyServer) RoundTrip(request *http.Request) (*http.Response, error) {
+	if s.down.Load() {
+		return nil, errors.New("no route")
+	}
+	body := io.NopCloser(strings.NewReader(`{"apiVersion": "v1", "kind": "PodList", "metadata": {"resourceVersion": "5"}, "items": [{"metadata": {"name": "a"}}]}`))
+	if request.URL.Query().Has("watch") {
+		reader, writer := io.Pipe()
+		body = reader
+		s.watches <- writer
+	}
+	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"application/json"}}, Body: body}, nil
+}
+
+func TestThePodsStandButAreStaleInAnOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, scheme := &flakyServer{watches: make(chan io.Closer, 1)}, runtime.NewScheme()
+		if err := corev1.AddToScheme(scheme); err != nil {
+			t.Fatal(err)
+		}
+		client, err := rest.RESTClientFor(&rest.Config{Host: "http://cluster.invalid", Transport: server, ContentConfig: rest.ContentConfig{
+			GroupVersion: &corev1.SchemeGroupVersion, NegotiatedSerializer: serializer.NewCodecFactory(scheme).WithoutConversion(),
+		}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		watcher := NewWatcher(client, facts.Node{Name: "n1"})
+		want := func(when string, after time.Duration, stale bool) {
+			t.Helper()
+			time.Sleep(after)
+			if pods := watcher.Observe(); watcher.IsStale(time.Now()) != stale || !pods.Health.Working || len(pods.Items) != 1 {
+				t.Errorf("%s: stale is %t, with %+v", when, !stale, pods)
+			}
+		}
+		go watcher.Run(t.Context())
+		want("at rest", time.Minute, false)
+		_ = (<-server.watches).Close()
+		want("after a watch has run its time", time.Second, false)
+
+		time.Sleep(time.Minute)
+		server.down.Store(true)
+		_ = (<-server.watches).Close()
+		want("in an outage", time.Hour, true)
+
+		server.down.Store(false)
+		back := time.Now()
+		if <-server.watches; time.Since(back) > 2*retryPause {
+			t.Errorf("it watched again only after %v", time.Since(back))
+		}
+		want("while it catches up", time.Second, true)
+		want("afterwards", catchUp, false)
+	})
+}

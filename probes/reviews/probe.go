@@ -1,0 +1,162 @@
+// Package reviews asks each apiserver, by a SubjectAccessReview, whether it
+// would refuse the kubelet what one of them has refused it.
+package reviews
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+const (
+	// requestTimeout is also the longest that a finding waits for the first answers.
+	requestTimeout = 5 * time.Second
+	// Each apiserver is asked again after pace for every apiserver there is, so three reviews go out in two minutes.
+	pace = 40 * time.Second
+	// refusedPause keeps an agent without the permission from asking often.
+	refusedPause = 10 * time.Minute
+)
+
+// Config connects the probe to its surroundings.
+type Config struct {
+	Client rest.Interface
+	Node   string
+	// To makes the Client's requests under a context go to one apiserver.
+	To func(context.Context, netip.AddrPort) context.Context
+	// Allow is asked before each request.
+	Allow func(now time.Time) bool
+	// Changed is called, and must not block, when answers have come.
+	Changed func()
+}
+
+// Probe is safe for concurrent use.
+type Probe struct {
+	config Config
+	rounds chan round
+
+	mu        sync.Mutex
+	health    facts.Health
+	endpoints map[netip.AddrPort]endpoint
+	asking    bool
+	// answered says that a round has ended since the refusals began.
+	answered bool
+	// object is what the last round asked about, and early says that it went before its time.
+	object facts.Object
+	early  bool
+}
+
+type endpoint struct {
+	verdict facts.Verdict
+	// due is when it may be asked again.
+	due time.Time
+}
+
+type round struct {
+	object    facts.Object
+	endpoints []netip.AddrPort
+}
+
+// NewProbe returns a Probe that does nothing until Run.
+func NewProbe(config Config) *Probe {
+	return &Probe{config: config, rounds: make(chan round, 1), health: facts.Healthy(), endpoints: map[netip.AddrPort]endpoint{}}
+}
+
+// Observe asks about refused, unless it is zero, and returns what is known so far. It does not block.
+func (p *Probe) Observe(refused facts.Object, endpoints []netip.AddrPort, now time.Time) facts.Reviews {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	// An answer stands until it is due, through a lull in the refusals too.
+	lull := refused == facts.Object{}
+	maps.DeleteFunc(p.endpoints, func(address netip.AddrPort, e endpoint) bool {
+		return !slices.Contains(endpoints, address) || (lull && !now.Before(e.due))
+	})
+	p.answered = p.answered && len(p.endpoints) > 0
+	if !lull && !p.asking {
+		p.begin(refused, endpoints, now)
+	}
+	reviews := facts.Reviews{Health: p.health, Pending: p.asking && !p.answered}
+	if len(p.endpoints) > 0 {
+		for _, address := range endpoints {
+			reviews.Answers = append(reviews.Answers, facts.Review{Endpoint: address, Verdict: p.endpoints[address].verdict})
+		}
+	}
+	return reviews
+}
+
+// begin serves the endpoint that has been due longest first, as the budget may not reach all.
+func (p *Probe) begin(object facts.Object, endpoints []netip.AddrPort, now time.Time) {
+	// That every apiserver knew of one object says nothing of the next. It may have been only a long race.
+	early := object != p.object && p.hasVerdict(facts.Linked) && !p.hasVerdict(facts.Unlinked)
+	if early {
+		for address, e := range p.endpoints {
+			p.endpoints[address] = endpoint{due: e.due}
+		}
+		early = !p.early // Never twice in a row, which keeps to three reviews a minute.
+	}
+	next := round{object: object}
+	due := now.Add(wait.Jitter(pace*time.Duration(len(endpoints)), 0.2))
+	for _, address := range slices.SortedStableFunc(slices.Values(endpoints), func(a, b netip.AddrPort) int {
+		return p.endpoints[a].due.Compare(p.endpoints[b].due)
+	}) {
+		if e := p.endpoints[address]; (early || !now.Before(e.due)) && p.config.Allow(now) {
+			p.endpoints[address] = endpoint{verdict: e.verdict, due: due}
+			next.endpoints = append(next.endpoints, address)
+		}
+	}
+	if p.asking = len(next.endpoints) > 0; p.asking {
+		p.object, p.early, p.answered = object, early, p.answered && !early
+		p.rounds <- next
+	}
+}
+
+func (p *Probe) hasVerdict(verdict facts.Verdict) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(p.endpoints)), func(e endpoint) bool { return e.verdict == verdict })
+}
+
+// Run makes the requests, until ctx ends.
+func (p *Probe) Run(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case next := <-p.rounds:
+			p.ask(ctx, next)
+			p.config.Changed()
+		}
+	}
+}
+
+func (p *Probe) ask(ctx context.Context, r round) {
+	verdicts, errs := make([]facts.Verdict, len(r.endpoints)), make([]error, len(r.endpoints))
+	var asking sync.WaitGroup
+	for i, address := range r.endpoints {
+		asking.Go(func() {
+			verdicts[i], errs[i] = review(p.config.To(ctx, address), p.config.Client, p.config.Node, r.object)
+		})
+	}
+	asking.Wait()
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	// Many workers can reach no endpoint, so only a refusal is the probe's failure.
+	var refusal error
+	for i, address := range r.endpoints {
+		e := endpoint{verdict: verdicts[i], due: p.endpoints[address].due}
+		if apierrors.IsForbidden(errs[i]) {
+			refusal = fmt.Errorf("to name a lagging apiserver, the agent needs create on subjectaccessreviews; apply the RBAC in deploy/nodesleuth.yaml: %w", errs[i])
+			e.due = time.Now().Add(refusedPause)
+		}
+		p.endpoints[address] = e
+	}
+	p.health, p.asking, p.answered = p.health.After(refusal, time.Now()), false, true
+}
