@@ -21,6 +21,8 @@ type ailment struct {
 	// where is the device or the server. It may be empty.
 	where          string
 	evidence, next string
+	// instead replaces the predicate in what its own pods are told. It may be empty.
+	instead string
 }
 
 // tell gives one finding for each subject, and one for each pod whose own spec defines its volume.
@@ -51,7 +53,7 @@ func (v *view) tell(ailments []ailment, ripe time.Duration, one, many string) []
 			}
 			volumes[first.Subject] = append(volumes[first.Subject], volume)
 			findings[i].Pods = append(findings[i].Pods, AffectedPod{
-				PodRef: use.pod.PodRef, Summary: fmt.Sprintf("this pod's volume %s %s.", volume, one), Evidence: a.evidence,
+				PodRef: use.pod.PodRef, Summary: fmt.Sprintf("this pod's volume %s %s.", volume, cmp.Or(a.instead, one)), Evidence: a.evidence,
 			})
 		}
 	}

@@ -13,18 +13,27 @@ const hungAfter = 15 * time.Second
 
 // mountHung gives one finding for each server or kind of FUSE daemon, and one for all block devices.
 func mountHung(v *view) []Finding {
-	var silent, still []ailment
+	var silent, inferred, still []ailment
 	for _, remote := range v.VolumeHealth.Remotes {
 		if remote.SilentSince.IsZero() {
 			continue
 		}
 		next := "check the file server, and this node's network to it. I/O resumes by itself; a forced unmount loses writes."
-		if isFUSE(remote) {
+		if remote.IsFUSE() {
 			next = "check the FUSE daemon, which is most often in the CSI driver's pod on this node, and the storage behind it. Restarting it breaks the mount."
 		}
-		silent = append(silent, ailment{
-			subject: serverOf(remote), since: remote.SilentSince, uses: v.mountsOf(remote.Device, ""), where: describeRemote(remote), next: next,
-		})
+		a := ailment{subject: remote.Server(), since: remote.SilentSince, uses: v.mountsOf(remote.Device, ""), where: describeRemote(remote), next: next}
+		switch {
+		case remote.Inferred && remote.IsFUSE():
+			a.instead = "probably hangs: its queue of requests does not shrink, and other mounts of its kind get no answer"
+		case remote.Inferred:
+			a.instead = "probably hangs: calls on other mounts of that server get no answer"
+		}
+		if remote.Inferred {
+			inferred = append(inferred, a)
+		} else {
+			silent = append(silent, a)
+		}
 	}
 	for _, disk := range v.VolumeHealth.Disks {
 		if disk.StillSince.IsZero() || v.isOnRBD(disk) {
@@ -34,6 +43,14 @@ func mountHung(v *view) []Finding {
 			subject: "block", since: disk.StillSince, uses: v.mountsOf(disk.Device, ""), where: "/dev/" + disk.Name,
 			next: "check the disk, or this node's path to it (journalctl -k). I/O resumes by itself; a forced detach or a reboot loses writes.",
 		})
+	}
+	// What is only inferred joins a finding, and makes none: the mount that hangs may be a tenant's.
+	for _, a := range inferred {
+		if onlyInline(a.uses) || slices.ContainsFunc(silent, func(called ailment) bool {
+			return called.subject == a.subject && len(called.uses) > 0 && !onlyInline(called.uses)
+		}) {
+			silent = append(silent, a)
+		}
 	}
 	findings := v.tell(silent, hungAfter, "hangs: a call on the mount gets no answer", "hang: calls on the mounts get no answer")
 	for _, f := range v.tell(still, hungAfter, "hangs: the device completes none of the I/O in flight", "hang: the devices complete none of the I/O in flight") {
@@ -50,17 +67,6 @@ func (v *view) isOnRBD(disk facts.Disk) bool {
 		slices.ContainsFunc(v.RBD.Devices, func(device facts.RBDDevice) bool { return slices.Contains(device.Holders, disk.Device) })
 }
 
-func isFUSE(remote facts.Remote) bool { return strings.HasPrefix(remote.Type, "fuse") }
-
 func describeRemote(remote facts.Remote) string {
 	return fmt.Sprintf("%s from %s", remote.Type, remote.Source)
-}
-
-// serverOf reads "SERVER:/PATH" and "//SERVER/SHARE". A FUSE daemon puts what it likes in the source.
-func serverOf(remote facts.Remote) string {
-	if isFUSE(remote) {
-		return remote.Type
-	}
-	server, _, _ := strings.Cut(strings.TrimPrefix(remote.Source, "//"), "/")
-	return remote.Type + " " + server
 }

@@ -16,6 +16,7 @@ func TestMountHung(t *testing.T) {
 			s.startedOn("b", other)
 		}
 	}
+	inferred := func(s *scene) { second("filer:/b", 0)(s); s.VolumeHealth.Remotes[1].Inferred = true }
 	run(t, []example{
 		{name: "a slow answer", build: silent, now: 14},
 		{name: "no answer", build: silent, now: 15, want: lines("event MountHung since 0 a"), says: []string{"volume pv-a (nfs4 from filer:/a) of pod shop/a hangs", "file server"}},
@@ -29,6 +30,8 @@ func TestMountHung(t *testing.T) {
 		}},
 		{name: "one server is one cause", build: second("filer:/b", 4), now: 20, want: lines("event MountHung since 0 a b"), says: []string{"2 pods", "hang:"}},
 		{name: "a young call does not join it", build: second("filer:/b", 16), now: 20, want: lines("event MountHung since 0 a")},
+		{name: "a mount that had no call joins it", build: inferred, now: 20, want: lines("event MountHung since 0 a b")},
+		{name: "but not a tenant's hang", build: madeInline(inferred), now: 120, want: lines("pod-event MountHung since 0 a")},
 		{name: "two servers", build: second("other:/b", 4), now: 20, want: lines("event MountHung since 0 a", "event MountHung since 4 b")},
 		{name: "an inline volume is the tenant's", build: madeInline(silent), now: 120, want: lines("pod-event MountHung since 0 a")},
 		{name: "a disk", build: still, now: 120, want: lines("condition MountHung since 0 a"), says: []string{"/dev/sdb", "I/O in flight"}},

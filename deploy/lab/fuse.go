@@ -30,21 +30,26 @@ type FUSE struct {
 
 	faults fuseFaults
 	abort  *os.File
+	host   *Host
+	served chan struct{}
 }
 
 // MountFUSE mounts an empty filesystem at path, for as long as the cluster lasts.
-func (h *Host) MountFUSE(path string) (*FUSE, error) { return h.mountFUSE(path, nil) }
+func (h *Host) MountFUSE(path string) (*FUSE, error) { return h.mountFUSE(path, "lab", nil) }
+
+// MountFUSEOfKind is MountFUSE with the type fuse.KIND, as another daemon would give it.
+func (h *Host) MountFUSEOfKind(path, kind string) (*FUSE, error) { return h.mountFUSE(path, kind, nil) }
 
 // mountFUSE serves image, if there is one, as the filesystem's only file.
-func (h *Host) mountFUSE(path string, image *os.File) (*FUSE, error) {
+func (h *Host) mountFUSE(path, kind string, image *os.File) (*FUSE, error) {
 	device, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, fmt.Errorf("cannot open /dev/fuse: %w", err)
 	}
-	if err := h.enter(func() error { return attachFUSE(device, path) }, "mnt"); err != nil {
+	if err := h.enter(func() error { return attachFUSE(device, path, kind) }, "mnt"); err != nil {
 		return nil, errors.Join(err, unix.Close(device))
 	}
-	f := &FUSE{Path: path}
+	f := &FUSE{Path: path, host: h, served: make(chan struct{})}
 	if f.abort, err = h.openAbort(path); err != nil {
 		return nil, errors.Join(err, unix.Close(device))
 	}
@@ -59,18 +64,21 @@ func (h *Host) mountFUSE(path string, image *os.File) (*FUSE, error) {
 	if err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
-	go server.Serve()
+	go func() {
+		defer close(f.served)
+		server.Serve()
+	}()
 	return f, nil
 }
 
-func attachFUSE(device int, path string) error {
+func attachFUSE(device int, path, kind string) error {
 	if err := os.MkdirAll(path, 0o755); err != nil {
 		return err
 	}
 	if err := unix.Mount("fusectl", fuseConnections, "fusectl", 0, ""); err != nil && !errors.Is(err, unix.EBUSY) {
 		return fmt.Errorf("cannot mount fusectl: %w", err)
 	}
-	if err := unix.Mount("lab", path, "fuse.lab", 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0,allow_other", device)); err != nil {
+	if err := unix.Mount("lab", path, "fuse."+kind, 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0,allow_other", device)); err != nil {
 		return fmt.Errorf("cannot mount FUSE at %s: %w", path, err)
 	}
 	return nil
@@ -94,6 +102,21 @@ func (f *FUSE) Source() corev1.PersistentVolumeSource {
 	return corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: f.Path}}
 }
 
+// Unmount makes one attempt, which fails with EBUSY if anything uses the mount.
+func (f *FUSE) Unmount() error {
+	return f.host.enter(func() error { return unix.Unmount(f.Path, unix.UMOUNT_NOFOLLOW) }, "mnt")
+}
+
+// Released reports whether the kernel has let go of the filesystem, which no mount namespace then has.
+func (f *FUSE) Released() bool {
+	select {
+	case <-f.served:
+		return true
+	default:
+		return false
+	}
+}
+
 // Close does what the death of a FUSE daemon does: the mounts stay, and every call on them fails.
 func (f *FUSE) Close() error {
 	_, err := f.abort.WriteString("1")
@@ -115,7 +138,7 @@ func (w *Worker) NewFUSEDisk(ctx context.Context, name string) (Disk, *FUSE, cor
 		return Disk{}, nil, source, err
 	}
 	w.box.hold(image)
-	storage, err := w.mountFUSE(mountpoint+".fuse", image)
+	storage, err := w.mountFUSE(mountpoint+".fuse", "lab", image)
 	if err != nil {
 		return Disk{}, nil, source, err
 	}

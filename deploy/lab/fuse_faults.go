@@ -22,6 +22,8 @@ type FUSEFault struct {
 	Error               syscall.Errno
 	// Program limits the fault to callers whose command line starts with it.
 	Program string
+	// Chown moves the fault to changes of owner and mode.
+	Chown bool
 }
 
 type fuseFaults struct {
@@ -51,11 +53,11 @@ func (f *FUSE) Held() int { return int(f.faults.held.Load()) }
 // Answered counts the requests that have been answered, of those that a fault would apply to.
 func (f *FUSE) Answered() int { return int(f.faults.answered.Load()) }
 
-func (f *fuseFaults) apply(ctx context.Context) syscall.Errno {
+func (f *fuseFaults) apply(ctx context.Context, isChown bool) syscall.Errno {
 	f.mu.Lock()
 	fault, ended := f.fault, f.ended
 	f.mu.Unlock()
-	if fault.Program != "" && !isCalledBy(ctx, fault.Program) {
+	if fault.Chown != isChown || (fault.Program != "" && !isCalledBy(ctx, fault.Program)) {
 		return fs.OK
 	}
 	defer f.answered.Add(1)

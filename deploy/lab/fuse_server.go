@@ -26,7 +26,12 @@ func (r *fuseRoot) OnAdd(ctx context.Context) {
 }
 
 func (r *fuseRoot) Statfs(ctx context.Context, _ *fuse.StatfsOut) syscall.Errno {
-	return r.faults.apply(ctx)
+	return r.faults.apply(ctx, false)
+}
+
+func (r *fuseRoot) Setattr(ctx context.Context, _ fs.FileHandle, _ *fuse.SetAttrIn, out *fuse.AttrOut) syscall.Errno {
+	out.Mode = 0o755
+	return r.faults.apply(ctx, true)
 }
 
 // fuseImage passes reads and writes to a file of the machine.
@@ -50,7 +55,7 @@ func (*fuseImage) Open(context.Context, uint32) (fs.FileHandle, uint32, syscall.
 }
 
 func (i *fuseImage) Read(ctx context.Context, _ fs.FileHandle, into []byte, offset int64) (fuse.ReadResult, syscall.Errno) {
-	if errno := i.faults.apply(ctx); errno != fs.OK {
+	if errno := i.faults.apply(ctx, false); errno != fs.OK {
 		return nil, errno
 	}
 	n, err := i.file.ReadAt(into, offset)
@@ -61,7 +66,7 @@ func (i *fuseImage) Read(ctx context.Context, _ fs.FileHandle, into []byte, offs
 }
 
 func (i *fuseImage) Write(ctx context.Context, _ fs.FileHandle, data []byte, offset int64) (uint32, syscall.Errno) {
-	if errno := i.faults.apply(ctx); errno != fs.OK {
+	if errno := i.faults.apply(ctx, false); errno != fs.OK {
 		return 0, errno
 	}
 	n, err := i.file.WriteAt(data, offset)

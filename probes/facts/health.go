@@ -1,6 +1,9 @@
 package facts
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // Filesystem is the state of one superblock.
 type Filesystem struct {
@@ -75,7 +78,22 @@ type Remote struct {
 	// SilentSince is when a call began that has had no answer or, if later, the last sign of progress.
 	// It is zero if the last call was answered.
 	SilentSince time.Time
-	Stale       []StaleVolume
+	// Inferred says that it had no call, to spare a thread, and that SilentSince rests on the other mounts of its Server.
+	// A FUSE mount's own queue agrees.
+	Inferred bool
+	Stale    []StaleVolume
+}
+
+// IsFUSE reports whether a process on the node serves it.
+func (r Remote) IsFUSE() bool { return strings.HasPrefix(r.Type, "fuse") }
+
+// Server is the same for mounts that are likely to fail together. It reads "SERVER:/PATH" and "//SERVER/SHARE".
+func (r Remote) Server() string {
+	if r.IsFUSE() { // A daemon puts what it likes in the source.
+		return r.Type
+	}
+	server, _, _ := strings.Cut(strings.TrimPrefix(r.Source, "//"), "/")
+	return r.Type + " " + server
 }
 
 // StaleVolume is a volume that the kernel has lost for good. Others on its filesystem may be sound.
@@ -91,6 +109,8 @@ type StaleVolume struct {
 type MissingMount struct {
 	PodDirUID, Name string
 	Since           time.Time
+	// Raw says that it is a block device, bound to a file.
+	Raw bool
 }
 
 // Damage is a line in which the kernel finds a filesystem inconsistent.

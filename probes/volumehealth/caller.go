@@ -14,8 +14,6 @@ import (
 )
 
 const (
-	// maxCalls bounds the helpers' threads. Inline volumes, which any tenant can make hang, get half.
-	maxCalls = 256
 	// maxHelpers counts those that were killed, and are kept in memory by a call that the kernel will not give up.
 	maxHelpers = 6
 	// deafAfter is how long a helper may take to begin a call.
@@ -28,7 +26,12 @@ type call struct {
 	// targets are those yet to answer. The first is being called.
 	targets []volume
 	stat    bool
-	helper  *helper
+	// hangs says that the filesystem's last call got no answer, and backedUp that its FUSE daemon has others waiting.
+	hangs, backedUp bool
+	// previous is when its last call began.
+	previous time.Time
+
+	helper *helper
 	// thread is 0 until the helper has begun.
 	thread int
 	// since is when the request was sent or, if later, its last answer was taken.
@@ -43,33 +46,57 @@ type answer struct {
 // caller makes calls on mounts. They share one helper, since a thread costs a hundredth of a process.
 type caller struct {
 	executable string
-	calls      map[facts.DeviceNumber]*call
+	// root is the kubelet's /.
+	root  string
+	calls map[facts.DeviceNumber]*call
+	// queue holds the calls that wait for room, and answers those that no pass has taken.
+	queue   []*call
+	answers []answer
+	// news is signalled when a helper has answered or exited.
+	news chan struct{}
 	// helpers are oldest first. Only the last can be alive.
 	helpers []*helper
 	lastID  int
+	// rotated is the last pass that killed a helper to give other mounts a turn.
+	rotated time.Time
 	// lost says that a helper died or went deaf, and that none has answered since.
 	lost   bool
 	closed bool
 }
 
-// collect returns the new answers, and gives up the calls that could be in the way of an unmount.
+// collect returns the new answers. It gives up the calls that could be in the way of an unmount, or that have had their turn.
 func (c *caller) collect(mounted volumes, now time.Time) []answer {
-	answers := c.takeAnswers(now)
-	for device, call := range c.calls {
+	c.settle(now)
+	for _, call := range c.calls {
 		switch h := call.helper; {
-		case h.exited.Load():
-			c.lost = c.lost || !h.killed
-			delete(c.calls, device)
 		case h.killed:
-			if !h.hasThread(call.thread) {
-				delete(c.calls, device)
-			}
 		case len(c.helpers) == maxHelpers: // There would be no room for its successor.
 		case call.thread == 0 && now.Sub(call.since) > deafAfter:
 			c.lost = true
 			h.kill()
 		case slices.ContainsFunc(call.targets, func(target volume) bool { return !mounted.mayCall(target) }):
 			h.kill() // Only a fatal signal ends a wait for NFS.
+		}
+	}
+	if c.shouldRotate(now) {
+		c.alive().kill()
+		c.rotated = now
+	}
+	answers := c.answers
+	c.answers = nil
+	return answers
+}
+
+// settle forgets the calls and the helpers that have ended.
+func (c *caller) settle(now time.Time) {
+	c.takeAnswers(now)
+	for device, call := range c.calls {
+		switch h := call.helper; {
+		case h.exited.Load():
+			c.lost = c.lost || !h.killed
+			delete(c.calls, device)
+		case h.killed && !h.hasThread(call.thread):
+			delete(c.calls, device)
 		}
 	}
 	c.helpers = slices.DeleteFunc(c.helpers, func(h *helper) bool {
@@ -79,15 +106,13 @@ func (c *caller) collect(mounted volumes, now time.Time) []answer {
 		}
 		return exited
 	})
-	return answers
 }
 
-func (c *caller) takeAnswers(now time.Time) []answer {
+func (c *caller) takeAnswers(now time.Time) {
 	byID := make(map[int]*call, len(c.calls))
 	for _, call := range c.calls {
 		byID[call.id] = call
 	}
-	var answers []answer
 	for _, h := range c.helpers {
 		for _, r := range h.take() {
 			c.lost = false
@@ -97,50 +122,57 @@ func (c *caller) takeAnswers(now time.Time) []answer {
 				call.thread = r.Thread
 			default:
 				target := call.targets[0]
-				answers = append(answers, answer{volume: target, errno: r.Errno})
+				c.answers = append(c.answers, answer{volume: target, errno: r.Errno})
 				if call.targets, call.since = call.targets[1:], now; len(call.targets) == 0 {
 					delete(c.calls, target.Device)
 				}
 			}
 		}
 	}
-	return answers
 }
 
-// start makes each of the calls whose filesystem has none. An error means that some volumes go unchecked.
+// start replaces the queue with the calls whose filesystem has none, and makes those that it has room for.
+// An error means that some volumes go unchecked.
 func (c *caller) start(mounts facts.Mounts, due []*call, now time.Time) error {
 	due = slices.DeleteFunc(due, func(call *call) bool { return c.calls[call.targets[0].Device] != nil })
-	if len(due) > 0 {
+	if c.queue = nil; len(due) > 0 {
 		// Without this, every call would fail at once, and pass for an answer.
 		if _, err := os.Stat(filepath.Join(mounts.Root, mounts.Dir, "pods")); errors.Is(err, fs.ErrPermission) {
 			return fmt.Errorf("cannot reach the kubelet's mounts; run as root, with the capability SYS_PTRACE: %w", err)
 		}
 	}
-	var err error
-	for _, call := range due {
-		inline := !slices.ContainsFunc(call.targets, func(target volume) bool { return !target.inline })
-		switch {
-		case c.closed, inline && len(c.calls) >= maxCalls/2:
-		case len(c.calls) >= maxCalls:
-			err = fmt.Errorf("%d calls on mounts are under way, which is the limit, so other mounts go unchecked; mend those that hang", maxCalls)
-		default:
-			if err := c.send(mounts.Root, call, now); err != nil {
-				return fmt.Errorf("cannot use the helper process that checks mounts: %w", err)
-			}
-		}
+	slices.SortStableFunc(due, inTurn)
+	c.root, c.queue = mounts.Root, due
+	if err := c.advance(now); err != nil {
+		return fmt.Errorf("cannot use the helper process that checks mounts: %w", err)
 	}
-	if err == nil && c.lost {
+	switch {
+	case c.lost:
 		return errors.New("the helper process that checks mounts has died or stalled; check the pod's limits on memory and processes")
+	case len(c.queue) > 0 && len(c.calls) >= maxCalls && (c.alive() == nil || len(c.helpers) >= maxRotating) && !c.rotated.Equal(now):
+		return fmt.Errorf("%d calls on mounts hang and cannot be ended, which is the limit, so other mounts go unchecked; mend those that hang", maxCalls)
 	}
+	return nil
+}
+
+// advance makes each queued call that there is room for.
+func (c *caller) advance(now time.Time) (err error) {
+	c.queue = slices.DeleteFunc(c.queue, func(next *call) bool {
+		if c.closed || err != nil || !c.hasRoomFor(next, now) {
+			return false
+		}
+		err = c.send(next, now)
+		return err == nil
+	})
 	return err
 }
 
-func (c *caller) send(root string, call *call, now time.Time) error {
+func (c *caller) send(call *call, now time.Time) error {
 	if c.alive() == nil {
 		if len(c.helpers) >= maxHelpers {
 			return errors.New("too many earlier ones are held by mounts that hang")
 		}
-		h, err := startHelper(c.executable)
+		h, err := startHelper(c.executable, c.news)
 		if err != nil {
 			return err
 		}
@@ -150,7 +182,7 @@ func (c *caller) send(root string, call *call, now time.Time) error {
 	call.id, call.helper, call.since = c.lastID, c.alive(), now
 	req := request{ID: call.id, Stat: call.stat}
 	for _, target := range call.targets {
-		req.Paths = append(req.Paths, filepath.Join(root, target.Path))
+		req.Paths = append(req.Paths, filepath.Join(c.root, target.Path))
 	}
 	if err := call.helper.send(req); err != nil {
 		call.helper.kill()

@@ -27,7 +27,8 @@ type helper struct {
 }
 
 // startHelper shares no stream with the child: a container runtime would wait for it to close.
-func startHelper(executable string) (*helper, error) {
+// It signals news, without blocking, after each answer and at its exit.
+func startHelper(executable string, news chan<- struct{}) (*helper, error) {
 	stdin, requests, err := os.Pipe()
 	if err != nil {
 		return nil, err
@@ -45,8 +46,15 @@ func startHelper(executable string) (*helper, error) {
 		return nil, errors.Join(err, requests.Close())
 	}
 	h := &helper{process: cmd.Process, requests: requests}
+	tell := func() {
+		select {
+		case news <- struct{}{}:
+		default: // One is already due.
+		}
+	}
 	go func() {
-		h.receive(json.NewDecoder(output))
+		defer tell()
+		h.receive(json.NewDecoder(output), tell)
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait() // The calls that it left unanswered are made again.
 		h.exited.Store(true)
@@ -54,7 +62,7 @@ func startHelper(executable string) (*helper, error) {
 	return h, nil
 }
 
-func (h *helper) receive(replies *json.Decoder) {
+func (h *helper) receive(replies *json.Decoder, answered func()) {
 	for {
 		var r reply
 		if replies.Decode(&r) != nil {
@@ -63,6 +71,9 @@ func (h *helper) receive(replies *json.Decoder) {
 		h.mu.Lock()
 		h.replies = append(h.replies, r)
 		h.mu.Unlock()
+		if r.Thread == 0 {
+			answered()
+		}
 	}
 }
 

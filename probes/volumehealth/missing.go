@@ -22,7 +22,26 @@ var mountingPlugins = []string{
 }
 
 // volumeDir is pods/UID/volumes/kubernetes.io~PLUGIN/NAME.
-type volumeDir struct{ podDirUID, plugin, name string }
+type volumeDir struct {
+	podDirUID, plugin, name string
+	// raw makes it the link pods/UID/volumeDevices/kubernetes.io~csi/NAME.
+	raw bool
+}
+
+// publishPath is the file to which a CSI driver binds a raw device, and to which the pod's link leads.
+func (v volumeDir) publishPath(mounts facts.Mounts) string {
+	return filepath.Join(mounts.Dir, "plugins/kubernetes.io/csi/volumeDevices/publish", v.name, v.podDirUID)
+}
+
+// isLeftBare is for a volume that is not in the mount table.
+// The kubelet removes the mount point of one that it has unmounted, and the API may not have heard.
+func (v volumeDir) isLeftBare(mounts facts.Mounts) bool {
+	if v.raw { // A driver may put a device node or a link there, and mount nothing.
+		info, err := os.Lstat(filepath.Join(mounts.Root, v.publishPath(mounts)))
+		return err == nil && info.Mode().IsRegular()
+	}
+	return slices.Contains(names(v.parent(mounts)), v.name)
+}
 
 func (v volumeDir) parent(mounts facts.Mounts) string {
 	return filepath.Join(podDir(mounts, v.podDirUID), "volumes", "kubernetes.io~"+v.plugin)
@@ -47,7 +66,9 @@ func (m *missing) observe(snapshot *facts.Snapshot, kubeletRuns bool, now time.T
 	mounted := map[volumeDir]bool{}
 	for _, mount := range snapshot.Mounts.Volumes {
 		if plugin := strings.TrimPrefix(mount.Plugin, "kubernetes.io/"); mount.Kind == facts.Published && slices.Contains(mountingPlugins, plugin) {
-			mounted[volumeDir{mount.PodDirUID, plugin, mount.Name}] = true
+			mounted[volumeDir{podDirUID: mount.PodDirUID, plugin: plugin, name: mount.Name}] = true
+		} else if mount.Kind == facts.Block && strings.Contains(mount.Path, "/volumeDevices/publish/") {
+			mounted[volumeDir{podDirUID: mount.PodDirUID, name: mount.Name, raw: true}] = true
 		}
 	}
 	had, since := map[string][]volumeDir{}, map[volumeDir]time.Time{}
@@ -66,10 +87,9 @@ func (m *missing) observe(snapshot *facts.Snapshot, kubeletRuns bool, now time.T
 		}
 		had[pod.DirUID] = dirs
 		for _, dir := range dirs {
-			// The kubelet removes the directory of a volume that it has unmounted, and the API may not have heard.
-			if !mounted[dir] && slices.Contains(names(dir.parent(snapshot.Mounts)), dir.name) {
+			if !mounted[dir] && dir.isLeftBare(snapshot.Mounts) {
 				since[dir] = cmp.Or(m.since[dir], now)
-				result = append(result, facts.MissingMount{PodDirUID: pod.DirUID, Name: dir.name, Since: since[dir]})
+				result = append(result, facts.MissingMount{PodDirUID: pod.DirUID, Name: dir.name, Since: since[dir], Raw: dir.raw})
 			}
 		}
 	}
@@ -96,10 +116,13 @@ func volumeDirs(mounts facts.Mounts, uid string, mounted map[volumeDir]bool) []v
 		parent := volumeDir{podDirUID: uid, plugin: plugin}.parent(mounts)
 		for _, name := range names(parent) {
 			// A CSI driver may give a pod a link, or plain files, and mount nothing.
-			if dir := (volumeDir{uid, plugin, name}); mounted[dir] || plugin != "csi" || isBareMountPoint(filepath.Join(parent, name), "mount") {
+			if dir := (volumeDir{podDirUID: uid, plugin: plugin, name: name}); mounted[dir] || plugin != "csi" || isBareMountPoint(filepath.Join(parent, name), "mount") {
 				dirs = append(dirs, dir)
 			}
 		}
+	}
+	for _, name := range names(filepath.Join(podDir(mounts, uid), "volumeDevices/kubernetes.io~csi")) {
+		dirs = append(dirs, volumeDir{podDirUID: uid, name: name, raw: true})
 	}
 	return dirs
 }

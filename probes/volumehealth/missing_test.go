@@ -42,3 +42,25 @@ func TestMissing(t *testing.T) {
 	n.Pods.Items[0].Stage = facts.PodLeaving
 	want("the pod is leaving", n.pass())
 }
+
+func TestMissingRawDevice(t *testing.T) {
+	const publish = "kubelet/plugins/kubernetes.io/csi/volumeDevices/publish/"
+	n := newNode(t)
+	n.write("kubelet/pods/uid/containers/app/", "")
+	for _, name := range []string{"bound", "gone", "linked", "torn-down"} {
+		n.write("kubelet/pods/uid/volumeDevices/kubernetes.io~csi/"+name, "")
+	}
+	n.write(publish+"bound/uid", "")
+	n.write(publish+"gone/uid", "")
+	n.write(publish+"linked/", "")
+	if err := os.Symlink("/dev/null", n.root+"/"+publish+"linked/uid"); err != nil {
+		t.Fatal(err)
+	}
+	n.Mounts.Volumes = []facts.VolumeMount{
+		{Kind: facts.Block, PodDirUID: "uid", Name: "bound", Path: "/" + publish + "bound/uid"},
+		{Kind: facts.Block, PodDirUID: "uid", Name: "gone", Path: "/kubelet/plugins/kubernetes.io/csi/volumeDevices/gone/dev/uid"},
+	}
+	if got := n.pass().Missing; len(got) != 1 || got[0].Name != "gone" || !got[0].Raw {
+		t.Errorf("got %+v", got)
+	}
+}

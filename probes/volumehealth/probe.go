@@ -35,18 +35,35 @@ type Probe struct {
 // NewProbe returns a Probe that starts a helper only when there is a call to make.
 func NewProbe(config Config) *Probe {
 	return &Probe{
-		caller:  caller{executable: config.Executable, calls: map[facts.DeviceNumber]*call{}},
+		caller:  caller{executable: config.Executable, calls: map[facts.DeviceNumber]*call{}, news: make(chan struct{}, 1)},
 		disks:   disks{procDir: config.ProcDir, sysDir: config.SysDir},
 		remotes: remotes{procDir: config.ProcDir},
 	}
 }
 
-// Run kills the helper when ctx ends. It does not wait for it, as a call may outlast SIGKILL.
+// Run makes the queued calls as earlier ones end, and kills the helper when ctx ends.
+// It does not wait for it, as a call may outlast SIGKILL.
 func (p *Probe) Run(ctx context.Context) {
-	<-ctx.Done()
+	for {
+		select {
+		case <-p.caller.news:
+			p.advance(time.Now())
+		case <-ctx.Done():
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			p.caller.close()
+			return
+		}
+	}
+}
+
+func (p *Probe) advance(now time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.caller.close()
+	if len(p.caller.queue) > 0 {
+		p.caller.settle(now)
+		_ = p.caller.advance(now) // The next pass meets the same error, and reports it.
+	}
 }
 
 // warmUp is how long the first calls have to answer, so that a new agent knows what the last one did.
@@ -58,6 +75,7 @@ func (p *Probe) Observe(snapshot *facts.Snapshot, kubeletPID int, now time.Time)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !snapshot.Mounts.Health.Working || snapshot.Pods.Health.WarmingUp() {
+		p.caller.queue = nil // Its pods may be leaving by now.
 		return p.last
 	}
 	if p.began.IsZero() {
@@ -74,7 +92,7 @@ func (p *Probe) Observe(snapshot *facts.Snapshot, kubeletPID int, now time.Time)
 	result.Remotes = p.remotes.observe(snapshot.Mounts.Root, kubeletPID, volumes, answers, &p.caller, now)
 	result.Missing = p.missing.observe(snapshot, kubeletPID != 0, now)
 
-	err = p.caller.start(snapshot.Mounts, append(p.remotes.due(volumes, now), p.disks.due(volumes)...), now)
+	err = p.caller.start(snapshot.Mounts, append(p.remotes.due(snapshot.Mounts.Root, volumes, now), p.disks.due(volumes)...), now)
 	result.Calls = p.last.Calls.After(err, now)
 	if len(p.remotes.byDevice) == 0 {
 		p.caller.retireIfIdle()

@@ -2,7 +2,6 @@ package volumehealth
 
 import (
 	"fmt"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -114,21 +113,4 @@ func TestWhoIsCalled(t *testing.T) {
 
 	n.Mounts.Volumes = nil
 	n.await(func(facts.VolumeHealth) bool { return len(n.caller.helpers) == 0 })
-}
-
-func TestCallsAreCapped(t *testing.T) {
-	n := newNode(t)
-	n.Pods.Items[0].Volumes = []facts.Volume{{Name: "inline"}}
-	for i := range maxCalls + 1 {
-		n.Mounts.Volumes = append(n.Mounts.Volumes, facts.VolumeMount{PodDirUID: "uid", Name: "inline", FSType: "nfs", Device: facts.DeviceNumber{Minor: i}})
-	}
-	if got := n.pass(); len(n.caller.calls) != maxCalls/2 || got.Calls.Failure != "" {
-		t.Errorf("inline volumes took %d calls: %+v", len(n.caller.calls), got.Calls)
-	}
-
-	claimed := newNode(t)
-	claimed.Mounts.Volumes = n.Mounts.Volumes
-	if got := claimed.pass(); len(claimed.caller.calls) != maxCalls || !strings.Contains(got.Calls.Failure, "limit") {
-		t.Errorf("claims took %d calls: %+v", len(claimed.caller.calls), got.Calls)
-	}
 }

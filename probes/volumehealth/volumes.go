@@ -61,3 +61,5 @@ func (v volume) isNFS() bool  { return v.FSType == "nfs" || v.FSType == "nfs4" }
 func (v volume) isRemote() bool {
 	return v.Kind == facts.Published && (v.isFUSE() || slices.Contains(networkTypes, v.FSType))
 }
+
+func (v volume) server() string { return facts.Remote{Type: v.FSType, Source: v.Source}.Server() }
