@@ -22,9 +22,9 @@ func newHolderProbe(hostRoot string) *holderProbe {
 
 func (p *holderProbe) run(ctx context.Context) { p.scanner.Run(ctx) }
 
-// observe needs the snapshot's pods, mounts and log.
+// observe needs the snapshot's pods, mounts, log, rbd devices and storage.
 func (p *holderProbe) observe(snapshot *facts.Snapshot, now time.Time) facts.Holders {
 	leftovers := p.tracker.Observe(snapshot, p.scans, now)
-	p.scans = p.scanner.Observe(snapshot.Mounts, diagnose.StuckTargets(leftovers, snapshot.Log, now))
+	p.scans = p.scanner.Observe(snapshot.Mounts, append(diagnose.StuckTargets(leftovers, snapshot.Log, now), diagnose.LeakTargets(snapshot, now)...))
 	return facts.Holders{Leftovers: leftovers, Scans: p.scans}
 }

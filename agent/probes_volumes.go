@@ -40,8 +40,8 @@ func (p *volumeProbes) start(ctx context.Context, running *sync.WaitGroup) {
 
 func (p *volumeProbes) observe(snapshot *facts.Snapshot, found kubelet.Kubelet, now time.Time) {
 	snapshot.Mounts = p.mounts.Observe(now, mounts.Kubelet{PID: found.PID, Dir: found.Dir}, snapshot.Pods.Items, snapshot.Kernel.Lines)
-	snapshot.RBD = p.rbd.Observe(now, snapshot.Kernel.Lines)
+	snapshot.RBD = p.rbd.Observe(snapshot, now)
 	snapshot.VolumeHealth = p.health.Observe(snapshot, found.PID, now)
-	snapshot.Holders = p.holders.observe(snapshot, now)
 	snapshot.Storage = p.storage.Observe(snapshot, now)
+	snapshot.Holders = p.holders.observe(snapshot, now)
 }

@@ -16,6 +16,8 @@ type blockage struct {
 	workloads bool
 	since     time.Time
 	tentative bool
+	// eventsOnly needs a value of shared of its own.
+	eventsOnly bool
 	// because completes "the pod waits because ...".
 	because        string
 	evidence, next string
@@ -33,7 +35,7 @@ func blockedPods(ask func(*view, *waitingPod) (blockage, bool)) func(*view) []Fi
 				continue
 			}
 			f := Finding{
-				Subject: b.shared, Since: b.since, Tentative: b.tentative, Evidence: b.evidence, Next: b.next,
+				Subject: b.shared, Since: b.since, Tentative: b.tentative, EventsOnly: b.eventsOnly, Evidence: b.evidence, Next: b.next,
 				Summary: fmt.Sprintf("pod %s waits because %s", pod, b.because),
 				Pods:    []AffectedPod{{PodRef: pod.PodRef, Summary: "this pod waits because " + b.because, Evidence: b.evidence}},
 			}
@@ -126,4 +128,19 @@ func (p *waitingPod) bound(v *view) []facts.BoundVolume {
 	return slices.DeleteFunc(slices.Clone(v.Storage.Volumes), func(volume facts.BoundVolume) bool {
 		return volume.PodUID != p.UID || !p.lacks(volume.Name)
 	})
+}
+
+// unreadClaims counts the pod's claims whose PersistentVolumes have not been read.
+func (p *waitingPod) unreadClaims(v *view) (unread int) {
+	for _, volume := range p.Volumes {
+		if volume.Claim != "" {
+			unread++
+		}
+	}
+	for _, volume := range v.Storage.Volumes {
+		if volume.PodUID == p.UID {
+			unread--
+		}
+	}
+	return unread
 }

@@ -18,8 +18,10 @@ const (
 )
 
 var (
-	apiReasons  = slices.Concat(cutOffReasons, []Reason{NodeAuthorizerLag})
-	attachNeeds = []need{needPods, needMounts, needStorage}
+	apiReasons = slices.Concat(cutOffReasons, []Reason{NodeAuthorizerLag})
+	// apiAndRBDReasons adds those of an image that cannot be mapped, or does not answer.
+	apiAndRBDReasons = slices.Concat(apiReasons, []Reason{RBDClientBlocklisted, CephUnreachable, RBDIOStalled, RBDImageInUse, RBDMapFailed})
+	attachNeeds      = []need{needPods, needMounts, needStorage}
 )
 
 // These are in the order of a volume's stages.
@@ -57,7 +59,7 @@ var attachEntries = []Entry{
 		EventAfter:     eventDelay,
 		ConditionAfter: conditionDelay,
 		AfterBoot:      bootDelay,
-		HiddenBy:       apiReasons,
+		HiddenBy:       apiAndRBDReasons,
 		Meaning:        "A pod has come back to this node, and its volume's earlier VolumeAttachment is being deleted but does not go.",
 		ClearedBy:      "The detach finishes, or the pod is deleted.",
 		SafeSteps:      []string{stepAttacher, "If there is a detach error, look at the volume in the storage system."},
@@ -72,12 +74,12 @@ var attachEntries = []Entry{
 		EventAfter:     eventDelay,
 		ConditionAfter: conditionDelay,
 		AfterBoot:      bootDelay,
-		HiddenBy:       apiReasons,
+		HiddenBy:       apiAndRBDReasons,
 		Meaning: "A pod's volume is attached to another node, as its Multi-Attach Event says. " +
 			"If a pod there had it first, that is the workload's doing: there is an Event on the pod, and no condition.",
 		ClearedBy: "The volume is attached here, or the pod is deleted.",
 		SafeSteps: []string{
-			"Find the other node with `kubectl get volumeattachments | grep PV`. If it is alive, read its conditions: an unmount may be stuck there.",
+			"Find the other node with `kubectl sleuth volume PV` or `kubectl get volumeattachments`. If it is alive, read its conditions: an unmount may be stuck there.",
 			stepAttacher,
 			"If that node is dead, confirm that it is powered off. Only then delete its Node or, from Kubernetes 1.26, taint it `node.kubernetes.io/out-of-service`.",
 		},
@@ -92,7 +94,7 @@ var attachEntries = []Entry{
 		EventAfter:     eventDelay,
 		ConditionAfter: conditionDelay,
 		AfterBoot:      bootDelay,
-		HiddenBy:       apiReasons,
+		HiddenBy:       apiAndRBDReasons,
 		Meaning: "A pod's CSI volume is not attached: it has no VolumeAttachment, no attacher has touched it, or the attach fails. " +
 			"An attach that an attacher is working on is no finding for 2 minutes. This node is not at fault.",
 		ClearedBy:  "The volume is attached, or the pod is deleted.",

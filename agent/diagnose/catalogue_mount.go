@@ -20,7 +20,7 @@ var mountEntries = []Entry{
 		EventAfter:     eventDelay,
 		ConditionAfter: conditionDelay,
 		AfterBoot:      bootDelay,
-		HiddenBy:       apiReasons,
+		HiddenBy:       apiAndRBDReasons,
 		Meaning:        "A pod waits for a volume whose CSI driver is not registered with the kubelet, or does not answer on its socket.",
 		ClearedBy:      "The kubelet's next try reaches the driver, or the pod is deleted.",
 		SafeSteps: []string{

@@ -140,11 +140,11 @@ var rbdEntries = []Entry{
 		ConditionAfter: conditionDelay,
 		AfterBoot:      bootDelay,
 		Meaning: "A volume's image is still mapped, though it is mounted nowhere on the host and no pod waits for it. " +
-			"Its watch can keep the pod from starting on another node. An image that was mapped for something other than Kubernetes is left alone.",
+			"Its watch can keep the pod from starting on another node. The message names who holds it. An image that was mapped for something other than Kubernetes is left alone.",
 		ClearedBy: "The device is unmapped, or used again.",
 		SafeSteps: []string{
 			"Run `rbd unmap /dev/rbdN` on the node. It refuses while the device is open.",
-			"If it is busy, look for a device-mapper device with `lsblk`, and for a mount in another namespace with `grep -l rbdN /proc/*/mountinfo`.",
+			"If it is busy, end the hold that the message names. If it names none, look for a device-mapper device with `lsblk`, and for a mount in another namespace with `grep -l rbdN /proc/*/mountinfo`.",
 		},
 		RiskySteps: []string{"`rbd unmap -o force` loses the cached writes of whatever still has the device open."},
 		needs:      []need{needRBD, needPods, needMounts},

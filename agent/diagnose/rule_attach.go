@@ -48,7 +48,7 @@ func volumeNotAttached(v *view, pod *waitingPod) (blockage, bool) {
 	case facts.AttachNotRequested:
 		// While a detach is under way, the controller neither asks nor says why.
 		b.because = "the attach controller has made no VolumeAttachment for it. It may be waiting for a detach from another node."
-		b.next = fmt.Sprintf("run kubectl get volumeattachments | grep %s. If one is being deleted, %s. If there is none, check kube-controller-manager.",
+		b.next = fmt.Sprintf("run kubectl sleuth volume %s, or kubectl get volumeattachments. If one of this volume's is being deleted, %s. If there is none, check kube-controller-manager.",
 			volume.Name, checkAttacher(volume))
 		b.workloads = volume.SingleNode && v.now.Sub(pod.since) > eventLifetime // It may be shared with a pod elsewhere.
 	case facts.AttachUntouched:
@@ -67,7 +67,7 @@ func volumeNotAttached(v *view, pod *waitingPod) (blockage, bool) {
 func volumeAttachedElsewhere(v *view, pod *waitingPod) (blockage, bool) {
 	volume, b, ok := attachBlockage(v, pod, facts.HeldElsewhere, facts.SharedWithPod)
 	b.because = fmt.Sprintf("volume %s is still attached to another node.%s", volume.Name, notThisNode)
-	b.next = fmt.Sprintf("find that node (kubectl get volumeattachments | grep %s), and %s. "+
+	b.next = fmt.Sprintf("find that node (kubectl sleuth volume %s, or kubectl get volumeattachments), and %s. "+
 		"Force no detach until that node is known to be off: it may still be writing.", volume.Name, checkAttacher(volume))
 	if b.workloads = volume.Attachment.State == facts.SharedWithPod; b.workloads {
 		b.because = fmt.Sprintf("volume %s can be on one node only, and a pod on another node had it first.", volume.Name)

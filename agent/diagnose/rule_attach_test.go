@@ -52,7 +52,7 @@ func TestVolumeNotAttached(t *testing.T) {
 func TestVolumeAttachedElsewhere(t *testing.T) {
 	run(t, []example{
 		{name: "a drain", build: inState(facts.HeldElsewhere), now: 19},
-		{name: "a dead node", build: inState(facts.HeldElsewhere), now: 120, want: lines("condition VolumeAttachedElsewhere since 0 a"), says: []string{"grep pv-a", "Force no detach"}},
+		{name: "a dead node", build: inState(facts.HeldElsewhere), now: 120, want: lines("condition VolumeAttachedElsewhere since 0 a"), says: []string{"kubectl sleuth volume pv-a", "Force no detach"}},
 		{name: "two pods of one tenant", build: inState(facts.SharedWithPod), now: 600, want: lines("pod-event VolumeAttachedElsewhere since 0 a"), says: []string{"Recreate"}},
 	})
 }

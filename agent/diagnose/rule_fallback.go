@@ -55,6 +55,22 @@ func volumeMountTimeout(v *view, pod *waitingPod) (blockage, bool) {
 	}
 	if b.workloads {
 		b.next = "check that the server or driver named in the pod's spec answers from this node."
+	} else if other, ok := v.failedAttachment(); ok && pod.unreadClaims(v) > 0 {
+		// Until its own lookup, this is no second problem for the node.
+		b.shared, b.eventsOnly = "unread", true
+		b.because += " The agent has yet to look it up, but volumes that it has looked up on this node are not attached, so that is the likely cause."
+		b.next = "see whether the volume is attached (kubectl get volumeattachments). If it is not, " + checkAttacher(other) + "."
 	}
 	return b, true
+}
+
+// failedAttachment returns the volume of a pod that another reason explains, if it is not attached.
+func (v *view) failedAttachment() (facts.BoundVolume, bool) {
+	states := []facts.AttachState{facts.AttachNotRequested, facts.HeldElsewhere, facts.AttachUntouched, facts.AttachInProgress, facts.AttachFailed, facts.Detaching}
+	for _, volume := range v.Storage.Volumes {
+		if slices.Contains(states, volume.Attachment.State) && v.explained[volume.PodUID] {
+			return volume, true
+		}
+	}
+	return facts.BoundVolume{}, false
 }

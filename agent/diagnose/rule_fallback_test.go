@@ -74,6 +74,9 @@ func TestVolumeMountFailed(t *testing.T) {
 
 func TestVolumeMountTimeout(t *testing.T) {
 	waiting := func(s *scene) { s.pod("a"); s.log(timedOut("a", "data"), 123, 123) }
+	unattached := func(s *scene) {
+		s.Storage.Volumes = []facts.BoundVolume{{PodUID: s.pod("b").UID, Name: "pv-b", Driver: "disk.csi", Attachment: facts.Attachment{State: facts.AttachUntouched}}}
+	}
 	run(t, []example{
 		{name: "a timeout", build: waiting, now: 123, want: lines("condition VolumeMountTimeout since 0 a"), says: []string{"pod shop/a waits because volume data is not mounted"}},
 		{name: "mounted since", now: 130, build: func(s *scene) { waiting(s); s.mount("a", "pv-a", facts.DeviceNumber{}) }},
@@ -85,6 +88,18 @@ func TestVolumeMountTimeout(t *testing.T) {
 		{name: "a pod that is gone", now: 130, build: func(s *scene) { waiting(s); s.Pods.Items = nil }},
 		{name: "most of the wait was an outage", now: 130, build: func(s *scene) { waiting(s); s.APIPath.Recovered = at(100) }},
 		{name: "most of the wait was lag", now: 130, build: func(s *scene) { s.log(claimDenied, 0, 80); waiting(s) }},
+		{
+			name: "beyond the budget for lookups", now: 130, want: lines("condition VolumeNotAttached since 0 b", "event VolumeMountTimeout since 0 a"),
+			build: func(s *scene) { waiting(s); unattached(s) },
+		},
+		{
+			name: "looked up, and no matter of attachment", now: 130, want: lines("condition VolumeNotAttached since 0 b", "condition VolumeMountTimeout since 0 a"),
+			build: func(s *scene) {
+				waiting(s)
+				unattached(s)
+				s.Storage.Volumes = append(s.Storage.Volumes, facts.BoundVolume{PodUID: ref("a").UID, Name: "pv-a"})
+			},
+		},
 		{
 			name: "many pods", now: 130, want: lines("condition VolumeMountTimeout since 0 a b"), says: []string{"The same holds up pod shop/b."},
 			build: func(s *scene) { waiting(s); s.pod("b"); s.log(timedOut("b", "data"), 125, 125) },

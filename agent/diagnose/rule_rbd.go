@@ -18,10 +18,55 @@ type rbdHarm struct {
 	pods     []AffectedPod
 	// inlineKey is empty unless a pod's own spec defines the volume. It then tells that volume from others.
 	inlineKey string
+	// unseen says that it may be an inline volume, for all that the agent has seen.
+	unseen bool
+}
+
+// unseenKey tells apart the findings about devices of unseen origin.
+const unseenKey = "of unseen origin"
+
+// lastInlineRBD is the last apiserver that can have a kubelet with the in-tree plugin, which went in 1.31. ceph-csi has no inline volumes.
+const lastInlineRBD = 33
+
+// originOf takes a device for a claim's once it cannot be a tenant's own.
+func (v *view) originOf(device facts.RBDDevice) facts.RBDOrigin {
+	if device.Use.Origin != facts.OriginUnseen {
+		return device.Use.Origin
+	}
+	// A tenant can break only a Ceph cluster of its own.
+	sharesCluster := func(other facts.RBDDevice) bool {
+		return other.Use.Origin == facts.FromClaim && other.Cluster == device.Cluster
+	}
+	if v.Node.ServerMinor > lastInlineRBD || slices.ContainsFunc(v.RBD.Devices, sharesCluster) ||
+		slices.ContainsFunc(v.Storage.Volumes, func(volume facts.BoundVolume) bool { return namesImage(volume.ID, device) }) {
+		return facts.FromClaim
+	}
+	return facts.OriginUnseen
+}
+
+// usesOfImage adds, to the pods that have the device mounted, those that wait for it to be.
+func (v *view) usesOfImage(device facts.RBDDevice) []volumeUse {
+	uses := v.usesOf(device.Stack()...)
+	for _, pod := range v.waiting {
+		if name := pod.volumeOn(v, device); name != "" {
+			uses = append(uses, volumeUse{pod: pod.Pod, mount: facts.VolumeMount{Name: name}})
+		}
+	}
+	return uses
+}
+
+// volumeOn names the PersistentVolume that the pod lacks, if that is known to be the device's image.
+func (p *waitingPod) volumeOn(v *view, device facts.RBDDevice) string {
+	for _, volume := range p.bound(v) {
+		if namesImage(volume.ID, device) {
+			return volume.Name
+		}
+	}
+	return ""
 }
 
 // deviceHarm tells each pod that uses the device what tell makes of its volume and the image.
-func deviceHarm(device facts.RBDDevice, uses []volumeUse, since time.Time, evidence string, tell func(volume, image string) string) rbdHarm {
+func (v *view) deviceHarm(device facts.RBDDevice, uses []volumeUse, since time.Time, evidence string, tell func(volume, image string) string) rbdHarm {
 	harm := rbdHarm{image: nameDevice(device, ""), since: since, evidence: evidence}
 	for _, use := range uses {
 		harm.pods = append(harm.pods, AffectedPod{PodRef: use.pod.PodRef, Summary: tell(use.mount.Name, harm.image), Evidence: evidence})
@@ -29,10 +74,20 @@ func deviceHarm(device facts.RBDDevice, uses []volumeUse, since time.Time, evide
 	if len(uses) > 0 {
 		harm.image = nameDevice(device, uses[0].mount.Name)
 	}
-	if onlyInline(uses) {
+	switch origin := v.originOf(device); {
+	case onlyInline(uses), len(uses) == 0 && origin == facts.FromPodSpec:
 		harm.inlineKey = device.Spec()
+	case len(uses) == 0 && origin == facts.OriginUnseen:
+		harm.unseen = true
 	}
 	return harm
+}
+
+func (h rbdHarm) key() string {
+	if h.unseen {
+		return unseenKey
+	}
+	return h.inlineKey
 }
 
 func nameDevice(device facts.RBDDevice, volume string) string {
@@ -47,17 +102,17 @@ func nameDevice(device facts.RBDDevice, volume string) string {
 func gatherRBD(harms []rbdHarm, subject, next string, summary func(images string) string) []Finding {
 	var keys []string
 	for _, harm := range harms {
-		keys = append(keys, harm.inlineKey)
+		keys = append(keys, harm.key())
 	}
 	var findings []Finding
 	for _, key := range sortedSet(keys) {
-		finding := Finding{Subject: subject + key, Next: next}
-		if key != "" {
+		finding := Finding{Subject: subject + key, Next: next, EventsOnly: key == unseenKey}
+		if key != "" && key != unseenKey {
 			finding.Owner = OwnerWorkload
 		}
 		var images []string
 		for _, harm := range harms {
-			if harm.inlineKey != key {
+			if harm.key() != key {
 				continue
 			}
 			if finding.Since.IsZero() || harm.since.Before(finding.Since) {

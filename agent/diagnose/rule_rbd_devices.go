@@ -2,7 +2,6 @@ package diagnose
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"time"
 
@@ -63,81 +62,4 @@ func rbdMappedTwice(v *view) []Finding {
 		findings = append(findings, finding)
 	}
 	return findings
-}
-
-func rbdDeviceLeaked(v *view) []Finding {
-	var findings []Finding
-	for _, device := range v.RBD.Devices {
-		since, unused := v.unusedSince(device)
-		if !unused {
-			continue
-		}
-		finding := Finding{
-			Subject:   device.Name + " " + device.Spec(),
-			Since:     since,
-			Tentative: v.kubeletMayWant(device),
-			Summary: fmt.Sprintf("the image %s stays mapped although no pod here uses it, which can keep its pod from starting on another node.",
-				nameDevice(device, device.Use.Volume)),
-			Next: fmt.Sprintf("run rbd unmap /dev/%s on the node, without force: it refuses if the device is open.", device.Name),
-		}
-		switch {
-		case device.Use.Filesystem:
-			finding.Next = fmt.Sprintf("its filesystem lives on in another mount namespace or an open file: find it (grep -l %s /proc/*/mountinfo) and end that, then run rbd unmap.", device.Name)
-		case len(device.Holders) > 0:
-			finding.Next = fmt.Sprintf("close the device-mapper device on it (lsblk /dev/%s), then run rbd unmap /dev/%[1]s.", device.Name)
-		}
-		findings = append(findings, finding)
-	}
-	return findings
-}
-
-// provisionedImage matches the names that ceph-csi, the in-tree plugin and the external provisioner give.
-var provisionedImage = regexp.MustCompile(`^(?:csi-vol|kubernetes-dynamic-pvc)-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
-
-// unusedSince passes over what may be someone else's. A device that the agent never saw
-// the kubelet use must have a provisioner's name, and show no sign of any other use.
-func (v *view) unusedSince(device facts.RBDDevice) (time.Time, bool) {
-	use, pod := device.Use, v.podByDirUID[device.Use.PodDirUID]
-	mounted := slices.ContainsFunc(v.Mounts.Volumes, func(mount facts.VolumeMount) bool { return slices.Contains(device.Stack(), mount.Device) })
-	switch {
-	case mounted, use.UnmountedSince.IsZero(), !device.StillSince.IsZero(), len(v.usesOfTwins(v.writersOf(device))) > 0:
-		return time.Time{}, false
-	case pod != nil && pod.Stage == facts.PodStarted: // Its containers keep a volume that the host has lost.
-		return time.Time{}, false
-	case use.ByKubelet:
-		return latest(use.UnmountedSince, use.UnwrittenSince), true
-	default:
-		return latest(use.UnmountedSince, use.IdleSince),
-			provisionedImage.MatchString(device.Image) && !device.ReadOnly && !use.Filesystem && len(device.Holders) == 0
-	}
-}
-
-// kubeletMayWant reports whether the kubelet may yet mount the device, or is still trying to unmap it.
-func (v *view) kubeletMayWant(device facts.RBDDevice) bool {
-	mayBe := func(volume string) bool {
-		if id := v.volumeID(volume); id != "" {
-			return namesImage(id, device)
-		}
-		return device.Use.Volume == "" || device.Use.Volume == volume
-	}
-	// A failure stays live for a while after its pod has gone, which leaves the kubelet time to unmap.
-	if slices.ContainsFunc(v.Log.Series, func(s facts.Series) bool {
-		return (s.Kind == facts.MountFailed || s.Kind == facts.UnmountFailed) && isRBDDriver(s.Driver) && v.isLive(s) && mayBe(s.Volume)
-	}) {
-		return true
-	}
-	return slices.ContainsFunc(v.waiting, func(pod *waitingPod) bool {
-		if !pod.needsVolumes {
-			return false
-		}
-		unread := len(slices.DeleteFunc(slices.Clone(pod.Volumes), func(volume facts.Volume) bool { return volume.Claim == "" }))
-		for _, volume := range v.Storage.Volumes {
-			if volume.PodUID == pod.UID {
-				if unread--; namesImage(volume.ID, device) {
-					return true
-				}
-			}
-		}
-		return unread > 0 && v.now.Sub(pod.since) < facts.VolumeWait
-	})
 }

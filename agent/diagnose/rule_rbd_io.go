@@ -15,7 +15,7 @@ func rbdClientBlocklisted(v *view) []Finding {
 		if refusal.Since.IsZero() || len(uses) == 0 {
 			continue
 		}
-		harms = append(harms, deviceHarm(device, uses, refusal.Since, refusal.Evidence, func(volume, image string) string {
+		harms = append(harms, v.deviceHarm(device, uses, refusal.Since, refusal.Evidence, func(volume, image string) string {
 			return fmt.Sprintf("I/O to this pod's volume %s fails: Ceph has blocklisted this node's client of image %s.", volume, image)
 		}))
 		if !onlyInline(uses) {
@@ -47,7 +47,7 @@ func cephUnreachable(v *view) []Finding {
 	var harms []rbdHarm
 	for _, device := range v.RBD.Devices {
 		if v.isCutOff(device) {
-			harms = append(harms, deviceHarm(device, v.usesOf(device.Stack()...), latest(outage.Since, device.StillSince), outage.Evidence, func(volume, image string) string {
+			harms = append(harms, v.deviceHarm(device, v.usesOfImage(device), latest(outage.Since, device.StillSince), outage.Evidence, func(volume, image string) string {
 				return fmt.Sprintf("I/O to this pod's volume %s, image %s, hangs: this node cannot reach Ceph's monitors.", volume, image)
 			}))
 		}
@@ -80,27 +80,23 @@ const monitorHunt = 15 * time.Second
 
 func rbdIOStalled(v *view) []Finding {
 	var harms []rbdHarm
-	var osds []string
-	v = v.without(nil, nil) // It hides by device: one that lost its pods would no longer be known as inline.
+	osds := map[string][]string{}
+	v = v.without(nil, nil) // It hides by device, and so keeps the pods that have one mounted.
 	for _, device := range v.RBD.Devices {
 		if device.StillSince.IsZero() || (v.isCutOff(device) && v.now.Sub(v.RBD.Monitors.Since) >= monitorHunt) {
 			continue
 		}
-		harm := deviceHarm(device, v.usesOf(device.Stack()...), device.StillSince, "", func(volume, image string) string {
+		harm := v.deviceHarm(device, v.usesOfImage(device), device.StillSince, "", func(volume, image string) string {
 			return fmt.Sprintf("I/O to this pod's volume %s hangs: Ceph completes no request to image %s.%s", volume, image, waitsFor(nameOSDs(device)))
 		})
-		if harms = append(harms, harm); harm.inlineKey == "" {
-			osds = append(osds, nameOSDs(device)...)
-		}
+		harms, osds[harm.key()] = append(harms, harm), append(osds[harm.key()], nameOSDs(device)...)
 	}
 	const next = "run ceph health detail, then check this node's network to the OSDs. I/O resumes by itself; a forced unmap or a reboot loses writes."
 	findings := gatherRBD(harms, "", next, func(images string) string {
 		return fmt.Sprintf("Ceph completes none of the I/O in flight to %s.", images)
 	})
 	for i, finding := range findings {
-		if finding.Owner != OwnerWorkload {
-			findings[i].Summary += waitsFor(osds)
-		}
+		findings[i].Summary += waitsFor(osds[finding.Subject])
 	}
 	return findings
 }

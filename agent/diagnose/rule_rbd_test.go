@@ -13,12 +13,14 @@ func (s *scene) rbd(stillSince time.Time) *facts.RBDDevice {
 	s.RBD.Devices = append(s.RBD.Devices, facts.RBDDevice{
 		Name: fmt.Sprint("rbd", id), Device: facts.DeviceNumber{Major: 254, Minor: 16 * id},
 		Pool: "kube", Namespace: "team", Image: fmt.Sprint("img", id), InFlight: 4, StillSince: stillSince,
+		Use: facts.RBDUse{Origin: facts.FromClaim},
 	})
 	return &s.RBD.Devices[id]
 }
 
 func TestRBDIOStalled(t *testing.T) {
 	stalled := func(s *scene) { s.pod("a").Stage = facts.PodStarted; s.mount("a", "pv-a", s.rbd(start).Device) }
+	unseen := func(s *scene) { s.rbd(start).Use.Origin = facts.OriginUnseen }
 	run(t, []example{
 		{name: "busy", now: 600, build: func(s *scene) { s.rbd(time.Time{}) }},
 		{name: "a pause", build: stalled, now: 14},
@@ -40,6 +42,17 @@ func TestRBDIOStalled(t *testing.T) {
 			name: "an inline volume is the tenant's", now: 120, want: lines("pod-event RBDIOStalled since 0 a"),
 			build: func(s *scene) { stalled(s); s.Mounts.Volumes[0].Name = "config" },
 		},
+		{name: "and stays so when its pod is gone", now: 120, want: lines("pod-event RBDIOStalled since 0"), build: func(s *scene) { s.rbd(start).Use.Origin = facts.FromPodSpec }},
+		{name: "it may be inline", now: 120, want: lines("event RBDIOStalled since 0"), build: unseen},
+		{name: "not where no kubelet has the plugin", now: 120, want: lines("condition RBDIOStalled since 0"), build: func(s *scene) { unseen(s); s.Node.ServerMinor = 34 }},
+		{name: "nor in a claim's cluster", now: 120, want: lines("condition RBDIOStalled since 0"), build: func(s *scene) { unseen(s); s.onRBD("a") }},
+		{name: "a claim in another cluster", now: 120, want: lines("event RBDIOStalled since 0"), build: func(s *scene) { unseen(s); s.onRBD("a").Cluster = "other" }},
+		{name: "the driver's call that hangs on it is no second finding", now: 130, want: lines("condition RBDIOStalled since 0 a"), build: func(s *scene) {
+			unseen(s)
+			s.mapFails("a", "rpc error: code = DeadlineExceeded", 120)
+			s.Log.Series[0].Cause = facts.CallTimedOut
+			s.Storage.Volumes = []facts.BoundVolume{{PodUID: ref("a").UID, Name: "pv-a", ID: "kube/img0"}}
+		}},
 	})
 }
 
@@ -164,6 +177,11 @@ func TestRBDMapFailed(t *testing.T) {
 	denied := func(s *scene) { s.mapFails("a", mapError("rbd: map failed: (13) Permission denied"), 10) }
 	run(t, append(examples, []example{
 		{name: "a first failure", build: denied, now: 14},
+		{name: "it hides the pod's later stages", now: 120, want: lines("condition RBDMapFailed since 0 a"), build: func(s *scene) {
+			denied(s)
+			s.log(facts.Signal{Kind: facts.MountFailed, Cause: facts.DriverSocketDead, Pod: ref("a"), Volume: "pv-b"}, 0, 100)
+			s.Storage.Volumes = []facts.BoundVolume{{PodUID: ref("a").UID, Name: "pv-c", Attachment: facts.Attachment{State: facts.AttachUntouched}}}
+		}},
 		{name: "mounted", build: func(s *scene) { denied(s); s.mount("a", "pv-a", facts.DeviceNumber{Major: 254}) }, now: 60},
 		{name: "the pod is gone", build: func(s *scene) { denied(s); s.Pods.Items = nil }, now: 60},
 		{name: "inline", build: func(s *scene) { denied(s); s.Log.Series[0].Volume = "config" }, now: 120, want: lines("pod-event RBDMapFailed since 0 a")},
@@ -230,62 +248,5 @@ func TestRBDMappedTwice(t *testing.T) {
 				s.mount("b", "config", d.Device)
 			}),
 		},
-	})
-}
-
-func TestRBDDeviceLeaked(t *testing.T) {
-	const uuid = "0b6f1d0c-5b1e-4c59-9d55-0123456789ab"
-	type change func(*scene, *facts.RBDDevice)
-	left := func(changes ...change) func(*scene) {
-		return func(s *scene) {
-			device := s.rbd(time.Time{})
-			device.Use = facts.RBDUse{ByKubelet: true, Volume: "pv-a", UnmountedSince: start}
-			for _, change := range changes {
-				change(s, device)
-			}
-		}
-	}
-	unseen := func(_ *scene, d *facts.RBDDevice) { d.Use.ByKubelet, d.Use.Volume = false, "" }
-	provisioned := func(_ *scene, d *facts.RBDDevice) { d.Image = "csi-vol-" + uuid }
-	encrypted := func(_ *scene, d *facts.RBDDevice) { d.Holders = []facts.DeviceNumber{{Major: 253}} }
-	held := func(_ *scene, d *facts.RBDDevice) { d.Use.Filesystem = true }
-	waitsFor := func(id string) change {
-		return func(s *scene, _ *facts.RBDDevice) {
-			s.Storage.Volumes = []facts.BoundVolume{{PodUID: s.pod("a").UID, Name: "pv-a", ID: id}}
-		}
-	}
-	failed := func(kind facts.SignalKind, volume string) change {
-		return func(s *scene, _ *facts.RBDDevice) {
-			s.log(facts.Signal{Kind: kind, Volume: volume, Driver: "kubernetes.io/rbd"}, -400, -100)
-		}
-	}
-	leaked := lines("condition RBDDeviceLeaked since 0")
-	run(t, []example{
-		{name: "an unmap in progress", build: left(), now: 19},
-		{name: "20 s", build: left(), now: 20, want: lines("event RBDDeviceLeaked since 0"), says: []string{"kube/team/img0 (/dev/rbd0, volume pv-a)", "rbd unmap /dev/rbd0"}},
-		{name: "2 minutes", build: left(), now: 120, want: leaked},
-		{name: "unmapped", build: left(func(s *scene, _ *facts.RBDDevice) { s.RBD.Devices = nil }), now: 120},
-		{name: "mounted anywhere", build: left(func(_ *scene, d *facts.RBDDevice) { d.Use.UnmountedSince = time.Time{} }), now: 120},
-		{name: "mounted in the kubelet's own namespace", build: left(func(s *scene, d *facts.RBDDevice) { s.mount("a", "pv-a", d.Device) }), now: 120},
-		{name: "an unmount that flushes", build: left(func(_ *scene, d *facts.RBDDevice) { d.Use.UnwrittenSince = at(116) }), now: 120},
-		{name: "an unmount that hangs", build: left(func(_ *scene, d *facts.RBDDevice) { d.StillSince = start }), now: 120, want: lines("condition RBDIOStalled since 0")},
-		{name: "its pod still runs", now: 120, build: left(held, func(s *scene, d *facts.RBDDevice) {
-			s.pod("a").Stage, d.Use.PodDirUID = facts.PodStarted, ref("a").UID
-		})},
-		{name: "another namespace has it", build: left(held), now: 120, want: leaked, says: []string{"another mount namespace"}},
-		{name: "encrypted, and left open", build: left(encrypted), now: 120, want: leaked, says: []string{"device-mapper"}},
-
-		{name: "an administrator's", build: left(unseen), now: 600},
-		{name: "never mounted", build: left(unseen, provisioned), now: 120, want: leaked},
-		{name: "an administrator reads a volume", build: left(unseen, provisioned, func(_ *scene, d *facts.RBDDevice) { d.Use.IdleSince = at(116) }), now: 120},
-		{name: "an administrator's read-only map", build: left(unseen, provisioned, func(_ *scene, d *facts.RBDDevice) { d.ReadOnly = true }), now: 120},
-		{name: "another system's mount", build: left(unseen, provisioned, held), now: 120},
-		{name: "another system's stack", build: left(unseen, provisioned, encrypted), now: 120},
-
-		{name: "between map and mount", build: left(unseen, provisioned, waitsFor("0001-0004-ceph-0000000000000002-"+uuid)), now: 119},
-		{name: "a new pod, whose claim is unread", build: left(func(s *scene, _ *facts.RBDDevice) { s.pod("a").Admitted = at(118) }), now: 120},
-		{name: "a pod waits for another image", build: left(waitsFor("kube/other")), now: 20, want: lines("event RBDDeviceLeaked since 0")},
-		{name: "a pod that failed to mount has just gone", build: left(unseen, provisioned, failed(facts.MountFailed, "config")), now: 120},
-		{name: "another volume's failure", build: left(failed(facts.MountFailed, "pv-b")), now: 120, want: leaked},
 	})
 }

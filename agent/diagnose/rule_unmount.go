@@ -92,6 +92,8 @@ func volumeUnmountStuck(v *view) []Finding {
 		subject := cmp.Or(t.Name, t.Path)
 		if t.isWorkloads(v) {
 			subject = t.PodDirUID + "/" + subject
+		} else if t.mayBeInline() {
+			subject += " " + unseenKey
 		}
 		bySubject[subject] = append(bySubject[subject], t)
 	}
@@ -116,7 +118,7 @@ func (t teardown) isUnfinished(v *view) bool {
 	case !t.failed():
 		return slices.ContainsFunc(holders, func(h facts.Holder) bool { return h.Hold == facts.Unmounting })
 	}
-	return t.DirRemains || len(holders) > 0 || slices.ContainsFunc(v.RBD.Devices, func(d facts.RBDDevice) bool { return d.Device == t.Device })
+	return t.DirRemains || len(holders) > 0 || slices.ContainsFunc(v.RBD.Devices, func(d facts.RBDDevice) bool { return slices.Contains(d.Stack(), t.Device) })
 }
 
 // isWorkloads takes a volume of a pod that was never seen for inline, unless it cannot be.
@@ -128,10 +130,15 @@ func (t teardown) isWorkloads(v *view) bool {
 		!slices.ContainsFunc(v.Mounts.Volumes, func(m facts.VolumeMount) bool { return m.Kind == facts.Staged && m.Device == t.Device })
 }
 
+// mayBeInline is for the rest of those: an in-tree plugin stages an inline volume as it does a claim's.
+func (t teardown) mayBeInline() bool {
+	return t.Pod.UID == "" && t.Kind != facts.Block && t.Plugin != "kubernetes.io/csi" && t.Plugin != "kubernetes.io/local-volume"
+}
+
 // unmountFinding takes the teardowns of one volume, the oldest first.
 func unmountFinding(v *view, subject string, group []teardown) Finding {
 	first := group[0]
-	finding := Finding{Subject: subject, Since: first.since}
+	finding := Finding{Subject: subject, Since: first.since, EventsOnly: first.mayBeInline()}
 	if first.isWorkloads(v) {
 		finding.Owner = OwnerWorkload
 	}

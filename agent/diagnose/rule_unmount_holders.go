@@ -81,17 +81,24 @@ func (h holding) next() string {
 	if len(h.Holders) == 0 {
 		return "check that the volume's storage answers, and read the log of its driver on this node; the kubelet retries within 2 minutes."
 	}
-	const retry = "; the kubelet retries within 2 minutes. Do not unmount the volume lazily."
+	if h.Holders[0].Hold == facts.Unmounting {
+		return h.release() + ". Do not attach the volume elsewhere meanwhile."
+	}
+	return h.release() + "; the kubelet retries within 2 minutes. Do not unmount the volume lazily."
+}
+
+// release says how to end the first hold. There must be one.
+func (h holding) release() string {
 	switch h.Holders[0].Hold {
 	case facts.Unmounting:
-		return "bring the volume's storage back, as the unmount waits for it. Do not attach the volume elsewhere meanwhile."
+		return "bring the volume's storage back, as the unmount waits for it"
 	case facts.MountNamespace:
-		return "restart that process or pod, and give its mount of the host HostToContainer propagation" + retry
+		return "restart that process or pod, and give its mount of the host HostToContainer propagation"
 	case facts.OtherMount:
-		return "find out what made that mount, and unmount it" + retry
+		return "find out what made that mount, and unmount it"
 	case facts.LoopDevice, facts.StackedDevice:
-		return "see what uses that device (lsblk), and remove it once nothing does" + retry
+		return "see what uses that device (lsblk), and remove it once nothing does"
 	default:
-		return "stop that process, or make it let go" + retry
+		return "stop that process, or make it let go"
 	}
 }

@@ -112,6 +112,10 @@ func TestAVolumeThatStaysStaged(t *testing.T) {
 			s.unmountFails("", "pv-a", 0, 64)
 			s.scanned(l, backup)
 		}},
+		{name: "an in-tree volume of an unknown pod may be inline", now: 120, want: lines("event VolumeUnmountStuck since 0"), build: func(s *scene) {
+			l := s.leaveStaged()
+			l.Pod, l.Plugin = facts.Pod{}, "kubernetes.io/rbd"
+		}},
 		{name: "unmounted, but held", now: 120, want: raised, says: []string{"device 254:0", "held by device dm-0"}, build: unmapFails(func(s *scene, l *facts.Leftover) {
 			s.scanned(l, facts.Holder{Hold: facts.StackedDevice, Name: "dm-0"})
 		})},

@@ -18,12 +18,21 @@ type Mounts struct {
 	Root, Dir string
 	// Volumes are the mounts under the kubelet's root directory.
 	Volumes []VolumeMount
+	// Others are the mounts of block devices that are not Volumes.
+	Others []OtherMountPoint
 	// Filesystems are the block device filesystems behind Volumes.
 	Filesystems []Filesystem
 	// Progress has an entry, by Pod.DirUID, for each pod in the stage PodCreating.
 	Progress map[string]PodProgress
 	// BadMetadata is looked for only in the volumes of pods that are leaving or gone.
 	BadMetadata []BadMetadata
+}
+
+// OtherMountPoint is a filesystem on a block device, or a device that is bound from /dev to a file.
+type OtherMountPoint struct {
+	Device DeviceNumber
+	// Source is the device's path.
+	Source string
 }
 
 // BadMetadata is a mounted CSI volume whose vol_data.json the kubelet cannot use.
@@ -73,6 +82,11 @@ const (
 
 // GivesVolume reports whether the mount is the one that gives a pod its volume.
 func (m VolumeMount) GivesVolume() bool { return m.Kind == Published || m.Kind == Block }
+
+// IsOfClaim reports whether the mount is of a kind that no inline volume has.
+func (m VolumeMount) IsOfClaim() bool {
+	return m.Kind == Block || (m.Kind == Staged && m.Plugin == "kubernetes.io/csi")
+}
 
 // PodProgress is what a pod's directories show and its status does not.
 type PodProgress struct {

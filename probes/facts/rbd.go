@@ -72,12 +72,24 @@ type RBDUse struct {
 	ByKubelet bool
 	// Volume and PodDirUID are the last that a path there gave, if any did.
 	Volume, PodDirUID string
+	Origin            RBDOrigin
 	// Filesystem says that ext4 or xfs is live on it although the host has no mount, as in another mount namespace.
 	Filesystem bool
 	// UnmountedSince, UnwrittenSince and IdleSince are each the first of a run of samples, up to this one:
 	// with no mount on the host, with no write, and with no I/O at all. UnmountedSince is zero while it is mounted.
 	UnmountedSince, UnwrittenSince, IdleSince time.Time
 }
+
+// RBDOrigin is what a device was seen to be mounted for. It outlasts the mount and the pod.
+type RBDOrigin int
+
+// The origins. Of two that were seen, the later in this list counts.
+const (
+	OriginUnseen RBDOrigin = iota
+	// FromPodSpec is an inline volume, whose tenant chose the Ceph cluster.
+	FromPodSpec
+	FromClaim
+)
 
 // MonitorOutage is the kernel's run of failures to reach Ceph's monitors. It is zero once a session is established.
 type MonitorOutage struct {

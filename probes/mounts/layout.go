@@ -66,7 +66,11 @@ func (l layout) match(elements []string) (volume facts.VolumeMount, ok bool) {
 }
 
 func (p *Probe) volumeOf(mount *mountinfo.Info, kubeletDir string) (facts.VolumeMount, bool) {
-	elements := strings.Split(strings.TrimPrefix(mount.Mountpoint, kubeletDir+"/"), "/")
+	below, ok := strings.CutPrefix(mount.Mountpoint, kubeletDir+"/")
+	if !ok {
+		return facts.VolumeMount{}, false
+	}
+	elements := strings.Split(below, "/")
 	for _, layout := range layouts {
 		volume, ok := layout.match(elements)
 		if !ok {

@@ -46,7 +46,7 @@ func NewProbe(host Host) *Probe { return &Probe{host: host} }
 // Observe reads the mount table once, and the directories of those pods that are being created.
 func (p *Probe) Observe(now time.Time, kubelet Kubelet, pods []facts.Pod, kernel []facts.KernelLine) facts.Mounts {
 	process := filepath.Join(p.host.Root, "proc", strconv.Itoa(cmp.Or(kubelet.PID, 1)))
-	table, err := readTable(filepath.Join(process, "mountinfo"), kubelet.Dir)
+	table, err := readTable(filepath.Join(process, "mountinfo"))
 	if err != nil && kubelet.PID != 0 { // It may have just exited.
 		return p.Observe(now, Kubelet{Dir: kubelet.Dir}, pods, kernel)
 	}
@@ -57,6 +57,9 @@ func (p *Probe) Observe(now time.Time, kubelet Kubelet, pods []facts.Pod, kernel
 	for _, mount := range table {
 		volume, ok := p.volumeOf(mount, kubelet.Dir)
 		if !ok {
+			if other, ok := otherOf(mount); ok {
+				result.Others = append(result.Others, other)
+			}
 			continue
 		}
 		result.Volumes = append(result.Volumes, volume)
@@ -72,17 +75,25 @@ func (p *Probe) Observe(now time.Time, kubelet Kubelet, pods []facts.Pod, kernel
 	return result
 }
 
-func readTable(path, kubeletDir string) ([]*mountinfo.Info, error) {
+func readTable(path string) ([]*mountinfo.Info, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the host's mounts; the agent needs the host's /proc under --host-root, unconfined by AppArmor and SELinux: %w", err)
 	}
 	defer func() { _ = file.Close() }()
-	table, err := mountinfo.GetMountsFromReader(file, mountinfo.PrefixFilter(kubeletDir))
+	table, err := mountinfo.GetMountsFromReader(file, nil)
 	if err != nil {
 		return nil, fmt.Errorf("cannot parse %s: %w", path, err)
 	}
 	return table, nil
+}
+
+func otherOf(mount *mountinfo.Info) (facts.OtherMountPoint, bool) {
+	if strings.HasSuffix(mount.FSType, "tmpfs") { // The root of a device that is bound from /dev is its name.
+		return facts.OtherMountPoint{Source: "/dev" + strings.TrimSuffix(mount.Root, "//deleted")}, mount.Root != "/"
+	}
+	return facts.OtherMountPoint{Device: facts.DeviceNumber{Major: mount.Major, Minor: mount.Minor}, Source: mount.Source},
+		mount.Major != 0 || strings.HasPrefix(mount.Source, "/dev/")
 }
 
 func hasOption(options, want string) bool {

@@ -66,6 +66,7 @@ func TestObserve(t *testing.T) {
 	luks, disk, erred := facts.DeviceNumber{Major: 253, Minor: 2}, facts.DeviceNumber{Major: 8, Minor: 16}, booted.Add(100*time.Second)
 	const dir = "/data/k let"
 	want := facts.Mounts{
+		Others: []facts.OtherMountPoint{{Device: facts.DeviceNumber{Major: 8, Minor: 1}, Source: "/dev/sda1"}},
 		Health: facts.Healthy(),
 		Root:   root + "/proc/1/root", Dir: dir,
 		Filesystems: []facts.Filesystem{

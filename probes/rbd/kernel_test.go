@@ -33,11 +33,11 @@ func TestBlocklisting(t *testing.T) {
 	h.complete(0, 1)
 	h.log("rbd: rbd0: write result -108")
 	h.wantBlocklisted("a write fails", since)
-	lines := h.kernel
-	h.kernel = nil
+	lines := h.Kernel.Lines
+	h.Kernel.Lines = nil
 	h.wantBlocklisted("the log has moved on", since)
 
-	h.kernel = lines
+	h.Kernel.Lines = lines
 	h.complete(0, 2)
 	h.wantBlocklisted("a write succeeds", time.Time{})
 	h.wantBlocklisted("idle again", time.Time{})

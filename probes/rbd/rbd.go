@@ -23,21 +23,20 @@ const minInterval = 2 * time.Second
 
 // Probe compares each sample with the one before. It is not safe for concurrent use.
 type Probe struct {
-	sys, mountinfo string
-	last           facts.RBD
-	sampled        time.Time
+	sys     string
+	last    facts.RBD
+	sampled time.Time
 	// refusals has an entry, by name, for each device whose client Ceph has refused.
 	refusals map[string]refusal
 }
 
-// NewProbe reads below sysDir, the host's /sys, and in the proc beside it.
-func NewProbe(sysDir string) *Probe {
-	return &Probe{sys: sysDir, mountinfo: filepath.Join(sysDir, "../proc/1/mountinfo")}
-}
+// NewProbe reads below sysDir, the host's /sys.
+func NewProbe(sysDir string) *Probe { return &Probe{sys: sysDir} }
 
 // Observe samples every device. A node without the rbd module has none, and is healthy.
 // If the first sample finds I/O in flight or a refused client, the probe warms up until the second.
-func (p *Probe) Observe(now time.Time, kernel []facts.KernelLine) facts.RBD {
+// The snapshot must have its Pods, Mounts and Kernel.
+func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.RBD {
 	if now.Sub(p.sampled) < minInterval {
 		return p.last
 	}
@@ -47,7 +46,7 @@ func (p *Probe) Observe(now time.Time, kernel []facts.KernelLine) facts.RBD {
 		p.last.Health = health
 		return p.last
 	}
-	mounts, logged := p.mounts(devices), refusalsIn(kernel)
+	logged := refusalsIn(snapshot.Kernel.Lines)
 	refusals := map[string]refusal{}
 	for i := range devices {
 		device := &devices[i]
@@ -56,7 +55,7 @@ func (p *Probe) Observe(now time.Time, kernel []facts.KernelLine) facts.RBD {
 		if device.StillSince = p.stillSince(*device, before); !device.StillSince.IsZero() {
 			device.WaitsFor = p.waitsFor(*device)
 		}
-		device.Use = p.use(*device, before, mounts, now)
+		device.Use = p.use(*device, before, snapshot, now)
 		// The log was read before sysfs, so it may not yet tell that a new device has taken an old one's name.
 		if known || p.sampled.IsZero() {
 			refusals[device.Name] = p.refusals[device.Name].after(logged[device.Name], *device)
@@ -66,7 +65,7 @@ func (p *Probe) Observe(now time.Time, kernel []facts.KernelLine) facts.RBD {
 			health = facts.Health{}
 		}
 	}
-	p.last = facts.RBD{Health: health, Devices: devices, Monitors: monitorOutage(kernel)}
+	p.last = facts.RBD{Health: health, Devices: devices, Monitors: monitorOutage(snapshot.Kernel.Lines)}
 	p.sampled, p.refusals = now, refusals
 	return p.last
 }

@@ -52,7 +52,7 @@ func TestAnOSDFreezesAndRecovers(t *testing.T) {
 		{"osd-sigstop-recovered", 5 * time.Minute, time.Time{}},
 	} {
 		replay(t, dir, step.recording)
-		got := probe.Observe(start.Add(step.after), nil)
+		got := probe.Observe(new(facts.Snapshot), start.Add(step.after))
 		if !got.Health.Working || !got.Devices[0].StillSince.Equal(step.want) || !got.Devices[1].StillSince.Equal(step.want) {
 			t.Errorf("%s: got %+v, want both still since %v", step.recording, got, step.want)
 		}
@@ -69,11 +69,11 @@ func TestWhatIsNotAStall(t *testing.T) {
 			dir := t.TempDir()
 			probe := NewProbe(dir)
 			replay(t, dir, "osd-sigstop-5s")
-			if first := probe.Observe(start, nil); !first.Health.WarmingUp() || !probe.Observe(start.Add(time.Millisecond), nil).Health.WarmingUp() {
+			if first := probe.Observe(new(facts.Snapshot), start); !first.Health.WarmingUp() || !probe.Observe(new(facts.Snapshot), start.Add(time.Millisecond)).Health.WarmingUp() {
 				t.Error("judged from one sample")
 			}
 			replay(t, dir, "osd-sigstop-5s", change)
-			if got := probe.Observe(start.Add(time.Minute), nil).Devices; !got[0].StillSince.IsZero() || !got[1].StillSince.Equal(start) {
+			if got := probe.Observe(new(facts.Snapshot), start.Add(time.Minute)).Devices; !got[0].StillSince.IsZero() || !got[1].StillSince.Equal(start) {
 				t.Errorf("got %+v, want only rbd1 still", got)
 			}
 		})
@@ -96,22 +96,22 @@ func TestDevices(t *testing.T) {
 			Holders: []facts.DeviceNumber{{Major: 253}},
 		},
 	}}
-	if diff := cmp.Diff(want, NewProbe(dir).Observe(start, nil), cmpopts.IgnoreFields(facts.RBDDevice{}, "Use")); diff != "" {
+	if diff := cmp.Diff(want, NewProbe(dir).Observe(new(facts.Snapshot), start), cmpopts.IgnoreFields(facts.RBDDevice{}, "Use")); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }
 
 func TestHealth(t *testing.T) {
 	dir := t.TempDir()
-	if got := NewProbe(dir).Observe(start, nil).Health; !strings.Contains(got.Failure, "--host-root") {
+	if got := NewProbe(dir).Observe(new(facts.Snapshot), start).Health; !strings.Contains(got.Failure, "--host-root") {
 		t.Errorf("without sysfs: %+v", got)
 	}
 	must(t, os.Mkdir(filepath.Join(dir, "block"), 0o755))
-	if got := NewProbe(dir).Observe(start, nil).Health; !got.Working {
+	if got := NewProbe(dir).Observe(new(facts.Snapshot), start).Health; !got.Working {
 		t.Errorf("without the rbd module: %+v", got)
 	}
 	replay(t, dir, "healthy-writing", txtar.File{Name: "block/rbd0/inflight", Data: []byte("x y\n")})
-	if got := NewProbe(dir).Observe(start, nil).Health; !strings.Contains(got.Failure, "rbd0/inflight") {
+	if got := NewProbe(dir).Observe(new(facts.Snapshot), start).Health; !strings.Contains(got.Failure, "rbd0/inflight") {
 		t.Errorf("with a file that makes no sense: %+v", got)
 	}
 }
@@ -125,8 +125,8 @@ func TestTheOSDThatAStallWaitsFor(t *testing.T) {
 		dir := t.TempDir()
 		replay(t, dir, recording)
 		probe := NewProbe(dir)
-		probe.Observe(start, nil)
-		if diff := cmp.Diff(want, probe.Observe(start.Add(time.Minute), nil).Devices[0].WaitsFor); diff != "" {
+		probe.Observe(new(facts.Snapshot), start)
+		if diff := cmp.Diff(want, probe.Observe(new(facts.Snapshot), start.Add(time.Minute)).Devices[0].WaitsFor); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", recording, diff)
 		}
 	}
@@ -134,11 +134,11 @@ func TestTheOSDThatAStallWaitsFor(t *testing.T) {
 
 // host is a machine with rbd0, which a test changes between samples.
 type host struct {
-	t      *testing.T
-	root   string
-	probe  *Probe
-	now    time.Time
-	kernel []facts.KernelLine
+	t     *testing.T
+	root  string
+	probe *Probe
+	now   time.Time
+	facts.Snapshot
 }
 
 func newHost(t *testing.T) *host {
@@ -162,11 +162,11 @@ func (h *host) complete(reads, writes int) {
 
 func (h *host) log(lines ...string) {
 	for _, text := range lines {
-		h.kernel = append(h.kernel, facts.KernelLine{Time: h.now, Text: text})
+		h.Kernel.Lines = append(h.Kernel.Lines, facts.KernelLine{Time: h.now, Text: text})
 	}
 }
 
 func (h *host) sample() facts.RBD {
 	h.now = h.now.Add(4 * time.Second)
-	return h.probe.Observe(h.now, h.kernel)
+	return h.probe.Observe(&h.Snapshot, h.now)
 }

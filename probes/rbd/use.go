@@ -4,72 +4,31 @@ import (
 	"cmp"
 	"os"
 	"path/filepath"
-	"regexp"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
 )
 
-// mountTable lists the host's mount points, the kubelet's and everyone else's, by the name of the block device.
-// It is nil if it could not be read.
-type mountTable map[string][]string
-
-func (p *Probe) mounts(devices []facts.RBDDevice) mountTable {
-	if len(devices) == 0 {
-		return nil
-	}
-	content, err := os.ReadFile(p.mountinfo)
-	if err != nil {
-		return nil // The probe of the mounts reports that.
-	}
-	owners := map[string]string{}
-	for _, device := range devices {
-		for _, name := range p.stack(device.Name) {
-			block := sysfs.Dir{Path: filepath.Join(p.sys, "block", name)}
-			owners["/"+name], owners[block.Text("dev")] = device.Name, device.Name
-		}
-	}
-	table := mountTable{}
-	for line := range strings.Lines(string(content)) {
-		const number, root, mountPoint, rest = 2, 3, 4, 5
-		fields := strings.SplitN(line, " ", rest+1)
-		if len(fields) <= rest {
-			continue
-		}
-		owner := owners[fields[number]]
-		if m := source.FindStringSubmatch(fields[rest]); m != nil {
-			owner = m[1]
-		} else if strings.Contains(fields[rest], "tmpfs ") { // A raw device, bound from /dev to a file.
-			owner = owners[strings.TrimSuffix(fields[root], "//deleted")]
-		}
-		if owner != "" {
-			table[owner] = append(table[owner], fields[mountPoint])
-		}
-	}
-	return table
+// isOn goes by the source too, for a partition and for btrfs, whose numbers are not the device's.
+func isOn(device facts.RBDDevice, number facts.DeviceNumber, source string) bool {
+	rest, named := strings.CutPrefix(source, "/dev/"+device.Name)
+	return slices.Contains(device.Stack(), number) || (named && (rest == "" || rest[0] == 'p'))
 }
 
-var (
-	// source finds a partition, and btrfs, whose numbers are not the device's.
-	source  = regexp.MustCompile(` /dev/(rbd\d+)(?:p\d+)? `)
-	podPath = regexp.MustCompile(`/pods/([^/]+)/volumes/|/volumeDevices/publish/[^/]+/([^/]+)$`)
-	// kubeletPath has the volume's name in one of its groups, unless it is a staging path without one.
-	kubeletPath = regexp.MustCompile(`/pods/[^/]+/volumes/[^/]+/([^/]+)|/plugins/kubernetes\.io/[^/]+/(?:(?:pv|volumeDevices(?:/publish|/staging)?)/([^/]+))?`)
-)
-
-func (p *Probe) use(device, before facts.RBDDevice, mounts mountTable, now time.Time) facts.RBDUse {
+func (p *Probe) use(device, before facts.RBDDevice, snapshot *facts.Snapshot, now time.Time) facts.RBDUse {
 	use := before.Use
-	for _, path := range mounts[device.Name] {
-		if m := kubeletPath.FindStringSubmatch(path); m != nil {
-			use.ByKubelet, use.Volume = true, cmp.Or(m[1], m[2], use.Volume)
+	mounted := slices.ContainsFunc(snapshot.Mounts.Others, func(other facts.OtherMountPoint) bool { return isOn(device, other.Device, other.Source) })
+	for _, mount := range snapshot.Mounts.Volumes {
+		if mount.Kind == facts.SubPath || !isOn(device, mount.Device, mount.Source) {
+			continue
 		}
-		if m := podPath.FindStringSubmatch(path); m != nil {
-			use.PodDirUID = cmp.Or(m[1], m[2])
-		}
+		mounted, use.ByKubelet = true, true
+		use.Volume, use.PodDirUID = cmp.Or(mount.Name, use.Volume), cmp.Or(mount.PodDirUID, use.PodDirUID)
+		use.Origin = max(use.Origin, originOf(mount, snapshot.Pods.Items))
 	}
-	if use.UnmountedSince = cmp.Or(use.UnmountedSince, now); mounts == nil || len(mounts[device.Name]) > 0 {
+	if use.UnmountedSince = cmp.Or(use.UnmountedSince, now); mounted || !snapshot.Mounts.Health.Working {
 		use.UnmountedSince = time.Time{}
 	}
 	if use.UnwrittenSince.IsZero() || device.Writes != before.Writes {
@@ -80,6 +39,20 @@ func (p *Probe) use(device, before facts.RBDDevice, mounts mountTable, now time.
 	}
 	use.Filesystem = !use.UnmountedSince.IsZero() && p.hasFilesystem(device.Name)
 	return use
+}
+
+func originOf(mount facts.VolumeMount, pods []facts.Pod) facts.RBDOrigin {
+	if mount.IsOfClaim() {
+		return facts.FromClaim
+	}
+	switch i := slices.IndexFunc(pods, func(pod facts.Pod) bool { return pod.DirUID == mount.PodDirUID }); {
+	case i < 0:
+		return facts.OriginUnseen
+	case slices.ContainsFunc(pods[i].Volumes, func(volume facts.Volume) bool { return volume.Name == mount.Name && volume.Claim == "" }):
+		return facts.FromPodSpec
+	default:
+		return facts.FromClaim
+	}
 }
 
 func (p *Probe) hasFilesystem(device string) bool {

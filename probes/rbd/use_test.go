@@ -2,38 +2,57 @@ package rbd
 
 import (
 	"testing"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/mounts"
 )
+
+func (h *host) mount(table string) {
+	h.write("proc/1/mountinfo", table)
+	h.Mounts = mounts.NewProbe(mounts.Host{Root: h.root}).Observe(h.now, mounts.Kubelet{Dir: "/data/kubelet"}, nil, nil)
+}
 
 func TestUse(t *testing.T) {
 	const (
 		csi  = " /data/kubelet/plugins/kubernetes.io/csi/"
 		ext4 = " rw - ext4 /dev/rbd0 rw"
 	)
+	const inTree = "254:0 / /data/kubelet/pods/uid/volumes/kubernetes.io~rbd/"
 	for name, test := range map[string]struct {
 		mount       string
 		byKubelet   bool
 		volume, pod string
+		origin      facts.RBDOrigin
 	}{
-		"published":          {"254:0 / /var/lib/kubelet/pods/uid/volumes/kubernetes.io~csi/pv-a/mount" + ext4, true, "pv-a", "uid"},
-		"staged":             {"254:0 /" + csi + "pv/pv-a/globalmount/handle" + ext4, true, "pv-a", ""},
-		"staged by hash":     {"254:0 /" + csi + "rbd.csi.ceph.com/hash/globalmount/handle" + ext4, true, "", ""},
-		"raw block":          {"0:5 /rbd0" + csi + "volumeDevices/publish/pv-a/uid rw - devtmpfs udev rw", true, "pv-a", "uid"},
-		"encrypted":          {"253:0 /" + csi + "pv/pv-a/globalmount/handle rw - ext4 /dev/mapper/luks rw", true, "pv-a", ""},
-		"an administrator's": {"254:0 / /mnt" + ext4, false, "", ""},
-		"a partition":        {"254:1 / /mnt rw - ext4 /dev/rbd0p1 rw", false, "", ""},
+		"published":          {"254:0 / /data/kubelet/pods/uid/volumes/kubernetes.io~csi/pv-a/mount" + ext4, true, "pv-a", "uid", facts.FromClaim},
+		"in-tree":            {inTree + "pv-a" + ext4, true, "pv-a", "uid", facts.FromClaim},
+		"inline":             {inTree + "inline" + ext4, true, "inline", "uid", facts.FromPodSpec},
+		"staged in-tree":     {"254:0 / /data/kubelet/plugins/kubernetes.io/rbd/mounts/kube-image-a" + ext4, true, "", "", facts.OriginUnseen},
+		"staged":             {"254:0 /" + csi + "pv/pv-a/globalmount/handle" + ext4, true, "pv-a", "", facts.FromClaim},
+		"staged by hash":     {"254:0 /" + csi + "rbd.csi.ceph.com/hash/globalmount/handle" + ext4, true, "", "", facts.FromClaim},
+		"raw block":          {"0:5 /rbd0" + csi + "volumeDevices/publish/pv-a/uid rw - devtmpfs udev rw", true, "pv-a", "uid", facts.FromClaim},
+		"encrypted":          {"253:0 /" + csi + "pv/pv-a/globalmount/handle rw - ext4 /dev/mapper/luks rw", true, "pv-a", "", facts.FromClaim},
+		"an administrator's": {mount: "254:0 / /mnt" + ext4},
+		"bound to a file":    {mount: "0:5 /rbd0 /srv/disk rw - devtmpfs udev rw"},
+		"a partition":        {mount: "254:1 / /mnt rw - ext4 /dev/rbd0p1 rw"},
+		"btrfs":              {mount: "0:70 / /mnt rw - btrfs /dev/rbd0 rw"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := newHost(t)
 			h.write("sys/block/rbd0/holders/dm-0", "")
 			h.write("sys/block/dm-0/dev", "253:0")
-			h.write("proc/1/mountinfo", "30 1 "+test.mount)
+			h.write("sys/class/block/rbd0/dev", "254:0")
+			h.Pods.Items = []facts.Pod{{DirUID: "uid", Volumes: []facts.Volume{{Name: "inline"}, {Name: "data", Claim: "db"}}}}
+			h.mount("30 1 " + test.mount)
 			if use := h.sample().Devices[0].Use; !use.UnmountedSince.IsZero() {
 				t.Errorf("while mounted: %+v", use)
 			}
-			h.write("proc/1/mountinfo", "20 1 0:5 / /dev rw - devtmpfs udev rw")
+			h.Pods.Items = nil
+			h.mount("20 1 0:5 / /dev rw - devtmpfs udev rw\n21 1 254:160 / /mnt rw - ext4 /dev/rbd01 rw")
 			h.sample()
 			unmounted := h.now
-			if use := h.sample().Devices[0].Use; use.ByKubelet != test.byKubelet || use.Volume != test.volume || use.PodDirUID != test.pod || !use.UnmountedSince.Equal(unmounted) {
+			if use := h.sample().Devices[0].Use; use.ByKubelet != test.byKubelet || use.Volume != test.volume || use.PodDirUID != test.pod ||
+				use.Origin != test.origin || !use.UnmountedSince.Equal(unmounted) {
 				t.Errorf("unmounted at %v: %+v", unmounted, use)
 			}
 		})
@@ -46,7 +65,7 @@ func TestSignsOfUseWithoutAMount(t *testing.T) {
 		t.Errorf("without a mount table: %+v", use)
 	}
 	first := h.now
-	h.write("proc/1/mountinfo", "")
+	h.Mounts.Health = facts.Healthy()
 	h.complete(1, 0)
 	if use := h.sample().Devices[0].Use; !use.IdleSince.Equal(h.now) || !use.UnwrittenSince.Equal(first) || use.Filesystem {
 		t.Errorf("after a read: %+v", use)
