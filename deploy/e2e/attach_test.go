@@ -16,25 +16,6 @@ import (
 	"github.com/nodesleuth/nodesleuth/deploy/lab"
 )
 
-// ownDriver starts a CSI driver that no other test uses.
-func (n *node) ownDriver() *lab.CSIDriver {
-	n.t.Helper()
-	driver, err := n.cluster.NewCSIDriver(n.t.Context(), n.Name+".csi.invalid")
-	must(n.t, err)
-	must(n.t, driver.StartOn(n.t.Context(), n.Worker))
-	return driver
-}
-
-// claimOf makes a claim, in the worker's namespace, on a new volume of the driver.
-func claimOf(t *testing.T, driver *lab.CSIDriver, w *lab.Worker, name string, options lab.ClaimOptions) corev1.VolumeSource {
-	t.Helper()
-	source, err := driver.NewVolume(t.Context(), w, name)
-	must(t, err)
-	claim, err := w.ClaimWith(t.Context(), name, source, options)
-	must(t, err)
-	return claim
-}
-
 // wantMended requires that the pod starts and the reason clears, once and for good.
 func (n *node) wantMended(reason diagnose.Reason, namespace, pod string) {
 	n.t.Helper()
@@ -46,9 +27,9 @@ func (n *node) wantMended(reason diagnose.Reason, namespace, pod string) {
 func TestVolumeNotAttached(t *testing.T) {
 	const reason = diagnose.VolumeNotAttached
 	n, ctx := newNode(t, current, "unattached"), t.Context()
-	driver := n.ownDriver()
+	driver := n.startDriver()
 	driver.StopAttacher()
-	must(t, n.cluster.Create(ctx, n.Pod("db", claimOf(t, driver, n.Worker, "db", lab.ClaimOptions{}))))
+	must(t, n.cluster.Create(ctx, n.Pod("db", n.claimFrom(driver, "db", lab.ClaimOptions{}))))
 
 	n.awaitRaised(reason, time.Now(), "pod unattached/db", "no attacher has touched VolumeAttachment csi-", "This node is not at fault")
 	driver.FailAttach("the array is out of ports")
@@ -68,11 +49,15 @@ func TestVolumeNotAttached(t *testing.T) {
 func TestVolumeAttachedElsewhere(t *testing.T) {
 	const reason = diagnose.VolumeAttachedElsewhere
 	n, ctx := newNode(t, current, "survivor"), t.Context()
-	driver := n.ownDriver()
+	driver := n.startDriver()
 	dead, err := n.cluster.AddWorker(ctx, "casualty")
 	must(t, err)
 	must(t, driver.StartOn(ctx, dead))
-	pod := dead.Pod("db", claimOf(t, driver, dead, "db", lab.ClaimOptions{}))
+	source, err := driver.NewVolume(ctx, dead, "db")
+	must(t, err)
+	claim, err := dead.ClaimWith(ctx, "db", source, lab.ClaimOptions{})
+	must(t, err)
+	pod := dead.Pod("db", claim)
 	must(t, n.cluster.Create(ctx, pod))
 	must(t, n.cluster.AwaitRunning(ctx, dead.Name, "db"))
 
@@ -110,8 +95,8 @@ func (n *node) awaitDetaching(volume string) {
 func TestVolumeDetachStuck(t *testing.T) {
 	const reason = diagnose.VolumeDetachStuck
 	n, ctx := newNode(t, current, "returning"), t.Context()
-	driver := n.ownDriver()
-	claim := claimOf(t, driver, n.Worker, "db", lab.ClaimOptions{})
+	driver := n.startDriver()
+	claim := n.claimFrom(driver, "db", lab.ClaimOptions{})
 	must(t, n.cluster.Create(ctx, n.Pod("first", claim)))
 	must(t, n.cluster.AwaitRunning(ctx, n.Name, "first"))
 	driver.FailDetach("the array does not answer")
@@ -124,15 +109,16 @@ func TestVolumeDetachStuck(t *testing.T) {
 	n.wantMended(reason, n.Name, "second")
 }
 
+// Its volumes are generic ephemeral ones, whose claims the pods' specs do not name.
 func TestVolumeInAnotherZone(t *testing.T) {
 	const reason = string(diagnose.VolumeNodeAffinityConflict)
 	n, ctx := newNode(t, current, "zoned"), t.Context()
-	driver := n.ownDriver()
+	driver := n.startDriver()
 	_, err := n.cluster.Kubectl(ctx, "label", "node", n.Name, corev1.LabelTopologyZone+"=eu-1b")
 	must(t, err)
 	must(t, n.cluster.Create(ctx, lab.StorageClass("eager", storagev1.VolumeBindingImmediate)))
 	for name, zone := range map[string]string{"far": "eu-1a", "near": "eu-1b"} {
-		claim := claimOf(t, driver, n.Worker, name, lab.ClaimOptions{Affinity: lab.Affinity(corev1.LabelTopologyZone, zone), StorageClass: "eager"})
+		claim := n.claimFrom(driver, name, lab.ClaimOptions{Affinity: lab.Affinity(corev1.LabelTopologyZone, zone), StorageClass: "eager", Ephemeral: true})
 		must(t, n.cluster.Create(ctx, n.Pod(name, claim)))
 	}
 	must(t, n.cluster.AwaitRunning(ctx, n.Name, "near"))
@@ -141,6 +127,10 @@ func TestVolumeInAnotherZone(t *testing.T) {
 	t.Log(message)
 	must(t, mentions(message, "vol-zoned-far", corev1.LabelTopologyZone+" is eu-1a", "this node has eu-1b", "StorageClass eager has Immediate binding"))
 	n.deletePods("far")
-	n.wantEvents(n.toldOnce(diagnose.VolumeNodeAffinityConflict, "far")...)
+	n.awaitNodeWarning(diagnose.VolumeNodeAffinityConflict, "pod zoned/far")
+	n.awaitEvent("Node/zoned", "Resolved")
+	n.wantNeverTold("near", diagnose.VolumeNodeAffinityConflict)
 	n.wantHistory()
+	n.tellsOfSlowOwnership(driver)
+	n.tellsOfAFailedStageAndThenOfNoDriver(driver)
 }

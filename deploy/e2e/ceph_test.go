@@ -29,12 +29,14 @@ type cephNode struct {
 	agent string
 }
 
+var installCeph = sync.OnceValues(func() (lab.Kernel, error) { return lab.InstallCeph(context.Background(), os.Stdout) })
+
 func newCephNode(t *testing.T, name string) *cephNode {
 	t.Helper()
 	leaveOutIf(t, lab.GuestRunnable())
 	t.Parallel()
 	ctx := t.Context()
-	kernel, err := lab.InstallCeph(ctx, os.Stdout)
+	kernel, err := installCeph()
 	must(t, err)
 	cluster, err := bare()
 	must(t, err)
@@ -61,6 +63,7 @@ func newCephNode(t *testing.T, name string) *cephNode {
 			t.Log(c.guest.Run(ctx, "cat /run/nodesleuth.log; dmesg | tail -n 40"))
 		}
 		c.guest.Stop() // An emulated machine is never quite idle.
+		c.ceph.Stop()
 	})
 	return c
 }
@@ -155,6 +158,7 @@ func TestCeph(t *testing.T) {
 	c.startAgent(`"probe works","probe":"eBPF tracer"`)
 	c.awaitStatus(diagnose.RBDProblem, corev1.ConditionFalse)
 
+	must(t, c.guest.Spawn(ctx, "backup", "sleep 1000 <"+goneDevice))
 	began := time.Now()
 	must(t, gone.Remove(ctx))
 	spare := c.mapImage(db.Image)
@@ -162,7 +166,7 @@ func TestCeph(t *testing.T) {
 	c.write(fenced)
 	refused, denied := c.refuseMap("journaled", "k8s"), c.refuseMap("denied", "admin")
 	c.awaitFound(diagnose.RBDClientBlocklisted, began, "kube/fenced ("+fencedDevice+", volume "+fenced.Volume+")", "pod ceph/fenced", c.IP+":0/", "-108")
-	c.awaitFound(diagnose.RBDDeviceLeaked, began, "kube/gone ("+goneDevice+", volume "+gone.Volume+")")
+	c.awaitFound(diagnose.RBDDeviceLeaked, began, "kube/gone ("+goneDevice+", volume "+gone.Volume+")", `an open file of "sleep" (pid `, "backup.service")
 	c.awaitFound(diagnose.RBDMappedTwice, began, "kube/db (volume "+db.Volume+")", "pod ceph/db", dbDevice+" and "+spare)
 	c.awaitFound(diagnose.RBDMapFailed, began, "lacks a feature", refused.Volume, "pod ceph/journaled", "(6) No such device or address")
 	c.awaitFound(diagnose.RBDMapFailed, began, "rejects the credentials", denied.Volume, "pod ceph/denied")
@@ -171,8 +175,10 @@ func TestCeph(t *testing.T) {
 	c.awaitEvent("Pod/journaled", string(diagnose.RBDMapFailed))
 	c.awaitEvent("Pod/denied", string(diagnose.RBDMapFailed))
 
+	c.inGuest("kill -KILL $(cat /run/backup.pid)")
+	await(t, func(ctx context.Context) error { return c.ceph.Unmap(ctx, c.guest, goneDevice) })
 	ended := time.Now()
-	must(t, errors.Join(c.ceph.Unmap(ctx, c.guest, goneDevice), c.ceph.Unmap(ctx, c.guest, spare), refused.Remove(ctx), denied.Remove(ctx)))
+	must(t, errors.Join(c.ceph.Unmap(ctx, c.guest, spare), refused.Remove(ctx), denied.Remove(ctx)))
 	c.awaitResolved(ended, diagnose.RBDDeviceLeaked, diagnose.RBDMappedTwice, diagnose.RBDMapFailed)
 
 	c.restartAgent(diagnose.RBDClientBlocklisted)

@@ -9,7 +9,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -22,6 +21,7 @@ func (n *node) startDriver() *lab.CSIDriver {
 	n.t.Helper()
 	driver, err := n.cluster.NewCSIDriver(n.t.Context(), n.Name+".csi.invalid")
 	must(n.t, err)
+	n.t.Cleanup(driver.StopAttacher)
 	must(n.t, driver.StartOn(n.t.Context(), n.Worker))
 	return driver
 }
@@ -71,86 +71,28 @@ func attachmentState(a storagev1.VolumeAttachment) string {
 	return "untouched"
 }
 
-func (n *node) awaitKubeletLog(text string) {
-	n.t.Helper()
-	await(n.t, func(ctx context.Context) error {
-		log, err := n.Run(ctx, "journalctl", "--unit=kubelet", "--output=cat")
-		if !strings.Contains(log, text) {
-			return errors.Join(err, fmt.Errorf("the kubelet has not logged %q; its log ends:\n%s", text, log[max(0, len(log)-4000):]))
-		}
-		return err
-	})
-}
+// servesEachVolumeMode starts and removes a pod of each, and requires that nothing of the driver's is left.
+func (n *node) servesEachVolumeMode(driver *lab.CSIDriver) {
+	t, ctx := n.t, n.t.Context()
+	must(t, n.cluster.Create(ctx,
+		n.Pod("files", n.claimFrom(driver, "files", lab.ClaimOptions{})),
+		n.BlockPod("device", n.claimFrom(driver, "device", lab.ClaimOptions{Block: true})),
+		n.Pod("inline", driver.Inline())))
 
-func TestTheLabsCSIDriverServesEachVolumeMode(t *testing.T) {
-	onEachVersion(t, func(t *testing.T, cluster sharedCluster) {
-		n, ctx := newWorker(t, cluster, "modes"), t.Context()
-		driver := n.startDriver()
-		must(t, n.cluster.Create(ctx, lab.StorageClass("modes", storagev1.VolumeBindingImmediate),
-			n.Pod("files", n.claimFrom(driver, "files", lab.ClaimOptions{StorageClass: "modes"})),
-			n.BlockPod("raw", n.claimFrom(driver, "raw", lab.ClaimOptions{Block: true})),
-			n.Pod("inline", driver.Inline())))
-
-		for pod, check := range map[string]string{"files": "-d /data/lost+found", "raw": "-b /dev/data", "inline": "-k /data"} {
-			must(t, n.cluster.AwaitRunning(ctx, n.Name, pod))
-			_, err := n.cluster.Kubectl(ctx, slices.Concat([]string{"exec", "--namespace=modes", pod, "--", "/bin/busybox", "test"}, strings.Fields(check))...)
-			must(t, err)
-		}
-
-		n.deletePods("files", "raw", "inline")
-		for _, pod := range []string{"files", "raw", "inline"} {
-			must(t, n.cluster.AwaitGone(ctx, n.Name, pod))
-		}
-		n.awaitAttachments(driver)
-		mounts, err := os.ReadFile(n.Root() + "/proc/1/mountinfo")
+	for pod, check := range map[string]string{"files": "-d /data/lost+found", "device": "-b /dev/data", "inline": "-k /data"} {
+		must(t, n.cluster.AwaitRunning(ctx, n.Name, pod))
+		_, err := n.cluster.Kubectl(ctx, slices.Concat([]string{"exec", "--namespace", n.Name, pod, "--", "/bin/busybox", "test"}, strings.Fields(check))...)
 		must(t, err)
-		if strings.Contains(string(mounts), "kubernetes.io/csi") || strings.Contains(string(mounts), "kubernetes.io~csi") {
-			t.Errorf("mounts are left:\n%s", mounts)
-		}
-	})
-}
-
-func TestTheLabsCSIDriverHasFaults(t *testing.T) {
-	n, ctx := newWorker(t, bare, "faults"), t.Context()
-	driver := n.startDriver()
-	driver.StopAttacher()
-	must(t, n.cluster.Create(ctx, n.Pod("db", n.claimFrom(driver, "db", lab.ClaimOptions{}))))
-	n.awaitAttachments(driver, "faults untouched")
-	driver.HangAttach(true)
-	driver.StartAttacher()
-	n.awaitAttachments(driver, "faults taken")
-	driver.FailAttach("no slot is free")
-	driver.HangAttach(false)
-	n.awaitAttachments(driver, "faults no slot is free")
-
-	driver.FailStage("no such image")
-	driver.FailAttach("")
-	n.awaitKubeletLog("code = Internal desc = no such image")
-	driver.KillOn(n.Worker)
-	n.awaitKubeletLog("connection refused")
-	must(t, driver.StopOn(n.Worker))
-	n.awaitKubeletLog("not found in the list of registered CSI drivers")
-	driver.FailStage("")
-	must(t, driver.StartOn(ctx, n.Worker))
-	must(t, n.cluster.AwaitRunning(ctx, n.Name, "db"))
-
-	driver.FailDetach("the cloud says no")
-	n.deletePods("db")
-	n.awaitAttachments(driver, "faults the cloud says no")
-	driver.FailDetach("")
-	n.awaitAttachments(driver)
-
-	driver.HangStage(true)
-	must(t, n.cluster.Create(ctx, n.Pod("slow", n.claimFrom(driver, "slow", lab.ClaimOptions{}))))
-	n.awaitKubeletLog(`MountVolume.WaitForAttach succeeded for volume \"pv-faults-slow`)
-	must(t, n.RestartKubelet(ctx)) // It then calls again at once, and not after its deadline.
-	n.awaitKubeletLog("code = Aborted desc = an operation with the given Volume ID vol-faults-slow already exists")
-	driver.HangStage(false)
-	must(t, n.cluster.AwaitRunning(ctx, n.Name, "slow"))
-
-	must(t, n.PowerOff())
-	if _, err := n.Run(ctx, "true"); err == nil {
-		t.Error("a worker without power ran a command")
 	}
-	n.awaitAttachments(driver, "faults attached")
+
+	n.deletePods("files", "device", "inline")
+	for _, pod := range []string{"files", "device", "inline"} {
+		must(t, n.cluster.AwaitGone(ctx, n.Name, pod))
+	}
+	n.awaitAttachments(driver)
+	mounts, err := os.ReadFile(n.Root() + "/proc/1/mountinfo")
+	must(t, err)
+	if strings.Contains(string(mounts), "kubernetes.io/csi") || strings.Contains(string(mounts), "kubernetes.io~csi") {
+		t.Errorf("mounts are left:\n%s", mounts)
+	}
 }

@@ -105,12 +105,16 @@ func TestVolumeUnmountStuck(t *testing.T) {
 func TestWhatPodsLeaveBehindGivesEvents(t *testing.T) {
 	n, ctx := newNode(t, current, "leftovers"), t.Context()
 	driver := n.startDriver()
-	n.startPods(n.BlockPod("raw", n.claimFrom(driver, "raw", lab.ClaimOptions{Block: true})))
+	n.servesEachVolumeMode(driver)
+	block := lab.ClaimOptions{Block: true}
+	n.startPods(n.BlockPod("raw", n.claimFrom(driver, "raw", block)), n.BlockPod("lost", n.claimFrom(driver, "lost", block)))
 
 	const orphan = "/var/lib/kubelet/pods/00000000-0000-0000-0000-000000000001"
 	const stray = "/volumes/kubernetes.io~nfs/old/stray"
 	// The kubelet would remove the directories if it saw them empty.
 	_, err := n.Run(ctx, "sh", "-ec", "install -D /dev/null /var/lib/orphan"+stray+"; mv /var/lib/orphan "+orphan)
+	must(t, err)
+	_, err = n.Run(ctx, "sh", "-ec", "umount /var/lib/kubelet/plugins/kubernetes.io/csi/volumeDevices/publish/pv-leftovers-lost/*")
 	must(t, err)
 	driver.HangUnpublish(true)
 	n.deletePods("raw")
@@ -122,19 +126,21 @@ func TestWhatPodsLeaveBehindGivesEvents(t *testing.T) {
 		t.Errorf("the kubelet's own loop device is no holder: %s", message)
 	}
 	n.awaitNodeWarning(diagnose.OrphanedPodVolume, orphan, "No pod waits")
-	t.Logf("both Events came within %.0f s", time.Since(began).Seconds())
+	must(t, mentions(n.awaitEvent("Pod/lost", string(diagnose.MountMissing)).Message, "pv-leftovers-lost", "no longer mapped"))
+	t.Logf("the Events came within %.0f s", time.Since(began).Seconds())
 
 	driver.HangUnpublish(false)
 	must(t, os.Remove(n.Root()+orphan+stray))
+	n.deletePods("lost")
 	ended := time.Now()
 	n.awaitEvent("Pod/raw", "Resolved")
 	await(t, func(ctx context.Context) error {
 		events, err := n.events(ctx)
-		if resolved := events["Node/leftovers Resolved"]; err == nil && len(resolved) != 2 {
+		if resolved := events["Node/leftovers Resolved"]; err == nil && len(resolved) != 3 {
 			return fmt.Errorf("%d findings are resolved", len(resolved))
 		}
 		return err
 	})
-	t.Logf("both cleared within %.0f s", time.Since(ended).Seconds())
+	t.Logf("all cleared within %.0f s", time.Since(ended).Seconds())
 	n.wantHistory()
 }

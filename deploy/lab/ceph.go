@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"strings"
 	"syscall"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // CephPool is the one pool of the lab's Ceph.
@@ -43,8 +46,8 @@ type Ceph struct {
 	IP   string
 
 	// key is that of client.k8s, which may use the pool.
-	key string
-	osd *Daemon
+	key      string
+	mon, osd *Daemon
 }
 
 // AddCeph starts Ceph, and returns once the pool takes writes.
@@ -72,7 +75,7 @@ func (c *Cluster) AddCeph(ctx context.Context, name string) (*Ceph, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := host.Spawn("ceph-mon", "ceph-mon", "-f", "-i", "a"); err != nil {
+	if ceph.mon, err = host.Spawn("ceph-mon", "ceph-mon", "-f", "-i", "a"); err != nil {
 		return nil, err
 	}
 	// The tools wait for the daemons by themselves.
@@ -98,6 +101,41 @@ func (c *Ceph) config() string { return c.Host.path("ceph.conf") }
 func (c *Ceph) CreateImage(ctx context.Context, image string, options ...string) error {
 	_, err := c.Host.Run(ctx, append([]string{"rbd", "create", "--size=16M", CephPool + "/" + image}, options...)...)
 	return err
+}
+
+// Watch keeps an image open, as a node that has it mapped does, and returns once Ceph lists the watcher.
+func (c *Ceph) Watch(ctx context.Context, image string) error {
+	// The tool watches until it reads a line.
+	watcher, err := c.Host.Spawn("watch-"+image, "sh", "-c", `sleep infinity | rbd watch "$0"`, CephPool+"/"+image)
+	if err != nil {
+		return err
+	}
+	return watcher.await(ctx, func(ctx context.Context) error {
+		return c.Host.script(ctx, "rbd status %s/%s | grep watcher=", CephPool, image)
+	})
+}
+
+// InTreeSource is an image as a PersistentVolume for the kubelet's own rbd plugin. It creates the Secret that this names.
+// It also keeps the worker from loading modules, as its kernel is the machine's.
+func (c *Ceph) InTreeSource(ctx context.Context, w *Worker, image string) (corev1.PersistentVolumeSource, error) {
+	secret := &corev1.Secret{
+		TypeMeta: core("Secret"), ObjectMeta: metav1.ObjectMeta{Namespace: w.Name, Name: "ceph"},
+		Type: "kubernetes.io/rbd", StringData: map[string]string{"key": c.key},
+	}
+	source := corev1.PersistentVolumeSource{RBD: &corev1.RBDPersistentVolumeSource{
+		CephMonitors: []string{c.IP + ":6789"}, RBDPool: CephPool, RBDImage: image, RadosUser: "k8s",
+		SecretRef: &corev1.SecretReference{Namespace: secret.Namespace, Name: secret.Name},
+	}}
+	return source, errors.Join(w.cluster.Create(ctx, secret), w.script(ctx, `
+		printf '#!/bin/sh\n[ "$1" = rbd ]\n' >/run/modprobe
+		chmod +x /run/modprobe
+		mount --bind /run/modprobe "$(command -v modprobe)"`))
+}
+
+// Stop ends the monitor and the OSD, which are never quite idle.
+func (c *Ceph) Stop() {
+	_ = c.osd.Stop(syscall.SIGKILL) // They can only have been killed.
+	_ = c.mon.Stop(syscall.SIGKILL)
 }
 
 // Map maps an image in a guest, with a client of its own, and returns the device's path.

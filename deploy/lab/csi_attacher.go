@@ -42,7 +42,7 @@ func (d *CSIDriver) StopAttacher() {
 
 // runAttacher leaves whatever fails, such as a write that conflicts, to its next pass.
 func (d *CSIDriver) runAttacher(ctx context.Context) {
-	pace := time.NewTicker(500 * time.Millisecond)
+	pace := time.NewTicker(time.Second)
 	defer pace.Stop()
 	for {
 		var list storagev1.VolumeAttachmentList

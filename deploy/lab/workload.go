@@ -71,6 +71,8 @@ type ClaimOptions struct {
 	Block        bool
 	StorageClass string
 	MountOptions []string
+	// Ephemeral leaves the claim to be made from a template in the pod's spec, and so waits for nothing.
+	Ephemeral bool
 }
 
 // Claim is ClaimWith for a filesystem that only this worker may use.
@@ -101,6 +103,10 @@ func (w *Worker) ClaimWith(ctx context.Context, name string, source corev1.Persi
 			VolumeName: volume.Name, StorageClassName: &options.StorageClass, AccessModes: modes, VolumeMode: &volumeMode,
 			Resources: corev1.VolumeResourceRequirements{Requests: size},
 		},
+	}
+	if options.Ephemeral {
+		template := &corev1.PersistentVolumeClaimTemplate{Spec: claim.Spec}
+		return corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{VolumeClaimTemplate: template}}, w.cluster.Create(ctx, volume)
 	}
 	err := w.cluster.Create(ctx, volume, claim)
 	if err == nil {
