@@ -18,18 +18,20 @@ const (
 	ConnectHanging = Kind(tcpKindCONNECT_HANGING)
 	// ConnectFailed is a connect that ended in an error, or that its caller gave up.
 	ConnectFailed = Kind(tcpKindCONNECT_FAILED)
-	// ConnectLate is a connect that succeeded after hanging.
-	ConnectLate = Kind(tcpKindCONNECT_LATE)
-	// Retransmit is data resent on an established connection after a timeout.
+	// Connected is a connect that succeeded.
+	Connected = Kind(tcpKindCONNECTED)
+	// Retransmit is data resent on an established connection after a timeout, in the tracer's network namespace.
 	Retransmit = Kind(tcpKindRETRANSMIT)
 )
 
-// Event is one sign of trouble on a socket.
+// Event is one thing that happened to a socket.
 type Event struct {
 	Kind                Kind
 	Source, Destination netip.AddrPort
 	// Inode is the socket's, as in /proc/PID/fd. It is 0 once the socket has no file.
 	Inode uint64
+	// OtherNetwork is the inode of the socket's network namespace, or 0 if that is the tracer's.
+	OtherNetwork uint32
 	// PID, Command and Elapsed describe the connect, and are zero if it came
 	// before tracing began. PID is in the tracer's pid namespace.
 	PID     int
@@ -43,14 +45,15 @@ type Event struct {
 
 func (raw *tcpEvent) decode() Event {
 	event := Event{
-		Kind:        Kind(raw.Kind),
-		Source:      raw.Src.addrPort(),
-		Destination: raw.Dst.addrPort(),
-		Inode:       raw.Inode,
-		PID:         int(raw.Origin.Pid),
-		Command:     unix.ByteSliceToString(raw.Origin.Comm[:]),
-		Errno:       syscall.Errno(raw.Err),
-		Retransmits: int(raw.Retransmits),
+		Kind:         Kind(raw.Kind),
+		Source:       raw.Src.addrPort(),
+		Destination:  raw.Dst.addrPort(),
+		Inode:        raw.Inode,
+		OtherNetwork: raw.OtherNetNs,
+		PID:          int(raw.Origin.Pid),
+		Command:      unix.ByteSliceToString(raw.Origin.Comm[:]),
+		Errno:        syscall.Errno(raw.Err),
+		Retransmits:  int(raw.Retransmits),
 	}
 	if raw.Origin.StartNs != 0 {
 		event.Elapsed = time.Duration(raw.TimeNs - raw.Origin.StartNs)

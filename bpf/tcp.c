@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 //go:build ignore
 
-// Reports TCP connections to chosen addresses that fail, hang or retransmit.
-// A healthy connection, and any to another address, never reaches user space.
+// Reports the outcome of each TCP connect to chosen addresses, and the connections
+// to them that retransmit. Nothing about another address reaches user space.
 
 #include "kernel.h"
 
@@ -34,7 +34,7 @@ struct origin {
 enum kind {
 	CONNECT_HANGING = 1,
 	CONNECT_FAILED,
-	CONNECT_LATE,
+	CONNECTED,
 	RETRANSMIT,
 };
 
@@ -46,7 +46,7 @@ struct event {
 	enum kind kind;
 	__u32 err;
 	__u32 retransmits;
-	__u32 pad;
+	__u32 other_net_ns; // Zero in the loader's.
 };
 
 // The loader's namespaces, by inode number.
@@ -89,10 +89,17 @@ static __always_inline int is_v6(struct sock *sk)
 	return bpf_core_field_exists(sk->__sk_common.skc_v6_daddr) && sk->__sk_common.skc_family == AF_INET6;
 }
 
+static __always_inline __u32 other_net_ns(struct sock *sk)
+{
+	__u32 inum = sk->__sk_common.skc_net.net->ns.inum;
+
+	return inum == net_ns ? 0 : inum;
+}
+
 // traced fills dst, which must be zeroed, and says whether sk is of interest.
 static __always_inline int traced(struct sock *sk, struct endpoint *dst)
 {
-	if (sk->sk_protocol != IPPROTO_TCP || sk->__sk_common.skc_net.net->ns.inum != net_ns)
+	if (sk->sk_protocol != IPPROTO_TCP)
 		return 0;
 	if (is_v6(sk))
 		bpf_core_read(dst->addr, sizeof(dst->addr), &sk->__sk_common.skc_v6_daddr);
@@ -118,12 +125,18 @@ static __always_inline __u32 visible_pid(struct task_struct *leader)
 	return 0;
 }
 
-static __always_inline void remember_origin(__u64 key)
+static __always_inline void remember_origin(struct sock *sk)
 {
+	__u64 key = (__u64)sk;
 	struct task_struct *task = (struct task_struct *)bpf_get_current_task();
 	struct task_struct *leader = BPF_CORE_READ(task, group_leader);
 	struct origin origin = {.start_ns = bpf_ktime_get_ns(), .pid = visible_pid(leader)};
 
+	// Nodes that share a kernel, as kind's do, each have a pid namespace that holds all their pods.
+	if (!origin.pid && other_net_ns(sk)) {
+		bpf_map_delete_elem(&origins, &key);
+		return;
+	}
 	bpf_core_read(origin.comm, sizeof(origin.comm), &leader->comm);
 	if (bpf_map_update_elem(&origins, &key, &origin, BPF_ANY))
 		__sync_fetch_and_add(&lost_origins, 1);
@@ -143,6 +156,7 @@ static __always_inline void emit(enum kind kind, struct sock *sk, struct endpoin
 	e->time_ns = bpf_ktime_get_ns();
 	e->err = sk->sk_err;
 	e->retransmits = retransmits;
+	e->other_net_ns = other_net_ns(sk);
 	e->inode = BPF_CORE_READ(sk, sk_socket, file, f_inode, i_ino);
 	e->dst = *dst;
 	// skc_num is already cleared when a close is traced; inet_sport is not.
@@ -167,18 +181,20 @@ int BPF_PROG(on_set_state, struct sock *sk, int from, int to)
 	if (!traced(sk, &dst))
 		return 0;
 	if (to == TCP_SYN_SENT) {
-		remember_origin(key);
+		remember_origin(sk);
 		return 0;
 	}
 
 	struct origin *origin = bpf_map_lookup_elem(&origins, &key);
 	__u32 retransmits = origin ? origin->syn_retransmits : 0;
 
+	if (!origin && other_net_ns(sk))
+		return 0;
 	// A caller that gives up closes with sk_err 0, so any such close is a failure.
 	if (from == TCP_SYN_SENT && to == TCP_CLOSE)
 		emit(CONNECT_FAILED, sk, &dst, origin, retransmits);
-	else if (from == TCP_SYN_SENT && (retransmits || !origin))
-		emit(CONNECT_LATE, sk, &dst, origin, retransmits);
+	else if (from == TCP_SYN_SENT)
+		emit(CONNECTED, sk, &dst, origin, retransmits);
 	if (to == TCP_CLOSE)
 		bpf_map_delete_elem(&origins, &key);
 	return 0;
@@ -198,6 +214,8 @@ int BPF_PROG(on_retransmit, struct sock *sk)
 	__u32 timeouts = BPF_CORE_READ((struct inet_connection_sock *)sk, icsk_retransmits);
 	unsigned char state = sk->__sk_common.skc_state;
 
+	if (other_net_ns(sk) && (!origin || state != TCP_SYN_SENT))
+		return 0;
 	if (state == TCP_SYN_SENT)
 		emit(CONNECT_HANGING, sk, &dst, origin, origin ? ++origin->syn_retransmits : timeouts);
 	else if (state == TCP_ESTABLISHED && timeouts)

@@ -30,7 +30,7 @@ type tcpEvent struct {
 	Kind        tcpKind
 	Err         uint32
 	Retransmits uint32
-	Pad         uint32
+	OtherNetNs  uint32
 }
 
 type tcpKind uint32
@@ -38,7 +38,7 @@ type tcpKind uint32
 const (
 	tcpKindCONNECT_HANGING tcpKind = 1
 	tcpKindCONNECT_FAILED  tcpKind = 2
-	tcpKindCONNECT_LATE    tcpKind = 3
+	tcpKindCONNECTED       tcpKind = 3
 	tcpKindRETRANSMIT      tcpKind = 4
 )
 

@@ -1,4 +1,4 @@
-// Package bpf traces failing TCP connections to chosen addresses.
+// Package bpf traces TCP connections to chosen addresses.
 //
 // It needs Linux 5.8 or later with BTF, and CAP_BPF and CAP_PERFMON. It needs
 // neither tracefs nor kprobes. The compiled objects are committed, so only
@@ -23,7 +23,8 @@ import (
 
 //go:generate go tool bpf2go -target amd64,arm64 -tags linux -type kind tcp tcp.c -- -Wall -Werror
 
-// Tracer watches the network namespace of the thread that opened it.
+// Tracer watches the network namespace of the thread that opened it and, in
+// other network namespaces, the connects of the processes that it can see.
 type Tracer struct {
 	objects tcpObjects
 	reader  *ringbuf.Reader

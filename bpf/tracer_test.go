@@ -4,6 +4,8 @@ package bpf
 
 import (
 	"errors"
+	"fmt"
+	"io"
 	"net"
 	"net/netip"
 	"os"
@@ -98,10 +100,13 @@ func next(t *testing.T, tracer *Tracer, want Kind) Event {
 	for {
 		event, err := tracer.Read()
 		must(t, err)
+		if event.OtherNetwork != 0 {
+			continue // Another test's.
+		}
 		if event.Kind == want {
 			return event
 		}
-		if event.Kind != ConnectHanging {
+		if event.Kind != ConnectHanging && (event.Kind != Connected || want != Retransmit) {
 			t.Fatalf("got %+v, want kind %d", event, want)
 		}
 	}
@@ -167,7 +172,7 @@ func TestConnectThatHangsAndSucceeds(t *testing.T) {
 		socket := beginConnect(t, target)
 		next(t, tracer, ConnectHanging)
 		run(t, "nft", "flush ruleset")
-		wantOurs(t, next(t, tracer, ConnectLate), target)
+		wantOurs(t, next(t, tracer, Connected), target)
 		must(t, unix.Close(socket))
 	})
 }
@@ -207,24 +212,21 @@ func TestRetransmitOnAConnectionOlderThanTheTracer(t *testing.T) {
 	}
 }
 
-func TestOnlyTroubleOnTargetsInThisNamespaceIsReported(t *testing.T) {
+func TestOnlyTargetsAreReported(t *testing.T) {
 	isolate(t)
 	healthy := listen(t, "127.0.0.1")
-	former, elsewhere, marker := closedPort("127.0.0.1", 1), closedPort("127.0.0.1", 2), closedPort("127.0.0.1", 3)
+	former, marker := closedPort("127.0.0.1", 1), closedPort("127.0.0.1", 3)
 	tracer := trace(t, former)
-	must(t, tracer.SetTargets([]netip.AddrPort{healthy, elsewhere, marker}))
+	must(t, tracer.SetTargets([]netip.AddrPort{healthy, marker}))
 
 	conn, err := net.Dial("tcp", healthy.String())
 	must(t, err)
 	must(t, conn.Close())
 	refuse(t, former)
 	refuse(t, closedPort("127.0.0.2", marker.Port()))
-	t.Run("another namespace", func(t *testing.T) {
-		isolate(t)
-		refuse(t, elsewhere)
-	})
 	refuse(t, marker)
 
+	wantOurs(t, next(t, tracer, Connected), healthy)
 	if first := next(t, tracer, ConnectFailed); first.Destination != marker {
 		t.Errorf("got %+v, which should have been filtered", first)
 	}
@@ -234,6 +236,40 @@ func TestOnlyTroubleOnTargetsInThisNamespaceIsReported(t *testing.T) {
 		if err := tracer.objects.Origins.NextKey(key, &key); !errors.Is(err, ebpf.ErrKeyNotExist) {
 			t.Error("a closed socket is still remembered")
 		}
+	}
+}
+
+// The test runs itself in a pid namespace of its own, as a node that shares its kernel with others does.
+func TestOtherNetworksAreTracedOnlyForVisibleProcesses(t *testing.T) {
+	ours, theirs := closedPort("127.0.0.1", 1), closedPort("127.0.0.1", 2)
+	if os.Getpid() != 1 {
+		isolate(t)
+		node := exec.CommandContext(t.Context(), "unshare", "--pid", "--fork", "--net", "--mount-proc", os.Args[0], "-test.run", t.Name())
+		input, err := node.StdinPipe()
+		must(t, err)
+		output, err := node.StdoutPipe()
+		must(t, err)
+		must(t, node.Start())
+		_, err = output.Read(make([]byte, 1))
+		must(t, err)
+		refuse(t, theirs)
+		must(t, input.Close())
+		if said, _ := io.ReadAll(output); node.Wait() != nil {
+			t.Errorf("%s", said)
+		}
+		return
+	}
+	tracer := trace(t, ours, theirs)
+	fmt.Println()
+	_, _ = io.ReadAll(os.Stdin) // It ends once the outsider has connected.
+	isolate(t)
+	refuse(t, ours)
+	var network unix.Stat_t
+	must(t, unix.Stat("/proc/thread-self/ns/net", &network))
+	event, err := tracer.Read()
+	must(t, err)
+	if wantOurs(t, event, ours); uint64(event.OtherNetwork) != network.Ino {
+		t.Errorf("got %+v, want the network %d", event, network.Ino)
 	}
 }
 

@@ -49,7 +49,9 @@ func TestRulesWithoutTheirProbes(t *testing.T) {
 	} {
 		s := newScene()
 		s.Log.Health, s.APIPath.Tracer = test.log, test.tracer
-		got := slices.DeleteFunc(Diagnose(&s.Snapshot, at(test.now)).Unjudged, func(u Unjudged) bool { return Rank(u.Reason) > Rank(NodeAuthorizerLag) })
+		got := slices.DeleteFunc(Diagnose(&s.Snapshot, at(test.now)).Unjudged, func(u Unjudged) bool {
+			return u.Reason != APIServerConnectTimeout && u.Reason != NodeAuthorizerLag
+		})
 		if !slices.Equal(got, test.want) {
 			t.Errorf("%s: got %v, want %v", name, got, test.want)
 		}

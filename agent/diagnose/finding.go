@@ -20,7 +20,7 @@ type Finding struct {
 	// too old, to be announced. It keeps an announced finding from ending, and
 	// it hides what it would explain.
 	Tentative bool
-	// EventsOnly marks harm that never earns the reason's condition. Such a finding has a Subject of its own.
+	// EventsOnly marks harm that never earns the reason's condition, and hides nothing. Such a finding has a Subject of its own.
 	EventsOnly bool
 	// Final marks evidence so sure that the condition need not wait for the catalogue's delays.
 	Final bool
@@ -52,7 +52,7 @@ func (f Finding) PodMessage(pod AffectedPod, since time.Time) string {
 }
 
 func message(since time.Time, summary, evidence, next string) string {
-	text := "Since " + since.UTC().Format(time.RFC3339) + ", " + summary + " Next: " + next
+	text := "Since " + stamp(since) + ", " + summary + " Next: " + next
 	if evidence != "" {
 		text += " Evidence: " + evidence
 	}

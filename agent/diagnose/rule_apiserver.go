@@ -11,82 +11,73 @@ import (
 // leadTime is how long before the first failed dial a sign of trouble still belongs to the same outage.
 const leadTime = 15 * time.Second
 
-func apiServerConnectTimeout(v *view) []Finding {
+// deadPath is an outage in which no address of the kubelet's takes a connection. It falls back on any that does.
+func deadPath(v *view) (outage, bool) {
 	path := v.APIPath
-	// The kubelet falls back on any address of its server that answers.
-	if len(path.Dials) == 0 || slices.ContainsFunc(path.Dials, func(d facts.Dial) bool { return d.Outcome == facts.DialConnected }) {
-		return nil
+	if path.DownSince.IsZero() || len(path.Dials) == 0 {
+		return outage{}, false
 	}
-	var dialsFailed time.Time
-	var addresses []string
-	for _, dial := range path.Dials {
-		dialsFailed = latest(dialsFailed, dial.Since)
-		addresses = append(addresses, dial.Address.String())
+	// A name's IPv6 address with no route says less than its IPv4 address that is silent.
+	dial := slices.MinFunc(path.Dials, func(a, b facts.Dial) int { return int(a.Outcome - b.Outcome) })
+	// A failed dial alone could be a firewall that singles out the agent, or spares the connections that are open.
+	began, evidence := kubeletsTraffic(v, latest(path.DownSince.Add(-leadTime), path.Recovered))
+	since := path.DownSince
+	if evidence != "" {
+		since = earliest(since, began)
 	}
-	target := path.Server
-	if resolved := list(addresses); resolved != target {
-		target += " (" + resolved + ")"
-	}
-
-	// A failed dial alone could be a firewall that singles out the agent.
-	began, evidence := unansweredTraffic(v, latest(dialsFailed.Add(-leadTime), path.Recovered))
-	// A rejection is no timeout, but neither does it end one.
-	rejected := slices.ContainsFunc(path.Dials, func(d facts.Dial) bool { return d.Outcome == facts.DialRejected })
-	finding := Finding{
-		Subject:   path.Server,
-		Since:     dialsFailed,
-		Tentative: evidence == "" || rejected,
-		Summary:   fmt.Sprintf("packets to the kubelet's apiserver address %s get no answer, and fresh connects time out.", target),
-		Evidence:  evidence,
-		Next: fmt.Sprintf("check the load balancer or floating IP at that address, then the route and firewalls from this node (ip route get %s).",
-			path.Dials[0].Address.Addr()),
-	}
-	if evidence != "" && began.Before(dialsFailed) {
-		finding.Since = began
-	}
-
-	for _, pod := range v.waiting {
-		arrivedInOutage := !finding.Tentative && !pod.since.Before(finding.Since)
-		if arrivedInOutage || slices.ContainsFunc(pod.series, func(s facts.Series) bool { return isFromAPI(s) && v.isLive(s) }) {
-			finding.Pods = append(finding.Pods, AffectedPod{
-				PodRef:  pod.PodRef,
-				Summary: fmt.Sprintf("this pod waits because its node's kubelet gets no answer from the apiserver at %s.", target),
-			})
-		}
-	}
-	if len(finding.Pods) > 0 {
-		finding.Summary += fmt.Sprintf(" That holds up %s.", namePods(finding.Pods))
-	}
-	finding.Summary += " The node will go NotReady if this lasts, though its pods keep running."
-	return []Finding{finding}
+	o := unreachable(v, dial, since)
+	o.Evidence, o.Tentative = evidence, evidence == ""
+	return o, true
 }
 
-// isFromAPI reports whether the error is what an apiserver that does not answer would cause.
-func isFromAPI(series facts.Series) bool {
-	return series.Cause.FailsAnyRequest() || series.Cause == facts.CacheNotSynced
+func unreachable(v *view, dial facts.Dial, since time.Time) outage {
+	hop, behind := v.kubeletsHop(), v.surveySince(since)
+	o := outage{Finding: Finding{Subject: v.APIPath.Server, Since: since}}
+	var what string
+	switch dial.Outcome {
+	case facts.DialRefused:
+		o.reason, what = APIServerConnectionRefused, "the kubelet cannot connect: "+hop+" refuses connections"
+		o.Next = behind.advice("check that something listens at that address, and that no firewall rejects this node.")
+	case facts.DialNoRoute:
+		o.reason, what = APIServerNoRoute, "the kubelet cannot connect: there is no route to "+hop
+		o.Next = fmt.Sprintf("check this node's interfaces and routes (ip route get %s), and any firewall that rejects with ICMP.", dial.Address.Addr())
+	default:
+		o.reason, what = APIServerConnectTimeout, "the kubelet's packets get no answer: "+hop+" is silent"
+		o.Next = behind.advice(fmt.Sprintf("check what holds that address, then the route and firewalls from this node (ip route get %s).", dial.Address.Addr()))
+	}
+	o.Summary = what + behind.clause() + "." + routeSentence(dial.Route)
+	return o
 }
 
-// unansweredTraffic returns the best sign, from after onwards, that real traffic suffers: the kubelet's own if there is one.
-func unansweredTraffic(v *view, after time.Time) (began time.Time, evidence string) {
-	sockets := slices.DeleteFunc(slices.Clone(v.APIPath.Sockets), func(s facts.Socket) bool {
-		return s.Last.Before(after) || s.Retransmits == 0
-	})
-	if len(sockets) > 0 {
-		socket := sockets[max(0, slices.IndexFunc(sockets, func(s facts.Socket) bool { return s.Process.Name == "kubelet" }))]
-		who := "a process"
-		if socket.Process.Name != "" {
-			who = fmt.Sprintf("%q (pid %d)", socket.Process.Name, socket.Process.PID)
+// kubeletsTraffic returns the best sign, from after onwards, that the kubelet's own traffic suffers.
+func kubeletsTraffic(v *view, after time.Time) (began time.Time, evidence string) {
+	if socket, ok := v.kubeletsDeadSocket(after); ok {
+		return latest(socket.First, after), fmt.Sprintf("%s has retransmitted on its connection from %s.", nameProcess(socket.Process), socket.Source)
+	}
+	for _, c := range v.APIPath.Connects {
+		failed := c.Outcome != facts.DialConnected && (c.Retransmits > 0 || c.Outcome != facts.DialTimedOut)
+		if failed && !c.Isolated && v.isKubelets(c.Process, c.Destination) && !c.Last.Before(after) {
+			return latest(c.Began, after), fmt.Sprintf("%s has failed to connect from %s.", nameProcess(c.Process), c.Source.Addr())
 		}
-		what := "has retransmitted on its connection"
-		if socket.Trouble != facts.Retransmitting {
-			what = "has had no answer to a connect"
-		}
-		return latest(socket.First, after), fmt.Sprintf("%s %s from %s.", who, what, socket.Source.Addr())
 	}
 	for _, series := range v.Log.Series {
-		if series.Cause.FailsAnyRequest() && !series.Time.Before(after) {
-			return latest(series.First, after), series.Error
+		if series.Kind.IsHeartbeat() && isOfThePath(series.Cause) && !series.Time.Before(after) {
+			return latest(failingFrom(series), after), series.Error
 		}
 	}
 	return time.Time{}, ""
+}
+
+// isOfThePath reports whether the request may never have reached a server.
+func isOfThePath(cause facts.Cause) bool {
+	return slices.Contains([]facts.Cause{facts.APIUnanswered, facts.APIRefused, facts.APINoRoute, facts.APIConnectionLost, facts.APITooSlow}, cause)
+}
+
+func (v *view) kubeletsDeadSocket(after time.Time) (facts.Socket, bool) {
+	for _, socket := range v.APIPath.Sockets {
+		if v.isKubelets(socket.Process, socket.Destination) && !socket.Last.Before(after) {
+			return socket, true
+		}
+	}
+	return facts.Socket{}, false
 }

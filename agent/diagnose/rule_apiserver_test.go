@@ -7,49 +7,88 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-func (s *scene) dial(address string, outcome facts.DialOutcome, since int) {
-	s.APIPath.Server = "api.invalid:6443"
-	s.APIPath.Dials = append(s.APIPath.Dials, facts.Dial{Address: netip.MustParseAddrPort(address), Outcome: outcome, Since: at(since)})
+const (
+	balancer   = "192.0.2.1:6443"
+	serviceIP  = "198.51.100.1:443"
+	kubeletPID = 7
+)
+
+var addr = netip.MustParseAddrPort
+
+// dial adds an address of the kubelet's.
+func (s *scene) dial(address string, outcome facts.DialOutcome, since int) *facts.Dial {
+	path := &s.APIPath
+	path.Server, path.KubeletPID = "api.invalid:6443", kubeletPID
+	path.Dials = append(path.Dials, facts.Dial{Address: addr(address), Outcome: outcome, At: at(since), Reached: true, Route: facts.Route{
+		Source: netip.MustParseAddr("192.0.2.9"), Interface: "eth0", Gateway: netip.MustParseAddr("192.0.2.254"),
+	}})
+	if path.DownSince = at(since); !isUnreachable(path.Dials) {
+		path.DownSince = facts.APIPath{}.DownSince
+	}
+	return &path.Dials[len(path.Dials)-1]
 }
 
-func (s *scene) retransmit(process string, first, last int) {
+// survey gives the Service the endpoints 192.0.2.11 and up, and their outcomes.
+func (s *scene) survey(when int, outcomes ...facts.DialOutcome) {
+	s.APIServers = facts.APIServers{Health: facts.Healthy(), Service: addr(serviceIP)}
+	for i, outcome := range outcomes {
+		endpoint := netip.AddrPortFrom(netip.AddrFrom4([4]byte{192, 0, 2, byte(11 + i)}), 6443)
+		s.APIServers.Endpoints = append(s.APIServers.Endpoints, endpoint)
+		s.APIPath.Others = append(s.APIPath.Others, facts.Dial{Address: endpoint, Outcome: outcome, At: at(when), Reached: true})
+	}
+	s.APIPath.Others = append(s.APIPath.Others, facts.Dial{Address: addr(serviceIP), Outcome: facts.DialConnected, At: at(when), Reached: true})
+}
+
+func process(name string) facts.Process {
+	if name == "kubelet" {
+		return facts.Process{PID: kubeletPID, Name: name}
+	}
+	return facts.Process{PID: 99, Name: name}
+}
+
+func (s *scene) retransmit(name string, first, last int) {
 	s.APIPath.Sockets = append(s.APIPath.Sockets, facts.Socket{
-		Process: facts.Process{PID: 7, Name: process}, Source: netip.MustParseAddrPort("192.0.2.9:5000"),
-		Trouble: facts.Retransmitting, First: at(first), Last: at(last), Retransmits: 3,
+		Process: process(name), Source: addr("192.0.2.9:5000"), Destination: addr(balancer), First: at(first), Last: at(last), Retransmits: 3,
 	})
 }
 
+const (
+	answers = facts.DialConnected
+	silent  = facts.DialTimedOut
+)
+
 func TestAPIServerConnectTimeout(t *testing.T) {
-	const address = "192.0.2.1:6443"
 	down := func(s *scene) {
 		s.retransmit("curl", 10, 14)
 		s.retransmit("kubelet", 10, 14)
-		s.dial(address, facts.DialTimedOut, 11)
+		s.dial(balancer, silent, 11)
 	}
+	raised := lines("condition APIServerConnectTimeout since 10")
 	run(t, []example{
 		{
-			name: "retransmits and a failed dial", build: down, now: 17, want: lines("condition APIServerConnectTimeout since 10"),
-			says: []string{"api.invalid:6443 (192.0.2.1:6443)", `"kubelet" (pid 7) has retransmitted`, "ip route get 192.0.2.1"},
+			name: "retransmits and a failed dial", build: down, now: 17, want: raised,
+			says: []string{
+				"api.invalid:6443 (192.0.2.1:6443) is silent.", `"kubelet" (pid 7) has retransmitted`, "ip route get 192.0.2.1",
+				"from 192.0.2.9 on eth0, through the gateway 192.0.2.254",
+			},
 		},
-		{name: "just after boot", now: 17, want: lines("condition APIServerConnectTimeout since 10"), build: func(s *scene) { down(s); s.Node.Booted = start }},
-		{name: "a lossy path that answers", now: 17, build: func(s *scene) { s.retransmit("kubelet", 10, 14); s.dial(address, facts.DialConnected, 0) }},
-		{name: "a refusal is no timeout", now: 17, build: func(s *scene) { s.retransmit("kubelet", 10, 14); s.dial(address, facts.DialRejected, 11) }},
-		{name: "another address answers", now: 17, build: func(s *scene) { down(s); s.dial("192.0.2.2:6443", facts.DialConnected, 0) }},
-		{name: "only the agent's dial fails", now: 120, build: func(s *scene) { s.retransmit("kubelet", 0, 1); s.dial(address, facts.DialTimedOut, 100) }},
+		{name: "just after boot", now: 17, want: raised, build: func(s *scene) { down(s); s.Node.Booted = start }},
+		{name: "a lossy path that answers", now: 17, build: func(s *scene) { s.retransmit("kubelet", 10, 14); s.dial(balancer, answers, 0) }},
+		{name: "another address answers", now: 17, build: func(s *scene) { down(s); s.dial("192.0.2.2:6443", answers, 0) }},
+		{name: "another address has no route", now: 17, want: raised, build: func(s *scene) { s.dial("[2001:db8::1]:6443", facts.DialNoRoute, 11); down(s) }},
+		{name: "only the agent's dial fails", now: 120, build: func(s *scene) { s.retransmit("kubelet", 0, 1); s.dial(balancer, silent, 100) }},
+		{name: "the kubelet's connection is spared", now: 17, build: func(s *scene) { s.retransmit("curl", 10, 14); s.dial(balancer, silent, 11) }},
 		{
 			name: "and that hides nothing", now: 130, want: lines("condition VolumeMountFailed since 0 a"),
 			build: func(s *scene) {
-				s.dial(address, facts.DialTimedOut, -100)
+				s.dial(balancer, silent, -100)
 				s.pod("a")
 				s.log(mountFailed("a", "disk.csi"), 0, 125)
 			},
 		},
 		{
-			name: "the log in place of the tracer", now: 30, want: lines("condition APIServerConnectTimeout since 20"), says: []string{"Evidence: Put"},
-			build: func(s *scene) {
-				s.log(facts.Signal{Kind: facts.HeartbeatFailed, Cause: facts.APIUnanswered, Error: "Put ...: i/o timeout"}, 20, 20)
-				s.dial(address, facts.DialTimedOut, 22)
-			},
+			name: "the log in place of the tracer", now: 30, want: lines("condition APIServerConnectTimeout since 10"), says: []string{"Evidence: Put"},
+			build: func(s *scene) { s.log(beat(facts.APITooSlow), 20, 20); s.dial(balancer, silent, 22) },
 		},
 		{
 			name: "it explains the pods that it blocks, and no others", now: 150,
@@ -67,10 +106,55 @@ func TestAPIServerConnectTimeout(t *testing.T) {
 	})
 }
 
-func TestARejectionDoesNotEndATimeout(t *testing.T) {
-	s := newScene()
-	s.dial("192.0.2.1:6443", facts.DialRejected, 0)
-	if got := Diagnose(&s.Snapshot, at(60)).Findings; len(got) != 1 || !got[0].Tentative {
-		t.Errorf("got %+v, want one tentative finding", got)
+func TestTheHopAtFault(t *testing.T) {
+	var examples []example
+	for says, build := range map[string]func(*scene){
+		"the load balancer at api.invalid:6443 (192.0.2.1:6443) is silent, and all 3 apiservers answer directly.": func(s *scene) { s.survey(11, answers, answers, answers) },
+		"is silent, and the apiserver answers directly.":                                                          func(s *scene) { s.survey(11, answers) },
+		"is silent, and none of the 2 apiservers answers directly.":                                               func(s *scene) { s.survey(11, silent, facts.DialRefused) },
+		"and 1 of 3 apiservers (192.0.2.12:6443) is unreachable from this node.":                                  func(s *scene) { s.survey(11, answers, silent, answers) },
+		"and 1 of 2 apiservers (192.0.2.12:6443) does not answer this node.":                                      func(s *scene) { s.survey(11, answers, facts.DialStalled) },
+		"Next: check 192.0.2.12:6443, and the route":                                                              func(s *scene) { s.survey(11, answers, silent) },
+		"is silent, and the apiserver known to this node answers directly.":                                       func(s *scene) { s.survey(11, answers, silent); s.APIPath.Others[1].Reached = false },
+		"is silent, and all 2 apiservers answer directly.": func(s *scene) {
+			s.survey(11, answers, answers, silent)
+			s.APIServers.Endpoints = s.APIServers.Endpoints[:2]
+		},
+		"the load balancer at api.invalid:6443 (192.0.2.1:6443) is silent. The ": func(s *scene) { s.survey(-100, answers, silent) },
+		"the apiserver at api.invalid:6443 (192.0.2.1:6443) is silent, and the other apiserver answers": func(s *scene) {
+			s.survey(11, answers)
+			s.APIServers.Endpoints = append(s.APIServers.Endpoints, addr(balancer))
+		},
+		"(192.0.2.1:6443) is silent. The route": func(s *scene) { s.survey(11, answers, silent); s.APIServers.Health = facts.Health{Failure: "stale"} },
+	} {
+		examples = append(examples, example{
+			name: says, now: 17, want: lines("condition APIServerConnectTimeout since 10"), says: []string{says},
+			build: func(s *scene) { s.retransmit("kubelet", 10, 14); s.dial(balancer, silent, 11); build(s) },
+		})
 	}
+	run(t, examples)
+}
+
+func TestRejectedConnects(t *testing.T) {
+	rejected := func(outcome facts.DialOutcome) func(*scene) {
+		return func(s *scene) {
+			s.connect("kubelet", balancer, 10, 0, outcome)
+			s.dial(balancer, outcome, 11)
+		}
+	}
+	run(t, []example{
+		{name: "a load balancer that restarts", now: 24, build: rejected(facts.DialRefused)},
+		{
+			name: "refused", now: 25, build: rejected(facts.DialRefused), want: lines("condition APIServerConnectionRefused since 10"),
+			says: []string{"refuses connections", `"kubelet" (pid 7) has failed to connect`},
+		},
+		{name: "no route", now: 25, build: rejected(facts.DialNoRoute), want: lines("condition APIServerNoRoute since 10"), says: []string{"there is no route to"}},
+		{
+			name: "only another process is refused", now: 100,
+			build: func(s *scene) {
+				s.connect("curl", balancer, 10, 0, facts.DialRefused)
+				s.dial(balancer, facts.DialRefused, 11)
+			},
+		},
+	})
 }

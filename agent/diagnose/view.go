@@ -69,7 +69,7 @@ func newView(snapshot *facts.Snapshot, now time.Time) *view {
 func (v *view) without(findings []Finding, reasons []Reason) *view {
 	explained := map[string]bool{}
 	for _, finding := range findings {
-		if slices.Contains(reasons, finding.Reason) {
+		if !finding.EventsOnly && slices.Contains(reasons, finding.Reason) {
 			for _, pod := range finding.Pods {
 				explained[pod.UID] = true
 			}

@@ -20,6 +20,10 @@ type authority struct {
 
 // issue writes a certificate followed by its key to path. The first one issued is the CA's own.
 func (a *authority) issue(path string, subject pkix.Name, addresses ...string) error {
+	return a.issueUntil(time.Now().AddDate(0, 1, 0), path, subject, addresses...)
+}
+
+func (a *authority) issueUntil(expiry time.Time, path string, subject pkix.Name, addresses ...string) error {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return err
@@ -27,7 +31,7 @@ func (a *authority) issue(path string, subject pkix.Name, addresses ...string) e
 	template := &x509.Certificate{
 		Subject:     subject,
 		NotBefore:   time.Now().Add(-time.Hour),
-		NotAfter:    time.Now().AddDate(0, 1, 0),
+		NotAfter:    expiry,
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 	}

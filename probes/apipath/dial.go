@@ -5,9 +5,11 @@ import (
 	"errors"
 	"net"
 	"net/netip"
-	"sync"
+	"os"
 	"syscall"
 	"time"
+
+	"github.com/vishvananda/netlink"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
@@ -16,56 +18,87 @@ const (
 	// dialTimeout outlasts a floating IP's move, and leaves time to report
 	// within 20 s: the kubelet's next packet can be 10 s away.
 	dialTimeout = 6 * time.Second
-	// Each attempt has its own source port, so one bad ECMP path does not fail them all.
-	dialAttempts = 3
-	dialStagger  = time.Second
-	// "No route to host" that takes longer than this is no answer, but the
-	// kernel giving up on ARP, as for a floating IP that no one holds.
+	// After promptly, a dial adds an attempt every dialStagger. Each has its own
+	// source port, so a path that drops half of all flows fails one dial in 2,000.
+	promptly    = time.Second
+	dialStagger = 500 * time.Millisecond
+	// The kernel takes longer than this to give up on ARP.
 	neighbourWait = 2 * time.Second
 )
 
-// dialAll tries each address at once, and returns the outcomes in the same order.
-func dialAll(ctx context.Context, addresses []netip.AddrPort) []facts.Dial {
-	dials := make([]facts.Dial, len(addresses))
-	var wg sync.WaitGroup
-	for i, address := range addresses {
-		dials[i] = facts.Dial{Address: address, Since: time.Now()}
-		wg.Go(func() { dials[i].Outcome = dial(ctx, address) })
-	}
-	wg.Wait()
-	return dials
+type attempt struct {
+	conn    net.Conn
+	outcome facts.DialOutcome
 }
 
-// dial opens a TCP connection and closes it. On a healthy path that is one connect.
-func dial(ctx context.Context, address netip.AddrPort) facts.DialOutcome {
-	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+// dial returns the first answer that comes before ctx ends. On a healthy path it makes one connect.
+// The caller must close the connection, if there is one.
+func dial(ctx context.Context, address netip.AddrPort) (net.Conn, facts.DialOutcome) {
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	outcomes := make(chan facts.DialOutcome, dialAttempts)
-	for attempt := range dialAttempts {
-		timer := time.AfterFunc(time.Duration(attempt)*dialStagger, func() { outcomes <- connect(ctx, address) })
-		defer timer.Stop()
-	}
-	select {
-	case outcome := <-outcomes:
-		return outcome
-	case <-ctx.Done():
-		return facts.DialTimedOut
+	answers := make(chan attempt)
+	for pause := promptly; ; pause = dialStagger {
+		go func() {
+			result := connect(ctx, address)
+			if result.outcome == facts.DialTimedOut {
+				return
+			}
+			select {
+			case answers <- result:
+			case <-ctx.Done():
+				if result.conn != nil {
+					_ = result.conn.Close()
+				}
+			}
+		}()
+		select {
+		case first := <-answers:
+			return first.conn, first.outcome
+		case <-ctx.Done():
+			return nil, facts.DialTimedOut
+		case <-time.After(pause):
+		}
 	}
 }
 
-func connect(ctx context.Context, address netip.AddrPort) facts.DialOutcome {
-	began := time.Now()
+func connect(ctx context.Context, address netip.AddrPort) attempt {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address.String())
-	var netErr net.Error
-	switch {
-	case err == nil:
-		_ = conn.Close()
-		return facts.DialConnected
-	case errors.As(err, &netErr) && netErr.Timeout():
-		return facts.DialTimedOut
-	case errors.Is(err, syscall.EHOSTUNREACH) && time.Since(began) > neighbourWait:
-		return facts.DialTimedOut
-	default:
-		return facts.DialRejected
+	// "No route to host" is also the kernel giving up on ARP, as for a floating IP that no one holds.
+	// That is silence and no answer, and shows in that a second connect has to wait for it afresh.
+	if errors.Is(err, syscall.EHOSTUNREACH) {
+		ctx, cancel := context.WithTimeout(ctx, neighbourWait)
+		defer cancel()
+		conn, err = new(net.Dialer).DialContext(ctx, "tcp", address.String())
 	}
+	if err == nil {
+		return attempt{conn, facts.DialConnected}
+	}
+	errno, _ := errors.AsType[syscall.Errno](err)
+	return attempt{outcome: failureOf(errno)}
+}
+
+// failureOf takes 0 for a connect that was given up.
+func failureOf(errno syscall.Errno) facts.DialOutcome {
+	switch {
+	case errno == 0, os.IsTimeout(errno):
+		return facts.DialTimedOut
+	case errno == syscall.ECONNREFUSED, errno == syscall.ECONNRESET:
+		return facts.DialRefused
+	default:
+		return facts.DialNoRoute
+	}
+}
+
+func routeTo(address netip.Addr) facts.Route {
+	routes, err := netlink.RouteGet(address.AsSlice())
+	if err != nil || len(routes) == 0 {
+		return facts.Route{}
+	}
+	source, _ := netip.AddrFromSlice(routes[0].Src)
+	gateway, _ := netip.AddrFromSlice(routes[0].Gw)
+	route := facts.Route{Source: source.Unmap(), Gateway: gateway.Unmap()}
+	if link, err := netlink.LinkByIndex(routes[0].LinkIndex); err == nil {
+		route.Interface = link.Attrs().Name
+	}
+	return route
 }

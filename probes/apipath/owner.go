@@ -3,12 +3,17 @@ package apipath
 import (
 	"cmp"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/prometheus/procfs"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/cgroup"
+	"github.com/nodesleuth/nodesleuth/probes/internal/quote"
 )
 
 // A scan reads every open file of every process, so there are at most this many in a period.
@@ -49,8 +54,33 @@ func scanForOwner(procDir string, inode uint64) facts.Process {
 	for _, process := range processes {
 		if targets, _ := process.FileDescriptorTargets(); slices.Contains(targets, link) {
 			name, _ := process.Comm()
-			return facts.Process{PID: process.PID, Name: name}
+			return facts.Process{PID: process.PID, Name: quote.Clean(name)}
 		}
 	}
 	return facts.Process{}
+}
+
+// podCache finds the pod that a network namespace belongs to. It soon forgets, as the kernel reuses their numbers.
+type podCache struct {
+	procDir   string
+	since     time.Time
+	byNetwork map[uint32]string
+}
+
+// find gives "" for a namespace that is no pod's. It reports false if the process has gone.
+func (c *podCache) find(network uint32, pid int, now time.Time) (dirUID string, ok bool) {
+	if now.Sub(c.since) > 2*time.Second {
+		c.since, c.byNetwork = now, map[uint32]string{}
+	}
+	if dirUID, ok := c.byNetwork[network]; ok {
+		return dirUID, true
+	}
+	cgroups, err := os.ReadFile(filepath.Join(c.procDir, strconv.Itoa(pid), "cgroup"))
+	dirUID, unit := cgroup.Place(string(cgroups))
+	// In cgroup v1, a process that is exiting is already shown at the root.
+	if err != nil || dirUID+unit == "" {
+		return "", false
+	}
+	c.byNetwork[network] = dirUID
+	return dirUID, true
 }

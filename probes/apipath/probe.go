@@ -1,11 +1,14 @@
-// Package apipath watches the kubelet's route to the apiserver.
+// Package apipath watches this node's routes to the apiserver.
 //
-// The eBPF tracer says when traffic on that route goes unanswered, and a fresh
-// dial then says whether the route is down. A healthy route is dialled once.
+// The eBPF tracer, or the kubelet's log, says when traffic goes unanswered, and
+// fresh dials then say which addresses answer. While all is well, each address
+// is connected to once, to learn whether this node can reach it at all.
 package apipath
 
 import (
 	"context"
+	"maps"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -16,10 +19,12 @@ import (
 )
 
 const (
-	// checkPeriod is how often the kubelet's address is looked at, and a broken route is dialled.
+	// checkPeriod is how often the addresses are looked at, and a broken route is dialled.
 	checkPeriod = 5 * time.Second
 	// minDialGap bounds the dials that a lossy route can set off.
 	minDialGap = 2 * time.Second
+	// After calm, a connect that fails is new trouble.
+	calm = time.Minute
 )
 
 // Config connects the probe to its surroundings.
@@ -28,40 +33,89 @@ type Config struct {
 	ProcDir string
 	// Server returns the kubelet's HOST:PORT, or why it is not known.
 	Server func() (string, error)
+	// Trust returns nil if that address does not speak TLS. It is called only when the path looks broken.
+	Trust func() *Trust
 	// Changed is called, and must not block, when a dial's outcome differs from the last.
 	Changed func()
 }
 
+// A suspicion is a set of reasons to dial.
+type suspicion int
+
+const (
+	// suspectKubelet is trouble at the kubelet's address, and suspectOthers trouble elsewhere.
+	suspectKubelet suspicion = 1 << iota
+	suspectOthers
+	// suspectRequests is the kubelet's requests failing.
+	suspectRequests
+	// suspectAnew is trouble of a new kind or at a new address, which does not wait for its turn.
+	suspectAnew
+)
+
 // Probe is safe for concurrent use.
 type Probe struct {
-	config  Config
-	log     *zap.Logger
-	suspect chan struct{}
+	config Config
+	log    *zap.Logger
+	woken  chan struct{}
 
-	mu      sync.Mutex
-	state   facts.APIPath
-	sockets sockets
+	mu        sync.Mutex
+	state     facts.APIPath
+	others    []netip.AddrPort
+	suspicion suspicion
+	reached   map[netip.AddrPort]bool
+	troubled  map[netip.AddrPort]time.Time
+	sockets   sockets
+	// They are apart so that no pod can crowd out the host.
+	hostConnects, podConnects connects
 }
 
 // NewProbe returns a Probe that does nothing until Run.
 func NewProbe(config Config, log *zap.Logger) *Probe {
-	return &Probe{config: config, log: log, suspect: make(chan struct{}, 1)}
+	return &Probe{config: config, log: log, woken: make(chan struct{}, 1), reached: map[netip.AddrPort]bool{}, troubled: map[netip.AddrPort]time.Time{}}
 }
 
-// Suspect asks for a fresh dial, on evidence from elsewhere. It does not block.
-func (p *Probe) Suspect() {
+// Suspect says that a request of the kubelet's has failed, and whether it failed in a new way. It does not block.
+func (p *Probe) Suspect(anew bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.raise(suspectKubelet | suspectRequests); anew {
+		p.raise(suspectAnew)
+	}
+}
+
+// raise needs p.mu.
+func (p *Probe) raise(s suspicion) {
+	p.suspicion |= s
 	select {
-	case p.suspect <- struct{}{}:
+	case p.woken <- struct{}{}:
 	default: // One is already due.
 	}
 }
 
-// Observe returns the state of the route. It is warming up until the first dial ends.
+// Follow gives the apiserver's other addresses.
+func (p *Probe) Follow(servers facts.APIServers) {
+	others := slices.Clone(servers.Endpoints[:min(len(servers.Endpoints), maxEndpoints)])
+	if servers.Service.IsValid() {
+		others = append(others, servers.Service)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.others = others
+}
+
+// Observe returns the state of the routes. It is warming up until the first dial ends.
 func (p *Probe) Observe(now time.Time) facts.APIPath {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	state := p.state
+	state.Dials, state.Others = slices.Clone(state.Dials), slices.Clone(state.Others)
+	for _, dials := range [][]facts.Dial{state.Dials, state.Others} {
+		for i := range dials {
+			dials[i].Reached = p.reached[dials[i].Address]
+		}
+	}
 	state.Sockets = p.sockets.recent(now)
+	state.Connects = slices.Concat(p.hostConnects.recent(now), p.podConnects.recent(now))
 	return state
 }
 
@@ -75,21 +129,38 @@ func (p *Probe) update(change func(*facts.APIPath)) {
 func (p *Probe) Run(ctx context.Context) {
 	tracing := p.startTracing()
 	defer tracing.stop()
+	r := rounds{probe: p}
+	defer r.meeting.Wait()
 
 	ticker := time.NewTicker(checkPeriod)
 	defer ticker.Stop()
-	var route route
-	for due := true; ; {
-		before := route.addresses
-		err := route.refresh(ctx, p.config.Server)
-		if !slices.Equal(before, route.addresses) {
-			tracing.follow(route.addresses)
-			due = true
+	var kubelet server
+	var traced []netip.AddrPort
+	for {
+		p.mu.Lock()
+		why, others := p.suspicion, p.others
+		p.suspicion = 0
+		p.mu.Unlock()
+
+		before := kubelet.addresses
+		err := kubelet.refresh(ctx, p.config.Server, why&suspectRequests != 0)
+		if !slices.Equal(before, kubelet.addresses) {
+			why |= suspectKubelet
 		}
-		if err != nil {
-			p.update(func(s *facts.APIPath) { s.Health, s.Dials = s.Health.After(err, time.Now()), nil })
-		} else if due {
-			due = p.dial(ctx, route)
+		others = slices.DeleteFunc(slices.Clone(others), func(a netip.AddrPort) bool { return slices.Contains(kubelet.addresses, a) })
+		if all := slices.Concat(kubelet.addresses, others); !slices.Equal(all, traced) {
+			tracing.follow(all)
+			p.keepOnly(all, others)
+			r.meet(ctx, slices.DeleteFunc(slices.Clone(others), func(a netip.AddrPort) bool { return slices.Contains(traced, a) }))
+			traced = all
+		}
+		p.update(func(s *facts.APIPath) {
+			if s.Server, s.Unresolved = kubelet.name, kubelet.failing; err != nil {
+				s.Health, s.Dials, s.DownSince = s.Health.After(err, time.Now()), nil, time.Time{}
+			}
+		})
+		if err == nil {
+			r.run(ctx, why, kubelet.addresses, others)
 		}
 		tracing.logDrops()
 
@@ -101,40 +172,17 @@ func (p *Probe) Run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-p.suspect:
-			due = true
+		case <-p.woken:
 		case <-ticker.C:
 		}
 	}
 }
 
-// dial records a round of dials, and reports whether the route is down.
-func (p *Probe) dial(ctx context.Context, route route) (down bool) {
-	dials := dialAll(ctx, route.addresses)
-	if ctx.Err() != nil {
-		return false
-	}
-	var changed bool
+// keepOnly forgets the addresses that are no longer the apiserver's.
+func (p *Probe) keepOnly(all, others []netip.AddrPort) {
 	p.update(func(s *facts.APIPath) {
-		for i, dial := range dials {
-			for _, before := range s.Dials {
-				if before.Address == dial.Address && before.Outcome == dial.Outcome {
-					dials[i].Since = before.Since
-				}
-			}
-		}
-		if isDown(s.Dials) && !isDown(dials) {
-			s.Recovered = time.Now()
-		}
-		changed = !slices.Equal(s.Dials, dials)
-		s.Health, s.Server, s.Dials = facts.Healthy(), route.server, dials
+		maps.DeleteFunc(p.reached, func(address netip.AddrPort, _ bool) bool { return !slices.Contains(all, address) })
+		maps.DeleteFunc(p.troubled, func(address netip.AddrPort, _ time.Time) bool { return !slices.Contains(all, address) })
+		s.Others = slices.DeleteFunc(s.Others, func(d facts.Dial) bool { return !slices.Contains(others, d.Address) })
 	})
-	if changed {
-		p.config.Changed()
-	}
-	return isDown(dials)
-}
-
-func isDown(dials []facts.Dial) bool {
-	return len(dials) > 0 && !slices.ContainsFunc(dials, func(d facts.Dial) bool { return d.Outcome == facts.DialConnected })
 }

@@ -1,13 +1,10 @@
 package apipath
 
 import (
-	"net"
 	"net/netip"
-	"os"
+	"syscall"
 	"testing"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/nodesleuth/nodesleuth/bpf"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -15,57 +12,58 @@ import (
 
 var start = time.Date(2030, 1, 2, 3, 4, 5, 0, time.UTC)
 
+func from(port uint16) netip.AddrPort { return netip.AddrPortFrom(netip.IPv6Loopback(), port) }
+
 func TestSockets(t *testing.T) {
 	var known sockets
-	add := func(seconds time.Duration, port uint16, kind bpf.Kind, retransmits int) []facts.Socket {
+	add := func(seconds time.Duration, port uint16, retransmits int) []facts.Socket {
 		now := start.Add(seconds * time.Second)
-		source := netip.AddrPortFrom(netip.IPv6Loopback(), port)
-		known.add(bpf.Event{Kind: kind, Source: source, Retransmits: retransmits, Elapsed: time.Second}, facts.Process{}, now)
+		known.add(bpf.Event{Kind: bpf.Retransmit, Source: from(port), Retransmits: retransmits}, facts.Process{}, now)
 		return known.recent(now)
 	}
-	add(0, 1, bpf.Retransmit, 1)
-	if got := add(3, 1, bpf.Retransmit, 2); len(got) != 1 || !got[0].First.Equal(start) || got[0].Trouble != facts.Retransmitting {
+	add(0, 1, 1)
+	add(3, 1, 2)
+	if got := add(3, 1, 2); len(got) != 1 || !got[0].First.Equal(start) {
 		t.Errorf("a run of retransmits gave %+v", got)
 	}
-	if got := add(60, 1, bpf.Retransmit, 1); got[0].First.Sub(start) != time.Minute {
+	if got := add(60, 1, 1); got[0].First.Sub(start) != time.Minute {
 		t.Errorf("a new run gave %+v", got)
 	}
-	if got := add(61, 2, bpf.ConnectHanging, 1); len(got) != 2 || got[1].First.Sub(start) != time.Minute || got[1].Trouble != facts.ConnectHanging {
-		t.Errorf("a hanging connect gave %+v", got)
-	}
-	if got := add(62, 2, bpf.ConnectLate, 1); len(got) != 1 {
-		t.Errorf("a connect that succeeded is still in %+v", got)
-	}
-	if got := add(600, 3, bpf.ConnectFailed, 0); len(got) != 1 || got[0].Trouble != facts.ConnectFailed {
+	if got := add(600, 3, 1); len(got) != 1 || got[0].Source != from(3) {
 		t.Errorf("old trouble is still in %+v", got)
 	}
 	for port := range uint16(1000) {
-		add(600, port, bpf.ConnectFailed, 0)
+		add(600, port, 1)
 	}
 	if len(known) != maxSockets {
 		t.Errorf("a flood left %d sockets", len(known))
 	}
 }
 
-func TestDialsAndOwners(t *testing.T) {
-	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	if err != nil {
-		t.Fatal(err)
+func TestConnects(t *testing.T) {
+	var known connects
+	add := func(at time.Duration, event bpf.Event) []facts.Connect {
+		known.add(facts.Connect{}, event, start.Add(at))
+		return known.recent(start.Add(at))
 	}
-	defer func() { _ = listener.Close() }()
-	open := netip.MustParseAddrPort(listener.Addr().String())
-	closed := netip.AddrPortFrom(netip.MustParseAddr("127.0.0.2"), open.Port())
-	if got := dialAll(t.Context(), []netip.AddrPort{open, closed}); got[0].Outcome != facts.DialConnected || got[1].Outcome != facts.DialRejected {
+	add(time.Second, bpf.Event{Kind: bpf.ConnectHanging, Source: from(1), Retransmits: 1, Elapsed: time.Second})
+	for port := range uint16(500) {
+		add(time.Second, bpf.Event{Kind: bpf.Connected, Source: from(1000 + port), Elapsed: time.Millisecond})
+	}
+	add(time.Second, bpf.Event{Kind: bpf.ConnectFailed, Source: from(2), Errno: syscall.ECONNREFUSED, Elapsed: time.Millisecond})
+	got := add(3*time.Second, bpf.Event{Kind: bpf.ConnectFailed, Source: from(1), Retransmits: 2, Elapsed: 3 * time.Second})
+	if len(got) != 3 || got[1].Count != 500 || got[1].Outcome != facts.DialConnected || got[2].Outcome != facts.DialRefused ||
+		got[0] != (facts.Connect{Source: from(1), Outcome: facts.DialTimedOut, Count: 1, Began: start, Last: start.Add(3 * time.Second), Retransmits: 2}) {
 		t.Errorf("got %+v", got)
 	}
 
-	var stat unix.Stat_t
-	raw, err := listener.SyscallConn()
-	if err != nil || raw.Control(func(fd uintptr) { err = unix.Fstat(int(fd), &stat) }) != nil || err != nil {
-		t.Fatal("cannot stat the socket:", err)
+	// One that began before the tracer has no elapsed time.
+	add(200*time.Second, bpf.Event{Kind: bpf.ConnectHanging, Source: from(3), Retransmits: 4})
+	for port := range uint16(2 * maxConnects) {
+		add(201*time.Second, bpf.Event{Kind: bpf.Connected, Source: from(1000 + port), Retransmits: 1, Elapsed: time.Second})
 	}
-	owners := ownerCache{procDir: "/proc"}
-	if got, want := owners.find(stat.Ino, start), (facts.Process{PID: os.Getpid(), Name: "apipath.test"}); got != want {
-		t.Errorf("got %+v, want %+v", got, want)
+	got = add(232*time.Second, bpf.Event{Kind: bpf.Connected, Source: from(3)})
+	if first := got[0]; len(got) != maxConnects || first.Last.Sub(first.Began) != 32*time.Second || first.Retransmits != 4 {
+		t.Errorf("a flood left %d, the first %+v", len(got), first)
 	}
 }

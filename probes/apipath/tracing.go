@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/netip"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/bpf"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/quote"
 )
 
 // tracing feeds the tracer's events to a Probe. With no tracer, its methods do nothing.
@@ -36,7 +38,7 @@ func (t *tracing) record(err error) {
 }
 
 func (t *tracing) read() {
-	owners := ownerCache{procDir: t.probe.config.ProcDir}
+	owners, pods := ownerCache{procDir: t.probe.config.ProcDir}, podCache{procDir: t.probe.config.ProcDir}
 	self := os.Getpid()
 	for {
 		event, err := t.tracer.Read()
@@ -46,20 +48,48 @@ func (t *tracing) read() {
 			}
 			return
 		}
-		process := facts.Process{PID: event.PID, Name: event.Command}
-		if process.Name == "" {
-			process = owners.find(event.Inode, time.Now())
+		now := time.Now()
+		who := facts.Connect{Process: facts.Process{PID: event.PID, Name: quote.Clean(event.Command)}, Isolated: event.OtherNetwork != 0}
+		if event.Command == "" {
+			who.Process = owners.find(event.Inode, now)
 		}
 		// Our own dials would otherwise set off more dials, and confirm themselves.
-		if process.PID == self {
-			continue
+		wanted := who.Process.PID != self
+		if who.Isolated {
+			who.PodDirUID, wanted = pods.find(event.OtherNetwork, event.PID, now)
 		}
-		t.probe.mu.Lock()
-		t.probe.sockets.add(event, process, time.Now())
-		t.probe.mu.Unlock()
-		if event.Kind != bpf.ConnectLate {
-			t.probe.Suspect()
+		if wanted {
+			t.probe.note(who, event, now)
 		}
+	}
+}
+
+func (p *Probe) note(who facts.Connect, event bpf.Event, now time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case event.Kind == bpf.Retransmit:
+		p.sockets.add(event, who.Process, now)
+	case who.Isolated:
+		p.podConnects.add(who, event, now)
+	default:
+		p.hostConnects.add(who, event, now)
+	}
+	if event.Kind == bpf.Connected {
+		p.reached[event.Destination] = p.reached[event.Destination] || !who.Isolated
+		return
+	}
+	if !who.Isolated && slices.ContainsFunc(p.state.Dials, func(d facts.Dial) bool { return d.Address == event.Destination }) {
+		p.raise(suspectKubelet)
+	} else {
+		p.raise(suspectOthers)
+	}
+	// One lost packet is no trouble.
+	if event.Retransmits > 1 || event.Kind == bpf.ConnectFailed {
+		if now.Sub(p.troubled[event.Destination]) > calm {
+			p.raise(suspectOthers | suspectAnew)
+		}
+		p.troubled[event.Destination] = now
 	}
 }
 

@@ -5,64 +5,112 @@ import (
 	"time"
 )
 
-// APIPath is the state of the kubelet's route to the apiserver.
+// APIPath is the state of this node's routes to the apiserver.
 type APIPath struct {
-	// Health is that of finding and dialling the address.
+	// Health is that of finding and dialling the kubelet's address.
 	Health Health
 	// Tracer is the health of the eBPF program.
 	Tracer Health
 	// Server is the HOST:PORT that the kubelet connects to.
 	Server string
-	// Dials has the latest fresh dial of each address of Server.
-	Dials []Dial
-	// Sockets are the connections to those addresses that have had trouble lately, oldest first.
+	// KubeletPID tells its sockets from others. It is 0 while no kubelet runs.
+	KubeletPID int
+	// Unresolved is when the name in Server began to fail to resolve. It is zero while it resolves.
+	Unresolved time.Time
+	// Dials has the latest dial of each address of Server, and Others that of the Service IP and of each endpoint.
+	Dials, Others []Dial
+	// DownSince is when the first of the unbroken run of dials began in which no address of Server connected.
+	// Recovered is when the last such run ended.
+	DownSince, Recovered time.Time
+	// Requested is when the latest dials began that a failure in the kubelet's log set off.
+	Requested time.Time
+	// Connects are the recent ones to any of those addresses, but for the agent's own.
+	Connects []Connect
+	// Sockets are the host's established connections to them that have retransmitted lately, oldest first.
 	Sockets []Socket
-	// Recovered is when a dial last succeeded where the one before had failed.
-	Recovered time.Time
 }
 
-// Dial is the outcome of the agent's own attempt to connect.
+// Dial is the outcome of the agent's own attempt to reach an address.
 type Dial struct {
 	Address netip.AddrPort
 	Outcome DialOutcome
-	// Since is when the first dial in the current run with this outcome began.
-	Since time.Time
+	// At is when it began.
+	At time.Time
+	// Reached says that the host has connected to the address at some time since the agent started.
+	Reached bool
+	Route   Route
+	// Certificate is set for DialUntrusted.
+	Certificate ServerCertificate
 }
 
-// DialOutcome is how a dial ended.
+// DialOutcome is how a dial or a connect ended.
 type DialOutcome int
 
-// The outcomes of a dial.
+// The outcomes. Those after DialNoRoute are of a request for /version, without credentials, that followed the connect.
 const (
 	DialConnected DialOutcome = iota + 1
 	// DialTimedOut means that no attempt had any answer.
 	DialTimedOut
-	// DialRejected means an error came back, such as a reset or no route.
-	DialRejected
+	DialRefused
+	DialNoRoute
+	// DialStalled had no answer in time, and DialDropped was closed without one.
+	DialStalled
+	DialDropped
+	// DialFailing had a status of 500 or more, and DialThrottled one of 429.
+	DialFailing
+	DialThrottled
+	// DialUntrusted met a certificate that the kubelet would reject.
+	DialUntrusted
 )
 
-// Socket is one traced TCP connection in trouble.
-type Socket struct {
-	Process             Process
-	Source, Destination netip.AddrPort
-	Trouble             SocketTrouble
-	// First and Last bound the trouble.
-	First, Last time.Time
+// Connects reports whether there was a TCP connection.
+func (o DialOutcome) Connects() bool { return o == DialConnected || o > DialNoRoute }
+
+// Route is the kernel's choice for an address. It is zero if there is none.
+type Route struct {
+	Source    netip.Addr
+	Interface string
+	// Gateway is zero for an address on the link.
+	Gateway netip.Addr
+}
+
+// ServerCertificate is one that failed verification.
+type ServerCertificate struct {
+	// OutOfDate says that it fails only by this node's clock.
+	OutOfDate           bool
+	NotBefore, NotAfter time.Time
+	// ClockAhead is how far this node's clock is ahead of the server's. ClockKnown says that the server gave its time.
+	ClockAhead time.Duration
+	ClockKnown bool
+}
+
+// Connect is one traced connect that was not answered at once, or those of one
+// program within a second that were, and that ended alike.
+type Connect struct {
+	// Process is the latest one's.
+	Process Process
+	// Isolated says that it came from a network namespace other than the host's. PodDirUID is then its pod's, if it has one.
+	Isolated    bool
+	PodDirUID   string
+	Source      netip.AddrPort
+	Destination netip.AddrPort
+	// Outcome is zero while it waits, and DialTimedOut also if its caller gave up.
+	Outcome DialOutcome
+	Count   int
+	// Began is when the first began, and Last the latest word of any.
+	Began, Last time.Time
+	// Retransmits counts resent SYNs. With any, Count is 1.
 	Retransmits int
 }
 
-// SocketTrouble is what is wrong with a Socket.
-type SocketTrouble int
-
-// The troubles of a socket.
-const (
-	// ConnectHanging has resent its SYN, and has no answer yet.
-	ConnectHanging SocketTrouble = iota + 1
-	// ConnectFailed closed without ever being established.
-	ConnectFailed
-	// Retransmitting is established, and has resent data after a timeout.
-	Retransmitting
-)
+// Socket is an established connection that has resent data after a timeout.
+type Socket struct {
+	Process             Process
+	Source, Destination netip.AddrPort
+	// First and Last bound the latest run of timeouts, and Retransmits counts them.
+	First, Last time.Time
+	Retransmits int
+}
 
 // Process is the owner of a socket. It is zero when the owner was not found.
 type Process struct {

@@ -48,3 +48,6 @@ const (
 
 // FailsAnyRequest reports whether the cause lies between the kubelet and the apiserver, and not in what was asked for.
 func (c Cause) FailsAnyRequest() bool { return APIUnanswered <= c && c <= Forbidden }
+
+// IsHeartbeat reports whether the kubelet repeats the request every few seconds, whatever its pods ask for.
+func (k SignalKind) IsHeartbeat() bool { return k == HeartbeatFailed || k == CertificateFailed }

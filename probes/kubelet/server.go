@@ -12,31 +12,39 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/net/http/httpproxy"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/tools/clientcmd/api"
 )
 
-// serverOf reads the kubelet's kubeconfig. It keeps the address, and opens none of the files named there.
-func (f *Finder) serverOf(process procfs.Proc, name string) (string, error) {
+// readKubeconfig returns the current context's cluster and user. It opens none of the files named there.
+func (f *Finder) readKubeconfig(pid int, name string) (*api.Cluster, *api.AuthInfo, error) {
 	if name == "" {
-		return "", errors.New("the kubelet has no --kubeconfig")
+		return nil, nil, errors.New("the kubelet has no --kubeconfig")
 	}
-	path, err := f.resolve(process.PID, name)
+	path, err := f.resolve(pid, name)
 	if err != nil {
-		return "", err
+		return nil, nil, err
 	}
 	content, err := os.ReadFile(path)
 	if err != nil {
-		return "", err
+		return nil, nil, err
 	}
 	config, err := clientcmd.Load(content)
 	if err != nil {
-		return "", fmt.Errorf("%s is not a kubeconfig", name) // The parser's error could quote a key.
+		return nil, nil, fmt.Errorf("%s is not a kubeconfig", name) // The parser's error could quote a key.
 	}
 	context := config.Contexts[config.CurrentContext]
 	if context == nil || config.Clusters[context.Cluster] == nil {
-		return "", fmt.Errorf("%s has no current cluster", name)
+		return nil, nil, fmt.Errorf("%s has no current cluster", name)
 	}
-	cluster := config.Clusters[context.Cluster]
+	return config.Clusters[context.Cluster], cmp.Or(config.AuthInfos[context.AuthInfo], api.NewAuthInfo()), nil
+}
 
+// serverOf gives the address that a process with this kubeconfig connects to.
+func (f *Finder) serverOf(process procfs.Proc, name string) (string, error) {
+	cluster, _, err := f.readKubeconfig(process.PID, name)
+	if err != nil {
+		return "", err
+	}
 	target, err := parseServer(cmp.Or(cluster.ProxyURL, cluster.Server))
 	if err != nil {
 		return "", fmt.Errorf("%s: %w", name, err)

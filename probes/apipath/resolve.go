@@ -11,35 +11,44 @@ import (
 
 const (
 	resolvePeriod = time.Minute
-	maxAddresses  = 16
+	// The tracer takes 64 addresses: these, the Service IP and the endpoints.
+	maxAddresses = 16
+	maxEndpoints = 47
 )
 
-// route is the kubelet's server, and the addresses that it resolves to.
-type route struct {
-	server    string
+// server is the kubelet's, and the addresses that it resolves to.
+type server struct {
+	name      string
 	addresses []netip.AddrPort
-	resolved  time.Time
+	// resolved is the last attempt, and failing the first of those in a row that failed.
+	resolved, failing time.Time
 }
 
-// refresh keeps the last addresses of a name that stops resolving.
-func (r *route) refresh(ctx context.Context, find func() (string, error)) error {
-	server, err := find()
+// refresh keeps the last addresses of a name that stops resolving. It returns an error if there are none.
+func (s *server) refresh(ctx context.Context, find func() (string, error), force bool) error {
+	name, err := find()
 	if err != nil {
-		*r = route{}
+		*s = server{}
 		return fmt.Errorf("cannot tell the kubelet's apiserver address; give it with --kubelet-apiserver: %w", err)
 	}
-	if server != r.server {
-		*r = route{server: server}
+	if name != s.name {
+		*s = server{name: name}
 	}
-	if len(r.addresses) > 0 && time.Since(r.resolved) < resolvePeriod {
+	if !force && s.failing.IsZero() && time.Since(s.resolved) < resolvePeriod {
 		return nil
 	}
-	r.resolved = time.Now()
-	addresses, err := resolve(ctx, server)
+	s.resolved = time.Now()
+	addresses, err := resolve(ctx, name)
 	if err == nil {
-		r.addresses = addresses
-	} else if len(r.addresses) == 0 {
-		return fmt.Errorf("cannot resolve the kubelet's apiserver address; check the node's DNS: %w", err)
+		s.addresses, s.failing = addresses, time.Time{}
+		return nil
+	}
+	if s.failing.IsZero() {
+		s.failing = s.resolved
+	}
+	if len(s.addresses) == 0 {
+		// The resolver's error has a new source port each time.
+		return fmt.Errorf("cannot resolve the kubelet's apiserver address %s; check the node's DNS", name)
 	}
 	return nil
 }

@@ -1,0 +1,79 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// An outage is the one reason why the kubelet's requests fail, whatever they ask for.
+type outage struct {
+	reason Reason
+	// Its Summary is yet to tell of the pods.
+	Finding
+}
+
+// kubeletsOutage goes by the agent's own dials if they fail, and else by the kubelet's heartbeat.
+func kubeletsOutage(v *view) (outage, bool) {
+	down, isDown := deadPath(v)
+	if isDown && !down.Tentative {
+		return down, true
+	}
+	if failing, ok := failingHeartbeat(v); ok {
+		return failing, true
+	}
+	return down, isDown
+}
+
+// cutOff makes the rule that reports the kubelet's outage if it has this reason, and what the other rules find.
+func cutOff(reason Reason, others ...func(*view) []Finding) func(*view) []Finding {
+	return func(v *view) (findings []Finding) {
+		o, ok := kubeletsOutage(v)
+		if ok && o.reason == reason {
+			findings = append(findings, o.withPods(v))
+		}
+		// Lesser trouble is a symptom of an outage that there is any sign of.
+		if !ok || o.Evidence == "" || o.EventsOnly {
+			for _, rule := range others {
+				findings = append(findings, rule(v)...)
+			}
+		}
+		return findings
+	}
+}
+
+func (o outage) withPods(v *view) Finding {
+	f := o.Finding
+	if f.EventsOnly {
+		return f
+	}
+	for _, pod := range v.waiting {
+		arrivedInOutage := !f.Tentative && !pod.since.Before(f.Since)
+		if arrivedInOutage || slices.ContainsFunc(pod.series, func(s facts.Series) bool { return isFromAPI(s) && v.isLive(s) }) {
+			f.Pods = append(f.Pods, AffectedPod{PodRef: pod.PodRef, Summary: "this pod waits because, on its node, " + o.Summary})
+		}
+	}
+	if len(f.Pods) > 0 {
+		f.Summary += fmt.Sprintf(" That holds up %s.", namePods(f.Pods))
+	}
+	f.Summary += " The node goes NotReady while this lasts, though its pods keep running."
+	return f
+}
+
+// isFromAPI reports whether the error is what an outage would cause.
+func isFromAPI(series facts.Series) bool {
+	return series.Cause.FailsAnyRequest() || series.Cause == facts.CacheNotSynced
+}
+
+// lastOutage is the latest time at which the kubelet is known to have been cut off.
+func (v *view) lastOutage() time.Time {
+	at := v.APIPath.Recovered
+	for _, series := range v.Log.Series {
+		if series.Kind.IsHeartbeat() && series.Cause.FailsAnyRequest() && series.Time.Sub(series.First) >= outageDelay {
+			at = latest(at, series.Time)
+		}
+	}
+	return at
+}

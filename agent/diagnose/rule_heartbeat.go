@@ -1,0 +1,120 @@
+package diagnose
+
+import (
+	"slices"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+const (
+	// heartbeatTimeout is how long the kubelet waits before it logs a heartbeat that has no answer.
+	heartbeatTimeout = 10 * time.Second
+	// comeback is how long the kubelet's requests may go on failing once a dead path is back.
+	comeback = 15 * time.Second
+	// minSlips late renewals are worth an Event.
+	minSlips = 3
+)
+
+// heartbeat is the kubelet's current run of failures to renew its Lease and post its status.
+type heartbeat struct {
+	// recent has the series that were repeated in the last round of retries, the latest last.
+	recent []facts.Series
+	since  time.Time
+}
+
+func (h heartbeat) last() facts.Series { return h.recent[len(h.recent)-1] }
+
+func (h heartbeat) with(cause facts.Cause) (facts.Series, bool) {
+	for _, series := range slices.Backward(h.recent) {
+		if series.Cause == cause {
+			return series, true
+		}
+	}
+	return facts.Series{}, false
+}
+
+// failingFrom is when the first request of a series was sent.
+func failingFrom(series facts.Series) time.Time {
+	if series.Cause == facts.APITooSlow || series.Cause == facts.APIUnanswered {
+		return series.First.Add(-heartbeatTimeout)
+	}
+	return series.First
+}
+
+func currentHeartbeat(v *view) (heartbeat, bool) {
+	after := v.APIPath.Recovered.Add(comeback)
+	var h heartbeat
+	for _, series := range v.Log.Series {
+		if series.Kind.IsHeartbeat() && series.Cause.FailsAnyRequest() && v.isLive(series) && series.Time.After(after) {
+			h.recent = append(h.recent, series)
+		}
+	}
+	if len(h.recent) == 0 {
+		return h, false
+	}
+	slices.SortStableFunc(h.recent, func(a, b facts.Series) int { return a.Time.Compare(b.Time) })
+	last := h.last().Time
+	for _, renewed := range v.Access.Lease.Renewals {
+		if renewed.Before(last) {
+			after = latest(after, renewed)
+		}
+	}
+	h.recent = slices.DeleteFunc(h.recent, func(s facts.Series) bool { return !s.Time.After(after) })
+	for _, series := range h.recent {
+		h.since = earliest(h.since, latest(failingFrom(series), after))
+	}
+	h.recent = slices.DeleteFunc(h.recent, func(s facts.Series) bool { return last.Sub(s.Time) > heartbeatTimeout })
+	return h, true
+}
+
+// A Lease is renewed at a quarter of its duration. It is late after one and a half of those, and has stopped after two and a half.
+func isLate(lease facts.Lease, gap time.Duration) bool     { return gap >= lease.Duration*3/8 }
+func hasStopped(lease facts.Lease, gap time.Duration) bool { return gap >= lease.Duration*5/8 }
+
+// slips gives the start of each recent gap between renewals that was late, but too short to be an outage.
+func slips(lease facts.Lease) (starts []time.Time) {
+	for i, before := range lease.Renewals[:len(lease.Renewals)-1] {
+		if gap := lease.Renewals[i+1].Sub(before); isLate(lease, gap) && !hasStopped(lease, gap) {
+			starts = append(starts, before)
+		}
+	}
+	return starts
+}
+
+// failingHeartbeat is an outage that the kubelet's log tells of. It earns a condition
+// only if the Lease has stopped or, where that cannot be seen, the agent sees the cause for itself.
+func failingHeartbeat(v *view) (outage, bool) {
+	h, ok := currentHeartbeat(v)
+	if !ok {
+		return outage{}, false
+	}
+	o, witnessed := explainHeartbeat(v, h)
+	o.Since, o.Final = h.since, witnessed
+	last, lease := h.last().Time, v.Access.Lease
+	switch {
+	case lease.Health.Working:
+		renewed, slipped := lease.Renewals[len(lease.Renewals)-1], slips(lease)
+		switch {
+		case renewed.Before(last) && hasStopped(lease, v.now.Sub(renewed)):
+		case len(slipped) >= minSlips:
+			o.Since = slipped[0]
+			o.downgrade("Its heartbeats get through, but late.")
+		case !renewed.Before(last):
+			return outage{}, false
+		default:
+			o.Tentative = true
+		}
+	case lease.Health.WarmingUp(), last.Sub(h.since) < outageDelay:
+		o.Tentative = true
+	case !witnessed:
+		o.downgrade("That rests on the kubelet's log alone.")
+	}
+	o.Tentative = o.Tentative || v.now.Sub(o.Since) < outageDelay
+	return o, true
+}
+
+func (o *outage) downgrade(why string) {
+	o.Subject, o.EventsOnly = "some requests", true
+	o.Summary += " " + why
+}

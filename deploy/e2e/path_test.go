@@ -1,0 +1,121 @@
+//go:build root
+
+package e2e
+
+import (
+	"context"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/deploy/lab"
+)
+
+// An outage is a fault, and what must be said of it.
+type outage struct {
+	cause  func(context.Context) (lab.Mend, error)
+	reason diagnose.Reason
+	says   []string
+}
+
+// suffer raises and clears each in turn, and requires that nothing else is said.
+func (n *node) suffer(outages ...outage) {
+	n.t.Helper()
+	var reasons []diagnose.Reason
+	var events []string
+	for _, o := range outages {
+		mend, err := o.cause(n.t.Context())
+		must(n.t, err)
+		n.awaitRaised(o.reason, time.Now(), o.says...)
+		must(n.t, mend(n.t.Context()))
+		n.awaitCleared(o.reason, time.Now())
+		reasons, events = append(reasons, o.reason), slices.Concat(events, n.toldOnce(o.reason))
+	}
+	n.wantHistory(reasons...)
+	n.wantEvents(events...)
+}
+
+func TestABrokenPathIsToldByItsCause(t *testing.T) {
+	n := newNode(t, current, "unreachable")
+	n.suffer(
+		outage{n.RefuseKubeletTraffic, diagnose.APIServerConnectionRefused, []string{"the load balancer at " + lab.LoadBalancer + " refuses", " directly", "from " + n.IP + " on eth0"}},
+		outage{n.RemoveRoute, diagnose.APIServerNoRoute, []string{"no route to the load balancer at " + lab.LoadBalancer}},
+		outage{n.MisnameAPIServer, diagnose.APIServerDNSFailure, []string{"cannot resolve", "lookup apiserver.invalid"}},
+	)
+}
+
+func TestAFaultyProxyIsToldByItsCause(t *testing.T) {
+	n := newNode(t, current, "proxied")
+	proxy, err := n.OwnProxy(t.Context())
+	must(t, err)
+	n.suffer(
+		outage{proxy.Throttle, diagnose.APIServerThrottling, []string{proxy.Address + " answers 429"}},
+		outage{proxy.ExpireCertificate, diagnose.APIServerCertificateInvalid, []string{proxy.Address + ", which expired at", "x509"}},
+		outage{proxy.Stall, diagnose.APIServerSlow, []string{proxy.Address + " takes connections but does not answer", " directly"}},
+		outage{proxy.DropCredentials, diagnose.KubeletUnauthorized, []string{"arrive without credentials"}},
+	)
+}
+
+func TestAKubeletAtFaultIsToldByItsCause(t *testing.T) {
+	n := newNode(t, current, "unwelcome")
+	borrow := func(ctx context.Context) (lab.Mend, error) { return n.BorrowCertificate(ctx, "renamed") }
+	n.suffer(
+		outage{n.ExpireKubeletCertificate, diagnose.KubeletUnauthorized, []string{"system:node:unwelcome.pem expired at"}},
+		outage{borrow, diagnose.KubeletForbidden, []string{`those of "system:node:renamed" and this node needs "system:node:unwelcome"`}},
+		outage{n.ForgetKubeletConnection, diagnose.APIServerConnectionLost, []string{"new connections to the load balancer", "the kubelet's own is dead"}},
+	)
+}
+
+// Incident 4: some connects hang, and the kubelet is well.
+func TestConnectsThatHangGiveEvents(t *testing.T) {
+	const reason = string(diagnose.APIServerConnectTimeout)
+	n, ctx := newNode(t, current, "lossy"), t.Context()
+	onNode := "Node/" + n.Name
+	_, err := n.cluster.SecondAPIServer(ctx)
+	must(t, err)
+	client, err := n.KeepConnecting(lab.LoadBalancer)
+	must(t, err)
+
+	// The near miss. By the time the pod has its Event, the Node would have had one.
+	must(t, n.MoveFloatingIP(ctx, 3*time.Second))
+	must(t, n.StartWalledPod(ctx, "walled"))
+	message := n.awaitEvent("Pod/walled", reason).Message
+	t.Log(message)
+	must(t, mentions(message, "from inside this pod", "the Service IP "+lab.ServiceAddress+" hung", `"busybox" (pid `, "NetworkPolicy"))
+	n.wantEvents("Pod/walled " + reason)
+	n.deletePods("walled")
+	must(t, n.cluster.AwaitGone(ctx, n.Name, "walled"))
+
+	mend, err := n.DropHalfOfNewFlows(ctx)
+	must(t, err)
+	began := time.Now()
+	message = n.awaitEvent(onNode, reason).Message
+	t.Logf("Event after %.0f s: %s", time.Since(began).Seconds(), message)
+	must(t, mentions(message, " connects to the load balancer at "+lab.LoadBalancer+" hung, for up to ", `"busybox" (pid `, "from "+n.IP+" on eth0, with no gateway"))
+	must(t, mend(ctx))
+	_ = client.Stop(syscall.SIGKILL)
+	ended := time.Now()
+
+	lost, mend, err := n.LoseOneEndpoint(ctx)
+	must(t, err)
+	client, err = n.KeepConnecting(lab.ServiceAddress)
+	must(t, err)
+	await(t, func(ctx context.Context) error {
+		events, _ := n.events(ctx)
+		message = ""
+		for _, event := range events[onNode+" "+reason] {
+			message += event.Message + "\n"
+		}
+		return mentions(message, "1 of 2 apiservers ("+lost+") is unreachable from this node")
+	})
+	t.Log(message)
+	must(t, mend(ctx))
+	_ = client.Stop(syscall.SIGKILL)
+
+	n.awaitEvent(onNode, "Resolved")
+	t.Logf("resolved after %.0f s", time.Since(ended).Seconds())
+	n.wantEvents(slices.Concat(n.toldOnce(diagnose.APIServerConnectTimeout, "walled"), n.toldOnce(diagnose.APIServerConnectTimeout))...)
+	n.wantHistory()
+}

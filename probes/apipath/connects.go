@@ -1,0 +1,53 @@
+package apipath
+
+import (
+	"slices"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/bpf"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+const maxConnects = 1024
+
+// connects holds recent connects, in the order they were first heard of.
+type connects []facts.Connect
+
+// add takes who made the connect from c, and the rest from the event.
+func (s *connects) add(c facts.Connect, event bpf.Event, now time.Time) {
+	c.Source, c.Destination, c.Retransmits = event.Source, event.Destination, event.Retransmits
+	c.Began, c.Last, c.Count = now.Add(-event.Elapsed), now, 1
+	switch event.Kind {
+	case bpf.Connected:
+		c.Outcome = facts.DialConnected
+	case bpf.ConnectFailed:
+		c.Outcome = failureOf(event.Errno)
+	}
+	// A connect that is older than the tracer has no start, and only its hanging has a count.
+	mayHaveWaited := c.Retransmits > 0 || event.Elapsed == 0
+	for i, known := range slices.Backward(*s) {
+		switch {
+		case known.Destination != c.Destination || known.PodDirUID != c.PodDirUID:
+		case mayHaveWaited && known.Outcome == 0 && known.Source == c.Source:
+			c.Process, c.Began, c.Retransmits = known.Process, known.Began, max(c.Retransmits, known.Retransmits)
+			(*s)[i] = c
+			return
+		case c.Retransmits == 0 && known.Retransmits == 0 && known.Outcome == c.Outcome &&
+			known.Process.Name == c.Process.Name && now.Sub(known.Began) < time.Second:
+			c.Began, c.Count = known.Began, known.Count+1
+			(*s)[i] = c
+			return
+		}
+	}
+	if len(*s) == maxConnects {
+		// One that still waits may be the one that hangs for long.
+		oldest := max(0, slices.IndexFunc((*s)[:maxConnects/2], func(known facts.Connect) bool { return known.Outcome != 0 }))
+		*s = slices.Delete(*s, oldest, oldest+1)
+	}
+	*s = append(*s, c)
+}
+
+func (s *connects) recent(now time.Time) []facts.Connect {
+	*s = slices.DeleteFunc(*s, func(c facts.Connect) bool { return now.Sub(c.Last) > retention })
+	return *s
+}

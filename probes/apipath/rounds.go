@@ -1,0 +1,154 @@
+package apipath
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// A pace spaces out what would load the apiservers if every node did it at each sign of trouble.
+type pace struct {
+	gap  time.Duration
+	last time.Time
+}
+
+const (
+	firstRequestGap, lastRequestGap = 10 * time.Second, time.Minute
+	firstSurveyGap, lastSurveyGap   = 15 * time.Second, 2 * time.Minute
+)
+
+// take reports whether it is time, and if so doubles the gap. A long calm, or force, begins again.
+func (p *pace) take(first, last time.Duration, force bool, now time.Time) bool {
+	switch waited := now.Sub(p.last); {
+	case force, waited > 2*last:
+		*p = pace{gap: first, last: now}
+	case waited >= p.gap:
+		*p = pace{gap: min(2*p.gap, last), last: now}
+	default:
+		return false
+	}
+	return true
+}
+
+// rounds decides what to dial, and records the outcomes.
+type rounds struct {
+	probe             *Probe
+	requests, surveys pace
+	down              bool
+	meeting           sync.WaitGroup
+}
+
+// meet connects once to new addresses, in the background, as many nodes cannot reach them.
+func (r *rounds) meet(ctx context.Context, addresses []netip.AddrPort) {
+	for _, address := range addresses {
+		r.meeting.Go(func() {
+			ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+			defer cancel()
+			if first := connect(ctx, address); first.conn != nil {
+				_ = first.conn.Close()
+				r.probe.update(func(*facts.APIPath) { r.probe.reached[address] = true })
+			}
+		})
+	}
+}
+
+// run dials the kubelet's addresses if they are suspect or down. It surveys the others in
+// the same few seconds, so that the hop at fault is known as soon as the fault.
+func (r *rounds) run(ctx context.Context, why suspicion, kubelets, others []netip.AddrPort) {
+	now, anew := time.Now(), why&suspectAnew != 0
+	takeSurvey := func(force bool) bool { return r.surveys.take(firstSurveyGap, lastSurveyGap, force, now) }
+	survey := (why&(suspectOthers|suspectRequests) != 0 || r.down) && takeSurvey(anew)
+	if why&suspectKubelet == 0 && !r.down && !survey {
+		return
+	}
+	trust := sync.OnceValue(r.probe.config.Trust)
+	var asKubelet *Trust
+	request := why&suspectRequests != 0 && r.requests.take(firstRequestGap, lastRequestGap, anew, now)
+	if request {
+		asKubelet = trust()
+	}
+
+	deadline := now.Add(dialTimeout)
+	dials, surveyed := tryAll(ctx, deadline, kubelets, asKubelet), (<-chan []facts.Dial)(nil)
+	var results []facts.Dial
+	if !survey {
+		select {
+		case results = <-dials:
+		case <-time.After(promptly):
+		}
+		survey = !r.down && isDown(results) && takeSurvey(true)
+	}
+	if survey {
+		// Their certificates are not the kubelet's concern, and a handshake costs an apiserver no request.
+		handshake := &Trust{ServerName: "kubernetes.default.svc"}
+		if why&suspectRequests != 0 && trust() != nil {
+			handshake.Roots = trust().Roots
+		}
+		surveyed = tryAll(ctx, deadline, others, handshake)
+	}
+	if results == nil {
+		results = <-dials
+	}
+	var around []facts.Dial
+	if survey {
+		around = <-surveyed
+	}
+	if ctx.Err() == nil {
+		r.record(results, around, request)
+	}
+}
+
+func tryAll(ctx context.Context, deadline time.Time, addresses []netip.AddrPort, trust *Trust) <-chan []facts.Dial {
+	done := make(chan []facts.Dial, 1)
+	go func() {
+		dials := make([]facts.Dial, len(addresses))
+		var wg sync.WaitGroup
+		for i, address := range addresses {
+			wg.Go(func() { dials[i] = try(ctx, deadline, address, trust) })
+		}
+		wg.Wait()
+		done <- dials
+	}()
+	return done
+}
+
+// record takes nil for others that were not dialled.
+func (r *rounds) record(dials, others []facts.Dial, requested bool) {
+	var changed bool
+	r.probe.update(func(s *facts.APIPath) {
+		for i, dial := range dials {
+			j := slices.IndexFunc(s.Dials, func(before facts.Dial) bool { return before.Address == dial.Address })
+			// A bare connect says nothing of how a request would fare.
+			if j >= 0 && !requested && dial.Outcome.Connects() && s.Dials[j].Outcome.Connects() && s.Dials[j].Outcome != facts.DialConnected {
+				dials[i] = s.Dials[j]
+			}
+			changed = changed || j < 0 || s.Dials[j].Outcome != dials[i].Outcome
+		}
+		for _, dial := range slices.Concat(dials, others) {
+			r.probe.reached[dial.Address] = r.probe.reached[dial.Address] || dial.Outcome.Connects()
+		}
+		switch r.down = isDown(dials); {
+		case r.down && s.DownSince.IsZero():
+			s.DownSince = dials[0].At
+		case !r.down && !s.DownSince.IsZero():
+			s.DownSince, s.Recovered = time.Time{}, time.Now()
+		}
+		if requested {
+			s.Requested = dials[0].At
+		}
+		if s.Health, s.Dials = facts.Healthy(), dials; others != nil {
+			s.Others = others
+		}
+	})
+	if changed {
+		r.probe.config.Changed()
+	}
+}
+
+func isDown(dials []facts.Dial) bool {
+	return !slices.ContainsFunc(dials, func(d facts.Dial) bool { return d.Outcome.Connects() })
+}
