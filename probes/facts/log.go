@@ -37,6 +37,10 @@ type Signal struct {
 	Cause  Cause
 	// User is whom the apiserver took the kubelet for, in a refusal.
 	User string
+	// Socket is the runtime's, in a RuntimeRefused.
+	Socket string
+	// Stalled is how long ago the last relist was, in a PLEGStalled. It is 0 if there has been none.
+	Stalled time.Duration
 	// Error is the kubelet's own text: on one line, bounded, and free of
 	// control characters and recognisable credentials.
 	Error string
@@ -67,7 +71,24 @@ const (
 	OwnershipSlow
 	// CertificateFailed is a client certificate that has expired, or that cannot be renewed.
 	CertificateFailed
+	// RuntimeRefused is a failed connect to the container runtime's socket.
+	RuntimeRefused
+	// RuntimeDown is a runtime that fails the kubelet's status check, or has not answered it for RuntimeWait.
+	RuntimeDown
+	// RelistFailed is a runtime that took the call for its list of containers, and did not give one.
+	RelistFailed
+	// PLEGStalled is a kubelet that syncs no pod for want of a relist. Every start logs a few.
+	PLEGStalled
+	// NetworkNotReady is the runtime's word that it has no pod network. It may name a pod that waits for that.
+	NetworkNotReady
+	// SandboxLost is a pod whose sandbox is dead or unfit. It is logged from -v=2, at each sync until there is a new one.
+	SandboxLost
+	// CgroupDriverRefused is a kubelet that exits, or with a Pod a sandbox that fails, because the cgroup drivers differ.
+	CgroupDriverRefused
 )
+
+// RuntimeWait is how long the kubelet goes without the runtime's status before it calls the runtime down.
+const RuntimeWait = 30 * time.Second
 
 // VolumeWait is how long the kubelet waits for a pod's volumes before it logs a timeout.
 const VolumeWait = 2*time.Minute + 3*time.Second
@@ -78,6 +99,12 @@ func (k SignalKind) MaxQuiet() time.Duration {
 	switch k {
 	case VolumeLookupFailed, HeartbeatFailed, OrphanedPod, CertificateFailed:
 		return 45 * time.Second // Retried every 10 to 15 s, behind a rate limiter.
+	case RuntimeRefused:
+		return 15 * time.Second // Logged every second, or at each start of a kubelet that exits for it.
+	case RuntimeDown, PLEGStalled, NetworkNotReady, CgroupDriverRefused:
+		return 30 * time.Second // Logged every 5 s, or at each retry of a sandbox or of the kubelet itself.
+	case SandboxLost:
+		return 7 * time.Minute // A container's backoff of 5 minutes, then a sync.
 	case ReflectorFailed:
 		return 75 * time.Second // The backoff ends at 30 to 60 s.
 	case VolumeWaitTimedOut:

@@ -43,6 +43,25 @@ type Pod struct {
 	Volumes []Volume
 	// Needs lists the objects that the pod reads for its environment and its images.
 	Needs []Object
+	// Controller is the KIND/NAME of the workload that made the pod. It is empty for a bare or static pod.
+	Controller  string
+	HostNetwork bool
+	// SharesProcesses says that the pod's containers can signal its sandbox.
+	SharesProcesses bool
+	// Stops has the latest run to have ended of each container, if it began in this boot. Init containers are left out.
+	Stops []Stop
+}
+
+// Stop is a run of a container that has ended. Its times are cut to the second.
+type Stop struct {
+	Container         string
+	Started, Finished time.Time
+	ExitCode          int
+	OutOfMemory       bool
+	// Earlier counts the runs before this one, in any boot.
+	Earlier int
+	// Resumed is when the next run began. It is zero unless that one is running.
+	Resumed time.Time
 }
 
 // PodStage is how far a pod has come, according to its status.

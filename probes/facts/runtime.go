@@ -1,6 +1,52 @@
 package facts
 
-// Runtime is what the node shows of its pods' sandboxes and cgroups.
+import "time"
+
+// Runtime is what the node shows of its container runtime, and of its pods' sandboxes and cgroups.
 type Runtime struct {
+	// Health is that of Sandboxes.
 	Health Health
+	// Sandboxes is by DirUID. It has the pods that were stopped within StopWindow, once there are several.
+	Sandboxes map[string]Sandboxes
+	// Readiness and Socket are zero unless the kubelet logs trouble with the runtime.
+	Readiness Readiness
+	Socket    RuntimeSocket
+	// KubeletStopped says that the log is quiet for want of a kubelet.
+	KubeletStopped bool
+}
+
+// StopWindow is how long a container's stop is remembered. It spans two of the kubelet's longest backoffs.
+const StopWindow = 15 * time.Minute
+
+// Sandboxes is one pod's past in this boot, as far as the node shows it.
+type Sandboxes struct {
+	// Started has the start of each sandbox that this agent has seen, oldest first.
+	// It is empty for a runtime that gives a sandbox no process.
+	Started []time.Time
+	// Alive says that the last of them still runs.
+	Alive bool
+	// Runs has the known starts of each container in this boot, oldest first.
+	Runs map[string][]time.Time
+	// StrayCgroup is the path of a container's cgroup that a runtime with the
+	// cgroupfs driver has made of a systemd slice's name, outside that slice.
+	StrayCgroup string
+	// LostControllers are those that the kubelet requires of the pod's cgroup, and that it lacked when last seen. It is for cgroup v2.
+	LostControllers []string
+}
+
+// Readiness is the Node's Ready condition. It is zero until that has been read.
+type Readiness struct {
+	// NotReady is for both False and Unknown.
+	NotReady bool
+	// These are the faults that the kubelet gives as its reasons.
+	RuntimeDown, PLEGStalled, NetworkNotReady bool
+	// Message is fit to be quoted.
+	Message string
+}
+
+// RuntimeSocket is the socket that the kubelet failed to connect to.
+type RuntimeSocket struct {
+	Path string
+	// Closed says that nothing is seen to listen there.
+	Closed bool
 }

@@ -12,7 +12,10 @@ import (
 // from the start of the message, because a pod's own text can appear later in it.
 type recognizer func(record) (facts.Signal, bool)
 
-var recognizers = []recognizer{volumeOperation, volumeLookup, volumeWait, heartbeat, reflector, certificate, orphanedPod, ownership}
+var recognizers = []recognizer{
+	volumeOperation, volumeLookup, volumeWait, heartbeat, reflector, certificate, orphanedPod, ownership,
+	runtimeHealth, syncSkipped, networkNotReady, sandboxLost, cgroupDriver,
+}
 
 // Parse types a whole message in printf, structured or JSON klog format, as
 // Kubernetes 1.17 to 1.37 write them. It reports false for any other message.
@@ -36,20 +39,20 @@ func Parse(at time.Time, message string) (facts.Signal, bool) {
 }
 
 // mayBeError spares ordinary lines the cost of decoding. JSON has no severity,
-// and from 1.33 a broken watch is logged as information.
+// and a few errors are logged as information.
 func mayBeError(message string) bool {
 	if strings.HasPrefix(message, "I") {
-		return strings.Contains(message, watchEnded)
+		return strings.Contains(message, watchEnded) || mayBeOfRuntime(message)
 	}
 	return !isJSON(message) || strings.Contains(message, `"err":`) ||
 		strings.Contains(message, "ailed") || strings.Contains(message, "rror") || strings.Contains(message, " ended with") ||
-		strings.Contains(message, "volume ownership") || strings.Contains(message, "client certificate")
+		strings.Contains(message, "volume ownership") || strings.Contains(message, "client certificate") || mayBeOfRuntime(message)
 }
 
 // detach copies the signal's strings, so that keeping it does not keep a long message.
 func detach(s facts.Signal) facts.Signal {
 	for _, text := range []*string{
-		&s.Pod.Namespace, &s.Pod.Name, &s.Pod.UID, &s.Volume, &s.Driver, &s.Step, &s.User,
+		&s.Pod.Namespace, &s.Pod.Name, &s.Pod.UID, &s.Volume, &s.Driver, &s.Step, &s.User, &s.Socket,
 		&s.Object.Namespace, &s.Object.Name, (*string)(&s.Object.Resource),
 	} {
 		*text = strings.Clone(*text)

@@ -20,6 +20,11 @@ func reduce(pod *corev1.Pod, booted time.Time) facts.Pod {
 		Admitted: pod.CreationTimestamp.Time,
 		Stage:    stageOf(pod, booted),
 		Needs:    containerNeeds(pod),
+
+		Controller:      controllerOf(pod),
+		HostNetwork:     pod.Spec.HostNetwork,
+		SharesProcesses: pod.Spec.ShareProcessNamespace != nil && *pod.Spec.ShareProcessNamespace,
+		Stops:           stopsOf(pod, booted),
 	}
 	if mirror && isPathElement(staticUID) {
 		converted.DirUID = staticUID

@@ -1,0 +1,157 @@
+// Package sandboxes finds out when the sandboxes of pods that keep stopping were
+// started, and where their cgroups are.
+//
+// It reads the cgroup tree, /proc and the kubelet's directory, and never calls the runtime.
+package sandboxes
+
+import (
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+const (
+	// minStopped is how many pods must have been stopped before any is looked at.
+	minStopped = 2
+	// searchPeriod spaces out the searches for a sandbox that may never have a process.
+	searchPeriod = 30 * time.Second
+	// eagerFor is how long after a change a missing sandbox is looked for at each turn.
+	eagerFor = 20 * time.Second
+	// maxKept bounds the sandboxes, and the runs of a container, that are remembered.
+	maxKept = 16
+	// sameRun is how much earlier than its start a run's file may have been made.
+	sameRun = 5 * time.Second
+)
+
+// Host is the machine to look at.
+type Host struct {
+	// ProcDir must be of the pid namespace of this process, in which cgroups list their members.
+	ProcDir, SysDir string
+	Booted          time.Time
+}
+
+// Probe is not safe for concurrent use.
+type Probe struct {
+	host     Host
+	health   facts.Health
+	tree     tree
+	byDirUID map[string]*tracked
+	searched time.Time
+}
+
+// tracked is a pod that was stopped lately.
+type tracked struct {
+	facts.Sandboxes
+	sandbox process
+	stops   []facts.Stop
+	// changed is when its stops last changed, or its sandbox was found dead.
+	changed time.Time
+}
+
+// NewProbe returns a Probe for host.
+func NewProbe(host Host) *Probe { return &Probe{host: host} }
+
+// Observe takes the kubelet's root directory, as this process reaches it. While
+// nothing changes, it reads one file for each pod that was stopped lately.
+func (p *Probe) Observe(now time.Time, pods []facts.Pod, kubeletDir string) (map[string]facts.Sandboxes, facts.Health) {
+	if !p.health.Working {
+		var err error
+		p.tree, err = findTree(filepath.Join(p.host.SysDir, "fs/cgroup"))
+		if p.health = p.health.After(err, now); err != nil {
+			return nil, p.health
+		}
+	}
+	stopped := stoppedLately(pods, now)
+	if len(stopped) < minStopped {
+		p.byDirUID = nil
+		return nil, p.health
+	}
+
+	current, missing := make(map[string]*tracked, len(stopped)), map[string]*tracked{}
+	due := now.Sub(p.searched) >= searchPeriod
+	for _, pod := range stopped {
+		t := p.byDirUID[pod.DirUID]
+		if t == nil {
+			t = new(tracked)
+		}
+		if !slices.Equal(t.stops, pod.Stops) {
+			t.stops, t.changed = pod.Stops, now
+			t.Runs = p.runs(filepath.Join(kubeletDir, "pods", pod.DirUID, "containers"), pod.Stops, t.Runs)
+		}
+		if t.Alive && !t.sandbox.isAlive(p.host.ProcDir) {
+			t.Alive, t.changed = false, now
+		}
+		if current[pod.DirUID] = t; !t.Alive {
+			missing[pod.DirUID] = t
+			due = due || t.changed.Equal(now) || (len(t.Started) > 0 && now.Sub(t.changed) <= eagerFor)
+		}
+	}
+	if p.byDirUID = current; due && len(missing) > 0 {
+		p.searched = now
+		p.health = p.health.After(p.search(missing), now)
+	}
+
+	result := make(map[string]facts.Sandboxes, len(current))
+	for uid, t := range current {
+		result[uid] = t.Sandboxes
+	}
+	return result, p.health
+}
+
+func stoppedLately(pods []facts.Pod, now time.Time) []*facts.Pod {
+	var stopped []*facts.Pod
+	for i := range pods {
+		pod := &pods[i]
+		if pod.Stage != facts.PodLeaving && pod.Stage != facts.PodFinished &&
+			slices.ContainsFunc(pod.Stops, func(stop facts.Stop) bool { return now.Sub(stop.Finished) <= facts.StopWindow }) {
+			stopped = append(stopped, pod)
+		}
+	}
+	return stopped
+}
+
+func (p *Probe) search(missing map[string]*tracked) error {
+	// Read anew, since it moves when the clock is set.
+	booted, err := bootTime(p.host.ProcDir)
+	if err != nil {
+		return err
+	}
+	byPod, err := p.tree.podGroups(func(uid string) bool { return missing[uid] != nil })
+	for uid, groups := range byPod {
+		t := missing[uid]
+		t.StrayCgroup, t.LostControllers = groups.stray, p.tree.lostControllers(groups.pod)
+		if sandbox, ok := findSandbox(p.host.ProcDir, uid, p.tree.members(groups.containers)); ok {
+			if sandbox != t.sandbox {
+				t.Started = newest(append(slices.Clone(t.Started), sandbox.startedAt(booted)))
+			}
+			t.sandbox, t.Alive = sandbox, true
+		}
+	}
+	return err
+}
+
+// runs adds to the known starts of a pod's containers. The kubelet makes a file
+// for the termination message of each run, which outlives the run's container.
+func (p *Probe) runs(dir string, stops []facts.Stop, known map[string][]time.Time) map[string][]time.Time {
+	runs := map[string][]time.Time{}
+	maps.Copy(runs, known)
+	for _, stop := range stops {
+		starts := append(slices.Clone(runs[stop.Container]), stop.Started)
+		files, _ := os.ReadDir(filepath.Join(dir, stop.Container)) // Without them, the status has to do.
+		for _, file := range files {
+			// A later one may be of this run itself, or of the next.
+			if info, err := file.Info(); err == nil && info.ModTime().After(p.host.Booted) && info.ModTime().Before(stop.Started.Add(-sameRun)) {
+				starts = append(starts, info.ModTime())
+			}
+		}
+		slices.SortFunc(starts, time.Time.Compare)
+		runs[stop.Container] = newest(slices.CompactFunc(starts, func(a, b time.Time) bool { return a.Sub(b).Abs() <= sameRun }))
+	}
+	return runs
+}
+
+func newest(times []time.Time) []time.Time { return slices.Clone(times[max(0, len(times)-maxKept):]) }
