@@ -2,20 +2,46 @@ package agent
 
 import (
 	"context"
+	"path/filepath"
 	"sync"
 	"time"
 
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/kubelet"
+	"github.com/nodesleuth/nodesleuth/probes/readiness"
+	"github.com/nodesleuth/nodesleuth/probes/sandboxes"
 )
 
-// runtimeProbes watch the pods' sandboxes and cgroups.
-type runtimeProbes struct{}
+// runtimeProbes watch the container runtime, and the pods' sandboxes and cgroups.
+type runtimeProbes struct {
+	procDir   string
+	sandboxes *sandboxes.Probe
+	node      *readiness.Node
+	wake      func()
+}
 
-func newRuntimeProbes(surroundings) *runtimeProbes { return &runtimeProbes{} }
+func newRuntimeProbes(s surroundings) *runtimeProbes {
+	return &runtimeProbes{
+		procDir:   s.procDir(),
+		sandboxes: sandboxes.NewProbe(sandboxes.Host{ProcDir: s.procDir(), SysDir: s.sysDir(), Booted: s.node.Booted}),
+		node:      readiness.NewNode(s.client, s.node.Name, s.budget.AllowLookup),
+		wake:      s.wake,
+	}
+}
 
-func (p *runtimeProbes) start(context.Context, *sync.WaitGroup) {}
+func (p *runtimeProbes) start(ctx context.Context, running *sync.WaitGroup) {
+	running.Go(func() { p.node.Run(ctx, p.wake) })
+}
 
-func (p *runtimeProbes) observe(snapshot *facts.Snapshot, _ kubelet.Kubelet, _ time.Time) {
-	snapshot.Runtime.Health = facts.Healthy()
+func (p *runtimeProbes) observe(snapshot *facts.Snapshot, found kubelet.Kubelet, now time.Time) {
+	runtime := &snapshot.Runtime
+	runtime.KubeletStopped = found.PID == 0
+	runtime.Sandboxes, runtime.Health = p.sandboxes.Observe(now, snapshot.Pods.Items, filepath.Join(snapshot.Mounts.Root, snapshot.Mounts.Dir))
+
+	node, socket := diagnose.RuntimeDoubts(snapshot.Log, now)
+	runtime.Readiness = p.node.Observe(node, now)
+	if socket != "" {
+		runtime.Socket = readiness.Socket(p.procDir, socket)
+	}
 }

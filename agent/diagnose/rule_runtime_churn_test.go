@@ -1,0 +1,131 @@
+package diagnose
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// past is what became of a pod, in seconds.
+type past struct {
+	// runs are its container's starts in this boot. The last ended at finished.
+	runs              []int
+	finished, resumed int
+	// sandboxes are those that the agent has seen.
+	sandboxes []int
+	change    func(*facts.Pod, *facts.Sandboxes)
+}
+
+func times(seconds []int) (all []time.Time) {
+	for _, s := range seconds {
+		all = append(all, at(s))
+	}
+	return all
+}
+
+// stopped gives pods the same past. Each is from before the boot, and in a namespace of its own.
+func (s *scene) stopped(p past, names ...string) {
+	if s.Runtime.Sandboxes == nil {
+		s.Runtime.Sandboxes = map[string]facts.Sandboxes{}
+	}
+	for _, name := range names {
+		pod := s.pod(name)
+		pod.Namespace, pod.Stage, pod.Admitted = name, facts.PodStarted, s.Node.Booted.Add(-time.Hour)
+		pod.Stops = []facts.Stop{{Container: "app", Started: at(p.runs[len(p.runs)-1]), Finished: at(p.finished), Earlier: len(p.runs)}}
+		if p.resumed != 0 {
+			pod.Stops[0].Resumed = at(p.resumed)
+		}
+		node := facts.Sandboxes{Started: times(p.sandboxes), Alive: len(p.sandboxes) > 0, Runs: map[string][]time.Time{"app": times(p.runs)}}
+		if p.change != nil {
+			p.change(pod, &node)
+		}
+		s.Runtime.Sandboxes[pod.DirUID] = node
+	}
+}
+
+func (p past) with(change func(*facts.Pod, *facts.Sandboxes)) past { p.change = change; return p }
+
+func (p past) resumedAt(seconds int) past { p.resumed = seconds; return p }
+
+func threePods(p past) func(*scene) { return func(s *scene) { s.stopped(p, "a", "b", "c") } }
+
+// churned lost a sandbox at 40 s and at 80 s, as an agent that started after that sees it.
+var churned = past{runs: []int{0, 42}, finished: 80, sandboxes: []int{81}}
+
+func TestPodSandboxChurn(t *testing.T) {
+	raised := lines("condition PodSandboxChurn since 42 a b c")
+	bystander := past{runs: []int{-5000}, finished: 80, resumed: 82, sandboxes: []int{81}}
+	noProcess := past{runs: []int{0, 42}, finished: 80}
+	run(t, []example{
+		{name: "a new agent, just after boot", now: 85, build: func(s *scene) { s.Node.Booted = at(-30); threePods(churned)(s) },
+			want: raised, says: []string{"3 pods (a/a, b/b and c/c)", "It is the node", "ran for 38s and exited 0 at 03:01:20Z", "replaced at 03:01:21Z"}},
+		{name: "seen to happen, whatever other pods show", now: 85, build: func(s *scene) {
+			threePods(past{runs: []int{0, 42}, finished: 80, sandboxes: []int{41, 81}})(s)
+			s.stopped(bystander, "steady")
+		}, want: lines("condition PodSandboxChurn since 41 a b c")},
+		{name: "still in backoff", now: 350, build: threePods(churned), want: raised},
+		{name: "running, but not for long", now: 170, build: threePods(churned.resumedAt(100)), want: raised},
+		{name: "recovered", now: 180, build: threePods(churned.resumedAt(100))},
+		{name: "a lost controller", now: 85, build: threePods(churned.with(func(_ *facts.Pod, n *facts.Sandboxes) { n.LostControllers = []string{"cpuset"} })),
+			want: raised, says: []string{"lacks cpuset", "takes controllers"}},
+		{name: "sandboxes with no process, at -v=2", now: 85, build: func(s *scene) {
+			threePods(noProcess)(s)
+			for _, name := range []string{"a", "b", "c"} {
+				s.log(facts.Signal{Kind: facts.SandboxLost, Pod: facts.PodRef{Namespace: name, Name: name}}, 40, 80)
+			}
+		}, want: raised},
+
+		{name: "crashes, where sandboxes have no process", now: 85, build: threePods(noProcess)},
+		{name: "crashes or failed probes, in any number", now: 85, build: func(s *scene) {
+			for i := range 100 {
+				s.stopped(past{runs: []int{0, 20, 42}, finished: 80, sandboxes: []int{-1}}, fmt.Sprint("p", i))
+			}
+		}},
+		{name: "a crash at once, in a new sandbox", now: 85, build: threePods(past{runs: []int{0, 80}, finished: 80, sandboxes: []int{81}})},
+		{name: "one loss each", now: 85, build: threePods(past{runs: []int{0}, finished: 80, sandboxes: []int{81}})},
+		{name: "two losses, hours apart", now: 85, build: threePods(past{runs: []int{-9000, -5000}, finished: 80, sandboxes: []int{81}})},
+		{name: "crashes, then one loss that was seen", now: 85, build: threePods(past{runs: []int{0, 42}, finished: 80, sandboxes: []int{-1, 81}})},
+		{name: "crashes, then one loss that took the agent too", now: 85, build: func(s *scene) { threePods(churned)(s); s.stopped(bystander, "agent") }},
+		{name: "a clock that was set", now: 85, build: threePods(past{runs: []int{0, 20}, finished: 30, resumed: 45, sandboxes: []int{81}})},
+		{name: "one namespace", now: 85, build: threePods(churned.with(func(p *facts.Pod, _ *facts.Sandboxes) { p.Namespace = "shop" }))},
+		{name: "two workloads", now: 85, build: func(s *scene) {
+			threePods(churned.with(func(p *facts.Pod, _ *facts.Sandboxes) { p.Namespace, p.Controller = "shop", "Deployment/web" }))(s)
+			s.stopped(churned, "d")
+		}},
+		{name: "pods that can signal their sandboxes", now: 85, build: threePods(churned.with(func(p *facts.Pod, _ *facts.Sandboxes) { p.SharesProcesses = true }))},
+		{name: "pods that run out of memory", now: 85, build: threePods(churned.with(func(p *facts.Pod, _ *facts.Sandboxes) { p.Stops[0].OutOfMemory = true }))},
+	})
+}
+
+// A new agent must not clear the condition because it looks while the sandboxes are being made.
+func TestChurnLastsBetweenSandboxes(t *testing.T) {
+	s := newScene()
+	threePods(past{runs: []int{0, 42}, finished: 80})(s)
+	if got := Diagnose(&s.Snapshot, at(81)).Findings; len(got) != 1 || got[0].Reason != PodSandboxChurn || !got[0].Tentative {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestCgroupDriverMismatch(t *testing.T) {
+	const path = "/system.slice/kubepods-pod1.slice:cri-containerd:ab"
+	stray := func(_ *facts.Pod, n *facts.Sandboxes) { n.StrayCgroup, n.LostControllers = path, []string{"cpuset"} }
+	refuse := func(s *scene) {
+		s.log(facts.Signal{Kind: facts.CgroupDriverRefused, Pod: ref("web"), Error: "expected cgroupsPath"}, 0, 125)
+	}
+	exit := func(s *scene) {
+		s.log(facts.Signal{Kind: facts.CgroupDriverRefused, Error: "misconfiguration"}, 0, 125)
+	}
+	run(t, []example{
+		{name: "churn", now: 85, build: threePods(churned.with(stray)),
+			want: lines("condition CgroupDriverMismatch since 42 a b c"), says: []string{path, "lacks cpuset", "SystemdCgroup = true"}},
+		{name: "it harms nobody", now: 85, build: threePods(past{runs: []int{0, 42}, finished: 80, sandboxes: []int{-1}, change: stray})},
+		{name: "sandboxes refused", now: 130, build: func(s *scene) { s.pod("web"); refuse(s) },
+			want: lines("condition CgroupDriverMismatch since 0 web"), says: []string{"expected cgroupsPath"}},
+		{name: "the pod has started since", now: 130, build: func(s *scene) { s.pod("web").Stage = facts.PodStarted; refuse(s) }},
+		{name: "the kubelet exits", now: 130, build: func(s *scene) { exit(s); s.Runtime.Readiness.NotReady = true },
+			want: lines("condition CgroupDriverMismatch since 0"), says: []string{"misconfiguration"}},
+		{name: "the log alone", now: 130, build: exit},
+	})
+}

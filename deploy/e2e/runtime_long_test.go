@@ -1,0 +1,60 @@
+//go:build root && long
+
+package e2e
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+)
+
+// It stays frozen until the kubelet blames PLEG too, which must remain a symptom.
+func TestFrozenRuntime(t *testing.T) {
+	const reason = diagnose.ContainerRuntimeUnavailable
+	n, ctx := newNode(t, current, "frozen"), t.Context()
+	mend, err := n.FreezeContainerd()
+	must(t, err)
+	n.awaitRaised(reason, time.Now(), "does not answer")
+	await(t, func(ctx context.Context) error {
+		ready, err := n.Condition(ctx, corev1.NodeReady)
+		return errors.Join(err, mentions(ready.Message, "PLEG is not healthy"))
+	})
+
+	must(t, mend(ctx))
+	n.awaitCleared(reason, time.Now())
+	n.wantHistory(reason)
+	n.wantEvents(n.toldOnce(reason)...)
+}
+
+func TestPLEGUnhealthy(t *testing.T) {
+	const reason = diagnose.PLEGUnhealthy
+	n, ctx := newNode(t, current, "pleg"), t.Context()
+	mend, err := n.FailRelists(ctx)
+	must(t, err)
+	n.awaitRaised(reason, time.Now(), "has not been able to list", "503")
+
+	must(t, mend(ctx))
+	n.awaitCleared(reason, time.Now())
+	n.wantHistory(reason)
+	n.wantEvents(n.toldOnce(reason)...)
+}
+
+func TestCgroupDriverRefused(t *testing.T) {
+	const reason = diagnose.CgroupDriverMismatch
+	n, ctx := newNode(t, current, "drivers"), t.Context()
+	mend, err := n.SwitchCgroupDriver()
+	must(t, err)
+	must(t, n.cluster.Create(ctx, n.Pod("web", corev1.VolumeSource{})))
+	n.awaitRaised(reason, time.Now(), "refuses new sandboxes", "drivers/web", "expected cgroupsPath")
+
+	must(t, mend(ctx))
+	n.awaitCleared(reason, time.Now())
+	must(t, n.cluster.AwaitRunning(ctx, n.Name, "web"))
+	n.wantHistory(reason)
+	n.wantEvents(n.toldOnce(reason, "web")...)
+}

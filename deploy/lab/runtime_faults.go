@@ -1,0 +1,99 @@
+package lab
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"syscall"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// KillSandboxes sends SIGKILL to the sandbox of every pod on the worker, the agent's too. The kubelet then stops their containers.
+func (w *Worker) KillSandboxes(ctx context.Context) error {
+	return w.script(ctx, `
+		sandboxes=$(ctr -n k8s.io containers ls -q 'labels."io.cri-containerd.kind"==sandbox')
+		kill -KILL $(ctr -n k8s.io tasks ls | grep -F "$sandboxes" | awk '$3 == "RUNNING" { print $2 }')`)
+}
+
+// StopContainerd leaves the containers running, as systemd does.
+func (w *Worker) StopContainerd() (Mend, error) {
+	return func(context.Context) error { return w.spawnContainerd() }, w.containerd.Stop(syscall.SIGTERM)
+}
+
+// FreezeContainerd leaves its socket open, and its calls unanswered.
+func (w *Worker) FreezeContainerd() (Mend, error) {
+	process := w.containerd.cmd.Process
+	return func(context.Context) error { return process.Signal(syscall.SIGCONT) }, process.Signal(syscall.SIGSTOP)
+}
+
+// RemoveCNIConfig takes the only network configuration away.
+func (w *Worker) RemoveCNIConfig(ctx context.Context) (Mend, error) {
+	path := w.Root() + "/run/cni/lab.conflist"
+	config, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return func(context.Context) error { return write(path, string(config)) }, w.script(ctx, "rm /run/cni/lab.conflist")
+}
+
+// SwitchCgroupDriver restarts containerd with the systemd driver, while the kubelet keeps cgroupfs.
+func (w *Worker) SwitchCgroupDriver() (Mend, error) {
+	path := w.Root() + "/run/containerd.toml"
+	config, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	restart := func(config string) error {
+		if err := write(path, config); err != nil {
+			return err
+		}
+		if err := w.containerd.Stop(syscall.SIGTERM); err != nil {
+			return fmt.Errorf("containerd: %w", err)
+		}
+		return w.spawnContainerd()
+	}
+	return func(context.Context) error { return restart(string(config)) }, restart(string(config) + `
+		[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+		runtime_type = "io.containerd.runc.v2"
+		options = {SystemdCgroup = true}`)
+}
+
+// FailRelists restarts the kubelet behind a proxy to containerd that refuses to list sandboxes. Every other call works.
+// The kubelet is given the time to list them once.
+func (w *Worker) FailRelists(ctx context.Context) (Mend, error) {
+	var proxy *Daemon
+	serve := func(ctx context.Context, rule string) (err error) {
+		if proxy != nil {
+			_ = proxy.Stop(syscall.SIGKILL) // Its exit status is that signal.
+		}
+		if err := write(w.Root()+"/run/cri-proxy.cfg", `listen cri
+	mode http
+	timeout connect 10s
+	timeout client 1h
+	timeout server 1h
+	bind unix@/run/cri-proxy.sock proto h2
+	server containerd unix@/run/containerd/containerd.sock proto h2
+	`+rule+"\n"); err != nil {
+			return err
+		}
+		if proxy, err = w.Spawn("cri-proxy", "haproxy", "-db", "-f", "/run/cri-proxy.cfg"); err != nil {
+			return err
+		}
+		return proxy.await(ctx, func(ctx context.Context) error { return w.script(ctx, "grep -q cri-proxy.sock /proc/net/unix") })
+	}
+	if err := serve(ctx, ""); err != nil {
+		return nil, err
+	}
+	w.KubeletFlags = append(w.KubeletFlags, "--container-runtime-endpoint=unix:///run/cri-proxy.sock")
+	if err := w.RestartKubelet(ctx); err != nil {
+		return nil, err
+	}
+	if err := w.cluster.Create(ctx, w.Pod("listed", corev1.VolumeSource{})); err != nil {
+		return nil, err
+	}
+	if err := w.cluster.AwaitRunning(ctx, w.Name, "listed"); err != nil {
+		return nil, err
+	}
+	return func(ctx context.Context) error { return serve(ctx, "") }, serve(ctx, "http-request deny deny_status 503 if { path_end /ListPodSandbox }")
+}
