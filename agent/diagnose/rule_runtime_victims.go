@@ -15,6 +15,8 @@ const (
 	minCalm = time.Minute
 	// oneWave is how far apart the new sandboxes can be, after one event that took them all.
 	oneWave = 2 * time.Minute
+	// statusLag is how long it takes the status of some other pod to show such an event.
+	statusLag = 8 * time.Second
 )
 
 // A loss is a pod whose container's last run ended along with its sandbox.
@@ -35,7 +37,7 @@ type lossProof int
 const (
 	// lostOnce has no earlier stop, or had it inside the same sandbox.
 	lostOnce lossProof = iota
-	// lostPerhaps was stopped before, but is between sandboxes, or its times disagree.
+	// lostPerhaps was stopped before, but it is too soon to tell more, or its times disagree.
 	lostPerhaps
 	// lostAfterStops was stopped before, when no agent was there to see how.
 	lostAfterStops
@@ -122,6 +124,8 @@ func (v *view) lossOf(pod *facts.Pod, stop facts.Stop, node facts.Sandboxes) (lo
 		l.proof = lostOnce
 	case !stop.Resumed.IsZero() && stop.Resumed.Before(l.replaced.Add(-stampError)):
 		l.proof = lostPerhaps // No container is older than its sandbox: the status is behind, or the clock was set.
+	case stop.Resumed.IsZero() && v.now.Sub(l.replaced) < statusLag:
+		l.proof = lostPerhaps
 	default:
 		l.proof = lostAfterStops
 	}

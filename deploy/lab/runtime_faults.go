@@ -13,7 +13,9 @@ import (
 func (w *Worker) KillSandboxes(ctx context.Context) error {
 	return w.script(ctx, `
 		sandboxes=$(ctr -n k8s.io containers ls -q 'labels."io.cri-containerd.kind"==sandbox')
-		kill -KILL $(ctr -n k8s.io tasks ls | grep -F "$sandboxes" | awk '$3 == "RUNNING" { print $2 }')`)
+		pids=$(ctr -n k8s.io tasks ls | grep -F "$sandboxes" | awk '$3 == "RUNNING" { print $2 }')
+		[ -n "$pids" ]
+		for pid in $pids; do kill -KILL $pid || [ ! -e /proc/$pid ]; done`)
 }
 
 // StopContainerd leaves the containers running, as systemd does.
