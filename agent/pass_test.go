@@ -5,16 +5,18 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/mounts"
+	"github.com/nodesleuth/nodesleuth/probes/rbd"
 	"github.com/nodesleuth/nodesleuth/probes/volumehealth"
 )
 
-// fullNode writes a host with 250 running pods. Each has a staged CSI disk of its own, and 18 Secrets.
+// fullNode writes a host with 250 running pods. Each has a staged rbd image of its own, and 18 Secrets.
 func fullNode(b *testing.B) (root string, pods []facts.Pod) {
 	b.Helper()
 	root = b.TempDir()
@@ -27,14 +29,14 @@ func fullNode(b *testing.B) (root string, pods []facts.Pod) {
 			b.Fatal(err)
 		}
 	}
-	var table strings.Builder
+	var table, diskstats strings.Builder
 	id := 1
 	mount := func(device, path, filesystem string) {
 		id++
 		fmt.Fprintf(&table, "%d 1 %s / /var/lib/kubelet/%s rw,relatime shared:%[1]d - %[4]s\n", id, device, path, filesystem)
 	}
 	for i := range 250 {
-		uid, disk, device := fmt.Sprintf("%036d", i), fmt.Sprint("disk", i), fmt.Sprint("259:", i)
+		uid, disk, device := fmt.Sprintf("%036d", i), fmt.Sprint("rbd", i), fmt.Sprint("259:", i)
 		pod := facts.Pod{PodRef: facts.PodRef{Namespace: "shop", Name: uid, UID: uid}, DirUID: uid, Stage: facts.PodStarted}
 		pod.Volumes = []facts.Volume{{Name: "data", Claim: disk}}
 		mount(device, fmt.Sprintf("plugins/kubernetes.io/csi/disk.csi/%064d/globalmount", i), "ext4 /dev/"+disk+" rw")
@@ -45,11 +47,18 @@ func fullNode(b *testing.B) (root string, pods []facts.Pod) {
 			mount(fmt.Sprint("0:", id), "pods/"+uid+"/volumes/kubernetes.io~secret/"+name, "tmpfs tmpfs rw,size=65536k")
 		}
 		write("sys/fs/ext4/"+disk+"/errors_count", "0\n")
-		write("sys/dev/block/"+device+"/inflight", "0 0\n")
-		write("sys/dev/block/"+device+"/stat", "1 0 8 1 1 0 8 1 0 2 2 0 0 0 0 0 0\n")
+		const stat = "1 0 8 1 1 0 8 1 0 2 2 0 0 0 0 0 0\n"
+		fmt.Fprintf(&diskstats, "259 %d %s %s", i, disk, stat)
+		for name, content := range map[string]string{"inflight": "0 0\n", "stat": stat, "dev": device, "ro": "0"} {
+			write("sys/block/"+disk+"/"+name, content)
+		}
+		for _, name := range []string{"pool", "pool_ns", "name", "cluster_fsid", "image_id", "client_id", "client_addr"} {
+			write(fmt.Sprint("sys/bus/rbd/devices/", i, "/", name), disk)
+		}
 		pods = append(pods, pod)
 	}
 	write("proc/1/mountinfo", table.String())
+	write("proc/diskstats", diskstats.String())
 	return root, pods
 }
 
@@ -58,16 +67,34 @@ func BenchmarkPass(b *testing.B) {
 	root, pods := fullNode(b)
 	mountProbe, holderProbe := mounts.NewProbe(mounts.Host{Root: root}), newHolderProbe(root)
 	healthProbe := volumehealth.NewProbe(volumehealth.Config{ProcDir: root + "/proc", SysDir: root + "/sys"})
+	rbdProbe := rbd.NewProbe(root + "/sys")
 	now := time.Now()
-	for b.Loop() {
+	pass := func() {
 		now = now.Add(period)
 		s := &facts.Snapshot{Pods: facts.Pods{Health: facts.Healthy(), Items: pods}}
-		s.Log.Health, s.Kernel.Health, s.RBD.Health, s.Storage.Health = facts.Healthy(), facts.Healthy(), facts.Healthy(), facts.Healthy()
+		s.Log.Health, s.Kernel.Health, s.Storage.Health = facts.Healthy(), facts.Healthy(), facts.Healthy()
 		s.Mounts = mountProbe.Observe(now, mounts.Kubelet{Dir: "/var/lib/kubelet"}, pods, nil)
+		s.RBD = rbdProbe.Observe(s, now)
 		s.VolumeHealth = healthProbe.Observe(s, 0, now)
 		s.Holders = holderProbe.observe(s, now)
-		if found := diagnose.Diagnose(s, now).Findings; len(s.Mounts.Volumes) != 5000 || len(found) > 0 {
+		if found := diagnose.Diagnose(s, now).Findings; len(s.Mounts.Volumes) != 5000 || len(s.RBD.Devices) != 250 || len(s.VolumeHealth.Disks) != 250 || len(found) > 0 {
 			b.Fatalf("%d mounts, and the findings %+v", len(s.Mounts.Volumes), found)
 		}
 	}
+	pass() // The first also reads what never changes.
+	began := cpuTime(b)
+	for b.Loop() {
+		pass()
+	}
+	b.ReportMetric((cpuTime(b)-began).Seconds()*1000/float64(b.N), "cpu-ms/op")
+}
+
+// cpuTime counts the garbage collector too, and not the time that other processes take.
+func cpuTime(b *testing.B) time.Duration {
+	b.Helper()
+	var usage syscall.Rusage
+	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
+		b.Fatal(err)
+	}
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }

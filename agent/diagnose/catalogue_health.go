@@ -15,6 +15,7 @@ var healthEntries = []Entry{
 		Reason:    FilesystemCorrupt,
 		Condition: VolumeHealthProblem,
 		Owner:     OwnerStorage,
+		HiddenBy:  []Reason{RBDClientBlocklisted},
 		Meaning: "A pod waits for a volume whose filesystem needs repair before it mounts: fsck gave up, or the mount failed and the kernel found damage on that device. " +
 			"Or the kernel has shut down a mounted filesystem, as xfs does after an error, and all reads and writes fail.",
 		ClearedBy: "The volume is mounted afresh, or no pod has it or waits for it.",
@@ -34,6 +35,7 @@ var healthEntries = []Entry{
 		Reason:    FilesystemReadOnly,
 		Condition: VolumeHealthProblem,
 		Owner:     OwnerStorage,
+		HiddenBy:  []Reason{RBDClientBlocklisted},
 		Meaning: "The kernel has stopped all writes to a pod's volume after an error. The mount table may still say `rw`. " +
 			"A volume that is meant to be read-only is healthy.",
 		ClearedBy: "No pod has the filesystem mounted, or it has been mounted afresh.",

@@ -10,10 +10,14 @@ import (
 
 // writersOf returns the devices that can write to the image of device, itself included.
 func (v *view) writersOf(device facts.RBDDevice) []facts.RBDDevice {
-	return slices.DeleteFunc(slices.Clone(v.RBD.Devices), func(other facts.RBDDevice) bool {
-		return other.ReadOnly || other.Cluster != device.Cluster || other.ImageID != device.ImageID ||
-			other.Pool != device.Pool || other.Namespace != device.Namespace || other.Image != device.Image
-	})
+	var writers []facts.RBDDevice
+	for i := range v.RBD.Devices {
+		if other := &v.RBD.Devices[i]; other.Image == device.Image && !other.ReadOnly && other.Cluster == device.Cluster &&
+			other.ImageID == device.ImageID && other.Pool == device.Pool && other.Namespace == device.Namespace {
+			writers = append(writers, *other)
+		}
+	}
+	return writers
 }
 
 // usesOfTwins is empty unless the image has two writable devices, and a pod may write to it.

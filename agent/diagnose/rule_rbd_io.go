@@ -11,8 +11,12 @@ func rbdClientBlocklisted(v *view) []Finding {
 	var harms []rbdHarm
 	var clients []string
 	for _, device := range v.RBD.Devices {
-		refusal, uses := device.Blocklisting, v.usesOf(device.Stack()...)
-		if refusal.Since.IsZero() || len(uses) == 0 {
+		refusal := device.Blocklisting
+		if refusal.Since.IsZero() {
+			continue
+		}
+		uses := v.usesOf(device.Stack()...)
+		if len(uses) == 0 {
 			continue
 		}
 		harms = append(harms, v.deviceHarm(device, uses, refusal.Since, refusal.Evidence, func(volume, image string) string {

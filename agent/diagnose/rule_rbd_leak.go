@@ -51,6 +51,9 @@ func rbdDeviceLeaked(v *view) []Finding {
 			Evidence: failure.Error,
 			Next:     afterLeak(device, held),
 		}
+		if device.Use.Pod.UID != "" {
+			finding.Summary += fmt.Sprintf(" Its last user was pod %s.", device.Use.Pod)
+		}
 		switch v.originOf(device) {
 		case facts.FromPodSpec:
 			finding.Owner = OwnerWorkload

@@ -13,7 +13,7 @@ func TestRBDDeviceLeaked(t *testing.T) {
 	left := func(changes ...change) func(*scene) {
 		return func(s *scene) {
 			device := s.rbd(time.Time{})
-			device.Use = facts.RBDUse{ByKubelet: true, Volume: "pv-a", Origin: facts.FromClaim, UnmountedSince: start}
+			device.Use = facts.RBDUse{ByKubelet: true, Volume: "pv-a", Pod: ref("a"), Origin: facts.FromClaim, UnmountedSince: start}
 			s.Holders.Scans = map[facts.HoldTarget]facts.HolderScan{{Device: device.Device, Whole: true}: {}}
 			for _, change := range changes {
 				change(s, device)
@@ -50,7 +50,7 @@ func TestRBDDeviceLeaked(t *testing.T) {
 	leaked := lines("condition RBDDeviceLeaked since 0")
 	run(t, []example{
 		{name: "an unmap in progress", build: left(), now: 19},
-		{name: "20 s", build: left(), now: 20, want: lines("event RBDDeviceLeaked since 0"), says: []string{"kube/team/img0 (/dev/rbd0, volume pv-a)", "rbd unmap /dev/rbd0"}},
+		{name: "20 s", build: left(), now: 20, want: lines("event RBDDeviceLeaked since 0"), says: []string{"kube/team/img0 (/dev/rbd0, volume pv-a)", "rbd unmap /dev/rbd0", "last user was pod shop/a"}},
 		{name: "2 minutes", build: left(), now: 120, want: leaked},
 		{name: "unmapped", build: left(func(s *scene, _ *facts.RBDDevice) { s.RBD.Devices = nil }), now: 120},
 		{name: "mounted anywhere", build: left(func(_ *scene, d *facts.RBDDevice) { d.Use.UnmountedSince = time.Time{} }), now: 120},

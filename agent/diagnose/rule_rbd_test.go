@@ -97,6 +97,12 @@ func TestRBDClientBlocklisted(t *testing.T) {
 			name: "at once", build: fenced, want: lines("condition RBDClientBlocklisted since 0 a"),
 			says: []string{"kube/team/img0 (/dev/rbd0, volume pv-a)", "pod shop/a", "10.0.0.9:0/77", "result -108"},
 		},
+		{name: "its filesystem's stop is no second finding", want: lines("condition RBDClientBlocklisted since 0 a"), build: func(s *scene) {
+			fenced(s)
+			device := s.RBD.Devices[0].Device
+			s.Mounts.Filesystems = []facts.Filesystem{{Device: device, EmergencyReadOnly: true}}
+			s.watched().Disks = []facts.Disk{{Device: device, Name: "rbd0", RefusesSince: start}}
+		}},
 		{name: "I/O works again", build: func(s *scene) { s.onRBD("a") }, now: 60},
 		{name: "unmounted", build: func(s *scene) { fenced(s); s.Mounts.Volumes = nil }, now: 60},
 		{name: "not a pod's", build: func(s *scene) { refuse(s.rbd(time.Time{})) }, now: 600},

@@ -127,8 +127,13 @@ func TestVolumeInAnotherZone(t *testing.T) {
 	t.Log(message)
 	must(t, mentions(message, "vol-zoned-far", corev1.LabelTopologyZone+" is eu-1a", "this node has eu-1b", "StorageClass eager has Immediate binding"))
 	n.deletePods("far")
-	n.awaitNodeWarning(diagnose.VolumeNodeAffinityConflict, "pod zoned/far")
+	// A claim that was slow to bind may have had its own Events.
 	n.awaitEvent("Node/zoned", "Resolved")
+	for _, object := range []string{"Node/zoned", "Pod/far"} {
+		if event := n.awaitEvent(object, reason); event.Count != 1 {
+			t.Errorf("%s was told %d times", object, event.Count)
+		}
+	}
 	n.wantNeverTold("near", diagnose.VolumeNodeAffinityConflict)
 	n.wantHistory()
 	n.tellsOfSlowOwnership(driver)

@@ -166,7 +166,7 @@ func TestCeph(t *testing.T) {
 	c.write(fenced)
 	refused, denied := c.refuseMap("journaled", "k8s"), c.refuseMap("denied", "admin")
 	c.awaitFound(diagnose.RBDClientBlocklisted, began, "kube/fenced ("+fencedDevice+", volume "+fenced.Volume+")", "pod ceph/fenced", c.IP+":0/", "-108")
-	c.awaitFound(diagnose.RBDDeviceLeaked, began, "kube/gone ("+goneDevice+", volume "+gone.Volume+")", `an open file of "sleep" (pid `, "backup.service")
+	c.awaitFound(diagnose.RBDDeviceLeaked, began, "kube/gone ("+goneDevice+", volume "+gone.Volume+")", `an open file of "sleep" (pid `, "backup.service", "pod ceph/gone")
 	c.awaitFound(diagnose.RBDMappedTwice, began, "kube/db (volume "+db.Volume+")", "pod ceph/db", dbDevice+" and "+spare)
 	c.awaitFound(diagnose.RBDMapFailed, began, "lacks a feature", refused.Volume, "pod ceph/journaled", "(6) No such device or address")
 	c.awaitFound(diagnose.RBDMapFailed, began, "rejects the credentials", denied.Volume, "pod ceph/denied")

@@ -14,8 +14,9 @@ import (
 // CephPool is the one pool of the lab's Ceph.
 const CephPool = "kube"
 
-// The OSD keeps its objects in memory. Its timeouts, and the read lease that follows from
-// the heartbeat's grace, outlast any freeze, so that it goes on as if there had been none.
+// The OSD keeps its objects in memory. Its timeouts, and the read lease that follows from the heartbeat's grace,
+// outlast any freeze. In Ceph 16, a request that meets a lease which has run out makes the placement group
+// "laggy", and with no replica it stays so, holding all I/O.
 const cephConfig = `[global]
 fsid = %[1]s
 mon host = [v2:%[2]s:3300,v1:%[2]s:6789]

@@ -72,7 +72,9 @@ type RBDUse struct {
 	ByKubelet bool
 	// Volume and PodDirUID are the last that a path there gave, if any did.
 	Volume, PodDirUID string
-	Origin            RBDOrigin
+	// Pod is its last user, if that was seen.
+	Pod    PodRef
+	Origin RBDOrigin
 	// Filesystem says that ext4 or xfs is live on it although the host has no mount, as in another mount namespace.
 	Filesystem bool
 	// UnmountedSince, UnwrittenSince and IdleSince are each the first of a run of samples, up to this one:

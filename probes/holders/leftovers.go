@@ -14,7 +14,7 @@ import (
 // and since when it has not been needed. The zero value is ready. It is not safe for concurrent use.
 type Tracker struct {
 	looked time.Time
-	byPath map[string]tracked
+	byPath map[string]*tracked
 }
 
 // tracked is a mount. Its Seen is zero while it is needed.
@@ -31,36 +31,36 @@ func (t *Tracker) Observe(s *facts.Snapshot, scans map[facts.HoldTarget]facts.Ho
 	if !s.Pods.Health.Working || !s.Mounts.Health.Working {
 		return nil
 	}
-	pods, users := map[string]*facts.Pod{}, map[facts.DeviceNumber]facts.VolumeMount{}
+	pods, users := map[string]*facts.Pod{}, make(map[facts.DeviceNumber]string, len(s.Mounts.Volumes))
 	for i, pod := range s.Pods.Items {
 		pods[pod.DirUID] = &s.Pods.Items[i]
 	}
 	for _, mount := range s.Mounts.Volumes {
 		if mount.Kind != facts.Staged {
-			users[mount.Device] = mount
+			users[mount.Device] = mount.PodDirUID
 		}
 	}
 
-	current, mounted := make(map[string]tracked, len(s.Mounts.Volumes)), map[facts.DeviceNumber]bool{}
+	current, mounted := make(map[string]*tracked, len(s.Mounts.Volumes)), map[facts.DeviceNumber]bool{}
 	for _, mount := range s.Mounts.Volumes {
 		m := t.byPath[mount.Path]
-		if m.Unmounted {
-			m = tracked{}
+		if m == nil || m.Unmounted {
+			m = new(tracked)
 		}
 		mount.Name = cmp.Or(mount.Name, m.Name)
 		m.VolumeMount, m.lastSign = mount, now
 		if mount.Kind != facts.Staged {
-			t.followPod(&m, pods[mount.PodDirUID], now)
+			t.followPod(m, pods[mount.PodDirUID], now)
 		} else if user, ok := users[mount.Device]; ok {
-			m.need(pods[user.PodDirUID])
+			m.need(pods[user])
 			m.used = true
 		} else {
-			t.followStaged(&m, s.Pods.Items, now)
+			t.followStaged(m, s.Pods.Items, now)
 		}
 		current[mount.Path], mounted[mount.Device] = m, true
 	}
 	for path, m := range t.byPath {
-		if _, ok := current[path]; ok || !t.followUnmounted(&m, s, pods, now) {
+		if _, ok := current[path]; ok || !t.followUnmounted(m, s, pods, now) {
 			continue
 		}
 		scan, scanned := scans[m.Target()]

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -53,6 +54,7 @@ func (p *Probe) Observe(now time.Time, kubelet Kubelet, pods []facts.Pod, kernel
 	p.health = p.health.After(err, now)
 
 	result := facts.Mounts{Health: p.health, Root: filepath.Join(process, "root"), Dir: kubelet.Dir}
+	result.Volumes = slices.Grow(result.Volumes, len(table))
 	seen := map[facts.DeviceNumber]bool{}
 	for _, mount := range table {
 		volume, ok := p.volumeOf(mount, kubelet.Dir)

@@ -26,6 +26,8 @@ type Probe struct {
 	sys     string
 	last    facts.RBD
 	sampled time.Time
+	// byName indexes the devices of last.
+	byName map[string]*facts.RBDDevice
 	// refusals has an entry, by name, for each device whose client Ceph has refused.
 	refusals map[string]refusal
 }
@@ -46,7 +48,7 @@ func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.RBD {
 		p.last.Health = health
 		return p.last
 	}
-	logged := refusalsIn(snapshot.Kernel.Lines)
+	mounts, logged := mountsOf(devices, snapshot.Mounts), refusalsIn(snapshot.Kernel.Lines)
 	refusals := map[string]refusal{}
 	for i := range devices {
 		device := &devices[i]
@@ -55,7 +57,7 @@ func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.RBD {
 		if device.StillSince = p.stillSince(*device, before); !device.StillSince.IsZero() {
 			device.WaitsFor = p.waitsFor(*device)
 		}
-		device.Use = p.use(*device, before, snapshot, now)
+		device.Use = p.use(*device, before, mounts[i], snapshot, now)
 		// The log was read before sysfs, so it may not yet tell that a new device has taken an old one's name.
 		if known || p.sampled.IsZero() {
 			refusals[device.Name] = p.refusals[device.Name].after(logged[device.Name], *device)
@@ -66,16 +68,17 @@ func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.RBD {
 		}
 	}
 	p.last = facts.RBD{Health: health, Devices: devices, Monitors: monitorOutage(snapshot.Kernel.Lines)}
-	p.sampled, p.refusals = now, refusals
+	p.sampled, p.refusals, p.byName = now, refusals, map[string]*facts.RBDDevice{}
+	for i, device := range devices {
+		p.byName[device.Name] = &devices[i]
+	}
 	return p.last
 }
 
 // before returns the last sample of the same mapping. The kernel reuses a name as soon as it is free.
 func (p *Probe) before(device facts.RBDDevice) (facts.RBDDevice, bool) {
-	for _, before := range p.last.Devices {
-		if before.Name == device.Name && before.Spec() == device.Spec() && before.Client == device.Client && before.Completed <= device.Completed {
-			return before, true
-		}
+	if before, ok := p.byName[device.Name]; ok && before.Spec() == device.Spec() && before.Client == device.Client && before.Completed <= device.Completed {
+		return *before, true
 	}
 	return facts.RBDDevice{}, false
 }
@@ -128,22 +131,19 @@ func (p *Probe) device(id string) (facts.RBDDevice, error) {
 
 	inFlight := block.Numbers("inflight", 2, 2)
 	stat := block.Numbers("stat", statOldest, statFlushes+1)
-	device := facts.RBDDevice{
-		Name:          name,
-		Device:        block.DeviceNumber("dev"),
-		Pool:          image.Text("pool"),
-		Namespace:     optional(image, "pool_ns"),
-		Image:         image.Text("name"),
-		Cluster:       optional(image, "cluster_fsid"),
-		ImageID:       optional(image, "image_id"),
-		Client:        optional(image, "client_id"),
-		ClientAddress: optional(image, "client_addr"),
-		ReadOnly:      optional(block, "ro") == "1",
-		Writes:        stat[statWrites],
-		InFlight:      inFlight[0] + inFlight[1],
-		Completed:     stat[statReads] + stat[statWrites] + stat[statDiscards] + stat[statFlushes],
-		Holders:       p.holders(name),
+	completed := stat[statReads] + stat[statWrites] + stat[statDiscards] + stat[statFlushes]
+	device := facts.RBDDevice{Name: name, Image: image.Text("name")}
+	// All but the counters stay as they are while it is mounted, and a node can have hundreds of devices.
+	if before, ok := p.byName[name]; ok && before.Use.ByKubelet && before.Use.UnmountedSince.IsZero() && before.Image == device.Image && before.Completed <= completed {
+		device.Device, device.Pool, device.Namespace, device.ReadOnly = before.Device, before.Pool, before.Namespace, before.ReadOnly
+		device.Cluster, device.ImageID, device.Client, device.ClientAddress = before.Cluster, before.ImageID, before.Client, before.ClientAddress
+		device.Holders = before.Holders
+	} else {
+		device.Device, device.ReadOnly, device.Holders = block.DeviceNumber("dev"), optional(block, "ro") == "1", p.holders(name)
+		device.Pool, device.Namespace, device.ImageID = image.Text("pool"), optional(image, "pool_ns"), optional(image, "image_id")
+		device.Cluster, device.Client, device.ClientAddress = optional(image, "cluster_fsid"), optional(image, "client_id"), optional(image, "client_addr")
 	}
+	device.InFlight, device.Completed, device.Writes = inFlight[0]+inFlight[1], completed, stat[statWrites]
 	return device, errors.Join(image.Err, block.Err)
 }
 

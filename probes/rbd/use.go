@@ -11,24 +11,62 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// isOn goes by the source too, for a partition and for btrfs, whose numbers are not the device's.
-func isOn(device facts.RBDDevice, number facts.DeviceNumber, source string) bool {
-	rest, named := strings.CutPrefix(source, "/dev/"+device.Name)
-	return slices.Contains(device.Stack(), number) || (named && (rest == "" || rest[0] == 'p'))
+// mounted is where one device is in the mount table.
+type mounted struct {
+	volumes []facts.VolumeMount
+	// elsewhere says that it has a mount that is not the kubelet's.
+	elsewhere bool
 }
 
-func (p *Probe) use(device, before facts.RBDDevice, snapshot *facts.Snapshot, now time.Time) facts.RBDUse {
+// mountsOf is parallel to devices.
+func mountsOf(devices []facts.RBDDevice, table facts.Mounts) []mounted {
+	if len(devices) == 0 {
+		return nil
+	}
+	result := make([]mounted, len(devices))
+	byNumber, byID := map[facts.DeviceNumber]*mounted{}, map[string]*mounted{}
+	for i, device := range devices {
+		byID[strings.TrimPrefix(device.Name, "rbd")] = &result[i]
+		for _, number := range device.Stack() {
+			byNumber[number] = &result[i]
+		}
+	}
+	find := func(number facts.DeviceNumber, source string) *mounted {
+		// The numbers of a partition, and of btrfs, are not the device's.
+		if rest, ok := strings.CutPrefix(source, "/dev/rbd"); ok {
+			id, _, _ := strings.Cut(rest, "p")
+			return cmp.Or(byNumber[number], byID[id])
+		}
+		return byNumber[number]
+	}
+	for _, mount := range table.Volumes {
+		if m := find(mount.Device, mount.Source); m != nil {
+			m.volumes = append(m.volumes, mount)
+		}
+	}
+	for _, mount := range table.Others {
+		if m := find(mount.Device, mount.Source); m != nil {
+			m.elsewhere = true
+		}
+	}
+	return result
+}
+
+func (p *Probe) use(device, before facts.RBDDevice, mounts mounted, snapshot *facts.Snapshot, now time.Time) facts.RBDUse {
 	use := before.Use
-	mounted := slices.ContainsFunc(snapshot.Mounts.Others, func(other facts.OtherMountPoint) bool { return isOn(device, other.Device, other.Source) })
-	for _, mount := range snapshot.Mounts.Volumes {
-		if mount.Kind == facts.SubPath || !isOn(device, mount.Device, mount.Source) {
+	for _, mount := range mounts.volumes {
+		if mount.Kind == facts.SubPath { // Its name is that in the pod's spec.
 			continue
 		}
-		mounted, use.ByKubelet = true, true
+		var pod *facts.Pod
+		if i := slices.IndexFunc(snapshot.Pods.Items, func(pod facts.Pod) bool { return pod.DirUID == mount.PodDirUID }); i >= 0 {
+			pod = &snapshot.Pods.Items[i]
+			use.Pod = pod.PodRef
+		}
+		use.ByKubelet, use.Origin = true, max(use.Origin, originOf(mount, pod))
 		use.Volume, use.PodDirUID = cmp.Or(mount.Name, use.Volume), cmp.Or(mount.PodDirUID, use.PodDirUID)
-		use.Origin = max(use.Origin, originOf(mount, snapshot.Pods.Items))
 	}
-	if use.UnmountedSince = cmp.Or(use.UnmountedSince, now); mounted || !snapshot.Mounts.Health.Working {
+	if use.UnmountedSince = cmp.Or(use.UnmountedSince, now); len(mounts.volumes) > 0 || mounts.elsewhere || !snapshot.Mounts.Health.Working {
 		use.UnmountedSince = time.Time{}
 	}
 	if use.UnwrittenSince.IsZero() || device.Writes != before.Writes {
@@ -41,14 +79,14 @@ func (p *Probe) use(device, before facts.RBDDevice, snapshot *facts.Snapshot, no
 	return use
 }
 
-func originOf(mount facts.VolumeMount, pods []facts.Pod) facts.RBDOrigin {
-	if mount.IsOfClaim() {
+// originOf takes nil for a pod that is not known.
+func originOf(mount facts.VolumeMount, pod *facts.Pod) facts.RBDOrigin {
+	switch {
+	case mount.IsOfClaim():
 		return facts.FromClaim
-	}
-	switch i := slices.IndexFunc(pods, func(pod facts.Pod) bool { return pod.DirUID == mount.PodDirUID }); {
-	case i < 0:
+	case pod == nil:
 		return facts.OriginUnseen
-	case slices.ContainsFunc(pods[i].Volumes, func(volume facts.Volume) bool { return volume.Name == mount.Name && volume.Claim == "" }):
+	case slices.ContainsFunc(pod.Volumes, func(volume facts.Volume) bool { return volume.Name == mount.Name && volume.Claim == "" }):
 		return facts.FromPodSpec
 	default:
 		return facts.FromClaim

@@ -76,3 +76,18 @@ func TestSignsOfUseWithoutAMount(t *testing.T) {
 		t.Errorf("after a write from another namespace: %+v", use)
 	}
 }
+
+func TestAMountedDeviceIsMappedAfresh(t *testing.T) {
+	h := newHost(t)
+	h.mount("30 1 254:0 / /data/kubelet/plugins/kubernetes.io/csi/pv/pv-a/globalmount rw - ext4 /dev/rbd0 rw")
+	h.complete(5, 5)
+	first := h.sample().Devices[0]
+	if again := h.sample().Devices[0]; again.Spec() != first.Spec() || again.Client != first.Client || !again.Appeared.Equal(first.Appeared) {
+		t.Errorf("%+v became %+v", first, again)
+	}
+	h.complete(1, 0)
+	h.write("sys/bus/rbd/devices/0/client_id", "client9")
+	if next := h.sample().Devices[0]; next.Client != "client9" || !next.Appeared.Equal(h.now) {
+		t.Errorf("got %+v", next)
+	}
+}
