@@ -98,7 +98,8 @@ func TestAPodsTextRaisesNothing(t *testing.T) {
 		hook := n.Pod("hook", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}})
 		hook.Spec.RestartPolicy = corev1.RestartPolicyNever
 		hook.Spec.Containers[0].Lifecycle = &corev1.Lifecycle{PostStart: &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"/bin/busybox", "false", text}}}}
-		must(t, n.cluster.Create(ctx, settings, n.Pod("key", volume), path, hook))
+		_, misnamed := n.ConfigMap("name" + text)
+		must(t, n.cluster.Create(ctx, settings, n.Pod("key", volume), n.Pod("name", misnamed), path, hook))
 
 		// The echoes must span longer than a refusal takes to be believed.
 		began := time.Now()
