@@ -127,6 +127,7 @@ func TestAPodsTextRaisesNothing(t *testing.T) {
 		events, err := n.events(ctx)
 		must(t, err)
 		for key, found := range events {
+			t.Logf("%s: %.1024s", key, found[0].Message)
 			if !strings.HasPrefix(key, "Pod/") || strings.HasSuffix(key, string(diagnose.NodeAuthorizerLag)) {
 				t.Errorf("%s: %s", key, found[0].Message)
 			}
