@@ -11,7 +11,7 @@ import (
 // An outage is the one reason why the kubelet's requests fail, whatever they ask for.
 type outage struct {
 	reason Reason
-	// Its Summary is yet to tell of the pods.
+	// Its Summary is yet to tell of the pods. It needs no Subject, even if the kubelet is given another address meanwhile.
 	Finding
 }
 

@@ -32,7 +32,7 @@ func deadPath(v *view) (outage, bool) {
 
 func unreachable(v *view, dial facts.Dial, since time.Time) outage {
 	hop, behind := v.kubeletsHop(), v.surveySince(since)
-	o := outage{Finding: Finding{Subject: v.APIPath.Server, Since: since}}
+	o := outage{Finding: Finding{Since: since}}
 	var what string
 	switch dial.Outcome {
 	case facts.DialRefused:

@@ -126,9 +126,11 @@ func (v *view) hostSuffers(address netip.AddrPort, since time.Time) bool {
 
 // nodesHanging counts the pods' connects only if the host suffers too: a pod can break its own network.
 func (v *view) nodesHanging(address netip.AddrPort, connects []facts.Connect) (tally, bool) {
+	if host := hangingOf(slices.DeleteFunc(slices.Clone(connects), isPods)); host.isHarmful(v.now) {
+		return hangingOf(slices.DeleteFunc(slices.Clone(connects), func(c facts.Connect) bool { return c.Began.Before(host.failed[0].Began) })), true
+	}
 	all := hangingOf(connects)
-	host := hangingOf(slices.DeleteFunc(slices.Clone(connects), isPods))
-	return all, host.isHarmful(v.now) || (all.isHarmful(v.now) && v.hostSuffers(address, all.failed[0].Began))
+	return all, all.isHarmful(v.now) && v.hostSuffers(address, all.failed[0].Began)
 }
 
 func hangingConnects(v *view) (findings []Finding) {

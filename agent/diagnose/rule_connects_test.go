@@ -103,6 +103,10 @@ func TestConnectsFromInsideAPod(t *testing.T) {
 		{name: "dropped", now: 25, build: blocked(3, silent, answers), want: lines("pod-event APIServerConnectTimeout since 0 a"), says: []string{"3 of 3", "NetworkPolicy"}},
 		{name: "rejected", now: 25, build: blocked(0, facts.DialRefused, answers), want: lines("pod-event APIServerConnectionRefused since 0 a"), says: []string{"were rejected"}},
 		{name: "an apiserver that restarts", now: 25, build: blocked(0, facts.DialRefused, answers, facts.DialRefused)},
+		{name: "the host's own trouble comes later", now: 52, want: lines("event APIServerConnectTimeout since 21"), says: []string{"1 of 1"}, build: func(s *scene) {
+			blocked(3, silent, answers)(s)
+			s.connect("curl", serviceIP, 21, 30, 0)
+		}},
 		{name: "the host has the same trouble", now: 25, build: blocked(3, silent, answers, silent), want: lines("event APIServerConnectTimeout since 0 a")},
 	}))
 }

@@ -24,7 +24,7 @@ func explainHeartbeat(v *view, h heartbeat) (o outage, witnessed bool) {
 		}
 	}
 	o, witnessed = unanswered(v, h)
-	o.Subject, o.Evidence = v.APIPath.Server, h.last().Error
+	o.Evidence = h.last().Error
 	return o, witnessed
 }
 
@@ -40,7 +40,6 @@ func (h heartbeat) kubeletsDial(v *view) (found facts.Dial) {
 
 func unresolved(v *view, _ heartbeat, _ facts.Series) (outage, bool) {
 	return outage{APIServerDNSFailure, Finding{
-		Subject: v.APIPath.Server,
 		Summary: fmt.Sprintf("the kubelet cannot resolve the name in its apiserver address %s%s.", v.APIPath.Server, v.surveySince(v.now.Add(-time.Hour)).clause()),
 		Next:    "on the node, run getent hosts with that name, and check /etc/resolv.conf, /etc/hosts and the server in the kubelet's kubeconfig.",
 	}}, !v.APIPath.Unresolved.IsZero()
@@ -49,7 +48,7 @@ func unresolved(v *view, _ heartbeat, _ facts.Series) (outage, bool) {
 func untrusted(v *view, h heartbeat, _ facts.Series) (outage, bool) {
 	dial := h.kubeletsDial(v)
 	certificate := dial.Certificate
-	o := outage{APIServerCertificateInvalid, Finding{Subject: v.APIPath.Server}}
+	o := outage{reason: APIServerCertificateInvalid}
 	o.Summary = "the kubelet rejects the certificate of " + v.kubeletsHop()
 	serversTime := dial.At.Add(-certificate.ClockAhead)
 	switch {

@@ -24,7 +24,7 @@ const (
 	// minDialGap bounds the dials that a lossy route can set off.
 	minDialGap = 2 * time.Second
 	// After calm, a connect that fails is new trouble.
-	calm = time.Minute
+	calm = 30 * time.Second
 )
 
 // Config connects the probe to its surroundings.
@@ -52,6 +52,12 @@ const (
 	suspectAnew
 )
 
+// An origin is the host, or the pods together, and an address that it connects to.
+type origin struct {
+	isolated bool
+	to       netip.AddrPort
+}
+
 // Probe is safe for concurrent use.
 type Probe struct {
 	config Config
@@ -63,7 +69,7 @@ type Probe struct {
 	others    []netip.AddrPort
 	suspicion suspicion
 	reached   map[netip.AddrPort]bool
-	troubled  map[netip.AddrPort]time.Time
+	troubled  map[origin]time.Time
 	sockets   sockets
 	// They are apart so that no pod can crowd out the host.
 	hostConnects, podConnects connects
@@ -71,7 +77,7 @@ type Probe struct {
 
 // NewProbe returns a Probe that does nothing until Run.
 func NewProbe(config Config, log *zap.Logger) *Probe {
-	return &Probe{config: config, log: log, woken: make(chan struct{}, 1), reached: map[netip.AddrPort]bool{}, troubled: map[netip.AddrPort]time.Time{}}
+	return &Probe{config: config, log: log, woken: make(chan struct{}, 1), reached: map[netip.AddrPort]bool{}, troubled: map[origin]time.Time{}}
 }
 
 // Suspect says that a request of the kubelet's has failed, and whether it failed in a new way. It does not block.
@@ -182,7 +188,7 @@ func (p *Probe) Run(ctx context.Context) {
 func (p *Probe) keepOnly(all, others []netip.AddrPort) {
 	p.update(func(s *facts.APIPath) {
 		maps.DeleteFunc(p.reached, func(address netip.AddrPort, _ bool) bool { return !slices.Contains(all, address) })
-		maps.DeleteFunc(p.troubled, func(address netip.AddrPort, _ time.Time) bool { return !slices.Contains(all, address) })
+		maps.DeleteFunc(p.troubled, func(o origin, _ time.Time) bool { return !slices.Contains(all, o.to) })
 		s.Others = slices.DeleteFunc(s.Others, func(d facts.Dial) bool { return !slices.Contains(others, d.Address) })
 	})
 }

@@ -86,10 +86,11 @@ func (p *Probe) note(who facts.Connect, event bpf.Event, now time.Time) {
 	}
 	// One lost packet is no trouble.
 	if event.Retransmits > 1 || event.Kind == bpf.ConnectFailed {
-		if now.Sub(p.troubled[event.Destination]) > calm {
+		from := origin{who.Isolated, event.Destination}
+		if now.Sub(p.troubled[from]) > calm {
 			p.raise(suspectOthers | suspectAnew)
 		}
-		p.troubled[event.Destination] = now
+		p.troubled[from] = now
 	}
 }
 
