@@ -35,7 +35,7 @@ func (c *Cluster) startSecondAPIServer(ctx context.Context) (err error) {
 		return err
 	}
 	return Await(ctx, func(ctx context.Context) error {
-		var endpoints corev1.Endpoints
+		var endpoints corev1.Endpoints //nolint:staticcheck // It is what the agent reads.
 		if err := c.Get(ctx, "/api/v1/namespaces/default/endpoints/kubernetes", &endpoints); err != nil {
 			return err
 		}

@@ -32,6 +32,8 @@ const (
 	refusedPause = 5 * time.Minute
 )
 
+type endpointsObject = corev1.Endpoints //nolint:staticcheck // EndpointSlice v1 is unknown before 1.21.
+
 // Watcher keeps one watch, on the Endpoints default/kubernetes. An apiserver
 // writes those itself in every version, and they need no second API group.
 type Watcher struct {
@@ -97,7 +99,7 @@ func (w *Watcher) follow(ctx context.Context) error {
 	defer stream.Stop()
 	ending := errors.New("the watch on the Endpoints default/kubernetes ended with no answer")
 	for event := range stream.ResultChan() {
-		endpoints, ok := event.Object.(*corev1.Endpoints)
+		endpoints, ok := event.Object.(*endpointsObject)
 		if !ok {
 			return apierrors.FromObject(event.Object)
 		}
@@ -129,7 +131,7 @@ func (w *Watcher) readService(ctx context.Context) error {
 	return nil
 }
 
-func addressesOf(endpoints *corev1.Endpoints) []netip.AddrPort {
+func addressesOf(endpoints *endpointsObject) []netip.AddrPort {
 	var addresses []netip.AddrPort
 	for _, subset := range endpoints.Subsets {
 		for _, port := range subset.Ports {

@@ -20,7 +20,7 @@ import (
 
 const (
 	// requestTimeout is also the longest that a finding waits for the first answers.
-	requestTimeout = 5 * time.Second
+	requestTimeout = 10 * time.Second
 	// Each apiserver is asked again after pace for every apiserver there is, so three reviews go out in two minutes.
 	pace = 40 * time.Second
 	// refusedPause keeps an agent without the permission from asking often.

@@ -115,14 +115,14 @@ func TestEachAPIServerIsAskedSeldom(t *testing.T) {
 		if !s.pass(time.Second, secret).Pending {
 			t.Error("the first answers are not awaited")
 		}
-		wantVerdicts(t, s.pass(8*time.Second, secret), facts.Linked, facts.Unlinked, facts.NoVerdict, facts.NoVerdict, facts.NoVerdict)
+		wantVerdicts(t, s.pass(12*time.Second, secret), facts.Linked, facts.Unlinked, facts.NoVerdict, facts.NoVerdict, facts.NoVerdict)
 
 		s.answers[1] = linked
-		for range 70 { // Refusals that come and go get no more reviews.
+		for range 68 { // Refusals that come and go get no more reviews.
 			s.pass(time.Second, facts.Object{})
 			s.pass(time.Second, secret)
 		}
-		reviews := s.pass(12*time.Second, secret)
+		reviews := s.pass(16*time.Second, secret)
 		wantVerdicts(t, reviews, facts.Linked, facts.Linked, facts.NoVerdict, facts.NoVerdict, facts.NoVerdict)
 		if len(s.asked) > 15 || !reviews.Health.Working {
 			t.Errorf("%d reviews in 10 minutes, and %+v", len(s.asked), reviews.Health)
