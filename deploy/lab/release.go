@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // DefaultVersion is the Kubernetes version of the demo, and of most tests.
@@ -94,6 +95,9 @@ func hasPrograms(dir string) error {
 	return nil
 }
 
+// fetching keeps clusters that start side by side from each fetching the same release.
+var fetching sync.Mutex
+
 // inCache fills a scratch folder and then renames it, so that an interrupted fetch is never taken for a whole one.
 func inCache(ctx context.Context, version string, progress io.Writer) (string, error) {
 	cache, err := os.UserCacheDir()
@@ -102,6 +106,11 @@ func inCache(ctx context.Context, version string, progress io.Writer) (string, e
 	}
 	cache = filepath.Join(cache, "nodesleuth")
 	dir := filepath.Join(cache, "kubernetes-"+version)
+	if hasPrograms(dir) == nil {
+		return dir, nil
+	}
+	fetching.Lock()
+	defer fetching.Unlock()
 	if hasPrograms(dir) == nil {
 		return dir, nil
 	}
