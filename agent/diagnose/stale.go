@@ -7,7 +7,7 @@ import (
 )
 
 // seenOnTheNode are the reasons whose harm the node itself shows. They take only names from the pods.
-var seenOnTheNode = []Reason{FilesystemReadOnly, MountStale, MountHung, VolumeIOError, RBDClientBlocklisted}
+var seenOnTheNode = []Reason{FilesystemReadOnly, MountStale, MountHung, VolumeIOError, RBDClientBlocklisted, ContainerRuntimeUnavailable}
 
 // WithStalePods returns the diagnosis as far as it holds if pods have come, started
 // and gone unseen: a finding that rests on the list of pods becomes tentative.

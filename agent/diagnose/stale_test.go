@@ -4,7 +4,7 @@ import "testing"
 
 func TestStalePodsProveNothing(t *testing.T) {
 	for reason, stands := range map[Reason]bool{
-		APIServerConnectTimeout: true, FilesystemReadOnly: true, MountHung: true, RBDIOStalled: true,
+		APIServerConnectTimeout: true, FilesystemReadOnly: true, MountHung: true, RBDIOStalled: true, ContainerRuntimeUnavailable: true,
 		// A pod that was deleted unseen, one that came unseen, and one that has long since started.
 		MountMissing: false, RBDDeviceLeaked: false, VolumeUnmountStuck: false, VolumeNotAttached: false, NodeAuthorizerLag: false,
 	} {
