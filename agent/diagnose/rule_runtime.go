@@ -97,7 +97,7 @@ func plegUnhealthy(v *view) []Finding {
 		Tentative: !v.Runtime.Readiness.PLEGStalled || !lasts(stalled),
 		Summary:   "the kubelet has not been able to list this node's containers (PLEG), though the runtime passes its status check.",
 		Evidence:  "PLEG is not healthy",
-		Next:      "time crictl pods and crictl ps -a, and look for a container whose crictl inspect hangs, or a process in state D.",
+		Next:      "see whether crictl pods and crictl ps -a fail or are slow, and look for a container whose crictl inspect hangs, or a process in state D.",
 	}
 	if relist := v.complaint(facts.RelistFailed); v.isLive(relist) {
 		finding.Evidence += ": " + relist.Error

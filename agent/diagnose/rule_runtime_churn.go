@@ -124,7 +124,7 @@ func driverRefused(v *view) []Finding {
 	}
 	holdUp(&finding, "its node's kubelet and runtime use different cgroup drivers", refused)
 	for i := range finding.Pods {
-		finding.Pods[i].Evidence = "" // It has another pod's cgroup.
+		finding.Pods[i].Evidence = "" // It may name another pod's cgroup.
 	}
 	return []Finding{finding}
 }

@@ -73,7 +73,7 @@ const (
 	CertificateFailed
 	// RuntimeRefused is a failed connect to the container runtime's socket.
 	RuntimeRefused
-	// RuntimeDown is a runtime that fails the kubelet's status check, or has not answered it for RuntimeWait.
+	// RuntimeDown is a runtime that fails the kubelet's status check, or has not answered it for 30 s.
 	RuntimeDown
 	// RelistFailed is a runtime that took the call for its list of containers, and did not give one.
 	RelistFailed
@@ -86,9 +86,6 @@ const (
 	// CgroupDriverRefused is a kubelet that exits, or with a Pod a sandbox that fails, because the cgroup drivers differ.
 	CgroupDriverRefused
 )
-
-// RuntimeWait is how long the kubelet goes without the runtime's status before it calls the runtime down.
-const RuntimeWait = 30 * time.Second
 
 // VolumeWait is how long the kubelet waits for a pod's volumes before it logs a timeout.
 const VolumeWait = 2*time.Minute + 3*time.Second

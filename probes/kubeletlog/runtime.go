@@ -66,8 +66,8 @@ func syncSkipped(rec record) (facts.Signal, bool) {
 			return facts.Signal{}, false
 		}
 	}
-	if strings.Contains(text, "container runtime is down") {
-		return facts.Signal{Kind: facts.RuntimeDown, Error: text}, true
+	if down := "container runtime is down"; strings.Contains(text, down) {
+		return facts.Signal{Kind: facts.RuntimeDown, Error: down}, true
 	}
 	m := plegStalled.FindStringSubmatch(text)
 	if m == nil {
@@ -131,5 +131,6 @@ func cgroupDriver(rec record) (facts.Signal, bool) {
 		}
 		rec.pod, rec.err = facts.PodRef{Name: m[1], Namespace: m[2], UID: m[3]}, m[4]
 	}
-	return facts.Signal{Kind: facts.CgroupDriverRefused, Pod: rec.pod, Error: rec.err}, rec.pod.Name != "" && runtimeDriver.MatchString(rec.err)
+	text, _, _ := strings.Cut(rec.err, ", got ") // What follows changes at each retry.
+	return facts.Signal{Kind: facts.CgroupDriverRefused, Pod: rec.pod, Error: text}, rec.pod.Name != "" && runtimeDriver.MatchString(rec.err)
 }
