@@ -18,7 +18,8 @@ func LeakTargets(snapshot *facts.Snapshot, now time.Time) []facts.HoldTarget {
 	v := newView(snapshot, now)
 	var targets []facts.HoldTarget
 	for _, device := range v.RBD.Devices {
-		if since, unused := v.unusedSince(device); unused && now.Sub(since) >= scanAfter && !v.kubeletMayWant(device) {
+		// One that the kubelet may want is scanned too, as it is announced the moment that doubt ends.
+		if since, unused := v.unusedSince(device); unused && now.Sub(since) >= scanAfter {
 			targets = append(targets, holdTargets(device)...)
 		}
 	}

@@ -101,6 +101,7 @@ func TestOnlyALeakIsScanned(t *testing.T) {
 	s.rbd(time.Time{}).Use = facts.RBDUse{ByKubelet: true, UnmountedSince: start}
 	s.rbd(time.Time{}).Use = facts.RBDUse{UnmountedSince: start} // An administrator's.
 	s.onRBD("a")
+	s.pod("b") // It may want the first.
 	for now, want := range map[int]int{4: 0, 8: 1} {
 		if got := LeakTargets(&s.Snapshot, at(now)); len(got) != want {
 			t.Errorf("at %d s: got %v", now, got)

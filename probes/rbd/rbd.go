@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
@@ -40,6 +41,7 @@ func NewProbe(sysDir string) *Probe { return &Probe{sys: sysDir} }
 // The snapshot must have its Pods, Mounts and Kernel.
 func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.RBD {
 	if now.Sub(p.sampled) < minInterval {
+		p.noteUsers(snapshot)
 		return p.last
 	}
 	devices, err := p.devices()
@@ -73,6 +75,16 @@ func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.RBD {
 		p.byName[device.Name] = &devices[i]
 	}
 	return p.last
+}
+
+// noteUsers is for a pass between samples, which may be the only one to see a pod.
+func (p *Probe) noteUsers(snapshot *facts.Snapshot) {
+	devices := slices.Clone(p.last.Devices)
+	for i, mounts := range mountsOf(devices, snapshot.Mounts) {
+		devices[i].Use = usedBy(devices[i].Use, mounts.volumes, snapshot.Pods.Items)
+		p.byName[devices[i].Name] = &devices[i]
+	}
+	p.last.Devices = devices
 }
 
 // before returns the last sample of the same mapping. The kernel reuses a name as soon as it is free.

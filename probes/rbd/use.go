@@ -53,19 +53,7 @@ func mountsOf(devices []facts.RBDDevice, table facts.Mounts) []mounted {
 }
 
 func (p *Probe) use(device, before facts.RBDDevice, mounts mounted, snapshot *facts.Snapshot, now time.Time) facts.RBDUse {
-	use := before.Use
-	for _, mount := range mounts.volumes {
-		if mount.Kind == facts.SubPath { // Its name is that in the pod's spec.
-			continue
-		}
-		var pod *facts.Pod
-		if i := slices.IndexFunc(snapshot.Pods.Items, func(pod facts.Pod) bool { return pod.DirUID == mount.PodDirUID }); i >= 0 {
-			pod = &snapshot.Pods.Items[i]
-			use.Pod = pod.PodRef
-		}
-		use.ByKubelet, use.Origin = true, max(use.Origin, originOf(mount, pod))
-		use.Volume, use.PodDirUID = cmp.Or(mount.Name, use.Volume), cmp.Or(mount.PodDirUID, use.PodDirUID)
-	}
+	use := usedBy(before.Use, mounts.volumes, snapshot.Pods.Items)
 	if use.UnmountedSince = cmp.Or(use.UnmountedSince, now); len(mounts.volumes) > 0 || mounts.elsewhere || !snapshot.Mounts.Health.Working {
 		use.UnmountedSince = time.Time{}
 	}
@@ -76,6 +64,22 @@ func (p *Probe) use(device, before facts.RBDDevice, mounts mounted, snapshot *fa
 		use.IdleSince = now
 	}
 	use.Filesystem = !use.UnmountedSince.IsZero() && p.hasFilesystem(device.Name)
+	return use
+}
+
+func usedBy(use facts.RBDUse, volumes []facts.VolumeMount, pods []facts.Pod) facts.RBDUse {
+	for _, mount := range volumes {
+		if mount.Kind == facts.SubPath { // Its name is that in the pod's spec.
+			continue
+		}
+		var pod *facts.Pod
+		if i := slices.IndexFunc(pods, func(pod facts.Pod) bool { return pod.DirUID == mount.PodDirUID }); i >= 0 {
+			pod = &pods[i]
+			use.Pod = pod.PodRef
+		}
+		use.ByKubelet, use.Origin = true, max(use.Origin, originOf(mount, pod))
+		use.Volume, use.PodDirUID = cmp.Or(mount.Name, use.Volume), cmp.Or(mount.PodDirUID, use.PodDirUID)
+	}
 	return use
 }
 

@@ -91,3 +91,15 @@ func TestAMountedDeviceIsMappedAfresh(t *testing.T) {
 		t.Errorf("got %+v", next)
 	}
 }
+
+func TestAPodThatIsSeenOnlyBetweenSamples(t *testing.T) {
+	h := newHost(t)
+	h.mount("30 1 254:0 / /data/kubelet/pods/uid/volumes/kubernetes.io~rbd/inline rw - ext4 /dev/rbd0 rw")
+	h.sample()
+	h.Pods.Items = []facts.Pod{{PodRef: facts.PodRef{Name: "db"}, DirUID: "uid", Volumes: []facts.Volume{{Name: "inline"}}}}
+	h.probe.Observe(&h.Snapshot, h.now)
+	h.Pods.Items, h.Mounts.Volumes = nil, nil
+	if use := h.sample().Devices[0].Use; use.Pod.Name != "db" || use.Origin != facts.FromPodSpec {
+		t.Errorf("got %+v", use)
+	}
+}
