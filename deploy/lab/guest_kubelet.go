@@ -103,13 +103,15 @@ func (p *GuestPod) LogMapFailure(ctx context.Context, failure string) error {
 }
 
 // logAsKubelet leaves the writer running, as journald learns a line's unit from it.
+// The header has the guest's time: the agent does not believe one that is ahead of the journal's.
 func (g *Guest) logAsKubelet(ctx context.Context, level, source, message string) error {
 	_, err := g.Run(ctx, fmt.Sprintf(`%s
 line=$(mktemp -p /run)
-cat >$line <<'END'
-%s%s 1 %s] %s
+printf %%s "%s$(date -u '+%%m%%d %%T.%%6N')" >$line
+cat >>$line <<'END'
+ 1 %s] %s
 END
-systemd-cat --identifier=kubelet tail -n +1 -f $line &`, joinUnit("kubelet"), level, time.Now().UTC().Format("0102 15:04:05.000000"), source, message))
+systemd-cat --identifier=kubelet tail -n +1 -f $line &`, joinUnit("kubelet"), level, source, message))
 	return err
 }
 
