@@ -104,10 +104,11 @@ func (p *GuestPod) LogMapFailure(ctx context.Context, failure string) error {
 
 // logAsKubelet leaves the writer running, as journald learns a line's unit from it.
 // The header has the guest's time: the agent does not believe one that is ahead of the journal's.
+// The shell's own date has no fractions of a second.
 func (g *Guest) logAsKubelet(ctx context.Context, level, source, message string) error {
 	_, err := g.Run(ctx, fmt.Sprintf(`%s
 line=$(mktemp -p /run)
-printf %%s "%s$(date -u '+%%m%%d %%T.%%6N')" >$line
+printf %%s "%s$(/bin/date -u '+%%m%%d %%T.%%6N')" >$line
 cat >>$line <<'END'
  1 %s] %s
 END
