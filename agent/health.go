@@ -8,8 +8,8 @@ import (
 )
 
 func healthOf(s *facts.Snapshot) map[string]facts.Health {
-	return map[string]facts.Health{
-		"journal":         s.Log.Health,
+	all := map[string]facts.Health{
+		"kubelet log":     s.Log.Health,
 		"pods":            s.Pods.Health,
 		"mounts":          s.Mounts.Health,
 		"kernel log":      s.Kernel.Health,
@@ -21,6 +21,17 @@ func healthOf(s *facts.Snapshot) map[string]facts.Health {
 		"apiserver path":  s.APIPath.Health,
 		"eBPF tracer":     s.APIPath.Tracer,
 	}
+	// No rule waits for these, and the last two rest until there is trouble.
+	for name, health := range map[string]facts.Health{
+		"apiserver addresses": s.APIServers.Health,
+		"access reviews":      s.Reviews.Health,
+		"node lease":          s.Access.Lease.Health,
+	} {
+		if !health.WarmingUp() {
+			all[name] = health
+		}
+	}
+	return all
 }
 
 func isWarmingUp(s *facts.Snapshot) bool {
@@ -60,5 +71,5 @@ func (c *changeLog) kubelet(found kubelet.Kubelet) {
 	}
 	c.lastKubelet = found
 	c.log.Info("kubelet", zap.Bool("running", found.PID != 0), zap.Int("pid", found.PID),
-		zap.String("unit", found.Unit), zap.String("dir", found.Dir), zap.String("apiserver", found.Server))
+		zap.String("unit", found.Unit), zap.String("dir", found.Dir), zap.String("apiserver", found.Server), zap.String("logFile", found.LogFile))
 }

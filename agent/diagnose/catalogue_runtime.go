@@ -85,7 +85,7 @@ var runtimeEntries = []Entry{
 		Condition: PodRuntimeProblem,
 		Owner:     OwnerNode,
 		HiddenBy:  []Reason{CgroupDriverMismatch},
-		Meaning: "Pods of at least three workloads, in at least two namespaces, have been stopped repeatedly in this boot, and have lost their sandboxes. " +
+		Meaning: "Pods of at least three workloads have been stopped repeatedly in this boot, and have lost their sandboxes. " +
 			"A crash or a failed probe leaves the sandbox alone, so it is the node. The containers often exit 0, and go into CrashLoopBackOff.",
 		ClearedBy: "The containers have run for a minute, and for twice as long as their last run. That can take one more backoff, of up to 5 minutes.",
 		SafeSteps: []string{

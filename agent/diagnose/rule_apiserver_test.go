@@ -16,7 +16,7 @@ const (
 var addr = netip.MustParseAddrPort
 
 // dial adds an address of the kubelet's.
-func (s *scene) dial(address string, outcome facts.DialOutcome, since int) *facts.Dial {
+func (s *scene) dial(address string, outcome facts.DialOutcome, since int) {
 	path := &s.APIPath
 	path.Server, path.KubeletPID = "api.invalid:6443", kubeletPID
 	path.Dials = append(path.Dials, facts.Dial{Address: addr(address), Outcome: outcome, At: at(since), Reached: true, Route: facts.Route{
@@ -25,7 +25,6 @@ func (s *scene) dial(address string, outcome facts.DialOutcome, since int) *fact
 	if path.DownSince = at(since); !isUnreachable(path.Dials) {
 		path.DownSince = facts.APIPath{}.DownSince
 	}
-	return &path.Dials[len(path.Dials)-1]
 }
 
 // survey gives the Service the endpoints 192.0.2.11 and up, and their outcomes.

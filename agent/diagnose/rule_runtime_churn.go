@@ -10,11 +10,8 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// It takes this many workloads, in this many namespaces, to blame the node. One workload fewer keeps a finding from ending.
-const (
-	minWorkloads  = 3
-	minNamespaces = 2
-)
+// minWorkloads are enough to blame the node. One fewer keeps a finding from ending.
+const minWorkloads = 3
 
 func podSandboxChurn(v *view) []Finding {
 	victims := v.victims()
@@ -50,12 +47,11 @@ func cgroupDriverMismatch(v *view) []Finding {
 
 // churn tells of the victims, if they are enough to suspect the node. The cause is a sentence, or empty.
 func churn(victims []loss, cause string) (Finding, bool) {
-	if workloads, namespaces := spread(victims); workloads < minWorkloads-1 || namespaces < minNamespaces {
+	if unrelated(victims) < minWorkloads-1 {
 		return Finding{}, false
 	}
 	witnesses := slices.DeleteFunc(slices.Clone(victims), func(l loss) bool { return l.proof < lostAfterStops })
-	workloads, namespaces := spread(witnesses)
-	finding := Finding{Final: true, Tentative: workloads < minWorkloads || namespaces < minNamespaces}
+	finding := Finding{Final: true, Tentative: unrelated(witnesses) < minWorkloads}
 	for _, l := range victims {
 		finding.Since = earliest(finding.Since, l.since)
 		// A pod that only crashes is not told that it is blameless.
@@ -76,12 +72,17 @@ func churn(victims []loss, cause string) (Finding, bool) {
 	return finding, true
 }
 
-func spread(losses []loss) (workloads, namespaces int) {
-	byWorkload, byNamespace := map[[2]string]bool{}, map[string]bool{}
+// unrelated counts the workloads. Within one namespace, where they may all be crashing
+// for one reason, it counts only those that were seen to lose more than one sandbox.
+func unrelated(losses []loss) int {
+	oneNamespace := !slices.ContainsFunc(losses, func(l loss) bool { return l.Namespace != losses[0].Namespace })
+	workloads := map[[2]string]bool{}
 	for _, l := range losses {
-		byWorkload[[2]string{l.Namespace, cmp.Or(l.Controller, l.Name)}], byNamespace[l.Namespace] = true, true
+		if !oneNamespace || l.proof == lostAgain {
+			workloads[[2]string{l.Namespace, cmp.Or(l.Controller, l.Name)}] = true
+		}
 	}
-	return len(byWorkload), len(byNamespace)
+	return len(workloads)
 }
 
 func (l loss) describe() string {

@@ -90,6 +90,10 @@ func TestPodSandboxChurn(t *testing.T) {
 		{name: "crashes, then one loss that took the agent too", now: 90, build: func(s *scene) { threePods(churned)(s); s.stopped(bystander, "agent") }},
 		{name: "crashes, then one loss that no other pod shows yet", now: 84, build: threePods(churned)},
 		{name: "a clock that was set", now: 90, build: threePods(past{runs: []int{0, 20}, finished: 30, resumed: 45, sandboxes: []int{81}})},
+		{
+			name: "one namespace, and each loss seen", now: 90, want: lines("condition PodSandboxChurn since 41 a b c"),
+			build: threePods(past{runs: []int{0, 42}, finished: 80, sandboxes: []int{-1, 41, 81}}.with(func(p *facts.Pod, _ *facts.Sandboxes) { p.Namespace = "shop" })),
+		},
 		{name: "one namespace", now: 90, build: threePods(churned.with(func(p *facts.Pod, _ *facts.Sandboxes) { p.Namespace = "shop" }))},
 		{name: "two workloads", now: 90, build: func(s *scene) {
 			threePods(churned.with(func(p *facts.Pod, _ *facts.Sandboxes) { p.Namespace, p.Controller = "shop", "Deployment/web" }))(s)

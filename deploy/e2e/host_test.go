@@ -126,7 +126,7 @@ func TestMissingPermissionsNameTheFix(t *testing.T) {
 	agent := n.spawnAgent(args...)
 	awaitOutput(t, agent, "allowed to patch nodes/status", "needs list and watch on pods", `"logger":"client-go`)
 	grant("patch", "nodes/status")
-	must(t, mentions(n.awaitStatus(diagnose.KubeletAuthProblem, corev1.ConditionUnknown).Message, "list and watch on pods"))
+	must(t, mentions(n.awaitStatus(diagnose.VolumeAttachProblem, corev1.ConditionUnknown).Message, "list and watch on pods"))
 	grant("list,watch", "pods")
 	n.awaitHealthy()
 }

@@ -51,6 +51,7 @@ func newWorker(t *testing.T, in sharedCluster, name string) *node {
 	worker, err := cluster.AddWorker(t.Context(), name)
 	<-starting
 	must(t, err)
+	t.Cleanup(func() { must(t, worker.PowerOff()) }) // The others need the CPU.
 	n := &node{Worker: worker, t: t, cluster: cluster, history: map[diagnose.Condition][]string{}, moved: map[diagnose.Condition]time.Time{}}
 
 	stream, err := cluster.Stream(t.Context(), "/api/v1/nodes?watch=true&resourceVersion=0&fieldSelector=metadata.name="+name)

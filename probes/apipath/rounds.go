@@ -83,7 +83,7 @@ func (r *rounds) run(ctx context.Context, why suspicion, kubelets, others []neti
 		survey = !r.down && isDown(results) && takeSurvey(true)
 	}
 	if survey {
-		// Their certificates are not the kubelet's concern, and a handshake costs an apiserver no request.
+		// Without roots, a try ends at the server's certificate, and costs an apiserver no request.
 		handshake := &Trust{ServerName: "kubernetes.default.svc"}
 		if why&suspectRequests != 0 && trust() != nil {
 			handshake.Roots = trust().Roots

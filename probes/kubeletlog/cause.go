@@ -12,7 +12,7 @@ var (
 	// errors without a pod's own text, such as a key, may come before the token's.
 	tokenError     = regexp.MustCompile(`^\[?(?:(?:failed to sync \w+ cache: [a-z ]+|\w+ "[a-z0-9.-]+" not found), )*failed to fetch token: `)
 	cacheNotSynced = regexp.MustCompile(`^\[?failed to sync (?:secret|configmap) cache: `)
-	sourceMissing  = regexp.MustCompile(`^\[?(?:(?:secrets?|configmaps?) "[^"]*" not found|(?:configmap )?references non-existent )`)
+	sourceMissing  = regexp.MustCompile(`^\[?(?:(?:secrets?|configmaps?) "(?:[^"\\]|\\.)*" not found|(?:configmap )?references non-existent )`)
 )
 
 var (
