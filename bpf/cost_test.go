@@ -6,15 +6,17 @@ import (
 	"net/netip"
 	"runtime"
 	"testing"
-	"time"
 
 	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
 // BenchmarkUnrelatedConnect opens, accepts and closes a loopback connection that is not traced.
-// What the tracer adds is lost in the noise of ns/op, so bpf-ns/op has the kernel's own account of it.
+// What the tracer adds is lost in the noise of ns/op. bpf-ns/op is the kernel's own account of its
+// run time, less that of an empty program beside it, which is the cost of the accounting.
 func BenchmarkUnrelatedConnect(b *testing.B) {
 	check := func(err error) {
 		if err != nil {
@@ -38,6 +40,15 @@ func BenchmarkUnrelatedConnect(b *testing.B) {
 	check(err)
 	defer func() { check(tracer.Close()) }()
 	check(tracer.SetTargets([]netip.AddrPort{netip.MustParseAddrPort("192.0.2.1:6443"), netip.MustParseAddrPort("192.0.2.2:443")}))
+	empty, err := ebpf.NewProgram(&ebpf.ProgramSpec{
+		Type: ebpf.Tracing, AttachType: ebpf.AttachTraceRawTp, AttachTo: "inet_sock_set_state", License: "GPL",
+		Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 0), asm.Return()},
+	})
+	check(err)
+	defer func() { check(empty.Close()) }()
+	attached, err := link.AttachTracing(link.TracingOptions{Program: empty})
+	check(err)
+	defer func() { check(attached.Close()) }()
 	accounting, err := ebpf.EnableStats(unix.BPF_STATS_RUN_TIME)
 	check(err)
 	defer func() { check(accounting.Close()) }()
@@ -52,6 +63,9 @@ func BenchmarkUnrelatedConnect(b *testing.B) {
 	}
 	stats, err := tracer.objects.OnSetState.Stats()
 	check(err)
-	b.ReportMetric(float64(stats.Runtime/time.Nanosecond)/float64(b.N), "bpf-ns/op")
+	floor, err := empty.Stats()
+	check(err)
+	b.ReportMetric(float64((stats.Runtime-floor.Runtime).Nanoseconds())/float64(b.N), "bpf-ns/op")
+	b.ReportMetric(float64(floor.Runtime.Nanoseconds())/float64(b.N), "empty-ns/op")
 	b.ReportMetric(float64(stats.RunCount)/float64(b.N), "runs/op")
 }
