@@ -114,7 +114,7 @@ func (p *waitingPod) waitBefore(timeout facts.Series, v *view) time.Time {
 
 // unblocked is the last time at which something other than its volumes is known to have held the pod up.
 func (p *waitingPod) unblocked(v *view) time.Time {
-	at := latest(p.since, v.APIPath.Recovered)
+	at := latest(p.since, v.lastOutage())
 	for _, series := range p.series {
 		if series.Cause == facts.NoRelationship || isSpecs(series.Cause) {
 			at = latest(at, series.Time)

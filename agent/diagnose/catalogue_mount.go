@@ -1,5 +1,7 @@
 package diagnose
 
+import "slices"
+
 // The reasons why the kubelet cannot set up or find a volume on the node.
 const (
 	CSIDriverUnavailable    Reason = "CSIDriverUnavailable"
@@ -20,7 +22,7 @@ var mountEntries = []Entry{
 		EventAfter:     eventDelay,
 		ConditionAfter: conditionDelay,
 		AfterBoot:      bootDelay,
-		HiddenBy:       apiAndRBDReasons,
+		HiddenBy:       slices.Concat(apiAndRBDReasons, []Reason{ContainerRuntimeUnavailable, PLEGUnhealthy, NetworkPluginNotReady}),
 		Meaning:        "A pod waits for a volume whose CSI driver is not registered with the kubelet, or does not answer on its socket.",
 		ClearedBy:      "The kubelet's next try reaches the driver, or the pod is deleted.",
 		SafeSteps: []string{

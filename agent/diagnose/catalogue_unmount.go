@@ -14,7 +14,7 @@ var unmountEntries = []Entry{
 		EventAfter:     eventDelay,
 		ConditionAfter: conditionDelay,
 		AfterBoot:      bootDelay,
-		HiddenBy:       []Reason{CephUnreachable, RBDIOStalled, MountHung, MountMissing, VolumeMetadataCorrupt},
+		HiddenBy:       []Reason{ContainerRuntimeUnavailable, PLEGUnhealthy, CephUnreachable, RBDIOStalled, MountHung, MountMissing, VolumeMetadataCorrupt},
 		Meaning: "A pod has stopped or is gone, and its volume stays mounted, staged or mapped. The pod stays Terminating, or the volume " +
 			"cannot move to another node. The message names who holds it. An inline volume gives an Event on the pod, and no condition.",
 		ClearedBy: "The kubelet has taken the volume down, or a pod uses it again.",

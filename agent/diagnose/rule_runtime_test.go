@@ -45,6 +45,13 @@ func TestContainerRuntimeUnavailable(t *testing.T) {
 			old := s.pod("old")
 			old.Stage, old.DeleteBy = facts.PodLeaving, at(30)
 		}, want: lines("condition ContainerRuntimeUnavailable since 0 new old")},
+		{name: "it is the cause of a volume that stays mounted, and of a driver that is not back", now: 130, build: func(s *scene) {
+			s.scanned(s.leave("old"))
+			s.Pods.Items[0].DeleteBy = at(1)
+			s.pod("new")
+			s.log(facts.Signal{Kind: facts.MountFailed, Cause: facts.DriverSocketDead, Pod: ref("new"), Volume: "pv", Driver: "disk.csi"}, 2, 125)
+			s.stopRuntime(130)
+		}, want: lines("condition ContainerRuntimeUnavailable since 0 new old")},
 		{name: "a mount that failed before is its own fault", now: 130, build: func(s *scene) {
 			s.pod("db").Admitted = at(-60)
 			s.log(facts.Signal{Kind: facts.MountFailed, Pod: ref("db"), Volume: "pv"}, -60, 100)

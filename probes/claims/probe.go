@@ -17,8 +17,12 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// troubleAfter is longer than most pods take to get their volumes.
-const troubleAfter = 10 * time.Second
+const (
+	// troubleAfter is longer than most pods take to get their volumes.
+	troubleAfter = 10 * time.Second
+	// lookupRetry is the longest that the kubelet takes to read a claim again.
+	lookupRetry = 16 * time.Second
+)
 
 // Probe is safe for concurrent use.
 type Probe struct {
@@ -60,8 +64,13 @@ func inTrouble(pod facts.Pod, snapshot *facts.Snapshot, now time.Time) bool {
 		return false
 	}
 	// A kubelet that cannot read the claim is no matter for storage, and its apiserver needs no more requests.
+	// But any pod can lose a race for it just after it is bound, so that lasts only until the next try is due.
 	return !slices.ContainsFunc(snapshot.Log.Series, func(s facts.Series) bool {
-		return s.Kind == facts.VolumeLookupFailed && s.Pod.Matches(pod.PodRef) && now.Sub(s.Time) < s.Kind.MaxQuiet()
+		quiet := s.Kind.MaxQuiet()
+		if s.Time.Sub(s.First) < time.Second {
+			quiet = lookupRetry
+		}
+		return s.Kind == facts.VolumeLookupFailed && s.Pod.Matches(pod.PodRef) && now.Sub(s.Time) < quiet
 	})
 }
 

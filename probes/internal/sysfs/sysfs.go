@@ -2,11 +2,14 @@
 package sysfs
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
@@ -23,9 +26,20 @@ func (d *Dir) Text(name string) string {
 	if d.Err != nil {
 		return ""
 	}
-	content, err := os.ReadFile(filepath.Join(d.Path, name))
-	d.Err = err
-	return strings.TrimSpace(string(content))
+	// An attribute comes whole in one read. os.ReadFile makes three times the calls, for thousands of files in a pass.
+	path := d.Path + "/" + name
+	var page [4096]byte
+	var size int
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		size, err = unix.Read(fd, page[:])
+		_ = unix.Close(fd)
+	}
+	if err != nil {
+		d.Err = &os.PathError{Op: "read", Path: path, Err: err}
+		return ""
+	}
+	return string(bytes.TrimSpace(page[:size]))
 }
 
 // Numbers returns the first count fields of an attribute. Those beyond required may be absent, and are then 0.
