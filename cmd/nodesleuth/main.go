@@ -10,11 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/nodesleuth/nodesleuth/cmd/internal/answer"
 	"github.com/nodesleuth/nodesleuth/probes/journal"
 	"github.com/nodesleuth/nodesleuth/probes/volumehealth"
 )
-
-const exitCouldNotRun = 2
 
 func main() {
 	if journal.ServeIfReader() || volumehealth.ServeIfHelper() {
@@ -23,10 +22,7 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	err := newRootCommand().ExecuteContext(ctx)
 	stop()
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "nodesleuth:", err)
-		os.Exit(exitCouldNotRun)
-	}
+	os.Exit(answer.ExitStatus(err, "nodesleuth", os.Stderr))
 }
 
 func newRootCommand() *cobra.Command {
@@ -39,6 +35,6 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(newRunCommand(), newReasonsCommand())
+	root.AddCommand(newRunCommand(), newCheckCommand(), newAnalyzeCommand(), newReasonsCommand())
 	return root
 }

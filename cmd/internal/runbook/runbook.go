@@ -3,7 +3,6 @@ package runbook
 
 import (
 	"embed"
-	"encoding/json"
 	"fmt"
 	"io"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/cmd/internal/answer"
 )
 
 //go:embed *.tmpl
@@ -88,8 +88,5 @@ func writeJSON(w io.Writer, entries []diagnose.Entry) error {
 			Meaning:  e.Meaning, ClearedBy: e.ClearedBy, SafeSteps: e.SafeSteps, RiskySteps: append([]string{}, e.RiskySteps...),
 		})
 	}
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(page)
+	return answer.WriteJSON(w, page)
 }
