@@ -11,6 +11,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/internal/kube"
 	"github.com/nodesleuth/nodesleuth/agent/internal/report"
+	"github.com/nodesleuth/nodesleuth/agent/internal/serve"
 	"github.com/nodesleuth/nodesleuth/probes/kubelet"
 )
 
@@ -32,6 +33,8 @@ type Options struct {
 	// JournalDir and the fields of Kubelet are found on the host when they are empty.
 	JournalDir string
 	Kubelet    kubelet.Settings
+	// StatePort is where Run serves its state, on loopback. 0 serves nothing.
+	StatePort int
 }
 
 // Run blocks until ctx ends, and then returns nil, leaving the Node's conditions
@@ -63,6 +66,10 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 	defer stop()
 	running.Go(func() { transport.Run(ctx, probes.addresses) })
 	probes.start(ctx, &running)
+	answers := newAnswers(probes)
+	if options.StatePort != 0 {
+		running.Go(func() { serve.Run(ctx, options.StatePort, answers, log.Named("state")) })
+	}
 
 	reporter := report.New(client, probes.node, budget, log.Named("report"))
 	if err := reporter.Adopt(ctx, time.Now()); err != nil {
@@ -74,8 +81,14 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 		pause := period
 		if now.Before(warmUpEnd) && isWarmingUp(snapshot) {
 			pause = warmUpPeriod
-		} else if err := reporter.Report(ctx, probes.diagnose(snapshot, now), now); err != nil {
-			return err
+		} else {
+			seen := probes.judge(snapshot, now)
+			// A report can wait long for the apiserver, and whoever asks the agent need not.
+			seen.evident = reporter.Backdate(seen.evident)
+			answers.publish(seen)
+			if err := reporter.Report(ctx, seen.diagnosis, now); err != nil {
+				return err
+			}
 		}
 		select {
 		case <-ctx.Done():

@@ -107,12 +107,13 @@ func (p *probes) observe(now time.Time) *facts.Snapshot {
 	return snapshot
 }
 
-func (p *probes) diagnose(snapshot *facts.Snapshot, now time.Time) diagnose.Diagnosis {
-	diagnosis := diagnose.Diagnose(snapshot, now)
-	if p.cluster.pods.IsStale(now) {
-		return diagnosis.WithStalePods()
+func (p *probes) judge(snapshot *facts.Snapshot, now time.Time) look {
+	l := look{snapshot: snapshot, at: now, diagnosis: diagnose.Diagnose(snapshot, now), stalePods: p.cluster.pods.IsStale(now)}
+	if l.stalePods {
+		l.diagnosis = l.diagnosis.WithStalePods()
 	}
-	return diagnosis
+	l.evident = l.diagnosis.Evident()
+	return l
 }
 
 // addresses is safe for concurrent use.

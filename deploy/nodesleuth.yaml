@@ -114,6 +114,22 @@ subjects:
     name: nodesleuth
     namespace: nodesleuth
 ---
+# Bound to no one. Bind it to those who may read the agents' state with kubectl sleuth.
+# The agents share their nodes' network, so it also opens every other port on a node's loopback.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: nodesleuth-reader
+  namespace: nodesleuth
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list]
+  # A port-forward is a create over SPDY, and a get over WebSocket.
+  - apiGroups: [""]
+    resources: [pods/portforward]
+    verbs: [create, get]
+---
 # Some clusters admit system-node-critical pods outside kube-system only under a quota that names the class.
 apiVersion: v1
 kind: ResourceQuota

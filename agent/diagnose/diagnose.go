@@ -41,7 +41,8 @@ func Diagnose(snapshot *facts.Snapshot, now time.Time) Diagnosis {
 			f := &findings[i]
 			f.Reason = entry.Reason
 			f.Owner = cmp.Or(f.Owner, entry.Owner)
-			f.Tentative = f.Tentative || (entry.EventAfter > 0 && now.Sub(f.Since) < entry.EventAfter)
+			f.Young = !f.Tentative && entry.EventAfter > 0 && now.Sub(f.Since) < entry.EventAfter
+			f.Tentative = f.Tentative || f.Young
 		}
 		slices.SortFunc(findings, func(a, b Finding) int {
 			return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Subject, b.Subject))
@@ -49,6 +50,11 @@ func Diagnose(snapshot *facts.Snapshot, now time.Time) Diagnosis {
 		diagnosis.Findings = append(diagnosis.Findings, findings...)
 	}
 	return diagnosis
+}
+
+// Evident returns the findings to show a person who asks: they wait for no delay, but their evidence is not thin.
+func (d Diagnosis) Evident() []Finding {
+	return slices.DeleteFunc(slices.Clone(d.Findings), func(f Finding) bool { return f.Tentative && !f.Young })
 }
 
 // A need gives the health of a probe that a rule depends on.
@@ -88,4 +94,17 @@ func check(needs []need, snapshot *facts.Snapshot, now time.Time) (ready bool, f
 		ready = ready && health.Working
 	}
 	return ready, ""
+}
+
+// Lacks says why the reason cannot be judged on the snapshot, with no grace for a probe that has just failed. It is empty if it can.
+func (e Entry) Lacks(snapshot *facts.Snapshot) (because string) {
+	for _, need := range e.needs {
+		switch health := need(snapshot); {
+		case health.Failure != "":
+			return health.Failure
+		case !health.Working:
+			because = "a probe has not answered yet"
+		}
+	}
+	return because
 }

@@ -1,6 +1,8 @@
 package diagnose
 
 import (
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -20,6 +22,8 @@ type Finding struct {
 	// too old, to be announced. It keeps an announced finding from ending, and
 	// it hides what it would explain.
 	Tentative bool
+	// Young marks a finding that is Tentative only because the catalogue's EventAfter has not passed. Diagnose sets it.
+	Young bool
 	// EventsOnly marks harm that never earns the reason's condition, and hides nothing. Such a finding has a Subject of its own.
 	EventsOnly bool
 	// Final marks evidence so sure that the condition need not wait for the catalogue's delays.
@@ -73,4 +77,21 @@ func (f Finding) Condition() Condition {
 	}
 	entry, _ := Lookup(f.Reason)
 	return entry.Condition
+}
+
+// IsAbout reports whether the finding names a volume, by any of its names, as a trouble of the pod.
+// With no UID, any mention counts.
+func (f Finding) IsAbout(podUID string, names ...string) bool {
+	text := f.Summary
+	if podUID != "" {
+		i := slices.IndexFunc(f.Pods, func(pod AffectedPod) bool { return pod.UID == podUID })
+		if i < 0 {
+			return false
+		}
+		text = f.Pods[i].Summary
+	}
+	return slices.ContainsFunc(strings.Fields(text), func(word string) bool {
+		word = strings.Trim(word, "(),.:;")
+		return word != "" && slices.Contains(names, word)
+	})
 }

@@ -14,12 +14,15 @@ var seenOnTheNode = []Reason{FilesystemReadOnly, MountStale, MountHung, VolumeIO
 func (d Diagnosis) WithStalePods() Diagnosis {
 	d.Findings = slices.Clone(d.Findings)
 	for i, finding := range d.Findings {
-		if entry, _ := Lookup(finding.Reason); entry.needsPods() && !slices.Contains(seenOnTheNode, finding.Reason) {
-			d.Findings[i].Tentative = true
+		if entry, _ := Lookup(finding.Reason); entry.RestsOnPods() {
+			d.Findings[i].Tentative, d.Findings[i].Young = true, false
 		}
 	}
 	return d
 }
+
+// RestsOnPods reports whether the reason can be told only from a current list of pods.
+func (e Entry) RestsOnPods() bool { return e.needsPods() && !slices.Contains(seenOnTheNode, e.Reason) }
 
 func (e Entry) needsPods() bool {
 	onlyPods := &facts.Snapshot{Pods: facts.Pods{Health: facts.Healthy()}}

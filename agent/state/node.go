@@ -1,6 +1,10 @@
 package state
 
-import "time"
+import (
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+)
 
 // The agent serves GET requests at these paths, on loopback only.
 const (
@@ -19,6 +23,14 @@ type Node struct {
 	Findings []Finding `json:"findings"`
 	Probes   []Probe   `json:"probes"`
 	Volumes  []Volume  `json:"volumes"`
+	// Unchecked says what could not be looked for. Unless it is empty, no findings does not mean a healthy node.
+	Unchecked []Unchecked `json:"unchecked"`
+}
+
+// Unchecked is the reasons that one gap in the facts leaves open.
+type Unchecked struct {
+	Reasons []diagnose.Reason `json:"reasons"`
+	Because string            `json:"because"`
 }
 
 // Probe is the health of one source of facts.

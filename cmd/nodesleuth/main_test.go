@@ -42,6 +42,7 @@ func TestBadInputNamesTheCauseAndTheFix(t *testing.T) {
 		run + "--kubeconfig=empty":  "empty has no current context",
 		run + "--kubeconfig=broken": `--kubeconfig: error loading config file "broken"`,
 		run + "--kubeconfig=valid --host-root=nope":    "check --host-root",
+		run + "--state-port=70000":                     "or 0 for none",
 		run + "--log-level=loud":                       "use debug, info, warn or error",
 		run + "--kubelet-root=kubelet":                 "give an absolute path",
 		run + "--kubelet-apiserver=host:99999":         "neither a URL nor HOST:PORT",

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 
@@ -15,6 +16,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/nodesleuth/nodesleuth/agent"
+	"github.com/nodesleuth/nodesleuth/agent/state"
 	"github.com/nodesleuth/nodesleuth/probes/kubelet"
 )
 
@@ -30,6 +32,9 @@ func newRunCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := complete(&options); err != nil {
 				return err
+			}
+			if options.StatePort < 0 || options.StatePort > math.MaxUint16 {
+				return fmt.Errorf("--state-port %d: give a port from 1 to 65535, or 0 for none", options.StatePort)
 			}
 			log, err := newLogger(level)
 			if err != nil {
@@ -49,6 +54,7 @@ func newRunCommand() *cobra.Command {
 	flags.StringVar(&options.Kubelet.LogFile, "kubelet-log-file", "", "the kubelet's log `file` on the host, to follow in place of the journal")
 	flags.StringVar(&options.Kubelet.Dir, "kubelet-root", "", "the kubelet's root `directory` on the host")
 	flags.StringVar(&options.Kubelet.Server, "kubelet-apiserver", "", "the `address` that the kubelet connects to: a URL or HOST:PORT")
+	flags.IntVar(&options.StatePort, "state-port", state.DefaultPort, "the `port` on 127.0.0.1 at which kubectl sleuth reads the agent's state; 0 for none")
 	flags.StringVar(&level, "log-level", "info", "the least `level` to log: debug, info, warn or error")
 	return cmd
 }

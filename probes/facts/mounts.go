@@ -61,6 +61,8 @@ type VolumeMount struct {
 	// Device is the filesystem's or, for a Block mount, the device that is given to the pod.
 	Device         DeviceNumber
 	FSType, Source string
+	// Root is the part of the filesystem that is mounted: "/" for all of it, and for a raw device its path below /dev.
+	Root string
 	// ReadOnly is the flag of this mount, not of its filesystem.
 	ReadOnly bool
 }

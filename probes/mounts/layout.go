@@ -78,10 +78,10 @@ func (p *Probe) volumeOf(mount *mountinfo.Info, kubeletDir string) (facts.Volume
 		}
 		volume.Path, volume.MountID, volume.FSType, volume.Source = mount.Mountpoint, mount.ID, mount.FSType, mount.Source
 		volume.Device = facts.DeviceNumber{Major: mount.Major, Minor: mount.Minor}
-		volume.ReadOnly = hasOption(mount.Options, "ro")
+		volume.Root, volume.ReadOnly = strings.TrimSuffix(mount.Root, "//deleted"), hasOption(mount.Options, "ro")
 		// The table gives the number of /dev itself, and the device's name as the mount's root.
 		if slices.Contains(layout.elements, "volumeDevices") {
-			device := sysfs.Dir{Path: filepath.Join(p.host.Root, "sys/class/block", path.Base(strings.TrimSuffix(mount.Root, "//deleted")))}
+			device := sysfs.Dir{Path: filepath.Join(p.host.Root, "sys/class/block", path.Base(volume.Root))}
 			volume.Device = device.DeviceNumber("dev")
 		}
 		return volume, true

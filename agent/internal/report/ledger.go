@@ -101,10 +101,14 @@ func isUnjudged(unjudged []diagnose.Unjudged, reason diagnose.Reason) bool {
 	return slices.ContainsFunc(unjudged, func(u diagnose.Unjudged) bool { return u.Reason == reason })
 }
 
-func (l *ledger) sight(finding diagnose.Finding, now time.Time) {
-	i := slices.IndexFunc(l.episodes, func(e *episode) bool {
+func (l *ledger) indexOf(finding diagnose.Finding) int {
+	return slices.IndexFunc(l.episodes, func(e *episode) bool {
 		return !e.ended && e.finding.Reason == finding.Reason && e.finding.Subject == finding.Subject
 	})
+}
+
+func (l *ledger) sight(finding diagnose.Finding, now time.Time) {
+	i := l.indexOf(finding)
 	if i < 0 {
 		i = len(l.episodes)
 		l.episodes = append(l.episodes, &episode{inherited: !slices.Contains(l.judged, finding.Reason)})

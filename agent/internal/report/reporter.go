@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"go.uber.org/zap"
@@ -100,6 +101,17 @@ func (r *Reporter) Report(ctx context.Context, diagnosis diagnose.Diagnosis, now
 		r.note(ctx, &r.eventsPause, "create, get and patch events", r.events.sync(ctx, &r.ledger, now), now)
 	}
 	return nil
+}
+
+// Backdate returns the findings with the start times that their Events tell, which may be an earlier agent's.
+func (r *Reporter) Backdate(findings []diagnose.Finding) []diagnose.Finding {
+	findings = slices.Clone(findings)
+	for i, finding := range findings {
+		if j := r.ledger.indexOf(finding); j >= 0 && r.ledger.episodes[j].announced {
+			findings[i].Since = r.ledger.episodes[j].since
+		}
+	}
+	return findings
 }
 
 // note logs a failure and starts a pause. It reports whether err is nil.

@@ -1,0 +1,110 @@
+package agent
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/state"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+const (
+	notYet    = "it has not answered yet"
+	podsStale = "the watch on this node's pods is broken, so they may have changed"
+)
+
+// look is one snapshot and what was made of it. It is never changed once it is shared.
+type look struct {
+	snapshot  *facts.Snapshot
+	at        time.Time
+	diagnosis diagnose.Diagnosis
+	// evident are the findings for a person who asks.
+	evident   []diagnose.Finding
+	stalePods bool
+}
+
+// spelledOut costs more than a pass should, and so is left until someone asks.
+func (l look) spelledOut() state.Node {
+	node := state.Node{Node: l.snapshot.Node.Name, Time: l.at.UTC(), Findings: []state.Finding{}, Volumes: l.volumes(), Unchecked: l.unchecked()}
+	for _, finding := range l.evident {
+		node.Findings = append(node.Findings, state.NewFinding(finding, node.Node))
+	}
+	all := healthOf(l.snapshot)
+	if l.stalePods && all["pods"].Working {
+		all["pods"] = facts.Health{Failure: podsStale}
+	}
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		probe := state.Probe{Name: name, Working: all[name].Working}
+		if !probe.Working {
+			probe.Failure = cmp.Or(all[name].Failure, notYet)
+		}
+		node.Probes = append(node.Probes, probe)
+	}
+	return node
+}
+
+func (l look) unchecked() []state.Unchecked {
+	gaps := []state.Unchecked{}
+	for _, entry := range diagnose.Catalogue() {
+		because := entry.Lacks(l.snapshot)
+		if because == "" && l.stalePods && entry.RestsOnPods() {
+			because = podsStale
+		}
+		if i := slices.IndexFunc(gaps, func(gap state.Unchecked) bool { return gap.Because == because }); i >= 0 {
+			gaps[i].Reasons = append(gaps[i].Reasons, entry.Reason)
+		} else if because != "" {
+			gaps = append(gaps, state.Unchecked{Reasons: []diagnose.Reason{entry.Reason}, Because: because})
+		}
+	}
+	return gaps
+}
+
+// ownPlugins make volumes out of the kubelet's own memory or disk.
+var ownPlugins = []string{"secret", "configmap", "projected", "downward-api", "empty-dir"}
+
+func (l look) volumes() []state.Volume {
+	mounts := slices.DeleteFunc(slices.Clone(l.snapshot.Mounts.Volumes), func(m facts.VolumeMount) bool {
+		return m.Kind == facts.SubPath || slices.Contains(ownPlugins, strings.TrimPrefix(m.Plugin, "kubernetes.io/"))
+	})
+	volumes := []state.Volume{}
+	for _, mount := range mounts {
+		if mount.Kind == facts.Staged && slices.ContainsFunc(mounts, func(m facts.VolumeMount) bool { return m.GivesVolume() && m.Device == mount.Device }) {
+			continue
+		}
+		if volume := l.volumeOf(mount); !slices.Contains(volumes, volume) { // A raw volume is bound twice.
+			volumes = append(volumes, volume)
+		}
+	}
+	slices.SortFunc(volumes, func(a, b state.Volume) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Pod, b.Pod)) })
+	return volumes
+}
+
+func (l look) volumeOf(mount facts.VolumeMount) state.Volume {
+	volume := state.Volume{Name: mount.Name, PodUID: mount.PodDirUID, Device: mount.Source, State: "mounted", ReadOnly: mount.ReadOnly}
+	switch mount.Kind {
+	case facts.Staged:
+		volume.State = "staged"
+		for _, leftover := range l.snapshot.Holders.Leftovers {
+			if leftover.Path == mount.Path {
+				volume.Name = cmp.Or(volume.Name, leftover.Name)
+			}
+		}
+		volume.Name = cmp.Or(volume.Name, mount.Path)
+	case facts.Block:
+		volume.State, volume.Device = "block", "/dev"+mount.Root
+	}
+	var uid string
+	if i := slices.IndexFunc(l.snapshot.Pods.Items, func(pod facts.Pod) bool { return pod.DirUID == mount.PodDirUID }); i >= 0 {
+		volume.Pod, uid = l.snapshot.Pods.Items[i].String(), l.snapshot.Pods.Items[i].UID
+	}
+	for _, finding := range l.evident {
+		if volume.Problem == "" && finding.IsAbout(uid, volume.Name, volume.Device) {
+			volume.Problem = string(finding.Reason)
+		}
+	}
+	return volume
+}
