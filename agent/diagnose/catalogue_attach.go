@@ -11,8 +11,16 @@ const (
 	VolumeNotAttached          Reason = "VolumeNotAttached"
 )
 
+// The safe steps that a command which knows the real names spells out.
 const (
-	stepAttacher  = "Check that the driver's external-attacher runs and holds its leader lease, and read its log. With one replica, an eviction stops every attach and detach."
+	StepAttacher   = "Check that the driver's external-attacher runs and holds its leader lease, and read its log. With one replica, an eviction stops every attach and detach."
+	StepFindHolder = "Find the other node with `kubectl sleuth volume PV` or `kubectl get volumeattachments`. If it is alive, read its conditions: an unmount may be stuck there."
+	StepFence      = "If that node is dead, confirm that it is powered off. Only then delete its Node or, from Kubernetes 1.26, taint it `node.kubernetes.io/out-of-service`."
+	StepZone       = "Run the pod on a node in the volume's zone, adding one if there is none. Or snapshot the volume, and restore it in this zone."
+	StepBinding    = "For new volumes, use a StorageClass with `volumeBindingMode: WaitForFirstConsumer`."
+)
+
+const (
 	riskFinalizer = "Removing a VolumeAttachment's finalizer detaches nothing. Kubernetes then believes the volume free, and can give it two writers."
 	riskClaim     = "Deleting the claim destroys the data, if the reclaim policy is Delete."
 )
@@ -45,8 +53,8 @@ var attachEntries = []Entry{
 		Meaning:   "A pod is on a node that its volume's node affinity rules out, most often in another zone.",
 		ClearedBy: "The pod is deleted, or the node's labels change.",
 		SafeSteps: []string{
-			"Run the pod on a node in the volume's zone, adding one if there is none. Or snapshot the volume, and restore it in this zone.",
-			"For new volumes, use a StorageClass with `volumeBindingMode: WaitForFirstConsumer`.",
+			StepZone,
+			StepBinding,
 		},
 		RiskySteps: []string{riskClaim, "Changing the node's zone label moves nothing, and misleads the scheduler about every other volume."},
 		needs:      attachNeeds,
@@ -62,7 +70,7 @@ var attachEntries = []Entry{
 		HiddenBy:       apiAndRBDReasons,
 		Meaning:        "A pod has come back to this node, and its volume's earlier VolumeAttachment is being deleted but does not go.",
 		ClearedBy:      "The detach finishes, or the pod is deleted.",
-		SafeSteps:      []string{stepAttacher, "If there is a detach error, look at the volume in the storage system."},
+		SafeSteps:      []string{StepAttacher, "If there is a detach error, look at the volume in the storage system."},
 		RiskySteps:     []string{riskFinalizer},
 		needs:          attachNeeds,
 		rule:           blockedPods(volumeDetachStuck),
@@ -79,9 +87,9 @@ var attachEntries = []Entry{
 			"If a pod there had it first, that is the workload's doing: there is an Event on the pod, and no condition.",
 		ClearedBy: "The volume is attached here, or the pod is deleted.",
 		SafeSteps: []string{
-			"Find the other node with `kubectl sleuth volume PV` or `kubectl get volumeattachments`. If it is alive, read its conditions: an unmount may be stuck there.",
-			stepAttacher,
-			"If that node is dead, confirm that it is powered off. Only then delete its Node or, from Kubernetes 1.26, taint it `node.kubernetes.io/out-of-service`.",
+			StepFindHolder,
+			StepAttacher,
+			StepFence,
 		},
 		RiskySteps: []string{"NotReady does not mean dead. Forcing a detach from a node that still writes corrupts the volume.", riskFinalizer},
 		needs:      attachNeeds,
@@ -98,7 +106,7 @@ var attachEntries = []Entry{
 		Meaning: "A pod's CSI volume is not attached: it has no VolumeAttachment, no attacher has touched it, or the attach fails. " +
 			"An attach that an attacher is working on is no finding for 2 minutes. This node is not at fault.",
 		ClearedBy:  "The volume is attached, or the pod is deleted.",
-		SafeSteps:  []string{stepAttacher, "If this node has no VolumeAttachment, look for one on another node that is being deleted. If there is none, check kube-controller-manager."},
+		SafeSteps:  []string{StepAttacher, "If this node has no VolumeAttachment, look for one on another node that is being deleted. If there is none, check kube-controller-manager."},
 		RiskySteps: []string{"Rebooting or draining this node does not help, and gives the attacher more to do.", riskClaim},
 		needs:      attachNeeds,
 		rule:       blockedPods(volumeNotAttached),

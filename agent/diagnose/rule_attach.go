@@ -42,26 +42,49 @@ func checkAttacher(volume facts.BoundVolume) string {
 
 func volumeNotAttached(v *view, pod *waitingPod) (blockage, bool) {
 	volume, b, ok := attachBlockage(v, pod, facts.AttachNotRequested, facts.AttachUntouched, facts.AttachInProgress, facts.AttachFailed)
-	name := volume.Attachment.Name
+	b.because = fmt.Sprintf("volume %s is not attached: %s%s", volume.Name, whyNotAttached(volume.Attachment), notThisNode)
 	b.next = checkAttacher(volume) + "."
 	switch volume.Attachment.State {
 	case facts.AttachNotRequested:
-		// While a detach is under way, the controller neither asks nor says why.
-		b.because = "the attach controller has made no VolumeAttachment for it. It may be waiting for a detach from another node."
 		b.next = fmt.Sprintf("run kubectl sleuth volume %s, or kubectl get volumeattachments. If one of this volume's is being deleted, %s. If there is none, check kube-controller-manager.",
 			volume.Name, checkAttacher(volume))
 		b.workloads = volume.SingleNode && v.now.Sub(pod.since) > eventLifetime // It may be shared with a pod elsewhere.
-	case facts.AttachUntouched:
-		b.because = fmt.Sprintf("no attacher has touched VolumeAttachment %s.", name)
 	case facts.AttachInProgress:
-		b.because = fmt.Sprintf("an attacher has taken on VolumeAttachment %s, and has neither finished nor failed.", name)
 		b.tentative = b.tentative || v.now.Sub(b.since) < conditionDelay // That can take a minute.
-	default:
-		b.because = fmt.Sprintf("the attacher reports an error on VolumeAttachment %s.", name)
+	case facts.AttachFailed:
 		b.next = fmt.Sprintf("read the error, and look at volume %s in the storage system. The attacher retries by itself.", volume.ID)
 	}
-	b.because = fmt.Sprintf("volume %s is not attached: %s%s", volume.Name, b.because, notThisNode)
 	return b, ok
+}
+
+func whyNotAttached(attachment facts.Attachment) string {
+	switch attachment.State {
+	case facts.AttachNotRequested:
+		// While a detach is under way, the controller neither asks nor says why.
+		return "the attach controller has made no VolumeAttachment for it. It may be waiting for a detach from another node."
+	case facts.AttachUntouched:
+		return fmt.Sprintf("no attacher has touched VolumeAttachment %s.", attachment.Name)
+	case facts.AttachInProgress:
+		return fmt.Sprintf("an attacher has taken on VolumeAttachment %s, and has neither finished nor failed.", attachment.Name)
+	default:
+		return fmt.Sprintf("the attacher reports an error on VolumeAttachment %s.", attachment.Name)
+	}
+}
+
+// Unfinished is the finding for a volume's attachment to a node, whether or not a pod waits for it there.
+// It reports false for one that is attached, or not known.
+func Unfinished(volume facts.BoundVolume, node string) (Finding, bool) {
+	attachment := volume.Attachment
+	f := Finding{Subject: volume.Driver, Owner: OwnerStorage, Since: attachment.Since, Evidence: attachment.Error}
+	switch attachment.State {
+	case facts.AttachNotRequested, facts.AttachUntouched, facts.AttachInProgress, facts.AttachFailed:
+		f.Reason = VolumeNotAttached
+		f.Summary = fmt.Sprintf("volume %s is not attached to node %s: %s", volume.Name, node, whyNotAttached(attachment))
+	case facts.Detaching:
+		f.Reason = VolumeDetachStuck
+		f.Summary = fmt.Sprintf("volume %s is not yet detached from node %s: VolumeAttachment %s is being deleted, and has not gone.", volume.Name, node, attachment.Name)
+	}
+	return f, f.Reason != ""
 }
 
 func volumeAttachedElsewhere(v *view, pod *waitingPod) (blockage, bool) {
@@ -82,32 +105,4 @@ func volumeDetachStuck(v *view, pod *waitingPod) (blockage, bool) {
 		volume.Name, volume.Attachment.Name, notThisNode)
 	b.next = checkAttacher(volume) + ". Leave the finalizer: removing it detaches nothing."
 	return b, ok
-}
-
-func volumeNodeAffinityConflict(v *view, pod *waitingPod) (blockage, bool) {
-	for _, volume := range pod.bound(v) {
-		conflict := volume.Conflict
-		if conflict.Label == "" {
-			continue
-		}
-		name, has := volume.Name, "has "+conflict.Has
-		if volume.ID != "" {
-			name += " (" + volume.ID + ")"
-		}
-		if conflict.Has == "" {
-			has = "lacks that label"
-		}
-		b := blockage{
-			shared:  volume.Name,
-			since:   pod.since,
-			because: fmt.Sprintf("volume %s needs a node whose %s is %s, and this node %s.", name, conflict.Label, conflict.Wants, has),
-			next:    "run the pod on such a node, or snapshot the volume and restore it here. Deleting the claim may destroy the data.",
-		}
-		if conflict.ImmediateClass != "" {
-			b.because += fmt.Sprintf(" StorageClass %s has Immediate binding, so it placed the volume before the pod.", conflict.ImmediateClass)
-			b.next += " For new volumes, use WaitForFirstConsumer."
-		}
-		return b, true
-	}
-	return blockage{}, false
 }

@@ -26,7 +26,7 @@ func (l *look) attachment(pod facts.Pod, volume *corev1.PersistentVolume) facts.
 	csi := volume.Spec.CSI
 	if csi == nil {
 		// An in-tree volume has no VolumeAttachment, so only the controller's word is left.
-		if source := volume.Spec.PersistentVolumeSource; idOf(source) == "" && source.ISCSI == nil && source.FC == nil {
+		if !AttachesInTree(volume) {
 			return facts.Attachment{}
 		}
 		held, _ := l.heldElsewhere(pod, volume.Name)
@@ -39,7 +39,7 @@ func (l *look) attachment(pod facts.Pod, volume *corev1.PersistentVolume) facts.
 		return facts.Attachment{State: facts.AttachNotNeeded}
 	}
 
-	name := fmt.Sprintf("csi-%x", sha256.Sum256([]byte(csi.VolumeHandle+csi.Driver+l.node)))
+	name := AttachmentName(csi, l.node)
 	address := at(storageAPI + "volumeattachments/" + name)
 	var attachment facts.Attachment
 	var object *storagev1.VolumeAttachment
@@ -48,7 +48,7 @@ func (l *look) attachment(pod facts.Pod, volume *corev1.PersistentVolume) facts.
 	var isGlimpse bool
 	see := func(freshAfter time.Time) {
 		object, read = get[storagev1.VolumeAttachment](l, address, freshAfter)
-		if attachment = stateOf(object); object == nil {
+		if attachment = StateOf(object); object == nil {
 			attachment.Since = l.answers[address.String()].vanished
 		}
 		isGlimpse = read.Sub(attachment.Since) < confirmAfter && attachment.State != facts.Attached
@@ -73,6 +73,12 @@ func (l *look) attachment(pod facts.Pod, volume *corev1.PersistentVolume) facts.
 	return attachment
 }
 
+// AttachesInTree reports whether the volume is of a built-in kind that is attached before it is mounted.
+func AttachesInTree(volume *corev1.PersistentVolume) bool {
+	source := volume.Spec.PersistentVolumeSource
+	return source.CSI == nil && (idOf(source) != "" || source.ISCSI != nil || source.FC != nil)
+}
+
 func (l *look) attachRequired(driver string) (required, known bool) {
 	freshAfter := l.now.Add(-settledFor)
 	object, read := get[storagev1.CSIDriver](l, at(storageAPI+"csidrivers/"+driver), freshAfter)
@@ -82,7 +88,13 @@ func (l *look) attachRequired(driver string) (required, known bool) {
 	return object == nil || object.Spec.AttachRequired == nil || *object.Spec.AttachRequired, !read.IsZero()
 }
 
-func stateOf(object *storagev1.VolumeAttachment) facts.Attachment {
+// AttachmentName is that of the volume's VolumeAttachment to a node, whether or not it exists.
+func AttachmentName(csi *corev1.CSIPersistentVolumeSource, node string) string {
+	return fmt.Sprintf("csi-%x", sha256.Sum256([]byte(csi.VolumeHandle+csi.Driver+node)))
+}
+
+// StateOf says how far a VolumeAttachment has come. It may be nil.
+func StateOf(object *storagev1.VolumeAttachment) facts.Attachment {
 	if object == nil {
 		return facts.Attachment{State: facts.AttachNotRequested}
 	}

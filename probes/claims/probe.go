@@ -95,14 +95,7 @@ func (p *Probe) pass(ctx context.Context, now time.Time) {
 	look := p.cache.begin(ctx, now)
 	var volumes []facts.BoundVolume
 	for _, pod := range waiting {
-		for _, volume := range pod.Volumes {
-			if volume.Claim == "" {
-				continue
-			}
-			if bound, ok := look.follow(pod, volume.Claim); ok {
-				volumes = append(volumes, bound)
-			}
-		}
+		volumes = append(volumes, look.followAll(pod)...)
 	}
 	err := look.end()
 
@@ -115,4 +108,25 @@ func (p *Probe) pass(ctx context.Context, now time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.state = facts.Storage{Health: p.state.Health.After(err, now), Volumes: volumes}
+}
+
+// LookUp follows the claims of one pod on a node, at once and with no budget.
+// With an error, it still gives what it had learned by then.
+func LookUp(ctx context.Context, client rest.Interface, node string, pod facts.Pod, now time.Time) ([]facts.BoundVolume, error) {
+	once := cache{client: client, node: node, allow: func(time.Time) bool { return true }}
+	look := once.begin(ctx, now)
+	volumes := look.followAll(pod)
+	return volumes, look.end()
+}
+
+func (l *look) followAll(pod facts.Pod) (volumes []facts.BoundVolume) {
+	for _, volume := range pod.Volumes {
+		if volume.Claim == "" {
+			continue
+		}
+		if bound, ok := l.follow(pod, volume.Claim); ok {
+			volumes = append(volumes, bound)
+		}
+	}
+	return volumes
 }

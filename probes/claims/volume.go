@@ -2,6 +2,7 @@ package claims
 
 import (
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -38,17 +39,24 @@ func (l *look) follow(pod facts.Pod, claimName string) (facts.BoundVolume, bool)
 		return facts.BoundVolume{}, false
 	}
 
-	bound := facts.BoundVolume{PodUID: pod.UID, Name: volume.Name, ID: quote.Clean(idOf(volume.Spec.PersistentVolumeSource)), SingleNode: true}
+	bound := Describe(volume)
+	bound.PodUID = pod.UID
+	if bound.Conflict = l.conflict(pod, volume); bound.Conflict.Label == "" {
+		bound.Attachment = l.attachment(pod, volume)
+	}
+	return bound, true
+}
+
+// Describe gives what a PersistentVolume says of itself.
+func Describe(volume *corev1.PersistentVolume) facts.BoundVolume {
+	bound := facts.BoundVolume{Name: volume.Name, ID: quote.Clean(idOf(volume.Spec.PersistentVolumeSource)), SingleNode: true}
 	if volume.Spec.CSI != nil {
 		bound.Driver = volume.Spec.CSI.Driver
 	}
 	for _, mode := range volume.Spec.AccessModes {
 		bound.SingleNode = bound.SingleNode && mode != corev1.ReadWriteMany && mode != corev1.ReadOnlyMany
 	}
-	if bound.Conflict = l.conflict(pod, volume); bound.Conflict.Label == "" {
-		bound.Attachment = l.attachment(pod, volume)
-	}
-	return bound, true
+	return bound
 }
 
 // refresh is how often to look again at what may change: less often as the wait drags on.
@@ -86,7 +94,7 @@ func (l *look) conflict(pod facts.Pod, volume *corev1.PersistentVolume) facts.Af
 		if node == nil {
 			return facts.AffinityConflict{}
 		}
-		return conflictOf(volume.Spec.NodeAffinity.Required.NodeSelectorTerms, node)
+		return ConflictOf(volume.Spec.NodeAffinity.Required.NodeSelectorTerms, node)
 	}
 	// Labels that admit the volume are trusted for longer than those that do not.
 	if judge(l.now.Add(-settledFor)).Label == "" {
@@ -95,15 +103,20 @@ func (l *look) conflict(pod facts.Pod, volume *corev1.PersistentVolume) facts.Af
 	conflict := judge(l.now.Add(-l.refresh(pod)))
 	if name := volume.Spec.StorageClassName; conflict.Label != "" && name != "" {
 		class, _ := get[storagev1.StorageClass](l, at(storageAPI+"storageclasses/"+name), l.now.Add(-settledFor))
-		if class != nil && (class.VolumeBindingMode == nil || *class.VolumeBindingMode == storagev1.VolumeBindingImmediate) {
+		if BindsImmediately(class) {
 			conflict.ImmediateClass = name
 		}
 	}
 	return conflict
 }
 
-// conflictOf names the first requirement that the node fails, if it satisfies none of the terms.
-func conflictOf(terms []corev1.NodeSelectorTerm, node *corev1.Node) facts.AffinityConflict {
+// BindsImmediately reports whether the class places a volume before its pod is scheduled. It may be nil.
+func BindsImmediately(class *storagev1.StorageClass) bool {
+	return class != nil && (class.VolumeBindingMode == nil || *class.VolumeBindingMode == storagev1.VolumeBindingImmediate)
+}
+
+// ConflictOf names the first requirement that the node fails, if it satisfies none of the terms.
+func ConflictOf(terms []corev1.NodeSelectorTerm, node *corev1.Node) facts.AffinityConflict {
 	admits := func(terms ...corev1.NodeSelectorTerm) bool {
 		matches, err := nodeaffinity.NewLazyErrorNodeSelector(&corev1.NodeSelector{NodeSelectorTerms: terms}).Match(node)
 		return matches || err != nil
@@ -114,11 +127,29 @@ func conflictOf(terms []corev1.NodeSelectorTerm, node *corev1.Node) facts.Affini
 	for _, term := range terms {
 		for _, want := range term.MatchExpressions {
 			if !admits(corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{want}}) {
-				return facts.AffinityConflict{Label: want.Key, Wants: inWords(want), Has: node.Labels[want.Key]}
+				return facts.AffinityConflict{Label: want.Key, Wants: inWords(widened(want, terms)), Has: node.Labels[want.Key]}
 			}
 		}
 	}
 	return facts.AffinityConflict{}
+}
+
+// widened adds the values that other terms allow, as for a disk that is kept in two zones.
+func widened(want corev1.NodeSelectorRequirement, terms []corev1.NodeSelectorTerm) corev1.NodeSelectorRequirement {
+	want.Values = slices.Clone(want.Values)
+	for _, term := range terms {
+		for _, other := range term.MatchExpressions {
+			if other.Key != want.Key || other.Operator != corev1.NodeSelectorOpIn || want.Operator != corev1.NodeSelectorOpIn {
+				continue
+			}
+			for _, value := range other.Values {
+				if !slices.Contains(want.Values, value) {
+					want.Values = append(want.Values, value)
+				}
+			}
+		}
+	}
+	return want
 }
 
 func inWords(want corev1.NodeSelectorRequirement) string {
