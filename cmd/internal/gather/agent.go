@@ -1,0 +1,172 @@
+package gather
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/httpstream"
+	"k8s.io/client-go/tools/portforward"
+	"k8s.io/client-go/transport/spdy"
+)
+
+const (
+	agentLabel = "app.kubernetes.io/name=nodesleuth"
+	// answerTimeout is for an agent that has been reached, and may be searching every process.
+	answerTimeout = 45 * time.Second
+	maxAnswer     = 16 << 20
+	maxComplaint  = 1 << 10
+)
+
+// askAgent gets a path from the agent on a node. Its error completes "The agent on NODE: ...".
+func askAgent[T any](l *look, node, path string, parameters url.Values) (*T, error) {
+	pods, err := tryList(l, query{resource: podResource, namespace: l.agents.Namespace, labels: agentLabel, fields: "spec.nodeName=" + node},
+		func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning })
+	if err == nil && len(pods.Items) == 0 {
+		return nil, fmt.Errorf("no pod of it runs there, in namespace %s (see --agent-namespace)", l.agents.Namespace)
+	}
+	var answer *T
+	if err == nil {
+		// In a rollout, the pod that is leaving may no longer listen.
+		pod := pods.Items[max(0, slices.IndexFunc(pods.Items, func(pod corev1.Pod) bool { return pod.DeletionTimestamp == nil }))]
+		answer, err = askPod[T](l, pod.Name, &url.URL{Scheme: "http", Host: "127.0.0.1:" + strconv.Itoa(l.agents.Port), Path: path, RawQuery: parameters.Encode()})
+	}
+	if apierrors.IsForbidden(err) {
+		return nil, fmt.Errorf("%s; an administrator can bind you to the Role %s there", explain(err), agentRole)
+	}
+	return answer, err
+}
+
+// agentRole is in deploy/nodesleuth.yaml.
+const agentRole = "nodesleuth-reader"
+
+func askPod[T any](l *look, pod string, address *url.URL) (*T, error) {
+	connection, err := within(l.ctx, l.agents.Timeout, "its node gave no connection", func(ctx context.Context) (httpstream.Connection, error) {
+		connection, err := l.forward(ctx, pod)
+		if err == nil && ctx.Err() != nil {
+			return nil, errors.Join(ctx.Err(), connection.Close())
+		}
+		return connection, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = connection.Close() }()
+	return within(l.ctx, max(answerTimeout, l.agents.Timeout), "it gave no answer", func(context.Context) (*T, error) { return exchange[T](connection, address) })
+}
+
+// within stops waiting for do, since neither an upgrade nor a stream heeds a context.
+func within[T any](ctx context.Context, limit time.Duration, failure string, do func(context.Context) (T, error)) (none T, _ error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("%s in %s (see --agent-timeout)", failure, limit))
+	defer cancel()
+	type result struct {
+		value T
+		err   error
+	}
+	done := make(chan result, 1)
+	go func() {
+		value, err := do(ctx)
+		done <- result{value, err}
+	}()
+	select {
+	case r := <-done:
+		return r.value, r.err
+	case <-ctx.Done():
+		return none, context.Cause(ctx)
+	}
+}
+
+// forward opens a port-forward by SPDY, which every version speaks. If a proxy is in the way of that, it tries a WebSocket.
+func (c *Client) forward(ctx context.Context, pod string) (httpstream.Connection, error) {
+	address := c.api.Get().AbsPath(core[0]).Namespace(c.agents.Namespace).Resource("pods").Name(pod).SubResource("portforward").URL()
+	address.RawQuery = ""
+	transport, upgrader, err := spdy.RoundTripperFor(c.config)
+	if err != nil {
+		return nil, err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, address.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set(httpstream.HeaderProtocolVersion, portforward.PortForwardProtocolV1Name)
+	response, err := transport.RoundTrip(request)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode == http.StatusSwitchingProtocols {
+		return upgrader.NewConnection(response)
+	}
+
+	body, _ := io.ReadAll(io.LimitReader(response.Body, maxComplaint))
+	var status metav1.Status
+	if json.Unmarshal(body, &status) == nil && status.Kind == "Status" && status.Code != http.StatusBadRequest {
+		return nil, &apierrors.StatusError{ErrStatus: status}
+	}
+	if dialer, err := portforward.NewSPDYOverWebsocketDialer(address, c.config); err == nil {
+		if connection, _, err := dialer.Dial(portforward.PortForwardProtocolV1Name); err == nil {
+			return connection, nil
+		}
+	}
+	return nil, fmt.Errorf("the port-forward failed: %s: %s", response.Status, strings.TrimSpace(string(body)))
+}
+
+// exchange makes one request straight over the connection, so that no port is opened on this machine.
+func exchange[T any](connection httpstream.Connection, address *url.URL) (*T, error) {
+	open := func(kind string) (httpstream.Stream, error) {
+		headers := http.Header{}
+		headers.Set(corev1.StreamType, kind)
+		headers.Set(corev1.PortHeader, address.Port())
+		headers.Set(corev1.PortForwardRequestIDHeader, "0")
+		return connection.CreateStream(headers)
+	}
+	complaints, err := open(corev1.StreamTypeError)
+	if err != nil {
+		return nil, err
+	}
+	_ = complaints.Close() // Only this side's writing.
+	complaint := make(chan []byte, 1)
+	go func() {
+		text, _ := io.ReadAll(io.LimitReader(complaints, maxComplaint))
+		complaint <- text
+	}()
+	data, err := open(corev1.StreamTypeData)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = data.Reset() }()
+
+	request := &http.Request{Method: http.MethodGet, URL: address, Close: true}
+	var response *http.Response
+	if err = request.Write(data); err == nil {
+		response, err = http.ReadResponse(bufio.NewReader(io.LimitReader(data, maxAnswer)), request)
+	}
+	if err != nil {
+		if text := <-complaint; len(text) > 0 {
+			err = errors.New(cutThrough(string(text), ": "))
+		}
+		return nil, fmt.Errorf("it does not answer on port %s (see --agent-port): %w", address.Port(), err)
+	}
+	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode != http.StatusOK {
+		text, _ := io.ReadAll(io.LimitReader(response.Body, maxComplaint))
+		return nil, fmt.Errorf("it answered %s: %s", response.Status, strings.TrimSpace(string(text)))
+	}
+	answer := new(T)
+	if err := json.NewDecoder(response.Body).Decode(answer); err != nil {
+		return nil, fmt.Errorf("its answer cannot be read: %w", err)
+	}
+	return answer, nil
+}

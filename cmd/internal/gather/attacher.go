@@ -1,0 +1,123 @@
+package gather
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+)
+
+// Attacher is what can be found of one CSI driver's external-attacher.
+type Attacher struct {
+	Driver string
+	Lease  Object[coordinationv1.Lease]
+	// Read is when the lease was.
+	Read time.Time
+	Pods List[corev1.Pod]
+	// Budgets are those of the pods' namespace.
+	Budgets List[policyv1.PodDisruptionBudget]
+}
+
+const leasePrefix = "external-attacher-leader-"
+
+var notInLeases = regexp.MustCompile(`[^a-zA-Z0-9-]`)
+
+// inLease spells a driver's or a host's name as leader election does.
+func inLease(name string) string { return notInLeases.ReplaceAllString(name, "-") }
+
+// AttacherContainer names the pod's external-attacher. It is empty if there is none.
+func AttacherContainer(pod *corev1.Pod) string {
+	for _, container := range pod.Spec.Containers {
+		if both := container.Name + " " + container.Image; strings.Contains(both, "csi-attacher") || strings.Contains(both, "external-attacher") {
+			return container.Name
+		}
+	}
+	return ""
+}
+
+// attachers looks for pods in the namespace of each driver's lease. Only a driver without one costs a list of all pods.
+func (l *look) attachers(drivers []string) []Attacher {
+	if len(drivers) == 0 {
+		return nil
+	}
+	read := l.now()
+	leases := list(l, query{resource: leaseResource, fields: "metadata.namespace!=" + corev1.NamespaceNodeLease},
+		func(lease *coordinationv1.Lease) bool { return strings.HasPrefix(lease.Name, leasePrefix) })
+	podsIn, budgetsIn := map[string]List[corev1.Pod]{}, map[string]List[policyv1.PodDisruptionBudget]{}
+	var attachers []Attacher
+	for _, driver := range drivers {
+		a := Attacher{Driver: driver, Read: read, Lease: Object[coordinationv1.Lease]{Value: latestLease(leases.Items, driver), Known: leases.Known}}
+		var namespace string
+		if a.Lease.Value != nil {
+			namespace = a.Lease.Value.Namespace
+		}
+		if _, ok := podsIn[namespace]; !ok {
+			podsIn[namespace] = list(l, query{resource: podResource, namespace: namespace}, func(pod *corev1.Pod) bool { return AttacherContainer(pod) != "" })
+		}
+		a.Pods = List[corev1.Pod]{Items: a.choose(podsIn[namespace].Items, leases.Items), Known: podsIn[namespace].Known}
+		if len(a.Pods.Items) > 0 {
+			namespace = a.Pods.Items[0].Namespace
+			if _, ok := budgetsIn[namespace]; !ok {
+				budgetsIn[namespace] = list[policyv1.PodDisruptionBudget](l, query{resource: budgetResource, namespace: namespace}, nil)
+			}
+			a.Budgets = budgetsIn[namespace]
+		}
+		attachers = append(attachers, a)
+	}
+	return attachers
+}
+
+// latestLease passes over one that an earlier installation left in another namespace.
+func latestLease(leases []coordinationv1.Lease, driver string) (latest *coordinationv1.Lease) {
+	for i, lease := range leases {
+		if lease.Name == leasePrefix+inLease(driver) && (latest == nil || latest.Spec.RenewTime == nil || latest.Spec.RenewTime.Before(lease.Spec.RenewTime)) {
+			latest = &leases[i]
+		}
+	}
+	return latest
+}
+
+// choose finds the driver's pods among those of all attachers. Nothing in the API ties the two, so it goes by the
+// lease's holder and that pod's siblings, and by the driver's name in a spec; or else by there being no other lease there.
+func (a Attacher) choose(pods []corev1.Pod, leases []coordinationv1.Lease) []corev1.Pod {
+	lease := a.Lease.Value
+	chosen := slices.DeleteFunc(slices.Clone(pods), func(pod corev1.Pod) bool { return !isSiblingOfHolder(&pod, lease) && !mentions(&pod, a.Driver) })
+	if len(chosen) > 0 || lease == nil || slices.ContainsFunc(leases, func(other coordinationv1.Lease) bool {
+		return other.Namespace == lease.Namespace && other.Name != lease.Name
+	}) {
+		return chosen
+	}
+	return pods
+}
+
+func isSiblingOfHolder(pod *corev1.Pod, lease *coordinationv1.Lease) bool {
+	if lease == nil || lease.Spec.HolderIdentity == nil {
+		return false
+	}
+	holder, workload := *lease.Spec.HolderIdentity, strings.TrimSuffix(pod.GenerateName, pod.Labels["pod-template-hash"]+"-")
+	if !strings.HasSuffix(workload, "-") {
+		workload = pod.GenerateName
+	}
+	return holder == inLease(pod.Name) || (workload != "" && strings.HasPrefix(holder, inLease(workload)))
+}
+
+// mentions looks for the whole name, as one driver's often ends in another's.
+func mentions(pod *corev1.Pod, driver string) bool {
+	var texts []string
+	for _, container := range pod.Spec.Containers {
+		texts = slices.Concat(texts, container.Command, container.Args)
+		for _, variable := range container.Env {
+			texts = append(texts, variable.Value)
+		}
+	}
+	for _, volume := range pod.Spec.Volumes {
+		if volume.HostPath != nil {
+			texts = append(texts, volume.HostPath.Path)
+		}
+	}
+	return slices.Contains(strings.FieldsFunc(strings.Join(texts, " "), func(r rune) bool { return strings.ContainsRune(" =/", r) }), driver)
+}

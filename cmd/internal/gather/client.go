@@ -1,0 +1,132 @@
+// Package gather reads from a cluster what kubectl sleuth needs. It changes nothing and judges nothing.
+//
+// A read that fails is no error: its result is marked as not known, and Basis.Unseen says why.
+package gather
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/client-go/rest"
+)
+
+// Agents says how to reach the nodes' agents.
+type Agents struct {
+	Namespace string
+	Port      int
+	// Timeout bounds the wait for a connection to one, which a dead node never gives.
+	Timeout time.Duration
+}
+
+// Client is safe for concurrent use.
+type Client struct {
+	api    *rest.RESTClient
+	config *rest.Config
+	agents Agents
+}
+
+const defaultRequestTimeout = time.Minute
+
+// NewClient does not change config.
+func NewClient(config *rest.Config, agents Agents) (*Client, error) {
+	scheme := runtime.NewScheme()
+	metav1.AddToGroupVersion(scheme, schema.GroupVersion{Version: "v1"})
+	config = rest.CopyConfig(config)
+	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+	config.WarningHandler = rest.NoWarnings{}
+	config.Timeout = cmp.Or(config.Timeout, defaultRequestTimeout)
+	config.QPS, config.Burst = 50, 100
+	api, err := rest.UnversionedRESTClientFor(config)
+	return &Client{api: api, config: config, agents: agents}, err
+}
+
+// Basis is what every answer rests on.
+type Basis struct {
+	// Now is by the apiserver's clock, when the reading ended.
+	Now time.Time
+	// Version is the apiserver's. It is nil if it is not known.
+	Version *version.Version
+	// Unseen has a sentence for each thing that could not be read.
+	Unseen []string
+}
+
+// look is the reading for one command.
+type look struct {
+	*Client
+	ctx     context.Context
+	skew    time.Duration
+	version *version.Version
+
+	mu     sync.Mutex
+	unseen []string
+}
+
+// trustedSkew is more than the rounding of a Date header, and the time that it takes to arrive.
+const trustedSkew = 5 * time.Second
+
+// begin fails if the apiserver cannot be reached, or does not accept the credentials.
+func (c *Client) begin(ctx context.Context) (*look, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.api.Get().AbsPath("/version").URL().String(), nil)
+	if err != nil {
+		return nil, err
+	}
+	response, err := c.api.Client.Do(request)
+	if err != nil {
+		return nil, fmt.Errorf("cannot reach the apiserver: %w", err)
+	}
+	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode == http.StatusUnauthorized {
+		return nil, errors.New("the apiserver does not accept your credentials; log in again")
+	}
+
+	l := &look{Client: c, ctx: ctx}
+	if date, err := http.ParseTime(response.Header.Get("Date")); err == nil && time.Until(date).Abs() > trustedSkew {
+		l.skew = time.Until(date)
+	}
+	var info struct{ GitVersion string }
+	if err = json.NewDecoder(response.Body).Decode(&info); err == nil {
+		l.version, err = version.ParseGeneric(info.GitVersion)
+	}
+	if err != nil {
+		l.miss("The version of Kubernetes", fmt.Errorf("the apiserver's answer (%s) gives none", response.Status))
+	}
+	return l, nil
+}
+
+func (l *look) now() time.Time { return time.Now().Add(l.skew) }
+
+// end fails if the command was interrupted, since all that followed would look unseen.
+func (l *look) end() (Basis, error) {
+	return Basis{Now: l.now(), Version: l.version, Unseen: append([]string{}, l.unseen...)}, l.ctx.Err()
+}
+
+// miss notes that something could not be read.
+func (l *look) miss(what string, err error) {
+	sentence := fmt.Sprintf("%s: %s.", what, explain(err))
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !slices.Contains(l.unseen, sentence) {
+		l.unseen = append(l.unseen, sentence)
+	}
+}
+
+// explain leaves out the start of a refusal, which only repeats the rest.
+func explain(err error) string {
+	if text := err.Error(); apierrors.IsForbidden(err) {
+		return cutThrough(text, "is forbidden: ")
+	}
+	return err.Error()
+}

@@ -1,0 +1,20 @@
+package gather
+
+import (
+	"context"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Names lists the objects of a core resource, such as "pods", whose names have the prefix.
+// It is for a shell's completion, so a failure only makes the list shorter.
+func (c *Client) Names(ctx context.Context, resourceName, namespace, prefix string) []string {
+	q := query{resource: resource{name: resourceName, apis: core}, namespace: namespace}
+	found, _ := tryList(&look{Client: c, ctx: ctx}, q, func(o *metav1.PartialObjectMetadata) bool { return strings.HasPrefix(o.Name, prefix) })
+	names := make([]string, len(found.Items))
+	for i, object := range found.Items {
+		names[i] = object.Name
+	}
+	return names
+}

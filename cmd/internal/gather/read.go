@@ -1,0 +1,148 @@
+package gather
+
+import (
+	"encoding/json"
+	"maps"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+)
+
+// Object is the result of reading one object.
+type Object[T any] struct {
+	// Value is nil if it does not exist, or is not Known.
+	Value *T
+	Known bool
+}
+
+// Missing reports whether the object is known not to exist.
+func (o Object[T]) Missing() bool { return o.Known && o.Value == nil }
+
+// List is the result of reading a list. One that is not Known may have some of its items.
+type List[T any] struct {
+	Items []T
+	Known bool
+}
+
+// A resource is a kind of object, and the API paths that may serve it, the newest first.
+type resource struct {
+	name, plural string
+	apis         []string
+}
+
+var (
+	core    = []string{"/api/v1"}
+	storage = []string{"/apis/storage.k8s.io/v1"}
+
+	podResource        = resource{"pods", "Pods", core}
+	nodeResource       = resource{"nodes", "Nodes", core}
+	eventResource      = resource{"events", "Events", core}
+	claimResource      = resource{"persistentvolumeclaims", "Claims", core}
+	volumeResource     = resource{"persistentvolumes", "PersistentVolumes", core}
+	classResource      = resource{"storageclasses", "StorageClasses", storage}
+	attachmentResource = resource{"volumeattachments", "VolumeAttachments", storage}
+	leaseResource      = resource{"leases", "Leases", []string{"/apis/coordination.k8s.io/v1"}}
+	// The betas have the fields that are read here, and are all that there is before 1.18 and 1.21.
+	driverResource = resource{"csidrivers", "CSIDrivers", []string{storage[0], "/apis/storage.k8s.io/v1beta1"}}
+	budgetResource = resource{"poddisruptionbudgets", "PodDisruptionBudgets", []string{"/apis/policy/v1", "/apis/policy/v1beta1"}}
+)
+
+// A query selects from a resource. An empty namespace means all, or none.
+type query struct {
+	resource
+	namespace      string
+	fields, labels string
+	// atOnce asks for pages as large as the largest cluster, from the apiserver's cache.
+	atOnce bool
+}
+
+const (
+	pageSize      = "500"
+	largePageSize = "5000"
+)
+
+// fetch tries each of the resource's paths until one is found.
+func fetch[T any](l *look, q query, into *T, refine func(*rest.Request) *rest.Request) (err error) {
+	for _, api := range q.apis {
+		result := refine(l.api.Get().AbsPath(api).NamespaceIfScoped(q.namespace, q.namespace != "").Resource(q.name)).Do(l.ctx)
+		if err = result.Error(); err == nil {
+			body, _ := result.Raw()
+			return json.Unmarshal(body, into)
+		} else if !apierrors.IsNotFound(err) {
+			break
+		}
+	}
+	return err
+}
+
+// tryGet leaves it to the caller to tell of a failure.
+func tryGet[T any](l *look, r resource, namespace, name string) (Object[T], error) {
+	value := new(T)
+	switch err := fetch(l, query{resource: r, namespace: namespace}, value, func(r *rest.Request) *rest.Request { return r.Name(name) }); {
+	case err == nil:
+		return Object[T]{Value: value, Known: true}, nil
+	case apierrors.IsNotFound(err):
+		return Object[T]{Known: true}, nil
+	default:
+		return Object[T]{}, err
+	}
+}
+
+func get[T any](l *look, r resource, namespace, name string) Object[T] {
+	object, err := tryGet[T](l, r, namespace, name)
+	if err != nil {
+		l.miss(r.plural, err)
+	}
+	return object
+}
+
+// tryList reads page by page, and holds on only to the items that keep accepts. A nil keep accepts all.
+func tryList[T any](l *look, q query, keep func(*T) bool) (List[T], error) {
+	var found List[T]
+	parameters := map[string]string{"limit": pageSize, "fieldSelector": q.fields, "labelSelector": q.labels}
+	if q.atOnce {
+		parameters["limit"], parameters["resourceVersion"] = largePageSize, "0"
+	}
+	maps.DeleteFunc(parameters, func(_, value string) bool { return value == "" })
+	for {
+		var page struct {
+			Metadata metav1.ListMeta
+			Items    []T
+		}
+		if err := fetch(l, q, &page, func(r *rest.Request) *rest.Request {
+			for name, value := range parameters {
+				r.Param(name, value)
+			}
+			return r
+		}); err != nil {
+			return found, err
+		}
+		for i := range page.Items {
+			if keep == nil || keep(&page.Items[i]) {
+				found.Items = append(found.Items, page.Items[i])
+			}
+		}
+		if found.Known = page.Metadata.Continue == ""; found.Known {
+			return found, nil
+		}
+		parameters["continue"] = page.Metadata.Continue
+		delete(parameters, "resourceVersion")
+	}
+}
+
+func list[T any](l *look, q query, keep func(*T) bool) List[T] {
+	found, err := tryList(l, q, keep)
+	if err != nil {
+		l.miss(q.plural, err)
+	}
+	return found
+}
+
+func cutThrough(text, separator string) string {
+	if _, rest, ok := strings.Cut(text, separator); ok {
+		return rest
+	}
+	return text
+}

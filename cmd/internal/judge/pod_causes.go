@@ -1,0 +1,93 @@
+package judge
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/state"
+	"github.com/nodesleuth/nodesleuth/cmd/internal/gather"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/pods"
+)
+
+// agentsWord parts the findings of the pod's node into the pod's and the rest.
+// If the agent has not answered, they are what it last told the API.
+func agentsWord(view gather.Pod) (own, others []state.Finding) {
+	name, node := nameOf(view.Pod), view.Nodes[view.Pod.Spec.NodeName].Value
+	stage := pods.Facts(view.Pod).Stage
+	waits := stage == facts.PodCreating || stage == facts.PodConfiguring
+
+	var onNode []state.Finding
+	if view.Agent != nil {
+		onNode = view.Agent.Findings
+	} else {
+		own = fromEvents(view, waits)
+		if node != nil {
+			onNode = raisedOn(node, view.Now)
+		}
+	}
+	for _, f := range onNode {
+		// These stop every pod from starting or leaving, whether or not they name it.
+		stopsAll := len(f.Pods) == 0 && slices.Contains([]diagnose.Condition{diagnose.APIServerProblem, diagnose.KubeletAuthProblem, diagnose.PodRuntimeProblem}, f.Condition)
+		if slices.Contains(f.Pods, name) || names(f.Message, name) || (stopsAll && (waits || stage == facts.PodLeaving)) {
+			f.SafeSteps, f.Evidence = slices.Clone(f.SafeSteps), slices.Clone(f.Evidence)
+			own = append(own, f)
+		} else if !slices.ContainsFunc(own, func(told state.Finding) bool { return view.Agent == nil && told.Reason == f.Reason }) {
+			others = append(others, f)
+		}
+	}
+	return own, others
+}
+
+func fromEvents(view gather.Pod, waits bool) (findings []state.Finding) {
+	for _, event := range liveWarnings(view.Events, view.Now) {
+		f := parseTold(event.Reason, event.Message, view.Pod.Spec.NodeName)
+		// The agent may have died before it could say that the wait was over.
+		if strings.HasPrefix(f.Message, "this pod waits") && !waits {
+			continue
+		}
+		f.Pods = []string{nameOf(view.Pod)}
+		f.Evidence = append(f.Evidence, "This is from the agent's Event of "+stamp(event.LastTimestamp.Time)+". The agent could not be asked whether it still holds.")
+		findings = append(findings, f)
+	}
+	return findings
+}
+
+// fromAPI needs no agent.
+func (j Judge) fromAPI(view gather.Pod) (findings []state.Finding) {
+	pod, node := view.Pod, view.Nodes[view.Pod.Spec.NodeName]
+	stage := pods.Facts(pod).Stage
+	for _, chain := range sortedChains(view) {
+		if f, ok := j.stranded(pod, chain, view.AllNodes); ok {
+			findings = append(findings, f)
+		} else if f, ok := j.unboundClaim(pod, chain); ok && stage == facts.PodCreating {
+			findings = append(findings, f)
+		} else if f, ok := j.misplaced(pod, chain, node.Value); ok {
+			findings = append(findings, f)
+		} else if f, ok := onDownNode(chain.VolumeName, pod.Spec.NodeName, node); ok && stage != facts.PodFinished && isAttachedTo(chain, pod.Spec.NodeName, node.Value) {
+			f.Pods = []string{nameOf(pod)}
+			findings = append(findings, f)
+		}
+	}
+
+	// An agent cannot find another node's attachment, and the controller's one Event about it may be missing.
+	bound := slices.Clone(view.Bound)
+	for i, volume := range bound {
+		for _, chain := range view.Chains {
+			if chain.VolumeName == volume.Name && volume.SingleNode && volume.Attachment.State == facts.AttachNotRequested &&
+				slices.ContainsFunc(chain.Attachments.Items, func(a storagev1.VolumeAttachment) bool { return a.Spec.NodeName != pod.Spec.NodeName }) {
+				bound[i].Attachment.State = facts.HeldElsewhere
+			}
+		}
+	}
+	return append(findings, runRules(pod, bound, view.Now)...)
+}
+
+func isAttachedTo(chain gather.Chain, name string, node *corev1.Node) bool {
+	attachment := chain.AttachmentTo(name)
+	return (attachment != nil && attachment.Status.Attached) || (attachment == nil && chain.AttachedTo(node))
+}

@@ -1,0 +1,76 @@
+package judge
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/state"
+	"github.com/nodesleuth/nodesleuth/cmd/internal/gather"
+)
+
+const (
+	// An agent renews its conditions every 5 minutes or so, and a lasting finding's Event every 20.
+	staleHeartbeat = 11 * time.Minute
+	staleEvent     = 30 * time.Minute
+)
+
+// parseTold reads back what diagnose.Finding.Message wrote. A reason that a newer agent has added gets no steps from the catalogue.
+func parseTold(reason, message, node string) state.Finding {
+	f := diagnose.Finding{Reason: diagnose.Reason(reason), Summary: message}
+	if entry, ok := diagnose.Lookup(f.Reason); ok {
+		f.Owner = entry.Owner
+	}
+	start, rest, _ := strings.Cut(strings.TrimPrefix(message, "Since "), ", ")
+	if since, err := time.Parse(time.RFC3339, start); err == nil {
+		f.Since = since
+		f.Summary, rest, _ = strings.Cut(rest, " Next: ")
+		f.Next, f.Evidence, _ = strings.Cut(rest, " Evidence: ")
+	}
+	return state.NewFinding(f, node)
+}
+
+// liveWarnings picks, from the Events of one object, the agent's warnings that are recent and have not been resolved.
+func liveWarnings(events []corev1.Event, now time.Time) (live []corev1.Event) {
+	for _, event := range events {
+		if event.Source.Component != gather.EventSource || event.Type != corev1.EventTypeWarning || now.Sub(event.LastTimestamp.Time) > staleEvent {
+			continue
+		}
+		// Two findings of one reason are told apart by their start.
+		const sinceAnnotation = "nodesleuth.io/since"
+		if !slices.ContainsFunc(events, func(end corev1.Event) bool {
+			return end.Reason == "Resolved" && strings.HasPrefix(end.Message, event.Reason+" ") && !end.LastTimestamp.Before(&event.LastTimestamp) &&
+				(end.Annotations[sinceAnnotation] == event.Annotations[sinceAnnotation] || !strings.Contains(end.Message, "It began at"))
+		}) {
+			live = append(live, event)
+		}
+	}
+	return live
+}
+
+// agentConditions gives the agent's conditions on a Node, and its latest heartbeat, which is zero if there are none.
+func agentConditions(node *corev1.Node) (conditions []corev1.NodeCondition, heartbeat time.Time) {
+	own := diagnose.Conditions()
+	for _, condition := range node.Status.Conditions {
+		if slices.Contains(own, diagnose.Condition(condition.Type)) {
+			conditions, heartbeat = append(conditions, condition), latest(heartbeat, condition.LastHeartbeatTime.Time)
+		}
+	}
+	return conditions, heartbeat
+}
+
+// raisedOn gives a finding for each condition that is True. They stay as last written after an agent dies, so those of a stale one are left out.
+func raisedOn(node *corev1.Node, now time.Time) (findings []state.Finding) {
+	conditions, heartbeat := agentConditions(node)
+	for _, condition := range conditions {
+		if condition.Status == corev1.ConditionTrue && now.Sub(heartbeat) <= staleHeartbeat {
+			f := parseTold(condition.Reason, condition.Message, node.Name)
+			f.Condition = diagnose.Condition(condition.Type)
+			findings = append(findings, f)
+		}
+	}
+	return findings
+}

@@ -1,0 +1,92 @@
+package judge
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/state"
+	"github.com/nodesleuth/nodesleuth/cmd/internal/gather"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/pods"
+)
+
+func (j Judge) volumeFindings(view gather.Volume, report VolumeReport) (findings []state.Finding) {
+	for i := range view.Pods.Items {
+		pod := &view.Pods.Items[i]
+		if f, ok := j.stranded(pod, view.Chain, view.AllNodes); ok {
+			findings = append(findings, f)
+		} else if f, ok := j.unboundClaim(pod, view.Chain); ok && pods.Facts(pod).Stage == facts.PodCreating {
+			findings = append(findings, f)
+		} else if f, ok := j.misplaced(pod, view.Chain, nodeIn(view, pod.Spec.NodeName).Value); ok {
+			findings = append(findings, f)
+		}
+	}
+	for _, holder := range report.Holders {
+		if f, ok := holderFinding(view, holder, report.Waiting); ok {
+			findings = append(findings, j.withHolderSteps(f, view, holder))
+		}
+	}
+	for _, waiting := range report.Waiting {
+		if volume := view.Facts(); len(findings) == 0 && volume.Driver != "" {
+			volume.Attachment.State = facts.AttachNotRequested
+			f, _ := diagnose.Unfinished(volume, waiting.Node)
+			findings = append(findings, state.NewFinding(f, waiting.Node))
+			findings[0].Pods = waiting.Pods
+		}
+	}
+	sortFindings(findings)
+	return findings
+}
+
+// holderFinding tells of the pods that a node keeps waiting, or else of its own attachment.
+func holderFinding(view gather.Volume, holder Holder, waiting []VolumeNode) (f state.Finding, ok bool) {
+	attachment, node := view.AttachmentTo(holder.Node), nodeIn(view, holder.Node)
+	attached := attachment != nil || view.AttachedTo(node.Value)
+	switch {
+	case attached && len(waiting) > 0 && view.Facts().SingleNode:
+		pod := podsOn(view, waiting[0].Node)[0]
+		message := fmt.Sprintf("pod %s waits on node %s because volume %s is still attached to node %s%s.", nameOf(&pod), waiting[0].Node, view.VolumeName, holder.Node, holder.State.which())
+		f = newFinding(diagnose.VolumeAttachedElsewhere, waiting[0].Node, pods.Facts(&pod).Admitted, message)
+		for _, other := range waiting {
+			f.Pods = append(f.Pods, other.Pods...)
+		}
+		if i := slices.IndexFunc(podsOn(view, holder.Node), func(pod corev1.Pod) bool { return pod.DeletionTimestamp == nil && !gather.IsFinished(&pod) }); i >= 0 && holder.State == Ready {
+			f.Owner, f.Condition, f.Message = diagnose.OwnerWorkload, "", f.Message+" Pod "+holder.Pods[i]+" there had it first."
+			f.SafeSteps = []string{"Stop one of the two pods. A Deployment with such a volume needs the strategy Recreate."}
+		}
+		return f, true
+	case attachment != nil:
+		f, ok = attachmentFinding(attachment, node)
+	case attached:
+		f, ok = onDownNode(view.VolumeName, holder.Node, node)
+	}
+	f.Pods = holder.Pods
+	return f, ok
+}
+
+func (j Judge) withHolderSteps(f state.Finding, view gather.Volume, holder Holder) state.Finding {
+	switch holder.Verdict {
+	case state.Released:
+		f.Message += fmt.Sprintf(" Node %s has released it, so the detach is safe.", holder.Node)
+	case state.InUse:
+		f.Message += fmt.Sprintf(" It is in use on %s, so force no detach.", holder.Node)
+	default:
+		if f.Reason != diagnose.VolumeNotAttached {
+			f.Message += fmt.Sprintf(" It is not known whether %s still uses it, so force no detach.", holder.Node)
+		}
+	}
+	if view.Attacher != nil {
+		j.blameAttacher(&f, *view.Attacher)
+	} else {
+		f.SafeSteps = spellOut(f.SafeSteps, diagnose.StepAttacher, "Read the log of kube-controller-manager, which attaches this kind of volume.")
+	}
+	if holder.State == Deleted {
+		f.SafeSteps = spellOut(f.SafeSteps, diagnose.StepFindHolder)
+	}
+	f.SafeSteps = spellOut(f.SafeSteps, diagnose.StepFindHolder, j.describeNode(holder.Node))
+	f.SafeSteps = spellOut(f.SafeSteps, diagnose.StepFence) // The holder has it, in full.
+	return f
+}

@@ -1,0 +1,59 @@
+package judge
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/state"
+	"github.com/nodesleuth/nodesleuth/cmd/internal/gather"
+	"github.com/nodesleuth/nodesleuth/probes/claims"
+)
+
+// spellOutZone fills in the steps for a volume that is not where its pod can run. elsewhere is a zone that has nodes, if one is known.
+func (j Judge) spellOutZone(f *state.Finding, chain gather.Chain, label, elsewhere string) {
+	var steps []string
+	destroys, deletion := deletionOf(chain)
+	if f.Evidence = append(f.Evidence, deletion); destroys {
+		steps = append(steps, j.retain(chain.VolumeName))
+	}
+	zones, listNodes := zonesOf(chain.Volume.Value), j.kubectl("get", "nodes", "--label-columns", label)
+	if len(zones) == 0 || !isZoneLabel(label) {
+		steps = append(steps, step("Run the pod on a node that the volume allows, bringing one back if there is none", listNodes))
+	} else {
+		steps = append(steps, step(fmt.Sprintf("Run the pod on a node in %s: add one there, or make room on one. See where the nodes are", strings.Join(zones, " or ")), listNodes))
+		steps = append(steps, j.snapshot(chain, zones[0], cmp.Or(elsewhere, "a zone that has nodes"))...)
+	}
+	f.SafeSteps = spellOut(f.SafeSteps, diagnose.StepZone, steps...)
+	if class := chain.Class.Value; claims.BindsImmediately(class) {
+		f.SafeSteps = spellOut(f.SafeSteps, diagnose.StepBinding, j.copyClass(class.Name))
+	} else if class != nil {
+		f.SafeSteps = spellOut(f.SafeSteps, diagnose.StepBinding)
+	}
+}
+
+func (j Judge) copyClass(name string) string {
+	return step("For new volumes, use a StorageClass with volumeBindingMode: WaitForFirstConsumer. The field cannot be changed, so make a new class from this one",
+		j.kubectl("get", "storageclass", name, "--output", "yaml"))
+}
+
+// snapshot uses the cloud's own tool where the volume's id is that cloud's, since that works for an in-tree volume too.
+func (j Judge) snapshot(chain gather.Chain, zone, elsewhere string) []string {
+	volume, source := chain.Facts(), chain.Volume.Value.Spec.PersistentVolumeSource
+	text := "Or snapshot the volume, and restore it in " + elsewhere + " under a new claim"
+	switch id := path.Base(volume.ID); {
+	case source.AWSElasticBlockStore != nil, slices.Contains([]string{"ebs.csi.aws.com", "ebs.csi.eks.amazonaws.com"}, volume.Driver):
+		return []string{step(text, shell("aws", "ec2", "create-snapshot", "--volume-id", id))}
+	case (source.GCEPersistentDisk != nil || volume.Driver == "pd.csi.storage.gke.io") && len(zonesOf(chain.Volume.Value)) == 1:
+		return []string{step(text, shell("gcloud", "compute", "disks", "snapshot", id, "--zone", zone))}
+	case source.CSI != nil && chain.ClaimName != "":
+		manifest := fmt.Sprintf(`{"apiVersion":"snapshot.storage.k8s.io/v1","kind":"VolumeSnapshot","metadata":{"generateName":%q},"spec":{"source":{"persistentVolumeClaimName":%q}}}`,
+			chain.ClaimName+"-", chain.ClaimName)
+		return []string{step(text+", if the driver takes snapshots", shell("echo", manifest)+" | "+j.kubectl("create", "--filename=-", "--namespace", chain.Namespace))}
+	default:
+		return []string{text + "."}
+	}
+}

@@ -1,0 +1,55 @@
+package show
+
+import (
+	"fmt"
+
+	"github.com/nodesleuth/nodesleuth/cmd/internal/answer"
+	"github.com/nodesleuth/nodesleuth/cmd/internal/judge"
+)
+
+// Pod adds the answer of kubectl sleuth pod.
+func Pod(page *answer.Page, report judge.PodReport) {
+	for _, f := range report.Findings {
+		page.Cause(f)
+	}
+	standing := fmt.Sprintf("Pod %s is %s", report.Pod, report.State)
+	if report.Node != "" {
+		standing += fmt.Sprintf(" on node %s (%s)", report.Node, report.NodeState)
+	}
+	page.Gap()
+	switch settled := (report.State == "Running" || report.State == "Succeeded") && !report.NodeState.IsDown(); {
+	case len(report.Findings) > 0:
+		page.Line(answer.Plain, standing+".")
+	case settled:
+		nothingFound(page, report.Report, standing+", and nodesleuth finds no problem.")
+	case report.NodeState.IsDown():
+		page.Line(answer.Careful, standing+". Nothing about the pod can change until that node is back, and its status may be out of date.")
+	default:
+		page.Line(answer.Careful, standing+", and nodesleuth finds no cause in its volumes or its node.")
+	}
+
+	var rows []answer.Row
+	for _, volume := range report.Volumes {
+		name := volume.Name
+		for _, stage := range volume.Stages {
+			row := answer.Row{Cells: []string{name, string(stage.Name), string(stage.State), stage.Detail}}
+			if name = ""; stage.State == judge.Broken {
+				row.Tone, row.Cells[2] = answer.Bad, "BROKEN <--"
+			}
+			rows = append(rows, row)
+		}
+	}
+	if len(rows) > 0 {
+		page.Table([]string{"VOLUME", "STAGE", "STATE", "DETAIL"}, rows)
+	}
+	adviceOnEach(page, report.Findings)
+	if len(report.Findings) == 0 {
+		page.List(answer.Strong, "Kubernetes' latest warnings", report.Events)
+	}
+	var others []string
+	for _, f := range report.AlsoOnNode {
+		others = append(others, string(f.Reason)+": "+f.Message)
+	}
+	page.List(answer.Strong, "Also on node "+report.Node, capped(others))
+	unseen(page, report.Report)
+}

@@ -1,0 +1,91 @@
+// Package show prints the reports of kubectl sleuth for people: the cause first, and what could not be seen last.
+package show
+
+import (
+	"fmt"
+	"slices"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/nodesleuth/nodesleuth/agent/state"
+	"github.com/nodesleuth/nodesleuth/cmd/internal/answer"
+	"github.com/nodesleuth/nodesleuth/cmd/internal/judge"
+)
+
+// maxRows is how long a list may be. JSON has it all.
+const maxRows = 50
+
+// steps gives each command a line of its own, to be copied whole.
+func steps(page *answer.Page, tone answer.Tone, heading string, items []string, numbered bool) {
+	if len(items) == 0 {
+		return
+	}
+	page.Gap()
+	page.Line(tone, heading+":")
+	for i, item := range items {
+		bullet := "  - "
+		if numbered {
+			bullet = fmt.Sprintf("  %d. ", i+1)
+		}
+		text, command := judge.SplitStep(item)
+		page.Line(answer.Plain, bullet+capital(text))
+		if command != "" {
+			page.Line(answer.Strong, "      "+command)
+		}
+	}
+}
+
+func capital(text string) string {
+	first, size := utf8.DecodeRuneInString(text)
+	if size == 0 {
+		return text
+	}
+	return string(unicode.ToUpper(first)) + text[size:]
+}
+
+func advice(page *answer.Page, f state.Finding) {
+	page.List(answer.Strong, "Evidence", f.Evidence)
+	steps(page, answer.Good, "Safe steps", f.SafeSteps, false)
+	steps(page, answer.Careful, "Risky steps", f.RiskySteps, false)
+}
+
+// adviceOnEach is for findings whose causes were given further up.
+func adviceOnEach(page *answer.Page, findings []state.Finding) {
+	for _, f := range findings {
+		if len(findings) > 1 {
+			page.Gap()
+			page.Line(answer.Bad, "For "+string(f.Reason)+":")
+		}
+		advice(page, f)
+	}
+}
+
+func unseen(page *answer.Page, report judge.Report) {
+	page.List(answer.Careful, "Could not see", capped(report.Unseen))
+}
+
+// nothingFound does not call what it could not see healthy.
+func nothingFound(page *answer.Page, report judge.Report, sentence string) {
+	if len(report.Unseen) > 0 {
+		page.Line(answer.Careful, sentence+" But not everything could be seen: see below.")
+	} else {
+		page.Line(answer.Good, sentence)
+	}
+}
+
+func capped(items []string) []string {
+	if more := len(items) - maxRows; more > 0 {
+		return append(slices.Clone(items[:maxRows]), fmt.Sprintf("And %d more, which --output json lists.", more))
+	}
+	return items
+}
+
+func table(page *answer.Page, header []string, rows []answer.Row) {
+	if len(rows) == 0 {
+		return
+	}
+	page.Table(header, rows[:min(len(rows), maxRows)])
+	if more := len(rows) - maxRows; more > 0 {
+		page.Line(answer.Plain, fmt.Sprintf("And %d more, which --output json lists.", more))
+	}
+}

@@ -1,0 +1,138 @@
+package show
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/state"
+	"github.com/nodesleuth/nodesleuth/cmd/internal/answer"
+	"github.com/nodesleuth/nodesleuth/cmd/internal/judge"
+)
+
+// Volume adds the answer of kubectl sleuth volume NAME.
+func Volume(page *answer.Page, report judge.VolumeReport) {
+	for _, f := range report.Findings {
+		page.Cause(f)
+	}
+	if len(report.Findings) == 0 {
+		nothingFound(page, report.Report, "Nothing about this volume is stuck.")
+	}
+	for _, warning := range report.Warnings {
+		page.Gap()
+		page.Line(answer.Bad, "WARNING: "+warning)
+	}
+	describe(page, report.Volume)
+	attachments(page, report.Attachments, report.Time)
+	nodes(page, report)
+	if report.Attacher != nil {
+		attacher(page, *report.Attacher)
+	}
+	for _, holder := range report.Holders {
+		verdict(page, holder)
+	}
+	adviceOnEach(page, report.Findings)
+	for _, holder := range report.Holders {
+		heading := fmt.Sprintf("Risky steps, to take the volume from %s by force. Keep to this order", holder.Node)
+		if holder.State == judge.NotReady {
+			heading = fmt.Sprintf("Risky steps, to take the volume from %s by force. NotReady is no proof that it is dead, so keep to this order", holder.Node)
+		}
+		steps(page, answer.Careful, heading, holder.Fencing, true)
+	}
+	unseen(page, report.Report)
+}
+
+func describe(page *answer.Page, volume judge.Volume) {
+	var about []string
+	for _, field := range [][2]string{
+		{"", volume.Phase}, {"claim ", volume.Claim}, {"driver ", volume.Driver}, {"id ", volume.ID},
+		{"StorageClass ", volume.StorageClass}, {"in ", strings.Join(volume.Zones, " and ")},
+	} {
+		if field[1] != "" {
+			about = append(about, field[0]+field[1])
+		}
+	}
+	page.Gap()
+	page.Line(answer.Strong, fmt.Sprintf("Volume %s: %s", cmp.Or(volume.Name, "(none yet)"), cmp.Or(strings.Join(about, ", "), "its PersistentVolume is gone")))
+	if volume.KeepData != "" {
+		page.Line(answer.Bad, "  "+volume.Deletion)
+		steps(page, answer.Good, "Safe step", []string{volume.KeepData}, false)
+	} else if volume.Deletion != "" {
+		page.Line(answer.Plain, "  "+volume.Deletion)
+	}
+}
+
+func attachments(page *answer.Page, all []judge.Attachment, now time.Time) {
+	var rows []answer.Row
+	for _, a := range all {
+		row := answer.Row{Cells: []string{a.Name, a.Node, a.State, judge.Age(a.Created, now), cmp.Or(strings.Join(a.Finalizers, ","), "none"), a.Error}}
+		if a.State != "attached" {
+			row.Tone, row.Cells[2] = answer.Careful, a.State+" for "+judge.Age(a.Since, now)
+		}
+		rows = append(rows, row)
+	}
+	table(page, []string{"VOLUMEATTACHMENT", "NODE", "STATE", "AGE", "FINALIZERS", "ERROR"}, rows)
+}
+
+func nodes(page *answer.Page, report judge.VolumeReport) {
+	var rows []answer.Row
+	add := func(node judge.VolumeNode, tone answer.Tone, verdict string) {
+		standing := string(node.State)
+		if node.State == judge.NotReady {
+			standing += " for " + judge.Age(node.Since, report.Time)
+		}
+		rows = append(rows, answer.Row{Tone: tone, Cells: []string{node.Node, standing, verdict, cmp.Or(judge.Some(node.Pods, 3), "none")}})
+	}
+	for _, holder := range report.Holders {
+		add(holder.VolumeNode, toneOf(holder.Verdict), string(holder.Verdict))
+	}
+	for _, node := range report.Waiting {
+		add(node, answer.Plain, "waits for it")
+	}
+	table(page, []string{"NODE", "STATE", "VOLUME", "PODS"}, rows)
+	if len(rows) == 0 && report.Volume.Name != "" {
+		page.Gap()
+		page.Line(answer.Plain, "The API names no node that has it. That is no verdict: to ask a node that once did, give --node.")
+	}
+}
+
+func toneOf(verdict state.Verdict) answer.Tone {
+	if verdict == state.Released {
+		return answer.Good
+	}
+	return answer.Careful
+}
+
+func verdict(page *answer.Page, holder judge.Holder) {
+	meaning := "Do not force a detach."
+	if holder.Verdict == state.Released {
+		meaning = "A detach is safe."
+	}
+	page.Gap()
+	page.Line(toneOf(holder.Verdict), fmt.Sprintf("Verdict on %s: %s. %s", holder.Node, strings.ToUpper(string(holder.Verdict)), meaning))
+	for _, sentence := range holder.Because {
+		page.Line(answer.Plain, "  - "+sentence)
+	}
+	if len(holder.Devices) > 0 {
+		page.Line(answer.Plain, "  - Its device there: "+strings.Join(holder.Devices, ", "))
+	}
+}
+
+func attacher(page *answer.Page, a judge.Attacher) {
+	tone := answer.Strong
+	if a.Health == judge.NotWorking {
+		tone = answer.Bad
+	}
+	page.Gap()
+	page.Line(tone, a.Sentence())
+	if a.Lease != nil {
+		page.Line(answer.Plain, fmt.Sprintf("  - Lease %s, last held by %s.", a.Lease.Name, cmp.Or(a.Lease.Holder, "no one")))
+	}
+	for _, pod := range a.Pods {
+		page.Line(answer.Plain, fmt.Sprintf("  - Pod %s is %s, on %s.", pod.Name, pod.State, cmp.Or(pod.Node, "no node")))
+	}
+	if len(a.Risks) > 0 {
+		page.Line(answer.Careful, "  - It has "+strings.Join(a.Risks, " and ")+".")
+	}
+}

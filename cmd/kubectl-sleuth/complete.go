@@ -1,0 +1,65 @@
+package main
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+)
+
+// A kind is a core resource whose names can be completed.
+type kind struct {
+	resource   string
+	namespaced bool
+}
+
+var (
+	pods       = kind{"pods", true}
+	claims     = kind{"persistentvolumeclaims", true}
+	volumes    = kind{"persistentvolumes", false}
+	nodeNames  = kind{"nodes", false}
+	namespaces = kind{"namespaces", false}
+)
+
+// completionTimeout keeps a dead apiserver from freezing the shell.
+const completionTimeout = 5 * time.Second
+
+func (o *options) completeNames(kinds ...kind) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, _ []string, prefix string) (names []string, _ cobra.ShellCompDirective) {
+		client, namespace, err := o.connect()
+		if err != nil {
+			return nil, cobra.ShellCompDirectiveError
+		}
+		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
+		defer cancel()
+		for _, k := range kinds {
+			if k.namespaced {
+				names = append(names, client.Names(ctx, k.resource, namespace, prefix)...)
+			} else {
+				names = append(names, client.Names(ctx, k.resource, "", prefix)...)
+			}
+		}
+		return names, cobra.ShellCompDirectiveNoFileComp
+	}
+}
+
+func firstArgument(complete cobra.CompletionFunc) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+		if len(args) > 0 {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		return complete(cmd, args, prefix)
+	}
+}
+
+// completeFlags can fail only for a flag that does not exist.
+func (o *options) completeFlags(root *cobra.Command) {
+	cobra.CheckErr(root.RegisterFlagCompletionFunc("namespace", o.completeNames(namespaces)))
+	cobra.CheckErr(root.RegisterFlagCompletionFunc("agent-namespace", o.completeNames(namespaces)))
+	cobra.CheckErr(root.RegisterFlagCompletionFunc("context", func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+		config, _ := o.kubectl.ToRawKubeConfigLoader().RawConfig() // One that cannot be read has no contexts.
+		return slices.Sorted(maps.Keys(config.Contexts)), cobra.ShellCompDirectiveNoFileComp
+	}))
+}

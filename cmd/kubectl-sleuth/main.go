@@ -1,0 +1,97 @@
+// Command kubectl-sleuth is a kubectl plugin that says why a pod is stuck, and whether a volume is safe to detach.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"k8s.io/klog/v2"
+
+	"github.com/nodesleuth/nodesleuth/agent/state"
+	"github.com/nodesleuth/nodesleuth/cmd/internal/answer"
+	"github.com/nodesleuth/nodesleuth/cmd/internal/gather"
+	"github.com/nodesleuth/nodesleuth/cmd/internal/judge"
+)
+
+func main() {
+	klog.SetLogger(logr.Discard()) // Whatever client-go fails at, the answer says.
+	root := newRootCommand()
+	// kubectl completes a plugin's arguments by running kubectl_complete-NAME, which can be a link to this program.
+	if strings.HasPrefix(filepath.Base(os.Args[0]), "kubectl_complete-") {
+		root.SetArgs(append([]string{cobra.ShellCompRequestCmd}, os.Args[1:]...))
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := root.ExecuteContext(ctx)
+	stop()
+	os.Exit(answer.ExitStatus(err, "kubectl sleuth", os.Stderr))
+}
+
+// options are the flags that all the commands have.
+type options struct {
+	kubectl *genericclioptions.ConfigFlags
+	agents  gather.Agents
+}
+
+func newRootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "kubectl-sleuth",
+		Short: "Say why a pod is stuck, and whether a volume is safe to detach",
+		Long: "Say why a pod is stuck, and whether a volume is safe to detach. It only reads.\n\n" +
+			"The exit status is 0 if nothing is found, 1 if something is, and 2 if it could not run.",
+		Annotations:   map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl sleuth"},
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		// kubectl's own completion covers its plugins.
+		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
+	})
+	o := &options{kubectl: genericclioptions.NewConfigFlags(true)}
+	flags := root.PersistentFlags()
+	o.kubectl.AddFlags(flags)
+	flags.StringVar(&o.agents.Namespace, "agent-namespace", "nodesleuth", "the `namespace` of the agents' pods")
+	flags.IntVar(&o.agents.Port, "agent-port", state.DefaultPort, "the `port` on which an agent serves its state")
+	flags.DurationVar(&o.agents.Timeout, "agent-timeout", 5*time.Second, "how long to wait for a connection to an agent")
+	root.AddCommand(newPodCommand(o), newVolumeCommand(o), newNodesCommand(o))
+	o.completeFlags(root)
+	return root
+}
+
+// connect makes no request yet.
+func (o *options) connect() (client *gather.Client, namespace string, err error) {
+	if o.agents.Namespace == "" || o.agents.Port < 1 || o.agents.Port > 65535 || o.agents.Timeout <= 0 {
+		return nil, "", errors.New("--agent-namespace must not be empty, --agent-port must be a port, and --agent-timeout more than 0")
+	}
+	config, err := o.kubectl.ToRESTConfig()
+	if err != nil {
+		return nil, "", err
+	}
+	if namespace, _, err = o.kubectl.ToRawKubeConfigLoader().Namespace(); err != nil {
+		return nil, "", err
+	}
+	client, err = gather.NewClient(config, o.agents)
+	return client, namespace, err
+}
+
+// judge passes on the flags that choose a cluster, and none that can hold a credential.
+func (o *options) judge() (j judge.Judge) {
+	for _, flag := range []struct{ name, value string }{
+		{"kubeconfig", *o.kubectl.KubeConfig}, {"context", *o.kubectl.Context}, {"cluster", *o.kubectl.ClusterName}, {"server", *o.kubectl.APIServer},
+	} {
+		if flag.value != "" {
+			j.KubectlFlags = append(j.KubectlFlags, "--"+flag.name+"="+flag.value)
+		}
+	}
+	return j
+}
