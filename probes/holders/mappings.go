@@ -20,7 +20,7 @@ type mapping struct {
 // inMappings is the one step that can wait: for a process's memory lock, which a
 // page fault on a hung mount may hold. So it runs apart, and only one at a time.
 // The wait is killable, and does not hold up the agent's exit.
-func (s *scanner) inMappings(search *search, namespaces []*namespace) {
+func (s *scanner) inMappings(search *search, namespaces []*namespace, mappedBy func(process, mountTable) []*quarry) {
 	if !s.readingMaps.CompareAndSwap(false, true) {
 		search.partial = true
 		return
@@ -31,9 +31,9 @@ func (s *scanner) inMappings(search *search, namespaces []*namespace) {
 		defer close(found)
 		defer s.readingMaps.Store(false)
 		for _, ns := range namespaces {
-			for i := 0; len(ns.table) > 0 && i < len(ns.processes); i++ {
+			for _, p := range ns.processes {
 				select {
-				case found <- mapping{ns.processes[i], search.mappedBy(ns.processes[i], ns.table)}:
+				case found <- mapping{p, mappedBy(p, ns.table)}:
 				case <-abandoned:
 					return
 				}
@@ -55,6 +55,9 @@ func (s *scanner) inMappings(search *search, namespaces []*namespace) {
 }
 
 func (s *search) mappedBy(p process, table mountTable) (quarries []*quarry) {
+	if len(table) == 0 {
+		return nil
+	}
 	file, err := os.Open(filepath.Join(p.dir, "maps"))
 	if err != nil {
 		return nil

@@ -63,7 +63,10 @@ func (s *search) listNamespaces(procDir string) []*namespace {
 		}
 		p := process{dir: filepath.Join(procDir, name), pid: pid}
 		id, err := os.Readlink(filepath.Join(p.dir, "ns/mnt"))
-		if s.note(err); err != nil {
+		if s.note(err); os.IsNotExist(err) {
+			p, id = threadOf(p)
+		}
+		if id == "" {
 			return
 		}
 		if byID[id] == nil {

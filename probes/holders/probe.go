@@ -1,7 +1,7 @@
 // Package holders follows the volumes that no pod needs, and finds who keeps one busy.
 //
-// It reads links and tables in /proc and /sys, and never what they lead to, so
-// a hung mount cannot block it, and it keeps none busy.
+// It reads links and tables in /proc and /sys, and follows none into a volume,
+// so a hung mount cannot block it, and it keeps none busy.
 package holders
 
 import (

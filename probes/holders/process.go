@@ -39,6 +39,19 @@ func (p process) mounts() (mountTable, error) {
 	return mountinfo.GetMountsFromReader(file, nil)
 }
 
+// openFile gives no inode before Linux 5.14.
+func (p process) openFile(fd string) (mountID int, inode uint64) {
+	for line := range strings.Lines(p.text("fdinfo/" + fd)) {
+		switch key, value, _ := strings.Cut(strings.TrimSpace(line), ":\t"); key {
+		case "mnt_id":
+			mountID, _ = strconv.Atoi(value)
+		case "ino":
+			inode, _ = strconv.ParseUint(value, 10, 64)
+		}
+	}
+	return mountID, inode
+}
+
 func (p process) identify(hold facts.Hold) (holder facts.Holder, alive bool) {
 	cgroups := p.text("cgroup")
 	holder = facts.Holder{Hold: hold, Process: facts.Process{PID: p.pid, Name: quote.Clean(p.text("comm"))}}
@@ -68,18 +81,10 @@ func (s *search) inOpenFile(p process, fd string) {
 	if path != "" && path[0] != '/' {
 		return // A socket, a pipe or the like.
 	}
-	var mountID, inode int
-	for line := range strings.Lines(p.text("fdinfo/" + fd)) {
-		switch key, value, _ := strings.Cut(strings.TrimSpace(line), ":\t"); key {
-		case "mnt_id":
-			mountID, _ = strconv.Atoi(value)
-		case "ino":
-			inode, _ = strconv.Atoi(value)
-		}
-	}
+	mountID, inode := p.openFile(fd)
 	heldBy(p, facts.OpenFile, s.byMountID[mountID]...)
 	for _, q := range s.quarries {
-		if q.node.hasPath(path) || (uint64(inode) == q.node.inode && slices.Contains(q.node.mountIDs, mountID)) {
+		if q.node.hasPath(path) || (inode == q.node.inode && slices.Contains(q.node.mountIDs, mountID)) {
 			heldBy(p, facts.OpenFile, q)
 		}
 	}

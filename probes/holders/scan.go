@@ -61,7 +61,7 @@ func (s *scanner) scan(kubeletProc string, targets []facts.HoldTarget) map[facts
 		}
 	}
 	search.inDevices(table)
-	s.inMappings(search, namespaces)
+	s.inMappings(search, namespaces, search.mappedBy)
 
 	scans := map[facts.HoldTarget]facts.HolderScan{}
 	for _, q := range search.quarries {

@@ -30,6 +30,7 @@ const (
 type Watcher struct {
 	store     store
 	reflector *cache.Reflector
+	request   func(metav1.ListOptions) *rest.Request
 }
 
 // NewWatcher takes a client for the core API group. It does nothing until Run.
@@ -39,6 +40,7 @@ func NewWatcher(client rest.Interface, node facts.Node) *Watcher {
 		options.FieldSelector = fields.OneTermEqualSelector("spec.nodeName", node.Name).String()
 		return client.Get().Resource("pods").VersionedParams(&options, metav1.ParameterCodec)
 	}
+	w.request = request
 	source := &cache.ListWatch{
 		// The reflector's own options would send some relists to etcd, which scans every pod in the cluster.
 		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
@@ -96,6 +98,17 @@ func (w *Watcher) Run(ctx context.Context) { w.reflector.RunWithContext(ctx) }
 
 // Observe returns the pods as last seen. It is warming up until the first list.
 func (w *Watcher) Observe() facts.Pods { return w.store.snapshot() }
+
+// List asks the apiserver's cache once, apart from the watch.
+func (w *Watcher) List(ctx context.Context) facts.Pods {
+	var list corev1.PodList
+	err := w.request(metav1.ListOptions{ResourceVersion: "0"}).MaxRetries(0).Do(ctx).Into(&list)
+	listed := facts.Pods{Health: facts.Health{}.After(err, time.Now())}
+	for i := range list.Items {
+		listed.Items = append(listed.Items, reduce(&list.Items[i], w.store.booted))
+	}
+	return listed
+}
 
 // IsStale reports whether the pods may have changed unseen, as the watch is broken or is catching up.
 func (w *Watcher) IsStale(now time.Time) bool { return w.store.isStale(now) }

@@ -1,0 +1,234 @@
+package diagnose
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// maxSentences bounds each list of a Custody.
+const maxSentences = 12
+
+// Inquiry is the facts that were gathered to answer one question about one volume.
+type Inquiry struct {
+	Volume facts.VolumeID
+	Asked  time.Time
+	// Snapshot was taken at Looked. StalePods says that its watch was broken.
+	Snapshot  *facts.Snapshot
+	Looked    time.Time
+	StalePods bool
+	// Listed are the pods that the API gave after Asked.
+	Listed facts.Pods
+	Search facts.VolumeSearch
+}
+
+// Custody says, in sentences, whether the node still has a volume.
+type Custody struct {
+	// Uses prove that it has. Doubts are all that keeps a volume with no use from being called released.
+	Uses, Doubts []string
+	// Release says what was checked. It is empty unless the volume is released.
+	Release []string
+}
+
+// Judge calls a volume released only on proof: a detach on a wrong answer gives it two writers.
+func (q Inquiry) Judge() Custody {
+	v := newView(q.Snapshot, q.Looked)
+	for i, pod := range q.Listed.Items {
+		v.podByDirUID[pod.DirUID] = &q.Listed.Items[i]
+	}
+	c := Custody{Uses: sentences(q.uses(v)), Doubts: sentences(slices.Concat(q.identityDoubts(), q.deviceDoubts(v), q.pending(v), q.namingPods(v), q.blindness()))}
+	if len(c.Uses)+len(c.Doubts) > 0 {
+		return c
+	}
+	device := fmt.Sprintf("Going by %s, no device on this node is the volume.", q.Search.By)
+	if len(q.Search.Devices) > 0 {
+		device = fmt.Sprintf("Going by %s, the volume is %s, which has no mount in any namespace, live filesystem, opener, holder, mapping or I/O.", q.Search.By, q.nameDevices())
+	}
+	c.Release = []string{device, "The kubelet has no mount, directory or failing operation for it, and no pod on this node names it."}
+	return c
+}
+
+// sentences drops repeats, and counts what is too much to read.
+func sentences(all []string) (kept []string) {
+	for _, sentence := range all {
+		if !slices.Contains(kept, sentence) {
+			kept = append(kept, sentence)
+		}
+	}
+	if more := len(kept) - maxSentences; more > 0 {
+		return append(kept[:maxSentences], fmt.Sprintf("There %s %d more.", agree(more, "is", "are"), more))
+	}
+	return kept
+}
+
+func (q Inquiry) nameDevices() string {
+	var names []string
+	for _, d := range q.Search.Devices {
+		names = append(names, "/dev/"+d.Name)
+	}
+	return list(names)
+}
+
+func (v *view) namePodDir(uid string) string {
+	if pod := v.podByDirUID[uid]; pod != nil {
+		return "pod " + pod.String()
+	}
+	return "the pod with UID " + uid
+}
+
+func (q Inquiry) uses(v *view) (uses []string) {
+	mounts, holders := q.Search.Mounts, q.Search.Users.Holders
+	for _, mount := range mounts {
+		switch {
+		case mount.Kind == facts.Block:
+			uses = append(uses, fmt.Sprintf("It is mapped as a raw device for %s.", v.namePodDir(mount.PodDirUID)))
+		case mount.Kind != facts.Staged:
+			uses = append(uses, fmt.Sprintf("It is mounted for %s.", v.namePodDir(mount.PodDirUID)))
+		case !slices.ContainsFunc(mounts, facts.VolumeMount.GivesVolume):
+			uses = append(uses, fmt.Sprintf("It is staged at %s.", mount.Path))
+		}
+	}
+	isMounted := len(mounts) > 0 || slices.ContainsFunc(holders, func(h facts.Holder) bool { return h.Hold == facts.OtherMount || h.Hold == facts.MountNamespace })
+	for _, holder := range holders {
+		// Every container that sees the kubelet's directory has a copy of its mounts.
+		if holder.Hold != facts.MountNamespace || len(mounts) == 0 {
+			uses = append(uses, fmt.Sprintf("It is held by %s.", describeHolder(v, holder, true)))
+		}
+	}
+	for _, d := range q.Search.Devices {
+		if d.Mapping != "" {
+			uses = append(uses, fmt.Sprintf("/dev/%s maps %s.", d.Name, d.Mapping))
+		}
+		if d.Filesystem == "" || isMounted {
+			continue
+		}
+		uses = append(uses, fmt.Sprintf("Its %s filesystem on /dev/%s is live though no mount shows it, as after a lazy unmount.", d.Filesystem, d.Name))
+		if len(holders) == 0 {
+			uses = append(uses, q.suspects(v)...)
+		}
+	}
+	return uses
+}
+
+func (q Inquiry) suspects(v *view) (all []string) {
+	for _, holder := range q.Search.Users.Detached {
+		all = append(all, fmt.Sprintf("It may be held by %s, which is on a filesystem that was unmounted lazily.", describeHolder(v, holder, true)))
+	}
+	return all
+}
+
+func (q Inquiry) identityDoubts() []string {
+	s := q.Search
+	switch {
+	case s.Identified, len(s.Gaps) > 0:
+		return nil
+	case len(s.Devices) > 0:
+		return []string{fmt.Sprintf("The volume may be %s, but the agent cannot prove that.", q.nameDevices())}
+	case len(s.Gone) > 0:
+		return []string{fmt.Sprintf("The volume was /dev/%s, and the agent cannot tell which device it is now.", s.Gone[0])}
+	case len(s.Past) > 0:
+		return []string{fmt.Sprintf("The volume has no device of its own (%s), so nothing on this node can prove that its last user has gone.", s.Past[0].FSType)}
+	}
+	return []string{"The agent does not know which device the volume is: it has not seen it mounted since it started, and no device bears its name."}
+}
+
+func (q Inquiry) deviceDoubts(v *view) (doubts []string) {
+	s := q.Search
+	for _, d := range s.Devices {
+		if d.InFlight > 0 {
+			doubts = append(doubts, fmt.Sprintf("/dev/%s has I/O in flight.", d.Name))
+		} else if d.Active {
+			doubts = append(doubts, fmt.Sprintf("/dev/%s did I/O during the search.", d.Name))
+		}
+	}
+	if len(s.Devices) == 0 {
+		return doubts
+	}
+	for _, past := range s.Past {
+		if past.Traceless {
+			doubts = append(doubts, fmt.Sprintf("It was mounted as %s, and the kernel does not show whether such a filesystem is still live.", past.FSType))
+		}
+	}
+	if len(s.Past) == 0 { // Its filesystem may be of such a type.
+		doubts = append(doubts, q.suspects(v)...)
+	}
+	for _, uid := range s.Users.Opaque {
+		if v.podByDirUID[uid] == nil || slices.ContainsFunc(s.Past, func(past facts.PastMount) bool { return past.PodDirUID == uid }) {
+			doubts = append(doubts, fmt.Sprintf("Processes of %s still run, and the agent cannot tell which devices they have open.", v.namePodDir(uid)))
+		}
+	}
+	return doubts
+}
+
+func (q Inquiry) pending(v *view) (doubts []string) {
+	for _, path := range q.Search.Directories {
+		doubts = append(doubts, fmt.Sprintf("The kubelet is setting it up, or has not finished taking it down: %s is there.", path))
+	}
+	for _, series := range v.Log.Series {
+		// A set-up that failed is over once the volume has been mounted.
+		mended := series.Kind == facts.MountFailed && slices.ContainsFunc(q.Search.Past, func(past facts.PastMount) bool {
+			return past.GivesVolume() && past.Last.After(series.Time)
+		})
+		if (series.Kind == facts.MountFailed || series.Kind == facts.UnmountFailed) && v.isLive(series) && q.isNamedIn(series) && !mended {
+			doubts = append(doubts, fmt.Sprintf("An operation on it failed at %s, and may be retried or still be running until %s: %s",
+				stamp(series.Time), stamp(series.Time.Add(series.Kind.MaxQuiet())), series.Error))
+		}
+	}
+	return doubts
+}
+
+func (q Inquiry) isNamedIn(series facts.Series) bool {
+	words := strings.FieldsFunc(series.Error, func(r rune) bool { return strings.ContainsRune(` "'\/^:,()[]`, r) })
+	return slices.ContainsFunc([]string{q.Volume.Name, q.Volume.Handle, q.Volume.RBDImage}, func(name string) bool {
+		last := name[strings.LastIndexByte(name, '/')+1:]
+		return last != "" && (series.Volume == name || slices.Contains(words, last))
+	})
+}
+
+// namingPods asks both lists, as either may come from an apiserver that is behind.
+func (q Inquiry) namingPods(v *view) (doubts []string) {
+	for _, pod := range slices.Concat(q.Listed.Items, v.Pods.Items) {
+		for _, volume := range pod.Volumes {
+			switch {
+			case volume.Claim == "":
+			case pod.Namespace+"/"+volume.Claim == q.Volume.Claim:
+				doubts = append(doubts, fmt.Sprintf("Pod %s is on this node and names its claim.", pod))
+			case q.Volume.Claim == "" && pod.Stage == facts.PodCreating:
+				doubts = append(doubts, fmt.Sprintf("Pod %s waits on this node for a claim, and the volume's claim was not given.", pod))
+			}
+		}
+	}
+	return doubts
+}
+
+func (q Inquiry) blindness() (doubts []string) {
+	for _, gap := range q.Search.Gaps {
+		doubts = append(doubts, "The search is incomplete: "+gap+".")
+	}
+	if q.Search.Users.Partial {
+		doubts = append(doubts, "Some processes could not be searched. Before Linux 5.14, the agent needs the capability DAC_READ_SEARCH for that.")
+	}
+	s := q.Snapshot
+	for _, probe := range []struct {
+		source string
+		health facts.Health
+	}{{"a fresh list of this node's pods", q.Listed.Health}, {"the watch on this node's pods", s.Pods.Health}, {"the kubelet's log", s.Log.Health}, {"the mounts", s.Mounts.Health}, {"the rbd devices", s.RBD.Health}} {
+		if !probe.health.Working {
+			doubts = append(doubts, fmt.Sprintf("The agent lacks %s: %s.", probe.source, cmp.Or(probe.health.Failure, "no answer yet")))
+		}
+	}
+	if q.StalePods {
+		doubts = append(doubts, "The watch on this node's pods is broken.")
+	}
+	if s.Runtime.KubeletStopped {
+		doubts = append(doubts, "The kubelet is not running, and may mount the volume when it starts.")
+	}
+	if q.Looked.Before(q.Asked) {
+		doubts = append(doubts, fmt.Sprintf("The agent has not read the kubelet's log since %s.", stamp(q.Looked)))
+	}
+	return doubts
+}

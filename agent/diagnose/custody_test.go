@@ -1,0 +1,84 @@
+package diagnose
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// Each case spoils one fact about a volume that is released.
+func TestOnlyProofReleasesAVolume(t *testing.T) {
+	const inUse, unknown, released = "in use", "unknown", "released"
+	broken := facts.Health{Failure: "it broke"}
+	writer := facts.Holder{Hold: facts.OpenFile, Process: facts.Process{PID: 7, Name: "pg"}, Unit: "pg.service"}
+	db := facts.Pod{PodRef: ref("db"), DirUID: "uid-db", Stage: facts.PodFinished, Volumes: []facts.Volume{{Name: "data", Claim: "db"}}}
+	logs := func(signal facts.Signal, when int) func(*Inquiry) {
+		signal.Time = at(when)
+		return func(q *Inquiry) { q.Snapshot.Log.Series = []facts.Series{{Signal: signal}} }
+	}
+	for name, c := range map[string]struct {
+		change        func(*Inquiry)
+		verdict, says string
+	}{
+		"idle":     {func(*Inquiry) {}, released, "the volume is /dev/sdb"},
+		"detached": {func(q *Inquiry) { q.Search.Devices = nil }, released, "no device on this node"},
+		"mounted": {func(q *Inquiry) {
+			q.Listed.Items, q.Search.Mounts = []facts.Pod{db}, []facts.VolumeMount{{PodDirUID: "uid-db"}, {Kind: facts.Staged}}
+		}, inUse, "mounted for pod shop/db"},
+		"raw":    {func(q *Inquiry) { q.Search.Mounts = []facts.VolumeMount{{Kind: facts.Block, PodDirUID: "x"}} }, inUse, "raw device for the pod with UID x"},
+		"staged": {func(q *Inquiry) { q.Search.Mounts = []facts.VolumeMount{{Kind: facts.Staged, Path: "/s"}} }, inUse, "staged at /s"},
+		"opened": {func(q *Inquiry) { q.Search.Users.Holders = []facts.Holder{writer} }, inUse, `"pg" (pid 7, pg.service)`},
+		"mapped": {func(q *Inquiry) { q.Search.Devices[0].Mapping = "its image a/b" }, inUse, "maps its image a/b"},
+		"live": {func(q *Inquiry) {
+			q.Search.Devices[0].Filesystem, q.Search.Users.Detached = "xfs", []facts.Holder{writer}
+		}, inUse, `may be held by an open file of "pg"`},
+		"another volume's lazy unmount": {func(q *Inquiry) { q.Search.Users.Detached = []facts.Holder{writer} }, released, ""},
+		"a lazy unmount of who knows":   {func(q *Inquiry) { q.Search.Users.Detached, q.Search.Past = []facts.Holder{writer}, nil }, unknown, "may be held"},
+		"never seen":                    {func(q *Inquiry) { q.Search = facts.VolumeSearch{} }, unknown, "does not know which device"},
+		"unproven device":               {func(q *Inquiry) { q.Search.Identified = false }, unknown, "cannot prove"},
+		"lost device":                   {func(q *Inquiry) { q.Search = facts.VolumeSearch{Gone: []string{"vdb"}} }, unknown, "was /dev/vdb"},
+		"network filesystem":            {func(q *Inquiry) { q.Search.Identified, q.Search.Devices = false, nil }, unknown, "no device of its own"},
+		"traceless filesystem":          {func(q *Inquiry) { q.Search.Past[0].Traceless = true }, unknown, "does not show"},
+		"in flight":                     {func(q *Inquiry) { q.Search.Devices[0].InFlight = 1 }, unknown, "in flight"},
+		"active":                        {func(q *Inquiry) { q.Search.Devices[0].Active = true }, unknown, "did I/O"},
+		"partial":                       {func(q *Inquiry) { q.Search.Users.Partial = true }, unknown, "could not be searched"},
+		"gap":                           {func(q *Inquiry) { q.Search.Gaps = []string{"no time"} }, unknown, "no time"},
+		"directory":                     {func(q *Inquiry) { q.Search.Directories = []string{"/d"} }, unknown, "/d is there"},
+		"a stray pod runs":              {func(q *Inquiry) { q.Search.Users.Opaque = []string{"gone"} }, unknown, "still run"},
+		"another pod runs": {func(q *Inquiry) {
+			q.Search.Users.Opaque, q.Listed.Items = []string{"web"}, []facts.Pod{{DirUID: "web"}}
+		}, released, ""},
+		"listed pod":  {func(q *Inquiry) { q.Listed.Items = []facts.Pod{db} }, unknown, "names its claim"},
+		"watched pod": {func(q *Inquiry) { q.Snapshot.Pods.Items = []facts.Pod{db} }, unknown, "names its claim"},
+		"no claim given": {func(q *Inquiry) {
+			q.Volume.Claim, q.Listed.Items = "", []facts.Pod{{Volumes: db.Volumes}}
+		}, unknown, "claim was not given"},
+		"unmount fails":        {logs(facts.Signal{Kind: facts.UnmountFailed, Error: `(UniqueName: "csi/d^vol-1")`}, 50), unknown, "may be retried"},
+		"another's unmount":    {logs(facts.Signal{Kind: facts.UnmountFailed, Error: `(UniqueName: "csi/d^vol-10")`}, 50), released, ""},
+		"unmount failed once":  {logs(facts.Signal{Kind: facts.UnmountFailed, Volume: "pv"}, -300), released, ""},
+		"mount fails":          {logs(facts.Signal{Kind: facts.MountFailed, Volume: "pv"}, 50), unknown, "may be retried"},
+		"mount failed earlier": {logs(facts.Signal{Kind: facts.MountFailed, Volume: "pv"}, 5), released, ""},
+		"no list":              {func(q *Inquiry) { q.Listed.Health = broken }, unknown, "fresh list"},
+		"no watch":             {func(q *Inquiry) { q.Snapshot.Pods.Health = facts.Health{} }, unknown, "no answer yet"},
+		"stale watch":          {func(q *Inquiry) { q.StalePods = true }, unknown, "is broken"},
+		"no log":               {func(q *Inquiry) { q.Snapshot.Log.Health = broken }, unknown, "it broke"},
+		"no mounts":            {func(q *Inquiry) { q.Snapshot.Mounts.Health = broken }, unknown, "it broke"},
+		"no sysfs":             {func(q *Inquiry) { q.Snapshot.RBD.Health = broken }, unknown, "it broke"},
+		"no kubelet":           {func(q *Inquiry) { q.Snapshot.Runtime.KubeletStopped = true }, unknown, "not running"},
+		"old look":             {func(q *Inquiry) { q.Asked = at(61) }, unknown, "has not read"},
+	} {
+		q := Inquiry{
+			Volume: facts.VolumeID{Name: "pv", Claim: "shop/db", Handle: "vol-1"}, Asked: at(59), Looked: at(60),
+			Snapshot: &newScene().Snapshot, Listed: facts.Pods{Health: facts.Healthy()},
+			Search: facts.VolumeSearch{Identified: true, Devices: []facts.VolumeDevice{{Name: "sdb"}}, Past: []facts.PastMount{{Last: at(10)}}},
+		}
+		c.change(&q)
+		got := q.Judge()
+		told := strings.Join(slices.Concat(got.Uses, got.Doubts, got.Release), " ")
+		if (len(got.Uses) > 0) != (c.verdict == inUse) || (len(got.Release) > 0) != (c.verdict == released) || !strings.Contains(told, c.says) {
+			t.Errorf("%s: want %s and %q, got %+v", name, c.verdict, c.says, got)
+		}
+	}
+}

@@ -1,0 +1,62 @@
+package devices
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// directoriesOf returns what the kubelet makes before it calls a driver, and removes only once the teardown has succeeded.
+// It lists only the directories above them, since each may be a mount.
+func directoriesOf(id facts.VolumeID, mounts facts.Mounts) (found []string, err error) {
+	list := func(elements ...string) []string {
+		names, failure := namesIn(filepath.Join(mounts.Root, mounts.Dir, filepath.Join(elements...)))
+		if err == nil && !errors.Is(failure, fs.ErrNotExist) && !errors.Is(failure, syscall.ENOTDIR) {
+			err = failure
+		}
+		return names
+	}
+	look := func(dir string, names ...string) {
+		for _, name := range list(dir) {
+			if slices.Contains(names, name) {
+				found = append(found, path.Join(mounts.Dir, dir, name))
+			}
+		}
+	}
+	if !slices.Contains(list(), "pods") && err == nil {
+		return nil, fmt.Errorf("%s has no directory pods", mounts.Dir)
+	}
+	for _, uid := range list("pods") {
+		for _, kind := range []string{"volumes", "volumeDevices"} {
+			for _, plugin := range list("pods", uid, kind) {
+				look(path.Join("pods", uid, kind, plugin), id.Name)
+			}
+		}
+	}
+	const plugins = "plugins/kubernetes.io"
+	for _, plugin := range list(plugins) {
+		if plugin != "csi" {
+			names := []string{id.Name, path.Base(id.Handle), strings.Replace(id.RBDImage, "/", "-image-", 1)}
+			look(path.Join(plugins, plugin, "mounts"), names...)
+			look(path.Join(plugins, plugin, "volumeDevices"), names...)
+		}
+	}
+	// The directories of a CSI volume can outlast it, but not this file.
+	const file = "vol_data.json"
+	look(path.Join(plugins, "csi/pv", id.Name), file)
+	look(path.Join(plugins, "csi/volumeDevices", id.Name, "data"), file)
+	for _, driver := range list(plugins, "csi") {
+		if driver == id.Driver {
+			look(path.Join(plugins, "csi", driver, fmt.Sprintf("%x", sha256.Sum256([]byte(id.Handle)))), file)
+		}
+	}
+	return found, err
+}

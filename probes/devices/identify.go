@@ -1,0 +1,165 @@
+package devices
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/quote"
+	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
+)
+
+// identity is what one method makes of a volume.
+type identity struct {
+	names []string
+	// by is empty unless no other device can be the volume.
+	by   string
+	gaps []string
+}
+
+// byMemory trusts the latest mount. An earlier one's device may have been detached since.
+func byMemory(id facts.VolumeID, sightings []sighting, all []device) (found identity, gone []string) {
+	for _, s := range sightings {
+		accounted := true
+		for _, was := range s.devices {
+			before := len(found.names)
+			for _, d := range all {
+				if was.is(d) {
+					found.names = append(found.names, d.name)
+				}
+			}
+			if len(found.names) == before {
+				// Without a mark, it may be back under any name. Without a life, it may be its mark that has changed.
+				mayRemain := was.life == "" && slices.ContainsFunc(all, func(d device) bool { return d.name == was.name })
+				gone, accounted = append(gone, was.name), accounted && was.mark != "" && !mayRemain
+			}
+		}
+		if len(s.devices) > 0 && s.surelyIs(id) {
+			if found.by = ""; accounted {
+				found.by = "the mount that this agent saw"
+			}
+		}
+	}
+	return found, gone
+}
+
+type rbdImage struct{ spec, mark string }
+
+func (s sys) rbdImage(name string) rbdImage {
+	text := func(attribute string) string {
+		return (&sysfs.Dir{Path: filepath.Join(string(s), "bus/rbd/devices", strings.TrimPrefix(name, "rbd"))}).Text(attribute)
+	}
+	image := rbdImage{spec: path.Join(text("pool"), text("pool_ns"), text("name"))}
+	if id := text("image_id"); id != "" { // It outlasts a rename.
+		image.mark = path.Join("rbd", text("cluster_fsid"), text("pool_id"), id)
+	}
+	return image
+}
+
+// cephCSIHandle ends in the UUID that also ends the image's name.
+var cephCSIHandle = regexp.MustCompile(`^[0-9a-f]{4}-[0-9a-f]{4}-.*-[0-9a-f]{16}-([0-9a-f-]{36})$`)
+
+// byImage looks at krbd's devices, and at the servers of nbd's.
+func (p *Probe) byImage(id facts.VolumeID, all []device) (found identity) {
+	uuid := cephCSIHandle.FindStringSubmatch(id.Handle)
+	if id.RBDImage == "" && uuid == nil {
+		return found
+	}
+	if id.RBDImage != "" { // CephFS has such handles too.
+		found.by = "its rbd image"
+	}
+	for _, d := range all {
+		var spec string
+		switch {
+		case p.sys.text(d.name, "partition") != "":
+			continue
+		case strings.HasPrefix(d.name, "rbd"):
+			spec = p.sys.rbdImage(d.name).spec
+		case strings.HasPrefix(d.name, "nbd") && d.life != "":
+			spec = p.servedImage(d.life)
+		default:
+			continue
+		}
+		switch {
+		case spec == "":
+			found.gaps = append(found.gaps, fmt.Sprintf("it is not known what /dev/%s maps", d.name))
+		case spec == id.RBDImage, uuid != nil && strings.HasSuffix(spec, uuid[1]):
+			found.names = append(found.names, d.name)
+		case path.Base(spec) == path.Base(id.RBDImage):
+			found.gaps = append(found.gaps, fmt.Sprintf("/dev/%s maps %s, which may be the same image", d.name, quote.Clean(spec)))
+		}
+	}
+	return found
+}
+
+// servedImage reads "rbd-nbd ... map SPEC ...". Any other form gives "". The other arguments may hold a key.
+func (p *Probe) servedImage(pid string) string {
+	cmdline, _ := os.ReadFile(filepath.Join(p.hostRoot, "proc", pid, "cmdline"))
+	args := strings.Split(string(cmdline), "\x00")
+	verb := slices.IndexFunc(args, func(arg string) bool { return arg == "map" || arg == "attach" })
+	if path.Base(args[0]) != "rbd-nbd" || verb < 0 || verb+1 == len(args) || strings.HasPrefix(args[verb+1], "-") {
+		return ""
+	}
+	spec, _, _ := strings.Cut(args[verb+1], "@")
+	return spec
+}
+
+// bySerial knows the clouds that put a volume's id in its disk's serial number.
+func (s sys) bySerial(id facts.VolumeID, all []device) (found identity) {
+	want := path.Base(id.Handle)
+	var matches func(name string) bool
+	switch id.Driver {
+	case "ebs.csi.aws.com":
+		matches = func(name string) bool {
+			return strings.ReplaceAll(s.text(name, "device/serial"), "-", "") == strings.ReplaceAll(want, "-", "")
+		}
+		if strings.HasPrefix(want, "vol-") && s.namesEveryEBSVolume(all) {
+			found.by = "its serial number"
+		}
+	case "pd.csi.storage.gke.io":
+		matches = func(name string) bool {
+			wwid := strings.Fields(s.text(name, "device/wwid"))
+			return len(wwid) == 3 && wwid[1] == "PersistentDisk" && strings.TrimSuffix(wwid[2], "_regional") == want
+		}
+	case "cinder.csi.openstack.org":
+		matches = func(name string) bool {
+			const virtioLength = 20
+			serial := s.serial(name)
+			return len(serial) >= virtioLength && strings.HasPrefix(want, serial)
+		}
+	case "csi.hetzner.cloud":
+		matches = func(name string) bool { return s.text(name, "device/vendor") == "HC" && s.serial(name) == want }
+	default:
+		return found
+	}
+	for _, d := range all {
+		if matches(d.name) {
+			found.names, found.by = append(found.names, d.name), "its serial number"
+		}
+	}
+	return found
+}
+
+// namesEveryEBSVolume is true of an instance that has them on NVMe. It then shows what is not attached too.
+func (s sys) namesEveryEBSVolume(all []device) (some bool) {
+	for _, d := range all {
+		isEBS := s.text(d.name, "device/model") == "Amazon Elastic Block Store"
+		if strings.HasPrefix(d.name, "xvd") || (isEBS && !strings.HasPrefix(s.text(d.name, "device/serial"), "vol")) {
+			return false
+		}
+		some = some || isEBS
+	}
+	return some
+}
+
+// serial has virtio ask the hypervisor, and so is not for the agent's loop. SCSI's follows a header of four bytes.
+func (s sys) serial(name string) string {
+	page, _ := os.ReadFile(filepath.Join(string(s), "class/block", name, "device/vpd_pg80"))
+	return cmp.Or(strings.Trim(string(page[min(4, len(page)):]), " \x00"), s.text(name, "serial"))
+}

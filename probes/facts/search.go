@@ -1,0 +1,65 @@
+package facts
+
+import "time"
+
+// VolumeID names a PersistentVolume, and says what is known of its storage.
+type VolumeID struct {
+	Name string
+	// Claim is NAMESPACE/NAME, if it is bound.
+	Claim          string
+	Driver, Handle string
+	// RBDImage is POOL/IMAGE or POOL/NAMESPACE/IMAGE.
+	RBDImage string
+}
+
+// VolumeSearch is one search of the node for every trace of one volume. Its texts are fit to quote.
+type VolumeSearch struct {
+	// Identified says that Devices has every device that is the volume. There may be none.
+	Identified bool
+	// By says how they were told, such as "its rbd image".
+	By      string
+	Devices []VolumeDevice
+	// Gone names the devices that were the volume, and no longer are.
+	Gone []string
+	// Mounts are the kubelet's, now, and Past those that were seen earlier.
+	Mounts []VolumeMount
+	Past   []PastMount
+	Users  VolumeUsers
+	// Directories are those that the kubelet keeps from the start of a set-up to the end of a teardown.
+	Directories []string
+	// Gaps has a clause for each thing that could not be searched.
+	Gaps []string
+}
+
+// VolumeDevice is a block device that is the volume, a part of it, or built on it.
+type VolumeDevice struct {
+	// Name is the kernel's.
+	Name   string
+	Number DeviceNumber
+	// Mapping says what it maps, for a device that exists only because this node has mapped the volume.
+	Mapping string
+	// Filesystem is the type of one that is live on it, mounted or not.
+	Filesystem string
+	// InFlight counts requests, and Active says that some completed during the search.
+	InFlight uint64
+	Active   bool
+}
+
+// PastMount is one that has left the kubelet's table.
+type PastMount struct {
+	VolumeMount
+	// Last is when it was last seen there.
+	Last time.Time
+	// Traceless says that its filesystem could be live, and the kernel show no sign of that.
+	Traceless bool
+}
+
+// VolumeUsers is what the processes and the mount namespaces show of a volume.
+type VolumeUsers struct {
+	// HolderScan leaves out the kubelet's own mounts.
+	HolderScan
+	// Detached have a file open on a mount that is in no table, which may be any filesystem's.
+	Detached []Holder
+	// Opaque has the Pod.DirUID of each pod with an open file that may be a device, and could not be told.
+	Opaque []string
+}
