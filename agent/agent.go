@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"k8s.io/client-go/rest"
 
 	"github.com/nodesleuth/nodesleuth/agent/internal/kube"
 	"github.com/nodesleuth/nodesleuth/agent/internal/report"
@@ -23,7 +24,7 @@ const (
 	maxWarmUp    = 15 * time.Second
 )
 
-// Options configure Run.
+// Options configure Run and Check.
 type Options struct {
 	NodeName string
 	// Kubeconfig is empty in a pod.
@@ -45,13 +46,9 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 	if err != nil {
 		return err
 	}
-	transport, err := kube.NewTransport(config, log.Named("route"))
+	transport, client, err := newClient(config, log.Named("route"))
 	if err != nil {
-		return fmt.Errorf("cannot make a client for %s: %w", config.Host, err)
-	}
-	client, err := kube.NewClient(config, transport)
-	if err != nil {
-		return fmt.Errorf("cannot make a client for %s: %w", config.Host, err)
+		return err
 	}
 	budget := report.NewBudget()
 	probes, err := newProbes(options, client, budget, log)
@@ -98,4 +95,14 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 		case <-time.After(pause):
 		}
 	}
+}
+
+func newClient(config *rest.Config, log *zap.Logger) (transport *kube.Transport, client rest.Interface, err error) {
+	if transport, err = kube.NewTransport(config, log); err == nil {
+		client, err = kube.NewClient(config, transport)
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("cannot make a client for %s: %w", config.Host, err)
+	}
+	return transport, client, nil
 }

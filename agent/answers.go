@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/nodesleuth/nodesleuth/agent/state"
 )
 
@@ -14,6 +16,9 @@ var errStarting = errors.New("the agent is still starting; ask again")
 // answers is what the agent tells those who ask. The loop never waits for them.
 type answers struct {
 	probes *probes
+	// searching is full while a search runs.
+	searching chan struct{}
+	searches  *rate.Limiter
 
 	mu     sync.Mutex
 	latest look
@@ -21,7 +26,9 @@ type answers struct {
 	news chan struct{}
 }
 
-func newAnswers(p *probes) *answers { return &answers{probes: p, news: make(chan struct{})} }
+func newAnswers(p *probes) *answers {
+	return &answers{probes: p, searching: make(chan struct{}, 1), searches: rate.NewLimiter(rate.Every(searchGap), searchBurst), news: make(chan struct{})}
+}
 
 func (a *answers) publish(l look) {
 	a.mu.Lock()

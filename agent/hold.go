@@ -2,28 +2,64 @@ package agent
 
 import (
 	"context"
+	"errors"
+	"sync"
 	"time"
 
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/state"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/mounts"
 )
 
-// Hold goes by the kubelet's mounts alone, which can prove a use but no release.
+const (
+	// A search costs a pass, a list of pods and a scan of all processes. After a burst, they are searchGap apart.
+	searchBurst, searchGap = 10, 3 * time.Second
+	// gatherTimeout is for the pass and the list, which an outage holds up.
+	gatherTimeout = 5 * time.Second
+	searchTimeout = 15 * time.Second
+)
+
+var errBusy = errors.New("the agent is busy with other searches; ask again")
+
+// Hold searches the node afresh, one request at a time.
 func (a *answers) Hold(ctx context.Context, query state.VolumeQuery) (state.Hold, error) {
-	asked := time.Now()
-	a.probes.wake()
-	latest, ok := a.lookAfter(ctx, asked)
-	if !ok {
+	if _, ok := a.lookAfter(ctx, time.Time{}); !ok {
 		return state.Hold{}, errStarting
 	}
-	hold := state.Hold{Node: a.probes.node.Name, Volume: query.Name, Time: latest.at.UTC(), Verdict: state.Unknown, Devices: []string{}}
-	for _, volume := range latest.volumes() {
-		if volume.Name == query.Name {
-			hold.Verdict, hold.Devices = state.InUse, []string{volume.Device}
-			hold.Because = append(hold.Because, "It is mounted for pod "+volume.Pod+".")
-		}
+	select {
+	case a.searching <- struct{}{}:
+		defer func() { <-a.searching }()
+	case <-ctx.Done():
+		return state.Hold{}, errBusy
 	}
-	if hold.Verdict == state.Unknown {
-		hold.Because = []string{"The agent does not know which device it is."}
+	if a.searches.Wait(ctx) != nil {
+		return state.Hold{}, errBusy
 	}
-	return hold, nil
+	inquiry := a.gather(ctx, facts.VolumeID(query))
+
+	// The node is searched last, so that what it shows is the freshest.
+	ctx, cancel := context.WithTimeout(ctx, searchTimeout)
+	defer cancel()
+	p := a.probes
+	inquiry.Search = p.devices.Search(ctx, inquiry.Volume, inquiry.Snapshot.Pods.Items, func() facts.Mounts {
+		now := time.Now()
+		found := p.kubelet.Find(now)
+		return mounts.NewProbe(p.host).Observe(now, mounts.Kubelet{PID: found.PID, Dir: found.Dir}, nil, nil)
+	})
+	return state.NewHold(inquiry, time.Now()), nil
+}
+
+func (a *answers) gather(ctx context.Context, volume facts.VolumeID) diagnose.Inquiry {
+	ctx, cancel := context.WithTimeout(ctx, gatherTimeout)
+	defer cancel()
+	inquiry := diagnose.Inquiry{Volume: volume, Asked: time.Now()}
+	var listing sync.WaitGroup
+	// A watch on a dead path looks open for a while.
+	listing.Go(func() { inquiry.Listed = a.probes.cluster.pods.List(ctx) })
+	a.probes.wake()
+	latest, _ := a.lookAfter(ctx, inquiry.Asked)
+	listing.Wait()
+	inquiry.Snapshot, inquiry.Looked, inquiry.StalePods = latest.snapshot, latest.at, latest.stalePods
+	return inquiry
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
@@ -25,6 +24,8 @@ type look struct {
 	// evident are the findings for a person who asks.
 	evident   []diagnose.Finding
 	stalePods bool
+	// noAPI says why the pods are only those that the node itself shows.
+	noAPI error
 }
 
 // spelledOut costs more than a pass should, and so is left until someone asks.
@@ -36,6 +37,12 @@ func (l look) spelledOut() state.Node {
 	all := healthOf(l.snapshot)
 	if l.stalePods && all["pods"].Working {
 		all["pods"] = facts.Health{Failure: podsStale}
+	}
+	if l.noAPI != nil {
+		all["API"], all["pods on disk"] = facts.Health{Failure: l.noAPI.Error()}, all["pods"]
+		for _, name := range []string{"pods", "storage lookups", "node lease", "runtime"} {
+			delete(all, name)
+		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		probe := state.Probe{Name: name, Working: all[name].Working}
@@ -51,7 +58,9 @@ func (l look) unchecked() []state.Unchecked {
 	gaps := []state.Unchecked{}
 	for _, entry := range diagnose.Catalogue() {
 		because := entry.Lacks(l.snapshot)
-		if because == "" && l.stalePods && entry.RestsOnPods() {
+		if l.noAPI != nil && entry.RestsOnAPI() {
+			because = l.noAPI.Error()
+		} else if because == "" && l.stalePods && entry.RestsOnPods() {
 			because = podsStale
 		}
 		if i := slices.IndexFunc(gaps, func(gap state.Unchecked) bool { return gap.Because == because }); i >= 0 {
@@ -63,12 +72,9 @@ func (l look) unchecked() []state.Unchecked {
 	return gaps
 }
 
-// ownPlugins make volumes out of the kubelet's own memory or disk.
-var ownPlugins = []string{"secret", "configmap", "projected", "downward-api", "empty-dir"}
-
 func (l look) volumes() []state.Volume {
 	mounts := slices.DeleteFunc(slices.Clone(l.snapshot.Mounts.Volumes), func(m facts.VolumeMount) bool {
-		return m.Kind == facts.SubPath || slices.Contains(ownPlugins, strings.TrimPrefix(m.Plugin, "kubernetes.io/"))
+		return m.Kind == facts.SubPath || facts.IsKubeletsOwn(m.Plugin)
 	})
 	volumes := []state.Volume{}
 	for _, mount := range mounts {

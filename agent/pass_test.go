@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/probes/devices"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/mounts"
 	"github.com/nodesleuth/nodesleuth/probes/rbd"
@@ -67,13 +68,14 @@ func BenchmarkPass(b *testing.B) {
 	root, pods := fullNode(b)
 	mountProbe, holderProbe := mounts.NewProbe(mounts.Host{Root: root}), newHolderProbe(root)
 	healthProbe := volumehealth.NewProbe(volumehealth.Config{ProcDir: root + "/proc", SysDir: root + "/sys"})
-	rbdProbe := rbd.NewProbe(root + "/sys")
+	rbdProbe, deviceProbe := rbd.NewProbe(root+"/sys"), devices.NewProbe(root)
 	now := time.Now()
 	pass := func() {
 		now = now.Add(period)
 		s := &facts.Snapshot{Pods: facts.Pods{Health: facts.Healthy(), Items: pods}}
 		s.Log.Health, s.Kernel.Health, s.Storage.Health = facts.Healthy(), facts.Healthy(), facts.Healthy()
 		s.Mounts = mountProbe.Observe(now, mounts.Kubelet{Dir: "/var/lib/kubelet"}, pods, nil)
+		deviceProbe.Observe(s.Mounts, pods, now)
 		s.RBD = rbdProbe.Observe(s, now)
 		s.VolumeHealth = healthProbe.Observe(s, 0, now)
 		s.Holders = holderProbe.observe(s, now)

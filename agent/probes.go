@@ -14,8 +14,10 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/internal/kube"
 	"github.com/nodesleuth/nodesleuth/agent/internal/report"
+	"github.com/nodesleuth/nodesleuth/probes/devices"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/kubelet"
+	"github.com/nodesleuth/nodesleuth/probes/mounts"
 )
 
 // A probeGroup fills in one subject's part of the snapshot.
@@ -32,6 +34,7 @@ type surroundings struct {
 	client  rest.Interface
 	budget  report.Budget
 	kubelet *kubelet.Finder
+	devices *devices.Probe
 	// wake asks for a diagnosis before the next is due. It does not block.
 	wake func()
 	log  *zap.Logger
@@ -43,11 +46,15 @@ func (o Options) sysDir() string  { return filepath.Join(o.HostRoot, "sys") }
 // probes wires the sources of facts together.
 type probes struct {
 	node    facts.Node
+	host    mounts.Host
 	kubelet *kubelet.Finder
+	devices *devices.Probe
 	cluster *clusterProbes
 	groups  []probeGroup
 	changed chan struct{}
 	changes changeLog
+	// noAPI is set only for a check that does without.
+	noAPI error
 }
 
 func newProbes(options Options, client rest.Interface, budget report.Budget, log *zap.Logger) (*probes, error) {
@@ -61,12 +68,15 @@ func newProbes(options Options, client rest.Interface, budget report.Budget, log
 	}
 	p := &probes{
 		node:    facts.Node{Name: options.NodeName, Booted: booted},
+		host:    mounts.Host{Root: options.HostRoot, Booted: booted},
 		kubelet: finder,
+		devices: devices.NewProbe(options.HostRoot),
 		changed: make(chan struct{}, 1),
 		changes: changeLog{log: log},
 	}
-	s := surroundings{Options: options, node: p.node, client: client, budget: budget, kubelet: finder, wake: p.wake, log: log}
+	s := surroundings{Options: options, node: p.node, client: client, budget: budget, kubelet: finder, devices: p.devices, wake: p.wake, log: log}
 	p.cluster = newClusterProbes(s)
+	// The log comes first, as the others read it.
 	p.groups = []probeGroup{newLogProbes(s), p.cluster, newPathProbes(s), newVolumeProbes(s), newRuntimeProbes(s), newReviewProbes(s)}
 	return p, nil
 }
@@ -108,9 +118,12 @@ func (p *probes) observe(now time.Time) *facts.Snapshot {
 }
 
 func (p *probes) judge(snapshot *facts.Snapshot, now time.Time) look {
-	l := look{snapshot: snapshot, at: now, diagnosis: diagnose.Diagnose(snapshot, now), stalePods: p.cluster.pods.IsStale(now)}
+	l := look{snapshot: snapshot, at: now, diagnosis: diagnose.Diagnose(snapshot, now), stalePods: p.cluster.pods.IsStale(now), noAPI: p.noAPI}
 	if l.stalePods {
 		l.diagnosis = l.diagnosis.WithStalePods()
+	}
+	if l.noAPI != nil {
+		l.diagnosis = l.diagnosis.WithoutAPI()
 	}
 	l.evident = l.diagnosis.Evident()
 	return l

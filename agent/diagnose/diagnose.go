@@ -27,6 +27,9 @@ type Unjudged struct {
 	Failure string
 }
 
+// blink is too short to be evidence: two samples of a busy disk that are this close can look like a hang.
+const blink = 2 * time.Second
+
 // Diagnose runs every rule that has its probes.
 func Diagnose(snapshot *facts.Snapshot, now time.Time) Diagnosis {
 	var diagnosis Diagnosis
@@ -41,8 +44,9 @@ func Diagnose(snapshot *facts.Snapshot, now time.Time) Diagnosis {
 			f := &findings[i]
 			f.Reason = entry.Reason
 			f.Owner = cmp.Or(f.Owner, entry.Owner)
-			f.Young = !f.Tentative && entry.EventAfter > 0 && now.Sub(f.Since) < entry.EventAfter
-			f.Tentative = f.Tentative || f.Young
+			if age := now.Sub(f.Since); entry.EventAfter > 0 && age < entry.EventAfter {
+				f.Tentative, f.Young = true, !f.Tentative && age >= blink
+			}
 		}
 		slices.SortFunc(findings, func(a, b Finding) int {
 			return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Subject, b.Subject))

@@ -32,6 +32,11 @@ func isRejected(c facts.Connect) bool {
 	return !hasHung(c) && (c.Outcome == facts.DialRefused || c.Outcome == facts.DialNoRoute)
 }
 
+// JudgeConnect says of one connect what the rules would: whether it hung or was turned away at once, and how long it took.
+func JudgeConnect(c facts.Connect) (hung, rejected bool, took time.Duration) {
+	return hasHung(c), isRejected(c), waited(c)
+}
+
 // A tally sums up some connects to one address.
 type tally struct {
 	// failed is in the order of their starts, and prompt were answered at once.

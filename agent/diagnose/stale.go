@@ -28,3 +28,18 @@ func (e Entry) needsPods() bool {
 	onlyPods := &facts.Snapshot{Pods: facts.Pods{Health: facts.Healthy()}}
 	return slices.ContainsFunc(e.needs, func(n need) bool { return n(onlyPods).Working })
 }
+
+// seenInTheAPI are the reasons that take the API's word: on attachments, the Node's readiness, how containers ended, or which pods there are not.
+var seenInTheAPI = []Reason{
+	VolumeNodeAffinityConflict, VolumeDetachStuck, VolumeAttachedElsewhere, VolumeNotAttached,
+	CgroupDriverMismatch, PLEGUnhealthy, PodSandboxChurn, NetworkPluginNotReady, RBDDeviceLeaked,
+}
+
+// RestsOnAPI reports whether the reason cannot be told with only the pods that the node itself shows.
+func (e Entry) RestsOnAPI() bool { return slices.Contains(seenInTheAPI, e.Reason) }
+
+// WithoutAPI returns the diagnosis as far as it holds with only those pods.
+func (d Diagnosis) WithoutAPI() Diagnosis {
+	d.Findings = slices.DeleteFunc(slices.Clone(d.Findings), func(f Finding) bool { return slices.Contains(seenInTheAPI, f.Reason) })
+	return d
+}

@@ -3,6 +3,8 @@ package state
 import (
 	"net/url"
 	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 )
 
 // VolumeQuery names a PersistentVolume, and says what is known of its storage.
@@ -49,4 +51,22 @@ type Hold struct {
 	Devices []string `json:"devices"`
 	// Because has a sentence for each user of the volume, or each doubt, or else for what was checked.
 	Because []string `json:"because"`
+}
+
+// NewHold gives the verdict on an inquiry that ended at now.
+func NewHold(inquiry diagnose.Inquiry, now time.Time) Hold {
+	custody := inquiry.Judge()
+	hold := Hold{Node: inquiry.Snapshot.Node.Name, Volume: inquiry.Volume.Name, Time: now.UTC(), Verdict: Unknown, Devices: []string{}, Because: custody.Doubts}
+	if len(custody.Uses) > 0 {
+		hold.Verdict, hold.Because = InUse, custody.Uses
+	} else if len(custody.Release) > 0 {
+		hold.Verdict, hold.Because = Released, custody.Release
+	}
+	for _, device := range inquiry.Search.Devices {
+		hold.Devices = append(hold.Devices, "/dev/"+device.Name)
+	}
+	for _, name := range inquiry.Search.Gone {
+		hold.Devices = append(hold.Devices, "/dev/"+name)
+	}
+	return hold
 }

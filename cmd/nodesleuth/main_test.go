@@ -48,6 +48,12 @@ func TestBadInputNamesTheCauseAndTheFix(t *testing.T) {
 		run + "--kubelet-apiserver=host:99999":         "neither a URL nor HOST:PORT",
 		run + "--kubelet-log-file=kubelet.log":         "give an absolute path",
 		run + "--kubelet-log-file=/a --kubelet-unit=b": "takes the journal's place",
+		"check --watch":                                "needs --apiserver",
+		"check --apiserver=127.0.0.1:1":                "goes with --watch",
+		"check --watch --apiserver=127.0.0.1:99999":    "neither a URL nor HOST:PORT",
+		"check --kubeconfig=absent --node-name=n1":     "--kubeconfig: stat absent: no such file",
+		"check --host-root=nope":                       "check --host-root",
+		"check -o yaml":                                "use text or json",
 		"reasons Gremlins":                             "nodesleuth reasons lists them",
 		"reasons -o yaml":                              "use table, text, markdown or json",
 	} {

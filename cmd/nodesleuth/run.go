@@ -33,6 +33,9 @@ func newRunCommand() *cobra.Command {
 			if err := complete(&options); err != nil {
 				return err
 			}
+			if options.NodeName == "" {
+				return errors.New("no node name: give --node-name or set NODE_NAME")
+			}
 			if options.StatePort < 0 || options.StatePort > math.MaxUint16 {
 				return fmt.Errorf("--state-port %d: give a port from 1 to 65535, or 0 for none", options.StatePort)
 			}
@@ -45,26 +48,29 @@ func newRunCommand() *cobra.Command {
 			return agent.Run(cmd.Context(), options, log)
 		},
 	}
+	addNodeFlags(cmd, &options)
+	flags := cmd.Flags()
+	flags.IntVar(&options.StatePort, "state-port", state.DefaultPort, "the `port` on 127.0.0.1 at which kubectl sleuth reads the agent's state; 0 for none")
+	flags.StringVar(&level, "log-level", "info", "the least `level` to log: debug, info, warn or error")
+	return cmd
+}
+
+func addNodeFlags(cmd *cobra.Command, options *agent.Options) {
 	flags := cmd.Flags()
 	flags.StringVar(&options.NodeName, "node-name", "", "this node's `name` in the cluster (default $NODE_NAME)")
-	flags.StringVar(&options.Kubeconfig, "kubeconfig", "", "the agent's own credentials `file` (default: the pod's service account)")
+	flags.StringVar(&options.Kubeconfig, "kubeconfig", "", "nodesleuth's own credentials `file` (default: the pod's service account)")
 	flags.StringVar(&options.HostRoot, "host-root", "/", "`directory` that holds the host's /proc, /sys, /var/log and /run/log")
 	flags.StringVar(&options.JournalDir, "journal-dir", "", "the journal's `directory` on the host")
 	flags.StringVar(&options.Kubelet.Unit, "kubelet-unit", "", "the systemd `unit` whose log is the kubelet's")
 	flags.StringVar(&options.Kubelet.LogFile, "kubelet-log-file", "", "the kubelet's log `file` on the host, to follow in place of the journal")
 	flags.StringVar(&options.Kubelet.Dir, "kubelet-root", "", "the kubelet's root `directory` on the host")
 	flags.StringVar(&options.Kubelet.Server, "kubelet-apiserver", "", "the `address` that the kubelet connects to: a URL or HOST:PORT")
-	flags.IntVar(&options.StatePort, "state-port", state.DefaultPort, "the `port` on 127.0.0.1 at which kubectl sleuth reads the agent's state; 0 for none")
-	flags.StringVar(&level, "log-level", "info", "the least `level` to log: debug, info, warn or error")
-	return cmd
 }
 
 // complete checks the flags, and puts them in the form that the agent takes.
 func complete(options *agent.Options) (err error) {
-	if options.NodeName = cmp.Or(options.NodeName, os.Getenv("NODE_NAME")); options.NodeName == "" {
-		return errors.New("no node name: give --node-name or set NODE_NAME")
-	}
-	if len(validation.IsDNS1123Subdomain(options.NodeName)) > 0 {
+	options.NodeName = cmp.Or(options.NodeName, os.Getenv("NODE_NAME"))
+	if options.NodeName != "" && len(validation.IsDNS1123Subdomain(options.NodeName)) > 0 {
 		return fmt.Errorf("%q cannot be a node's name: give the one that kubectl get nodes shows", options.NodeName)
 	}
 	if options.HostRoot, err = filepath.Abs(options.HostRoot); err != nil {

@@ -13,8 +13,8 @@ const maxConnects = 1024
 // connects holds recent connects, in the order they were first heard of.
 type connects []facts.Connect
 
-// add takes who made the connect from c, and the rest from the event.
-func (s *connects) add(c facts.Connect, event bpf.Event, now time.Time) {
+// add takes who made the connect from c, and the rest from the event. It returns what is now known of it.
+func (s *connects) add(c facts.Connect, event bpf.Event, now time.Time) facts.Connect {
 	c.Source, c.Destination, c.Retransmits = event.Source, event.Destination, event.Retransmits
 	c.Began, c.Last, c.Count = now.Add(-event.Elapsed), now, 1
 	switch event.Kind {
@@ -31,12 +31,12 @@ func (s *connects) add(c facts.Connect, event bpf.Event, now time.Time) {
 		case mayHaveWaited && known.Outcome == 0 && known.Source == c.Source:
 			c.Process, c.Began, c.Retransmits = known.Process, known.Began, max(c.Retransmits, known.Retransmits)
 			(*s)[i] = c
-			return
+			return c
 		case c.Retransmits == 0 && known.Retransmits == 0 && known.Outcome == c.Outcome &&
 			known.Process.Name == c.Process.Name && now.Sub(known.Began) < time.Second:
 			c.Began, c.Count = known.Began, known.Count+1
 			(*s)[i] = c
-			return
+			return c
 		}
 	}
 	if len(*s) == maxConnects {
@@ -45,6 +45,7 @@ func (s *connects) add(c facts.Connect, event bpf.Event, now time.Time) {
 		*s = slices.Delete(*s, oldest, oldest+1)
 	}
 	*s = append(*s, c)
+	return c
 }
 
 func (s *connects) recent(now time.Time) []facts.Connect {

@@ -89,7 +89,8 @@ func failureOf(errno syscall.Errno) facts.DialOutcome {
 	}
 }
 
-func routeTo(address netip.Addr) facts.Route {
+// RouteTo gives the route that this process's network namespace has now.
+func RouteTo(address netip.Addr) facts.Route {
 	routes, err := netlink.RouteGet(address.AsSlice())
 	if err != nil || len(routes) == 0 {
 		return facts.Route{}

@@ -31,7 +31,7 @@ type Trust struct {
 
 // try connects before the deadline. With trust, it then asks for /version, and sends no credentials.
 func try(ctx context.Context, deadline time.Time, address netip.AddrPort, trust *Trust) facts.Dial {
-	result := facts.Dial{Address: address, At: time.Now(), Route: routeTo(address.Addr())}
+	result := facts.Dial{Address: address, At: time.Now(), Route: RouteTo(address.Addr())}
 	dialling, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	conn, outcome := dial(dialling, address)

@@ -2,6 +2,8 @@ package facts
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -97,4 +99,9 @@ type PodProgress struct {
 	Sandbox bool
 	// ConfigMaps names the volumes of that kind, which are not mounts, that are written.
 	ConfigMaps []string
+}
+
+// IsKubeletsOwn reports whether a plugin makes its volumes out of the kubelet's own memory or disk.
+func IsKubeletsOwn(plugin string) bool {
+	return slices.Contains([]string{"secret", "configmap", "projected", "downward-api", "empty-dir"}, strings.TrimPrefix(plugin, "kubernetes.io/"))
 }

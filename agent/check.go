@@ -1,0 +1,106 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/internal/report"
+	"github.com/nodesleuth/nodesleuth/agent/state"
+)
+
+const (
+	// A check goes on for up to checkPatience while a finding lacks evidence, or has been watched for less than checkWatch.
+	checkPatience = 10 * time.Second
+	checkWatch    = 4 * time.Second
+)
+
+// Checked is the outcome of Check.
+type Checked struct {
+	state.Node
+	// Blind says that something which should have been seen was not, so that no findings proves nothing.
+	// It is not set merely because no credentials were given.
+	Blind bool `json:"blind"`
+}
+
+// Check takes one look at the node, and writes nothing. It does without the API if it has no credentials or
+// no answer, and guesses a NodeName that is empty. Its errors are faults in its configuration.
+// The program must call journal.ServeIfReader first.
+func Check(ctx context.Context, options Options) (Checked, error) {
+	client, noAPI, err := connect(ctx, &options)
+	if err != nil {
+		return Checked{}, err
+	}
+	probes, err := newProbes(options, client, report.NewBudget(), zap.NewNop())
+	if err != nil {
+		return Checked{}, err
+	}
+	probes.forCheck(options.HostRoot, noAPI)
+
+	ctx, stop := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer stop()
+	seen, err := probes.settle(ctx, &running)
+	if err != nil {
+		return Checked{}, err
+	}
+	return conclude(seen, os.Geteuid() == 0), nil
+}
+
+// settle looks until more looks would add nothing.
+func (p *probes) settle(ctx context.Context, running *sync.WaitGroup) (look, error) {
+	began, unstarted := time.Now(), p.groups[1:]
+	p.groups[0].start(ctx, running)
+	for {
+		now := time.Now()
+		snapshot := p.observe(now)
+		// The log says which dials to make, and each round of them can take seconds.
+		if !snapshot.Log.Health.WarmingUp() || now.Sub(began) >= checkWatch {
+			for _, group := range unstarted {
+				group.start(ctx, running)
+			}
+			unstarted = nil
+		}
+		seen := p.judge(snapshot, now)
+		unsettled := slices.ContainsFunc(seen.diagnosis.Findings, func(f diagnose.Finding) bool {
+			return f.Tentative && (!f.Young || now.Sub(f.Since) < checkWatch)
+		})
+		if waited := now.Sub(began); (waited >= maxWarmUp || !isWarmingUp(snapshot)) && (waited >= checkPatience || !unsettled) {
+			return seen, nil
+		}
+		select {
+		case <-ctx.Done():
+			return look{}, errors.New("interrupted")
+		case <-time.After(warmUpPeriod):
+		}
+	}
+}
+
+func conclude(seen look, isRoot bool) Checked {
+	checked := Checked{Node: seen.spelledOut()}
+	checked.Blind = !isRoot || slices.ContainsFunc(checked.Unchecked, func(gap state.Unchecked) bool { return gap.Because != errNoCredentials.Error() })
+	if !isRoot {
+		checked.Probes = append(checked.Probes, state.Probe{Name: "privileges", Failure: "other users' processes and the kubelet's volumes are hidden; run it as root"})
+	}
+	for _, f := range seen.diagnosis.Findings {
+		if slices.ContainsFunc(seen.evident, func(evident diagnose.Finding) bool { return evident.Reason == f.Reason }) {
+			continue
+		}
+		gap := state.Unchecked{Reasons: []diagnose.Reason{f.Reason}, Because: "there are signs of it, but too few to be sure; look again in a minute"}
+		// The kubelet can take a minute to show what a dial shows at once.
+		if f.Condition() == diagnose.APIServerProblem {
+			gap.Because, checked.Blind = gap.Because+". It seems that "+f.Summary, true
+		}
+		if !slices.ContainsFunc(checked.Unchecked, func(known state.Unchecked) bool { return slices.Contains(known.Reasons, f.Reason) }) {
+			checked.Unchecked = append(checked.Unchecked, gap)
+		}
+	}
+	return checked
+}

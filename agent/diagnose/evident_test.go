@@ -1,0 +1,37 @@
+package diagnose
+
+import (
+	"testing"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+func TestAPersonWaitsForEvidenceButForNoDelay(t *testing.T) {
+	for name, c := range map[string]struct {
+		now            int
+		stopped, stale bool
+		want           int
+	}{
+		"before its Event": {now: 3, stopped: true, want: 1},
+		"after its Event":  {now: 30, stopped: true, want: 1},
+		"only a blink":     {now: 1, stopped: true},
+		"thin and young":   {now: 3},
+		"thin and old":     {now: 30},
+		"with unsure pods": {now: 3, stopped: true, stale: true},
+	} {
+		s := newScene()
+		pod := s.pod("db")
+		pod.Stage, pod.Stopped = facts.PodLeaving, c.stopped
+		s.Mounts.BadMetadata = []facts.BadMetadata{{Mount: facts.VolumeMount{PodDirUID: pod.DirUID, Name: "pv-1"}, Since: start}}
+		diagnosis := Diagnose(&s.Snapshot, at(c.now))
+		if c.stale {
+			diagnosis = diagnosis.WithStalePods()
+		}
+		if len(diagnosis.Findings) != 1 || len(diagnosis.Evident()) != c.want {
+			t.Fatalf("%s: got %+v", name, diagnosis.Findings)
+		}
+		if f := diagnosis.Findings[0]; !f.IsAbout(pod.UID, "pv-1") || f.IsAbout(pod.UID, "pv", "") || f.IsAbout("other", "pv-1") {
+			t.Errorf("%s: it is about the wrong volume: %+v", name, f)
+		}
+	}
+}

@@ -1,0 +1,95 @@
+//go:build root
+
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/nodesleuth/nodesleuth/agent/state"
+	"github.com/nodesleuth/nodesleuth/deploy/lab"
+)
+
+// awaitHold asks the agent about a volume of the driver. Any "released" on the way to another verdict fails the test.
+func (n *node) awaitHold(driver *lab.CSIDriver, name string, want state.Verdict, parts ...string) {
+	n.t.Helper()
+	query := state.VolumeQuery{Name: "pv-" + n.Name + "-" + name, Claim: n.Name + "/" + name, Driver: driver.Name, Handle: "vol-" + n.Name + "-" + name}
+	await(n.t, func(ctx context.Context) error {
+		hold, err := lab.AskLoopback[state.Hold](ctx, n.Host, state.DefaultPort, state.HoldPath+"?"+query.Values().Encode())
+		if err != nil {
+			return err
+		}
+		told := fmt.Sprintf("%s is %s: %s", name, hold.Verdict, strings.Join(hold.Because, " "))
+		if hold.Verdict == state.Released && want != state.Released {
+			n.t.Fatal(told)
+		}
+		if err = mentions(told, append(parts, " is "+string(want)+": ")...); err == nil {
+			n.t.Log(told)
+		}
+		return err
+	})
+}
+
+// awaitVolumes waits until the agent lists just these, each as "NAME POD STATE".
+func (n *node) awaitVolumes(want ...string) {
+	n.t.Helper()
+	await(n.t, func(ctx context.Context) error {
+		seen, err := lab.AskLoopback[state.Node](ctx, n.Host, state.DefaultPort, state.NodePath)
+		var got []string
+		for _, volume := range seen.Volumes {
+			got = append(got, volume.Name+" "+volume.Pod+" "+volume.State)
+		}
+		if err == nil && !slices.Equal(got, want) {
+			return fmt.Errorf("the agent lists %q", got)
+		}
+		return err
+	})
+}
+
+func TestTheAgentSaysWhoHoldsAVolume(t *testing.T) {
+	n, ctx := newNode(t, current, "hold"), t.Context()
+	driver := n.startDriver()
+	device := func(name string) string {
+		disk, err := driver.Disk("vol-hold-" + name)
+		must(t, err)
+		return disk.Path
+	}
+	plain := lab.ClaimOptions{}
+	dirs := n.startPods(n.Pod("db", n.claimFrom(driver, "db", plain)), n.Pod("lazy", n.claimFrom(driver, "lazy", plain)),
+		n.Pod("kept", n.claimFrom(driver, "kept", plain)), n.BlockPod("raw", n.claimFrom(driver, "raw", lab.ClaimOptions{Block: true})))
+	n.awaitVolumes("pv-hold-db hold/db mounted", "pv-hold-kept hold/kept mounted", "pv-hold-lazy hold/lazy mounted", "pv-hold-raw hold/raw block")
+	n.awaitHold(driver, "db", state.InUse, "mounted for pod hold/db")
+	n.awaitHold(driver, "raw", state.InUse, "mapped as a raw device for pod hold/raw", "the kubelet's lock")
+	n.wantCleanChecks("pv-hold-db", "hold/db", device("db"), "block")
+
+	// Each of these outlasts its pod, and the kubelet sees nothing wrong.
+	lazyMount := dirs["lazy"] + "/volumes/kubernetes.io~csi/pv-hold-lazy/mount"
+	endWriter := n.hold("writer", "exec 3>"+lazyMount+"/file; echo data >&3; umount --lazy "+lazyMount)
+	endOpener := n.hold("opener", "exec 3<>"+device("raw"))
+	endNamespace := n.hold("copier", `exec unshare --mount sh -ec 'findmnt --list --noheadings --output TARGET | grep ^/var/lib/kubelet/ | xargs umount --lazy
+		mkdir /run/kept; mount `+device("kept")+` /run/kept; echo held; exec sleep 1000'`)
+	n.deletePods("db", "lazy", "kept", "raw")
+	for name := range dirs {
+		must(t, n.cluster.AwaitGone(ctx, n.Name, name))
+	}
+	n.awaitVolumes()
+	n.awaitHold(driver, "lazy", state.InUse, `an open file of "sleep" (pid `, "writer.service", "ext4 filesystem on "+device("lazy")+" is live")
+	n.awaitHold(driver, "raw", state.InUse, `an open file of "sleep" (pid `, "opener.service")
+	n.awaitHold(driver, "kept", state.InUse, `the mount namespace of "sleep" (pid `, "copier.service")
+	n.awaitHold(driver, "db", state.Released, device("db"))
+
+	endWriter()
+	endOpener()
+	endNamespace()
+	for _, name := range []string{"lazy", "raw", "kept"} {
+		n.awaitHold(driver, name, state.Released, device(name))
+	}
+
+	// Nothing on a loop device names its volume, so the next agent cannot tell.
+	_, err := n.cluster.Kubectl(ctx, "delete", "pod", "--namespace=nodesleuth", "--field-selector=spec.nodeName="+n.Name)
+	must(t, err)
+	n.awaitHold(driver, "db", state.Unknown, "does not know which device")
+}

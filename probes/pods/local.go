@@ -1,0 +1,154 @@
+package pods
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/cgroup"
+	"github.com/nodesleuth/nodesleuth/probes/internal/quote"
+)
+
+// Local works out the pods without the API: from the kubelet's directories, the cgroups of processes, and the kubelet's log.
+// It gives those that run, and those that the log complains of. It takes every volume that has storage behind it for a claim's.
+func Local(hostRoot, kubeletDir string, log facts.Log, now time.Time) facts.Pods {
+	if log.Health.WarmingUp() {
+		return facts.Pods{}
+	}
+	entries, err := os.ReadDir(filepath.Join(kubeletDir, "pods"))
+	if err != nil {
+		return facts.Pods{Health: facts.Health{}.After(fmt.Errorf("cannot list the kubelet's pods, which takes root and the right --kubelet-root: %w", err), now)}
+	}
+	live := slices.DeleteFunc(slices.Clone(log.Series), func(s facts.Series) bool { return now.Sub(s.Time) > s.Kind.MaxQuiet() })
+	names, running := namesByUID(hostRoot, log.Series), runningPods(hostRoot)
+	var found []facts.Pod
+	var nameless int
+	for _, entry := range entries {
+		uid := entry.Name()
+		ref, isNamed := names[uid]
+		pod := facts.Pod{PodRef: ref, DirUID: uid, Volumes: volumesIn(filepath.Join(kubeletDir, "pods", uid))}
+		switch {
+		case running[uid]:
+			pod.PodRef, pod.Stage = cmp.Or(ref, facts.PodRef{Namespace: "unknown", Name: uid, UID: uid}), facts.PodStarted
+		case !isNamed:
+			nameless++
+			continue
+		case slices.ContainsFunc(live, func(s facts.Series) bool { return s.Kind == facts.UnmountFailed && s.Pod.UID == uid }):
+			pod.Stage, pod.Stopped = facts.PodFinished, true
+		case !slices.ContainsFunc(live, func(s facts.Series) bool { return isWait(s) && s.Pod.Matches(ref) }):
+			continue
+		}
+		found = append(found, pod)
+	}
+	// Some lines give no UID. Such a pod is still here only if there is a directory that can be its own.
+	for _, s := range slices.Backward(live) {
+		if nameless > 0 && isWait(s) && s.Pod.UID == "" && !slices.ContainsFunc(found, func(pod facts.Pod) bool { return s.Pod.Matches(pod.PodRef) }) {
+			uid := s.Pod.Namespace + "_" + s.Pod.Name
+			found, nameless = append(found, facts.Pod{PodRef: facts.PodRef{Namespace: s.Pod.Namespace, Name: s.Pod.Name, UID: uid}, DirUID: uid}), nameless-1
+		}
+	}
+	for i := range found {
+		if found[i].Stage == facts.PodCreating {
+			addAwaited(&found[i], live)
+		}
+	}
+	slices.SortFunc(found, func(a, b facts.Pod) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+	return facts.Pods{Health: facts.Healthy(), Items: found}
+}
+
+func isWait(s facts.Series) bool {
+	return s.Pod.Name != "" && slices.Contains([]facts.SignalKind{facts.VolumeLookupFailed, facts.AttachPending, facts.MountFailed, facts.VolumeWaitTimedOut, facts.OwnershipSlow}, s.Kind)
+}
+
+// dirsIn gives none for a directory that cannot be read.
+func dirsIn(elements ...string) (names []string) {
+	entries, _ := os.ReadDir(filepath.Join(elements...))
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return names
+}
+
+func namesByUID(hostRoot string, log []facts.Series) map[string]facts.PodRef {
+	names := map[string]facts.PodRef{}
+	for _, s := range log {
+		if s.Pod.UID != "" && s.Pod.Name != "" && s.Pod.Namespace != "" {
+			names[s.Pod.UID] = s.Pod
+		}
+	}
+	for _, dir := range dirsIn(hostRoot, "var/log/pods") {
+		if parts := strings.Split(quote.Clean(dir), "_"); len(parts) == 3 {
+			names[parts[2]] = facts.PodRef{Namespace: parts[0], Name: parts[1], UID: parts[2]}
+		}
+	}
+	return names
+}
+
+func runningPods(hostRoot string) map[string]bool {
+	running := map[string]bool{}
+	for _, pid := range dirsIn(hostRoot, "proc") {
+		cgroups, _ := os.ReadFile(filepath.Join(hostRoot, "proc", pid, "cgroup")) // It may be no process, or have exited.
+		uid, _ := cgroup.Place(string(cgroups))
+		running[uid] = true
+	}
+	return running
+}
+
+// volumesIn lists only the directories above the volumes.
+func volumesIn(podDir string) (volumes []facts.Volume) {
+	for _, kind := range []string{"volumes", "volumeDevices"} {
+		for _, plugin := range dirsIn(podDir, kind) {
+			for _, name := range dirsIn(podDir, kind, plugin) {
+				volumes = append(volumes, volumeOf(name, strings.Replace(plugin, "~", "/", 1)))
+			}
+		}
+	}
+	return volumes
+}
+
+func volumeOf(name, plugin string) facts.Volume {
+	if facts.IsKubeletsOwn(plugin) {
+		return facts.Volume{Name: name}
+	}
+	return facts.Volume{Name: name, Claim: name}
+}
+
+// addAwaited adds the volumes that the log says a pod waits for, and the objects that they need.
+func addAwaited(pod *facts.Pod, log []facts.Series) {
+	byName := map[string]facts.Volume{}
+	for _, volume := range pod.Volumes {
+		byName[volume.Name] = volume
+	}
+	var timedOut []string
+	for _, s := range log {
+		if !isWait(s) || !s.Pod.Matches(pod.PodRef) {
+			continue
+		}
+		if timedOut = append(timedOut, s.Unmounted...); s.Volume == "" {
+			continue
+		}
+		volume := volumeOf(s.Volume, s.Driver)
+		volume.Needs = append(byName[s.Volume].Needs, s.Object)
+		// A cache that is not synced names no object, and its reflector's error no pod.
+		for _, other := range log {
+			if s.Cause == facts.CacheNotSynced && other.Kind == facts.ReflectorFailed && other.Object.Namespace == pod.Namespace {
+				volume.Needs = append(volume.Needs, other.Object)
+			}
+		}
+		byName[s.Volume] = volume
+	}
+	for _, name := range timedOut {
+		if _, known := byName[name]; !known {
+			byName[name] = volumeOf(name, "")
+		}
+	}
+	pod.Volumes = slices.SortedFunc(maps.Values(byName), func(a, b facts.Volume) int { return cmp.Compare(a.Name, b.Name) })
+}

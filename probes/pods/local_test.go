@@ -1,0 +1,52 @@
+package pods
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+func TestTheNodeItselfShowsItsPods(t *testing.T) {
+	const running, stuck = "00000000-0000-0000-0000-000000000001", "00000000-0000-0000-0000-000000000002"
+	root, now := t.TempDir(), time.Now()
+	for name, content := range map[string]string{
+		"proc/7/cgroup": "0::/kubepods/besteffort/pod" + running + "/abc\n",
+		"var/log/pods/shop_web_" + running + "/app":                      "",
+		"var/log/pods/shop_old_" + stuck + "/app":                        "",
+		"var/log/pods/shop_done_finished/app":                            "",
+		"k/pods/" + running + "/volumes/kubernetes.io~csi/pv-web/x":      "",
+		"k/pods/" + running + "/volumes/kubernetes.io~projected/token/x": "",
+		"k/pods/" + stuck + "/x":                                         "",
+		"k/pods/finished/x":                                              "",
+		"k/pods/waiting/x":                                               "",
+	} {
+		path := filepath.Join(root, name)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(content), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	claim := facts.Object{Resource: facts.Claims, Namespace: "shop", Name: "db"}
+	refused := func(name string) facts.Series {
+		return facts.Series{Signal: facts.Signal{Kind: facts.VolumeLookupFailed, Time: now, Pod: facts.PodRef{Namespace: "shop", Name: name}, Volume: "data", Object: claim}}
+	}
+	log := facts.Log{Health: facts.Healthy(), Series: []facts.Series{
+		refused("deleted"), refused("db"), refused("web"), {Signal: facts.Signal{Kind: facts.UnmountFailed, Time: now, Pod: facts.PodRef{UID: stuck}}},
+	}}
+	want := facts.Pods{Health: facts.Healthy(), Items: []facts.Pod{
+		{PodRef: facts.PodRef{Namespace: "shop", Name: "db", UID: "shop_db"}, DirUID: "shop_db", Volumes: []facts.Volume{{Name: "data", Claim: "data", Needs: []facts.Object{claim}}}},
+		{PodRef: facts.PodRef{Namespace: "shop", Name: "old", UID: stuck}, DirUID: stuck, Stage: facts.PodFinished, Stopped: true},
+		{PodRef: facts.PodRef{Namespace: "shop", Name: "web", UID: running}, DirUID: running, Stage: facts.PodStarted, Volumes: []facts.Volume{{Name: "pv-web", Claim: "pv-web"}, {Name: "token"}}},
+	}}
+	if diff := cmp.Diff(want, Local(root, root+"/k", log, now)); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+	if health := Local(root, root+"/elsewhere", log, now).Health; health.Failure == "" {
+		t.Errorf("with no kubelet's directory, the health is %+v", health)
+	}
+}
