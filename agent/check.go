@@ -16,9 +16,12 @@ import (
 )
 
 const (
-	// A check goes on for up to checkPatience while a finding lacks evidence, or has been watched for less than checkWatch.
-	checkPatience = 10 * time.Second
-	checkWatch    = 4 * time.Second
+	// checkPatience is how long a check goes on while a finding lacks evidence.
+	checkPatience = 12 * time.Second
+	// checkWatch is how long harm must last that only the check's own samples show. A mount may be merely slow.
+	checkWatch = 8 * time.Second
+	// logPatience is how long the other probes wait for the log.
+	logPatience = 4 * time.Second
 )
 
 // Checked is the outcome of Check.
@@ -62,16 +65,17 @@ func (p *probes) settle(ctx context.Context, running *sync.WaitGroup) (look, err
 		now := time.Now()
 		snapshot := p.observe(now)
 		// The log says which dials to make, and each round of them can take seconds.
-		if !snapshot.Log.Health.WarmingUp() || now.Sub(began) >= checkWatch {
+		if !snapshot.Log.Health.WarmingUp() || now.Sub(began) >= logPatience {
 			for _, group := range unstarted {
 				group.start(ctx, running)
 			}
 			unstarted = nil
 		}
 		seen := p.judge(snapshot, now)
-		unsettled := slices.ContainsFunc(seen.diagnosis.Findings, func(f diagnose.Finding) bool {
-			return f.Tentative && (!f.Young || now.Sub(f.Since) < checkWatch)
+		seen.evident = slices.DeleteFunc(seen.evident, func(f diagnose.Finding) bool {
+			return f.Young && !f.Since.Before(began) && now.Sub(f.Since) < checkWatch
 		})
+		unsettled := len(seen.evident) < len(seen.diagnosis.Findings)
 		if waited := now.Sub(began); (waited >= maxWarmUp || !isWarmingUp(snapshot)) && (waited >= checkPatience || !unsettled) {
 			return seen, nil
 		}

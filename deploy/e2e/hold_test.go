@@ -8,7 +8,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/state"
 	"github.com/nodesleuth/nodesleuth/deploy/lab"
 )
@@ -92,4 +94,13 @@ func TestTheAgentSaysWhoHoldsAVolume(t *testing.T) {
 	_, err := n.cluster.Kubectl(ctx, "delete", "pod", "--namespace=nodesleuth", "--field-selector=spec.nodeName="+n.Name)
 	must(t, err)
 	n.awaitHold(driver, "db", state.Unknown, "does not know which device")
+
+	// check must tell a slow mount from one that hangs, and must not hang with it.
+	share, _ := n.startOnFUSE("share")
+	share.Break(lab.FUSEFault{Delay: 5 * time.Second})
+	// It is retried, as a stall of the machine can make slow look hung.
+	await(t, func(ctx context.Context) error { _, err := n.Run(ctx, agentBinary, "check"); return err })
+	share.Break(lab.FUSEFault{Hang: true})
+	n.check(diagnose.MountHung, "hold/share", "pv-hold-share")
+	n.checkWithAPI(diagnose.MountHung, "hold/share")
 }

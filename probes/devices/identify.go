@@ -71,7 +71,7 @@ func (p *Probe) byImage(id facts.VolumeID, all []device) (found identity) {
 	if id.RBDImage == "" && uuid == nil {
 		return found
 	}
-	if id.RBDImage != "" { // CephFS has such handles too.
+	if id.RBDImage != "" || strings.HasSuffix(id.Driver, "rbd.csi.ceph.com") { // CephFS has such handles too.
 		found.by = "its rbd image"
 	}
 	for _, d := range all {

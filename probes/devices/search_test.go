@@ -151,9 +151,10 @@ func TestWhichDevicesAreTheVolume(t *testing.T) {
 		}, "identified; vdb; traceless"},
 
 		{"rbd, unmapped", image, func(h *host) { h.rbd("0", "k8s", "web") }, "identified"},
-		{"rbd, mapped", image, func(h *host) { h.rbd("0", "k8s", "db") }, "identified; rbd0 its image k8s/db"},
+		{"rbd, mapped", image, func(h *host) { h.rbd("0", "k8s", "web"); h.rbd("1", "k8s", "db") }, "identified; rbd1 its image k8s/db"},
 		{"rbd, in doubt", image, func(h *host) { h.rbd("0", "k8s/ns", "db") }, "identified; /dev/rbd0 maps k8s/ns/db, which may be the same image"},
-		{"ceph-csi", disk("rbd.csi.ceph.com", "0001-0004-ceph-0000000000000002-"+uuid), func(h *host) { h.rbd("0", "p", "csi-vol-"+uuid) }, "unidentified; rbd0 its image p/csi-vol-" + uuid},
+		{"ceph-csi", disk("rbd.csi.ceph.com", "0001-0004-ceph-0000000000000002-"+uuid), func(h *host) { h.rbd("0", "p", "csi-vol-"+uuid) }, "identified; rbd0 its image p/csi-vol-" + uuid},
+		{"CephFS", disk("cephfs.csi.ceph.com", "0001-0004-ceph-0000000000000002-"+uuid), func(*host) {}, "unidentified"},
 		{"rbd-nbd", image, nbd("/usr/bin/rbd-nbd --id a map k8s/db --io-timeout=0"), "identified; nbd0 its image"},
 		{"another's rbd-nbd", image, nbd("rbd-nbd map k8s/web"), "identified"},
 		{"an unknown nbd", image, nbd("rbd-nbd map --pool k8s db"), "identified; it is not known what /dev/nbd0 maps"},

@@ -15,6 +15,9 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/internal/quote"
 )
 
+// unknownNamespace is for a pod that is known only by its UID, which then stands for its name.
+const unknownNamespace = "?"
+
 // Local works out the pods without the API: from the kubelet's directories, the cgroups of processes, and the kubelet's log.
 // It gives those that run, and those that the log complains of. It takes every volume that has storage behind it for a claim's.
 func Local(hostRoot, kubeletDir string, log facts.Log, now time.Time) facts.Pods {
@@ -28,31 +31,25 @@ func Local(hostRoot, kubeletDir string, log facts.Log, now time.Time) facts.Pods
 	live := slices.DeleteFunc(slices.Clone(log.Series), func(s facts.Series) bool { return now.Sub(s.Time) > s.Kind.MaxQuiet() })
 	names, running := namesByUID(hostRoot, log.Series), runningPods(hostRoot)
 	var found []facts.Pod
-	var nameless int
+	var spare int
 	for _, entry := range entries {
 		uid := entry.Name()
-		ref, isNamed := names[uid]
+		ref := cmp.Or(names[uid], facts.PodRef{Namespace: unknownNamespace, Name: uid, UID: uid})
 		pod := facts.Pod{PodRef: ref, DirUID: uid, Volumes: volumesIn(filepath.Join(kubeletDir, "pods", uid))}
 		switch {
 		case running[uid]:
-			pod.PodRef, pod.Stage = cmp.Or(ref, facts.PodRef{Namespace: "unknown", Name: uid, UID: uid}), facts.PodStarted
-		case !isNamed:
-			nameless++
-			continue
+			pod.Stage = facts.PodStarted
 		case slices.ContainsFunc(live, func(s facts.Series) bool { return s.Kind == facts.UnmountFailed && s.Pod.UID == uid }):
 			pod.Stage, pod.Stopped = facts.PodFinished, true
 		case !slices.ContainsFunc(live, func(s facts.Series) bool { return isWait(s) && s.Pod.Matches(ref) }):
+			if ref.Namespace == unknownNamespace {
+				spare++
+			}
 			continue
 		}
 		found = append(found, pod)
 	}
-	// Some lines give no UID. Such a pod is still here only if there is a directory that can be its own.
-	for _, s := range slices.Backward(live) {
-		if nameless > 0 && isWait(s) && s.Pod.UID == "" && !slices.ContainsFunc(found, func(pod facts.Pod) bool { return s.Pod.Matches(pod.PodRef) }) {
-			uid := s.Pod.Namespace + "_" + s.Pod.Name
-			found, nameless = append(found, facts.Pod{PodRef: facts.PodRef{Namespace: s.Pod.Namespace, Name: s.Pod.Name, UID: uid}, DirUID: uid}), nameless-1
-		}
-	}
+	found = withNamed(found, spare, live)
 	for i := range found {
 		if found[i].Stage == facts.PodCreating {
 			addAwaited(&found[i], live)
@@ -64,8 +61,35 @@ func Local(hostRoot, kubeletDir string, log facts.Log, now time.Time) facts.Pods
 	return facts.Pods{Health: facts.Healthy(), Items: found}
 }
 
+// withNamed adds the pods whose lines give no UID. Such a pod is still here only if there is a directory that can be
+// its own: one of the spare, or else that of the pod with no name of which the log says least.
+func withNamed(found []facts.Pod, spare int, log []facts.Series) []facts.Pod {
+	told := map[string]int{}
+	for _, s := range log {
+		told[s.Pod.UID]++
+	}
+	nameless := slices.DeleteFunc(slices.Clone(found), func(pod facts.Pod) bool { return pod.Namespace != unknownNamespace || pod.Stage != facts.PodCreating })
+	slices.SortStableFunc(nameless, func(a, b facts.Pod) int { return told[a.UID] - told[b.UID] })
+	for _, s := range slices.Backward(log) {
+		switch {
+		case !isWait(s), s.Pod.UID != "", slices.ContainsFunc(found, func(pod facts.Pod) bool { return s.Pod.Matches(pod.PodRef) }):
+			continue
+		case spare > 0:
+			spare--
+		case len(nameless) > 0:
+			found = slices.DeleteFunc(found, func(pod facts.Pod) bool { return pod.UID == nameless[0].UID })
+			nameless = nameless[1:]
+		default:
+			continue
+		}
+		uid := s.Pod.Namespace + "_" + s.Pod.Name
+		found = append(found, facts.Pod{PodRef: facts.PodRef{Namespace: s.Pod.Namespace, Name: s.Pod.Name, UID: uid}, DirUID: uid})
+	}
+	return found
+}
+
 func isWait(s facts.Series) bool {
-	return s.Pod.Name != "" && slices.Contains([]facts.SignalKind{facts.VolumeLookupFailed, facts.AttachPending, facts.MountFailed, facts.VolumeWaitTimedOut, facts.OwnershipSlow}, s.Kind)
+	return s.Pod != facts.PodRef{} && slices.Contains([]facts.SignalKind{facts.VolumeLookupFailed, facts.AttachPending, facts.MountFailed, facts.VolumeWaitTimedOut, facts.OwnershipSlow}, s.Kind)
 }
 
 // dirsIn gives none for a directory that cannot be read.
@@ -136,10 +160,10 @@ func addAwaited(pod *facts.Pod, log []facts.Series) {
 			continue
 		}
 		volume := volumeOf(s.Volume, s.Driver)
-		volume.Needs = append(byName[s.Volume].Needs, s.Object)
+		volume.Needs = slices.Concat(byName[s.Volume].Needs, []facts.Object{s.Object})
 		// A cache that is not synced names no object, and its reflector's error no pod.
 		for _, other := range log {
-			if s.Cause == facts.CacheNotSynced && other.Kind == facts.ReflectorFailed && other.Object.Namespace == pod.Namespace {
+			if s.Cause == facts.CacheNotSynced && other.Kind == facts.ReflectorFailed && (other.Object.Namespace == pod.Namespace || pod.Namespace == unknownNamespace) {
 				volume.Needs = append(volume.Needs, other.Object)
 			}
 		}

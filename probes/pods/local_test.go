@@ -24,6 +24,7 @@ func TestTheNodeItselfShowsItsPods(t *testing.T) {
 		"k/pods/" + running + "/volumes/kubernetes.io~projected/token/x": "",
 		"k/pods/" + stuck + "/x":                                         "",
 		"k/pods/finished/x":                                              "",
+		"k/pods/failing/x":                                               "",
 		"k/pods/waiting/x":                                               "",
 	} {
 		path := filepath.Join(root, name)
@@ -32,18 +33,30 @@ func TestTheNodeItselfShowsItsPods(t *testing.T) {
 		}
 	}
 	claim := facts.Object{Resource: facts.Claims, Namespace: "shop", Name: "db"}
+	secret := facts.Object{Resource: facts.Secrets, Name: "key"}
 	refused := func(name string) facts.Series {
 		return facts.Series{Signal: facts.Signal{Kind: facts.VolumeLookupFailed, Time: now, Pod: facts.PodRef{Namespace: "shop", Name: name}, Volume: "data", Object: claim}}
 	}
 	log := facts.Log{Health: facts.Healthy(), Series: []facts.Series{
-		refused("deleted"), refused("db"), refused("web"), {Signal: facts.Signal{Kind: facts.UnmountFailed, Time: now, Pod: facts.PodRef{UID: stuck}}},
+		{Signal: facts.Signal{Kind: facts.MountFailed, Time: now, Pod: facts.PodRef{UID: "failing"}, Volume: "key", Driver: "kubernetes.io/secret", Object: secret}},
+		refused("db"), refused("web"), {Signal: facts.Signal{Kind: facts.UnmountFailed, Time: now, Pod: facts.PodRef{UID: stuck}}},
 	}}
 	want := facts.Pods{Health: facts.Healthy(), Items: []facts.Pod{
+		{PodRef: facts.PodRef{Namespace: "?", Name: "failing", UID: "failing"}, DirUID: "failing", Volumes: []facts.Volume{{Name: "key", Needs: []facts.Object{secret}}}},
 		{PodRef: facts.PodRef{Namespace: "shop", Name: "db", UID: "shop_db"}, DirUID: "shop_db", Volumes: []facts.Volume{{Name: "data", Claim: "data", Needs: []facts.Object{claim}}}},
 		{PodRef: facts.PodRef{Namespace: "shop", Name: "old", UID: stuck}, DirUID: stuck, Stage: facts.PodFinished, Stopped: true},
 		{PodRef: facts.PodRef{Namespace: "shop", Name: "web", UID: running}, DirUID: running, Stage: facts.PodStarted, Volumes: []facts.Volume{{Name: "pv-web", Claim: "pv-web"}, {Name: "token"}}},
 	}}
 	if diff := cmp.Diff(want, Local(root, root+"/k", log, now)); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+	// Two more names, and only one directory that can be either's.
+	log.Series = append([]facts.Series{refused("deleted"), refused("queue")}, log.Series...)
+	var names []string
+	for _, pod := range Local(root, root+"/k", log, now).Items {
+		names = append(names, pod.Name)
+	}
+	if diff := cmp.Diff([]string{"db", "old", "queue", "web"}, names); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 	if health := Local(root, root+"/elsewhere", log, now).Health; health.Failure == "" {

@@ -296,3 +296,16 @@ func TestEventNamesAreValid(t *testing.T) {
 		}
 	}
 }
+
+func TestThoseWhoAskAreToldTheEventsStart(t *testing.T) {
+	c := newCluster(t)
+	f := c.finding(diagnose.RBDIOStalled, "", "db")
+	c.pass(time.Minute, f)
+	c.restartAgent()
+	f.Since = c.now
+	c.pass(time.Minute, f)
+	other := c.finding(diagnose.MountHung, "", "web")
+	if got := c.reporter.Backdate([]diagnose.Finding{f, other}); !got[0].Since.Equal(start) || !got[1].Since.Equal(other.Since) {
+		t.Errorf("got %+v", got)
+	}
+}
