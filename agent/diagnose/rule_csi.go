@@ -8,26 +8,29 @@ import (
 )
 
 func csiDriverUnavailable(v *view, pod *waitingPod) (blockage, bool) {
-	failure, ok := pod.firstFailure(v, facts.DriverNotRegistered, facts.DriverSocketDead)
-	state := "is not registered with the kubelet"
-	if failure.Cause == facts.DriverSocketDead {
-		state = "does not answer on its socket"
-	}
+	failure, ok := pod.firstFailure(v, causesOf[CSIDriverUnavailable]...)
 	return blockage{
 		shared:    failure.Driver,
 		workloads: pod.isAtFault(failure),
 		since:     pod.failingSince(failure, v),
-		because:   fmt.Sprintf("CSI driver %s, which volume %s needs, %s.", failure.Driver, failure.Volume, state),
+		because:   fmt.Sprintf("CSI driver %s, which volume %s needs, %s.", failure.Driver, failure.Volume, driverState(failure.Cause)),
 		evidence:  failure.Error,
 		next:      "check that the driver's pod runs on this node, tolerates its taints, and uses the kubelet's root directory.",
 	}, ok
+}
+
+func driverState(cause facts.Cause) string {
+	if cause == facts.DriverSocketDead {
+		return "does not answer on its socket"
+	}
+	return "is not registered with the kubelet"
 }
 
 // csiCallLimit is how long the kubelet gives a call to a driver.
 const csiCallLimit = 2 * time.Minute
 
 func csiOperationStuck(v *view, pod *waitingPod) (blockage, bool) {
-	failure, ok := pod.firstFailure(v, facts.CallTimedOut, facts.CallStillRunning)
+	failure, ok := pod.firstFailure(v, causesOf[CSIOperationStuck]...)
 	if !ok {
 		return mayBeInFirstCall(v, pod)
 	}

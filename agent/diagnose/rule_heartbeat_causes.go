@@ -112,9 +112,9 @@ func unanswered(v *view, h heartbeat) (outage, bool) {
 	case lost:
 		return say(APIServerConnectionLost, "the kubelet loses its connections to "+hop, checkHop), false
 	case cause == facts.APIRefused:
-		return say(APIServerConnectionRefused, "the kubelet's connects to "+hop+" are refused", partialPathAdvice), false
+		return say(reasonOf(cause), "the kubelet's connects to "+hop+" are refused", partialPathAdvice), false
 	case cause == facts.APINoRoute:
-		return say(APIServerNoRoute, "the kubelet finds no route to "+hop, partialPathAdvice), false
+		return say(reasonOf(cause), "the kubelet finds no route to "+hop, partialPathAdvice), false
 	default:
 		return say(APIServerSlow, "the kubelet's requests to "+hop+" time out or fail", "check the apiservers' load, etcd's latency and any admission webhook."), false
 	}

@@ -9,7 +9,7 @@ import (
 )
 
 func volumeClaimNotReady(v *view, pod *waitingPod) (blockage, bool) {
-	failure, ok := pod.firstFailure(v, facts.ClaimNotReady)
+	failure, ok := pod.firstFailure(v, causesOf[VolumeClaimNotReady]...)
 	return blockage{
 		workloads: true,
 		since:     failure.First,
@@ -20,7 +20,7 @@ func volumeClaimNotReady(v *view, pod *waitingPod) (blockage, bool) {
 }
 
 func volumeSourceMissing(v *view, pod *waitingPod) (blockage, bool) {
-	failure, ok := pod.firstFailure(v, facts.SourceMissing)
+	failure, ok := pod.firstFailure(v, causesOf[VolumeSourceMissing]...)
 	return blockage{
 		workloads: true,
 		since:     failure.First,
@@ -31,7 +31,7 @@ func volumeSourceMissing(v *view, pod *waitingPod) (blockage, bool) {
 }
 
 func volumeSourceSyncTimeout(v *view, pod *waitingPod) (blockage, bool) {
-	failure, ok := pod.firstFailure(v, facts.CacheNotSynced)
+	failure, ok := pod.firstFailure(v, causesOf[VolumeSourceSyncTimeout]...)
 	b := blockage{
 		// What an outage or a lagging apiserver caused counts only if it happens again afterwards.
 		since:    latest(failure.First, pod.unblocked(v)),

@@ -44,6 +44,21 @@ const (
 	CallTimedOut
 	// CallStillRunning is a driver's refusal to repeat a call that it has not finished.
 	CallStillRunning
+
+	// The rest are read only from a saved log.
+
+	// AttachedElsewhere is a Multi-Attach error.
+	AttachedElsewhere
+	// WrongNode is a volume whose node affinity rules the node out.
+	WrongNode
+	// StaleMount is ESTALE or ENOTCONN from a volume.
+	StaleMount
+	// MetadataUnreadable is a vol_data.json that cannot be read.
+	MetadataUnreadable
+	// NotMarkedInUse is a volume that the kubelet has yet to add to its Node's status.
+	NotMarkedInUse
+	// SourceNotWatched is a Secret or ConfigMap that the kubelet does not watch yet, or any more.
+	SourceNotWatched
 )
 
 // FailsAnyRequest reports whether the cause lies between the kubelet and the apiserver, and not in what was asked for.

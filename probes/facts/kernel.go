@@ -16,3 +16,43 @@ type KernelLine struct {
 	// Text is fit to quote.
 	Text string
 }
+
+// KernelSignal is one message of the kernel's, typed.
+type KernelSignal struct {
+	Kind KernelKind
+	// Subject is the device, server, daemon or image that it is about. It may be empty.
+	Subject string
+}
+
+// KernelKind is what the kernel says. It is 0 for a message that tells nothing.
+type KernelKind int
+
+// The kinds.
+const (
+	// DeviceMounted and DeviceAttached start a device's name afresh.
+	DeviceMounted KernelKind = iota + 1
+	DeviceAttached
+	// PeerBack is a file server or a Ceph daemon that answers again, or that Ceph has given up.
+	PeerBack
+	ForcedReadOnly
+	FilesystemShutDown
+	FilesystemDamaged
+	IOFailed
+	// ServerSilent is a file server that does not answer, and HandleStale one that has lost a file.
+	ServerSilent
+	HandleStale
+	// TaskHung is a task that has waited for storage for minutes. The Subject is a device, or a driver in its call trace.
+	TaskHung
+	CephBlocklisted
+	// MonitorLost is the end of a session or of an open connection, which is routine. MonitorUnreachable is a connect that failed.
+	MonitorLost
+	MonitorUnreachable
+	OSDUnreachable
+	// ImageLocked is a lock that another client will not give up.
+	ImageLocked
+	// The reasons why the kernel does not map an image.
+	CephLacksFeature
+	CephRejectsKey
+	ImageMissing
+	CephMapUnreadable
+)

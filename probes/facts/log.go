@@ -85,6 +85,16 @@ const (
 	SandboxLost
 	// CgroupDriverRefused is a kubelet that exits, or with a Pod a sandbox that fails, because the cgroup drivers differ.
 	CgroupDriverRefused
+
+	// The rest are read only from a saved log. The agent sees such things for itself.
+
+	// RequestFailed is any other request to the apiserver.
+	RequestFailed
+	// AttachError and DetachError are the attach controller's errors, and the kubelet's about a VolumeAttachment.
+	AttachError
+	DetachError
+	// SandboxFailed is a sandbox that cannot be made.
+	SandboxFailed
 )
 
 // VolumeWait is how long the kubelet waits for a pod's volumes before it logs a timeout.

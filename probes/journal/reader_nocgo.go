@@ -2,8 +2,15 @@
 
 package journal
 
-import "errors"
+import (
+	"errors"
+	"io"
+)
 
 func read(request, func(batch) error) error {
 	return errors.New("this build cannot read the journal: build it for Linux, with cgo and libsystemd-dev")
+}
+
+func export(string, io.Writer) error {
+	return errors.New("this build has no libsystemd, which a journal file needs")
 }

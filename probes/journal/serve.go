@@ -3,14 +3,21 @@ package journal
 import (
 	"encoding/gob"
 	"encoding/json"
+	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
 )
 
-// ServeIfReader does the work of a Tailer's child process if this is one, until
+// ServeIfReader does the work of a Tailer's or Export's child process if this is one, until
 // the parent goes away. If it reports true, the program must exit.
 func ServeIfReader() bool {
+	if path, exports := os.LookupEnv(exportEnv); exports {
+		if err := export(path, os.Stdout); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+		}
+		return true
+	}
 	encoded, isReader := os.LookupEnv(readerEnv)
 	if !isReader {
 		return false

@@ -81,22 +81,39 @@ func (d *Devices) add(line facts.KernelLine) {
 
 func (d *Devices) addOfFilesystem(line facts.KernelLine, severity, name, message string) {
 	report := d.reports[name]
-	switch {
-	case mounted.MatchString(message):
+	switch kind := kindOfFilesystem(message); {
+	case kind == facts.DeviceMounted:
 		report = facts.KernelReport{Complete: true}
-	case message == "Remounting filesystem read-only", message == "forced readonly":
+	case kind == facts.ForcedReadOnly:
 		report.ForcedReadOnly = cmp.Or(report.ForcedReadOnly, line.Time)
-	case shutDown.MatchString(message):
+	case kind == facts.FilesystemShutDown:
 		report.ShutDown = cmp.Or(report.ShutDown, line)
-	case filesystemIOError.MatchString(message):
+	case kind == facts.IOFailed:
 		report.IOErrors = extend(report.IOErrors, line)
-	case damage.MatchString(message) && line.Time.Sub(d.damage[name].Time) > time.Second: // The first of a burst says the most.
+	case kind == facts.FilesystemDamaged && line.Time.Sub(d.damage[name].Time) > time.Second: // The first of a burst says the most.
 		d.damage[name] = facts.Damage{DeviceName: name, KernelLine: line}
 	}
 	if severity == "error" {
 		report.FirstError = cmp.Or(report.FirstError, line.Text)
 	}
 	d.reports[name] = report
+}
+
+func kindOfFilesystem(message string) facts.KernelKind {
+	switch {
+	case mounted.MatchString(message):
+		return facts.DeviceMounted
+	case message == "Remounting filesystem read-only", message == "forced readonly":
+		return facts.ForcedReadOnly
+	case shutDown.MatchString(message):
+		return facts.FilesystemShutDown
+	case filesystemIOError.MatchString(message):
+		return facts.IOFailed
+	case damage.MatchString(message):
+		return facts.FilesystemDamaged
+	default:
+		return 0
+	}
 }
 
 func extend(run facts.IOErrors, line facts.KernelLine) facts.IOErrors {

@@ -52,10 +52,14 @@ func decode(message string) (record, bool) {
 	if !ok {
 		return record{}, false
 	}
+	return decodeText(body), true
+}
+
+func decodeText(body string) record {
 	if msg, rest, ok := cutQuoted(body); ok {
-		return decodePairs(msg, rest), true
+		return decodePairs(msg, rest)
 	}
-	return record{msg: body}, true
+	return record{msg: body}
 }
 
 // decodePairs reads the key=value list of a structured message, as far as it is well formed.

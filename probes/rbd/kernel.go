@@ -2,11 +2,10 @@ package rbd
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/kernellog"
 )
 
 // refusal follows one mapping's blocklisting, which the kernel shows only as the error 108, ESHUTDOWN.
@@ -21,14 +20,11 @@ type refusal struct {
 func refusalsIn(kernel []facts.KernelLine) map[string]refusal {
 	refusals := map[string]refusal{}
 	for _, line := range kernel {
-		rest, ok := strings.CutPrefix(line.Text, "rbd: ")
-		if !ok {
-			continue
-		}
-		switch name, message, _ := strings.Cut(rest, ": "); {
-		case strings.HasPrefix(message, "capacity "), strings.HasPrefix(message, "added with size "):
+		signal := kernellog.OfRBD(line.Text)
+		switch name := signal.Subject; signal.Kind {
+		case facts.DeviceAttached:
 			delete(refusals, name)
-		case strings.HasSuffix(message, " -108"), strings.Contains(message, "result -108 "):
+		case facts.CephBlocklisted:
 			first := cmp.Or(refusals[name].Blocklisting, facts.Blocklisting{Since: line.Time, Evidence: line.Text})
 			refusals[name] = refusal{Blocklisting: first, latest: line}
 		}
@@ -50,17 +46,14 @@ func (r refusal) after(logged refusal, device facts.RBDDevice) refusal {
 	return r
 }
 
-var monitorLine = regexp.MustCompile(`^libceph(?: \([^)]*\))?: mon\d+ (?:\(\d\))?(\S+) (session established|session lost|socket closed|socket error|connect error)`)
-
 // monitorOutage cannot tell one client from another, as the kernel's lines do not.
 func monitorOutage(kernel []facts.KernelLine) facts.MonitorOutage {
 	var outage facts.MonitorOutage
 	for _, line := range kernel {
-		m := monitorLine.FindStringSubmatch(line.Text)
-		if m == nil {
+		address, what, ok := kernellog.OfMonitor(line.Text)
+		if !ok {
 			continue
 		}
-		address, what := m[1], m[2]
 		if what == "session established" {
 			outage = facts.MonitorOutage{}
 			continue

@@ -1,0 +1,64 @@
+package facts
+
+import "time"
+
+// SavedLog is what saved or pasted logs say of one node.
+type SavedLog struct {
+	// Node is empty if the lines do not name it. Input then tells it from others.
+	Node, Input string
+	// Kubelet and Kernel cover every message of each, harmless or not. Events count as the kubelet's.
+	Kubelet, Kernel Span
+	// Runs are in the order of their first lines.
+	Runs []Run
+}
+
+// Span is a number of lines. A time that IsDated denies is the zero time plus the uptime, if the line gave that.
+type Span struct {
+	First, Last time.Time
+	Count       int
+}
+
+// IsDated reports whether a saved line's time is a date.
+func IsDated(t time.Time) bool { return t.Year() > 1000 }
+
+// Length is the time from the first line to the last.
+func (s Span) Length() time.Duration {
+	if IsDated(s.First) != IsDated(s.Last) {
+		return 0
+	}
+	return s.Last.Sub(s.First)
+}
+
+// Add takes in more lines, from any time. Dates go before uptimes.
+func (s *Span) Add(more Span) {
+	switch {
+	case more.Count == 0:
+	case s.Count == 0, s.Last.Before(more.Last) && IsDated(more.Last) && !IsDated(s.Last):
+		s.First, s.Last = more.First, more.Last
+	case more.Last.After(s.Last):
+		s.Last = more.Last
+		fallthrough
+	default:
+		if more.First.Before(s.First) && IsDated(more.First) == IsDated(s.First) {
+			s.First = more.First
+		}
+	}
+	s.Count += more.Count
+}
+
+// Run is one error, repeated without a long silence. It is the kubelet's or the kernel's.
+type Run struct {
+	Span
+	// Signal is that of the first line. Of the kernel's, it has only the Error.
+	Signal Signal
+	Kernel KernelSignal
+	// Backoff is the longest wait before a retry that the lines give. It doubles from 500 ms, so the operation has failed for about as long.
+	Backoff time.Duration
+	// AtStart says that it began as the kubelet started.
+	AtStart bool
+	// Ended says that a later line shows the recovery, at EndedAt.
+	Ended   bool
+	EndedAt time.Time
+	// Unlisted are the lines of lesser runs of the same kind and cause, for which there was no room.
+	Unlisted Span
+}

@@ -1,0 +1,53 @@
+package journal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+)
+
+// exportEnv names a journal file, and marks a process as the one that exports it.
+const exportEnv = "NODESLEUTH_JOURNAL_EXPORT"
+
+// Export gives read the entries of one journal file, in journalctl's export format, with only the fields that say who wrote what and when.
+// A program that uses it must call ServeIfReader first thing.
+func Export(ctx context.Context, path string, read func(io.Reader) error) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	ctx, kill := context.WithCancel(ctx)
+	defer kill()
+	child := exec.CommandContext(ctx, self)
+	child.Env = append(os.Environ(), exportEnv+"="+path)
+	var complaint firstLine
+	child.Stderr = &complaint
+	entries, err := child.StdoutPipe()
+	if err == nil {
+		err = child.Start()
+	}
+	if err != nil {
+		return fmt.Errorf("cannot start the journal reader: %w", err)
+	}
+	if err := read(entries); err != nil {
+		kill()
+		_ = child.Wait() // It says only that it was killed.
+		return err
+	}
+	if err := child.Wait(); err != nil || complaint.text != "" {
+		return errors.Join(ctx.Err(), fmt.Errorf("%s; save it as text where it was written: journalctl --file FILE --output export",
+			strings.TrimSpace(complaint.text+" "+errorText(err))))
+	}
+	return nil
+}
+
+func errorText(err error) string {
+	if err == nil {
+		return ""
+	}
+	return "(the journal reader died: " + err.Error() + ")"
+}

@@ -1,0 +1,32 @@
+package kernellog
+
+import (
+	"regexp"
+	"strings"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// OfRBD types a line that maps a device, or that has the error 108, ESHUTDOWN, which is all the kernel shows of a blocklisting.
+func OfRBD(text string) facts.KernelSignal {
+	rest, ok := strings.CutPrefix(text, "rbd: ")
+	switch name, message, _ := strings.Cut(rest, ": "); {
+	case !ok:
+	case strings.HasPrefix(message, "capacity "), strings.HasPrefix(message, "added with size "):
+		return facts.KernelSignal{Kind: facts.DeviceAttached, Subject: name}
+	case strings.HasSuffix(message, " -108"), strings.Contains(message, "result -108 "):
+		return facts.KernelSignal{Kind: facts.CephBlocklisted, Subject: name}
+	}
+	return facts.KernelSignal{}
+}
+
+var monitorLine = regexp.MustCompile(`^libceph(?: \([^)]*\))?: mon\d+ (?:\(\d\))?(\S+) (session established|session lost|socket closed|socket error|connect error)`)
+
+// OfMonitor reads a line about a Ceph monitor. What happened is in the kernel's words, such as "session lost".
+func OfMonitor(text string) (address, what string, ok bool) {
+	m := monitorLine.FindStringSubmatch(text)
+	if m == nil {
+		return "", "", false
+	}
+	return m[1], m[2], true
+}

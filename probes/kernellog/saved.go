@@ -1,0 +1,152 @@
+package kernellog
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// savedWordings tell of what the agent sees for itself, and so does not read from the log. The group is the subject.
+var savedWordings = []struct {
+	kind    facts.KernelKind
+	pattern *regexp.Regexp
+}{
+	{facts.PeerBack, regexp.MustCompile(`^(?:nfs: server (\S+) OK|ceph: (mds\d+) (?:came back|caps renewed|reconnect success)|libceph[^:]*: (osd\d+) (?:up|down))`)},
+	{facts.ServerSilent, regexp.MustCompile(`^(?:nfs: server (\S+) not responding|ceph: (mds\d+) hung|CIFS:? VFS: (?:Server )?\\*(\S+) has not responded)`)},
+	{facts.HandleStale, regexp.MustCompile(`^NFS: (?:server (\S+) error: fileid changed|.*(?:[Ss]tale file handle|error -116\b))`)},
+	{facts.CephBlocklisted, regexp.MustCompile(`^(?:lib)?ceph\b.*(?:\bbl[ao]cklisted|mds\d+ reconnect denied)`)},
+	{facts.CephLacksFeature, regexp.MustCompile(`^(?:rbd: image (\S+): image uses unsupported features|libceph\b.*(?:feature set mismatch|missing required protocol features))`)},
+	{facts.CephRejectsKey, regexp.MustCompile(`^libceph\b.*(?:authentication failed|auth method '\w+' error -|no secret set|bad option at 'secret)`)},
+	{facts.ImageMissing, regexp.MustCompile(`^rbd: (?:image|pool|snap) (\S+) does not exist`)},
+	{facts.CephMapUnreadable, regexp.MustCompile(`^libceph\b.*(?:no match of type \d+ in addrvec|corrupt (?:full|inc) osdmap|problem decoding monmap)`)},
+	{facts.OSDUnreachable, regexp.MustCompile(`^libceph[^:]*: (osd\d+) \S+ (?:connect error|socket error on write|socket closed \(con state (?:CONNECTING|V[12]_BANNER))`)},
+	{facts.MonitorUnreachable, regexp.MustCompile(`^libceph[^:]*: (?:connect (?:\(\d\))?(\S+) error -|mon\d+ (\S+) connection failed)`)},
+	{facts.ImageLocked, regexp.MustCompile(`^rbd: (rbd\d+): peer will not release lock`)},
+	{facts.IOFailed, regexp.MustCompile(`^(?:rbd: (rbd\d+): +(?:read |write )?result -\d+|end_request: [\w/ ]+ error, dev ([^ ,]+),|JBD2: .*(?:IO|I/O|Error -5).* (?:for|on) (\S+?)-\d+|Aborting journal on device (\S+?)-\d+)`)},
+	{facts.ForcedReadOnly, regexp.MustCompile(`^Remounting filesystem read-only`)},
+}
+
+var (
+	// These are of older kernels, or come before the filesystem gives up.
+	savedShutDown = regexp.MustCompile(`Shutting down filesystem|^xfs_do_force_shutdown|^xfs_log_force: error -?5`)
+	savedDamage   = regexp.MustCompile(`(?i)run xfs_repair|Internal error|deleted inode referenced|bad entry in directory|bad header/extent|clusters in bitmap|bad (?:block|inode) bitmap|freeing already freed|log mount/recovery failed|error loading journal`)
+	savedIOError  = regexp.MustCompile(`I/O error|IO failure|reading directory|unable to read (?:itable|inode) block|aborted journal|Journal has aborted`)
+	// No volume is on a floppy or a CD, and their drives fail whenever they are probed.
+	emptyDrive = regexp.MustCompile(`^(?:fd|sr)\d`)
+
+	hungTask     = regexp.MustCompile(`^INFO: task (.+):\d+ blocked for more than \d+ seconds`)
+	deviceThread = regexp.MustCompile(`^(?:jbd2|xfsaild|xfs-\w+)/([a-z]+-?\d*)`)
+	storageFrame = regexp.MustCompile(`\[(rbd|libceph|ceph|nfs|nfsv[34]|sunrpc|cifs|fuse|xfs|ext4|jbd2)\]$|\b(rbd|ceph|nfs|fuse|xfs|ext4|jbd2)_\w+\+0x`)
+)
+
+// maxTrace is how many lines after a hung task's may be of its call trace.
+const maxTrace = 60
+
+// Saved types the lines of one kernel's saved log, in order. The zero value is ready for use.
+type Saved struct {
+	// hung is the line of a task whose call trace has yet to show what it waits for.
+	hung  string
+	trace int
+}
+
+// IsOfKernel reports whether a line without a prefix reads as the kernel's word on storage.
+func IsOfKernel(text string) bool {
+	return strings.HasPrefix(text, "INFO: task ") || (strings.Contains(text, "+0x") && storageFrame.MatchString(text)) ||
+		(mayBeOfStorage(text) && (storage.MatchString(text) || parseSaved(text).Kind != 0))
+}
+
+// mayBeOfStorage spares most lines the patterns.
+func mayBeOfStorage(text string) bool {
+	return strings.Contains(text, " error") || strings.Contains(text, " capacity ") || slices.ContainsFunc(
+		[]string{"EXT", "XFS", "BTRFS", "JBD2", "Aborting", "Remounting", "rbd", "libceph", "ceph", "nfs", "NFS", "CIFS"},
+		func(start string) bool { return strings.HasPrefix(text, start) })
+}
+
+// Ends lists the signals that show a trouble to be over.
+func Ends(trouble facts.KernelSignal) []facts.KernelSignal {
+	switch trouble.Kind {
+	case facts.MonitorLost, facts.MonitorUnreachable:
+		return []facts.KernelSignal{{Kind: facts.PeerBack}}
+	case facts.ServerSilent, facts.OSDUnreachable:
+		return []facts.KernelSignal{{Kind: facts.PeerBack, Subject: trouble.Subject}}
+	case facts.FilesystemDamaged, facts.FilesystemShutDown: // xfs says that it is mounting before it finds the damage, and again at each retry.
+		return nil
+	default:
+		return []facts.KernelSignal{{Kind: facts.DeviceMounted, Subject: trouble.Subject}, {Kind: facts.DeviceAttached, Subject: trouble.Subject}}
+	}
+}
+
+// Read gives a line's signal, and the line that is the evidence for it.
+func (s *Saved) Read(text string) (facts.KernelSignal, string) {
+	if m := hungTask.FindStringSubmatch(text); m != nil {
+		if device := deviceThread.FindStringSubmatch(m[1]); device != nil {
+			s.trace = 0
+			return facts.KernelSignal{Kind: facts.TaskHung, Subject: strings.TrimSuffix(device[1], "-")}, text
+		}
+		s.hung, s.trace = strings.Clone(text), maxTrace
+	} else if s.trace > 0 {
+		s.trace--
+		// A frame with a question mark is left over from an earlier call.
+		if m := storageFrame.FindStringSubmatch(text); m != nil && !strings.Contains(text, "? ") {
+			s.trace = 0
+			return facts.KernelSignal{Kind: facts.TaskHung, Subject: cmp.Or(m[1:]...)}, s.hung
+		}
+	}
+	if signal := parseSaved(text); !emptyDrive.MatchString(signal.Subject) {
+		return signal, text
+	}
+	return facts.KernelSignal{}, text
+}
+
+func parseSaved(text string) facts.KernelSignal {
+	if !mayBeOfStorage(text) {
+		return facts.KernelSignal{}
+	}
+	if m := filesystemMessage.FindStringSubmatch(text); m != nil {
+		return facts.KernelSignal{Kind: savedKindOfFilesystem(m[3]), Subject: m[2]}
+	}
+	if signal := OfRBD(text); signal.Kind != 0 {
+		return signal
+	}
+	if m := attached.FindStringSubmatch(text); m != nil {
+		return facts.KernelSignal{Kind: facts.DeviceAttached, Subject: cmp.Or(m[1:]...)}
+	}
+	if address, what, ok := OfMonitor(text); ok {
+		switch {
+		case what == "session established":
+			return facts.KernelSignal{Kind: facts.PeerBack}
+		case what == "session lost", strings.Contains(text, "con state OPEN"):
+			return facts.KernelSignal{Kind: facts.MonitorLost, Subject: address}
+		}
+		return facts.KernelSignal{Kind: facts.MonitorUnreachable, Subject: address}
+	}
+	for _, w := range savedWordings {
+		if m := w.pattern.FindStringSubmatch(text); m != nil {
+			return facts.KernelSignal{Kind: w.kind, Subject: cmp.Or(m[1:]...)}
+		}
+	}
+	if strings.Contains(text, " error") && !optionalRequest.MatchString(text) {
+		if m := blockIOError.FindStringSubmatch(text); m != nil {
+			return facts.KernelSignal{Kind: facts.IOFailed, Subject: cmp.Or(m[1:]...)}
+		}
+	}
+	return facts.KernelSignal{}
+}
+
+func savedKindOfFilesystem(message string) facts.KernelKind {
+	switch kind := kindOfFilesystem(message); {
+	case kind != 0:
+		return kind
+	case savedShutDown.MatchString(message):
+		return facts.FilesystemShutDown
+	case savedDamage.MatchString(message):
+		return facts.FilesystemDamaged
+	case savedIOError.MatchString(message):
+		return facts.IOFailed
+	default:
+		return 0
+	}
+}

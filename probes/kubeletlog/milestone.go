@@ -1,0 +1,120 @@
+package kubeletlog
+
+import (
+	"strings"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// A Milestone is a success that the kubelet logs, and that ends some errors.
+type Milestone struct {
+	stage stage
+	of    string
+}
+
+type stage int
+
+const (
+	started stage = iota + 1
+	registered
+	nodeReady
+	driverRegistered
+	attached
+	staged
+	setUp
+	podStarted
+	unmounted
+	cleanedUp
+)
+
+// KubeletStarted is reached by each new kubelet.
+var KubeletStarted = Milestone{stage: started}
+
+// PodStarted is reached by a pod that has its volumes and its sandbox.
+func PodStarted(name string) Milestone { return Milestone{podStarted, name} }
+
+func awaitedBy(s facts.Signal) (awaited []Milestone) {
+	volume := s.Pod.UID + "/" + s.Volume
+	switch s.Kind {
+	case facts.HeartbeatFailed, facts.ReflectorFailed, facts.RequestFailed, facts.CertificateFailed:
+		if s.Cause != facts.NoRelationship {
+			awaited = append(awaited, Milestone{stage: registered})
+		}
+	case facts.RuntimeRefused, facts.RuntimeDown, facts.RelistFailed, facts.PLEGStalled, facts.NetworkNotReady:
+		awaited = append(awaited, Milestone{stage: nodeReady})
+	case facts.OrphanedPod:
+		awaited = append(awaited, Milestone{cleanedUp, s.Pod.UID})
+	case facts.AttachPending, facts.AttachError:
+		awaited = append(awaited, Milestone{attached, volume})
+		fallthrough
+	case facts.MountFailed, facts.OwnershipSlow, facts.VolumeLookupFailed, facts.VolumeWaitTimedOut:
+		awaited = append(awaited, Milestone{setUp, volume})
+		if s.Step != "MountVolume.SetUp" && s.Kind != facts.OwnershipSlow {
+			awaited = append(awaited, Milestone{staged, volume})
+		}
+		if s.Pod.Name != "" {
+			awaited = append(awaited, PodStarted(s.Pod.Name))
+		}
+	}
+	if s.Cause == facts.DriverNotRegistered || s.Cause == facts.DriverSocketDead {
+		awaited = append(awaited, Milestone{driverRegistered, s.Driver})
+	}
+	return awaited
+}
+
+// Reached gives the milestone that a message without its header shows, if any. It is cheap.
+func Reached(body string) (Milestone, bool) {
+	if step, rest, ok := strings.Cut(body, " succeeded for volume "); ok {
+		return reachedByVolume(step, unescape(rest))
+	}
+	if body != "" && body[0] == '{' {
+		_, body, _ = strings.Cut(body, `"msg":`)
+	}
+	switch words := strings.TrimPrefix(body, `"`); {
+	case hasAnyPrefix(words, "Started kubelet", "Starting kubelet", "Kubelet version", "Version: v1."):
+		return KubeletStarted, true
+	case hasAnyPrefix(words, "Successfully registered node", "Certificate rotation detected"):
+		return Milestone{stage: registered}, true
+	case hasAnyPrefix(words, "Fast updating node status as it just became ready"), hasAnyPrefix(words, "Recording ") && strings.Contains(words, "NodeReady"):
+		return Milestone{stage: nodeReady}, true
+	case hasAnyPrefix(words, "kubernetes.io/csi: Register new plugin"):
+		return Milestone{driverRegistered, between(words, "name: ", " ")}, true
+	case hasAnyPrefix(words, "Cleaned up orphaned pod volumes dir"):
+		return Milestone{cleanedUp, between(words, "/pods/", "/")}, true
+	case hasAnyPrefix(words, "Observed pod startup duration"), hasAnyPrefix(words, "SyncLoop (PLEG)") && strings.Contains(words, "ContainerStarted"):
+		if _, name, ok := strings.Cut(between(words, ` pod="`, `"`), "/"); ok {
+			return PodStarted(name), true
+		} else if name := between(words, `"pod":{"name":"`, `"`); name != "" {
+			return PodStarted(name), true
+		}
+		return PodStarted(between(words, `(PLEG): "`, "_")), true
+	}
+	return Milestone{}, false
+}
+
+func reachedByVolume(step, rest string) (Milestone, bool) {
+	name := between(rest, `"`, `"`)
+	volume := between(rest, `UID: "`, `"`) + "/" + name
+	switch {
+	case containsAny(step, "TearDown", "UnmountDevice", "Unmap"):
+		if unique := between(rest, `UniqueName: "`, `"`); unique != "" {
+			name = unique
+		}
+		return Milestone{unmounted, name}, true
+	case containsAny(step, "MountDevice", "SetUpDevice"):
+		return Milestone{staged, volume}, true
+	case containsAny(step, "SetUp", "MapPodDevice", "MapDevice"):
+		return Milestone{setUp, volume}, true
+	default:
+		return Milestone{attached, volume}, containsAny(step, "ttach")
+	}
+}
+
+func hasAnyPrefix(text string, prefixes ...string) bool {
+	for _, prefix := range prefixes {
+		if strings.HasPrefix(text, prefix) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,143 @@
+package kubeletlog
+
+import (
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// Reading is what one message of a saved log says. Its strings are parts of the message, and are not fit to quote.
+type Reading struct {
+	facts.Signal
+	// Backoff is a failed operation's durationBeforeRetry.
+	Backoff time.Duration
+	// Awaits lists the milestones that would show the error to be over.
+	Awaits []Milestone
+}
+
+// A looseRecognizer finds a family of messages anywhere in text, which is the record without its quoting.
+type looseRecognizer func(rec record, text string) (Reading, bool)
+
+// ReadSaved types a message without its header: printf, structured or JSON, or the text of an Event.
+//
+// It knows more than Parse does: Kubernetes before 1.17, fragments, and what the agent sees for itself.
+// A pod's text can mislead it, so nothing that raises a condition may rest on it.
+func ReadSaved(body string) (Reading, bool) {
+	rec := decodeText(body)
+	if strings.HasPrefix(body, `{"`) {
+		rec, _ = decodeJSON(body) // What it cannot decode is read as a fragment.
+	}
+	text := body
+	if rec.err != "" {
+		text = rec.msg + ": " + rec.err
+	} else if rec.msg != "" && body[0] == '{' {
+		text = rec.msg
+	}
+	if text = unescape(text); isOfOthers(text) {
+		return Reading{}, false
+	}
+	for _, recognize := range []looseRecognizer{looseOperation, looseLookup, looseRuntime, strictly, looseVolume, looseRequest} {
+		if r, ok := recognize(rec, text); ok {
+			if r.Pod == (facts.PodRef{}) && r.Kind != facts.RequestFailed {
+				r.Pod = podIn(rec, text)
+			}
+			r.Awaits = append(r.Awaits, awaitedBy(r.Signal)...)
+			return r, r.Kind != 0
+		}
+	}
+	return Reading{}, false
+}
+
+// MayTell spares most messages of the severity I, and of JSON, the cost of ReadSaved.
+func MayTell(body string) bool {
+	return strings.Contains(body, "ailed") || strings.Contains(body, "rror") || strings.Contains(body, " ready") ||
+		strings.Contains(body, "kipping pod") || strings.Contains(body, newSandboxNeeded) || strings.Contains(body, " 429 ") ||
+		(body != "" && body[0] == '{' && (mayBeError(jsonStart+body) || strings.Contains(body, "Couldn't")))
+}
+
+var unescaper = strings.NewReplacer(`\\\\\\\"`, `"`, `\\\"`, `"`, `\\"`, `"`, `\"`, `"`, `\\n`, "\n", `\n`, "\n", `\t`, " ", `\u003e`, ">", `\u0026`, "&")
+
+func unescape(text string) string {
+	if !strings.Contains(text, `\`) {
+		return text
+	}
+	return unescaper.Replace(text)
+}
+
+func containsAny(text string, parts ...string) bool {
+	for _, part := range parts {
+		if strings.Contains(text, part) {
+			return true
+		}
+	}
+	return false
+}
+
+// isOfOthers reports whether the message quotes a pod's spec or output, or is about an image or another component.
+func isOfOthers(text string) bool {
+	return containsAny(text, "&Container{", "robe failed", " probe for ", "robe errored", "lifecycle hook", "StartHook", "StopHook", "ExecSync", "ErrImagePull", "ImagePullBackOff",
+		"resource lock", "leader lease", `User "system:kube-`, `User "system:serviceaccount:`, `User "system:k3s-`)
+}
+
+func strictly(rec record, text string) (Reading, bool) {
+	for _, recognize := range recognizers {
+		signal, ok := recognize(rec)
+		if !ok {
+			continue
+		}
+		switch {
+		case signal.Cause != facts.OtherCause && signal.Cause != facts.Forbidden:
+		case signal.Kind == facts.ReflectorFailed, signal.Kind == facts.HeartbeatFailed:
+			classifyLoosely(&signal, unescape(signal.Error), true)
+		case signal.Kind == facts.OrphanedPod && isStale(text):
+			signal.Cause = facts.StaleMount
+		}
+		return Reading{Signal: signal}, true
+	}
+	return Reading{}, false
+}
+
+var podForms = []struct {
+	marker  string
+	pattern *regexp.Regexp
+}{
+	{`)"`, regexp.MustCompile(`"(?P<name>[a-z0-9.-]+)_(?P<namespace>[a-z0-9-]+)\((?P<uid>[^")]*)\)"`)},
+	{"pod", regexp.MustCompile(`pod(?:=| )"?(?P<namespace>[a-z0-9-]+)"?/"?(?P<name>[a-z0-9.-]+)`)},
+	{"/pods/", regexp.MustCompile(`/pods/(?P<uid>[0-9a-f-]{32,36})/`)},
+}
+
+func podIn(rec record, text string) facts.PodRef {
+	if rec.pod.Name != "" {
+		return rec.pod
+	}
+	for _, form := range podForms {
+		if !strings.Contains(text, form.marker) {
+			continue
+		}
+		if m := form.pattern.FindStringSubmatch(text); m != nil {
+			group := func(name string) string {
+				if i := form.pattern.SubexpIndex(name); i > 0 {
+					return m[i]
+				}
+				return ""
+			}
+			return facts.PodRef{Namespace: group("namespace"), Name: group("name"), UID: group("uid")}
+		}
+	}
+	return facts.PodRef{}
+}
+
+// between gives what follows the first start, up to the next end.
+func between(text, start, end string) string {
+	_, rest, _ := strings.Cut(text, start)
+	value, _, _ := strings.Cut(rest, end)
+	return value
+}
+
+// Detach copies the signal's strings, so that keeping it does not keep its message.
+func Detach(s facts.Signal) facts.Signal {
+	s.Error = strings.Clone(s.Error)
+	return detach(s)
+}

@@ -1,0 +1,240 @@
+package kubeletlog
+
+import (
+	"cmp"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+const forVolume = ` for volume "`
+
+// stepStarts are how the steps of an operation begin. The first that is found counts.
+var stepStarts = []struct {
+	words string
+	kind  facts.SignalKind
+	cause facts.Cause
+}{
+	{"Multi-Attach error", facts.AttachError, facts.AttachedElsewhere},
+	{"Waiting for detach", facts.AttachError, facts.AttachedElsewhere},
+	{"Volume has not been added", facts.AttachPending, facts.NotMarkedInUse},
+	{"Volume not attached", facts.AttachPending, facts.OtherCause},
+	{"VerifyControllerAttachedVolume", facts.AttachPending, facts.OtherCause},
+	{"Storage node affinity check", facts.MountFailed, facts.WrongNode},
+	{"AttachVolume", facts.AttachError, facts.OtherCause},
+	{"DetachVolume", facts.DetachError, facts.OtherCause},
+	{"MountVolume", facts.MountFailed, facts.OtherCause},
+	{"MapVolume", facts.MountFailed, facts.OtherCause},
+	{"Unmount", facts.UnmountFailed, facts.OtherCause},
+	{"Unmap", facts.UnmountFailed, facts.OtherCause},
+	{"GetDeviceMountRefs", facts.UnmountFailed, facts.OtherCause},
+	{"error cleaning subPath mounts", facts.UnmountFailed, facts.OtherCause},
+}
+
+// afterVolume is what may stand between a volume's name and the cause, in any version.
+var afterVolume = regexp.MustCompile(`^(?:\s*\((?:UniqueName|spec\.Name|volume\.spec\.Name|OuterVolumeSpecName): "[^"]*"\)|\s*pod "[^"]*"(?: \(UID: "[^"]*"\))?|\s*(?:on|from) node "[^"]*")*\s*(?:with)?:?\s*`)
+
+// looseOperation reads a failed step as the kubelet, its reconciler, the attach controller or an Event gives it.
+func looseOperation(rec record, text string) (Reading, bool) {
+	head, rest, ok := strings.Cut(text, forVolume)
+	if !ok {
+		return Reading{}, false
+	}
+	var r Reading
+	for _, start := range stepStarts {
+		if i := strings.LastIndex(head, start.words); i >= 0 {
+			r.Kind, r.Cause, r.Step = start.kind, start.cause, head[i:]
+			break
+		}
+	}
+	if r.Kind == 0 || containsAny(r.Step, " started", " succeeded", " entering", "Starting") {
+		return Reading{}, r.Kind != 0
+	}
+	r.Step, _, _ = strings.Cut(r.Step, " failed")
+	r.Volume, rest, _ = strings.Cut(rest, `"`)
+	names := afterVolume.FindString(rest)
+	r.Error = strings.TrimSpace(rest[len(names):])
+	if strings.Contains(head, `Error: "`) {
+		r.Error = strings.TrimSpace(strings.TrimSuffix(r.Error, `"`))
+	}
+	// The reconciler wraps the step's own error.
+	if strings.Contains(head, "operationExecutor.") && strings.Count(text, forVolume) <= 3 {
+		if inner, ok := looseOperation(rec, r.Error); ok && inner.Kind != 0 {
+			return inner, true
+		}
+	}
+	unique := between(names, `UniqueName: "`, `"`)
+	if name := between(names, `pec.Name: "`, `"`); name != "" { // Before 1.7.
+		unique, r.Volume = r.Volume, name
+	}
+	r.Driver = driverOf(unique)
+	r.Pod = facts.PodRef{Name: between(names, `pod "`, `"`), UID: between(names, `UID: "`, `"`)}
+	if r.Pod.Name == r.Pod.UID {
+		r.Pod.Name = ""
+	}
+	r.Backoff, _ = time.ParseDuration(between(head, "(durationBeforeRetry ", ")")) // Not every line has one.
+	if r.Error = spellOut(r.Error); r.Error == "" || r.Cause == facts.AttachedElsewhere {
+		r.Error = strings.TrimSpace(r.Step + " " + r.Error)
+	}
+	if r.Kind == facts.UnmountFailed {
+		r.Awaits = []Milestone{{unmounted, unique}}
+	}
+	if r.Cause == facts.OtherCause {
+		classifySavedOperation(&r.Signal)
+	}
+	return r, true
+}
+
+var byteList = regexp.MustCompile(`\[\d{2,3}(?: \d{1,3}){7,}\]`)
+
+// spellOut mends the in-tree rbd plugin's quotes of its tool, which are lists of bytes.
+func spellOut(text string) string {
+	if !strings.Contains(text, "output: [") {
+		return text
+	}
+	return byteList.ReplaceAllStringFunc(text, func(list string) string {
+		var spelled []byte
+		for number := range strings.FieldsSeq(strings.Trim(list, "[]")) {
+			b, _ := strconv.ParseUint(number, 10, 8) // One that is too large is not printable either.
+			spelled = append(spelled, byte(b))
+		}
+		return string(spelled)
+	})
+}
+
+func isStale(text string) bool {
+	return containsAny(text, "tale NFS file handle", "tale file handle", "ransport endpoint is not connected")
+}
+
+func isBadMetadata(text string) bool {
+	return containsAny(text, "vol_data.json", "volume data file") && containsAny(text, "failed to open", "failed to parse", "failed to load")
+}
+
+func classifySavedOperation(s *facts.Signal) {
+	text := s.Error
+	if s.Kind == facts.AttachError || s.Kind == facts.DetachError {
+		switch {
+		case s.Kind == facts.DetachError:
+		case containsAny(text, "attachment is being deleted"):
+			s.Kind = facts.DetachError
+		case containsAny(text, "VolumeInUse", "already being used by", "already attached to", "currently attached to"):
+			s.Cause = facts.AttachedElsewhere
+		case containsAny(text, "ZoneMismatch", "same availability zone"):
+			s.Cause = facts.WrongNode
+		}
+		return
+	}
+	classifyOperation(s)
+	switch {
+	case strings.Contains(s.Step, "NodeAffinity") && containsAny(text, "NodeSelectorTerm"):
+		s.Cause = facts.WrongNode
+	case s.Cause != facts.OtherCause && s.Cause != facts.Forbidden:
+	case isStale(text):
+		s.Cause = facts.StaleMount
+	case isBadMetadata(text):
+		s.Cause = facts.MetadataUnreadable
+	case strings.Contains(text, "not found in the list of registered CSI drivers"):
+		s.Cause = facts.DriverNotRegistered
+	case strings.Contains(text, "dial unix ") && containsAny(text, "csi", "code = Unavailable"):
+		s.Cause = facts.DriverSocketDead
+	case strings.Contains(text, "peration with the given ") && strings.Contains(text, "already exists"):
+		s.Cause = facts.CallStillRunning
+	case strings.Contains(text, "attachment is being deleted"):
+		s.Kind = facts.DetachError
+	// A VolumeAttachment that does not exist yet is refused like one that the apiserver has not heard of.
+	case containsAny(text, "attachdetachment timeout", "attachment timeout", "for external-attacher", "is not attached for volume attachment", "has GET error for volume attachment"),
+		strings.Contains(text, "volumeattachments.storage.k8s.io \"") && containsAny(text, "no relationship", "not found"):
+		s.Kind = facts.AttachError
+	default:
+		classifySource(s, text)
+	}
+	if s.Cause == facts.DriverNotRegistered {
+		s.Driver = cmp.Or(between(text, "driver name ", " "), s.Driver)
+	}
+}
+
+var missingObject = regexp.MustCompile(`\b(?:secrets?|configmaps?) "[^"]*" not found|references non-existent `)
+
+// classifySource is for an error that may be about a Secret, a ConfigMap or a token.
+func classifySource(s *facts.Signal, text string) {
+	switch {
+	case containsAny(text, "failed to sync secret cache", "failed to sync configmap cache", "couldn't propagate object cache"):
+		s.Cause = facts.CacheNotSynced
+	case strings.Contains(text, `" not registered`):
+		s.Cause = facts.SourceNotWatched
+	case containsAny(text, " not found", "non-existent") && missingObject.MatchString(text):
+		s.Cause = facts.SourceMissing
+	default:
+		classifyLoosely(s, text, false)
+	}
+}
+
+// looseLookup reads the populator's errors, and the messages that repeat them.
+func looseLookup(_ record, text string) (Reading, bool) {
+	_, inner, ok := strings.Cut(text, "error processing PVC ")
+	if !ok {
+		return Reading{}, false
+	}
+	s := facts.Signal{Kind: facts.VolumeLookupFailed, Cause: facts.ClaimNotReady, Error: "error processing PVC " + inner}
+	if _, request, ok := strings.Cut(inner, " from API server"); ok && !strings.Contains(request, `" not found`) {
+		s.Cause = facts.OtherCause
+		classifyLoosely(&s, strings.TrimPrefix(request, ". err="), true)
+	}
+	return Reading{Signal: s}, true
+}
+
+var (
+	unmountedList = regexp.MustCompile(`(?:unmounted|unattached/unmounted) volumes=\[([^\]]*)`)
+	driverSocket  = regexp.MustCompile(`/(?:csi-plugins|plugins)/([^/\s"]+)/[\w./-]*\.sock|/plugins_registry/([^/\s"]*csi[^/\s"]*?)(?:-reg)?\.sock`)
+	looseOrphan   = regexp.MustCompile(`[Oo]rphaned pod "?([\w-]+)"? found, but .*`)
+)
+
+// looseVolume reads what is said of volumes outside an operation.
+func looseVolume(_ record, text string) (Reading, bool) {
+	s := facts.Signal{Kind: facts.MountFailed, Error: text}
+	switch {
+	case strings.Contains(text, "unmounted volumes=[") && containsAny(text, "timeout expired", "timed out waiting", "deadline exceeded"):
+		s.Kind = facts.VolumeWaitTimedOut
+		if s.Unmounted = strings.Fields(unmountedList.FindStringSubmatch(text)[1]); len(s.Unmounted) == 0 {
+			return Reading{}, true
+		}
+	case strings.Contains(text, "timeout expired waiting for volumes"):
+		s.Kind = facts.VolumeWaitTimedOut
+	case isStale(text) && containsAny(text, "/pods/", "/plugins/", "olume"):
+		s.Cause = facts.StaleMount
+	case isBadMetadata(text) && !strings.Contains(text, "construct volume"): // At a start, it is mostly of a volume that was never mounted.
+		s.Kind, s.Cause = facts.UnmountFailed, facts.MetadataUnreadable
+	case strings.Contains(text, "mounted volumes=[") && !strings.Contains(text, "unmounted volumes=[") && containsAny(text, "timed out waiting", "deadline exceeded"):
+		s.Kind = facts.UnmountFailed
+	case strings.Contains(text, "rphaned pod ") && looseOrphan.MatchString(text):
+		m := looseOrphan.FindStringSubmatch(text)
+		s.Kind, s.Pod.UID, s.Error = facts.OrphanedPod, m[1], m[0]
+	case strings.Contains(text, "Setting volume ownership for "):
+		s.Kind = facts.OwnershipSlow
+	case strings.Contains(text, "not found in the list of registered CSI drivers"):
+		s.Cause, s.Driver = facts.DriverNotRegistered, between(text, "driver name ", " ")
+	case containsAny(text, "failed to connect", "failed to dial", "hile dialing") && driverSocket.MatchString(text):
+		s.Cause, s.Driver = facts.DriverSocketDead, cmp.Or(driverSocket.FindStringSubmatch(text)[1:]...)
+	case containsAny(text, "volume node affinity conflict", "PersistentVolume's node affinity", "no available volume zone", "NoVolumeZoneConflict"):
+		s.Cause = facts.WrongNode
+	case containsAny(text, "unbound immediate PersistentVolumeClaims", "unbound PersistentVolumeClaims", "PersistentVolumeClaim is not bound"),
+		strings.Contains(text, `persistentvolumeclaim "`) && containsAny(text, `" not found`, `" is being deleted`):
+		s.Cause = facts.ClaimNotReady
+	case containsAny(text, "Couldn't get secret ", "Couldn't get configMap ", "Error preparing data for projected volume"),
+		strings.Contains(text, "CreateContainerConfigError") && strings.Contains(text, "failed to sync "):
+		classifySource(&s, text)
+		return Reading{Signal: s}, s.Cause != facts.OtherCause
+	case strings.Contains(text, "peration with the given Volume ID"):
+		s.Cause = facts.CallStillRunning
+	case containsAny(text, "rbd: map failed", " is still being used", "' found errors on device", "Mount failed: ", "mount failed: exit status") && !strings.Contains(text, "nmount failed"):
+		s.Error = spellOut(text)
+	case containsAny(text, "rbd: failed to unmap", "rbd: unmap failed", "nmount failed: exit status", "is still mounted by other references"):
+		s.Kind, s.Error = facts.UnmountFailed, spellOut(text)
+	default:
+		return Reading{}, false
+	}
+	return Reading{Signal: s}, true
+}

@@ -1,0 +1,125 @@
+package savedlog
+
+import (
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// eventContext is the object that kubectl describe is describing.
+type eventContext struct{ name, namespace, node string }
+
+// event is a row of kubectl's, less its message.
+type event struct {
+	reason string
+	pod    facts.PodRef
+	facts.Span
+}
+
+// tellingReasons are those whose messages are Kubernetes' own word on a volume, a sandbox or the node.
+var tellingReasons = []string{
+	"FailedMount", "FailedMapVolume", "FailedAttachVolume", "FailedDetachVolume", "FailedUnMount", "FailedScheduling", "FailedSync", "FailedKillPod",
+	"SandboxChanged", "FailedCreatePodSandBox", "NetworkNotReady", "NodeNotReady", "ContainerGCFailed", "SuccessfulAttachVolume", "SuccessfulMountVolume",
+}
+
+const age = `(?:\d+[smhdy])+|<unknown>|<invalid>`
+
+var (
+	eventRow = regexp.MustCompile(`^(.*?)\b(?:Warning|Normal)\s+([A-Z]\w+)\s+(.*)`)
+	// As in "3s (x5 over 2m)".
+	eventAge = regexp.MustCompile(`(?:^|\s)(` + age + `)(?:\s+\(x(\d+) over (` + age + `)\))?(?:\s+|$)`)
+	// Before 1.11 the first columns are two ages and a count.
+	eventColumns = regexp.MustCompile(`^\s*(?:\S+\s+)?(` + age + `)\s+(` + age + `)\s+(\d+)\s+(?:(\S+?)(?:\.[0-9a-f]{16})?\s+Pod\s)?`)
+	eventSource  = regexp.MustCompile(`^(?:spec\.\S+\s+)?(?:kubelet, (\S+)|kubelet|[\w-]+-(?:controller|scheduler)|nodesleuth\S*)\s+`)
+	ageUnits     = map[byte]time.Duration{'s': time.Second, 'm': time.Minute, 'h': time.Hour, 'd': 24 * time.Hour, 'y': 365 * 24 * time.Hour}
+)
+
+func parseAge(text string) (total time.Duration) {
+	for {
+		digits, rest := cutDigits(text)
+		if digits == "" || rest == "" || len(digits) > 4 {
+			return total
+		}
+		total, text = total+time.Duration(number(digits))*ageUnits[rest[0]], rest[1:]
+	}
+}
+
+// read notes the lines of a description that say whose Events follow.
+func (c *eventContext) read(line string) bool {
+	key, value, _ := strings.Cut(line, ":")
+	value, _, _ = strings.Cut(strings.TrimSpace(value), "/")
+	if !isName(value) {
+		return false
+	}
+	switch key {
+	case "Name":
+		*c = eventContext{name: strings.Clone(value)}
+	case "Namespace":
+		c.namespace = strings.Clone(value)
+	case "Node":
+		c.node = strings.Clone(value)
+	default:
+		return false
+	}
+	return true
+}
+
+// readEvent reads a row of kubectl describe, kubectl get events or kubectl events.
+func (s *reading) readEvent(line string) (e event, node, text string, ok bool) {
+	if !strings.Contains(line, "Warning") && !strings.Contains(line, "Normal") {
+		return e, "", "", false
+	}
+	m := eventRow.FindStringSubmatch(line)
+	if m == nil {
+		return e, "", "", false
+	}
+	lead, text := m[1], m[3]
+	e.reason, e.Count, node = m[2], 1, s.events.node
+	if s.events.namespace != "" {
+		e.pod = facts.PodRef{Namespace: s.events.namespace, Name: s.events.name}
+	}
+	var ages []string
+	if columns := eventColumns.FindStringSubmatch(lead); columns != nil {
+		ages = []string{"", columns[1], columns[3], columns[2]}
+		if columns[4] != "" {
+			e.pod = facts.PodRef{Name: columns[4]}
+		}
+	} else if ages = eventAge.FindStringSubmatch(lead); ages != nil {
+		if namespace, _, _ := strings.Cut(strings.TrimSpace(lead), " "); namespace != ages[1] {
+			e.pod.Namespace = namespace
+		}
+	} else if ages = eventAge.FindStringSubmatch(text); ages != nil && strings.HasPrefix(text, ages[0]) && strings.TrimSpace(lead) == "" {
+		text = text[len(ages[0]):]
+	} else if ages = make([]string, 4); !slices.Contains(tellingReasons, e.reason) {
+		return e, "", "", false
+	}
+	last, first := parseAge(ages[1]), parseAge(ages[3])
+	e.First, e.Last = s.calendar.ago(max(first, last)), s.calendar.ago(last)
+	if count, err := strconv.Atoi(ages[2]); err == nil && count > 0 && count < 1<<30 {
+		if e.Count = count; first < last { // The old columns come in either order.
+			e.Last = s.calendar.ago(first)
+		}
+	}
+
+	object, rest, _ := strings.Cut(text, " ")
+	if kind, name, ok := strings.Cut(object, "/"); ok && isName(object) && !has(kind, '.') {
+		switch text = strings.TrimSpace(rest); strings.ToLower(kind) {
+		case "pod":
+			e.pod.Name = name
+		case "node":
+			e.pod, node = facts.PodRef{}, name
+		default:
+			e.pod = facts.PodRef{}
+		}
+	}
+	if source := eventSource.FindStringSubmatch(text); source != nil {
+		if text = text[len(source[0]):]; source[1] != "" {
+			node = source[1]
+		}
+	}
+	return e, node, text, true
+}

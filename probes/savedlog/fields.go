@@ -1,0 +1,226 @@
+package savedlog
+
+import (
+	"cmp"
+	"encoding/binary"
+	"encoding/json"
+	"strconv"
+	"strings"
+)
+
+// journalEntry is an entry that takes several lines.
+type journalEntry struct {
+	layout layout
+	entry
+	hasMessage bool
+	// last is the name of the latest field, and more its further lines, or all the lines of an object.
+	last string
+	more []byte
+}
+
+type layout int
+
+const (
+	export layout = iota + 1
+	verbose
+	prettyJSON
+)
+
+// addField takes a line of journalctl's export, verbose or json-pretty output, and reports false for any other.
+func (s *reading) addField(line string) bool {
+	f := &s.fields
+	if f.layout != export && has(line, 0x1b) {
+		line = withoutColour(line)
+	}
+	line = strings.TrimPrefix(line, "\ufeff")
+	switch f.layout {
+	case export:
+		name, value, isText := strings.Cut(line, "=")
+		if line == "" || strings.Trim(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_") != "" || (name == "__CURSOR" && f.hasMessage) {
+			break
+		}
+		if !isText {
+			if size := s.lines.take(8); len(size) == 8 {
+				value = s.lines.take(binary.LittleEndian.Uint64([]byte(size)))
+				s.lines.take(1)
+			}
+		}
+		f.set(name, value)
+		return true
+	case verbose:
+		field, indented := strings.CutPrefix(line, "    ")
+		if !indented {
+			break
+		}
+		if name, value, ok := strings.Cut(field, "="); ok && field[0] != ' ' {
+			f.set(name, value)
+		} else if f.last == "MESSAGE" && len(f.more) < MaxLine {
+			f.more = append(append(f.more, '\n'), strings.TrimPrefix(field, "        ")...)
+		}
+		return true
+	case prettyJSON:
+		if line == "" || !has(" \t}", line[0]) {
+			break
+		}
+		if len(f.more) < 8*MaxLine {
+			f.more = append(f.more, strings.TrimSpace(line)...)
+		}
+		if line[0] == '}' {
+			s.endFields()
+		}
+		return true
+	}
+	s.endFields()
+	switch {
+	case strings.HasPrefix(line, "__CURSOR="), strings.HasPrefix(line, "__REALTIME_TIMESTAMP="):
+		name, value, _ := strings.Cut(line, "=")
+		f.layout = export
+		f.set(name, value)
+	case line == "{":
+		f.layout, f.more = prettyJSON, append(f.more, '{')
+	case len(line) > 30 && fits(line[3:], " 0000-00-00 00:00:00") && strings.Contains(line, " [s="):
+		_, _, f.stamp = stampAround(line, len("Mon 2006-01-02 "))
+		f.layout = verbose
+	}
+	// The blank line after an entry does not end a message.
+	return f.layout != 0 || (line == "" && s.pending.ofJournal)
+}
+
+func (f *journalEntry) set(name, value string) {
+	switch f.last = name; name {
+	case "MESSAGE":
+		f.text, f.hasMessage = value, true
+	case "__REALTIME_TIMESTAMP":
+		f.stamp = epochStamp(value)
+	case "_HOSTNAME":
+		f.host = value
+	case "SYSLOG_IDENTIFIER":
+		f.tag = value
+	case "_PID":
+		f.pid = value
+	case "_LINE_BREAK":
+		f.partial = value == "line-max" || value == "nul"
+	}
+}
+
+func (s *reading) endFields() {
+	if s.fields.layout == 0 {
+		return
+	}
+	f := s.fields
+	s.fields = journalEntry{more: f.more[:0]}
+	switch {
+	case f.layout == prettyJSON:
+		s.addEntry(entry{text: string(f.more)})
+	case f.hasMessage:
+		f.prefixed, f.text = true, f.text+string(f.more)
+		s.addEntry(f.entry)
+	}
+	s.pending.ofJournal = true
+}
+
+// unwrapJSON gives the line within an entry of the journal, of Docker's json-file log, or of a log shipper.
+func unwrapJSON(outer entry) (entry, bool) {
+	object, e := outer.text, outer
+	if strings.HasPrefix(object, `{"ts":`) {
+		return outer, false
+	}
+	var ok bool
+	var when string
+	if e.text, ok = jsonField(object, `"MESSAGE"`); ok {
+		when, _ = jsonField(object, `"__REALTIME_TIMESTAMP"`)
+		host, _ := jsonField(object, `"_HOSTNAME"`)
+		why, _ := jsonField(object, `"_LINE_BREAK"`)
+		e.tag, _ = jsonField(object, `"SYSLOG_IDENTIFIER"`)
+		e.pid, _ = jsonField(object, `"_PID"`)
+		e.host, e.partial = cmp.Or(host, e.host), why == "line-max" || why == "nul"
+	} else if e.text, ok = firstJSONField(object, `"log"`, `"message"`, `"textPayload"`); ok {
+		when, _ = firstJSONField(object, `"time"`, `"@timestamp"`, `"timestamp"`)
+		host, _ := firstJSONField(object, `"hostname"`, `"host"`)
+		e.host, e.text = cmp.Or(host, e.host), strings.TrimRight(e.text, "\r\n")
+	} else {
+		return outer, false
+	}
+	if at := parseStamp(when); at.form != noStamp {
+		e.stamp = at
+	}
+	e.prefixed = true
+	return e, true
+}
+
+func firstJSONField(object string, keys ...string) (string, bool) {
+	for _, key := range keys {
+		if value, ok := jsonField(object, key); ok {
+			return value, true
+		}
+	}
+	return "", false
+}
+
+// jsonField finds a string, a number, or journalctl's array of bytes. It is many times quicker than
+// decoding the object, and reads one that was cut short. Within a string, a key's quotes would be escaped.
+func jsonField(object, quotedKey string) (string, bool) {
+	var rest string
+	for ok := false; !ok; object = rest {
+		// A search is slow if its first byte is common.
+		i := strings.Index(object, quotedKey[1:])
+		if i < 0 {
+			return "", false
+		}
+		rest, ok = strings.CutPrefix(strings.TrimLeft(object[i+len(quotedKey)-1:], " "), ":")
+		ok = ok && i > 0 && object[i-1] == '"'
+	}
+	switch rest = strings.TrimLeft(rest, " "); {
+	case strings.HasPrefix(rest, `"`):
+		return jsonString(rest[1:]), true
+	case strings.HasPrefix(rest, "["):
+		var value []byte
+		list, _, _ := strings.Cut(rest, "]")
+		err := json.Unmarshal([]byte(list+"]"), &value)
+		return string(value), err == nil
+	default:
+		end := strings.IndexAny(rest, ",} ")
+		return rest[:max(end, 0)], end > 0 && isDigit(rest[0])
+	}
+}
+
+// jsonString reads up to the closing quote.
+func jsonString(text string) string {
+	var value strings.Builder
+	for {
+		end := strings.IndexByte(text, '"')
+		if end < 0 {
+			end = len(text)
+		}
+		escape := strings.IndexByte(text[:end], '\\')
+		if escape < 0 && value.Len() == 0 {
+			return text[:end]
+		}
+		value.Grow(min(len(text), 512))
+		for ; escape >= 0; escape = strings.IndexByte(text[:end], '\\') {
+			value.WriteString(text[:escape])
+			r, _, rest, err := strconv.UnquoteChar(text[escape:], '"')
+			if err != nil { // Such as "\/", which Go does not have.
+				rest = text[escape+1:]
+			} else {
+				value.WriteRune(r)
+			}
+			if end, text = end-(len(text)-len(rest)), rest; end < 0 {
+				break
+			}
+		}
+		if end >= 0 {
+			value.WriteString(text[:end])
+			return value.String()
+		}
+	}
+}
+
+// unwrapLogrus gives the kubelet's line within one of k0s's. Any other is the supervisor's own, or a runtime's.
+func unwrapLogrus(e entry) (entry, bool) {
+	e.stamp, e.prefixed = parseStamp(strings.TrimPrefix(e.text, `time="`)), true
+	_, message, _ := strings.Cut(e.text, ` msg="`)
+	ofKubelet := strings.Contains(message, " component=kubelet")
+	e.text = jsonString(message)
+	return e, ofKubelet
+}

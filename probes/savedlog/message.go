@@ -1,0 +1,228 @@
+package savedlog
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/kernellog"
+	"github.com/nodesleuth/nodesleuth/probes/kubeletlog"
+)
+
+// message is one that may yet have more lines.
+type message struct {
+	node *node
+	at   time.Time
+	// writer has the host, the tag and the pid of its first line.
+	writer entry
+	// severity is 0 without a klog header.
+	severity byte
+	// ownPID says that the header has the pid that the journal saw.
+	ownPID bool
+	// known says that it is surely the kubelet's, whatever its words.
+	known     bool
+	ofJournal bool
+	// event has a reason if it is one.
+	event event
+	lines []string
+	size  int
+	// wrapped says that some line had no prefix, so that its newline may be a terminal's.
+	wrapped bool
+}
+
+// maxMessage bounds the lines that are joined to a message's first.
+const maxMessage = 64 << 10
+
+// strangers log with klog too, or in the kubelet's words.
+var strangers = []string{"kube-proxy", "kube-apiserver", "kube-scheduler", "flanneld", "etcd", "systemd", "init.scope", "sshd", "sudo", "nodesleuth", "node-problem-detector"}
+
+func (s *reading) addEntry(e entry) {
+	e, ok := s.unwrap(e)
+	switch {
+	case !ok, slices.Contains(strangers, strings.TrimSuffix(e.tag, ".service")):
+	case e.tag == kernel:
+		s.addKernel(e)
+	case isKlog(e.text):
+		h, body := cutHeader(e.text)
+		// One process has one pid: this is a pod's text, in the message before.
+		if s.pending.ownPID && s.continues(e) && e.pid != "" && h.pid != e.pid {
+			s.pending.size = maxMessage
+			return
+		}
+		s.start(e, h.stamp, body, true)
+		s.pending.severity, s.pending.ownPID = h.severity, h.pid == e.pid
+	case isJSON(e.text) && strings.Contains(e.text, `"msg"`):
+		if ts, ok := jsonField(e.text, `"ts"`); ok && !strings.HasPrefix(e.text, `{"level":`) { // That is etcd's.
+			e.stamp = cmp.Or(parseStamp(ts), e.stamp)
+			s.start(e, stamp{}, e.text, true)
+			s.pending.severity = 'I' // JSON has none.
+		}
+	default:
+		s.addHeaderless(e)
+	}
+}
+
+// unwrap gives the whole line within an entry, if it is one to read.
+func (s *reading) unwrap(e entry) (_ entry, ok bool) {
+	if isJSON(e.text) {
+		if e, ok = unwrapJSON(e); ok {
+			e.text = tidy(e.text)
+			if inner := peel(e.text); inner.prefixed && e.tag == "" {
+				inner.stamp, inner.host = cmp.Or(e.stamp, inner.stamp), cmp.Or(inner.host, e.host)
+				e = inner
+			}
+		}
+	}
+	if e.partial || len(s.partial) > 0 {
+		s.partial = append(s.partial, e.text[:min(len(e.text), MaxLine-len(s.partial))]...)
+		if e.partial {
+			return e, false
+		}
+		e.text, s.partial = string(s.partial), s.partial[:0]
+	}
+	if isLogrus(e.text) {
+		if e, ok = unwrapLogrus(e); !ok && (e.tag == "k3s" || e.tag == "rke2" || e.tag == "k0s") {
+			s.Recognised++
+		}
+		return e, ok
+	}
+	return e, true
+}
+
+func (s *reading) addKernel(e entry) {
+	s.flush()
+	s.Recognised++
+	s.tally.addKernel(s.nodeOf(e.host), s.calendar.timeOf(e.stamp, stamp{}), strings.TrimSpace(e.text))
+}
+
+func (s *reading) nodeOf(host string) *node {
+	if host != "" && host != s.unnamed.name {
+		s.unnamed = nodeID{name: strings.Clone(host[:min(len(host), maxName)])}
+	}
+	return s.tally.node(s.unnamed)
+}
+
+func (s *reading) continues(e entry) bool {
+	w := s.pending.writer
+	return len(s.pending.lines) > 0 && (!e.prefixed || (e.host == w.host && e.tag == w.tag && e.pid == w.pid))
+}
+
+// addHeaderless tells the further lines of a message from Events, the kernel's lines, and messages that have lost their header.
+func (s *reading) addHeaderless(e entry) {
+	text := strings.Trim(e.text, quoteMarks)
+	if !e.prefixed {
+		if text == "" || strings.HasPrefix(text, "-- ") || s.events.read(text) {
+			s.flush()
+			return
+		}
+		if row, node, body, ok := s.readEvent(text); ok {
+			s.flush()
+			s.pending = message{node: s.tally.node(nodeID{name: node[:min(len(node), maxName)]}), event: row, known: true, lines: append(s.pending.lines, body)}
+			return
+		}
+		// The rbd tool's output, in a kubelet's message, starts as the kernel's lines do.
+		if kernellog.IsOfKernel(text) && !strings.HasPrefix(text, "rbd: sysfs") && !strings.Contains(text, "map failed") {
+			s.addKernel(entry{text: text})
+			return
+		}
+	}
+	body, hasSource := cutSource(text)
+	if hasSource || !s.continues(e) || (s.pending.severity == 0 && s.pending.event.reason == "" && startsMessage(text)) {
+		s.start(e, stamp{}, body, hasSource || strings.Contains(e.tag, "kubelet") || isStructured(text))
+		return
+	}
+	if s.pending.size < maxMessage {
+		s.pending.size += len(e.text) + 1
+		s.pending.wrapped = s.pending.wrapped || !e.prefixed
+		if !e.prefixed && !strings.HasPrefix(e.text, " >") {
+			e.text = strings.TrimLeft(e.text, ">")
+		}
+		s.pending.lines = append(s.pending.lines, strings.Clone(e.text))
+	}
+}
+
+func isStructured(text string) bool {
+	_, rest, ok := strings.Cut(text, `" `)
+	key, _, hasValue := strings.Cut(rest, "=")
+	return ok && hasValue && text[0] == '"' && isName(key)
+}
+
+// startsMessage guesses, where there are no headers to go by.
+func startsMessage(text string) bool {
+	return isStructured(text) || slices.ContainsFunc([]string{
+		"Operation for ", "operationExecutor.", "MountVolume.", "UnmountVolume.", "UnmountDevice ", "AttachVolume.", "Multi-Attach ", "Error", "Failed ", "Unable ", "Couldn't ",
+		"Orphaned ", "orphaned ", "Skipping ", "skipping ", "Setting ", "Container ", "failed to update ", "failed to ensure ",
+	}, func(start string) bool { return strings.HasPrefix(text, start) })
+}
+
+func (s *reading) start(e entry, header stamp, body string, known bool) {
+	s.flush()
+	p := &s.pending
+	p.writer, p.known, p.lines = e, known, append(p.lines, body)
+	// Another program's line must not name a node, nor make the calendar guess.
+	if known {
+		p.node, p.at = s.nodeOf(e.host), s.calendar.timeOf(e.stamp, header)
+	}
+}
+
+func (s *reading) flush() {
+	p := &s.pending
+	if len(p.lines) == 0 {
+		return
+	}
+	if !p.known {
+		_, reaches := kubeletlog.Reached(p.lines[0])
+		if p.known = reaches; !reaches && (p.writer.tag == "" || kubeletlog.MayTell(p.lines[0])) {
+			_, p.known = p.read()
+		}
+		if p.known {
+			p.node, p.at = s.nodeOf(p.writer.host), s.calendar.timeOf(p.writer.stamp, stamp{})
+		}
+	}
+	if p.known {
+		s.Recognised++
+		s.tally.add(p)
+	}
+	*p = message{lines: p.lines[:0]}
+}
+
+// read tries each way in which the lines may belong together, and takes the one that tells the most.
+func (m *message) read() (best kubeletlog.Reading, ok bool) {
+	if len(m.lines) == 1 {
+		return kubeletlog.ReadSaved(strings.TrimRight(m.lines[0], " \t`"))
+	}
+	joined := []string{strings.Join(m.lines, "\n")}
+	if m.wrapped {
+		// A terminal wraps within words, and a mail program between them. A poster's own words can follow a line, too.
+		words, letters := strings.Join(strings.Fields(joined[0]), " "), strings.Join(m.lines, "")
+		joined = append(joined, words, letters, m.lines[0])
+		if len(m.lines[1]) == m.writer.width {
+			joined[0], joined[2] = letters, joined[0]
+		}
+	}
+	bestScore := 0
+	for _, text := range joined {
+		if r, found := kubeletlog.ReadSaved(text); found && score(r.Signal) > bestScore {
+			best, bestScore = r, score(r.Signal)
+		}
+	}
+	return best, bestScore > 0
+}
+
+func score(s facts.Signal) int {
+	points := 1
+	if s.Cause != facts.OtherCause {
+		points += 8
+	}
+	if s.Kind != facts.RequestFailed {
+		points++
+	}
+	for _, name := range []string{s.Step, s.Driver, s.Pod.UID, s.Pod.Name, s.Volume} {
+		if name != "" && !strings.ContainsAny(name, " \n") {
+			points++
+		}
+	}
+	return points
+}

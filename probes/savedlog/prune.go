@@ -1,0 +1,105 @@
+package savedlog
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/quote"
+	"github.com/nodesleuth/nodesleuth/probes/kubeletlog"
+)
+
+const (
+	maxRuns = 8192
+	// maxName is the longest that Kubernetes allows.
+	maxName = 253
+	// maxUncleaned is how much of an error is kept as it is. Cleaning costs more than parsing, so it waits for the runs that are kept.
+	maxUncleaned = 1024
+	maxUnmounted = 8
+)
+
+// bounded gives a signal of limited size, which shares no memory with its line.
+func bounded(s facts.Signal) facts.Signal {
+	if len(s.Error) > maxUncleaned {
+		s.Error = quote.Clean(s.Error)
+	}
+	s.Unmounted = slices.Clone(s.Unmounted[:min(len(s.Unmounted), maxUnmounted)])
+	names := []*string{&s.Pod.Namespace, &s.Pod.Name, &s.Pod.UID, &s.Volume, &s.Driver, &s.Step, &s.User, &s.Socket, &s.Object.Namespace, &s.Object.Name, (*string)(&s.Object.Resource)}
+	for i := range s.Unmounted {
+		names = append(names, &s.Unmounted[i])
+	}
+	for _, name := range names {
+		*name = (*name)[:min(len(*name), maxName)]
+	}
+	return kubeletlog.Detach(s)
+}
+
+// prune keeps the runs that have lasted longest, the newest, and the longest of each kind and cause on each node.
+// That last one counts the lines of the rest.
+func (t *tally) prune() {
+	type class struct {
+		node   *node
+		kind   facts.SignalKind
+		cause  facts.Cause
+		kernel facts.KernelKind
+	}
+	byWeight := slices.Clone(t.runs[:len(t.runs)-maxRuns/4])
+	slices.SortStableFunc(byWeight, func(a, b *run) int {
+		return cmp.Or(cmp.Compare(max(b.Length(), b.Backoff), max(a.Length(), a.Backoff)), cmp.Compare(b.Count, a.Count))
+	})
+	longest, dropped := map[class]*run{}, map[*run]bool{}
+	for i, r := range byWeight {
+		c := class{r.node, r.Signal.Kind, r.Signal.Cause, r.Kernel.Kind}
+		if heir := longest[c]; heir == nil {
+			longest[c] = r
+		} else if i >= maxRuns/4 {
+			heir.Unlisted.Add(r.Span)
+			heir.Unlisted.Add(r.Unlisted)
+			dropped[r] = true
+		}
+	}
+	t.runs = slices.DeleteFunc(t.runs, func(r *run) bool { return dropped[r] })
+	t.pruneAt = max(maxRuns, len(t.runs)+maxRuns/4)
+	clear(t.latest)
+	clear(t.remembered)
+	clear(t.milestones)
+	for _, r := range t.runs {
+		t.latest[r.key] = r
+		for _, m := range r.awaits {
+			if !m.reached {
+				t.milestones[m.key] = m
+			}
+		}
+	}
+}
+
+func (t *tally) logs() []facts.SavedLog {
+	// dmesg names no node. Beside the log of just one kubelet, it is that node's.
+	var kubelets []*node
+	for _, n := range t.nodes {
+		if n.Kubelet.Count > 0 {
+			kubelets = append(kubelets, n)
+		}
+	}
+	logs := make([]facts.SavedLog, 0, len(t.nodes))
+	place := map[*node]int{}
+	for _, n := range t.nodes {
+		owner := n
+		if len(kubelets) == 1 && n.Node == "" {
+			owner = kubelets[0]
+		}
+		if _, ok := place[owner]; !ok {
+			place[owner], logs = len(logs), append(logs, owner.SavedLog)
+		}
+		if place[n] = place[owner]; n != owner {
+			logs[place[n]].Kernel.Add(n.Kernel)
+		}
+	}
+	for _, r := range t.runs {
+		r.settle()
+		kept, log := r.Run, &logs[place[r.node]]
+		kept.Signal.Error = quote.Clean(kept.Signal.Error)
+		log.Runs = append(log.Runs, kept)
+	}
+	return logs
+}

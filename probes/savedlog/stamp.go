@@ -1,0 +1,203 @@
+package savedlog
+
+import (
+	"strconv"
+	"strings"
+	"time"
+)
+
+// stamp is as much of a time as a line gives.
+type stamp struct {
+	form stampForm
+	// at is a clock's face in UTC, unless the form is exact. Without a year it is in leapYear, and an uptime is added to the zero time.
+	at time.Time
+}
+
+type stampForm int
+
+const (
+	noStamp stampForm = iota
+	uptime
+	yearless
+	zoneless
+	exact
+)
+
+const (
+	leapYear = 2000
+	// klogClock is where the clock is in "Lmmdd hh:mm:ss".
+	klogClock = 6
+)
+
+func isDigit(b byte) bool { return '0' <= b && b <= '9' }
+
+// fits reports whether text starts in that shape, where 0 stands for any digit.
+func fits(text, shape string) bool {
+	if len(text) < len(shape) {
+		return false
+	}
+	for i := range len(shape) {
+		if text[i] != shape[i] && (shape[i] != '0' || !isDigit(text[i])) {
+			return false
+		}
+	}
+	return true
+}
+
+func isClock(text string) bool { return fits(text, "00:00:00") }
+
+func isKlog(text string) bool {
+	return text != "" && (text[0] == 'I' || text[0] == 'E' || text[0] == 'W' || text[0] == 'F') && fits(text[1:], "0000 00:00:00")
+}
+
+// number reads digits that fits has checked.
+func number(digits string) (n int) {
+	for i := range len(digits) {
+		n = n*10 + int(digits[i]-'0')
+	}
+	return n
+}
+
+func cutDigits(text string) (digits, rest string) {
+	i := 0
+	for i < len(text) && isDigit(text[i]) {
+		i++
+	}
+	return text[:i], text[i:]
+}
+
+// cutFraction reads ".123456" or ",123456", if it is there.
+func cutFraction(text string) (time.Duration, string) {
+	if !fits(text, ".0") && !fits(text, ",0") {
+		return 0, text
+	}
+	digits, rest := cutDigits(text[1:])
+	digits = digits[:min(len(digits), 9)]
+	nanos := time.Duration(number(digits))
+	for range 9 - len(digits) {
+		nanos *= 10
+	}
+	return nanos, rest
+}
+
+// cutClock reads the "hh:mm:ss" that text starts with, as a time on that day.
+func cutClock(text string, year, month, day int) (time.Time, string) {
+	fraction, rest := cutFraction(text[8:])
+	return time.Date(year, time.Month(month), day, number(text[:2]), number(text[3:5]), number(text[6:8]), int(fraction), time.UTC), rest
+}
+
+func monthNamed(word string) int {
+	const names = "janfebmaraprmayjunjulaugsepoctnovdec"
+	if len(word) >= 3 {
+		lower := [3]byte{word[0] | ' ', word[1] | ' ', word[2] | ' '}
+		for i := 0; i < len(names); i += 3 {
+			if names[i:i+3] == string(lower[:]) {
+				return i/3 + 1
+			}
+		}
+	}
+	if digits, rest := cutDigits(word); rest == "月" && len(digits) <= 2 {
+		return number(digits)
+	}
+	return 0
+}
+
+// stampAround reads the date that goes with the clock at that place. For a month in an unknown language, it gives only the bounds.
+func stampAround(text string, clock int) (start, end int, at stamp) {
+	if start = clock - len("2006-01-02T"); start >= 0 && (fits(text[start:], "0000-00-00") || fits(text[start:], "0000/00/00")) {
+		face, rest := cutClock(text[clock:], number(text[start:start+4]), number(text[start+5:start+7]), number(text[start+8:start+10]))
+		at, rest = cutZone(face, rest)
+		if start >= 4 && strings.Contains("Mon Tue Wed Thu Fri Sat Sun ", text[start-4:start]) && text[start-1] == ' ' {
+			start -= 4
+			if at.form == zoneless { // The zone's abbreviation says too little.
+				_, rest, _ = strings.Cut(strings.TrimPrefix(rest, " "), " ")
+			}
+		} else if start > 0 && text[start-1] == '[' && strings.HasPrefix(rest, "]") {
+			start, rest = start-1, strings.TrimPrefix(rest[1:], ":")
+		}
+		return start, len(text) - len(rest), at
+	}
+	before := strings.TrimRight(text[:clock], " ")
+	day := before[strings.LastIndexByte(before, ' ')+1:]
+	if digits, rest := cutDigits(day); rest != "" || digits == "" || len(day) > 2 || len(day) == len(before) {
+		return 0, 0, stamp{}
+	}
+	before = strings.TrimRight(before[:len(before)-len(day)], " ")
+	start = strings.LastIndexAny(before, " :->\"'`[") + 1
+	month := monthNamed(before[start:])
+	face, rest := cutClock(text[clock:], leapYear, month, number(day))
+	if month != 0 {
+		at = stamp{yearless, face}
+	}
+	if open := strings.LastIndexByte(text[max(0, start-8):start], '['); open >= 0 && fits(rest, " 0000]") { // dmesg -T
+		if start = max(0, start-8) + open; month != 0 {
+			at = stamp{zoneless, face.AddDate(number(rest[1:5])-leapYear, 0, 0)}
+		}
+		rest = rest[len(" 2006]"):]
+	}
+	return start, len(text) - len(rest), at
+}
+
+func cutZone(face time.Time, text string) (stamp, string) {
+	rest := strings.TrimPrefix(text, " ")
+	for _, utc := range []string{"Z", "UTC", "GMT"} {
+		if after, ok := strings.CutPrefix(rest, utc); ok && (after == "" || has(` "],`, after[0])) {
+			return stamp{exact, face}, after
+		}
+	}
+	if rest == "" || (rest[0] != '+' && rest[0] != '-') {
+		return stamp{zoneless, face}, text
+	}
+	for _, shape := range []string{"00:00", "0000", "00"} {
+		if fits(rest[1:], shape) {
+			offset := time.Duration(number(rest[1:3])) * time.Hour
+			if len(shape) > 2 {
+				offset += time.Duration(number(rest[len(shape)-1:len(shape)+1])) * time.Minute
+			}
+			if rest[0] == '+' {
+				offset = -offset
+			}
+			return stamp{exact, face.Add(offset)}, rest[1+len(shape):]
+		}
+	}
+	return stamp{zoneless, face}, text
+}
+
+// cutUptime reads "[  12.345678]", with or without a delta in it, and the "[  +0.1]" and "[Jan 2 15:04]" of dmesg -H, which give no stamp.
+func cutUptime(text string) (stamp, string, bool) {
+	end := strings.IndexByte(text[:min(len(text), 48)], ']')
+	if end < 0 || text[0] != '[' {
+		return stamp{}, text, false
+	}
+	inside := strings.TrimLeft(text[1:end], " ")
+	seconds, rest := cutDigits(strings.TrimPrefix(inside, "+"))
+	switch {
+	case seconds != "" && len(seconds) < 10 && fits(rest, ".000000"):
+		if fraction, _ := cutFraction(rest); inside[0] != '+' {
+			return stamp{uptime, time.Time{}.Add(time.Duration(number(seconds))*time.Second + fraction)}, text[end+1:], true
+		}
+	case len(inside) == len("Jan02 15:04") && monthNamed(inside) != 0 && fits(inside[4:], "0 00:00"):
+	default:
+		return stamp{}, text, false
+	}
+	return stamp{}, text[end+1:], true
+}
+
+// epochStamp reads seconds, milliseconds or microseconds, which their size tells apart.
+func epochStamp(text string) stamp {
+	value, err := strconv.ParseFloat(text, 64)
+	for _, micros := range []float64{value, value * 1e3, value * 1e6} {
+		if err == nil && micros >= 1e15 && micros < 1e16 {
+			return stamp{exact, time.UnixMicro(int64(micros)).UTC()}
+		}
+	}
+	return stamp{}
+}
+
+func parseStamp(text string) stamp {
+	if clock := len("2006-01-02T"); len(text) > clock && isClock(text[clock:]) {
+		_, _, at := stampAround(text, clock)
+		return at
+	}
+	return epochStamp(text)
+}

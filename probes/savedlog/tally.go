@@ -1,0 +1,269 @@
+package savedlog
+
+import (
+	"hash/maphash"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/kernellog"
+	"github.com/nodesleuth/nodesleuth/probes/kubeletlog"
+)
+
+const (
+	maxNodes = 2000
+	// maxRemembered bounds the messages whose repeats need no parsing.
+	maxRemembered = 1 << 16
+	// startUp is how long after a kubelet's start its first complaints come.
+	startUp = 30 * time.Second
+	// kernelQuiet outlasts the kernel's pause between two reports of a hung task.
+	kernelQuiet = 5 * time.Minute
+)
+
+// nodeID has an input only if it has no name.
+type nodeID struct{ name, input string }
+
+type node struct {
+	facts.SavedLog
+	kernel     kernellog.Saved
+	started    time.Time
+	hasStarted bool
+}
+
+type run struct {
+	facts.Run
+	node   *node
+	key    uint64
+	awaits []*milestone
+}
+
+// milestone is a success that some run waits for.
+type milestone struct {
+	key     uint64
+	reached bool
+	at      time.Time
+}
+
+// tally folds messages into runs. Its maps are keyed by hash, so that they keep no part of a line.
+type tally struct {
+	seed         maphash.Seed
+	nodes        []*node
+	byID         map[nodeID]*node
+	lastNode     *node
+	tooManyNodes bool
+
+	runs    []*run
+	pruneAt int
+	// latest has the last run of each error. remembered has it by message, or nil for one that tells nothing.
+	latest, remembered map[uint64]*run
+	milestones         map[uint64]*milestone
+}
+
+func newTally() *tally {
+	return &tally{
+		seed: maphash.MakeSeed(), byID: map[nodeID]*node{}, pruneAt: maxRuns,
+		latest: map[uint64]*run{}, remembered: map[uint64]*run{}, milestones: map[uint64]*milestone{},
+	}
+}
+
+// on is a key for something on a node.
+type on[T comparable] struct {
+	node *node
+	what T
+}
+
+func hashOn[T comparable](t *tally, n *node, what T) uint64 {
+	return maphash.Comparable(t.seed, on[T]{n, what})
+}
+
+func (t *tally) node(id nodeID) *node {
+	if n := t.lastNode; n != nil && n.Node == id.name && n.Input == id.input {
+		return n
+	}
+	if t.byID[id] == nil && len(t.nodes) >= maxNodes {
+		id, t.tooManyNodes = nodeID{input: "other nodes"}, true
+	}
+	if t.lastNode = t.byID[id]; t.lastNode == nil {
+		id.name = strings.Clone(id.name)
+		t.lastNode = &node{SavedLog: facts.SavedLog{Node: id.name, Input: id.input}}
+		t.nodes, t.byID[id] = append(t.nodes, t.lastNode), t.lastNode
+	}
+	return t.lastNode
+}
+
+func (t *tally) add(m *message) {
+	n, body, lines := m.node, m.lines[0], facts.Span{First: m.at, Last: m.at, Count: 1}
+	if m.event.reason != "" {
+		lines = m.event.Span
+	}
+	n.Kubelet.Add(facts.Span{First: lines.First, Last: lines.Last, Count: 1})
+	if m.severity == 0 || m.severity == 'I' {
+		if reached, ok := kubeletlog.Reached(body); ok {
+			if reached == kubeletlog.KubeletStarted {
+				n.started, n.hasStarted = lines.Last, true
+			}
+			t.reach(hashOn(t, n, reached), lines.Last)
+			return
+		}
+		if m.severity == 'I' && !kubeletlog.MayTell(body) && (len(m.lines) == 1 || !kubeletlog.MayTell(strings.Join(m.lines, ""))) {
+			return
+		}
+	}
+	if m.event.reason != "" {
+		t.addEvent(m)
+		return
+	}
+	said := t.hashOf(m)
+	if r, known := t.remembered[said]; known && (r == nil || r.extend(lines)) {
+		return
+	}
+	var r *run
+	if reading, ok := m.read(); ok {
+		r = t.addReading(n, lines, reading)
+	}
+	t.remember(said, r)
+}
+
+func (t *tally) remember(said uint64, r *run) {
+	if len(t.remembered) >= maxRemembered {
+		clear(t.remembered)
+	}
+	t.remembered[said] = r
+}
+
+// hashOf leaves out the times within a message.
+func (t *tally) hashOf(m *message) uint64 {
+	first := m.lines[0]
+	if strings.HasPrefix(first, `{"ts":`) {
+		_, first, _ = strings.Cut(first, ",")
+	}
+	before, after, _ := strings.Cut(first, "No retries permitted until ")
+	hash := hashOn(t, m.node, [2]string{before, after[max(0, strings.IndexByte(after, '(')):]})
+	for _, line := range m.lines[1:] {
+		hash = hash*31 + maphash.String(t.seed, line)
+	}
+	return hash
+}
+
+func (t *tally) addEvent(m *message) {
+	e := m.event
+	started := kubeletlog.PodStarted(e.pod.Name)
+	if e.reason == "Pulling" || e.reason == "Pulled" || e.reason == "Started" {
+		t.reach(hashOn(t, m.node, started), e.Last)
+	}
+	if reading, ok := m.read(); ok && slices.Contains(tellingReasons, e.reason) {
+		if e.pod.Name != "" {
+			reading.Pod.Namespace, reading.Pod.Name = e.pod.Namespace, e.pod.Name
+		}
+		if reading.Kind != facts.SandboxLost && reading.Kind != facts.UnmountFailed {
+			reading.Awaits = append(reading.Awaits, started)
+		}
+		t.addReading(m.node, e.Span, reading)
+	}
+}
+
+func (t *tally) addReading(n *node, lines facts.Span, reading kubeletlog.Reading) *run {
+	s := reading.Signal
+	type identity struct {
+		kind                 facts.SignalKind
+		cause                facts.Cause
+		pod                  facts.PodRef
+		object               facts.Object
+		volume, driver, step string
+		wording              uint64
+		isFirstRelist        bool
+	}
+	id := identity{s.Kind, s.Cause, s.Pod, s.Object, s.Volume, s.Driver, s.Step, 0, s.Stalled == 0}
+	if s.Kind == facts.MountFailed && s.Cause == facts.OtherCause {
+		id.wording = wordingOf(s.Error)
+	}
+	key := hashOn(t, n, id)
+	r := t.latest[key]
+	if r == nil || !r.extend(lines) {
+		r = t.open(n, key, facts.Run{Span: lines, Signal: bounded(s), AtStart: n.hasStarted && lines.First.Sub(n.started).Abs() <= startUp})
+		for _, awaited := range reading.Awaits {
+			t.await(r, hashOn(t, n, awaited))
+		}
+	}
+	r.Backoff = max(r.Backoff, reading.Backoff)
+	return r
+}
+
+// wordingOf is the same for errors that differ only in numbers and ids.
+func wordingOf(text string) (hash uint64) {
+	for i := range len(text) {
+		if 'g' <= text[i] && text[i] <= 'z' {
+			hash = hash*31 + uint64(text[i])
+		}
+	}
+	return hash
+}
+
+func (t *tally) addKernel(n *node, at time.Time, text string) {
+	line := facts.Span{First: at, Last: at, Count: 1}
+	n.Kernel.Add(line)
+	signal, evidence := n.kernel.Read(text)
+	switch signal.Kind {
+	case 0:
+		return
+	case facts.DeviceMounted, facts.DeviceAttached, facts.PeerBack:
+		t.reach(hashOn(t, n, signal), at)
+		return
+	}
+	key := hashOn(t, n, signal)
+	if r := t.latest[key]; r != nil && r.extend(line) {
+		return
+	}
+	signal.Subject = strings.Clone(signal.Subject[:min(len(signal.Subject), maxName)])
+	r := t.open(n, key, facts.Run{Span: line, Kernel: signal, Signal: bounded(facts.Signal{Error: evidence})})
+	for _, awaited := range kernellog.Ends(signal) {
+		t.await(r, hashOn(t, n, awaited))
+	}
+}
+
+func (t *tally) open(n *node, key uint64, first facts.Run) *run {
+	if len(t.runs) >= t.pruneAt {
+		t.prune()
+	}
+	r := &run{Run: first, node: n, key: key}
+	t.runs, t.latest[key] = append(t.runs, r), r
+	return r
+}
+
+func (t *tally) await(r *run, key uint64) {
+	m := t.milestones[key]
+	if m == nil || m.reached { // Those that it has ended keep the old one.
+		m = &milestone{key: key}
+		t.milestones[key] = m
+	}
+	r.awaits = append(r.awaits, m)
+}
+
+func (t *tally) reach(key uint64, at time.Time) {
+	if m := t.milestones[key]; m != nil && !m.reached {
+		m.reached, m.at = true, at
+	}
+}
+
+// settle notes a recovery. One that is dated before the last error is none.
+func (r *run) settle() {
+	for _, m := range r.awaits {
+		if m.reached && !m.at.Before(r.Last) && (!r.Ended || m.at.Before(r.EndedAt)) {
+			r.Ended, r.EndedAt = true, m.at
+		}
+	}
+}
+
+// extend reports false if the lines are of a new run.
+func (r *run) extend(lines facts.Span) bool {
+	quiet := kernelQuiet
+	if r.Kernel.Kind == 0 {
+		quiet = r.Signal.Kind.MaxQuiet()
+	}
+	if r.settle(); r.Ended || lines.First.Sub(r.Last) > quiet || r.First.Sub(lines.Last) > quiet {
+		return false
+	}
+	r.Add(lines)
+	return true
+}

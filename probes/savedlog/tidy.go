@@ -1,0 +1,115 @@
+package savedlog
+
+import (
+	"strings"
+)
+
+// retyped undoes what chat programs, word processors and web pages do to text.
+var retyped = strings.NewReplacer("\ufeff", "", "\u200b", "", "\u00a0", " ", "\u202f", " ", "“", `"`, "”", `"`, "‘", "'", "’", "'",
+	"&quot;", `"`, "&#34;", `"`, "&#39;", "'", "&gt;", ">", "&lt;", "<", "&amp;", "&", "\x00", "")
+
+func has(text string, b byte) bool { return strings.IndexByte(text, b) >= 0 }
+
+func tidy(line string) string {
+	if has(line, 0x1b) {
+		line = withoutColour(line)
+	}
+	if has(line, 0xe2) || has(line, 0xc2) || has(line, 0xef) || has(line, 0) || (has(line, ';') && has(line, '&')) {
+		line = retyped.Replace(line)
+	}
+	return line
+}
+
+func withoutColour(line string) string {
+	var plain strings.Builder
+	for {
+		text, rest, found := strings.Cut(line, "\x1b[")
+		plain.WriteString(text)
+		end := strings.IndexFunc(rest, func(r rune) bool { return r >= '@' && r <= '~' })
+		if !found || end < 0 {
+			return plain.String()
+		}
+		line = rest[end+1:]
+	}
+}
+
+// isCutByPager knows the mark of less, the ellipsis of systemctl status, and lines that end at one column within a quote.
+func isCutByPager(line string, lastWidth int) bool {
+	const narrowest = 60
+	switch {
+	case len(line) < narrowest:
+		return false
+	case strings.HasSuffix(line, ">"):
+		word := line[strings.LastIndexByte(line, ' ')+1:]
+		return !has(word, '<') && !strings.HasSuffix(line, ":  >")
+	case strings.HasSuffix(line, "…"), len(line) == lastWidth && len(line) < 300 && strings.Contains(line, "]: ") && (strings.Contains(line, "...") || strings.Contains(line, "…")):
+		return true
+	default:
+		return len(line) == lastWidth && strings.Contains(line, `] "`) && isInQuote(line)
+	}
+}
+
+func isInQuote(text string) bool {
+	return (strings.Count(text, `"`)-strings.Count(text, `\"`))%2 == 1
+}
+
+// cutRunOn parts a line from the next, where a chat program has run them together.
+func cutRunOn(e entry) (first, rest string, found bool) {
+	text := e.text
+	switch {
+	case isJSON(text):
+		for _, joint := range []string{`} {"`, `}{"`} {
+			if i := strings.Index(text, joint); i >= 0 && !isInQuote(text[:i]) {
+				return text[:i+1], text[i+1:], true
+			}
+		}
+		if i := strings.Index(text, `: {"ts":`); i >= 0 && strings.Contains(text[:i], "} ") { // With talosctl's prefix.
+			i = strings.LastIndexByte(text[:i], ' ')
+			return text[:max(i, 0)], text[i+1:], i > 0
+		}
+		return text, "", false
+	case e.tag == kernel:
+		for i := 1; i < len(text); i++ {
+			if text[i] != '[' {
+				continue
+			}
+			if _, _, ok := cutUptime(text[i:]); ok && text[i-1] == ' ' {
+				return text[:i-1], text[i:], true
+			}
+		}
+	}
+	var counted int
+	var quoted bool
+	for colon := klogClock + 3; colon < len(text); colon++ {
+		next := strings.IndexByte(text[colon:], ':')
+		if next < 0 {
+			break
+		}
+		if colon += next; !isClock(text[colon-2:]) {
+			continue
+		}
+		start, ok := lineStartAround(text, colon-2)
+		if !ok || start <= counted {
+			continue
+		}
+		// A line that a pager has cut can end within a quote.
+		quoted, counted = quoted != isInQuote(text[counted:start]), start
+		if before := strings.TrimRight(text[:start], " "); !quoted || strings.HasSuffix(before, ">") {
+			return before, text[start:], true
+		}
+	}
+	return text, "", false
+}
+
+// lineStartAround finds the header or the prefix that a clock within text belongs to.
+func lineStartAround(text string, clock int) (int, bool) {
+	if start := clock - klogClock; isKlog(text[start:]) {
+		return start, !strings.HasSuffix(text[:start], `\n`)
+	}
+	start, end, at := stampAround(text, clock)
+	if at.form == noStamp {
+		return 0, false
+	}
+	e := entry{text: text[end:]}
+	return start, e.cutWriter(at.form == yearless) || (end > 0 && text[end-1] == ']' && start > 0 && text[start-1] == ' ')
+}
