@@ -50,7 +50,7 @@ func Review(log facts.SavedLog) Verdict {
 		if c.root == nil && c.proven {
 			key := subject{c.reason, c.shared}
 			groups[key] = append(groups[key], c)
-		} else if !c.proven {
+		} else if !c.proven && c.Kernel.Kind != facts.TaskBlocked {
 			verdict.PassedOver += c.Count + c.Unlisted.Count
 		}
 	}

@@ -83,7 +83,7 @@ var reasonsOfKinds = map[facts.SignalKind]Reason{
 
 var reasonsOfKernel = map[facts.KernelKind]Reason{
 	facts.ForcedReadOnly: FilesystemReadOnly, facts.FilesystemShutDown: FilesystemCorrupt, facts.FilesystemDamaged: FilesystemCorrupt,
-	facts.IOFailed: VolumeIOError, facts.ServerSilent: MountHung, facts.TaskHung: MountHung, facts.HandleStale: MountStale,
+	facts.IOFailed: VolumeIOError, facts.ServerSilent: MountHung, facts.TaskHung: MountHung, facts.TaskBlocked: MountHung, facts.HandleStale: MountStale,
 	facts.CephBlocklisted: RBDClientBlocklisted, facts.ImageLocked: RBDImageInUse,
 	facts.MonitorLost: CephUnreachable, facts.MonitorUnreachable: CephUnreachable, facts.OSDUnreachable: CephUnreachable,
 }
@@ -139,7 +139,7 @@ func (c *clue) readKubelet() {
 	s := c.Signal
 	c.reason, c.noun, c.thing = cmp.Or(reasonOf(s.Cause), reasonsOfKinds[s.Kind]), "volume", cmp.Or(s.Volume, strings.Join(s.Unmounted, ", "))
 	if s.Kind == facts.MountFailed && (c.reason == VolumeMountFailed || c.reason == CSIOperationStuck) {
-		if cause := causeOfMapFailure(facts.Series{Signal: s}); cause == mapInUse {
+		if cause := causeOfMapFailure(facts.Series{Signal: s}); cause == mapInUse || strings.HasSuffix(s.Error, " is locked by other nodes") {
 			c.reason = RBDImageInUse
 		} else if slices.Contains(mapRefusals, cause) {
 			c.refuseMap(cause)
@@ -196,6 +196,8 @@ func (c *clue) readKernel() {
 		if c.noun = "device or driver"; isRBDDriver(k.Subject) || k.Subject == "libceph" {
 			c.reason = RBDIOStalled
 		}
+	case facts.TaskBlocked:
+		c.shared, c.says = "blocked", "a task has been blocked for minutes, as on storage that does not answer; these lines do not show on what"
 	}
 	if i := slices.IndexFunc(mapRefusals, func(cause *mapCause) bool { return cause.subject == kernelsRefusals[k.Kind] }); i >= 0 {
 		c.refuseMap(mapRefusals[i])

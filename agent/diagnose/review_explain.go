@@ -67,6 +67,8 @@ func (c *clue) rootsOf() []Reason {
 		return append([]Reason{FilesystemReadOnly}, entry.HiddenBy...)
 	case c.reason == CephUnreachable: // A monitor hangs up on a client that it refuses.
 		return []Reason{RBDMapFailed}
+	case c.reason == RBDMapFailed && c.Kernel.Kind != 0:
+		return nil
 	}
 	return entry.HiddenBy
 }
@@ -97,7 +99,7 @@ func (c *clue) ties() (ties []string) {
 		ties = append(ties, "pod "+c.pod)
 	}
 	switch {
-	case c.Kernel.Kind >= facts.CephLacksFeature && c.Kernel.Subject == "", c.reason == CephUnreachable:
+	case kernelsRefusals[c.Kernel.Kind] != "" && c.Kernel.Subject == "", c.reason == CephUnreachable:
 		ties = append(ties, "monitors")
 	case c.Kernel.Kind != 0:
 		ties = append(ties, "device "+c.Kernel.Subject)

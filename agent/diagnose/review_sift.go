@@ -73,7 +73,7 @@ func (c *clue) patience() time.Duration {
 // isRoutine reports whether healthy nodes log this so often that even an excerpt must show it lasting.
 func (c *clue) isRoutine() bool {
 	switch s := c.Signal; {
-	case s.Kind == facts.PLEGStalled, s.Kind == facts.RelistFailed && c.AtStart, s.Cause == facts.NotMarkedInUse:
+	case s.Kind == facts.PLEGStalled, s.Kind == facts.RelistFailed && c.AtStart, s.Cause == facts.NotMarkedInUse, c.Kernel.Kind == facts.TaskBlocked:
 		return true
 	case s.Kind == facts.AttachPending && c.reason == VolumeNotAttached:
 		return c.Backoff > 0 // Without one, someone has picked out these words.
@@ -107,6 +107,8 @@ func sift(log facts.SavedLog, clues []*clue) []*clue {
 		timedOut := !c.Ended && !c.isRoutine() && slices.ContainsFunc(timeouts[c.pod], func(t *clue) bool { return overlap(c.Span, t.Span, facts.VolumeWait+time.Minute) })
 		switch {
 		case c.Kernel.Kind == facts.MonitorLost:
+		case c.Kernel.Kind == facts.TaskBlocked: // It counts only in an excerpt that has nothing better.
+			c.proven = !c.Ended && log.Kernel.Count < longLines && len(clues) == 1
 		case c.Ended && !c.isFinal() && (c.reason == VolumeNotAttached || !long) && c.Kernel.Kind == 0:
 			c.proven = c.lasted() >= conditionDelay
 		case c.isSure(), timedOut:

@@ -43,6 +43,9 @@ const (
 	HandleStale
 	// TaskHung is a task that has waited for storage for minutes. The Subject is a device, or a driver in its call trace.
 	TaskHung
+	// TaskBlocked is one whose call trace is yet to come, and TaskElsewhere a frame that shows a wait for something else.
+	TaskBlocked
+	TaskElsewhere
 	CephBlocklisted
 	// MonitorLost is the end of a session or of an open connection, which is routine. MonitorUnreachable is a connect that failed.
 	MonitorLost

@@ -39,6 +39,7 @@ var (
 
 	hungTask     = regexp.MustCompile(`^INFO: task (.+):\d+ blocked for more than \d+ seconds`)
 	deviceThread = regexp.MustCompile(`^(?:jbd2|xfsaild|xfs-\w+)/([a-z]+-?\d*)`)
+	otherFrame   = regexp.MustCompile(`(?:rtnl_|_net_ns|netdev|cgroup|_rcu|rcu_|pid_ns|nvidia)\w*\+0x`)
 	storageFrame = regexp.MustCompile(`\[(rbd|libceph|ceph|nfs|nfsv[34]|sunrpc|cifs|fuse|xfs|ext4|jbd2)\]$|\b(rbd|ceph|nfs|fuse|xfs|ext4|jbd2)_\w+\+0x`)
 )
 
@@ -70,6 +71,8 @@ func Ends(trouble facts.KernelSignal) []facts.KernelSignal {
 	switch trouble.Kind {
 	case facts.MonitorLost, facts.MonitorUnreachable:
 		return []facts.KernelSignal{{Kind: facts.PeerBack}}
+	case facts.TaskBlocked:
+		return []facts.KernelSignal{{Kind: facts.TaskElsewhere}}
 	case facts.ServerSilent, facts.OSDUnreachable:
 		return []facts.KernelSignal{{Kind: facts.PeerBack, Subject: trouble.Subject}}
 	case facts.FilesystemDamaged, facts.FilesystemShutDown: // xfs says that it is mounting before it finds the damage, and again at each retry.
@@ -87,12 +90,15 @@ func (s *Saved) Read(text string) (facts.KernelSignal, string) {
 			return facts.KernelSignal{Kind: facts.TaskHung, Subject: strings.TrimSuffix(device[1], "-")}, text
 		}
 		s.hung, s.trace = strings.Clone(text), maxTrace
+		return facts.KernelSignal{Kind: facts.TaskBlocked}, text
 	} else if s.trace > 0 {
 		s.trace--
 		// A frame with a question mark is left over from an earlier call.
 		if m := storageFrame.FindStringSubmatch(text); m != nil && !strings.Contains(text, "? ") {
 			s.trace = 0
 			return facts.KernelSignal{Kind: facts.TaskHung, Subject: cmp.Or(m[1:]...)}, s.hung
+		} else if otherFrame.MatchString(text) {
+			return facts.KernelSignal{Kind: facts.TaskElsewhere}, text
 		}
 	}
 	if signal := parseSaved(text); !emptyDrive.MatchString(signal.Subject) {

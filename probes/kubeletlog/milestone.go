@@ -71,7 +71,8 @@ func Reached(body string) (Milestone, bool) {
 		_, body, _ = strings.Cut(body, `"msg":`)
 	}
 	switch words := strings.TrimPrefix(body, `"`); {
-	case hasAnyPrefix(words, "Started kubelet", "Starting kubelet", "Kubelet version", "Version: v1."):
+	case hasAnyPrefix(words, "Started kubelet", "Starting kubelet", "Kubelet version", "Version: v1.",
+		"Starting Kubelet Volume Manager", "Starting to sync pod status", "Starting CPU manager", "Desired state populator starts"):
 		return KubeletStarted, true
 	case hasAnyPrefix(words, "Successfully registered node", "Certificate rotation detected"):
 		return Milestone{stage: registered}, true

@@ -78,7 +78,7 @@ func containsAny(text string, parts ...string) bool {
 // isOfOthers reports whether the message quotes a pod's spec or output, or is about an image or another component.
 func isOfOthers(text string) bool {
 	return containsAny(text, "&Container{", "robe failed", " probe for ", "robe errored", "lifecycle hook", "StartHook", "StopHook", "ExecSync", "ErrImagePull", "ImagePullBackOff",
-		"resource lock", "leader lease", `User "system:kube-`, `User "system:serviceaccount:`, `User "system:k3s-`)
+		"resource lock", "metrics.k8s.io", "PartialObjectMetadata", "leader lease", `User "system:kube-`, `User "system:serviceaccount:`, `User "system:k3s-`)
 }
 
 func strictly(rec record, text string) (Reading, bool) {
@@ -88,7 +88,7 @@ func strictly(rec record, text string) (Reading, bool) {
 			continue
 		}
 		switch {
-		case signal.Cause != facts.OtherCause && signal.Cause != facts.Forbidden:
+		case signal.Cause != facts.OtherCause && signal.Cause != facts.Forbidden && signal.Cause != facts.APIFailing:
 		case signal.Kind == facts.ReflectorFailed, signal.Kind == facts.HeartbeatFailed:
 			classifyLoosely(&signal, unescape(signal.Error), true)
 		case signal.Kind == facts.OrphanedPod && isStale(text):

@@ -9,12 +9,13 @@ import (
 
 var (
 	// The path tells the apiserver from a registry, a cloud or a probed pod.
-	apiRequest = regexp.MustCompile(`(Get|Put|Post|Patch|Delete) +"?(https?://[^/\s]+/(?:api/v1/(?:watch/)?(?:nodes|pods|services|namespaces|persistentvolumes|events)|apis/[\w.-]+/v\d)[^\s"]*)"? ?: (?s:(.*))`)
+	apiRequest = regexp.MustCompile(`(Get|Put|Post|Patch|Delete) +"?(https?://[^/\s]+/(?:api/v1/(?:watch/)?(?:nodes|pods|services|namespaces|persistentvolumes|events)|` +
+		`apis/(?:coordination|storage|node|certificates|authentication|authorization|resource|events)\.k8s\.io/)[^\s"]*)"? ?: (?s:(.*))`)
 	anyRefusal = regexp.MustCompile(`(?:[a-z][\w.]*(?: "[^"]+")? is forbidden: )?User "[^"]*" cannot |[a-z][\w.]* "[^"]+" is forbidden: node "`)
 	// Before 1.12 a refusal names no API group, and before 1.11 the graph has other words.
 	oldNoRelationship = regexp.MustCompile(`(?:namespace "([^"]+)")?: (?:no relationship found between|no path found to object)`)
 	// ofAPIClient are the messages whose error can only be the apiserver's, even where it has no URL.
-	ofAPIClient = regexp.MustCompile(`(?i)api ?server|node status|\blease\b|failed to (?:list|watch) \*|status for pod|(?:write|rejected) event|csinode|` +
+	ofAPIClient = regexp.MustCompile(`(?i)(?:with|from|to|contact) api ?server|node status|\blease\b|failed to (?:list|watch) \*|status for pod|(?:write|rejected) event|csinode|` +
 		`certificate signing request|mirror pod|(?:fetch|update) token|watch stream|webhook authorizer request|getting node`)
 	trailer = regexp.MustCompile(`(?:'? ?\((?:may retry after sleeping|will not retry!)\)|; skipping pod|" \w+=.*|["'\]\s]+)$`)
 )
@@ -23,6 +24,10 @@ var (
 func classifyLoosely(s *facts.Signal, text string, sure bool) {
 	if containsAny(text, "rpc error", "calling webhook", "mount failed") && !strings.Contains(text, "etcdserver: ") {
 		return // A driver's, a network plugin's or a webhook's own request.
+	}
+	if containsAny(text, "has been compacted", "too old resource version", "very short watch", "GOAWAY", "EOF during watch", "context canceled", "INTERNAL_ERROR") {
+		s.Cause = facts.OtherCause // These end watches in every healthy cluster.
+		return
 	}
 	if strings.Contains(text, "://") {
 		if m := apiRequest.FindStringSubmatch(text); m != nil {
@@ -54,7 +59,9 @@ func classifyLoosely(s *facts.Signal, text string, sure bool) {
 		s.Cause = facts.Forbidden
 	case strings.Contains(text, "no relationship found between"):
 		s.Cause = facts.NoRelationship
-	case !containsAny(text, "very short watch", "GOAWAY", "EOF during watch"): // These end watches in every healthy cluster.
+	case strings.Contains(text, "desc = etcdserver: "):
+		s.Cause = facts.APIFailing
+	default:
 		s.Cause = causeOf(transportWordings, text)
 	}
 }
@@ -66,7 +73,7 @@ func mayBeStatus(text string) bool {
 func looseRequest(_ record, text string) (Reading, bool) {
 	s := facts.Signal{Kind: facts.RequestFailed, Error: text}
 	switch {
-	case containsAny(text, "CNI", "cni", "etworkPlugin", "sandbox", "pod network"):
+	case containsAny(text, "CNI", "cni", "etworkPlugin", "sandbox", "pod network", "ing network", " to network ", " from network "):
 	case strings.Contains(text, "returned 429"):
 		s.Cause = facts.APIThrottled
 	case strings.Contains(text, "client certificate") && containsAny(text, "is expired", "has expired"):

@@ -205,7 +205,7 @@ func looseVolume(_ record, text string) (Reading, bool) {
 		s.Kind = facts.VolumeWaitTimedOut
 	case isStale(text) && containsAny(text, "/pods/", "/plugins/", "olume"):
 		s.Cause = facts.StaleMount
-	case isBadMetadata(text) && !strings.Contains(text, "construct volume"): // At a start, it is mostly of a volume that was never mounted.
+	case isBadMetadata(text):
 		s.Kind, s.Cause = facts.UnmountFailed, facts.MetadataUnreadable
 	case strings.Contains(text, "mounted volumes=[") && !strings.Contains(text, "unmounted volumes=[") && containsAny(text, "timed out waiting", "deadline exceeded"):
 		s.Kind = facts.UnmountFailed
@@ -227,6 +227,8 @@ func looseVolume(_ record, text string) (Reading, bool) {
 		strings.Contains(text, "CreateContainerConfigError") && strings.Contains(text, "failed to sync "):
 		classifySource(&s, text)
 		return Reading{Signal: s}, s.Cause != facts.OtherCause
+	case containsAny(text, "ailed to prepare subPath for volumeMount", "ailed to create subPath directory"):
+		s.Cause = facts.BadSpec
 	case strings.Contains(text, "peration with the given Volume ID"):
 		s.Cause = facts.CallStillRunning
 	case containsAny(text, "rbd: map failed", " is still being used", "' found errors on device", "Mount failed: ", "mount failed: exit status") && !strings.Contains(text, "nmount failed"):

@@ -1,6 +1,7 @@
 package savedlog
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strconv"
@@ -11,7 +12,22 @@ import (
 )
 
 // eventContext is the object that kubectl describe is describing.
-type eventContext struct{ name, namespace, node string }
+type eventContext struct {
+	name, namespace, node string
+	// onlyNode is that of all the kubelet's Events, and so of the controllers' too.
+	onlyNode string
+}
+
+func onlyKubeletIn(head string) (node string) {
+	for _, after := range strings.Split(head, " kubelet, ")[1:] {
+		name := after[:max(0, strings.IndexAny(after, " \t"))]
+		if !isName(name) || name != cmp.Or(node, name) {
+			return ""
+		}
+		node = name
+	}
+	return strings.Clone(node)
+}
 
 // event is a row of kubectl's, less its message.
 type event struct {
@@ -52,14 +68,16 @@ func parseAge(text string) (total time.Duration) {
 func (c *eventContext) read(line string) bool {
 	key, value, _ := strings.Cut(line, ":")
 	value, _, _ = strings.Cut(strings.TrimSpace(value), "/")
-	if !isName(value) {
+	if !isName(value) && key != "Roles" {
 		return false
 	}
 	switch key {
 	case "Name":
-		*c = eventContext{name: strings.Clone(value)}
+		*c = eventContext{name: strings.Clone(value), onlyNode: c.onlyNode}
 	case "Namespace":
 		c.namespace = strings.Clone(value)
+	case "Roles": // It is a Node.
+		c.node = c.name
 	case "Node":
 		c.node = strings.Clone(value)
 	default:
@@ -78,7 +96,7 @@ func (s *reading) readEvent(line string) (e event, node, text string, ok bool) {
 		return e, "", "", false
 	}
 	lead, text := m[1], m[3]
-	e.reason, e.Count, node = m[2], 1, s.events.node
+	e.reason, e.Count, node = m[2], 1, cmp.Or(s.events.node, s.events.onlyNode)
 	if s.events.namespace != "" {
 		e.pod = facts.PodRef{Namespace: s.events.namespace, Name: s.events.name}
 	}

@@ -79,6 +79,7 @@ func (r *Reader) Read(in Input) (Account, error) {
 	s := &reading{tally: r.tally, lines: newScanner(text)}
 	head := s.lines.peek()
 	s.calendar = newCalendar(r.options, in.Saved, head)
+	s.events.onlyNode = onlyKubeletIn(head)
 	if s.unnamed.name = nodeNamedIn(head); s.unnamed.name == "" {
 		// The rotated files of a log are of one node.
 		stem, _, _ := strings.Cut(filepath.Base(in.Name), ".log")
@@ -127,9 +128,11 @@ func (s *reading) addLine(line string) {
 		s.pagerCuts++
 	}
 	s.lastWidth = len(line)
+	whole := line
 	for more := true; more; {
 		e := peel(line)
 		e.text, line, more = cutRunOn(e)
 		s.addEntry(e)
 	}
+	s.pending.ofJournal = s.pending.ofJournal || strings.HasPrefix(whole, "data: {") // json-sse
 }

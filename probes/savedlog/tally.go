@@ -101,7 +101,7 @@ func (t *tally) add(m *message) {
 	if m.severity == 0 || m.severity == 'I' {
 		if reached, ok := kubeletlog.Reached(body); ok {
 			if reached == kubeletlog.KubeletStarted {
-				n.started, n.hasStarted = lines.Last, true
+				t.noteStart(n, lines.Last)
 			}
 			t.reach(hashOn(t, n, reached), lines.Last)
 			return
@@ -123,6 +123,15 @@ func (t *tally) add(m *message) {
 		r = t.addReading(n, lines, reading)
 	}
 	t.remember(said, r)
+}
+
+// noteStart looks back too, as a kubelet's first complaints can come before the line that shows its start.
+func (t *tally) noteStart(n *node, at time.Time) {
+	const recent = 16
+	n.started, n.hasStarted = at, true
+	for _, r := range t.runs[max(0, len(t.runs)-recent):] {
+		r.AtStart = r.AtStart || (r.node == n && at.Sub(r.First).Abs() <= time.Second)
+	}
 }
 
 func (t *tally) remember(said uint64, r *run) {
@@ -207,7 +216,7 @@ func (t *tally) addKernel(n *node, at time.Time, text string) {
 	switch signal.Kind {
 	case 0:
 		return
-	case facts.DeviceMounted, facts.DeviceAttached, facts.PeerBack:
+	case facts.DeviceMounted, facts.DeviceAttached, facts.PeerBack, facts.TaskElsewhere:
 		t.reach(hashOn(t, n, signal), at)
 		return
 	}

@@ -1,6 +1,7 @@
 package savedlog
 
 import (
+	"regexp"
 	"strings"
 )
 
@@ -17,8 +18,13 @@ func tidy(line string) string {
 	if has(line, 0xe2) || has(line, 0xc2) || has(line, 0xef) || has(line, 0) || (has(line, ';') && has(line, '&')) {
 		line = retyped.Replace(line)
 	}
+	if strings.Contains(line, "](http") {
+		line = markdownLink.ReplaceAllString(line, "$1")
+	}
 	return line
 }
+
+var markdownLink = regexp.MustCompile(`\[([^\[\] ]+)\]\(http[^ )]*\)`)
 
 func withoutColour(line string) string {
 	var plain strings.Builder
