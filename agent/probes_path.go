@@ -21,6 +21,9 @@ type pathProbes struct {
 	heard time.Time
 	// inherited is when this agent found the heartbeat already failing.
 	inherited time.Time
+
+	kubeletPID       int
+	looked, replaced time.Time
 }
 
 func newPathProbes(s surroundings) *pathProbes {
@@ -50,7 +53,11 @@ func (p *pathProbes) observe(snapshot *facts.Snapshot, found kubelet.Kubelet, no
 	p.path.Follow(snapshot.APIServers)
 	failing := p.hear(snapshot.Log, now)
 	snapshot.APIPath = p.path.Observe(now)
-	snapshot.APIPath.KubeletPID = found.PID
+	if found.PID != 0 && found.PID != p.kubeletPID {
+		p.kubeletPID, p.replaced = found.PID, p.looked
+	}
+	p.looked = now
+	snapshot.APIPath.KubeletPID, snapshot.APIPath.KubeletReplaced = found.PID, p.replaced
 	// Until a request has been tried, the reason might not be the one that the last agent gave.
 	if path := &snapshot.APIPath; path.Health.Working && path.Requested.Before(p.inherited) {
 		path.Health = facts.Health{}

@@ -32,7 +32,7 @@ func assemble(groups ...[]Entry) []Entry {
 	entries := slices.Concat(groups...)
 	var earlier []Reason
 	for i, entry := range entries {
-		if entry.fallback {
+		if entry.Fallback {
 			entries[i].HiddenBy = slices.Clone(earlier)
 		}
 		earlier = append(earlier, entry.Reason)

@@ -14,7 +14,7 @@ var fallbackEntries = []Entry{
 		EventAfter:     eventDelay,
 		ConditionAfter: conditionDelay,
 		AfterBoot:      bootDelay,
-		fallback:       true,
+		Fallback:       true,
 		Meaning: "A pod waits because the kubelet fails to mount a volume, with an error that no other reason explains. " +
 			"An inline volume is the workload's: that gives an Event on the pod, and no condition.",
 		ClearedBy: "The volume is mounted, or the pod is deleted.",
@@ -36,7 +36,7 @@ var fallbackEntries = []Entry{
 		EventAfter:     conditionDelay,
 		ConditionAfter: conditionDelay,
 		AfterBoot:      bootDelay,
-		fallback:       true,
+		Fallback:       true,
 		Meaning: "The kubelet has timed out waiting for a pod's volumes, and has logged no error that says why. " +
 			"Most often a mount call hangs, or an in-tree volume is not attached. If only inline volumes are missing, there is just an Event on the pod.",
 		ClearedBy: "The volumes are mounted, or the pod is deleted.",

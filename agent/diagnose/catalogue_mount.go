@@ -40,7 +40,7 @@ var mountEntries = []Entry{
 		EventAfter:     eventDelay,
 		ConditionAfter: conditionDelay,
 		AfterBoot:      bootDelay,
-		fallback:       true,
+		Fallback:       true,
 		Meaning: "A call to a CSI driver has run past the kubelet's 2-minute limit. The `operation already exists` errors that follow are its retries, " +
 			"and are folded under the first error.",
 		ClearedBy: "The volume is mounted, the call ends in another error, or the pod is deleted.",

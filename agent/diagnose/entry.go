@@ -36,6 +36,8 @@ type Entry struct {
 	AfterBoot time.Duration
 	// HiddenBy lists the earlier entries whose pods this reason leaves alone.
 	HiddenBy []Reason
+	// Fallback makes every earlier entry hide this one.
+	Fallback bool
 
 	Meaning   string
 	ClearedBy string
@@ -43,8 +45,6 @@ type Entry struct {
 	// RiskySteps each say what they can cost.
 	RiskySteps []string
 
-	// fallback makes every earlier entry hide this one.
-	fallback bool
 	// needs are the probes without which the rule cannot judge.
 	needs []need
 	// rule need not fill in Reason or Owner, nor apply EventAfter.

@@ -12,6 +12,8 @@ const (
 	heartbeatTimeout = 10 * time.Second
 	// comeback is how long the kubelet's requests may go on failing once a dead path is back.
 	comeback = 15 * time.Second
+	// restartMargin is longer than the agent takes to notice a new kubelet.
+	restartMargin = 5 * time.Second
 	// minSlips late renewals are worth an Event.
 	minSlips = 3
 )
@@ -110,7 +112,9 @@ func failingHeartbeat(v *view) (outage, bool) {
 	case !witnessed:
 		o.downgrade("That rests on the kubelet's log alone.")
 	}
-	o.Tentative = o.Tentative || v.now.Sub(o.Since) < outageDelay
+	// An earlier kubelet's failures cannot be explained by this one's sockets, address and credentials.
+	isStale := last.Before(v.APIPath.KubeletReplaced.Add(restartMargin))
+	o.Tentative = o.Tentative || isStale || v.now.Sub(o.Since) < outageDelay
 	return o, true
 }
 

@@ -97,6 +97,7 @@ func TestAHeartbeatMustHaveStopped(t *testing.T) {
 		{name: "a last request fails after it is back", now: 46, build: failing(10, 45, 0, 40)},
 		{name: "two slips", now: 41, build: failing(1, 40, 2, 32)},
 		{name: "the kubelet was then stopped", now: 50, build: failing(0, 10, 11)},
+		{name: "the kubelet has just been restarted", now: 30, build: stopped(facts.APITooSlow, answers, func(s *scene) { s.APIPath.KubeletReplaced = at(24) })},
 		{name: "the Lease has not been read yet", now: 25, build: stopped(facts.APITooSlow, facts.DialStalled, func(s *scene) { s.Access = facts.Access{} })},
 		{name: "the log has gone quiet", now: 71, build: stopped(facts.APITooSlow, facts.DialStalled, unseenLease)},
 		{name: "a conflict is no outage", now: 25, build: stopped(facts.OtherCause, answers)},

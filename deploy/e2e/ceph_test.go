@@ -48,7 +48,7 @@ func newCephNode(t *testing.T, name string) *cephNode {
 	c.guest, err = cluster.AddGuest(ctx, name, kernel)
 	starting.Wait()
 	must(t, errors.Join(err, cephErr))
-	c.node = &node{Worker: c.guest.Worker, t: t, cluster: cluster, history: map[diagnose.Condition][]string{}, moved: map[diagnose.Condition]time.Time{}}
+	c.node = &node{Worker: c.guest.Worker, t: t, cluster: cluster, history: map[diagnose.Condition][]string{}, latest: map[diagnose.Condition]corev1.NodeCondition{}}
 	c.agent = strings.Join(append(c.agentArgs(name, "system:masters"), "--kubelet-apiserver", lab.LoadBalancer), " ")
 
 	stream, err := cluster.Stream(ctx, "/api/v1/nodes?watch=true&resourceVersion=0&fieldSelector=metadata.name="+name)

@@ -92,7 +92,7 @@ func run(m *testing.M) (err error) {
 		}
 		err = errors.Join(err, os.RemoveAll(dir))
 	}()
-	if out, err := exec.Command("go", "build", "-o", dir, "../../cmd/...").CombinedOutput(); err != nil {
+	if out, err := exec.Command("go", "build", "-ldflags=-s -w", "-o", dir, "../../cmd/...").CombinedOutput(); err != nil {
 		return fmt.Errorf("go build: %w\n%s", err, out)
 	}
 	agentBinary = filepath.Join(dir, "nodesleuth")

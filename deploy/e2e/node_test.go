@@ -32,7 +32,7 @@ type node struct {
 	mu sync.Mutex
 	// history holds "STATUS/REASON" for each of the agent's conditions.
 	history map[diagnose.Condition][]string
-	moved   map[diagnose.Condition]time.Time
+	latest  map[diagnose.Condition]corev1.NodeCondition
 }
 
 const healthy = "False/NoProblem"
@@ -52,7 +52,8 @@ func newWorker(t *testing.T, in sharedCluster, name string) *node {
 	<-starting
 	must(t, err)
 	t.Cleanup(func() { must(t, worker.PowerOff()) }) // The others need the CPU.
-	n := &node{Worker: worker, t: t, cluster: cluster, history: map[diagnose.Condition][]string{}, moved: map[diagnose.Condition]time.Time{}}
+	n := &node{Worker: worker, t: t, cluster: cluster, history: map[diagnose.Condition][]string{}, latest: map[diagnose.Condition]corev1.NodeCondition{}}
+	feedOf(cluster)
 
 	stream, err := cluster.Stream(t.Context(), "/api/v1/nodes?watch=true&resourceVersion=0&fieldSelector=metadata.name="+name)
 	must(t, err)
@@ -98,10 +99,10 @@ func (n *node) record(watch *json.Decoder) {
 			past := n.history[name]
 			if len(past) == 0 || past[len(past)-1] != state {
 				n.history[name] = append(past, state)
-			} else if !c.LastTransitionTime.Time.Equal(n.moved[name]) {
+			} else if !c.LastTransitionTime.Time.Equal(n.latest[name].LastTransitionTime.Time) {
 				n.t.Errorf("lastTransitionTime of %s moved while it stayed %s", name, state)
 			}
-			n.moved[name] = c.LastTransitionTime.Time
+			n.latest[name] = c
 		}
 		n.mu.Unlock()
 	}
@@ -138,11 +139,16 @@ func conditionOf(reason diagnose.Reason) diagnose.Condition {
 	return entry.Condition
 }
 
-func (n *node) awaitStatus(name diagnose.Condition, status corev1.ConditionStatus) corev1.NodeCondition {
+func (n *node) awaitStatus(name diagnose.Condition, status corev1.ConditionStatus) (condition corev1.NodeCondition) {
 	n.t.Helper()
-	await(n.t, func(ctx context.Context) error { return n.Expect(ctx, corev1.NodeConditionType(name), status) })
-	condition, err := n.Condition(n.t.Context(), corev1.NodeConditionType(name))
-	must(n.t, err)
+	await(n.t, func(context.Context) error {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		if condition = n.latest[name]; condition.Status != status {
+			return fmt.Errorf("%s is %q, not %s: %s", name, condition.Status, status, condition.Message)
+		}
+		return nil
+	})
 	return condition
 }
 
@@ -195,69 +201,6 @@ func (n *node) awaitCleared(reason diagnose.Reason, ended time.Time) {
 		}
 		return errors.Join(err, fmt.Errorf("no Event says that %s is resolved", reason))
 	})
-}
-
-// events returns the agent's Events from this worker, by "KIND/NAME REASON".
-func (n *node) events(ctx context.Context) (map[string][]corev1.Event, error) {
-	var list corev1.EventList
-	err := n.cluster.Get(ctx, "/api/v1/events?fieldSelector=source=nodesleuth", &list)
-	events := map[string][]corev1.Event{}
-	for _, event := range list.Items {
-		if event.Source.Host == n.Name {
-			key := event.InvolvedObject.Kind + "/" + event.InvolvedObject.Name + " " + event.Reason
-			events[key] = append(events[key], event)
-		}
-	}
-	return events, err
-}
-
-func (n *node) awaitEvent(object, reason string) (event corev1.Event) {
-	n.t.Helper()
-	await(n.t, func(ctx context.Context) error {
-		events, err := n.events(ctx)
-		if found := events[object+" "+reason]; len(found) > 0 {
-			event = found[0]
-			return nil
-		}
-		return errors.Join(err, fmt.Errorf("no Event %s on %s, only %v", reason, object, slices.Collect(maps.Keys(events))))
-	})
-	return event
-}
-
-// wantEvents requires these Events, each counted as often as it is named, and no others.
-func (n *node) wantEvents(keys ...string) {
-	n.t.Helper()
-	want := map[string]int32{}
-	for _, key := range keys {
-		want[key]++
-	}
-	await(n.t, func(ctx context.Context) error {
-		events, err := n.events(ctx)
-		got := map[string]int32{}
-		for key, found := range events {
-			for _, event := range found {
-				got[key] += event.Count
-			}
-		}
-		for key, count := range want {
-			if got[key] < count {
-				return errors.Join(err, fmt.Errorf("%s is missing from %v", key, got))
-			}
-		}
-		if diff := cmp.Diff(want, got); diff != "" {
-			n.t.Errorf("the Events' counts (-want +got):\n%s", diff)
-		}
-		return nil
-	})
-}
-
-// toldOnce gives the keys of a Warning and a Resolved Event on the Node and on each pod.
-func (n *node) toldOnce(reason diagnose.Reason, pods ...string) []string {
-	keys := []string{"Node/" + n.Name + " " + string(reason), "Node/" + n.Name + " Resolved"}
-	for _, pod := range pods {
-		keys = append(keys, "Pod/"+pod+" "+string(reason), "Pod/"+pod+" Resolved")
-	}
-	return keys
 }
 
 func (n *node) deletePods(names ...string) {

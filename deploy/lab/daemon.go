@@ -78,11 +78,12 @@ func Await(ctx context.Context, check func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, awaitLimit)
 	defer cancel()
 	last := check(ctx)
-	for last != nil {
+	// Dozens of tests poll at once, some for minutes.
+	for pause := 100 * time.Millisecond; last != nil; pause = min(2*pause, time.Second) {
 		select {
 		case <-ctx.Done():
 			return fmt.Errorf("%w: %w", ctx.Err(), last)
-		case <-time.After(300 * time.Millisecond):
+		case <-time.After(pause):
 		}
 		if err := check(ctx); err == nil || ctx.Err() == nil {
 			last = err

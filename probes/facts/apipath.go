@@ -15,6 +15,8 @@ type APIPath struct {
 	Server string
 	// KubeletPID tells its sockets from others. It is 0 while no kubelet runs.
 	KubeletPID int
+	// KubeletReplaced is the last look before another kubelet took its place. It is zero if none has.
+	KubeletReplaced time.Time
 	// Unresolved is when the name in Server began to fail to resolve. It is zero while it resolves.
 	Unresolved time.Time
 	// Dials has the latest dial of each address of Server, and Others that of the Service IP and of each endpoint.

@@ -73,11 +73,12 @@ type ledger struct {
 	episodes []*episode
 	// These hold the reasons whose rules have run in this process, and those that have found something.
 	judged, announced []diagnose.Reason
+	explained         explained
 }
 
 func (l *ledger) update(diagnosis diagnose.Diagnosis, now time.Time) {
 	for _, finding := range diagnosis.Findings {
-		l.sight(finding, now)
+		l.sight(l.explained.apply(finding, now), now)
 	}
 	for _, entry := range diagnose.Catalogue() {
 		if !slices.Contains(l.judged, entry.Reason) && !isUnjudged(diagnosis.Unjudged, entry.Reason) {
@@ -94,6 +95,7 @@ func (l *ledger) update(diagnosis diagnose.Diagnosis, now time.Time) {
 		}
 	}
 	l.prune()
+	l.explained.prune(now)
 	slices.SortStableFunc(l.episodes, func(a, b *episode) int { return diagnose.Rank(a.finding.Reason) - diagnose.Rank(b.finding.Reason) })
 }
 

@@ -1,0 +1,130 @@
+//go:build root
+
+package e2e
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/deploy/lab"
+)
+
+// eventFeed is one watch on a cluster's Events from the agents. To list them, an apiserver reads every Event from etcd.
+type eventFeed struct {
+	mu     sync.Mutex
+	byName map[string]corev1.Event
+	err    error
+}
+
+var eventFeeds sync.Map
+
+func feedOf(cluster *lab.Cluster) *eventFeed {
+	stored, known := eventFeeds.LoadOrStore(cluster, &eventFeed{byName: map[string]corev1.Event{}})
+	feed := stored.(*eventFeed)
+	if !known {
+		go func() {
+			for range time.Tick(time.Second) { // It ends with the process.
+				err := feed.follow(cluster)
+				feed.mu.Lock()
+				feed.err = err
+				feed.mu.Unlock()
+			}
+		}()
+	}
+	return feed
+}
+
+func (f *eventFeed) follow(cluster *lab.Cluster) error {
+	stream, err := cluster.Stream(context.Background(), "/api/v1/events?watch=true&fieldSelector=source=nodesleuth")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = stream.Close() }()
+	for changes := json.NewDecoder(stream); ; {
+		var change struct {
+			Type   watch.EventType
+			Object corev1.Event
+		}
+		if err := changes.Decode(&change); err != nil || change.Type == watch.Error {
+			return errors.Join(err, errors.New("the watch on Events ended"))
+		}
+		f.mu.Lock()
+		f.byName[change.Object.Namespace+"/"+change.Object.Name], f.err = change.Object, nil
+		f.mu.Unlock()
+	}
+}
+
+// events returns the agent's Events from this worker, by "KIND/NAME REASON".
+func (n *node) events(context.Context) (map[string][]corev1.Event, error) {
+	feed := feedOf(n.cluster)
+	feed.mu.Lock()
+	defer feed.mu.Unlock()
+	events := map[string][]corev1.Event{}
+	for _, name := range slices.Sorted(maps.Keys(feed.byName)) {
+		if event := feed.byName[name]; event.Source.Host == n.Name {
+			key := event.InvolvedObject.Kind + "/" + event.InvolvedObject.Name + " " + event.Reason
+			events[key] = append(events[key], event)
+		}
+	}
+	return events, feed.err
+}
+
+func (n *node) awaitEvent(object, reason string) (event corev1.Event) {
+	n.t.Helper()
+	await(n.t, func(ctx context.Context) error {
+		events, err := n.events(ctx)
+		if found := events[object+" "+reason]; len(found) > 0 {
+			event = found[0]
+			return nil
+		}
+		return errors.Join(err, fmt.Errorf("no Event %s on %s, only %v", reason, object, slices.Collect(maps.Keys(events))))
+	})
+	return event
+}
+
+// wantEvents requires these Events, each counted as often as it is named, and no others.
+func (n *node) wantEvents(keys ...string) {
+	n.t.Helper()
+	want := map[string]int32{}
+	for _, key := range keys {
+		want[key]++
+	}
+	await(n.t, func(ctx context.Context) error {
+		events, err := n.events(ctx)
+		got := map[string]int32{}
+		for key, found := range events {
+			for _, event := range found {
+				got[key] += event.Count
+			}
+		}
+		for key, count := range want {
+			if got[key] < count {
+				return errors.Join(err, fmt.Errorf("%s is missing from %v", key, got))
+			}
+		}
+		if diff := cmp.Diff(want, got); diff != "" {
+			n.t.Errorf("the Events' counts (-want +got):\n%s", diff)
+		}
+		return nil
+	})
+}
+
+// toldOnce gives the keys of a Warning and a Resolved Event on the Node and on each pod.
+func (n *node) toldOnce(reason diagnose.Reason, pods ...string) []string {
+	keys := []string{"Node/" + n.Name + " " + string(reason), "Node/" + n.Name + " Resolved"}
+	for _, pod := range pods {
+		keys = append(keys, "Pod/"+pod+" "+string(reason), "Pod/"+pod+" Resolved")
+	}
+	return keys
+}
