@@ -41,15 +41,22 @@ const healthy = "False/NoProblem"
 // that already run, whose healthy pods would then wait long enough to be findings.
 var starting = make(chan struct{}, runtime.NumCPU())
 
+// longest are the workers whose tests would end the suite late if they waited their turn.
+var longest = []string{"lag", "unattached", "outage"}
+
 // newWorker makes the test parallel, and gives it a worker.
 func newWorker(t *testing.T, in sharedCluster, name string) *node {
 	t.Helper()
 	t.Parallel()
 	cluster, err := in()
 	must(t, err)
-	starting <- struct{}{}
-	worker, err := cluster.AddWorker(t.Context(), name)
-	<-starting
+	worker, err := func() (*lab.Worker, error) {
+		if !slices.Contains(longest, name) {
+			starting <- struct{}{}
+			defer func() { <-starting }()
+		}
+		return cluster.AddWorker(t.Context(), name)
+	}()
 	must(t, err)
 	t.Cleanup(func() { must(t, worker.PowerOff()) }) // The others need the CPU.
 	n := &node{Worker: worker, t: t, cluster: cluster, history: map[diagnose.Condition][]string{}, latest: map[diagnose.Condition]corev1.NodeCondition{}}
@@ -93,16 +100,16 @@ func (n *node) record(watch *json.Decoder) {
 		n.mu.Lock()
 		for _, c := range event.Object.Status.Conditions {
 			name, state := diagnose.Condition(c.Type), string(c.Status)+"/"+c.Reason
-			if !slices.Contains(diagnose.Conditions(), name) {
+			before := n.latest[name]
+			if n.latest[name] = c; !slices.Contains(diagnose.Conditions(), name) {
 				continue
 			}
 			past := n.history[name]
 			if len(past) == 0 || past[len(past)-1] != state {
 				n.history[name] = append(past, state)
-			} else if !c.LastTransitionTime.Time.Equal(n.latest[name].LastTransitionTime.Time) {
+			} else if !c.LastTransitionTime.Time.Equal(before.LastTransitionTime.Time) {
 				n.t.Errorf("lastTransitionTime of %s moved while it stayed %s", name, state)
 			}
-			n.latest[name] = c
 		}
 		n.mu.Unlock()
 	}

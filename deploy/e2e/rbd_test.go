@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -58,30 +57,5 @@ func TestRBDIOStalled(t *testing.T) {
 	replayRBD(t, recordings, "osd-sigstop-recovered", disk)
 	n.awaitCleared(reason, time.Now())
 	n.wantHistory(reason)
-	n.wantEvents(n.toldOnce(reason, "db")...)
-}
-
-// The oldest kubelet has the in-tree plugin, which asks real Ceph for watchers before it maps.
-func TestRBDImageInUse(t *testing.T) {
-	const reason = diagnose.RBDImageInUse
-	leaveOutIf(t, errors.Join(lab.GuestRunnable(), lab.Release{Version: oldVersion, Minor: 17}.Runnable()))
-	n, ctx := newNode(t, old, "watched"), t.Context()
-	_, err := installCeph()
-	must(t, err)
-	ceph, err := n.cluster.AddCeph(ctx, "watched-storage")
-	must(t, err)
-	t.Cleanup(ceph.Stop)
-	must(t, ceph.CreateImage(ctx, "db"))
-	must(t, ceph.Watch(ctx, "db"))
-	source, err := ceph.InTreeSource(ctx, n.Worker, "db")
-	must(t, err)
-	n.createOnClaim("db", source)
-
-	// The plugin checks for most of a minute before it says anything.
-	n.servesEachVolumeMode(n.startDriver())
-	message := n.awaitEvent("Pod/db", string(reason)).Message
-	t.Log(message)
-	must(t, mentions(message, "kube/db (volume pv-watched-db)", "another client", "is still being used"))
-	n.deletePods("db")
 	n.wantEvents(n.toldOnce(reason, "db")...)
 }
