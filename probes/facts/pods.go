@@ -38,7 +38,7 @@ type Pod struct {
 	Stage    PodStage
 	// DeleteBy is the end of the grace period of a pod that is being deleted.
 	DeleteBy time.Time
-	// Stopped says that the status has no running container.
+	// Stopped says that the status has a container that has ended, and none that runs.
 	Stopped bool
 	Volumes []Volume
 	// Needs lists the objects that the pod reads for its environment and its images.

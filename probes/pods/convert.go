@@ -29,8 +29,7 @@ func reduce(pod *corev1.Pod, booted time.Time) facts.Pod {
 	if mirror && isPathElement(staticUID) {
 		converted.DirUID = staticUID
 	}
-	converted.Stopped = !slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses),
-		func(container corev1.ContainerStatus) bool { return container.State.Running != nil })
+	converted.Stopped = hasStopped(pod)
 	if pod.DeletionTimestamp != nil {
 		converted.DeleteBy = pod.DeletionTimestamp.Time
 	}
@@ -41,6 +40,18 @@ func reduce(pod *corev1.Pod, booted time.Time) facts.Pod {
 		converted.Volumes = append(converted.Volumes, convertVolume(pod, volume))
 	}
 	return converted
+}
+
+// hasStopped is false for a pod that has yet to run. A kubelet that is waiting
+// for its volumes or its image may take minutes to notice that it was deleted.
+func hasStopped(pod *corev1.Pod) (ran bool) {
+	for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if container.State.Running != nil {
+			return false
+		}
+		ran = ran || container.State.Terminated != nil || container.LastTerminationState.Terminated != nil
+	}
+	return ran
 }
 
 // isPathElement guards the probes, which build paths, against an annotation that anyone can write.

@@ -61,7 +61,7 @@ spec:
 		return facts.Object{Resource: resource, Namespace: "shop", Name: name}
 	}
 	want := facts.Pod{
-		PodRef: facts.PodRef{Namespace: "shop", Name: "cart", UID: "u1"}, DirUID: "u1", Stopped: true,
+		PodRef: facts.PodRef{Namespace: "shop", Name: "cart", UID: "u1"}, DirUID: "u1",
 		Needs: []facts.Object{in(facts.Secrets, "pull"), in(facts.ConfigMaps, "env"), in(facts.Secrets, "b")},
 		Volumes: []facts.Volume{
 			{Name: "data", Claim: "db", Needs: []facts.Object{in(facts.Claims, "db")}},
@@ -81,6 +81,25 @@ func TestMirrorPodDirectory(t *testing.T) {
 		got := convert(t, `metadata: {uid: u1, annotations: {kubernetes.io/config.mirror: "`+annotation+`"}}`)
 		if !got.Mirror || got.DirUID != want {
 			t.Errorf("got %+v, want the directory %s", got, want)
+		}
+	}
+}
+
+func TestAPodThatNeverRanHasNotStopped(t *testing.T) {
+	waiting := corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{}}
+	ended := corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{}}
+	for name, test := range map[string]struct {
+		statuses []corev1.ContainerStatus
+		want     bool
+	}{
+		"no status":      {},
+		"creating":       {statuses: []corev1.ContainerStatus{{State: waiting}}},
+		"one still runs": {statuses: []corev1.ContainerStatus{{State: ended}, {State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}},
+		"ended":          {statuses: []corev1.ContainerStatus{{State: ended}}, want: true},
+		"backing off":    {statuses: []corev1.ContainerStatus{{State: waiting, LastTerminationState: ended}}, want: true},
+	} {
+		if got := hasStopped(&corev1.Pod{Status: corev1.PodStatus{ContainerStatuses: test.statuses}}); got != test.want {
+			t.Errorf("%s: got %t", name, got)
 		}
 	}
 }
