@@ -49,10 +49,14 @@ func directoriesOf(id facts.VolumeID, mounts facts.Mounts) (found []string, err 
 			look(path.Join(plugins, plugin, "volumeDevices"), names...)
 		}
 	}
-	// The directories of a CSI volume can outlast it, but not this file.
+	// Kubernetes 1.17 leaves a raw volume's other directories behind, and its vol_data.json.
+	const raw = plugins + "/csi/volumeDevices"
+	look(path.Join(raw, "staging"), id.Name)
+	look(path.Join(raw, id.Name), "dev")
+	look(path.Join(raw, "publish", id.Name), list(raw, "publish", id.Name)...)
+	// The directories of a staged filesystem can outlast it, but not this file.
 	const file = "vol_data.json"
 	look(path.Join(plugins, "csi/pv", id.Name), file)
-	look(path.Join(plugins, "csi/volumeDevices", id.Name, "data"), file)
 	for _, driver := range list(plugins, "csi") {
 		if driver == id.Driver {
 			look(path.Join(plugins, "csi", driver, fmt.Sprintf("%x", sha256.Sum256([]byte(id.Handle)))), file)

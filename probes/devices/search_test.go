@@ -172,6 +172,10 @@ func TestWhichDevicesAreTheVolume(t *testing.T) {
 			h.file("proc/1/root"+podVolume+"2/vol_data.json", "")
 			h.file("proc/1/root/k/plugins/kubernetes.io/csi/pv/pv/vol_data.json", "")
 		}, "unidentified; " + podVolume + "; /k/plugins/kubernetes.io/csi/pv/pv/vol_data.json"},
+		{"a raw volume's directories", disk("d", "h"), func(h *host) {
+			h.file("proc/1/root/k/plugins/kubernetes.io/csi/volumeDevices/pv/data/vol_data.json", "")
+			h.file("proc/1/root/k/plugins/kubernetes.io/csi/volumeDevices/publish/pv/u", "")
+		}, "unidentified; /k/plugins/kubernetes.io/csi/volumeDevices/publish/pv/u"},
 		{"the wrong root", image, func(h *host) { h.table.Dir = "/elsewhere" }, "identified; the kubelet's directories cannot be read: /elsewhere has no directory pods"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
