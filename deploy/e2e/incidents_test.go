@@ -37,6 +37,10 @@ func TestNodeAuthorizerLag(t *testing.T) {
 		if strings.Contains(message, "fixed in 1.18") != strings.HasSuffix(t.Name(), oldVersion) {
 			t.Errorf("the advice does not fit the version: %s", message)
 		}
+		must(t, mentions(n.sleuth(1, "pod", "--namespace=lag", "db-0"), string(reason)+": ", named[0], "Safe steps", "Risky steps"))
+		must(t, mentions(n.sleuth(1, "nodes"), string(reason)+", control plane"))
+		n.analyze(reason, "lag/db-0", "no relationship found")
+		n.check(reason, "lag/db-0")
 
 		// The next agent lacks the permission on one version, and the route on the other.
 		if strings.HasSuffix(t.Name(), oldVersion) {
@@ -78,6 +82,7 @@ func TestAPIServerConnectTimeout(t *testing.T) {
 	must(t, n.Expect(ctx, corev1.NodeReady, corev1.ConditionTrue))
 	n.awaitRaised(reason, began, lab.LoadBalancer, `"kubelet" (pid `, "retransmitted")
 	n.killAgent(reason)
+	n.check(reason, lab.LoadBalancer)
 
 	must(t, mend(ctx))
 	n.awaitCleared(reason, time.Now())

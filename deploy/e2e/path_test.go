@@ -88,12 +88,19 @@ func TestConnectsThatHangGiveEvents(t *testing.T) {
 	n.deletePods("walled")
 	must(t, n.cluster.AwaitGone(ctx, n.Name, "walled"))
 
+	watcher, err := n.Spawn("check", agentBinary, "check", "--watch", "--apiserver", lab.LoadBalancer)
+	must(t, err)
 	mend, err := n.DropHalfOfNewFlows(ctx)
 	must(t, err)
 	began := time.Now()
 	message = n.awaitEvent(onNode, reason).Message
 	t.Logf("Event after %.0f s: %s", time.Since(began).Seconds(), message)
 	must(t, mentions(message, " connects to the load balancer at "+lab.LoadBalancer+" hung, for up to ", `"busybox" (pid `, "from "+n.IP+" on eth0, with no gateway"))
+	awaitOutput(t, watcher, `"busybox" (pid `, "-> "+lab.LoadBalancer+" on eth0", "timed out after")
+	if status := statusOf(watcher.Stop(syscall.SIGINT)); status != 1 {
+		t.Errorf("check --watch exited with %d", status)
+	}
+	t.Logf("$ nodesleuth check --watch --apiserver %s\n%s", lab.LoadBalancer, watcher.Output())
 	must(t, mend(ctx))
 	_ = client.Stop(syscall.SIGKILL)
 	ended := time.Now()

@@ -105,6 +105,7 @@ func TestPodSandboxChurn(t *testing.T) {
 	n.awaitRaised(reason, killAll(2), "churn/web", other+"/db", "It is the node", "exited 0")
 	must(t, n.Expect(ctx, corev1.NodeReady, corev1.ConditionTrue))
 	must(t, mentions(n.awaitEvent("Pod/web", string(reason)).Message, "this pod keeps being stopped", "container app ran for"))
+	must(t, mentions(n.sleuth(1, "pod", "--namespace=churn", "web"), string(reason)+": ", "Owner: node"))
 	before := n.awaitStatus(diagnose.PodRuntimeProblem, corev1.ConditionTrue)
 	killed := killAll(3)
 	await(t, func(ctx context.Context) error {
