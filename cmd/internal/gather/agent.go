@@ -17,9 +17,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/httpstream"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/portforward"
-	"k8s.io/client-go/transport/spdy"
+	"k8s.io/streaming/pkg/httpstream"
+	"k8s.io/streaming/pkg/httpstream/spdy"
 )
 
 const (
@@ -92,7 +93,15 @@ func within[T any](ctx context.Context, limit time.Duration, failure string, do 
 func (c *Client) forward(ctx context.Context, pod string) (httpstream.Connection, error) {
 	address := c.api.Get().AbsPath(core[0]).Namespace(c.agents.Namespace).Resource("pods").Name(pod).SubResource("portforward").URL()
 	address.RawQuery = ""
-	transport, upgrader, err := spdy.RoundTripperFor(c.config)
+	tlsConfig, err := rest.TLSConfigFor(c.config)
+	if err != nil {
+		return nil, err
+	}
+	upgrader, err := spdy.NewRoundTripperWithConfig(spdy.RoundTripperConfig{TLS: tlsConfig, Proxier: c.config.Proxy})
+	if err != nil {
+		return nil, err
+	}
+	transport, err := rest.HTTPWrappersForConfig(c.config, upgrader)
 	if err != nil {
 		return nil, err
 	}
@@ -115,7 +124,7 @@ func (c *Client) forward(ctx context.Context, pod string) (httpstream.Connection
 	if json.Unmarshal(body, &status) == nil && status.Kind == "Status" && status.Code != http.StatusBadRequest {
 		return nil, &apierrors.StatusError{ErrStatus: status}
 	}
-	if dialer, err := portforward.NewSPDYOverWebsocketDialer(address, c.config); err == nil {
+	if dialer, err := portforward.NewSPDYOverWebsocketDialerForStreaming(address, c.config); err == nil {
 		if connection, _, err := dialer.Dial(portforward.PortForwardProtocolV1Name); err == nil {
 			return connection, nil
 		}

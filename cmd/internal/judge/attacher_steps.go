@@ -15,6 +15,8 @@ import (
 	"github.com/nodesleuth/nodesleuth/cmd/internal/gather"
 )
 
+const riskRevival = "Reviving the attacher carries out every detach that is waiting, even from a NotReady node that still writes. Get a verdict on each such volume first."
+
 // blameAttacher adds the attacher's part to a finding about an attach or a detach.
 func (j Judge) blameAttacher(f *state.Finding, a gather.Attacher) {
 	if !slices.Contains(f.SafeSteps, diagnose.StepAttacher) {
@@ -22,10 +24,15 @@ func (j Judge) blameAttacher(f *state.Finding, a gather.Attacher) {
 	}
 	if attacher := attacherOf(a); attacher.Health == NotWorking {
 		f.Message += " " + attacher.Sentence()
+		f.RiskySteps = append(f.RiskySteps, riskRevival)
 	} else {
 		f.Evidence = append(f.Evidence, attacher.Sentence())
 	}
-	f.SafeSteps = spellOut(f.SafeSteps, diagnose.StepAttacher, j.inspectAttacher(a)...)
+	steps := j.inspectAttacher(a)
+	if steps[0] == diagnose.StepAttacher && strings.Contains(f.SafeSteps[0], "external-attacher of") {
+		steps = nil // The finding's own step says the same.
+	}
+	f.SafeSteps = spellOut(f.SafeSteps, diagnose.StepAttacher, steps...)
 }
 
 func (j Judge) inspectAttacher(a gather.Attacher) []string {
@@ -51,21 +58,23 @@ func (j Judge) inspectAttacher(a gather.Attacher) []string {
 // attacherRisk is the finding for an attacher that is down, or that one eviction would stop.
 func (j Judge) attacherRisk(a gather.Attacher) (state.Finding, bool) {
 	attacher := attacherOf(a)
-	var message, steps []string
-	if attacher.Health == NotWorking {
-		message = append(message, attacher.Sentence()+" None of its volumes can be attached or detached.")
-		steps = j.inspectAttacher(a)
+	f := newFinding(diagnose.VolumeNotAttached, "", time.Time{}, "")
+	f.Condition, f.SafeSteps, f.RiskySteps = "", []string{}, []string{}
+	risks := strings.Join(attacher.Risks, " and ")
+	switch {
+	case attacher.Health == NotWorking:
+		f.Message = fmt.Sprintf("%sno volume of %s can be attached or detached, since its attacher is not working: %s.", atRisk, a.Driver, attacher.Because)
+		f.SafeSteps, f.RiskySteps = j.inspectAttacher(a), []string{riskRevival}
+		if risks != "" {
+			// A second replica would revive it.
+			f.Message += " It has " + risks + "."
+			f.RiskySteps = append(f.RiskySteps, j.protectAttacher(attacher, &replicasOf(a)[0])...)
+		}
+	case risks != "":
+		f.Message = fmt.Sprintf("%sthe attacher of %s has %s, so a drain can stop every attach and detach.", atRisk, a.Driver, risks)
+		f.SafeSteps = j.protectAttacher(attacher, &replicasOf(a)[0])
 	}
-	if len(attacher.Risks) > 0 {
-		message = append(message, fmt.Sprintf("The attacher of %s has %s, so a drain can stop every attach and detach.", a.Driver, strings.Join(attacher.Risks, " and ")))
-		steps = append(steps, j.protectAttacher(attacher, &replicasOf(a)[0])...)
-	}
-	f := newFinding(diagnose.VolumeNotAttached, "", time.Time{}, atRisk+strings.Join(message, " "))
-	f.Condition, f.SafeSteps, f.RiskySteps = "", steps, []string{}
-	if len(steps) == 0 {
-		f.SafeSteps = []string{diagnose.StepAttacher}
-	}
-	return f, len(message) > 0
+	return f, f.Message != ""
 }
 
 func (j Judge) protectAttacher(attacher Attacher, pod *corev1.Pod) (steps []string) {

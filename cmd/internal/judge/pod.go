@@ -1,7 +1,6 @@
 package judge
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -39,16 +38,18 @@ func (j Judge) Pod(view gather.Pod) PodReport {
 		report.NodeState, _ = stateOf(view.Nodes[report.Node])
 	}
 	told, others := agentsWord(view)
-	findings := merge(j.fromAPI(view), told)
+	findings := merge(j.fromAPI(view), slices.DeleteFunc(told, func(f state.Finding) bool { return isOvertaken(f, view) }))
 	for i := range findings {
 		j.addPodSteps(&findings[i], view)
 	}
 	report.Report, report.AlsoOnNode, report.Volumes = newReport(view.Basis, findings), append([]state.Finding{}, others...), volumesOf(view, findings)
 	if view.Agent != nil {
-		for _, probe := range view.Agent.Probes {
-			if !probe.Working {
-				report.Unseen = append(report.Unseen, fmt.Sprintf("The agent's probe %q: %s.", probe.Name, strings.TrimSuffix(cmp.Or(probe.Failure, "it has no answer yet"), ".")))
+		for _, gap := range view.Agent.Unchecked {
+			var reasons []string
+			for _, reason := range gap.Reasons {
+				reasons = append(reasons, string(reason))
 			}
+			report.Unseen = append(report.Unseen, fmt.Sprintf("The agent cannot check %s: %s.", Some(reasons, 3), strings.TrimSuffix(gap.Because, ".")))
 		}
 	}
 	return report

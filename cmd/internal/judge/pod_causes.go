@@ -91,3 +91,19 @@ func isAttachedTo(chain gather.Chain, name string, node *corev1.Node) bool {
 	attachment := chain.AttachmentTo(name)
 	return (attachment != nil && attachment.Status.Attached) || (attachment == nil && chain.AttachedTo(node))
 }
+
+// isOvertaken reports whether the API shows every volume past the stage that a finding of the agent's is about.
+// The agent looks again only every so often, and a kubelet logs no recovery.
+func isOvertaken(f state.Finding, view gather.Pod) bool {
+	stage, chains := stageOf(f.Reason), sortedChains(view)
+	return len(chains) > 0 && !slices.ContainsFunc(chains, func(chain gather.Chain) bool {
+		switch claim := chain.Claim.Value; stage {
+		case claimStage:
+			return claim == nil || claim.Status.Phase != corev1.ClaimBound || claim.DeletionTimestamp != nil
+		case attachmentStage:
+			return !slices.Contains([]StageState{Done, NotNeeded}, attachmentStageOf(view, chain).State)
+		default:
+			return true
+		}
+	})
+}

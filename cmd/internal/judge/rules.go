@@ -47,6 +47,7 @@ func (j Judge) misplaced(pod *corev1.Pod, chain gather.Chain, node *corev1.Node)
 	if i < 0 {
 		return state.Finding{}, false
 	}
+	findings[i].SafeSteps = findings[i].SafeSteps[1:] // The rule's own step only sums up the rest.
 	j.spellOutZone(&findings[i], chain, volume.Conflict.Label, volume.Conflict.Has)
 	return findings[i], true
 }

@@ -136,6 +136,9 @@ func attachmentStageOf(view gather.Pod, chain gather.Chain) Stage {
 		a := attachmentOf(&chain.Attachments.Items[i], view.Nodes[object.Spec.NodeName])
 		details = append(details, a.Node+" ("+string(a.NodeState)+"): "+a.State)
 	}
+	if len(details) > 0 && chain.AttachmentTo(node) == nil {
+		details = append(details, node+": none")
+	}
 	detail := strings.Join(details, "; ")
 	switch own := chain.AttachmentTo(node); {
 	case chain.NoAttach:

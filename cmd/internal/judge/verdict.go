@@ -36,7 +36,7 @@ func verdictOn(view gather.Volume, node gather.VolumeNode) (state.Verdict, []str
 	case len(doubts) > 0:
 		return state.Unknown, append([]string{"The agent finds no use of it, but that is not enough."}, doubts...)
 	default:
-		return state.Released, append(because, "Neither a pod on the node nor its volumesInUse names the volume.")
+		return state.Released, append(because, "In the API, neither a pod on the node nor its volumesInUse names the volume.")
 	}
 }
 
@@ -63,6 +63,8 @@ func doubtsFromAPI(view gather.Volume, node gather.VolumeNode) (doubts []string)
 		doubts = append(doubts, "The PersistentVolume could not be read, so it is not known which storage to look for.")
 	}
 	switch {
+	case node.Node.Missing():
+		doubts = append(doubts, "The Node is deleted, and the machine may still run.")
 	case node.Node.Value == nil:
 		doubts = append(doubts, "The Node could not be read, so its volumesInUse is not known.")
 	case view.InUseOn(node.Node.Value):

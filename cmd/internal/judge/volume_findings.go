@@ -79,7 +79,9 @@ func (j Judge) withHolderSteps(f state.Finding, view gather.Volume, holder Holde
 		}
 	}
 	if view.Attacher != nil {
+		evidence := f.Evidence
 		j.blameAttacher(&f, *view.Attacher)
+		f.Evidence = evidence // The report has the attacher in full.
 	} else {
 		f.SafeSteps = spellOut(f.SafeSteps, diagnose.StepAttacher, "Read the log of kube-controller-manager, which attaches this kind of volume.")
 	}

@@ -122,7 +122,11 @@ func whereNodesAre(pod *corev1.Pod, label string, admitted, others []*corev1.Nod
 	}
 	counts := map[string]int{}
 	for _, node := range others {
-		if value := node.Labels[label]; value != "" && isReady(node) {
+		value := node.Labels[label]
+		if isZoneLabel(label) {
+			value = cmp.Or(value, node.Labels[corev1.LabelTopologyZone], node.Labels[corev1.LabelFailureDomainBetaZone])
+		}
+		if value != "" && isReady(node) {
 			counts[value]++
 		}
 	}

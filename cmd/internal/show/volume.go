@@ -130,7 +130,7 @@ func attacher(page *answer.Page, a judge.Attacher) {
 		page.Line(answer.Plain, fmt.Sprintf("  - Lease %s, last held by %s.", a.Lease.Name, cmp.Or(a.Lease.Holder, "no one")))
 	}
 	for _, pod := range a.Pods {
-		page.Line(answer.Plain, fmt.Sprintf("  - Pod %s is %s, on %s.", pod.Name, pod.State, cmp.Or(pod.Node, "no node")))
+		page.Line(answer.Plain, fmt.Sprintf("  - Pod %s: %s.", pod.Name, strings.TrimSuffix(pod.State+" on "+pod.Node, " on ")))
 	}
 	if len(a.Risks) > 0 {
 		page.Line(answer.Careful, "  - It has "+strings.Join(a.Risks, " and ")+".")

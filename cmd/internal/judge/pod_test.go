@@ -1,0 +1,119 @@
+package judge
+
+import (
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/state"
+	"github.com/nodesleuth/nodesleuth/cmd/internal/gather"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+func podView(node string) gather.Pod {
+	return gather.Pod{
+		Basis: gather.Basis{Now: now}, Pod: new(newPod("db-0", node)), Chains: map[string]gather.Chain{"db": newChain()},
+		Nodes: map[string]gather.Object[corev1.Node]{"a": known(new(newNode("a", "", corev1.ConditionUnknown))), "b": known(new(newNode("b", "", corev1.ConditionTrue)))},
+	}
+}
+
+// answerTo gives the findings, and then "broken STAGE" for each that is.
+func answerTo(view gather.Pod) []string {
+	report := Judge{}.Pod(view)
+	texts := textOf(report.Findings)
+	for _, volume := range report.Volumes {
+		for _, stage := range volume.Stages {
+			if stage.State == Broken {
+				texts = append(texts, "broken "+string(stage.Name))
+			}
+		}
+	}
+	return texts
+}
+
+func unschedulable(message string, nodes ...corev1.Node) gather.Pod {
+	view := podView("")
+	view.AllNodes, view.Pod.Status.Conditions = all(nodes...), []corev1.PodCondition{{Type: corev1.PodScheduled, Reason: corev1.PodReasonUnschedulable, Message: message}}
+	volume := view.Chains["db"].Volume.Value
+	volume.Labels = map[string]string{corev1.LabelFailureDomainBetaZone: "eu-1a"}
+	volume.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{AWSElasticBlockStore: &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: "aws://eu-1a/vol-1"}}
+	return view
+}
+
+func TestStrandedByZone(t *testing.T) {
+	near, far := newNode("near", "eu-1a", corev1.ConditionTrue), newNode("far", "eu-1b", corev1.ConditionTrue)
+	wantText(t, "no node there", answerTo(unschedulable("1 Insufficient cpu", far)), "VolumeNodeAffinityConflict: ", "aws://eu-1a/vol-1", "is eu-1a, and no node has that",
+		"eu-1b (1 node)", "gp2 has Immediate binding", "Retain", "create-snapshot --volume-id vol-1`", "restore it in eu-1b", "broken PV")
+	wantText(t, "the zone is not the trouble", answerTo(unschedulable("2 Insufficient cpu", near, far)))
+	near.Spec.Unschedulable = true
+	wantText(t, "cordoned", answerTo(unschedulable("1 node(s) had no available volume zone", near, far)), "near (cordoned)")
+
+	view := unschedulable("1 node(s) had volume node affinity conflict")
+	view.AllNodes.Known = false
+	wantText(t, "the nodes are not seen", answerTo(view), "is eu-1a, and the scheduler finds none")
+}
+
+func TestUnboundClaims(t *testing.T) {
+	view := unschedulable("2 Insufficient cpu")
+	chain := newChain()
+	chain.VolumeName, chain.Volume.Value, chain.Claim.Value.Status.Phase = "", nil, corev1.ClaimPending
+	view.Chains["db"] = chain
+	wantText(t, "Immediate", answerTo(view), "VolumeClaimNotReady: ", "describe pvc db --namespace shop", "broken claim")
+	chain.Class.Value.VolumeBindingMode = new(storagev1.VolumeBindingWaitForFirstConsumer)
+	wantText(t, "it waits for the pod", answerTo(view))
+}
+
+func TestTheAgentsCauseComesFirst(t *testing.T) {
+	view := podView("b")
+	view.Agent = &state.Node{Findings: []state.Finding{{Reason: diagnose.MountHung, Pods: []string{"shop/other"}}}}
+	if report := (Judge{}).Pod(view); len(report.Findings) > 0 || len(report.AlsoOnNode) != 1 {
+		t.Errorf("another pod's finding gave %+v", report)
+	}
+	view.Agent.Findings = []state.Finding{{Reason: diagnose.CSIOperationStuck, Condition: diagnose.VolumeMountProblem, Node: "b", Message: "volume pv-1 hangs.", Pods: []string{"shop/db-0"}}}
+	wantText(t, "the driver", answerTo(view), "CSIOperationStuck: ", "spec.nodeName=b", "broken mount")
+	view.Agent.Findings = []state.Finding{{Reason: diagnose.VolumeClaimNotReady, Pods: []string{"shop/db-0"}}}
+	wantText(t, "the claim has been bound since", answerTo(view))
+
+	view.Bound = []facts.BoundVolume{{PodUID: "uid", Name: "pv-1", Attachment: facts.Attachment{State: facts.AttachUntouched}}}
+	view.Agent.Findings = []state.Finding{{Reason: diagnose.NodeAuthorizerLag, Condition: diagnose.KubeletAuthProblem, Pods: []string{"shop/db-0"}}}
+	wantText(t, "a root cause", answerTo(view), "NodeAuthorizerLag: ", "!VolumeNotAttached", "!broken")
+}
+
+func TestTheRulesRunWithoutAnAgent(t *testing.T) {
+	view, chain := podView("b"), newChain()
+	view.Bound = []facts.BoundVolume{{PodUID: "uid", Name: "pv-1", Driver: "disk.csi", SingleNode: true, Attachment: facts.Attachment{State: facts.AttachNotRequested}}}
+	wantText(t, "no attachment", answerTo(view), "VolumeNotAttached: ", "broken attachment")
+
+	chain.Attachments = all(newAttachment("a", time.Hour, true))
+	view.Chains["db"], view.Attachers = chain, []gather.Attacher{newAttacher(time.Hour, 1)}
+	wantText(t, "another node's", answerTo(view), "VolumeAttachedElsewhere: ", "attached to node a, which is NotReady", "renewed 60m ago", "sleuth volume pv/pv-1",
+		"!VolumeNotAttached", "!find that node")
+}
+
+func warning(object string, f diagnose.Finding, age time.Duration) corev1.Event {
+	return corev1.Event{
+		InvolvedObject: corev1.ObjectReference{Name: object}, Source: corev1.EventSource{Component: gather.EventSource},
+		Type: corev1.EventTypeWarning, Reason: string(f.Reason), Message: f.Message(now.Add(-time.Hour)), LastTimestamp: ago(age),
+	}
+}
+
+func TestTheAgentsEventsStandInForIt(t *testing.T) {
+	view := podView("b")
+	f := diagnose.Finding{Reason: diagnose.VolumeMountFailed, Summary: "this pod waits because of volume data.", Next: "read it.", Evidence: "exit 32"}
+	view.Events = []corev1.Event{warning("db-0", f, time.Minute)}
+	got := Judge{}.Pod(view).Findings[0]
+	if got.Message != f.Summary || got.SafeSteps[0] != f.Next || got.Evidence[0] != f.Evidence || !got.Since.Equal(now.Add(-time.Hour)) {
+		t.Errorf("got %+v", got)
+	}
+
+	view.Events = append(view.Events, corev1.Event{Reason: "Resolved", Message: "VolumeMountFailed ended at ...", LastTimestamp: ago(0)})
+	wantText(t, "resolved", answerTo(view))
+	view.Events = []corev1.Event{warning("db-0", f, time.Hour)}
+	wantText(t, "too old", answerTo(view))
+	view.Events = []corev1.Event{warning("db-0", f, time.Minute)}
+	view.Pod.Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}
+	wantText(t, "the pod has started since", answerTo(view))
+}
