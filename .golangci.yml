@@ -28,6 +28,13 @@ linters:
           deny:
             - {pkg: github.com/nodesleuth/nodesleuth/agent, desc: the agent imports the probes}
             - {pkg: github.com/nodesleuth/nodesleuth/deploy, desc: deploy imports the probes}
+        plugin-stays-out-of-the-agent:
+          files: ["$all", "!**/cmd/kubectl-sleuth/*.go", "!**/cmd/internal/gather/*.go", "!**/cmd/internal/judge/*.go", "!**/cmd/internal/show/*.go"]
+          deny:
+            - {pkg: k8s.io/cli-runtime, desc: it brings in the whole scheme and kustomize}
+            - {pkg: github.com/nodesleuth/nodesleuth/cmd/internal/gather, desc: it is the plugin's alone}
+            - {pkg: github.com/nodesleuth/nodesleuth/cmd/internal/judge, desc: it is the plugin's alone}
+            - {pkg: github.com/nodesleuth/nodesleuth/cmd/internal/show, desc: it is the plugin's alone}
         small-binary:
           deny:
             - {pkg: k8s.io/client-go/kubernetes, desc: every node would pay for the full clientset in memory}

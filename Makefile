@@ -18,14 +18,15 @@ LONG_TEST := go test -race -tags root,long -count=1 -parallel 64 -timeout 40m
 # Each is a run of the cluster tests. A comma parts the version from more flags.
 LONG_RUNS ?= 1.17.5 1.23.6 1.29.4,-json-logs 1.34.3
 
-.PHONY: help build test test-long demo lint portable generate clean
+.PHONY: help build test test-long demo lint portable krew generate clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-10s %s\n", $$1, $$2}' Makefile
 
-build: ## Build the agent and the lab's command into bin/
+build: ## Build the agent, the kubectl plugin and the lab's command into bin/
 	@deploy/setup.sh go cgo
 	go build -o bin/ ./cmd/...
+	ln -sf kubectl-sleuth bin/kubectl_complete-sleuth
 
 ifeq ($(shell id -u),0)
 test: build ## Run the tests; as root, also those on real journald, eBPF and clusters
@@ -58,11 +59,18 @@ lint: ## Run go vet and golangci-lint, on the tests too
 	go vet -tags root,long ./deploy/...
 	$(GOLANGCI) run
 
-portable: ## Check that the rules build for macOS and Windows, and the tracer for arm64
+# Optimising would take as long again, and show nothing more.
+PORTABLE := CGO_ENABLED=0 go build -gcflags='all=-N -l -dwarf=false' -ldflags=-w
+
+portable: ## Check that the plugin and the rules build for Linux, macOS and Windows, and the tracer for arm64
 	@deploy/setup.sh go
-	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build ./agent/diagnose ./probes/kubeletlog
-	CGO_ENABLED=0 GOOS=windows GOARCH=amd64 go build ./agent/diagnose ./probes/kubeletlog
-	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go build ./bpf
+	GOOS=darwin GOARCH=arm64 $(PORTABLE) ./cmd/kubectl-sleuth ./probes/kubeletlog
+	GOOS=windows GOARCH=amd64 $(PORTABLE) ./cmd/kubectl-sleuth ./probes/kubeletlog
+	GOOS=linux GOARCH=arm64 $(PORTABLE) ./cmd/kubectl-sleuth ./bpf
+
+krew: ## Pack the plugin for each platform into bin/krew/, with its manifest. Needs VERSION and URL
+	@deploy/setup.sh go
+	deploy/krew/pack.sh "$(VERSION)" "$(URL)" bin/krew
 
 generate: ## Rebuild the eBPF objects and docs/reasons.md
 	@deploy/setup.sh go cgo clang
