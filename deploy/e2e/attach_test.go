@@ -13,6 +13,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/state"
 	"github.com/nodesleuth/nodesleuth/deploy/lab"
 )
 
@@ -45,7 +46,7 @@ func TestVolumeNotAttached(t *testing.T) {
 	n.wantEvents(n.toldOnce(reason, "db")...)
 }
 
-// A node dies while the only attacher is down, and its pod is started again elsewhere.
+// A node is cut off while the only attacher is down, and its pod is started again elsewhere. It goes on writing, and then dies.
 func TestVolumeAttachedElsewhere(t *testing.T) {
 	const reason = diagnose.VolumeAttachedElsewhere
 	n, ctx := newNode(t, current, "survivor"), t.Context()
@@ -58,23 +59,29 @@ func TestVolumeAttachedElsewhere(t *testing.T) {
 	claim, err := dead.ClaimWith(ctx, "db", source, lab.ClaimOptions{})
 	must(t, err)
 	pod := dead.Pod("db", claim)
+	pod.Spec.Containers[0].Command = []string{"/bin/busybox", "sh", "-c", "while echo row >>/data/table; do /bin/busybox sleep 1; done"}
 	must(t, n.cluster.Create(ctx, pod))
 	must(t, n.cluster.AwaitRunning(ctx, dead.Name, "db"))
+	n.awaitVerdict("pv-casualty-db", dead.Name, state.InUse, "casualty/db")
 
-	driver.StopAttacher()
-	must(t, dead.PowerOff())
+	must(t, driver.EvictAttacher(ctx, n.Name))
+	must(t, dead.Isolate(ctx))
 	_, err = n.cluster.Kubectl(ctx, "delete", "pod", "db", "--namespace=casualty", "--force", "--grace-period=0")
 	must(t, err)
 	pod.Spec.NodeName = n.Name
 	must(t, n.cluster.Create(ctx, pod))
 	began := time.Now()
 	n.awaitEvent("Pod/db", string(reason))
-	must(t, dead.ForgetVolumes(ctx))
-	n.awaitDetaching("pv-casualty-db")
+	n.neverReleasesAWriter(dead)
+	must(t, dead.PowerOff())
+	n.listsTheStuckAttachment()
+	n.explainsToATenant(dead.Name, "db", reason)
 
 	n.awaitRaised(reason, began, "pod casualty/db", "still attached to another node", "external-attacher of survivor.csi.invalid", "Multi-Attach")
+	n.showsInTheFleet(reason, dead.Name)
 	driver.StartAttacher()
 	n.wantMended(reason, dead.Name, "db")
+	must(t, mentions(n.sleuth(0, "pod", "casualty/db"), "finds no problem", "mounted", "/dev/loop"))
 	n.wantEvents(n.toldOnce(reason, "db")...)
 }
 
@@ -102,9 +109,15 @@ func TestVolumeDetachStuck(t *testing.T) {
 	driver.FailDetach("the array does not answer")
 	n.deletePods("first")
 	n.awaitDetaching("pv-returning-db")
+	n.awaitVerdict("pv-returning-db", n.Name, state.Released)
 	must(t, n.cluster.Create(ctx, n.Pod("second", claim)))
+	began := time.Now()
+	n.awaitEvent("Pod/second", string(reason))
+	must(t, mentions(n.sleuth(1, "pod", "returning/second"), string(reason)+": ", "the array does not answer"))
+	n.admitsOnlyWithTheRole("second")
+	n.completesNames("second")
 
-	n.awaitRaised(reason, time.Now(), "pod returning/second", "that detach does not finish", "the array does not answer")
+	n.awaitRaised(reason, began, "pod returning/second", "that detach does not finish", "the array does not answer")
 	driver.FailDetach("")
 	n.wantMended(reason, n.Name, "second")
 }
@@ -121,11 +134,13 @@ func TestVolumeInAnotherZone(t *testing.T) {
 		claim := n.claimFrom(driver, name, lab.ClaimOptions{Affinity: lab.Affinity(corev1.LabelTopologyZone, zone), StorageClass: "eager", Ephemeral: true})
 		must(t, n.cluster.Create(ctx, n.Pod(name, claim)))
 	}
+	n.explainsAStrandedPod("eager")
 	must(t, n.cluster.AwaitRunning(ctx, n.Name, "near"))
 
 	message := n.awaitEvent("Pod/far", reason).Message
 	t.Log(message)
 	must(t, mentions(message, "vol-zoned-far", corev1.LabelTopologyZone+" is eu-1a", "this node has eu-1b", "StorageClass eager has Immediate binding"))
+	must(t, mentions(n.sleuth(1, "pod", "zoned/far"), reason+": ", "this node has eu-1b", "restore it in eu-1b", `"persistentVolumeClaimName":"far-data"`))
 	n.deletePods("far")
 	// A claim that was slow to bind may have had its own Events.
 	n.awaitEvent("Node/zoned", "Resolved")
