@@ -60,7 +60,7 @@ var savedWords = map[Reason]string{
 	VolumeDetachStuck:           "a volume's detach does not finish",
 	VolumeAttachedElsewhere:     "a pod's volume is still attached to another node",
 	VolumeNotAttached:           "a pod's volume does not get attached to its node",
-	CSIOperationStuck:           `a call to a CSI driver does not return; any "already exists" errors are only its retries`,
+	CSIOperationStuck:           "a call to a CSI driver does not return",
 	VolumeMetadataCorrupt:       "the kubelet cannot unmount a CSI volume, because its vol_data.json is missing or not valid",
 	VolumeSourceMissing:         "a pod's volume names a Secret, a ConfigMap or a key that does not exist",
 	VolumeSourceSyncTimeout:     "the kubelet cannot get a pod's Secret or ConfigMap from the apiserver in time",
@@ -137,7 +137,10 @@ func podNamesIn(log facts.SavedLog) func(facts.PodRef) string {
 
 func (c *clue) readKubelet() {
 	s := c.Signal
-	c.reason, c.noun, c.thing = cmp.Or(reasonOf(s.Cause), reasonsOfKinds[s.Kind]), "volume", cmp.Or(s.Volume, strings.Join(s.Unmounted, ", "))
+	c.reason, c.noun, c.thing = cmp.Or(reasonOf(s.Cause), reasonsOfKinds[s.Kind]), "volume", s.Volume
+	if len(s.Unmounted) == 1 { // The evidence has a longer list.
+		c.thing = s.Unmounted[0]
+	}
 	if s.Kind == facts.MountFailed && (c.reason == VolumeMountFailed || c.reason == CSIOperationStuck) {
 		if cause := causeOfMapFailure(facts.Series{Signal: s}); cause == mapInUse || strings.HasSuffix(s.Error, " is locked by other nodes") {
 			c.reason = RBDImageInUse
@@ -162,8 +165,11 @@ func (c *clue) readKubelet() {
 		}
 	case c.reason == CSIDriverUnavailable:
 		c.shared, c.says = s.Driver, strings.TrimSpace("CSI driver "+s.Driver)+" "+driverState(s.Cause)
-	case c.reason == CSIOperationStuck && s.Driver != "":
-		c.shared, c.aside = s.Driver, fmt.Sprintf("The driver is %s.", s.Driver)
+	case c.reason == CSIOperationStuck:
+		c.shared, c.aside = s.Driver, `Any "already exists" errors are only its retries.`
+		if s.Driver != "" {
+			c.says = fmt.Sprintf("a call to CSI driver %s does not return", s.Driver)
+		}
 	case c.reason == VolumeMountFailed:
 		if c.shared = s.Driver; s.Cause == facts.BadSpec {
 			c.shared, c.owner = "spec", OwnerWorkload
@@ -193,8 +199,11 @@ func (c *clue) readKernel() {
 	case facts.ServerSilent, facts.HandleStale, facts.MonitorLost, facts.MonitorUnreachable, facts.OSDUnreachable:
 		c.noun = "server"
 	case facts.TaskHung:
-		if c.noun = "device or driver"; isRBDDriver(k.Subject) || k.Subject == "libceph" {
+		if isRBDDriver(k.Subject) || k.Subject == "libceph" {
 			c.reason = RBDIOStalled
+		}
+		if !strings.Contains(c.Signal.Error, "/"+k.Subject) { // Only a device's own threads have its name.
+			c.noun = "driver"
 		}
 	case facts.TaskBlocked:
 		c.shared, c.says = "blocked", "a task has been blocked for minutes, as on storage that does not answer; these lines do not show on what"

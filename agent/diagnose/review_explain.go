@@ -125,8 +125,8 @@ func explain(clues []*clue) {
 		}
 	}
 	for _, c := range clues {
-		// A symptom is retried, or times out, after its cause has ended.
-		slack := c.Signal.Kind.MaxQuiet()
+		// A symptom is retried, or times out, after its cause has ended. On a dead path, requests time out a minute before a connect does.
+		slack := max(c.Signal.Kind.MaxQuiet(), 90*time.Second)
 		covers := func(s facts.Span) bool {
 			return facts.IsDated(s.First) != facts.IsDated(c.First) || (s.First.Sub(c.First) <= slack && c.Last.Sub(s.Last) <= slack)
 		}

@@ -11,9 +11,6 @@ var (
 	// The path tells the apiserver from a registry, a cloud or a probed pod.
 	apiRequest = regexp.MustCompile(`(Get|Put|Post|Patch|Delete) +"?(https?://[^/\s]+/(?:api/v1/(?:watch/)?(?:nodes|pods|services|namespaces|persistentvolumes|events)|` +
 		`apis/(?:coordination|storage|node|certificates|authentication|authorization|resource|events)\.k8s\.io/)[^\s"]*)"? ?: (?s:(.*))`)
-	anyRefusal = regexp.MustCompile(`(?:[a-z][\w.]*(?: "[^"]+")? is forbidden: )?User "[^"]*" cannot |[a-z][\w.]* "[^"]+" is forbidden: node "`)
-	// Before 1.12 a refusal names no API group, and before 1.11 the graph has other words.
-	oldNoRelationship = regexp.MustCompile(`(?:namespace "([^"]+)")?: (?:no relationship found between|no path found to object)`)
 	// ofAPIClient are the messages whose error can only be the apiserver's, even where it has no URL.
 	ofAPIClient = regexp.MustCompile(`(?i)(?:with|from|to|contact) api ?server|node status|\blease\b|failed to (?:list|watch) \*|status for pod|(?:write|rejected) event|csinode|` +
 		`certificate signing request|mirror pod|(?:fetch|update) token|watch stream|webhook authorizer request|getting node`)
@@ -36,16 +33,16 @@ func classifyLoosely(s *facts.Signal, text string, sure bool) {
 			return
 		}
 	}
-	if containsAny(text, `" cannot `, " is forbidden: node ") {
-		if at := anyRefusal.FindStringIndex(text); at != nil {
-			s.Error = text[at[0]:]
-			classifyAPIError(s, s.Error)
-			if m := oldNoRelationship.FindStringSubmatch(s.Error); m != nil && s.Cause == facts.Forbidden {
-				resource, _, _ := strings.Cut(s.Error, " ")
-				s.Cause, s.Object = facts.NoRelationship, facts.Object{Resource: facts.Resource(resource), Namespace: m[1], Name: between(s.Error, `"`, `"`)}
-			}
-			return
+	if refusal, ok := refusalIn(text); ok {
+		s.Error = refusal
+		classifyAPIError(s, refusal)
+		// Old apiservers name no API group, and the oldest have other words for the graph.
+		if s.Cause == facts.Forbidden && containsAny(refusal, ": no relationship found between", ": no path found to object") {
+			resource, _, _ := strings.Cut(refusal, " ")
+			s.Cause = facts.NoRelationship
+			s.Object = facts.Object{Resource: facts.Resource(resource), Namespace: between(refusal, `namespace "`, `"`), Name: between(refusal, `"`, `"`)}
 		}
+		return
 	}
 	if !sure && !(mayBeStatus(text) && ofAPIClient.MatchString(text)) {
 		return
@@ -64,6 +61,19 @@ func classifyLoosely(s *facts.Signal, text string, sure bool) {
 	default:
 		s.Cause = causeOf(transportWordings, text)
 	}
+}
+
+// refusalIn gives text from `RESOURCE "NAME" is forbidden: User "USER" cannot` on, of which the first parts are optional.
+func refusalIn(text string) (string, bool) {
+	before, after, ok := strings.Cut(text, " is forbidden: ")
+	if !ok || !hasAnyPrefix(after, `User "`, `node "`) {
+		i := strings.Index(text, `User "`)
+		return text[max(i, 0):], i >= 0 && strings.Contains(text[i:], `" cannot `)
+	}
+	if strings.HasSuffix(before, `"`) {
+		before = before[:max(0, strings.LastIndex(before, ` "`))]
+	}
+	return text[strings.LastIndexAny(before, ` '"=[`)+1:], true
 }
 
 func mayBeStatus(text string) bool {

@@ -40,6 +40,24 @@ func peel(line string) entry {
 	return e
 }
 
+// prefixMemo spares most lines of a busy log the reading of a prefix, which changes once a second.
+type prefixMemo struct {
+	prefix string
+	entry
+}
+
+func (m *prefixMemo) peel(line string) entry {
+	if rest, ok := strings.CutPrefix(line, m.prefix); ok && isKlog(rest) {
+		m.text, m.width = rest, len(line)
+		return m.entry
+	}
+	e := peel(line)
+	if isKlog(e.text) {
+		m.prefix, m.entry = line[:len(line)-len(e.text)], e
+	}
+	return e
+}
+
 // peelOne goes by the first thing in the text whose shape it knows. It reports whether another prefix may follow.
 func (e *entry) peelOne() bool {
 	text := strings.TrimLeft(e.text, quoteMarks)

@@ -61,9 +61,10 @@ type reading struct {
 	// unnamed is the node of lines that name none.
 	unnamed nodeID
 	// fields is the journal entry in hand, and pending the message.
-	fields  journalEntry
-	pending message
-	events  eventContext
+	fields   journalEntry
+	pending  message
+	events   eventContext
+	prefixes prefixMemo
 	// partial is the start of a line that a runtime or journald has split.
 	partial   []byte
 	pagerCuts int
@@ -130,7 +131,7 @@ func (s *reading) addLine(line string) {
 	s.lastWidth = len(line)
 	whole := line
 	for more := true; more; {
-		e := peel(line)
+		e := s.prefixes.peel(line)
 		e.text, line, more = cutRunOn(e)
 		s.addEntry(e)
 	}
