@@ -16,6 +16,8 @@ type journalEntry struct {
 	// last is the name of the latest field, and more its further lines, or all the lines of an object.
 	last string
 	more []byte
+	// indent is that of an object's braces, which is not 0 in an array.
+	indent int
 }
 
 type layout int
@@ -65,7 +67,7 @@ func (s *reading) addField(line string) bool {
 		if len(f.more) < 8*MaxLine {
 			f.more = append(f.more, strings.TrimSpace(line)...)
 		}
-		if line[0] == '}' {
+		if strings.IndexByte(line, '}') == f.indent {
 			s.endFields()
 		}
 		return true
@@ -76,8 +78,8 @@ func (s *reading) addField(line string) bool {
 		name, value, _ := strings.Cut(line, "=")
 		f.layout = export
 		f.set(name, value)
-	case line == "{":
-		f.layout, f.more = prettyJSON, append(f.more, '{')
+	case len(line) <= 5 && strings.TrimLeft(line, " \t") == "{":
+		f.layout, f.more, f.indent = prettyJSON, append(f.more, '{'), len(line)-1
 	case len(line) > 30 && fits(line[3:], " 0000-00-00 00:00:00") && strings.Contains(line, " [s="):
 		_, _, f.stamp = stampAround(line, len("Mon 2006-01-02 "))
 		f.layout = verbose

@@ -68,6 +68,7 @@ func shapes() map[string]map[string]string {
 		"": {
 			"klog":               line,
 			"JSON":               asJSON,
+			"an array":           "[\n  {\n    \"textPayload\": " + string(quoted) + "\n  }\n]",
 			"Docker":             `{"log":` + string(quoted) + `,"stream":"stderr","time":"2024-03-01T10:00:01Z"}`,
 			"CRI, in parts":      "2024-03-01T10:00:01.0Z stderr P " + line[:90] + "\n2024-03-01T10:00:01.0Z stderr F " + line[90:],
 			"k0s":                `time="2024-03-01 10:00:01" level=info msg=` + strconv.Quote(line) + " component=kubelet stream=stderr",
