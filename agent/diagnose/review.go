@@ -22,7 +22,7 @@ type Verdict struct {
 // SavedFinding is a finding in a saved log. Of its Finding, Pods and Evidence are not filled in.
 type SavedFinding struct {
 	Finding
-	// Lines are those that show the cause itself, without its symptoms.
+	// Lines are those that show the cause itself, without those of the pods that it holds up.
 	Lines facts.Span
 	// Over says that the log shows a recovery, or goes on for long without the error.
 	Over bool
@@ -100,7 +100,10 @@ func findingOf(log facts.SavedLog, group []*clue) SavedFinding {
 	}
 	for _, c := range group {
 		for _, symptom := range c.symptoms {
-			f.quote(symptom)
+			// An outage starts with its first error, which may be a vaguer one.
+			if f.quote(symptom); slices.Contains(outageOrder, symptom.reason) {
+				f.Lines.Add(symptom.Span)
+			}
 		}
 	}
 	delete(symptoms, string(f.Reason))

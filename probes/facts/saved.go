@@ -18,8 +18,11 @@ type Span struct {
 	Count       int
 }
 
+// Uptimes lie before these, and only a damaged line after.
+var firstDate, lastDate = time.Unix(0, 0), time.Unix(1<<34, 0)
+
 // IsDated reports whether a saved line's time is a date.
-func IsDated(t time.Time) bool { return t.Year() > 1000 }
+func IsDated(t time.Time) bool { return t.After(firstDate) && t.Before(lastDate) }
 
 // Length is the time from the first line to the last.
 func (s Span) Length() time.Duration {

@@ -162,6 +162,21 @@ func TestEvidenceHasNoCredentials(t *testing.T) {
 	}
 }
 
+func TestALineCutAnywhereGivesNoOtherCause(t *testing.T) {
+	for cut := range len(syslog) {
+		for _, part := range []string{syslog[:cut], syslog[cut:]} {
+			logs, _ := read(t, Options{}, part)
+			for _, log := range logs {
+				for _, run := range log.Runs {
+					if cause := run.Signal.Cause; cause != facts.OtherCause && cause != facts.APIRefused {
+						t.Errorf("%s: got the cause %d", part, cause)
+					}
+				}
+			}
+		}
+	}
+}
+
 func FuzzRead(f *testing.F) {
 	for _, texts := range shapes() {
 		for _, text := range texts {
