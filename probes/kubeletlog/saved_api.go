@@ -44,7 +44,7 @@ func classifyLoosely(s *facts.Signal, text string, sure bool) {
 		}
 		return
 	}
-	if !sure && !(mayBeStatus(text) && ofAPIClient.MatchString(text)) {
+	if !sure && (!mayBeStatus(text) || !ofAPIClient.MatchString(text)) {
 		return
 	}
 	for rest, more := trailer.ReplaceAllString(text, ""), true; more && s.Cause == facts.OtherCause; _, rest, more = strings.Cut(rest, ": ") {

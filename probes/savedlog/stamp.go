@@ -25,6 +25,7 @@ const (
 
 const (
 	leapYear = 2000
+	weekdays = "Mon Tue Wed Thu Fri Sat Sun "
 	// klogClock is where the clock is in "Lmmdd hh:mm:ss".
 	klogClock = 6
 )
@@ -107,7 +108,7 @@ func stampAround(text string, clock int) (start, end int, at stamp) {
 	if start = clock - len("2006-01-02T"); start >= 0 && (fits(text[start:], "0000-00-00") || fits(text[start:], "0000/00/00")) {
 		face, rest := cutClock(text[clock:], number(text[start:start+4]), number(text[start+5:start+7]), number(text[start+8:start+10]))
 		at, rest = cutZone(face, rest)
-		if start >= 4 && strings.Contains("Mon Tue Wed Thu Fri Sat Sun ", text[start-4:start]) && text[start-1] == ' ' {
+		if start >= 4 && strings.Contains(weekdays, text[start-4:start]) && text[start-1] == ' ' {
 			start -= 4
 			if at.form == zoneless { // The zone's abbreviation says too little.
 				_, rest, _ = strings.Cut(strings.TrimPrefix(rest, " "), " ")
