@@ -43,8 +43,10 @@ test:
 	@echo "To run them: sudo make test"
 endif
 
-test-long: build ## Fuzz the log parser, and run every cluster test on four versions (root)
+test-long: build ## Fuzz the log parsers, and run every cluster test on four versions (root)
 	go test -run '^$$' -fuzz FuzzParse -fuzztime 1m ./probes/kubeletlog
+	go test -run '^$$' -fuzz FuzzRead -fuzztime 1m ./probes/savedlog
+	go test -run '^$$' -fuzz FuzzAnalyze -fuzztime 1m ./cmd/nodesleuth
 	failed=; for run in $(LONG_RUNS); do \
 		$(LONG_TEST) -v ./deploy/e2e -also-old=false -kubernetes $${run//,/ } || failed+=" $$run"; \
 	done; [ -z "$$failed" ] || { echo "FAILED on:$$failed" >&2; exit 1; }
@@ -64,8 +66,8 @@ PORTABLE := CGO_ENABLED=0 go build -gcflags='all=-N -l -dwarf=false' -ldflags=-w
 
 portable: ## Check that the plugin and the rules build for Linux, macOS and Windows, and the tracer for arm64
 	@deploy/setup.sh go
-	GOOS=darwin GOARCH=arm64 $(PORTABLE) ./cmd/kubectl-sleuth ./probes/kubeletlog
-	GOOS=windows GOARCH=amd64 $(PORTABLE) ./cmd/kubectl-sleuth ./probes/kubeletlog
+	GOOS=darwin GOARCH=arm64 $(PORTABLE) ./cmd/kubectl-sleuth ./probes/savedlog
+	GOOS=windows GOARCH=amd64 $(PORTABLE) ./cmd/kubectl-sleuth ./probes/savedlog
 	GOOS=linux GOARCH=arm64 $(PORTABLE) ./cmd/kubectl-sleuth ./bpf
 
 krew: ## Pack the plugin for each platform into bin/krew/, with its manifest. Needs VERSION and URL

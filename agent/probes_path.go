@@ -59,7 +59,7 @@ func (p *pathProbes) observe(snapshot *facts.Snapshot, found kubelet.Kubelet, no
 	p.looked = now
 	snapshot.APIPath.KubeletPID, snapshot.APIPath.KubeletReplaced = found.PID, p.replaced
 	// Until a request has been tried, the reason might not be the one that the last agent gave.
-	if path := &snapshot.APIPath; path.Health.Working && path.Requested.Before(p.inherited) {
+	if path := &snapshot.APIPath; failing && path.Health.Working && path.Requested.Before(p.inherited) {
 		path.Health = facts.Health{}
 	}
 	if snapshot.Access.Lease = p.lease.Observe(failing); failing {

@@ -28,7 +28,7 @@ var cutOffReasons = []Reason{
 const outageDelay = 15 * time.Second
 
 const (
-	clearedByDial  = "A fresh connect is answered."
+	clearedByDial  = "A fresh connect is answered, and the kubelet has had time to renew its Lease."
 	clearedByLease = "The kubelet renews its Lease. Where that cannot be seen, it logs no failure for 45 s."
 
 	compareNodes = "See whether other nodes have the same condition. If all do, look at the load balancer and the control plane; if only this one, at its route."

@@ -21,7 +21,11 @@ func kubeletsOutage(v *view) (outage, bool) {
 	if isDown && !down.Tentative {
 		return down, true
 	}
-	if failing, ok := failingHeartbeat(v); ok {
+	failing, isFailing := failingHeartbeat(v)
+	if held, ok := halfRecovered(v); ok && !isDown && (!isFailing || failing.Tentative) {
+		return held, true
+	}
+	if isFailing {
 		return failing, true
 	}
 	return down, isDown

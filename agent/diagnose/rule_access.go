@@ -40,6 +40,9 @@ func forbidden(v *view, _ heartbeat, series facts.Series) (outage, bool) {
 	return o, certificate.Path != "" && certificate.User != want
 }
 
+// minRefusals are more than the restart of an apiserver or two gives.
+const minRefusals = 3
+
 // someRefused makes a rule for requests that are refused while the heartbeat gets through.
 // It earns the condition only where a pod waits for one.
 func someRefused(cause facts.Cause, what, next string) func(*view) []Finding {
@@ -53,7 +56,7 @@ func someRefused(cause facts.Cause, what, next string) func(*view) []Finding {
 		f := Finding{Subject: "pods", Owner: OwnerControlPlane, Tentative: true, Next: next}
 		count := func(s facts.Series) {
 			first := latest(s.First, after)
-			if sure := s.Time.Sub(first) >= outageDelay; f.Evidence == "" || (sure && f.Tentative) {
+			if sure := s.Time.Sub(first) >= outageDelay && s.Count >= minRefusals; f.Evidence == "" || (sure && f.Tentative) {
 				f.Since, f.Evidence, f.Tentative = first, s.Error, !sure
 			}
 		}

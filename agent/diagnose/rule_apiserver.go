@@ -8,8 +8,14 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// leadTime is how long before the first failed dial a sign of trouble still belongs to the same outage.
-const leadTime = 15 * time.Second
+const (
+	// leadTime is how long before the first failed dial a sign of trouble still belongs to the same outage.
+	leadTime = 15 * time.Second
+	// Within signWait, a kubelet whose path is dead shows it, even to an agent that has just started.
+	signWait = 3 * time.Minute
+	// deadAfter timeouts in a row are more than lost packets. They take under 2 s on a LAN.
+	deadAfter = 3
+)
 
 // deadPath is an outage in which no address of the kubelet's takes a connection. It falls back on any that does.
 func deadPath(v *view) (outage, bool) {
@@ -17,16 +23,32 @@ func deadPath(v *view) (outage, bool) {
 	if path.DownSince.IsZero() || len(path.Dials) == 0 {
 		return outage{}, false
 	}
-	// A name's IPv6 address with no route says less than its IPv4 address that is silent.
-	dial := slices.MinFunc(path.Dials, func(a, b facts.Dial) int { return int(a.Outcome - b.Outcome) })
 	// A failed dial alone could be a firewall that singles out the agent, or spares the connections that are open.
 	began, evidence := kubeletsTraffic(v, latest(path.DownSince.Add(-leadTime), path.Recovered))
 	since := path.DownSince
 	if evidence != "" {
 		since = earliest(since, began)
 	}
-	o := unreachable(v, dial, since)
+	o := unreachable(v, mostTelling(path.Dials), since)
 	o.Evidence, o.Tentative = evidence, evidence == ""
+	return o, evidence != "" || v.now.Sub(since) < signWait
+}
+
+// mostTelling prefers a name's IPv4 address that is silent to its IPv6 address with no route.
+func mostTelling(dials []facts.Dial) facts.Dial {
+	return slices.MinFunc(dials, func(a, b facts.Dial) int { return int(a.Outcome - b.Outcome) })
+}
+
+// halfRecovered keeps an outage from ending when the address takes connections again, as that of an
+// apiserver in a crash loop does, until the Lease is renewed or the heartbeat has another reason.
+func halfRecovered(v *view) (outage, bool) {
+	path, lease := v.APIPath, v.Access.Lease
+	if len(path.LastDown) == 0 || v.now.Sub(path.Recovered) > comeback+outageDelay ||
+		!lease.Health.Working || !hasStopped(lease, v.now.Sub(lastRenewal(lease))) {
+		return outage{}, false
+	}
+	o := unreachable(v, mostTelling(path.LastDown), lastRenewal(lease))
+	o.Tentative = true
 	return o, true
 }
 
@@ -51,7 +73,7 @@ func unreachable(v *view, dial facts.Dial, since time.Time) outage {
 
 // kubeletsTraffic returns the best sign, from after onwards, that the kubelet's own traffic suffers.
 func kubeletsTraffic(v *view, after time.Time) (began time.Time, evidence string) {
-	if socket, ok := v.kubeletsDeadSocket(after); ok {
+	if socket, ok := v.kubeletsDeadSocket(v.APIPath.DownSince); ok {
 		return latest(socket.First, after), fmt.Sprintf("%s has retransmitted on its connection from %s.", nameProcess(socket.Process), socket.Source)
 	}
 	for _, c := range v.APIPath.Connects {
@@ -75,7 +97,7 @@ func isOfThePath(cause facts.Cause) bool {
 
 func (v *view) kubeletsDeadSocket(after time.Time) (facts.Socket, bool) {
 	for _, socket := range v.APIPath.Sockets {
-		if v.isKubelets(socket.Process, socket.Destination) && !socket.Last.Before(after) {
+		if v.isKubelets(socket.Process, socket.Destination) && socket.Retransmits >= deadAfter && !socket.Last.Before(after) {
 			return socket, true
 		}
 	}

@@ -76,6 +76,8 @@ func TestAPIServerConnectTimeout(t *testing.T) {
 		{name: "another address answers", now: 17, build: func(s *scene) { down(s); s.dial("192.0.2.2:6443", answers, 0) }},
 		{name: "another address has no route", now: 17, want: raised, build: func(s *scene) { s.dial("[2001:db8::1]:6443", facts.DialNoRoute, 11); down(s) }},
 		{name: "only the agent's dial fails", now: 120, build: func(s *scene) { s.retransmit("kubelet", 0, 1); s.dial(balancer, silent, 100) }},
+		{name: "and it loses one packet", now: 17, build: func(s *scene) { down(s); s.APIPath.Sockets[1].Retransmits = 1 }},
+		{name: "it had got over its retransmits", now: 17, build: func(s *scene) { s.retransmit("kubelet", 1, 3); s.dial(balancer, silent, 11) }},
 		{name: "the kubelet's connection is spared", now: 17, build: func(s *scene) { s.retransmit("curl", 10, 14); s.dial(balancer, silent, 11) }},
 		{
 			name: "and that hides nothing", now: 130, want: lines("condition VolumeMountFailed since 0 a"),
@@ -156,4 +158,32 @@ func TestRejectedConnects(t *testing.T) {
 			},
 		},
 	})
+}
+
+func TestWhatKeepsAnOutageFromEnding(t *testing.T) {
+	listensAgain := func(renewals ...int) func(*scene) {
+		return func(s *scene) {
+			s.dial(balancer, facts.DialRefused, 0)
+			s.APIPath.LastDown, s.APIPath.Dials, s.APIPath.Recovered = s.APIPath.Dials, nil, at(40)
+			s.dial(balancer, answers, 40)
+			s.renewed(renewals...)
+		}
+	}
+	for name, test := range map[string]struct {
+		build func(*scene)
+		now   int
+		kept  bool
+	}{
+		"it listens, but the Lease is not renewed": {listensAgain(0), 60, true},
+		"the Lease is renewed":                     {listensAgain(0, 38), 45, false},
+		"dials fail, for a new agent":              {func(s *scene) { s.dial(balancer, facts.DialRefused, 0) }, 60, true},
+		"and the kubelet never minds":              {func(s *scene) { s.dial(balancer, facts.DialRefused, 0) }, 180, false},
+	} {
+		s := newScene()
+		test.build(s)
+		got := Diagnose(&s.Snapshot, at(test.now)).Findings
+		if kept := len(got) == 1 && got[0].Tentative && got[0].Reason == APIServerConnectionRefused; kept != test.kept || (!kept && len(got) > 0) {
+			t.Errorf("%s: got %+v", name, got)
+		}
+	}
 }

@@ -14,6 +14,8 @@ const (
 	comeback = 15 * time.Second
 	// restartMargin is longer than the agent takes to notice a new kubelet.
 	restartMargin = 5 * time.Second
+	// leasePatience outlasts the longest pause before the Lease is watched again.
+	leasePatience = 2 * time.Minute
 	// minSlips late renewals are worth an Event.
 	minSlips = 3
 )
@@ -74,6 +76,8 @@ func currentHeartbeat(v *view) (heartbeat, bool) {
 func isLate(lease facts.Lease, gap time.Duration) bool     { return gap >= lease.Duration*3/8 }
 func hasStopped(lease facts.Lease, gap time.Duration) bool { return gap >= lease.Duration*5/8 }
 
+func lastRenewal(lease facts.Lease) time.Time { return lease.Renewals[len(lease.Renewals)-1] }
+
 // slips gives the start of each recent gap between renewals that was late, but too short to be an outage.
 func slips(lease facts.Lease) (starts []time.Time) {
 	for i, before := range lease.Renewals[:len(lease.Renewals)-1] {
@@ -96,9 +100,11 @@ func failingHeartbeat(v *view) (outage, bool) {
 	last, lease := h.last().Time, v.Access.Lease
 	switch {
 	case lease.Health.Working:
-		renewed, slipped := lease.Renewals[len(lease.Renewals)-1], slips(lease)
+		renewed, slipped := lastRenewal(lease), slips(lease)
 		switch {
 		case renewed.Before(last) && hasStopped(lease, v.now.Sub(renewed)):
+			// A kubelet that was stopped just after one failure renews nothing either.
+			o.Tentative = v.Runtime.KubeletStopped && !hasStopped(lease, last.Sub(renewed))
 		case len(slipped) >= minSlips:
 			o.Since = slipped[0]
 			o.downgrade("Its heartbeats get through, but late.")
@@ -109,6 +115,8 @@ func failingHeartbeat(v *view) (outage, bool) {
 		}
 	case lease.Health.WarmingUp(), last.Sub(h.since) < outageDelay:
 		o.Tentative = true
+	case !witnessed && len(lease.Renewals) > 0 && v.now.Sub(lease.Health.FailingSince) < leasePatience:
+		o.Tentative = true // What the Lease had confirmed does not end with the watch on it.
 	case !witnessed:
 		o.downgrade("That rests on the kubelet's log alone.")
 	}

@@ -98,6 +98,11 @@ func TestAHeartbeatMustHaveStopped(t *testing.T) {
 		{name: "two slips", now: 41, build: failing(1, 40, 2, 32)},
 		{name: "the kubelet was then stopped", now: 50, build: failing(0, 10, 11)},
 		{name: "the kubelet has just been restarted", now: 30, build: stopped(facts.APITooSlow, answers, func(s *scene) { s.APIPath.KubeletReplaced = at(24) })},
+		{name: "one failure, and the kubelet is stopped", now: 40, build: func(s *scene) { failing(10, 10, 0)(s); s.Runtime.KubeletStopped = true }},
+		{name: "the watch on the Lease has just broken", now: 60, build: func(s *scene) {
+			failing(10, 55, 0)(s)
+			s.Access.Lease.Health = facts.Health{Failure: "EOF", FailingSince: at(50)}
+		}},
 		{name: "the Lease has not been read yet", now: 25, build: stopped(facts.APITooSlow, facts.DialStalled, func(s *scene) { s.Access = facts.Access{} })},
 		{name: "the log has gone quiet", now: 71, build: stopped(facts.APITooSlow, facts.DialStalled, unseenLease)},
 		{name: "a conflict is no outage", now: 25, build: stopped(facts.OtherCause, answers)},
@@ -126,11 +131,12 @@ func TestAHeartbeatMustHaveStopped(t *testing.T) {
 func TestSomeRequestsAreRefused(t *testing.T) {
 	refused := func(signal facts.Signal, cause facts.Cause, user string, last int) func(*scene) {
 		signal.Cause, signal.User, signal.Error = cause, user, "no"
-		return func(s *scene) { s.pod("a"); s.log(signal, 0, last) }
+		return func(s *scene) { s.pod("a"); s.log(signal, 0, last); s.Log.Series[0].Count = 1 + last/5 }
 	}
 	watch := facts.Signal{Kind: facts.ReflectorFailed}
 	run(t, []example{
 		{name: "throttled", now: 120, build: refused(claimDenied, facts.APIThrottled, "", 115), want: lines("condition APIServerThrottling since 0 a"), says: []string{"429"}},
+		{name: "two apiservers restart", now: 45, build: func(s *scene) { refused(watch, facts.APIThrottled, "", 40)(s); s.Log.Series[0].Count = 2 }},
 		{name: "once", now: 19, build: refused(claimDenied, facts.APIThrottled, "", 0)},
 		{name: "forbidden", now: 20, build: refused(configMapDenied, facts.Forbidden, "system:node:n1", 15), want: lines("event KubeletForbidden since 0 a")},
 		{name: "no pod waits", now: 200, build: refused(watch, facts.Forbidden, "system:node:n1", 190), want: lines("event KubeletForbidden since 0"), says: []string{"No pod"}},

@@ -149,7 +149,7 @@ func (p *Probe) Run(ctx context.Context) {
 		p.mu.Unlock()
 
 		before := kubelet.addresses
-		err := kubelet.refresh(ctx, p.config.Server, why&suspectRequests != 0)
+		err := kubelet.refresh(ctx, p.config.Server, why&suspectRequests != 0 || r.down)
 		if !slices.Equal(before, kubelet.addresses) {
 			why |= suspectKubelet
 		}
@@ -163,6 +163,7 @@ func (p *Probe) Run(ctx context.Context) {
 		p.update(func(s *facts.APIPath) {
 			if s.Server, s.Unresolved = kubelet.name, kubelet.failing; err != nil {
 				s.Health, s.Dials, s.DownSince = s.Health.After(err, time.Now()), nil, time.Time{}
+				p.suspicion |= why // It stands until there is an address to dial.
 			}
 		})
 		if err == nil {

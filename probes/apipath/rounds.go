@@ -135,7 +135,7 @@ func (r *rounds) record(dials, others []facts.Dial, requested bool) {
 		case r.down && s.DownSince.IsZero():
 			s.DownSince = dials[0].At
 		case !r.down && !s.DownSince.IsZero():
-			s.DownSince, s.Recovered = time.Time{}, time.Now()
+			s.DownSince, s.Recovered, s.LastDown = time.Time{}, time.Now(), s.Dials
 		}
 		if requested {
 			s.Requested = dials[0].At

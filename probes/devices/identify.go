@@ -71,7 +71,8 @@ func (p *Probe) byImage(id facts.VolumeID, all []device) (found identity) {
 	if id.RBDImage == "" && uuid == nil {
 		return found
 	}
-	if id.RBDImage != "" || strings.HasSuffix(id.Driver, "rbd.csi.ceph.com") { // CephFS has such handles too.
+	// CephFS has such handles too, and other drivers present an image as NVMe or SCSI.
+	if id.Driver == "" || strings.HasSuffix(id.Driver, "rbd.csi.ceph.com") {
 		found.by = "its rbd image"
 	}
 	for _, d := range all {

@@ -225,3 +225,11 @@ func TestASearchThatHangsIsAGap(t *testing.T) {
 		t.Error(got)
 	}
 }
+
+func TestAnImageBehindAGatewayIsNotIdentified(t *testing.T) {
+	h := newHost(t)
+	h.disk("nvme1n1", "diskseq=1")
+	if got := h.search(facts.VolumeID{Name: "pv", Driver: "nvmeof.csi.ceph.com", RBDImage: "k8s/db"}); got.Identified {
+		t.Errorf("got %+v", got)
+	}
+}

@@ -24,6 +24,8 @@ type APIPath struct {
 	// DownSince is when the first of the unbroken run of dials began in which no address of Server connected.
 	// Recovered is when the last such run ended.
 	DownSince, Recovered time.Time
+	// LastDown has the last dials of that run.
+	LastDown []Dial
 	// Requested is when the latest dials began that a failure in the kubelet's log set off.
 	Requested time.Time
 	// Connects are the recent ones to any of those addresses, but for the agent's own.

@@ -59,6 +59,8 @@ func (s *userSearch) inDescriptor(p process, fd string) {
 		if holds = (isNode && (wasOurs || path == "/")) || (wasOurs && s.wanted.isLive()); !holds && isOnDisk(path) {
 			heldBy(p, facts.OpenFile, &s.detached)
 		}
+		// With no name and no known mount, its inode number may be the device's or another file's.
+		s.partial = s.partial || (isNode && !holds)
 	}
 	if holds {
 		heldBy(p, facts.OpenFile, &s.users)

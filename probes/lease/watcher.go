@@ -84,7 +84,13 @@ func (w *Watcher) Run(ctx context.Context) {
 			if apierrors.IsForbidden(err) {
 				err = fmt.Errorf("the agent needs watch on leases in %s; apply the RBAC in deploy/nodesleuth.yaml: %w", corev1.NamespaceNodeLease, err)
 			}
-			w.update(spell, func(l *facts.Lease) { l.Health = l.Health.After(err, time.Now()) })
+			w.update(spell, func(l *facts.Lease) {
+				if l.Health.Working { // Every watch ends. Only the next one can fail.
+					l.Health, delay = facts.Health{}, minRetryDelay
+				} else {
+					l.Health = l.Health.After(err, time.Now())
+				}
+			})
 			select {
 			case <-spell.Done():
 			case <-time.After(wait.Jitter(delay, 0.5)):
