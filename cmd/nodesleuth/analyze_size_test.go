@@ -69,7 +69,7 @@ func TestAnalyzeCountsAllPodsInBoundedMemory(t *testing.T) {
 // BenchmarkAnalyze reads a file of 1 GB. Its memory is all that the process has had from the system.
 func BenchmarkAnalyze(b *testing.B) {
 	const size = 1e9
-	for _, pods := range []int{100, 1e6} {
+	for want, pods := range []int{1e6, 100} { // Of a million pods, none is refused for long.
 		b.Run(fmt.Sprint(pods, " pods"), func(b *testing.B) {
 			file, err := os.Create(filepath.Join(b.TempDir(), "kubelet.log"))
 			if err != nil || writeIncident(file, size, pods) != nil || file.Close() != nil {
@@ -78,8 +78,8 @@ func BenchmarkAnalyze(b *testing.B) {
 			b.SetBytes(size)
 			before := cpuTime(b)
 			for b.Loop() {
-				if report := analyze(b, nil, file.Name()); len(report.Findings) != 1 {
-					b.Fatalf("got %v", reasonsIn(report))
+				if report := analyze(b, nil, file.Name()); len(report.Findings) != want || report.Recognised != report.Lines {
+					b.Fatalf("got %v, and %d of %d lines", reasonsIn(report), report.Recognised, report.Lines)
 				}
 			}
 			b.ReportMetric((cpuTime(b)-before).Seconds()/float64(b.N), "cpu-s/op")
