@@ -122,7 +122,7 @@ func TestVolumeDetachStuck(t *testing.T) {
 	n.wantMended(reason, n.Name, "second")
 }
 
-// Its volumes are generic ephemeral ones, whose claims the pods' specs do not name.
+// From Kubernetes 1.21 its volumes are generic ephemeral ones, whose claims the pods' specs do not name.
 func TestVolumeInAnotherZone(t *testing.T) {
 	const reason = string(diagnose.VolumeNodeAffinityConflict)
 	n, ctx := newNode(t, current, "zoned"), t.Context()
@@ -130,8 +130,12 @@ func TestVolumeInAnotherZone(t *testing.T) {
 	_, err := n.cluster.Kubectl(ctx, "label", "node", n.Name, corev1.LabelTopologyZone+"=eu-1b")
 	must(t, err)
 	must(t, n.cluster.Create(ctx, lab.StorageClass("eager", storagev1.VolumeBindingImmediate)))
+	ephemeral, farClaim := minorOf(t, currentVersion()) >= 21, "far"
+	if ephemeral {
+		farClaim = "far-data"
+	}
 	for name, zone := range map[string]string{"far": "eu-1a", "near": "eu-1b"} {
-		claim := n.claimFrom(driver, name, lab.ClaimOptions{Affinity: lab.Affinity(corev1.LabelTopologyZone, zone), StorageClass: "eager", Ephemeral: true})
+		claim := n.claimFrom(driver, name, lab.ClaimOptions{Affinity: lab.Affinity(corev1.LabelTopologyZone, zone), StorageClass: "eager", Ephemeral: ephemeral})
 		must(t, n.cluster.Create(ctx, n.Pod(name, claim)))
 	}
 	n.explainsAStrandedPod("eager")
@@ -140,7 +144,7 @@ func TestVolumeInAnotherZone(t *testing.T) {
 	message := n.awaitEvent("Pod/far", reason).Message
 	t.Log(message)
 	must(t, mentions(message, "vol-zoned-far", corev1.LabelTopologyZone+" is eu-1a", "this node has eu-1b", "StorageClass eager has Immediate binding"))
-	must(t, mentions(n.sleuth(1, "pod", "zoned/far"), reason+": ", "this node has eu-1b", "restore it in eu-1b", `"persistentVolumeClaimName":"far-data"`))
+	must(t, mentions(n.sleuth(1, "pod", "zoned/far"), reason+": ", "this node has eu-1b", "restore it in eu-1b", `"persistentVolumeClaimName":"`+farClaim+`"`))
 	n.deletePods("far")
 	// A claim that was slow to bind may have had its own Events.
 	n.awaitEvent("Node/zoned", "Resolved")

@@ -76,9 +76,7 @@ func TestAnOutageIsToldAfterwards(t *testing.T) {
 	must(t, err)
 
 	// The kubelet restarts the container without the API. The new agent has neither its Node nor its pods.
-	_, err = n.Run(ctx, "sh", "-ec", `kill -KILL $(ctr -n k8s.io task ls | while read -r _ pid _; do
-		if [ "$(cat /proc/$pid/comm 2>/dev/null)" = nodesleuth ]; then echo $pid; fi; done)`)
-	must(t, err)
+	n.killAgentsContainer()
 	await(t, func(ctx context.Context) error {
 		log, _ := n.Run(ctx, "sh", "-c", "cat /var/log/pods/nodesleuth_*/*/1.log")
 		if lasted := time.Since(began); lasted < outage {

@@ -216,15 +216,20 @@ func (n *node) deletePods(names ...string) {
 	must(n.t, err)
 }
 
+func (n *node) killAgentsContainer() {
+	n.t.Helper()
+	_, err := n.Run(n.t.Context(), "sh", "-ec", `kill -KILL $(ctr -n k8s.io task ls | while read -r _ pid _; do
+		if [ "$(cat /proc/$pid/comm 2>/dev/null)" = nodesleuth ]; then echo $pid; fi; done)`)
+	must(n.t, err)
+}
+
 // killAgent sends SIGKILL in an incident, waits until the next agent has reported, and requires the same story of it.
 func (n *node) killAgent(reason diagnose.Reason) {
 	n.t.Helper()
 	name := corev1.NodeConditionType(conditionOf(reason))
 	before, err := n.Condition(n.t.Context(), name)
 	must(n.t, err)
-	_, err = n.Run(n.t.Context(), "sh", "-ec", `kill -KILL $(ctr -n k8s.io task ls | while read -r _ pid _; do
-		if [ "$(cat /proc/$pid/comm 2>/dev/null)" = nodesleuth ]; then echo $pid; fi; done)`)
-	must(n.t, err)
+	n.killAgentsContainer()
 	killed := time.Now()
 
 	var after corev1.NodeCondition
