@@ -59,48 +59,48 @@ func TestPodSandboxChurn(t *testing.T) {
 	bystander := past{runs: []int{-5000}, finished: 80, resumed: 82, sandboxes: []int{81}}
 	noProcess := past{runs: []int{0, 42}, finished: 80}
 	run(t, []example{
-		{name: "a new agent, just after boot", now: 90, build: func(s *scene) { s.Node.Booted = at(-30); threePods(churned)(s) },
+		{name: "a new agent, just after boot", now: 110, build: func(s *scene) { s.Node.Booted = at(-30); threePods(churned)(s) },
 			want: raised, says: []string{"3 pods (a/a, b/b and c/c)", "It is the node", "ran for 38s and exited 0 at 03:01:20Z", "replaced at 03:01:21Z"}},
-		{name: "seen to happen, whatever other pods show", now: 90, build: func(s *scene) {
+		{name: "seen to happen, whatever other pods show", now: 110, build: func(s *scene) {
 			threePods(past{runs: []int{0, 42}, finished: 80, sandboxes: []int{41, 81}})(s)
 			s.stopped(bystander, "steady")
 		}, want: lines("condition PodSandboxChurn since 41 a b c")},
 		{name: "still in backoff", now: 350, build: threePods(churned), want: raised},
 		{name: "running, but not for long", now: 170, build: threePods(churned.resumedAt(100)), want: raised},
 		{name: "recovered", now: 180, build: threePods(churned.resumedAt(100))},
-		{name: "a lost controller", now: 90, build: threePods(churned.with(func(_ *facts.Pod, n *facts.Sandboxes) { n.LostControllers = []string{"cpuset"} })),
+		{name: "a lost controller", now: 110, build: threePods(churned.with(func(_ *facts.Pod, n *facts.Sandboxes) { n.LostControllers = []string{"cpuset"} })),
 			want: raised, says: []string{"lacks cpuset", "takes controllers"}},
-		{name: "sandboxes with no process, at -v=2", now: 90, build: func(s *scene) {
+		{name: "sandboxes with no process, at -v=2", now: 110, build: func(s *scene) {
 			threePods(noProcess)(s)
 			for _, name := range []string{"a", "b", "c"} {
 				s.log(facts.Signal{Kind: facts.SandboxLost, Pod: facts.PodRef{Namespace: name, Name: name}}, 40, 80)
 			}
 		}, want: raised},
 
-		{name: "crashes, where sandboxes have no process", now: 90, build: threePods(noProcess)},
-		{name: "crashes or failed probes, in any number", now: 90, build: func(s *scene) {
+		{name: "crashes, where sandboxes have no process", now: 110, build: threePods(noProcess)},
+		{name: "crashes or failed probes, in any number", now: 110, build: func(s *scene) {
 			for i := range 100 {
 				s.stopped(past{runs: []int{0, 20, 42}, finished: 80, sandboxes: []int{-1}}, fmt.Sprint("p", i))
 			}
 		}},
-		{name: "a crash at once, in a new sandbox", now: 90, build: threePods(past{runs: []int{0, 80}, finished: 80, sandboxes: []int{81}})},
-		{name: "one loss each", now: 90, build: threePods(past{runs: []int{0}, finished: 80, sandboxes: []int{81}})},
-		{name: "two losses, hours apart", now: 90, build: threePods(past{runs: []int{-9000, -5000}, finished: 80, sandboxes: []int{81}})},
-		{name: "crashes, then one loss that was seen", now: 90, build: threePods(past{runs: []int{0, 42}, finished: 80, sandboxes: []int{-1, 81}})},
-		{name: "crashes, then one loss that took the agent too", now: 90, build: func(s *scene) { threePods(churned)(s); s.stopped(bystander, "agent") }},
-		{name: "crashes, then one loss that no other pod shows yet", now: 84, build: threePods(churned)},
-		{name: "a clock that was set", now: 90, build: threePods(past{runs: []int{0, 20}, finished: 30, resumed: 45, sandboxes: []int{81}})},
+		{name: "a crash at once, in a new sandbox", now: 110, build: threePods(past{runs: []int{0, 80}, finished: 80, sandboxes: []int{81}})},
+		{name: "one loss each", now: 110, build: threePods(past{runs: []int{0}, finished: 80, sandboxes: []int{81}})},
+		{name: "two losses, hours apart", now: 110, build: threePods(past{runs: []int{-9000, -5000}, finished: 80, sandboxes: []int{81}})},
+		{name: "crashes, then one loss that was seen", now: 110, build: threePods(past{runs: []int{0, 42}, finished: 80, sandboxes: []int{-1, 81}})},
+		{name: "crashes, then one loss that took the agent too", now: 110, build: func(s *scene) { threePods(churned)(s); s.stopped(bystander, "agent") }},
+		{name: "crashes, then one loss that no other pod shows yet", now: 105, build: threePods(churned.resumedAt(82))},
+		{name: "a clock that was set", now: 110, build: threePods(past{runs: []int{0, 20}, finished: 30, resumed: 45, sandboxes: []int{81}})},
 		{
-			name: "one namespace, and each loss seen", now: 90, want: lines("condition PodSandboxChurn since 41 a b c"),
+			name: "one namespace, and each loss seen", now: 110, want: lines("condition PodSandboxChurn since 41 a b c"),
 			build: threePods(past{runs: []int{0, 42}, finished: 80, sandboxes: []int{-1, 41, 81}}.with(func(p *facts.Pod, _ *facts.Sandboxes) { p.Namespace = "shop" })),
 		},
-		{name: "one namespace", now: 90, build: threePods(churned.with(func(p *facts.Pod, _ *facts.Sandboxes) { p.Namespace = "shop" }))},
-		{name: "two workloads", now: 90, build: func(s *scene) {
+		{name: "one namespace", now: 110, build: threePods(churned.with(func(p *facts.Pod, _ *facts.Sandboxes) { p.Namespace = "shop" }))},
+		{name: "two workloads", now: 110, build: func(s *scene) {
 			threePods(churned.with(func(p *facts.Pod, _ *facts.Sandboxes) { p.Namespace, p.Controller = "shop", "Deployment/web" }))(s)
 			s.stopped(churned, "d")
 		}},
-		{name: "pods that can signal their sandboxes", now: 90, build: threePods(churned.with(func(p *facts.Pod, _ *facts.Sandboxes) { p.SharesProcesses = true }))},
-		{name: "pods that run out of memory", now: 90, build: threePods(churned.with(func(p *facts.Pod, _ *facts.Sandboxes) { p.Stops[0].OutOfMemory = true }))},
+		{name: "pods that can signal their sandboxes", now: 110, build: threePods(churned.with(func(p *facts.Pod, _ *facts.Sandboxes) { p.SharesProcesses = true }))},
+		{name: "pods that run out of memory", now: 110, build: threePods(churned.with(func(p *facts.Pod, _ *facts.Sandboxes) { p.Stops[0].OutOfMemory = true }))},
 	})
 }
 
@@ -123,9 +123,9 @@ func TestCgroupDriverMismatch(t *testing.T) {
 		s.log(facts.Signal{Kind: facts.CgroupDriverRefused, Error: "misconfiguration"}, 0, 125)
 	}
 	run(t, []example{
-		{name: "churn", now: 90, build: threePods(churned.with(stray)),
+		{name: "churn", now: 110, build: threePods(churned.with(stray)),
 			want: lines("condition CgroupDriverMismatch since 42 a b c"), says: []string{path, "lacks cpuset", "SystemdCgroup = true"}},
-		{name: "it harms nobody", now: 90, build: threePods(past{runs: []int{0, 42}, finished: 80, sandboxes: []int{-1}, change: stray})},
+		{name: "it harms nobody", now: 110, build: threePods(past{runs: []int{0, 42}, finished: 80, sandboxes: []int{-1}, change: stray})},
 		{name: "sandboxes refused", now: 130, build: func(s *scene) { s.pod("web"); refuse(s) },
 			want: lines("condition CgroupDriverMismatch since 0 web"), says: []string{"expected cgroupsPath"}},
 		{name: "the pod has started since", now: 130, build: func(s *scene) { s.pod("web").Stage = facts.PodStarted; refuse(s) }},

@@ -15,8 +15,8 @@ const (
 	minCalm = time.Minute
 	// oneWave is how far apart the new sandboxes can be, after one event that took them all.
 	oneWave = 2 * time.Minute
-	// statusLag is how long it takes the status of some other pod to show such an event.
-	statusLag = 8 * time.Second
+	// statusLag is how long it can take the status of some other pod to show such an event, on a busy node.
+	statusLag = 25 * time.Second
 )
 
 // A loss is a pod whose container's last run ended along with its sandbox.
@@ -124,7 +124,7 @@ func (v *view) lossOf(pod *facts.Pod, stop facts.Stop, node facts.Sandboxes) (lo
 		l.proof = lostOnce
 	case !stop.Resumed.IsZero() && stop.Resumed.Before(l.replaced.Add(-stampError)):
 		l.proof = lostPerhaps // No container is older than its sandbox: the status is behind, or the clock was set.
-	case stop.Resumed.IsZero() && v.now.Sub(l.replaced) < statusLag:
+	case v.now.Sub(l.replaced) < statusLag:
 		l.proof = lostPerhaps
 	default:
 		l.proof = lostAfterStops

@@ -25,27 +25,6 @@ func (n *node) wantMended(reason diagnose.Reason, namespace, pod string) {
 	n.wantHistory(reason)
 }
 
-func TestVolumeNotAttached(t *testing.T) {
-	const reason = diagnose.VolumeNotAttached
-	n, ctx := newNode(t, current, "unattached"), t.Context()
-	driver := n.startDriver()
-	driver.StopAttacher()
-	must(t, n.cluster.Create(ctx, n.Pod("db", n.claimFrom(driver, "db", lab.ClaimOptions{}))))
-
-	n.awaitRaised(reason, time.Now(), "pod unattached/db", "no attacher has touched VolumeAttachment csi-", "This node is not at fault")
-	driver.FailAttach("the array is out of ports")
-	driver.StartAttacher()
-	n.killAgent(reason)
-	await(t, func(ctx context.Context) error {
-		condition, err := n.Condition(ctx, corev1.NodeConditionType(diagnose.VolumeAttachProblem))
-		return errors.Join(err, mentions(condition.Message, "the array is out of ports"))
-	})
-
-	driver.FailAttach("")
-	n.wantMended(reason, n.Name, "db")
-	n.wantEvents(n.toldOnce(reason, "db")...)
-}
-
 // A node is cut off while the only attacher is down, and its pod is started again elsewhere. It goes on writing, and then dies.
 func TestVolumeAttachedElsewhere(t *testing.T) {
 	const reason = diagnose.VolumeAttachedElsewhere

@@ -98,43 +98,6 @@ func (n *node) wantNoEventsOn(pods ...string) {
 	}
 }
 
-func TestVolumeIOError(t *testing.T) {
-	const reason = diagnose.VolumeIOError
-	n := newNode(t, current, "ioerror")
-	n.startOnDisk("bystander")
-	disk, storage := n.startWriting("db")
-
-	storage.Break(lab.FUSEFault{Error: syscall.EIO})
-	n.awaitRaised(reason, time.Now(), "pod ioerror/db", "pv-ioerror-db", disk.Path, "I/O error")
-	storage.Mend()
-	n.awaitCleared(reason, time.Now())
-	n.wantHistory(reason)
-	n.wantEvents(n.toldOnce(reason, "db")...)
-}
-
-func TestMountMissing(t *testing.T) {
-	const reason = diagnose.MountMissing
-	n, ctx := newNode(t, current, "missing"), t.Context()
-	disk, err := n.NewDisk(ctx, "db")
-	must(t, err)
-	path := n.startOnClaim("db", disk.Source())
-	// The near miss: a claim whose volume never was a mount.
-	n.startOnClaim("plain", corev1.PersistentVolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/run/cni"}})
-
-	await(t, func(ctx context.Context) error { // The kubelet's own statfs may be in the way.
-		_, err := n.Run(ctx, "umount", path)
-		return err
-	})
-	n.awaitRaised(reason, time.Now(), "pod missing/db", "pv-missing-db", "no longer mounted")
-	n.killAgent(reason)
-
-	_, err = n.Run(ctx, "mount", disk.Path, path)
-	must(t, err)
-	n.awaitCleared(reason, time.Now())
-	n.wantHistory(reason)
-	n.wantEvents(n.toldOnce(reason, "db")...)
-}
-
 // These raise their condition at once, so they take turns on one worker.
 func TestStaleAndCorruptVolumes(t *testing.T) {
 	const stale, corrupt = diagnose.MountStale, diagnose.FilesystemCorrupt

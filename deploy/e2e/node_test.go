@@ -42,7 +42,7 @@ const healthy = "False/NoProblem"
 var starting = make(chan struct{}, runtime.NumCPU())
 
 // longest are the workers whose tests would end the suite late if they waited their turn.
-var longest = []string{"lag", "unattached", "outage"}
+var longest = []string{"lag", "survivor", "returning", "churn"}
 
 // newWorker makes the test parallel, and gives it a worker.
 func newWorker(t *testing.T, in sharedCluster, name string) *node {

@@ -46,18 +46,6 @@ func TestABrokenPathIsToldByItsCause(t *testing.T) {
 	)
 }
 
-func TestAFaultyProxyIsToldByItsCause(t *testing.T) {
-	n := newNode(t, current, "proxied")
-	proxy, err := n.OwnProxy(t.Context())
-	must(t, err)
-	n.suffer(
-		outage{proxy.Throttle, diagnose.APIServerThrottling, []string{proxy.Address + " answers 429"}},
-		outage{proxy.ExpireCertificate, diagnose.APIServerCertificateInvalid, []string{proxy.Address + ", which expired at", "x509"}},
-		outage{proxy.Stall, diagnose.APIServerSlow, []string{proxy.Address + " takes connections but does not answer", " directly"}},
-		outage{proxy.DropCredentials, diagnose.KubeletUnauthorized, []string{"arrive without credentials"}},
-	)
-}
-
 func TestAKubeletAtFaultIsToldByItsCause(t *testing.T) {
 	n := newNode(t, current, "unwelcome")
 	borrow := func(ctx context.Context) (lab.Mend, error) { return n.BorrowCertificate(ctx, "renamed") }

@@ -58,3 +58,53 @@ func TestCgroupDriverRefused(t *testing.T) {
 	n.wantHistory(reason)
 	n.wantEvents(n.toldOnce(reason, "web")...)
 }
+
+func TestContainerRuntimeUnavailable(t *testing.T) {
+	const reason = diagnose.ContainerRuntimeUnavailable
+	n, ctx := newNode(t, current, "noruntime"), t.Context()
+	n.startOnDisk("leaving")
+
+	// The near miss: a restart.
+	mend, err := n.StopContainerd()
+	must(t, err)
+	must(t, mend(ctx))
+	n.wantOnlyCanaries("canary")
+
+	mend, err = n.StopContainerd()
+	must(t, err)
+	began := time.Now()
+	settings, volume := n.ConfigMap("settings")
+	must(t, n.cluster.Create(ctx, settings, n.Pod("arriving", volume)))
+	n.deletePods("leaving")
+	n.awaitRaised(reason, began, "nothing listens on /run/containerd/containerd.sock", "noruntime/arriving", "noruntime/leaving")
+	must(t, mentions(n.awaitEvent("Pod/leaving", string(reason)).Message, "this pod stays Terminating"))
+
+	must(t, mend(ctx))
+	n.awaitCleared(reason, time.Now())
+	must(t, n.cluster.AwaitRunning(ctx, n.Name, "arriving"))
+	must(t, n.cluster.AwaitGone(ctx, n.Name, "leaving"))
+	n.wantHistory(reason)
+	n.wantEvents(append(n.toldOnce(reason, "arriving", "leaving"), "Pod/canary VolumeSourceMissing")...)
+}
+
+func TestNetworkPluginNotReady(t *testing.T) {
+	const reason = diagnose.NetworkPluginNotReady
+	n, ctx := newNode(t, current, "nocni"), t.Context()
+	mend, err := n.RemoveCNIConfig(ctx)
+	must(t, err)
+	began := time.Now()
+	n.awaitStatus(diagnose.Condition(corev1.NodeReady), corev1.ConditionFalse)
+	onHost := n.Pod("on-host", corev1.VolumeSource{})
+	onHost.Spec.HostNetwork = true
+	must(t, n.cluster.Create(ctx, n.Pod("web", corev1.VolumeSource{}), onHost))
+
+	n.awaitRaised(reason, began, "That holds up pod nocni/web.", "cni plugin not initialized")
+	must(t, n.cluster.AwaitRunning(ctx, n.Name, "on-host"))
+	n.killAgent(reason)
+
+	must(t, mend(ctx))
+	n.awaitCleared(reason, time.Now())
+	must(t, n.cluster.AwaitRunning(ctx, n.Name, "web"))
+	n.wantHistory(reason)
+	n.wantEvents(n.toldOnce(reason, "web")...)
+}

@@ -83,7 +83,10 @@ func TestPodSandboxChurn(t *testing.T) {
 	for _, pod := range []*corev1.Pod{crasher, quitter, unhealthy} {
 		n.awaitContainer(pod, func(c corev1.ContainerStatus) bool { return c.RestartCount >= 2 })
 	}
-	// One loss of every sandbox is a near miss too, even for the pods that were failing anyway.
+	// One loss of every sandbox is a near miss too. With three pods that were failing anyway,
+	// that would rest on how soon a busy kubelet posts the others' status, so a unit test has that case.
+	n.deletePods("crasher")
+	must(t, n.cluster.AwaitGone(ctx, n.Name, "crasher"))
 	agent, err := n.AwaitAgent(ctx)
 	must(t, err)
 	victims := []*corev1.Pod{web, db, &agent}
@@ -97,7 +100,7 @@ func TestPodSandboxChurn(t *testing.T) {
 	}
 	killAll(1)
 	n.wantOnlyCanaries("canary")
-	n.deletePods("crasher", "canary")
+	n.deletePods("canary")
 	_, err = n.cluster.Kubectl(ctx, "delete", "pod", "--wait=false", "--namespace", other, "quitter", "unhealthy")
 	must(t, err)
 
@@ -120,54 +123,4 @@ func TestPodSandboxChurn(t *testing.T) {
 	n.awaitCleared(reason, killed)
 	n.wantHistory(reason)
 	n.wantOnlyReasons(reason, diagnose.VolumeSourceMissing)
-}
-
-func TestContainerRuntimeUnavailable(t *testing.T) {
-	const reason = diagnose.ContainerRuntimeUnavailable
-	n, ctx := newNode(t, current, "noruntime"), t.Context()
-	n.startOnDisk("leaving")
-
-	// The near miss: a restart.
-	mend, err := n.StopContainerd()
-	must(t, err)
-	must(t, mend(ctx))
-	n.wantOnlyCanaries("canary")
-
-	mend, err = n.StopContainerd()
-	must(t, err)
-	began := time.Now()
-	settings, volume := n.ConfigMap("settings")
-	must(t, n.cluster.Create(ctx, settings, n.Pod("arriving", volume)))
-	n.deletePods("leaving")
-	n.awaitRaised(reason, began, "nothing listens on /run/containerd/containerd.sock", "noruntime/arriving", "noruntime/leaving")
-	must(t, mentions(n.awaitEvent("Pod/leaving", string(reason)).Message, "this pod stays Terminating"))
-
-	must(t, mend(ctx))
-	n.awaitCleared(reason, time.Now())
-	must(t, n.cluster.AwaitRunning(ctx, n.Name, "arriving"))
-	must(t, n.cluster.AwaitGone(ctx, n.Name, "leaving"))
-	n.wantHistory(reason)
-	n.wantEvents(append(n.toldOnce(reason, "arriving", "leaving"), "Pod/canary VolumeSourceMissing")...)
-}
-
-func TestNetworkPluginNotReady(t *testing.T) {
-	const reason = diagnose.NetworkPluginNotReady
-	n, ctx := newNode(t, current, "nocni"), t.Context()
-	mend, err := n.RemoveCNIConfig(ctx)
-	must(t, err)
-	began := time.Now()
-	n.awaitStatus(diagnose.Condition(corev1.NodeReady), corev1.ConditionFalse)
-	onHost := n.Pod("on-host", corev1.VolumeSource{})
-	onHost.Spec.HostNetwork = true
-	must(t, n.cluster.Create(ctx, n.Pod("web", corev1.VolumeSource{}), onHost))
-
-	n.awaitRaised(reason, began, "That holds up pod nocni/web.", "cni plugin not initialized")
-	must(t, n.cluster.AwaitRunning(ctx, n.Name, "on-host"))
-	n.killAgent(reason)
-
-	must(t, mend(ctx))
-	n.awaitCleared(reason, time.Now())
-	must(t, n.cluster.AwaitRunning(ctx, n.Name, "web"))
-	n.wantHistory(reason)
-	n.wantEvents(n.toldOnce(reason, "web")...)
 }

@@ -51,6 +51,21 @@ type episode struct {
 
 func (e *episode) awaitsRecall() bool { return e.inherited && !e.recalled }
 
+// withUntold keeps the pods that recover before a new agent has found their Events, so that those get their Resolved.
+func (e *episode) withUntold(latest diagnose.Finding, now time.Time) diagnose.Finding {
+	if !e.inherited || !e.announced || now.Sub(e.found) > time.Minute {
+		return latest
+	}
+	latest.Pods = slices.Clip(latest.Pods)
+	for _, pod := range e.finding.Pods {
+		_, told := e.warned[target(pod.PodRef)]
+		if !told && !slices.ContainsFunc(latest.Pods, func(p diagnose.AffectedPod) bool { return p.UID == pod.UID }) {
+			latest.Pods = append(latest.Pods, pod)
+		}
+	}
+	return latest
+}
+
 // lingersAs reports whether symptom has come to light only because this episode's finding has just gone.
 func (e *episode) lingersAs(symptom diagnose.Finding, now time.Time) bool {
 	return e.announced && !e.ended && e.seen.Before(now) && now.Sub(e.seen) <= handover && takesOver(e.finding, symptom)
@@ -130,7 +145,7 @@ func (l *ledger) sight(finding diagnose.Finding, now time.Time) {
 	if finding.Tentative {
 		return
 	}
-	e.finding = finding
+	e.finding = e.withUntold(finding, now)
 	e.notePods(now)
 	if !e.announced {
 		e.announced, e.found = true, now

@@ -22,7 +22,9 @@ func Clean(text string) string {
 	text = strings.Join(strings.FieldsFunc(text, func(r rune) bool {
 		return r == ' ' || r == unicode.ReplacementChar || !unicode.IsPrint(r)
 	}), " ")
-	text = credentialOption.ReplaceAllString(text, "${1}REDACTED")
+	if strings.Contains(text, "=") || strings.Contains(text, "--") { // The pattern is slow to find nothing.
+		text = credentialOption.ReplaceAllString(text, "${1}REDACTED")
+	}
 	text = credentialInURL.ReplaceAllString(text, "${1}REDACTED@")
 	runes := []rune(text)
 	if len(runes) > MaxLength {

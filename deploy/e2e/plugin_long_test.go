@@ -1,0 +1,58 @@
+//go:build root && long
+
+package e2e
+
+import (
+	"testing"
+
+	"github.com/nodesleuth/nodesleuth/agent/state"
+	"github.com/nodesleuth/nodesleuth/deploy/lab"
+)
+
+// It runs on the oldest version, whose APIs and port-forward differ most. The incidents' tests cover the current one.
+func TestPluginVerdicts(t *testing.T) {
+	cluster := current
+	if *alsoOld {
+		leaveOutIf(t, lab.Release{Version: oldVersion, Minor: 17}.Runnable())
+		cluster = old
+	}
+	n, ctx := newNode(t, cluster, "verdicts"), t.Context()
+	driver := n.startDriver()
+	n.startPods(n.Pod("lazy", n.claimFrom(driver, "lazy", lab.ClaimOptions{})), n.BlockPod("raw", n.claimFrom(driver, "raw", lab.ClaimOptions{Block: true})))
+	const lazy, raw = "pv-verdicts-lazy", "pv-verdicts-raw"
+	n.awaitVerdict(lazy, n.Name, state.InUse, "verdicts/lazy")
+	n.awaitVerdict(raw, n.Name, state.InUse, "verdicts/raw")
+	must(t, driver.EvictAttacher(ctx, n.Name))
+	n.kubectl("create", "poddisruptionbudget", "attacher", "--selector=app=csi-controller", "--max-unavailable=1", "--namespace", n.Name)
+
+	// Both volumes keep a writer, while the kubelet lets go of them and the API forgets that they are in use.
+	lazyDisk, err := driver.Disk("vol-verdicts-lazy")
+	must(t, err)
+	rawDisk, err := driver.Disk("vol-verdicts-raw")
+	must(t, err)
+	endLazy := n.hold("backup", "staged=$(findmnt --noheadings --output TARGET --source "+lazyDisk.Path+" | grep globalmount); exec 3>$staged/file; umount --lazy $staged; echo row >&3")
+	endRaw := n.hold("copier", "exec 3<>"+rawDisk.Path)
+	n.deletePods("lazy", "raw")
+	for _, pod := range []string{"lazy", "raw"} {
+		must(t, n.cluster.AwaitGone(ctx, n.Name, pod))
+		n.awaitDetaching("pv-verdicts-" + pod)
+	}
+	n.awaitVerdict(lazy, n.Name, state.InUse)
+	n.awaitVerdict(raw, n.Name, state.InUse, "copier.service")
+	must(t, mentions(n.sleuth(1, "volume", lazy), "VolumeDetachStuck: ", "force no detach", "It has a single replica.\n"))
+
+	endLazy()
+	endRaw()
+	n.awaitVerdict(lazy, n.Name, state.Released)
+	// The kubelet of 1.17 leaves this behind, and the agent cannot tell it from a teardown that is under way.
+	_, err = n.Run(ctx, "rm", "--force", "--recursive", "--one-file-system", "/var/lib/kubelet/plugins/kubernetes.io/csi/volumeDevices/"+raw)
+	must(t, err)
+	n.awaitVerdict(raw, n.Name, state.Released)
+	must(t, wantAllSeen(sleuthJSON[pluginReport](n, "volume")))
+	must(t, wantAllSeen(sleuthJSON[pluginReport](n, "nodes")))
+	n.releasesOnlyOnFullSight(lazy)
+	must(t, mentions(n.sleuth(1, "volume", lazy, "--agent-port=1"), "UNKNOWN", "does not answer on port 1"))
+
+	n.kubectl("delete", "pvc", "lazy", "--namespace", n.Name)
+	n.awaitOutput([]string{"volume", lazy}, "Released", "does not destroy the data", "vol-verdicts-lazy", "Verdict on verdicts: RELEASED")
+}
