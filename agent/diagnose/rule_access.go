@@ -87,7 +87,7 @@ func someRefused(cause facts.Cause, what, next string) func(*view) []Finding {
 // stillNeeds reports whether the pod lacks what a failed request was for.
 func (p *waitingPod) stillNeeds(failure facts.Series) bool {
 	if failure.Kind == facts.ReflectorFailed {
-		return p.isHeldBy(failure)
+		return p.isHeldBy(failure) && !cannotExist(failure.Object)
 	}
 	return p.lacks(failure.Volume) && !p.isSuperseded(failure, failure.Volume)
 }

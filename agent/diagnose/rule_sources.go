@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"time"
 
@@ -46,8 +47,17 @@ func volumeSourceSyncTimeout(v *view, pod *waitingPod) (blockage, bool) {
 			b.evidence = series.Error
 		}
 	}
+	if b.workloads = slices.ContainsFunc(pod.volume(failure.Volume).Needs, cannotExist); b.workloads {
+		b.because = fmt.Sprintf("its volume %s gives a name that no Secret or ConfigMap can have.", failure.Volume)
+		b.next = "mend that name in the pod's spec."
+	}
 	return b, ok
 }
+
+var objectName = regexp.MustCompile(`^[a-z0-9.-]{1,253}$`)
+
+// cannotExist reports whether a pod's spec, which may give any text for a name, is why the request for an object fails.
+func cannotExist(object facts.Object) bool { return !objectName.MatchString(object.Name) }
 
 // ownershipPatience is how long current kubelets take to warn. 1.17 warns as it starts, on every mount.
 const ownershipPatience = 30 * time.Second

@@ -41,6 +41,13 @@ func TestVolumeSourceSyncTimeout(t *testing.T) {
 		{name: "one miss", now: 120, build: func(s *scene) { s.pod("a"); s.log(configFailed("a", facts.CacheNotSynced), 1, 1) }},
 		{name: "again and again", build: unsynced, now: 120, want: lines("condition VolumeSourceSyncTimeout since 0 a"), says: []string{"Evidence: too many requests"}},
 		{name: "left behind by an outage", now: 120, build: func(s *scene) { unsynced(s); s.APIPath.Recovered = at(80) }},
+		{name: "a name that a tenant made up", now: 120, want: lines("pod-event VolumeSourceSyncTimeout since 0 a"), says: []string{"mend that name"}, build: func(s *scene) {
+			unsynced(s)
+			misnamed := object(facts.ConfigMaps, "no,such\nname")
+			s.Pods.Items[0].Volumes[1].Needs = []facts.Object{misnamed}
+			s.log(facts.Signal{Kind: facts.ReflectorFailed, Cause: facts.Forbidden, User: "system:node:n1", Object: misnamed}, 0, 100)
+			s.Log.Series[len(s.Log.Series)-1].Count = 9
+		}},
 		{name: "synced since", now: 120, build: func(s *scene) { unsynced(s); configReady(s) }},
 	})
 }
