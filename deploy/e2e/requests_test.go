@@ -41,6 +41,11 @@ func TestTheAgentAsksForLittle(t *testing.T) {
 		if !slices.ContainsFunc(entries, func(e auditEntry) bool { return strings.Contains(e.RequestURI, "/nodes/audited/status") }) {
 			return errors.Join(err, errors.New("the patch is not in the audit log"))
 		}
+		if !slices.ContainsFunc(entries, func(e auditEntry) bool {
+			return e.Verb == "watch" && strings.Contains(e.RequestURI, "nodeName%3Daudited")
+		}) {
+			return errors.New("the watch is not in the audit log")
+		}
 		return nil
 	})
 
