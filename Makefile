@@ -11,6 +11,8 @@ export BPF2GO_STRIP ?= llvm-strip-14
 
 GOLANGCI_VERSION := 2.12.2
 GOLANGCI := $(NODESLEUTH_TOOLS)/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
+# Its cache holds absolute paths, so one shared between checkouts reports on files of the other.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/.lint-cache
 
 # Tests with the tag "root" mostly wait, so they all run side by side.
 ROOT_TEST := go test -race -tags root -count=1 -parallel 64 -timeout 20m
