@@ -3,15 +3,16 @@ SHELL := bash
 
 # deploy/setup.sh puts here the tools that the machine lacks.
 export NODESLEUTH_TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/nodesleuth
-export PATH := $(NODESLEUTH_TOOLS)/go/bin:$(PATH):/usr/local/go/bin:/usr/sbin:/sbin
+GOLANGCI := golangci-lint-2.12.2
+HELM := helm-4.2.0
+ACTIONLINT := actionlint-1.7.12
+export PATH := $(NODESLEUTH_TOOLS)/go/bin:$(NODESLEUTH_TOOLS)/$(HELM)/bin:$(PATH):/usr/local/go/bin:/usr/sbin:/sbin
 
 # The committed eBPF objects are those of this version, on Debian 12.
 export BPF2GO_CC ?= clang-14
 export BPF2GO_STRIP ?= llvm-strip-14
 
-GOLANGCI_VERSION := 2.12.2
-GOLANGCI := $(NODESLEUTH_TOOLS)/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
-# Its cache holds absolute paths, so one shared between checkouts reports on files of the other.
+# golangci-lint's cache holds absolute paths, so one shared between checkouts reports on files of the other.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/.lint-cache
 
 # Tests with the tag "root" mostly wait, so they all run side by side.
@@ -32,13 +33,14 @@ build: ## Build the agent, the kubectl plugin and the lab's command into bin/
 
 ifeq ($(shell id -u),0)
 test: build ## Run the tests; as root, also those on real journald, eBPF and clusters
+	@deploy/setup.sh $(HELM)
 	bin/nodesleuth-lab setup
 	$(ROOT_TEST) $$(go list ./... | grep -v /deploy/e2e)
 	$(ROOT_TEST) -v ./deploy/e2e
 else
 test:
 	@[ -z "$$CI" ] || { echo "In CI nothing may be left out: run make test as root." >&2; exit 1; }
-	@deploy/setup.sh go
+	@deploy/setup.sh go $(HELM)
 	@if deploy/setup.sh cgo 2>/dev/null; then (set -x; go test -race ./...); else \
 		(set -x; CGO_ENABLED=0 go test ./...) && echo "LEFT OUT, for want of gcc or libsystemd-dev: the race detector."; fi
 	@echo "LEFT OUT, for want of root: the tests of the eBPF program, of the journal reader, and on real clusters."
@@ -57,11 +59,11 @@ demo: build ## Start a throwaway cluster, cause an incident, and see it diagnose
 	bin/nodesleuth-lab demo
 
 lint: ## Run go vet and golangci-lint, on the tests too
-	@deploy/setup.sh go cgo golangci-lint-$(GOLANGCI_VERSION)
+	@deploy/setup.sh go cgo $(GOLANGCI)
 	go mod tidy -diff
 	go vet -tags root ./...
 	go vet -tags root,long ./deploy/...
-	$(GOLANGCI) run
+	$(NODESLEUTH_TOOLS)/$(GOLANGCI)/bin/golangci-lint run
 
 # Optimising would take as long again, and show nothing more.
 PORTABLE := CGO_ENABLED=0 go build -gcflags='all=-N -l -dwarf=false' -ldflags=-w

@@ -34,13 +34,15 @@ install_go() {
 	mv "$scratch/go" "$tools/go"
 }
 
-install_linter() {
-	local version=$1 prefix=$tools/golangci-lint-$1
-	echo "==> Installing golangci-lint $version into $prefix"
+# install_go_tool NAME-VERSION CONDA_PACKAGE GO_PACKAGE
+install_go_tool() {
+	local name=${1%-*} version=${1##*-} prefix=$tools/$1
+	[ ! -x "$prefix/bin/$name" ] || return 0
+	echo "==> Installing $name $version into $prefix"
 	if command -v micromamba >/dev/null; then # Much quicker than compiling it.
-		MAMBA_REGISTER_ENVS=false micromamba create --yes --quiet --override-channels --channel conda-forge --prefix "$prefix" "golangci-lint=$version"
+		MAMBA_REGISTER_ENVS=false micromamba create --yes --quiet --override-channels --channel conda-forge --prefix "$prefix" "$2=$version"
 	else
-		GOBIN=$prefix/bin go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$version"
+		GOBIN=$prefix/bin go install "$3@v$version"
 	fi
 }
 
@@ -52,7 +54,9 @@ for tool; do
 		{ command -v "$BPF2GO_CC" && command -v "$BPF2GO_STRIP" && [ -e /usr/include/bpf/bpf_helpers.h ]; } >/dev/null ||
 			apt_install "$BPF2GO_CC" "${BPF2GO_STRIP/-strip/}" libbpf-dev
 		;;
-	golangci-lint-*) [ -x "$tools/$tool/bin/golangci-lint" ] || install_linter "${tool#golangci-lint-}" ;;
+	golangci-lint-*) install_go_tool "$tool" golangci-lint github.com/golangci/golangci-lint/v2/cmd/golangci-lint ;;
+	helm-*) install_go_tool "$tool" kubernetes-helm helm.sh/helm/v4/cmd/helm ;;
+	actionlint-*) install_go_tool "$tool" actionlint github.com/rhysd/actionlint/cmd/actionlint ;;
 	*) echo "unknown tool: $tool" >&2 && exit 2 ;;
 	esac
 done
