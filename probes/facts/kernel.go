@@ -7,6 +7,10 @@ type KernelLog struct {
 	Health Health
 	// Lines are oldest first.
 	Lines []KernelLine
+	// Dropped counts the lines about storage that were never in Lines, because too many came at once.
+	Dropped uint64
+	// Overruns counts the times that the ring buffer was overrun or cleared between two reads. How many lines that cost is unknown.
+	Overruns uint64
 }
 
 // KernelLine is one message from the kernel itself.

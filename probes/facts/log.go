@@ -7,6 +7,22 @@ type Log struct {
 	Health Health
 	// Series is ordered from the least to the most recently repeated.
 	Series []Series
+	// Evicted counts the series that were forgotten early, for want of room.
+	Evicted uint64
+	// Truncated counts the messages that reached the limit of 64 KiB, past which they are cut.
+	Truncated uint64
+	Reading   LogReading
+}
+
+// LogReading is how the reader of the kubelet's log fares. Its counts, and
+// those of Log, start again from 0 if the kubelet turns out to log elsewhere.
+type LogReading struct {
+	// Lines counts those that were read, ordinary ones too.
+	Lines uint64
+	// Suppressed counts the lines that journald says its rate limit dropped. It says so with the next line that it keeps.
+	Suppressed uint64
+	// Lag is how long ago the log was at the place that the reader has reached. It is 0 while the reader keeps up.
+	Lag time.Duration
 }
 
 // Series is a run of signals that differ only in their time and wording.

@@ -91,7 +91,7 @@ func (m *machine) journalctl(args ...string) {
 
 func (m *machine) start() {
 	m.t.Helper()
-	m.journald = m.command("/lib/systemd/systemd-journald")
+	m.journald = m.as("systemd-journald.service", "/lib/systemd/systemd-journald")
 	must(m.t, m.journald.Start())
 	eventually(m.t, "journald answers", func() bool { return m.command("journalctl", "--sync").Run() == nil })
 }
@@ -104,14 +104,18 @@ func (m *machine) stop(signal syscall.Signal) {
 	}
 }
 
-// log writes lines as a unit, and waits until they are stored. journald takes
-// the unit from /proc/PID/cgroup of the process that writes, which must still be alive.
-func (m *machine) log(unit string, lines ...string) {
-	m.t.Helper()
-	writer := m.command("sh", "-ec", `
+// as prepares a command in a unit. journald takes the unit from /proc/PID/cgroup of the process that writes, which must still be alive.
+func (m *machine) as(unit, command string) *exec.Cmd {
+	return m.command("sh", "-ec", `
 		printf '1:name=systemd:/system.slice/%s\n0::/system.slice/%s\n' "$0" "$0" >/run/cgroup.$$
 		mount --bind /run/cgroup.$$ /proc/$$/cgroup
-		exec systemd-cat cat`, unit)
+		exec `+command, unit)
+}
+
+// log writes lines as a unit, and waits until they are stored.
+func (m *machine) log(unit string, lines ...string) {
+	m.t.Helper()
+	writer := m.as(unit, "systemd-cat cat")
 	stdin, err := writer.StdinPipe()
 	must(m.t, err)
 	must(m.t, writer.Start())

@@ -22,7 +22,7 @@ func open(req request) (*reader, error) {
 	if err != nil {
 		return nil, unreadable(err)
 	}
-	r := &reader{journal: journal, at: req.After, unitField: sdjournal.SD_JOURNAL_FIELD_SYSTEMD_UNIT + "=" + req.Source.Unit.Name}
+	r := &reader{journal: journal, at: req.After, unitField: unitPrefix + req.Source.Unit.Name}
 	// The first wait starts the watch for files that come and go.
 	if err := r.wait(0); err != nil {
 		return nil, err

@@ -33,6 +33,8 @@ type position struct {
 // batch is what the reader sends, gob-encoded, on its standard output.
 type batch struct {
 	Lines []line
+	// Suppressed is how many of the unit's lines journald says that it dropped.
+	Suppressed uint64
 	// End follows the last entry read, whichever unit it came from.
 	End position
 	// CaughtUp says that nothing more was there to read; Idle, that the unit has also been silent for a moment.

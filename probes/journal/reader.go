@@ -18,6 +18,9 @@ const (
 	maxBatchBytes   = 256 << 10
 	// settlePeriod lets journald finish writing a message of several lines.
 	settlePeriod = 250 * time.Millisecond
+
+	unitPrefix    = sdjournal.SD_JOURNAL_FIELD_SYSTEMD_UNIT + "="
+	journaldField = unitPrefix + "systemd-journald.service"
 )
 
 // reader walks every entry and picks out the unit's. A match would be quicker,
@@ -99,7 +102,10 @@ func (r *reader) next() (batch, error) {
 		if err != nil || !r.advance(micros) {
 			continue
 		}
-		if unit, err := r.journal.GetData(sdjournal.SD_JOURNAL_FIELD_SYSTEMD_UNIT); err != nil || unit != r.unitField {
+		if unit, _ := r.journal.GetData(sdjournal.SD_JOURNAL_FIELD_SYSTEMD_UNIT); unit != r.unitField {
+			if unit == journaldField {
+				b.Suppressed += r.suppressed()
+			}
 			continue
 		}
 		if field, err := r.journal.GetData(sdjournal.SD_JOURNAL_FIELD_MESSAGE); err == nil {
@@ -112,6 +118,17 @@ func (r *reader) next() (batch, error) {
 	}
 	b.End = r.at
 	return b, nil
+}
+
+// suppressed reads journald's notice of its rate limit. An old one names the unit by its cgroup.
+func (r *reader) suppressed() uint64 {
+	var count uint64
+	var unit string
+	message, _ := r.journal.GetDataValue(sdjournal.SD_JOURNAL_FIELD_MESSAGE)
+	if _, err := fmt.Sscanf(message, "Suppressed %d messages from %s", &count, &unit); err != nil || unitPrefix+filepath.Base(unit) != r.unitField {
+		return 0
+	}
+	return count
 }
 
 func (r *reader) isCut() bool {

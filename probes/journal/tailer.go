@@ -60,13 +60,17 @@ type Tailer struct {
 	// cut is the start of a line whose next entry is still to come.
 	cut line
 
-	mu     sync.Mutex
-	health facts.Health
+	mu      sync.Mutex
+	health  facts.Health
+	reading facts.LogReading
+	// reached is the moment up to which all has been read. keptUp says that nothing more was there then.
+	reached time.Time
+	keptUp  bool
 }
 
 // NewTailer returns a Tailer that does nothing until Run.
 func NewTailer(config Config, sink Sink, log *zap.Logger) *Tailer {
-	return &Tailer{config: config, sink: sink, log: log, at: position{Micros: uint64(config.Since.UnixMicro())}}
+	return &Tailer{config: config, sink: sink, log: log, reached: config.Since, at: position{Micros: uint64(config.Since.UnixMicro())}}
 }
 
 // Health is warming up until the lines since Config.Since have been delivered.
@@ -74,6 +78,27 @@ func (t *Tailer) Health() facts.Health {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.health
+}
+
+// Reading has a Lag that goes on growing while the reader is dead or stuck.
+func (t *Tailer) Reading(now time.Time) facts.LogReading {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	reading := t.reading
+	if lag := now.Sub(t.reached); !t.keptUp || !t.health.Working || lag > 2*idlePeriod {
+		reading.Lag = max(0, lag)
+	}
+	return reading
+}
+
+func (t *Tailer) count(b batch, now time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.reading.Lines += uint64(len(b.Lines))
+	t.reading.Suppressed += b.Suppressed
+	if t.reached, t.keptUp = now, b.CaughtUp; !b.CaughtUp {
+		t.reached = time.UnixMicro(int64(b.End.Micros))
+	}
 }
 
 func (t *Tailer) record(err error) {
@@ -160,6 +185,7 @@ func (t *Tailer) deliver(batches *gob.Decoder, from source, watchdog *time.Timer
 			t.sink.Flush()
 		}
 		t.at = b.End
+		t.count(b, time.Now())
 		if !b.CaughtUp {
 			continue
 		}

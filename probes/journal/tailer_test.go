@@ -5,6 +5,7 @@ package journal
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -122,6 +123,49 @@ func TestALineThatJournaldCutsStaysOne(t *testing.T) {
 	padded := strings.Repeat("x", lineMax) + "E0102 an imitation"
 	m.log("kubelet.service", padded, "before\x00after", strings.Repeat("y", 5*lineMax+1), "the end")
 	tl.want(append(m.written, padded, "beforeafter", strings.Repeat("y", maxLine), "the end"))
+}
+
+// Every line is either read or counted as suppressed, and no other unit's is.
+func TestReadingAccountsForJournaldsRateLimit(t *testing.T) {
+	m, tl := following(t)
+	m.stop(syscall.SIGTERM)
+	must(t, os.WriteFile(filepath.Join(m.root, "run/systemd/journald.conf.d/zz.conf"), []byte("[Journal]\nRateLimitBurst=10\nRateLimitIntervalSec=1s\n"), 0o644))
+	m.start()
+
+	const burst, lastWords = 5000, "the end"
+	// overrun returns how many lines it wrote. journald tells of a loss with the next line that it keeps.
+	overrun := func(unit string) uint64 {
+		writer := m.as(unit, "systemd-cat cat")
+		stdin, err := writer.StdinPipe()
+		must(t, err)
+		must(t, writer.Start())
+		defer func() { must(t, errors.Join(stdin.Close(), writer.Wait())) }()
+		sent, text := uint64(burst), strings.Repeat("a burst\n", burst)
+		eventually(t, "journald keeps lines again", func() bool {
+			sent++
+			_, err = fmt.Fprintln(stdin, text+lastWords, sent)
+			must(t, err)
+			text = ""
+			m.journalctl("--sync")
+			last, _ := m.command("journalctl", "--quiet", "--output=cat", "--lines=1", "_SYSTEMD_UNIT="+unit).Output()
+			return string(last) == fmt.Sprintln(lastWords, sent)
+		})
+		return sent
+	}
+	overrun("other.service")
+	sent := uint64(len(m.written)) + overrun(kubelet.Name)
+	eventually(t, "every line is accounted for", func() bool {
+		got := tl.Reading(time.Now())
+		return got.Suppressed > 0 && got.Lines+got.Suppressed == sent
+	})
+}
+
+func TestLagGrowsWhileTheReaderIsStuck(t *testing.T) {
+	_, tl := following(t)
+	eventually(t, "the reader keeps up", func() bool { return tl.Reading(time.Now()).Lag == 0 })
+	if lag := tl.Reading(time.Now().Add(time.Minute)).Lag; lag < time.Minute {
+		t.Errorf("a minute with no word from the reader gives a lag of %v", lag)
+	}
 }
 
 func TestFlushFromRunToVar(t *testing.T) {

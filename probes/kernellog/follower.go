@@ -54,6 +54,9 @@ func (f *Follower) Observe(now time.Time) facts.KernelLog {
 			added = append(added, parsed)
 		}
 	}
+	if !f.polled.IsZero() { // What the first read leaves out is history.
+		f.log.Dropped += uint64(max(0, len(added)-maxLines))
+	}
 	if len(added) > 0 {
 		lines := slices.Concat(f.log.Lines, added)
 		f.log.Lines = lines[max(0, len(lines)-maxLines):]
@@ -74,6 +77,10 @@ func (f *Follower) unseen() ([]byte, error) {
 			return buffer[i+len(f.lastLine) : n], nil
 		}
 		if len(buffer) == fullSize || n < tailSize/2 {
+			if len(f.lastLine) > 0 {
+				f.log.Overruns++
+				f.lastLine = f.lastLine[:0]
+			}
 			return buffer[:n], nil
 		}
 	}

@@ -40,7 +40,28 @@ func TestEachLineOnce(t *testing.T) {
 		}
 	}
 	ring = append(ring, bytes.Repeat([]byte("<3>[9999.0] rbd: flood\n"), 2*maxLines)...)
-	if got := len(follower.Observe(booted.Add(24 * time.Hour)).Lines); got != maxLines {
-		t.Errorf("a flood left %d lines", got)
+	if got := follower.Observe(booted.Add(24 * time.Hour)); len(got.Lines) != maxLines || got.Dropped != maxLines || got.Overruns != 0 {
+		t.Errorf("a flood left %d lines, with %d dropped and %d overruns", len(got.Lines), got.Dropped, got.Overruns)
+	}
+}
+
+func TestEachOverrunIsCountedOnce(t *testing.T) {
+	var ring []byte
+	follower := newFollower(time.Now(), ringOf(&ring))
+	for i, step := range []struct {
+		ring     string
+		overruns uint64
+	}{
+		{"<6>[1.0] a\n", 0},
+		{"<6>[1.0] a\n<6>[2.0] b\n", 0},
+		{"<6>[4.0] d\n", 1},
+		{"", 2},
+		{"", 2},
+		{"<6>[5.0] e\n", 2},
+	} {
+		ring = []byte(step.ring)
+		if got := follower.Observe(time.Now()).Overruns; got != step.overruns {
+			t.Errorf("step %d: %d overruns, want %d", i, got, step.overruns)
+		}
 	}
 }

@@ -21,6 +21,15 @@ var recognizers = []recognizer{
 // Kubernetes 1.17 to 1.37 write them. It reports false for any other message.
 // The signal shares no memory with the message.
 func Parse(at time.Time, message string) (facts.Signal, bool) {
+	signal, ok := parseRaw(at, message)
+	if ok {
+		signal.Error = strings.Clone(quote.Clean(signal.Error))
+	}
+	return signal, ok
+}
+
+// parseRaw leaves the signal's Error as it is in the message, and not fit to quote.
+func parseRaw(at time.Time, message string) (facts.Signal, bool) {
 	if !mayBeError(message) {
 		return facts.Signal{}, false
 	}
@@ -31,7 +40,6 @@ func Parse(at time.Time, message string) (facts.Signal, bool) {
 	for _, recognize := range recognizers {
 		if signal, ok := recognize(rec); ok {
 			signal.Time = at
-			signal.Error = quote.Clean(signal.Error)
 			return detach(signal), true
 		}
 	}

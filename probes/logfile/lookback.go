@@ -57,12 +57,12 @@ func (t *Tailer) lookBack(path string) error {
 	}); err != nil {
 		return err
 	}
-	replay(past.lines, t.config.Since, written, t.sink)
+	replay(past.lines, t.config.Since, written, t.deliver)
 	return nil
 }
 
 // replay stamps each line with its own time, or with that of the line before it.
-func replay(lines []string, since, written time.Time, sink Sink) {
+func replay(lines []string, since, written time.Time, deliver func(time.Time, string)) {
 	times := ownTimes(lines, written)
 	first := len(lines)
 	for i, own := range slices.Backward(times) {
@@ -79,7 +79,7 @@ func replay(lines []string, since, written time.Time, sink Sink) {
 		if times[i].After(at) {
 			at = times[i]
 		}
-		sink.Add(at, lines[i])
+		deliver(at, lines[i])
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -50,14 +51,17 @@ type Tailer struct {
 	// grew is when the file last had something new.
 	grew       time.Time
 	lookedBack bool
+	lines      atomic.Uint64
 
 	mu     sync.Mutex
 	health facts.Health
+	// reached is the start of the last poll that got to the file's end.
+	reached time.Time
 }
 
 // NewTailer returns a Tailer that does nothing until Run.
 func NewTailer(config Config, sink Sink) *Tailer {
-	return &Tailer{config: config, sink: sink}
+	return &Tailer{config: config, sink: sink, reached: config.Since}
 }
 
 // Health is warming up until the lines since Config.Since have been delivered.
@@ -65,6 +69,17 @@ func (t *Tailer) Health() facts.Health {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.health
+}
+
+// Reading has a Lag that goes on growing while the file cannot be read.
+func (t *Tailer) Reading(now time.Time) facts.LogReading {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	reading := facts.LogReading{Lines: t.lines.Load()}
+	if lag := now.Sub(t.reached); lag > 2*pollPeriod {
+		reading.Lag = lag
+	}
+	return reading
 }
 
 // Run follows the file until ctx ends. Failures show in Health, and are retried.
@@ -79,7 +94,9 @@ func (t *Tailer) Run(ctx context.Context) {
 			t.sink.Flush()
 		}
 		t.mu.Lock()
-		t.health = t.health.After(t.explain(err), time.Now())
+		if t.health = t.health.After(t.explain(err), time.Now()); err == nil {
+			t.reached = began
+		}
 		t.mu.Unlock()
 		select {
 		case <-ctx.Done():
@@ -156,7 +173,12 @@ func (t *Tailer) drain(path string) (fs.FileInfo, error) {
 }
 
 func (t *Tailer) deliverAt(at time.Time) func(string) {
-	return func(line string) { t.sink.Add(at, line) }
+	return func(line string) { t.deliver(at, line) }
+}
+
+func (t *Tailer) deliver(at time.Time, line string) {
+	t.lines.Add(1)
+	t.sink.Add(at, line)
 }
 
 func (t *Tailer) close() {

@@ -29,6 +29,7 @@ type host struct {
 	lines   []string
 	times   []time.Time
 	flushed int
+	total   uint64
 }
 
 func (h *host) must(err error) {
@@ -51,6 +52,7 @@ func (h *host) Add(at time.Time, line string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.lines, h.times = append(h.lines, line), append(h.times, at)
+	h.total++
 }
 
 func (h *host) Flush() {
@@ -102,6 +104,9 @@ func (h *host) want(lines ...string) (times []time.Time) {
 	if diff := cmp.Diff(lines, h.lines); diff != "" || h.flushed != len(lines) || !h.Health().Working {
 		h.t.Fatalf("%d flushed, %+v, lines (-want +got):\n%.2000s", h.flushed, h.Health(), diff)
 	}
+	if got := h.Reading(time.Now()); got.Lines != h.total || got.Lag != 0 {
+		h.t.Errorf("after %d lines, the reading is %+v", h.total, got)
+	}
 	times, h.lines, h.times, h.flushed = h.times, nil, nil, 0
 	return times
 }
@@ -111,6 +116,9 @@ func (h *host) wantFailure(text string) {
 	time.Sleep(3 * pollPeriod)
 	if failure := h.Health().Failure; !strings.Contains(failure, text) {
 		h.t.Fatalf("the failure is %q, want %q", failure, text)
+	}
+	if lag := h.Reading(time.Now()).Lag; lag == 0 {
+		h.t.Error("a log that cannot be read shows no lag")
 	}
 }
 
