@@ -21,6 +21,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/cmd/internal/answer"
 	"github.com/nodesleuth/nodesleuth/cmd/internal/gather"
 	"github.com/nodesleuth/nodesleuth/cmd/internal/judge"
+	"github.com/nodesleuth/nodesleuth/cmd/internal/version"
 )
 
 func main() {
@@ -63,7 +64,7 @@ func newRootCommand() *cobra.Command {
 	flags.StringVar(&o.agents.Namespace, "agent-namespace", "nodesleuth", "the `namespace` of the agents' pods")
 	flags.IntVar(&o.agents.Port, "agent-port", state.DefaultPort, "the `port` on which an agent serves its state")
 	flags.DurationVar(&o.agents.Timeout, "agent-timeout", 5*time.Second, "how long to wait for a connection to an agent")
-	root.AddCommand(newPodCommand(o), newVolumeCommand(o), newNodesCommand(o))
+	root.AddCommand(newPodCommand(o), newVolumeCommand(o), newNodesCommand(o), version.NewCommand())
 	o.completeFlags(root)
 	return root
 }
