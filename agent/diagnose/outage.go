@@ -34,7 +34,7 @@ func kubeletsOutage(v *view) (outage, bool) {
 // cutOff makes the rule that reports the kubelet's outage if it has this reason, and what the other rules find.
 func cutOff(reason Reason, others ...func(*view) []Finding) func(*view) []Finding {
 	return func(v *view) (findings []Finding) {
-		o, ok := kubeletsOutage(v)
+		o, ok := v.outage()
 		if ok && o.reason == reason {
 			findings = append(findings, o.withPods(v))
 		}

@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -17,6 +18,8 @@ type view struct {
 	podByDirUID map[string]*facts.Pod
 	// explained holds the UIDs of the pods that a root cause explains.
 	explained map[string]bool
+	// outage is kubeletsOutage, worked out once for all the reasons that ask.
+	outage func() (outage, bool)
 }
 
 // waitingPod is a pod that has not started, with what the node shows of it.
@@ -34,6 +37,7 @@ type waitingPod struct {
 
 func newView(snapshot *facts.Snapshot, now time.Time) *view {
 	v := &view{Snapshot: snapshot, now: now, podByDirUID: map[string]*facts.Pod{}}
+	v.outage = sync.OnceValues(func() (outage, bool) { return kubeletsOutage(v) })
 	waitingByDirUID := map[string]*waitingPod{}
 	for i := range snapshot.Pods.Items {
 		pod := &snapshot.Pods.Items[i]
