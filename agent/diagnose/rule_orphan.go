@@ -32,6 +32,6 @@ func orphanedPodVolume(v *view) []Finding {
 		Summary: fmt.Sprintf("the kubelet cannot remove %s, the directory of a pod that is gone. No pod waits for it.",
 			path.Join(v.Mounts.Dir, "pods", oldest.Pod.UID)),
 		Evidence: oldest.Error,
-		Next:     "check with findmnt that nothing is mounted below it, and then move away the files that are left in its volumes' directories.",
+		Next:     "check with findmnt that nothing is mounted below it, and then move each volume's directory, volumes/PLUGIN/NAME, out of it.",
 	}}
 }

@@ -14,7 +14,7 @@ func TestOrphanedPodVolume(t *testing.T) {
 		}
 	}
 	run(t, []example{
-		{name: "it lasts", build: until(20), now: 21, want: lines("event OrphanedPodVolume since 0"), says: []string{"/var/lib/kubelet/pods/uid-a", "Evidence: directory not empty"}},
+		{name: "it lasts", build: until(20), now: 21, want: lines("event OrphanedPodVolume since 0"), says: []string{"/var/lib/kubelet/pods/uid-a", "Evidence: directory not empty", "move each volume's directory"}},
 		{name: "never a condition", build: until(900), now: 900, want: lines("event OrphanedPodVolume since 0")},
 		{name: "mended", build: until(60), now: 73},
 		{name: "a few rounds of a normal teardown", build: until(14), now: 22},

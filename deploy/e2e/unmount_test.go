@@ -5,7 +5,6 @@ package e2e
 import (
 	"context"
 	"fmt"
-	"os"
 	"strings"
 	"syscall"
 	"testing"
@@ -110,9 +109,9 @@ func TestWhatPodsLeaveBehindGivesEvents(t *testing.T) {
 	n.startPods(n.BlockPod("raw", n.claimFrom(driver, "raw", block)), n.BlockPod("lost", n.claimFrom(driver, "lost", block)))
 
 	const orphan = "/var/lib/kubelet/pods/00000000-0000-0000-0000-000000000001"
-	const stray = "/volumes/kubernetes.io~nfs/old/stray"
+	const volume = "/volumes/kubernetes.io~nfs/old"
 	// The kubelet would remove the directories if it saw them empty.
-	_, err := n.Run(ctx, "sh", "-ec", "install -D /dev/null /var/lib/orphan"+stray+"; mv /var/lib/orphan "+orphan)
+	_, err := n.Run(ctx, "sh", "-ec", "install -D /dev/null /var/lib/orphan"+volume+"/stray; mv /var/lib/orphan "+orphan)
 	must(t, err)
 	_, err = n.Run(ctx, "sh", "-ec", "umount /var/lib/kubelet/plugins/kubernetes.io/csi/volumeDevices/publish/pv-leftovers-lost/*")
 	must(t, err)
@@ -125,12 +124,14 @@ func TestWhatPodsLeaveBehindGivesEvents(t *testing.T) {
 	if strings.Contains(message, "held by") {
 		t.Errorf("the kubelet's own loop device is no holder: %s", message)
 	}
-	n.awaitNodeWarning(diagnose.OrphanedPodVolume, orphan, "No pod waits")
+	n.awaitNodeWarning(diagnose.OrphanedPodVolume, orphan, "No pod waits", "move each volume's directory")
 	must(t, mentions(n.awaitEvent("Pod/lost", string(diagnose.MountMissing)).Message, "pv-leftovers-lost", "no longer mapped"))
 	t.Logf("the Events came within %.0f s", time.Since(began).Seconds())
 
 	driver.HangUnpublish(false)
-	must(t, os.Remove(n.Root()+orphan+stray))
+	// As the Event advises. A 1.17 kubelet goes on complaining of a volume's directory that is only emptied.
+	_, err = n.Run(ctx, "mv", orphan+volume, "/var/lib/kept")
+	must(t, err)
 	n.deletePods("lost")
 	ended := time.Now()
 	n.awaitEvent("Pod/raw", "Resolved")
