@@ -17,11 +17,17 @@ type Proxy struct {
 
 	worker *Worker
 	daemon *Daemon
+	// Requests for the resources, a regular expression, go to divertTo. Both may be empty.
+	resources, divertTo string
 }
 
 // OwnProxy restarts the kubelet behind a Proxy.
 func (w *Worker) OwnProxy(ctx context.Context) (*Proxy, error) {
-	p := &Proxy{Address: net.JoinHostPort(floatingIP, w.ownPort(9500)), worker: w}
+	return w.proxyKubelet(ctx, new(Proxy))
+}
+
+func (w *Worker) proxyKubelet(ctx context.Context, p *Proxy) (*Proxy, error) {
+	p.Address, p.worker = net.JoinHostPort(floatingIP, w.ownPort(9500)), w
 	if err := p.mend(ctx); err != nil {
 		return nil, err
 	}
@@ -36,16 +42,24 @@ func (p *Proxy) mend(ctx context.Context) error {
 // restart presents no certificate to the apiserver if client is empty.
 func (p *Proxy) restart(ctx context.Context, server, client, rule string) error {
 	c := p.worker.cluster
+	tls := "ssl ca-file " + c.pem("ca")
 	if client != "" {
-		client = "crt " + client
+		tls += " crt " + client
 	}
-	// The two share the port until the old one goes, so that no connect is refused.
-	next, err := c.startHAProxy("proxy-"+p.worker.Name, fmt.Sprintf(`	mode http
+	config := fmt.Sprintf(`	mode http
 listen kubelet
 	bind %s ssl crt %s alpn h2,http/1.1
 	%s
-	server main %s ssl ca-file %s %s
-`, p.Address, server, rule, apiServerAddress, c.pem("ca"), client))
+	server main %s %s
+`, p.Address, server, rule, apiServerAddress, tls)
+	if p.divertTo != "" {
+		config += fmt.Sprintf(`	use_backend diverted if { path_reg /(%s) }
+backend diverted
+	server diverted %s %s
+`, p.resources, p.divertTo, tls)
+	}
+	// The two share the port until the old one goes, so that no connect is refused.
+	next, err := c.startHAProxy("proxy-"+p.worker.Name, config)
 	if err != nil {
 		return err
 	}

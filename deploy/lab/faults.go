@@ -3,7 +3,6 @@ package lab
 import (
 	"context"
 	"fmt"
-	"net"
 	"net/netip"
 	"strconv"
 	"syscall"
@@ -16,24 +15,25 @@ type Mend func(context.Context) error
 
 // DropKubeletTraffic makes the load balancer ignore this worker. Its other routes to the apiserver still work.
 func (w *Worker) DropKubeletTraffic(ctx context.Context) (Mend, error) {
-	return w.dropAtControlPlane(ctx, "drop", floatingIP)
+	return w.filter(ctx, floatingIP, "drop")
 }
 
 // CutOff makes every address of the control plane ignore this worker.
 func (w *Worker) CutOff(ctx context.Context) (Mend, error) {
-	return w.dropAtControlPlane(ctx, "cut", subnet+"0/24")
+	return w.filter(ctx, subnet+"0/24", "drop")
 }
 
 // HideSecondAPIServer makes it ignore this worker, which can still reach it through a proxy.
 func (w *Worker) HideSecondAPIServer(ctx context.Context) (Mend, error) {
-	return w.dropAtControlPlane(ctx, "hide", laggingIP)
+	return w.filter(ctx, laggingIP, "drop")
 }
 
-func (w *Worker) dropAtControlPlane(ctx context.Context, name, destination string) (Mend, error) {
-	control, table := w.cluster.Control, name+"-"+w.Name
+// filter applies an nftables rule, on the control plane, to this worker's packets to an IP address or a prefix.
+func (w *Worker) filter(ctx context.Context, destination, rule string) (Mend, error) {
+	control, table := w.cluster.Control, fmt.Sprintf("%s-%d", w.Name, w.filters.Add(1))
 	mend := func(ctx context.Context) error { return control.script(ctx, "nft delete table ip %s", table) }
-	return mend, control.script(ctx, "nft 'table ip %s { chain in { type filter hook input priority 0; ip saddr %s ip daddr %s drop; }; }'",
-		table, w.IP, destination)
+	return mend, control.script(ctx, "nft 'table ip %s { chain in { type filter hook input priority 0; ip saddr %s ip daddr %s %s; }; }'",
+		table, w.IP, destination, rule)
 }
 
 // LagAuthorizer makes the cluster's second apiserver hear of no new pod,
@@ -70,29 +70,8 @@ func (w *Worker) ownPort(base int) string {
 
 // divert restarts the kubelet behind a proxy that sends its requests for some resources to another address.
 func (w *Worker) divert(ctx context.Context, resources, to string) error {
-	c, frontend := w.cluster, net.JoinHostPort(floatingIP, w.ownPort(8500))
-	// To route by path, the proxy ends the kubelet's TLS, and goes on with the kubelet's certificate.
-	asKubelet := fmt.Sprintf("ssl ca-file %s crt %s", c.pem("ca"), c.pem(w.user()))
-	proxy, err := c.startHAProxy("router-"+w.Name, fmt.Sprintf(`	mode http
-frontend kubelet
-	bind %s ssl crt %s alpn h2,http/1.1
-	use_backend diverted if { path_reg /(%s) }
-	default_backend usual
-backend usual
-	server usual %s %[6]s
-backend diverted
-	server diverted %[5]s %[6]s
-`, frontend, c.pem("apiserver"), resources, apiServerAddress, to, asKubelet))
-	if err != nil {
-		return err
-	}
-	if err := proxy.await(ctx, func(ctx context.Context) error { return c.ping(ctx, frontend, "/version") }); err != nil {
-		return err
-	}
-	if err := c.pointKubeconfig(w.user(), frontend); err != nil {
-		return err
-	}
-	return w.RestartKubelet(ctx)
+	_, err := w.proxyKubelet(ctx, &Proxy{resources: resources, divertTo: to})
+	return err
 }
 
 // ForgetVolumes clears a dead worker's volumesInUse, so that the controller

@@ -15,23 +15,20 @@ import (
 // ServiceAddress is that of the Service "kubernetes".
 const ServiceAddress = serviceIP + ":443"
 
-// filter applies an nftables rule, on the control plane, to this worker's packets to an address.
-func (w *Worker) filter(ctx context.Context, address, rule string) (Mend, error) {
-	control, to := w.cluster.Control, netip.MustParseAddrPort(address)
-	table := fmt.Sprintf("%s-to-%s", w.Name, to.Addr())
-	mend := func(ctx context.Context) error { return control.script(ctx, "nft delete table ip %s", table) }
-	return mend, control.script(ctx, "nft 'table ip %s { chain in { type filter hook input priority 0; ip saddr %s ip daddr %s tcp dport %d %s; }; }'",
-		table, w.IP, to.Addr(), to.Port(), rule)
+// filterTCP is filter for one IP:PORT.
+func (w *Worker) filterTCP(ctx context.Context, address, rule string) (Mend, error) {
+	to := netip.MustParseAddrPort(address)
+	return w.filter(ctx, to.Addr().String(), fmt.Sprintf("tcp dport %d %s", to.Port(), rule))
 }
 
 // RefuseKubeletTraffic makes the load balancer reset this worker's connections, as if nothing listened.
 func (w *Worker) RefuseKubeletTraffic(ctx context.Context) (Mend, error) {
-	return w.filter(ctx, LoadBalancer, "reject with tcp reset")
+	return w.filterTCP(ctx, LoadBalancer, "reject with tcp reset")
 }
 
 // DropHalfOfNewFlows makes the load balancer ignore the connects from half of this worker's ports.
 func (w *Worker) DropHalfOfNewFlows(ctx context.Context) (Mend, error) {
-	return w.filter(ctx, LoadBalancer, "tcp flags syn tcp sport & 2 == 2 drop") // Linux prefers even ports.
+	return w.filterTCP(ctx, LoadBalancer, "tcp flags syn tcp sport & 2 == 2 drop") // Linux prefers even ports.
 }
 
 // MoveFloatingIP makes the load balancer ignore this worker for a while. The kernel keeps the time, however busy the machine is.
@@ -67,7 +64,7 @@ func (w *Worker) ForgetKubeletConnection(ctx context.Context) (Mend, error) {
 	}); err != nil {
 		return nil, err
 	}
-	unfilter, err := w.filter(ctx, LoadBalancer, "tcp sport { "+strings.Join(ports, ", ")+" } drop")
+	unfilter, err := w.filterTCP(ctx, LoadBalancer, "tcp sport { "+strings.Join(ports, ", ")+" } drop")
 	return func(ctx context.Context) error { return errors.Join(w.RestartKubelet(ctx), unfilter(ctx)) }, err
 }
 
@@ -94,7 +91,7 @@ func (w *Worker) LoseOneEndpoint(ctx context.Context) (lost string, mend Mend, e
 	if err := w.script(ctx, "nft 'insert rule ip services out ip daddr %s tcp dport 443 numgen inc mod 2 == 0 dnat to %s'", serviceIP, lost); err != nil {
 		return "", nil, err
 	}
-	mend, err = w.filter(ctx, lost, "drop")
+	mend, err = w.filterTCP(ctx, lost, "drop")
 	return lost, mend, err
 }
 

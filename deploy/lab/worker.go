@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,6 +25,8 @@ type Worker struct {
 
 	cluster                       *Cluster
 	journald, containerd, kubelet *Daemon
+	// filters counts its nftables tables on the control plane, to name them.
+	filters atomic.Int32
 
 	mu sync.Mutex
 	// inProcess ends each thing that the lab's own process runs as if on this worker.
