@@ -35,10 +35,18 @@ var agentBinary string
 // The tests share clusters, and each has a worker of its own.
 var (
 	current = shared(currentVersion, true)
-	old     = shared(func() string { return oldVersion }, true)
+	oldest  = shared(func() string { return oldVersion }, true)
 	// bare has no DaemonSet. The agent runs there as a process of the host.
 	bare = shared(currentVersion, false)
 )
+
+// old is current when that has the oldest version.
+func old() (*lab.Cluster, error) {
+	if currentVersion() == oldVersion {
+		return current()
+	}
+	return oldest()
+}
 
 func currentVersion() string { return strings.TrimPrefix(*version, "v") }
 

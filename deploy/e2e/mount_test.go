@@ -48,7 +48,11 @@ func (n *node) tellsOfAFailedStageAndThenOfNoDriver(driver *lab.CSIDriver) {
 	driver.HangAttach(false)
 	must(t, mentions(n.awaitEvent("Pod/staged", string(diagnose.VolumeMountFailed)).Message, "code = Internal desc = no such image", driver.Name))
 	must(t, driver.StopOn(n.Worker))
-	must(t, mentions(n.awaitEvent("Pod/staged", string(diagnose.CSIDriverUnavailable)).Message, "is not registered with the kubelet"))
+	state := "is not registered with the kubelet"
+	if !driver.Unregisters() {
+		state = "does not answer on its socket"
+	}
+	must(t, mentions(n.awaitEvent("Pod/staged", string(diagnose.CSIDriverUnavailable)).Message, state))
 	n.awaitEvent("Pod/owned", "Resolved")
 	n.deletePods("staged")
 }

@@ -68,7 +68,7 @@ func TestTheAgentAsksForLittle(t *testing.T) {
 			if request.Path != "/api/v1/pods" || !isSelected || query.Get("resourceVersion") == "" || (entry.Verb == "list" && (query.Get("resourceVersion") != "0" || query.Has("limit"))) {
 				t.Errorf("not for one node's pods, from the cache: %s %s", entry.Verb, entry.RequestURI)
 			}
-			if node == n.Name && (entry.Verb == "list" || entry.Stage == "ResponseStarted") {
+			if node == n.Name && (entry.Verb == "list" || entry.Stage == "RequestReceived") {
 				own = append(own, entry.Verb)
 			}
 		case "patch":

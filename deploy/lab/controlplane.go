@@ -8,10 +8,12 @@ import (
 
 const (
 	etcdAddress = "127.0.0.1:2379"
-	// The audit log shows what the agent asks of the apiserver.
+	// The audit log shows what the agent asks of the apiserver. A watch is logged as it
+	// is received too, since an old apiserver logs the start of the response only at its end.
 	auditPolicy = `apiVersion: audit.k8s.io/v1
 kind: Policy
 rules:
+  - {level: Request, users: ["system:serviceaccount:nodesleuth:nodesleuth"], verbs: [watch], omitStages: [ResponseStarted]}
   - {level: Request, users: ["system:serviceaccount:nodesleuth:nodesleuth"], omitStages: [RequestReceived]}
   - {level: None}
 `

@@ -28,17 +28,10 @@ type CSIDriver struct {
 
 // NewCSIDriver creates the CSIDriver object and starts the attacher. No worker has the driver until StartOn.
 func (c *Cluster) NewCSIDriver(ctx context.Context, name string) (*CSIDriver, error) {
-	object := &storagev1.CSIDriver{
-		TypeMeta:   storage("CSIDriver"),
-		ObjectMeta: metav1.ObjectMeta{Name: name},
-		Spec: storagev1.CSIDriverSpec{
-			AttachRequired:       new(true),
-			VolumeLifecycleModes: []storagev1.VolumeLifecycleMode{storagev1.VolumeLifecyclePersistent, storagev1.VolumeLifecycleEphemeral},
-		},
-	}
-	if c.release.Minor < 18 {
-		object.APIVersion += "beta1"
-	}
+	object := c.csiDriverObject(name, storagev1.CSIDriverSpec{
+		AttachRequired:       new(true),
+		VolumeLifecycleModes: []storagev1.VolumeLifecycleMode{storagev1.VolumeLifecyclePersistent, storagev1.VolumeLifecycleEphemeral},
+	})
 	if err := c.Create(ctx, object); err != nil {
 		return nil, err
 	}
@@ -46,6 +39,14 @@ func (c *Cluster) NewCSIDriver(ctx context.Context, name string) (*CSIDriver, er
 	c.box.hold(closerFunc(d.StopAttacher))
 	d.StartAttacher()
 	return d, nil
+}
+
+func (c *Cluster) csiDriverObject(name string, spec storagev1.CSIDriverSpec) *storagev1.CSIDriver {
+	object := &storagev1.CSIDriver{TypeMeta: storage("CSIDriver"), ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec}
+	if c.release.Minor < 18 {
+		object.APIVersion += "beta1"
+	}
+	return object
 }
 
 type closerFunc func()

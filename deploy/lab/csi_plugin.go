@@ -74,7 +74,14 @@ func (d *CSIDriver) StartOn(ctx context.Context, w *Worker) error {
 	}
 }
 
+// Unregisters reports whether a kubelet forgets the driver once its sockets are gone.
+// That of 1.17 first dials the socket to ask whose it was, so it forgets only when the next one answers.
+func (d *CSIDriver) Unregisters() bool { return d.cluster.release.Minor > 17 }
+
 func (d *CSIDriver) awaitUnregistered(ctx context.Context, w *Worker) error {
+	if !d.Unregisters() {
+		return nil
+	}
 	return Await(ctx, func(ctx context.Context) error {
 		var node storagev1.CSINode
 		err := d.cluster.Get(ctx, "/apis/storage.k8s.io/v1/csinodes/"+w.Name, &node)
@@ -108,7 +115,7 @@ func (d *CSIDriver) KillOn(w *Worker) {
 	}
 }
 
-// StopOn ends the driver on a worker, and removes its sockets, on which the kubelet unregisters it.
+// StopOn ends the driver on a worker, and removes its sockets. See Unregisters.
 func (d *CSIDriver) StopOn(w *Worker) error {
 	d.KillOn(w)
 	for _, path := range []string{d.registrar(), d.endpoint()} {

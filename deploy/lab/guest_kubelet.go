@@ -32,11 +32,7 @@ func (g *Guest) register(ctx context.Context) error {
 	return g.Worker.cluster.Create(ctx,
 		&corev1.Node{TypeMeta: core("Node"), ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelHostname: name}}},
 		&corev1.Namespace{TypeMeta: core("Namespace"), ObjectMeta: metav1.ObjectMeta{Name: name}},
-		&storagev1.CSIDriver{
-			TypeMeta:   metav1.TypeMeta{APIVersion: "storage.k8s.io/v1", Kind: "CSIDriver"},
-			ObjectMeta: metav1.ObjectMeta{Name: rbdDriver},
-			Spec:       storagev1.CSIDriverSpec{AttachRequired: new(false)},
-		})
+		g.Worker.cluster.csiDriverObject(rbdDriver, storagev1.CSIDriverSpec{AttachRequired: new(false)}))
 }
 
 // AddPod creates a pod that waits for its volume.

@@ -75,6 +75,8 @@ func (w *Worker) FailRelists(ctx context.Context) (Mend, error) {
 	timeout client 1h
 	timeout server 1h
 	bind unix@/run/cri-proxy.sock proto h2
+	# An old kubelet gives the socket's path as the authority, which haproxy takes for the start of the request's path.
+	http-request replace-uri ^.*(/runtime\.[^/]+/[^/]+)$ http://localhost\1
 	server containerd unix@/run/containerd/containerd.sock proto h2
 	`+rule+"\n"); err != nil {
 			return err
