@@ -19,8 +19,8 @@ import (
 )
 
 type auditEntry struct {
-	Stage, Verb, RequestURI string
-	RequestObject           json.RawMessage
+	Stage, Verb, RequestURI, UserAgent string
+	RequestObject                      json.RawMessage
 }
 
 // watchedByName holds the addresses of the apiservers, and the node's own Lease.
@@ -34,7 +34,7 @@ func TestTheAgentAsksForLittle(t *testing.T) {
 		log, err := os.ReadFile(n.cluster.AuditLog())
 		entries = nil
 		for line := range bytes.Lines(log) {
-			if entry := (auditEntry{}); json.Unmarshal(line, &entry) == nil {
+			if entry := (auditEntry{}); json.Unmarshal(line, &entry) == nil && entry.UserAgent != "nodesleuth-lab" {
 				entries = append(entries, entry)
 			}
 		}
