@@ -55,6 +55,10 @@ type Cluster struct {
 // Start brings up a control plane with no workers. The caller must Close it;
 // if the process dies first, the cluster removes itself.
 func Start(ctx context.Context, release Release, progress io.Writer) (*Cluster, error) {
+	return startWith(ctx, release, progress, (*Cluster).startControlPlane)
+}
+
+func startWith(ctx context.Context, release Release, progress io.Writer, controlPlane func(*Cluster, context.Context) error) (*Cluster, error) {
 	if os.Geteuid() != 0 {
 		return nil, errNotRoot
 	}
@@ -67,7 +71,10 @@ func Start(ctx context.Context, release Release, progress io.Writer) (*Cluster, 
 	}
 	c := &Cluster{box: box, release: release, progress: progress, closed: sync.OnceValue(box.close)}
 	c.say("Starting etcd, the Kubernetes %s control plane and haproxy", release.Version)
-	if err := c.start(ctx); err != nil {
+	if err = c.prepare(); err == nil {
+		err = controlPlane(c, ctx)
+	}
+	if err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
 	return c, nil
@@ -93,7 +100,7 @@ func (c *Cluster) newHost(name string) (*Host, error) {
 	})
 }
 
-func (c *Cluster) start(ctx context.Context) error {
+func (c *Cluster) prepare() error {
 	err := errors.Join(
 		c.ca.issue(c.pem("ca"), pkix.Name{CommonName: "nodesleuth lab"}),
 		c.ca.issue(c.pem("apiserver"), pkix.Name{CommonName: "apiserver"}, apiServerIP, laggingIP, floatingIP, serviceIP),
@@ -114,10 +121,7 @@ func (c *Cluster) start(ctx context.Context) error {
 		Proxy:           http.ProxyURL(nil),
 		TLSClientConfig: rest.TLSClientConfig{CAFile: c.pem("ca"), CertFile: c.pem("admin"), KeyFile: c.pem("admin")},
 	})
-	if err != nil {
-		return err
-	}
-	return c.startControlPlane(ctx)
+	return err
 }
 
 // Shell runs an interactive shell on the control plane's host, until it exits or ctx ends.

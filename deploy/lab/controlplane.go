@@ -49,7 +49,7 @@ func (c *Cluster) startControlPlane(ctx context.Context) error {
 	if _, err := c.startHAProxy("haproxy", fmt.Sprintf("listen apiserver\n\tbind %s\n\tserver main %s\n", LoadBalancer, apiServerAddress)); err != nil {
 		return err
 	}
-	if err := c.startAPIServer(ctx, "apiserver", apiServerIP, "--audit-policy-file="+control.path("audit.yaml"), "--audit-log-path="+c.AuditLog()); err != nil {
+	if _, err := c.startAPIServer(ctx, "apiserver", apiServerIP, "--audit-policy-file="+control.path("audit.yaml"), "--audit-log-path="+c.AuditLog()); err != nil {
 		return err
 	}
 
@@ -69,7 +69,7 @@ func (c *Cluster) startControlPlane(ctx context.Context) error {
 	})
 }
 
-func (c *Cluster) startAPIServer(ctx context.Context, name, ip string, extra ...string) error {
+func (c *Cluster) startAPIServer(ctx context.Context, name, ip string, extra ...string) (*Daemon, error) {
 	args := append([]string{
 		"kube-apiserver", "--etcd-servers=http://" + etcdAddress, "--bind-address=" + ip, "--advertise-address=" + ip,
 		"--tls-cert-file=" + c.pem("apiserver"), "--tls-private-key-file=" + c.pem("apiserver"), "--client-ca-file=" + c.pem("ca"),
@@ -83,9 +83,9 @@ func (c *Cluster) startAPIServer(ctx context.Context, name, ip string, extra ...
 	}
 	server, err := c.Control.Spawn(name, args...)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return server.await(ctx, func(ctx context.Context) error { return c.ping(ctx, ip+":6443", "/readyz") })
+	return server, server.await(ctx, func(ctx context.Context) error { return c.ping(ctx, ip+":6443", "/readyz") })
 }
 
 func (c *Cluster) startHAProxy(name, config string) (*Daemon, error) {
