@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/throttle"
 )
 
 const (
@@ -28,6 +29,8 @@ const (
 	// The pause between watches doubles while they fail or end young.
 	minPause = time.Second
 	maxPause = 15 * time.Second
+	// The addresses seldom change, so they can wait for an apiserver that is overloaded.
+	minThrottled, maxThrottled = 15 * time.Second, 2 * time.Minute
 	// refusedPause keeps an agent without the permission from asking often.
 	refusedPause = 5 * time.Minute
 )
@@ -62,6 +65,7 @@ func (w *Watcher) change(apply func(*facts.APIServers)) {
 
 // Run blocks until ctx ends.
 func (w *Watcher) Run(ctx context.Context) {
+	throttled := throttle.Backoff{Min: minThrottled, Max: maxThrottled}
 	for pause := minPause; ; pause = min(2*pause, maxPause) {
 		began := time.Now()
 		err := w.follow(ctx)
@@ -80,7 +84,7 @@ func (w *Watcher) Run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(wait.Jitter(pause, 1)):
+		case <-time.After(max(wait.Jitter(pause, 1), throttled.After(err))):
 		}
 	}
 }

@@ -86,6 +86,12 @@ func TestItFollowsTheEndpointsAndSaysWhenItCannot(t *testing.T) {
 		s.status.Store(unreachable)
 		_ = watch.Close()
 		want("[2001:db8::1]:443 [192.0.2.9:6443]", "may be stale")
+
+		s.status.Store(http.StatusTooManyRequests)
+		s.requests.Store(0)
+		if time.Sleep(10 * time.Minute); s.requests.Load() > 8 {
+			t.Errorf("asked %d times in 10 minutes of 429", s.requests.Load())
+		}
 		if s.warnings.Load() > 0 {
 			t.Error("the deprecation warning reached the log")
 		}

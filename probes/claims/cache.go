@@ -11,11 +11,15 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
+
+	"github.com/nodesleuth/nodesleuth/probes/internal/throttle"
 )
 
 const (
 	requestTimeout = 10 * time.Second
 	retryAfter     = 30 * time.Second
+	// After a 429, no object is asked for.
+	minThrottled, maxThrottled = 15 * time.Second, time.Minute
 	// keepUnused lets the next pod on the same driver or claim reuse an answer.
 	keepUnused = 5 * time.Minute
 )
@@ -26,6 +30,17 @@ type cache struct {
 	node    string
 	allow   func(time.Time) bool
 	answers map[string]*answer
+
+	throttled throttle.Backoff
+	// resume is when requests may go on after a 429.
+	resume time.Time
+}
+
+func newCache(client rest.Interface, node string, allow func(time.Time) bool) *cache {
+	return &cache{
+		client: client, node: node, allow: allow, answers: map[string]*answer{},
+		throttled: throttle.Backoff{Min: minThrottled, Max: maxThrottled},
+	}
 }
 
 type answer struct {
@@ -44,15 +59,12 @@ type look struct {
 	now time.Time
 	// err is the first failure among the answers used.
 	err error
-	// failed stops this pass's requests after one has failed.
+	// failed stops this pass's requests after one has failed, or while they are throttled.
 	failed bool
 }
 
 func (c *cache) begin(ctx context.Context, now time.Time) *look {
-	if c.answers == nil {
-		c.answers = map[string]*answer{}
-	}
-	return &look{cache: c, ctx: ctx, now: now}
+	return &look{cache: c, ctx: ctx, now: now, failed: now.Before(c.resume)}
 }
 
 func (l *look) end() error {
@@ -75,7 +87,9 @@ func get[T any, Object interface {
 	if !a.read.After(freshAfter) && (a.err == nil || l.now.Sub(a.asked) >= retryAfter) && !l.failed && l.allow(l.now) {
 		a.asked = l.now
 		fetched := Object(new(T))
-		switch a.err = l.fetch(address, fetched); {
+		a.err = l.fetch(address, fetched)
+		l.resume = l.now.Add(l.throttled.After(a.err))
+		switch {
 		case a.err == nil:
 			a.object, a.read = fetched, l.now
 		case apierrors.IsNotFound(a.err):

@@ -28,7 +28,7 @@ const (
 type Probe struct {
 	wake chan struct{}
 	// cache belongs to the goroutine in Run.
-	cache cache
+	cache *cache
 
 	mu      sync.Mutex
 	waiting []facts.Pod
@@ -37,7 +37,7 @@ type Probe struct {
 
 // NewProbe returns a Probe that does nothing until Run. It asks allow before each request.
 func NewProbe(client rest.Interface, node string, allow func(now time.Time) bool) *Probe {
-	return &Probe{wake: make(chan struct{}, 1), cache: cache{client: client, node: node, allow: allow}}
+	return &Probe{wake: make(chan struct{}, 1), cache: newCache(client, node, allow)}
 }
 
 // Observe notes which pods are in trouble, and returns what is known so far. It does not block.
@@ -113,8 +113,7 @@ func (p *Probe) pass(ctx context.Context, now time.Time) {
 // LookUp follows the claims of one pod on a node, at once and with no budget.
 // With an error, it still gives what it had learned by then.
 func LookUp(ctx context.Context, client rest.Interface, node string, pod facts.Pod, now time.Time) ([]facts.BoundVolume, error) {
-	once := cache{client: client, node: node, allow: func(time.Time) bool { return true }}
-	look := once.begin(ctx, now)
+	look := newCache(client, node, func(time.Time) bool { return true }).begin(ctx, now)
 	volumes := look.followAll(pod)
 	return volumes, look.end()
 }

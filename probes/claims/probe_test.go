@@ -168,3 +168,21 @@ func TestOnlyARefusalFailsTheProbe(t *testing.T) {
 		}
 	}
 }
+
+func TestA429HoldsBackEveryPodsLookups(t *testing.T) {
+	s := newServer(t, nil)
+	for i := range 20 {
+		s.snapshot.Pods.Items = append(s.snapshot.Pods.Items, facts.Pod{Admitted: start, Volumes: []facts.Volume{{Claim: fmt.Sprint("other-", i)}}})
+	}
+	s.status = http.StatusTooManyRequests
+	for seconds := 12; seconds < 612; seconds += 4 {
+		s.at(t, seconds)
+	}
+	if s.requests > 12 {
+		t.Errorf("%d requests in 10 minutes", s.requests)
+	}
+	s.status = 0
+	if got := s.at(t, 612+90); len(got.Volumes) != 1 {
+		t.Errorf("afterwards, got %+v", got)
+	}
+}

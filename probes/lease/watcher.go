@@ -23,6 +23,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/throttle"
 )
 
 const (
@@ -79,6 +80,7 @@ func (w *Watcher) Run(ctx context.Context) {
 			end()
 		}
 		w.mu.Unlock()
+		throttled := throttle.Backoff{Min: minRetryDelay, Max: maxRetryDelay}
 		for delay := minRetryDelay; spell.Err() == nil; delay = min(2*delay, maxRetryDelay) {
 			err := w.watch(spell)
 			if apierrors.IsForbidden(err) {
@@ -93,7 +95,7 @@ func (w *Watcher) Run(ctx context.Context) {
 			})
 			select {
 			case <-spell.Done():
-			case <-time.After(wait.Jitter(delay, 0.5)):
+			case <-time.After(max(wait.Jitter(delay, 0.5), throttled.After(err))):
 			}
 		}
 		end()

@@ -19,11 +19,14 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/throttle"
 )
 
 const (
 	listTimeout = 30 * time.Second
 	retryPause  = 3 * time.Second
+	// maxThrottled is short, as findings about pods wait for the watch.
+	maxThrottled = 30 * time.Second
 )
 
 // Watcher follows the pods bound to a node.
@@ -38,7 +41,7 @@ func NewWatcher(client rest.Interface, node facts.Node) *Watcher {
 	w := &Watcher{store: store{booted: node.Booted}}
 	request := func(options metav1.ListOptions) *rest.Request {
 		options.FieldSelector = fields.OneTermEqualSelector("spec.nodeName", node.Name).String()
-		return client.Get().Resource("pods").VersionedParams(&options, metav1.ParameterCodec)
+		return client.Get().Resource("pods").VersionedParams(&options, metav1.ParameterCodec).MaxRetries(0)
 	}
 	w.request = request
 	source := &cache.ListWatch{
@@ -63,20 +66,24 @@ func NewWatcher(client rest.Interface, node facts.Node) *Watcher {
 	return w
 }
 
-// persist repeats a request until an apiserver answers. The reflector would log
-// each failure, and stay away for up to a minute after an outage.
+// persist repeats a request until an apiserver takes it. The reflector would log each
+// failure, ignore Retry-After, and stay away for up to a minute after an outage.
 func persist[T any](ctx context.Context, w *Watcher, request func() (T, error)) (T, error) {
 	w.store.interrupt(time.Now())
+	throttled := throttle.Backoff{Min: retryPause, Max: maxThrottled}
 	for {
 		result, err := request()
-		if _, unanswered := errors.AsType[*url.Error](err); !unanswered {
+		pause := throttled.After(err)
+		if _, unanswered := errors.AsType[*url.Error](err); unanswered {
+			pause = wait.Jitter(retryPause, 1)
+		} else if pause == 0 {
 			w.noteRefusal(err)
 			return result, err
 		}
 		select {
 		case <-ctx.Done():
 			return result, err
-		case <-time.After(wait.Jitter(retryPause, 1)):
+		case <-time.After(pause):
 		}
 	}
 }
@@ -102,7 +109,7 @@ func (w *Watcher) Observe() facts.Pods { return w.store.snapshot() }
 // List asks the apiserver's cache once, apart from the watch.
 func (w *Watcher) List(ctx context.Context) facts.Pods {
 	var list corev1.PodList
-	err := w.request(metav1.ListOptions{ResourceVersion: "0"}).MaxRetries(0).Do(ctx).Into(&list)
+	err := w.request(metav1.ListOptions{ResourceVersion: "0"}).Do(ctx).Into(&list)
 	listed := facts.Pods{Health: facts.Health{}.After(err, time.Now())}
 	for i := range list.Items {
 		listed.Items = append(listed.Items, reduce(&list.Items[i], w.store.booted))

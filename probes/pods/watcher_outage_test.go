@@ -2,6 +2,7 @@ package pods
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"strings"
@@ -20,13 +21,19 @@ import (
 
 // flakyServer has one pod, and hands over each watch that it opens.
 type flakyServer struct {
-	down    atomic.Bool
-	watches chan io.Closer
+	down atomic.Bool
+	// retryAfter makes it answer 429, which it counts, unless it is 0.
+	retryAfter, refused atomic.Int32
+	watches             chan io.Closer
 }
 
 func (s *flakyServer) RoundTrip(request *http.Request) (*http.Response, error) {
 	if s.down.Load() {
 		return nil, errors.New("no route")
+	}
+	if seconds := s.retryAfter.Load(); seconds != 0 {
+		s.refused.Add(1)
+		return &http.Response{StatusCode: http.StatusTooManyRequests, Header: http.Header{"Retry-After": {fmt.Sprint(seconds)}}, Body: http.NoBody}, nil
 	}
 	body := io.NopCloser(strings.NewReader(`{"apiVersion": "v1", "kind": "PodList", "metadata": {"resourceVersion": "5"}, "items": [{"metadata": {"name": "a"}}]}`))
 	if request.URL.Query().Has("watch") {
@@ -37,19 +44,24 @@ func (s *flakyServer) RoundTrip(request *http.Request) (*http.Response, error) {
 	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"application/json"}}, Body: body}, nil
 }
 
+func newFlakyServer(t *testing.T) (*flakyServer, *Watcher) {
+	t.Helper()
+	server, scheme := &flakyServer{watches: make(chan io.Closer, 1)}, runtime.NewScheme()
+	if err := corev1.AddToScheme(scheme); err != nil {
+		t.Fatal(err)
+	}
+	client, err := rest.RESTClientFor(&rest.Config{Host: "http://cluster.invalid", Transport: server, ContentConfig: rest.ContentConfig{
+		GroupVersion: &corev1.SchemeGroupVersion, NegotiatedSerializer: serializer.NewCodecFactory(scheme).WithoutConversion(),
+	}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return server, NewWatcher(client, facts.Node{Name: "n1"})
+}
+
 func TestThePodsStandButAreStaleInAnOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		server, scheme := &flakyServer{watches: make(chan io.Closer, 1)}, runtime.NewScheme()
-		if err := corev1.AddToScheme(scheme); err != nil {
-			t.Fatal(err)
-		}
-		client, err := rest.RESTClientFor(&rest.Config{Host: "http://cluster.invalid", Transport: server, ContentConfig: rest.ContentConfig{
-			GroupVersion: &corev1.SchemeGroupVersion, NegotiatedSerializer: serializer.NewCodecFactory(scheme).WithoutConversion(),
-		}})
-		if err != nil {
-			t.Fatal(err)
-		}
-		watcher := NewWatcher(client, facts.Node{Name: "n1"})
+		server, watcher := newFlakyServer(t)
 		want := func(when string, after time.Duration, stale bool) {
 			t.Helper()
 			time.Sleep(after)
@@ -75,4 +87,29 @@ func TestThePodsStandButAreStaleInAnOutage(t *testing.T) {
 		want("while it catches up", time.Second, true)
 		want("afterwards", catchUp, false)
 	})
+}
+
+func TestTheListAndTheWatchBackOffOn429(t *testing.T) {
+	for retryAfter, most := range map[int32]int32{1: 24, 120: 6} {
+		synctest.Test(t, func(t *testing.T) {
+			server, watcher := newFlakyServer(t)
+			wantFew := func(verb string) io.Closer {
+				t.Helper()
+				time.Sleep(10 * time.Minute)
+				if got := server.refused.Swap(0); got == 0 || got > most || !watcher.IsStale(time.Now()) {
+					t.Errorf("with Retry-After %d, the %s was sent %d times in 10 minutes", retryAfter, verb, got)
+				}
+				server.retryAfter.Store(0)
+				return <-server.watches
+			}
+			server.retryAfter.Store(retryAfter)
+			go watcher.Run(t.Context())
+			watch := wantFew("list")
+
+			time.Sleep(time.Minute)
+			server.retryAfter.Store(retryAfter)
+			_ = watch.Close()
+			wantFew("watch")
+		})
+	}
 }

@@ -64,7 +64,7 @@ func NewClient(config *rest.Config, transport http.RoundTripper) (*rest.RESTClie
 
 // ServerMinor returns 17 for an apiserver of Kubernetes 1.17.
 func ServerMinor(ctx context.Context, client rest.Interface) (int, error) {
-	body, err := client.Get().AbsPath("/version").SetHeader("Accept", runtime.ContentTypeJSON).DoRaw(ctx)
+	body, err := client.Get().AbsPath("/version").SetHeader("Accept", runtime.ContentTypeJSON).MaxRetries(0).DoRaw(ctx)
 	if err != nil {
 		return 0, err
 	}
