@@ -21,8 +21,8 @@ import (
 const (
 	// requestTimeout is also the longest that a finding waits for the first answers.
 	requestTimeout = 10 * time.Second
-	// Each apiserver is asked again after pace for every apiserver there is, so three reviews go out in two minutes.
-	pace = 40 * time.Second
+	// Each apiserver is asked again after pace for every apiserver there is, so one review goes out a minute.
+	pace = time.Minute
 	// refusedPause keeps an agent without the permission from asking often.
 	refusedPause = 10 * time.Minute
 )
@@ -101,7 +101,7 @@ func (p *Probe) begin(object facts.Object, endpoints []netip.AddrPort, now time.
 		for address, e := range p.endpoints {
 			p.endpoints[address] = endpoint{due: e.due}
 		}
-		early = !p.early // Never twice in a row, which keeps to three reviews a minute.
+		early = !p.early // Never twice in a row, which keeps to two reviews a minute.
 	}
 	next := round{object: object}
 	due := now.Add(wait.Jitter(pace*time.Duration(len(endpoints)), 0.2))

@@ -124,10 +124,10 @@ func TestEachAPIServerIsAskedSeldom(t *testing.T) {
 		}
 		reviews := s.pass(16*time.Second, secret)
 		wantVerdicts(t, reviews, facts.Linked, facts.Linked, facts.NoVerdict, facts.NoVerdict, facts.NoVerdict)
-		if len(s.asked) > 15 || !reviews.Health.Working {
+		if len(s.asked) > 10 || !reviews.Health.Working {
 			t.Errorf("%d reviews in 10 minutes, and %+v", len(s.asked), reviews.Health)
 		}
-		wantVerdicts(t, s.pass(5*time.Minute, facts.Object{}))
+		wantVerdicts(t, s.pass(6*time.Minute, facts.Object{}))
 	})
 }
 
@@ -140,13 +140,13 @@ func TestAHarmlessRaceDoesNotHideTheLagAfterIt(t *testing.T) {
 	})
 }
 
-func TestRaceAfterRaceTakesThreeReviewsAMinute(t *testing.T) {
+func TestRaceAfterRaceTakesTwoReviewsAMinute(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := start(t, linked, linked, linked, linked, linked)
 		for i := range 900 {
 			s.pass(time.Second, facts.Object{Resource: facts.Claims, Name: strconv.Itoa(i)})
 		}
-		if len(s.asked) > 3*60 {
+		if len(s.asked) > 2*60 {
 			t.Errorf("%d reviews in an hour", len(s.asked))
 		}
 	})

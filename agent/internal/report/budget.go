@@ -8,18 +8,21 @@ import (
 )
 
 const (
-	budgetBurst  = 36
-	budgetRefill = 20 * time.Second
-	// budgetReserve is what each priority leaves to the one before it.
-	budgetReserve = 4
+	// Together these allow 56 requests in 10 minutes. Renewed watches take the rest of 6 a minute.
+	budgetBurst  = 32
+	budgetRefill = 25 * time.Second
 	// For lagMemory after a review, lookups leave lagReserve: an apiserver is in trouble.
 	lagMemory  = 5 * time.Minute
-	lagReserve = 24
+	lagReserve = 21
 )
 
+// reserves are what each priority leaves to those before it. The first gap covers
+// the rest of a pod's Event, a patch of the conditions, and the start of the Node's Event.
+var reserves = [...]int{nodeNews: 0, podNews: 4, workloadNews: 7, upkeep: 10}
+
 // Budget bounds the requests for Events, reviews and lookups together, so that an
-// incident on every node adds little load to an apiserver. Conditions are
-// outside it. It is safe for concurrent use.
+// incident on every node adds little load to an apiserver. A patch of the conditions
+// counts against it, but never waits for it. It is safe for concurrent use.
 type Budget struct {
 	limiter *rate.Limiter
 	// reviewed is the Unix time of the last review.
@@ -46,8 +49,11 @@ func (b Budget) AllowReview(now time.Time) bool {
 }
 
 func (b Budget) affords(p priority, now time.Time) bool {
-	return b.limiter.TokensAt(now) >= float64(1+budgetReserve*p)
+	return b.limiter.TokensAt(now) >= float64(1+reserves[p])
 }
 
 // charge goes into debt if need be, so that a write that has begun can finish.
 func (b Budget) charge(now time.Time) { b.limiter.ReserveN(now, 1) }
+
+// count is for a patch of the conditions that has landed. It makes no debt: nothing bounds how many there are.
+func (b Budget) count(now time.Time) { b.limiter.AllowN(now, 1) }

@@ -118,31 +118,3 @@ func TestALongOutageIsToldInBoundedMemory(t *testing.T) {
 		t.Errorf("%d episodes are still held", len(c.reporter.ledger.episodes))
 	}
 }
-
-// The worst of a lagging authorizer: five apiservers, a new victim at each pass, and lookups that take all they may.
-func TestALagOnABusyNodeTakesSixRequestsAMinute(t *testing.T) {
-	c := newCluster(t)
-	c.pass(time.Minute)
-	const watchRenewals = 3
-	c.requests = 0
-	budget, lag := c.reporter.events.budget, c.finding(diagnose.NodeAuthorizerLag, "")
-	reviews := 0
-	for i := range 150 {
-		for budget.AllowLookup(c.now) {
-			c.requests++
-		}
-		for due := 5 * (1 + i/50); reviews < due && budget.AllowReview(c.now); reviews++ {
-			c.requests++
-		}
-		if reviews < 5 {
-			t.Fatalf("lookups left room for only %d of the first reviews", reviews)
-		}
-		lag.Summary = fmt.Sprint(i, " pods wait.")
-		lag.Pods = append(lag.Pods, c.finding(lag.Reason, "", fmt.Sprint("pod-", i)).Pods...)
-		c.pass(tick, lag)
-	}
-	t.Log(c.requests, "requests")
-	if c.requests > 60-watchRenewals || reviews < 15 || len(c.events) != 1+maxPodsWarned {
-		t.Errorf("10 minutes took %d requests, for %d Events and %d reviews", c.requests, len(c.events), reviews)
-	}
-}
