@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nodesleuth/nodesleuth/cmd/internal/answer"
+	"github.com/nodesleuth/nodesleuth/cmd/internal/version"
 	"github.com/nodesleuth/nodesleuth/probes/journal"
 	"github.com/nodesleuth/nodesleuth/probes/volumehealth"
 )
@@ -35,6 +36,6 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(newRunCommand(), newCheckCommand(), newAnalyzeCommand(), newReasonsCommand())
+	root.AddCommand(newRunCommand(), newCheckCommand(), newAnalyzeCommand(), newReasonsCommand(), newRemoveConditionsCommand(), version.NewCommand())
 	return root
 }

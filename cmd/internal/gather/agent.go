@@ -40,14 +40,29 @@ func askAgent[T any](l *look, node, path string, parameters url.Values) (*T, err
 	}
 	var answer *T
 	if err == nil {
-		// In a rollout, the pod that is leaving may no longer listen.
-		pod := pods.Items[max(0, slices.IndexFunc(pods.Items, func(pod corev1.Pod) bool { return pod.DeletionTimestamp == nil }))]
+		pod := steadiest(pods.Items)
 		answer, err = askPod[T](l, pod.Name, &url.URL{Scheme: "http", Host: "127.0.0.1:" + strconv.Itoa(l.agents.Port), Path: path, RawQuery: parameters.Encode()})
 	}
 	if apierrors.IsForbidden(err) {
 		return nil, fmt.Errorf("%s; an administrator can bind you to the Role %s there", explain(err), agentRole)
 	}
 	return answer, err
+}
+
+// steadiest picks among a node's pods in a rollout. They share its network, so any of them leads to the
+// agent that reports. But a port-forward needs a sandbox, which a pod that leaves or crashes may have lost.
+func steadiest(pods []corev1.Pod) corev1.Pod {
+	doubt := func(pod corev1.Pod) int {
+		switch {
+		case pod.DeletionTimestamp != nil:
+			return 2
+		case !slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool { return c.State.Running != nil }):
+			return 1
+		default:
+			return 0
+		}
+	}
+	return slices.MinFunc(pods, func(a, b corev1.Pod) int { return doubt(a) - doubt(b) })
 }
 
 // agentRole is in deploy/nodesleuth.yaml.

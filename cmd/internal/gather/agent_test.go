@@ -43,6 +43,27 @@ func behindAProxy(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
+func TestARolloutsSteadiestPodIsAsked(t *testing.T) {
+	const running = `"status": {"phase": "Running", "containerStatuses": [{"state": {"running": {}}}]}}`
+	s := newAPIServer()
+	s.forward = behindAProxy
+	s.lists["/api/v1/namespaces/nodesleuth/pods"] = []string{
+		`{"metadata": {"name": "held"}, "status": {"phase": "Pending"}}`,
+		`{"metadata": {"name": "leaving", "deletionTimestamp": "2026-01-01T00:00:00Z"}, ` + running,
+		`{"metadata": {"name": "crashing"}, "status": {"phase": "Running", "containerStatuses": [{"state": {"waiting": {}}}]}}`,
+		`{"metadata": {"name": "steady"}, ` + running,
+	}
+	client := s.client(t)
+	client.agents.Timeout = time.Minute
+	l, err := client.begin(t.Context())
+	must(t, err)
+	_, err = askAgent[state.Hold](l, "a", state.HoldPath, nil)
+	must(t, err)
+	if s.count("/steady/portforward") != s.count("/portforward") {
+		t.Errorf("got %q", s.requests)
+	}
+}
+
 func TestAWebSocketStandsInForSPDY(t *testing.T) {
 	s := newAPIServer()
 	s.forward = behindAProxy
