@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 )
@@ -17,9 +18,10 @@ var (
 	library       = regexp.MustCompile(`(/\S+) \(0x`)
 )
 
-// InstallAgent applies a manifest as it is. Workers added afterwards get its
-// image, made of binary and the machine's libraries.
+// InstallAgent applies, as it is, the manifest for the cluster's version: the one at manifestPath,
+// or the newest NAME-k8s-1.MINOR.yaml beside it that suits. Workers added afterwards get its image.
 func (c *Cluster) InstallAgent(ctx context.Context, binary, manifestPath string) error {
+	manifestPath = ManifestFor(manifestPath, c.release.Minor)
 	c.say("Building the agent's image, and applying %s", manifestPath)
 	manifest, err := os.ReadFile(manifestPath)
 	if err != nil {
@@ -29,17 +31,33 @@ func (c *Cluster) InstallAgent(ctx context.Context, binary, manifestPath string)
 	if image == nil {
 		return fmt.Errorf("%s names no image", manifestPath)
 	}
+	if err := c.AddAgentImage(ctx, binary, string(image[1])); err != nil {
+		return err
+	}
+	_, err = c.Control.feed(ctx, manifest, "kubectl", "apply", "--filename=-")
+	return err
+}
+
+// ManifestFor returns the variant of the manifest at path that makes the most of Kubernetes 1.minor.
+func ManifestFor(path string, minor int) string {
+	for ; minor > 0; minor-- {
+		variant := fmt.Sprintf("%s-k8s-1.%d.yaml", strings.TrimSuffix(path, ".yaml"), minor)
+		if _, err := os.Stat(variant); err == nil {
+			return variant
+		}
+	}
+	return path
+}
+
+// AddAgentImage gives the workers added afterwards an image made of binary and the machine's libraries.
+func (c *Cluster) AddAgentImage(ctx context.Context, binary, name string) error {
 	files, err := librariesOf(ctx, binary)
 	if err != nil {
 		return err
 	}
 	const entrypoint = "/usr/local/bin/nodesleuth"
 	files[entrypoint] = binary
-	if err := c.addImage(string(image[1]), fmt.Sprintf(`"Entrypoint": [%q]`, entrypoint), files); err != nil {
-		return err
-	}
-	_, err = c.Control.feed(ctx, manifest, "kubectl", "apply", "--filename=-")
-	return err
+	return c.addImage(name, fmt.Sprintf(`"Entrypoint": [%q]`, entrypoint), files)
 }
 
 // librariesOf adds libsystemd, which is loaded at run time, to what ldd shows.

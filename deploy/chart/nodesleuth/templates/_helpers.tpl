@@ -1,0 +1,41 @@
+{{/* Names are fixed. A node takes one agent, and kubectl sleuth finds it by this label. */}}
+{{- define "nodesleuth.label" -}}
+app.kubernetes.io/name: nodesleuth
+{{- end }}
+
+{{- define "nodesleuth.image" -}}
+{{- with .Values.image -}}
+{{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{/* The minor version of Kubernetes, as a number. */}}
+{{- define "nodesleuth.minor" -}}
+{{ (semver .Capabilities.KubeVersion.Version).Minor }}
+{{- end }}
+
+{{/* The probes that the profile or the config switches off, as a JSON array. */}}
+{{- define "nodesleuth.disabled" -}}
+{{- $profiles := dict "full" list "no-ebpf" (list "ebpf") "minimal" (list "ebpf" "ptrace" "accessReviews") -}}
+{{ concat (get $profiles .Values.profile) (dig "probes" "disable" list .Values.config) | uniq | default list | toJson }}
+{{- end }}
+
+{{- define "nodesleuth.config" -}}
+{{- $config := deepCopy .Values.config -}}
+{{- with include "nodesleuth.disabled" . | fromJsonArray -}}
+{{- $config = mergeOverwrite $config (dict "probes" (dict "disable" .)) -}}
+{{- end -}}
+{{ toYaml $config }}
+{{- end }}
+
+{{- define "nodesleuth.subjects" -}}
+subjects:
+  - kind: ServiceAccount
+    name: nodesleuth
+    namespace: {{ .Release.Namespace | quote }}
+  {{- if .Values.hostAgents.enabled }}
+  - apiGroup: rbac.authorization.k8s.io
+    kind: Group
+    name: nodesleuth:hosts
+  {{- end }}
+{{- end }}

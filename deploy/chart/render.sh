@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# Copies the alert rules into the chart, and renders the one-file manifests from it. make generate calls it.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+# Helm packs no file from outside the chart.
+{
+	echo "# A copy of deploy/monitoring/alerts.yaml, by make generate. Do not edit."
+	cat monitoring/alerts.yaml
+} >chart/nodesleuth/files/alerts.yaml
+
+render() { # KUBERNETES_VERSION FILE
+	local objects
+	objects=$(helm template nodesleuth chart/nodesleuth --namespace nodesleuth --kube-version "$1" --no-hooks | grep -v -e '^# Source: ' -e '^$')
+	cat >"$2" <<-END
+		# nodesleuth for Kubernetes $1 and later. Replace the image with one that you have built and pushed.
+		# Rendered from deploy/chart/nodesleuth by make generate. docs/install.md says which manifest suits a cluster.
+		apiVersion: v1
+		kind: Namespace
+		metadata:
+		  name: nodesleuth
+		  labels:
+		    # The only level that allows the host's namespaces and hostPath volumes.
+		    pod-security.kubernetes.io/enforce: privileged
+		$objects
+	END
+}
+
+render 1.17 nodesleuth.yaml
+render 1.22 nodesleuth-k8s-1.22.yaml
+render 1.30 nodesleuth-k8s-1.30.yaml
