@@ -11,7 +11,10 @@ import (
 const maxConnects = 1024
 
 // connects holds recent connects, in the order they were first heard of.
-type connects []facts.Connect
+type connects struct {
+	all     []facts.Connect
+	evicted uint64
+}
 
 // add takes who made the connect from c, and the rest from the event. It returns what is now known of it.
 func (s *connects) add(c facts.Connect, event bpf.Event, now time.Time) facts.Connect {
@@ -25,30 +28,31 @@ func (s *connects) add(c facts.Connect, event bpf.Event, now time.Time) facts.Co
 	}
 	// A connect that is older than the tracer has no start, and only its hanging has a count.
 	mayHaveWaited := c.Retransmits > 0 || event.Elapsed == 0
-	for i, known := range slices.Backward(*s) {
+	for i, known := range slices.Backward(s.all) {
 		switch {
 		case known.Destination != c.Destination || known.PodDirUID != c.PodDirUID:
 		case mayHaveWaited && known.Outcome == 0 && known.Source == c.Source:
 			c.Process, c.Began, c.Retransmits = known.Process, known.Began, max(c.Retransmits, known.Retransmits)
-			(*s)[i] = c
+			s.all[i] = c
 			return c
 		case c.Retransmits == 0 && known.Retransmits == 0 && known.Outcome == c.Outcome &&
 			known.Process.Name == c.Process.Name && now.Sub(known.Began) < time.Second:
 			c.Began, c.Count = known.Began, known.Count+1
-			(*s)[i] = c
+			s.all[i] = c
 			return c
 		}
 	}
-	if len(*s) == maxConnects {
+	if len(s.all) == maxConnects {
 		// One that still waits may be the one that hangs for long.
-		oldest := max(0, slices.IndexFunc((*s)[:maxConnects/2], func(known facts.Connect) bool { return known.Outcome != 0 }))
-		*s = slices.Delete(*s, oldest, oldest+1)
+		oldest := max(0, slices.IndexFunc(s.all[:maxConnects/2], func(known facts.Connect) bool { return known.Outcome != 0 }))
+		s.all = slices.Delete(s.all, oldest, oldest+1)
+		s.evicted++
 	}
-	*s = append(*s, c)
+	s.all = append(s.all, c)
 	return c
 }
 
 func (s *connects) recent(now time.Time) []facts.Connect {
-	*s = slices.DeleteFunc(*s, func(c facts.Connect) bool { return now.Sub(c.Last) > retention })
-	return *s
+	s.all = slices.DeleteFunc(s.all, func(c facts.Connect) bool { return now.Sub(c.Last) > retention })
+	return s.all
 }

@@ -71,6 +71,7 @@ type Probe struct {
 	reached   map[netip.AddrPort]bool
 	troubled  map[origin]time.Time
 	sockets   sockets
+	tallies   tallies
 	// They are apart so that no pod can crowd out the host.
 	hostConnects, podConnects connects
 }
@@ -120,7 +121,8 @@ func (p *Probe) Observe(now time.Time) facts.APIPath {
 			dials[i].Reached = p.reached[dials[i].Address]
 		}
 	}
-	state.Sockets = p.sockets.recent(now)
+	state.Sockets, state.Tallies = p.sockets.recent(now), slices.Clone(p.tallies)
+	state.Lost.Records = p.sockets.evicted + p.hostConnects.evicted + p.podConnects.evicted
 	state.Connects = slices.Concat(p.hostConnects.recent(now), p.podConnects.recent(now))
 	return state
 }
@@ -155,8 +157,8 @@ func (p *Probe) Run(ctx context.Context) {
 		}
 		others = slices.DeleteFunc(slices.Clone(others), func(a netip.AddrPort) bool { return slices.Contains(kubelet.addresses, a) })
 		if all := slices.Concat(kubelet.addresses, others); !slices.Equal(all, traced) {
-			tracing.follow(all)
 			p.keepOnly(all, others)
+			tracing.follow(all)
 			r.meet(ctx, slices.DeleteFunc(slices.Clone(others), func(a netip.AddrPort) bool { return slices.Contains(traced, a) }))
 			traced = all
 		}
@@ -169,7 +171,7 @@ func (p *Probe) Run(ctx context.Context) {
 		if err == nil {
 			r.run(ctx, why, kubelet.addresses, others)
 		}
-		tracing.logDrops()
+		tracing.noteDrops()
 
 		select {
 		case <-ctx.Done():
@@ -188,6 +190,7 @@ func (p *Probe) Run(ctx context.Context) {
 // keepOnly forgets the addresses that are no longer the apiserver's.
 func (p *Probe) keepOnly(all, others []netip.AddrPort) {
 	p.update(func(s *facts.APIPath) {
+		p.tallies.follow(all)
 		maps.DeleteFunc(p.reached, func(address netip.AddrPort, _ bool) bool { return !slices.Contains(all, address) })
 		maps.DeleteFunc(p.troubled, func(o origin, _ time.Time) bool { return !slices.Contains(all, o.to) })
 		s.Others = slices.DeleteFunc(s.Others, func(d facts.Dial) bool { return !slices.Contains(others, d.Address) })

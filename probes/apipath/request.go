@@ -31,11 +31,12 @@ type Trust struct {
 
 // try connects before the deadline. With trust, it then asks for /version, and sends no credentials.
 func try(ctx context.Context, deadline time.Time, address netip.AddrPort, trust *Trust) facts.Dial {
-	result := facts.Dial{Address: address, At: time.Now(), Route: RouteTo(address.Addr())}
+	result := facts.Dial{Address: address, Route: RouteTo(address.Addr())}
+	result.At = time.Now()
 	dialling, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	conn, outcome := dial(dialling, address)
-	if result.Outcome = outcome; conn == nil {
+	if result.Outcome, result.Took = outcome, time.Since(result.At); conn == nil {
 		return result
 	}
 	if trust == nil {

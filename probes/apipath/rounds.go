@@ -48,7 +48,11 @@ func (r *rounds) meet(ctx context.Context, addresses []netip.AddrPort) {
 		r.meeting.Go(func() {
 			ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 			defer cancel()
-			if first := connect(ctx, address); first.conn != nil {
+			began := time.Now()
+			first := connect(ctx, address)
+			dial := facts.Dial{Address: address, Outcome: first.outcome, Took: time.Since(began)}
+			r.probe.update(func(*facts.APIPath) { r.probe.tallies.addDial(dial) })
+			if first.conn != nil {
 				_ = first.conn.Close()
 				r.probe.update(func(*facts.APIPath) { r.probe.reached[address] = true })
 			}
@@ -120,6 +124,9 @@ func tryAll(ctx context.Context, deadline time.Time, addresses []netip.AddrPort,
 func (r *rounds) record(dials, others []facts.Dial, requested bool) {
 	var changed bool
 	r.probe.update(func(s *facts.APIPath) {
+		for _, dial := range slices.Concat(dials, others) {
+			r.probe.tallies.addDial(dial)
+		}
 		for i, dial := range dials {
 			j := slices.IndexFunc(s.Dials, func(before facts.Dial) bool { return before.Address == dial.Address })
 			// A bare connect says nothing of how a request would fare.

@@ -15,31 +15,35 @@ const (
 )
 
 // sockets holds the connections that retransmit, in the order they were first seen.
-type sockets []facts.Socket
+type sockets struct {
+	all     []facts.Socket
+	evicted uint64
+}
 
 func (s *sockets) add(event bpf.Event, process facts.Process, now time.Time) {
 	socket := facts.Socket{
 		Process: process, Source: event.Source, Destination: event.Destination,
 		First: now, Last: now, Retransmits: event.Retransmits,
 	}
-	i := slices.IndexFunc(*s, func(known facts.Socket) bool {
+	i := slices.IndexFunc(s.all, func(known facts.Socket) bool {
 		return known.Source == socket.Source && known.Destination == socket.Destination
 	})
 	if i >= 0 {
 		// The count starts again once the peer has answered.
-		if known := (*s)[i]; known.Retransmits < socket.Retransmits || (known.Retransmits == socket.Retransmits && now.Sub(known.Last) < time.Second) {
+		if known := s.all[i]; known.Retransmits < socket.Retransmits || (known.Retransmits == socket.Retransmits && now.Sub(known.Last) < time.Second) {
 			socket.First = known.First
 		}
-		(*s)[i] = socket
+		s.all[i] = socket
 		return
 	}
-	if len(*s) == maxSockets {
-		*s = slices.Delete(*s, 0, 1)
+	if len(s.all) == maxSockets {
+		s.all = slices.Delete(s.all, 0, 1)
+		s.evicted++
 	}
-	*s = append(*s, socket)
+	s.all = append(s.all, socket)
 }
 
 func (s *sockets) recent(now time.Time) []facts.Socket {
-	*s = slices.DeleteFunc(*s, func(socket facts.Socket) bool { return now.Sub(socket.Last) > retention })
-	return slices.Clone(*s)
+	s.all = slices.DeleteFunc(s.all, func(socket facts.Socket) bool { return now.Sub(socket.Last) > retention })
+	return slices.Clone(s.all)
 }

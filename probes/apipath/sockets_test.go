@@ -35,8 +35,8 @@ func TestSockets(t *testing.T) {
 	for port := range uint16(1000) {
 		add(600, port, 1)
 	}
-	if len(known) != maxSockets {
-		t.Errorf("a flood left %d sockets", len(known))
+	if len(known.all) != maxSockets || known.evicted != 1000-maxSockets {
+		t.Errorf("a flood left %d sockets, and evicted %d", len(known.all), known.evicted)
 	}
 }
 
@@ -65,5 +65,8 @@ func TestConnects(t *testing.T) {
 	got = add(232*time.Second, bpf.Event{Kind: bpf.Connected, Source: from(3)})
 	if first := got[0]; len(got) != maxConnects || first.Last.Sub(first.Began) != 32*time.Second || first.Retransmits != 4 {
 		t.Errorf("a flood left %d, the first %+v", len(got), first)
+	}
+	if known.evicted != maxConnects+1 {
+		t.Errorf("it evicted %d", known.evicted)
 	}
 }

@@ -67,6 +67,7 @@ func (t *tracing) read() {
 func (p *Probe) note(who facts.Connect, event bpf.Event, now time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.tallies.addEvent(event)
 	switch {
 	case event.Kind == bpf.Retransmit:
 		p.sockets.add(event, who.Process, now)
@@ -100,12 +101,13 @@ func (t *tracing) follow(addresses []netip.AddrPort) {
 	}
 }
 
-func (t *tracing) logDrops() {
+func (t *tracing) noteDrops() {
 	if t.tracer == nil {
 		return
 	}
 	if drops, err := t.tracer.Drops(); err == nil && drops != t.drops {
 		t.drops = drops
+		t.probe.update(func(s *facts.APIPath) { s.Lost.Events, s.Lost.Origins = drops.Events, drops.Origins })
 		t.probe.log.Warn("the tracer has dropped data", zap.Uint64("events", drops.Events), zap.Uint64("origins", drops.Origins))
 	}
 }

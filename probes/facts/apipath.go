@@ -32,6 +32,47 @@ type APIPath struct {
 	Connects []Connect
 	// Sockets are the host's established connections to them that have retransmitted lately, oldest first.
 	Sockets []Socket
+	// Tallies has one for each address that is watched now, in their order.
+	Tallies []Tally
+	Lost    PathLosses
+}
+
+// Tally counts what has happened at one address, since the agent learned of it.
+type Tally struct {
+	Address netip.AddrPort
+	// Host and Pods are traced. Agent has the agent's own dials.
+	Host, Pods, Agent ConnectCounts
+	// Latency is that of the connects that succeeded, where their start was seen.
+	Latency Latencies
+	// Retransmits counts the timeouts on the host's established connections.
+	Retransmits uint64
+}
+
+// ConnectCounts counts connects by how they ended.
+type ConnectCounts struct {
+	Connected, TimedOut, Refused, NoRoute uint64
+}
+
+// LatencyBounds part a near address from a far one, and then those that took one, two and three resent SYNs.
+var LatencyBounds = [...]time.Duration{
+	time.Millisecond, 5 * time.Millisecond, 25 * time.Millisecond, 100 * time.Millisecond, 500 * time.Millisecond,
+	2 * time.Second, 4 * time.Second, 8 * time.Second,
+}
+
+// Latencies is a histogram.
+type Latencies struct {
+	// Within counts those that took at most each of LatencyBounds.
+	Within [len(LatencyBounds)]uint64
+	Count  uint64
+	Sum    time.Duration
+}
+
+// PathLosses counts what there was no room for.
+type PathLosses struct {
+	// Events did not fit the tracer's ring buffer, and Origins are connects whose process it could not record.
+	Events, Origins uint64
+	// Records are Connects and Sockets that were forgotten early.
+	Records uint64
 }
 
 // Dial is the outcome of the agent's own attempt to reach an address.
@@ -40,6 +81,8 @@ type Dial struct {
 	Outcome DialOutcome
 	// At is when it began.
 	At time.Time
+	// Took is how long it waited for the connect.
+	Took time.Duration
 	// Reached says that the host has connected to the address at some time since the agent started.
 	Reached bool
 	Route   Route

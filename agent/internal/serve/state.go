@@ -1,4 +1,3 @@
-// Package serve gives the agent's state as read-only JSON, on loopback only.
 package serve
 
 import (
@@ -12,22 +11,13 @@ import (
 	"time"
 
 	"go.uber.org/zap"
-	"golang.org/x/net/netutil"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/nodesleuth/nodesleuth/agent/state"
 )
 
-const (
-	retryPause = 10 * time.Second
-	// answerTimeout outlasts the agent's warm-up.
-	answerTimeout = 25 * time.Second
-	// ioTimeout is for a request to arrive, and for an answer to leave.
-	ioTimeout = 10 * time.Second
-	// Any process on the node can connect, so what that can cost is bounded.
-	maxConnections = 32
-	maxHeaderBytes = 8 << 10
-)
+// answerTimeout outlasts the agent's warm-up.
+const answerTimeout = 25 * time.Second
 
 // Source is what is served. Its methods are called concurrently, and must return once ctx ends.
 type Source interface {
@@ -35,34 +25,13 @@ type Source interface {
 	Hold(ctx context.Context, volume state.VolumeQuery) (state.Hold, error)
 }
 
-// Run blocks until ctx ends. While it cannot have the port, it logs that once and keeps trying.
+// Run serves the agent's state as read-only JSON, on loopback only. It blocks until ctx ends.
 func Run(ctx context.Context, port int, source Source, log *zap.Logger) {
-	address := net.JoinHostPort("127.0.0.1", strconv.Itoa(port))
-	for logged := false; ; logged = true {
-		listener, err := new(net.ListenConfig).Listen(ctx, "tcp4", address)
-		if err == nil {
-			log.Info("serving the agent's state", zap.String("address", address))
-			logged, err = false, serveOn(ctx, listener, source)
-		}
-		if !logged && ctx.Err() == nil {
-			log.Error("cannot serve the agent's state, so kubectl sleuth cannot see this node; free the port or set --state-port", zap.Error(err))
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(retryPause):
-		}
-	}
-}
-
-func serveOn(ctx context.Context, listener net.Listener, source Source) error {
-	server := &http.Server{
-		Handler:     handler{source},
-		ReadTimeout: ioTimeout, WriteTimeout: answerTimeout + ioTimeout, MaxHeaderBytes: maxHeaderBytes,
-		DisableGeneralOptionsHandler: true,
-	}
-	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	return server.Serve(netutil.LimitListener(listener, maxConnections))
+	endpoint{
+		address: net.JoinHostPort("127.0.0.1", strconv.Itoa(port)),
+		handler: handler{source}, answerTimeout: answerTimeout,
+		failure: "cannot serve the agent's state, so kubectl sleuth cannot see this node; free the port or set --state-port",
+	}.run(ctx, log)
 }
 
 type handler struct{ source Source }

@@ -3,17 +3,9 @@ package serve
 import (
 	"context"
 	"errors"
-	"net"
-	"net/http"
 	"net/http/httptest"
 	"strings"
-	"sync"
 	"testing"
-	"time"
-
-	"go.uber.org/zap"
-	"go.uber.org/zap/zaptest/observer"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/nodesleuth/nodesleuth/agent/state"
 )
@@ -57,39 +49,5 @@ func TestRequests(t *testing.T) {
 		if response.Code != c.status || !strings.Contains(response.Body.String(), c.body) {
 			t.Errorf("%+v: got %d %s", c, response.Code, response.Body)
 		}
-	}
-}
-
-func TestATakenPortIsTriedAgain(t *testing.T) {
-	taken, err := new(net.ListenConfig).Listen(t.Context(), "tcp4", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	core, logs := observer.New(zap.InfoLevel)
-	var running sync.WaitGroup
-	t.Cleanup(running.Wait)
-	running.Go(func() { Run(t.Context(), taken.Addr().(*net.TCPAddr).Port, source{}, zap.New(core)) })
-	awaitLog := func(text string) {
-		t.Helper()
-		if err := wait.PollUntilContextTimeout(t.Context(), 10*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
-			return logs.FilterMessageSnippet(text).Len() == 1, nil
-		}); err != nil {
-			t.Fatalf("%q is not in %v", text, logs.All())
-		}
-	}
-	awaitLog("--state-port")
-	if err := taken.Close(); err != nil {
-		t.Fatal(err)
-	}
-	awaitLog("serving")
-
-	request := httptest.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+taken.Addr().String()+state.NodePath, nil)
-	response, err := new(http.Transport).RoundTrip(request)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer func() { _ = response.Body.Close() }()
-	if response.StatusCode != http.StatusOK {
-		t.Errorf("got %s", response.Status)
 	}
 }
