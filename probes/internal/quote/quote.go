@@ -2,35 +2,42 @@
 package quote
 
 import (
-	"regexp"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 )
 
 // MaxLength is in characters. A longer text keeps its two ends: the step comes
 // first, and a tool's own reason last.
 const MaxLength = 400
 
-// Mount helpers take credentials as options, and the kubelet logs their command lines.
-var (
-	credentialOption = regexp.MustCompile(`(?i)((?:secret|pass|password|passwd|token|key)=|--key )(?:"[^"]*"|'[^']*'|[^\s,]+)`)
-	credentialInURL  = regexp.MustCompile(`(://[^/\s:@]+:)[^/\s@]+@`)
-)
-
 // Clean returns text on one line, bounded, without control characters or recognisable credentials.
+// The result shares no memory with text.
 func Clean(text string) string {
-	text = strings.Join(strings.FieldsFunc(text, func(r rune) bool {
-		return r == ' ' || r == unicode.ReplacementChar || !unicode.IsPrint(r)
-	}), " ")
-	if strings.Contains(text, "=") || strings.Contains(text, "--") { // The pattern is slow to find nothing.
-		text = credentialOption.ReplaceAllString(text, "${1}REDACTED")
+	text = redact(oneLine(text))
+	if utf8.RuneCountInString(text) <= MaxLength {
+		return text
 	}
-	text = credentialInURL.ReplaceAllString(text, "${1}REDACTED@")
-	runes := []rune(text)
-	if len(runes) > MaxLength {
-		const gap = " ... "
-		half := (MaxLength - len(gap)) / 2
-		return string(runes[:half]) + gap + string(runes[len(runes)-half:])
+	const gap = " ... "
+	runes, half := []rune(text), (MaxLength-len(gap))/2
+	return string(runes[:half]) + gap + string(runes[len(runes)-half:])
+}
+
+func oneLine(text string) string {
+	var line strings.Builder
+	line.Grow(len(text))
+	for word := range strings.FieldsFuncSeq(text, isBlank) {
+		if line.Len() > 0 {
+			line.WriteByte(' ')
+		}
+		line.WriteString(word)
 	}
-	return string(runes)
+	return line.String()
+}
+
+func isBlank(r rune) bool {
+	if r < utf8.RuneSelf {
+		return r <= ' ' || r == unicode.MaxASCII
+	}
+	return r == unicode.ReplacementChar || !unicode.IsPrint(r)
 }
