@@ -4,12 +4,14 @@ package agent
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"sync"
 	"time"
 
 	"go.uber.org/zap"
 	"k8s.io/client-go/rest"
 
+	"github.com/nodesleuth/nodesleuth/agent/config"
 	"github.com/nodesleuth/nodesleuth/agent/internal/kube"
 	"github.com/nodesleuth/nodesleuth/agent/internal/report"
 	"github.com/nodesleuth/nodesleuth/agent/internal/serve"
@@ -36,17 +38,24 @@ type Options struct {
 	Kubelet    kubelet.Settings
 	// StatePort is where Run serves its state, on loopback. 0 serves nothing.
 	StatePort int
+	Config    config.Config
+	// DryRun has Run log what it would write to the cluster, and send nothing but GET requests.
+	DryRun bool
 }
 
 // Run blocks until ctx ends, and then returns nil, leaving the Node's conditions
 // for the next agent. It returns an error only for a fault in its configuration.
 // The program must call journal.ServeIfReader first.
 func Run(ctx context.Context, options Options, log *zap.Logger) error {
-	config, err := kube.LoadConfig(options.Kubeconfig)
+	cluster, err := kube.LoadConfig(options.Kubeconfig)
 	if err != nil {
 		return err
 	}
-	transport, client, err := newClient(config, log.Named("route"))
+	if options.DryRun {
+		log = log.With(zap.Bool("dryRun", true))
+		options.Config = options.Config.Without(config.AccessReviews)
+	}
+	transport, client, err := newClient(cluster, options.DryRun, log.Named("route"))
 	if err != nil {
 		return err
 	}
@@ -55,7 +64,7 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 	if err != nil {
 		return err
 	}
-	log.Info("starting", zap.String("node", options.NodeName), zap.String("apiserver", config.Host))
+	log.Info("starting", zap.String("node", options.NodeName), zap.String("apiserver", cluster.Host))
 
 	ctx, stop := context.WithCancel(ctx)
 	var running sync.WaitGroup
@@ -97,12 +106,16 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 	}
 }
 
-func newClient(config *rest.Config, log *zap.Logger) (transport *kube.Transport, client rest.Interface, err error) {
-	if transport, err = kube.NewTransport(config, log); err == nil {
-		client, err = kube.NewClient(config, transport)
+func newClient(cluster *rest.Config, dryRun bool, log *zap.Logger) (transport *kube.Transport, client rest.Interface, err error) {
+	if transport, err = kube.NewTransport(cluster, log); err == nil {
+		var carrier http.RoundTripper = transport
+		if dryRun {
+			carrier = kube.DryRun{Next: transport, Log: log}
+		}
+		client, err = kube.NewClient(cluster, carrier)
 	}
 	if err != nil {
-		return nil, nil, fmt.Errorf("cannot make a client for %s: %w", config.Host, err)
+		return nil, nil, fmt.Errorf("cannot make a client for %s: %w", cluster.Host, err)
 	}
 	return transport, client, nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/nodesleuth/nodesleuth/agent/config"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/internal/report"
 	"github.com/nodesleuth/nodesleuth/agent/state"
@@ -40,6 +41,7 @@ func Check(ctx context.Context, options Options) (Checked, error) {
 	if err != nil {
 		return Checked{}, err
 	}
+	options.Config = options.Config.Without(config.AccessReviews) // They are POSTs.
 	probes, err := newProbes(options, client, report.NewBudget(), zap.NewNop())
 	if err != nil {
 		return Checked{}, err
@@ -89,7 +91,7 @@ func (p *probes) settle(ctx context.Context, running *sync.WaitGroup) (look, err
 
 func conclude(seen look, isRoot bool) Checked {
 	checked := Checked{Node: seen.spelledOut()}
-	checked.Blind = !isRoot || slices.ContainsFunc(checked.Unchecked, func(gap state.Unchecked) bool { return gap.Because != errNoCredentials.Error() })
+	checked.Blind = !isRoot || slices.ContainsFunc(checked.Unchecked, func(gap state.Unchecked) bool { return !gap.Off && gap.Because != errNoCredentials.Error() })
 	if !isRoot {
 		checked.Probes = append(checked.Probes, state.Probe{Name: "privileges", Failure: "other users' processes and the kubelet's volumes are hidden; run it as root"})
 	}
@@ -99,7 +101,7 @@ func conclude(seen look, isRoot bool) Checked {
 		}
 		gap := state.Unchecked{Reasons: []diagnose.Reason{f.Reason}, Because: "there are signs of it, but too few to be sure; look again in a minute"}
 		// The kubelet can take a minute to show what a dial shows at once.
-		if f.Condition() == diagnose.APIServerProblem {
+		if entry, _ := diagnose.Lookup(f.Reason); entry.Condition == diagnose.APIServerProblem && !f.EventsOnly && f.Owner != diagnose.OwnerWorkload {
 			gap.Because, checked.Blind = gap.Because+". It seems that "+f.Summary, true
 		}
 		if !slices.ContainsFunc(checked.Unchecked, func(known state.Unchecked) bool { return slices.Contains(known.Reasons, f.Reason) }) {

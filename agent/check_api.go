@@ -42,7 +42,7 @@ func connect(ctx context.Context, options *Options) (client rest.Interface, noAP
 	} else if err != nil {
 		return nil, nil, err
 	}
-	if _, client, err = newClient(config, zap.NewNop()); err != nil {
+	if _, client, err = newClient(config, false, zap.NewNop()); err != nil {
 		return nil, nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, apiPatience)
@@ -84,9 +84,8 @@ func guessNodeName(options Options) string {
 	return strings.ToLower(name)
 }
 
-// forCheck drops the access reviews, which are POSTs, and lets the node stand in for an API that is not there.
+// forCheck lets the node stand in for an API that is not there.
 func (p *probes) forCheck(hostRoot string, noAPI error) {
-	p.groups = slices.DeleteFunc(p.groups, func(group probeGroup) bool { _, is := group.(reviewProbes); return is })
 	if p.noAPI = noAPI; noAPI != nil {
 		p.groups[slices.Index(p.groups, probeGroup(p.cluster))] = localPods{hostRoot}
 	}

@@ -20,6 +20,7 @@ const (
 type look struct {
 	snapshot  *facts.Snapshot
 	at        time.Time
+	rules     diagnose.Rulebook
 	diagnosis diagnose.Diagnosis
 	// evident are the findings for a person who asks.
 	evident   []diagnose.Finding
@@ -45,7 +46,7 @@ func (l look) spelledOut() state.Node {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(all)) {
-		probe := state.Probe{Name: name, Working: all[name].Working}
+		probe := state.Probe{Name: name, Working: all[name].Working, Off: all[name].Off}
 		if !probe.Working {
 			probe.Failure = cmp.Or(all[name].Failure, notYet)
 		}
@@ -56,9 +57,11 @@ func (l look) spelledOut() state.Node {
 
 func (l look) unchecked() []state.Unchecked {
 	gaps := []state.Unchecked{}
-	for _, entry := range diagnose.Catalogue() {
-		because := entry.Lacks(l.snapshot)
-		if l.noAPI != nil && entry.RestsOnAPI() {
+	for _, entry := range l.rules.Entries() {
+		because, off := entry.Lacks(l.snapshot), entry.SwitchedOff(l.snapshot)
+		if off != "" {
+			because = off
+		} else if l.noAPI != nil && entry.RestsOnAPI() {
 			because = l.noAPI.Error()
 		} else if because == "" && l.stalePods && entry.RestsOnPods() {
 			because = podsStale
@@ -66,7 +69,7 @@ func (l look) unchecked() []state.Unchecked {
 		if i := slices.IndexFunc(gaps, func(gap state.Unchecked) bool { return gap.Because == because }); i >= 0 {
 			gaps[i].Reasons = append(gaps[i].Reasons, entry.Reason)
 		} else if because != "" {
-			gaps = append(gaps, state.Unchecked{Reasons: []diagnose.Reason{entry.Reason}, Because: because})
+			gaps = append(gaps, state.Unchecked{Reasons: []diagnose.Reason{entry.Reason}, Because: because, Off: off != ""})
 		}
 	}
 	return gaps

@@ -11,6 +11,7 @@ import (
 	"go.uber.org/zap"
 	"k8s.io/client-go/rest"
 
+	"github.com/nodesleuth/nodesleuth/agent/config"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/internal/kube"
 	"github.com/nodesleuth/nodesleuth/agent/internal/report"
@@ -43,9 +44,15 @@ type surroundings struct {
 func (o Options) procDir() string { return filepath.Join(o.HostRoot, "proc") }
 func (o Options) sysDir() string  { return filepath.Join(o.HostRoot, "sys") }
 
+// switchedOff is the health of a probe that the config switches off.
+func switchedOff(probe config.Probe) facts.Health {
+	return facts.SwitchedOff("the config file switches off the probe " + string(probe))
+}
+
 // probes wires the sources of facts together.
 type probes struct {
 	node    facts.Node
+	rules   diagnose.Rulebook
 	host    mounts.Host
 	kubelet *kubelet.Finder
 	devices *devices.Probe
@@ -68,6 +75,7 @@ func newProbes(options Options, client rest.Interface, budget report.Budget, log
 	}
 	p := &probes{
 		node:    facts.Node{Name: options.NodeName, Booted: booted},
+		rules:   diagnose.NewRulebook(options.Config.Tuning),
 		host:    mounts.Host{Root: options.HostRoot, Booted: booted},
 		kubelet: finder,
 		devices: devices.NewProbe(options.HostRoot),
@@ -77,7 +85,10 @@ func newProbes(options Options, client rest.Interface, budget report.Budget, log
 	s := surroundings{Options: options, node: p.node, client: client, budget: budget, kubelet: finder, devices: p.devices, wake: p.wake, log: log}
 	p.cluster = newClusterProbes(s)
 	// The log comes first, as the others read it.
-	p.groups = []probeGroup{newLogProbes(s), p.cluster, newPathProbes(s), newVolumeProbes(s), newRuntimeProbes(s), newReviewProbes(s)}
+	p.groups = []probeGroup{newLogProbes(s), p.cluster, newPathProbes(s), newVolumeProbes(s), newRuntimeProbes(s)}
+	if !options.Config.IsOff(config.AccessReviews) {
+		p.groups = append(p.groups, newReviewProbes(s))
+	}
 	return p, nil
 }
 
@@ -118,7 +129,7 @@ func (p *probes) observe(now time.Time) *facts.Snapshot {
 }
 
 func (p *probes) judge(snapshot *facts.Snapshot, now time.Time) look {
-	l := look{snapshot: snapshot, at: now, diagnosis: diagnose.Diagnose(snapshot, now), stalePods: p.cluster.pods.IsStale(now), noAPI: p.noAPI}
+	l := look{snapshot: snapshot, at: now, rules: p.rules, diagnosis: p.rules.Diagnose(snapshot, now), stalePods: p.cluster.pods.IsStale(now), noAPI: p.noAPI}
 	if l.stalePods {
 		l.diagnosis = l.diagnosis.WithStalePods()
 	}

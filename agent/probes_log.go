@@ -9,6 +9,8 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/nodesleuth/nodesleuth/agent/config"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/journal"
 	"github.com/nodesleuth/nodesleuth/probes/kernellog"
@@ -24,6 +26,7 @@ const lookBack = 10 * time.Minute
 type logProbes struct {
 	surroundings
 	signals *kubeletlog.Store
+	matcher *kubeletlog.Matcher
 	kernel  *kernellog.Follower
 
 	source logSource
@@ -48,6 +51,9 @@ func newLogProbes(s surroundings) *logProbes {
 }
 
 func (p *logProbes) start(ctx context.Context, running *sync.WaitGroup) {
+	if p.Config.IsOff(config.KubeletLog) {
+		return
+	}
 	now := time.Now()
 	p.follow(p.kubelet.Find(now), now)
 	running.Go(func() {
@@ -67,10 +73,19 @@ func (p *logProbes) start(ctx context.Context, running *sync.WaitGroup) {
 }
 
 func (p *logProbes) observe(snapshot *facts.Snapshot, found kubelet.Kubelet, now time.Time) {
-	p.follow(found, now)
-	// The health is read first: if it says the log is caught up, the series are too.
-	snapshot.Log = facts.Log{Health: p.tailer.Health(), Series: p.signals.Series(now)}
-	snapshot.Kernel = p.kernel.Observe(now)
+	if p.Config.IsOff(config.KubeletLog) {
+		snapshot.Log.Health = switchedOff(config.KubeletLog)
+	} else {
+		p.follow(found, now)
+		// The health is read first: if it says the log is caught up, the series are too.
+		snapshot.Log = facts.Log{Health: p.tailer.Health(), Series: p.signals.Series(now)}
+		snapshot.Matches = p.matcher.Matches()
+	}
+	if p.Config.IsOff(config.KernelLog) {
+		snapshot.Kernel.Health = switchedOff(config.KernelLog)
+	} else {
+		snapshot.Kernel = p.kernel.Observe(now)
+	}
 }
 
 // follow starts afresh when the kubelet turns out to log elsewhere, as when the agent started before it.
@@ -79,9 +94,13 @@ func (p *logProbes) follow(found kubelet.Kubelet, now time.Time) {
 	if p.tailer != nil && source == p.source {
 		return
 	}
-	p.source, p.signals = source, kubeletlog.NewStore()
+	signals, matcher := kubeletlog.NewStore(), kubeletlog.NewMatcher(patternsOf(p.Config.Tuning.LogRules))
+	p.source, p.signals, p.matcher = source, signals, matcher
 	since := slices.MaxFunc([]time.Time{p.node.Booted, now.Add(-lookBack)}, time.Time.Compare)
-	joiner := kubeletlog.NewJoiner(p.signals.Add)
+	joiner := kubeletlog.NewJoiner(func(at time.Time, message string) {
+		signals.Add(at, message)
+		matcher.Add(at, message)
+	})
 	joiner.Layout = source.layout
 	if source.file != "" {
 		p.log.Info("following the kubelet's log file", zap.String("file", source.file))
@@ -95,6 +114,13 @@ func (p *logProbes) follow(found kubelet.Kubelet, now time.Time) {
 	default:
 	}
 	p.next <- p.tailer
+}
+
+func patternsOf(rules []diagnose.LogRule) (patterns []kubeletlog.Pattern) {
+	for _, rule := range rules {
+		patterns = append(patterns, kubeletlog.Pattern{Name: string(rule.Reason), Regexp: rule.Pattern, MaxQuiet: rule.ClearAfter})
+	}
+	return patterns
 }
 
 func (p *logProbes) sourceOf(found kubelet.Kubelet) logSource {

@@ -18,6 +18,15 @@ type Diagnosis struct {
 	Findings []Finding
 	// Unjudged lists the reasons whose rules could not run. Nothing is known of them.
 	Unjudged []Unjudged
+	// Off lists the reasons that are switched off, or whose probes are.
+	Off []Reason
+
+	rules Rulebook
+}
+
+// Sought returns the reasons that were looked for, or would have been had their probes worked.
+func (d Diagnosis) Sought() []Entry {
+	return slices.DeleteFunc(slices.Clone(d.rules.all()), func(entry Entry) bool { return slices.Contains(d.Off, entry.Reason) })
 }
 
 // Unjudged is a reason that lacks a probe.
@@ -30,19 +39,30 @@ type Unjudged struct {
 // blink is too short to be evidence: two samples of a busy disk that are this close can look like a hang.
 const blink = 2 * time.Second
 
-// Diagnose runs every rule that has its probes.
+// Diagnose runs every rule of the catalogue that has its probes.
 func Diagnose(snapshot *facts.Snapshot, now time.Time) Diagnosis {
-	var diagnosis Diagnosis
+	return Rulebook{}.Diagnose(snapshot, now)
+}
+
+// Diagnose runs every rule that has its probes.
+func (b Rulebook) Diagnose(snapshot *facts.Snapshot, now time.Time) Diagnosis {
+	diagnosis := Diagnosis{rules: b}
 	shared := newView(snapshot, now)
-	for _, entry := range catalogue {
-		if ready, failure := check(entry.needs, snapshot, now); !ready {
+	for i := range b.all() {
+		entry := &b.all()[i]
+		ready, failure := check(entry.needs, snapshot, now)
+		if entry.SwitchedOff(snapshot) != "" {
+			diagnosis.Off = append(diagnosis.Off, entry.Reason)
+		} else if !ready {
 			diagnosis.Unjudged = append(diagnosis.Unjudged, Unjudged{Reason: entry.Reason, Failure: failure})
+		}
+		if !ready {
 			continue
 		}
 		findings := entry.rule(shared.without(diagnosis.Findings, entry.HiddenBy))
 		for i := range findings {
 			f := &findings[i]
-			f.Reason = entry.Reason
+			f.Reason, f.entry = entry.Reason, entry
 			f.Owner = cmp.Or(f.Owner, entry.Owner)
 			if age := now.Sub(f.Since); entry.EventAfter > 0 && age < entry.EventAfter {
 				f.Tentative, f.Young = true, !f.Tentative && age >= blink
@@ -53,6 +73,8 @@ func Diagnose(snapshot *facts.Snapshot, now time.Time) Diagnosis {
 		})
 		diagnosis.Findings = append(diagnosis.Findings, findings...)
 	}
+	// Until here they have hidden their symptoms.
+	diagnosis.Findings = slices.DeleteFunc(diagnosis.Findings, func(f Finding) bool { return f.entry.Off })
 	return diagnosis
 }
 
@@ -77,7 +99,7 @@ var logNeeds = []need{needLog, needPods, needMounts}
 func needTracerOrLog(s *facts.Snapshot) facts.Health {
 	tracer, log := s.APIPath.Tracer, s.Log.Health
 	switch {
-	case tracer.Working:
+	case tracer.Working, log.Off:
 		return tracer
 	case tracer.Failure != "" && log.Failure != "":
 		log.Failure += "; and " + tracer.Failure
@@ -98,6 +120,19 @@ func check(needs []need, snapshot *facts.Snapshot, now time.Time) (ready bool, f
 		ready = ready && health.Working
 	}
 	return ready, ""
+}
+
+// SwitchedOff says why the reason is not looked for, if that is by choice.
+func (e Entry) SwitchedOff(snapshot *facts.Snapshot) (because string) {
+	if e.Off {
+		return "the config file switches it off"
+	}
+	for _, need := range e.needs {
+		if health := need(snapshot); health.Off {
+			return health.Failure
+		}
+	}
+	return ""
 }
 
 // Lacks says why the reason cannot be judged on the snapshot, with no grace for a probe that has just failed. It is empty if it can.

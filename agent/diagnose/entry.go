@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -38,6 +39,8 @@ type Entry struct {
 	HiddenBy []Reason
 	// Fallback makes every earlier entry hide this one.
 	Fallback bool
+	// Off is set only in a Rulebook.
+	Off bool
 
 	Meaning   string
 	ClearedBy string
@@ -49,6 +52,9 @@ type Entry struct {
 	needs []need
 	// rule need not fill in Reason or Owner, nor apply EventAfter.
 	rule func(*view) []Finding
+
+	// These delay the condition of a Final finding. Only a Rulebook sets them.
+	finalAfter, finalAfterBoot time.Duration
 }
 
 // Catalogue returns every reason, root causes before their symptoms.
@@ -66,6 +72,9 @@ func Lookup(reason Reason) (Entry, bool) {
 func Rank(reason Reason) int {
 	return slices.IndexFunc(catalogue, func(entry Entry) bool { return entry.Reason == reason })
 }
+
+// CompareReasons orders root causes first, and last the reasons that the Catalogue lacks.
+func CompareReasons(a, b Reason) int { return cmp.Compare(uint(Rank(a)), uint(Rank(b))) }
 
 // Conditions returns the condition types that some reason can raise.
 func Conditions() []Condition {

@@ -35,6 +35,18 @@ type Finding struct {
 	// Next is the first safe step.
 	Next string
 	Pods []AffectedPod
+
+	// entry is nil unless a Rulebook made the finding.
+	entry *Entry
+}
+
+// Entry is that of the finding's reason, as the Rulebook that made it has it.
+func (f Finding) Entry() Entry {
+	if f.entry != nil {
+		return *f.entry
+	}
+	entry, _ := Lookup(f.Reason)
+	return entry
 }
 
 // AffectedPod is a pod that suffers from a Finding.
@@ -65,9 +77,12 @@ func message(since time.Time, summary, evidence, next string) string {
 
 // RaisesCondition reports whether the finding, having lasted from since, has earned its Node condition at now.
 func (f Finding) RaisesCondition(since, booted, now time.Time) bool {
-	entry, _ := Lookup(f.Reason)
-	return !f.Tentative && f.Condition() != "" &&
-		(f.Final || (now.Sub(since) >= entry.ConditionAfter && now.Sub(booted) >= entry.AfterBoot))
+	entry := f.Entry()
+	after, afterBoot := entry.ConditionAfter, entry.AfterBoot
+	if f.Final {
+		after, afterBoot = entry.finalAfter, entry.finalAfterBoot
+	}
+	return !f.Tentative && f.Condition() != "" && max(now.Sub(since), 0) >= after && now.Sub(booted) >= afterBoot
 }
 
 // Condition is the one that the finding can raise. It is empty if it gives only Events.
@@ -75,8 +90,7 @@ func (f Finding) Condition() Condition {
 	if f.EventsOnly || f.Owner == OwnerWorkload {
 		return ""
 	}
-	entry, _ := Lookup(f.Reason)
-	return entry.Condition
+	return f.Entry().Condition
 }
 
 // IsAbout reports whether the finding names a volume, by any of its names, as a trouble of the pod.

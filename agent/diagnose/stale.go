@@ -14,7 +14,7 @@ var seenOnTheNode = []Reason{FilesystemReadOnly, MountStale, MountHung, VolumeIO
 func (d Diagnosis) WithStalePods() Diagnosis {
 	d.Findings = slices.Clone(d.Findings)
 	for i, finding := range d.Findings {
-		if entry, _ := Lookup(finding.Reason); entry.RestsOnPods() {
+		if finding.Entry().RestsOnPods() {
 			d.Findings[i].Tentative, d.Findings[i].Young = true, false
 		}
 	}

@@ -3,6 +3,7 @@
 package state
 
 import (
+	"slices"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
@@ -31,7 +32,7 @@ type Finding struct {
 
 // NewFinding spells a finding out.
 func NewFinding(f diagnose.Finding, node string) Finding {
-	entry, _ := diagnose.Lookup(f.Reason)
+	entry := f.Entry()
 	out := Finding{
 		Reason: f.Reason, Condition: f.Condition(), Owner: f.Owner, Node: node, Message: f.Summary, Since: f.Since.UTC().Truncate(time.Second),
 		Pods: []string{}, Evidence: []string{}, SafeSteps: []string{}, RiskySteps: append([]string{}, entry.RiskySteps...),
@@ -45,6 +46,6 @@ func NewFinding(f diagnose.Finding, node string) Finding {
 	if f.Next != "" {
 		out.SafeSteps = append(out.SafeSteps, f.Next)
 	}
-	out.SafeSteps = append(out.SafeSteps, entry.SafeSteps...)
+	out.SafeSteps = slices.Compact(append(out.SafeSteps, entry.SafeSteps...))
 	return out
 }

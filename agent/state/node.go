@@ -31,6 +31,8 @@ type Node struct {
 type Unchecked struct {
 	Reasons []diagnose.Reason `json:"reasons"`
 	Because string            `json:"because"`
+	// Off says that the gap is by choice: the config file switches the reasons off, or their probe.
+	Off bool `json:"off,omitempty"`
 }
 
 // Probe is the health of one source of facts.
@@ -39,6 +41,8 @@ type Probe struct {
 	Working bool   `json:"working"`
 	// Failure names the cause and the fix.
 	Failure string `json:"failure,omitempty"`
+	// Off says that the probe has been switched off.
+	Off bool `json:"off,omitempty"`
 }
 
 // Volume is one that is set up for a pod, or staged for none. Secrets, ConfigMaps and the like are left out.

@@ -25,6 +25,7 @@ func newCheckCommand() *cobra.Command {
 	var format answer.Format
 	var watch bool
 	var apiserver string
+	var settings configFile
 	cmd := &cobra.Command{
 		Use:   "check",
 		Short: "Look at this node once, or watch connects to an apiserver",
@@ -33,7 +34,10 @@ func newCheckCommand() *cobra.Command {
 			"Exit status: 0 nothing found, 1 findings, 2 could not run or could not see.",
 		Example: "  sudo nodesleuth check\n  sudo nodesleuth check --watch --apiserver api.example.com:6443",
 		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if options.Config, err = settings.load(); err != nil {
+				return err
+			}
 			if _, err := os.Stat(podHostRoot + "/proc/1"); err == nil && !cmd.Flags().Changed("host-root") {
 				options.HostRoot = podHostRoot
 			}
@@ -57,6 +61,7 @@ func newCheckCommand() *cobra.Command {
 		},
 	}
 	addNodeFlags(cmd, &options)
+	settings.addFlag(cmd)
 	format.AddFlag(cmd)
 	cmd.Flags().BoolVar(&watch, "watch", false, "print connects to --apiserver that hang, until Ctrl-C")
 	cmd.Flags().StringVar(&apiserver, "apiserver", "", "the `address` to watch: a URL or HOST:PORT")
@@ -103,9 +108,12 @@ func describeChecked(page *answer.Page, checked agent.Checked) {
 
 	var probes []answer.Row
 	for _, probe := range checked.Probes {
-		if probe.Working {
+		switch {
+		case probe.Working:
 			probes = append(probes, answer.Row{Cells: []string{probe.Name, "works"}})
-		} else {
+		case probe.Off:
+			probes = append(probes, answer.Row{Cells: []string{probe.Name, "off: " + probe.Failure}})
+		default:
 			probes = append(probes, answer.Row{Tone: answer.Careful, Cells: []string{probe.Name, "blind: " + probe.Failure}})
 		}
 	}

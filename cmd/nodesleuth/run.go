@@ -23,13 +23,17 @@ import (
 func newRunCommand() *cobra.Command {
 	var options agent.Options
 	var level string
+	var settings configFile
 	cmd := &cobra.Command{
 		Use:   "run",
 		Short: "Run the agent on this node",
 		Long: "Run the agent, as a pod or as a process on the host. It reports causes as Node conditions and Events.\n" +
 			"It finds the kubelet, its log, its root directory and its apiserver by itself; flags override each.",
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if options.Config, err = settings.load(); err != nil {
+				return err
+			}
 			if err := complete(&options); err != nil {
 				return err
 			}
@@ -49,7 +53,9 @@ func newRunCommand() *cobra.Command {
 		},
 	}
 	addNodeFlags(cmd, &options)
+	settings.addFlag(cmd)
 	flags := cmd.Flags()
+	flags.BoolVar(&options.DryRun, "dry-run", false, "write nothing to the cluster, and log what would be written")
 	flags.IntVar(&options.StatePort, "state-port", state.DefaultPort, "the `port` on 127.0.0.1 at which kubectl sleuth reads the agent's state; 0 for none")
 	flags.StringVar(&level, "log-level", "info", "the least `level` to log: debug, info, warn or error")
 	return cmd

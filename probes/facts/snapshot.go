@@ -23,6 +23,8 @@ type Snapshot struct {
 	Reviews      Reviews
 	Access       Access
 	Runtime      Runtime
+	// Matches is by the name of a user's log rule. It is as reliable as Log.
+	Matches map[string]Matches
 }
 
 // Node identifies the machine.
@@ -40,10 +42,15 @@ type Health struct {
 	// Failure names the cause and the fix. It is empty unless the probe is failing.
 	Failure      string
 	FailingSince time.Time
+	// Off marks a Failure that is no fault: the probe has been switched off.
+	Off bool
 }
 
 // Healthy is the Health of a probe that works.
 func Healthy() Health { return Health{Working: true} }
+
+// SwitchedOff is the Health of a probe that is not meant to run.
+func SwitchedOff(why string) Health { return Health{Failure: why, Off: true} }
 
 // After returns the Health that follows h, given how the latest attempt ended.
 func (h Health) After(err error, now time.Time) Health {

@@ -68,12 +68,21 @@ func (c *conditions) read(ctx context.Context) error {
 }
 
 // sync patches the Node if that is due, and returns the reasons of the conditions that it cleared.
-func (c *conditions) sync(ctx context.Context, l *ledger, unjudged []diagnose.Unjudged, now time.Time) (cleared []diagnose.Reason, err error) {
+func (c *conditions) sync(ctx context.Context, l *ledger, diagnosis diagnose.Diagnosis, now time.Time) (cleared []diagnose.Reason, err error) {
 	var wanted []corev1.NodeCondition
+	var retired []diagnose.Condition
 	var changed, reworded bool
+	sought := diagnosis.Sought()
 	for _, name := range diagnose.Conditions() {
-		old := c.published[name]
-		condition, ok := judge(name, old, l.live(name), unjudged)
+		old, isPublished := c.published[name]
+		covered := coverageOf(name, sought, diagnosis.Unjudged)
+		if len(covered.reasons) == 0 {
+			if isPublished {
+				retired = append(retired, name)
+			}
+			continue
+		}
+		condition, ok := judge(name, old, l.live(name), covered)
 		if !ok {
 			continue
 		}
@@ -81,7 +90,8 @@ func (c *conditions) sync(ctx context.Context, l *ledger, unjudged []diagnose.Un
 		if condition.Status != old.Status {
 			condition.LastTransitionTime = metav1.NewTime(now)
 		}
-		if old.Status == corev1.ConditionTrue && condition.Status == corev1.ConditionFalse {
+		// A reason that has been switched off has not ended.
+		if old.Status == corev1.ConditionTrue && condition.Status == corev1.ConditionFalse && slices.Contains(covered.reasons, diagnose.Reason(old.Reason)) {
 			cleared = append(cleared, diagnose.Reason(old.Reason))
 		}
 		changed = changed || condition.Status != old.Status || condition.Reason != old.Reason
@@ -89,11 +99,15 @@ func (c *conditions) sync(ctx context.Context, l *ledger, unjudged []diagnose.Un
 		wanted = append(wanted, condition)
 	}
 	due := changed || !now.Before(c.heartbeat) || (reworded && now.Sub(c.patched) >= rewordAfter<<c.rewordings)
-	if !due || len(wanted) == 0 {
+	if len(retired) == 0 && (!due || len(wanted) == 0) {
 		return nil, nil
 	}
-	if err := c.patch(ctx, wanted); err != nil {
+	if err := c.patch(ctx, wanted, retired); err != nil {
 		return nil, err
+	}
+	for _, name := range retired {
+		c.log.Info("removed a condition that nothing checks", zap.String("type", string(name)))
+		delete(c.published, name)
 	}
 	for _, condition := range wanted {
 		name := diagnose.Condition(condition.Type)
@@ -110,13 +124,23 @@ func (c *conditions) sync(ctx context.Context, l *ledger, unjudged []diagnose.Un
 }
 
 // patch merges by type, and so leaves everyone else's conditions alone.
-func (c *conditions) patch(ctx context.Context, own []corev1.NodeCondition) error {
+func (c *conditions) patch(ctx context.Context, own []corev1.NodeCondition, retired []diagnose.Condition) error {
+	type item struct {
+		*corev1.NodeCondition
+		Type      diagnose.Condition `json:"type"`
+		Directive string             `json:"$patch,omitempty"`
+	}
 	var patch struct {
 		Status struct {
-			Conditions []corev1.NodeCondition `json:"conditions"`
+			Conditions []item `json:"conditions"`
 		} `json:"status"`
 	}
-	patch.Status.Conditions = own
+	for i := range own {
+		patch.Status.Conditions = append(patch.Status.Conditions, item{NodeCondition: &own[i], Type: diagnose.Condition(own[i].Type)})
+	}
+	for _, name := range retired {
+		patch.Status.Conditions = append(patch.Status.Conditions, item{Type: name, Directive: "delete"})
+	}
 	body, err := json.Marshal(patch)
 	if err != nil {
 		return err
@@ -126,11 +150,11 @@ func (c *conditions) patch(ctx context.Context, own []corev1.NodeCondition) erro
 
 // judge gives a condition's status, reason and message. It reports false when
 // there is no verdict yet, and the condition must be left as it is.
-func judge(name diagnose.Condition, old corev1.NodeCondition, live []*episode, unjudged []diagnose.Unjudged) (corev1.NodeCondition, bool) {
+func judge(name diagnose.Condition, old corev1.NodeCondition, live []*episode, covered coverage) (corev1.NodeCondition, bool) {
 	verdict := func(status corev1.ConditionStatus, reason, message string) (corev1.NodeCondition, bool) {
 		return corev1.NodeCondition{Type: corev1.NodeConditionType(name), Status: status, Reason: reason, Message: message}, true
 	}
-	unjudged = slices.DeleteFunc(slices.Clone(unjudged), func(u diagnose.Unjudged) bool { return conditionOf(u.Reason) != name })
+	unjudged := covered.unjudged
 	lostSight := slices.ContainsFunc(live, func(e *episode) bool { return e.raised && isUnjudged(unjudged, e.finding.Reason) })
 	live = slices.DeleteFunc(live, func(e *episode) bool { return isUnjudged(unjudged, e.finding.Reason) })
 	// An episode that only lingers keeps its condition, but is too late to raise it.
@@ -153,16 +177,28 @@ func judge(name diagnose.Condition, old corev1.NodeCondition, live []*episode, u
 		return verdict(old.Status, old.Reason, old.Message)
 	case slices.ContainsFunc(unjudged, func(u diagnose.Unjudged) bool { return u.Failure == "" }):
 		return corev1.NodeCondition{}, false
-	case lostSight || len(unjudged) == reasonsOf(name):
+	case lostSight || len(unjudged) == len(covered.reasons):
 		return verdict(corev1.ConditionUnknown, reasonProbeFailed, "nodesleuth cannot tell: "+unjudged[0].Failure)
 	case len(unjudged) > 0:
 		return verdict(corev1.ConditionFalse, reasonNoProblem,
-			fmt.Sprintf("nodesleuth sees no problem, but cannot check %d of %d reasons: %s", len(unjudged), reasonsOf(name), unjudged[0].Failure))
+			fmt.Sprintf("nodesleuth sees no problem, but cannot check %d of %d reasons: %s", len(unjudged), len(covered.reasons), unjudged[0].Failure))
 	default:
 		return verdict(corev1.ConditionFalse, reasonNoProblem, "nodesleuth sees no problem")
 	}
 }
 
-func reasonsOf(name diagnose.Condition) int {
-	return len(slices.DeleteFunc(diagnose.Catalogue(), func(entry diagnose.Entry) bool { return entry.Condition != name }))
+// coverage is the reasons that can raise a condition, and those of them that could not be judged.
+type coverage struct {
+	reasons  []diagnose.Reason
+	unjudged []diagnose.Unjudged
+}
+
+func coverageOf(name diagnose.Condition, sought []diagnose.Entry, unjudged []diagnose.Unjudged) (c coverage) {
+	for _, entry := range sought {
+		if entry.Condition == name {
+			c.reasons = append(c.reasons, entry.Reason)
+		}
+	}
+	c.unjudged = slices.DeleteFunc(slices.Clone(unjudged), func(u diagnose.Unjudged) bool { return !slices.Contains(c.reasons, u.Reason) })
+	return c
 }

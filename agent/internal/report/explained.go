@@ -16,7 +16,7 @@ type explained map[string]time.Time
 
 // apply notes a specific finding, and starts a fallback's clock no earlier than its pods' last cause ended.
 func (x *explained) apply(f diagnose.Finding, now time.Time) diagnose.Finding {
-	entry, _ := diagnose.Lookup(f.Reason)
+	entry := f.Entry()
 	if !entry.Fallback {
 		if *x == nil {
 			*x = explained{}

@@ -76,7 +76,7 @@ func (e *episode) lingersAs(symptom diagnose.Finding, now time.Time) bool {
 // its Event again by now, and would have raised a condition if it had lasted.
 func (e *episode) mayContinue(since, told time.Time) bool {
 	const longestRestart = 5 * time.Minute
-	entry, _ := diagnose.Lookup(e.finding.Reason)
+	entry := e.finding.Entry()
 	return since.Equal(e.since) ||
 		(e.found.Sub(told) <= recountAfter+longestRestart && (e.finding.Condition() == "" || e.adopted || e.found.Sub(since) <= entry.ConditionAfter+longestRestart))
 }
@@ -95,7 +95,7 @@ func (l *ledger) update(diagnosis diagnose.Diagnosis, now time.Time) {
 	for _, finding := range diagnosis.Findings {
 		l.sight(l.explained.apply(finding, now), now)
 	}
-	for _, entry := range diagnose.Catalogue() {
+	for _, entry := range diagnosis.Sought() {
 		if !slices.Contains(l.judged, entry.Reason) && !isUnjudged(diagnosis.Unjudged, entry.Reason) {
 			l.judged = append(l.judged, entry.Reason)
 		}
@@ -111,7 +111,7 @@ func (l *ledger) update(diagnosis diagnose.Diagnosis, now time.Time) {
 	}
 	l.prune()
 	l.explained.prune(now)
-	slices.SortStableFunc(l.episodes, func(a, b *episode) int { return diagnose.Rank(a.finding.Reason) - diagnose.Rank(b.finding.Reason) })
+	slices.SortStableFunc(l.episodes, func(a, b *episode) int { return diagnose.CompareReasons(a.finding.Reason, b.finding.Reason) })
 }
 
 func isUnjudged(unjudged []diagnose.Unjudged, reason diagnose.Reason) bool {
@@ -175,8 +175,7 @@ func (l *ledger) miss(e *episode, findings []diagnose.Finding, now time.Time) {
 
 // takesOver reports whether root now explains a pod of symptom.
 func takesOver(root, symptom diagnose.Finding) bool {
-	entry, _ := diagnose.Lookup(symptom.Reason)
-	return slices.Contains(entry.HiddenBy, root.Reason) && sharePod(root, symptom)
+	return slices.Contains(symptom.Entry().HiddenBy, root.Reason) && sharePod(root, symptom)
 }
 
 func sharePod(a, b diagnose.Finding) bool {
@@ -232,9 +231,4 @@ func (l *ledger) endPredecessors(reason diagnose.Reason, now time.Time) {
 		since:   now, absent: now, ended: true, announced: true,
 		warned: map[target]written{nodeTarget: {}},
 	})
-}
-
-func conditionOf(reason diagnose.Reason) diagnose.Condition {
-	entry, _ := diagnose.Lookup(reason)
-	return entry.Condition
 }

@@ -89,7 +89,7 @@ func (r *Reporter) Report(ctx context.Context, diagnosis diagnose.Diagnosis, now
 	if r.cutOff || r.conditionsPause.isOn(now) {
 		return nil
 	}
-	cleared, err := r.conditions.sync(ctx, &r.ledger, diagnosis.Unjudged, now)
+	cleared, err := r.conditions.sync(ctx, &r.ledger, diagnosis, now)
 	// Only a refusal says nothing about the apiserver's health.
 	if !r.note(ctx, &r.conditionsPause, "patch nodes/status", err, now) && !apierrors.IsForbidden(err) {
 		return nil

@@ -76,7 +76,7 @@ func (j Judge) Fleet(view gather.Fleet) FleetReport {
 	}
 
 	var findings []state.Finding
-	for _, reason := range slices.SortedFunc(maps.Keys(byReason), func(a, b diagnose.Reason) int { return cmp.Or(diagnose.Rank(a)-diagnose.Rank(b), cmp.Compare(a, b)) }) {
+	for _, reason := range slices.SortedFunc(maps.Keys(byReason), func(a, b diagnose.Reason) int { return cmp.Or(diagnose.CompareReasons(a, b), cmp.Compare(a, b)) }) {
 		cause := Cause{Reason: reason}
 		for _, f := range byReason[reason] {
 			cause.Nodes = append(cause.Nodes, f.Node)

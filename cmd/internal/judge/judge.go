@@ -6,7 +6,6 @@
 package judge
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -41,7 +40,7 @@ func newReport(basis gather.Basis, findings []state.Finding) Report {
 }
 
 func sortFindings(findings []state.Finding) {
-	slices.SortStableFunc(findings, func(a, b state.Finding) int { return cmp.Compare(diagnose.Rank(a.Reason), diagnose.Rank(b.Reason)) })
+	slices.SortStableFunc(findings, func(a, b state.Finding) int { return diagnose.CompareReasons(a.Reason, b.Reason) })
 }
 
 // newFinding has the catalogue's owner and steps.

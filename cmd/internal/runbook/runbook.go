@@ -65,6 +65,7 @@ func after(delay time.Duration) string {
 type jsonEntry struct {
 	Reason                diagnose.Reason    `json:"reason"`
 	Condition             diagnose.Condition `json:"condition"`
+	Off                   bool               `json:"off,omitempty"`
 	Owner                 diagnose.Owner     `json:"owner"`
 	EventAfterSeconds     float64            `json:"eventAfterSeconds"`
 	ConditionAfterSeconds float64            `json:"conditionAfterSeconds"`
@@ -82,7 +83,7 @@ func writeJSON(w io.Writer, entries []diagnose.Entry) error {
 	}
 	for _, e := range entries {
 		page.Reasons = append(page.Reasons, jsonEntry{
-			Reason: e.Reason, Condition: e.Condition, Owner: e.Owner,
+			Reason: e.Reason, Condition: e.Condition, Off: e.Off, Owner: e.Owner,
 			EventAfterSeconds: e.EventAfter.Seconds(), ConditionAfterSeconds: e.ConditionAfter.Seconds(), AfterBootSeconds: e.AfterBoot.Seconds(),
 			HiddenBy: append([]diagnose.Reason{}, e.HiddenBy...),
 			Meaning:  e.Meaning, ClearedBy: e.ClearedBy, SafeSteps: e.SafeSteps, RiskySteps: append([]string{}, e.RiskySteps...),

@@ -1,0 +1,41 @@
+package diagnose
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"time"
+)
+
+// A LogRule is a user's own reason. It rests on log lines alone, which a pod's
+// text can get into, so it gives Events on the Node and never a condition.
+type LogRule struct {
+	Reason  Reason
+	Owner   Owner
+	Pattern *regexp.Regexp
+	// Count matches make a finding, if no gap between them exceeds ClearAfter. Such a gap ends it.
+	Count      int
+	ClearAfter time.Duration
+	// Message and Next are sentences. Either may be empty.
+	Message, Next string
+}
+
+func (r LogRule) entry() Entry {
+	summary := cmp.Or(r.Message, "the kubelet has logged what the rule "+string(r.Reason)+" looks for.")
+	next := cmp.Or(r.Next, "read the kubelet's log from that time on.")
+	return Entry{
+		Reason:    r.Reason,
+		Owner:     r.Owner,
+		Meaning:   fmt.Sprintf("A rule of the config file: the kubelet's log matches `%s` %s.", r.Pattern, agree(r.Count, "once", fmt.Sprint(r.Count, " times"))),
+		ClearedBy: "No line has matched for " + nameDuration(r.ClearAfter) + ".",
+		SafeSteps: []string{next},
+		needs:     []need{needLog},
+		rule: func(v *view) []Finding {
+			run := v.Matches[string(r.Reason)]
+			if run.Count == 0 || v.now.Sub(run.Last) > r.ClearAfter {
+				return nil
+			}
+			return []Finding{{Since: run.First, Tentative: run.Count < r.Count, Summary: summary, Evidence: run.Text, Next: next}}
+		},
+	}
+}

@@ -1,0 +1,61 @@
+package diagnose
+
+import (
+	"slices"
+	"time"
+)
+
+// A Rulebook is the catalogue as one agent applies it. The zero value changes nothing.
+type Rulebook struct{ tuned []Entry }
+
+// Tuning is how a Rulebook differs from the catalogue.
+type Tuning struct {
+	// EventsOnly takes every reason's condition away.
+	EventsOnly bool
+	Reasons    map[Reason]Override
+	LogRules   []LogRule
+}
+
+// Override changes one reason. A nil delay stays as it is.
+type Override struct {
+	// Off silences the reason. It still hides its symptoms, so that no other alarm takes its place.
+	Off        bool
+	EventsOnly bool
+	// A ConditionAfter or AfterBoot that is given holds for final evidence too.
+	EventAfter, ConditionAfter, AfterBoot *time.Duration
+}
+
+// NewRulebook ignores an Override of a reason that the catalogue lacks.
+func NewRulebook(tuning Tuning) Rulebook {
+	entries := Catalogue()
+	for i := range entries {
+		entry, override := &entries[i], tuning.Reasons[entries[i].Reason]
+		entry.Off = override.Off
+		if tuning.EventsOnly || override.EventsOnly {
+			entry.Condition = ""
+		}
+		if override.EventAfter != nil {
+			entry.EventAfter = *override.EventAfter
+		}
+		if override.ConditionAfter != nil {
+			entry.ConditionAfter, entry.finalAfter = *override.ConditionAfter, *override.ConditionAfter
+		}
+		if override.AfterBoot != nil {
+			entry.AfterBoot, entry.finalAfterBoot = *override.AfterBoot, *override.AfterBoot
+		}
+	}
+	for _, rule := range tuning.LogRules {
+		entries = append(entries, rule.entry())
+	}
+	return Rulebook{entries}
+}
+
+func (b Rulebook) all() []Entry {
+	if b.tuned == nil {
+		return catalogue
+	}
+	return b.tuned
+}
+
+// Entries returns every reason, root causes before their symptoms.
+func (b Rulebook) Entries() []Entry { return slices.Clone(b.all()) }
