@@ -84,8 +84,9 @@ func newProbes(options Options, client rest.Interface, budget report.Budget, log
 	}
 	s := surroundings{Options: options, node: p.node, client: client, budget: budget, kubelet: finder, devices: p.devices, wake: p.wake, log: log}
 	p.cluster = newClusterProbes(s)
+	logs := newLogProbes(s, func() []facts.Pod { return p.cluster.pods.Observe().Items })
 	// The log comes first, as the others read it.
-	p.groups = []probeGroup{newLogProbes(s), p.cluster, newPathProbes(s), newVolumeProbes(s), newRuntimeProbes(s)}
+	p.groups = []probeGroup{logs, p.cluster, newPathProbes(s), newVolumeProbes(s), newRuntimeProbes(s)}
 	if !options.Config.IsOff(config.AccessReviews) {
 		p.groups = append(p.groups, newReviewProbes(s))
 	}

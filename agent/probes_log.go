@@ -25,6 +25,8 @@ const lookBack = 10 * time.Minute
 // logProbes follow the kubelet's log and the kernel's.
 type logProbes struct {
 	surroundings
+	// pods are those whose series a flood must not crowd out.
+	pods    func() []facts.Pod
 	signals *kubeletlog.Store
 	matcher *kubeletlog.Matcher
 	kernel  *kernellog.Follower
@@ -38,6 +40,7 @@ type logProbes struct {
 type tailer interface {
 	Run(ctx context.Context)
 	Health() facts.Health
+	Reading(now time.Time) facts.LogReading
 }
 
 // logSource is what takes a new tailer when it changes. The journal's follows a change of unit by itself.
@@ -46,8 +49,8 @@ type logSource struct {
 	layout kubeletlog.Layout
 }
 
-func newLogProbes(s surroundings) *logProbes {
-	return &logProbes{surroundings: s, signals: kubeletlog.NewStore(), kernel: kernellog.NewFollower(s.node.Booted), next: make(chan tailer, 1)}
+func newLogProbes(s surroundings, pods func() []facts.Pod) *logProbes {
+	return &logProbes{surroundings: s, pods: pods, kernel: kernellog.NewFollower(s.node.Booted), next: make(chan tailer, 1)}
 }
 
 func (p *logProbes) start(ctx context.Context, running *sync.WaitGroup) {
@@ -78,7 +81,10 @@ func (p *logProbes) observe(snapshot *facts.Snapshot, found kubelet.Kubelet, now
 	} else {
 		p.follow(found, now)
 		// The health is read first: if it says the log is caught up, the series are too.
-		snapshot.Log = facts.Log{Health: p.tailer.Health(), Series: p.signals.Series(now)}
+		snapshot.Log = facts.Log{
+			Health: p.tailer.Health(), Series: p.signals.Series(now),
+			Evicted: p.signals.Evicted(), Truncated: p.signals.Truncated(), Reading: p.tailer.Reading(now),
+		}
 		snapshot.Matches = p.matcher.Matches()
 	}
 	if p.Config.IsOff(config.KernelLog) {
@@ -95,6 +101,7 @@ func (p *logProbes) follow(found kubelet.Kubelet, now time.Time) {
 		return
 	}
 	signals, matcher := kubeletlog.NewStore(), kubeletlog.NewMatcher(patternsOf(p.Config.Tuning.LogRules))
+	signals.Pods = p.pods
 	p.source, p.signals, p.matcher = source, signals, matcher
 	since := slices.MaxFunc([]time.Time{p.node.Booted, now.Add(-lookBack)}, time.Time.Compare)
 	joiner := kubeletlog.NewJoiner(func(at time.Time, message string) {
