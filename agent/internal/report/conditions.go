@@ -35,6 +35,7 @@ type conditions struct {
 	client rest.Interface
 	node   string
 	log    *zap.Logger
+	budget Budget
 
 	published          map[diagnose.Condition]corev1.NodeCondition
 	patched, heartbeat time.Time
@@ -105,6 +106,7 @@ func (c *conditions) sync(ctx context.Context, l *ledger, diagnosis diagnose.Dia
 	if err := c.patch(ctx, wanted, retired); err != nil {
 		return nil, err
 	}
+	c.budget.count(now)
 	for _, name := range retired {
 		c.log.Info("removed a condition that nothing checks", zap.String("type", string(name)))
 		delete(c.published, name)

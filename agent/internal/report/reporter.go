@@ -26,6 +26,8 @@ const (
 	requestTimeout = 10 * time.Second
 	minBackoff     = 2 * time.Second
 	maxBackoff     = 15 * time.Second
+	// maxThrottled takes maxBackoff's place after a 429, which asks for less load.
+	maxThrottled = 30 * time.Second
 	// afterOutage lets the probes see that an outage is over, before anything is said of it.
 	// Up to as much again is added, so that a fleet does not tell its story all at once.
 	afterOutage = 15 * time.Second
@@ -50,7 +52,7 @@ func New(client rest.Interface, node facts.Node, budget Budget, log *zap.Logger)
 	return &Reporter{
 		log:        log,
 		ledger:     ledger{booted: node.Booted, log: log},
-		conditions: conditions{client: client, node: node.Name, log: log},
+		conditions: conditions{client: client, node: node.Name, budget: budget, log: log},
 		events:     events{client: client, node: node.Name, budget: budget, log: log},
 	}
 }
@@ -156,7 +158,11 @@ type backoff struct {
 func (b *backoff) isOn(now time.Time) bool { return now.Before(b.until) }
 
 func (b *backoff) extend(err error, now time.Time) {
-	b.delay = min(max(2*b.delay, minBackoff), maxBackoff)
+	longest := maxBackoff
+	if apierrors.IsTooManyRequests(err) {
+		longest = maxThrottled
+	}
+	b.delay = min(max(2*b.delay, minBackoff), longest)
 	asked, _ := apierrors.SuggestsClientDelay(err)
 	b.until = now.Add(wait.Jitter(max(b.delay, time.Duration(asked)*time.Second), 0.5))
 }
