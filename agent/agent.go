@@ -67,11 +67,18 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 	log.Info("starting", zap.String("node", options.NodeName), zap.String("apiserver", cluster.Host))
 
 	ctx, stop := context.WithCancel(ctx)
+	releaseTurn := func() {}
+	defer func() { releaseTurn() }() // Last, when the ports are closed.
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer stop()
 	running.Go(func() { transport.Run(ctx, probes.addresses) })
 	probes.start(ctx, &running)
+	if !options.DryRun {
+		if releaseTurn = probes.awaitTurn(ctx, log.Named("turn")); ctx.Err() != nil {
+			return nil
+		}
+	}
 	answers := newAnswers(probes)
 	if options.StatePort != 0 {
 		running.Go(func() { serve.Run(ctx, options.StatePort, answers, log.Named("state")) })
