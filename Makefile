@@ -44,6 +44,7 @@ test:
 	@if deploy/setup.sh cgo 2>/dev/null; then (set -x; go test -race ./...); else \
 		(set -x; CGO_ENABLED=0 go test ./...) && echo "LEFT OUT, for want of gcc or libsystemd-dev: the race detector."; fi
 	@echo "LEFT OUT, for want of root: the tests of the eBPF program, of the journal reader, and on real clusters."
+	@command -v promtool >/dev/null || echo "LEFT OUT, for want of promtool (Debian's package prometheus): the tests of the alert rules."
 	@echo "To run them: sudo make test"
 endif
 

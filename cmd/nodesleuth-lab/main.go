@@ -84,8 +84,10 @@ func newRootCommand() *cobra.Command {
 	}, &cobra.Command{
 		Use: "setup", Short: "Install what the lab needs, and start nothing", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, err := setUp(cmd.Context(), o)
-			return err
+			if _, err := setUp(cmd.Context(), o); err != nil {
+				return err
+			}
+			return lab.InstallPrometheus(cmd.Context(), os.Stdout)
 		},
 	})
 	return root
