@@ -12,7 +12,7 @@ const watchEnded = "Warning: watch ended with error"
 
 var (
 	printfReflector = regexp.MustCompile(
-		`(?s)^(object-"[^"]*"/"[^"]*"|\S+\.go:\d+): (?:(?:Failed to (?:list|watch)|failed to list) (\S+)|watch of (\S+) ended with): (.*)`)
+		`^(object-"[^"]*"/"[^"]*"|\S+\.go:\d+): (?:(?:Failed to (?:list|watch)|failed to list) (\S+)|watch of (\S+) ended with): `)
 	watchedObject = regexp.MustCompile(`^object-"([^"]*)"/"([^"]*)"$`)
 )
 
@@ -22,7 +22,7 @@ func reflector(rec record) (facts.Signal, bool) {
 		if text == "Unhandled Error" {
 			text = rec.err
 		}
-		m := printfReflector.FindStringSubmatch(text)
+		m := matchStart(printfReflector, text)
 		if m == nil {
 			return facts.Signal{}, false
 		}

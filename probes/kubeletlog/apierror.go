@@ -14,8 +14,8 @@ type wording struct {
 
 var (
 	// A request that had no answer starts with its URL, which has no spaces. The first wording that fits the rest counts.
-	requestFailed = regexp.MustCompile(`(?s)^(?:(?:Get|Put|Post|Patch|Delete) "?https?://\S+` +
-		`|an error on the server \("unable to decode an event from the watch stream|unexpected error when reading response body[^:]*): (.*)`)
+	requestFailed = regexp.MustCompile(`^(?:(?:Get|Put|Post|Patch|Delete) "?https?://\S+` +
+		`|an error on the server \("unable to decode an event from the watch stream|unexpected error when reading response body[^:]*): `)
 	transportWordings = []wording{
 		{facts.APIUnresolved, regexp.MustCompile(`dial tcp\S* lookup `)},
 		{facts.APIUntrusted, regexp.MustCompile(`x509: `)},
@@ -35,7 +35,7 @@ var (
 		{facts.APIFailing, regexp.MustCompile(`^(?:the server is currently unable to handle the request|an error on the server \(|etcdserver: |Internal error occurred: )`)},
 	}
 
-	forbidden = regexp.MustCompile(`(?s)^(?:([a-z]+)\S*(?: "([^"]+)")? is forbidden: )?User "([^"]*)" cannot (.*)`)
+	forbidden = regexp.MustCompile(`^(?:([a-z]+)\S*(?: "([^"]+)")? is forbidden: )?User "([^"]*)" cannot `)
 	// From 1.37 the reason starts with the authorizer's name.
 	noRelationship = regexp.MustCompile(
 		`^\w+ resource "[^"]+" in API group "[^"]*" (?:in the namespace "([^"]+)"|at the cluster scope): (?:node: )?no relationship found between node ['"]`)
@@ -45,11 +45,11 @@ var (
 
 // classifyAPIError fills in s from the error of one request to the apiserver, with nothing before it.
 func classifyAPIError(s *facts.Signal, text string) {
-	if m := requestFailed.FindStringSubmatch(text); m != nil {
+	if m := matchStart(requestFailed, text); m != nil {
 		s.Cause = causeOf(transportWordings, m[1])
 	} else if m := otherNode.FindStringSubmatch(text); m != nil {
 		s.Cause, s.User = facts.Forbidden, facts.NodeUser(m[1])
-	} else if m := forbidden.FindStringSubmatch(text); m != nil {
+	} else if m := matchStart(forbidden, text); m != nil {
 		s.Cause, s.User = facts.Forbidden, m[3]
 		if s.User == facts.Anonymous {
 			s.Cause = facts.Unauthorized

@@ -30,8 +30,10 @@ func ClockOf(line string) (Clock, bool) {
 }
 
 // Zone is the writer's offset from UTC, if the line was written within minutes of near. It is 0 if no zone fits.
-func (c Clock) Zone(near time.Time) time.Duration {
-	if zone := c.In(0, near).Sub(near).Round(zoneStep); zone.Abs() <= maxZone && !c.absolute {
+func (c Clock) Zone(near time.Time) time.Duration { return c.zoneOf(c.In(0, near), near) }
+
+func (c Clock) zoneOf(inUTC, near time.Time) time.Duration {
+	if zone := inUTC.Sub(near).Round(zoneStep); zone.Abs() <= maxZone && !c.absolute {
 		return zone
 	}
 	return 0
@@ -42,8 +44,8 @@ func (c Clock) In(zone time.Duration, near time.Time) time.Time {
 	if c.absolute {
 		return c.reading
 	}
-	year := near.UTC().Year()
-	switch months := c.reading.Month() - near.UTC().Month(); {
+	year, month, _ := near.UTC().Date()
+	switch months := c.reading.Month() - month; {
 	case months > 6:
 		year--
 	case months < -6:
@@ -67,13 +69,30 @@ func readHeader(line string) (origin, bool) {
 		return origin{}, false
 	}
 	pid, _, _ := strings.Cut(strings.TrimLeft(line[1+len(headerShape):], " "), " ")
-	reading, _ := time.Parse("0102 15:04:05.000000", line[1:len(headerShape)]) // A date that cannot be fits no window.
-	return origin{pid: pid, clock: Clock{reading: reading}}, true
+	return origin{pid: pid, clock: Clock{reading: readFace(line[1:])}}, true
+}
+
+// readFace takes text that has headerShape. A date that cannot be gives the zero time, which fits no window.
+// time.Parse is too slow to call for every line.
+func readFace(text string) time.Time {
+	number := func(from, to int) (n int) {
+		for _, digit := range []byte(text[from:to]) {
+			n = 10*n + int(digit-'0')
+		}
+		return n
+	}
+	month, hour, minute, second := time.Month(number(0, 2)), number(5, 7), number(8, 10), number(11, 13)
+	face := time.Date(0, month, number(2, 4), hour, minute, second, 1000*number(14, 20), time.UTC)
+	if face.Month() != month || hour > 23 || minute > 59 || second > 59 {
+		return time.Time{}
+	}
+	return face
 }
 
 // written is when a line that was received at about that time says it was written.
 func (h origin) written(received time.Time) time.Time {
-	return h.clock.In(h.clock.Zone(received), received)
+	inUTC := h.clock.In(0, received)
+	return inUTC.Add(-h.clock.zoneOf(inUTC, received))
 }
 
 func jsonClock(line string) Clock {

@@ -49,10 +49,14 @@ func newGatekeeper() *gatekeeper {
 // startsMessage must see every line, in order.
 func (g *gatekeeper) startsMessage(at time.Time, line string) bool {
 	head, isHeader := readHeader(line)
-	starts := isHeader && g.believes(at, head)
+	var written time.Time
+	if isHeader {
+		written = head.written(at)
+	}
+	starts := isHeader && g.believes(at, head, written)
 	switch {
 	case starts:
-		*g = gatekeeper{pid: head.pid, written: head.written(at), received: at, line: line, exposed: g.exposed}
+		*g = gatekeeper{pid: head.pid, written: written, received: at, line: line, exposed: g.exposed}
 	case isHeader && !g.imitated:
 		head.pid = strings.Clone(head.pid)
 		g.exposed.Add(head, struct{}{})
@@ -65,20 +69,19 @@ func (g *gatekeeper) startsMessage(at time.Time, line string) bool {
 	return starts
 }
 
-func (g *gatekeeper) believes(at time.Time, head origin) bool {
+func (g *gatekeeper) believes(at time.Time, head origin, written time.Time) bool {
 	if _, exposed := g.exposed.Get(head); exposed {
 		return false
 	}
 	pause := at.Sub(g.latest).Abs()
-	return g.line == "" || (pause > maxLineGap && !g.imitated) || g.fits(at, head, pause) || (g.lines == 0 && isClosed(g.line))
+	return g.line == "" || (pause > maxLineGap && !g.imitated) || g.fits(at, head, written, pause) || (g.lines == 0 && isClosed(g.line))
 }
 
-func (g *gatekeeper) fits(at time.Time, head origin, pause time.Duration) bool {
+func (g *gatekeeper) fits(at time.Time, head origin, written time.Time, pause time.Duration) bool {
 	lag := g.received.Sub(g.written)
 	if lag < -maxLag || lag > maxLag { // As in a saved log, fed in with made-up times.
 		return pause >= restartPause || (head.pid == g.pid && !g.imitated)
 	}
-	written := head.written(at)
 	if written.After(at.Add(jitter + max(0, -lag))) {
 		return false
 	}

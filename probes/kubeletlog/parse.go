@@ -1,6 +1,7 @@
 package kubeletlog
 
 import (
+	"regexp"
 	"strings"
 	"time"
 
@@ -44,6 +45,16 @@ func parseRaw(at time.Time, message string) (facts.Signal, bool) {
 		}
 	}
 	return facts.Signal{}, false
+}
+
+// matchStart is FindStringSubmatch for a pattern that is anchored at the start, with the rest of the text as one more group.
+// Most of the cost of a pattern that ends in (.*) is that group's.
+func matchStart(pattern *regexp.Regexp, text string) []string {
+	m := pattern.FindStringSubmatch(text)
+	if m == nil {
+		return nil
+	}
+	return append(m, text[len(m[0]):])
 }
 
 // mayBeError spares ordinary lines the cost of decoding. JSON has no severity,

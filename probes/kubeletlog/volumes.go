@@ -11,7 +11,7 @@ import (
 const printfPod = `([^"_]+)_([^"(]+)\(([^")]*)\)`
 
 var (
-	printfLookup = regexp.MustCompile(`(?s)^Error processing volume "([^"]*)" for pod "` + printfPod + `": (.*)`)
+	printfLookup = regexp.MustCompile(`^Error processing volume "([^"]*)" for pod "` + printfPod + `": `)
 	printfAdd    = regexp.MustCompile(`(?s)^Failed to add volume (\S+) \(specName: [^)]*\) for pod "` + printfPod + `" to desiredStateOfWorld: (.*)`)
 	claimPrefix  = regexp.MustCompile(`^error processing PVC \S+: `)
 	fetchPrefix  = regexp.MustCompile(`^failed to fetch (?:PVC|PV \S+) from API server(?:: |\. err=)`)
@@ -20,7 +20,7 @@ var (
 
 func volumeLookup(rec record) (facts.Signal, bool) {
 	if rec.msg != "Error processing volume" && rec.msg != "Failed to add volume to desiredStateOfWorld" {
-		m := printfLookup.FindStringSubmatch(rec.msg)
+		m := matchStart(printfLookup, rec.msg)
 		if m == nil {
 			m = printfAdd.FindStringSubmatch(rec.msg)
 		}
@@ -32,8 +32,8 @@ func volumeLookup(rec record) (facts.Signal, bool) {
 	signal := facts.Signal{Kind: facts.VolumeLookupFailed, Pod: rec.pod, Volume: rec.volume, Error: rec.err}
 
 	// Short of a failed request, the populator objects only to the pod's spec or the claim's state.
-	inner := claimPrefix.ReplaceAllString(rec.err, "")
-	apiError := fetchPrefix.ReplaceAllString(inner, "")
+	inner := rec.err[len(claimPrefix.FindString(rec.err)):]
+	apiError := inner[len(fetchPrefix.FindString(inner)):]
 	if apiError == inner || notFound.MatchString(apiError) {
 		if signal.Cause = facts.ClaimNotReady; inner == rec.err {
 			signal.Cause = facts.BadSpec
@@ -70,7 +70,7 @@ func volumeWait(rec record) (facts.Signal, bool) {
 var (
 	operationPrefix = regexp.MustCompile(`^Operation for ".*?" failed\. No retries permitted until [^(]*\(durationBeforeRetry [^)]*\)\. Error: `)
 	operationDetail = regexp.MustCompile(
-		`(?s)^([^"]+) for volume "([^"]*)" \(UniqueName: "([^"]*)"\) (?:pod "[^"]*" \(UID: "([^"]*)"\)|on node "[^"]*") ?(?:: (.*))?`)
+		`^([^"]+) for volume "([^"]*)" \(UniqueName: "([^"]*)"\) (?:pod "[^"]*" \(UID: "([^"]*)"\)|on node "[^"]*") ?(: )?`)
 )
 
 func volumeOperation(rec record) (facts.Signal, bool) {
@@ -82,7 +82,7 @@ func volumeOperation(rec record) (facts.Signal, bool) {
 	if unquoted, _, ok := cutQuoted(detail); ok { // Up to 1.21.
 		detail = unquoted
 	}
-	m := operationDetail.FindStringSubmatch(detail)
+	m := matchStart(operationDetail, detail)
 	if m == nil {
 		return facts.Signal{}, false
 	}
@@ -91,10 +91,10 @@ func volumeOperation(rec record) (facts.Signal, bool) {
 		Volume: m[2],
 		Driver: driverOf(m[3]),
 		Pod:    facts.PodRef{UID: m[4]},
-		Error:  m[5],
+		Error:  m[6],
 	}
 	signal.Kind = kindOfStep(signal.Step)
-	if signal.Error == "" {
+	if m[5] == "" || signal.Error == "" {
 		signal.Error = m[1]
 	}
 	classifyOperation(&signal)
