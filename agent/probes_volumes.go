@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nodesleuth/nodesleuth/agent/config"
 	"github.com/nodesleuth/nodesleuth/probes/claims"
 	"github.com/nodesleuth/nodesleuth/probes/devices"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -16,6 +17,7 @@ import (
 
 // volumeProbes follow each volume, from its claim to its mount.
 type volumeProbes struct {
+	config  config.Config
 	mounts  *mounts.Probe
 	devices *devices.Probe
 	rbd     *rbd.Probe
@@ -26,10 +28,11 @@ type volumeProbes struct {
 
 func newVolumeProbes(s surroundings) *volumeProbes {
 	return &volumeProbes{
+		config:  s.Config,
 		mounts:  mounts.NewProbe(mounts.Host{Root: s.HostRoot, Booted: s.node.Booted}),
 		devices: s.devices,
 		rbd:     rbd.NewProbe(s.sysDir()),
-		health:  volumehealth.NewProbe(volumehealth.Config{ProcDir: s.procDir(), SysDir: s.sysDir(), Executable: "/proc/self/exe"}),
+		health:  volumehealth.NewProbe(volumehealth.Config{ProcDir: s.procDir(), SysDir: s.sysDir(), Executable: "/proc/self/exe", NoCalls: s.Config.IsOff(config.MountCalls)}),
 		holders: newHolderProbe(s.HostRoot),
 		storage: claims.NewProbe(s.client, s.node.Name, s.budget.AllowLookup),
 	}
@@ -44,8 +47,19 @@ func (p *volumeProbes) start(ctx context.Context, running *sync.WaitGroup) {
 func (p *volumeProbes) observe(snapshot *facts.Snapshot, found kubelet.Kubelet, now time.Time) {
 	snapshot.Mounts = p.mounts.Observe(now, mounts.Kubelet{PID: found.PID, Dir: found.Dir}, snapshot.Pods.Items, snapshot.Kernel.Lines)
 	p.devices.Observe(snapshot.Mounts, snapshot.Pods.Items, now)
-	snapshot.RBD = p.rbd.Observe(snapshot, now)
+	if p.config.IsOff(config.RBD) {
+		snapshot.RBD.Health = switchedOff(config.RBD)
+	} else {
+		snapshot.RBD = p.rbd.Observe(snapshot, now)
+	}
 	snapshot.VolumeHealth = p.health.Observe(snapshot, found.PID, now)
-	snapshot.Storage = p.storage.Observe(snapshot, now)
+	if p.config.IsOff(config.MountCalls) {
+		snapshot.VolumeHealth.Calls = switchedOff(config.MountCalls)
+	}
+	if p.config.IsOff(config.StorageLookups) {
+		snapshot.Storage.Health = switchedOff(config.StorageLookups)
+	} else {
+		snapshot.Storage = p.storage.Observe(snapshot, now)
+	}
 	snapshot.Holders = p.holders.observe(snapshot, now)
 }

@@ -19,10 +19,14 @@ type Config struct {
 	ProcDir, SysDir string
 	// Executable is a program that calls ServeIfHelper first thing.
 	Executable string
+	// NoCalls leaves it at counters and the kernel's log.
+	NoCalls bool
 }
 
 // Probe is safe for concurrent use.
 type Probe struct {
+	noCalls bool
+
 	mu      sync.Mutex
 	last    facts.VolumeHealth
 	began   time.Time
@@ -35,6 +39,7 @@ type Probe struct {
 // NewProbe returns a Probe that starts a helper only when there is a call to make.
 func NewProbe(config Config) *Probe {
 	return &Probe{
+		noCalls: config.NoCalls,
 		caller:  caller{executable: config.Executable, calls: map[facts.DeviceNumber]*call{}, news: make(chan struct{}, 1)},
 		disks:   disks{procDir: config.ProcDir, sysDir: config.SysDir},
 		remotes: remotes{procDir: config.ProcDir},
@@ -92,7 +97,11 @@ func (p *Probe) Observe(snapshot *facts.Snapshot, kubeletPID int, now time.Time)
 	result.Remotes = p.remotes.observe(snapshot.Mounts.Root, kubeletPID, volumes, answers, &p.caller, now)
 	result.Missing = p.missing.observe(snapshot, kubeletPID != 0, now)
 
-	err = p.caller.start(snapshot.Mounts, append(p.remotes.due(snapshot.Mounts.Root, volumes, now), p.disks.due(volumes)...), now)
+	var due []*call
+	if !p.noCalls {
+		due = append(p.remotes.due(snapshot.Mounts.Root, volumes, now), p.disks.due(volumes)...)
+	}
+	err = p.caller.start(snapshot.Mounts, due, now)
 	result.Calls = p.last.Calls.After(err, now)
 	if len(p.remotes.byDevice) == 0 {
 		p.caller.retireIfIdle()
