@@ -35,6 +35,8 @@ type events struct {
 	node   string
 	log    *zap.Logger
 	budget Budget
+	// refused counts the Events on pods that were given up.
+	refused uint64
 }
 
 func (w *events) do(ctx context.Context, request *rest.Request, now time.Time) rest.Result {
@@ -58,6 +60,7 @@ func (w *events) sync(ctx context.Context, l *ledger, now time.Time) error {
 		if n.target != nodeTarget && (apierrors.IsForbidden(err) || apierrors.IsNotFound(err) || apierrors.IsInvalid(err)) {
 			w.log.Warn("cannot write an Event on a pod", zap.String("namespace", n.target.Namespace), zap.String("pod", n.target.Name), zap.Error(err))
 			n.episode.remember(n, &corev1.Event{LastTimestamp: metav1.NewTime(now)})
+			w.refused++
 		} else if err != nil {
 			return err
 		}
