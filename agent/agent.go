@@ -38,7 +38,11 @@ type Options struct {
 	Kubelet    kubelet.Settings
 	// StatePort is where Run serves its state, on loopback. 0 serves nothing.
 	StatePort int
-	Config    config.Config
+	// MetricsAddress is the HOST:PORT at which Run serves /metrics and /healthz. If it is empty, Run serves neither.
+	MetricsAddress string
+	// Version is for the metrics.
+	Version string
+	Config  config.Config
 	// DryRun has Run log what it would write to the cluster, and send nothing but GET requests.
 	DryRun bool
 }
@@ -55,6 +59,8 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 		log = log.With(zap.Bool("dryRun", true))
 		options.Config = options.Config.Without(config.AccessReviews)
 	}
+	monitor := newMonitor(options.Version)
+	cluster.Wrap(monitor.metrics.CountRequests)
 	transport, client, err := newClient(cluster, options.DryRun, log.Named("route"))
 	if err != nil {
 		return err
@@ -83,6 +89,7 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 	if options.StatePort != 0 {
 		running.Go(func() { serve.Run(ctx, options.StatePort, answers, log.Named("state")) })
 	}
+	running.Go(func() { monitor.serve(ctx, options.MetricsAddress, log.Named("metrics")) })
 
 	reporter := report.New(client, probes.node, budget, log.Named("report"))
 	if err := reporter.Adopt(ctx, time.Now()); err != nil {
@@ -90,6 +97,7 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 	}
 	for warmUpEnd := time.Now().Add(maxWarmUp); ; {
 		now := time.Now()
+		monitor.turn(now)
 		snapshot := probes.observe(now)
 		pause := period
 		if now.Before(warmUpEnd) && isWarmingUp(snapshot) {
@@ -102,6 +110,7 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 			if err := reporter.Report(ctx, seen.diagnosis, now); err != nil {
 				return err
 			}
+			monitor.record(seen, reporter.Status(seen.diagnosis))
 		}
 		select {
 		case <-ctx.Done():

@@ -7,10 +7,15 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/kubelet"
 )
 
+const (
+	logProbe  = "kubelet log"
+	podsProbe = "pods"
+)
+
 func healthOf(s *facts.Snapshot) map[string]facts.Health {
 	all := map[string]facts.Health{
-		"kubelet log":     s.Log.Health,
-		"pods":            s.Pods.Health,
+		logProbe:          s.Log.Health,
+		podsProbe:         s.Pods.Health,
 		"mounts":          s.Mounts.Health,
 		"kernel log":      s.Kernel.Health,
 		"storage lookups": s.Storage.Health,

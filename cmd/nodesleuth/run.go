@@ -17,6 +17,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent"
 	"github.com/nodesleuth/nodesleuth/agent/state"
+	"github.com/nodesleuth/nodesleuth/cmd/internal/version"
 	"github.com/nodesleuth/nodesleuth/probes/kubelet"
 )
 
@@ -43,6 +44,10 @@ func newRunCommand() *cobra.Command {
 			if options.StatePort < 0 || options.StatePort > math.MaxUint16 {
 				return fmt.Errorf("--state-port %d: give a port from 1 to 65535, or 0 for none", options.StatePort)
 			}
+			if err := checkMetricsAddress(options.MetricsAddress, options.StatePort); err != nil {
+				return err
+			}
+			options.Version = version.Get().Version
 			log, err := newLogger(level)
 			if err != nil {
 				return err
@@ -57,6 +62,7 @@ func newRunCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.BoolVar(&options.DryRun, "dry-run", false, "write nothing to the cluster, and log what would be written")
 	flags.IntVar(&options.StatePort, "state-port", state.DefaultPort, "the `port` on 127.0.0.1 at which kubectl sleuth reads the agent's state; 0 for none")
+	flags.StringVar(&options.MetricsAddress, "metrics-address", defaultMetricsAddress, "the `HOST:PORT` of /metrics and /healthz; empty for none")
 	flags.StringVar(&level, "log-level", "info", "the least `level` to log: debug, info, warn or error")
 	return cmd
 }

@@ -89,6 +89,8 @@ type ledger struct {
 	// These hold the reasons whose rules have run in this process, and those that have found something.
 	judged, announced []diagnose.Reason
 	explained         explained
+	// dropped counts the episodes that were pruned while they were owed Events.
+	dropped uint64
 }
 
 func (l *ledger) update(diagnosis diagnose.Diagnosis, now time.Time) {
@@ -196,6 +198,7 @@ func (l *ledger) prune() {
 	})
 	dropped := ended[:len(ended)-maxEnded]
 	l.episodes = slices.DeleteFunc(l.episodes, func(e *episode) bool { return slices.Contains(dropped, e) })
+	l.dropped += uint64(len(dropped))
 	l.log.Warn("too many Events are waiting to go out, so the oldest are dropped", zap.Int("findings", len(dropped)))
 }
 

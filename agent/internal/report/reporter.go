@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
@@ -45,6 +46,8 @@ type Reporter struct {
 	cutOff bool
 	// One pause is for the conditions. The other lets them go on while only Events fail.
 	conditionsPause, eventsPause backoff
+	// verdicts are those of the last Status.
+	verdicts map[diagnose.Condition]corev1.ConditionStatus
 }
 
 // New takes a client for the core API group.
@@ -79,10 +82,11 @@ func (r *Reporter) Adopt(ctx context.Context, now time.Time) error {
 // Its errors are those of Adopt.
 func (r *Reporter) Report(ctx context.Context, diagnosis diagnose.Diagnosis, now time.Time) error {
 	r.ledger.update(diagnosis, now)
-	if err := r.Adopt(ctx, now); err != nil || !r.adopted {
+	err := r.Adopt(ctx, now)
+	r.ledger.escalate(r.conditions.foundTrue, now)
+	if err != nil || !r.adopted {
 		return err
 	}
-	r.ledger.escalate(r.conditions.foundTrue, now)
 
 	if r.cutOff && !r.conditionsPause.isOn(now) {
 		// A patch may have arrived though its answer did not.

@@ -1,0 +1,52 @@
+package agent
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/internal/report"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+func TestOnlyALoopThatHasStoppedIsNotAlive(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMonitor("")
+		for range 10 {
+			time.Sleep(2 * (report.MaxBlock + period))
+			if err := m.alive(); err != nil {
+				t.Fatalf("after twice the slowest healthy pass: %v", err)
+			}
+			m.turn(time.Now())
+		}
+		if time.Sleep(3*time.Minute + time.Second); m.alive() == nil {
+			t.Error("a loop that has stopped is alive")
+		}
+		if m.turn(time.Now()); m.alive() != nil {
+			t.Error("a loop that turns again is not alive")
+		}
+	})
+}
+
+func TestAProbeThatIsOffOrRestsHasNoSeries(t *testing.T) {
+	m := newMonitor("")
+	snapshot := &facts.Snapshot{
+		Pods:    facts.Pods{Health: facts.Healthy()},
+		Mounts:  facts.Mounts{Health: facts.Health{Failure: "broken"}},
+		APIPath: facts.APIPath{Tracer: facts.SwitchedOff("by choice")},
+	}
+	m.record(look{snapshot: snapshot, at: time.Now()}, report.Status{})
+	response := httptest.NewRecorder()
+	m.metrics.Handler().ServeHTTP(response, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/metrics", nil))
+	for text, want := range map[string]bool{
+		`probe_up{probe="pods"} 1`: true, `probe_up{probe="mounts"} 0`: true, `probe_up{probe="rbd"} 0`: true,
+		"eBPF tracer": false, "access reviews": false,
+	} {
+		if strings.Contains(response.Body.String(), text) != want {
+			t.Errorf("is %s there: want %t, in:\n%s", text, want, response.Body)
+		}
+	}
+}
