@@ -40,7 +40,7 @@ type Options struct {
 	StatePort int
 	// MetricsAddress is the HOST:PORT at which Run serves /metrics and /healthz. If it is empty, Run serves neither.
 	MetricsAddress string
-	// Version is for the metrics.
+	// Version is for the log and the metrics.
 	Version string
 	Config  config.Config
 	// DryRun has Run log what it would write to the cluster, and send nothing but GET requests.
@@ -70,7 +70,7 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 	if err != nil {
 		return err
 	}
-	log.Info("starting", zap.String("node", options.NodeName), zap.String("apiserver", cluster.Host))
+	log.Info("starting", zap.String("version", options.Version), zap.String("node", options.NodeName), zap.String("apiserver", cluster.Host))
 
 	ctx, stop := context.WithCancel(ctx)
 	releaseTurn := func() {}
