@@ -50,6 +50,13 @@ func (c *Cluster) addImage(name, config string, files map[string]string) error {
 	return os.WriteFile(path, image, 0o600)
 }
 
+// AddImageArchive gives the workers added from now on the images in a file, as docker save writes it.
+func (c *Cluster) AddImageArchive(path string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.images = append(c.images, path)
+}
+
 func archive(files map[string][]byte) ([]byte, error) {
 	var buffer bytes.Buffer
 	writer := tar.NewWriter(&buffer)
