@@ -1,4 +1,4 @@
-# pack.sh fills in the version, the address and the checksums.
+# make dist fills in the version, the address and the checksums.
 apiVersion: krew.googlecontainertools.github.com/v1alpha2
 kind: Plugin
 metadata:
@@ -16,26 +16,26 @@ spec:
   platforms:
     - selector:
         matchLabels: {os: linux, arch: amd64}
-      uri: "@URL@/kubectl-sleuth-linux-amd64.tar.gz"
+      uri: "@URL@/kubectl-sleuth-@VERSION@-linux-amd64.tar.gz"
       sha256: "@SHA256-linux-amd64@"
       bin: kubectl-sleuth
     - selector:
         matchLabels: {os: linux, arch: arm64}
-      uri: "@URL@/kubectl-sleuth-linux-arm64.tar.gz"
+      uri: "@URL@/kubectl-sleuth-@VERSION@-linux-arm64.tar.gz"
       sha256: "@SHA256-linux-arm64@"
       bin: kubectl-sleuth
     - selector:
         matchLabels: {os: darwin, arch: amd64}
-      uri: "@URL@/kubectl-sleuth-darwin-amd64.tar.gz"
+      uri: "@URL@/kubectl-sleuth-@VERSION@-darwin-amd64.tar.gz"
       sha256: "@SHA256-darwin-amd64@"
       bin: kubectl-sleuth
     - selector:
         matchLabels: {os: darwin, arch: arm64}
-      uri: "@URL@/kubectl-sleuth-darwin-arm64.tar.gz"
+      uri: "@URL@/kubectl-sleuth-@VERSION@-darwin-arm64.tar.gz"
       sha256: "@SHA256-darwin-arm64@"
       bin: kubectl-sleuth
     - selector:
         matchLabels: {os: windows, arch: amd64}
-      uri: "@URL@/kubectl-sleuth-windows-amd64.tar.gz"
+      uri: "@URL@/kubectl-sleuth-@VERSION@-windows-amd64.tar.gz"
       sha256: "@SHA256-windows-amd64@"
       bin: kubectl-sleuth.exe
