@@ -1,4 +1,5 @@
 # nodesleuth for Kubernetes 1.17 and later. Replace the image with one that you have built and pushed.
+# Rendered from deploy/chart/nodesleuth by make generate. docs/install.md says which manifest suits a cluster.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -7,11 +8,26 @@ metadata:
     # The only level that allows the host's namespaces and hostPath volumes.
     pod-security.kubernetes.io/enforce: privileged
 ---
+# Some clusters admit critical pods outside kube-system only under a quota that names the class.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: nodesleuth
+  namespace: "nodesleuth"
+spec:
+  hard:
+    pods: "100000"
+  scopeSelector:
+    matchExpressions:
+      - scopeName: PriorityClass
+        operator: In
+        values: [system-node-critical]
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: nodesleuth
-  namespace: nodesleuth
+  namespace: "nodesleuth"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -29,10 +45,14 @@ rules:
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
-  # get and patch count an Event in place of repeating it. list finds one pod's Multi-Attach Event.
+  # get and patch count an Event in place of repeating it.
   - apiGroups: [""]
     resources: [events]
-    verbs: [create, get, patch, list]
+    verbs: [create, get, patch]
+  # To find one pod's Multi-Attach Event.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
   # By name, and only for a pod that waits.
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
@@ -57,7 +77,7 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: nodesleuth
-    namespace: nodesleuth
+    namespace: "nodesleuth"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -69,20 +89,6 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [watch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: nodesleuth
-  namespace: kube-node-lease
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: nodesleuth
-subjects:
-  - kind: ServiceAccount
-    name: nodesleuth
-    namespace: nodesleuth
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -100,6 +106,36 @@ rules:
     resourceNames: [kubernetes]
     verbs: [watch]
 ---
+# Bound to no one. Bind it to those who may read the agents' state with kubectl sleuth.
+# The agents share their nodes' network, so it also opens every other port on a node's loopback.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: nodesleuth-reader
+  namespace: "nodesleuth"
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list]
+  # A port-forward is a create over SPDY, and a get over WebSocket.
+  - apiGroups: [""]
+    resources: [pods/portforward]
+    verbs: [create, get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: nodesleuth
+  namespace: kube-node-lease
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: nodesleuth
+subjects:
+  - kind: ServiceAccount
+    name: nodesleuth
+    namespace: "nodesleuth"
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
@@ -112,51 +148,23 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: nodesleuth
-    namespace: nodesleuth
----
-# Bound to no one. Bind it to those who may read the agents' state with kubectl sleuth.
-# The agents share their nodes' network, so it also opens every other port on a node's loopback.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: nodesleuth-reader
-  namespace: nodesleuth
-rules:
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [get, list]
-  # A port-forward is a create over SPDY, and a get over WebSocket.
-  - apiGroups: [""]
-    resources: [pods/portforward]
-    verbs: [create, get]
----
-# Some clusters admit system-node-critical pods outside kube-system only under a quota that names the class.
-apiVersion: v1
-kind: ResourceQuota
-metadata:
-  name: nodesleuth
-  namespace: nodesleuth
-spec:
-  hard:
-    pods: "100000"
-  scopeSelector:
-    matchExpressions:
-      - scopeName: PriorityClass
-        operator: In
-        values: [system-node-critical]
+    namespace: "nodesleuth"
 ---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: nodesleuth
-  namespace: nodesleuth
+  namespace: "nodesleuth"
   labels:
     app.kubernetes.io/name: nodesleuth
 spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: nodesleuth
+  # Longer than the probes' warm-up, so that an agent that crashes in it stops the rollout.
+  minReadySeconds: 20
   updateStrategy:
+    type: RollingUpdate
     rollingUpdate:
       maxUnavailable: 10%
   template:
@@ -164,6 +172,10 @@ spec:
       labels:
         app.kubernetes.io/name: nodesleuth
       annotations:
+        # The config file. It is no ConfigMap, which a lagging apiserver would keep from the pod.
+        # A change rolls the pods, and each keeps the config that it started with.
+        nodesleuth.io/config: |
+          {}
         # The default profile denies reads of other processes' /proc entries.
         # The field that replaces this annotation is unknown before 1.30.
         container.apparmor.security.beta.kubernetes.io/nodesleuth: unconfined
@@ -183,21 +195,40 @@ spec:
       enableServiceLinks: false
       terminationGracePeriodSeconds: 10
       containers:
+        # It declares no ports. Each would be a hostPort, and keep the next pod off the node.
         - name: nodesleuth
           image: registry.invalid/nodesleuth:dev
-          args: [run, --host-root=/host]
+          imagePullPolicy: IfNotPresent
+          args:
+            - run
+            - --host-root=/host
+            - --metrics-address=127.0.0.1:20262
           env:
             - name: NODE_NAME
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
+            # Not a flag, so that nodesleuth check in this pod takes it too.
+            - name: NODESLEUTH_CONFIG
+              value: /etc/nodesleuth/config.yaml
+          # It fails only for a wedged agent, never for an API outage. In a rollout the old agent
+          # answers it until it has gone, which is also why there is no readiness probe.
+          livenessProbe:
+            httpGet:
+              host: 127.0.0.1
+              port: 20262
+              path: /healthz
+            initialDelaySeconds: 30
+            periodSeconds: 30
+            timeoutSeconds: 10
+            failureThreshold: 4
           resources:
-            requests:
-              cpu: 10m
-              memory: 64Mi
             limits:
               cpu: 500m
               memory: 192Mi
+            requests:
+              cpu: 10m
+              memory: 64Mi
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             # The journal and the kubelet's kubeconfig belong to root.
@@ -212,16 +243,23 @@ spec:
               add:
                 - BPF # Load the tracer.
                 - PERFMON # Attach it, and let it read sockets.
+                # - SYS_RESOURCE # Needed on Linux 5.8 to 5.10, to lock the tracer's memory.
                 - SYS_PTRACE # Read the kubelet's files through /proc/PID/root.
                 - SYSLOG # Read the kernel's log.
-                # - SYS_RESOURCE # Needed on Linux 5.8 to 5.10, to lock the tracer's memory.
           # Never mount / or the kubelet's directory: that would keep every volume busy.
           volumeMounts:
+            - {name: config, mountPath: /etc/nodesleuth, readOnly: true}
             - {name: proc, mountPath: /host/proc, readOnly: true}
             - {name: sys, mountPath: /host/sys, readOnly: true}
             - {name: var-log, mountPath: /host/var/log, readOnly: true}
             - {name: run-log, mountPath: /host/run/log, readOnly: true}
       volumes:
+        - name: config
+          downwardAPI:
+            items:
+              - path: config.yaml
+                fieldRef:
+                  fieldPath: metadata.annotations['nodesleuth.io/config']
         - {name: proc, hostPath: {path: /proc}}
         - {name: sys, hostPath: {path: /sys}}
         # Not the journal's own directories: creating /var/log/journal would change where journald stores it.

@@ -76,7 +76,6 @@ spec:
           args:
             - run
             - --host-root=/host
-            - --config=/etc/nodesleuth/config.yaml
             - --metrics-address={{ ternary "" "127.0.0.1" .Values.metrics.expose }}:{{ .Values.metrics.port }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
@@ -86,6 +85,9 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
+            # Not a flag, so that nodesleuth check in this pod takes it too.
+            - name: NODESLEUTH_CONFIG
+              value: /etc/nodesleuth/config.yaml
           # It fails only for a wedged agent, never for an API outage. In a rollout the old agent
           # answers it until it has gone, which is also why there is no readiness probe.
           livenessProbe:
