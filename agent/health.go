@@ -63,9 +63,12 @@ func (c *changeLog) health(probe string, health facts.Health) {
 		c.failures = map[string]string{}
 	}
 	c.failures[probe] = health.Failure
-	if health.Working {
+	switch {
+	case health.Working:
 		c.log.Info("probe works", zap.String("probe", probe))
-	} else {
+	case health.Off:
+		c.log.Info("probe is off", zap.String("probe", probe), zap.String("cause", health.Failure))
+	default:
 		c.log.Error("probe failed; the agent goes on without it", zap.String("probe", probe), zap.String("cause", health.Failure))
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nodesleuth/nodesleuth/agent/config"
 	"github.com/nodesleuth/nodesleuth/probes/apipath"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/kubelet"
@@ -14,6 +15,7 @@ import (
 
 // pathProbes watch the kubelet's dealings with the apiserver. All but the tracer rest until it logs trouble.
 type pathProbes struct {
+	config  config.Config
 	path    *apipath.Probe
 	lease   *lease.Watcher
 	kubelet *kubelet.Finder
@@ -39,9 +41,10 @@ func newPathProbes(s surroundings) *pathProbes {
 			}
 			return nil
 		},
-		Changed: s.wake,
+		Changed:  s.wake,
+		NoTracer: s.Config.IsOff(config.EBPF),
 	}, s.log.Named("apipath"))
-	return &pathProbes{path: path, lease: lease.NewWatcher(s.client, s.node.Name), kubelet: s.kubelet}
+	return &pathProbes{config: s.Config, path: path, lease: lease.NewWatcher(s.client, s.node.Name), kubelet: s.kubelet}
 }
 
 func (p *pathProbes) start(ctx context.Context, running *sync.WaitGroup) {
@@ -61,6 +64,12 @@ func (p *pathProbes) observe(snapshot *facts.Snapshot, found kubelet.Kubelet, no
 	// Until a request has been tried, the reason might not be the one that the last agent gave.
 	if path := &snapshot.APIPath; failing && path.Health.Working && path.Requested.Before(p.inherited) {
 		path.Health = facts.Health{}
+	}
+	if p.config.IsOff(config.EBPF) {
+		snapshot.APIPath.Tracer = switchedOff(config.EBPF)
+	}
+	if p.config.IsOff(config.Ptrace) && found.Server == "" {
+		snapshot.APIPath.Health = facts.SwitchedOff("without the probe ptrace, the kubelet's address is known only from --kubelet-apiserver")
 	}
 	if snapshot.Access.Lease = p.lease.Observe(failing); failing {
 		snapshot.Access.Certificate = p.kubelet.Credentials(found).Client

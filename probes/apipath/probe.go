@@ -37,6 +37,8 @@ type Config struct {
 	Trust func() *Trust
 	// Changed is called, and must not block, when a dial's outcome differs from the last.
 	Changed func()
+	// NoTracer leaves eBPF alone. The tracer's health then stays zero.
+	NoTracer bool
 }
 
 // A suspicion is a set of reasons to dial.

@@ -24,6 +24,9 @@ type tracing struct {
 }
 
 func (p *Probe) startTracing() *tracing {
+	if p.config.NoTracer {
+		return &tracing{probe: p}
+	}
 	tracer, err := bpf.Open()
 	t := &tracing{probe: p, tracer: tracer}
 	t.record(err)
