@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [root, long]
+  build-tags: [root, long, release, scale, soak]
 linters:
   default: standard
   enable:

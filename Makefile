@@ -18,18 +18,31 @@ export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/.lint-cache
 # Tests with the tag "root" mostly wait, so they all run side by side.
 ROOT_TEST := go test -race -tags root -count=1 -parallel 64 -timeout 20m
 LONG_TEST := go test -race -tags root,long -count=1 -parallel 64 -timeout 40m
+FUZZ := go test -run '^$$' -fuzztime 1m -fuzz
 # Each is a run of the cluster tests. A comma parts the version from more flags.
 LONG_RUNS ?= 1.17.5 1.23.6 1.29.4,-json-logs 1.34.3
 
-.PHONY: help build test test-long demo lint portable krew generate clean
+# make image runs "$(BUILDER) build": docker, docker buildx, podman or buildah.
+BUILDER ?= docker
+
+.PHONY: help build image dist test test-unit test-long test-fuzz test-versions test-install test-image test-dist test-scale test-soak
+.PHONY: demo lint portable generate clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-10s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-14s %s\n", $$1, $$2}' Makefile
 
 build: ## Build the agent, the kubectl plugin and the lab's command into bin/
 	@deploy/setup.sh go cgo
-	go build -o bin/ ./cmd/...
+	go build -ldflags="$$(deploy/release/version.sh ldflags)" -o bin/ ./cmd/...
 	ln -sf kubectl-sleuth bin/kubectl_complete-sleuth
+
+image: ## Build the agent's image. Needs IMAGE; takes BUILDER and IMAGE_FLAGS
+	$(BUILDER) build --tag $(or $(IMAGE),$(error give a name, as in make image IMAGE=registry.example.com/nodesleuth:v1)) \
+		--build-arg VERSION="$$(deploy/release/version.sh version)" --build-arg COMMIT="$$(deploy/release/version.sh commit)" $(IMAGE_FLAGS) .
+
+dist: ## Write the release archives, the chart, krew's manifest and their checksums into bin/dist/
+	@deploy/setup.sh go cgo cross $(HELM)
+	deploy/release/dist.sh $(URL)
 
 ifeq ($(shell id -u),0)
 test: build ## Run the tests; as root, also those on real journald, eBPF and clusters
@@ -48,41 +61,67 @@ test:
 	@echo "To run them: sudo make test"
 endif
 
-test-long: build ## Fuzz the log parsers, and run every cluster test on four versions (root)
-	go test -run '^$$' -fuzz FuzzParse -fuzztime 1m ./probes/kubeletlog
-	go test -run '^$$' -fuzz FuzzRead -fuzztime 1m ./probes/savedlog
-	go test -run '^$$' -fuzz FuzzAnalyze -fuzztime 1m ./cmd/nodesleuth
+test-unit: ## Run only the unit tests, even as root
+	@deploy/setup.sh go cgo $(HELM)
+	go test -race ./...
+
+test-long: ## Run each of the test- targets below, one after another; about three hours (root)
+	$(MAKE) --keep-going --jobs=1 test-fuzz test-versions test-install test-image test-dist test-scale test-soak
+
+test-fuzz: ## Fuzz each parser for a minute
+	@deploy/setup.sh go cgo
+	$(FUZZ) FuzzParse ./probes/kubeletlog
+	$(FUZZ) FuzzRead ./probes/savedlog
+	$(FUZZ) FuzzAnalyze ./cmd/nodesleuth
+	$(FUZZ) FuzzParse ./agent/config
+
+test-versions: ## Run every test of diagnosis on four Kubernetes versions (root)
+test-install: ## Test the profiles, upgrades and uninstalling on the same versions (root)
+# The tests of installing start clusters of their own, so they get the CPU to themselves.
+test-versions: SELECT := -skip '^TestInstall'
+test-install: SELECT := -run '^TestInstall'
+test-versions test-install: build
+	@deploy/setup.sh $(HELM)
 	failed=; for run in $(LONG_RUNS); do \
-		$(LONG_TEST) -v ./deploy/e2e -also-old=false -kubernetes $${run//,/ } || failed+=" $$run"; \
+		$(LONG_TEST) -v ./deploy/e2e $(SELECT) -also-old=false -kubernetes $${run//,/ } || failed+=" $$run"; \
 	done; [ -z "$$failed" ] || { echo "FAILED on:$$failed" >&2; exit 1; }
+
+test-image: ## Build the Dockerfile for amd64 and arm64, and diagnose an incident with the image (root)
+	@deploy/setup.sh go cgo buildah qemu
+	go test -tags root,long,release -count=1 -timeout 60m -v ./deploy/e2e -run '^TestImage'
+
+test-dist: ## Check that a release is reproducible, and that its archives and a clone run elsewhere
+	@deploy/setup.sh go cgo cross qemu $(HELM)
+	go test -tags release -count=1 -timeout 60m -v ./deploy/release
+
+test-soak: ## Disturb a cluster for 30 minutes, and require no false alarm, no miss and no leak (root)
+	@deploy/setup.sh go cgo
+	go test -tags root,soak -count=1 -timeout 60m -v ./deploy/e2e -run '^TestSoak'
 
 demo: build ## Start a throwaway cluster, cause an incident, and see it diagnosed (root)
 	bin/nodesleuth-lab demo
 
-lint: ## Run go vet and golangci-lint, on the tests too
-	@deploy/setup.sh go cgo $(GOLANGCI)
+lint: ## Run go vet and golangci-lint, on the tests too, and actionlint
+	@deploy/setup.sh go cgo $(GOLANGCI) $(ACTIONLINT)
 	go mod tidy -diff
-	go vet -tags root ./...
-	go vet -tags root,long ./deploy/...
+	go vet -tags root,long,release,scale,soak ./...
 	$(NODESLEUTH_TOOLS)/$(GOLANGCI)/bin/golangci-lint run
+	$(NODESLEUTH_TOOLS)/$(ACTIONLINT)/bin/actionlint
 
-# Optimising would take as long again, and show nothing more.
+# Optimising would take as long again, and show nothing more. test-dist builds the plugin for every platform.
 PORTABLE := CGO_ENABLED=0 go build -gcflags='all=-N -l -dwarf=false' -ldflags=-w
 
-portable: ## Check that the plugin and the rules build for Linux, macOS and Windows, and the tracer for arm64
+portable: ## Check that the rules build for macOS and Windows, the plugin for Windows, and the tracer for arm64
 	@deploy/setup.sh go
-	GOOS=darwin GOARCH=arm64 $(PORTABLE) ./cmd/kubectl-sleuth ./probes/savedlog
+	GOOS=darwin GOARCH=arm64 $(PORTABLE) ./agent/diagnose ./probes/savedlog
 	GOOS=windows GOARCH=amd64 $(PORTABLE) ./cmd/kubectl-sleuth ./probes/savedlog
-	GOOS=linux GOARCH=arm64 $(PORTABLE) ./cmd/kubectl-sleuth ./bpf
+	GOOS=linux GOARCH=arm64 $(PORTABLE) ./bpf
 
-krew: ## Pack the plugin for each platform into bin/krew/, with its manifest. Needs VERSION and URL
-	@deploy/setup.sh go
-	deploy/krew/pack.sh "$(VERSION)" "$(URL)" bin/krew
-
-generate: ## Rebuild the eBPF objects and docs/reasons.md
-	@deploy/setup.sh go cgo clang
+generate: ## Rebuild the eBPF objects, docs/reasons.md and the manifests
+	@deploy/setup.sh go cgo clang $(HELM)
 	go generate ./...
 	page=$$(go run ./cmd/nodesleuth reasons -o markdown) && echo "$$page" >docs/reasons.md
+	deploy/chart/render.sh
 
 clean: ## Remove bin/
 	rm -rf bin

@@ -54,6 +54,15 @@ for tool; do
 		{ command -v "$BPF2GO_CC" && command -v "$BPF2GO_STRIP" && [ -e /usr/include/bpf/bpf_helpers.h ]; } >/dev/null ||
 			apt_install "$BPF2GO_CC" "${BPF2GO_STRIP/-strip/}" libbpf-dev
 		;;
+	cross)
+		command -v x86_64-linux-gnu-gcc >/dev/null || apt_install gcc-x86-64-linux-gnu libc6-dev-amd64-cross
+		command -v aarch64-linux-gnu-gcc >/dev/null || apt_install gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+		;;
+	qemu) command -v qemu-aarch64 >/dev/null || apt_install qemu-user ;;
+	buildah)
+		{ command -v buildah && command -v mmdebstrap && [ -e /usr/share/keyrings/debian-archive-keyring.gpg ]; } >/dev/null ||
+			apt_install buildah mmdebstrap debian-archive-keyring
+		;;
 	golangci-lint-*) install_go_tool "$tool" golangci-lint github.com/golangci/golangci-lint/v2/cmd/golangci-lint ;;
 	helm-*) install_go_tool "$tool" kubernetes-helm helm.sh/helm/v4/cmd/helm ;;
 	actionlint-*) install_go_tool "$tool" actionlint github.com/rhysd/actionlint/cmd/actionlint ;;
