@@ -107,6 +107,7 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 			// A report can wait long for the apiserver, and whoever asks the agent need not.
 			seen.evident = reporter.Backdate(seen.evident)
 			answers.publish(seen)
+			reporter.NoteKubelet(snapshot.APIPath.KubeletReplaced, now)
 			if err := reporter.Report(ctx, seen.diagnosis, now); err != nil {
 				return err
 			}

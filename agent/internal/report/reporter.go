@@ -41,7 +41,8 @@ type Reporter struct {
 	conditions conditions
 	events     events
 
-	adopted bool
+	adopted      bool
+	registration registration
 	// cutOff says that the last request found no route.
 	cutOff bool
 	// One pause is for the conditions. The other lets them go on while only Events fail.
