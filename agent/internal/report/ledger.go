@@ -107,6 +107,8 @@ func (l *ledger) update(diagnosis diagnose.Diagnosis, now time.Time) {
 		case e.ended || e.seen.Equal(now):
 		case isUnjudged(diagnosis.Unjudged, e.finding.Reason):
 			e.current = false // Blind is not healthy.
+		case e.isEclipsed(diagnosis.Findings):
+			e.current, e.absent = false, time.Time{}
 		default:
 			l.miss(e, diagnosis.Findings, now)
 		}
