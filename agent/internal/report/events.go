@@ -37,6 +37,8 @@ type events struct {
 	budget Budget
 	// refused counts the Events on pods that were given up.
 	refused uint64
+	// failing says that the last Event that was tried is still owed, for an error.
+	failing bool
 }
 
 func (w *events) do(ctx context.Context, request *rest.Request, now time.Time) rest.Result {
@@ -61,7 +63,9 @@ func (w *events) sync(ctx context.Context, l *ledger, now time.Time) error {
 			w.log.Warn("cannot write an Event on a pod", zap.String("namespace", n.target.Namespace), zap.String("pod", n.target.Name), zap.Error(err))
 			n.episode.remember(n, &corev1.Event{LastTimestamp: metav1.NewTime(now)})
 			w.refused++
-		} else if err != nil {
+			err = nil
+		}
+		if w.failing = err != nil; w.failing {
 			return err
 		}
 	}

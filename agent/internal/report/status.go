@@ -26,7 +26,7 @@ type Status struct {
 func (r *Reporter) Status(diagnosis diagnose.Diagnosis) Status {
 	status := Status{
 		Conditions:     map[diagnose.Condition]corev1.ConditionStatus{},
-		Failing:        r.cutOff || r.conditionsPause.delay > 0 || r.eventsPause.delay > 0,
+		Failing:        r.cutOff || r.conditionsPause.delay > 0 || r.events.failing,
 		UntoldFindings: r.ledger.dropped, RefusedEvents: r.events.refused,
 	}
 	for _, e := range r.ledger.episodes {

@@ -89,6 +89,25 @@ func TestEventsThatAreGivenUpAreCounted(t *testing.T) {
 	}
 }
 
+func TestEventsThatFailAreFailingWhileTheBudgetIsSpent(t *testing.T) {
+	c := newCluster(t)
+	c.refuse = func(request *http.Request) int {
+		if strings.Contains(request.URL.Path, "/events") {
+			return http.StatusForbidden
+		}
+		return 0
+	}
+	hung := c.finding(diagnose.MountHung, "nfs", "db")
+	for range 2 * time.Hour / tick {
+		if !c.statusAfter(tick, hung).Failing {
+			t.Fatalf("not failing after %v", c.now.Sub(start))
+		}
+	}
+	if c.refuse = nil; c.statusAfter(time.Minute, hung).Failing {
+		t.Error("still failing")
+	}
+}
+
 // The agent's liveness rests on this.
 func TestAnAPIServerThatAnswersAtTheLastMomentCannotBlockForLong(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
