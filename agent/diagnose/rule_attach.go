@@ -11,13 +11,16 @@ import (
 // eventLifetime is short of the hour after which the controller's one Multi-Attach Event expires.
 const eventLifetime = 50 * time.Minute
 
+// waitForAttach is the kubelet's step that reads a CSI volume's VolumeAttachment.
+const waitForAttach = "MountVolume.WaitForAttach"
+
 // attachBlockage starts the blockage of the pod's first volume whose attachment is in one of the states.
 func attachBlockage(v *view, pod *waitingPod, states ...facts.AttachState) (facts.BoundVolume, blockage, bool) {
 	for _, volume := range pod.bound(v) {
 		attachment := volume.Attachment
 		// The kubelet tries to mount only what is attached, and may know it before the agent does.
 		mounting := slices.ContainsFunc(pod.series, func(s facts.Series) bool {
-			return s.Kind == facts.MountFailed && s.Volume == volume.Name && v.isLive(s) && s.Step != "MountVolume.WaitForAttach"
+			return s.Kind == facts.MountFailed && s.Volume == volume.Name && v.isLive(s) && s.Step != waitForAttach
 		})
 		if slices.Contains(states, attachment.State) && !mounting {
 			return volume, blockage{

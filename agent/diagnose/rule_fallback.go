@@ -26,6 +26,7 @@ func volumeMountFailed(v *view, pod *waitingPod) (blockage, bool) {
 		b.since = latest(b.since, pod.unblocked(v))
 		b.tentative = failure.Time.Before(b.since)
 	}
+	b.tentative = b.tentative || pod.attachedAfter(failure, v)
 	switch {
 	case b.workloads:
 		b.next = "check that volume in the pod's spec, and what it refers to; the kubelet retries within 2 minutes."
@@ -33,6 +34,15 @@ func volumeMountFailed(v *view, pod *waitingPod) (blockage, bool) {
 		b.next = fmt.Sprintf("read the log of the pod of CSI driver %s on this node.", failure.Driver)
 	}
 	return b, true
+}
+
+// attachedAfter reports whether the failure was a wait for a VolumeAttachment that has been made and attached since.
+// The pod then waits only for the kubelet's next try, which can be over 2 minutes away.
+func (p *waitingPod) attachedAfter(failure facts.Series, v *view) bool {
+	return failure.Step == waitForAttach && slices.ContainsFunc(p.bound(v), func(volume facts.BoundVolume) bool {
+		attachment := volume.Attachment // Its Since is its creation, some seconds before the attach.
+		return volume.Name == failure.Volume && attachment.State == facts.Attached && failure.Time.Before(attachment.Since.Add(eventDelay))
+	})
 }
 
 func volumeMountTimeout(v *view, pod *waitingPod) (blockage, bool) {

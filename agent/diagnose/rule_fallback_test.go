@@ -72,6 +72,24 @@ func TestVolumeMountFailed(t *testing.T) {
 	})
 }
 
+func TestAFailedWaitForAnAttachmentThatIsNowMade(t *testing.T) {
+	attachedAt130 := func(step string, lastFailure int) func(*scene) {
+		return func(s *scene) {
+			s.attaching("a", facts.Attached).Attachment.Since = at(130)
+			failure := mountFailed("a", "disk.csi")
+			failure.Step = step
+			s.log(failure, 0, lastFailure)
+			s.log(timedOut("a", "data"), 123, 123)
+		}
+	}
+	raised := lines("condition VolumeMountFailed since 0 a")
+	run(t, []example{
+		{name: "the kubelet has yet to try again", build: attachedAt130(waitForAttach, 130), now: 255},
+		{name: "it fails again", build: attachedAt130(waitForAttach, 252), now: 255, want: raised},
+		{name: "a later step fails", build: attachedAt130("MountVolume.MountDevice", 130), now: 255, want: raised},
+	})
+}
+
 func TestVolumeMountTimeout(t *testing.T) {
 	waiting := func(s *scene) { s.pod("a"); s.log(timedOut("a", "data"), 123, 123) }
 	unattached := func(s *scene) {
