@@ -109,7 +109,8 @@ func (p *waitingPod) isHeldBy(denial facts.Series) bool {
 	}
 	return slices.ContainsFunc(p.Volumes, func(volume facts.Volume) bool {
 		needed := slices.Contains(volume.Needs, denial.Object) ||
-			(denial.Object.Resource == facts.PersistentVolumes && volume.Claim != "")
+			(denial.Object.Resource == facts.PersistentVolumes && volume.Claim != "") ||
+			(denial.Object == facts.Object{Resource: facts.ServiceAccounts} && denial.Volume == volume.Name)
 		return needed && (denial.Volume == "" || denial.Volume == volume.Name) &&
 			p.lacks(volume.Name) && !p.isSuperseded(denial, volume.Name)
 	})

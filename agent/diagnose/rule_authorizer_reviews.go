@@ -21,7 +21,8 @@ func RefusedObject(snapshot *facts.Snapshot, now time.Time) facts.Object {
 	v := newView(snapshot, now)
 	for _, pod := range v.waiting {
 		for _, series := range pod.series {
-			if isLagging(v, pod, series) && isRecent(v, series) && series.Time.Sub(series.First) >= reviewSpan && series.Time.After(last.Time) {
+			// Without a name, it was not the authorizer that refused, so a review would allow it.
+			if series.Object.Name != "" && isLagging(v, pod, series) && isRecent(v, series) && series.Time.Sub(series.First) >= reviewSpan && series.Time.After(last.Time) {
 				last = series
 			}
 		}

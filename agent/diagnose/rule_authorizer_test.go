@@ -71,6 +71,14 @@ func TestNodeAuthorizerLag(t *testing.T) {
 			},
 		},
 		{
+			name: "a token of a service account that an older pod has too", now: 70, want: lines("condition NodeAuthorizerLag since 0 a"),
+			build: func(s *scene) {
+				s.pod("a")
+				unnamed := facts.Object{Resource: facts.ServiceAccounts}
+				s.log(facts.Signal{Kind: facts.MountFailed, Cause: facts.NoRelationship, Pod: facts.PodRef{UID: "uid-a"}, Volume: "token", Object: unnamed}, 0, 63)
+			},
+		},
+		{
 			name: "allowed at last, but the ConfigMap does not exist", now: 70, want: lines("pod-event VolumeSourceMissing since 32 a"),
 			build: func(s *scene) {
 				s.pod("a")
