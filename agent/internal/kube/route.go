@@ -132,8 +132,10 @@ func (r *route) check(ctx context.Context) error {
 	}
 	defer func() { _ = response.Body.Close() }()
 	_, _ = io.CopyN(io.Discard, response.Body, 4096) // So that HTTP/1 can keep the connection.
-	// Credentials that only a gateway knows are no good elsewhere.
-	if isGatewayError(response) || (r.target != usual && response.StatusCode == http.StatusUnauthorized) {
+	// Credentials that only a gateway knows are no good elsewhere. And anyone may read the version,
+	// except from an apiserver that has just started and has yet to load its roles: it would refuse all else too.
+	refused := response.StatusCode == http.StatusUnauthorized || response.StatusCode == http.StatusForbidden
+	if isGatewayError(response) || (r.target != usual && refused) {
 		return fmt.Errorf("%s: %s", r, response.Status)
 	}
 	return nil
