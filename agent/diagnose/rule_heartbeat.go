@@ -25,6 +25,8 @@ type heartbeat struct {
 	// recent has the series that were repeated in the last round of retries, the latest last.
 	recent []facts.Series
 	since  time.Time
+	// timesOut says that a request had no answer in one of the last two rounds.
+	timesOut bool
 }
 
 func (h heartbeat) last() facts.Series { return h.recent[len(h.recent)-1] }
@@ -67,6 +69,7 @@ func currentHeartbeat(v *view) (heartbeat, bool) {
 	h.recent = slices.DeleteFunc(h.recent, func(s facts.Series) bool { return !s.Time.After(after) })
 	for _, series := range h.recent {
 		h.since = earliest(h.since, latest(failingFrom(series), after))
+		h.timesOut = h.timesOut || (series.Cause == facts.APITooSlow && last.Sub(series.Time) <= 2*heartbeatTimeout)
 	}
 	h.recent = slices.DeleteFunc(h.recent, func(s facts.Series) bool { return last.Sub(s.Time) > heartbeatTimeout })
 	return h, true

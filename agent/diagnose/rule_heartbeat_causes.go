@@ -81,7 +81,9 @@ func unanswered(v *view, h heartbeat) (outage, bool) {
 		return outage{reason, Finding{Summary: what + behind.clause() + ".", Next: behind.advice(next)}}
 	}
 	_, throttled := h.with(facts.APIThrottled)
+	// The restart of a server that hangs breaks every connection to it. That is the end of a fault, not another.
 	_, lost := h.with(facts.APIConnectionLost)
+	lost = lost && !h.timesOut
 	_, retransmits := v.kubeletsDeadSocket(h.since)
 	hung := hangingOf(slices.DeleteFunc(slices.Clone(v.APIPath.Connects), func(c facts.Connect) bool {
 		return c.Isolated || !v.isKubelets(c.Process, c.Destination) || c.Last.Before(h.since)
@@ -94,7 +96,7 @@ func unanswered(v *view, h heartbeat) (outage, bool) {
 		return o, true
 	case throttled, dial.Outcome == facts.DialThrottled:
 		return say(APIServerThrottling, "the kubelet's requests are throttled: "+hop+" answers 429 Too Many Requests", throttlingAdvice), dial.Outcome == facts.DialThrottled
-	case dial.Outcome == facts.DialStalled:
+	case dial.Outcome == facts.DialStalled, dial.Outcome == facts.DialDropped && h.timesOut:
 		return say(APIServerSlow, "the kubelet's requests time out: "+hop+" takes connections but does not answer", checkHop), true
 	case dial.Outcome == facts.DialFailing:
 		return say(APIServerSlow, "the kubelet's requests fail: "+hop+" answers with server errors", checkHop), true

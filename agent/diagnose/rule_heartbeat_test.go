@@ -87,6 +87,17 @@ func TestWhyTheHeartbeatHasStopped(t *testing.T) {
 	run(t, examples)
 }
 
+func TestTheRestartOfAHungServerIsNoNewFault(t *testing.T) {
+	breaksUntil := func(last int, dial facts.DialOutcome) func(*scene) {
+		return stopped(facts.APITooSlow, dial, func(s *scene) { s.log(beat(facts.APIConnectionLost), 34, last) })
+	}
+	run(t, []example{
+		{name: "it drops the agent's dial", now: 36, build: breaksUntil(36, facts.DialDropped), want: lines("condition APIServerSlow since 0")},
+		{name: "the next answers", now: 36, build: breaksUntil(36, answers), want: lines("event APIServerSlow since 0")},
+		{name: "the next drops them all", now: 50, build: breaksUntil(50, facts.DialDropped), want: lines("condition APIServerConnectionLost since 0")},
+	})
+}
+
 func TestAHeartbeatMustHaveStopped(t *testing.T) {
 	failing := func(first, last int, renewals ...int) func(*scene) {
 		return func(s *scene) { s.log(beat(facts.Unauthorized), first, last); s.renewed(renewals...) }
