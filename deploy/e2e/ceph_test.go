@@ -191,6 +191,7 @@ func TestCeph(t *testing.T) {
 	c.awaitResolved(ended, diagnose.RBDClientBlocklisted)
 	c.wantRaisedOnce(diagnose.RBDClientBlocklisted)
 
+	c.inGuest("sync") // Or the writeback of next's fresh mount could stall too, and rightly be told.
 	c.freezeOSD(db, dbDevice)
 	c.cutOff(db)
 	c.wantRightClock()
