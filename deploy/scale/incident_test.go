@@ -1,0 +1,127 @@
+//go:build root && scale
+
+package scale
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+)
+
+const (
+	// refusedPods wait on each node, more than get an Event.
+	refusedPods = 12
+	// perRound of them arrive between two of the kubelet's tries.
+	perRound = 3
+	// After each turnover, the oldest of them starts and a new one is refused.
+	turnover = time.Minute
+	// refusalPace is how often a kubelet tries again for each.
+	refusalPace = 12 * time.Second
+	// At each turnover, one more pod is allowed its claim and waits attachWait for its volume, which sets off lookups.
+	attachWait = 30 * time.Second
+)
+
+// incident plays the kubelets of all nodes while an apiserver's Node authorizer lags.
+type incident struct {
+	cluster *cluster
+	name    string
+	ended   chan struct{}
+	playing errgroup.Group
+
+	mu sync.Mutex
+	// onsets has the time of each node's first refusal.
+	onsets map[string]time.Time
+}
+
+// beginIncident takes a name for its pods.
+func (c *cluster) beginIncident(t *testing.T, name string) *incident {
+	in := &incident{cluster: c, name: name, ended: make(chan struct{}), onsets: map[string]time.Time{}}
+	for _, n := range c.nodes {
+		in.playing.Go(func() error { return in.refuseClaims(t.Context(), n) })
+		in.playing.Go(func() error { return in.delayAttachments(t.Context(), n) })
+	}
+	return in
+}
+
+// end returns once every pod has started, and gives the onsets.
+func (in *incident) end(t *testing.T) map[string]time.Time {
+	t.Helper()
+	close(in.ended)
+	must(t, in.playing.Wait())
+	return in.onsets
+}
+
+// lasts reports whether the incident goes on after a pause.
+func (in *incident) lasts(ctx context.Context, pause time.Duration) bool {
+	select {
+	case <-ctx.Done():
+	case <-in.ended:
+	case <-time.After(pause):
+		return true
+	}
+	return false
+}
+
+func (in *incident) refuseClaims(ctx context.Context, n *node) error {
+	var waiting []*corev1.Pod
+	refuse := func(pod *corev1.Pod) error {
+		return n.logRefusal(pod.Name, pod.Spec.Volumes[0].PersistentVolumeClaim.ClaimName)
+	}
+	// The first to be refused outlasts the condition's delay, and the nodes do not turn over in step.
+	due := time.Now().Add(3*turnover/2 + rand.N(turnover))
+	for made, goesOn := 0, true; goesOn; goesOn = in.lasts(ctx, refusalPace) {
+		if time.Now().After(due) {
+			if err := in.cluster.markRunning(ctx, waiting[0]); err != nil {
+				return err
+			}
+			waiting, due = waiting[1:], due.Add(turnover)
+		}
+		for _, pod := range waiting {
+			if err := refuse(pod); err != nil {
+				return err
+			}
+		}
+		for last := made + perRound; len(waiting) < refusedPods && made < last; made++ {
+			pod := newPod(fmt.Sprint(in.name, "-", n.name, "-", made), n.name, n.claim(made%refusedPods))
+			if err := in.cluster.create(ctx, "pods", pod); err != nil {
+				return err
+			}
+			if made == 0 {
+				in.mu.Lock()
+				in.onsets[n.name] = time.Now()
+				in.mu.Unlock()
+			}
+			if err := refuse(pod); err != nil {
+				return err
+			}
+			waiting = append(waiting, pod)
+		}
+	}
+	for _, pod := range waiting {
+		if err := in.cluster.markRunning(ctx, pod); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (in *incident) delayAttachments(ctx context.Context, n *node) error {
+	for made, goesOn := 0, true; goesOn; made++ {
+		pod := newPod(fmt.Sprint(in.name, "-slow-", n.name, "-", made), n.name, n.claim(refusedPods))
+		if err := in.cluster.create(ctx, "pods", pod); err != nil {
+			return err
+		}
+		in.lasts(ctx, attachWait)
+		if err := in.cluster.markRunning(ctx, pod); err != nil {
+			return err
+		}
+		goesOn = in.lasts(ctx, turnover-attachWait)
+	}
+	return nil
+}

@@ -1,0 +1,226 @@
+//go:build root && scale
+
+package scale
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/deploy/lab"
+)
+
+var (
+	agents  = flag.Int("agents", 150, "the number of nodes, each with an agent")
+	pods    = flag.Int("pods", 20000, "the number of running pods on them all")
+	window  = flag.Duration("window", goalPeriod, "how long the rest and the incident each last; a shorter one proves less")
+	version = flag.String("kubernetes", lab.DefaultVersion, "the Kubernetes version, 1.29 or later")
+)
+
+const (
+	// The goals are for each agent, in any goalPeriod.
+	goalPeriod                 = 10 * time.Minute
+	mostAtRest, mostInIncident = 10, 60
+
+	// These count from a node's first refusal. The Event needs the third, 24 s later. Each limit leaves
+	// room for a poll of the log, a pass and a busy machine.
+	eventBy, conditionAfter, conditionBy = 40 * time.Second, time.Minute, 75 * time.Second
+	// afterThrottle covers the longest pause of a watch or a write, and then a watch's catching up and a pass.
+	afterThrottle = 75 * time.Second
+	// mostThrottled is for the mean agent in a minute, when its watches, writes and lookups are all at their longest pauses.
+	mostThrottled = 8
+)
+
+// The steps share one cluster, which takes minutes to fill. Any can be chosen with -run.
+func TestAFleet(t *testing.T) {
+	c := newCluster(t)
+	c.startAllAtOnce(t)
+	t.Run("rest", c.rest)
+	t.Run("incident", c.lagEverywhere)
+	t.Run("restart", c.restartAPIServers)
+	t.Run("429", c.throttleAnIncident)
+
+	all := c.requestsSince(t, time.Time{})
+	for _, r := range all {
+		if r.kind() == "list pods" && !strings.Contains(r.RequestURI, "resourceVersion=0") {
+			t.Fatalf("not from the cache: %s", r.RequestURI)
+		}
+		for _, condition := range r.RequestObject.Status.Conditions {
+			if condition.Status != corev1.ConditionFalse && condition.Reason != string(diagnose.NodeAuthorizerLag) {
+				t.Fatalf("a false alarm on %s: %+v", r.node(), condition)
+			}
+		}
+	}
+	if t.Failed() {
+		t.Logf("the first agent logged:\n%s", c.nodes[0].agent.Output())
+	}
+}
+
+func (c *cluster) startAllAtOnce(t *testing.T) {
+	t.Helper()
+	var before [lab.FleetSize]float64
+	for server := range before {
+		before[server] = c.podsReadFromEtcd(t, server)
+	}
+	began := time.Now()
+	c.startAgents(t)
+	c.awaitAll(t, corev1.ConditionFalse, diagnose.Conditions()...)
+	took, made := time.Since(began), c.requestsSince(t, began)
+	made.log(t, "starting", took)
+	if worst := made.worstAgent(took); worst > 12 {
+		t.Errorf("an agent took %d requests to start", worst)
+	}
+	for server := range before {
+		if read := c.podsReadFromEtcd(t, server) - before[server]; read > 0 {
+			t.Errorf("apiserver %d read %.0f pods from etcd", server, read)
+		}
+	}
+}
+
+func (c *cluster) rest(t *testing.T) {
+	began := time.Now()
+	time.Sleep(*window)
+	made := c.requestsSince(t, began).before(began.Add(*window))
+	made.log(t, "at rest", *window)
+	if worst := made.worstAgent(goalPeriod); worst > mostAtRest {
+		t.Errorf("an agent made %d requests", worst)
+	}
+	if heard := len(made.groupedBy(request.node)); *window >= goalPeriod && heard != *agents {
+		t.Errorf("only %d agents sent a heartbeat", heard)
+	}
+}
+
+func (c *cluster) lagEverywhere(t *testing.T) {
+	mend, err := c.LagLast()
+	must(t, err)
+	began := time.Now()
+	incident := c.beginIncident(t, "lag")
+	time.Sleep(*window)
+	c.awaitAll(t, corev1.ConditionTrue, diagnose.KubeletAuthProblem)
+	must(t, mend(t.Context()))
+	onsets := incident.end(t)
+	c.awaitAll(t, corev1.ConditionFalse, diagnose.KubeletAuthProblem)
+	time.Sleep(time.Minute) // For the Resolved Events.
+
+	made := c.requestsSince(t, began)
+	made.before(began.Add(*window)).log(t, "in the incident", *window)
+	made.log(t, "with its end", time.Since(began))
+	worst := made.worstAgent(goalPeriod)
+	if t.Logf("the worst agent made %d requests in its worst %v", worst, goalPeriod); worst > mostInIncident {
+		t.Errorf("that is over %d", mostInIncident)
+	}
+
+	onset := func(node string) time.Time { return onsets[node] }
+	c.wantFromEach(t, made, "the Node's Event", onset, 0, eventBy, func(r request) bool {
+		return r.succeeded() && r.RequestObject.InvolvedObject.Kind == "Node" && r.RequestObject.Reason == string(diagnose.NodeAuthorizerLag)
+	})
+	c.wantFromEach(t, made, "the condition", onset, conditionAfter-time.Second, conditionBy, raisesLag)
+	laggard := "apiserver " + c.Address(lab.FleetSize-1) + " does not yet know"
+	for node, own := range made.groupedBy(request.node) {
+		if !slices.ContainsFunc(own, func(r request) bool {
+			return slices.ContainsFunc(r.RequestObject.Status.Conditions, func(c corev1.NodeCondition) bool { return strings.Contains(c.Message, laggard) })
+		}) {
+			t.Errorf("%s never said %q", node, laggard)
+		}
+	}
+}
+
+func raisesLag(r request) bool { return r.sets(diagnose.KubeletAuthProblem, corev1.ConditionTrue) }
+
+// wantFromEach requires that each agent's first request to match was answered between earliest and latest after its node's start.
+func (c *cluster) wantFromEach(t *testing.T, made requests, what string, start func(node string) time.Time, earliest, latest time.Duration, matches func(request) bool) {
+	t.Helper()
+	byNode := made.where(matches).groupedBy(request.node)
+	var delays []time.Duration
+	for _, n := range c.nodes {
+		if len(byNode[n.name]) == 0 {
+			t.Errorf("%s never came from %s", what, n.name)
+			return
+		}
+		delays = append(delays, byNode[n.name][0].Answered.Sub(start(n.name)).Round(100*time.Millisecond))
+	}
+	slices.Sort(delays)
+	first, last := delays[0], delays[len(delays)-1]
+	if t.Logf("%s came after %v to %v, with a median of %v", what, first, last, delays[len(delays)/2]); first < earliest || last > latest {
+		t.Errorf("that is not within %v to %v", earliest, latest)
+	}
+}
+
+func watchesPods(r request) bool { return r.kind() == "watch pods" && r.succeeded() }
+
+// restartAPIServers has the whole fleet return to the first apiservers that listen, while their caches are cold.
+func (c *cluster) restartAPIServers(t *testing.T) {
+	c.KillAPIServers()
+	began := time.Now()
+	must(t, c.StartAPIServers(t.Context()))
+	t.Logf("all apiservers were ready after %v", time.Since(began).Round(time.Second))
+	must(t, lab.Await(t.Context(), func(context.Context) error {
+		if back := len(c.requestsSince(t, began).where(watchesPods).groupedBy(request.node)); back != *agents {
+			return fmt.Errorf("%d agents watch their pods again", back)
+		}
+		return nil
+	}))
+	time.Sleep(time.Minute) // For a list after a watch that was too old, and for what waits out an outage.
+
+	took, made := time.Since(began), c.requestsSince(t, began)
+	made.log(t, "after a restart", took)
+	if worst := made.worstAgent(took); worst > mostInIncident/2 {
+		t.Errorf("an agent made %d requests", worst)
+	}
+	var read []float64
+	for server := range lab.FleetSize {
+		read = append(read, c.podsReadFromEtcd(t, server))
+	}
+	// The last has few agents or none, and shows what an apiserver reads for itself. A list from etcd would read every pod again.
+	if t.Logf("the apiservers read %.0f pods from etcd", read); slices.Max(read) >= read[lab.FleetSize-1]+float64(*pods) {
+		t.Error("some read more than for themselves")
+	}
+}
+
+// throttleAnIncident refuses first the agents' writes and lookups, and then their watches too.
+func (c *cluster) throttleAnIncident(t *testing.T) {
+	const writesOnly, settling, steady = 90 * time.Second, 90 * time.Second, 2 * time.Minute
+	began := time.Now()
+	c.startAgents(t) // With full budgets, which would otherwise do the backing off.
+	must(t, lab.Await(t.Context(), func(context.Context) error {
+		patches := c.requestsSince(t, began).where(func(r request) bool { return r.sets(diagnose.KubeletAuthProblem, corev1.ConditionFalse) })
+		if started := len(patches.groupedBy(request.node)); started != *agents {
+			return fmt.Errorf("%d agents have started", started)
+		}
+		return nil
+	}))
+
+	endThrottle := c.throttle(t)
+	began = time.Now()
+	incident := c.beginIncident(t, "throttled")
+	time.Sleep(writesOnly)
+	must(t, c.RestartBalancer(t.Context()))
+	time.Sleep(settling + steady)
+	ended := time.Now()
+	endThrottle()
+	c.awaitAll(t, corev1.ConditionTrue, diagnose.KubeletAuthProblem)
+	incident.end(t)
+
+	made := c.requestsSince(t, began)
+	during := made.before(ended)
+	during.log(t, "under 429", ended.Sub(began))
+	refused := during.where(func(r request) bool { return r.ResponseStatus.Code == http.StatusTooManyRequests })
+	for _, kind := range []string{"patch nodes", "create events", "watch pods", "watch endpoints", "get persistentvolumeclaims", "create subjectaccessreviews"} {
+		if met := len(refused.groupedBy(request.kind)[kind].groupedBy(request.node)); met < *agents/2 {
+			t.Errorf("only %d agents had a 429 for %s", met, kind)
+		}
+	}
+	last := c.requestsSince(t, ended.Add(-steady)).before(ended)
+	if last.log(t, "in the last of that", steady); len(last) > *agents*mostThrottled*int(steady/time.Minute) {
+		t.Error("the fleet has not backed off")
+	}
+	c.wantFromEach(t, made, "counted from the end of the 429s, the condition", func(string) time.Time { return ended }, -ended.Sub(began), afterThrottle, raisesLag)
+}
