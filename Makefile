@@ -65,7 +65,7 @@ test-unit: ## Run only the unit tests, even as root
 	@deploy/setup.sh go cgo $(HELM)
 	go test -race ./...
 
-test-long: ## Run each of the test- targets below, one after another; about three hours (root)
+test-long: ## Run each of the test- targets below, one after another; over four hours (root)
 	$(MAKE) --keep-going --jobs=1 test-fuzz test-versions test-install test-image test-dist test-scale test-soak
 
 test-fuzz: ## Fuzz each parser for a minute
@@ -93,6 +93,11 @@ test-image: ## Build the Dockerfile for amd64 and arm64, and diagnose an inciden
 test-dist: ## Check that a release is reproducible, and that its archives and a clone run elsewhere
 	@deploy/setup.sh go cgo cross qemu $(HELM)
 	go test -tags release -count=1 -timeout 60m -v ./deploy/release
+
+test-scale: ## Count the requests of 15 and of 150 agents, at rest, in an incident and under 429 (root, 8 GB)
+	@deploy/setup.sh go cgo
+	go test -tags root,scale -count=1 -timeout 60m -v ./deploy/scale -agents 15 -pods 2000
+	go test -tags root,scale -count=1 -timeout 90m -v ./deploy/scale
 
 test-soak: ## Disturb a cluster for 30 minutes, and require no false alarm, no miss and no leak (root)
 	@deploy/setup.sh go cgo
