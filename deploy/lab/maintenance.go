@@ -1,0 +1,87 @@
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	storagev1 "k8s.io/api/storage/v1"
+)
+
+// apiServerGrace ends an apiserver that has closed its listener, but would wait a minute for its watches.
+const apiServerGrace = 5 * time.Second
+
+// RestartAPIServer stops the first apiserver, starts it with the same flags, and waits until it is ready.
+func (c *Cluster) RestartAPIServer(ctx context.Context) error {
+	const unit = "apiserver"
+	pid, err := c.Control.mainPID(ctx, unit)
+	if err != nil {
+		return err
+	}
+	process := filepath.Join(c.Control.Root(), "proc", pid)
+	commandLine, err := os.ReadFile(filepath.Join(process, "cmdline"))
+	if err != nil {
+		return err
+	}
+	if err := c.Control.script(ctx, `
+		gone() { timeout $1 tail --pid=%[1]s --sleep-interval=0.1 --follow /dev/null; }
+		kill -TERM %[1]s
+		gone %[2]f || { kill -KILL %[1]s || true; gone %[3]f; }`, pid, apiServerGrace.Seconds(), awaitLimit.Seconds()); err != nil {
+		return err
+	}
+	server, err := c.Control.Spawn(unit, strings.Split(strings.TrimSuffix(string(commandLine), "\x00"), "\x00")...)
+	if err != nil {
+		return err
+	}
+	return server.await(ctx, func(ctx context.Context) error { return c.ping(ctx, apiServerAddress, "/readyz") })
+}
+
+// mainPID returns the one process of the unit NAME.service, as the host numbers it.
+func (h *Host) mainPID(ctx context.Context, name string) (string, error) {
+	i := slices.IndexFunc(h.box.hierarchies, hierarchy.tracksUnits)
+	if i < 0 {
+		return "", errors.New("no cgroup hierarchy tracks units")
+	}
+	listed, err := h.Run(ctx, "cat", filepath.Join(h.box.hierarchies[i].mountpoint, "system.slice", name+".service", "cgroup.procs"))
+	if pids := strings.Fields(listed); len(pids) != 1 {
+		return "", errors.Join(err, fmt.Errorf("%s.service on %s has the processes %v, not one", name, h.Name, pids))
+	}
+	return strings.TrimSpace(listed), err
+}
+
+// RotateJournal starts new journal files, and deletes all but the newest of the old ones.
+func (w *Worker) RotateJournal(ctx context.Context) error {
+	return w.script(ctx, "journalctl --rotate; journalctl --vacuum-files=2")
+}
+
+// Drain cordons the worker, evicts its pods, and waits until their volumes are detached.
+func (w *Worker) Drain(ctx context.Context) error {
+	if _, err := w.cluster.Kubectl(ctx, "drain", w.Name, "--ignore-daemonsets", "--force", "--timeout="+awaitLimit.String()); err != nil {
+		return err
+	}
+	return Await(ctx, func(ctx context.Context) error {
+		var attachments storagev1.VolumeAttachmentList
+		err := w.cluster.Get(ctx, attachmentsPath, &attachments)
+		if slices.ContainsFunc(attachments.Items, func(a storagev1.VolumeAttachment) bool { return a.Spec.NodeName == w.Name }) {
+			return fmt.Errorf("a volume is still attached to %s", w.Name)
+		}
+		return err
+	})
+}
+
+// DeleteNode leaves the worker running. The Node's pods are deleted after about a minute, unless it is mended first.
+// Mending restarts the kubelet, which registers only as it starts.
+func (w *Worker) DeleteNode(ctx context.Context) (Mend, error) {
+	_, err := w.cluster.Kubectl(ctx, "delete", "node", w.Name)
+	return func(ctx context.Context) error {
+		if err := w.RestartKubelet(ctx); err != nil {
+			return err
+		}
+		return w.awaitReady(ctx)
+	}, err
+}
