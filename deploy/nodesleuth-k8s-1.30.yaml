@@ -161,8 +161,6 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: nodesleuth
-  # Longer than the probes' warm-up, so that an agent that crashes in it stops the rollout.
-  minReadySeconds: 20
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
@@ -210,6 +208,11 @@ spec:
             # Not a flag, so that nodesleuth check in this pod takes it too.
             - name: NODESLEUTH_CONFIG
               value: /etc/nodesleuth/config.yaml
+          # The pod is not ready until this ends, so an agent that crashes as it starts does not displace the old one.
+          # minReadySeconds can stall a surge, and a startup probe makes the old pod unready when the kubelet restarts.
+          lifecycle:
+            postStart:
+              sleep: {seconds: 10}
           # It fails only for a wedged agent, never for an API outage. In a rollout the old agent
           # answers it until it has gone, which is also why there is no readiness probe.
           livenessProbe:

@@ -161,8 +161,8 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: nodesleuth
-  # Longer than the probes' warm-up, so that an agent that crashes in it stops the rollout.
-  minReadySeconds: 20
+  # So that an agent that crashes as it starts stops the rollout.
+  minReadySeconds: 10
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:

@@ -138,7 +138,11 @@ func TestValuesReachThePods(t *testing.T) {
 }
 
 func TestANewPodCanStartBesideTheOldInAnIncident(t *testing.T) {
-	pod := render(t, "1.34.3", everyValue).pod()
+	set := render(t, "1.34.3", everyValue).daemonSet()
+	pod := set.Spec.Template.Spec
+	if agent := pod.Containers[0]; set.Spec.MinReadySeconds != 0 || agent.StartupProbe != nil || agent.Lifecycle.PostStart == nil {
+		t.Error("only a postStart hook holds a new pod back without stalling the rollout, or failing when the kubelet restarts")
+	}
 	for _, volume := range pod.Volumes {
 		if volume.HostPath == nil && volume.DownwardAPI == nil {
 			t.Errorf("the volume %s needs the API", volume.Name)

@@ -56,7 +56,7 @@ func (c *Cluster) AddAgentImage(ctx context.Context, binary, name string) error 
 		return err
 	}
 	const entrypoint = "/usr/local/bin/nodesleuth"
-	files[entrypoint] = binary
+	files[entrypoint], files["/usr/bin/sleep"] = binary, busyboxPath // The pod's postStart hook may run sleep.
 	return c.addImage(name, fmt.Sprintf(`"Entrypoint": [%q]`, entrypoint), files)
 }
 

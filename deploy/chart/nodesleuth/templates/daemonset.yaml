@@ -3,6 +3,7 @@
 {{- $ebpf := not (has "ebpf" $disabled) -}}
 {{- $ptrace := not (has "ptrace" $disabled) -}}
 {{- $kernelLog := not (has "kernelLog" $disabled) -}}
+{{- $surge := and .Values.rollout.surge (ge $minor 22) -}}
 {{- if .Values.daemonSet.enabled -}}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -15,12 +16,14 @@ spec:
   selector:
     matchLabels:
       {{- include "nodesleuth.label" . | nindent 6 }}
-  # Longer than the probes' warm-up, so that an agent that crashes in it stops the rollout.
-  minReadySeconds: 20
+  {{- if not $surge }}
+  # So that an agent that crashes as it starts stops the rollout.
+  minReadySeconds: 10
+  {{- end }}
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
-      {{- if and .Values.rollout.surge (ge $minor 22) }}
+      {{- if $surge }}
       # An incident can keep the new pod from starting, so the old one stays until it has.
       maxSurge: {{ .Values.rollout.batch }}
       maxUnavailable: 0
@@ -88,6 +91,17 @@ spec:
             # Not a flag, so that nodesleuth check in this pod takes it too.
             - name: NODESLEUTH_CONFIG
               value: /etc/nodesleuth/config.yaml
+          {{- if $surge }}
+          # The pod is not ready until this ends, so an agent that crashes as it starts does not displace the old one.
+          # minReadySeconds can stall a surge, and a startup probe makes the old pod unready when the kubelet restarts.
+          lifecycle:
+            postStart:
+              {{- if ge $minor 30 }}
+              sleep: {seconds: 10}
+              {{- else }}
+              exec: {command: [sleep, "10"]}
+              {{- end }}
+          {{- end }}
           # It fails only for a wedged agent, never for an API outage. In a rollout the old agent
           # answers it until it has gone, which is also why there is no readiness probe.
           livenessProbe:

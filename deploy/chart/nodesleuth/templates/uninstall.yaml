@@ -87,7 +87,8 @@ spec:
       hostNetwork: true
       dnsPolicy: Default
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 5
+      # A Job does not fail while its pod is terminating, which on a dead node is for ever.
+      terminationGracePeriodSeconds: 0
       containers:
         - name: uninstall
           image: {{ include "nodesleuth.image" . }}
