@@ -215,15 +215,20 @@ func (n *node) lagUnnamed() diagnose.Reason {
 	return reason
 }
 
-// The manifest for 1.17 applies on any version, and the one for the cluster's own version applies over it.
+// The manifest for 1.17 applies on any version, and each later one that the cluster allows applies over it.
 func TestInstallAndRemoveTheManifest(t *testing.T) {
 	n, ctx := newWorker(t, ownCluster(), "plain"), t.Context()
 	n.logAgentsOnFailure()
 	n.kubectl("apply", "--filename", n.absolute(manifest))
 	n.awaitHealthy()
-	best := n.absolute(lab.ManifestFor(manifest, int(minorOf(t, currentVersion()))))
-	n.kubectl("apply", "--filename", best)
-	n.awaitRollout()
+	best := manifest
+	for minor := range int(minorOf(t, currentVersion())) + 1 {
+		if next := lab.ManifestFor(manifest, minor); next != best {
+			best = next
+			n.kubectl("apply", "--filename", n.absolute(best))
+			n.awaitRollout()
+		}
+	}
 	n.wantHistory()
 
 	_, err := n.cluster.Control.Run(ctx, agentBinary, "remove-conditions", "--wait=0s")
@@ -231,7 +236,7 @@ func TestInstallAndRemoveTheManifest(t *testing.T) {
 		t.Errorf("while the agent runs, got %v", err)
 	}
 	n.wantRemovedBy(func() {
-		n.kubectl("delete", "--wait=false", "--filename", best)
+		n.kubectl("delete", "--wait=false", "--filename", n.absolute(best))
 		out, err := n.cluster.Control.Run(ctx, agentBinary, "remove-conditions", "--wait=4m")
 		must(t, errors.Join(err, mentions(out, "plain: removed 7 of its conditions", "1 in all, 1 with")))
 	})
