@@ -22,7 +22,7 @@ func open(req request) (*reader, error) {
 	if err != nil {
 		return nil, unreadable(err)
 	}
-	r := &reader{journal: journal, at: req.After, unitField: unitPrefix + req.Source.Unit.Name}
+	r := &reader{journal: journal, dir: req.Source.Dir, at: req.After, unitField: unitPrefix + req.Source.Unit.Name}
 	// The first wait starts the watch for files that come and go.
 	if err := r.wait(0); err != nil {
 		return nil, err
@@ -31,10 +31,7 @@ func open(req request) (*reader, error) {
 		return nil, fmt.Errorf("the journal in %s has no line from %s: name the kubelet's unit with --kubelet-unit, or its log with --kubelet-log-file",
 			req.Source.Dir, req.Source.Unit.Name)
 	}
-	if err := r.seek(req.Source.Dir); err != nil {
-		return nil, unreadable(err)
-	}
-	return r, nil
+	return r, r.seek()
 }
 
 // checkFormat opens one file by name, for in a directory libsystemd silently
@@ -64,16 +61,21 @@ func (r *reader) unitHasLogged() bool {
 	return hasNext(r.journal)
 }
 
-func (r *reader) seek(dir string) error {
-	if !canBisect(dir, r.at.Micros) {
-		r.replaying = true
-		return r.journal.SeekHead()
+// seek goes to r.at.
+func (r *reader) seek() (err error) {
+	r.replaying, r.replayed = true, 0
+	switch {
+	case !canBisect(r.dir, r.at.Micros):
+		err = r.journal.SeekHead()
+	case r.at.Cursor != "" && r.journal.SeekCursor(r.at.Cursor) == nil && hasNext(r.journal) && r.journal.TestCursor(r.at.Cursor) == nil:
+		r.replaying = false
+	default:
+		err = r.journal.SeekRealtimeUsec(r.at.Micros)
 	}
-	if r.at.Cursor != "" && r.journal.SeekCursor(r.at.Cursor) == nil && hasNext(r.journal) && r.journal.TestCursor(r.at.Cursor) == nil {
-		return nil
+	if err != nil {
+		return unreadable(err)
 	}
-	r.replaying = true
-	return r.journal.SeekRealtimeUsec(r.at.Micros)
+	return nil
 }
 
 // canBisect reports whether a seek finds its place in each file that has entries
@@ -98,6 +100,23 @@ func seekFinds(path string, micros uint64) bool {
 	}
 	defer func() { _ = journal.Close() }()
 	return journal.SeekRealtimeUsec(micros) == nil && hasNext(journal)
+}
+
+// lastEntry is newestIn for a file that is asked about often. It opens the file only if that has changed.
+type lastEntry struct {
+	file   os.FileInfo
+	micros uint64
+}
+
+func (l *lastEntry) of(path string) uint64 {
+	file, err := os.Stat(path)
+	if err != nil {
+		return 0
+	}
+	if l.file == nil || !os.SameFile(file, l.file) || !file.ModTime().Equal(l.file.ModTime()) {
+		l.file, l.micros = file, newestIn(path)
+	}
+	return l.micros
 }
 
 // newestIn gives the time of a file's last entry, or 0 if it has none that can be read.

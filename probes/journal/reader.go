@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
+	"slices"
 	"syscall"
 	"time"
 
@@ -18,7 +20,10 @@ const (
 	maxBatchBytes   = 256 << 10
 	// settlePeriod lets journald finish writing a message of several lines.
 	settlePeriod = 250 * time.Millisecond
+	// tidyAfter is the number of lines whose garbage is worth giving back to the system once the log is quiet.
+	tidyAfter = 500
 
+	lineBreak     = "_LINE_BREAK"
 	unitPrefix    = sdjournal.SD_JOURNAL_FIELD_SYSTEMD_UNIT + "="
 	journaldField = unitPrefix + "systemd-journald.service"
 )
@@ -28,6 +33,7 @@ const (
 // entry; without, it steps over the damage.
 type reader struct {
 	journal *sdjournal.Journal
+	dir     string
 	// unitField is the whole of "_SYSTEMD_UNIT=NAME".
 	unitField string
 	at        position
@@ -35,6 +41,8 @@ type reader struct {
 	// Of those stamped at.Micros, replayed have been passed.
 	replaying bool
 	replayed  int
+	// hasCuts says that journald has cut some line. To ask each entry whether it was cut costs as much as to read it.
+	hasCuts bool
 }
 
 // read sends batches until something fails. It never returns nil.
@@ -46,13 +54,15 @@ func read(req request, send func(batch) error) error {
 	}
 	var lastLine, checked time.Time
 	var newest uint64
+	var active lastEntry
+	untidy := tidyAfter // Starting a program leaves garbage too.
 	for {
 		b, err := r.next()
 		if err != nil {
 			return err
 		}
 		if len(b.Lines) > 0 {
-			lastLine = time.Now()
+			lastLine, untidy = time.Now(), untidy+len(b.Lines)
 		}
 		b.Idle = b.CaughtUp && time.Since(lastLine) >= settlePeriod
 		if err := send(b); err != nil {
@@ -64,9 +74,13 @@ func read(req request, send func(batch) error) error {
 			return errors.New("the journal has entries that its reader no longer sees, as when its directory is replaced")
 		case time.Since(checked) >= idlePeriod:
 			// A fresh handle says how far the next pass must get.
-			checked, newest = time.Now(), newestIn(filepath.Join(req.Source.Dir, activeFile))
+			checked, newest = time.Now(), active.of(filepath.Join(r.dir, activeFile))
 			err = r.wait(0)
 		case b.Idle:
+			if untidy >= tidyAfter {
+				debug.FreeOSMemory()
+				untidy = 0
+			}
 			newest, err = 0, r.wait(idlePeriod)
 		default:
 			newest, err = 0, r.wait(settlePeriod)
@@ -109,9 +123,14 @@ func (r *reader) next() (batch, error) {
 			continue
 		}
 		if field, err := r.journal.GetData(sdjournal.SD_JOURNAL_FIELD_MESSAGE); err == nil {
-			b.Lines = append(b.Lines, line{Micros: micros, Text: field[len("MESSAGE="):], Cut: r.isCut()})
+			b.Lines = append(b.Lines, line{Micros: micros, Text: field[len("MESSAGE="):], Cut: r.hasCuts && r.isCut()})
 			size += len(field)
 		}
+	}
+	// A field's value is in the journal before any entry that has it.
+	if len(b.Lines) > 0 && !r.hasCuts && r.mayHaveCuts() {
+		r.hasCuts, r.at = true, before
+		return batch{End: before}, r.seek()
 	}
 	if r.at != before {
 		r.at.Cursor, _ = r.journal.GetCursor() // Without one, the time serves.
@@ -132,9 +151,16 @@ func (r *reader) suppressed() uint64 {
 }
 
 func (r *reader) isCut() bool {
-	why, _ := r.journal.GetDataValue("_LINE_BREAK") // A line that ends in a newline has no such field.
-	return why == "line-max" || why == "nul"
+	why, _ := r.journal.GetDataValue(lineBreak) // A line that ends in a newline has no such field.
+	return cuts(why)
 }
+
+func (r *reader) mayHaveCuts() bool {
+	whys, err := r.journal.GetUniqueValues(lineBreak)
+	return err != nil || slices.ContainsFunc(whys, cuts)
+}
+
+func cuts(why string) bool { return why == "line-max" || why == "nul" }
 
 // advance moves the position past the current entry, and reports whether that entry is new.
 func (r *reader) advance(micros uint64) bool {

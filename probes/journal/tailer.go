@@ -144,7 +144,8 @@ func (t *Tailer) follow(ctx context.Context) error {
 	defer kill()
 	reader := exec.CommandContext(ctx, "/proc/self/exe")
 	reader.Args = []string{"nodesleuth", "(journal reader)"}
-	reader.Env = append(os.Environ(), readerEnv+"="+string(encoded), "GOMAXPROCS=1")
+	// sdjournal passes C no Go pointer that it keeps, and the check for one is made several times a line.
+	reader.Env = append(os.Environ(), readerEnv+"="+string(encoded), "GOMAXPROCS=1", "GODEBUG=cgocheck=0")
 	var crash firstLine
 	reader.Stderr = &crash
 	output, err := reader.StdoutPipe()
