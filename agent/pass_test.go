@@ -67,7 +67,7 @@ func fullNode(b *testing.B) (root string, pods []facts.Pod) {
 func BenchmarkPass(b *testing.B) {
 	root, pods := fullNode(b)
 	mountProbe, holderProbe := mounts.NewProbe(mounts.Host{Root: root}), newHolderProbe(root)
-	healthProbe := volumehealth.NewProbe(volumehealth.Config{ProcDir: root + "/proc", SysDir: root + "/sys"})
+	healthProbe := volumehealth.NewProbe(volumehealth.Config{ProcDir: root + "/proc"})
 	rbdProbe, deviceProbe := rbd.NewProbe(root+"/sys"), devices.NewProbe(root)
 	now := time.Now()
 	pass := func() {

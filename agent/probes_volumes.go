@@ -32,7 +32,7 @@ func newVolumeProbes(s surroundings) *volumeProbes {
 		mounts:  mounts.NewProbe(mounts.Host{Root: s.HostRoot, Booted: s.node.Booted}),
 		devices: s.devices,
 		rbd:     rbd.NewProbe(s.sysDir()),
-		health:  volumehealth.NewProbe(volumehealth.Config{ProcDir: s.procDir(), SysDir: s.sysDir(), Executable: "/proc/self/exe", NoCalls: s.Config.IsOff(config.MountCalls)}),
+		health:  volumehealth.NewProbe(volumehealth.Config{ProcDir: s.procDir(), Executable: "/proc/self/exe", NoCalls: s.Config.IsOff(config.MountCalls)}),
 		holders: newHolderProbe(s.HostRoot),
 		storage: claims.NewProbe(s.client, s.node.Name, s.budget.AllowLookup),
 	}
@@ -45,7 +45,7 @@ func (p *volumeProbes) start(ctx context.Context, running *sync.WaitGroup) {
 }
 
 func (p *volumeProbes) observe(snapshot *facts.Snapshot, found kubelet.Kubelet, now time.Time) {
-	snapshot.Mounts = p.mounts.Observe(now, mounts.Kubelet{PID: found.PID, Dir: found.Dir}, snapshot.Pods.Items, snapshot.Kernel.Lines)
+	snapshot.Mounts = p.mounts.Follow(now, mounts.Kubelet{PID: found.PID, Dir: found.Dir}, snapshot.Pods.Items, snapshot.Kernel)
 	p.devices.Observe(snapshot.Mounts, snapshot.Pods.Items, now)
 	if p.config.IsOff(config.RBD) {
 		snapshot.RBD.Health = switchedOff(config.RBD)

@@ -14,7 +14,7 @@ import (
 // badMetadata reads vol_data.json for each CSI mount that the kubelet should be
 // taking down. The file lies beside the mount point, on the kubelet's own disk.
 func (p *Probe) badMetadata(now time.Time, mounts facts.Mounts, pods []facts.Pod) []facts.BadMetadata {
-	staying := map[string]bool{}
+	staying := make(map[string]bool, len(pods))
 	for _, pod := range pods {
 		staying[pod.DirUID] = pod.Stage != facts.PodLeaving && pod.Stage != facts.PodFinished
 	}

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -17,6 +16,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/quote"
 )
 
 // Host is the machine to look at.
@@ -36,9 +36,11 @@ type Kubelet struct {
 
 // Probe is not safe for concurrent use.
 type Probe struct {
-	host    Host
-	health  facts.Health
-	lastBad []facts.BadMetadata
+	host Host
+	// last is the latest reading, less what depends on the pods.
+	last     facts.Mounts
+	lastBad  []facts.BadMetadata
+	follower follower
 }
 
 // NewProbe returns a Probe for host.
@@ -46,15 +48,23 @@ func NewProbe(host Host) *Probe { return &Probe{host: host} }
 
 // Observe reads the mount table once, and the directories of those pods that are being created.
 func (p *Probe) Observe(now time.Time, kubelet Kubelet, pods []facts.Pod, kernel []facts.KernelLine) facts.Mounts {
-	process := filepath.Join(p.host.Root, "proc", strconv.Itoa(cmp.Or(kubelet.PID, 1)))
+	p.read(now, kubelet, kernel)
+	return p.withPods(now, pods)
+}
+
+func (p *Probe) process(kubelet Kubelet) string {
+	return filepath.Join(p.host.Root, "proc", strconv.Itoa(cmp.Or(kubelet.PID, 1)))
+}
+
+func (p *Probe) read(now time.Time, kubelet Kubelet, kernel []facts.KernelLine) {
+	process := p.process(kubelet)
 	table, err := readTable(filepath.Join(process, "mountinfo"))
 	if err != nil && kubelet.PID != 0 { // It may have just exited.
-		return p.Observe(now, Kubelet{Dir: kubelet.Dir}, pods, kernel)
+		p.read(now, Kubelet{Dir: kubelet.Dir}, kernel)
+		return
 	}
-	p.health = p.health.After(err, now)
 
-	result := facts.Mounts{Health: p.health, Root: filepath.Join(process, "root"), Dir: kubelet.Dir}
-	result.Volumes = slices.Grow(result.Volumes, len(table))
+	result := facts.Mounts{Health: p.last.Health.After(err, now), Root: filepath.Join(process, "root"), Dir: kubelet.Dir}
 	seen := map[facts.DeviceNumber]bool{}
 	for _, mount := range table {
 		volume, ok := p.volumeOf(mount, kubelet.Dir)
@@ -72,10 +82,19 @@ func (p *Probe) Observe(now time.Time, kubelet Kubelet, pods []facts.Pod, kernel
 	}
 	nameStaged(result.Volumes)
 	annotate(result.Filesystems, kernel)
-	result.Progress = p.progress(filepath.Join(result.Root, kubelet.Dir), pods)
+	p.last = result
+}
+
+func (p *Probe) withPods(now time.Time, pods []facts.Pod) facts.Mounts {
+	result := p.last
+	result.Progress = p.progress(filepath.Join(result.Root, result.Dir), pods)
 	result.BadMetadata = p.badMetadata(now, result, pods)
 	return result
 }
+
+// QuoteSource makes a mount's source fit to show: that of a FUSE or network mount can hold a password.
+// The facts keep it as it is, to be compared with other mount tables.
+func QuoteSource(source string) string { return quote.Clean(source) }
 
 func readTable(path string) ([]*mountinfo.Info, error) {
 	file, err := os.Open(path)

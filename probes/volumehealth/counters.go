@@ -1,12 +1,14 @@
 package volumehealth
 
 import (
+	"cmp"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/prometheus/procfs"
-	"github.com/prometheus/procfs/blockdevice"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
@@ -19,19 +21,44 @@ type blockCounters struct {
 	inFlight, completed uint64
 }
 
-func readBlockCounters(procDir, sysDir string) ([]blockCounters, error) {
-	host, err := blockdevice.NewFS(procDir, sysDir)
+// Fields of /proc/diskstats. Kernels before 4.18 have statOldest of them.
+const (
+	statMajor    = 0
+	statMinor    = 1
+	statName     = 2
+	statReads    = 3
+	statWrites   = 7
+	statInFlight = 11
+	statDiscards = 14
+	statFlushes  = 18
+	statOldest   = 14
+)
+
+// readBlockCounters does without procfs, whose Fscanf of every field costs more than the rest of a quiet pass.
+func readBlockCounters(procDir string) ([]blockCounters, error) {
+	content, err := os.ReadFile(filepath.Join(procDir, "diskstats"))
 	if err != nil {
 		return nil, err
 	}
-	stats, err := host.ProcDiskstats()
-	counters := make([]blockCounters, len(stats))
-	for i, s := range stats {
-		counters[i] = blockCounters{
-			name:      s.DeviceName,
-			number:    facts.DeviceNumber{Major: int(s.MajorNumber), Minor: int(s.MinorNumber)},
-			inFlight:  s.IOsInProgress,
-			completed: s.ReadIOs + s.WriteIOs + s.DiscardIOs + s.FlushRequestsCompleted,
+	text := string(content)
+	counters := make([]blockCounters, 0, strings.Count(text, "\n"))
+	var fields []string
+	number := func(field int) uint64 {
+		if field >= len(fields) {
+			return 0
+		}
+		n, bad := strconv.ParseUint(fields[field], 10, 64)
+		err = cmp.Or(err, bad)
+		return n
+	}
+	for line := range strings.Lines(text) {
+		if fields = slices.AppendSeq(fields[:0], strings.FieldsSeq(line)); len(fields) >= statOldest {
+			counters = append(counters, blockCounters{
+				name:      strings.Clone(fields[statName]),
+				number:    facts.DeviceNumber{Major: int(number(statMajor)), Minor: int(number(statMinor))},
+				inFlight:  number(statInFlight),
+				completed: number(statReads) + number(statWrites) + number(statDiscards) + number(statFlushes),
+			})
 		}
 	}
 	return counters, err

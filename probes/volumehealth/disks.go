@@ -23,8 +23,8 @@ type disk struct {
 }
 
 type disks struct {
-	procDir, sysDir string
-	kernel          kernellog.Devices
+	procDir string
+	kernel  kernellog.Devices
 	// byDevice is nil before the first pass.
 	byDevice map[facts.DeviceNumber]*disk
 }
@@ -33,7 +33,7 @@ func (d *disks) observe(snapshot *facts.Snapshot, mounted volumes, answers []ans
 	d.kernel.Update(snapshot.Kernel.Lines)
 	current, err := d.sample(snapshot.Mounts.Filesystems, mounted, now)
 	if err != nil {
-		return nil, fmt.Errorf("cannot read the counters of block devices; the agent needs the host's /proc and /sys under --host-root: %w", err)
+		return nil, fmt.Errorf("cannot read the counters of block devices; the agent needs the host's /proc under --host-root: %w", err)
 	}
 	for device, before := range d.byDevice {
 		if current[device] == nil {
@@ -48,7 +48,7 @@ func (d *disks) observe(snapshot *facts.Snapshot, mounted volumes, answers []ans
 			}
 		}
 	}
-	var result []facts.Disk
+	result := slices.Grow([]facts.Disk(nil), len(current))
 	for device, state := range current {
 		if state.Kernel = d.kernel.Report(state.Name); state.Kernel.Complete {
 			state.RefusesSince = time.Time{} // It has been mounted afresh.
@@ -62,12 +62,12 @@ func (d *disks) observe(snapshot *facts.Snapshot, mounted volumes, answers []ans
 
 func (d *disks) sample(filesystems []facts.Filesystem, mounted volumes, now time.Time) (map[facts.DeviceNumber]*disk, error) {
 	// A filesystem is joined by name, since btrfs has a number that is not its device's.
-	byName := map[string]facts.DeviceNumber{}
+	byName := make(map[string]facts.DeviceNumber, len(filesystems))
 	for _, fs := range filesystems {
 		byName[fs.DeviceName] = fs.Device
 	}
-	all, err := readBlockCounters(d.procDir, d.sysDir)
-	current := map[facts.DeviceNumber]*disk{}
+	all, err := readBlockCounters(d.procDir)
+	current := make(map[facts.DeviceNumber]*disk, len(d.byDevice))
 	for _, counters := range all {
 		device := cmp.Or(byName[counters.name], counters.number)
 		if len(mounted[device]) == 0 {

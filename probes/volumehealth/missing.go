@@ -63,7 +63,7 @@ func (m *missing) observe(snapshot *facts.Snapshot, kubeletRuns bool, now time.T
 	if !kubeletRuns {
 		return m.last // The table is that of pid 1, which may never have had the kubelet's mounts.
 	}
-	mounted := map[volumeDir]bool{}
+	mounted := make(map[volumeDir]bool, len(m.had))
 	for _, mount := range snapshot.Mounts.Volumes {
 		if plugin := strings.TrimPrefix(mount.Plugin, "kubernetes.io/"); mount.Kind == facts.Published && slices.Contains(mountingPlugins, plugin) {
 			mounted[volumeDir{podDirUID: mount.PodDirUID, plugin: plugin, name: mount.Name}] = true
@@ -71,7 +71,7 @@ func (m *missing) observe(snapshot *facts.Snapshot, kubeletRuns bool, now time.T
 			mounted[volumeDir{podDirUID: mount.PodDirUID, name: mount.Name, raw: true}] = true
 		}
 	}
-	had, since := map[string][]volumeDir{}, map[volumeDir]time.Time{}
+	had, since := make(map[string][]volumeDir, len(m.had)), map[volumeDir]time.Time{}
 	var result []facts.MissingMount
 	for _, pod := range snapshot.Pods.Items {
 		if pod.Stage != facts.PodStarted {

@@ -15,8 +15,8 @@ import (
 
 // Config says where to look.
 type Config struct {
-	// ProcDir and SysDir are the host's.
-	ProcDir, SysDir string
+	// ProcDir is the host's.
+	ProcDir string
 	// Executable is a program that calls ServeIfHelper first thing.
 	Executable string
 	// NoCalls leaves it at counters and the kernel's log.
@@ -41,7 +41,7 @@ func NewProbe(config Config) *Probe {
 	return &Probe{
 		noCalls: config.NoCalls,
 		caller:  caller{executable: config.Executable, calls: map[facts.DeviceNumber]*call{}, news: make(chan struct{}, 1)},
-		disks:   disks{procDir: config.ProcDir, sysDir: config.SysDir},
+		disks:   disks{procDir: config.ProcDir},
 		remotes: remotes{procDir: config.ProcDir},
 	}
 }

@@ -23,7 +23,7 @@ func volumesOf(snapshot *facts.Snapshot) volumes {
 	for i := range snapshot.Pods.Items {
 		pods[snapshot.Pods.Items[i].DirUID] = &snapshot.Pods.Items[i]
 	}
-	all := volumes{}
+	all := make(volumes, len(snapshot.Mounts.Filesystems))
 	for _, mount := range snapshot.Mounts.Volumes {
 		if !mount.GivesVolume() || (mount.Kind != facts.Block && mount.FSType == "tmpfs") {
 			continue
