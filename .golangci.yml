@@ -35,6 +35,10 @@ linters:
             - {pkg: github.com/nodesleuth/nodesleuth/cmd/internal/gather, desc: it is the plugin's alone}
             - {pkg: github.com/nodesleuth/nodesleuth/cmd/internal/judge, desc: it is the plugin's alone}
             - {pkg: github.com/nodesleuth/nodesleuth/cmd/internal/show, desc: it is the plugin's alone}
+        dead-methods-are-dropped:
+          files: ["**/agent/**", "**/probes/**", "**/bpf/**", "**/cmd/nodesleuth/**", "**/cmd/internal/**", "!$test"]
+          deny:
+            - {pkg: text/template, desc: it makes the linker keep every exported method}
         small-binary:
           deny:
             - {pkg: k8s.io/client-go/kubernetes, desc: every node would pay for the full clientset in memory}

@@ -26,7 +26,7 @@ LONG_RUNS ?= 1.17.5 1.23.6 1.29.4,-json-logs 1.34.3
 BUILDER ?= docker
 
 .PHONY: help build image dist test test-unit test-long test-fuzz test-versions test-install test-image test-dist test-scale test-soak
-.PHONY: demo lint portable generate clean
+.PHONY: bench demo lint portable generate clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-14s %s\n", $$1, $$2}' Makefile
@@ -102,6 +102,9 @@ test-scale: ## Count the requests of 15 and of 150 agents, at rest, in an incide
 test-soak: ## Disturb a cluster for 30 minutes, and require no false alarm, no miss and no leak (root)
 	@deploy/setup.sh go cgo
 	go test -tags root,soak -count=1 -timeout 60m -v ./deploy/e2e -run '^TestSoak'
+
+bench: build ## Measure memory and CPU on a full node, beside PEER=/path/to/node-problem-detector if given (root)
+	go run ./deploy/bench -peer "$(PEER)"
 
 demo: build ## Start a throwaway cluster, cause an incident, and see it diagnosed (root)
 	bin/nodesleuth-lab demo

@@ -9,6 +9,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/state"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/mounts"
 )
 
 const (
@@ -93,7 +94,7 @@ func (l look) volumes() []state.Volume {
 }
 
 func (l look) volumeOf(mount facts.VolumeMount) state.Volume {
-	volume := state.Volume{Name: mount.Name, PodUID: mount.PodDirUID, Device: mount.Source, State: "mounted", ReadOnly: mount.ReadOnly}
+	volume := state.Volume{Name: mount.Name, PodUID: mount.PodDirUID, Device: mounts.QuoteSource(mount.Source), State: "mounted", ReadOnly: mount.ReadOnly}
 	switch mount.Kind {
 	case facts.Staged:
 		volume.State = "staged"

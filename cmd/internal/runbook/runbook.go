@@ -2,20 +2,14 @@
 package runbook
 
 import (
-	"embed"
 	"fmt"
 	"io"
-	"strings"
 	"text/tabwriter"
-	"text/template"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/cmd/internal/answer"
 )
-
-//go:embed *.tmpl
-var templates embed.FS
 
 // Format is a way to print entries.
 type Format string
@@ -31,24 +25,24 @@ const (
 
 // Write prints the entries.
 func Write(w io.Writer, format Format, entries []diagnose.Entry) error {
+	var p page
 	switch format {
 	case JSON:
 		return writeJSON(w, entries)
-	case Table, Text, Markdown:
-		page, err := template.New(string(format)+".tmpl").
-			Funcs(template.FuncMap{"after": after, "lower": func(r diagnose.Reason) string { return strings.ToLower(string(r)) }}).
-			ParseFS(templates, string(format)+".tmpl")
-		if err != nil {
-			return err
-		}
-		columns := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-		if err := page.Execute(columns, entries); err != nil {
-			return err
-		}
-		return columns.Flush()
+	case Table:
+		p.table(entries)
+	case Text:
+		p.text(entries)
+	case Markdown:
+		p.markdown(entries)
 	default:
 		return fmt.Errorf("unknown format %q: use table, text, markdown or json", format)
 	}
+	columns := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	if _, err := io.WriteString(columns, p.String()); err != nil {
+		return err
+	}
+	return columns.Flush()
 }
 
 func after(delay time.Duration) string {
