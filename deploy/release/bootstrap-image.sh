@@ -19,6 +19,7 @@ flock "$lock"
 scratch=$(mktemp -d)
 trap 'rm -rf --one-file-system "$scratch"' EXIT
 buildah=(buildah --root "$cache/storage" --runroot "$scratch/run")
+"${buildah[@]}" rm --all >/dev/null # What an interrupted run left.
 
 # bootstrap NAME ARCH MMDEBSTRAP_OPTION... makes a base, unless the cache has it.
 bootstrap() {
