@@ -13,8 +13,11 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 )
 
-// apiServerGrace ends an apiserver that has closed its listener, but would wait a minute for its watches.
-const apiServerGrace = 5 * time.Second
+const (
+	// apiServerGrace ends an apiserver that has closed its listener, but would wait a minute for its watches.
+	apiServerGrace    = 5 * time.Second
+	apiServerAttempts = 3
+)
 
 // RestartAPIServer stops the first apiserver, starts it with the same flags, and waits until it is ready.
 func (c *Cluster) RestartAPIServer(ctx context.Context) error {
@@ -34,11 +37,17 @@ func (c *Cluster) RestartAPIServer(ctx context.Context) error {
 		gone %[2]f || { kill -KILL %[1]s || true; gone %[3]f; }`, pid, apiServerGrace.Seconds(), awaitLimit.Seconds()); err != nil {
 		return err
 	}
-	server, err := c.Control.Spawn(unit, strings.Split(strings.TrimSuffix(string(commandLine), "\x00"), "\x00")...)
-	if err != nil {
-		return err
+	// On a busy machine it may give up on its own start-up hooks. A kubelet would start it again.
+	for attempt := 1; ; attempt++ {
+		server, err := c.Control.Spawn(unit, strings.Split(strings.TrimSuffix(string(commandLine), "\x00"), "\x00")...)
+		if err != nil {
+			return err
+		}
+		err = server.await(ctx, func(ctx context.Context) error { return c.ping(ctx, apiServerAddress, "/readyz") })
+		if hasExited := errors.Is(err, context.Canceled) && ctx.Err() == nil; !hasExited || attempt == apiServerAttempts {
+			return err
+		}
 	}
-	return server.await(ctx, func(ctx context.Context) error { return c.ping(ctx, apiServerAddress, "/readyz") })
 }
 
 // mainPID returns the one process of the unit NAME.service, as the host numbers it.
