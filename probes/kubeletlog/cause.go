@@ -13,6 +13,9 @@ var (
 	tokenError     = regexp.MustCompile(`^\[?(?:(?:failed to sync \w+ cache: [a-z ]+|\w+ "[a-z0-9.-]+" not found), )*failed to fetch token: `)
 	cacheNotSynced = regexp.MustCompile(`^\[?failed to sync (?:secret|configmap) cache: `)
 	sourceMissing  = regexp.MustCompile(`^\[?(?:(?:secrets?|configmaps?) "(?:[^"\\]|\\.)*" not found|(?:configmap )?references non-existent )`)
+	// A lagging apiserver's Node authorizer allows a token if an older pod on the node has the same service
+	// account. NodeRestriction then misses the pod in the same cache. etcd's answer would say "pods".
+	podUnknown = regexp.MustCompile(`^pod "[a-z0-9.-]+" not found(?:$|[,\]])`)
 )
 
 var (
@@ -43,6 +46,8 @@ func classifyCSI(text string) facts.Cause {
 func classifyOperation(s *facts.Signal) {
 	token := tokenError.FindString(s.Error)
 	switch {
+	case s.Driver == "kubernetes.io/projected" && token != "" && podUnknown.MatchString(s.Error[len(token):]):
+		s.Cause, s.Object = facts.NoRelationship, facts.Object{Resource: facts.ServiceAccounts} // The line does not name it.
 	case s.Driver == "kubernetes.io/projected" && token != "":
 		classifyAPIError(s, s.Error[len(token):])
 	case cacheNotSynced.MatchString(s.Error):

@@ -86,6 +86,16 @@ func TestParse(t *testing.T) {
 			"mount no-relationship uid=u1 volume=data driver=kubernetes.io/projected step=MountVolume.SetUp object=serviceaccounts/shop/app", "token",
 		},
 		{
+			"a token for a pod that the apiserver has not heard of",
+			operation("MountVolume.SetUp", "projected", `failed to fetch token: pod "cart-0" not found`),
+			"mount no-relationship uid=u1 volume=data driver=kubernetes.io/projected step=MountVolume.SetUp object=serviceaccounts", "token",
+		},
+		{
+			"a token for a pod that has been deleted",
+			operation("MountVolume.SetUp", "projected", `failed to fetch token: pods "cart-0" not found`),
+			"mount other uid=u1 volume=data driver=kubernetes.io/projected step=MountVolume.SetUp", "token",
+		},
+		{
 			"a pod's text that imitates a refusal",
 			operation("MountVolume.SetUp", "host-path", "hostPath type check failed: /x, failed to fetch token: "+denial),
 			"mount other uid=u1 volume=data driver=kubernetes.io/host-path step=MountVolume.SetUp", "hostPath",
