@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
@@ -84,6 +85,17 @@ func (h hierarchy) create(group string) error {
 		if err := os.WriteFile(filepath.Join(group, name), value, 0); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// weigh gives a cgroup so many times the usual share of a busy CPU, if this tree shares it out.
+func (h hierarchy) weigh(group string, times int) error {
+	switch {
+	case h.isUnified():
+		return os.WriteFile(filepath.Join(group, "cpu.weight"), []byte(strconv.Itoa(100*times)), 0)
+	case slices.Contains(strings.Split(h.options, ","), "cpu"):
+		return os.WriteFile(filepath.Join(group, "cpu.shares"), []byte(strconv.Itoa(1024*times)), 0)
 	}
 	return nil
 }

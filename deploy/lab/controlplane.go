@@ -31,6 +31,10 @@ func (c *Cluster) AuditLog() string { return c.Control.path("audit.log") }
 
 func (c *Cluster) startControlPlane(ctx context.Context) error {
 	control := c.Control
+	// With one worker's share among dozens, the apiserver starves, and every agent rightly says that it is slow.
+	if err := control.weigh(8); err != nil {
+		return err
+	}
 	// A bridge takes its lowest port's MAC address, and would change it as workers join, unless it has its own.
 	err := control.script(ctx, `
 		ip link add lab0 address 02:00:00:00:00:01 type bridge

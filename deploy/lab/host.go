@@ -32,7 +32,7 @@ func newHost(box *sandbox, name string, env []string) (*Host, error) {
 	h := &Host{Name: name, box: box, env: env}
 	outside := "mount --make-rprivate /\n"
 	for _, hierarchy := range box.hierarchies {
-		group := box.cgroupPrefix(hierarchy) + "-" + name
+		group := h.cgroup(hierarchy)
 		if err := hierarchy.create(group); err != nil {
 			return nil, err
 		}
@@ -65,6 +65,18 @@ func newHost(box *sandbox, name string, env []string) (*Host, error) {
 	h.pid = init.Process.Pid
 	go func() { _ = init.Wait() }()
 	return h, nil
+}
+
+func (h *Host) cgroup(in hierarchy) string { return h.box.cgroupPrefix(in) + "-" + h.Name }
+
+// weigh gives the host so many times another's share of a busy CPU.
+func (h *Host) weigh(times int) error {
+	for _, hierarchy := range h.box.hierarchies {
+		if err := hierarchy.weigh(h.cgroup(hierarchy), times); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // path is a file in the host's own directory on the machine.
