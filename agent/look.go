@@ -60,11 +60,12 @@ func (l look) unchecked() []state.Unchecked {
 	gaps := []state.Unchecked{}
 	for _, entry := range l.rules.Entries() {
 		because, off := entry.Lacks(l.snapshot), entry.SwitchedOff(l.snapshot)
-		if off != "" {
+		switch {
+		case off != "":
 			because = off
-		} else if l.noAPI != nil && entry.RestsOnAPI() {
+		case l.noAPI != nil && entry.RestsOnAPI():
 			because = l.noAPI.Error()
-		} else if because == "" && l.stalePods && entry.RestsOnPods() {
+		case because == "" && l.stalePods && entry.RestsOnPods():
 			because = podsStale
 		}
 		if i := slices.IndexFunc(gaps, func(gap state.Unchecked) bool { return gap.Because == because }); i >= 0 {

@@ -129,7 +129,9 @@ func (s *soak) do(n *node, what string, action func(context.Context) error) {
 
 // podFault creates a pod that cannot start.
 func (s *soak) podFault(n *node, pod *corev1.Pod) func(context.Context) (lab.Mend, error) {
-	return func(ctx context.Context) (lab.Mend, error) { return s.podRemoval(n, pod.Name), s.cluster.Create(ctx, pod) }
+	return func(ctx context.Context) (lab.Mend, error) {
+		return s.podRemoval(n, pod.Name), s.cluster.Create(ctx, pod)
+	}
 }
 
 func (s *soak) podRemoval(n *node, name string) lab.Mend {

@@ -248,7 +248,7 @@ func TestARequestToAnEndpointGoesNowhereElse(t *testing.T) {
 }
 
 func TestAnAPIServerThatHasYetToLoadItsRolesIsPassedOver(t *testing.T) {
-	inBubble(t, func(t *testing.T, f *fixture) {
+	inBubble(t, func(_ *testing.T, f *fixture) {
 		f.start()
 		f.balancer.set(state{status: http.StatusServiceUnavailable})
 		f.service.set(state{status: http.StatusForbidden})
