@@ -11,11 +11,11 @@ const (
 	VolumeNotAttached          Reason = "VolumeNotAttached"
 )
 
-// The safe steps that a command which knows the real names spells out.
+// The steps that a command which knows the real names spells out.
 const (
 	StepAttacher   = "Check that the driver's external-attacher runs and holds its leader lease, and read its log. With one replica, an eviction stops every attach and detach."
 	StepFindHolder = "Find the other node with `kubectl sleuth volume PV` or `kubectl get volumeattachments`. If it is alive, read its conditions: an unmount may be stuck there."
-	StepFence      = "If that node is dead, confirm that it is powered off. Only then delete its Node or, from Kubernetes 1.26, taint it `node.kubernetes.io/out-of-service`."
+	StepFence      = "If that node is dead, confirm that it is powered off. Only then delete its Node or, from Kubernetes 1.26, taint it `node.kubernetes.io/out-of-service`. Either detaches every volume there."
 	StepZone       = "Run the pod on a node in the volume's zone, adding one if there is none. Or snapshot the volume, and restore it in this zone."
 	StepBinding    = "For new volumes, use a StorageClass with `volumeBindingMode: WaitForFirstConsumer`."
 )
@@ -85,13 +85,9 @@ var attachEntries = []Entry{
 		HiddenBy:       apiAndRBDReasons,
 		Meaning: "A pod's volume is attached to another node, as its Multi-Attach Event says. " +
 			"If a pod there had it first, that is the workload's doing: there is an Event on the pod, and no condition.",
-		ClearedBy: "The volume is attached here, or the pod is deleted.",
-		SafeSteps: []string{
-			StepFindHolder,
-			StepAttacher,
-			StepFence,
-		},
-		RiskySteps: []string{"NotReady does not mean dead. Forcing a detach from a node that still writes corrupts the volume.", riskFinalizer},
+		ClearedBy:  "The volume is attached here, or the pod is deleted.",
+		SafeSteps:  []string{StepFindHolder, StepAttacher},
+		RiskySteps: []string{"NotReady does not mean dead. Forcing a detach from a node that still writes corrupts the volume.", StepFence, riskFinalizer},
 		needs:      attachNeeds,
 		rule:       blockedPods(volumeAttachedElsewhere),
 	},

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -20,7 +21,7 @@ import (
 
 const standardInput = "standard input"
 
-// readInputs fails if any input cannot be read, or if none has a line that it recognises.
+// readInputs fails if an input that args name cannot be read, or if none has a line that it recognises.
 func readInputs(cmd *cobra.Command, reader *savedlog.Reader, args []string) (*analysis, error) {
 	names, err := withJournalsOfDirs(args)
 	if err != nil {
@@ -29,6 +30,11 @@ func readInputs(cmd *cobra.Command, reader *savedlog.Reader, args []string) (*an
 	report := &analysis{Warnings: []string{}}
 	for _, name := range names {
 		account, err := readInput(cmd, reader, name)
+		if err != nil && !slices.Contains(args, name) && cmd.Context().Err() == nil {
+			// A crash leaves damaged files in a journal's directory.
+			report.Warnings = append(report.Warnings, fmt.Sprintf("%s was not read: %v.", name, err))
+			continue
+		}
 		if name == "-" {
 			name = standardInput
 		}
@@ -47,7 +53,7 @@ func readInputs(cmd *cobra.Command, reader *savedlog.Reader, args []string) (*an
 	case report.Recognised > 0:
 		return report, nil
 	case report.Lines == 0:
-		return nil, errors.New(strings.Join(append([]string{"the input is empty, so nothing was checked."}, report.Warnings...), " "))
+		return nil, errors.New(strings.Join(append([]string{"the input is empty or unreadable, so nothing was checked."}, report.Warnings...), " "))
 	default:
 		return nil, errors.New(strings.Join(append([]string{"no line is recognised as a kubelet's, a kernel's or an Event, so nothing was checked. " +
 			"Give it the output of journalctl --unit kubelet, dmesg or kubectl describe pod."}, report.Warnings...), " "))

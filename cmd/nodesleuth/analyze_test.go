@@ -179,6 +179,17 @@ func TestAnalyzeRefusesWhatItCannotJudge(t *testing.T) {
 	}
 }
 
+func TestAnalyzeReadsOnPastABadFileInADirectory(t *testing.T) {
+	dir := t.TempDir()
+	const line = "E0301 10:00:01.000001       7 file.go:12] Anything\n"
+	if err := errors.Join(os.Symlink("absent", dir+"/system@1.journal~"), os.WriteFile(dir+"/system.journal", []byte(line), 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	if report := analyze(t, nil, dir); report.Recognised != 1 || !strings.Contains(strings.Join(report.Warnings, " "), "system@1.journal~ was not read") {
+		t.Errorf("got %+v", report)
+	}
+}
+
 func TestProgressIsShownAndErased(t *testing.T) {
 	var terminal strings.Builder
 	meter := &progress{ctx: t.Context(), from: strings.NewReader(strings.Repeat("x", 4e6)), terminal: &terminal, size: 4e6}

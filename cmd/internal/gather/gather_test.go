@@ -133,6 +133,16 @@ func TestEveryCommandOnlyReads(t *testing.T) {
 	}
 }
 
+func TestAVolumesPodsAreThoseOfTheClaimThatHasIt(t *testing.T) {
+	s := newAPIServer()
+	s.objects["/api/v1/namespaces/shop/persistentvolumeclaims/rival"] = `{"spec": {"volumeName": "pv-1"}, "status": {"phase": "Pending"}}`
+	view, err := s.client(t).Volume(t.Context(), "shop", "pvc/rival", nil)
+	must(t, err)
+	if view.ClaimName != "data" || len(view.Pods.Items) != 1 {
+		t.Errorf("got the claim %s, and the pods %+v", view.ClaimName, view.Pods)
+	}
+}
+
 func TestAVolumeOnDeadNodesOfAnOldCluster(t *testing.T) {
 	s := newAPIServer()
 	s.ahead = time.Hour

@@ -111,7 +111,13 @@ func (l *look) resolve(namespace, given string) (Chain, error) {
 	case volume.Value != nil && claim.Value != nil && claim.Value.Spec.VolumeName != name:
 		return Chain{}, fmt.Errorf("%[1]s is both a PersistentVolume and a claim of another; give pv/%[1]s or pvc/%[1]s", name)
 	case claim.Value != nil:
-		return l.fromClaim(namespace, name, claim), nil
+		chain := l.fromClaim(namespace, name, claim)
+		// A claim can name a volume that is bound to another, whose pods are the ones that use it.
+		if volume := chain.Volume.Value; volume != nil && volume.Spec.ClaimRef != nil &&
+			(volume.Spec.ClaimRef.Namespace != namespace || volume.Spec.ClaimRef.Name != name) {
+			return l.fromVolume(chain.VolumeName, chain.Volume), nil
+		}
+		return chain, nil
 	case volume.Value != nil:
 		return l.fromVolume(name, volume), nil
 	case volumeErr != nil || claimErr != nil || !mayBeVolume:

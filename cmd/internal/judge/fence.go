@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/version"
 
+	"github.com/nodesleuth/nodesleuth/agent/state"
 	"github.com/nodesleuth/nodesleuth/cmd/internal/gather"
 )
 
@@ -27,8 +28,9 @@ const blocklistSeconds = "604800"
 // fencing says, in order, how to make sure that a node cannot write, and only then how to take the volume from it.
 func (j Judge) fencing(view gather.Volume, node gather.VolumeNode) []string {
 	steps := []string{stopMachine(node)}
-	if image := view.Query().RBDImage; image != "" || strings.Contains(view.Facts().Driver, "rbd.csi.ceph.com") {
-		steps = append(steps, blocklist(node.Node.Value, image)...)
+	// Other drivers name an image too, but reach it through a gateway, which a blocklisted node can still write to.
+	if q := view.Query(); (q.Driver == "" && q.RBDImage != "") || strings.HasSuffix(q.Driver, "rbd.csi.ceph.com") {
+		steps = append(steps, blocklist(node.Node.Value, q.RBDImage)...)
 	}
 	if node.Node.Missing() {
 		return append(steps, "Its Node is deleted, so Kubernetes needs nothing more: it detaches the volume as soon as it can.")
@@ -88,9 +90,10 @@ func blocklist(node *corev1.Node, image string) (steps []string) {
 }
 
 // forcedDetach warns if Kubernetes is going to take the volume from a node that has not released it.
-func forcedDetach(view gather.Volume, node gather.VolumeNode) (warning string) {
+func forcedDetach(view gather.Volume, node gather.VolumeNode, verdict state.Verdict) (warning string) {
 	nodeState, _ := stateOf(node.Node)
-	attachment, inUse := view.AttachmentTo(node.Name), view.InUseOn(node.Node.Value)
+	attachment := view.AttachmentTo(node.Name)
+	kubeletLetGo := view.Volume.Value != nil && node.Node.Value != nil && !view.InUseOn(node.Node.Value)
 	fence := fmt.Sprintf(" Fence %s first.", node.Name)
 	if view.Driver() != "" {
 		fence = fmt.Sprintf(" Reviving the attacher lets that through, so fence %s first.", node.Name)
@@ -98,18 +101,18 @@ func forcedDetach(view gather.Volume, node gather.VolumeNode) (warning string) {
 			fence = fmt.Sprintf(" The attacher is working and will carry that out, so fence %s now.", node.Name)
 		}
 	}
-	wanted := slices.ContainsFunc(podsOn(view, node.Name), func(pod corev1.Pod) bool { return !gather.IsFinished(&pod) })
+	wanted := slices.ContainsFunc(podsOn(view, node.Name), keepsAttached)
 	forces := nodeState != Ready || view.Version == nil || !view.Version.AtLeast(sparesReadyFrom)
 
 	switch {
 	case attachment == nil && !view.AttachedTo(node.Node.Value):
 		return ""
 	case attachment != nil && attachment.DeletionTimestamp != nil:
-		if !inUse && !nodeState.IsDown() {
-			return "" // An ordinary detach, after the kubelet has let go.
+		if kubeletLetGo && nodeState == Ready && verdict != state.InUse {
+			return "" // An ordinary detach.
 		}
 		return fmt.Sprintf("Kubernetes has already asked to detach the volume from %s, which may still be writing.%s", node.Name, fence)
-	case !forces || (!inUse && node.Node.Value != nil):
+	case !forces || kubeletLetGo:
 		return ""
 	case wanted && nodeState.IsDown():
 		return fmt.Sprintf("Deleting the volume's pod on %[1]s by force starts Kubernetes' six-minute forced detach, though %[1]s may still be writing. Fence it first.", node.Name)
@@ -117,7 +120,7 @@ func forcedDetach(view gather.Volume, node gather.VolumeNode) (warning string) {
 		return ""
 	}
 	pending, unless := "is pending", ""
-	if !view.Pods.Known || nodeState == NotSeen {
+	if !view.Pods.Known || view.Volume.Value == nil || nodeState == NotSeen {
 		pending = "may be pending"
 	}
 	if view.Version == nil || view.Version.AtLeast(forceOptionalFrom) {
@@ -125,4 +128,12 @@ func forcedDetach(view gather.Volume, node gather.VolumeNode) (warning string) {
 	}
 	return fmt.Sprintf("A forced detach %s. Six minutes after the volume's last pod left %[2]s, the controller%[3]s detaches it, though %[2]s may still be writing.%[4]s",
 		pending, node.Name, unless, fence)
+}
+
+// keepsAttached is the attach controller's view of a pod. It gives up one that is being deleted once no container runs.
+func keepsAttached(pod corev1.Pod) bool {
+	status := pod.Status
+	mayRun := slices.ContainsFunc(slices.Concat(status.InitContainerStatuses, status.ContainerStatuses, status.EphemeralContainerStatuses),
+		func(c corev1.ContainerStatus) bool { return c.State.Terminated == nil && c.State.Waiting == nil })
+	return !gather.IsFinished(&pod) && (pod.DeletionTimestamp == nil || mayRun)
 }

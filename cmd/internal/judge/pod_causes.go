@@ -61,10 +61,11 @@ func fromEvents(view gather.Pod, waits bool) (findings []state.Finding) {
 func (j Judge) fromAPI(view gather.Pod) (findings []state.Finding) {
 	pod, node := view.Pod, view.Nodes[view.Pod.Spec.NodeName]
 	stage := pods.Facts(pod).Stage
+	if f, _, ok := j.strandedByAny(pod, sortedChains(view), view.AllNodes); ok {
+		findings = append(findings, f)
+	}
 	for _, chain := range sortedChains(view) {
-		if f, ok := j.stranded(pod, chain, view.AllNodes); ok {
-			findings = append(findings, f)
-		} else if f, ok := j.unboundClaim(pod, chain); ok && stage == facts.PodCreating {
+		if f, ok := j.unboundClaim(pod, chain); ok && stage == facts.PodCreating {
 			findings = append(findings, f)
 		} else if f, ok := j.misplaced(pod, chain, node.Value); ok {
 			findings = append(findings, f)

@@ -56,6 +56,20 @@ func TestStrandedByZone(t *testing.T) {
 	wantText(t, "the nodes are not seen", answerTo(view), "is eu-1a, and the scheduler finds none")
 }
 
+func TestVolumesInTwoZones(t *testing.T) {
+	view := unschedulable("2 node(s) had volume node affinity conflict", newNode("a", "eu-1a", corev1.ConditionTrue), newNode("b", "eu-1b", corev1.ConditionTrue))
+	wal := newChain()
+	wal.ClaimName, wal.VolumeName, wal.Volume.Value.Name = "wal", "pv-2", "pv-2"
+	view.Chains["wal"] = wal
+
+	wal.Volume.Value.Labels = map[string]string{corev1.LabelTopologyZone: "eu-1c"}
+	wantText(t, "no node in the second's", answerTo(view), "volume pv-2 (vol-1) needs", "pv-1 is in eu-1a", "Snapshot the volume, and restore it in eu-1a", "!add one there", "!Or snapshot")
+	wal.Volume.Value.Labels[corev1.LabelTopologyZone] = "eu-1b"
+	wantText(t, "nodes in both", answerTo(view), "volume pv-1 ", "pv-2 is in eu-1b, so adding a node cannot help", "restore it in eu-1b", "!add one there")
+	wal.Volume.Value.Labels[corev1.LabelTopologyZone] = "eu-1a"
+	wantText(t, "one zone", answerTo(view), "add one there", "!cannot help")
+}
+
 func TestUnboundClaims(t *testing.T) {
 	view := unschedulable("2 Insufficient cpu")
 	chain := newChain()

@@ -142,22 +142,23 @@ func (j Judge) strandedPods(view gather.Storage, node func(string) gather.Object
 	var places []string
 	for i := range view.Pending.Items {
 		pod := &view.Pending.Items[i]
+		var own []gather.Chain
 		for _, volume := range pods.Facts(pod).Volumes {
-			chain := chains[pod.Namespace+"/"+volume.Claim]
-			f, ok := j.stranded(pod, chain, view.Nodes)
-			if !ok {
-				f, ok = j.misplaced(pod, chain, node(pod.Spec.NodeName).Value)
-			}
-			if !ok {
-				continue
-			}
-			place := pod.Spec.NodeName + " " + cmp.Or(strings.Join(zonesOf(chain.Volume.Value), " "), chain.VolumeName)
-			if same := slices.Index(places, place); same >= 0 {
-				findings[same].Pods = append(findings[same].Pods, f.Pods...)
-			} else {
-				findings, places = append(findings, f), append(places, place)
-			}
-			break
+			own = append(own, chains[pod.Namespace+"/"+volume.Claim])
+		}
+		f, chain, ok := j.strandedByAny(pod, own, view.Nodes)
+		for next := 0; !ok && next < len(own); next++ {
+			chain = own[next]
+			f, ok = j.misplaced(pod, chain, node(pod.Spec.NodeName).Value)
+		}
+		if !ok {
+			continue
+		}
+		place := pod.Spec.NodeName + " " + cmp.Or(strings.Join(zonesOf(chain.Volume.Value), " "), chain.VolumeName)
+		if same := slices.Index(places, place); same >= 0 {
+			findings[same].Pods = append(findings[same].Pods, f.Pods...)
+		} else {
+			findings, places = append(findings, f), append(places, place)
 		}
 	}
 	for i, f := range findings {

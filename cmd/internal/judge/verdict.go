@@ -32,7 +32,7 @@ func verdictOn(view gather.Volume, node gather.VolumeNode) (state.Verdict, []str
 	case node.Hold.Verdict != state.Released:
 		return state.Unknown, append(because, doubts...)
 	case len(node.Hold.Devices) == 0:
-		return state.Unknown, append([]string{"The agent does not say which device the volume is."}, doubts...)
+		return state.Unknown, slices.Concat(because, []string{"That is not enough: the agent does not say which device the volume is."}, doubts)
 	case len(doubts) > 0:
 		return state.Unknown, append([]string{"The agent finds no use of it, but that is not enough."}, doubts...)
 	default:

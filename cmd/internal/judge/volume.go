@@ -80,7 +80,7 @@ func (j Judge) Volume(view gather.Volume) VolumeReport {
 		if doubtAnswer(view, node) == "" {
 			holder.Devices = append(holder.Devices, node.Hold.Devices...)
 		}
-		if warning := forcedDetach(view, node); warning != "" && holder.Verdict != state.Released {
+		if warning := forcedDetach(view, node, holder.Verdict); warning != "" && holder.Verdict != state.Released {
 			report.Warnings = append(report.Warnings, warning)
 		}
 		// A pod that runs on a Ready node lets go when it is deleted, and needs no force.

@@ -62,9 +62,24 @@ func holderFinding(view gather.Volume, holder Holder, waiting []VolumeNode) (f s
 		f, ok = attachmentFinding(attachment, node)
 	case attached:
 		f, ok = onDownNode(view.VolumeName, holder.Node, node)
+	case holder.Verdict == state.InUse && view.Facts().SingleNode:
+		f, ok = secondWriter(view, holder.Node)
 	}
 	f.Pods = holder.Pods
 	return f, ok
+}
+
+// secondWriter tells of a node that still uses a volume which Kubernetes has given to another, as after a forced detach.
+func secondWriter(view gather.Volume, user string) (state.Finding, bool) {
+	i := slices.IndexFunc(view.Nodes, func(other gather.VolumeNode) bool { return isAttachedTo(view.Chain, other.Name, other.Node.Value) })
+	if i < 0 {
+		return state.Finding{}, false
+	}
+	owner := view.Nodes[i].Name
+	f := newFinding(diagnose.VolumeAttachedElsewhere, user, view.Now,
+		fmt.Sprintf("volume %s is attached to node %s, but node %s still uses it. Two writers corrupt it.", view.VolumeName, owner, user))
+	f.SafeSteps = []string{fmt.Sprintf("Stop what holds it on %s at once, and the pod on %s. Check the data before either starts again.", user, owner)}
+	return f, true
 }
 
 func (j Judge) withHolderSteps(f state.Finding, view gather.Volume, holder Holder) state.Finding {
@@ -89,6 +104,6 @@ func (j Judge) withHolderSteps(f state.Finding, view gather.Volume, holder Holde
 		f.SafeSteps = spellOut(f.SafeSteps, diagnose.StepFindHolder)
 	}
 	f.SafeSteps = spellOut(f.SafeSteps, diagnose.StepFindHolder, j.describeNode(holder.Node))
-	f.SafeSteps = spellOut(f.SafeSteps, diagnose.StepFence) // The holder has it, in full.
+	f.RiskySteps = spellOut(f.RiskySteps, diagnose.StepFence) // The holder has it, in full.
 	return f
 }

@@ -72,6 +72,42 @@ func TestForcedDetach(t *testing.T) {
 	wantText(t, "the six minutes are over", warnings(view), "already asked")
 }
 
+func TestTheForcedDetachsClockRunsOnceADeletedPodHasStopped(t *testing.T) {
+	view, pod := silent("1.17.5", corev1.ConditionTrue), newPod("db-0", "a")
+	pod.DeletionTimestamp, pod.Status.ContainerStatuses = new(ago(time.Minute)), []corev1.ContainerStatus{{State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}
+	view.Pods = all(pod)
+	wantText(t, "running", Judge{}.Volume(view).Warnings)
+	pod.Status.ContainerStatuses[0].State = corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{}}
+	wantText(t, "stopped", Judge{}.Volume(view).Warnings, "is pending")
+}
+
+func TestADetachIsOrdinaryOnlyIfNothingSaysOtherwise(t *testing.T) {
+	detaching := func(verdict state.Verdict) gather.Volume {
+		view := released()
+		view.Attachments.Items[0].DeletionTimestamp, view.Nodes[0].Hold.Verdict = new(ago(time.Minute)), verdict
+		return view
+	}
+	wantText(t, "ordinary", Judge{}.Volume(detaching(state.Unknown)).Warnings)
+	wantText(t, "a lazy unmount", Judge{}.Volume(detaching(state.InUse)).Warnings, "already asked")
+	view := detaching(state.Unknown)
+	view.Nodes[0].Node = gather.Object[corev1.Node]{}
+	wantText(t, "the Node is not seen", Judge{}.Volume(view).Warnings, "already asked")
+	view = silent("1.34.3", corev1.ConditionUnknown)
+	view.Volume = gather.Object[corev1.PersistentVolume]{}
+	wantText(t, "the volume is not seen", Judge{}.Volume(view).Warnings, "may be pending")
+}
+
+func TestASecondWriterIsAFinding(t *testing.T) {
+	view := released()
+	view.Nodes = append(view.Nodes, gather.VolumeNode{
+		Name: "old", Node: known(new(newNode("old", "", corev1.ConditionTrue))), Asked: now, Answered: now,
+		Hold: &state.Hold{Node: "old", Volume: "pv-1", Time: now, Verdict: state.InUse},
+	})
+	wantText(t, "ReadWriteOnce", textOf(Judge{}.Volume(view).Findings), "attached to node a, but node old still uses it", "Stop what holds it on old")
+	view.Volume.Value.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}
+	wantText(t, "ReadWriteMany", textOf(Judge{}.Volume(view).Findings))
+}
+
 func TestFencing(t *testing.T) {
 	fencing := func(view gather.Volume) []string {
 		return Judge{KubectlFlags: []string{"--context=my prod"}}.Volume(view).Holders[0].Fencing
@@ -83,6 +119,9 @@ func TestFencing(t *testing.T) {
 	view.Nodes[0].Node.Value.Spec.ProviderID = "aws:///eu-1a/i-0abc"
 	view.Nodes[0].Node.Value.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "10.0.0.7"}}
 	view.Volume.Value.Spec.CSI.VolumeAttributes = map[string]string{"pool": "kube", "imageName": "it's; odd"}
+	view.Volume.Value.Spec.CSI.Driver = "nvmeof.csi.ceph.com"
+	wantText(t, "through a gateway", fencing(view), "stop-instances", "!blocklist")
+	view.Volume.Value.Spec.CSI.Driver = "rook-ceph.rbd.csi.ceph.com"
 	wantText(t, "1.17", fencing(view), "wait instance-stopped --instance-ids i-0abc", `rbd status 'kube/it'\''s; odd'`,
 		"blocklist add 10.0.0.7 604800", "expires", "delete node a", "!taint node")
 }

@@ -110,6 +110,39 @@ func (j Judge) stranded(pod *corev1.Pod, chain gather.Chain, nodes gather.List[c
 	return f, true
 }
 
+// strandedByAny picks among a pod's volumes, since the scheduler does not say which rules a node out.
+// One that no node can reach comes first.
+func (j Judge) strandedByAny(pod *corev1.Pod, chains []gather.Chain, nodes gather.List[corev1.Node]) (f state.Finding, culprit gather.Chain, found bool) {
+	for _, chain := range chains {
+		if finding, ok := j.stranded(pod, chain, nodes); ok && (!found || (reachesNone(chain, nodes) && !reachesNone(culprit, nodes))) {
+			f, culprit, found = finding, chain, true
+		}
+	}
+	if !found {
+		return f, culprit, false
+	}
+	here := zonesOf(culprit.Volume.Value)
+	for _, other := range chains {
+		if other.Volume.Value == nil {
+			continue
+		}
+		if there := zonesOf(other.Volume.Value); len(here) > 0 && len(there) > 0 && !slices.ContainsFunc(there, func(zone string) bool { return slices.Contains(here, zone) }) {
+			f.Message += fmt.Sprintf(" Its volume %s is in %s, so adding a node cannot help: one of the two must move to the other's zone.", other.VolumeName, strings.Join(there, " or "))
+			f.SafeSteps = slices.DeleteFunc(f.SafeSteps, func(step string) bool {
+				return strings.HasPrefix(step, runInZone) || strings.HasPrefix(step, orSnapshot)
+			})
+			f.SafeSteps = append(f.SafeSteps, j.snapshot(culprit, "Snapshot", here[0], there[0])...)
+			break
+		}
+	}
+	return f, culprit, true
+}
+
+func reachesNone(chain gather.Chain, nodes gather.List[corev1.Node]) bool {
+	terms := placementOf(chain.Volume.Value)
+	return !slices.ContainsFunc(nodes.Items, func(node corev1.Node) bool { return claims.ConflictOf(terms, &node).Label == "" })
+}
+
 // whereNodesAre also gives the label's value on the most Ready nodes that the volume rules out.
 func whereNodesAre(pod *corev1.Pod, label string, admitted, others []*corev1.Node) (clause, elsewhere string) {
 	clause = "no node has that"

@@ -13,6 +13,12 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/claims"
 )
 
+// How the steps for a zonal volume begin.
+const (
+	runInZone  = "Run the pod on a node in "
+	orSnapshot = "Or snapshot"
+)
+
 // spellOutZone fills in the steps for a volume that is not where its pod can run. elsewhere is a zone that has nodes, if one is known.
 func (j Judge) spellOutZone(f *state.Finding, chain gather.Chain, label, elsewhere string) {
 	var steps []string
@@ -24,8 +30,8 @@ func (j Judge) spellOutZone(f *state.Finding, chain gather.Chain, label, elsewhe
 	if len(zones) == 0 || !isZoneLabel(label) {
 		steps = append(steps, step("Run the pod on a node that the volume allows, bringing one back if there is none", listNodes))
 	} else {
-		steps = append(steps, step(fmt.Sprintf("Run the pod on a node in %s: add one there, or make room on one. See where the nodes are", strings.Join(zones, " or ")), listNodes))
-		steps = append(steps, j.snapshot(chain, zones[0], cmp.Or(elsewhere, "a zone that has nodes"))...)
+		steps = append(steps, step(runInZone+strings.Join(zones, " or ")+": add one there, or make room on one. See where the nodes are", listNodes))
+		steps = append(steps, j.snapshot(chain, orSnapshot, zones[0], cmp.Or(elsewhere, "a zone that has nodes"))...)
 	}
 	f.SafeSteps = spellOut(f.SafeSteps, diagnose.StepZone, steps...)
 	if class := chain.Class.Value; claims.BindsImmediately(class) {
@@ -41,9 +47,9 @@ func (j Judge) copyClass(name string) string {
 }
 
 // snapshot uses the cloud's own tool where the volume's id is that cloud's, since that works for an in-tree volume too.
-func (j Judge) snapshot(chain gather.Chain, zone, elsewhere string) []string {
+func (j Judge) snapshot(chain gather.Chain, verb, zone, elsewhere string) []string {
 	volume, source := chain.Facts(), chain.Volume.Value.Spec.PersistentVolumeSource
-	text := "Or snapshot the volume, and restore it in " + elsewhere + " under a new claim"
+	text := verb + " the volume, and restore it in " + elsewhere + " under a new claim"
 	switch id := path.Base(volume.ID); {
 	case source.AWSElasticBlockStore != nil, slices.Contains([]string{"ebs.csi.aws.com", "ebs.csi.eks.amazonaws.com"}, volume.Driver):
 		return []string{step(text, shell("aws", "ec2", "create-snapshot", "--volume-id", id))}
