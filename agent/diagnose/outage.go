@@ -75,7 +75,9 @@ func isFromAPI(series facts.Series) bool {
 func (v *view) lastOutage() time.Time {
 	at := v.APIPath.Recovered
 	for _, series := range v.Log.Series {
-		if series.Kind.IsHeartbeat() && series.Cause.FailsAnyRequest() && series.Time.Sub(series.First) >= outageDelay {
+		// The kubelet retries some failures for a while before it logs one, so the log alone can understate an outage.
+		if series.Kind.IsHeartbeat() && series.Cause.FailsAnyRequest() &&
+			(series.Time.Sub(series.First) >= outageDelay || wasStoppedAt(v.Access.Lease, series.Time)) {
 			at = latest(at, series.Time)
 		}
 	}

@@ -81,6 +81,12 @@ func hasStopped(lease facts.Lease, gap time.Duration) bool { return gap >= lease
 
 func lastRenewal(lease facts.Lease) time.Time { return lease.Renewals[len(lease.Renewals)-1] }
 
+// wasStoppedAt reports whether a time lies between two renewals that were an outage apart.
+func wasStoppedAt(lease facts.Lease, at time.Time) bool {
+	next := slices.IndexFunc(lease.Renewals, func(renewed time.Time) bool { return renewed.After(at) })
+	return next > 0 && hasStopped(lease, lease.Renewals[next].Sub(lease.Renewals[next-1]))
+}
+
 // slips gives the start of each recent gap between renewals that was late, but too short to be an outage.
 func slips(lease facts.Lease) (starts []time.Time) {
 	for i, before := range lease.Renewals[:len(lease.Renewals)-1] {

@@ -156,5 +156,10 @@ func TestSomeRequestsAreRefused(t *testing.T) {
 			refused(watch, facts.APIThrottled, "", 60)(s)
 			s.log(beat(facts.APIThrottled), 0, 50)
 		}},
+		{name: "left over from an outage that only the Lease shows to have lasted", now: 28, build: func(s *scene) {
+			refused(watch, facts.APIThrottled, "", 22)(s)
+			s.log(beat(facts.APIThrottled), 15, 22)
+			s.renewed(-5, 25)
+		}},
 	})
 }
