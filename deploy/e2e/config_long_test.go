@@ -104,7 +104,11 @@ logRules:
 	must(t, n.wantNoConditions(ctx))
 
 	told["the log"] = agent.Output()
-	must(t, mentions(told["the log"], "password=REDACTED", "probe is off"))
+	must(t, mentions(told["the log"], "probe is off"))
+	// An older kubelet has the option in the middle of a long error, which evidence leaves out.
+	if minorOf(t, currentVersion()) >= 29 {
+		must(t, mentions(told["the log"], "password=REDACTED"))
+	}
 	for where, text := range told {
 		if strings.Contains(text, password) {
 			t.Errorf("the password is in %s: %s", where, text)

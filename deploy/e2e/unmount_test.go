@@ -71,11 +71,12 @@ func TestVolumeUnmountStuck(t *testing.T) {
 	endBackup := n.hold("backup", "exec 3>"+dirs["db"]+volumes+"pv-unmount-db/mount/file")
 	endShell := n.hold("shell", "cd $(findmnt --noheadings --output TARGET --source "+disk.Path+" | grep globalmount)")
 	n.hold("scanner", "cd "+dirs["inline"]+volumes+"data/mount")
-	n.deletePods("db", "staged", "inline", "slow", "kept")
+	n.deletePods("db", "inline", "slow", "kept")
 	began := time.Now()
 
 	must(t, mentions(n.awaitEvent("Pod/db", string(reason)).Message, "volume pv-unmount-db stays mounted", `an open file of "sleep" (pid `, "backup.service", "target is busy"))
 	t.Logf("the pod's Event came after %.0f s", time.Since(began).Seconds())
+	n.deletePods("staged") // Only now, so that it cannot raise and clear the condition before db does.
 	must(t, mentions(n.awaitEvent("Pod/inline", string(reason)).Message, "the working directory of", "scanner.service"))
 	n.awaitNodeWarning(reason, "volume pv-unmount-staged stays staged", "pod unmount/staged", "the working directory of", "shell.service")
 	endShell()
