@@ -82,7 +82,7 @@ logRules:
 	must(t, n.cluster.Create(ctx, n.Pod("typo", absent)))
 	n.failToMountWithAPassword()
 	own := n.awaitEvent("Node/tuned", "BadOption").Message
-	must(t, mentions(own, "a mount has an odd option."))
+	must(t, mentions(own, "a mount has an odd option.", "password=REDACTED"))
 	told := map[string]string{"the rule's Event": own, "the Node's Event": n.awaitEvent("Node/tuned", string(reason)).Message, "the pod's Event": n.awaitEvent("Pod/db", string(reason)).Message}
 	for name, address := range map[string]string{"the metrics": "127.0.0.1:20262/metrics", "the state": "127.0.0.1:20261/v1/node"} {
 		told[name], err = n.Run(ctx, "/bin/busybox", "wget", "-Y", "off", "-qO-", "http://"+address)
@@ -104,11 +104,7 @@ logRules:
 	must(t, n.wantNoConditions(ctx))
 
 	told["the log"] = agent.Output()
-	must(t, mentions(told["the log"], "probe is off"))
-	// An older kubelet has the option in the middle of a long error, which evidence leaves out.
-	if minorOf(t, currentVersion()) >= 29 {
-		must(t, mentions(told["the log"], "password=REDACTED"))
-	}
+	must(t, mentions(told["the log"], "password=REDACTED", "probe is off"))
 	for where, text := range told {
 		if strings.Contains(text, password) {
 			t.Errorf("the password is in %s: %s", where, text)

@@ -28,7 +28,8 @@ type Matcher struct {
 // run keeps its latest message raw until someone asks: a flood need not be cleaned line by line.
 type run struct {
 	facts.Matches
-	raw string
+	raw     string
+	pattern *regexp.Regexp
 }
 
 // NewMatcher takes patterns with different names.
@@ -58,7 +59,7 @@ func (m *Matcher) count(pattern Pattern, at time.Time, message string) {
 	if r.Count == 0 || at.Sub(r.Last).Abs() > pattern.MaxQuiet {
 		r.First, r.Count = at, 0
 	}
-	r.Last, r.Count, r.raw = at, r.Count+1, message
+	r.Last, r.Count, r.raw, r.pattern = at, r.Count+1, message, pattern.Regexp
 	m.runs[pattern.Name] = r
 }
 
@@ -69,7 +70,7 @@ func (m *Matcher) Matches() map[string]facts.Matches {
 	matches := make(map[string]facts.Matches, len(m.runs))
 	for name, r := range m.runs {
 		if r.raw != "" {
-			r.Text, r.raw = quote.Clean(r.raw), ""
+			r.Text, r.raw = quote.Around(r.raw, r.pattern), ""
 			m.runs[name] = r
 		}
 		matches[name] = r.Matches

@@ -2,6 +2,7 @@
 package quote
 
 import (
+	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -13,8 +14,22 @@ const MaxLength = 400
 
 // Clean returns text on one line, bounded, without control characters or recognisable credentials.
 // The result shares no memory with text.
-func Clean(text string) string {
+func Clean(text string) string { return bound(redact(oneLine(text))) }
+
+// Around is Clean, but a long text starts shortly before what matches, so that the match is not what is left out.
+func Around(text string, pattern *regexp.Regexp) string {
+	const lead = MaxLength / 8
+	// Cutting first could part a secret from the name that gives it away.
 	text = redact(oneLine(text))
+	if match := pattern.FindStringIndex(text); match != nil && utf8.RuneCountInString(text) > MaxLength {
+		if before := []rune(text[:match[0]]); len(before) > lead {
+			text = "... " + string(before[len(before)-lead:]) + text[match[0]:]
+		}
+	}
+	return bound(text)
+}
+
+func bound(text string) string {
 	if utf8.RuneCountInString(text) <= MaxLength {
 		return text
 	}

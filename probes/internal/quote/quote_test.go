@@ -1,9 +1,22 @@
 package quote
 
 import (
+	"regexp"
 	"strings"
 	"testing"
 )
+
+func TestAroundKeepsTheMatchAndHidesTheSecret(t *testing.T) {
+	padding := strings.Repeat("é", MaxLength)
+	text := padding + " -o password=hunter2,odd " + padding + " wrong fs type"
+	got := Around(text, regexp.MustCompile("odd"))
+	if len([]rune(got)) > MaxLength || !strings.Contains(got, "password=REDACTED,odd") || !strings.HasSuffix(got, "wrong fs type") {
+		t.Errorf("got %q", got)
+	}
+	if got := Around(text, regexp.MustCompile("hunter2")); got != Clean(text) {
+		t.Errorf("for a match in the secret, got %q", got)
+	}
+}
 
 func TestClean(t *testing.T) {
 	for text, want := range map[string]string{
