@@ -3,9 +3,6 @@
 package release
 
 import (
-	"archive/zip"
-	"errors"
-	"os"
 	"path/filepath"
 	"runtime"
 	"testing"
@@ -59,13 +56,11 @@ func TestGoInstallKnowsItsVersion(t *testing.T) {
 	proxy, scratch := t.TempDir(), t.TempDir()
 	versions := filepath.Join(proxy, module, "@v")
 	shell(t, scratch, `
-		git clone -q "$1" "$2@$3"; rm -rf "$2@$3/.git"
-		mkdir -p "$4"; cp "$2@$3/go.mod" "$4/$3.mod"
+		git clone -q "$1" .
+		mkdir -p "$4" .git/info; cp go.mod "$4/$3.mod"
+		echo '* -export-subst' >.git/info/attributes # As Go does when it packs a module.
+		git archive --prefix="$2@$3/" --output="$4/$3.zip" HEAD
 		echo "$3" >"$4/list"; echo "{\"Version\": \"$3\"}" >"$4/$3.info"`, url, module, tag, versions)
-	file, err := os.Create(filepath.Join(versions, tag+".zip"))
-	must(t, err)
-	archive := zip.NewWriter(file)
-	must(t, errors.Join(archive.AddFS(os.DirFS(scratch)), archive.Close(), file.Close()))
 
 	// The made-up version must stay out of the machine's module cache, which serves the dependencies.
 	installed := t.TempDir()
