@@ -30,9 +30,9 @@ type position struct {
 	AtMicros int
 }
 
-// batch is what the reader sends, gob-encoded, on its standard output.
+// batch is what the reader sends on its standard output.
 type batch struct {
-	Lines []line
+	Lines []line `json:"-"`
 	// Suppressed is how many of the unit's lines journald says that it dropped.
 	Suppressed uint64
 	// End follows the last entry read, whichever unit it came from.

@@ -5,11 +5,14 @@ package journal
 import (
 	"errors"
 	"io"
+	"os"
 )
 
 func read(request, func(batch) error) error {
 	return errors.New("this build cannot read the journal: build it for Linux, with cgo and libsystemd-dev")
 }
+
+func widenPipe(*os.File) {}
 
 func export(string, io.Writer) error {
 	return errors.New("this build has no libsystemd, which a journal file needs")

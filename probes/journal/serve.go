@@ -1,7 +1,7 @@
 package journal
 
 import (
-	"encoding/gob"
+	"bufio"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -25,12 +25,13 @@ func ServeIfReader() bool {
 	// A terminal and systemd signal the whole group. The parent ends the reader.
 	signal.Ignore(syscall.SIGINT, syscall.SIGTERM)
 
-	out := gob.NewEncoder(os.Stdout)
+	widenPipe(os.Stdout)
+	out := bufio.NewWriterSize(os.Stdout, streamBuffer)
 	var req request
 	err := json.Unmarshal([]byte(encoded), &req)
 	if err == nil {
-		err = read(req, func(b batch) error { return out.Encode(b) })
+		err = read(req, func(b batch) error { return writeBatch(out, b) })
 	}
-	_ = out.Encode(batch{Failure: err.Error()}) // If this fails, there is no one left to tell.
+	_ = writeBatch(out, batch{Failure: err.Error()}) // If this fails, there is no one left to tell.
 	return true
 }

@@ -8,7 +8,6 @@ package journal
 import (
 	"bufio"
 	"context"
-	"encoding/gob"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -145,7 +144,8 @@ func (t *Tailer) follow(ctx context.Context) error {
 	reader := exec.CommandContext(ctx, "/proc/self/exe")
 	reader.Args = []string{"nodesleuth", "(journal reader)"}
 	// sdjournal passes C no Go pointer that it keeps, and the check for one is made several times a line.
-	reader.Env = append(os.Environ(), readerEnv+"="+string(encoded), "GOMAXPROCS=1", "GODEBUG=cgocheck=0")
+	// The reader gives its garbage back after each burst, so it can collect seldom during one.
+	reader.Env = append(os.Environ(), readerEnv+"="+string(encoded), "GOMAXPROCS=1", "GOGC=200", "GODEBUG=cgocheck=0")
 	var crash firstLine
 	reader.Stderr = &crash
 	output, err := reader.StdoutPipe()
@@ -159,7 +159,7 @@ func (t *Tailer) follow(ctx context.Context) error {
 
 	watchdog := time.AfterFunc(stuckAfter, kill)
 	defer watchdog.Stop()
-	err = t.deliver(gob.NewDecoder(bufio.NewReaderSize(output, 64<<10)), from, watchdog)
+	err = t.deliver(bufio.NewReaderSize(output, streamBuffer), from, watchdog)
 	kill()
 	exit := reader.Wait()
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
@@ -168,11 +168,11 @@ func (t *Tailer) follow(ctx context.Context) error {
 	return err
 }
 
-func (t *Tailer) deliver(batches *gob.Decoder, from source, watchdog *time.Timer) error {
+func (t *Tailer) deliver(batches *bufio.Reader, from source, watchdog *time.Timer) error {
 	checked := time.Now()
 	for {
-		var b batch
-		if err := batches.Decode(&b); err != nil {
+		b, err := readBatch(batches)
+		if err != nil {
 			return err
 		}
 		if b.Failure != "" {
