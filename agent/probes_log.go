@@ -50,7 +50,7 @@ type logSource struct {
 }
 
 func newLogProbes(s surroundings, pods func() []facts.Pod) *logProbes {
-	return &logProbes{surroundings: s, pods: pods, kernel: kernellog.NewFollower(s.node.Booted), next: make(chan tailer, 1)}
+	return &logProbes{surroundings: s, pods: pods, kernel: kernellog.NewFollower(s.node.Booted, s.procDir()), next: make(chan tailer, 1)}
 }
 
 func (p *logProbes) start(ctx context.Context, running *sync.WaitGroup) {

@@ -3,11 +3,11 @@ package diagnose
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/nodesleuth/nodesleuth/internal/lazyregexp"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
@@ -41,9 +41,9 @@ func shutDownFilesystems(v *view) []Finding {
 
 var (
 	// A long error loses its middle, so fsck's verdict is known by either end. The last is EUCLEAN, from the kernel itself.
-	needsRepair = regexp.MustCompile(`'(?:fsck|xfs_repair)' found errors on device|UNEXPECTED INCONSISTENCY; RUN fsck MANUALLY|system call failed: Structure needs cleaning`)
+	needsRepair = lazyregexp.New(`'(?:fsck|xfs_repair)' found errors on device|UNEXPECTED INCONSISTENCY; RUN fsck MANUALLY|system call failed: Structure needs cleaning`)
 	// mount says these of a bad option too, so they need the kernel's word.
-	refusedMount = regexp.MustCompile(`bad superblock on /dev/|can't read superblock on /dev/|system call failed: Bad message`)
+	refusedMount = lazyregexp.New(`bad superblock on /dev/|can't read superblock on /dev/|system call failed: Bad message`)
 )
 
 // unmountableFilesystems gives one finding for each volume.

@@ -2,11 +2,11 @@ package diagnose
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/nodesleuth/nodesleuth/internal/lazyregexp"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
@@ -80,7 +80,7 @@ func afterLeak(device facts.RBDDevice, held holding) string {
 }
 
 // provisionedImage matches the names that ceph-csi, the in-tree plugin and the external provisioner give.
-var provisionedImage = regexp.MustCompile(`^(?:csi-vol|kubernetes-dynamic-pvc)-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
+var provisionedImage = lazyregexp.New(`^(?:csi-vol|kubernetes-dynamic-pvc)-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 
 // unusedSince passes over what may be someone else's. A device that the agent never saw the
 // kubelet use or fail to unmap must have a provisioner's name, and show no sign of any other use.

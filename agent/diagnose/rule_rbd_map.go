@@ -3,10 +3,10 @@ package diagnose
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/nodesleuth/nodesleuth/internal/lazyregexp"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
@@ -14,7 +14,7 @@ import (
 type mapCause struct {
 	subject string
 	// pattern matches the words of the rbd tool, ceph-csi or the in-tree plugin.
-	pattern *regexp.Regexp
+	pattern *lazyregexp.Regexp
 	// because completes "the map fails because".
 	because, next string
 	owner         Owner
@@ -25,16 +25,16 @@ type mapCause struct {
 const mapFailed = `(?:rbd: map failed|rbd: sysfs write failed).*`
 
 var (
-	mapInUse = &mapCause{pattern: regexp.MustCompile(`rbd image (\S+) is still being used`)}
+	mapInUse = &mapCause{pattern: lazyregexp.New(`rbd image (\S+) is still being used`)}
 	// mapUnanswered says nothing of its cause, and counts only beside the kernel's word.
-	mapUnanswered  = &mapCause{pattern: regexp.MustCompile(`code = DeadlineExceeded|an operation with the given Volume ID \S+ already exists`)}
+	mapUnanswered  = &mapCause{pattern: lazyregexp.New(`code = DeadlineExceeded|an operation with the given Volume ID \S+ already exists`)}
 	mapBlocklisted = &mapCause{
-		subject: "blocklisted", pattern: regexp.MustCompile(mapFailed + `\(108\) `),
+		subject: "blocklisted", pattern: lazyregexp.New(mapFailed + `\(108\) `),
 		because: "Ceph has blocklisted this node or its client",
 		next:    "run ceph osd blocklist ls, and find out who fenced this node. New maps share the client of the devices in rbd device list until all are unmapped.",
 	}
 	mapTimedOut = &mapCause{
-		subject: "timeout", pattern: regexp.MustCompile(mapFailed + `(?:\(110\) |exit status 110\b)`),
+		subject: "timeout", pattern: lazyregexp.New(mapFailed + `(?:\(110\) |exit status 110\b)`),
 		because: "Ceph does not answer in time",
 		next:    "check that this node reaches the monitors on port 6789, or 3300 with ms_mode, and then run ceph health detail.",
 	}
@@ -42,29 +42,29 @@ var (
 	// mapRefusals are the causes of RBDMapFailed. The first that matches counts.
 	mapRefusals = []*mapCause{
 		{
-			subject: "module", pattern: regexp.MustCompile(`failed to load rbd kernel module|Module rbd not found`), owner: OwnerNode,
+			subject: "module", pattern: lazyregexp.New(`failed to load rbd kernel module|Module rbd not found`), owner: OwnerNode,
 			because: "this node's kernel has no rbd module",
 			next:    "run modprobe rbd on the node, and install the running kernel's modules if that fails.",
 		},
 		{
-			subject: "features", pattern: regexp.MustCompile(`feature set mismatch|unsupported krbd Feature|` + mapFailed + `\(6\) `),
+			subject: "features", pattern: lazyregexp.New(`feature set mismatch|unsupported krbd Feature|` + mapFailed + `\(6\) `),
 			because: "this node's kernel lacks a feature that is enabled",
 			next:    "compare rbd info with journalctl -k | grep 'unsupported features'. Use a newer kernel, or disable the feature if nothing, such as mirroring, needs it.",
 		},
 		{
-			subject: "credentials", pattern: regexp.MustCompile(mapFailed + `(?:\((?:1|13)\) |exit status 13\b)`),
+			subject: "credentials", pattern: lazyregexp.New(mapFailed + `(?:\((?:1|13)\) |exit status 13\b)`),
 			because: "Ceph rejects the credentials",
 			next:    "compare the user and key in the volume's Secret with ceph auth get, and check that the user's caps cover the pool.",
 		},
 		{
-			subject: "missing", pattern: regexp.MustCompile(mapFailed + `\(2\) `),
+			subject: "missing", pattern: lazyregexp.New(mapFailed + `\(2\) `),
 			because: "the image or its pool does not exist",
 			next:    "look for the image with rbd ls and rbd trash ls. Keep the PersistentVolume until you know where the data is.",
 		},
 		mapBlocklisted,
 		mapTimedOut,
 		{
-			subject: "other", pattern: regexp.MustCompile(mapFailed + `|cannot map image \S+ it is not primary`),
+			subject: "other", pattern: lazyregexp.New(mapFailed + `|cannot map image \S+ it is not primary`),
 			because: "Ceph or the kernel refuses it",
 			next:    "read the error, and journalctl -k | grep -E 'rbd|libceph' on the node.",
 		},

@@ -2,10 +2,10 @@ package diagnose
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"time"
 
+	"github.com/nodesleuth/nodesleuth/internal/lazyregexp"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
@@ -54,7 +54,7 @@ func volumeSourceSyncTimeout(v *view, pod *waitingPod) (blockage, bool) {
 	return b, ok
 }
 
-var objectName = regexp.MustCompile(`^[a-z0-9.-]{1,253}$`)
+var objectName = lazyregexp.New(`^[a-z0-9.-]{1,253}$`)
 
 // cannotExist reports whether a pod's spec, which may give any text for a name, is why the request for an object fails.
 func cannotExist(object facts.Object) bool { return !objectName.MatchString(object.Name) }

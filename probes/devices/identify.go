@@ -6,10 +6,10 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/nodesleuth/nodesleuth/internal/lazyregexp"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/internal/quote"
 	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
@@ -63,7 +63,7 @@ func (s sys) rbdImage(name string) rbdImage {
 }
 
 // cephCSIHandle ends in the UUID that also ends the image's name.
-var cephCSIHandle = regexp.MustCompile(`^[0-9a-f]{4}-[0-9a-f]{4}-.*-[0-9a-f]{16}-([0-9a-f-]{36})$`)
+var cephCSIHandle = lazyregexp.New(`^[0-9a-f]{4}-[0-9a-f]{4}-.*-[0-9a-f]{16}-([0-9a-f-]{36})$`)
 
 // byImage looks at krbd's devices, and at the servers of nbd's.
 func (p *Probe) byImage(id facts.VolumeID, all []device) (found identity) {

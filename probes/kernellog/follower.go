@@ -3,11 +3,12 @@ package kernellog
 
 import (
 	"bytes"
-	"regexp"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
+	"github.com/nodesleuth/nodesleuth/internal/lazyregexp"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/internal/quote"
 )
@@ -17,35 +18,49 @@ const (
 	tailSize = 16 << 10
 	fullSize = 4 << 20
 	maxLines = 2048
+	// maxUnread is for the records of which an older kernel wakes no one.
+	maxUnread = time.Minute
 )
 
 var (
-	record  = regexp.MustCompile(`^<(\d+)>(?:\[ *(\d+\.\d+)\])?(?:\[ *[TC]\d+\])? ?(.*)`)
-	storage = regexp.MustCompile(
+	record  = lazyregexp.New(`^<(\d+)>(?:\[ *(\d+\.\d+)\])?(?:\[ *[TC]\d+\])? ?(.*)`)
+	storage = lazyregexp.New(
 		`^(?:EXT[234]-fs|XFS |BTRFS|JBD2|Aborting journal|rbd|libceph|ceph:|nfs:|NFS:|block nbd|Buffer I/O error|blk_update_request|print_req_error|[\w/ ]* error, dev |\S+: (?:writeback error|detected capacity change))`)
 )
 
 // Follower keeps the latest lines. It is not safe for concurrent use.
 type Follower struct {
-	booted time.Time
-	read   func(buffer []byte) (int, error)
-	tail   []byte
+	booted  time.Time
+	read    func(buffer []byte) (int, error)
+	isQuiet func() bool
+	tail    []byte
 
-	log      facts.KernelLog
-	lastLine []byte
-	polled   time.Time
+	log              facts.KernelLog
+	lastLine         []byte
+	polled, lastRead time.Time
 }
 
 // NewFollower starts with all that the ring buffer holds.
-func NewFollower(booted time.Time) *Follower { return newFollower(booted, readRing) }
+func NewFollower(booted time.Time, procDir string) *Follower {
+	f := newFollower(booted, readRing)
+	// A follower that is switched off opens nothing.
+	watch := sync.OnceValue(func() func() bool { return watchRing(procDir) })
+	f.isQuiet = func() bool { return watch()() }
+	return f
+}
 
 func newFollower(booted time.Time, read func([]byte) (int, error)) *Follower {
-	return &Follower{booted: booted, read: read, tail: make([]byte, tailSize)}
+	return &Follower{booted: booted, read: read, isQuiet: func() bool { return false }, tail: make([]byte, tailSize)}
 }
 
 // Observe adds what has been logged since the last call.
 func (f *Follower) Observe(now time.Time) facts.KernelLog {
-	text, err := f.unseen()
+	var text []byte
+	var err error
+	if !f.isQuiet() || !f.log.Health.Working || now.Sub(f.lastRead) >= maxUnread {
+		f.lastRead = now
+		text, err = f.unseen()
+	}
 	f.log.Health = f.log.Health.After(err, now)
 	var added []facts.KernelLine
 	for line := range bytes.Lines(text) {

@@ -65,3 +65,19 @@ func TestEachOverrunIsCountedOnce(t *testing.T) {
 		}
 	}
 }
+
+func TestAQuietLogIsReadOnceAMinute(t *testing.T) {
+	var reads int
+	booted := time.Unix(0, 0)
+	f := newFollower(booted, func([]byte) (int, error) { reads++; return 0, nil })
+	for _, step := range []struct {
+		second int
+		quiet  bool
+		reads  int
+	}{{0, true, 1}, {4, true, 1}, {8, false, 2}, {64, true, 2}, {68, true, 3}} {
+		f.isQuiet = func() bool { return step.quiet }
+		if log := f.Observe(booted.Add(time.Duration(step.second) * time.Second)); reads != step.reads || !log.Health.Working {
+			t.Errorf("%+v: got %d reads, and %+v", step, reads, log.Health)
+		}
+	}
+}

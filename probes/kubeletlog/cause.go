@@ -1,27 +1,27 @@
 package kubeletlog
 
 import (
-	"regexp"
 	"strings"
 
+	"github.com/nodesleuth/nodesleuth/internal/lazyregexp"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
 var (
 	// A projected volume reports all of its sources, as "[first, second]". Only
 	// errors without a pod's own text, such as a key, may come before the token's.
-	tokenError     = regexp.MustCompile(`^\[?(?:(?:failed to sync \w+ cache: [a-z ]+|\w+ "[a-z0-9.-]+" not found), )*failed to fetch token: `)
-	cacheNotSynced = regexp.MustCompile(`^\[?failed to sync (?:secret|configmap) cache: `)
-	sourceMissing  = regexp.MustCompile(`^\[?(?:(?:secrets?|configmaps?) "(?:[^"\\]|\\.)*" not found|(?:configmap )?references non-existent )`)
+	tokenError     = lazyregexp.New(`^\[?(?:(?:failed to sync \w+ cache: [a-z ]+|\w+ "[a-z0-9.-]+" not found), )*failed to fetch token: `)
+	cacheNotSynced = lazyregexp.New(`^\[?failed to sync (?:secret|configmap) cache: `)
+	sourceMissing  = lazyregexp.New(`^\[?(?:(?:secrets?|configmaps?) "(?:[^"\\]|\\.)*" not found|(?:configmap )?references non-existent )`)
 	// A lagging apiserver's Node authorizer allows a token if an older pod on the node has the same service
 	// account. NodeRestriction then misses the pod in the same cache. etcd's answer would say "pods".
-	podUnknown = regexp.MustCompile(`^pod "[a-z0-9.-]+" not found(?:$|[,\]])`)
+	podUnknown = lazyregexp.New(`^pod "[a-z0-9.-]+" not found(?:$|[,\]])`)
 )
 
 var (
-	notRegistered = regexp.MustCompile(`^kubernetes\.io/csi: [^"]*?driver name \S+ not found in the list of registered CSI drivers`)
-	grpcStatus    = regexp.MustCompile(`rpc error: code = (\w+) desc = (.*)`)
-	socketDead    = regexp.MustCompile(`[Ee]rror while dialing:? dial unix `)
+	notRegistered = lazyregexp.New(`^kubernetes\.io/csi: [^"]*?driver name \S+ not found in the list of registered CSI drivers`)
+	grpcStatus    = lazyregexp.New(`rpc error: code = (\w+) desc = (.*)`)
+	socketDead    = lazyregexp.New(`[Ee]rror while dialing:? dial unix `)
 )
 
 // classifyCSI goes by the first gRPC status in an error: a driver can quote others after its own.

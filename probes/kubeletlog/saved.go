@@ -1,10 +1,10 @@
 package kubeletlog
 
 import (
-	"regexp"
 	"strings"
 	"time"
 
+	"github.com/nodesleuth/nodesleuth/internal/lazyregexp"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
@@ -101,11 +101,11 @@ func strictly(rec record, text string) (Reading, bool) {
 
 var podForms = []struct {
 	marker  string
-	pattern *regexp.Regexp
+	pattern *lazyregexp.Regexp
 }{
-	{`)"`, regexp.MustCompile(`"(?P<name>[a-z0-9.-]+)_(?P<namespace>[a-z0-9-]+)\((?P<uid>[^")]*)\)"`)},
-	{"pod", regexp.MustCompile(`pod(?:=| )"?(?P<namespace>[a-z0-9-]+)"?/"?(?P<name>[a-z0-9.-]+)`)},
-	{"/pods/", regexp.MustCompile(`/pods/(?P<uid>[0-9a-f-]{32,36})/`)},
+	{`)"`, lazyregexp.New(`"(?P<name>[a-z0-9.-]+)_(?P<namespace>[a-z0-9-]+)\((?P<uid>[^")]*)\)"`)},
+	{"pod", lazyregexp.New(`pod(?:=| )"?(?P<namespace>[a-z0-9-]+)"?/"?(?P<name>[a-z0-9.-]+)`)},
+	{"/pods/", lazyregexp.New(`/pods/(?P<uid>[0-9a-f-]{32,36})/`)},
 }
 
 func podIn(rec record, text string) facts.PodRef {

@@ -1,9 +1,9 @@
 package kubeletlog
 
 import (
-	"regexp"
 	"strings"
 
+	"github.com/nodesleuth/nodesleuth/internal/lazyregexp"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
@@ -11,11 +11,11 @@ import (
 const printfPod = `([^"_]+)_([^"(]+)\(([^")]*)\)`
 
 var (
-	printfLookup = regexp.MustCompile(`^Error processing volume "([^"]*)" for pod "` + printfPod + `": `)
-	printfAdd    = regexp.MustCompile(`(?s)^Failed to add volume (\S+) \(specName: [^)]*\) for pod "` + printfPod + `" to desiredStateOfWorld: (.*)`)
-	claimPrefix  = regexp.MustCompile(`^error processing PVC \S+: `)
-	fetchPrefix  = regexp.MustCompile(`^failed to fetch (?:PVC|PV \S+) from API server(?:: |\. err=)`)
-	notFound     = regexp.MustCompile(`^\w+ "[^"]*" not found$`)
+	printfLookup = lazyregexp.New(`^Error processing volume "([^"]*)" for pod "` + printfPod + `": `)
+	printfAdd    = lazyregexp.New(`(?s)^Failed to add volume (\S+) \(specName: [^)]*\) for pod "` + printfPod + `" to desiredStateOfWorld: (.*)`)
+	claimPrefix  = lazyregexp.New(`^error processing PVC \S+: `)
+	fetchPrefix  = lazyregexp.New(`^failed to fetch (?:PVC|PV \S+) from API server(?:: |\. err=)`)
+	notFound     = lazyregexp.New(`^\w+ "[^"]*" not found$`)
 )
 
 func volumeLookup(rec record) (facts.Signal, bool) {
@@ -46,8 +46,8 @@ func volumeLookup(rec record) (facts.Signal, bool) {
 }
 
 var (
-	printfSync = regexp.MustCompile(`(?s)^Error syncing pod \S+ \("` + printfPod + `"\), skipping: (.*)`)
-	waitError  = regexp.MustCompile(
+	printfSync = lazyregexp.New(`(?s)^Error syncing pod \S+ \("` + printfPod + `"\), skipping: (.*)`)
+	waitError  = lazyregexp.New(
 		`^unmounted volumes=\[([^\]]*)\], unattached volumes=\[[^\]]*\](?:, failed to process volumes=\[[^\]]*\])?: (?:timed out waiting for the condition|context deadline exceeded)$`)
 )
 
@@ -68,8 +68,8 @@ func volumeWait(rec record) (facts.Signal, bool) {
 }
 
 var (
-	operationPrefix = regexp.MustCompile(`^Operation for ".*?" failed\. No retries permitted until [^(]*\(durationBeforeRetry [^)]*\)\. Error: `)
-	operationDetail = regexp.MustCompile(
+	operationPrefix = lazyregexp.New(`^Operation for ".*?" failed\. No retries permitted until [^(]*\(durationBeforeRetry [^)]*\)\. Error: `)
+	operationDetail = lazyregexp.New(
 		`^([^"]+) for volume "([^"]*)" \(UniqueName: "([^"]*)"\) (?:pod "[^"]*" \(UID: "([^"]*)"\)|on node "[^"]*") ?(: )?`)
 )
 
@@ -123,7 +123,7 @@ func driverOf(uniqueName string) string {
 	return strings.Join(parts[:min(2, len(parts))], "/")
 }
 
-var orphanError = regexp.MustCompile(`^[Oo]rphaned pod "([^"]+)" found, but `)
+var orphanError = lazyregexp.New(`^[Oo]rphaned pod "([^"]+)" found, but `)
 
 func orphanedPod(rec record) (facts.Signal, bool) {
 	text := rec.msg
@@ -138,7 +138,7 @@ func orphanedPod(rec record) (facts.Signal, bool) {
 	return facts.Signal{Kind: facts.OrphanedPod, Pod: facts.PodRef{UID: m[1]}, Error: text}, true
 }
 
-var ownershipWarning = regexp.MustCompile(`^Setting volume ownership for \S*/pods/([^/]+)/volumes/[^/]+/([^/ ]+)\S* and fsGroup set\.`)
+var ownershipWarning = lazyregexp.New(`^Setting volume ownership for \S*/pods/([^/]+)/volumes/[^/]+/([^/ ]+)\S* and fsGroup set\.`)
 
 func ownership(rec record) (facts.Signal, bool) {
 	m := ownershipWarning.FindStringSubmatch(rec.msg)

@@ -2,12 +2,12 @@ package savedlog
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/nodesleuth/nodesleuth/internal/lazyregexp"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
@@ -45,12 +45,12 @@ var tellingReasons = []string{
 const age = `(?:\d+[smhdy])+|<unknown>|<invalid>`
 
 var (
-	eventRow = regexp.MustCompile(`^(.*?)\b(?:Warning|Normal)\s+([A-Z]\w+)\s+(.*)`)
+	eventRow = lazyregexp.New(`^(.*?)\b(?:Warning|Normal)\s+([A-Z]\w+)\s+(.*)`)
 	// As in "3s (x5 over 2m)".
-	eventAge = regexp.MustCompile(`(?:^|\s)(` + age + `)(?:\s+\(x(\d+) over (` + age + `)\))?(?:\s+|$)`)
+	eventAge = lazyregexp.New(`(?:^|\s)(` + age + `)(?:\s+\(x(\d+) over (` + age + `)\))?(?:\s+|$)`)
 	// Before 1.11 the first columns are two ages and a count.
-	eventColumns = regexp.MustCompile(`^\s*(?:\S+\s+)?(` + age + `)\s+(` + age + `)\s+(\d+)\s+(?:(\S+?)(?:\.[0-9a-f]{16})?\s+Pod\s)?`)
-	eventSource  = regexp.MustCompile(`^(?:spec\.\S+\s+)?(?:kubelet, (\S+)|kubelet|[\w-]+-(?:controller|scheduler)|nodesleuth\S*)\s+`)
+	eventColumns = lazyregexp.New(`^\s*(?:\S+\s+)?(` + age + `)\s+(` + age + `)\s+(\d+)\s+(?:(\S+?)(?:\.[0-9a-f]{16})?\s+Pod\s)?`)
+	eventSource  = lazyregexp.New(`^(?:spec\.\S+\s+)?(?:kubelet, (\S+)|kubelet|[\w-]+-(?:controller|scheduler)|nodesleuth\S*)\s+`)
 	ageUnits     = map[byte]time.Duration{'s': time.Second, 'm': time.Minute, 'h': time.Hour, 'd': 24 * time.Hour, 'y': 365 * 24 * time.Hour}
 )
 

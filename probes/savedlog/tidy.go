@@ -1,8 +1,9 @@
 package savedlog
 
 import (
-	"regexp"
 	"strings"
+
+	"github.com/nodesleuth/nodesleuth/internal/lazyregexp"
 )
 
 // retyped undoes what chat programs, word processors and web pages do to text.
@@ -24,7 +25,7 @@ func tidy(line string) string {
 	return line
 }
 
-var markdownLink = regexp.MustCompile(`\[([^\[\] ]+)\]\(http[^ )]*\)`)
+var markdownLink = lazyregexp.New(`\[([^\[\] ]+)\]\(http[^ )]*\)`)
 
 func withoutColour(line string) string {
 	var plain strings.Builder

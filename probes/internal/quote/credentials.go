@@ -1,9 +1,10 @@
 package quote
 
 import (
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/nodesleuth/nodesleuth/internal/lazyregexp"
 )
 
 const redacted = "REDACTED"
@@ -22,11 +23,11 @@ type credentialForm struct {
 	// pattern is tried only where one of the markers, which are in lower case, begins. To search with it would be a hundred times slower.
 	markers []string
 	// pattern has the credential as its one group.
-	pattern *regexp.Regexp
+	pattern *lazyregexp.Regexp
 }
 
 func form(pattern string, markers ...string) credentialForm {
-	return credentialForm{markers, regexp.MustCompile(`^` + pattern)}
+	return credentialForm{markers, lazyregexp.New(`^` + pattern)}
 }
 
 var credentialForms = []credentialForm{

@@ -1,0 +1,36 @@
+package kernellog
+
+import (
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// watchRing returns a function that reports true only if nothing has been logged since it was last called.
+// That spares a read, for which the kernel formats its whole ring, however little is asked for.
+//
+// It polls /proc/kmsg, and never reads it, which would take records from a syslog daemon. The descriptors last as long as the process.
+func watchRing(procDir string) (isQuiet func() bool) {
+	cannotTell := func() bool { return false }
+	kmsg, err := unix.Open(filepath.Join(procDir, "kmsg"), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return cannotTell
+	}
+	edges, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		_ = unix.Close(kmsg)
+		return cannotTell
+	}
+	if unix.EpollCtl(edges, unix.EPOLL_CTL_ADD, kmsg, &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLET}) != nil {
+		_, _ = unix.Close(kmsg), unix.Close(edges)
+		return cannotTell
+	}
+	return func() bool {
+		if news, err := unix.EpollWait(edges, make([]unix.EpollEvent, 1), 0); err != nil || news > 0 {
+			return false
+		}
+		// Where a daemon has drained the file, epoll has dropped the edge.
+		unread, err := unix.Poll([]unix.PollFd{{Fd: int32(kmsg), Events: unix.POLLIN}}, 0)
+		return err == nil && unread > 0
+	}
+}
