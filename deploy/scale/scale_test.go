@@ -75,7 +75,9 @@ func (c *cluster) startAllAtOnce(t *testing.T) {
 	c.awaitAll(t, corev1.ConditionFalse, diagnose.Conditions()...)
 	took, made := time.Since(began), c.requestsSince(t, began)
 	made.log(t, "starting", took)
-	if worst := made.worstAgent(took); worst > 12 {
+	// How many are refused, and how often an agent checks a slow route, is up to the machine.
+	needed := made.where(func(r request) bool { return r.succeeded() && r.kind() != "get /version" })
+	if worst := needed.worstAgent(took); worst > 12 {
 		t.Errorf("an agent took %d requests to start", worst)
 	}
 	for server := range before {
@@ -93,7 +95,8 @@ func (c *cluster) rest(t *testing.T) {
 	if worst := made.worstAgent(goalPeriod); worst > mostAtRest {
 		t.Errorf("an agent made %d requests", worst)
 	}
-	if heard := len(made.groupedBy(request.node)); *window >= goalPeriod && heard != *agents {
+	heartbeats := made.where(func(r request) bool { return r.succeeded() && r.kind() == "patch nodes" })
+	if heard := len(heartbeats.groupedBy(request.node)); *window >= goalPeriod && heard != *agents {
 		t.Errorf("only %d agents sent a heartbeat", heard)
 	}
 }
