@@ -53,6 +53,7 @@ bootstrap "$runtime_base" "$arch" --variant=extract --include=apt,base-files,cor
 # The machine's Go fetches the modules, by its own settings, and its cache is the build's proxy.
 go mod download
 make image IMAGE="$image" BUILDER="${buildah[*]}" IMAGE_FLAGS="--isolation=chroot --pull=never --platform=linux/$arch \
+	--build-arg=BUILDPLATFORM=linux/$(go env GOHOSTARCH) \
 	--build-arg=BUILD_IMAGE=$build_base --build-arg=RUNTIME_IMAGE=$runtime_base --build-arg=GOPROXY=file:///modules \
 	--volume=$(go env GOMODCACHE)/cache/download:/modules:ro --volume=$(go env GOCACHE):/root/.cache/go-build"
 
