@@ -78,10 +78,20 @@ func newRoute(config *rest.Config, to target) (*route, error) {
 	return r, err
 }
 
+func dialTCP(ctx context.Context, network, address string) (net.Conn, error) {
+	// Keepalives do the pings' work where a proxy allows only HTTP/1.
+	dialer := net.Dialer{KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: pingAfter, Interval: pingTimeout / 3, Count: 3}}
+	conn, err := dialer.DialContext(ctx, network, address)
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		// The kernel would go on sending a closed connection's data. Once the path was back, an old patch would undo a newer one.
+		_ = tcp.SetLinger(0) // It fails only for a connection that is gone.
+	}
+	return conn, err
+}
+
 func closableDialer(dial connrotation.DialFunc) (_ connrotation.DialFunc, closeAll func()) {
 	if dial == nil {
-		// Keepalives do the pings' work where a proxy allows only HTTP/1.
-		dial = (&net.Dialer{KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: pingAfter, Interval: pingTimeout / 3, Count: 3}}).DialContext
+		dial = dialTCP
 	}
 	tracker := connrotation.NewDialer(dial)
 	open, end := context.WithCancel(context.Background())
