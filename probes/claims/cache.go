@@ -28,7 +28,7 @@ const (
 type cache struct {
 	client  rest.Interface
 	node    string
-	allow   func(time.Time) bool
+	budget  Budget
 	answers map[string]*answer
 
 	throttled throttle.Backoff
@@ -36,9 +36,9 @@ type cache struct {
 	resume time.Time
 }
 
-func newCache(client rest.Interface, node string, allow func(time.Time) bool) *cache {
+func newCache(client rest.Interface, node string, budget Budget) *cache {
 	return &cache{
-		client: client, node: node, allow: allow, answers: map[string]*answer{},
+		client: client, node: node, budget: budget, answers: map[string]*answer{},
 		throttled: throttle.Backoff{Min: minThrottled, Max: maxThrottled},
 	}
 }
@@ -61,6 +61,15 @@ type look struct {
 	err error
 	// failed stops this pass's requests after one has failed, or while they are throttled.
 	failed bool
+	// urgent is set while the pod that has waited longest is followed, if that has been long.
+	urgent bool
+}
+
+func (l *look) allows(a *answer) bool {
+	if l.urgent && a.read.IsZero() {
+		return l.budget.AllowUrgentLookup(l.now)
+	}
+	return l.budget.AllowLookup(l.now)
 }
 
 func (c *cache) begin(ctx context.Context, now time.Time) *look {
@@ -84,7 +93,7 @@ func get[T any, Object interface {
 		l.answers[address.String()] = a
 	}
 	a.used = l.now
-	if !a.read.After(freshAfter) && (a.err == nil || l.now.Sub(a.asked) >= retryAfter) && !l.failed && l.allow(l.now) {
+	if !a.read.After(freshAfter) && (a.err == nil || l.now.Sub(a.asked) >= retryAfter) && !l.failed && l.allows(a) {
 		a.asked = l.now
 		fetched := Object(new(T))
 		a.err = l.fetch(address, fetched)

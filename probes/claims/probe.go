@@ -22,7 +22,20 @@ const (
 	troubleAfter = 10 * time.Second
 	// lookupRetry is the longest that the kubelet takes to read a claim again.
 	lookupRetry = 16 * time.Second
+	// urgentAfter leaves time to find a pod's cause before its wait is reported without one.
+	urgentAfter = 45 * time.Second
 )
+
+// A Budget is asked before each request.
+type Budget interface {
+	AllowLookup(now time.Time) bool
+	AllowUrgentLookup(now time.Time) bool
+}
+
+type unlimited struct{}
+
+func (unlimited) AllowLookup(time.Time) bool       { return true }
+func (unlimited) AllowUrgentLookup(time.Time) bool { return true }
 
 // Probe is safe for concurrent use.
 type Probe struct {
@@ -35,9 +48,9 @@ type Probe struct {
 	state   facts.Storage
 }
 
-// NewProbe returns a Probe that does nothing until Run. It asks allow before each request.
-func NewProbe(client rest.Interface, node string, allow func(now time.Time) bool) *Probe {
-	return &Probe{wake: make(chan struct{}, 1), cache: newCache(client, node, allow)}
+// NewProbe returns a Probe that does nothing until Run.
+func NewProbe(client rest.Interface, node string, budget Budget) *Probe {
+	return &Probe{wake: make(chan struct{}, 1), cache: newCache(client, node, budget)}
 }
 
 // Observe notes which pods are in trouble, and returns what is known so far. It does not block.
@@ -94,7 +107,11 @@ func (p *Probe) pass(ctx context.Context, now time.Time) {
 
 	look := p.cache.begin(ctx, now)
 	var volumes []facts.BoundVolume
-	for _, pod := range waiting {
+	first := slices.IndexFunc(waiting, func(pod facts.Pod) bool {
+		return slices.ContainsFunc(pod.Volumes, func(volume facts.Volume) bool { return volume.Claim != "" })
+	})
+	for i, pod := range waiting {
+		look.urgent = i == first && now.Sub(pod.Admitted) >= urgentAfter
 		volumes = append(volumes, look.followAll(pod)...)
 	}
 	err := look.end()
@@ -113,7 +130,7 @@ func (p *Probe) pass(ctx context.Context, now time.Time) {
 // LookUp follows the claims of one pod on a node, at once and with no budget.
 // With an error, it still gives what it had learned by then.
 func LookUp(ctx context.Context, client rest.Interface, node string, pod facts.Pod, now time.Time) ([]facts.BoundVolume, error) {
-	look := newCache(client, node, func(time.Time) bool { return true }).begin(ctx, now)
+	look := newCache(client, node, unlimited{}).begin(ctx, now)
 	volumes := look.followAll(pod)
 	return volumes, look.end()
 }

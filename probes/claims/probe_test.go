@@ -29,6 +29,8 @@ type server struct {
 	objects  map[string]string
 	requests int
 	budget   int
+	// reserve is for urgent requests, once the budget is spent.
+	reserve  int
 	status   int
 	probe    *Probe
 	snapshot facts.Snapshot
@@ -47,6 +49,16 @@ func (s *server) RoundTrip(request *http.Request) (*http.Response, error) {
 	return response.Result(), nil
 }
 
+func (s *server) AllowLookup(time.Time) bool { s.budget--; return s.budget >= 0 }
+
+func (s *server) AllowUrgentLookup(now time.Time) bool {
+	if s.AllowLookup(now) {
+		return true
+	}
+	s.reserve--
+	return s.reserve >= 0
+}
+
 func newServer(t *testing.T, changes map[string]string) *server {
 	t.Helper()
 	s := &server{budget: 1000, objects: map[string]string{
@@ -62,7 +74,7 @@ func newServer(t *testing.T, changes map[string]string) *server {
 	if err != nil {
 		t.Fatal(err)
 	}
-	s.probe = NewProbe(client, "n1", func(time.Time) bool { s.budget--; return s.budget >= 0 })
+	s.probe = NewProbe(client, "n1", s)
 	s.snapshot.Pods = facts.Pods{Health: facts.Healthy(), Items: []facts.Pod{{
 		PodRef: facts.PodRef{Namespace: "shop", Name: "a", UID: "u1"}, Admitted: start, Volumes: []facts.Volume{{Name: "tmp"}, {Name: "data", Claim: "db"}},
 	}}}
@@ -184,5 +196,20 @@ func TestA429HoldsBackEveryPodsLookups(t *testing.T) {
 	s.status = 0
 	if got := s.at(t, 612+90); len(got.Volumes) != 1 {
 		t.Errorf("afterwards, got %+v", got)
+	}
+}
+
+func TestALongWaitGetsItsFirstAnswersFromASpentBudget(t *testing.T) {
+	s := newServer(t, nil)
+	s.budget, s.reserve = 0, 100
+	if got := s.at(t, 44); s.requests > 0 {
+		t.Errorf("before the wait was long, got %+v", got)
+	}
+	if got := s.at(t, 45); len(got.Volumes) != 1 {
+		t.Errorf("got %+v", got)
+	}
+	first := s.requests
+	if s.at(t, 200); s.requests != first {
+		t.Errorf("%d requests for a refresh took the reserve", s.requests-first)
 	}
 }

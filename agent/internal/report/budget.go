@@ -42,10 +42,15 @@ func (b Budget) AllowLookup(now time.Time) bool {
 	return b.affords(upkeep, now) && b.limiter.AllowN(now, 1)
 }
 
+// AllowUrgentLookup ranks with the Events on pods, which could otherwise keep their own cause from being found.
+func (b Budget) AllowUrgentLookup(now time.Time) bool {
+	return b.affords(podNews, now) && b.limiter.AllowN(now, 1)
+}
+
 // AllowReview is like AllowLookup, but ranks with the Events on pods: lookups cannot starve it.
 func (b Budget) AllowReview(now time.Time) bool {
 	b.reviewed.Store(now.Unix())
-	return b.affords(podNews, now) && b.limiter.AllowN(now, 1)
+	return b.AllowUrgentLookup(now)
 }
 
 func (b Budget) affords(p priority, now time.Time) bool {
