@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -120,12 +121,22 @@ type object interface {
 	metav1.Object
 }
 
+// create and putStatus try again, as a small machine is saturated at times.
 func (c *cluster) create(ctx context.Context, resource string, o object) error {
-	return c.admin.Post().NamespaceIfScoped(o.GetNamespace(), o.GetNamespace() != "").Resource(resource).Body(o).Do(ctx).Into(o)
+	return lab.Await(ctx, func(ctx context.Context) error {
+		err := c.admin.Post().NamespaceIfScoped(o.GetNamespace(), o.GetNamespace() != "").Resource(resource).Body(o).Do(ctx).Into(o)
+		if apierrors.IsAlreadyExists(err) { // An earlier try landed after all.
+			return c.admin.Get().NamespaceIfScoped(o.GetNamespace(), o.GetNamespace() != "").Resource(resource).Name(o.GetName()).Do(ctx).Into(o)
+		}
+		return err
+	})
 }
 
 func (c *cluster) putStatus(ctx context.Context, resource string, o object) error {
-	return c.admin.Put().Namespace(o.GetNamespace()).Resource(resource).Name(o.GetName()).SubResource("status").Body(o).Do(ctx).Into(o)
+	o.SetResourceVersion("")
+	return lab.Await(ctx, func(ctx context.Context) error {
+		return c.admin.Put().Namespace(o.GetNamespace()).Resource(resource).Name(o.GetName()).SubResource("status").Body(o).Do(ctx).Into(o)
+	})
 }
 
 // addNode makes the Node, its agent's pod and host, and the claims of the pods that will wait there.

@@ -6,7 +6,9 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -68,11 +70,22 @@ func (in *incident) lasts(ctx context.Context, pause time.Duration) bool {
 	return false
 }
 
+// refuseClaims logs at a kubelet's pace, however long the apiserver takes over the pods.
 func (in *incident) refuseClaims(ctx context.Context, n *node) error {
+	var refused atomic.Pointer[[]*corev1.Pod]
+	refused.Store(new([]*corev1.Pod))
+	in.playing.Go(func() error {
+		for in.lasts(ctx, refusalPace) {
+			for _, pod := range *refused.Load() {
+				if err := n.refuse(pod); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	})
+
 	var waiting []*corev1.Pod
-	refuse := func(pod *corev1.Pod) error {
-		return n.logRefusal(pod.Name, pod.Spec.Volumes[0].PersistentVolumeClaim.ClaimName)
-	}
 	// The first to be refused outlasts the condition's delay, and the nodes do not turn over in step.
 	due := time.Now().Add(3*turnover/2 + rand.N(turnover))
 	for made, goesOn := 0, true; goesOn; goesOn = in.lasts(ctx, refusalPace) {
@@ -81,11 +94,7 @@ func (in *incident) refuseClaims(ctx context.Context, n *node) error {
 				return err
 			}
 			waiting, due = waiting[1:], due.Add(turnover)
-		}
-		for _, pod := range waiting {
-			if err := refuse(pod); err != nil {
-				return err
-			}
+			refused.Store(new(slices.Clone(waiting)))
 		}
 		for last := made + perRound; len(waiting) < refusedPods && made < last; made++ {
 			pod := newPod(fmt.Sprint(in.name, "-", n.name, "-", made), n.name, n.claim(made%refusedPods))
@@ -97,10 +106,11 @@ func (in *incident) refuseClaims(ctx context.Context, n *node) error {
 				in.onsets[n.name] = time.Now()
 				in.mu.Unlock()
 			}
-			if err := refuse(pod); err != nil {
+			if err := n.refuse(pod); err != nil {
 				return err
 			}
 			waiting = append(waiting, pod)
+			refused.Store(new(slices.Clone(waiting)))
 		}
 	}
 	for _, pod := range waiting {

@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/nodesleuth/nodesleuth/deploy/lab"
 )
 
@@ -61,12 +63,12 @@ func (n *node) writeHost(caFile, token string) error {
 	return nil
 }
 
-func (n *node) logRefusal(pod, claim string) error {
+func (n *node) refuse(pod *corev1.Pod) error {
 	log, err := os.OpenFile(filepath.Join(n.root, kubeletLog), os.O_WRONLY|os.O_APPEND, 0)
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintf(log, refusal, time.Now().Format("0102 15:04:05.000000"), tenants, claim, n.name, pod)
+	_, err = fmt.Fprintf(log, refusal, time.Now().Format("0102 15:04:05.000000"), tenants, pod.Spec.Volumes[0].PersistentVolumeClaim.ClaimName, n.name, pod.Name)
 	return errors.Join(err, log.Close())
 }
 
