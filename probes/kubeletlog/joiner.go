@@ -18,8 +18,10 @@ type Joiner struct {
 	emit func(at time.Time, message string)
 	gate *gatekeeper
 
-	at      time.Time
-	message []byte
+	at time.Time
+	// Most messages are one line, which is not copied.
+	first string
+	rest  []byte
 }
 
 // NewJoiner returns a Joiner that passes each whole message to emit.
@@ -37,7 +39,7 @@ func (j *Joiner) Add(at time.Time, line string) {
 		j.extend(at, "", part.text)
 	case j.gate.startsMessage(at, part.text):
 		j.Flush()
-		j.at, j.message = at, append(j.message, part.text[:min(len(part.text), maxMessage)]...)
+		j.at, j.first = at, part.text[:min(len(part.text), maxMessage)]
 		// Talos holds lines back before it writes them out. A JSON line's own time needs no guess at a zone.
 		if lag := at.Sub(j.gate.written); isJSON(part.text) && lag > 0 && lag < maxLag {
 			j.at = j.gate.written
@@ -48,18 +50,18 @@ func (j *Joiner) Add(at time.Time, line string) {
 }
 
 func (j *Joiner) extend(at time.Time, separator, text string) {
-	room := maxMessage - len(j.message) - len(separator)
-	if len(j.message) > 0 && room > 0 && at.Sub(j.gate.received) <= maxLineGap {
-		j.message = append(append(j.message, separator...), text[:min(len(text), room)]...)
+	room := maxMessage - len(j.first) - len(j.rest) - len(separator)
+	if j.first != "" && room > 0 && at.Sub(j.gate.received) <= maxLineGap {
+		j.rest = append(append(j.rest, separator...), text[:min(len(text), room)]...)
 	}
 }
 
 // Flush emits the message in hand. Call it when the log has gone quiet.
 func (j *Joiner) Flush() {
-	if len(j.message) > 0 {
-		if message := string(j.message); j.Layout != Shared || !isNeighbours(message) {
+	if j.first != "" {
+		if message := j.first + string(j.rest); j.Layout != Shared || !isNeighbours(message) {
 			j.emit(j.at, message)
 		}
 	}
-	j.message = j.message[:0]
+	j.first, j.rest = "", j.rest[:0]
 }
