@@ -104,6 +104,7 @@ func (c *cluster) rest(t *testing.T) {
 func (c *cluster) lagEverywhere(t *testing.T) {
 	mend, err := c.LagLast()
 	must(t, err)
+	t.Cleanup(func() { must(t, mend(context.Background())) }) // Even after a failure, the next step needs it.
 	began := time.Now()
 	incident := c.beginIncident(t, "lag")
 	time.Sleep(*window)

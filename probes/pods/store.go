@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
@@ -27,6 +29,8 @@ type store struct {
 	mu     sync.Mutex
 	byName map[string]facts.Pod
 	health facts.Health
+	// newest is the highest resource version that one of the pods has had.
+	newest uint64
 	// interrupted is when the last watch was found to have ended. It is zero while one is open.
 	interrupted, caughtUp time.Time
 }
@@ -47,7 +51,24 @@ func (s *store) change(item any, apply func(facts.Pod)) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	apply(pod)
+	s.newest = max(s.newest, versionOf(item))
 	return nil
+}
+
+// versionOf gives 0 for a version that is no number.
+func versionOf(object any) (version uint64) {
+	if versioned, ok := object.(interface{ GetResourceVersion() string }); ok {
+		version, _ = strconv.ParseUint(versioned.GetResourceVersion(), 10, 64)
+	}
+	return version
+}
+
+// isAheadOf reports whether the store has seen a change that the list lacks.
+func (s *store) isAheadOf(list runtime.Object) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	version := versionOf(list)
+	return version > 0 && version < s.newest
 }
 
 func (s *store) Add(item any) error { return s.Update(item) }
@@ -62,16 +83,17 @@ func (s *store) Delete(item any) error {
 
 func (s *store) Replace(items []any, _ string) error {
 	byName := make(map[string]facts.Pod, len(items))
+	var newest uint64
 	for _, item := range items {
 		pod, err := s.convert(item)
 		if err != nil {
 			return err
 		}
-		byName[pod.String()] = pod
+		byName[pod.String()], newest = pod, max(newest, versionOf(item))
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.byName = byName
+	s.byName, s.newest = byName, newest
 	if s.health.WarmingUp() {
 		s.health = facts.Healthy()
 	}

@@ -27,6 +27,8 @@ const (
 	retryPause  = 3 * time.Second
 	// maxThrottled is short, as findings about pods wait for the watch.
 	maxThrottled = 30 * time.Second
+	// After maxBehind, a list that is older than what was seen is taken for that of a restored etcd.
+	maxBehind = 30 * time.Minute
 )
 
 // Watcher follows the pods bound to a node.
@@ -47,9 +49,7 @@ func NewWatcher(client rest.Interface, node facts.Node) *Watcher {
 	source := &cache.ListWatch{
 		// The reflector's own options would send some relists to etcd, which scans every pod in the cluster.
 		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
-			return persist(ctx, w, func() (runtime.Object, error) {
-				return request(metav1.ListOptions{ResourceVersion: "0"}).Timeout(listTimeout).Do(ctx).Get()
-			})
+			return w.listCurrent(ctx)
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 			options.Watch = true
@@ -64,6 +64,23 @@ func NewWatcher(client rest.Interface, node facts.Node) *Watcher {
 	w.reflector = cache.NewReflectorWithOptions(
 		cache.ToListWatcherWithWatchListSemantics(source, listThenWatch{}), &corev1.Pod{}, &w.store, cache.ReflectorOptions{Name: "pods"})
 	return w
+}
+
+// listCurrent waits out a lagging apiserver, whose cache lacks the very pods that its lag holds up.
+func (w *Watcher) listCurrent(ctx context.Context) (runtime.Object, error) {
+	for began := time.Now(); ; {
+		list, err := persist(ctx, w, func() (runtime.Object, error) {
+			return w.request(metav1.ListOptions{ResourceVersion: "0"}).Timeout(listTimeout).Do(ctx).Get()
+		})
+		if err != nil || !w.store.isAheadOf(list) || time.Since(began) > maxBehind {
+			return list, err
+		}
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(wait.Jitter(maxThrottled, 1)):
+		}
+	}
 }
 
 // persist repeats a request until an apiserver takes it. The reflector would log each

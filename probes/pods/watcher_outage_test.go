@@ -21,7 +21,7 @@ import (
 
 // flakyServer has one pod, and hands over each watch that it opens.
 type flakyServer struct {
-	down atomic.Bool
+	down, behind atomic.Bool
 	// retryAfter makes it answer 429, which it counts, unless it is 0.
 	retryAfter, refused atomic.Int32
 	watches             chan io.Closer
@@ -35,7 +35,10 @@ func (s *flakyServer) RoundTrip(request *http.Request) (*http.Response, error) {
 		s.refused.Add(1)
 		return &http.Response{StatusCode: http.StatusTooManyRequests, Header: http.Header{"Retry-After": {fmt.Sprint(seconds)}}, Body: http.NoBody}, nil
 	}
-	body := io.NopCloser(strings.NewReader(`{"apiVersion": "v1", "kind": "PodList", "metadata": {"resourceVersion": "5"}, "items": [{"metadata": {"name": "a"}}]}`))
+	body := io.NopCloser(strings.NewReader(`{"apiVersion": "v1", "kind": "PodList", "metadata": {"resourceVersion": "5"}, "items": [{"metadata": {"name": "a", "resourceVersion": "5"}}]}`))
+	if s.behind.Load() {
+		body = io.NopCloser(strings.NewReader(`{"apiVersion": "v1", "kind": "PodList", "metadata": {"resourceVersion": "4"}}`))
+	}
 	if request.URL.Query().Has("watch") {
 		reader, writer := io.Pipe()
 		body = reader
@@ -86,6 +89,24 @@ func TestThePodsStandButAreStaleInAnOutage(t *testing.T) {
 		}
 		want("while it catches up", time.Second, true)
 		want("afterwards", catchUp, false)
+	})
+}
+
+func TestALaggingCacheDoesNotTakeThePodsBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, watcher := newFlakyServer(t)
+		go watcher.Run(t.Context())
+		watch := <-server.watches
+		server.behind.Store(true)
+		_ = watch.Close() // One that ends at once gives way to a list.
+
+		time.Sleep(maxBehind)
+		if pods := watcher.Observe(); len(pods.Items) != 1 || !watcher.IsStale(time.Now()) {
+			t.Errorf("in the lag, got %+v", pods)
+		}
+		if <-server.watches; len(watcher.Observe().Items) != 0 {
+			t.Errorf("for a restored etcd, got %+v", watcher.Observe())
+		}
 	})
 }
 
