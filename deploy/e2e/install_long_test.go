@@ -49,7 +49,11 @@ func (n *node) tryHelm(args ...string) (string, error) {
 	n.t.Helper()
 	helm, err := exec.LookPath("helm")
 	must(n.t, err)
-	out, err := n.cluster.Control.Run(n.t.Context(), slices.Concat([]string{"sh", "-c", `"$0" "$@" 2>&1`, helm, "--namespace=nodesleuth"}, args)...)
+	script := `"$0" "$@" 2>&1`
+	if minorOf(n.t, currentVersion()) < 27 { // As docs/install.md advises.
+		script = "KUBE_FEATURE_WatchListClient=false " + script
+	}
+	out, err := n.cluster.Control.Run(n.t.Context(), slices.Concat([]string{"sh", "-c", script, helm, "--namespace=nodesleuth"}, args)...)
 	n.t.Logf("$ helm %s\n%s", strings.Join(args, " "), out)
 	return out, err
 }
