@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
@@ -45,6 +46,9 @@ func (p *waitingPod) attachedAfter(failure facts.Series, v *view) bool {
 	})
 }
 
+// lookupPatience lets a spent budget or a slow apiserver allow the lookups that may give a better reason.
+const lookupPatience = 5 * time.Minute
+
 func volumeMountTimeout(v *view, pod *waitingPod) (blockage, bool) {
 	timeout, _ := pod.lastOf(facts.VolumeWaitTimedOut)
 	missing := slices.DeleteFunc(slices.Clone(timeout.Unmounted), func(name string) bool {
@@ -70,6 +74,8 @@ func volumeMountTimeout(v *view, pod *waitingPod) (blockage, bool) {
 		b.shared, b.eventsOnly = "unread", true
 		b.because += " The agent has yet to look it up, but volumes that it has looked up on this node are not attached, so that is the likely cause."
 		b.next = "see whether the volume is attached (kubectl get volumeattachments). If it is not, " + checkAttacher(other) + "."
+	} else if v.Storage.Health.Working && pod.unreadClaims(v) > 0 && v.now.Sub(b.since) < lookupPatience {
+		b.tentative = true
 	}
 	return b, true
 }

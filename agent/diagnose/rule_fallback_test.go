@@ -95,8 +95,14 @@ func TestVolumeMountTimeout(t *testing.T) {
 	unattached := func(s *scene) {
 		s.Storage.Volumes = []facts.BoundVolume{{PodUID: s.pod("b").UID, Name: "pv-b", Driver: "disk.csi", Attachment: facts.Attachment{State: facts.AttachUntouched}}}
 	}
+	lookedUp := func(s *scene) {
+		waiting(s)
+		s.Storage.Volumes = append(s.Storage.Volumes, facts.BoundVolume{PodUID: ref("a").UID, Name: "pv-a"})
+	}
 	run(t, []example{
-		{name: "a timeout", build: waiting, now: 123, want: lines("condition VolumeMountTimeout since 0 a"), says: []string{"pod shop/a waits because volume data is not mounted"}},
+		{name: "not looked up yet", build: waiting, now: 123},
+		{name: "never looked up", now: 300, build: func(s *scene) { s.pod("a"); s.log(timedOut("a", "data"), 123, 260) }, want: lines("condition VolumeMountTimeout since 0 a")},
+		{name: "a timeout", build: lookedUp, now: 123, want: lines("condition VolumeMountTimeout since 0 a"), says: []string{"pod shop/a waits because volume data is not mounted"}},
 		{name: "mounted since", now: 130, build: func(s *scene) { waiting(s); s.mount("a", "pv-a", facts.DeviceNumber{}) }},
 		{name: "one claim under two names is mounted once", now: 130, build: func(s *scene) {
 			waiting(s)
@@ -120,7 +126,11 @@ func TestVolumeMountTimeout(t *testing.T) {
 		},
 		{
 			name: "many pods", now: 130, want: lines("condition VolumeMountTimeout since 0 a b"), says: []string{"The same holds up pod shop/b."},
-			build: func(s *scene) { waiting(s); s.pod("b"); s.log(timedOut("b", "data"), 125, 125) },
+			build: func(s *scene) {
+				lookedUp(s)
+				s.Storage.Volumes = append(s.Storage.Volumes, facts.BoundVolume{PodUID: s.pod("b").UID, Name: "pv-b"})
+				s.log(timedOut("b", "data"), 125, 125)
+			},
 		},
 		{
 			name: "an inline volume is the tenant's", now: 130, want: lines("pod-event VolumeMountTimeout since 0 a"),
