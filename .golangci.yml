@@ -22,7 +22,7 @@ linters:
         rules-are-pure:
           files: ["**/agent/diagnose/*.go", "**/probes/facts/*.go", "!$test"]
           list-mode: strict
-          allow: [$gostd, github.com/nodesleuth/nodesleuth/probes/facts, github.com/nodesleuth/nodesleuth/internal/lazyregexp]
+          allow: [$gostd, github.com/nodesleuth/nodesleuth/probes/facts, github.com/nodesleuth/nodesleuth/probes/lazyregexp]
         probes-do-not-judge:
           files: ["**/probes/**", "**/bpf/**"]
           deny:

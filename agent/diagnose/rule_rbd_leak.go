@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nodesleuth/nodesleuth/internal/lazyregexp"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
 // LeakTargets returns the rbd devices whose holders the rules want to know. The snapshot need not have its Holders.

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nodesleuth/nodesleuth/internal/lazyregexp"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
 // mapCause is one way in which a driver fails to map an image.

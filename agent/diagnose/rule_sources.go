@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nodesleuth/nodesleuth/internal/lazyregexp"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
 func volumeClaimNotReady(v *view, pod *waitingPod) (blockage, bool) {

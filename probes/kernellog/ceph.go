@@ -3,8 +3,8 @@ package kernellog
 import (
 	"strings"
 
-	"github.com/nodesleuth/nodesleuth/internal/lazyregexp"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
 // OfRBD types a line that maps a device, or that has the error 108, ESHUTDOWN, which is all the kernel shows of a blocklisting.

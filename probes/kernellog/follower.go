@@ -8,9 +8,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nodesleuth/nodesleuth/internal/lazyregexp"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/internal/quote"
+	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
 const (

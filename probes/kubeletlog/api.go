@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nodesleuth/nodesleuth/internal/lazyregexp"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
 const watchEnded = "Warning: watch ended with error"

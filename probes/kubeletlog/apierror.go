@@ -1,9 +1,9 @@
 package kubeletlog
 
 import (
-	"github.com/nodesleuth/nodesleuth/internal/lazyregexp"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/internal/quote"
+	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
 type wording struct {

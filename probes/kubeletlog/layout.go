@@ -3,7 +3,7 @@ package kubeletlog
 import (
 	"strings"
 
-	"github.com/nodesleuth/nodesleuth/internal/lazyregexp"
+	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
 // Layout is how the kubelet's lines lie in its log.

@@ -4,9 +4,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nodesleuth/nodesleuth/internal/lazyregexp"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/internal/quote"
+	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
 // A recognizer knows one family of messages in all of its wordings. It matches

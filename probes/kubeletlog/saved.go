@@ -4,8 +4,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nodesleuth/nodesleuth/internal/lazyregexp"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
 // Reading is what one message of a saved log says. Its strings are parts of the message, and are not fit to quote.

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nodesleuth/nodesleuth/internal/lazyregexp"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
 const forVolume = ` for volume "`

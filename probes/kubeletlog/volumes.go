@@ -3,8 +3,8 @@ package kubeletlog
 import (
 	"strings"
 
-	"github.com/nodesleuth/nodesleuth/internal/lazyregexp"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
 // printfPod is NAME_NAMESPACE(UID), which is how a pod is written up to 1.20.

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nodesleuth/nodesleuth/internal/lazyregexp"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
 // Every time zone in use is a whole number of steps from UTC.

@@ -3,7 +3,7 @@ package savedlog
 import (
 	"strings"
 
-	"github.com/nodesleuth/nodesleuth/internal/lazyregexp"
+	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
 // retyped undoes what chat programs, word processors and web pages do to text.

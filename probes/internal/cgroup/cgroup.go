@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nodesleuth/nodesleuth/internal/lazyregexp"
 	"github.com/nodesleuth/nodesleuth/probes/internal/quote"
+	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
 // The systemd driver writes a UID with underscores. A static pod's has no separators.

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nodesleuth/nodesleuth/internal/lazyregexp"
+	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
 const redacted = "REDACTED"
