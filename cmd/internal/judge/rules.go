@@ -48,6 +48,6 @@ func (j Judge) misplaced(pod *corev1.Pod, chain gather.Chain, node *corev1.Node)
 		return state.Finding{}, false
 	}
 	findings[i].SafeSteps = findings[i].SafeSteps[1:] // The rule's own step only sums up the rest.
-	j.spellOutZone(&findings[i], chain, volume.Conflict.Label, volume.Conflict.Has)
+	j.spellOutZone(&findings[i], chain, j.reachVolume(chain, volume.Conflict.Label, volume.Conflict.Has))
 	return findings[i], true
 }

@@ -16,7 +16,7 @@ import (
 func (j Judge) volumeFindings(view gather.Volume, report VolumeReport) (findings []state.Finding) {
 	for i := range view.Pods.Items {
 		pod := &view.Pods.Items[i]
-		if f, ok := j.stranded(pod, view.Chain, view.AllNodes); ok {
+		if f, ok := j.stranded(pod, view.Chain, nil, view.AllNodes); ok {
 			findings = append(findings, f)
 		} else if f, ok := j.unboundClaim(pod, view.Chain); ok && pods.Facts(pod).Stage == facts.PodCreating {
 			findings = append(findings, f)

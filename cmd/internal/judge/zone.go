@@ -68,7 +68,8 @@ func blamesPlacement(refused *corev1.PodCondition) bool {
 }
 
 // stranded explains a pod that cannot be scheduled, if no node is where its volume is, or the scheduler says that the volume rules some out.
-func (j Judge) stranded(pod *corev1.Pod, chain gather.Chain, nodes gather.List[corev1.Node]) (state.Finding, bool) {
+// all are those of the pod's volumes that are known.
+func (j Judge) stranded(pod *corev1.Pod, chain gather.Chain, all []gather.Chain, nodes gather.List[corev1.Node]) (state.Finding, bool) {
 	refused := refusal(pod)
 	if refused == nil || chain.Volume.Value == nil || len(placementOf(chain.Volume.Value)) == 0 {
 		return state.Finding{}, false
@@ -106,7 +107,12 @@ func (j Judge) stranded(pod *corev1.Pod, chain gather.Chain, nodes gather.List[c
 	if class := chain.Class.Value; class != nil && volume.Conflict.ImmediateClass == "" {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("StorageClass %s has %s binding.", class.Name, *class.VolumeBindingMode))
 	}
-	j.spellOutZone(&f, chain, volume.Conflict.Label, elsewhere)
+	steps := j.reachVolume(chain, volume.Conflict.Label, elsewhere)
+	if other, there := apartFrom(chain, all); len(there) > 0 {
+		f.Message += fmt.Sprintf(" Its volume %s is in %s, so adding a node cannot help: one of the two must move to the other's zone.", other, strings.Join(there, " or "))
+		steps = j.snapshot(chain, "Snapshot", zonesOf(chain.Volume.Value)[0], there[0])
+	}
+	j.spellOutZone(&f, chain, steps)
 	return f, true
 }
 
@@ -114,28 +120,25 @@ func (j Judge) stranded(pod *corev1.Pod, chain gather.Chain, nodes gather.List[c
 // One that no node can reach comes first.
 func (j Judge) strandedByAny(pod *corev1.Pod, chains []gather.Chain, nodes gather.List[corev1.Node]) (f state.Finding, culprit gather.Chain, found bool) {
 	for _, chain := range chains {
-		if finding, ok := j.stranded(pod, chain, nodes); ok && (!found || (reachesNone(chain, nodes) && !reachesNone(culprit, nodes))) {
+		if finding, ok := j.stranded(pod, chain, chains, nodes); ok && (!found || (reachesNone(chain, nodes) && !reachesNone(culprit, nodes))) {
 			f, culprit, found = finding, chain, true
 		}
 	}
-	if !found {
-		return f, culprit, false
-	}
-	here := zonesOf(culprit.Volume.Value)
-	for _, other := range chains {
-		if other.Volume.Value == nil {
+	return f, culprit, found
+}
+
+// apartFrom finds among a pod's volumes one that shares no zone with this one.
+func apartFrom(chain gather.Chain, all []gather.Chain) (name string, zones []string) {
+	here := zonesOf(chain.Volume.Value)
+	for _, other := range all {
+		if other.Volume.Value == nil || len(here) == 0 {
 			continue
 		}
-		if there := zonesOf(other.Volume.Value); len(here) > 0 && len(there) > 0 && !slices.ContainsFunc(there, func(zone string) bool { return slices.Contains(here, zone) }) {
-			f.Message += fmt.Sprintf(" Its volume %s is in %s, so adding a node cannot help: one of the two must move to the other's zone.", other.VolumeName, strings.Join(there, " or "))
-			f.SafeSteps = slices.DeleteFunc(f.SafeSteps, func(step string) bool {
-				return strings.HasPrefix(step, runInZone) || strings.HasPrefix(step, orSnapshot)
-			})
-			f.SafeSteps = append(f.SafeSteps, j.snapshot(culprit, "Snapshot", here[0], there[0])...)
-			break
+		if there := zonesOf(other.Volume.Value); len(there) > 0 && !slices.ContainsFunc(there, func(zone string) bool { return slices.Contains(here, zone) }) {
+			return other.VolumeName, there
 		}
 	}
-	return f, culprit, true
+	return "", nil
 }
 
 func reachesNone(chain gather.Chain, nodes gather.List[corev1.Node]) bool {

@@ -13,25 +13,21 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/claims"
 )
 
-// How the steps for a zonal volume begin.
-const (
-	runInZone  = "Run the pod on a node in "
-	orSnapshot = "Or snapshot"
-)
-
-// spellOutZone fills in the steps for a volume that is not where its pod can run. elsewhere is a zone that has nodes, if one is known.
-func (j Judge) spellOutZone(f *state.Finding, chain gather.Chain, label, elsewhere string) {
-	var steps []string
-	destroys, deletion := deletionOf(chain)
-	if f.Evidence = append(f.Evidence, deletion); destroys {
-		steps = append(steps, j.retain(chain.VolumeName))
-	}
+// reachVolume gives the steps that bring a pod and its volume together. elsewhere is a zone that has nodes, if one is known.
+func (j Judge) reachVolume(chain gather.Chain, label, elsewhere string) []string {
 	zones, listNodes := zonesOf(chain.Volume.Value), j.kubectl("get", "nodes", "--label-columns", label)
 	if len(zones) == 0 || !isZoneLabel(label) {
-		steps = append(steps, step("Run the pod on a node that the volume allows, bringing one back if there is none", listNodes))
-	} else {
-		steps = append(steps, step(runInZone+strings.Join(zones, " or ")+": add one there, or make room on one. See where the nodes are", listNodes))
-		steps = append(steps, j.snapshot(chain, orSnapshot, zones[0], cmp.Or(elsewhere, "a zone that has nodes"))...)
+		return []string{step("Run the pod on a node that the volume allows, bringing one back if there is none", listNodes)}
+	}
+	addNode := step("Run the pod on a node in "+strings.Join(zones, " or ")+": add one there, or make room on one. See where the nodes are", listNodes)
+	return append([]string{addNode}, j.snapshot(chain, "Or snapshot", zones[0], cmp.Or(elsewhere, "a zone that has nodes"))...)
+}
+
+// spellOutZone fills in the steps for a volume that is not where its pod can run, around those that mend it.
+func (j Judge) spellOutZone(f *state.Finding, chain gather.Chain, steps []string) {
+	destroys, deletion := deletionOf(chain)
+	if f.Evidence = append(f.Evidence, deletion); destroys {
+		steps = slices.Insert(steps, 0, j.retain(chain.VolumeName))
 	}
 	f.SafeSteps = spellOut(f.SafeSteps, diagnose.StepZone, steps...)
 	if class := chain.Class.Value; claims.BindsImmediately(class) {
