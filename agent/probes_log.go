@@ -145,6 +145,6 @@ func (p *logProbes) sourceOf(found kubelet.Kubelet) logSource {
 }
 
 func (p *logProbes) unit() journal.Unit {
-	found := p.kubelet.Find(time.Now())
+	found := p.kubelet.Last()
 	return journal.Unit{Name: found.Unit, Certain: found.LogsToUnit}
 }

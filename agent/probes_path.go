@@ -32,7 +32,7 @@ func newPathProbes(s surroundings) *pathProbes {
 	path := apipath.NewProbe(apipath.Config{
 		ProcDir: s.procDir(),
 		Server: func() (string, error) {
-			found := s.kubelet.Find(time.Now())
+			found := s.kubelet.Last()
 			return found.Server, found.NoServer
 		},
 		Trust: func() *apipath.Trust {

@@ -36,12 +36,11 @@ type waitingPod struct {
 }
 
 func newView(snapshot *facts.Snapshot, now time.Time) *view {
-	v := &view{Snapshot: snapshot, now: now, podByDirUID: map[string]*facts.Pod{}}
+	v := &view{Snapshot: snapshot, now: now, podByDirUID: snapshot.Pods.ByDirUID()}
 	v.outage = sync.OnceValues(func() (outage, bool) { return kubeletsOutage(v) })
 	waitingByDirUID := map[string]*waitingPod{}
 	for i := range snapshot.Pods.Items {
 		pod := &snapshot.Pods.Items[i]
-		v.podByDirUID[pod.DirUID] = pod
 		// The kubelet runs a static pod without the API, and logs it under another UID.
 		if pod.Mirror || (pod.Stage != facts.PodCreating && pod.Stage != facts.PodConfiguring) {
 			continue

@@ -175,16 +175,17 @@ func (p *Probe) Run(ctx context.Context) {
 		}
 		tracing.noteDrops()
 
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(minDialGap):
-		}
+		earliest := time.Now().Add(minDialGap)
 		select {
 		case <-ctx.Done():
 			return
 		case <-p.woken:
 		case <-ticker.C:
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(time.Until(earliest)):
 		}
 	}
 }

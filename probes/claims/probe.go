@@ -56,7 +56,12 @@ func NewProbe(client rest.Interface, node string, budget Budget) *Probe {
 // Observe notes which pods are in trouble, and returns what is known so far. It does not block.
 // It is warming up until it has looked at the pods that were in trouble at the start.
 func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Storage {
-	waiting := slices.DeleteFunc(slices.Clone(snapshot.Pods.Items), func(pod facts.Pod) bool { return !inTrouble(pod, snapshot, now) })
+	var waiting []facts.Pod
+	for _, pod := range snapshot.Pods.Items {
+		if inTrouble(pod, snapshot, now) {
+			waiting = append(waiting, pod)
+		}
+	}
 	slices.SortStableFunc(waiting, func(a, b facts.Pod) int { return a.Admitted.Compare(b.Admitted) })
 
 	p.mu.Lock()

@@ -9,6 +9,15 @@ type Pods struct {
 	Items []Pod
 }
 
+// ByDirUID indexes Items.
+func (p Pods) ByDirUID() map[string]*Pod {
+	index := make(map[string]*Pod, len(p.Items))
+	for i := range p.Items {
+		index[p.Items[i].DirUID] = &p.Items[i]
+	}
+	return index
+}
+
 // PodRef names a pod. A reference taken from a log line may lack either the
 // UID, or the namespace and name.
 type PodRef struct {

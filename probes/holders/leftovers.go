@@ -14,6 +14,7 @@ import (
 // and since when it has not been needed. The zero value is ready. It is not safe for concurrent use.
 type Tracker struct {
 	looked time.Time
+	looks  int
 	byPath map[string]*tracked
 }
 
@@ -24,6 +25,8 @@ type tracked struct {
 	used bool
 	// lastSign is the last look at which it was mounted, or showed any sign of being stuck.
 	lastSign time.Time
+	// mountedAt numbers the last look that found it in the table.
+	mountedAt int
 }
 
 // Observe returns the leftovers, by path. It takes the scans of the look before.
@@ -31,24 +34,25 @@ func (t *Tracker) Observe(s *facts.Snapshot, scans map[facts.HoldTarget]facts.Ho
 	if !s.Pods.Health.Working || !s.Mounts.Health.Working {
 		return nil
 	}
-	pods, users := map[string]*facts.Pod{}, make(map[facts.DeviceNumber]string, len(s.Mounts.Volumes))
-	for i, pod := range s.Pods.Items {
-		pods[pod.DirUID] = &s.Pods.Items[i]
+	if t.byPath == nil {
+		t.byPath = map[string]*tracked{}
 	}
+	pods, users := s.Pods.ByDirUID(), make(map[facts.DeviceNumber]string, len(s.Mounts.Volumes))
 	for _, mount := range s.Mounts.Volumes {
 		if mount.Kind != facts.Staged {
 			users[mount.Device] = mount.PodDirUID
 		}
 	}
 
-	current, mounted := make(map[string]*tracked, len(s.Mounts.Volumes)), map[facts.DeviceNumber]bool{}
+	t.looks++
 	for _, mount := range s.Mounts.Volumes {
 		m := t.byPath[mount.Path]
 		if m == nil || m.Unmounted {
 			m = new(tracked)
+			t.byPath[mount.Path] = m
 		}
 		mount.Name = cmp.Or(mount.Name, m.Name)
-		m.VolumeMount, m.lastSign = mount, now
+		m.VolumeMount, m.lastSign, m.mountedAt = mount, now, t.looks
 		if mount.Kind != facts.Staged {
 			t.followPod(m, pods[mount.PodDirUID], now)
 		} else if user, ok := users[mount.Device]; ok {
@@ -57,34 +61,33 @@ func (t *Tracker) Observe(s *facts.Snapshot, scans map[facts.HoldTarget]facts.Ho
 		} else {
 			t.followStaged(m, s.Pods.Items, now)
 		}
-		current[mount.Path], mounted[mount.Device] = m, true
 	}
-	for path, m := range t.byPath {
-		if _, ok := current[path]; ok || !t.followUnmounted(m, s, pods, now) {
-			continue
-		}
-		scan, scanned := scans[m.Target()]
-		held := len(scan.Holders) > 0
-		if held || isLogged(m.Leftover, s.Log) {
-			m.lastSign = now
-		}
-		// Once a device has been seen free, or mounted again, its number may be another volume's.
-		mapped := slices.ContainsFunc(s.RBD.Devices, func(d facts.RBDDevice) bool { return d.Device == m.Device })
-		mayBeBusy := m.Target().Whole && !mounted[m.Device] && (held || mapped || !scanned)
-		if (m.DirRemains || mayBeBusy) && now.Sub(m.lastSign) <= facts.UnmountFailed.MaxQuiet() {
-			current[path] = m
-		}
-	}
-	t.byPath, t.looked = current, now
 
 	var leftovers []facts.Leftover
-	for _, m := range current {
-		if !m.Seen.IsZero() {
+	for path, m := range t.byPath {
+		if m.mountedAt != t.looks && (!t.followUnmounted(m, s, pods, now) || !m.lingers(s, scans, now)) {
+			delete(t.byPath, path)
+		} else if !m.Seen.IsZero() {
 			leftovers = append(leftovers, m.Leftover)
 		}
 	}
+	t.looked = now
 	slices.SortFunc(leftovers, func(a, b facts.Leftover) int { return cmp.Compare(a.Path, b.Path) })
 	return leftovers
+}
+
+// lingers reports whether something may be left of a mount that has gone from the table.
+func (m *tracked) lingers(s *facts.Snapshot, scans map[facts.HoldTarget]facts.HolderScan, now time.Time) bool {
+	scan, scanned := scans[m.Target()]
+	held := len(scan.Holders) > 0
+	if held || isLogged(m.Leftover, s.Log) {
+		m.lastSign = now
+	}
+	// Once a device has been seen free, or mounted again, its number may be another volume's.
+	mapped := slices.ContainsFunc(s.RBD.Devices, func(d facts.RBDDevice) bool { return d.Device == m.Device })
+	mayBeBusy := m.Target().Whole && (held || mapped || !scanned) &&
+		!slices.ContainsFunc(s.Mounts.Volumes, func(v facts.VolumeMount) bool { return v.Device == m.Device })
+	return (m.DirRemains || mayBeBusy) && now.Sub(m.lastSign) <= facts.UnmountFailed.MaxQuiet()
 }
 
 func (m *tracked) need(by *facts.Pod) {

@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"slices"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -43,9 +42,10 @@ type Follower struct {
 // NewFollower starts with all that the ring buffer holds.
 func NewFollower(booted time.Time, procDir string) *Follower {
 	f := newFollower(booted, readRing)
-	// A follower that is switched off opens nothing.
-	watch := sync.OnceValue(func() func() bool { return watchRing(procDir) })
-	f.isQuiet = func() bool { return watch()() }
+	f.isQuiet = func() bool { // Not before the first call, so that a follower that is switched off opens nothing.
+		f.isQuiet = watchRing(procDir)
+		return f.isQuiet()
+	}
 	return f
 }
 

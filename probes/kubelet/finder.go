@@ -95,6 +95,17 @@ func (f *Finder) Find(now time.Time) Kubelet {
 	return f.last
 }
 
+// Last spares the check that the process still runs, for a caller beside one that calls Find every few seconds.
+func (f *Finder) Last() Kubelet {
+	f.mu.Lock()
+	last := f.last
+	f.mu.Unlock()
+	if last.PID == 0 {
+		return f.Find(time.Now())
+	}
+	return last
+}
+
 func (f *Finder) startTime(pid int) uint64 {
 	process, err := f.proc.Proc(pid)
 	if err != nil {

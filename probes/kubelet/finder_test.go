@@ -124,6 +124,9 @@ func TestImpostorsAndRestarts(t *testing.T) {
 	}
 
 	must(t, os.RemoveAll(filepath.Join(finder.procDir, "10")))
+	if got := finder.Last(); got != want {
+		t.Fatalf("before the next Find, Last gave %+v", got)
+	}
 	if want.PID = 0; finder.Find(now) != want {
 		t.Fatalf("while it is down, got %+v", finder.Find(now))
 	}
@@ -136,7 +139,8 @@ func TestImpostorsAndRestarts(t *testing.T) {
 
 func TestOverrides(t *testing.T) {
 	overrides := Settings{Dir: "/x", Unit: "k3s.service", Server: "192.0.2.7:1"}
-	if got := newFinder(t, overrides, process{pid: 9, args: "--root-dir=/a"}).Find(start); got != (Kubelet{PID: 9, Settings: overrides}) {
+	// With no Find before it, Last must look for itself.
+	if got := newFinder(t, overrides, process{pid: 9, args: "--root-dir=/a"}).Last(); got != (Kubelet{PID: 9, Settings: overrides}) {
 		t.Errorf("got %+v", got)
 	}
 }

@@ -28,6 +28,8 @@ type store struct {
 
 	mu     sync.Mutex
 	byName map[string]facts.Pod
+	// sorted is shared by the snapshots since the last change. It is nil until the first of them.
+	sorted []facts.Pod
 	health facts.Health
 	// newest is the highest resource version that one of the pods has had.
 	newest uint64
@@ -51,7 +53,7 @@ func (s *store) change(item any, apply func(facts.Pod)) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	apply(pod)
-	s.newest = max(s.newest, versionOf(item))
+	s.sorted, s.newest = nil, max(s.newest, versionOf(item))
 	return nil
 }
 
@@ -93,7 +95,7 @@ func (s *store) Replace(items []any, _ string) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.byName, s.newest = byName, newest
+	s.byName, s.sorted, s.newest = byName, nil, newest
 	if s.health.WarmingUp() {
 		s.health = facts.Healthy()
 	}
@@ -135,7 +137,10 @@ func (s *store) isStale(now time.Time) bool {
 func (s *store) snapshot() facts.Pods {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return facts.Pods{Health: s.health, Items: slices.SortedFunc(maps.Values(s.byName), func(a, b facts.Pod) int {
-		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
-	})}
+	if s.sorted == nil {
+		s.sorted = slices.Clip(slices.SortedFunc(maps.Values(s.byName), func(a, b facts.Pod) int {
+			return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+		}))
+	}
+	return facts.Pods{Health: s.health, Items: s.sorted}
 }

@@ -120,7 +120,7 @@ func (w *Watcher) noteRefusal(err error) {
 // Run blocks until ctx ends. It logs to the logger in ctx.
 func (w *Watcher) Run(ctx context.Context) { w.reflector.RunWithContext(ctx) }
 
-// Observe returns the pods as last seen. It is warming up until the first list.
+// Observe returns the pods as last seen, which the caller must not change. It is warming up until the first list.
 func (w *Watcher) Observe() facts.Pods { return w.store.snapshot() }
 
 // List asks the apiserver's cache once, apart from the watch.

@@ -1,6 +1,7 @@
 package volumehealth
 
 import (
+	"bytes"
 	"cmp"
 	"os"
 	"path/filepath"
@@ -35,12 +36,18 @@ const (
 )
 
 // readBlockCounters does without procfs, whose Fscanf of every field costs more than the rest of a quiet pass.
-func readBlockCounters(procDir string) ([]blockCounters, error) {
-	content, err := os.ReadFile(filepath.Join(procDir, "diskstats"))
+// The file states no size, so a buffer that is kept saves growing one each time.
+func readBlockCounters(procDir string, buffer *bytes.Buffer) ([]blockCounters, error) {
+	file, err := os.Open(filepath.Join(procDir, "diskstats"))
 	if err != nil {
 		return nil, err
 	}
-	text := string(content)
+	defer func() { _ = file.Close() }()
+	buffer.Reset()
+	if _, err := buffer.ReadFrom(file); err != nil {
+		return nil, err
+	}
+	text := buffer.String()
 	counters := make([]blockCounters, 0, strings.Count(text, "\n"))
 	var fields []string
 	number := func(field int) uint64 {

@@ -1,8 +1,10 @@
 package volumehealth
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"syscall"
 	"time"
@@ -24,6 +26,7 @@ type disk struct {
 
 type disks struct {
 	procDir string
+	buffer  bytes.Buffer
 	kernel  kernellog.Devices
 	// byDevice is nil before the first pass.
 	byDevice map[facts.DeviceNumber]*disk
@@ -49,14 +52,14 @@ func (d *disks) observe(snapshot *facts.Snapshot, mounted volumes, answers []ans
 		}
 	}
 	result := slices.Grow([]facts.Disk(nil), len(current))
-	for device, state := range current {
+	for _, device := range slices.SortedFunc(maps.Keys(current), compareDevices) {
+		state := current[device]
 		if state.Kernel = d.kernel.Report(state.Name); state.Kernel.Complete {
 			state.RefusesSince = time.Time{} // It has been mounted afresh.
 		}
 		state.unproven = mounted[device][0].FSType == "xfs" && !state.Kernel.Complete && !state.asked
 		result = append(result, state.Disk)
 	}
-	slices.SortFunc(result, func(a, b facts.Disk) int { return compareDevices(a.Device, b.Device) })
 	return result, nil
 }
 
@@ -66,7 +69,7 @@ func (d *disks) sample(filesystems []facts.Filesystem, mounted volumes, now time
 	for _, fs := range filesystems {
 		byName[fs.DeviceName] = fs.Device
 	}
-	all, err := readBlockCounters(d.procDir)
+	all, err := readBlockCounters(d.procDir, &d.buffer)
 	current := make(map[facts.DeviceNumber]*disk, len(d.byDevice))
 	for _, counters := range all {
 		device := cmp.Or(byName[counters.name], counters.number)

@@ -19,11 +19,7 @@ type volume struct {
 type volumes map[facts.DeviceNumber][]volume
 
 func volumesOf(snapshot *facts.Snapshot) volumes {
-	pods := make(map[string]*facts.Pod, len(snapshot.Pods.Items))
-	for i := range snapshot.Pods.Items {
-		pods[snapshot.Pods.Items[i].DirUID] = &snapshot.Pods.Items[i]
-	}
-	all := make(volumes, len(snapshot.Mounts.Filesystems))
+	pods, all := snapshot.Pods.ByDirUID(), make(volumes, len(snapshot.Mounts.Filesystems))
 	for _, mount := range snapshot.Mounts.Volumes {
 		if !mount.GivesVolume() || (mount.Kind != facts.Block && mount.FSType == "tmpfs") {
 			continue
