@@ -210,6 +210,8 @@ func (c *clue) readKernel() {
 	}
 	if i := slices.IndexFunc(mapRefusals, func(cause *mapCause) bool { return cause.subject == kernelsRefusals[k.Kind] }); i >= 0 {
 		c.refuseMap(mapRefusals[i])
-		c.noun = "image"
+		if c.noun = "image"; k.Subject == "" { // The line is libceph's, which serves both.
+			c.says = "the kernel cannot map an rbd image, or mount CephFS, because " + mapRefusals[i].because
+		}
 	}
 }

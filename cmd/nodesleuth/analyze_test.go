@@ -90,6 +90,17 @@ func TestAnalyzeGivesEachExcerptItsOneCause(t *testing.T) {
 	}
 }
 
+func TestAnalyzeDoesNotTakeCephsClientForRBD(t *testing.T) {
+	for line, want := range map[string]string{
+		"libceph: auth protocol 'cephx' mauth authentication failed: -13": "or mount CephFS, because Ceph rejects the credentials",
+		"rbd: image db: image uses unsupported features: 0x38":            "an rbd image cannot be mapped because",
+	} {
+		if found := analyze(t, strings.NewReader(line+"\n")).Findings; len(found) != 1 || !strings.Contains(strings.ToLower(found[0].Message), strings.ToLower(want)) {
+			t.Errorf("%s: got %+v, want %q", line, found, want)
+		}
+	}
+}
+
 // day is a long log: a line each 10 s for 20 minutes, and the messages that extra gives for that second.
 func day(host string, extra func(second int) []string) string {
 	var log strings.Builder
