@@ -11,12 +11,22 @@ const redacted = "REDACTED"
 
 const (
 	// A log line may quote a command line that has quotes of its own, and so escape them.
-	quotedValue = `(?:\\*"[^"]*"|'[^']*')[^\s,]*`
+	quoteMark   = `\\*["']`
+	quotedValue = `(?:"(?:\\.|[^"\\])*"|\\*"[^"]*"|'[^']*')[^\s,]*`
 	// CIFS doubles a comma in a password.
-	anyValue  = `(?:` + quotedValue + `|(?:,,|[^\s,])+)`
-	password  = `pass(?:word\d?|wd|phrase)`
-	sensitive = `(?:secret|` + password + `|pass|pwd|token|key|sig|signature|credential)`
+	anyValue = `(?:` + quotedValue + `|(?:,,|[^\s,])+)`
+	// noWord cannot be the start of an error's next clause.
+	noWord = `(?:` + quotedValue + `|[^\s,]*[\d+][^\s,]*|[\w/=]{24,})`
+	// noName cannot be an object's name either.
+	noName = `[\w.+/=-]*(?:[A-Z][\w.+/=-]*\d|\d[\w.+/=-]*[A-Z])[\w.+/=-]*`
+
+	// password_in is iSCSI's, for mutual CHAP.
+	password  = `pass(?:word(?:\d|_in)?|wd|phrase|code)`
+	sensitive = `(?:secret(?:_id)?|` + password + `|pass|pwd|token|key|sig|signature|credential)`
 )
+
+// sensitiveStarts are the markers of a pattern that begins with sensitive.
+var sensitiveStarts = []string{"secret", "pass", "pwd", "token", "key", "sig", "credential"}
 
 // A credentialForm is one way in which mount helpers, drivers and the kubelet write a credential.
 type credentialForm struct {
@@ -24,29 +34,49 @@ type credentialForm struct {
 	markers []string
 	// pattern has the credential as its one group.
 	pattern *lazyregexp.Regexp
+	// sign must be somewhere in the text too. It is for a form whose markers are everywhere.
+	sign string
 }
 
 func form(pattern string, markers ...string) credentialForm {
-	return credentialForm{markers, lazyregexp.New(`^` + pattern)}
+	return credentialForm{markers: markers, pattern: lazyregexp.New(`^` + pattern)}
+}
+
+func (f credentialForm) onlyWith(sign string) credentialForm {
+	f.sign = sign
+	return f
 }
 
 var credentialForms = []credentialForm{
-	// An option, a URL's parameter, or a Go map or struct. After ": " there is mostly prose, as in "failed to fetch token: ...".
-	form(`(?i)`+sensitive+`(?:=| = |:)(`+anyValue+`)`, "secret", "pass", "pwd", "token", "key", "sig", "credential"),
-	form(`(?i)`+password+`(?:: | -v )(`+anyValue+`)`, "pass"),                           // YAML, and iscsiadm.
-	form(`(?i)`+sensitive+`\\*": ?(`+quotedValue+`)`, "secret", "pass", "token", "key"), // JSON.
-	form(`(?i)--[\w-]*`+sensitive+` (`+quotedValue+`|[^\s-]\S*)`, "--"),
-	form(`user(?:name)?=[^\s,%]*%(`+anyValue+`)`, "user"), // CIFS.
+	// An option, a URL's parameter, or a Go map or struct.
+	form(`(?i)`+sensitive+`(?:=| = ?|%3D|:)(`+anyValue+`)`, sensitiveStarts...),
+	// A name and its value, apart: as in a CSI request, an environment in JSON, or the iSCSI plugin's error.
+	form(`(?i)`+sensitive+quoteMark+`(?: with value | value: ?|, ?`+quoteMark+`value`+quoteMark+`: ?)(`+anyValue+`)`, sensitiveStarts...).onlyWith("value"),
+	form(`(?i)`+sensitive+quoteMark+` ?: ?(`+quotedValue+`)`, sensitiveStarts...), // JSON.
+	form(`(?i)`+password+`(?: ?: | -v | --value[ =])(`+anyValue+`)`, "pass"),      // YAML, and iscsiadm.
+	// In a list of options, only the next one ends a password.
+	form(`(?i)`+password+`=([^\s,]+(?: [^\s,/-][^\s,]*){1,7}),\w`, "pass"),
+	// After ": " there is mostly prose, as in "failed to fetch token: ...", and an object's name can end in "-token".
+	form(`(?:_(?i:secret|token|key)|Secret|Token|Key): (`+noWord+`)`, "_secret: ", "_token: ", "_key: ", "secret: ", "token: ", "key: "),
+	form(`(?:secret|token): (`+noName+`)`, "secret: ", "token: "),
+
+	form(`(?i)(?:--[\w-]*`+sensitive+`| -`+password+`) (`+quotedValue+`|[^\s-]\S*)`, "--", " -pass"),
+	form(`(?i)user(?:name)?=[^\s,%]*%(`+anyValue+`)`, "user"),               // CIFS.
+	form(`(?: -[uU] [^\s:%]+[:%]|--user [^\s%]+%)(\S+)`, " -u ", "--user "), // curl and smbclient.
 	// A port and a path, as of an image with a digest, are no password.
 	form(`//[^/\s:@]*:(\d+|\d*[^\d/\s"][^\s"]*)@`, "//"),
-	form(`(?i)(?:bearer|authorization: basic) ([\w.~+/=-]{16,})`, "bearer ", "authorization: "),
+	form(`https?://([\w.~-]{15,})@`, "http").onlyWith("@"), // A token in place of a user, as for git.
+	form(`:([^\s:]+)@tcp\(`, ":").onlyWith("@tcp("),        // Go's driver for MySQL.
+	form(`(?i)bearer ([\w.~+/=-]{16,})`, "bearer "),
+	form(`(?i)authorization[\\"']*: ?[\[\\"']*(?:basic|bearer|token|negotiate|ntlm|sharedkey) ([\w.~+/=:-]+)`, "authorization"),
 	// The kubelet logs the whole spec of a container that cannot start.
 	form(`,Value:(.+?),ValueFrom:`, ",value:"),
 
-	// These are known by their shape: a JSON web token, a Ceph key, a PEM block.
+	// These are known by their shape: a JSON web token, a Ceph key, an NVMe key, a PEM block.
 	form(`(eyJ[\w-]{8,}\.[\w.-]+)`, "eyj"),
 	form(`(AQ[A-Za-z0-9+/]{36}==)`, "aq"),
-	form(`PRIVATE KEY-----([^-]{16,})`, "private key-----"),
+	form(`DHHC-1:\d\d:([A-Za-z0-9+/=]+)`, "dhhc-1:"),
+	form(`-----BEGIN [A-Z ]*PRIVATE KEY-----(.+?)(?:-----END|$)`, "-----begin "),
 }
 
 type span struct{ start, end int }
@@ -76,6 +106,9 @@ const maxCredential = 4096
 func credentialsIn(text string) (spans []span) {
 	lower := lowerASCII(text)
 	for _, form := range credentialForms {
+		if !strings.Contains(lower, form.sign) {
+			continue
+		}
 		for _, marker := range form.markers {
 			for at := 0; ; {
 				i := strings.Index(lower[at:], marker)
