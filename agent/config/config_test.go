@@ -36,7 +36,7 @@ logRules:
     message: the kubelet cannot
       free space
     next: Look at df!
-  - {reason: Evicting, pattern: 'evict\w+'}
+  - {reason: Evicting, pattern: "\bevict\\w+"}
 `
 
 var samePattern = cmp.Comparer(func(a, b *regexp.Regexp) bool { return a.String() == b.String() })
@@ -53,7 +53,7 @@ func TestEveryKeyHoweverItIsSaved(t *testing.T) {
 				Reason: "ImageGCFailing", Pattern: regexp.MustCompile(`^"Image garbage collection failed`), Owner: diagnose.OwnerControlPlane,
 				Count: 2, ClearAfter: 10 * time.Minute, Message: "the kubelet cannot free space.", Next: "Look at df!",
 			},
-			{Reason: "Evicting", Pattern: regexp.MustCompile(`evict\w+`), Owner: diagnose.OwnerNode, Count: 1, ClearAfter: 5 * time.Minute},
+			{Reason: "Evicting", Pattern: regexp.MustCompile(`\bevict\w+`), Owner: diagnose.OwnerNode, Count: 1, ClearAfter: 5 * time.Minute},
 		},
 	}}
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(whole)
@@ -117,6 +117,8 @@ func TestFaultsNameTheirLine(t *testing.T) {
 		"# x\nprobes:\n\tdisable: []\n# y":        "3: this is not valid YAML: indent with spaces",
 		rule + "  pattern: \"\\d\"\n  count: 1\n": "3: this is not valid YAML: found unknown escape character; put a pattern in single quotes",
 		rule + "  count: 1\n pattern: a\n# y\n":   "4: this is not valid YAML",
+		rule + "  pattern: 'a\n  count: 1\n":      "3: this is not valid YAML: found unexpected end of stream",
+		rule + "  pattern: 'a\n- pattern: 'b'\n":  "3: this is not valid YAML: a quote is not closed",
 		"\n\nprobes: *nothing\n# y\n":             "3: this is not valid YAML: unknown anchor",
 		"\n# caf\xe9\nprobes:\n":                  "2: this is not valid YAML: save the file as UTF-8",
 	} {

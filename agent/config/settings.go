@@ -161,7 +161,8 @@ func (r *reader) pattern(node *yaml.Node) *regexp.Regexp {
 	if node.Style&(yaml.LiteralStyle|yaml.FoldedStyle) != 0 {
 		text = strings.TrimRight(text, "\n") // No message ends in a newline, and a block does.
 	}
-	pattern, err := regexp.Compile(text)
+	// In double quotes, YAML takes a word's boundary for a backspace, which no line has.
+	pattern, err := regexp.Compile(strings.ReplaceAll(text, "\b", `\b`))
 	if err != nil {
 		r.fail(node, "the pattern is not in RE2 syntax: %s", strings.TrimPrefix(err.Error(), "error parsing regexp: "))
 	} else if pattern.MatchString("") {

@@ -11,6 +11,9 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
+// openQuote is the parser's complaint about a text that ends within quotes.
+const openQuote = "found unexpected end of stream"
+
 var (
 	linePrefix = regexp.MustCompile(`^yaml: (?:line \d+: )?`)
 	tabIndent  = regexp.MustCompile(`^ *\t`)
@@ -36,8 +39,20 @@ func syntaxError(path string, text []byte, err error) error {
 		problem = "indent with spaces, not tabs"
 	case strings.Contains(problem, "escape character"):
 		problem += "; put a pattern in single quotes"
+	case problem != openQuote:
+		if opened := quoteOpenAt(lines, at); opened < at {
+			at, problem = opened, "a quote is not closed"
+		}
 	}
 	return fmt.Errorf("%s:%d: this is not valid YAML: %s", path, at+1, problem)
+}
+
+// quoteOpenAt gives the line that opens a quote which runs on into line at, or else at itself.
+func quoteOpenAt(lines [][]byte, at int) int {
+	for at > 0 && failure(slices.Concat(lines[:at]...)) == openQuote {
+		at--
+	}
+	return at
 }
 
 func lineEnds(lines [][]byte) []int {

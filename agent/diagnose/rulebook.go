@@ -36,6 +36,7 @@ func NewRulebook(tuning Tuning) Rulebook {
 		}
 		if override.EventAfter != nil {
 			entry.EventAfter = *override.EventAfter
+			entry.ConditionAfter = max(entry.ConditionAfter, entry.EventAfter) // It never comes before the Event.
 		}
 		if override.ConditionAfter != nil {
 			entry.ConditionAfter, entry.finalAfter = *override.ConditionAfter, *override.ConditionAfter

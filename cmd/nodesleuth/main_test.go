@@ -3,9 +3,11 @@ package main
 import (
 	"encoding/json"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/nodesleuth/nodesleuth/agent"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 )
 
@@ -68,8 +70,20 @@ func TestBadInputNamesTheCauseAndTheFix(t *testing.T) {
 	}
 }
 
+func TestAHostsNameIsTakenAsTheKubeletTakesIt(t *testing.T) {
+	options := agent.Options{NodeName: "Worker-1"}
+	if err := complete(&options); err != nil || options.NodeName != "worker-1" {
+		t.Errorf("got %q, %v", options.NodeName, err)
+	}
+}
+
 func TestReasons(t *testing.T) {
+	lateEvent := filepath.Join(t.TempDir(), "config.yaml")
+	if err := os.WriteFile(lateEvent, []byte("reasons: {MountHung: {eventAfter: 20m}}"), 0o600); err != nil {
+		t.Fatal(err)
+	}
 	for args, want := range map[string]string{
+		"reasons MountHung --config=" + lateEvent: "VolumeHealthProblem, after 20 min",
 		"reasons":                   "RBDIOStalled ",
 		"reasons nodeauthorizerlag": "KubeletAuthProblem, after 1 min",
 	} {

@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/go-logr/zapr"
 	"github.com/spf13/cobra"
@@ -82,9 +83,10 @@ func addNodeFlags(cmd *cobra.Command, options *agent.Options) {
 
 // complete checks the flags, and puts them in the form that the agent takes.
 func complete(options *agent.Options) (err error) {
-	options.NodeName = cmp.Or(options.NodeName, os.Getenv("NODE_NAME"))
-	if options.NodeName != "" && len(validation.IsDNS1123Subdomain(options.NodeName)) > 0 {
-		return fmt.Errorf("%q cannot be a node's name: give the one that kubectl get nodes shows", options.NodeName)
+	given := cmp.Or(options.NodeName, os.Getenv("NODE_NAME"))
+	// The kubelet lowers the case of a host's name too.
+	if options.NodeName = strings.ToLower(given); given != "" && len(validation.IsDNS1123Subdomain(options.NodeName)) > 0 {
+		return fmt.Errorf("%q cannot be a node's name: give the one that kubectl get nodes shows", given)
 	}
 	if options.HostRoot, err = filepath.Abs(options.HostRoot); err != nil {
 		return fmt.Errorf("--host-root: %w", err)
