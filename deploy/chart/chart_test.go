@@ -68,6 +68,24 @@ func TestEachProfileHasOnlyWhatItUses(t *testing.T) {
 	}
 }
 
+func TestEventsOnlyCanDoWithoutPatchingNodes(t *testing.T) {
+	for values, patches := range map[string]bool{
+		"config: {eventsOnly: true}":                                   true, // To remove the conditions that it had.
+		"{config: {eventsOnly: true}, rbac: {patchNodeStatus: false}}": false,
+		"rbac: null": true,
+	} {
+		want(t, values, slices.Contains(render(t, "1.34.3", values).grants("nodesleuth"), "patch nodes/status"), patches)
+	}
+}
+
+func TestASlowScrapeIsWarnedOf(t *testing.T) {
+	for interval, slow := range map[string]bool{"30s": false, "1m": false, "61s": true, "1h": true} {
+		out, err := helm(t, "{metrics: {expose: true}, podMonitor: {enabled: true, interval: "+interval+"}}", "install", "--dry-run=client", "nodesleuth", "nodesleuth")
+		must(t, err)
+		want(t, interval, strings.Contains(out, "can flap"), slow)
+	}
+}
+
 func TestEachVersionGetsWhatItKnows(t *testing.T) {
 	type features struct{ Surge, Policy, AppArmorField, AppArmorAnnotation, RecursiveReadOnly bool }
 	for kubernetes, expected := range map[string]features{
@@ -95,6 +113,7 @@ imagePullSecrets: [{name: login}]
 config:
   eventsOnly: true
   reasons: {MountHung: {eventAfter: 25s}}
+  logRules: [{reason: Mine, pattern: mine, count: 2, clearAfter: 1m, message: it fails, next: mend it, owner: storage}]
 extraArgs: [--log-level=debug]
 extraCapabilities: [SYS_RESOURCE]
 resources: {limits: {cpu: null, memory: 1Gi}}
@@ -226,6 +245,11 @@ func TestABadValueIsNamed(t *testing.T) {
 		"rollout: {batch: 0}":                      "/rollout/batch",
 		"metrics: {port: 0}":                       "/metrics/port",
 		"podMonitor: {enabled: true}":              "needs metrics.expose=true",
+
+		"config: {reasons: {MountHang: {enabled: false}}}": `there is no reason "MountHang"`,
+		"config: {logRules: [{reason: A, patern: a}]}":     "'patern' not allowed",
+		"metrics: {port: 20261}":                           "the agent's state port",
+		"rbac: {patchNodeStatus: false}":                   "needs config.eventsOnly=true",
 	} {
 		if out, err := helm(t, values, "template", "nodesleuth"); err == nil || !strings.Contains(out, cause) {
 			t.Errorf("%s: got %v, want %q in: %s", values, err, cause, out)

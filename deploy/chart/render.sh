@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Copies the alert rules into the chart, and renders the one-file manifests from it. make generate calls it.
+# Copies the alert rules and the reasons' names into the chart, and renders the one-file manifests from it. make generate calls it.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -8,6 +8,10 @@ cd "$(dirname "$0")/.."
 	echo "# A copy of deploy/monitoring/alerts.yaml, by make generate. Do not edit."
 	cat monitoring/alerts.yaml
 } >chart/nodesleuth/files/alerts.yaml
+{
+	echo "# The names that config.reasons takes, by make generate. Do not edit."
+	go run ../cmd/nodesleuth reasons -o json | sed -n 's/^ *"reason": "\(.*\)",$/- \1/p'
+} >chart/nodesleuth/files/reasons.yaml
 
 render() { # KUBERNETES_VERSION FILE
 	local objects

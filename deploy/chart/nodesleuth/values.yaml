@@ -58,11 +58,16 @@ metrics:
 podMonitor:
   # It needs metrics.expose.
   enabled: false
+  # The alert rules need 1m or less.
   interval: 30s
   labels: {}
 prometheusRule:
   enabled: false
   labels: {}
+
+rbac:
+  # With config.eventsOnly, switch it off once every agent has removed its conditions.
+  patchNodeStatus: true
 
 admissionPolicy:
   # On Kubernetes 1.30 and later, confine each agent to its own Node, conditions and Events.

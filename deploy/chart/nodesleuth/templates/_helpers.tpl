@@ -28,6 +28,11 @@ app.kubernetes.io/name: nodesleuth
 {{ toYaml $config }}
 {{- end }}
 
+{{/* Empty for no. Under helm upgrade --reuse-values, the value may be absent. */}}
+{{- define "nodesleuth.patchesNodes" -}}
+{{ if dig "rbac" "patchNodeStatus" true .Values.AsMap }}yes{{ end }}
+{{- end }}
+
 {{- define "nodesleuth.subjects" -}}
 subjects:
   - kind: ServiceAccount

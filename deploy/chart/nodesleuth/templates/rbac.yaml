@@ -18,9 +18,11 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
+  {{- if include "nodesleuth.patchesNodes" . }}
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
+  {{- end }}
   # get and patch count an Event in place of repeating it.
   - apiGroups: [""]
     resources: [events]
