@@ -223,28 +223,37 @@ func (n *node) killAgentsContainer() {
 	must(n.t, err)
 }
 
-// killAgent sends SIGKILL in an incident, waits until the next agent has reported, and requires the same story of it.
-func (n *node) killAgent(reason diagnose.Reason) {
+// replaceAgent sends SIGKILL, and waits for the next agent's first heartbeat. It gives the condition as it was before.
+func (n *node) replaceAgent(name diagnose.Condition) (before corev1.NodeCondition) {
 	n.t.Helper()
-	name := corev1.NodeConditionType(conditionOf(reason))
-	before, err := n.Condition(n.t.Context(), name)
-	must(n.t, err)
-	n.killAgentsContainer()
-	killed := time.Now()
-
-	var after corev1.NodeCondition
+	// A heartbeat is in whole seconds, and the next agent can report in less than one.
 	await(n.t, func(ctx context.Context) (err error) {
-		if after, err = n.Condition(ctx, name); err == nil && !after.LastHeartbeatTime.After(killed) {
+		if before, err = n.Condition(ctx, corev1.NodeConditionType(name)); err == nil && time.Since(before.LastHeartbeatTime.Time) < time.Second {
+			return errors.New("the last heartbeat is of this second")
+		}
+		return err
+	})
+	n.killAgentsContainer()
+	await(n.t, func(ctx context.Context) error {
+		after, err := n.Condition(ctx, before.Type)
+		if err == nil && !after.LastHeartbeatTime.After(before.LastHeartbeatTime.Time) {
 			return errors.New("no heartbeat from the new agent")
 		}
 		return err
 	})
+	return before
+}
+
+// killAgent sends SIGKILL in an incident, waits until the next agent has reported, and requires the same story of it.
+func (n *node) killAgent(reason diagnose.Reason) {
+	n.t.Helper()
+	before := n.replaceAgent(conditionOf(reason))
 	// It announces a finding in its log once it is sure of it.
 	await(n.t, func(ctx context.Context) error {
 		_, err := n.Run(ctx, "sh", "-c", `grep -q '"found".*`+string(reason)+`' /var/log/pods/nodesleuth_*/*/1.log`)
 		return err
 	})
-	after, err = n.Condition(n.t.Context(), name)
+	after, err := n.Condition(n.t.Context(), before.Type)
 	must(n.t, err)
 	since := func(c corev1.NodeCondition) string { start, _, _ := strings.Cut(c.Message, ","); return start }
 	if after.Status != before.Status || after.Reason != before.Reason || !after.LastTransitionTime.Equal(&before.LastTransitionTime) || since(after) != since(before) {

@@ -201,16 +201,8 @@ func (s *soak) awaitHealthy(n *node) {
 // killAgent sends SIGKILL, and waits for the next agent's first heartbeat.
 func (s *soak) killAgent(n *node) {
 	n.t.Helper()
-	n.killAgentsContainer()
-	killed := time.Now()
 	s.note(n.t, n.Name, "SIGKILL the agent")
-	await(n.t, func(ctx context.Context) error {
-		condition, err := n.Condition(ctx, corev1.NodeConditionType(diagnose.VolumeHealthProblem))
-		if err == nil && !condition.LastHeartbeatTime.After(killed) {
-			return errors.New("no heartbeat from the new agent")
-		}
-		return err
-	})
+	n.replaceAgent(diagnose.VolumeHealthProblem)
 }
 
 // restartAPIServer cuts every kubelet off, as there is no other. That may earn Events afterwards, but no condition.
