@@ -249,6 +249,16 @@ func (c *cluster) awaitAll(t *testing.T, want corev1.ConditionStatus, names ...d
 	}
 }
 
+func (c *cluster) countPods(t *testing.T) int64 {
+	t.Helper()
+	var first corev1.PodList
+	must(t, c.admin.Get().Resource("pods").Param("limit", "1").Do(t.Context()).Into(&first))
+	if first.RemainingItemCount == nil {
+		t.Fatal("the apiserver does not say how many pods it has")
+	}
+	return 1 + *first.RemainingItemCount
+}
+
 // podsReadFromEtcd is how many pods an apiserver has fetched for lists since it started.
 func (c *cluster) podsReadFromEtcd(t *testing.T, server int) float64 {
 	t.Helper()

@@ -162,6 +162,7 @@ func watchesPods(r request) bool { return r.kind() == "watch pods" && r.succeede
 
 // restartAPIServers has the whole fleet return to the first apiservers that listen, while their caches are cold.
 func (c *cluster) restartAPIServers(t *testing.T) {
+	stored := c.countPods(t)
 	c.KillAPIServers()
 	began := time.Now()
 	must(t, c.StartAPIServers(t.Context()))
@@ -183,8 +184,9 @@ func (c *cluster) restartAPIServers(t *testing.T) {
 	for server := range lab.FleetSize {
 		read = append(read, c.podsReadFromEtcd(t, server))
 	}
-	// The last has few agents or none, and shows what an apiserver reads for itself. A list from etcd would read every pod again.
-	if t.Logf("the apiservers read %.0f pods from etcd", read); slices.Max(read) >= read[lab.FleetSize-1]+float64(*pods) {
+	// An apiserver reads them all for its cache, and up to once more if its own informer is quicker than that.
+	// Each has several agents, and each list of theirs from etcd would read them all again.
+	if t.Logf("of %d pods, the apiservers read %.0f from etcd", stored, read); slices.Max(read) >= float64(3*stored) {
 		t.Error("some read more than for themselves")
 	}
 }
