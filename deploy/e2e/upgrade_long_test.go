@@ -77,11 +77,11 @@ func TestInstallAnUpgradeInAnIncident(t *testing.T) {
 	before := n.awaitStatus(conditionOf(reason), corev1.ConditionTrue)
 
 	// A config that only the agent can tell is wrong.
-	n.upgradeChart("--set=config.reasons.Gremlins.enabled=false")
+	n.upgradeChart("--set=config.logRules[0].reason=Gremlins,config.logRules[0].pattern=(gremlins")
 	crashing := n.awaitSecondAgent(old, func(p corev1.Pod) bool {
 		return len(p.Status.ContainerStatuses) > 0 && p.Status.ContainerStatuses[0].RestartCount >= 2 && p.Status.ContainerStatuses[0].LastTerminationState.Terminated != nil
 	})
-	must(t, mentions(crashing.Status.ContainerStatuses[0].LastTerminationState.Terminated.Message, "config.yaml:2: ", "Gremlins"))
+	must(t, mentions(crashing.Status.ContainerStatuses[0].LastTerminationState.Terminated.Message, "config.yaml:2: ", "(gremlins"))
 	if surges(t) {
 		n.wantStillRunning(old)
 		n.wantPluginToReachTheAgent("db")
