@@ -130,7 +130,7 @@ func (p *waitingPod) bound(v *view) []facts.BoundVolume {
 	})
 }
 
-// unreadClaims counts the pod's claims whose PersistentVolumes have not been read.
+// unreadClaims counts the pod's claims that have not been followed to the end.
 func (p *waitingPod) unreadClaims(v *view) (unread int) {
 	for _, volume := range p.Volumes {
 		if volume.Claim != "" {
@@ -138,7 +138,7 @@ func (p *waitingPod) unreadClaims(v *view) (unread int) {
 		}
 	}
 	for _, volume := range v.Storage.Volumes {
-		if volume.PodUID == p.UID {
+		if volume.PodUID == p.UID && !volume.Partial {
 			unread--
 		}
 	}

@@ -101,6 +101,7 @@ func TestVolumeMountTimeout(t *testing.T) {
 	}
 	run(t, []example{
 		{name: "not looked up yet", build: waiting, now: 123},
+		{name: "looked up, but not its attachment yet", now: 123, build: func(s *scene) { lookedUp(s); s.Storage.Volumes[0].Partial = true }},
 		{name: "never looked up", now: 300, build: func(s *scene) { s.pod("a"); s.log(timedOut("a", "data"), 123, 260) }, want: lines("condition VolumeMountTimeout since 0 a")},
 		{name: "a timeout", build: lookedUp, now: 123, want: lines("condition VolumeMountTimeout since 0 a"), says: []string{"pod shop/a waits because volume data is not mounted"}},
 		{name: "mounted since", now: 130, build: func(s *scene) { waiting(s); s.mount("a", "pv-a", facts.DeviceNumber{}) }},

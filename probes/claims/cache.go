@@ -22,6 +22,8 @@ const (
 	minThrottled, maxThrottled = 15 * time.Second, time.Minute
 	// keepUnused lets the next pod on the same driver or claim reuse an answer.
 	keepUnused = 5 * time.Minute
+	// An urgent pod's answers are renewed at this pace, until its condition is past due.
+	urgentRefresh, urgentRefreshUntil = time.Minute, 5 * time.Minute
 )
 
 // cache holds the apiserver's answers by URL.
@@ -63,10 +65,17 @@ type look struct {
 	failed bool
 	// urgent is set while the pod that has waited longest is followed, if that has been long.
 	urgent bool
+	// admitted is of the pod that is followed, and lacking says that an answer for its claim is missing or older.
+	admitted time.Time
+	lacking  bool
 }
 
+func (l *look) lacks(a *answer) bool { return a.read.IsZero() || a.read.Before(l.admitted) }
+
 func (l *look) allows(a *answer) bool {
-	if l.urgent && a.read.IsZero() {
+	// A condition is not raised on a stale answer.
+	awaited := l.now.Sub(a.read) >= urgentRefresh && l.now.Sub(l.admitted) < urgentRefreshUntil
+	if l.urgent && (l.lacks(a) || awaited) {
 		return l.budget.AllowUrgentLookup(l.now)
 	}
 	return l.budget.AllowLookup(l.now)
@@ -110,7 +119,7 @@ func get[T any, Object interface {
 			l.failed = true
 		}
 	}
-	l.err = cmp.Or(l.err, a.err)
+	l.err, l.lacking = cmp.Or(l.err, a.err), l.lacking || (!a.read.After(freshAfter) && l.lacks(a))
 	object, _ = a.object.(Object)
 	return object, a.read
 }

@@ -199,7 +199,7 @@ func TestA429HoldsBackEveryPodsLookups(t *testing.T) {
 	}
 }
 
-func TestALongWaitGetsItsFirstAnswersFromASpentBudget(t *testing.T) {
+func TestALongWaitGetsTheAnswersForItsConditionFromASpentBudget(t *testing.T) {
 	s := newServer(t, nil)
 	s.budget, s.reserve = 0, 100
 	if got := s.at(t, 44); s.requests > 0 {
@@ -209,7 +209,38 @@ func TestALongWaitGetsItsFirstAnswersFromASpentBudget(t *testing.T) {
 		t.Errorf("got %+v", got)
 	}
 	first := s.requests
-	if s.at(t, 200); s.requests != first {
-		t.Errorf("%d requests for a refresh took the reserve", s.requests-first)
+	if s.at(t, 100); s.requests != first {
+		t.Errorf("%d requests for an early refresh took the reserve", s.requests-first)
+	}
+	if got := s.at(t, 120).Volumes; got[0].Attachment.Stale {
+		t.Errorf("when its condition was due, got %+v", got)
+	}
+	due := s.requests
+	if s.at(t, 300); s.requests != due {
+		t.Errorf("%d requests for a late refresh took the reserve", s.requests-due)
+	}
+}
+
+func TestAVolumeIsPartialUntilItsLastLookup(t *testing.T) {
+	whole := newServer(t, nil)
+	if got := whole.at(t, 12).Volumes; len(got) != 1 || got[0].Partial {
+		t.Fatalf("got %+v", got)
+	}
+	for budget := range whole.requests {
+		s := newServer(t, nil)
+		s.budget = budget
+		if got := s.at(t, 12).Volumes; len(got) > 0 && !got[0].Partial {
+			t.Errorf("after %d of %d requests, got %+v", budget, whole.requests, got)
+		}
+	}
+}
+
+func TestAnEarlierPodsAnswersAreNotThisOnes(t *testing.T) {
+	s := newServer(t, nil)
+	s.at(t, 12)
+	s.snapshot.Pods.Items[0].Admitted = start.Add(time.Minute)
+	s.budget, s.reserve = 0, 2 // For the claim and its volume.
+	if got := s.at(t, 110).Volumes; len(got) != 1 || !got[0].Partial {
+		t.Errorf("got %+v", got)
 	}
 }

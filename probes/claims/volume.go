@@ -25,6 +25,7 @@ func at(path string) url.URL { return url.URL{Path: path} }
 
 // follow goes from a claim to its volume, its affinity and its attachment, as far as the answers allow.
 func (l *look) follow(pod facts.Pod, claimName string) (facts.BoundVolume, bool) {
+	l.admitted, l.lacking = pod.Admitted, false
 	// A bound claim stays so while a pod uses it, but an earlier pod's may have been replaced.
 	address := at(coreAPI + "namespaces/" + pod.Namespace + "/persistentvolumeclaims/" + claimName)
 	claim, read := get[corev1.PersistentVolumeClaim](l, address, pod.Admitted)
@@ -44,6 +45,7 @@ func (l *look) follow(pod facts.Pod, claimName string) (facts.BoundVolume, bool)
 	if bound.Conflict = l.conflict(pod, volume); bound.Conflict.Label == "" {
 		bound.Attachment = l.attachment(pod, volume)
 	}
+	bound.Partial = l.lacking
 	return bound, true
 }
 

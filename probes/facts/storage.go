@@ -23,6 +23,8 @@ type BoundVolume struct {
 	// Conflict is zero if the volume's node affinity admits this node.
 	Conflict   AffinityConflict
 	Attachment Attachment
+	// Partial says that a lookup which could fill in Conflict or Attachment has yet to be made, or to succeed.
+	Partial bool
 }
 
 // AffinityConflict is a label of the node that a volume's node affinity rules out.

@@ -14,6 +14,8 @@ const (
 	// For lagMemory after a review, lookups leave lagReserve: an apiserver is in trouble.
 	lagMemory  = 5 * time.Minute
 	lagReserve = 21
+	// urgentReserve is for the start of the Node's Event, and a patch of the conditions.
+	urgentReserve = 2
 )
 
 // reserves are what each priority leaves to those before it. The first gap covers
@@ -42,15 +44,15 @@ func (b Budget) AllowLookup(now time.Time) bool {
 	return b.affords(upkeep, now) && b.limiter.AllowN(now, 1)
 }
 
-// AllowUrgentLookup ranks with the Events on pods, which could otherwise keep their own cause from being found.
+// AllowUrgentLookup goes before the Events on pods. Those of the last incident would otherwise keep the next one's cause from being found.
 func (b Budget) AllowUrgentLookup(now time.Time) bool {
-	return b.affords(podNews, now) && b.limiter.AllowN(now, 1)
+	return b.limiter.TokensAt(now) >= 1+urgentReserve && b.limiter.AllowN(now, 1)
 }
 
 // AllowReview is like AllowLookup, but ranks with the Events on pods: lookups cannot starve it.
 func (b Budget) AllowReview(now time.Time) bool {
 	b.reviewed.Store(now.Unix())
-	return b.AllowUrgentLookup(now)
+	return b.affords(podNews, now) && b.limiter.AllowN(now, 1)
 }
 
 func (b Budget) affords(p priority, now time.Time) bool {

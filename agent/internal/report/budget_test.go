@@ -101,3 +101,17 @@ func TestWritesBackOffOn429AndThenLand(t *testing.T) {
 	}
 	c.wantEvents("n1 NodeAuthorizerLag x1", "db NodeAuthorizerLag x1")
 }
+
+func TestUrgentLookupsGoBeforePodsEventsAndAfterTheNodes(t *testing.T) {
+	budget := NewBudget()
+	for budget.affords(podNews, start) {
+		budget.charge(start)
+	}
+	lookups := 0
+	for budget.AllowUrgentLookup(start) {
+		lookups++
+	}
+	if lookups == 0 || !budget.affords(nodeNews, start) {
+		t.Errorf("once pods' Events had taken all that they may, %d lookups left %.1f requests", lookups, budget.limiter.TokensAt(start))
+	}
+}
