@@ -76,7 +76,8 @@ var credentialForms = []credentialForm{
 	form(`(eyJ[\w-]{8,}\.[\w.-]+)`, "eyj"),
 	form(`(AQ[A-Za-z0-9+/]{36}==)`, "aq"),
 	form(`DHHC-1:\d\d:([A-Za-z0-9+/=]+)`, "dhhc-1:"),
-	form(`-----BEGIN [A-Z ]*PRIVATE KEY-----(.+?)(?:-----END|$)`, "-----begin "),
+	form(`-----BEGIN [^-]*PRIVATE KEY-----(.+?)(?:-----END|$)`, "-----begin "),
+	form(`PRIVATE KEY-----((?: |\\[rn])*[A-Za-z0-9+/]{16}[^-]*)`, "private key-----"), // Its start has been cut off.
 }
 
 type span struct{ start, end int }

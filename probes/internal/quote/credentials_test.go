@@ -36,6 +36,8 @@ func TestCredentialsAreRedacted(t *testing.T) {
 		{"rbd: bad option at @@ here", cephKey},
 		{"-----BEGIN EC PRIVATE KEY-----@@-----END EC PRIVATE KEY-----", "\nMHcCAQEEIAAAAAAAAAAA\nAAAAAAAA\n"},
 		{"-----BEGIN RSA PRIVATE KEY-----@@-----END RSA PRIVATE KEY----- cannot be parsed at all", "\nProc-Type: 4,ENCRYPTED\nDEK-Info: AES-128-CBC,00\n\nMIIEow\n"},
+		{"-----BEGIN ED25519 PRIVATE KEY-----@@-----END ED25519 PRIVATE KEY-----", "\nMC4C\nAQAw\nBQYD\nK2Vw\n"},
+		{"... PRIVATE KEY-----@@-----END EC PRIVATE KEY-----", "\nMHcCAQEEIAAAAAAAAAAA\nAAAAAAAA\n"},
 		{"-----BEGIN PRIVATE KEY-----@@", "MIIEow, and cut off"},
 		{"-o username=u,password=@@,vers=3.0 //files/share /mnt", "two or three words"},
 		{"-o password=@@ //files/share /mnt Output: a,b", word},
