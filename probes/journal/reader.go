@@ -5,7 +5,6 @@ package journal
 import (
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"runtime"
 	"runtime/debug"
@@ -14,7 +13,6 @@ import (
 	"time"
 
 	"github.com/coreos/go-systemd/v22/sdjournal"
-	"golang.org/x/sys/unix"
 )
 
 const (
@@ -91,11 +89,6 @@ func read(req request, send func(batch) error) error {
 			return err
 		}
 	}
-}
-
-// widenPipe lets the reader go on while its parent works. Each wait for the other costs several lines' worth of CPU.
-func widenPipe(pipe *os.File) {
-	_, _ = unix.FcntlInt(pipe.Fd(), unix.F_SETPIPE_SZ, 1<<20) // The usual size serves too.
 }
 
 func (r *reader) wait(timeout time.Duration) error {

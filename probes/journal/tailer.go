@@ -150,7 +150,7 @@ func (t *Tailer) follow(ctx context.Context) error {
 	reader.Stderr = &crash
 	output, err := reader.StdoutPipe()
 	if err == nil {
-		err = reader.Start()
+		err = startReader(reader)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot start the journal reader: %w", err)
