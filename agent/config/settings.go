@@ -11,6 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
 const (
@@ -25,7 +26,7 @@ const (
 )
 
 var (
-	reasonShape = regexp.MustCompile(`^[A-Z][A-Za-z0-9]{0,62}$`)
+	reasonShape = lazyregexp.New(`^[A-Z][A-Za-z0-9]{0,62}$`)
 	// The agent's own Events and conditions have these reasons.
 	reservedReasons = []diagnose.Reason{"Resolved", "NoProblem", "ProbeFailed"}
 	// A rule names no pod, so no workload can own it.
