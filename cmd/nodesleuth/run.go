@@ -55,7 +55,7 @@ func newRunCommand() *cobra.Command {
 			}
 			klog.SetLoggerWithOptions(zapr.NewLogger(log.Named("client-go")), klog.ContextualLogger(true))
 			defer zap.RedirectStdLog(log)()
-			economize()
+			economize(cmd.Context())
 			return agent.Run(cmd.Context(), options, log)
 		},
 	}
