@@ -100,10 +100,15 @@ func run(m *testing.M) (err error) {
 		}
 		err = errors.Join(err, os.RemoveAll(dir))
 	}()
-	if out, err := exec.Command("go", "build", "-ldflags=-s -w", "-o", dir, "../../cmd/...").CombinedOutput(); err != nil {
-		return fmt.Errorf("go build: %w\n%s", err, out)
-	}
 	agentBinary = filepath.Join(dir, "nodesleuth")
+	for _, build := range []*exec.Cmd{
+		exec.Command("../../cmd/nodesleuth/build.sh", agentBinary, "-s -w"),
+		exec.Command("go", "build", "-ldflags=-s -w", "-o", dir, "../../cmd/kubectl-sleuth"),
+	} {
+		if out, err := build.CombinedOutput(); err != nil {
+			return fmt.Errorf("%s: %w\n%s", build, err, out)
+		}
+	}
 	m.Run()
 	return nil
 }

@@ -15,10 +15,8 @@ trap 'rm -rf "$stage"' EXIT
 out=$stage/dist
 mkdir "$out"
 
-build() { # OS ARCH COMMAND DIRECTORY
-	echo "==> Building $3 $version for $1/$2"
-	GOOS=$1 GOARCH=$2 GOAMD64=v1 GOARM64=v8.0 go build -trimpath -buildvcs=false -ldflags="-s -w $ldflags" -o "$4/" "./cmd/$3"
-}
+export GOAMD64=v1 GOARM64=v8.0
+reproducibly=(-trimpath -buildvcs=false)
 
 pack() { # DIRECTORY ARCHIVE
 	(cd "$1" && tar --create --format=gnu --sort=name --mtime="@$committed" --owner=0 --group=0 --numeric-owner --mode=u=rwX,go=rX -- *) |
@@ -32,7 +30,8 @@ manifest=${manifest//@URL@/"${url%/}"}
 while [[ $manifest =~ @SHA256-([a-z]+)-([a-z0-9]+)@ ]]; do
 	os=${BASH_REMATCH[1]} arch=${BASH_REMATCH[2]}
 	dir=$stage/plugin-$os-$arch archive=kubectl-sleuth-$version-$os-$arch.tar.gz
-	CGO_ENABLED=0 build "$os" "$arch" kubectl-sleuth "$dir"
+	echo "==> Building kubectl-sleuth $version for $os/$arch"
+	CGO_ENABLED=0 GOOS=$os GOARCH=$arch go build "${reproducibly[@]}" -ldflags="-s -w $ldflags" -o "$dir/" ./cmd/kubectl-sleuth
 	cp LICENSE "$dir"
 	pack "$dir" "$archive"
 	sum=$(sha256sum <"$out/$archive")
@@ -45,7 +44,8 @@ for target in amd64:x86_64 arm64:aarch64; do
 	arch=${target%:*}
 	name=nodesleuth-$version-linux-$arch
 	dir=$stage/agent-$arch/$name
-	CGO_ENABLED=1 CC=${target#*:}-linux-gnu-gcc build linux "$arch" nodesleuth "$dir/bin"
+	echo "==> Building nodesleuth $version for linux/$arch"
+	CGO_ENABLED=1 CC=${target#*:}-linux-gnu-gcc GOOS=linux GOARCH=$arch cmd/nodesleuth/build.sh "$dir/bin/" "-s -w $ldflags" "${reproducibly[@]}"
 	cp "$stage/plugin-linux-$arch/kubectl-sleuth" "$dir/bin"
 	ln -s kubectl-sleuth "$dir/bin/kubectl_complete-sleuth"
 	git ls-files -z LICENSE README.md docs 'deploy/nodesleuth*.yaml' deploy/{chart,monitoring,systemd} ':!*.go' |
