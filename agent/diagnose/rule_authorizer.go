@@ -71,7 +71,7 @@ func firstDenial(v *view, pod *waitingPod) (first facts.Series, confirmed, ok bo
 		if !isLagging(v, pod, series) {
 			continue
 		}
-		sure := isRecent(v, series) && series.Time.Sub(series.First) >= denialSpan
+		sure := isRecent(v, series) && lastRefusal(v, series).Sub(series.First) >= denialSpan
 		if !ok || (sure && !confirmed) || (sure == confirmed && series.First.Before(first.First)) {
 			first, confirmed, ok = series, sure, true
 		}

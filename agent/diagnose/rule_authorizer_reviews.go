@@ -21,13 +21,33 @@ func RefusedObject(snapshot *facts.Snapshot, now time.Time) facts.Object {
 	v := newView(snapshot, now)
 	for _, pod := range v.waiting {
 		for _, series := range pod.series {
-			// Without a name, it was not the authorizer that refused, so a review would allow it.
-			if series.Object.Name != "" && isLagging(v, pod, series) && isRecent(v, series) && series.Time.Sub(series.First) >= reviewSpan && series.Time.After(last.Time) {
+			if isLagging(v, pod, series) && isWorthReview(v, series) && series.Time.After(last.Time) {
 				last = series
 			}
 		}
 	}
 	return last.Object
+}
+
+func isWorthReview(v *view, denial facts.Series) bool {
+	// A lookup's third refusal can take 30 s. So its review is held until the answer can stand for that refusal.
+	held := denial.Kind == facts.VolumeLookupFailed && v.now.Sub(denial.First) < denialSpan
+	// Without a name, it was not the authorizer that refused, so a review would allow it.
+	return !held && denial.Object.Name != "" && isRecent(v, denial) && denial.Time.Sub(denial.First) >= reviewSpan
+}
+
+// lastRefusal is the kubelet's, or that of an apiserver that was asked about the same object since.
+func lastRefusal(v *view, denial facts.Series) time.Time {
+	last := denial.Time
+	if denial.Time.Sub(denial.First) < reviewSpan {
+		return last // The kubelet may have lost only a race, and use another apiserver than one that lags.
+	}
+	for _, answer := range v.Reviews.Answers {
+		if answer.Verdict == facts.Unlinked && answer.Object == denial.Object {
+			last = latest(last, answer.Asked)
+		}
+	}
+	return last
 }
 
 // laggards is what the apiservers said when each was asked.

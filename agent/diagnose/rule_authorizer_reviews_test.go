@@ -39,6 +39,25 @@ func TestTheLaggingAPIServerIsNamed(t *testing.T) {
 	})
 }
 
+func TestAReviewStandsForTheKubeletsNextRefusal(t *testing.T) {
+	reviewed := func(lastRefusal int, verdict facts.Verdict, object facts.Object, asked int) func(*scene) {
+		return func(s *scene) {
+			s.pod("a")
+			s.log(claimDenied, 0, lastRefusal)
+			s.Reviews.Answers = []facts.Review{{Endpoint: netip.MustParseAddrPort("10.0.0.1:443"), Verdict: verdict, Object: object, Asked: at(asked)}}
+		}
+	}
+	run(t, []example{
+		{name: "still refused after 15 s", now: 16, build: reviewed(12, facts.Unlinked, claim, 15), want: lines("event NodeAuthorizerLag since 0 a")},
+		{name: "asked too soon", now: 19, build: reviewed(12, facts.Unlinked, claim, 14)},
+		{name: "allowed by now", now: 16, build: reviewed(12, facts.Linked, claim, 15)},
+		{name: "not reached", now: 16, build: reviewed(12, facts.NoVerdict, claim, 15)},
+		{name: "of another object", now: 16, build: reviewed(12, facts.Unlinked, configMap, 15)},
+		{name: "the kubelet lost only a race", now: 16, build: reviewed(0, facts.Unlinked, claim, 15)},
+		{name: "the kubelet has been allowed since", now: 40, build: reviewed(12, facts.Unlinked, claim, 30)},
+	})
+}
+
 func TestOnlyALastingRefusalIsReviewed(t *testing.T) {
 	asAnother := claimDenied
 	asAnother.User = "system:node:n2"
@@ -51,6 +70,8 @@ func TestOnlyALastingRefusalIsReviewed(t *testing.T) {
 		"a mirror pod":              {build: func(s *scene) { s.pod("a").Mirror = true; s.log(configMapDenied, 0, 30) }},
 		"refusals that stopped":     {build: func(s *scene) { s.pod("a"); s.log(claimDenied, 0, 5) }},
 		"another node's credential": {build: func(s *scene) { s.pod("a"); s.log(asAnother, 0, 30) }},
+		"a lookup, for 14 s":        {build: func(s *scene) { s.pod("a"); s.log(claimDenied, 16, 28) }},
+		"a lookup, for 15 s":        {func(s *scene) { s.pod("a"); s.log(claimDenied, 15, 27) }, claim},
 		"the latest of two":         {func(s *scene) { s.pod("a"); s.log(claimDenied, 0, 20); s.log(configMapDenied, 24, 29) }, configMap},
 	} {
 		s := newScene()

@@ -1,6 +1,9 @@
 package facts
 
-import "net/netip"
+import (
+	"net/netip"
+	"time"
+)
 
 // APIServers is the Service "kubernetes", as last seen.
 type APIServers struct {
@@ -25,6 +28,9 @@ type Reviews struct {
 type Review struct {
 	Endpoint netip.AddrPort
 	Verdict  Verdict
+	// Object is what the Verdict is of, and Asked is no later than the apiserver gave it.
+	Object Object
+	Asked  time.Time
 }
 
 // Verdict is what an answer shows of an apiserver's Node authorizer.

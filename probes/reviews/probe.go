@@ -56,13 +56,14 @@ type Probe struct {
 }
 
 type endpoint struct {
-	verdict facts.Verdict
+	answer facts.Review
 	// due is when it may be asked again.
 	due time.Time
 }
 
 type round struct {
 	object    facts.Object
+	began     time.Time
 	endpoints []netip.AddrPort
 }
 
@@ -87,7 +88,9 @@ func (p *Probe) Observe(refused facts.Object, endpoints []netip.AddrPort, now ti
 	reviews := facts.Reviews{Health: p.health, Pending: p.asking && !p.answered}
 	if len(p.endpoints) > 0 {
 		for _, address := range endpoints {
-			reviews.Answers = append(reviews.Answers, facts.Review{Endpoint: address, Verdict: p.endpoints[address].verdict})
+			answer := p.endpoints[address].answer
+			answer.Endpoint = address
+			reviews.Answers = append(reviews.Answers, answer)
 		}
 	}
 	return reviews
@@ -103,13 +106,13 @@ func (p *Probe) begin(object facts.Object, endpoints []netip.AddrPort, now time.
 		}
 		early = !p.early // Never twice in a row, which keeps to two reviews a minute.
 	}
-	next := round{object: object}
+	next := round{object: object, began: now}
 	due := now.Add(wait.Jitter(pace*time.Duration(len(endpoints)), 0.2))
 	for _, address := range slices.SortedStableFunc(slices.Values(endpoints), func(a, b netip.AddrPort) int {
 		return p.endpoints[a].due.Compare(p.endpoints[b].due)
 	}) {
 		if e := p.endpoints[address]; (early || !now.Before(e.due)) && p.config.Allow(now) {
-			p.endpoints[address] = endpoint{verdict: e.verdict, due: due}
+			p.endpoints[address] = endpoint{answer: e.answer, due: due}
 			next.endpoints = append(next.endpoints, address)
 		}
 	}
@@ -120,7 +123,7 @@ func (p *Probe) begin(object facts.Object, endpoints []netip.AddrPort, now time.
 }
 
 func (p *Probe) hasVerdict(verdict facts.Verdict) bool {
-	return slices.ContainsFunc(slices.Collect(maps.Values(p.endpoints)), func(e endpoint) bool { return e.verdict == verdict })
+	return slices.ContainsFunc(slices.Collect(maps.Values(p.endpoints)), func(e endpoint) bool { return e.answer.Verdict == verdict })
 }
 
 // Run makes the requests, until ctx ends.
@@ -151,7 +154,7 @@ func (p *Probe) ask(ctx context.Context, r round) {
 	// Many workers can reach no endpoint, so only a refusal is the probe's failure.
 	var refusal error
 	for i, address := range r.endpoints {
-		e := endpoint{verdict: verdicts[i], due: p.endpoints[address].due}
+		e := endpoint{answer: facts.Review{Verdict: verdicts[i], Object: r.object, Asked: r.began}, due: p.endpoints[address].due}
 		if apierrors.IsForbidden(errs[i]) {
 			refusal = fmt.Errorf("to name a lagging apiserver, the agent needs create on subjectaccessreviews; apply the RBAC in deploy/nodesleuth.yaml: %w", errs[i])
 			e.due = time.Now().Add(refusedPause)

@@ -106,6 +106,17 @@ func wantVerdicts(t *testing.T, reviews facts.Reviews, want ...facts.Verdict) {
 	}
 }
 
+func TestAnAnswerKeepsItsObjectAndTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, began := start(t, unlinked), time.Now()
+		s.pass(10*time.Second, secret)
+		got := s.pass(20*time.Second, facts.Object{Resource: facts.Secrets, Namespace: "shop", Name: "other"}).Answers
+		if want := []facts.Review{{Endpoint: s.endpoints[0], Verdict: facts.Unlinked, Object: secret, Asked: began}}; !slices.Equal(got, want) {
+			t.Errorf("got %+v, want %+v", got, want)
+		}
+	})
+}
+
 func TestEachAPIServerIsAskedSeldom(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := start(t, linked, unlinked, byRBAC, silent, `{"status": {"allowed": false}}`)
