@@ -103,7 +103,7 @@ func run(m *testing.M) (err error) {
 	agentBinary = filepath.Join(dir, "nodesleuth")
 	for _, build := range []*exec.Cmd{
 		exec.Command("../../cmd/nodesleuth/build.sh", agentBinary, "-s -w"),
-		exec.Command("go", "build", "-ldflags=-s -w", "-o", dir, "../../cmd/kubectl-sleuth"),
+		exec.Command("go", "build", "-ldflags=-s -w", "-o", dir, "../../cmd/kubectl-sleuth", "../../cmd/nodesleuth-lab"),
 	} {
 		if out, err := build.CombinedOutput(); err != nil {
 			return fmt.Errorf("%s: %w\n%s", build, err, out)
