@@ -79,7 +79,9 @@ func newNode(t *testing.T, in sharedCluster, name string) *node {
 			ctx := context.WithoutCancel(t.Context())
 			agent, _ := n.Run(ctx, "sh", "-c", "tail -n 40 /var/log/pods/nodesleuth_*/*/*.log")
 			kubelet, _ := n.Run(ctx, "journalctl", "--unit=kubelet", "--output=cat", "--lines=30")
-			t.Logf("the agent's log:\n%s\nthe kubelet's log:\n%s", agent, kubelet)
+			pods, _ := n.cluster.Kubectl(ctx, "get", "pods", "--all-namespaces", "--field-selector=spec.nodeName="+name,
+				`--output=jsonpath={range .items[*]}{.metadata.name} {.status.phase} {.status.containerStatuses[*]['state','lastState']}{"\n"}{end}`)
+			t.Logf("the agent's log:\n%s\nthe kubelet's log:\n%s\nthe pods:\n%s", agent, kubelet, pods)
 		}
 	})
 	_, err := n.AwaitAgent(t.Context())

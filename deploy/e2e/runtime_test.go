@@ -69,6 +69,10 @@ func (n *node) wantOnlyReasons(reasons ...diagnose.Reason) {
 func TestPodSandboxChurn(t *testing.T) {
 	const reason, other = diagnose.PodSandboxChurn, "churn-other"
 	n, ctx := newNode(t, current, "churn"), t.Context()
+	// Once a minute the kubelet keeps only each container's newest run that is not running. If that is
+	// the next one, just created, the status loses the last, and a new agent cannot know that it was stopped.
+	n.KubeletFlags = []string{"--maximum-dead-containers-per-container=2"}
+	must(t, n.RestartKubelet(ctx))
 	must(t, n.cluster.Create(ctx, &corev1.Namespace{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Namespace"}, ObjectMeta: metav1.ObjectMeta{Name: other}}))
 	web, db := n.script(n.Name, "web", serveForever), n.script(other, "db", serveForever)
 
