@@ -30,8 +30,8 @@ const (
 	goalPeriod                 = 10 * time.Minute
 	mostAtRest, mostInIncident = 10, 60
 
-	// These count from a node's first refusal. The Event needs the third, 24 s later. Each limit leaves
-	// room for a poll of the log, a pass and a busy machine.
+	// These count from a node's first refusal. The Event needs a refused review or, at worst, the third refusal,
+	// 24 s later. Each limit leaves room for a poll of the log, a pass and a busy machine.
 	eventBy, conditionAfter, conditionBy = 40 * time.Second, time.Minute, 75 * time.Second
 	// afterThrottle covers the longest pause of a watch or a write, and then a watch's catching up and a pass.
 	afterThrottle = 75 * time.Second
@@ -176,9 +176,15 @@ func (c *cluster) restartAPIServers(t *testing.T) {
 	time.Sleep(time.Minute) // For a list after a watch that was too old, and for what waits out an outage.
 
 	took, made := time.Since(began), c.requestsSince(t, began)
-	made.log(t, "after a restart", took)
-	if worst := made.worstAgent(took); worst > mostInIncident/2 {
+	identified := made.where(func(r request) bool { return r.node() != "" })
+	identified.log(t, "after a restart", took)
+	if worst := identified.worstAgent(took); worst > mostInIncident/2 {
 		t.Errorf("an agent made %d requests", worst)
+	}
+	// An apiserver that has just started knows no token, so its log names no agent. A search for a route asks each one once.
+	unidentified := len(made) - len(identified)
+	if t.Logf("%d more requests were of agents that an apiserver did not know yet", unidentified); unidentified > *agents*lab.FleetSize {
+		t.Error("that is more than one from each agent to each apiserver")
 	}
 	var read []float64
 	for server := range lab.FleetSize {
