@@ -40,6 +40,11 @@ func findKernel(ctx context.Context, progress io.Writer) (Kernel, error) {
 	}
 	cache = filepath.Join(cache, "nodesleuth")
 	kernel := Kernel{dir: filepath.Join(cache, fmt.Sprintf("guest-kernel-%08x", crc32.ChecksumIEEE([]byte(unpackKernel))))}
+	unlock, err := lockFile(ctx, aptLock)
+	if err != nil {
+		return Kernel{}, err
+	}
+	defer unlock()
 	if kernel.exists() {
 		return kernel, nil
 	}
@@ -59,8 +64,7 @@ func findKernel(ctx context.Context, progress io.Writer) (Kernel, error) {
 	if err := cmd.Run(); err != nil {
 		return Kernel{}, fmt.Errorf("cannot get Debian's kernel: %w", err)
 	}
-	// Another lab may have got there first.
-	if err := os.Rename(filepath.Join(scratch, "kernel"), kernel.dir); err != nil && !kernel.exists() {
+	if err := os.Rename(filepath.Join(scratch, "kernel"), kernel.dir); err != nil {
 		return Kernel{}, fmt.Errorf("remove %s, which is incomplete: %w", kernel.dir, err)
 	}
 	return kernel, nil

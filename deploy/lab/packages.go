@@ -111,6 +111,12 @@ func install(ctx context.Context, packages []debianPackage, progress io.Writer) 
 	if os.Geteuid() != 0 {
 		return errNotRoot
 	}
+	// Before looking, too: a program may be there while the rest of its package is not.
+	unlock, err := lockFile(ctx, aptLock)
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	var names, services []string
 	for _, p := range packages {
 		if p.isInstalled() {
