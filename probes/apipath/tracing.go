@@ -12,7 +12,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/bpf"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/internal/quote"
+	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
 // tracing feeds the tracer's events to a Probe. With no tracer, its methods do nothing.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/bpf"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/internal/quote"
+	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
 // A Watch traces the connects to one server, and makes none. It needs no kubelet.

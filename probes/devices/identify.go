@@ -10,9 +10,9 @@ import (
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/internal/quote"
 	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
 	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
+	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
 // identity is what one method makes of a volume.

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/internal/quote"
+	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
 // Wanted is a volume, in all the forms in which it can be used.

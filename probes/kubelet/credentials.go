@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/internal/quote"
+	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
 // Credentials are the public parts of the kubelet's. What cannot be read is zero.

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/internal/quote"
 	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
+	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
 // A recognizer knows one family of messages in all of its wordings. It matches

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/internal/cgroup"
-	"github.com/nodesleuth/nodesleuth/probes/internal/quote"
+	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
 // maxDepth leaves room for a kubelet with a --cgroup-root.

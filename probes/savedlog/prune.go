@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/internal/quote"
 	"github.com/nodesleuth/nodesleuth/probes/kubeletlog"
+	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
 const (

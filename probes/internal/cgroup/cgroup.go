@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nodesleuth/nodesleuth/probes/internal/quote"
 	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
+	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
 // The systemd driver writes a UID with underscores. A static pod's has no separators.
