@@ -48,11 +48,14 @@ var rbdEntries = []Entry{
 		SafeSteps: []string{
 			"Run `ceph -s` from another machine. If that hangs too, the monitors are down or have no quorum.",
 			"Otherwise check this node's route and firewall to the monitors. The kernel uses port 6789, or 3300 with `ms_mode`.",
-			"If the monitors have moved, update the PersistentVolumes or ceph-csi's ConfigMap.",
+			"If the monitors have moved, update ceph-csi's ConfigMap, or give them their old addresses back. A PersistentVolume's own list of monitors cannot be edited.",
 		},
-		RiskySteps: []string{"`rbd unmap -o force` or a reboot loses the writes that are in flight or cached."},
-		needs:      []need{needRBD, needKernelForRBD},
-		rule:       cephUnreachable,
+		RiskySteps: []string{
+			"`rbd unmap -o force` or a reboot loses the writes that are in flight or cached.",
+			"To give a PersistentVolume new monitors, it must be deleted and made again. That destroys the image, unless its reclaim policy is first set to Retain.",
+		},
+		needs: []need{needRBD, needKernelForRBD},
+		rule:  cephUnreachable,
 	},
 	{
 		Reason:         RBDIOStalled,

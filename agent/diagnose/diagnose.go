@@ -6,6 +6,7 @@ package diagnose
 
 import (
 	"cmp"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -20,6 +21,10 @@ type Diagnosis struct {
 	Unjudged []Unjudged
 	// Off lists the reasons that are switched off, or whose probes are.
 	Off []Reason
+	// KubeletStopped says that no kubelet was found running.
+	KubeletStopped bool
+	// CephAddress is the one by which Ceph knows this node. It is zero unless the claims' images show exactly one.
+	CephAddress netip.Addr
 
 	rules Rulebook
 }
@@ -46,7 +51,7 @@ func Diagnose(snapshot *facts.Snapshot, now time.Time) Diagnosis {
 
 // Diagnose runs every rule that has its probes.
 func (b Rulebook) Diagnose(snapshot *facts.Snapshot, now time.Time) Diagnosis {
-	diagnosis := Diagnosis{rules: b}
+	diagnosis := Diagnosis{rules: b, KubeletStopped: snapshot.Runtime.KubeletStopped, CephAddress: cephAddress(snapshot.RBD)}
 	shared := newView(snapshot, now)
 	for i := range b.all() {
 		entry := &b.all()[i]

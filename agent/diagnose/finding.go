@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -35,6 +36,8 @@ type Finding struct {
 	// Next is the first safe step.
 	Next string
 	Pods []AffectedPod
+	// Volumes names those that are harmed, as facts.VolumeMount does. It may leave out those that its pods wait for.
+	Volumes []string
 
 	// entry is nil unless a Rulebook made the finding.
 	entry *Entry
@@ -55,6 +58,8 @@ type AffectedPod struct {
 	// Summary and Evidence stand in for the finding's in an Event on this pod,
 	// whose readers may have no business with the other pods.
 	Summary, Evidence string
+	// Next is empty if the finding's suits every pod.
+	Next string
 }
 
 // Message tells the whole finding, as having begun at since.
@@ -64,7 +69,7 @@ func (f Finding) Message(since time.Time) string {
 
 // PodMessage tells one pod's part of the finding.
 func (f Finding) PodMessage(pod AffectedPod, since time.Time) string {
-	return message(since, pod.Summary, pod.Evidence, f.Next)
+	return message(since, pod.Summary, pod.Evidence, cmp.Or(pod.Next, f.Next))
 }
 
 func message(since time.Time, summary, evidence, next string) string {

@@ -16,6 +16,7 @@ type rbdHarm struct {
 	since    time.Time
 	evidence string
 	pods     []AffectedPod
+	volumes  []string
 	// inlineKey is empty unless a pod's own spec defines the volume. It then tells that volume from others.
 	inlineKey string
 	// unseen says that it may be an inline volume, for all that the agent has seen.
@@ -67,8 +68,9 @@ func (p *waitingPod) volumeOn(v *view, device facts.RBDDevice) string {
 
 // deviceHarm tells each pod that uses the device what tell makes of its volume and the image.
 func (v *view) deviceHarm(device facts.RBDDevice, uses []volumeUse, since time.Time, evidence string, tell func(volume, image string) string) rbdHarm {
-	harm := rbdHarm{image: nameDevice(device, ""), since: since, evidence: evidence}
+	harm := rbdHarm{image: nameDevice(device, ""), since: since, evidence: evidence, volumes: lastVolume(device)}
 	for _, use := range uses {
+		harm.volumes = append(harm.volumes, use.mount.Name)
 		harm.pods = append(harm.pods, AffectedPod{PodRef: use.pod.PodRef, Summary: tell(use.mount.Name, harm.image), Evidence: evidence})
 	}
 	if len(uses) > 0 {
@@ -81,6 +83,14 @@ func (v *view) deviceHarm(device facts.RBDDevice, uses []volumeUse, since time.T
 		harm.unseen = true
 	}
 	return harm
+}
+
+// lastVolume is empty if the agent has not seen the device mounted for one.
+func lastVolume(device facts.RBDDevice) []string {
+	if device.Use.Volume == "" {
+		return nil
+	}
+	return []string{device.Use.Volume}
 }
 
 func (h rbdHarm) key() string {
@@ -119,6 +129,7 @@ func gatherRBD(harms []rbdHarm, subject, next string, summary func(images string
 				finding.Since, finding.Evidence = harm.since, harm.evidence
 			}
 			images, finding.Pods = append(images, harm.image), append(finding.Pods, harm.pods...)
+			finding.Volumes = append(finding.Volumes, harm.volumes...)
 		}
 		images, finding.Pods = sortedSet(images), eachPodOnce(finding.Pods)
 		finding.Summary = summary(agree(len(images), "image ", "images ") + list(images))

@@ -53,6 +53,7 @@ func rbdMappedTwice(v *view) []Finding {
 			Next:    "see which device is in use (lsblk, findmnt), and rbd unmap the other. If both are, stop the pods and snapshot the image first.",
 		}
 		for _, use := range uses {
+			finding.Volumes = append(finding.Volumes, use.mount.Name)
 			finding.Pods = append(finding.Pods, AffectedPod{
 				PodRef:  use.pod.PodRef,
 				Summary: fmt.Sprintf("the image %s of this pod's volume %s %s", device.Spec(), use.mount.Name, mapped),

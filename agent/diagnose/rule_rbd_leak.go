@@ -51,6 +51,7 @@ func rbdDeviceLeaked(v *view) []Finding {
 				nameDevice(device, device.Use.Volume), held.describe(v, true)),
 			Evidence: failure.Error,
 			Next:     afterLeak(device, held),
+			Volumes:  lastVolume(device),
 		}
 		if device.Use.Pod.UID != "" {
 			finding.Summary += fmt.Sprintf(" Its last user was pod %s.", device.Use.Pod)

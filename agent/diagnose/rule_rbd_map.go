@@ -122,7 +122,7 @@ func (v *view) volumeID(name string) string {
 }
 
 func (f mapFailure) harm(because string) rbdHarm {
-	harm := rbdHarm{image: "of volume " + f.Volume, since: f.First, evidence: f.Error}
+	harm := rbdHarm{image: "of volume " + f.Volume, since: f.First, evidence: f.Error, volumes: []string{f.Volume}}
 	if f.image != "" {
 		harm.image = fmt.Sprintf("%s (volume %s)", f.image, f.Volume)
 	}

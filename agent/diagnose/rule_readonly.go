@@ -41,6 +41,7 @@ func filesystemReadOnly(v *view) []Finding {
 			finding.Owner = OwnerWorkload
 		}
 		for _, use := range writers {
+			finding.Volumes = append(finding.Volumes, use.mount.Name)
 			finding.Pods = append(finding.Pods, AffectedPod{
 				PodRef:   use.pod.PodRef,
 				Summary:  fmt.Sprintf("this pod's writes to volume %s fail: the kernel made it read-only after an error (%s).", use.mount.Name, device),

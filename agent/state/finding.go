@@ -23,7 +23,9 @@ type Finding struct {
 	Last  time.Time `json:"last,omitzero"`
 	Count int       `json:"count,omitempty"`
 	// Pods has NAMESPACE/NAME for each, or what a saved log gives in its place.
-	Pods     []string `json:"pods"`
+	Pods []string `json:"pods"`
+	// Volumes has the PersistentVolume's name for each, or the name in the spec of an inline volume. It may leave out those that the pods wait for.
+	Volumes  []string `json:"volumes"`
 	Evidence []string `json:"evidence"`
 	// SafeSteps starts with the one for this very finding.
 	SafeSteps  []string `json:"safeSteps"`
@@ -35,7 +37,8 @@ func NewFinding(f diagnose.Finding, node string) Finding {
 	entry := f.Entry()
 	out := Finding{
 		Reason: f.Reason, Condition: f.Condition(), Owner: f.Owner, Node: node, Message: f.Summary, Since: f.Since.UTC().Truncate(time.Second),
-		Pods: []string{}, Evidence: []string{}, SafeSteps: []string{}, RiskySteps: append([]string{}, entry.RiskySteps...),
+		Pods: []string{}, Volumes: append([]string{}, slices.Compact(slices.Sorted(slices.Values(f.Volumes)))...),
+		Evidence: []string{}, SafeSteps: []string{}, RiskySteps: append([]string{}, entry.RiskySteps...),
 	}
 	for _, pod := range f.Pods {
 		out.Pods = append(out.Pods, pod.String())
