@@ -29,6 +29,8 @@ type Finding struct {
 	EventsOnly bool
 	// Final marks evidence so sure that the condition need not wait for the catalogue's delays.
 	Final bool
+	// Vague marks a finding that cannot name its culprit just now. Its words replace none that are already in an Event.
+	Vague bool
 	// Summary completes the sentence "Since TIME, ...". It holds nothing that changes as time passes.
 	Summary string
 	// Evidence is a quote from the kubelet or the kernel. It may be empty.
