@@ -95,6 +95,8 @@ type Volume struct {
 	Name string
 	// Claim names the PersistentVolumeClaim. It is empty for an inline volume.
 	Claim string
+	// Driver is the CSI driver of an inline volume.
+	Driver string
 	// Needs lists the objects that the kubelet must read to set the volume up.
 	Needs []Object
 }

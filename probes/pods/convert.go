@@ -110,6 +110,8 @@ func convertVolume(pod *corev1.Pod, volume corev1.Volume) facts.Volume {
 	case volume.Ephemeral != nil:
 		converted.Claim = pod.Name + "-" + volume.Name
 		n.add(facts.Claims, converted.Claim)
+	case volume.CSI != nil:
+		converted.Driver = volume.CSI.Driver
 	case volume.Secret != nil:
 		n.add(facts.Secrets, volume.Secret.SecretName)
 	case volume.ConfigMap != nil:
