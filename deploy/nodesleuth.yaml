@@ -42,6 +42,7 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
+  # For its conditions, and the public key by which kubectl sleuth knows it.
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
@@ -60,6 +61,10 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers, storageclasses, volumeattachments]
     verbs: [get]
+  # To find the node that has a volume, when a pod has waited a minute for it and no Event says where it is.
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [list]
   # To name an apiserver whose Node authorizer lags. It lets the agent ask what any user may do;
   # without it, the finding lacks only that name.
   - apiGroups: [authorization.k8s.io]

@@ -43,6 +43,7 @@ func TestEachProfileHasOnlyWhatItUses(t *testing.T) {
 	}
 	lookups := []string{
 		"get csidrivers", "get persistentvolumeclaims", "get persistentvolumes", "get storageclasses", "get volumeattachments", "list events",
+		"list volumeattachments",
 	}
 	everything := slices.Concat(lookups, []string{"create subjectaccessreviews"})
 	for values, profile := range map[string]struct {

@@ -19,6 +19,7 @@ rules:
     resources: [nodes]
     verbs: [get]
   {{- if include "nodesleuth.patchesNodes" . }}
+  # For its conditions, and the public key by which kubectl sleuth knows it.
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
@@ -39,6 +40,10 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers, storageclasses, volumeattachments]
     verbs: [get]
+  # To find the node that has a volume, when a pod has waited a minute for it and no Event says where it is.
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [list]
   {{- end }}
   {{- if not (has "accessReviews" $disabled) }}
   # To name an apiserver whose Node authorizer lags. It lets the agent ask what any user may do;
