@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/nodesleuth/nodesleuth/agent/signing"
 	"github.com/nodesleuth/nodesleuth/agent/state"
 )
 
@@ -16,6 +17,7 @@ var errStarting = errors.New("the agent is still starting; ask again")
 // answers is what the agent tells those who ask. The loop never waits for them.
 type answers struct {
 	probes *probes
+	key    *signing.Key
 	// searching is full while a search runs.
 	searching chan struct{}
 	searches  *rate.Limiter
@@ -27,8 +29,14 @@ type answers struct {
 }
 
 func newAnswers(p *probes) *answers {
-	return &answers{probes: p, searching: make(chan struct{}, 1), searches: rate.NewLimiter(rate.Every(searchGap), searchBurst), news: make(chan struct{})}
+	return &answers{
+		probes: p, key: signing.NewKey(p.node.Name), news: make(chan struct{}),
+		searching: make(chan struct{}, 1), searches: rate.NewLimiter(rate.Every(searchGap), searchBurst),
+	}
 }
+
+// Sign shows the plugin that an answer is this agent's.
+func (a *answers) Sign(exchange signing.Exchange) string { return a.key.SignExchange(exchange) }
 
 func (a *answers) publish(l look) {
 	a.mu.Lock()

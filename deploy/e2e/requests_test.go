@@ -73,7 +73,7 @@ func TestTheAgentAsksForLittle(t *testing.T) {
 			}
 		case "patch":
 			if strings.HasSuffix(request.Path, "/status") {
-				wantOnlyOurConditions(t, entry.RequestObject)
+				wantOnlyOurConditionsAndKeys(t, entry.RequestObject)
 			}
 		}
 	}
@@ -91,9 +91,14 @@ func TestTheAgentAsksForLittle(t *testing.T) {
 	}
 }
 
-func wantOnlyOurConditions(t *testing.T, body []byte) {
+func wantOnlyOurConditionsAndKeys(t *testing.T, body []byte) {
 	t.Helper()
 	var patch struct {
+		Metadata struct {
+			Annotations struct {
+				Keys string `json:"nodesleuth.io/keys"`
+			}
+		}
 		Status struct{ Conditions []corev1.NodeCondition }
 	}
 	decoder := json.NewDecoder(bytes.NewReader(body))

@@ -13,6 +13,7 @@ import (
 	"go.uber.org/zap"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/nodesleuth/nodesleuth/agent/signing"
 	"github.com/nodesleuth/nodesleuth/agent/state"
 )
 
@@ -23,6 +24,7 @@ const answerTimeout = 25 * time.Second
 type Source interface {
 	Node(ctx context.Context) (state.Node, error)
 	Hold(ctx context.Context, volume state.VolumeQuery) (state.Hold, error)
+	Sign(exchange signing.Exchange) string
 }
 
 // Run serves the agent's state as read-only JSON, on loopback only. It blocks until ctx ends.
@@ -37,29 +39,44 @@ func Run(ctx context.Context, port int, source Source, log *zap.Logger) {
 type handler struct{ source Source }
 
 func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	status, body := h.answer(r)
+	header := w.Header()
+	header.Set("Cache-Control", "no-store")
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Content-Type", "text/plain; charset=utf-8")
+	switch status {
+	case http.StatusOK:
+		header.Set("Content-Type", "application/json")
+	case http.StatusMethodNotAllowed:
+		header.Set("Allow", http.MethodGet)
+	}
+	exchange := signing.Exchange{Nonce: r.Header.Get(signing.NonceHeader), URI: r.URL.RequestURI(), Status: status, Body: []byte(body + "\n")}
+	// A refusal of the Host or the method is not signed, since the signature covers neither.
+	if exchange.Nonce != "" && status != http.StatusForbidden && status != http.StatusMethodNotAllowed {
+		header.Set(signing.SignatureHeader, h.source.Sign(exchange))
+	}
+	w.WriteHeader(status)
+	_, _ = w.Write(exchange.Body) // It fails only if the caller has gone.
+}
+
+func (h handler) answer(r *http.Request) (status int, body string) {
 	ctx, cancel := context.WithTimeout(r.Context(), answerTimeout)
 	defer cancel()
-	w.Header().Set("Cache-Control", "no-store")
-	w.Header().Set("X-Content-Type-Options", "nosniff")
 	switch {
 	case !isLoopback(r.Host) || isFromAPage(r):
-		http.Error(w, "ask for localhost or 127.0.0.1, and not from a web page", http.StatusForbidden)
+		return http.StatusForbidden, "ask for localhost or 127.0.0.1, and not from a web page"
 	case r.Method != http.MethodGet:
-		w.Header().Set("Allow", http.MethodGet)
-		http.Error(w, "the agent's state is read-only", http.StatusMethodNotAllowed)
+		return http.StatusMethodNotAllowed, "the agent's state is read-only"
 	case r.URL.Path == state.NodePath:
-		node, err := h.source.Node(ctx)
-		reply(w, node, err)
+		return reply(h.source.Node(ctx))
 	case r.URL.Path == state.HoldPath:
 		volume := state.ParseVolumeQuery(r.URL.Query())
 		if len(validation.IsDNS1123Subdomain(volume.Name)) > 0 {
-			http.Error(w, "give a PersistentVolume's name as the parameter name", http.StatusBadRequest)
-			return
+			return http.StatusBadRequest, "give a PersistentVolume's name as the parameter name"
 		}
-		hold, err := h.source.Hold(ctx, volume)
-		reply(w, hold, err)
+		return reply(h.source.Hold(ctx, volume))
 	default:
-		http.Error(w, "the paths are "+state.NodePath+" and "+state.HoldPath, http.StatusNotFound)
+		return http.StatusNotFound, "the paths are " + state.NodePath + " and " + state.HoldPath
 	}
 }
 
@@ -76,11 +93,13 @@ func isFromAPage(r *http.Request) bool {
 	return r.Header.Get("Origin") != "" || (site != "" && site != "none")
 }
 
-func reply[T state.Node | state.Hold](w http.ResponseWriter, answer T, err error) {
+func reply[T state.Node | state.Hold](answer T, err error) (status int, body string) {
 	if err != nil {
-		http.Error(w, err.Error(), http.StatusServiceUnavailable)
-		return
+		return http.StatusServiceUnavailable, err.Error()
 	}
-	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(answer) // It fails only if the caller has gone.
+	encoded, err := json.Marshal(answer)
+	if err != nil {
+		return http.StatusInternalServerError, err.Error()
+	}
+	return http.StatusOK, string(encoded)
 }

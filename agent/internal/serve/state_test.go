@@ -6,11 +6,18 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodesleuth/nodesleuth/agent/signing"
 	"github.com/nodesleuth/nodesleuth/agent/state"
 )
 
-type source struct{}
+type source struct{ key *signing.Key }
+
+func (s source) Sign(e signing.Exchange) string { return s.key.SignExchange(e) }
 
 func (source) Node(context.Context) (state.Node, error) { return state.Node{Node: "worker-1"}, nil }
 
@@ -48,6 +55,31 @@ func TestRequests(t *testing.T) {
 		handler{source{}}.ServeHTTP(response, request)
 		if response.Code != c.status || !strings.Contains(response.Body.String(), c.body) {
 			t.Errorf("%+v: got %d %s", c, response.Code, response.Body)
+		}
+	}
+}
+
+func TestAnAnswerIsSignedForItsRequest(t *testing.T) {
+	key := signing.NewKey("worker-1")
+	trusted := signing.TrustedBy(&corev1.Node{ObjectMeta: metav1.ObjectMeta{
+		Name: "worker-1", Annotations: map[string]string{signing.KeysAnnotation: signing.Trusted{}.With(key, time.Now())},
+	}})
+	for _, c := range []struct {
+		method, uri, nonce string
+		want               error
+	}{
+		{"GET", "/v1/node", "n", nil},
+		{"GET", "/v1/hold?handle=a%2Fb&name=pv", "n", nil},
+		{"GET", "/v1/hold?name=early", "n", nil},
+		{"GET", "/v1/node", "", signing.ErrUnsigned},
+		{"POST", "/v1/node", "n", signing.ErrUnsigned},
+	} {
+		request, response := httptest.NewRequestWithContext(t.Context(), c.method, "http://localhost"+c.uri, nil), httptest.NewRecorder()
+		request.Header.Set(signing.NonceHeader, c.nonce)
+		handler{source{key}}.ServeHTTP(response, request)
+		exchange := signing.Exchange{Nonce: c.nonce, URI: c.uri, Status: response.Code, Body: response.Body.Bytes()}
+		if err := trusted.VerifyExchange(exchange, response.Header().Get(signing.SignatureHeader)); !errors.Is(err, c.want) {
+			t.Errorf("%+v: got %v", c, err)
 		}
 	}
 }

@@ -1,0 +1,34 @@
+package signing
+
+import (
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// The annotations of the agent's Events.
+const (
+	SignatureAnnotation = "nodesleuth.io/signature"
+	// SinceAnnotation records when the episode that an Event last told of began.
+	SinceAnnotation = "nodesleuth.io/since"
+)
+
+// SignEvent covers the Event's object, type, reason, message, last timestamp and SinceAnnotation. A change to any needs a new signature.
+func (k *Key) SignEvent(event *corev1.Event) {
+	metav1.SetMetaDataAnnotation(&event.ObjectMeta, SignatureAnnotation, k.sign(eventFields(event)))
+}
+
+// VerifyEvent returns nil only if an agent of the Node wrote all that SignEvent covers.
+func (t Trusted) VerifyEvent(event *corev1.Event) error {
+	return t.verify(event.Annotations[SignatureAnnotation], eventFields(event))
+}
+
+// eventFields are as the API gives them back: with whole seconds, and with U+FFFD for each byte that is not UTF-8.
+func eventFields(event *corev1.Event) []string {
+	object := event.InvolvedObject
+	return []string{
+		"event", object.Kind, object.Namespace, object.Name, string(object.UID), event.Type, event.Reason,
+		string([]rune(event.Message)), strconv.FormatInt(event.LastTimestamp.Unix(), 10), event.Annotations[SinceAnnotation],
+	}
+}
