@@ -19,13 +19,15 @@ import (
 // clusterProbes follow what the API says of this node's pods, and of the apiservers.
 type clusterProbes struct {
 	client      rest.Interface
+	node        string
+	kubelet     *kubelet.Finder
 	pods        *pods.Watcher
 	servers     *apiservers.Watcher
 	serverMinor atomic.Int32
 }
 
 func newClusterProbes(s surroundings) *clusterProbes {
-	return &clusterProbes{client: s.client, pods: pods.NewWatcher(s.client, s.node), servers: apiservers.NewWatcher(s.client)}
+	return &clusterProbes{client: s.client, node: s.node.Name, kubelet: s.kubelet, pods: pods.NewWatcher(s.client, s.node), servers: apiservers.NewWatcher(s.client)}
 }
 
 func (p *clusterProbes) start(ctx context.Context, running *sync.WaitGroup) {
@@ -38,6 +40,12 @@ func (p *clusterProbes) observe(snapshot *facts.Snapshot, _ kubelet.Kubelet, _ t
 	snapshot.Pods = p.pods.Observe()
 	snapshot.APIServers = p.servers.Observe()
 	snapshot.Node.ServerMinor = int(p.serverMinor.Load())
+}
+
+// addresses is safe for concurrent use.
+func (p *clusterProbes) addresses() kube.Addresses {
+	servers := p.servers.Observe()
+	return kube.Addresses{Node: p.node, Service: servers.Service, Kubelet: p.kubelet.Find(time.Now()).Server, Endpoints: servers.Endpoints}
 }
 
 // followVersion only sharpens advice, so a failure is left for the other requests to report.

@@ -24,6 +24,14 @@ func (d Diagnosis) WithStalePods() Diagnosis {
 // RestsOnPods reports whether the reason can be told only from a current list of pods.
 func (e Entry) RestsOnPods() bool { return e.needsPods() && !slices.Contains(seenOnTheNode, e.Reason) }
 
+// needsIn adds the watch, if that has failed, to the needs of a reason that rests on it.
+func (e Entry) needsIn(snapshot *facts.Snapshot) []need {
+	if snapshot.PodWatch.Failure == "" || !e.RestsOnPods() {
+		return e.needs
+	}
+	return append(slices.Clip(e.needs), func(s *facts.Snapshot) facts.Health { return s.PodWatch })
+}
+
 func (e Entry) needsPods() bool {
 	onlyPods := &facts.Snapshot{Pods: facts.Pods{Health: facts.Healthy()}}
 	return slices.ContainsFunc(e.needs, func(n need) bool { return n(onlyPods).Working })

@@ -23,6 +23,8 @@ type Snapshot struct {
 	Reviews      Reviews
 	Access       Access
 	Runtime      Runtime
+	// PodWatch fails while Pods is known to lack what has happened on the node. It is zero otherwise.
+	PodWatch Health
 	// Matches is by the name of a user's log rule. It is as reliable as Log.
 	Matches map[string]Matches
 }

@@ -28,6 +28,8 @@ const (
 
 // Addresses are the other ways to an apiserver. Any may be unknown.
 type Addresses struct {
+	// Node names the agent's own, which a route must give to count as working.
+	Node    string
 	Service netip.AddrPort
 	// Kubelet is the HOST:PORT that the kubelet connects to.
 	Kubelet   string
