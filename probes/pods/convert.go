@@ -101,7 +101,7 @@ func (n *needs) add(resource facts.Resource, name string) {
 }
 
 func convertVolume(pod *corev1.Pod, volume corev1.Volume) facts.Volume {
-	converted := facts.Volume{Name: volume.Name}
+	converted := facts.Volume{Name: volume.Name, Unused: !isUsed(pod, volume.Name)}
 	n := needs{namespace: pod.Namespace}
 	switch {
 	case volume.PersistentVolumeClaim != nil:
@@ -130,6 +130,15 @@ func convertVolume(pod *corev1.Pod, volume corev1.Volume) facts.Volume {
 	}
 	converted.Needs = n.objects
 	return converted
+}
+
+func isUsed(pod *corev1.Pod, volume string) bool {
+	uses := func(c corev1.Container) bool {
+		return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume }) ||
+			slices.ContainsFunc(c.VolumeDevices, func(d corev1.VolumeDevice) bool { return d.Name == volume })
+	}
+	return slices.ContainsFunc(pod.Spec.InitContainers, uses) || slices.ContainsFunc(pod.Spec.Containers, uses) ||
+		slices.ContainsFunc(pod.Spec.EphemeralContainers, func(c corev1.EphemeralContainer) bool { return uses(corev1.Container(c.EphemeralContainerCommon)) })
 }
 
 // containerNeeds leaves out ephemeral containers, whose objects the Node authorizer ignores before 1.33.

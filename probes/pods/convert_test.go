@@ -48,15 +48,15 @@ metadata: {namespace: shop, name: cart, uid: u1}
 spec:
   serviceAccountName: app
   imagePullSecrets: [{name: pull}]
-  initContainers: [{envFrom: [{secretRef: {name: pull}}, {configMapRef: {name: env}}]}]
-  containers: [{env: [{name: A, value: a}, {name: B, valueFrom: {secretKeyRef: {name: b}}}]}]
-  ephemeralContainers: [{envFrom: [{secretRef: {name: debug}}]}]
+  initContainers: [{envFrom: [{secretRef: {name: pull}}, {configMapRef: {name: env}}], volumeMounts: [{name: api}]}]
+  containers: [{env: [{name: A, value: a}, {name: B, valueFrom: {secretKeyRef: {name: b}}}], volumeDevices: [{name: data}], volumeMounts: [{name: scratch}]}]
+  ephemeralContainers: [{envFrom: [{secretRef: {name: debug}}], volumeMounts: [{name: tls}]}]
   volumes:
     - {name: data, persistentVolumeClaim: {claimName: db}}
     - {name: scratch, ephemeral: {}}
     - {name: tls, secret: {secretName: tls}}
     - {name: api, projected: {sources: [{serviceAccountToken: {path: t}}, {configMap: {name: ca}}]}}
-    - {name: tmp, emptyDir: {}}`)
+    - {name: tmp, csi: {driver: vault}}`)
 	in := func(resource facts.Resource, name string) facts.Object {
 		return facts.Object{Resource: resource, Namespace: "shop", Name: name}
 	}
@@ -68,7 +68,7 @@ spec:
 			{Name: "scratch", Claim: "cart-scratch", Needs: []facts.Object{in(facts.Claims, "cart-scratch")}},
 			{Name: "tls", Needs: []facts.Object{in(facts.Secrets, "tls")}},
 			{Name: "api", Needs: []facts.Object{in(facts.ServiceAccounts, "app"), in(facts.ConfigMaps, "ca")}},
-			{Name: "tmp"},
+			{Name: "tmp", Driver: "vault", Unused: true},
 		},
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
