@@ -28,6 +28,8 @@ const (
 	rewordAfter = time.Minute
 	// After maxRewordings, the heartbeat comes sooner.
 	maxRewordings = 3
+	// A node goes NotReady within a minute of its kubelet's end. Heartbeats that are aliveEvery apart show, for aliveFor, that the machine has not ended with it.
+	aliveEvery, aliveFor = 20 * time.Second, 90 * time.Second
 )
 
 // conditions keeps the agent's own Node conditions.
@@ -43,6 +45,8 @@ type conditions struct {
 	rewordings int
 	// foundTrue lists the conditions that were True when this agent started.
 	foundTrue []diagnose.Condition
+	// kubeletRan is when a kubelet was last seen running.
+	kubeletRan time.Time
 }
 
 func (c *conditions) adopt(ctx context.Context) error {
@@ -87,6 +91,9 @@ func (c *conditions) sync(ctx context.Context, l *ledger, diagnosis diagnose.Dia
 		if !ok {
 			continue
 		}
+		if condition.Status == corev1.ConditionFalse {
+			condition.Message += diagnosis.Remark(name)
+		}
 		condition.LastHeartbeatTime, condition.LastTransitionTime = metav1.NewTime(now), old.LastTransitionTime
 		if condition.Status != old.Status {
 			condition.LastTransitionTime = metav1.NewTime(now)
@@ -99,7 +106,12 @@ func (c *conditions) sync(ctx context.Context, l *ledger, diagnosis diagnose.Dia
 		reworded = reworded || condition.Message != old.Message
 		wanted = append(wanted, condition)
 	}
-	due := changed || !now.Before(c.heartbeat) || (reworded && now.Sub(c.patched) >= rewordAfter<<c.rewordings)
+	if !diagnosis.KubeletStopped {
+		c.kubeletRan = now
+	}
+	stoppedFor := now.Sub(c.kubeletRan)
+	outlives := stoppedFor >= aliveEvery && stoppedFor <= aliveFor && now.Sub(c.patched) >= aliveEvery
+	due := changed || outlives || !now.Before(c.heartbeat) || (reworded && now.Sub(c.patched) >= rewordAfter<<c.rewordings)
 	if len(retired) == 0 && (!due || len(wanted) == 0) {
 		return nil, nil
 	}
