@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/nodesleuth/nodesleuth/agent/config"
+	"github.com/nodesleuth/nodesleuth/agent/internal/keys"
 	"github.com/nodesleuth/nodesleuth/agent/internal/kube"
 	"github.com/nodesleuth/nodesleuth/agent/internal/report"
 	"github.com/nodesleuth/nodesleuth/agent/internal/serve"
@@ -86,6 +87,10 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 		}
 	}
 	answers := newAnswers(probes)
+	publisher := keys.NewPublisher(answers.key, client, log.Named("keys"))
+	if !options.DryRun {
+		running.Go(func() { publisher.Run(ctx) })
+	}
 	if options.StatePort != 0 {
 		running.Go(func() { serve.Run(ctx, options.StatePort, answers, log.Named("state")) })
 	}
@@ -108,6 +113,7 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 			seen.evident = reporter.Backdate(seen.evident)
 			answers.publish(seen)
 			reporter.NoteKubelet(snapshot.APIPath.KubeletReplaced, now)
+			publisher.NoteKubelet(snapshot.APIPath.KubeletReplaced)
 			if err := reporter.Report(ctx, seen.diagnosis, now); err != nil {
 				return err
 			}
