@@ -8,7 +8,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // Storage is the volumes of the whole cluster.
@@ -55,37 +54,3 @@ func (c *Client) Storage(ctx context.Context) (view Storage, err error) {
 	view.Basis, err = l.end()
 	return view, err
 }
-
-// Fleet is what the agents have told the API of their nodes.
-type Fleet struct {
-	Basis
-	Nodes  []corev1.Node
-	Agents List[corev1.Pod]
-	// Events are the agents', on Nodes.
-	Events []corev1.Event
-}
-
-// Fleet makes four requests, and asks no agent.
-func (c *Client) Fleet(ctx context.Context) (view Fleet, err error) {
-	l, err := c.begin(ctx)
-	if err != nil {
-		return view, err
-	}
-	nodes, err := tryList(l, query{resource: nodeResource, atOnce: true}, slim)
-	if err != nil {
-		return view, err
-	}
-	view.Nodes = nodes.Items
-	view.Agents = list(l, query{resource: podResource, namespace: c.agents.Namespace, labels: agentLabel, atOnce: true}, func(pod *corev1.Pod) bool {
-		pod.ManagedFields, pod.Spec = nil, corev1.PodSpec{NodeName: pod.Spec.NodeName}
-		return true
-	})
-	view.Events = list[corev1.Event](l, query{
-		resource: eventResource, namespace: metav1.NamespaceDefault, fields: "source=" + EventSource + ",involvedObject.kind=Node", atOnce: true,
-	}, nil).Items
-	view.Basis, err = l.end()
-	return view, err
-}
-
-// EventSource is the component of the agent's Events.
-const EventSource = "nodesleuth"

@@ -1,0 +1,42 @@
+package gather
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Fleet is what the agents have told the API of their nodes.
+type Fleet struct {
+	Basis
+	Nodes  []corev1.Node
+	Agents List[corev1.Pod]
+	// Events are the agents', on Nodes.
+	Events []corev1.Event
+}
+
+// Fleet makes four requests, and asks no agent.
+func (c *Client) Fleet(ctx context.Context) (view Fleet, err error) {
+	l, err := c.begin(ctx)
+	if err != nil {
+		return view, err
+	}
+	nodes, err := tryList(l, query{resource: nodeResource, atOnce: true}, slim)
+	if err != nil {
+		return view, err
+	}
+	view.Nodes = nodes.Items
+	view.Agents = list(l, query{resource: podResource, namespace: c.agents.Namespace, labels: agentLabel, atOnce: true}, func(pod *corev1.Pod) bool {
+		pod.ManagedFields, pod.Spec = nil, corev1.PodSpec{NodeName: pod.Spec.NodeName}
+		return true
+	})
+	view.Events = list[corev1.Event](l, query{
+		resource: eventResource, namespace: metav1.NamespaceDefault, fields: "source=" + EventSource + ",involvedObject.kind=Node", atOnce: true,
+	}, nil).Items
+	view.Basis, err = l.end()
+	return view, err
+}
+
+// EventSource is the component of the agent's Events.
+const EventSource = "nodesleuth"
