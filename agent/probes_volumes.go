@@ -34,7 +34,7 @@ func newVolumeProbes(s surroundings) *volumeProbes {
 		rbd:     rbd.NewProbe(s.sysDir()),
 		health:  volumehealth.NewProbe(volumehealth.Config{ProcDir: s.procDir(), Executable: "/proc/self/exe", NoCalls: s.Config.IsOff(config.MountCalls)}),
 		holders: newHolderProbe(s.HostRoot),
-		storage: claims.NewProbe(s.client, s.node.Name, s.budget),
+		storage: claims.NewProbe(s.client, s.node.Name),
 	}
 }
 

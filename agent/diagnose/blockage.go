@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -12,10 +13,13 @@ import (
 type blockage struct {
 	// shared names what pods with the same cause have in common, such as a driver.
 	shared string
-	// workloads says that the pod's own spec is at fault, so that it shares nothing.
+	// workloads says that the pod's own spec is at fault. It then shares only what replicas names, such as a missing object.
 	workloads bool
+	replicas  string
 	since     time.Time
 	tentative bool
+	// volume names the PersistentVolume that the pod waits for, if that is known.
+	volume string
 	// eventsOnly needs a value of shared of its own.
 	eventsOnly bool
 	// because completes "the pod waits because ...".
@@ -37,21 +41,24 @@ func blockedPods(ask func(*view, *waitingPod) (blockage, bool)) func(*view) []Fi
 			f := Finding{
 				Subject: b.shared, Since: b.since, Tentative: b.tentative, EventsOnly: b.eventsOnly, Evidence: b.evidence, Next: b.next,
 				Summary: fmt.Sprintf("pod %s waits because %s", pod, b.because),
-				Pods:    []AffectedPod{{PodRef: pod.PodRef, Summary: "this pod waits because " + b.because, Evidence: b.evidence}},
+				Pods:    []AffectedPod{{PodRef: pod.PodRef, Summary: "this pod waits because " + b.because, Evidence: b.evidence, Next: b.next}},
+			}
+			if b.volume != "" {
+				f.Volumes = []string{b.volume}
 			}
 			if b.workloads {
-				f.Subject, f.Owner = pod.UID, OwnerWorkload
+				f.Subject, f.Owner = cmp.Or(b.replicas, pod.UID), OwnerWorkload
 			}
 			i := slices.IndexFunc(findings, func(other Finding) bool { return other.Subject == f.Subject })
 			if i < 0 {
 				findings, speakers = append(findings, f), append(speakers, pod.PodRef)
 				continue
 			}
-			pods := slices.Concat(findings[i].Pods, f.Pods)
+			pods, volumes := slices.Concat(findings[i].Pods, f.Pods), slices.Concat(findings[i].Volumes, f.Volumes)
 			if old := findings[i]; (old.Tentative && !f.Tentative) || (old.Tentative == f.Tentative && f.Since.Before(old.Since)) {
 				findings[i], speakers[i] = f, pod.PodRef
 			}
-			findings[i].Pods = pods
+			findings[i].Pods, findings[i].Volumes = pods, volumes
 		}
 		for i, f := range findings {
 			if others := slices.DeleteFunc(slices.Clone(f.Pods), func(p AffectedPod) bool { return p.PodRef == speakers[i] }); len(others) > 0 {
@@ -66,10 +73,21 @@ func blockedPods(ask func(*view, *waitingPod) (blockage, bool)) func(*view) []Fi
 func (p *waitingPod) failures(v *view, causes ...facts.Cause) []facts.Series {
 	failures := slices.DeleteFunc(slices.Clone(p.series), func(s facts.Series) bool {
 		return (s.Kind != facts.MountFailed && s.Kind != facts.VolumeLookupFailed) ||
-			(len(causes) > 0 && !slices.Contains(causes, s.Cause)) || !v.isLive(s) || !p.lacks(s.Volume) || p.isSuperseded(s, s.Volume)
+			(len(causes) > 0 && !slices.Contains(causes, s.Cause)) || !v.isLive(s) || !p.isHeldUpBy(s) || p.isSuperseded(s, s.Volume) || p.claimBoundAfter(s, v)
 	})
 	slices.SortStableFunc(failures, func(a, b facts.Series) int { return a.First.Compare(b.First) })
 	return failures
+}
+
+// isHeldUpBy reports whether the pod still waits for the volume of a failure. The kubelet resizes
+// a volume after it has mounted it, so the mount does not show that such a failure is over.
+func (p *waitingPod) isHeldUpBy(failure facts.Series) bool {
+	return p.lacks(failure.Volume) || (p.needsVolumes && failure.Cause == facts.ResizeFailed)
+}
+
+// driverOf names the CSI driver of a failure. The kubelet's name for an inline volume leaves it out.
+func (p *waitingPod) driverOf(failure facts.Series) string {
+	return cmp.Or(p.volume(failure.Volume).Driver, failure.Driver)
 }
 
 // firstFailure returns the oldest of them, one that is not the workload's if there is any.
@@ -131,12 +149,8 @@ func (p *waitingPod) bound(v *view) []facts.BoundVolume {
 }
 
 // unreadClaims counts the pod's claims that have not been followed to the end.
-func (p *waitingPod) unreadClaims(v *view) (unread int) {
-	for _, volume := range p.Volumes {
-		if volume.Claim != "" {
-			unread++
-		}
-	}
+func (p *waitingPod) unreadClaims(v *view) int {
+	unread := len(p.Claims())
 	for _, volume := range v.Storage.Volumes {
 		if volume.PodUID == p.UID && !volume.Partial {
 			unread--

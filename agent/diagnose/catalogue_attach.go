@@ -15,7 +15,7 @@ const (
 const (
 	StepAttacher   = "Check that the driver's external-attacher runs and holds its leader lease, and read its log. With one replica, an eviction stops every attach and detach."
 	StepFindHolder = "Find the other node with `kubectl sleuth volume PV` or `kubectl get volumeattachments`. If it is alive, read its conditions: an unmount may be stuck there."
-	StepFence      = "If that node is dead, confirm that it is powered off. Only then delete its Node or, from Kubernetes 1.26, taint it `node.kubernetes.io/out-of-service`. Either detaches every volume there."
+	StepFence      = "If that node is dead, confirm that it is powered off. Only then taint it `node.kubernetes.io/out-of-service`, which detaches every volume there. Before Kubernetes 1.26, delete its Node instead: the detach then takes six minutes more."
 	StepZone       = "Run the pod on a node in the volume's zone, adding one if there is none. Or snapshot the volume, and restore it in this zone."
 	StepBinding    = "For new volumes, use a StorageClass with `volumeBindingMode: WaitForFirstConsumer`."
 )
@@ -83,8 +83,8 @@ var attachEntries = []Entry{
 		ConditionAfter: conditionDelay,
 		AfterBoot:      bootDelay,
 		HiddenBy:       apiAndRBDReasons,
-		Meaning: "A pod's volume is attached to another node, as its Multi-Attach Event says. " +
-			"If a pod there had it first, that is the workload's doing: there is an Event on the pod, and no condition.",
+		Meaning: "A pod's volume is attached to another node that does not let go of it: that node is NotReady or deleted, its pod is stuck Terminating, or the detach does not finish. " +
+			"If that node is Ready and a pod there is running or within its grace period, that is the workload's doing: there is an Event on the pod, and no condition.",
 		ClearedBy:  "The volume is attached here, or the pod is deleted.",
 		SafeSteps:  []string{StepFindHolder, StepAttacher},
 		RiskySteps: []string{"NotReady does not mean dead. Forcing a detach from a node that still writes corrupts the volume.", StepFence, riskFinalizer},
@@ -98,7 +98,7 @@ var attachEntries = []Entry{
 		EventAfter:     eventDelay,
 		ConditionAfter: conditionDelay,
 		AfterBoot:      bootDelay,
-		HiddenBy:       apiAndRBDReasons,
+		HiddenBy:       slices.Concat(apiAndRBDReasons, []Reason{VolumeAttachedElsewhere}),
 		Meaning: "A pod's CSI volume is not attached: it has no VolumeAttachment, no attacher has touched it, or the attach fails. " +
 			"An attach that an attacher is working on is no finding for 2 minutes. This node is not at fault.",
 		ClearedBy:  "The volume is attached, or the pod is deleted.",

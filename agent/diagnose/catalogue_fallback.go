@@ -16,7 +16,7 @@ var fallbackEntries = []Entry{
 		AfterBoot:      bootDelay,
 		Fallback:       true,
 		Meaning: "A pod waits because the kubelet fails to mount a volume, with an error that no other reason explains. " +
-			"An inline volume is the workload's: that gives an Event on the pod, and no condition.",
+			"An inline volume is the workload's, and so is a claim that two of its volumes name: those give an Event on the pod, and no condition.",
 		ClearedBy: "The volume is mounted, or the pod is deleted.",
 		SafeSteps: []string{
 			"Read the quoted error. For a CSI volume, read the log of the driver's pod on this node.",
@@ -38,7 +38,7 @@ var fallbackEntries = []Entry{
 		AfterBoot:      bootDelay,
 		Fallback:       true,
 		Meaning: "The kubelet has timed out waiting for a pod's volumes, and has logged no error that says why. " +
-			"Most often a mount call hangs, or an in-tree volume is not attached. If only inline volumes are missing, there is just an Event on the pod.",
+			"Most often a mount call hangs, or an in-tree volume that is not migrated to CSI is not attached. If only inline volumes are missing, there is just an Event on the pod.",
 		ClearedBy: "The volumes are mounted, or the pod is deleted.",
 		SafeSteps: []string{
 			"Run `kubectl get volumeattachments`, and see whether the volume is attached to this node, or still to another.",

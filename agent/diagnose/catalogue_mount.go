@@ -23,8 +23,9 @@ var mountEntries = []Entry{
 		ConditionAfter: conditionDelay,
 		AfterBoot:      bootDelay,
 		HiddenBy:       slices.Concat(apiAndRBDReasons, []Reason{ContainerRuntimeUnavailable, PLEGUnhealthy, NetworkPluginNotReady}),
-		Meaning:        "A pod waits for a volume whose CSI driver is not registered with the kubelet, or does not answer on its socket.",
-		ClearedBy:      "The kubelet's next try reaches the driver, or the pod is deleted.",
+		Meaning: "A pod waits for a volume whose CSI driver is not registered with the kubelet, or does not answer on its socket. " +
+			"The pods whose inline volumes need that driver share one finding, which gives Events on them and no condition.",
+		ClearedBy: "The kubelet's next try reaches the driver, or the pod is deleted.",
 		SafeSteps: []string{
 			"Check that the driver's DaemonSet has a running pod on this node, and read the logs of its driver and registrar containers.",
 			"Check that its host paths are under the kubelet's root directory, which is not `/var/lib/kubelet` everywhere.",
@@ -77,7 +78,7 @@ var mountEntries = []Entry{
 		HiddenBy:   apiReasons,
 		Meaning:    "A pod's volume names a Secret, a ConfigMap or a key in one that does not exist.",
 		ClearedBy:  "The volume is set up, or the pod is deleted.",
-		SafeSteps:  []string{"Create it in the pod's namespace, mend the name, or mark the source `optional`."},
+		SafeSteps:  []string{"Create it in the pod's namespace. Or mend the name, or mark the source `optional`, in the pod's template, and replace the pod."},
 		needs:      logNeeds,
 		rule:       blockedPods(volumeSourceMissing),
 	},

@@ -170,6 +170,8 @@ func (c *clue) readKubelet() {
 		if s.Driver != "" {
 			c.says = fmt.Sprintf("a call to CSI driver %s does not return", s.Driver)
 		}
+	case c.reason == VolumeSourceMissing:
+		c.shared, c.says = string(s.Object.Resource)+"/"+s.Object.Name+"/"+s.Key, "a pod's volume names "+missingSource(s, nil)
 	case c.reason == VolumeMountFailed:
 		if c.shared = s.Driver; s.Cause == facts.BadSpec {
 			c.shared, c.owner = "spec", OwnerWorkload

@@ -3,13 +3,9 @@ package diagnose
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
-
-// eventLifetime is short of the hour after which the controller's one Multi-Attach Event expires.
-const eventLifetime = 50 * time.Minute
 
 // waitForAttach is the kubelet's step that reads a CSI volume's VolumeAttachment.
 const waitForAttach = "MountVolume.WaitForAttach"
@@ -25,6 +21,7 @@ func attachBlockage(v *view, pod *waitingPod, states ...facts.AttachState) (fact
 		if slices.Contains(states, attachment.State) && !mounting {
 			return volume, blockage{
 				shared:    volume.Driver,
+				volume:    volume.Name,
 				since:     latest(pod.since, attachment.Since),
 				tentative: attachment.Stale,
 				evidence:  attachment.Error,
@@ -51,7 +48,6 @@ func volumeNotAttached(v *view, pod *waitingPod) (blockage, bool) {
 	case facts.AttachNotRequested:
 		b.next = fmt.Sprintf("run kubectl sleuth volume %s, or kubectl get volumeattachments. If one of this volume's is being deleted, %s. If there is none, check kube-controller-manager.",
 			volume.Name, checkAttacher(volume))
-		b.workloads = volume.SingleNode && v.now.Sub(pod.since) > eventLifetime // It may be shared with a pod elsewhere.
 	case facts.AttachInProgress:
 		b.tentative = b.tentative || v.now.Sub(b.since) < conditionDelay // That can take a minute.
 	case facts.AttachFailed:
@@ -88,18 +84,6 @@ func Unfinished(volume facts.BoundVolume, node string) (Finding, bool) {
 		f.Summary = fmt.Sprintf("volume %s is not yet detached from node %s: VolumeAttachment %s is being deleted, and has not gone.", volume.Name, node, attachment.Name)
 	}
 	return f, f.Reason != ""
-}
-
-func volumeAttachedElsewhere(v *view, pod *waitingPod) (blockage, bool) {
-	volume, b, ok := attachBlockage(v, pod, facts.HeldElsewhere, facts.SharedWithPod)
-	b.because = fmt.Sprintf("volume %s is still attached to another node.%s", volume.Name, notThisNode)
-	b.next = fmt.Sprintf("find that node (kubectl sleuth volume %s, or kubectl get volumeattachments), and %s. "+
-		"Force no detach until that node is known to be off: it may still be writing.", volume.Name, checkAttacher(volume))
-	if b.workloads = volume.Attachment.State == facts.SharedWithPod; b.workloads {
-		b.because = fmt.Sprintf("volume %s can be on one node only, and a pod on another node had it first.", volume.Name)
-		b.next = fmt.Sprintf("stop that pod; a Deployment with such a volume needs the strategy Recreate. If that pod is gone, %s.", checkAttacher(volume))
-	}
-	return b, ok
 }
 
 func volumeDetachStuck(v *view, pod *waitingPod) (blockage, bool) {

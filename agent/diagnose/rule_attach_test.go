@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -27,7 +28,7 @@ func TestVolumeNotAttached(t *testing.T) {
 			says: []string{"no attacher has touched VolumeAttachment csi-a", "This node is not at fault", "external-attacher of disk.csi"},
 		},
 		{name: "not requested", build: inState(facts.AttachNotRequested), now: 120, want: raised, says: []string{"kube-controller-manager", "a detach from another node"}},
-		{name: "the Event that may have explained it has expired", build: inState(facts.AttachNotRequested), now: 4000, want: lines("pod-event VolumeNotAttached since 0 a")},
+		{name: "for hours", build: inState(facts.AttachNotRequested), now: 40000, want: raised},
 		{name: "an attacher at work", build: inState(facts.AttachInProgress), now: 119},
 		{name: "for too long", build: inState(facts.AttachInProgress), now: 120, want: raised},
 		{name: "an error", now: 120, want: raised, says: []string{"vol-0a1b", "Evidence: quota"}, build: func(s *scene) { s.attaching("a", facts.AttachFailed).Attachment.Error = "quota" }},
@@ -50,11 +51,38 @@ func TestVolumeNotAttached(t *testing.T) {
 }
 
 func TestVolumeAttachedElsewhere(t *testing.T) {
+	on := func(state facts.AttachState, holder facts.VolumeHolder) func(*scene) {
+		holder.Node = "n2"
+		return func(s *scene) { s.attaching("a", state).Attachment.Holder = holder }
+	}
+	raised, own := lines("condition VolumeAttachedElsewhere since 0 a"), lines("pod-event VolumeAttachedElsewhere since 0 a")
 	run(t, []example{
 		{name: "a drain", build: inState(facts.HeldElsewhere), now: 19},
-		{name: "a dead node", build: inState(facts.HeldElsewhere), now: 120, want: lines("condition VolumeAttachedElsewhere since 0 a"), says: []string{"kubectl sleuth volume pv-a", "Force no detach"}},
-		{name: "two pods of one tenant", build: inState(facts.SharedWithPod), now: 600, want: lines("pod-event VolumeAttachedElsewhere since 0 a"), says: []string{"Recreate"}},
+		{name: "a node that is not known", build: inState(facts.HeldElsewhere), now: 120, want: raised, says: []string{"kubectl sleuth volume pv-a", "Force no detach"}},
+		{
+			name: "a Deployment's node has died", build: on(facts.HeldElsewhere, facts.VolumeHolder{NotReady: true, Pod: ref("old"), PodLeaving: true}), now: 120, want: raised,
+			says: []string{"node n2, which is NotReady", "shop/old is stuck Terminating", "external-attacher of disk.csi", "Force no detach"},
+		},
+		{name: "hours later", build: on(facts.HeldElsewhere, facts.VolumeHolder{Deleted: true}), now: 40000, want: raised, says: []string{"n2, which is deleted"}},
+		{
+			name: "the node is fenced, and nothing detaches", build: on(facts.HeldElsewhere, facts.VolumeHolder{NotReady: true, OutOfService: true, Detaching: true}), now: 120, want: raised,
+			says: []string{"out of service", "Next: check that the external-attacher"},
+		},
+		{name: "a node that works keeps it", build: on(facts.HeldElsewhere, facts.VolumeHolder{}), now: 120, want: raised, says: []string{"that node works"}},
+		{name: "two pods of one tenant", build: on(facts.SharedWithPod, facts.VolumeHolder{Pod: ref("b")}), now: 40000, want: own, says: []string{"shop/b on node n2", "Recreate"}},
+		{name: "a long grace period", build: on(facts.SharedWithPod, facts.VolumeHolder{Pod: ref("b"), PodLeaving: true}), now: 600, want: own, says: []string{"Next: wait"}},
+		{name: "the other pod has just let go", now: 610, build: func(s *scene) { s.attaching("a", facts.HeldElsewhere).Attachment.Since = at(600) }},
 	})
+}
+
+func TestEachPodIsToldOfItsOwnVolume(t *testing.T) {
+	s := newScene()
+	s.attaching("a", facts.HeldElsewhere)
+	s.attaching("b", facts.HeldElsewhere)
+	f := Diagnose(&s.Snapshot, at(30)).Findings[0]
+	if message := f.PodMessage(f.Pods[1], f.Since); strings.Contains(message, "pv-a") || !strings.Contains(message, "kubectl sleuth volume pv-b") {
+		t.Error(message)
+	}
 }
 
 func TestVolumeDetachStuck(t *testing.T) {

@@ -9,15 +9,20 @@ import (
 
 func csiDriverUnavailable(v *view, pod *waitingPod) (blockage, bool) {
 	failure, ok := pod.firstFailure(v, causesOf[CSIDriverUnavailable]...)
+	driver := pod.driverOf(failure)
 	return blockage{
-		shared:    failure.Driver,
+		shared:    driver,
 		workloads: pod.isAtFault(failure),
+		replicas:  inlineOf(driver),
 		since:     pod.failingSince(failure, v),
-		because:   fmt.Sprintf("CSI driver %s, which volume %s needs, %s.", failure.Driver, failure.Volume, driverState(failure.Cause)),
+		because:   fmt.Sprintf("CSI driver %s, which volume %s needs, %s.", driver, failure.Volume, driverState(failure.Cause)),
 		evidence:  failure.Error,
 		next:      "check that the driver's pod runs on this node, tolerates its taints, and uses the kubelet's root directory.",
 	}, ok
 }
+
+// inlineOf is the subject of a driver's inline volumes. They are one cause, but anyone can name a driver that does not exist.
+func inlineOf(driver string) string { return "inline/" + driver }
 
 func driverState(cause facts.Cause) string {
 	if cause == facts.DriverSocketDead {
@@ -38,11 +43,13 @@ func csiOperationStuck(v *view, pod *waitingPod) (blockage, bool) {
 	if failure.Cause == facts.CallTimedOut {
 		since = latest(pod.since, since.Add(-csiCallLimit))
 	}
+	driver := pod.driverOf(failure)
 	b := blockage{
-		shared:    failure.Driver,
+		shared:    driver,
 		workloads: pod.isAtFault(failure),
+		replicas:  inlineOf(driver),
 		since:     since,
-		because:   fmt.Sprintf("a call to CSI driver %s for volume %s does not return.", failure.Driver, failure.Volume),
+		because:   fmt.Sprintf("a call to CSI driver %s for volume %s does not return.", driver, failure.Volume),
 		evidence:  failure.Error,
 		next:      "read the log of the driver's pod on this node from before that time, and look for a map, mount, mkfs or fsck that hangs in it.",
 	}
@@ -79,6 +86,7 @@ func volumeMetadataCorrupt(v *view) []Finding {
 		finding := Finding{
 			Subject: broken.Mount.PodDirUID + "/" + broken.Mount.Name,
 			Since:   broken.Since,
+			Volumes: []string{broken.Mount.Name},
 			Summary: fmt.Sprintf("the kubelet cannot unmount volume %s of a pod that is gone, because %s is %s.", broken.Mount.Name, broken.Path, broken.Fault),
 			Next: "write that file again, with the driverName and volumeHandle of the PersistentVolume, as in another volume's. " +
 				"Remove no directory there: the volume is still mounted.",

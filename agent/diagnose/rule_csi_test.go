@@ -58,3 +58,15 @@ func TestVolumeMetadataCorrupt(t *testing.T) {
 		{name: "force-deleted", now: 120, want: lines("condition VolumeMetadataCorrupt since 0"), build: func(s *scene) { broken(s); s.Pods.Items = nil }},
 	})
 }
+
+func TestAMissingDriverOfInlineVolumes(t *testing.T) {
+	run(t, []example{{
+		name: "replicas", now: 200, want: lines("pod-event CSIDriverUnavailable since 0 a b c"), says: []string{"CSI driver secrets.csi, which volume vault needs"},
+		build: func(s *scene) {
+			for _, name := range []string{"a", "b", "c"} {
+				s.pod(name).Volumes = []facts.Volume{{Name: "vault", Driver: "secrets.csi"}}
+				s.log(facts.Signal{Kind: facts.MountFailed, Cause: facts.DriverNotRegistered, Pod: ref(name), Volume: "vault", Driver: "kubernetes.io/csi"}, 0, 130)
+			}
+		},
+	}})
+}

@@ -11,7 +11,9 @@ import (
 
 func volumeMountFailed(v *view, pod *waitingPod) (blockage, bool) {
 	failure, ok := pod.firstFailure(v)
-	if !ok || failure.Cause == facts.NoRelationship {
+	if !ok {
+		return claimNamedTwice(v, pod)
+	} else if failure.Cause == facts.NoRelationship {
 		return blockage{}, false
 	}
 	b := blockage{
@@ -28,7 +30,12 @@ func volumeMountFailed(v *view, pod *waitingPod) (blockage, bool) {
 		b.tentative = failure.Time.Before(b.since)
 	}
 	b.tentative = b.tentative || pod.attachedAfter(failure, v)
-	switch {
+	if failure.Cause == facts.ResizeFailed {
+		b.because = fmt.Sprintf("the kubelet has mounted its volume %s, but fails to resize it.", failure.Volume)
+	}
+	switch driver := pod.volume(failure.Volume).Driver; {
+	case driver != "":
+		b.next = fmt.Sprintf("check that volume in the pod's spec, and read the log of the pod of CSI driver %s on this node.", driver)
 	case b.workloads:
 		b.next = "check that volume in the pod's spec, and what it refers to; the kubelet retries within 2 minutes."
 	case failure.Driver != "" && !strings.Contains(failure.Driver, "/"):
@@ -36,6 +43,44 @@ func volumeMountFailed(v *view, pod *waitingPod) (blockage, bool) {
 	}
 	return b, true
 }
+
+// claimNamedTwice is for the kubelet that keeps one name for each volume, and so waits for ever for the other.
+// It logs nothing until that wait times out, and the claim is mounted all the while.
+func claimNamedTwice(v *view, pod *waitingPod) (blockage, bool) {
+	if _, slow := pod.lastOf(facts.OwnershipSlow); slow || !pod.needsVolumes {
+		return blockage{}, false
+	}
+	timeout, _ := pod.lastOf(facts.VolumeWaitTimedOut)
+	for _, claim := range pod.Claims() {
+		var names []string
+		for _, volume := range pod.Volumes {
+			if volume.Claim == claim && !volume.Unused {
+				names = append(names, volume.Name)
+			}
+		}
+		if len(names) < 2 {
+			continue
+		}
+		// One that is set up shows in the mount table, or else by its absence from the kubelet's list.
+		awaited := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !slices.Contains(timeout.Unmounted, name) })
+		timedOut := len(awaited) > 0 && len(awaited) < len(names)
+		if !timedOut && (pod.lacks(names[0]) || (len(timeout.Unmounted) > 0 && len(awaited) == 0)) {
+			continue
+		}
+		return blockage{
+			workloads: true,
+			replicas:  pod.Namespace + "/" + claim,
+			since:     pod.since,
+			tentative: !timedOut && v.now.Sub(v.Mounts.Progress[pod.DirUID].Changed) < sandboxPatience,
+			because:   fmt.Sprintf("its volumes %s name the same claim, %s. The kubelet sets it up under one name, and waits for ever for the other.", list(names), claim),
+			next:      "in the pod's template, name the claim in one volume only, and mount that volume at each path. Then replace the pod.",
+		}, true
+	}
+	return blockage{}, false
+}
+
+// sandboxPatience is far longer than a kubelet takes to begin the sandbox once it has every volume.
+const sandboxPatience = 15 * time.Second
 
 // attachedAfter reports whether the failure was a wait for a VolumeAttachment that has been made and attached since.
 // The pod then waits only for the kubelet's next try, which can be over 2 minutes away.

@@ -105,7 +105,7 @@ func TestVolumeMountTimeout(t *testing.T) {
 		{name: "never looked up", now: 300, build: func(s *scene) { s.pod("a"); s.log(timedOut("a", "data"), 123, 260) }, want: lines("condition VolumeMountTimeout since 0 a")},
 		{name: "a timeout", build: lookedUp, now: 123, want: lines("condition VolumeMountTimeout since 0 a"), says: []string{"pod shop/a waits because volume data is not mounted"}},
 		{name: "mounted since", now: 130, build: func(s *scene) { waiting(s); s.mount("a", "pv-a", facts.DeviceNumber{}) }},
-		{name: "one claim under two names is mounted once", now: 130, build: func(s *scene) {
+		{name: "one claim under two names has a better reason", want: lines("pod-event VolumeMountFailed since 0 a"), now: 130, build: func(s *scene) {
 			waiting(s)
 			s.Pods.Items[0].Volumes = append(s.Pods.Items[0].Volumes, facts.Volume{Name: "again", Claim: claim.Name})
 			s.mount("a", "pv-a", facts.DeviceNumber{})
@@ -147,4 +147,41 @@ func TestATimeoutOutlastsAKubeletRestart(t *testing.T) {
 	if got := Diagnose(&s.Snapshot, at(380)).Findings; len(got) != 1 || !got[0].Tentative {
 		t.Errorf("got %+v, want one tentative finding", got)
 	}
+}
+
+func TestOneClaimInTwoVolumes(t *testing.T) {
+	twice := func(s *scene) {
+		pod := s.pod("a")
+		pod.Volumes = append(pod.Volumes, facts.Volume{Name: "logs", Claim: claim.Name})
+	}
+	mountedAt := func(seconds int) func(*scene) {
+		return func(s *scene) {
+			twice(s)
+			s.mount("a", "pv-a", facts.DeviceNumber{})
+			s.Mounts.Progress[ref("a").UID] = facts.PodProgress{Changed: at(seconds)}
+		}
+	}
+	told := lines("pod-event VolumeMountFailed since 0 a")
+	run(t, []example{
+		{name: "mounted, and no sandbox", build: mountedAt(2), now: 20, want: told, says: []string{"volumes data and logs name the same claim, db", "in one volume only"}},
+		{name: "only just mounted", build: mountedAt(58), now: 60},
+		{name: "not mounted yet", build: twice, now: 60},
+		{name: "a kubelet that copes", now: 60, build: func(s *scene) { mountedAt(2)(s); s.Mounts.Progress[ref("a").UID] = facts.PodProgress{Sandbox: true} }},
+		{name: "no container mounts one", now: 60, build: func(s *scene) { mountedAt(2)(s); s.Pods.Items[0].Volumes[3].Unused = true }},
+		{name: "a volume that is no mount", now: 130, want: told, build: func(s *scene) { twice(s); s.log(timedOut("a", "logs"), 123, 123) }},
+	})
+}
+
+func TestAResizeThatFailsAfterTheMount(t *testing.T) {
+	failing := func(s *scene) {
+		s.pod("a")
+		s.mount("a", "pv-a", facts.DeviceNumber{})
+		failure := mountFailed("a", "disk.csi")
+		failure.Cause = facts.ResizeFailed
+		s.log(failure, 0, 16)
+	}
+	run(t, []example{
+		{name: "the pod waits", build: failing, now: 20, want: lines("event VolumeMountFailed since 0 a"), says: []string{"fails to resize"}},
+		{name: "and goes on", now: 20, build: func(s *scene) { failing(s); s.Mounts.Progress[ref("a").UID] = facts.PodProgress{Sandbox: true} }},
+	})
 }

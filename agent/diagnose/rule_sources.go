@@ -9,26 +9,76 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
+// The kubelet reads a claim again every 10 to 15 s, and says nothing once it is bound.
+const claimJustRead, claimRetry = 5 * time.Second, 20 * time.Second
+
 func volumeClaimNotReady(v *view, pod *waitingPod) (blockage, bool) {
 	failure, ok := pod.firstFailure(v, causesOf[VolumeClaimNotReady]...)
+	claim, age := pod.volume(failure.Volume).Claim, v.now.Sub(failure.Time)
 	return blockage{
 		workloads: true,
+		replicas:  pod.Namespace + "/" + claim,
 		since:     failure.First,
-		because:   fmt.Sprintf("the claim of its volume %s is missing, unbound or being deleted.", failure.Volume),
+		// The Event waits for an answer that is new.
+		tentative: age > claimRetry || (age > claimJustRead && failure.Time.Sub(failure.First) < eventDelay-claimJustRead),
+		because:   fmt.Sprintf("claim %s, of its volume %s, %s.", claim, failure.Volume, claimFaultInWords(failure.Claim)),
 		evidence:  failure.Error,
-		next:      fmt.Sprintf("run kubectl describe pvc --namespace %s %s, and read its Events.", pod.Namespace, pod.volume(failure.Volume).Claim),
+		next:      fmt.Sprintf("run kubectl describe pvc --namespace %s %s, and read its Events.", pod.Namespace, claim),
 	}, ok
+}
+
+// claimBoundAfter reports whether the agent has seen the claim bound since the kubelet last found it not to be.
+func (p *waitingPod) claimBoundAfter(failure facts.Series, v *view) bool {
+	return failure.Cause == facts.ClaimNotReady && slices.ContainsFunc(v.Storage.Volumes, func(volume facts.BoundVolume) bool {
+		return volume.PodUID == p.UID && volume.Claim == p.volume(failure.Volume).Claim && volume.ClaimSeen.After(failure.Time)
+	})
+}
+
+func claimFaultInWords(fault facts.ClaimFault) string {
+	switch fault {
+	case facts.ClaimMissing:
+		return "does not exist"
+	case facts.ClaimUnbound:
+		return "is not bound"
+	case facts.ClaimDeleting:
+		return "is being deleted"
+	default:
+		return "has no PersistentVolume that is bound to it"
+	}
 }
 
 func volumeSourceMissing(v *view, pod *waitingPod) (blockage, bool) {
 	failure, ok := pod.firstFailure(v, causesOf[VolumeSourceMissing]...)
-	return blockage{
+	b := blockage{
 		workloads: true,
 		since:     failure.First,
-		because:   fmt.Sprintf("its volume %s names a Secret, a ConfigMap or a key that does not exist.", failure.Volume),
+		because:   fmt.Sprintf("its volume %s names %s.", failure.Volume, missingSource(failure.Signal, pod.volume(failure.Volume).Needs)),
 		evidence:  failure.Error,
-		next:      "create it, or mend the pod's spec; the kubelet retries within 2 minutes.",
-	}, ok
+		next:      "create it; the kubelet retries within 2 minutes. If the name is wrong, mend it in the pod's template and replace the pod.",
+	}
+	if failure.Object.Name != "" {
+		b.replicas = fmt.Sprintf("%s/%s/%s", pod.Namespace, failure.Object.Resource, failure.Object.Name)
+	}
+	return b, ok
+}
+
+// missingSource names what an error says is missing. The kubelet does not say which object lacks a key, but needs may.
+func missingSource(failure facts.Signal, needs []facts.Object) string {
+	kind := "ConfigMap"
+	if failure.Object.Resource == facts.Secrets {
+		kind = "Secret"
+	}
+	needs = slices.DeleteFunc(slices.Clone(needs), func(o facts.Object) bool { return o.Resource != failure.Object.Resource || cannotExist(o) })
+	switch {
+	case failure.Object.Name != "":
+		return fmt.Sprintf("%s %s, which does not exist", kind, failure.Object.Name)
+	case failure.Key != "" && len(needs) == 1:
+		return fmt.Sprintf("the key %s, which %s %s does not have", failure.Key, kind, needs[0].Name)
+	case failure.Key != "":
+		return fmt.Sprintf("the key %s, which its %s does not have", failure.Key, kind)
+	default:
+		return "a Secret, a ConfigMap or a key that does not exist"
+	}
 }
 
 func volumeSourceSyncTimeout(v *view, pod *waitingPod) (blockage, bool) {
@@ -49,7 +99,7 @@ func volumeSourceSyncTimeout(v *view, pod *waitingPod) (blockage, bool) {
 	}
 	if b.workloads = slices.ContainsFunc(pod.volume(failure.Volume).Needs, cannotExist); b.workloads {
 		b.because = fmt.Sprintf("its volume %s gives a name that no Secret or ConfigMap can have.", failure.Volume)
-		b.next = "mend that name in the pod's spec."
+		b.next = "mend that name in the pod's template and replace the pod: its own volumes cannot be edited."
 	}
 	return b, ok
 }

@@ -11,22 +11,49 @@ func configReady(s *scene) {
 }
 
 func TestVolumeClaimNotReady(t *testing.T) {
-	unbound := func(s *scene) {
-		s.pod("a")
-		s.log(facts.Signal{Kind: facts.VolumeLookupFailed, Cause: facts.ClaimNotReady, Pod: ref("a"), Volume: "data"}, 0, 15)
+	unboundUntil := func(last int) func(*scene) {
+		return func(s *scene) {
+			s.pod("a")
+			s.log(facts.Signal{Kind: facts.VolumeLookupFailed, Cause: facts.ClaimNotReady, Claim: facts.ClaimUnbound, Pod: ref("a"), Volume: "data"}, 0, last)
+		}
 	}
+	seenBoundAt := func(seconds int) func(*scene) {
+		return func(s *scene) {
+			unboundUntil(26)(s)
+			s.Storage.Volumes = []facts.BoundVolume{{PodUID: ref("a").UID, Claim: "db", ClaimSeen: at(seconds), Name: "pv-a"}}
+		}
+	}
+	told := lines("pod-event VolumeClaimNotReady since 0 a")
 	run(t, []example{
-		{name: "being provisioned", build: unbound, now: 19},
-		{name: "unbound", build: unbound, now: 20, want: lines("pod-event VolumeClaimNotReady since 0 a"), says: []string{"describe pvc --namespace shop db"}},
-		{name: "bound since", build: unbound, now: 65},
+		{name: "being provisioned", build: unboundUntil(15), now: 19},
+		{name: "unbound", build: unboundUntil(15), now: 20, want: told, says: []string{"claim db, of its volume data, is not bound", "describe pvc --namespace shop db"}},
+		{name: "bound just after the one lookup", build: unboundUntil(0), now: 20},
+		{name: "the last lookup is not new", build: unboundUntil(12), now: 20},
+		{name: "between two lookups", build: unboundUntil(26), now: 40, want: told},
+		{name: "the kubelet has fallen silent", build: unboundUntil(26), now: 50},
+		{name: "seen to be bound since", build: seenBoundAt(30), now: 31},
+		{name: "deleted since it was seen bound", build: seenBoundAt(10), now: 31, want: told},
 	})
 }
 
 func TestVolumeSourceMissing(t *testing.T) {
-	missing := func(s *scene) { s.pod("a"); s.log(configFailed("a", facts.SourceMissing), 0, 16) }
+	lacking := func(object facts.Object, key string, pods ...string) func(*scene) {
+		return func(s *scene) {
+			for _, pod := range pods {
+				s.pod(pod)
+				failure := configFailed(pod, facts.SourceMissing)
+				failure.Object, failure.Key = object, key
+				s.log(failure, 0, 16)
+			}
+		}
+	}
+	settings := facts.Object{Resource: facts.ConfigMaps, Name: "settings"}
+	missing, told := lacking(settings, "", "a"), lines("pod-event VolumeSourceMissing since 0 a")
 	run(t, []example{
 		{name: "applied a moment after the pod", build: missing, now: 19},
-		{name: "never a condition", build: missing, now: 200, want: lines("pod-event VolumeSourceMissing since 0 a")},
+		{name: "never a condition", build: missing, now: 200, want: told, says: []string{"names ConfigMap settings, which does not exist"}},
+		{name: "a key", build: lacking(facts.Object{Resource: facts.ConfigMaps}, "app.ini", "a"), now: 20, want: told, says: []string{"the key app.ini, which ConfigMap settings does not have"}},
+		{name: "replicas", build: lacking(settings, "", "a", "b"), now: 200, want: lines("pod-event VolumeSourceMissing since 0 a b")},
 		{name: "created since", now: 200, build: func(s *scene) { missing(s); configReady(s) }},
 	})
 }

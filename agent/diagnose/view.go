@@ -139,13 +139,7 @@ func (p *waitingPod) lacks(name string) bool {
 	}
 	// A claim's volume is mounted under its PersistentVolume's name, which the
 	// spec does not give. It is known to be there only when all of them are.
-	claims := map[string]bool{}
-	for _, volume := range p.Volumes {
-		if volume.Claim != "" {
-			claims[volume.Claim] = true
-		}
-	}
-	return len(slices.DeleteFunc(slices.Clone(p.setUp), func(ready string) bool { return isInline(p.Pod, ready) })) < len(claims)
+	return len(slices.DeleteFunc(slices.Clone(p.setUp), func(ready string) bool { return isInline(p.Pod, ready) })) < len(p.Claims())
 }
 
 // isSuperseded reports whether a later error about the same volume shows that the kubelet got past series.

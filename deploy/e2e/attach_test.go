@@ -56,7 +56,7 @@ func TestVolumeAttachedElsewhere(t *testing.T) {
 	n.listsTheStuckAttachment()
 	n.explainsToATenant(dead.Name, "db", reason)
 
-	n.awaitRaised(reason, began, "pod casualty/db", "still attached to another node", "external-attacher of survivor.csi.invalid", "Multi-Attach")
+	n.awaitRaised(reason, began, "pod casualty/db", "still attached to node casualty, which is NotReady", "external-attacher of survivor.csi.invalid", "Multi-Attach")
 	n.showsInTheFleet(reason, dead.Name)
 	driver.StartAttacher()
 	n.wantMended(reason, dead.Name, "db")

@@ -20,57 +20,89 @@ const (
 	// overdue is how late a refresh may be before what it would replace is stale.
 	overdue      = 15 * time.Second
 	confirmAfter = 8 * time.Second
+	// migratedTo is set on a provisioned in-tree volume that a CSI driver has taken over.
+	migratedTo = "pv.kubernetes.io/migrated-to"
 )
 
-func (l *look) attachment(pod facts.Pod, volume *corev1.PersistentVolume) facts.Attachment {
-	csi := volume.Spec.CSI
+func attachmentAt(name string) url.URL { return at(storageAPI + "volumeattachments/" + name) }
+
+func (p *pass) attachment(pod facts.Pod, claim string, volume *corev1.PersistentVolume) facts.Attachment {
+	csi := CSISource(volume)
 	if csi == nil {
-		// An in-tree volume has no VolumeAttachment, so only the controller's word is left.
 		if !AttachesInTree(volume) {
 			return facts.Attachment{}
 		}
-		held, _ := l.heldElsewhere(pod, volume.Name)
+		held, _ := p.heldElsewhere(pod, claim, volume, nil)
 		return held
 	}
-	switch required, known := l.attachRequired(csi.Driver); {
+	switch required, known := p.attachRequired(csi.Driver); {
 	case !known:
 		return facts.Attachment{}
 	case !required:
 		return facts.Attachment{State: facts.AttachNotNeeded}
 	}
 
-	name := AttachmentName(csi, l.node)
-	address := at(storageAPI + "volumeattachments/" + name)
-	var attachment facts.Attachment
-	var object *storagev1.VolumeAttachment
+	attachment, known := p.ownAttachment(pod, csi)
+	if !known {
+		return facts.Attachment{}
+	} else if attachment.State != facts.AttachNotRequested {
+		return attachment
+	}
+	// Short of the annotation, only a VolumeAttachment shows that an in-tree volume is migrated.
+	if volume.Spec.CSI == nil && volume.Annotations[migratedTo] == "" {
+		if held, _ := p.heldElsewhere(pod, claim, volume, csi); held.Holder.Attachment != "" {
+			held.Name = attachment.Name
+			return held
+		}
+		held, _ := p.heldElsewhere(pod, claim, volume, nil)
+		return held
+	}
+	held, known := p.heldElsewhere(pod, claim, volume, csi)
+	if !known {
+		return facts.Attachment{}
+	}
+	held.Name, held.State, held.Stale = attachment.Name, cmp.Or(held.State, attachment.State), held.Stale || attachment.Stale
+	if held.Since.Before(attachment.Since) {
+		held.Since = attachment.Since
+	}
+	return held
+}
+
+// ownAttachment reads the volume's VolumeAttachment to this node.
+func (p *pass) ownAttachment(pod facts.Pod, csi *corev1.CSIPersistentVolumeSource) (attachment facts.Attachment, known bool) {
+	name := AttachmentName(csi, p.node)
 	var read time.Time
 	// isGlimpse says that the state was seen only as it began, which does not show that it lasts.
 	var isGlimpse bool
 	see := func(freshAfter time.Time) {
-		object, read = get[storagev1.VolumeAttachment](l, address, freshAfter)
+		var object *storagev1.VolumeAttachment
+		object, read = get[storagev1.VolumeAttachment](p, attachmentAt(name), freshAfter)
 		if attachment = StateOf(object); object == nil {
-			attachment.Since = l.answers[address.String()].vanished
+			address := attachmentAt(name)
+			attachment.Since = p.answers[address.String()].vanished
+		}
+		// An attacher that works takes on every VolumeAttachment at once, so one that is still untouched answers for its driver's others.
+		if attachment.State == facts.AttachUntouched && !read.Before(pod.Admitted) {
+			if seen := p.untouched[csi.Driver]; seen.After(read) {
+				read = seen
+			} else if read.Sub(attachment.Since) >= confirmAfter {
+				p.untouched[csi.Driver] = read
+			}
 		}
 		isGlimpse = read.Sub(attachment.Since) < confirmAfter && attachment.State != facts.Attached
 	}
 	switch see(pod.Admitted); {
-	case isGlimpse:
-		see(l.now.Add(-confirmAfter))
-	case attachment.State != facts.Attached:
-		see(l.now.Add(-l.refresh(pod)))
+	case isGlimpse && p.now.Sub(read) >= confirmAfter:
+		see(p.now.Add(-confirmAfter))
+	case attachment.State != facts.Attached && p.now.Sub(read) >= p.refresh(pod):
+		see(p.now.Add(-p.refresh(pod)))
 	}
-	if read.Before(pod.Admitted) {
-		return facts.Attachment{}
-	}
-	if object == nil {
-		held, known := l.heldElsewhere(pod, volume.Name)
-		if !known {
-			return facts.Attachment{}
-		}
-		attachment.State, attachment.Error = cmp.Or(held.State, attachment.State), held.Error
-	}
-	attachment.Name, attachment.Stale = name, isGlimpse || l.now.Sub(read) > l.refresh(pod)+overdue
-	return attachment
+	attachment.Name, attachment.Stale = name, isGlimpse || p.isStale(pod, read)
+	return attachment, !read.Before(pod.Admitted)
+}
+
+func (p *pass) isStale(pod facts.Pod, read time.Time) bool {
+	return p.now.Sub(read) > p.refresh(pod)+overdue
 }
 
 // AttachesInTree reports whether the volume is of a built-in kind that is attached before it is mounted.
@@ -79,11 +111,11 @@ func AttachesInTree(volume *corev1.PersistentVolume) bool {
 	return source.CSI == nil && (idOf(source) != "" || source.ISCSI != nil || source.FC != nil)
 }
 
-func (l *look) attachRequired(driver string) (required, known bool) {
-	freshAfter := l.now.Add(-settledFor)
-	object, read := get[storagev1.CSIDriver](l, at(storageAPI+"csidrivers/"+driver), freshAfter)
+func (p *pass) attachRequired(driver string) (required, known bool) {
+	freshAfter := p.now.Add(-settledFor)
+	object, read := get[storagev1.CSIDriver](p, at(storageAPI+"csidrivers/"+driver), freshAfter)
 	if object == nil && !read.IsZero() { // Kubernetes 1.17 has only the beta, with the same field.
-		object, read = get[storagev1.CSIDriver](l, at("/apis/storage.k8s.io/v1beta1/csidrivers/"+driver), freshAfter)
+		object, read = get[storagev1.CSIDriver](p, at("/apis/storage.k8s.io/v1beta1/csidrivers/"+driver), freshAfter)
 	}
 	return object == nil || object.Spec.AttachRequired == nil || *object.Spec.AttachRequired, !read.IsZero()
 }
@@ -116,40 +148,4 @@ func StateOf(object *storagev1.VolumeAttachment) facts.Attachment {
 		attachment.Error = quote.Clean(failure.Message)
 	}
 	return attachment
-}
-
-// heldElsewhere reads the pod's Events, since another node's attachment cannot be
-// found by name. The controller says it once, so one that is found is not sought again.
-func (l *look) heldElsewhere(pod facts.Pod, volume string) (held facts.Attachment, known bool) {
-	address := url.URL{
-		Path:     coreAPI + "namespaces/" + pod.Namespace + "/events",
-		RawQuery: url.Values{"fieldSelector": {"reason=FailedAttachVolume,involvedObject.uid=" + pod.UID}}.Encode(),
-	}
-	for _, freshAfter := range []time.Time{pod.Admitted, l.now.Add(-2 * l.refresh(pod))} {
-		events, read := get[corev1.EventList](l, address, freshAfter)
-		if known = !read.IsZero(); events == nil {
-			break
-		}
-		for _, event := range events.Items {
-			text, isMultiAttach := cutAnyPrefix(event.Message, "Multi-Attach error for volume ", "Waiting for detach for volume ")
-			if !isMultiAttach || !strings.HasPrefix(text, `"`+volume+`"`) {
-				continue
-			}
-			held = facts.Attachment{State: facts.HeldElsewhere, Error: quote.Clean(event.Message)}
-			if strings.Contains(text, "already used by") {
-				held.State = facts.SharedWithPod
-			}
-			return held, true
-		}
-	}
-	return facts.Attachment{}, known
-}
-
-func cutAnyPrefix(text string, prefixes ...string) (string, bool) {
-	for _, prefix := range prefixes {
-		if rest, ok := strings.CutPrefix(text, prefix); ok {
-			return rest, true
-		}
-	}
-	return text, false
 }

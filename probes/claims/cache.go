@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"io"
 	"maps"
 	"net/url"
 	"time"
@@ -22,118 +23,131 @@ const (
 	minThrottled, maxThrottled = 15 * time.Second, time.Minute
 	// keepUnused lets the next pod on the same driver or claim reuse an answer.
 	keepUnused = 5 * time.Minute
-	// An urgent pod's answers are renewed at this pace, until its condition is past due.
-	urgentRefresh, urgentRefreshUntil = time.Minute, 5 * time.Minute
+	// passRequests is what the client's 5 requests a second allow between two diagnoses.
+	// A longer pass would hold back what it has learned, and the lookups of a pod that is new.
+	passRequests = 20
 )
 
 // cache holds the apiserver's answers by URL.
 type cache struct {
 	client  rest.Interface
 	node    string
-	budget  Budget
+	budget  *budget
 	answers map[string]*answer
+	// holds are by the name of this node's VolumeAttachment, or of an in-tree volume.
+	holds map[string]*hold
+	// untouched is when a VolumeAttachment of each driver was last seen to have waited in vain for an attacher.
+	untouched map[string]time.Time
 
 	throttled throttle.Backoff
 	// resume is when requests may go on after a 429.
 	resume time.Time
 }
 
-func newCache(client rest.Interface, node string, budget Budget) *cache {
+func newCache(client rest.Interface, node string, budget *budget) *cache {
 	return &cache{
-		client: client, node: node, budget: budget, answers: map[string]*answer{},
+		client: client, node: node, budget: budget,
+		answers: map[string]*answer{}, holds: map[string]*hold{}, untouched: map[string]time.Time{},
 		throttled: throttle.Backoff{Min: minThrottled, Max: maxThrottled},
 	}
 }
 
 type answer struct {
-	// object is nil if it does not exist, or has not been read.
-	object            runtime.Object
+	// object is a pointer to the type that its URL gives. It is nil if the object does not exist, or has not been read.
+	object            any
 	read, asked, used time.Time
 	// vanished is when it was found gone, having been there.
 	vanished time.Time
 	err      error
 }
 
-// look is one pass over the pods in trouble.
-type look struct {
+// pass is one round of lookups for the pods in trouble.
+type pass struct {
 	*cache
 	ctx context.Context
 	now time.Time
+	// strained says that the apiserver is in trouble.
+	strained bool
+	// firstOnly holds back the refreshes.
+	firstOnly bool
+	requests  int
 	// err is the first failure among the answers used.
 	err error
 	// failed stops this pass's requests after one has failed, or while they are throttled.
 	failed bool
-	// urgent is set while the pod that has waited longest is followed, if that has been long.
-	urgent bool
 	// admitted is of the pod that is followed, and lacking says that an answer for its claim is missing or older.
 	admitted time.Time
 	lacking  bool
 }
 
-func (l *look) lacks(a *answer) bool { return a.read.IsZero() || a.read.Before(l.admitted) }
+func (c *cache) begin(ctx context.Context, now time.Time) *pass {
+	return &pass{cache: c, ctx: ctx, now: now, failed: now.Before(c.resume)}
+}
 
-func (l *look) allows(a *answer) bool {
-	// A condition is not raised on a stale answer.
-	awaited := l.now.Sub(a.read) >= urgentRefresh && l.now.Sub(l.admitted) < urgentRefreshUntil
-	if l.urgent && (l.lacks(a) || awaited) {
-		return l.budget.AllowUrgentLookup(l.now)
+func (p *pass) end() error {
+	maps.DeleteFunc(p.answers, func(_ string, a *answer) bool { return p.now.Sub(a.used) > keepUnused })
+	maps.DeleteFunc(p.holds, func(_ string, h *hold) bool { return p.now.Sub(h.used) > keepUnused })
+	maps.DeleteFunc(p.untouched, func(_ string, seen time.Time) bool { return p.now.Sub(seen) > keepUnused })
+	return p.err
+}
+
+func (p *pass) lacks(a *answer) bool { return a.read.IsZero() || a.read.Before(p.admitted) }
+
+func (p *pass) allows(a *answer) bool {
+	if p.failed || (a.err != nil && p.now.Sub(a.asked) < retryAfter) || (p.firstOnly && !p.lacks(a)) {
+		return false
 	}
-	return l.budget.AllowLookup(l.now)
-}
-
-func (c *cache) begin(ctx context.Context, now time.Time) *look {
-	return &look{cache: c, ctx: ctx, now: now, failed: now.Before(c.resume)}
-}
-
-func (l *look) end() error {
-	maps.DeleteFunc(l.answers, func(_ string, a *answer) bool { return l.now.Sub(a.used) > keepUnused })
-	return l.err
+	return (p.budget == nil || p.requests < passRequests) && p.budget.allow(p.lacks(a), p.strained, p.now)
 }
 
 // get returns the object at a URL, reading it again if it was read before freshAfter and the
 // budget allows. The object is nil if it does not exist. read is zero if that is not known.
-func get[T any, Object interface {
-	*T
-	runtime.Object
-}](l *look, address url.URL, freshAfter time.Time) (object Object, read time.Time) {
-	a := l.answers[address.String()]
+// It decodes JSON itself, so that the agent's scheme needs no more groups.
+func get[T any](p *pass, address url.URL, freshAfter time.Time) (object *T, read time.Time) {
+	return getWith(p, address, freshAfter, func(body *json.Decoder, into *T) error { return body.Decode(into) })
+}
+
+func getWith[T any](p *pass, address url.URL, freshAfter time.Time, decode func(*json.Decoder, *T) error) (object *T, read time.Time) {
+	a := p.answers[address.String()]
 	if a == nil {
 		a = new(answer)
-		l.answers[address.String()] = a
+		p.answers[address.String()] = a
 	}
-	a.used = l.now
-	if !a.read.After(freshAfter) && (a.err == nil || l.now.Sub(a.asked) >= retryAfter) && !l.failed && l.allows(a) {
-		a.asked = l.now
-		fetched := Object(new(T))
-		a.err = l.fetch(address, fetched)
-		l.resume = l.now.Add(l.throttled.After(a.err))
+	a.used = p.now
+	if !a.read.After(freshAfter) && p.allows(a) {
+		a.asked = p.now
+		p.requests++
+		fetched := new(T)
+		a.err = p.fetch(address, func(body io.Reader) error { return decode(json.NewDecoder(body), fetched) })
+		p.resume = p.now.Add(p.throttled.After(a.err))
 		switch {
 		case a.err == nil:
-			a.object, a.read = fetched, l.now
+			a.object, a.read = fetched, p.now
 		case apierrors.IsNotFound(a.err):
 			if a.object != nil {
-				a.vanished = l.now
+				a.vanished = p.now
 			}
-			a.object, a.read, a.err = nil, l.now, nil
+			a.object, a.read, a.err = nil, p.now, nil
 		default:
-			l.failed = true
+			p.failed = true
 		}
 	}
-	l.err, l.lacking = cmp.Or(l.err, a.err), l.lacking || (!a.read.After(freshAfter) && l.lacks(a))
-	object, _ = a.object.(Object)
+	p.err, p.lacking = cmp.Or(p.err, a.err), p.lacking || (!a.read.After(freshAfter) && p.lacks(a))
+	object, _ = a.object.(*T)
 	return object, a.read
 }
 
-// fetch decodes JSON itself, so that the agent's scheme needs no more groups.
-func (l *look) fetch(address url.URL, into runtime.Object) error {
-	request := l.client.Get().AbsPath(address.Path).SetHeader("Accept", runtime.ContentTypeJSON).Timeout(requestTimeout).MaxRetries(0)
+func (p *pass) fetch(address url.URL, decode func(io.Reader) error) error {
+	ctx, cancel := context.WithTimeout(p.ctx, requestTimeout)
+	defer cancel()
+	request := p.client.Get().AbsPath(address.Path).SetHeader("Accept", runtime.ContentTypeJSON).MaxRetries(0)
 	for name, values := range address.Query() {
 		request.Param(name, values[0])
 	}
-	result := request.Do(l.ctx)
-	if err := result.Error(); err != nil {
+	body, err := request.Stream(ctx)
+	if err != nil {
 		return err
 	}
-	body, _ := result.Raw()
-	return json.Unmarshal(body, into)
+	defer func() { _ = body.Close() }()
+	return decode(body)
 }

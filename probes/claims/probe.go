@@ -1,10 +1,11 @@
 // Package claims looks up the volumes of pods that are in trouble.
 //
-// It reads claims, PersistentVolumes and VolumeAttachments by name, one request
-// at a time, within a budget, and never on behalf of a pod that starts promptly.
+// It reads claims, PersistentVolumes, VolumeAttachments and the node that has a volume,
+// one request at a time, within a budget, and never on behalf of a pod that starts promptly.
 package claims
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -22,20 +23,7 @@ const (
 	troubleAfter = 10 * time.Second
 	// lookupRetry is the longest that the kubelet takes to read a claim again.
 	lookupRetry = 16 * time.Second
-	// urgentAfter leaves time to find a pod's cause before its wait is reported without one.
-	urgentAfter = 45 * time.Second
 )
-
-// A Budget is asked before each request.
-type Budget interface {
-	AllowLookup(now time.Time) bool
-	AllowUrgentLookup(now time.Time) bool
-}
-
-type unlimited struct{}
-
-func (unlimited) AllowLookup(time.Time) bool       { return true }
-func (unlimited) AllowUrgentLookup(time.Time) bool { return true }
 
 // Probe is safe for concurrent use.
 type Probe struct {
@@ -43,31 +31,38 @@ type Probe struct {
 	// cache belongs to the goroutine in Run.
 	cache *cache
 
-	mu      sync.Mutex
-	waiting []facts.Pod
-	state   facts.Storage
+	mu       sync.Mutex
+	waiting  []facts.Pod
+	strained bool
+	state    facts.Storage
 }
 
 // NewProbe returns a Probe that does nothing until Run.
-func NewProbe(client rest.Interface, node string, budget Budget) *Probe {
-	return &Probe{wake: make(chan struct{}, 1), cache: newCache(client, node, budget)}
+func NewProbe(client rest.Interface, node string) *Probe {
+	return &Probe{wake: make(chan struct{}, 1), cache: newCache(client, node, newBudget())}
 }
 
 // Observe notes which pods are in trouble, and returns what is known so far. It does not block.
 // It is warming up until it has looked at the pods that were in trouble at the start.
 func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Storage {
 	var waiting []facts.Pod
+	claimsIn := map[string]int{}
 	for _, pod := range snapshot.Pods.Items {
 		if inTrouble(pod, snapshot, now) {
 			waiting = append(waiting, pod)
+			claimsIn[pod.Namespace] += len(pod.Claims())
 		}
 	}
-	slices.SortStableFunc(waiting, func(a, b facts.Pod) int { return a.Admitted.Compare(b.Admitted) })
+	// The namespace that asks for least goes first, so that no other can keep it waiting.
+	slices.SortStableFunc(waiting, func(a, b facts.Pod) int {
+		return cmp.Or(cmp.Compare(claimsIn[a.Namespace], claimsIn[b.Namespace]), a.Admitted.Compare(b.Admitted))
+	})
+	strained := len(waiting) > 0 && isStrained(snapshot, now)
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !snapshot.Pods.Health.WarmingUp() {
-		p.waiting = waiting
+		p.waiting, p.strained = waiting, strained
 		select {
 		case p.wake <- struct{}{}:
 		default: // One is already due.
@@ -81,14 +76,14 @@ func inTrouble(pod facts.Pod, snapshot *facts.Snapshot, now time.Time) bool {
 		now.Sub(pod.Admitted) < troubleAfter || now.Sub(snapshot.Node.Booted) < troubleAfter {
 		return false
 	}
-	// A kubelet that cannot read the claim is no matter for storage, and its apiserver needs no more requests.
+	// A kubelet that is refused the claim is no matter for storage, and its apiserver needs no more requests.
 	// But any pod can lose a race for it just after it is bound, so that lasts only until the next try is due.
 	return !slices.ContainsFunc(snapshot.Log.Series, func(s facts.Series) bool {
 		quiet := s.Kind.MaxQuiet()
 		if s.Time.Sub(s.First) < time.Second {
 			quiet = lookupRetry
 		}
-		return s.Kind == facts.VolumeLookupFailed && s.Pod.Matches(pod.PodRef) && now.Sub(s.Time) < quiet
+		return s.Kind == facts.VolumeLookupFailed && s.Cause != facts.ClaimNotReady && s.Pod.Matches(pod.PodRef) && now.Sub(s.Time) < quiet
 	})
 }
 
@@ -104,22 +99,37 @@ func (p *Probe) Run(ctx context.Context) {
 	}
 }
 
-// pass serves the pod that has waited longest first, so that one is kept current however many wait.
+// pass makes every pod's first lookups before any refresh. Then it refreshes one pod of
+// each kind of trouble, which is enough to keep its finding current, and then the rest.
 func (p *Probe) pass(ctx context.Context, now time.Time) {
 	p.mu.Lock()
-	waiting := p.waiting
+	waiting, strained := p.waiting, p.strained
 	p.mu.Unlock()
 
-	look := p.cache.begin(ctx, now)
-	var volumes []facts.BoundVolume
-	first := slices.IndexFunc(waiting, func(pod facts.Pod) bool {
-		return slices.ContainsFunc(pod.Volumes, func(volume facts.Volume) bool { return volume.Claim != "" })
-	})
-	for i, pod := range waiting {
-		look.urgent = i == first && now.Sub(pod.Admitted) >= urgentAfter
-		volumes = append(volumes, look.followAll(pod)...)
+	lookups := p.cache.begin(ctx, now)
+	lookups.strained, lookups.firstOnly = strained, true
+	type trouble struct {
+		driver string
+		state  facts.AttachState
 	}
-	err := look.end()
+	seen := map[trouble]bool{}
+	var samples []facts.Pod
+	for _, pod := range waiting {
+		for _, volume := range lookups.followAll(pod) {
+			if kind := (trouble{volume.Driver, volume.Attachment.State}); !seen[kind] {
+				seen[kind], samples = true, append(samples, pod)
+			}
+		}
+	}
+	lookups.firstOnly = false
+	for _, pod := range samples {
+		lookups.followAll(pod)
+	}
+	var volumes []facts.BoundVolume
+	for _, pod := range waiting {
+		volumes = append(volumes, lookups.followAll(pod)...)
+	}
+	err := lookups.end()
 
 	// An outage is not the probe's failure: what it knows goes stale instead.
 	if apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
@@ -135,17 +145,14 @@ func (p *Probe) pass(ctx context.Context, now time.Time) {
 // LookUp follows the claims of one pod on a node, at once and with no budget.
 // With an error, it still gives what it had learned by then.
 func LookUp(ctx context.Context, client rest.Interface, node string, pod facts.Pod, now time.Time) ([]facts.BoundVolume, error) {
-	look := newCache(client, node, unlimited{}).begin(ctx, now)
-	volumes := look.followAll(pod)
-	return volumes, look.end()
+	lookups := newCache(client, node, nil).begin(ctx, now)
+	volumes := lookups.followAll(pod)
+	return volumes, lookups.end()
 }
 
-func (l *look) followAll(pod facts.Pod) (volumes []facts.BoundVolume) {
-	for _, volume := range pod.Volumes {
-		if volume.Claim == "" {
-			continue
-		}
-		if bound, ok := l.follow(pod, volume.Claim); ok {
+func (p *pass) followAll(pod facts.Pod) (volumes []facts.BoundVolume) {
+	for _, claim := range pod.Claims() {
+		if bound, ok := p.follow(pod, claim); ok {
 			volumes = append(volumes, bound)
 		}
 	}

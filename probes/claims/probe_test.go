@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
@@ -28,9 +29,8 @@ const attachmentName = "csi-b239c7404fa2608520402946060e1996bd8c9f9d552cab0eb2b3
 type server struct {
 	objects  map[string]string
 	requests int
-	budget   int
-	// reserve is for urgent requests, once the budget is spent.
-	reserve  int
+	// paths are those that were asked for.
+	paths    []string
 	status   int
 	probe    *Probe
 	snapshot facts.Snapshot
@@ -38,6 +38,7 @@ type server struct {
 
 func (s *server) RoundTrip(request *http.Request) (*http.Response, error) {
 	s.requests++
+	s.paths = append(s.paths, request.URL.Path)
 	response := httptest.NewRecorder()
 	if object, ok := s.objects[path.Base(request.URL.Path)]; s.status != 0 {
 		response.WriteHeader(s.status)
@@ -49,22 +50,19 @@ func (s *server) RoundTrip(request *http.Request) (*http.Response, error) {
 	return response.Result(), nil
 }
 
-func (s *server) AllowLookup(time.Time) bool { s.budget--; return s.budget >= 0 }
-
-func (s *server) AllowUrgentLookup(now time.Time) bool {
-	if s.AllowLookup(now) {
-		return true
-	}
-	s.reserve--
-	return s.reserve >= 0
+// allow leaves the probe so many first lookups and refreshes, and no more ever.
+func (s *server) allow(first, refresh int) {
+	s.probe.cache.budget.first, s.probe.cache.budget.refresh = rate.NewLimiter(0, first), rate.NewLimiter(0, refresh)
 }
 
 func newServer(t *testing.T, changes map[string]string) *server {
 	t.Helper()
-	s := &server{budget: 1000, objects: map[string]string{
-		"db":     `{"spec": {"volumeName": "pv-1"}, "status": {"phase": "Bound"}}`,
-		"pv-1":   `{"metadata": {"name": "pv-1"}, "spec": {"csi": {"driver": "disk.csi", "volumeHandle": "vol-1"}}}`,
-		"events": `{"items": []}`,
+	s := &server{objects: map[string]string{
+		"db":                `{"spec": {"volumeName": "pv-1"}, "status": {"phase": "Bound"}}`,
+		"pv-1":              `{"metadata": {"name": "pv-1"}, "spec": {"csi": {"driver": "disk.csi", "volumeHandle": "vol-1"}}}`,
+		"events":            `{"items": []}`,
+		"pods":              `{"items": []}`,
+		"volumeattachments": `{"kind": "VolumeAttachmentList", "metadata": {}, "items": null}`,
 	}}
 	for name, object := range changes {
 		s.objects[name] = object
@@ -74,7 +72,7 @@ func newServer(t *testing.T, changes map[string]string) *server {
 	if err != nil {
 		t.Fatal(err)
 	}
-	s.probe = NewProbe(client, "n1", s)
+	s.probe = NewProbe(client, "n1")
 	s.snapshot.Pods = facts.Pods{Health: facts.Healthy(), Items: []facts.Pod{{
 		PodRef: facts.PodRef{Namespace: "shop", Name: "a", UID: "u1"}, Admitted: start, Volumes: []facts.Volume{{Name: "tmp"}, {Name: "data", Claim: "db"}},
 	}}}
@@ -137,7 +135,7 @@ func TestAffinity(t *testing.T) {
 		"pv-1": `{"spec": {"storageClassName": "gp2", "awsElasticBlockStore": {"volumeID": "vol-0a1b"}, "nodeAffinity": {"required": {"nodeSelectorTerms": [
 			{"matchExpressions": [{"key": "region", "operator": "In", "values": ["eu"]}, {"key": "zone", "operator": "In", "values": ["eu-1a", "eu-1c"]}]}]}}}}`,
 	})
-	want := []facts.BoundVolume{{PodUID: "u1", ID: "vol-0a1b", SingleNode: true, Conflict: facts.AffinityConflict{Label: "zone", Wants: "eu-1a or eu-1c", Has: "eu-1b", ImmediateClass: "gp2"}}}
+	want := []facts.BoundVolume{{PodUID: "u1", Claim: "db", ClaimSeen: start.Add(12 * time.Second), ID: "vol-0a1b", SingleNode: true, Conflict: facts.AffinityConflict{Label: "zone", Wants: "eu-1a or eu-1c", Has: "eu-1b", ImmediateClass: "gp2"}}}
 	if diff := cmp.Diff(want, s.at(t, 12).Volumes); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
@@ -161,7 +159,8 @@ func TestRequestsAreFew(t *testing.T) {
 		t.Errorf("%d requests in 10 minutes", s.requests)
 	}
 
-	s.budget, s.requests = 0, 0
+	s.allow(0, 0)
+	s.requests = 0
 	if got := s.at(t, 800).Volumes[0].Attachment; !got.Stale || s.requests > 0 {
 		t.Errorf("with no budget, %d requests gave %+v", s.requests, got)
 	}
@@ -199,28 +198,6 @@ func TestA429HoldsBackEveryPodsLookups(t *testing.T) {
 	}
 }
 
-func TestALongWaitGetsTheAnswersForItsConditionFromASpentBudget(t *testing.T) {
-	s := newServer(t, nil)
-	s.budget, s.reserve = 0, 100
-	if got := s.at(t, 44); s.requests > 0 {
-		t.Errorf("before the wait was long, got %+v", got)
-	}
-	if got := s.at(t, 45); len(got.Volumes) != 1 {
-		t.Errorf("got %+v", got)
-	}
-	first := s.requests
-	if s.at(t, 100); s.requests != first {
-		t.Errorf("%d requests for an early refresh took the reserve", s.requests-first)
-	}
-	if got := s.at(t, 120).Volumes; got[0].Attachment.Stale {
-		t.Errorf("when its condition was due, got %+v", got)
-	}
-	due := s.requests
-	if s.at(t, 300); s.requests != due {
-		t.Errorf("%d requests for a late refresh took the reserve", s.requests-due)
-	}
-}
-
 func TestAVolumeIsPartialUntilItsLastLookup(t *testing.T) {
 	whole := newServer(t, nil)
 	if got := whole.at(t, 12).Volumes; len(got) != 1 || got[0].Partial {
@@ -228,7 +205,7 @@ func TestAVolumeIsPartialUntilItsLastLookup(t *testing.T) {
 	}
 	for budget := range whole.requests {
 		s := newServer(t, nil)
-		s.budget = budget
+		s.allow(budget, 0)
 		if got := s.at(t, 12).Volumes; len(got) > 0 && !got[0].Partial {
 			t.Errorf("after %d of %d requests, got %+v", budget, whole.requests, got)
 		}
@@ -239,7 +216,7 @@ func TestAnEarlierPodsAnswersAreNotThisOnes(t *testing.T) {
 	s := newServer(t, nil)
 	s.at(t, 12)
 	s.snapshot.Pods.Items[0].Admitted = start.Add(time.Minute)
-	s.budget, s.reserve = 0, 2 // For the claim and its volume.
+	s.allow(2, 0) // For the claim and its volume.
 	if got := s.at(t, 110).Volumes; len(got) != 1 || !got[0].Partial {
 		t.Errorf("got %+v", got)
 	}

@@ -6,9 +6,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	csitranslation "k8s.io/csi-translation-lib"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
@@ -23,30 +25,55 @@ const (
 
 func at(path string) url.URL { return url.URL{Path: path} }
 
+func nodeAt(name string) url.URL {
+	return url.URL{Path: coreAPI + "nodes/" + name, RawQuery: "resourceVersion=0"}
+}
+
 // follow goes from a claim to its volume, its affinity and its attachment, as far as the answers allow.
-func (l *look) follow(pod facts.Pod, claimName string) (facts.BoundVolume, bool) {
-	l.admitted, l.lacking = pod.Admitted, false
+func (p *pass) follow(pod facts.Pod, claimName string) (facts.BoundVolume, bool) {
+	p.admitted, p.lacking = pod.Admitted, false
 	// A bound claim stays so while a pod uses it, but an earlier pod's may have been replaced.
 	address := at(coreAPI + "namespaces/" + pod.Namespace + "/persistentvolumeclaims/" + claimName)
-	claim, read := get[corev1.PersistentVolumeClaim](l, address, pod.Admitted)
-	if claim == nil || claim.Status.Phase != corev1.ClaimBound {
-		claim, read = get[corev1.PersistentVolumeClaim](l, address, l.now.Add(-l.refresh(pod)))
+	claim, read := get[corev1.PersistentVolumeClaim](p, address, pod.Admitted)
+	if !isUsable(claim) {
+		claim, read = get[corev1.PersistentVolumeClaim](p, address, p.now.Add(-p.refresh(pod)))
 	}
-	if claim == nil || claim.Status.Phase != corev1.ClaimBound || read.Before(pod.Admitted) {
+	if !isUsable(claim) || read.Before(pod.Admitted) {
 		return facts.BoundVolume{}, false
 	}
-	volume, _ := get[corev1.PersistentVolume](l, at(coreAPI+"persistentvolumes/"+claim.Spec.VolumeName), pod.Admitted)
+	volume, _ := get[corev1.PersistentVolume](p, at(coreAPI+"persistentvolumes/"+claim.Spec.VolumeName), pod.Admitted)
 	if volume == nil {
 		return facts.BoundVolume{}, false
 	}
 
 	bound := Describe(volume)
-	bound.PodUID = pod.UID
-	if bound.Conflict = l.conflict(pod, volume); bound.Conflict.Label == "" {
-		bound.Attachment = l.attachment(pod, volume)
+	bound.PodUID, bound.Claim, bound.ClaimSeen = pod.UID, claimName, read
+	if bound.Conflict = p.conflict(pod, volume); bound.Conflict.Label == "" {
+		bound.Attachment = p.attachment(pod, claimName, volume)
 	}
-	bound.Partial = l.lacking
+	if bound.Attachment.Name != "" {
+		bound.Driver = CSISource(volume).Driver
+	}
+	bound.Partial = p.lacking
 	return bound, true
+}
+
+// isUsable is the kubelet's test of a claim, which may be nil.
+func isUsable(claim *corev1.PersistentVolumeClaim) bool {
+	return claim != nil && claim.Status.Phase == corev1.ClaimBound && claim.DeletionTimestamp == nil
+}
+
+// CSISource gives the driver and the handle by which a volume's VolumeAttachments are named: its own, or
+// those that an in-tree volume has once it is migrated to CSI. It is nil for any other volume.
+func CSISource(volume *corev1.PersistentVolume) *corev1.CSIPersistentVolumeSource {
+	if volume.Spec.CSI != nil {
+		return volume.Spec.CSI
+	}
+	translated, err := csitranslation.New().TranslateInTreePVToCSI(logr.Discard(), volume)
+	if err != nil {
+		return nil
+	}
+	return translated.Spec.CSI
 }
 
 // Describe gives what a PersistentVolume says of itself.
@@ -62,8 +89,8 @@ func Describe(volume *corev1.PersistentVolume) facts.BoundVolume {
 }
 
 // refresh is how often to look again at what may change: less often as the wait drags on.
-func (l *look) refresh(pod facts.Pod) time.Duration {
-	return min(max(l.now.Sub(pod.Admitted)/4, 20*time.Second), 2*time.Minute)
+func (p *pass) refresh(pod facts.Pod) time.Duration {
+	return min(max(p.now.Sub(pod.Admitted)/4, 20*time.Second), 2*time.Minute)
 }
 
 func idOf(source corev1.PersistentVolumeSource) string {
@@ -87,24 +114,24 @@ func idOf(source corev1.PersistentVolumeSource) string {
 	}
 }
 
-func (l *look) conflict(pod facts.Pod, volume *corev1.PersistentVolume) facts.AffinityConflict {
+func (p *pass) conflict(pod facts.Pod, volume *corev1.PersistentVolume) facts.AffinityConflict {
 	if volume.Spec.NodeAffinity == nil || volume.Spec.NodeAffinity.Required == nil {
 		return facts.AffinityConflict{}
 	}
 	judge := func(freshAfter time.Time) facts.AffinityConflict {
-		node, _ := get[corev1.Node](l, url.URL{Path: coreAPI + "nodes/" + l.node, RawQuery: "resourceVersion=0"}, freshAfter)
+		node, _ := get[corev1.Node](p, nodeAt(p.node), freshAfter)
 		if node == nil {
 			return facts.AffinityConflict{}
 		}
 		return ConflictOf(volume.Spec.NodeAffinity.Required.NodeSelectorTerms, node)
 	}
 	// Labels that admit the volume are trusted for longer than those that do not.
-	if judge(l.now.Add(-settledFor)).Label == "" {
+	if judge(p.now.Add(-settledFor)).Label == "" {
 		return facts.AffinityConflict{}
 	}
-	conflict := judge(l.now.Add(-l.refresh(pod)))
+	conflict := judge(p.now.Add(-p.refresh(pod)))
 	if name := volume.Spec.StorageClassName; conflict.Label != "" && name != "" {
-		class, _ := get[storagev1.StorageClass](l, at(storageAPI+"storageclasses/"+name), l.now.Add(-settledFor))
+		class, _ := get[storagev1.StorageClass](p, at(storageAPI+"storageclasses/"+name), p.now.Add(-settledFor))
 		if BindsImmediately(class) {
 			conflict.ImmediateClass = name
 		}

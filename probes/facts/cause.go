@@ -44,6 +44,8 @@ const (
 	CallTimedOut
 	// CallStillRunning is a driver's refusal to repeat a call that it has not finished.
 	CallStillRunning
+	// ResizeFailed is a volume that the kubelet cannot expand as it sets it up.
+	ResizeFailed
 
 	// The rest are read only from a saved log.
 
@@ -59,6 +61,16 @@ const (
 	NotMarkedInUse
 	// SourceNotWatched is a Secret or ConfigMap that the kubelet does not watch yet, or any more.
 	SourceNotWatched
+)
+
+// ClaimFault is what the kubelet found wrong with a claim.
+type ClaimFault int
+
+// The faults of a claim. The zero value is one in its PersistentVolume.
+const (
+	ClaimMissing ClaimFault = iota + 1
+	ClaimUnbound
+	ClaimDeleting
 )
 
 // FailsAnyRequest reports whether the cause lies between the kubelet and the apiserver, and not in what was asked for.

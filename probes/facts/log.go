@@ -48,9 +48,12 @@ type Signal struct {
 	Step string
 	// Unmounted lists the volumes that a timed-out wait still lacked.
 	Unmounted []string
-	// Object is what a reflector watches, or what the apiserver refused.
+	// Object is what a reflector watches, what the apiserver refused, or in a SourceMissing what is missing or lacks Key.
 	Object Object
+	Key    string
 	Cause  Cause
+	// Claim is for ClaimNotReady.
+	Claim ClaimFault
 	// User is whom the apiserver took the kubelet for, in a refusal.
 	User string
 	// Socket is the runtime's, in a RuntimeRefused.

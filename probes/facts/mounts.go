@@ -99,6 +99,9 @@ type PodProgress struct {
 	Sandbox bool
 	// ConfigMaps names the volumes of that kind, which are not mounts, that are written.
 	ConfigMaps []string
+	// Mounts counts the pod's, and Changed is when that count or ConfigMaps was last seen to change.
+	Mounts  int
+	Changed time.Time
 }
 
 // IsKubeletsOwn reports whether a plugin makes its volumes out of the kubelet's own memory or disk.

@@ -1,6 +1,9 @@
 package facts
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Storage is what the API says of the claims of pods that have waited a while.
 type Storage struct {
@@ -12,9 +15,12 @@ type Storage struct {
 // BoundVolume is the PersistentVolume behind one pod's claim.
 type BoundVolume struct {
 	PodUID string
+	// Claim was bound, and not being deleted, at ClaimSeen.
+	Claim     string
+	ClaimSeen time.Time
 	// Name is the PersistentVolume's.
 	Name string
-	// Driver is the CSI driver. It is empty for an in-tree volume.
+	// Driver is the CSI driver. It is empty for an in-tree volume that is not known to be migrated to one.
 	Driver string
 	// ID is the storage system's own name for the volume, if it is known.
 	ID string
@@ -41,12 +47,45 @@ type Attachment struct {
 	State AttachState
 	// Name is the VolumeAttachment's, whether or not it exists.
 	Name string
-	// Since is when the VolumeAttachment was created, deleted or found gone, whichever began this state.
+	// Since is when this state began, if that is known: the VolumeAttachment was created, deleted
+	// or found gone, or the volume was found to be no longer shared.
 	Since time.Time
 	// Error is the attacher's or, for HeldElsewhere and SharedWithPod, the controller's. It is fit to quote.
 	Error string
 	// Stale says that it needs another look: the last is old, or came just as this state began.
 	Stale bool
+	// Holder is for HeldElsewhere and SharedWithPod. It is zero until the other node has been found.
+	Holder VolumeHolder
+}
+
+// VolumeHolder is the other node that has a volume.
+type VolumeHolder struct {
+	Node string
+	// NotReady and Deleted are its Node's state. Neither shows that the machine has stopped.
+	NotReady, Deleted bool
+	// OutOfService says that its Node has the taint which forces its volumes off.
+	OutOfService bool
+	// Attachment names its VolumeAttachment. An in-tree volume has none.
+	Attachment string
+	// Detaching says that the VolumeAttachment is being deleted.
+	Detaching bool
+	// Pod is the one there that has the same claim, and has not ended. It is zero if there is none.
+	Pod PodRef
+	// PodLeaving says that Pod is being deleted.
+	PodLeaving bool
+}
+
+// IsDown reports whether no kubelet is known to work there.
+func (h VolumeHolder) IsDown() bool { return h.NotReady || h.Deleted }
+
+// Claims names each claim of the pod once.
+func (p Pod) Claims() (claims []string) {
+	for _, volume := range p.Volumes {
+		if volume.Claim != "" && !slices.Contains(claims, volume.Claim) {
+			claims = append(claims, volume.Claim)
+		}
+	}
+	return claims
 }
 
 // AttachState is how far an attachment has come.
@@ -59,9 +98,9 @@ const (
 	AttachNotNeeded
 	// AttachNotRequested has no VolumeAttachment, and no word of why.
 	AttachNotRequested
-	// HeldElsewhere is attached to another node, where no pod is known to use it.
+	// HeldElsewhere is attached to another node that should have let go of it: it is down, or no pod there has a right to the volume.
 	HeldElsewhere
-	// SharedWithPod is in use by a pod on another node.
+	// SharedWithPod is in use by a pod on another node that works. If the pod is being deleted, its grace period is not over.
 	SharedWithPod
 	// AttachUntouched has neither an attacher's finalizer nor a status.
 	AttachUntouched

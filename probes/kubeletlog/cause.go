@@ -20,8 +20,10 @@ var (
 
 var (
 	notRegistered = lazyregexp.New(`^kubernetes\.io/csi: [^"]*?driver name \S+ not found in the list of registered CSI drivers`)
-	grpcStatus    = lazyregexp.New(`rpc error: code = (\w+) desc = (.*)`)
-	socketDead    = lazyregexp.New(`[Ee]rror while dialing:? dial unix `)
+	// 1.34 has one step that is spelled "Exapnd".
+	resizeStep = lazyregexp.New(`while expanding volume|\.NodeEx(?:pa|ap)ndVolume`)
+	grpcStatus = lazyregexp.New(`rpc error: code = (\w+) desc = (.*)`)
+	socketDead = lazyregexp.New(`[Ee]rror while dialing:? dial unix `)
 )
 
 // classifyCSI goes by the first gRPC status in an error: a driver can quote others after its own.
@@ -56,8 +58,31 @@ func classifyOperation(s *facts.Signal) {
 		strings.HasPrefix(s.Error, "volume uses the ReadWriteOncePod access mode"):
 		s.Cause = facts.BadSpec
 	case sourceMissing.MatchString(s.Error):
-		s.Cause = facts.SourceMissing
+		classifyMissing(s, s.Error)
+	case s.Kind == facts.MountFailed && resizeStep.MatchString(s.Step):
+		s.Cause = facts.ResizeFailed
 	case !strings.Contains(s.Driver, "/"), s.Driver == "kubernetes.io/csi":
 		s.Cause = classifyCSI(s.Error)
+	}
+}
+
+// These take only what a name or a key can be, since a pod's spec may give any text.
+var (
+	missingName = lazyregexp.New(`\b(secret|configmap)s? "([a-z0-9.-]{1,253})" not found`)
+	missingKey  = lazyregexp.New(`references non-existent (secret|config) key: ([\w.-]{1,253})(?:$|[,\]"])`)
+)
+
+func classifyMissing(s *facts.Signal, text string) {
+	s.Cause = facts.SourceMissing
+	var kind string
+	if m := missingName.FindStringSubmatch(text); m != nil {
+		kind, s.Object.Name = m[1], m[2]
+	} else if m := missingKey.FindStringSubmatch(text); m != nil {
+		kind, s.Key = m[1], m[2]
+	}
+	if kind == "secret" {
+		s.Object.Resource = facts.Secrets
+	} else if kind != "" {
+		s.Object.Resource = facts.ConfigMaps
 	}
 }

@@ -140,8 +140,9 @@ func TestShared(t *testing.T) {
 		from("nestedpendingoperations.go", operation("MountVolume.SetUp", "nfs", "x")):   true,
 		from("nestedpendingoperations.go", operation("DetachVolume.Detach", "csi", "x")): false,
 	} {
-		if _, ok := Parse(start, line); !ok {
-			t.Errorf("this is no signal in any layout: %s", line)
+		// The attach controller's step is no signal, but a user's log rule could match it.
+		if _, ok := Parse(start, line); ok == strings.Contains(line, "DetachVolume") {
+			t.Errorf("in any layout, a signal is %t for: %s", ok, line)
 		}
 		got := join(Shared, line, `time="2030-01-02T03:04:05Z" level=error msg="k3s's own"`, `{"level":"warn","msg":"etcd's"}`)
 		if kept := len(got) > 0; kept != isKubelets || (kept && got[0] != line) {

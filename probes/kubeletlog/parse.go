@@ -71,7 +71,7 @@ func mayBeError(message string) bool {
 // detach copies the signal's strings, so that keeping it does not keep a long message.
 func detach(s facts.Signal) facts.Signal {
 	for _, text := range []*string{
-		&s.Pod.Namespace, &s.Pod.Name, &s.Pod.UID, &s.Volume, &s.Driver, &s.Step, &s.User, &s.Socket,
+		&s.Pod.Namespace, &s.Pod.Name, &s.Pod.UID, &s.Volume, &s.Driver, &s.Step, &s.User, &s.Socket, &s.Key,
 		&s.Object.Namespace, &s.Object.Name, (*string)(&s.Object.Resource),
 	} {
 		*text = strings.Clone(*text)

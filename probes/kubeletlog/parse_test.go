@@ -103,7 +103,7 @@ func TestParse(t *testing.T) {
 		{
 			"a key that imitates a refusal",
 			operation("MountVolume.SetUp", "projected", "configmap references non-existent config key: x, failed to fetch token: "+denial),
-			"mount source-missing uid=u1 volume=data driver=kubernetes.io/projected step=MountVolume.SetUp", "non-existent",
+			"mount source-missing uid=u1 volume=data driver=kubernetes.io/projected step=MountVolume.SetUp object=configmaps", "non-existent",
 		},
 		{
 			"a timeout that is not the apiserver's",

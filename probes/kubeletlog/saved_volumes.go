@@ -166,7 +166,7 @@ func classifySource(s *facts.Signal, text string) {
 	case strings.Contains(text, `" not registered`):
 		s.Cause = facts.SourceNotWatched
 	case containsAny(text, " not found", "non-existent") && missingObject.MatchString(text):
-		s.Cause = facts.SourceMissing
+		classifyMissing(s, text)
 	default:
 		classifyLoosely(s, text, false)
 	}

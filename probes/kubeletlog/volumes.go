@@ -35,14 +35,27 @@ func volumeLookup(rec record) (facts.Signal, bool) {
 	inner := rec.err[len(claimPrefix.FindString(rec.err)):]
 	apiError := inner[len(fetchPrefix.FindString(inner)):]
 	if apiError == inner || notFound.MatchString(apiError) {
-		if signal.Cause = facts.ClaimNotReady; inner == rec.err {
-			signal.Cause = facts.BadSpec
+		if signal.Cause, signal.Claim = facts.ClaimNotReady, claimFault(apiError); inner == rec.err {
+			signal.Cause, signal.Claim = facts.BadSpec, 0
 		}
 		return signal, true
 	}
 	signal.Error = apiError
 	classifyAPIError(&signal, apiError)
 	return signal, true
+}
+
+func claimFault(text string) facts.ClaimFault {
+	switch {
+	case strings.HasPrefix(text, "persistentvolumeclaims "):
+		return facts.ClaimMissing
+	case strings.HasPrefix(text, "PVC is being deleted"):
+		return facts.ClaimDeleting
+	case strings.HasPrefix(text, "PVC "):
+		return facts.ClaimUnbound
+	default:
+		return 0
+	}
 }
 
 var (
@@ -93,7 +106,9 @@ func volumeOperation(rec record) (facts.Signal, bool) {
 		Pod:    facts.PodRef{UID: m[4]},
 		Error:  m[6],
 	}
-	signal.Kind = kindOfStep(signal.Step)
+	if signal.Kind = kindOfStep(signal.Step); signal.Kind == 0 {
+		return facts.Signal{}, false
+	}
 	if m[5] == "" || signal.Error == "" {
 		signal.Error = m[1]
 	}
@@ -101,14 +116,17 @@ func volumeOperation(rec record) (facts.Signal, bool) {
 	return signal, true
 }
 
+// kindOfStep is zero for a step that keeps no pod from starting or leaving, such as the resize of a volume in use.
 func kindOfStep(step string) facts.SignalKind {
 	switch {
 	case strings.HasPrefix(step, "MountVolume."), strings.HasPrefix(step, "MapVolume."):
 		return facts.MountFailed
 	case strings.HasPrefix(step, "Volume "), strings.HasPrefix(step, "VerifyControllerAttachedVolume"):
 		return facts.AttachPending
-	default:
+	case strings.HasPrefix(step, "Unmount"), strings.HasPrefix(step, "Unmap"), strings.HasPrefix(step, "GetDeviceMountRefs"), strings.HasPrefix(step, "error cleaning subPath"):
 		return facts.UnmountFailed
+	default:
+		return 0
 	}
 }
 

@@ -38,9 +38,10 @@ type Kubelet struct {
 type Probe struct {
 	host Host
 	// last is the latest reading, less what depends on the pods.
-	last     facts.Mounts
-	lastBad  []facts.BadMetadata
-	follower follower
+	last         facts.Mounts
+	lastBad      []facts.BadMetadata
+	lastProgress map[string]facts.PodProgress
+	follower     follower
 }
 
 // NewProbe returns a Probe for host.
@@ -87,7 +88,7 @@ func (p *Probe) read(now time.Time, kubelet Kubelet, kernel []facts.KernelLine) 
 
 func (p *Probe) withPods(now time.Time, pods []facts.Pod) facts.Mounts {
 	result := p.last
-	result.Progress = p.progress(filepath.Join(result.Root, result.Dir), pods)
+	result.Progress = p.progress(now, pods)
 	result.BadMetadata = p.badMetadata(now, result, pods)
 	return result
 }

@@ -73,7 +73,7 @@ func TestObserve(t *testing.T) {
 			{Device: luks, DeviceName: "dm-2", Type: "ext4", EmergencyReadOnly: true, Errors: 3, LastError: erred, Kernel: facts.KernelReport{ForcedReadOnly: erred}},
 			{Device: disk, DeviceName: "sdb", Type: "ext4"},
 		},
-		Progress: map[string]facts.PodProgress{"u4": {Sandbox: true}, "u5": {ConfigMaps: []string{"settings"}}},
+		Progress: map[string]facts.PodProgress{"u4": {Sandbox: true, Changed: booted}, "u5": {ConfigMaps: []string{"settings"}, Changed: booted}},
 	}
 	// That kubelet has exited, so the mounts are those of pid 1.
 	if diff := cmp.Diff(want, probe.Observe(booted, Kubelet{PID: 77, Dir: dir}, pods, kernel), cmpopts.IgnoreFields(want, "Volumes")); diff != "" {

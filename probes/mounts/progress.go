@@ -3,6 +3,7 @@ package mounts
 import (
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
@@ -10,8 +11,8 @@ import (
 // progress looks for what the status hides: a pod that pulls a large image
 // shows ContainerCreating, just as one that waits for a volume does.
 // What cannot be read counts as no progress.
-func (p *Probe) progress(kubeletDir string, pods []facts.Pod) map[string]facts.PodProgress {
-	all := map[string]facts.PodProgress{}
+func (p *Probe) progress(now time.Time, pods []facts.Pod) map[string]facts.PodProgress {
+	kubeletDir, all := filepath.Join(p.last.Root, p.last.Dir), map[string]facts.PodProgress{}
 	for _, pod := range pods {
 		if pod.Stage != facts.PodCreating {
 			continue
@@ -26,7 +27,17 @@ func (p *Probe) progress(kubeletDir string, pods []facts.Pod) map[string]facts.P
 		for _, entry := range entries {
 			progress.ConfigMaps = append(progress.ConfigMaps, entry.Name())
 		}
+		for _, mount := range p.last.Volumes {
+			if mount.PodDirUID == pod.DirUID {
+				progress.Mounts++
+			}
+		}
+		progress.Changed = now
+		if before, ok := p.lastProgress[pod.DirUID]; ok && before.Mounts == progress.Mounts && len(before.ConfigMaps) == len(progress.ConfigMaps) {
+			progress.Changed = before.Changed
+		}
 		all[pod.DirUID] = progress
 	}
+	p.lastProgress = all
 	return all
 }

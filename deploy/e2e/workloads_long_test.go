@@ -1,0 +1,91 @@
+//go:build root && long
+
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/state"
+	"github.com/nodesleuth/nodesleuth/deploy/lab"
+)
+
+// awaitOneFinding waits until the agent has just one finding of the reason, and it has so many pods.
+func (n *node) awaitOneFinding(reason diagnose.Reason, pods int) (found state.Finding) {
+	n.t.Helper()
+	await(n.t, func(ctx context.Context) error {
+		node, err := lab.AskLoopback[state.Node](ctx, n.Host, state.DefaultPort, state.NodePath)
+		findings := slices.DeleteFunc(node.Findings, func(f state.Finding) bool { return f.Reason != reason })
+		if len(findings) != 1 || len(findings[0].Pods) != pods {
+			return errors.Join(err, fmt.Errorf("the findings are %+v", findings))
+		}
+		found = findings[0]
+		return nil
+	})
+	return found
+}
+
+func TestReplicasWhoseInlineVolumeLacksItsDriver(t *testing.T) {
+	const reason = diagnose.CSIDriverUnavailable
+	n, ctx := newNode(t, current, "inlined"), t.Context()
+	driver, err := n.cluster.NewCSIDriver(ctx, "secrets.csi.invalid")
+	must(t, err)
+	t.Cleanup(driver.StopAttacher)
+	for i := range 5 {
+		must(t, n.cluster.Create(ctx, n.Pod(fmt.Sprint("web-", i), driver.Inline())))
+	}
+	must(t, mentions(n.awaitOneFinding(reason, 5).Message, "CSI driver secrets.csi.invalid,"))
+	for i := range 5 {
+		must(t, mentions(n.awaitEvent(fmt.Sprint("Pod/web-", i), string(reason)).Message, "CSI driver secrets.csi.invalid,"))
+	}
+	n.wantHistory()
+}
+
+func TestAPodThatNamesOneClaimTwice(t *testing.T) {
+	n, ctx := newNode(t, current, "twice"), t.Context()
+	claim := n.claimFrom(n.startDriver(), "db", lab.ClaimOptions{})
+	pod := n.Pod("db", claim)
+	pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: "logs", VolumeSource: claim})
+	app := &pod.Spec.Containers[0]
+	app.VolumeMounts = append(app.VolumeMounts, corev1.VolumeMount{Name: "logs", MountPath: "/logs"})
+	must(t, n.cluster.Create(ctx, pod))
+	event := n.awaitEvent("Pod/db", string(diagnose.VolumeMountFailed))
+	t.Logf("after %s: %s", event.FirstTimestamp.Sub(n.awaitPodOn(n.Name, n.Name).CreationTimestamp.Time), event.Message)
+	must(t, mentions(n.sleuth(1, "pod", "twice/db"), "volumes data and logs name the same claim, db"))
+	n.wantHistory()
+}
+
+func TestThirtyPodsBehindADeadAttacher(t *testing.T) {
+	const reason, count = diagnose.VolumeNotAttached, 30
+	n, ctx := newNode(t, current, "thirty"), t.Context()
+	driver := n.startDriver()
+	driver.StopAttacher()
+	var pods []runtime.Object
+	for i := range count {
+		name := fmt.Sprint("db-", i)
+		claim, err := n.ClaimWith(ctx, name, corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: driver.Name, VolumeHandle: name}}, lab.ClaimOptions{})
+		must(t, err)
+		pods = append(pods, n.Pod(name, claim))
+	}
+	must(t, n.cluster.Create(ctx, pods...))
+	began := time.Now()
+	n.awaitOneFinding(reason, count)
+	t.Logf("the finding has every pod after %.0f s", time.Since(began).Seconds())
+	for i := range count {
+		must(t, mentions(n.awaitEvent(fmt.Sprint("Pod/db-", i), string(reason)).Message, fmt.Sprintf("pv-thirty-db-%d is not attached: no attacher has touched", i)))
+	}
+	took := time.Since(began)
+	t.Logf("every pod has its Event after %.0f s", took.Seconds())
+	// The kubelet's own first word comes after 2 minutes. The 60 s are held by unit tests, on an injected clock.
+	if took > 2*time.Minute {
+		t.Errorf("that took %s", took)
+	}
+}
