@@ -57,6 +57,7 @@ type probes struct {
 	kubelet *kubelet.Finder
 	devices *devices.Probe
 	cluster *clusterProbes
+	runtime *runtimeProbes
 	groups  []probeGroup
 	changed chan struct{}
 	changes changeLog
@@ -83,10 +84,10 @@ func newProbes(options Options, client rest.Interface, budget report.Budget, log
 		changes: changeLog{log: log},
 	}
 	s := surroundings{Options: options, node: p.node, client: client, budget: budget, kubelet: finder, devices: p.devices, wake: p.wake, log: log}
-	p.cluster = newClusterProbes(s)
+	p.cluster, p.runtime = newClusterProbes(s), newRuntimeProbes(s)
 	logs := newLogProbes(s, func() []facts.Pod { return p.cluster.pods.Observe().Items })
 	// The log comes first, as the others read it.
-	p.groups = []probeGroup{logs, p.cluster, newPathProbes(s), newVolumeProbes(s), newRuntimeProbes(s)}
+	p.groups = []probeGroup{logs, p.cluster, newPathProbes(s), newVolumeProbes(s), p.runtime}
 	if !options.Config.IsOff(config.AccessReviews) {
 		p.groups = append(p.groups, newReviewProbes(s))
 	}
@@ -143,6 +144,5 @@ func (p *probes) judge(snapshot *facts.Snapshot, now time.Time) look {
 
 // addresses is safe for concurrent use.
 func (p *probes) addresses() kube.Addresses {
-	servers := p.cluster.servers.Observe()
-	return kube.Addresses{Service: servers.Service, Kubelet: p.kubelet.Find(time.Now()).Server, Endpoints: servers.Endpoints}
+	return p.cluster.addresses()
 }
