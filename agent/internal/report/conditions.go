@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/signing"
 )
 
 const (
@@ -45,6 +46,8 @@ type conditions struct {
 	rewordings int
 	// foundTrue lists the conditions that were True when this agent started.
 	foundTrue []diagnose.Condition
+	// trusted are the keys of the agents that the Node listed when it was last read.
+	trusted signing.Trusted
 	// kubeletRan is when a kubelet was last seen running.
 	kubeletRan time.Time
 }
@@ -65,6 +68,7 @@ func (c *conditions) read(ctx context.Context) error {
 	if err := bounded(c.client.Get().Resource("nodes").Name(c.node)).Do(ctx).Into(&node); err != nil {
 		return err
 	}
+	c.trusted = signing.TrustedBy(&node)
 	c.published = map[diagnose.Condition]corev1.NodeCondition{}
 	for _, condition := range node.Status.Conditions {
 		c.published[diagnose.Condition(condition.Type)] = condition
@@ -72,11 +76,33 @@ func (c *conditions) read(ctx context.Context) error {
 	return nil
 }
 
+// Since gives the start of a reason that is announced or raised, by this agent or an earlier one. It is zero if there is none.
+func (r *Reporter) Since(reason diagnose.Reason) time.Time {
+	for _, e := range r.ledger.episodes {
+		if e.finding.Reason == reason && e.announced && !e.ended {
+			return e.since
+		}
+	}
+	entry, _ := diagnose.Lookup(reason)
+	if c := r.conditions.published[entry.Condition]; c.Status == corev1.ConditionTrue && c.Reason == string(reason) {
+		return c.LastTransitionTime.Time
+	}
+	return time.Time{}
+}
+
+// Cleared gives the time at which a condition went False. It is zero unless it is False.
+func (r *Reporter) Cleared(name diagnose.Condition) time.Time {
+	if c := r.conditions.published[name]; c.Status == corev1.ConditionFalse {
+		return c.LastTransitionTime.Time
+	}
+	return time.Time{}
+}
+
 // sync patches the Node if that is due, and returns the reasons of the conditions that it cleared.
 func (c *conditions) sync(ctx context.Context, l *ledger, diagnosis diagnose.Diagnosis, now time.Time) (cleared []diagnose.Reason, err error) {
 	var wanted []corev1.NodeCondition
 	var retired []diagnose.Condition
-	var changed, reworded bool
+	var changed, reworded, missed bool
 	sought := diagnosis.Sought()
 	for _, name := range diagnose.Conditions() {
 		old, isPublished := c.published[name]
@@ -103,6 +129,8 @@ func (c *conditions) sync(ctx context.Context, l *ledger, diagnosis diagnose.Dia
 			cleared = append(cleared, diagnose.Reason(old.Reason))
 		}
 		changed = changed || condition.Status != old.Status || condition.Reason != old.Reason
+		// It had no verdict at the last patch.
+		missed = missed || old.LastHeartbeatTime.Time.Before(c.patched.Truncate(time.Second))
 		reworded = reworded || condition.Message != old.Message
 		wanted = append(wanted, condition)
 	}
@@ -111,7 +139,7 @@ func (c *conditions) sync(ctx context.Context, l *ledger, diagnosis diagnose.Dia
 	}
 	stoppedFor := now.Sub(c.kubeletRan)
 	outlives := stoppedFor >= aliveEvery && stoppedFor <= aliveFor && now.Sub(c.patched) >= aliveEvery
-	due := changed || outlives || !now.Before(c.heartbeat) || (reworded && now.Sub(c.patched) >= rewordAfter<<c.rewordings)
+	due := changed || missed || outlives || !now.Before(c.heartbeat) || (reworded && now.Sub(c.patched) >= rewordAfter<<c.rewordings)
 	if len(retired) == 0 && (!due || len(wanted) == 0) {
 		return nil, nil
 	}
