@@ -35,6 +35,7 @@ func assemble(groups ...[]Entry) []Entry {
 		if entry.Fallback {
 			entries[i].HiddenBy = slices.Clone(earlier)
 		}
+		entries[i].SafeSteps = slices.Concat(entry.SafeSteps, entry.FurtherSteps)
 		earlier = append(earlier, entry.Reason)
 	}
 	return entries

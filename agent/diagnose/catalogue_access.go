@@ -18,10 +18,10 @@ var accessEntries = []Entry{
 		Meaning:        "The kubelet's credentials have expired, are not trusted or do not arrive, and its heartbeat has stopped.",
 		ClearedBy:      clearedByLease,
 		SafeSteps: []string{
-			"On the node, run `openssl x509 -noout -subject -dates -in /var/lib/kubelet/pki/kubelet-client-current.pem`, and `timedatectl`.",
 			"Run `kubectl get csr`, and see whether a renewal waits for approval.",
 			"Give the kubelet new credentials or a bootstrap token, and restart it. That leaves its pods running.",
 		},
+		FurtherSteps: []string{"To see its certificate's user and dates, run `openssl x509 -noout -subject -dates -in /var/lib/kubelet/pki/kubelet-client-current.pem` on the node."},
 		RiskySteps: []string{
 			"Copying an administrator's kubeconfig to the node gives the whole cluster to whoever takes the node.",
 			keepTheNode,

@@ -42,8 +42,9 @@ var fallbackEntries = []Entry{
 		ClearedBy: "The volumes are mounted, or the pod is deleted.",
 		SafeSteps: []string{
 			"Run `kubectl get volumeattachments`, and see whether the volume is attached to this node, or still to another.",
-			"Check that the driver's controller pods, and its pod on this node, are running. On the node, look for a `mount` process in state D.",
+			"On the node, look for a `mount` process in state D.",
 		},
+		FurtherSteps: []string{"For a CSI volume, make sure that its driver's pods are running."},
 		RiskySteps: []string{
 			"Deleting a VolumeAttachment, or its finalizer, can give the volume two writers.",
 		},

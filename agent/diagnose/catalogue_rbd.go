@@ -24,12 +24,12 @@ var rbdEntries = []Entry{
 		Owner:     OwnerStorage,
 		Meaning: "Ceph has fenced the kernel client behind a pod's volume, and fails all of its I/O. " +
 			"Devices with the same options share a client, so they fail together, and so do new maps.",
-		ClearedBy: "No pod uses the device, or I/O to it succeeds again.",
+		ClearedBy: "The device is unmapped, or I/O to it succeeds again.",
 		SafeSteps: []string{
 			"Run `ceph osd blocklist ls` (`blacklist` before Ceph 16), and find out why: another node took the image's lock, or someone fenced this one.",
 			"Stop every pod that uses the client's devices. Once the last is unmapped, the next map gets a new client.",
-			"If the entry is for the node's whole address, remove it only after that.",
 		},
+		FurtherSteps: []string{"If the entry is for the node's whole address, remove it only after that."},
 		RiskySteps: []string{
 			"`ceph osd blocklist rm` while the images are mapped lets stale writes through, which corrupts an image that another node has used since.",
 		},
@@ -48,6 +48,8 @@ var rbdEntries = []Entry{
 		SafeSteps: []string{
 			"Run `ceph -s` from another machine. If that hangs too, the monitors are down or have no quorum.",
 			"Otherwise check this node's route and firewall to the monitors. The kernel uses port 6789, or 3300 with `ms_mode`.",
+		},
+		FurtherSteps: []string{
 			"If the monitors have moved, update ceph-csi's ConfigMap, or give them their old addresses back. A PersistentVolume's own list of monitors cannot be edited.",
 		},
 		RiskySteps: []string{
@@ -69,9 +71,10 @@ var rbdEntries = []Entry{
 		ClearedBy:      "A request completes, or the device is unmapped.",
 		SafeSteps: []string{
 			"Run `ceph health detail`, and look for OSDs that are down or have slow ops, inactive placement groups and full pools.",
-			"If Ceph is healthy, check this node's network to the OSDs. As root, `cat /sys/kernel/debug/ceph/*/osdc` shows which OSD each request waits for.",
+			"If Ceph is healthy, check this node's network to the OSDs.",
 			"Leave the pods alone: I/O resumes by itself when Ceph answers.",
 		},
+		FurtherSteps: []string{"As root, `cat /sys/kernel/debug/ceph/*/osdc` shows which OSD each request waits for."},
 		RiskySteps: []string{
 			"`rbd unmap -o force` or a reboot loses the writes that are in flight or cached.",
 			"Force-deleting the pod can give the image a second writer on another node, which corrupts it.",

@@ -55,7 +55,7 @@ func (b Rulebook) Diagnose(snapshot *facts.Snapshot, now time.Time) Diagnosis {
 	shared := newView(snapshot, now)
 	for i := range b.all() {
 		entry := &b.all()[i]
-		ready, failure := check(entry.needs, snapshot, now)
+		ready, failure := check(entry.needsIn(snapshot), snapshot, now)
 		if entry.SwitchedOff(snapshot) != "" {
 			diagnosis.Off = append(diagnosis.Off, entry.Reason)
 		} else if !ready {
@@ -142,7 +142,7 @@ func (e Entry) SwitchedOff(snapshot *facts.Snapshot) (because string) {
 
 // Lacks says why the reason cannot be judged on the snapshot, with no grace for a probe that has just failed. It is empty if it can.
 func (e Entry) Lacks(snapshot *facts.Snapshot) (because string) {
-	for _, need := range e.needs {
+	for _, need := range e.needsIn(snapshot) {
 		switch health := need(snapshot); {
 		case health.Failure != "":
 			return health.Failure

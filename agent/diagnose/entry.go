@@ -44,7 +44,10 @@ type Entry struct {
 
 	Meaning   string
 	ClearedBy string
+	// SafeSteps are the runbook's. A finding's Next is those of them that apply, with the real names, and so takes their place.
 	SafeSteps []string
+	// FurtherSteps are those that no Next says, and that follow one. The catalogue adds them to SafeSteps.
+	FurtherSteps []string
 	// RiskySteps each say what they can cost.
 	RiskySteps []string
 

@@ -54,6 +54,19 @@ func (f Finding) Entry() Entry {
 	return entry
 }
 
+// SafeSteps gives each step once, starting with Next.
+func (f Finding) SafeSteps() []string {
+	if f.Next == "" {
+		return slices.Clone(f.Entry().SafeSteps)
+	}
+	return append([]string{f.Next}, f.Entry().FurtherSteps...)
+}
+
+// RiskySteps leaves out StepFence, as no node can see whether another's machine still runs.
+func (f Finding) RiskySteps() []string {
+	return slices.DeleteFunc(slices.Clone(f.Entry().RiskySteps), func(step string) bool { return step == StepFence })
+}
+
 // AffectedPod is a pod that suffers from a Finding.
 type AffectedPod struct {
 	facts.PodRef

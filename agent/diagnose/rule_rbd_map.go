@@ -154,7 +154,7 @@ func rbdMapFailed(v *view) []Finding {
 }
 
 func rbdImageInUse(v *view) []Finding {
-	const next = "run rbd status on the image to see the watcher's address, and stop the pod or unmap the image there. " +
+	const next = "run rbd status POOL/IMAGE to see the watcher's address, and stop the pod or unmap the image there. " +
 		"Blocklisting a watcher that is alive loses its unwritten data."
 	var elsewhere, here []rbdHarm
 	for _, failure := range v.mapFailures(mapInUse) {

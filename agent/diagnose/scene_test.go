@@ -84,6 +84,7 @@ func run(t *testing.T, examples []example) {
 				if f.Tentative {
 					continue
 				}
+				wantEachStepOnce(t, f)
 				level := "event"
 				if f.RaisesCondition(f.Since, s.Node.Booted, at(e.now)) {
 					level = "condition"

@@ -34,11 +34,10 @@ type Finding struct {
 
 // NewFinding spells a finding out.
 func NewFinding(f diagnose.Finding, node string) Finding {
-	entry := f.Entry()
 	out := Finding{
 		Reason: f.Reason, Condition: f.Condition(), Owner: f.Owner, Node: node, Message: f.Summary, Since: f.Since.UTC().Truncate(time.Second),
 		Pods: []string{}, Volumes: append([]string{}, slices.Compact(slices.Sorted(slices.Values(f.Volumes)))...),
-		Evidence: []string{}, SafeSteps: []string{}, RiskySteps: append([]string{}, entry.RiskySteps...),
+		Evidence: []string{}, SafeSteps: append([]string{}, f.SafeSteps()...), RiskySteps: append([]string{}, f.RiskySteps()...),
 	}
 	for _, pod := range f.Pods {
 		out.Pods = append(out.Pods, pod.String())
@@ -46,9 +45,5 @@ func NewFinding(f diagnose.Finding, node string) Finding {
 	if f.Evidence != "" {
 		out.Evidence = append(out.Evidence, f.Evidence)
 	}
-	if f.Next != "" {
-		out.SafeSteps = append(out.SafeSteps, f.Next)
-	}
-	out.SafeSteps = slices.Compact(append(out.SafeSteps, entry.SafeSteps...))
 	return out
 }
