@@ -9,6 +9,8 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 )
 
 // Attacher is what can be found of one CSI driver's external-attacher.
@@ -18,6 +20,8 @@ type Attacher struct {
 	// Read is when the lease was.
 	Read time.Time
 	Pods List[corev1.Pod]
+	// Neighbours has the labels of each other pod in their namespace.
+	Neighbours []labels.Set
 	// Budgets are those of the pods' namespace.
 	Budgets List[policyv1.PodDisruptionBudget]
 }
@@ -56,11 +60,17 @@ func (l *look) attachers(drivers []string) []Attacher {
 			namespace = a.Lease.Value.Namespace
 		}
 		if _, ok := podsIn[namespace]; !ok {
-			podsIn[namespace] = list(l, query{resource: podResource, namespace: namespace}, func(pod *corev1.Pod) bool { return AttacherContainer(pod) != "" })
+			podsIn[namespace] = list(l, query{resource: podResource, namespace: namespace}, func(pod *corev1.Pod) bool {
+				if AttacherContainer(pod) == "" {
+					*pod = corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, Labels: pod.Labels}}
+				}
+				return true
+			})
 		}
-		a.Pods = List[corev1.Pod]{Items: a.choose(podsIn[namespace].Items, leases.Items), Known: podsIn[namespace].Known}
-		if len(a.Pods.Items) > 0 {
-			namespace = a.Pods.Items[0].Namespace
+		all := podsIn[namespace]
+		candidates := slices.DeleteFunc(slices.Clone(all.Items), func(pod corev1.Pod) bool { return AttacherContainer(&pod) == "" })
+		if a.Pods = (List[corev1.Pod]{Items: a.choose(candidates, leases.Items), Known: all.Known}); len(a.Pods.Items) > 0 {
+			namespace, a.Neighbours = a.Pods.Items[0].Namespace, a.neighboursIn(all.Items)
 			if _, ok := budgetsIn[namespace]; !ok {
 				budgetsIn[namespace] = list[policyv1.PodDisruptionBudget](l, query{resource: budgetResource, namespace: namespace}, nil)
 			}
@@ -69,6 +79,15 @@ func (l *look) attachers(drivers []string) []Attacher {
 		attachers = append(attachers, a)
 	}
 	return attachers
+}
+
+func (a Attacher) neighboursIn(pods []corev1.Pod) (others []labels.Set) {
+	for _, pod := range pods {
+		if pod.Namespace == a.Pods.Items[0].Namespace && !slices.ContainsFunc(a.Pods.Items, func(own corev1.Pod) bool { return own.Name == pod.Name }) {
+			others = append(others, pod.Labels)
+		}
+	}
+	return others
 }
 
 // latestLease passes over one that an earlier installation left in another namespace.

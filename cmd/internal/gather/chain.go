@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/nodesleuth/nodesleuth/agent/state"
 	"github.com/nodesleuth/nodesleuth/probes/claims"
@@ -23,6 +24,8 @@ type Chain struct {
 	VolumeName string
 	Volume     Object[corev1.PersistentVolume]
 	Class      Object[storagev1.StorageClass]
+	// Migrated says that a CSI driver has taken over the in-tree volume, which then has VolumeAttachments.
+	Migrated bool
 	// NoAttach says that the volume is known to have no attach step.
 	NoAttach    bool
 	Attachments List[storagev1.VolumeAttachment]
@@ -64,7 +67,21 @@ func (l *look) addClassAndDriver(chain *Chain) {
 		chain.NoAttach = driver != nil && !needsAttacher(driver)
 	default:
 		chain.NoAttach = !claims.AttachesInTree(volume) && volume.Spec.FlexVolume == nil
+		// Only a volume that was provisioned has the annotation.
+		chain.Migrated = claims.CSISource(volume) != nil &&
+			(volume.Annotations["pv.kubernetes.io/migrated-to"] != "" || (!chain.NoAttach && l.version != nil && l.version.AtLeast(allMigratedFrom)))
 	}
+}
+
+// allMigratedFrom is when the last of the clouds' in-tree disks could no longer do without its CSI driver.
+var allMigratedFrom = version.MajorMinor(1, 26)
+
+// CSI is nil unless a CSI driver serves the volume.
+func (c Chain) CSI() *corev1.CSIPersistentVolumeSource {
+	if volume := c.Volume.Value; volume != nil && (volume.Spec.CSI != nil || c.Migrated) {
+		return claims.CSISource(volume)
+	}
+	return nil
 }
 
 func needsAttacher(driver *storagev1.CSIDriver) bool {
@@ -92,13 +109,13 @@ func (c Chain) Facts() facts.BoundVolume {
 
 // Driver is the CSI driver that attaches the volume, to which an in-tree one may have been migrated. It is empty if none does.
 func (c Chain) Driver() string {
-	switch {
+	switch csi := c.CSI(); {
 	case len(c.Attachments.Items) > 0:
 		return c.Attachments.Items[0].Spec.Attacher
-	case c.NoAttach:
+	case c.NoAttach, csi == nil:
 		return ""
 	default:
-		return c.Facts().Driver
+		return csi.Driver
 	}
 }
 
@@ -107,8 +124,8 @@ func (c Chain) owns(attachment *storagev1.VolumeAttachment) bool {
 	if name := attachment.Spec.Source.PersistentVolumeName; name != nil && *name == c.VolumeName {
 		return true
 	}
-	volume := c.Volume.Value
-	return volume != nil && volume.Spec.CSI != nil && attachment.Name == claims.AttachmentName(volume.Spec.CSI, attachment.Spec.NodeName)
+	csi := c.CSI()
+	return csi != nil && attachment.Name == claims.AttachmentName(csi, attachment.Spec.NodeName)
 }
 
 // IsNamedBy reports whether the pod's spec has the claim.
@@ -158,11 +175,9 @@ func (c Chain) Query() state.VolumeQuery {
 	if c.ClaimName != "" {
 		q.Claim = c.Namespace + "/" + c.ClaimName
 	}
-	switch volume := c.Volume.Value; {
-	case volume == nil:
-	case volume.Spec.CSI != nil:
-		q.Driver, q.Handle, q.RBDImage = volume.Spec.CSI.Driver, volume.Spec.CSI.VolumeHandle, cephCSIImage(volume.Spec.CSI)
-	case volume.Spec.RBD != nil:
+	if csi := c.CSI(); csi != nil {
+		q.Driver, q.Handle, q.RBDImage = csi.Driver, csi.VolumeHandle, cephCSIImage(csi)
+	} else if volume := c.Volume.Value; volume != nil && volume.Spec.RBD != nil {
 		q.RBDImage = c.Facts().ID
 	}
 	return q

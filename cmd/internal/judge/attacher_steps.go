@@ -8,7 +8,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/state"
@@ -19,20 +18,22 @@ const riskRevival = "Reviving the attacher carries out every detach that is wait
 
 // blameAttacher adds the attacher's part to a finding about an attach or a detach.
 func (j Judge) blameAttacher(f *state.Finding, a gather.Attacher) {
+	if strings.Contains(f.Message, " waits because ") {
+		useRunbook(f)
+	}
 	if !slices.Contains(f.SafeSteps, diagnose.StepAttacher) {
 		return
 	}
-	if attacher := attacherOf(a); attacher.Health == NotWorking {
-		f.Message += " " + attacher.Sentence()
+	switch attacher := attacherOf(a); {
+	case attacher.Health == NotWorking:
 		f.RiskySteps = append(f.RiskySteps, riskRevival)
-	} else {
+		fallthrough
+	case a.Pods.Known && a.Lease.Missing() && len(attacher.Pods) == 0:
+		f.Message += " " + attacher.Sentence()
+	default:
 		f.Evidence = append(f.Evidence, attacher.Sentence())
 	}
-	steps := j.inspectAttacher(a)
-	if steps[0] == diagnose.StepAttacher && strings.Contains(f.SafeSteps[0], "external-attacher of") {
-		steps = nil // The finding's own step says the same.
-	}
-	f.SafeSteps = spellOut(f.SafeSteps, diagnose.StepAttacher, steps...)
+	f.SafeSteps = spellOut(f.SafeSteps, diagnose.StepAttacher, j.inspectAttacher(a)...)
 }
 
 func (j Judge) inspectAttacher(a gather.Attacher) []string {
@@ -68,16 +69,17 @@ func (j Judge) attacherRisk(a gather.Attacher) (state.Finding, bool) {
 		if risks != "" {
 			// A second replica would revive it.
 			f.Message += " It has " + risks + "."
-			f.RiskySteps = append(f.RiskySteps, j.protectAttacher(attacher, &replicasOf(a)[0])...)
+			f.RiskySteps = append(f.RiskySteps, j.protectAttacher(a)...)
 		}
 	case risks != "":
 		f.Message = fmt.Sprintf("%sthe attacher of %s has %s, so a drain can stop every attach and detach.", atRisk, a.Driver, risks)
-		f.SafeSteps = j.protectAttacher(attacher, &replicasOf(a)[0])
+		f.SafeSteps = j.protectAttacher(a)
 	}
 	return f, f.Message != ""
 }
 
-func (j Judge) protectAttacher(attacher Attacher, pod *corev1.Pod) (steps []string) {
+func (j Judge) protectAttacher(a gather.Attacher) (steps []string) {
+	attacher, pod := attacherOf(a), &replicasOf(a)[0]
 	owner := metav1.GetControllerOf(pod)
 	if owner == nil {
 		return []string{"Run the attacher from a Deployment with two replicas, leader election and a PodDisruptionBudget."}
@@ -94,17 +96,12 @@ func (j Judge) protectAttacher(attacher Attacher, pod *corev1.Pod) (steps []stri
 		}
 	}
 	if slices.Contains(attacher.Risks, noBudget) {
-		lasting := labels.Set{}
-		for key, value := range pod.Labels {
-			if strings.HasPrefix(key, "app") && key != "app.kubernetes.io/version" && !strings.HasPrefix(key, "apps.") {
-				lasting[key] = value
-			}
-		}
-		if len(lasting) == 0 {
-			return append(steps, "Give its pods a PodDisruptionBudget with maxUnavailable: 1.")
+		selector, ok := selectorOf(a)
+		if !ok {
+			return append(steps, "Give its pods a label that no others have, and a PodDisruptionBudget with maxUnavailable: 1 that selects by it.")
 		}
 		steps = append(steps, step("Keep a drain from taking all replicas at once",
-			j.kubectl("create", "poddisruptionbudget", name, "--selector", lasting.String(), "--max-unavailable=1", "--namespace", pod.Namespace)))
+			j.kubectl("create", "poddisruptionbudget", name, "--selector", selector.String(), "--max-unavailable=1", "--namespace", pod.Namespace)))
 	}
 	return steps
 }

@@ -2,7 +2,6 @@ package judge
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -34,7 +33,8 @@ func (j Judge) unboundClaim(pod *corev1.Pod, chain gather.Chain) (state.Finding,
 	f := newFinding(diagnose.VolumeClaimNotReady, pod.Spec.NodeName, since, fmt.Sprintf("pod %s waits because its claim %s %s.", nameOf(pod), chain.ClaimName, problem))
 	f.Pods = []string{nameOf(pod)}
 	if !chain.Claim.Missing() {
-		f.SafeSteps = slices.Insert(f.SafeSteps, 0, step("Read the claim's Events", j.kubectl("describe", "pvc", chain.ClaimName, "--namespace", chain.Namespace)))
+		next := step("Read the claim's Events", j.kubectl("describe", "pvc", chain.ClaimName, "--namespace", chain.Namespace))
+		f.SafeSteps = diagnose.Finding{Reason: f.Reason, Next: next}.SafeSteps()
 	}
 	return f, problem != ""
 }

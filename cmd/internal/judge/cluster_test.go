@@ -2,6 +2,7 @@ package judge
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -39,6 +40,13 @@ func TestStuckAttachments(t *testing.T) {
 		s.Volumes = all(*unschedulable("").Chains["db"].Volume.Value)
 		s.Nodes.Items[1].Status.VolumesAttached = []corev1.AttachedVolume{{Name: "kubernetes.io/aws-ebs/aws://eu-1a/vol-1"}}
 	}), "volume pv-1 is attached to node down")
+	migrated := survey(func(s *gather.Storage) {
+		s.Volumes, s.Attachments = all(*unschedulable("").Chains["db"].Volume.Value), all(newAttachment("down", time.Hour, true))
+		s.Nodes.Items[1].Status.VolumesAttached = []corev1.AttachedVolume{{Name: "kubernetes.io/csi/ebs.csi.aws.com^vol-1"}, {Name: "kubernetes.io/iscsi/other"}}
+	})
+	if told := strings.Count(strings.Join(migrated, " "), "VolumeAttachedElsewhere: "); told != 1 {
+		t.Errorf("a migrated volume is told of %d times: %q", told, migrated)
+	}
 }
 
 func TestZonalRisks(t *testing.T) {
@@ -48,8 +56,16 @@ func TestZonalRisks(t *testing.T) {
 	wantText(t, "by its volumes", survey(func(s *gather.Storage) {
 		s.Classes, s.Volumes, s.Pending = all(class), all(*stranded.Chains["db"].Volume.Value), all(*stranded.Pod, *stranded.Pod)
 	}), "cannot be scheduled", "holds up 1 more pod.", "At risk: StorageClass gp2")
-	class.Provisioner = "ebs.csi.aws.com"
-	wantText(t, "by its provisioner", survey(func(s *gather.Storage) { s.Classes = all(class) }), "At risk: StorageClass gp2")
+	class.Provisioner = "disk.csi.azure.com"
+	wantText(t, "Azure, in no zone", survey(func(s *gather.Storage) {
+		s.Classes, s.Nodes = all(class), all(newNode("up", "0", corev1.ConditionTrue))
+	}))
+	class.Parameters = map[string]string{"skuName": "Premium_ZRS"}
+	wantText(t, "Azure, zone-redundant", survey(func(s *gather.Storage) { s.Classes = all(class) }))
+	class.Parameters = nil
+	for _, class.Provisioner = range []string{"ebs.csi.aws.com", "ebs.csi.eks.amazonaws.com", "pd.csi.storage.gke.io", "disk.csi.azure.com", "csi.scaleway.com"} {
+		wantText(t, class.Provisioner, survey(func(s *gather.Storage) { s.Classes = all(class) }), "At risk: StorageClass gp2")
+	}
 	class.VolumeBindingMode = new(storagev1.VolumeBindingWaitForFirstConsumer)
 	wantText(t, "it waits", survey(func(s *gather.Storage) { s.Classes = all(class) }))
 }

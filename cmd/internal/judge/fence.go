@@ -14,46 +14,46 @@ import (
 )
 
 var (
-	// outOfServiceFrom is when the taint came to work by default.
-	outOfServiceFrom = version.MajorMinor(1, 26)
 	// sparesReadyFrom is when the forced detach came to leave a Ready node alone.
 	sparesReadyFrom = version.MustParseGeneric("1.24.9")
 	// forceOptionalFrom is when a flag came to turn the forced detach off.
 	forceOptionalFrom = version.MajorMinor(1, 30)
 )
 
-// blocklistSeconds is a week. Ceph's default is an hour.
-const blocklistSeconds = "604800"
-
-// fencing says, in order, how to make sure that a node cannot write, and only then how to take the volume from it.
-func (j Judge) fencing(view gather.Volume, node gather.VolumeNode) []string {
-	steps := []string{stopMachine(node)}
-	// Other drivers name an image too, but reach it through a gateway, which a blocklisted node can still write to.
-	if q := view.Query(); (q.Driver == "" && q.RBDImage != "") || strings.HasSuffix(q.Driver, "rbd.csi.ceph.com") {
-		steps = append(steps, blocklist(node.Node.Value, q.RBDImage)...)
-	}
-	if node.Node.Missing() {
-		return append(steps, "Its Node is deleted, so Kubernetes needs nothing more: it detaches the volume as soon as it can.")
-	}
+// fencing says, in order, how to make sure that a silent machine cannot write, and only then how to take the volume from it.
+func (j Judge) fencing(view gather.Volume, m machine) []string {
+	steps := append([]string{stopMachine(m)}, blocklist(view, m)...)
 	const cost = " (every volume there is then detached, so a node that still writes corrupts them)"
-	taint := step("Only then taint the node"+cost, j.kubectl("taint", "node", node.Name, corev1.TaintNodeOutOfService+"=nodeshutdown:NoExecute"))
-	untaint := step("Take the taint off once its pods have moved, and before the node serves again", j.kubectl("taint", "node", node.Name, corev1.TaintNodeOutOfService+"-"))
-	switch remove := j.kubectl("delete", "node", node.Name); {
+	taint := step("Only then taint the node"+cost, j.kubectl("taint", "node", m.name, corev1.TaintNodeOutOfService+"=nodeshutdown:NoExecute"))
+	untaint := step("Take the taint off once its pods have moved, and before the node serves again", j.untaint(m.name))
+	switch remove := j.kubectl("delete", "node", m.name); {
+	case m.state == Deleted && orZero(view.AttachmentTo(m.name)).DeletionTimestamp != nil:
+		return steps
+	case m.state == Deleted:
+		return append(steps, fmt.Sprintf("Then wait. Deleting its Node has not hurried the detach: the controller%s asks for it six minutes after the volume's last pod there has gone.", unlessDisabled(view)))
+	// With another effect, the taint leaves the pods where they are.
+	case m.outOfService != nil && m.outOfService.Effect == corev1.TaintEffectNoExecute:
+		return append(steps, untaint)
 	case view.Version == nil:
-		return append(steps, taint, untaint, step("Before Kubernetes 1.26 that taint does nothing. There, delete the Node in its place", remove))
+		return append(steps, taint, untaint, step("Before Kubernetes 1.26 that taint does nothing. There, delete the Node in its place, and allow six minutes more", remove))
 	case view.Version.AtLeast(outOfServiceFrom):
 		return append(steps, taint, untaint)
 	default:
-		return append(steps, step(fmt.Sprintf("Only then delete the Node, as Kubernetes 1.%d has no working out-of-service taint%s. The detach can take six minutes more", view.Version.Minor(), cost), remove))
+		return append(steps, step(fmt.Sprintf("Only then delete the Node, as Kubernetes 1.%d has no working out-of-service taint%s. The detach takes six minutes more", view.Version.Minor(), cost), remove))
 	}
 }
 
-func stopMachine(node gather.VolumeNode) string {
+func (j Judge) untaint(node string) string {
+	return j.kubectl("taint", "node", node, corev1.TaintNodeOutOfService+"-")
+}
+
+func (j Judge) mendTaint(m machine) string {
+	return step("Take the out-of-service taint off "+m.name+", which is not known to be off", j.untaint(m.name))
+}
+
+func stopMachine(m machine) string {
 	const text = "Stop the instance, which ends every pod on it and loses its local disks, and wait until the cloud says that it has stopped"
-	var provider string
-	if node.Node.Value != nil {
-		provider = node.Node.Value.Spec.ProviderID
-	}
+	provider := orZero(m.node).Spec.ProviderID
 	switch cloud, id, _ := strings.Cut(provider, "://"); {
 	case cloud == "aws" && strings.HasPrefix(path.Base(id), "i-"):
 		return step(text, shell("aws", "ec2", "stop-instances", "--force", "--instance-ids", path.Base(id))+" && "+
@@ -64,71 +64,75 @@ func stopMachine(node gather.VolumeNode) string {
 	case provider != "":
 		return fmt.Sprintf("%s. It is %s.", text, provider)
 	default:
-		return fmt.Sprintf("Power %s off, which ends every pod on it, and confirm that at its BMC or hypervisor, or see that the cloud calls the instance stopped. A failed ping is no proof.", node.Name)
+		return fmt.Sprintf("Power %s off, which ends every pod on it, and confirm that at its BMC or hypervisor, or see that the cloud calls the instance stopped. A failed ping is no proof.", m.name)
 	}
 }
 
-func blocklist(node *corev1.Node, image string) (steps []string) {
-	address := "ADDRESS"
-	if node != nil {
-		if i := slices.IndexFunc(node.Status.Addresses, func(a corev1.NodeAddress) bool { return a.Type == corev1.NodeInternalIP }); i >= 0 {
-			address = node.Status.Addresses[i].Address
-		}
+func unlessDisabled(view gather.Volume) string {
+	if view.Version == nil || view.Version.AtLeast(forceOptionalFrom) {
+		return " (unless it has --disable-force-detach-on-timeout)"
 	}
-	if strings.Contains(address, ":") {
-		address = "[" + address + "]"
-	}
-	const find = "Or fence it at Ceph. First check the address by which the node reaches Ceph, which may not be the one below"
-	if image != "" {
-		steps = append(steps, step(find, shell("rbd", "status", image)))
-	} else {
-		steps = append(steps, find+".")
-	}
-	return append(steps, step("Blocklist that address (before Ceph 16 the word is blacklist). Every image on the node fails, and loses its unwritten data. "+
-		"The entry expires, here after 7 days and by default after 1 hour: reboot the node before then, or it can write again",
-		shell("ceph", "osd", "blocklist", "add", address, blocklistSeconds)))
+	return ""
 }
 
 // forcedDetach warns if Kubernetes is going to take the volume from a node that has not released it.
-func forcedDetach(view gather.Volume, node gather.VolumeNode, verdict state.Verdict) (warning string) {
-	nodeState, _ := stateOf(node.Node)
-	attachment := view.AttachmentTo(node.Name)
-	kubeletLetGo := view.Volume.Value != nil && node.Node.Value != nil && !view.InUseOn(node.Node.Value)
-	fence := fmt.Sprintf(" Fence %s first.", node.Name)
-	if view.Driver() != "" {
-		fence = fmt.Sprintf(" Reviving the attacher lets that through, so fence %s first.", node.Name)
-		if view.Attacher != nil && attacherOf(*view.Attacher).Health == Working {
-			fence = fmt.Sprintf(" The attacher is working and will carry that out, so fence %s now.", node.Name)
-		}
-	}
-	wanted := slices.ContainsFunc(podsOn(view, node.Name), keepsAttached)
-	forces := nodeState != Ready || view.Version == nil || !view.Version.AtLeast(sparesReadyFrom)
+func forcedDetach(view gather.Volume, m machine, verdict state.Verdict) (warning string) {
+	attachment, remedy := view.AttachmentTo(m.name), remedyFor(view, m)
+	kubeletLetGo := view.Volume.Value != nil && m.node != nil && !view.InUseOn(m.node)
+	wanted := slices.ContainsFunc(podsOn(view, m.name), keepsAttached)
+	forces := m.state != Ready || view.Version == nil || !view.Version.AtLeast(sparesReadyFrom)
 
 	switch {
-	case attachment == nil && !view.AttachedTo(node.Node.Value):
+	case attachment == nil && !view.AttachedTo(m.node):
 		return ""
 	case attachment != nil && attachment.DeletionTimestamp != nil:
-		if kubeletLetGo && nodeState == Ready && verdict != state.InUse {
+		if kubeletLetGo && m.state == Ready && verdict != state.InUse {
 			return "" // An ordinary detach.
 		}
-		return fmt.Sprintf("Kubernetes has already asked to detach the volume from %s, which may still be writing.%s", node.Name, fence)
+		return fmt.Sprintf("Kubernetes has already asked to detach the volume from %s, which may still be writing. %s", m.name, remedy)
+	case m.outOfService != nil:
+		if !m.isSilent() {
+			remedy = "It is not known to be off, so take that taint off now."
+		}
+		return fmt.Sprintf("Node %s has the taint %s. Kubernetes asks for the detach as soon as the volume's pods there have gone, and waits for no unmount, though %[1]s may still be writing. %[3]s",
+			m.name, corev1.TaintNodeOutOfService, remedy)
 	case !forces || kubeletLetGo:
 		return ""
-	case wanted && nodeState.IsDown():
-		return fmt.Sprintf("Deleting the volume's pod on %[1]s by force starts Kubernetes' six-minute forced detach, though %[1]s may still be writing. Fence it first.", node.Name)
-	case wanted || (nodeState == NotSeen && !view.Pods.Known):
+	// The pods of a deleted Node are removed in about a minute.
+	case wanted && m.state == NotReady:
+		return fmt.Sprintf("Deleting the volume's pod on %[1]s by force starts Kubernetes' six-minute forced detach, though %[1]s may still be writing. %s", m.name, capital(m.stopWrites())+" first.")
+	case (wanted && m.state != Deleted) || (m.state == NotSeen && !view.Pods.Known):
 		return ""
 	}
-	pending, unless := "is pending", ""
-	if !view.Pods.Known || view.Volume.Value == nil || nodeState == NotSeen {
+	pending := "is pending"
+	if !view.Pods.Known || view.Volume.Value == nil || m.state == NotSeen {
 		pending = "may be pending"
 	}
-	if view.Version == nil || view.Version.AtLeast(forceOptionalFrom) {
-		unless = " (unless it has --disable-force-detach-on-timeout)"
-	}
-	return fmt.Sprintf("A forced detach %s. Six minutes after the volume's last pod left %[2]s, the controller%[3]s detaches it, though %[2]s may still be writing.%[4]s",
-		pending, node.Name, unless, fence)
+	return fmt.Sprintf("A forced detach %s. Six minutes after the volume's last pod has left %[2]s, the controller%[3]s detaches it, though %[2]s may still be writing. %[4]s",
+		pending, m.name, unlessDisabled(view), remedy)
 }
+
+// remedyFor is the sentence on what must happen before a forced detach does.
+func remedyFor(view gather.Volume, m machine) string {
+	switch {
+	case view.Driver() == "":
+		return capital(m.stopWrites()) + " first."
+	case view.Attacher != nil && attacherOf(*view.Attacher).Health == Working:
+		return "The attacher is working and will carry that out, so " + m.stopWrites() + " now."
+	default:
+		return "Reviving the attacher lets that through, so " + m.stopWrites() + " first."
+	}
+}
+
+func (m machine) stopWrites() string {
+	if m.isSilent() {
+		return "fence " + m.name
+	}
+	return "stop what uses it on " + m.name
+}
+
+// capital is for a clause that starts with a letter of ASCII.
+func capital(clause string) string { return strings.ToUpper(clause[:1]) + clause[1:] }
 
 // keepsAttached is the attach controller's view of a pod. It gives up one that is being deleted once no container runs.
 func keepsAttached(pod corev1.Pod) bool {

@@ -47,7 +47,7 @@ func (j Judge) misplaced(pod *corev1.Pod, chain gather.Chain, node *corev1.Node)
 	if i < 0 {
 		return state.Finding{}, false
 	}
-	findings[i].SafeSteps = findings[i].SafeSteps[1:] // The rule's own step only sums up the rest.
+	useRunbook(&findings[i])
 	j.spellOutZone(&findings[i], chain, j.reachVolume(chain, volume.Conflict.Label, volume.Conflict.Has))
 	return findings[i], true
 }

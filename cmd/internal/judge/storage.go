@@ -55,7 +55,7 @@ func (j Judge) Storage(view gather.Storage) StorageReport {
 			findings = append(findings, f)
 		}
 	}
-	report.Report = newReport(view.Basis, append(findings, j.eagerClasses(view)...))
+	report.Report = newReport(view.Basis, slices.Concat(findings, j.taintedByMistake(view), j.eagerClasses(view)))
 	return report
 }
 
@@ -95,6 +95,9 @@ func (j Judge) stuckAttachments(view gather.Storage, node func(string) gather.Ob
 		if f.SafeSteps = spellOut(f.SafeSteps, diagnose.StepFindHolder); first.Volume != inlineVolume {
 			f.SafeSteps = slices.Insert(f.SafeSteps, 0, j.askWhoHolds(first.Volume))
 		}
+		if f.Reason == diagnose.VolumeAttachedElsewhere && f.Node != "" {
+			machineOf(first.Node, node(first.Node), false, view.Basis).advise(f)
+		}
 	}
 	return findings, stuck
 }
@@ -108,7 +111,10 @@ func (j Judge) inTreeOnDownNodes(view gather.Storage) (findings []state.Finding)
 		}
 		var volumes []string
 		for k, volume := range view.Volumes.Items {
-			if chain := (gather.Chain{VolumeName: volume.Name, Volume: known(&view.Volumes.Items[k])}); volume.Spec.CSI == nil && chain.AttachedTo(node) {
+			chain := gather.Chain{VolumeName: volume.Name, Volume: known(&view.Volumes.Items[k])}
+			if volume.Spec.CSI == nil && chain.AttachedTo(node) && !slices.ContainsFunc(view.Attachments.Items, func(a storagev1.VolumeAttachment) bool {
+				return a.Spec.NodeName == node.Name && orZero(a.Spec.Source.PersistentVolumeName) == volume.Name // It is migrated.
+			}) {
 				volumes = append(volumes, volume.Name)
 			}
 		}
@@ -120,6 +126,7 @@ func (j Judge) inTreeOnDownNodes(view gather.Storage) (findings []state.Finding)
 			f.Message += " The same goes for " + Some(volumes[1:], 3) + "."
 		}
 		f.SafeSteps = spellOut(spellOut(f.SafeSteps, diagnose.StepAttacher), diagnose.StepFindHolder, j.askWhoHolds(volumes[0]))
+		machineOf(node.Name, known(node), false, view.Basis).advise(&f)
 		findings = append(findings, f)
 	}
 	return findings
@@ -165,36 +172,6 @@ func (j Judge) strandedPods(view gather.Storage, node func(string) gather.Object
 		if len(f.Pods) > 1 {
 			findings[i].Message += " The same holds up " + Count(len(f.Pods)-1, "more pod") + "."
 		}
-	}
-	return findings
-}
-
-// zonalProvisioners make disks that stay in one zone, unless a parameter says otherwise.
-var zonalProvisioners = []string{
-	"kubernetes.io/aws-ebs", "ebs.csi.aws.com", "ebs.csi.eks.amazonaws.com", "kubernetes.io/gce-pd", "pd.csi.storage.gke.io",
-}
-
-// eagerClasses finds the classes that are zonal by their provisioner, by their own spec, or by the volumes that they have made.
-func (j Judge) eagerClasses(view gather.Storage) (findings []state.Finding) {
-	zonalVolumes := map[string]int{}
-	for i, volume := range view.Volumes.Items {
-		if len(zonesOf(&view.Volumes.Items[i])) > 0 {
-			zonalVolumes[volume.Spec.StorageClassName]++
-		}
-	}
-	for i, class := range view.Classes.Items {
-		confined := slices.ContainsFunc(class.AllowedTopologies, func(term corev1.TopologySelectorTerm) bool {
-			return slices.ContainsFunc(term.MatchLabelExpressions, func(want corev1.TopologySelectorLabelRequirement) bool { return isZoneLabel(want.Key) })
-		})
-		zonal := confined || zonalVolumes[class.Name] > 0 || slices.Contains(zonalProvisioners, class.Provisioner) || class.Parameters["zone"]+class.Parameters["zones"] != ""
-		if !zonal || !claims.BindsImmediately(&view.Classes.Items[i]) {
-			continue
-		}
-		f := newFinding(diagnose.VolumeNodeAffinityConflict, "", time.Time{},
-			fmt.Sprintf("%sStorageClass %s makes zonal volumes with Immediate binding, so it can put one in a zone where its pod cannot run.", atRisk, class.Name))
-		f.Evidence = []string{fmt.Sprintf("Its provisioner is %s, and it has %s.", class.Provisioner, Count(zonalVolumes[class.Name], "zonal volume"))}
-		f.SafeSteps, f.RiskySteps = []string{j.copyClass(class.Name)}, []string{}
-		findings = append(findings, f)
 	}
 	return findings
 }

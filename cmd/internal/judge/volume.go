@@ -57,7 +57,9 @@ type Holder struct {
 	Verdict state.Verdict `json:"verdict"`
 	Because []string      `json:"because"`
 	Devices []string      `json:"devices"`
-	// Fencing has the steps in order, for a node that would have to be forced to let go. Each says what it costs.
+	// Alive says why the machine is known to run, though its node is down.
+	Alive string `json:"alive,omitempty"`
+	// Fencing has the steps in order, for a node that is down and whose machine is silent. Each says what it costs.
 	Fencing []string `json:"fencing"`
 }
 
@@ -80,13 +82,15 @@ func (j Judge) Volume(view gather.Volume) VolumeReport {
 		if doubtAnswer(view, node) == "" {
 			holder.Devices = append(holder.Devices, node.Hold.Devices...)
 		}
-		if warning := forcedDetach(view, node, holder.Verdict); warning != "" && holder.Verdict != state.Released {
+		m := machineBehind(view, node.Name)
+		if m.state.IsDown() {
+			holder.Alive = m.signOfLife
+		}
+		if warning := forcedDetach(view, m, holder.Verdict); warning != "" && holder.Verdict != state.Released {
 			report.Warnings = append(report.Warnings, warning)
 		}
-		// A pod that runs on a Ready node lets go when it is deleted, and needs no force.
-		inOrder := holder.State == Ready && (holder.Verdict == state.InUse || len(holder.Pods) > 0)
-		if holder.Verdict != state.Released && !inOrder {
-			holder.Fencing = j.fencing(view, node)
+		if m.isSilent() {
+			holder.Fencing = j.fencing(view, m)
 		}
 		report.Holders = append(report.Holders, holder)
 	}
@@ -102,6 +106,13 @@ func nodeIn(view gather.Volume, name string) gather.Object[corev1.Node] {
 		return view.Nodes[i].Node
 	}
 	return gather.Object[corev1.Node]{}
+}
+
+func machineBehind(view gather.Volume, name string) machine {
+	answered := slices.ContainsFunc(view.Nodes, func(node gather.VolumeNode) bool {
+		return node.Name == name && node.Hold != nil && node.Hold.Node == name
+	})
+	return machineOf(name, nodeIn(view, name), answered, view.Basis)
 }
 
 // onlyWaits reports whether the node is known never to have been given the volume. Its volumesInUse

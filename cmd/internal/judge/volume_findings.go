@@ -30,8 +30,8 @@ func (j Judge) volumeFindings(view gather.Volume, report VolumeReport) (findings
 		}
 	}
 	for _, waiting := range report.Waiting {
-		if volume := view.Facts(); len(findings) == 0 && volume.Driver != "" {
-			volume.Attachment.State = facts.AttachNotRequested
+		if volume := view.Facts(); len(findings) == 0 && view.Driver() != "" {
+			volume.Driver, volume.Attachment.State = view.Driver(), facts.AttachNotRequested
 			f, _ := diagnose.Unfinished(volume, waiting.Node)
 			findings = append(findings, state.NewFinding(f, waiting.Node))
 			findings[0].Pods = waiting.Pods
@@ -53,10 +53,7 @@ func holderFinding(view gather.Volume, holder Holder, waiting []VolumeNode) (f s
 		for _, other := range waiting {
 			f.Pods = append(f.Pods, other.Pods...)
 		}
-		if i := slices.IndexFunc(podsOn(view, holder.Node), func(pod corev1.Pod) bool { return pod.DeletionTimestamp == nil && !gather.IsFinished(&pod) }); i >= 0 && holder.State == Ready {
-			f.Owner, f.Condition, f.Message = diagnose.OwnerWorkload, "", f.Message+" Pod "+holder.Pods[i]+" there had it first."
-			f.SafeSteps = []string{"Stop one of the two pods. A Deployment with such a volume needs the strategy Recreate."}
-		}
+		blameHoldersPod(&f, view, holder)
 		return f, true
 	case attachment != nil:
 		f, ok = attachmentFinding(attachment, node)
@@ -67,6 +64,26 @@ func holderFinding(view gather.Volume, holder Holder, waiting []VolumeNode) (f s
 	}
 	f.Pods = holder.Pods
 	return f, ok
+}
+
+// blameHoldersPod names the pod for which the attach controller keeps the volume where it is. Only on a Ready node can that be the workload's doing.
+func blameHoldersPod(f *state.Finding, view gather.Volume, holder Holder) {
+	there := slices.DeleteFunc(podsOn(view, holder.Node), func(pod corev1.Pod) bool { return !keepsAttached(pod) })
+	if len(there) == 0 {
+		return
+	}
+	pod := there[max(0, slices.IndexFunc(there, func(pod corev1.Pod) bool { return pod.DeletionTimestamp == nil }))]
+	switch {
+	case holder.State == Ready && pod.DeletionTimestamp == nil:
+		f.Owner, f.Condition, f.Message = diagnose.OwnerWorkload, "", f.Message+" Pod "+nameOf(&pod)+" there had it first."
+		f.SafeSteps = []string{"Stop one of the two pods. A Deployment with such a volume needs the strategy Recreate."}
+	// A pod's deletionTimestamp is the end of its grace period.
+	case holder.State == Ready && view.Now.Before(pod.DeletionTimestamp.Time):
+		f.Owner, f.Condition, f.Message = diagnose.OwnerWorkload, "", f.Message+" Pod "+nameOf(&pod)+" there is shutting down."
+		f.SafeSteps = []string{"Wait: the volume moves once that pod has stopped, which it must by " + stamp(pod.DeletionTimestamp.Time) + "."}
+	default:
+		f.Message += fmt.Sprintf(" Kubernetes asks for no detach while pod %s is %s there.", nameOf(&pod), podState(&pod))
+	}
 }
 
 // secondWriter tells of a node that still uses a volume which Kubernetes has given to another, as after a forced detach.
@@ -98,12 +115,16 @@ func (j Judge) withHolderSteps(f state.Finding, view gather.Volume, holder Holde
 		j.blameAttacher(&f, *view.Attacher)
 		f.Evidence = evidence // The report has the attacher in full.
 	} else {
-		f.SafeSteps = spellOut(f.SafeSteps, diagnose.StepAttacher, "Read the log of kube-controller-manager, which attaches this kind of volume.")
+		f.SafeSteps = spellOut(f.SafeSteps, diagnose.StepAttacher, stepControllerManager)
 	}
 	if holder.State == Deleted {
 		f.SafeSteps = spellOut(f.SafeSteps, diagnose.StepFindHolder)
 	}
 	f.SafeSteps = spellOut(f.SafeSteps, diagnose.StepFindHolder, j.describeNode(holder.Node))
-	f.RiskySteps = spellOut(f.RiskySteps, diagnose.StepFence) // The holder has it, in full.
+	m := machineBehind(view, holder.Node)
+	if m.outOfService != nil && !m.isSilent() {
+		f.SafeSteps = slices.Insert(f.SafeSteps, 0, j.mendTaint(m))
+	}
+	f.SafeSteps = append(m.revive(), f.SafeSteps...)
 	return f
 }

@@ -108,24 +108,6 @@ func TestASecondWriterIsAFinding(t *testing.T) {
 	wantText(t, "ReadWriteMany", textOf(Judge{}.Volume(view).Findings))
 }
 
-func TestFencing(t *testing.T) {
-	fencing := func(view gather.Volume) []string {
-		return Judge{KubectlFlags: []string{"--context=my prod"}}.Volume(view).Holders[0].Fencing
-	}
-	wantText(t, "1.26", fencing(silent("1.26.0", corev1.ConditionUnknown)), "Power a off", "out-of-service=nodeshutdown:NoExecute '--context=my prod'`", "!delete node", "!ceph")
-	wantText(t, "no version", fencing(silent("", corev1.ConditionUnknown)), "taint node a", "delete node a")
-
-	view := silent("1.17.5", corev1.ConditionUnknown)
-	view.Nodes[0].Node.Value.Spec.ProviderID = "aws:///eu-1a/i-0abc"
-	view.Nodes[0].Node.Value.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "10.0.0.7"}}
-	view.Volume.Value.Spec.CSI.VolumeAttributes = map[string]string{"pool": "kube", "imageName": "it's; odd"}
-	view.Volume.Value.Spec.CSI.Driver = "nvmeof.csi.ceph.com"
-	wantText(t, "through a gateway", fencing(view), "stop-instances", "!blocklist")
-	view.Volume.Value.Spec.CSI.Driver = "rook-ceph.rbd.csi.ceph.com"
-	wantText(t, "1.17", fencing(view), "wait instance-stopped --instance-ids i-0abc", `rbd status 'kube/it'\''s; odd'`,
-		"blocklist add 10.0.0.7 604800", "expires", "delete node a", "!taint node")
-}
-
 func TestAPodThatWaitsIsNoHolder(t *testing.T) {
 	view, waiting := silent("1.34.3", corev1.ConditionUnknown), newNode("b", "", corev1.ConditionTrue)
 	waiting.Status.VolumesInUse = []corev1.UniqueVolumeName{uniqueName}

@@ -13,6 +13,11 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/claims"
 )
 
+const gceDriver = "pd.csi.storage.gke.io"
+
+// ebsDrivers has that of EKS Auto Mode too.
+var ebsDrivers = []string{"ebs.csi.aws.com", "ebs.csi.eks.amazonaws.com"}
+
 // reachVolume gives the steps that bring a pod and its volume together. elsewhere is a zone that has nodes, if one is known.
 func (j Judge) reachVolume(chain gather.Chain, label, elsewhere string) []string {
 	zones, listNodes := zonesOf(chain.Volume.Value), j.kubectl("get", "nodes", "--label-columns", label)
@@ -47,9 +52,9 @@ func (j Judge) snapshot(chain gather.Chain, verb, zone, elsewhere string) []stri
 	volume, source := chain.Facts(), chain.Volume.Value.Spec.PersistentVolumeSource
 	text := verb + " the volume, and restore it in " + elsewhere + " under a new claim"
 	switch id := path.Base(volume.ID); {
-	case source.AWSElasticBlockStore != nil, slices.Contains([]string{"ebs.csi.aws.com", "ebs.csi.eks.amazonaws.com"}, volume.Driver):
+	case source.AWSElasticBlockStore != nil, slices.Contains(ebsDrivers, volume.Driver):
 		return []string{step(text, shell("aws", "ec2", "create-snapshot", "--volume-id", id))}
-	case (source.GCEPersistentDisk != nil || volume.Driver == "pd.csi.storage.gke.io") && len(zonesOf(chain.Volume.Value)) == 1:
+	case (source.GCEPersistentDisk != nil || volume.Driver == gceDriver) && len(zonesOf(chain.Volume.Value)) == 1:
 		return []string{step(text, shell("gcloud", "compute", "disks", "snapshot", id, "--zone", zone))}
 	case source.CSI != nil && chain.ClaimName != "":
 		manifest := fmt.Sprintf(`{"apiVersion":"snapshot.storage.k8s.io/v1","kind":"VolumeSnapshot","metadata":{"generateName":%q},"spec":{"source":{"persistentVolumeClaimName":%q}}}`,

@@ -114,6 +114,9 @@ func verdict(page *answer.Page, holder judge.Holder) {
 	for _, sentence := range holder.Because {
 		page.Line(answer.Plain, "  - "+sentence)
 	}
+	if holder.Alive != "" {
+		page.Line(answer.Plain, "  - Its machine still runs, and needs no fencing: "+holder.Alive+".")
+	}
 	if len(holder.Devices) > 0 {
 		page.Line(answer.Plain, "  - Its device there: "+strings.Join(holder.Devices, ", "))
 	}
