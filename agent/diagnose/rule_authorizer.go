@@ -49,6 +49,7 @@ func nodeAuthorizerLag(v *view) []Finding {
 		Since: sureSince,
 		// The first Event is worth a few seconds' wait for the apiserver's name.
 		Tentative: len(sure) == 0 || v.Reviews.Pending,
+		Vague:     len(laggards.behind) == 0,
 		Pods:      pods,
 		Summary: fmt.Sprintf("%s cannot start because %s%s: %s behind. Storage is not at fault.",
 			namePods(pods), laggards.doNotKnow(agree(len(pods), "it is", "they are")), laggards.others(),

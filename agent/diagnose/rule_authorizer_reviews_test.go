@@ -81,3 +81,15 @@ func TestOnlyALastingRefusalIsReviewed(t *testing.T) {
 		}
 	}
 }
+
+func TestALagIsVagueUnlessItNamesAnAPIServer(t *testing.T) {
+	for verdict, want := range map[facts.Verdict]bool{facts.Unlinked: false, facts.Linked: true, facts.NoVerdict: true} {
+		s := newScene()
+		s.pod("a")
+		s.log(claimDenied, 0, 15)
+		s.Reviews.Answers = []facts.Review{{Endpoint: netip.MustParseAddrPort("10.0.0.1:443"), Verdict: verdict}}
+		if got := Diagnose(&s.Snapshot, at(15)).Findings[0]; got.Vague != want {
+			t.Errorf("got %+v", got)
+		}
+	}
+}

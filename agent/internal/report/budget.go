@@ -1,66 +1,134 @@
 package report
 
 import (
-	"sync/atomic"
+	"maps"
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+)
+
+var (
+	// strainedLimits allow 51 requests in 10 minutes. Watches and lookups take the rest of 6 a minute.
+	strainedLimits = limits{burst: 26, refill: 24 * time.Second, floor: 7, cushion: 3, quietPods: 2, quietRefill: 3 * time.Minute}
+	// causeLimits have room for a Warning on every pod of a full node.
+	causeLimits    = limits{burst: 120, refill: 6 * time.Second, cushion: 40, quietPods: 10, quietRefill: time.Minute}
+	workloadLimits = limits{burst: 32, refill: 20 * time.Second, cushion: 5, quietPods: 10, quietRefill: time.Minute}
 )
 
 const (
-	// Together these allow 56 requests in 10 minutes. Renewed watches take the rest of 6 a minute.
-	budgetBurst  = 32
-	budgetRefill = 25 * time.Second
-	// For lagMemory after a review, lookups leave lagReserve: an apiserver is in trouble.
-	lagMemory  = 5 * time.Minute
-	lagReserve = 21
-	// urgentReserve is for the start of the Node's Event, and a patch of the conditions.
-	urgentReserve = 2
+	// podGap is what the Events on pods leave for the Node's and for reviews.
+	podGap = 2
+	// reserveShares is how many namespaces can take their whole share of a pool's reserve.
+	reserveShares = 3
+	// strainMemory bridges the gaps in a sign of trouble at the apiserver.
+	strainMemory = 30 * time.Second
+
+	lookupBurst, lookupRefill = 20, 25 * time.Second
 )
 
-// reserves are what each priority leaves to those before it. The first gap covers
-// the rest of a pod's Event, a patch of the conditions, and the start of the Node's Event.
-var reserves = [...]int{nodeNews: 0, podNews: 4, workloadNews: 7, upkeep: 10}
+// limits size a pool.
+type limits struct {
+	burst  int
+	refill time.Duration
+	// floor is left for the requests that do not wait, so that they too stay within the limit.
+	floor int
+	// cushion is left for new Warnings by a busy namespace's other Events.
+	cushion int
+	// A namespace is quiet while at most quietPods of its pods wait for an Event.
+	// Its share of the reserve is as many Warnings, and one more every quietRefill.
+	quietPods   int
+	quietRefill time.Duration
+}
 
-// Budget bounds the requests for Events, reviews and lookups together, so that an
-// incident on every node adds little load to an apiserver. A patch of the conditions
-// counts against it, but never waits for it. It is safe for concurrent use.
+// pool is a token bucket, with a reserve for quiet namespaces that lasts when the bucket is empty.
+type pool struct {
+	limits
+	bucket, reserve *rate.Limiter
+	// shares holds only the namespaces that have lately drawn on the reserve.
+	shares map[string]*rate.Limiter
+}
+
+func newPool(l limits) *pool {
+	return &pool{
+		limits:  l,
+		bucket:  rate.NewLimiter(rate.Every(l.refill), l.burst),
+		reserve: rate.NewLimiter(rate.Every(l.quietRefill/reserveShares), l.quietPods*reserveShares),
+		shares:  map[string]*rate.Limiter{},
+	}
+}
+
+// has reports whether a request would leave spare tokens above the floor.
+func (p *pool) has(spare int, now time.Time) bool {
+	return p.bucket.TokensAt(now) >= float64(1+p.floor+spare)
+}
+
+// charge makes no debt, which would hold up later news.
+func (p *pool) charge(now time.Time) { p.bucket.AllowN(now, 1) }
+
+func (p *pool) hasReserveFor(namespace string, now time.Time) bool {
+	share, drawn := p.shares[namespace]
+	return p.reserve.TokensAt(now) >= 1 && (!drawn || share.TokensAt(now) >= 1)
+}
+
+func (p *pool) drawReserve(namespace string, now time.Time) {
+	maps.DeleteFunc(p.shares, func(_ string, share *rate.Limiter) bool { return share.TokensAt(now) >= float64(p.quietPods) })
+	if p.shares[namespace] == nil {
+		p.shares[namespace] = rate.NewLimiter(rate.Every(p.quietRefill), p.quietPods)
+	}
+	p.shares[namespace].AllowN(now, 1)
+	p.reserve.AllowN(now, 1)
+}
+
+// Budget bounds the requests for Events and reviews. It is tight while something points at the apiserver,
+// so that an incident on every node adds little load. Only its exported methods are safe for concurrent use.
 type Budget struct {
-	limiter *rate.Limiter
-	// reviewed is the Unix time of the last review.
-	reviewed *atomic.Int64
+	// Without strain, what workloads do to themselves takes nothing from the other causes.
+	strained, causes, workloads *pool
+	strainedUntil               *time.Time
+	lookups                     *rate.Limiter
 }
 
 // NewBudget returns a full Budget.
 func NewBudget() Budget {
-	return Budget{rate.NewLimiter(rate.Every(budgetRefill), budgetBurst), new(atomic.Int64)}
+	return Budget{newPool(strainedLimits), newPool(causeLimits), newPool(workloadLimits), new(time.Time), rate.NewLimiter(rate.Every(lookupRefill), lookupBurst)}
 }
 
-// AllowLookup takes one request from the budget, if that leaves enough for Events.
-func (b Budget) AllowLookup(now time.Time) bool {
-	if now.Sub(time.Unix(b.reviewed.Load(), 0)) < lagMemory && b.limiter.TokensAt(now) < 1+lagReserve {
-		return false
-	}
-	return b.affords(upkeep, now) && b.limiter.AllowN(now, 1)
-}
-
-// AllowUrgentLookup goes before the Events on pods. Those of the last incident would otherwise keep the next one's cause from being found.
-func (b Budget) AllowUrgentLookup(now time.Time) bool {
-	return b.limiter.TokensAt(now) >= 1+urgentReserve && b.limiter.AllowN(now, 1)
-}
-
-// AllowReview is like AllowLookup, but ranks with the Events on pods: lookups cannot starve it.
+// AllowReview takes one request from the budget, if it has one. Reviews go before the Events on pods.
 func (b Budget) AllowReview(now time.Time) bool {
-	b.reviewed.Store(now.Unix())
-	return b.affords(podNews, now) && b.limiter.AllowN(now, 1)
+	return b.strained.has(0, now) && b.strained.bucket.AllowN(now, 1)
 }
 
-func (b Budget) affords(p priority, now time.Time) bool {
-	return b.limiter.TokensAt(now) >= float64(1+reserves[p])
+// AllowLookup is like AllowReview, for a read of the Node's readiness. Events take nothing from these.
+func (b Budget) AllowLookup(now time.Time) bool { return b.lookups.AllowN(now, 1) }
+
+// strain notes a sign of trouble at the apiserver, which holds until then.
+func (b Budget) strain(until time.Time) {
+	if until = until.Add(strainMemory); until.After(*b.strainedUntil) {
+		*b.strainedUntil = until
+	}
 }
 
-// charge goes into debt if need be, so that a write that has begun can finish.
-func (b Budget) charge(now time.Time) { b.limiter.ReserveN(now, 1) }
+// poolFor keeps the Events of the apiserver's own trouble to the tight limit even after its end.
+func (b Budget) poolFor(finding diagnose.Finding, now time.Time) *pool {
+	switch {
+	case now.Before(*b.strainedUntil) || pointsAtAPIServer(finding):
+		return b.strained
+	case finding.Owner == diagnose.OwnerWorkload:
+		return b.workloads
+	default:
+		return b.causes
+	}
+}
 
-// count is for a patch of the conditions that has landed. It makes no debt: nothing bounds how many there are.
-func (b Budget) count(now time.Time) { b.limiter.AllowN(now, 1) }
+// count is for a request that does not wait. Only the tight limit has to allow for it.
+func (b Budget) count(now time.Time) {
+	if now.Before(*b.strainedUntil) {
+		b.strained.charge(now)
+	}
+}
+
+func pointsAtAPIServer(f diagnose.Finding) bool {
+	return f.Owner == diagnose.OwnerControlPlane || (f.Owner != diagnose.OwnerWorkload && !f.EventsOnly && f.Entry().CutsOffKubelet())
+}

@@ -13,76 +13,117 @@ import (
 
 const (
 	tenMinutes = int(10 * time.Minute / tick)
-	// mostInTenMinutes leaves room in 6 a minute for the pods' watch, twice, and for one of the hourly requests.
-	mostInTenMinutes = 60 - 3
+	// mostInTenMinutes leaves room in 6 a minute for the watches, 3, the checks of the pods' watch, 4, and lookups, 2.
+	mostInTenMinutes = 60 - 3 - 4 - 2
 )
 
-// lookUpGreedily stands for lookups that take all they may.
-func (c *cluster) lookUpGreedily() {
-	for c.reporter.events.budget.AllowLookup(c.now) {
+// tally counts the requests of each pass, with the reviews of five apiservers.
+type tally struct {
+	*cluster
+	totals  []int
+	reviews int
+}
+
+// lag asks for reviews at the probe's greatest pace, of two a minute.
+func (c *tally) lag(finding diagnose.Finding, others ...diagnose.Finding) {
+	for due := 5 * (1 + 4*len(c.totals)/tenMinutes); c.reviews < due && c.reporter.budget.AllowReview(c.now); c.reviews++ {
 		c.requests++
+	}
+	c.step(append(others, finding)...)
+}
+
+func (c *tally) step(findings ...diagnose.Finding) {
+	c.pass(tick, findings...)
+	c.totals = append(c.totals, c.requests)
+}
+
+func (c *tally) wantWithinTheLimit() {
+	c.t.Helper()
+	most := c.totals[tenMinutes-1]
+	for i, total := range c.totals[tenMinutes:] {
+		most = max(most, total-c.totals[i])
+	}
+	if c.t.Logf("the worst 10 minutes took %d requests", most); most > mostInTenMinutes {
+		c.t.Errorf("that is over %d", mostInTenMinutes)
 	}
 }
 
-// The worst of a lagging authorizer: five apiservers, a new victim at each pass, and lookups that take all they may.
-func TestALagOnABusyNodeTakesSixRequestsAMinute(t *testing.T) {
+func newTally(t *testing.T) *tally {
+	t.Helper()
 	c := newCluster(t)
 	c.pass(time.Minute)
 	c.requests = 0
-	lag := c.finding(diagnose.NodeAuthorizerLag, "")
-	reviews := 0
-	for i := range tenMinutes {
-		c.lookUpGreedily()
-		for due := 5 * (1 + 2*i/tenMinutes); reviews < due && c.reporter.events.budget.AllowReview(c.now); reviews++ {
-			c.requests++
-		}
-		if reviews < 5 {
-			t.Fatalf("lookups left room for only %d of the first reviews", reviews)
-		}
-		lag.Summary = fmt.Sprint(i, " pods wait.")
-		lag.Pods = append(lag.Pods, c.finding(lag.Reason, "", fmt.Sprint("pod-", i)).Pods...)
-		if c.pass(tick, lag); i == 0 {
-			c.event(lag.Reason, "pods wait")
-		}
-	}
-	c.wantCondition(diagnose.KubeletAuthProblem, "True/NodeAuthorizerLag", lag.Since.Add(time.Minute))
-	if c.requests > mostInTenMinutes || reviews < 10 || len(c.events) != 1+maxPodsWarned {
-		t.Errorf("10 minutes took %d requests, for %d Events and %d reviews", c.requests, len(c.events), reviews)
+	return &tally{cluster: c}
+}
+
+// namespacesOfVictims give the namespace of each pod by its number.
+var namespacesOfVictims = map[string]func(int) string{
+	"one namespace":        func(int) string { return "shop" },
+	"a namespace for each": func(i int) string { return fmt.Sprint("client-", i) },
+}
+
+// The worst of a lagging authorizer: five apiservers, a new victim at each pass, and a tenant's flood beside it.
+func TestALagOnABusyNodeTakesSixRequestsAMinute(t *testing.T) {
+	for name, namespace := range namespacesOfVictims {
+		t.Run(name, func(t *testing.T) {
+			c := newTally(t)
+			lag, flood := c.lagOf(), c.typos("loud", 0, 50)
+			for i := range 2 * tenMinutes {
+				lag.Summary = fmt.Sprint(i, " pods wait.")
+				lag.Pods = append(lag.Pods, podsIn(namespace(i), i, 1)...)
+				if c.lag(lag, flood...); i == 0 {
+					c.event(lag.Reason, "pods wait")
+				}
+			}
+			c.wantCondition(diagnose.KubeletAuthProblem, "True/NodeAuthorizerLag", lag.Since.Add(time.Minute))
+			if c.wantWithinTheLimit(); c.reviews < 20 || len(c.events) < 12 {
+				t.Errorf("only %d reviews and %d Events", c.reviews, len(c.events))
+			}
+		})
 	}
 }
 
-// Each spell has new victims, and ends, which takes twice the Events. Without reviews, lookups are not held back.
+// Each spell has new victims, and ends, which takes twice the Events.
 func TestALagThatComesAndGoesTakesSixRequestsAMinute(t *testing.T) {
-	for _, spell := range []time.Duration{40 * time.Second, 2 * time.Minute, 8 * time.Minute} {
-		c := newCluster(t)
-		c.pass(time.Minute)
-		totals := []int{c.requests}
-		pass := func(duration time.Duration, findings ...diagnose.Finding) {
-			for range duration / tick {
-				c.lookUpGreedily()
-				c.pass(tick, findings...)
-				totals = append(totals, c.requests)
-			}
-		}
-		for c.now.Sub(start) < 40*time.Minute {
-			var pods []string
-			for i := range 12 {
-				pods = append(pods, fmt.Sprint("pod-", len(totals), "-", i))
-			}
-			lag := c.finding(diagnose.NodeAuthorizerLag, "", pods...)
-			if pass(spell, lag); spell > time.Minute {
-				c.wantCondition(diagnose.KubeletAuthProblem, "True/NodeAuthorizerLag", lag.Since.Add(time.Minute))
-			}
-			pass(time.Minute)
-		}
-		most := 0
-		for i, total := range totals[tenMinutes:] {
-			most = max(most, total-totals[i])
-		}
-		if most > mostInTenMinutes {
-			t.Errorf("with spells of %v, some 10 minutes took %d requests", spell, most)
+	for name, namespace := range namespacesOfVictims {
+		for _, times := range [][2]time.Duration{{40 * time.Second, time.Minute}, {64 * time.Second, 12 * time.Second}, {2 * time.Minute, time.Minute}, {8 * time.Minute, time.Minute}} {
+			spell, gap := times[0], times[1]
+			t.Run(fmt.Sprint(name, ", ", spell), func(t *testing.T) {
+				c := newTally(t)
+				for c.now.Sub(start) < 40*time.Minute {
+					lag := c.lagOf()
+					for i := range 12 {
+						lag.Pods = append(lag.Pods, podsIn(namespace(len(c.totals)+i), len(c.totals)+i, 1)...)
+					}
+					for range spell / tick {
+						c.lag(lag)
+					}
+					if spell > time.Minute {
+						c.wantCondition(diagnose.KubeletAuthProblem, "True/NodeAuthorizerLag", lag.Since.Add(time.Minute))
+					}
+					for range gap / tick {
+						c.step()
+					}
+				}
+				c.wantWithinTheLimit()
+			})
 		}
 	}
+}
+
+func TestA429TightensTheLimitForEveryCause(t *testing.T) {
+	c := newCluster(t)
+	c.pass(time.Minute)
+	attacher := c.finding(diagnose.VolumeNotAttached, "disk.csi")
+	attacher.Pods = podsIn("shop", 0, 100)
+	c.refuse = func(*http.Request) int { return http.StatusTooManyRequests }
+	c.pass(tick, attacher)
+	c.refuse, c.requests = nil, 0
+	if c.pass(strainMemory, attacher); c.requests > strainedLimits.burst {
+		t.Errorf("%d requests followed a 429", c.requests)
+	}
+	c.pass(time.Minute, attacher)
+	c.wantWarned(attacher.Reason, attacher.Pods...)
 }
 
 func TestWritesBackOffOn429AndThenLand(t *testing.T) {
@@ -100,18 +141,4 @@ func TestWritesBackOffOn429AndThenLand(t *testing.T) {
 		t.Errorf("afterwards, got %+v", got)
 	}
 	c.wantEvents("n1 NodeAuthorizerLag x1", "db NodeAuthorizerLag x1")
-}
-
-func TestUrgentLookupsGoBeforePodsEventsAndAfterTheNodes(t *testing.T) {
-	budget := NewBudget()
-	for budget.affords(podNews, start) {
-		budget.charge(start)
-	}
-	lookups := 0
-	for budget.AllowUrgentLookup(start) {
-		lookups++
-	}
-	if lookups == 0 || !budget.affords(nodeNews, start) {
-		t.Errorf("once pods' Events had taken all that they may, %d lookups left %.1f requests", lookups, budget.limiter.TokensAt(start))
-	}
 }

@@ -16,11 +16,13 @@ import (
 
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"k8s.io/client-go/rest"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/internal/kube"
+	"github.com/nodesleuth/nodesleuth/agent/signing"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
@@ -50,6 +52,7 @@ func newCluster(t *testing.T) *cluster {
 	t.Helper()
 	c := &cluster{t: t, now: start, events: map[string]*corev1.Event{}}
 	c.node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+	c.node.Name = "n1"
 	c.restartAgent()
 	return c
 }
@@ -65,6 +68,9 @@ func (c *cluster) restartAgent() {
 	client, err := kube.NewClient(&rest.Config{Host: "http://cluster.invalid", QPS: -1}, c)
 	c.must(err)
 	c.reporter = New(client, facts.Node{Name: "n1", Booted: start.Add(-time.Hour)}, NewBudget(), zap.NewNop())
+	key := signing.NewKey("n1")
+	metav1.SetMetaDataAnnotation(&c.node.ObjectMeta, signing.KeysAnnotation, signing.TrustedBy(&c.node).With(key, c.now))
+	c.reporter.SignWith(key)
 }
 
 func (c *cluster) RoundTrip(request *http.Request) (*http.Response, error) {
@@ -171,6 +177,50 @@ func (c *cluster) finding(reason diagnose.Reason, subject string, pods ...string
 		f.Pods = append(f.Pods, diagnose.AffectedPod{PodRef: facts.PodRef{Namespace: "shop", Name: pod, UID: "uid-" + pod}})
 	}
 	return f
+}
+
+func (c *cluster) lagOf(pods ...string) diagnose.Finding {
+	f := c.finding(diagnose.NodeAuthorizerLag, "", pods...)
+	f.Owner = diagnose.OwnerControlPlane
+	return f
+}
+
+// podsIn numbers them from first.
+func podsIn(namespace string, first, count int) (pods []diagnose.AffectedPod) {
+	for i := range count {
+		name := fmt.Sprint(namespace, "-", first+i)
+		pods = append(pods, diagnose.AffectedPod{PodRef: facts.PodRef{Namespace: namespace, Name: name, UID: "uid-" + name}, Summary: "this pod waits."})
+	}
+	return pods
+}
+
+// typos are a finding for each of those pods, which its workload owns.
+func (c *cluster) typos(namespace string, first, count int) (findings []diagnose.Finding) {
+	for _, pod := range podsIn(namespace, first, count) {
+		f := c.finding(diagnose.VolumeSourceMissing, pod.UID)
+		f.Owner, f.Pods = diagnose.OwnerWorkload, []diagnose.AffectedPod{pod}
+		findings = append(findings, f)
+	}
+	return findings
+}
+
+// eventOn is nil if the object has no Event of that reason.
+func (c *cluster) eventOn(object string, reason diagnose.Reason) *corev1.Event {
+	for _, event := range c.events {
+		if event.InvolvedObject.Name == object && event.Reason == string(reason) {
+			return event
+		}
+	}
+	return nil
+}
+
+func (c *cluster) wantWarned(reason diagnose.Reason, pods ...diagnose.AffectedPod) {
+	c.t.Helper()
+	for _, pod := range pods {
+		if c.eventOn(pod.Name, reason) == nil {
+			c.t.Fatalf("after %v, %s has no Event %s", c.now.Sub(start), pod.Name, reason)
+		}
+	}
 }
 
 func tentative(f diagnose.Finding) diagnose.Finding {

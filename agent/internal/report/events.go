@@ -2,10 +2,9 @@ package report
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/json"
-	"fmt"
-	"strings"
+	"errors"
+	"maps"
 	"time"
 
 	"go.uber.org/zap"
@@ -15,18 +14,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
-	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/signing"
 )
 
-const (
-	source         = "nodesleuth"
-	reasonResolved = "Resolved"
-	// sinceAnnotation records when the episode that an Event last told of began.
-	sinceAnnotation = "nodesleuth.io/since"
-
-	// maxSyncTime keeps a slow apiserver from holding up the next diagnosis.
-	maxSyncTime = 2 * time.Second
-)
+// maxSyncTime keeps a slow apiserver from holding up the next diagnosis.
+const maxSyncTime = 2 * time.Second
 
 // events writes Events itself. client-go's recorder drops them silently in a
 // storm or an outage, and cannot take over the Events of an earlier process.
@@ -34,40 +26,67 @@ type events struct {
 	client rest.Interface
 	node   string
 	log    *zap.Logger
-	budget Budget
+	queue  queue
+	// key is nil if Events are not signed. trusted are the keys of earlier agents.
+	key     *signing.Key
+	trusted signing.Trusted
+	// stored holds, by name, the Events that should still exist, so that to count one again takes one request.
+	stored map[string]stored
 	// refused counts the Events on pods that were given up.
 	refused uint64
-	// failing says that the last Event that was tried is still owed, for an error.
+	// failing says that the last Event that was tried is still owed, for an error. It was in the namespace tried.
 	failing bool
+	tried   string
 }
 
-func (w *events) do(ctx context.Context, request *rest.Request, now time.Time) rest.Result {
-	w.budget.charge(now)
-	return bounded(request).Do(ctx)
+type stored struct {
+	written
+	expires time.Time
+	// overtaken says that a Resolved has followed this Warning, or the reverse.
+	overtaken bool
 }
 
-// sync writes the Events that are owed, the most urgent first, while the budget lasts.
+// sync writes the Events that are owed, in the queue's order, while the budget lasts.
 func (w *events) sync(ctx context.Context, l *ledger, now time.Time) error {
+	maps.DeleteFunc(w.stored, func(_ string, s stored) bool { return now.After(s.expires) })
 	for deadline := time.Now().Add(maxSyncTime); time.Now().Before(deadline); {
-		n, ok := l.mostUrgent(now)
-		if !ok || !w.budget.affords(n.priority, now) {
+		n, ok := w.queue.next(l.owed(now), now)
+		if !ok {
 			break
 		}
-		step := w.deliver
+		step := w.write
 		if n.episode.awaitsRecall() {
 			step = w.recall
+		} else if n.episode.unread[n.target] {
+			step = w.recallPod
 		}
-		err := step(ctx, n, now)
-		// A namespace that is going, or a quota, must not hold up the other Events.
-		if n.target != nodeTarget && (apierrors.IsForbidden(err) || apierrors.IsNotFound(err) || apierrors.IsInvalid(err)) {
-			w.log.Warn("cannot write an Event on a pod", zap.String("namespace", n.target.Namespace), zap.String("pod", n.target.Name), zap.Error(err))
-			n.episode.remember(n, &corev1.Event{LastTimestamp: metav1.NewTime(now)})
-			w.refused++
-			err = nil
-		}
-		if w.failing = err != nil; w.failing {
+		if err := w.noteOutcome(n, step(ctx, n, now), now); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// noteOutcome keeps one namespace's quota, webhook or rate limit from holding up
+// the other Events. It returns only an error that the others would meet too.
+func (w *events) noteOutcome(n notice, err error, now time.Time) error {
+	namespace := n.target.Namespace
+	failedElsewhere := w.failing && w.tried != namespace
+	w.failing, w.tried = err != nil, namespace
+	var answer apierrors.APIStatus
+	if n.target == nodeTarget || (err != nil && !errors.As(err, &answer)) {
+		return err
+	}
+	if err != nil {
+		w.log.Warn("cannot write an Event on a pod", zap.String("namespace", namespace), zap.String("pod", n.target.Name), zap.Error(err))
+	}
+	if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {
+		n.episode.remember(n, written{words: n.words, since: n.since, at: now})
+		w.refused++
+		w.failing, err = false, nil
+	}
+	if w.queue.pauseAfter(err, namespace, now); failedElsewhere {
+		return err
 	}
 	return nil
 }
@@ -79,122 +98,129 @@ func (w *events) recall(ctx context.Context, main notice, now time.Time) error {
 	if ignoreNotFound(err) != nil {
 		return err
 	}
-	if since, ok := sinceOf(warning); ok && e.mayContinue(since, warning.LastTimestamp.Time) {
+	if !warning.since.IsZero() && e.mayContinue(warning.since, warning.at) {
 		end := main
 		end.resolved = true
 		resolved, err := w.get(ctx, end, now)
 		if ignoreNotFound(err) != nil {
 			return err
 		}
-		if resolved.LastTimestamp.Before(&warning.LastTimestamp) {
-			e.since = since
+		if resolved.at.Before(warning.at) {
+			w.overtake(end)
+			e.since = warning.since
 			e.remember(main, warning)
+			for pod := range e.joined {
+				e.unread[pod] = pod != main.target
+			}
+		} else {
+			w.overtake(main)
 		}
 	}
 	e.recalled = true
 	return nil
 }
 
-func (w *events) deliver(ctx context.Context, n notice, now time.Time) error {
-	event, err := w.write(ctx, n, now)
-	if err == nil {
-		n.episode.remember(n, event)
+// recallPod takes one request for a Warning that is there, where to try writing it would take two.
+func (w *events) recallPod(ctx context.Context, n notice, now time.Time) error {
+	warning, err := w.get(ctx, n, now)
+	if ignoreNotFound(err) != nil {
+		return err
 	}
-	return err
+	if delete(n.episode.unread, n.target); !n.resolved && warning.since.Equal(n.since) {
+		n.episode.remember(n, warning)
+	}
+	return nil
 }
 
-func (e *episode) remember(n notice, event *corev1.Event) {
-	record := &e.warned
-	if n.resolved {
-		record = &e.resolved
-	}
-	if *record == nil {
-		*record = map[target]written{}
-	}
-	(*record)[n.target] = written{at: event.LastTimestamp.Time, count: event.Count, message: event.Message}
-}
-
-// write creates the Event, or counts it once more. It leaves one that already tells of this episode as it is.
-func (w *events) write(ctx context.Context, n notice, now time.Time) (*corev1.Event, error) {
+// write creates the Event, or counts it once more.
+func (w *events) write(ctx context.Context, n notice, now time.Time) error {
 	event := w.eventFor(n)
-	if last := n.episode.warned[n.target]; !n.resolved && last.count > 0 {
-		if err := w.recount(ctx, event, last.count+1, now); !apierrors.IsNotFound(err) {
-			return event, err
+	if _, known := w.stored[event.Name]; known {
+		if err := w.recount(ctx, n, now); !apierrors.IsNotFound(err) {
+			return err
 		}
-		event.Count = 1 // It has expired.
+		delete(w.stored, event.Name) // It has expired.
 	}
-	err := w.do(ctx, w.client.Post().Namespace(event.Namespace).Resource("events").Body(event), now).Error()
+	w.sign(event)
+	err := w.send(ctx, n, event, w.client.Post().Namespace(event.Namespace).Resource("events").Body(event), now)
 	if !apierrors.IsAlreadyExists(err) {
-		return event, err
+		return err
 	}
-	existing, err := w.get(ctx, n, now)
-	if err != nil || existing.Annotations[sinceAnnotation] == event.Annotations[sinceAnnotation] {
-		return existing, err
+	if _, err := w.get(ctx, n, now); err != nil {
+		return err
 	}
-	return event, w.recount(ctx, event, existing.Count+event.Count, now)
+	return w.recount(ctx, n, now)
 }
 
-func (w *events) recount(ctx context.Context, event *corev1.Event, count int32, now time.Time) error {
-	event.Count = count
+// recount leaves an Event as it is, if that already has the last word on this episode.
+func (w *events) recount(ctx context.Context, n notice, now time.Time) error {
+	event := w.eventFor(n)
+	last := w.stored[event.Name]
+	if n.kind != upkeep && !last.overtaken && last.since.Equal(n.since.Truncate(time.Second)) {
+		n.episode.remember(n, last.written)
+		return nil
+	}
+	event.Count += last.count
+	w.sign(event)
+	// It has all that is signed, since anyone who may write Events may have changed any of it.
 	body, err := json.Marshal(struct {
-		Metadata      metav1.ObjectMeta `json:"metadata"`
-		Count         int32             `json:"count"`
-		LastTimestamp metav1.Time       `json:"lastTimestamp"`
-		Message       string            `json:"message"`
-	}{metav1.ObjectMeta{Annotations: event.Annotations}, count, event.LastTimestamp, event.Message})
+		Metadata       metav1.ObjectMeta      `json:"metadata"`
+		InvolvedObject corev1.ObjectReference `json:"involvedObject"`
+		Type           string                 `json:"type"`
+		Reason         string                 `json:"reason"`
+		Message        string                 `json:"message"`
+		Count          int32                  `json:"count"`
+		LastTimestamp  metav1.Time            `json:"lastTimestamp"`
+	}{metav1.ObjectMeta{Annotations: event.Annotations}, event.InvolvedObject, event.Type, event.Reason, event.Message, event.Count, event.LastTimestamp})
 	if err != nil {
 		return err
 	}
-	return w.do(ctx, w.client.Patch(types.MergePatchType).Namespace(event.Namespace).Resource("events").Name(event.Name).Body(body), now).Error()
+	return w.send(ctx, n, event, w.client.Patch(types.MergePatchType).Namespace(event.Namespace).Resource("events").Name(event.Name).Body(body), now)
 }
 
-func (w *events) get(ctx context.Context, n notice, now time.Time) (*corev1.Event, error) {
-	name := w.eventFor(n)
+func (w *events) sign(event *corev1.Event) {
+	if w.key != nil {
+		w.key.SignEvent(event)
+	}
+}
+
+// send makes a request that stores event, and remembers it.
+func (w *events) send(ctx context.Context, n notice, event *corev1.Event, request *rest.Request, now time.Time) error {
+	w.queue.charge(n, now)
+	if err := bounded(request).Do(ctx).Error(); err != nil {
+		return err
+	}
+	sent := written{words: n.words, since: n.since, at: event.LastTimestamp.Time, count: event.Count}
+	w.stored[event.Name] = stored{written: sent, expires: now.Add(eventLifetime)}
+	n.episode.remember(n, sent)
+	n.resolved = !n.resolved
+	w.overtake(n)
+	return nil
+}
+
+// get takes an Event's words only if an agent signed them for this object, as they will be repeated under this agent's signature.
+func (w *events) get(ctx context.Context, n notice, now time.Time) (written, error) {
+	w.queue.charge(n, now)
+	wanted := w.eventFor(n)
 	var event corev1.Event
-	return &event, w.do(ctx, w.client.Get().Namespace(name.Namespace).Resource("events").Name(name.Name), now).Into(&event)
+	if err := bounded(w.client.Get().Namespace(wanted.Namespace).Resource("events").Name(wanted.Name)).Do(ctx).Into(&event); err != nil {
+		return written{}, err
+	}
+	found := written{words: words{summary: n.summary}, at: event.LastTimestamp.Time, count: event.Count}
+	found.since, _ = time.Parse(time.RFC3339, event.Annotations[signing.SinceAnnotation]) // It is zero if there is none.
+	if event.InvolvedObject == wanted.InvolvedObject && event.Reason == wanted.Reason && w.trusted.VerifyEvent(&event) == nil {
+		found.words = words{message: event.Message, summary: event.Message}
+	}
+	w.stored[wanted.Name] = stored{written: found, expires: now.Add(eventLifetime)}
+	return found, nil
 }
 
-func (w *events) eventFor(n notice) *corev1.Event {
-	// Every version of kubectl describe finds a Node's Events by a UID that is its name.
-	object := corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: w.node, UID: types.UID(w.node)}
-	namespace := metav1.NamespaceDefault
-	if n.target != nodeTarget {
-		object = corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: n.target.Namespace, Name: n.target.Name, UID: types.UID(n.target.UID)}
-		namespace = n.target.Namespace
+func (w *events) overtake(n notice) {
+	name := w.eventFor(n).Name
+	if last, ok := w.stored[name]; ok {
+		last.overtaken = true
+		w.stored[name] = last
 	}
-	first, last, count := n.occurrences()
-	event := &corev1.Event{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace:   namespace,
-			Name:        eventName(object, n.episode.finding, n.resolved),
-			Annotations: map[string]string{sinceAnnotation: n.episode.since.UTC().Format(time.RFC3339)},
-		},
-		InvolvedObject: object,
-		Type:           corev1.EventTypeWarning,
-		Reason:         string(n.episode.finding.Reason),
-		Message:        n.message,
-		Source:         corev1.EventSource{Component: source, Host: w.node},
-		FirstTimestamp: metav1.NewTime(first),
-		LastTimestamp:  metav1.NewTime(last),
-		Count:          count,
-	}
-	if n.resolved {
-		event.Type, event.Reason = corev1.EventTypeNormal, reasonResolved
-	}
-	return event
-}
-
-// eventName is the same in every process, so that a finding that is told again is counted, not repeated.
-func eventName(object corev1.ObjectReference, finding diagnose.Finding, resolved bool) string {
-	const maxPrefix = 200
-	sum := sha256.Sum256(fmt.Appendf(nil, "%s\x00%s\x00%s\x00%t", object.UID, finding.Reason, finding.Subject, resolved))
-	prefix := strings.TrimRight(object.Name[:min(len(object.Name), maxPrefix)], ".-")
-	return fmt.Sprintf("%s.%s-%x", prefix, source, sum[:8])
-}
-
-func sinceOf(event *corev1.Event) (time.Time, bool) {
-	since, err := time.Parse(time.RFC3339, event.Annotations[sinceAnnotation])
-	return since, err == nil
 }
 
 func ignoreNotFound(err error) error {

@@ -2,6 +2,7 @@ package report
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -23,6 +24,7 @@ const (
 type episode struct {
 	// finding is the latest that was not tentative, if there has been one.
 	finding diagnose.Finding
+	wording wording
 	// since is the start that is told: firstSince, the finding's own when it was announced, or an earlier agent's.
 	since, firstSince time.Time
 	// found is when it was announced, and joined when each of its pods was first part of it.
@@ -30,6 +32,8 @@ type episode struct {
 	joined map[target]time.Time
 	// earlier sums up the episodes of the same finding that came and went untold.
 	earlier repeats
+	// returns counts the episodes of its cause that came closely before it.
+	returns int
 	// seen is the latest sighting. It is zero if only an earlier agent saw the finding.
 	seen time.Time
 	// absent is when it was first missed. It is zero while the finding is there.
@@ -42,11 +46,18 @@ type episode struct {
 	// inherited says that it was there when its rule first ran, so an earlier agent may have reported it.
 	// recalled says that its Events have been looked for, and adopted that its condition was found True.
 	inherited, recalled, adopted bool
-	// superseded says that it ended because another finding took over its pods.
-	superseded bool
+	// siblings are the subjects of its pods' findings of the same reason, at its latest sighting.
+	siblings []string
 
-	// warned and resolved hold the Events written so far.
-	warned, resolved map[target]written
+	// warned holds the Warnings written so far, and closed the objects that are owed no Resolved, or have had it.
+	warned map[target]written
+	closed map[target]bool
+	// unread holds the pods that an earlier agent has probably warned, until their Events have been looked for.
+	unread map[target]bool
+}
+
+func newEpisode() *episode {
+	return &episode{warned: map[target]written{}, closed: map[target]bool{}, unread: map[target]bool{}}
 }
 
 func (e *episode) awaitsRecall() bool { return e.inherited && !e.recalled }
@@ -59,7 +70,7 @@ func (e *episode) withUntold(latest diagnose.Finding, now time.Time) diagnose.Fi
 	latest.Pods = slices.Clip(latest.Pods)
 	for _, pod := range e.finding.Pods {
 		_, told := e.warned[target(pod.PodRef)]
-		if !told && !slices.ContainsFunc(latest.Pods, func(p diagnose.AffectedPod) bool { return p.UID == pod.UID }) {
+		if !told && indexOfPod(latest, pod.UID) < 0 {
 			latest.Pods = append(latest.Pods, pod)
 		}
 	}
@@ -89,6 +100,7 @@ type ledger struct {
 	// These hold the reasons whose rules have run in this process, and those that have found something.
 	judged, announced []diagnose.Reason
 	explained         explained
+	streaks           map[cause]streak
 	// dropped counts the episodes that were pruned while they were owed Events.
 	dropped uint64
 }
@@ -104,7 +116,9 @@ func (l *ledger) update(diagnosis diagnose.Diagnosis, now time.Time) {
 	}
 	for _, e := range l.episodes {
 		switch {
-		case e.ended || e.seen.Equal(now):
+		case e.ended:
+		case e.seen.Equal(now):
+			e.noteSiblings(diagnosis.Findings)
 		case isUnjudged(diagnosis.Unjudged, e.finding.Reason):
 			e.current = false // Blind is not healthy.
 		case e.isEclipsed(diagnosis.Findings):
@@ -115,6 +129,7 @@ func (l *ledger) update(diagnosis diagnose.Diagnosis, now time.Time) {
 	}
 	l.prune()
 	l.explained.prune(now)
+	maps.DeleteFunc(l.streaks, func(_ cause, s streak) bool { return now.Sub(s.ended) > flapMemory })
 	slices.SortStableFunc(l.episodes, func(a, b *episode) int { return diagnose.CompareReasons(a.finding.Reason, b.finding.Reason) })
 }
 
@@ -124,7 +139,7 @@ func isUnjudged(unjudged []diagnose.Unjudged, reason diagnose.Reason) bool {
 
 func (l *ledger) indexOf(finding diagnose.Finding) int {
 	return slices.IndexFunc(l.episodes, func(e *episode) bool {
-		return !e.ended && e.finding.Reason == finding.Reason && e.finding.Subject == finding.Subject
+		return !e.ended && causeOf(e.finding) == causeOf(finding)
 	})
 }
 
@@ -132,7 +147,8 @@ func (l *ledger) sight(finding diagnose.Finding, now time.Time) {
 	i := l.indexOf(finding)
 	if i < 0 {
 		i = len(l.episodes)
-		l.episodes = append(l.episodes, &episode{inherited: !slices.Contains(l.judged, finding.Reason)})
+		l.episodes = append(l.episodes, newEpisode())
+		l.episodes[i].inherited = !slices.Contains(l.judged, finding.Reason)
 	}
 	e := l.episodes[i]
 	// Another pod's passing trouble does not prolong this one's.
@@ -150,9 +166,11 @@ func (l *ledger) sight(finding diagnose.Finding, now time.Time) {
 		return
 	}
 	e.finding = e.withUntold(finding, now)
+	e.wording.follow(finding, now)
 	e.notePods(now)
+	l.takeOverWarnings(e)
 	if !e.announced {
-		e.announced, e.found = true, now
+		e.announced, e.found, e.returns = true, now, l.streaks[causeOf(finding)].episodes
 		l.foldUntold(e)
 		if !slices.Contains(l.announced, finding.Reason) {
 			l.announced = append(l.announced, finding.Reason)
@@ -171,9 +189,10 @@ func (l *ledger) miss(e *episode, findings []diagnose.Finding, now time.Time) {
 		return
 	}
 	e.ended = true
-	e.superseded = slices.ContainsFunc(findings, func(other diagnose.Finding) bool { return takesOver(other, e.finding) })
 	if e.announced {
-		l.log.Info("ended", zap.String("reason", string(e.finding.Reason)), zap.String("subject", e.finding.Subject), zap.Bool("superseded", e.superseded))
+		l.streaks[causeOf(e.finding)] = streak{episodes: e.returns + 1, ended: now}
+		superseded := e.closeSuperseded(findings)
+		l.log.Info("ended", zap.String("reason", string(e.finding.Reason)), zap.String("subject", e.finding.Subject), zap.Bool("superseded", superseded))
 	}
 }
 
@@ -183,25 +202,37 @@ func takesOver(root, symptom diagnose.Finding) bool {
 }
 
 func sharePod(a, b diagnose.Finding) bool {
-	return slices.ContainsFunc(a.Pods, func(pod diagnose.AffectedPod) bool {
-		return slices.ContainsFunc(b.Pods, func(other diagnose.AffectedPod) bool { return other.UID == pod.UID })
-	})
+	return slices.ContainsFunc(a.Pods, func(pod diagnose.AffectedPod) bool { return indexOfPod(b, pod.UID) >= 0 })
 }
 
-// prune drops the episodes that are owed nothing, and of too many that are, the workloads' and then the oldest.
+// prune drops the episodes that are owed nothing, and of too many that are, the oldest: first those of the namespace whose workloads have the most.
 func (l *ledger) prune() {
 	l.episodes = slices.DeleteFunc(l.episodes, func(e *episode) bool { return e.ended && len(e.owed(time.Time{})) == 0 })
 	ended := slices.DeleteFunc(slices.Clone(l.episodes), func(e *episode) bool { return !e.ended })
 	if len(ended) <= maxEnded {
 		return
 	}
+	ownedBy := map[string]int{}
+	for _, e := range ended {
+		if namespace := e.workloadsNamespace(); namespace != "" {
+			ownedBy[namespace]++
+		}
+	}
 	slices.SortStableFunc(ended, func(a, b *episode) int {
-		return cmp.Or(cmp.Compare(b.priority(), a.priority()), a.absent.Compare(b.absent))
+		return cmp.Or(cmp.Compare(ownedBy[b.workloadsNamespace()], ownedBy[a.workloadsNamespace()]), a.absent.Compare(b.absent))
 	})
 	dropped := ended[:len(ended)-maxEnded]
 	l.episodes = slices.DeleteFunc(l.episodes, func(e *episode) bool { return slices.Contains(dropped, e) })
 	l.dropped += uint64(len(dropped))
 	l.log.Warn("too many Events are waiting to go out, so the oldest are dropped", zap.Int("findings", len(dropped)))
+}
+
+// workloadsNamespace is empty unless a workload owns the finding.
+func (e *episode) workloadsNamespace() string {
+	if e.finding.Owner != diagnose.OwnerWorkload || len(e.finding.Pods) == 0 {
+		return ""
+	}
+	return e.finding.Pods[0].Namespace
 }
 
 // escalate raises the episodes that have earned their condition. It is never taken back while they last.
@@ -227,13 +258,12 @@ func (l *ledger) live(condition diagnose.Condition) []*episode {
 
 // endPredecessors owes the Node a Resolved Event for a condition that an earlier
 // agent raised, and whose cause was gone before this one looked.
-func (l *ledger) endPredecessors(reason diagnose.Reason, now time.Time) {
+func (l *ledger) endPredecessors(reason diagnose.Reason, message string, now time.Time) {
 	if slices.Contains(l.announced, reason) {
 		return
 	}
-	l.episodes = append(l.episodes, &episode{
-		finding: diagnose.Finding{Reason: reason},
-		since:   now, absent: now, ended: true, announced: true,
-		warned: map[target]written{nodeTarget: {}},
-	})
+	e := newEpisode()
+	e.finding.Reason, e.since, e.absent, e.ended, e.announced = reason, now, now, true, true
+	e.warned[nodeTarget] = written{words: words{summary: message}, since: now}
+	l.episodes = append(l.episodes, e)
 }

@@ -1,9 +1,6 @@
 package report
 
 import (
-	"cmp"
-	"fmt"
-	"slices"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
@@ -11,11 +8,13 @@ import (
 )
 
 const (
-	maxPodsWarned = 10
-	// recountAfter keeps an Event from expiring, which by default takes an hour.
-	recountAfter = 20 * time.Minute
-	// rewordEventAfter spaces out the updates of a Node's Event whose message has changed.
+	// eventLifetime is how long an apiserver keeps an Event by default, and recountAfter keeps it from expiring.
+	eventLifetime = time.Hour
+	recountAfter  = 20 * time.Minute
+	// rewordEventAfter spaces out the updates of an Event whose message has changed.
 	rewordEventAfter = 5 * time.Minute
+	// returnAfter spaces out those of the Node's Warning, for a cause that returns before its Resolved.
+	returnAfter = time.Minute
 )
 
 // target is the object of an Event: a pod, or the Node.
@@ -25,31 +24,46 @@ var nodeTarget target
 
 // written is an Event as it was last stored.
 type written struct {
-	at      time.Time
-	count   int32
-	message string
+	words
+	// since is the start of the episode that it tells of, and at is its lastTimestamp.
+	since, at time.Time
+	count     int32
 }
 
-// priority orders the Events that are owed. Each level leaves part of the budget to those before it.
-type priority int
+// kind orders the Events that are owed on the Node, or in one namespace.
+type kind int
 
 const (
-	nodeNews priority = iota
-	podNews
-	workloadNews
+	// news is the first Warning on an object, of a finding that lasts.
+	news kind = iota
+	// past is a Resolved, or the Warning of a finding that has ended.
+	past
+	// upkeep renews a Warning that stands.
 	upkeep
 )
 
 // notice is an Event that is owed.
 type notice struct {
+	words
 	episode  *episode
 	target   target
 	resolved bool
-	message  string
-	priority priority
+	since    time.Time
+	kind     kind
 }
 
-// owed lists the episode's Events that have yet to be written, or are due to be counted again.
+func (n notice) neverWaits() bool { return n.target == nodeTarget && n.kind == news }
+
+// owed lists the Events that have yet to be written, or are due to be counted again.
+func (l *ledger) owed(now time.Time) (owed []notice) {
+	for _, e := range l.episodes {
+		if !e.holdsItsEnd(now) {
+			owed = append(owed, e.owed(now)...)
+		}
+	}
+	return owed
+}
+
 func (e *episode) owed(now time.Time) []notice {
 	switch {
 	case !e.announced:
@@ -58,87 +72,76 @@ func (e *episode) owed(now time.Time) []notice {
 		return e.owedWarnings(now)
 	case len(e.warned) == 0:
 		// It came and went while nothing could be written. Its main Event still tells of it.
-		warnings := e.owedWarnings(now)
-		return warnings[:min(1, len(warnings))]
-	case e.superseded:
-		return nil
+		targets := e.targets()
+		if len(targets) == 0 {
+			return nil
+		}
+		return []notice{e.warning(targets[0], past)}
 	}
 	var owed []notice
-	for target := range e.warned {
-		if _, done := e.resolved[target]; !done {
-			owed = append(owed, notice{episode: e, target: target, resolved: true, message: e.resolvedMessage(), priority: e.priorityOf(target)})
+	for target, last := range e.warned {
+		switch {
+		case e.closed[target]:
+		case target == nodeTarget && !last.since.Equal(e.since):
+			owed = append(owed, e.warning(target, past)) // It has yet to count the last returns.
+		default:
+			owed = append(owed, notice{words: e.resolution(last), episode: e, target: target, resolved: true, since: last.since, kind: past})
 		}
 	}
 	return owed
 }
 
-func (e *episode) owedWarnings(now time.Time) []notice {
-	var owed []notice
-	warned := len(e.warned)
-	if _, ok := e.warned[nodeTarget]; ok {
-		warned--
-	}
-	consider := func(target target, message string) {
-		n := notice{episode: e, target: target, message: message, priority: e.priorityOf(target)}
-		last, ok := e.warned[target]
-		switch age := now.Sub(last.at); {
-		case !ok && (target == nodeTarget || warned < maxPodsWarned):
-			if target != nodeTarget {
-				warned++
-			}
-			owed = append(owed, n)
-		case ok && e.current && (age >= recountAfter || (target == nodeTarget && message != last.message && age >= rewordEventAfter)):
-			n.priority = upkeep
-			owed = append(owed, n)
+func (e *episode) owedWarnings(now time.Time) (owed []notice) {
+	for _, target := range e.targets() {
+		if last, ok := e.warned[target]; !ok {
+			owed = append(owed, e.warning(target, news))
+		} else if e.current && e.isDueAgain(target, last, now.Sub(last.at)) {
+			owed = append(owed, e.warning(target, upkeep))
 		}
 	}
+	return owed
+}
+
+func (e *episode) isDueAgain(target target, last written, age time.Duration) bool {
+	switch returned := !last.since.Equal(e.since); {
+	case age >= recountAfter:
+		return true
+	case target != nodeTarget:
+		return returned && age >= rewordEventAfter
+	case returned:
+		return age >= returnAfter
+	default:
+		next := e.wordsFor(target)
+		return (last.vague && !next.vague) || (age >= rewordEventAfter && e.wording.settled && next.message != last.message)
+	}
+}
+
+// targets are the objects that the finding is about now, the Node first.
+func (e *episode) targets() (targets []target) {
 	if e.finding.Owner != diagnose.OwnerWorkload {
-		consider(nodeTarget, e.finding.Message(e.since)+e.earlier.String())
+		targets = append(targets, nodeTarget)
 	}
 	for _, pod := range e.finding.Pods {
-		consider(target(pod.PodRef), e.finding.PodMessage(pod, e.since))
+		targets = append(targets, target(pod.PodRef))
 	}
-	return owed
+	return targets
 }
 
-func (e *episode) priorityOf(target target) priority {
-	switch {
-	case target == nodeTarget:
-		return nodeNews
-	case e.finding.Owner == diagnose.OwnerWorkload:
-		return workloadNews
-	default:
-		return podNews
-	}
+func (e *episode) warning(target target, kind kind) notice {
+	return notice{words: e.wordsFor(target), episode: e, target: target, since: e.since, kind: kind}
 }
 
-// priority is that of its main Event.
-func (e *episode) priority() priority {
-	if e.finding.Owner == diagnose.OwnerWorkload {
-		return workloadNews
+func (e *episode) podsWarned() int {
+	if _, ok := e.warned[nodeTarget]; ok {
+		return len(e.warned) - 1
 	}
-	return nodeNews
+	return len(e.warned)
 }
 
-func (e *episode) resolvedMessage() string {
-	ended := e.absent.UTC().Format(time.RFC3339)
-	if e.seen.IsZero() {
-		return fmt.Sprintf("%s had ended by %s.", e.finding.Reason, ended)
+func (e *episode) remember(n notice, event written) {
+	if n.resolved {
+		e.closed[n.target] = true
+	} else {
+		e.warned[n.target] = event
 	}
-	return fmt.Sprintf("%s ended at %s. It began at %s.", e.finding.Reason, ended, e.since.UTC().Format(time.RFC3339))
-}
-
-// mostUrgent returns the next Event to write, if any is owed. Within a priority, what
-// still lasts goes first, having no end, and then the past in the order that it ended.
-func (l *ledger) mostUrgent(now time.Time) (notice, bool) {
-	var owed []notice
-	for _, e := range l.episodes {
-		owed = append(owed, e.owed(now)...)
-	}
-	if len(owed) == 0 {
-		return notice{}, false
-	}
-	return slices.MinFunc(owed, func(a, b notice) int {
-		return cmp.Or(cmp.Compare(a.priority, b.priority), a.episode.absent.Compare(b.episode.absent))
-	}), true
 }

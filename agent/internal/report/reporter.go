@@ -20,6 +20,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/internal/kube"
+	"github.com/nodesleuth/nodesleuth/agent/signing"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
@@ -37,6 +38,7 @@ const (
 // Reporter is the agent's one writer. It is not safe for concurrent use.
 type Reporter struct {
 	log        *zap.Logger
+	budget     Budget
 	ledger     ledger
 	conditions conditions
 	events     events
@@ -55,11 +57,15 @@ type Reporter struct {
 func New(client rest.Interface, node facts.Node, budget Budget, log *zap.Logger) *Reporter {
 	return &Reporter{
 		log:        log,
-		ledger:     ledger{booted: node.Booted, log: log},
+		budget:     budget,
+		ledger:     ledger{booted: node.Booted, log: log, streaks: map[cause]streak{}},
 		conditions: conditions{client: client, node: node.Name, budget: budget, log: log},
-		events:     events{client: client, node: node.Name, budget: budget, log: log},
+		events:     events{client: client, node: node.Name, log: log, queue: queue{budget: budget, turns: map[string]turn{}}, stored: map[string]stored{}},
 	}
 }
+
+// SignWith has every Event signed, so that the plugin can tell them from a tenant's. It must come before the first Report.
+func (r *Reporter) SignWith(key *signing.Key) { r.events.key = key }
 
 // Adopt reads the Node's conditions, unless it has done so. It returns an error
 // only for what waiting will not cure: a wrong node name or a missing permission.
@@ -83,6 +89,9 @@ func (r *Reporter) Adopt(ctx context.Context, now time.Time) error {
 // Its errors are those of Adopt.
 func (r *Reporter) Report(ctx context.Context, diagnosis diagnose.Diagnosis, now time.Time) error {
 	r.ledger.update(diagnosis, now)
+	if slices.ContainsFunc(r.ledger.episodes, func(e *episode) bool { return e.announced && !e.ended && pointsAtAPIServer(e.finding) }) {
+		r.budget.strain(now)
+	}
 	err := r.Adopt(ctx, now)
 	r.ledger.escalate(r.conditions.foundTrue, now)
 	if err != nil || !r.adopted {
@@ -96,15 +105,20 @@ func (r *Reporter) Report(ctx context.Context, diagnosis diagnose.Diagnosis, now
 	if r.cutOff || r.conditionsPause.isOn(now) {
 		return nil
 	}
+	said := map[diagnose.Reason]string{}
+	for _, condition := range r.conditions.published {
+		said[diagnose.Reason(condition.Reason)] = condition.Message
+	}
 	cleared, err := r.conditions.sync(ctx, &r.ledger, diagnosis, now)
 	// Only a refusal says nothing about the apiserver's health.
 	if !r.note(ctx, &r.conditionsPause, "patch nodes/status", err, now) && !apierrors.IsForbidden(err) {
 		return nil
 	}
 	for _, reason := range cleared {
-		r.ledger.endPredecessors(reason, now)
+		r.ledger.endPredecessors(reason, said[reason], now)
 	}
 	if !r.eventsPause.isOn(now) {
+		r.events.trusted = r.conditions.trusted
 		r.note(ctx, &r.eventsPause, "create, get and patch events", r.events.sync(ctx, &r.ledger, now), now)
 	}
 	return nil
@@ -136,7 +150,9 @@ func (r *Reporter) note(ctx context.Context, pause *backoff, verbs string, err e
 	}
 	// What waiting will not cure must not hold up the requests that are allowed.
 	r.cutOff = r.cutOff && !apierrors.IsForbidden(err)
-	pause.extend(err, now)
+	if pause.extend(err, now); apierrors.IsTooManyRequests(err) {
+		r.budget.strain(pause.until)
+	}
 	if !errors.Is(ctx.Err(), context.Canceled) {
 		r.log.Error("cannot report, and will try again", zap.Error(explain(verbs, err)))
 	}

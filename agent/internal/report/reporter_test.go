@@ -250,7 +250,7 @@ func TestAStormIsBounded(t *testing.T) {
 	if c.pass(tick, append(storm, lag)...); count() < 2 {
 		t.Errorf("got %d Events of the incident", count())
 	}
-	if c.pass(10*time.Minute, append(storm, lag)...); count() != 1+maxPodsWarned {
+	if c.pass(10*time.Minute, append(storm, lag)...); count() != 1+len(pods) {
 		t.Errorf("got %d Events of the incident", count())
 	}
 }
