@@ -139,7 +139,8 @@ var apiEntries = []Entry{
 			"or because its apiserver address closes each connection unanswered, as a load balancer with no backend does.",
 		ClearedBy: clearedByLease,
 		SafeSteps: []string{
-			"If new connections work, wait 45 s for the kubelet to notice, and then restart it. That leaves its pods running. Before 1.19.5 it may never notice.",
+			"If new connections work, wait 45 s for the kubelet to notice, and then restart it. That leaves its pods running.",
+			stepRestartOldKubelet,
 			"Check the load balancer's backends and idle timeout, and any NAT on the way.",
 		},
 		RiskySteps: []string{keepTheNode, keepThePods},

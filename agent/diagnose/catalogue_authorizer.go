@@ -19,7 +19,7 @@ var authorizerEntries = []Entry{
 		SafeSteps: []string{
 			"Check each apiserver's CPU, memory and etcd latency, and look for one that has just restarted.",
 			"Take a lagging apiserver out of the load balancer, and slow down any mass creation or deletion of pods.",
-			"On Kubernetes 1.17, upgrade the control plane: 1.18 fixed a slow authorizer graph.",
+			stepUpgradeAuthorizer,
 		},
 		RiskySteps: []string{
 			"Restarting the kubelet only draws another apiserver, which may lag too. Longer timeouts and higher QPS do not help.",

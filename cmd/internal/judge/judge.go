@@ -36,7 +36,21 @@ type Report struct {
 }
 
 func newReport(basis gather.Basis, findings []state.Finding) Report {
-	return Report{Findings: append([]state.Finding{}, findings...), Time: utc(basis.Now), Unseen: append([]string{}, basis.Unseen...)}
+	report := Report{Findings: append([]state.Finding{}, findings...), Time: utc(basis.Now), Unseen: append([]string{}, basis.Unseen...)}
+	minor := serverMinor(basis)
+	for i := range report.Findings {
+		f := &report.Findings[i]
+		f.SafeSteps, f.RiskySteps = diagnose.StepsFor(f.SafeSteps, minor), diagnose.StepsFor(f.RiskySteps, minor)
+	}
+	return report
+}
+
+// serverMinor is 0 if the version is not known.
+func serverMinor(basis gather.Basis) int {
+	if basis.Version == nil {
+		return 0
+	}
+	return int(basis.Version.Minor())
 }
 
 func sortFindings(findings []state.Finding) {
