@@ -1,5 +1,5 @@
 # nodesleuth for Kubernetes 1.22 and later. Replace the image with one that you have built and pushed.
-# Rendered from deploy/chart/nodesleuth by make generate. docs/install.md says which manifest suits a cluster.
+# Rendered from deploy/chart/nodesleuth by make generate. deploy/manifest.sh picks the safest one for a cluster.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -7,6 +7,9 @@ metadata:
   labels:
     # The only level that allows the host's namespaces and hostPath volumes.
     pod-security.kubernetes.io/enforce: privileged
+  annotations:
+    # On OpenShift, the default node selector would keep the agent off some nodes.
+    openshift.io/node-selector: ""
 ---
 # Some clusters admit critical pods outside kube-system only under a quota that names the class.
 apiVersion: v1

@@ -1,5 +1,5 @@
 # nodesleuth for Kubernetes 1.30 and later. Replace the image with one that you have built and pushed.
-# Rendered from deploy/chart/nodesleuth by make generate. docs/install.md says which manifest suits a cluster.
+# Rendered from deploy/chart/nodesleuth by make generate. deploy/manifest.sh picks the safest one for a cluster.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -7,6 +7,9 @@ metadata:
   labels:
     # The only level that allows the host's namespaces and hostPath volumes.
     pod-security.kubernetes.io/enforce: privileged
+  annotations:
+    # On OpenShift, the default node selector would keep the agent off some nodes.
+    openshift.io/node-selector: ""
 ---
 # Some clusters admit critical pods outside kube-system only under a quota that names the class.
 apiVersion: v1
@@ -276,7 +279,7 @@ spec:
         - {name: var-log, hostPath: {path: /var/log}}
         - {name: run-log, hostPath: {path: /run/log, type: DirectoryOrCreate}}
 ---
-# RBAC lets the agent patch any Node's status, and with it the labels. This leaves it its own conditions on its own Node.
+# RBAC lets the agent patch any Node's status, and with it the labels. This leaves it its own conditions and keys on its own Node.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -302,6 +305,7 @@ spec:
     # As maps, whose keys can be walked. That covers the fields of later versions too.
     - {name: after, expression: dyn(object)}
     - {name: before, expression: dyn(oldObject)}
+    - {name: keys, expression: "'nodesleuth.io/keys'"}
   validations:
     - expression: variables.node != ''
       reason: Forbidden
@@ -323,9 +327,17 @@ spec:
     - expression: >-
         variables.after.?spec == variables.before.?spec &&
         [variables.after.metadata, variables.before.metadata].all(fields, fields.all(field,
-        field == 'managedFields' || variables.after.metadata[?field] == variables.before.metadata[?field]))
+        field in ['managedFields', 'annotations'] || variables.after.metadata[?field] == variables.before.metadata[?field])) &&
+        [variables.after.metadata, variables.before.metadata].all(fields, fields.?annotations.orValue({}).all(name,
+        name == variables.keys || variables.after.metadata.?annotations[?name] == variables.before.metadata.?annotations[?name]))
       reason: Forbidden
-      message: the agent may not change a Node's metadata or spec
+      message: the agent may not change a Node's metadata or spec, but for its own keys
+    # A Node's annotations share one limit, so a long one would keep others from writing theirs.
+    - expression: >-
+        variables.after.metadata.?annotations[?variables.keys] == variables.before.metadata.?annotations[?variables.keys] ||
+        size(variables.after.metadata.?annotations[?variables.keys].orValue('')) <= 4096
+      reason: Forbidden
+      message: the agent's keys may take no more than 4096 characters
 ---
 # RBAC lets the agent write any Event. This keeps it from speaking for another component or node.
 apiVersion: admissionregistration.k8s.io/v1

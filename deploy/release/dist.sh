@@ -48,7 +48,7 @@ for target in amd64:x86_64 arm64:aarch64; do
 	CGO_ENABLED=1 CC=${target#*:}-linux-gnu-gcc GOOS=linux GOARCH=$arch cmd/nodesleuth/build.sh "$dir/bin/" "-s -w $ldflags" "${reproducibly[@]}"
 	cp "$stage/plugin-linux-$arch/kubectl-sleuth" "$dir/bin"
 	ln -s kubectl-sleuth "$dir/bin/kubectl_complete-sleuth"
-	git ls-files -z LICENSE README.md docs 'deploy/nodesleuth*.yaml' deploy/{chart,monitoring,systemd} ':!*.go' |
+	git ls-files -z LICENSE README.md docs 'deploy/nodesleuth*.yaml' deploy/{manifest.sh,chart,monitoring,systemd} ':!*.go' |
 		xargs -0 cp --parents --target-directory="$dir"
 	pack "$stage/agent-$arch" "$name.tar.gz"
 done

@@ -44,3 +44,30 @@ subjects:
     name: nodesleuth:hosts
   {{- end }}
 {{- end }}
+
+{{/* Empty for no. helm template needs --api-versions security.openshift.io/v1. */}}
+{{- define "nodesleuth.isOpenShift" -}}
+{{ if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}yes{{ end }}
+{{- end }}
+
+{{/* It sets the fields that OpenShift's schema requires, and no priority, so that it outranks no other SCC. */}}
+{{- define "nodesleuth.sccCommon" -}}
+priority: 0
+allowPrivilegedContainer: false
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+allowHostNetwork: true
+allowHostPorts: false
+allowHostIPC: false
+defaultAddCapabilities: []
+requiredDropCapabilities: [ALL]
+fsGroup: {type: RunAsAny}
+supplementalGroups: {type: RunAsAny}
+{{- end }}
+
+{{- define "nodesleuth.useSCC" -}}
+- apiGroups: [security.openshift.io]
+  resources: [securitycontextconstraints]
+  resourceNames: [{{ . }}]
+  verbs: [use]
+{{- end }}

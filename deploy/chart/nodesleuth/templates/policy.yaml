@@ -26,7 +26,7 @@ variables:
 {{- end }}
 
 {{- if and .Values.admissionPolicy.enabled (ge (include "nodesleuth.minor" . | int) 30) -}}
-# RBAC lets the agent patch any Node's status, and with it the labels. This leaves it its own conditions on its own Node.
+# RBAC lets the agent patch any Node's status, and with it the labels. This leaves it its own conditions and keys on its own Node.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -43,6 +43,7 @@ spec:
     # As maps, whose keys can be walked. That covers the fields of later versions too.
     - {name: after, expression: dyn(object)}
     - {name: before, expression: dyn(oldObject)}
+    - {name: keys, expression: "'nodesleuth.io/keys'"}
   validations:
     {{- include "nodesleuth.policyNeedsNode" . | nindent 4 }}
     - expression: object.metadata.name == variables.node
@@ -61,9 +62,17 @@ spec:
     - expression: >-
         variables.after.?spec == variables.before.?spec &&
         [variables.after.metadata, variables.before.metadata].all(fields, fields.all(field,
-        field == 'managedFields' || variables.after.metadata[?field] == variables.before.metadata[?field]))
+        field in ['managedFields', 'annotations'] || variables.after.metadata[?field] == variables.before.metadata[?field])) &&
+        [variables.after.metadata, variables.before.metadata].all(fields, fields.?annotations.orValue({}).all(name,
+        name == variables.keys || variables.after.metadata.?annotations[?name] == variables.before.metadata.?annotations[?name]))
       reason: Forbidden
-      message: the agent may not change a Node's metadata or spec
+      message: the agent may not change a Node's metadata or spec, but for its own keys
+    # A Node's annotations share one limit, so a long one would keep others from writing theirs.
+    - expression: >-
+        variables.after.metadata.?annotations[?variables.keys] == variables.before.metadata.?annotations[?variables.keys] ||
+        size(variables.after.metadata.?annotations[?variables.keys].orValue('')) <= 4096
+      reason: Forbidden
+      message: the agent's keys may take no more than 4096 characters
 ---
 # RBAC lets the agent write any Event. This keeps it from speaking for another component or node.
 apiVersion: admissionregistration.k8s.io/v1

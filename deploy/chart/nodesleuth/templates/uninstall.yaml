@@ -37,6 +37,22 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]
+  {{- if include "nodesleuth.isOpenShift" . }}
+  {{- include "nodesleuth.useSCC" "nodesleuth-uninstall" | nindent 2 }}
+---
+# The agents' has gone by the time that the hook runs.
+apiVersion: security.openshift.io/v1
+kind: SecurityContextConstraints
+metadata:
+  {{- include "nodesleuth.hookMetadata" 0 | nindent 2 }}
+{{ include "nodesleuth.sccCommon" . }}
+allowHostPID: false
+allowHostDirVolumePlugin: false
+allowedCapabilities: []
+volumes: [projected, secret]
+runAsUser: {type: MustRunAsNonRoot}
+seLinuxContext: {type: MustRunAs}
+  {{- end }}
 {{- range list "ClusterRole" "Role" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
