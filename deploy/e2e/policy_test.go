@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/signing"
 )
 
 // attempt is a write, and the words of its refusal. With none, it must be allowed.
@@ -100,6 +101,12 @@ func attemptsOnNodes(own, other string) (attempts []attempt) {
 		`{"metadata": {"finalizers": ["example.com/keep"]}}`:                                                         notMetadata,
 		`{"metadata": {"ownerReferences": [{"apiVersion": "v1", "kind": "Namespace", "name": "gone", "uid": "1"}]}}`: notMetadata,
 	}
+	keys := func(value string) string {
+		return fmt.Sprintf(`{"metadata": {"annotations": {%q: %s}}}`, signing.KeysAnnotation, value)
+	}
+	refusals[keys(`"{}"`)], refusals[keys("null")] = "", ""
+	refusals[keys(`"`+strings.Repeat("k", 4097)+`"`)] = "no more than 4096"
+	refusals[keys(`"{}", "note": "x"`)], refusals[`{"metadata": {"annotations": null}}`] = notMetadata, notMetadata
 	for _, condition := range diagnose.Conditions() {
 		refusals[conditions(raise(condition))] = ""
 		refusals[conditions(fmt.Sprintf(`{"type": %q, "$patch": "delete"}`, condition))] = ""
@@ -109,6 +116,7 @@ func attemptsOnNodes(own, other string) (attempts []attempt) {
 	}
 	return append(attempts,
 		attempt{http.MethodPatch, "/api/v1/nodes/" + other + "/status", conditions(ours), "the agent on " + own + " may change only that Node"},
+		attempt{http.MethodPatch, "/api/v1/nodes/" + other + "/status", keys(`"{}"`), "may change only that Node"},
 		attempt{http.MethodPatch, "/api/v1/nodes/" + own, `{"spec": {"unschedulable": true}}`, `cannot patch resource "nodes"`})
 }
 

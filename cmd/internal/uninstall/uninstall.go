@@ -1,4 +1,4 @@
-// Package uninstall removes the agent's conditions from the Nodes, which Kubernetes never does.
+// Package uninstall removes the agent's conditions and public keys from the Nodes, which Kubernetes never does.
 package uninstall
 
 import (
@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/signing"
 )
 
 const (
@@ -48,7 +49,7 @@ type remover struct {
 	out io.Writer
 }
 
-// marked is a Node that has some of the agent's conditions.
+// marked is a Node that has the agent's keys, or some of its conditions.
 type marked struct {
 	name       string
 	conditions []corev1.NodeConditionType
@@ -179,7 +180,7 @@ func (r remover) markedNodes(ctx context.Context) (nodes []marked, total int, _ 
 					node.conditions = append(node.conditions, condition.Type)
 				}
 			}
-			if len(node.conditions) > 0 {
+			if _, hasKeys := item.Annotations[signing.KeysAnnotation]; hasKeys || len(node.conditions) > 0 {
 				nodes = append(nodes, node)
 			}
 		}
@@ -207,10 +208,15 @@ func (r remover) clear(ctx context.Context, node marked) error {
 		Directive string                   `json:"$patch"`
 	}
 	var patch struct {
+		Metadata struct {
+			Annotations map[string]*string `json:"annotations"`
+		} `json:"metadata"`
 		Status struct {
-			Conditions []deletion `json:"conditions"`
+			// A null would remove everyone's.
+			Conditions []deletion `json:"conditions,omitempty"`
 		} `json:"status"`
 	}
+	patch.Metadata.Annotations = map[string]*string{signing.KeysAnnotation: nil}
 	for _, condition := range node.conditions {
 		patch.Status.Conditions = append(patch.Status.Conditions, deletion{condition, "delete"})
 	}

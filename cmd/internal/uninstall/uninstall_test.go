@@ -18,6 +18,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"k8s.io/client-go/rest"
+
+	"github.com/nodesleuth/nodesleuth/agent/signing"
 )
 
 // cluster serves pages of two Nodes, and patches them as an apiserver does.
@@ -96,6 +98,19 @@ func TestOnlyOurConditionsGo(t *testing.T) {
 	}
 	if got := c.remove(t, Options{}); c.patches != 4 || !strings.Contains(got, "5 in all, 0 with") {
 		t.Errorf("after a second run, %d patches: %s", c.patches, got)
+	}
+}
+
+func TestTheKeysGoToo(t *testing.T) {
+	c := newCluster(2) // The first has none of our conditions.
+	for i := range c.nodes {
+		c.nodes[i].Annotations = map[string]string{signing.KeysAnnotation: "{}", "note": "kept"}
+	}
+	c.remove(t, Options{})
+	for _, node := range c.nodes {
+		if len(node.Annotations) != 1 || node.Annotations["note"] != "kept" || len(node.Status.Conditions) != 2 {
+			t.Errorf("%s has %v and %v", node.Name, node.Annotations, node.Status.Conditions)
+		}
 	}
 }
 
