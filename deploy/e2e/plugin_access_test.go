@@ -65,11 +65,14 @@ func (n *node) releasesOnlyOnFullSight(volume string) {
 	n.awaitOutput([]string{"volume", volume, reader}, "Verdict on "+n.Name+": UNKNOWN", `"pods/portforward"`)
 	n.bindAgentRole(n.Name + "-reader")
 	n.awaitVerdictFor([]string{reader}, volume, n.Name, state.Released)
-	for resource, doubt := range map[string]string{"pods": "The pods could not be read", "nodes": "The Node could not be read"} {
+	for resource, doubt := range map[string][]string{
+		"pods":  {"The agent finds no use of it", "The pods could not be read"},
+		"nodes": {"the answer cannot be verified", "The Node could not be read"},
+	} {
 		user := n.Name + "-no-" + resource
 		flag := n.newReader(user, strings.Replace(pluginResources, resource+",", "", 1), "")
 		n.bindAgentRole(user)
-		n.awaitVerdictFor([]string{flag}, volume, n.Name, state.Unknown, "The agent finds no use of it", doubt)
+		n.awaitVerdictFor([]string{flag}, volume, n.Name, state.Unknown, doubt...)
 	}
 }
 

@@ -2,7 +2,9 @@ package gather
 
 import (
 	"bufio"
+	"bytes"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -21,6 +23,8 @@ import (
 	"k8s.io/client-go/tools/portforward"
 	"k8s.io/streaming/pkg/httpstream"
 	"k8s.io/streaming/pkg/httpstream/spdy"
+
+	"github.com/nodesleuth/nodesleuth/agent/signing"
 )
 
 const (
@@ -31,22 +35,60 @@ const (
 	maxComplaint  = 1 << 10
 )
 
-// askAgent gets a path from the agent on a node. Its error completes "The agent on NODE: ...".
+// askAgent gets a path from the agent on a node, and from nothing else that may hold its port. Its error completes "The agent on NODE: ...".
 func askAgent[T any](l *look, node, path string, parameters url.Values) (*T, error) {
 	pods, err := tryList(l, query{resource: podResource, namespace: l.agents.Namespace, labels: agentLabel, fields: "spec.nodeName=" + node},
 		func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning })
 	if err == nil && len(pods.Items) == 0 {
 		return nil, fmt.Errorf("no pod of it runs there, in namespace %s (see --agent-namespace)", l.agents.Namespace)
 	}
-	var answer *T
+	var got reply
 	if err == nil {
 		pod := steadiest(pods.Items)
-		answer, err = askPod[T](l, pod.Name, &url.URL{Scheme: "http", Host: "127.0.0.1:" + strconv.Itoa(l.agents.Port), Path: path, RawQuery: parameters.Encode()})
+		got, err = l.askPod(pod.Name, &url.URL{Scheme: "http", Host: "127.0.0.1:" + strconv.Itoa(l.agents.Port), Path: path, RawQuery: parameters.Encode()})
 	}
 	if apierrors.IsForbidden(err) {
 		return nil, fmt.Errorf("%s; an administrator can bind you to the Role %s there", explain(err), agentRole)
+	} else if err != nil {
+		return nil, err
 	}
-	return answer, err
+	if err := l.verify(node, got); err != nil {
+		return nil, err
+	}
+	if got.Status != http.StatusOK {
+		return nil, fmt.Errorf("it answered %d %s: %s", got.Status, http.StatusText(got.Status), bytes.TrimSpace(got.Body))
+	}
+	answer := new(T)
+	if err := json.Unmarshal(got.Body, answer); err != nil {
+		return nil, fmt.Errorf("its answer cannot be read: %w", err)
+	}
+	return answer, nil
+}
+
+// reply is what came from the port. None of it may be used or printed until it has been verified.
+type reply struct {
+	signing.Exchange
+	signature string
+}
+
+// verify reads the Node after the answer, so that it finds the key of an agent that has only just started.
+func (l *look) verify(name string, got reply) error {
+	node, err := tryGet[corev1.Node](l, nodeResource, "", name)
+	if err != nil {
+		return fmt.Errorf("the answer cannot be verified, since the Node with its key cannot be read: %s", explain(err))
+	} else if node.Missing() {
+		return errors.New("the answer cannot be verified, since the Node with its key has been deleted")
+	}
+	var or string
+	switch err = signing.TrustedBy(node.Value).VerifyExchange(got.Exchange, got.signature); {
+	case err == nil:
+		return nil
+	case errors.Is(err, signing.ErrUnsigned):
+		or = ", or the agent is older than this plugin"
+	case errors.Is(err, signing.ErrUnknownKey):
+		or = ", or the agent has not been able to list its key there, and its log says why"
+	}
+	return fmt.Errorf("the answer %w, so it is not trusted: another process holds port %d on the node%s", err, l.agents.Port, or)
 }
 
 // steadiest picks among a node's pods in a rollout. They share its network, so any of them leads to the
@@ -68,7 +110,7 @@ func steadiest(pods []corev1.Pod) corev1.Pod {
 // agentRole is in deploy/nodesleuth.yaml.
 const agentRole = "nodesleuth-reader"
 
-func askPod[T any](l *look, pod string, address *url.URL) (*T, error) {
+func (l *look) askPod(pod string, address *url.URL) (reply, error) {
 	connection, err := within(l.ctx, l.agents.Timeout, "its node gave no connection", func(ctx context.Context) (httpstream.Connection, error) {
 		connection, err := l.forward(ctx, pod)
 		if err == nil && ctx.Err() != nil {
@@ -77,10 +119,10 @@ func askPod[T any](l *look, pod string, address *url.URL) (*T, error) {
 		return connection, err
 	})
 	if err != nil {
-		return nil, err
+		return reply{}, err
 	}
 	defer func() { _ = connection.Close() }()
-	return within(l.ctx, max(answerTimeout, l.agents.Timeout), "it gave no answer", func(context.Context) (*T, error) { return exchange[T](connection, address) })
+	return within(l.ctx, max(answerTimeout, l.agents.Timeout), "it gave no answer", func(context.Context) (reply, error) { return exchange(connection, address) })
 }
 
 // within stops waiting for do, since neither an upgrade nor a stream heeds a context.
@@ -148,7 +190,7 @@ func (c *Client) forward(ctx context.Context, pod string) (httpstream.Connection
 }
 
 // exchange makes one request straight over the connection, so that no port is opened on this machine.
-func exchange[T any](connection httpstream.Connection, address *url.URL) (*T, error) {
+func exchange(connection httpstream.Connection, address *url.URL) (reply, error) {
 	open := func(kind string) (httpstream.Stream, error) {
 		headers := http.Header{}
 		headers.Set(corev1.StreamType, kind)
@@ -158,7 +200,7 @@ func exchange[T any](connection httpstream.Connection, address *url.URL) (*T, er
 	}
 	complaints, err := open(corev1.StreamTypeError)
 	if err != nil {
-		return nil, err
+		return reply{}, err
 	}
 	_ = complaints.Close() // Only this side's writing.
 	complaint := make(chan []byte, 1)
@@ -168,29 +210,34 @@ func exchange[T any](connection httpstream.Connection, address *url.URL) (*T, er
 	}()
 	data, err := open(corev1.StreamTypeData)
 	if err != nil {
-		return nil, err
+		return reply{}, err
 	}
 	defer func() { _ = data.Reset() }()
 
-	request := &http.Request{Method: http.MethodGet, URL: address, Close: true}
-	var response *http.Response
-	if err = request.Write(data); err == nil {
-		response, err = http.ReadResponse(bufio.NewReader(io.LimitReader(data, maxAnswer)), request)
+	got := reply{Exchange: signing.Exchange{Nonce: rand.Text(), URI: address.RequestURI()}}
+	if got.complete(data, address) == nil {
+		return got, nil
 	}
+	// Not the parser's error, which quotes whoever holds the port.
+	cause := "no whole HTTP response came"
+	if text := <-complaint; len(text) > 0 {
+		cause = cutThrough(string(text), ": ")
+	}
+	return reply{}, fmt.Errorf("it does not answer on port %s (see --agent-port): %s", address.Port(), cause)
+}
+
+// complete sends the request, and fills in its answer.
+func (r *reply) complete(stream io.ReadWriter, address *url.URL) error {
+	request := &http.Request{Method: http.MethodGet, URL: address, Header: http.Header{signing.NonceHeader: {r.Nonce}}, Close: true}
+	if err := request.Write(stream); err != nil {
+		return err
+	}
+	response, err := http.ReadResponse(bufio.NewReader(io.LimitReader(stream, maxAnswer)), request)
 	if err != nil {
-		if text := <-complaint; len(text) > 0 {
-			err = errors.New(cutThrough(string(text), ": "))
-		}
-		return nil, fmt.Errorf("it does not answer on port %s (see --agent-port): %w", address.Port(), err)
+		return err
 	}
 	defer func() { _ = response.Body.Close() }()
-	if response.StatusCode != http.StatusOK {
-		text, _ := io.ReadAll(io.LimitReader(response.Body, maxComplaint))
-		return nil, fmt.Errorf("it answered %s: %s", response.Status, strings.TrimSpace(string(text)))
-	}
-	answer := new(T)
-	if err := json.NewDecoder(response.Body).Decode(answer); err != nil {
-		return nil, fmt.Errorf("its answer cannot be read: %w", err)
-	}
-	return answer, nil
+	r.Status, r.signature = response.StatusCode, response.Header.Get(signing.SignatureHeader)
+	r.Body, err = io.ReadAll(response.Body)
+	return err
 }
