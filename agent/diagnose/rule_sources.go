@@ -119,12 +119,16 @@ func volumeOwnershipSlow(v *view, pod *waitingPod) (blockage, bool) {
 		slices.ContainsFunc(pod.Volumes, func(volume facts.Volume) bool { return volume.Claim != "" && pod.lacks(volume.Name) }) {
 		return blockage{}, false
 	}
+	next := "wait: deleting the pod starts it over."
+	if stepApplies(stepChangePolicy, v.Node.ServerMinor) {
+		next += " For next time, set fsGroupChangePolicy: OnRootMismatch."
+	}
 	return blockage{
 		workloads: true,
 		since:     pod.since,
 		tentative: v.now.Sub(pod.since) < ownershipPatience || v.now.Sub(warning.Time) < ownershipPatience/3,
 		because:   fmt.Sprintf("volume %s is mounted, but the kubelet is still giving each of its files to the pod's fsGroup.", warning.Volume),
-		next:      "wait: deleting the pod starts it over. For next time, set fsGroupChangePolicy: OnRootMismatch (Kubernetes 1.20 and later).",
+		next:      next,
 	}, true
 }
 
