@@ -2,6 +2,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -12,17 +13,19 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/nodesleuth/nodesleuth/agent/config"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/internal/keys"
 	"github.com/nodesleuth/nodesleuth/agent/internal/kube"
 	"github.com/nodesleuth/nodesleuth/agent/internal/report"
 	"github.com/nodesleuth/nodesleuth/agent/internal/serve"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/kubelet"
 )
 
 const (
 	period = 4 * time.Second
-	// While probes warm up, the loop looks more often, and judges nothing: a
-	// symptom would be reported before the probe that explains it had answered.
+	// While probes warm up, the loop looks more often, and reports only what is urgent:
+	// a symptom would be reported before the probe that explains it had answered.
 	warmUpPeriod = 500 * time.Millisecond
 	maxWarmUp    = 15 * time.Second
 )
@@ -49,7 +52,7 @@ type Options struct {
 }
 
 // Run blocks until ctx ends, and then returns nil, leaving the Node's conditions
-// for the next agent. It returns an error only for a fault in its configuration.
+// for the next agent. In a pod, it runs for 8 s at the least. It returns an error only for a fault in its configuration.
 // The program must call journal.ServeIfReader first.
 func Run(ctx context.Context, options Options, log *zap.Logger) error {
 	cluster, err := kube.LoadConfig(options.Kubeconfig)
@@ -73,7 +76,11 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 	}
 	log.Info("starting", zap.String("version", options.Version), zap.String("node", options.NodeName), zap.String("apiserver", cluster.Host))
 
-	ctx, stop := context.WithCancel(ctx)
+	var least time.Duration
+	if options.Kubeconfig == "" {
+		least = minPodRun
+	}
+	ctx, stop := lastAtLeast(ctx, least)
 	releaseTurn := func() {}
 	defer func() { releaseTurn() }() // Last, when the ports are closed.
 	var running sync.WaitGroup
@@ -97,16 +104,26 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 	running.Go(func() { monitor.serve(ctx, options.MetricsAddress, log.Named("metrics")) })
 
 	reporter := report.New(client, probes.node, budget, log.Named("report"))
-	if err := reporter.Adopt(ctx, time.Now()); err != nil {
-		return err
-	}
+	reporter.SignWith(answers.key)
+	var firstVerdict time.Time
 	for warmUpEnd := time.Now().Add(maxWarmUp); ; {
+		monitor.turn(time.Now())
+		if err := reporter.Adopt(ctx, time.Now()); err != nil {
+			return err
+		}
+		probes.runtime.reported = facts.Reported{Mismatch: reporter.Since(diagnose.CgroupDriverMismatch), Cleared: reporter.Cleared(diagnose.PodRuntimeProblem)}
 		now := time.Now()
-		monitor.turn(now)
 		snapshot := probes.observe(now)
 		pause := period
-		if now.Before(warmUpEnd) && isWarmingUp(snapshot) {
-			pause = warmUpPeriod
+		var urgent diagnose.Diagnosis
+		if now.Before(warmUpEnd) {
+			// The pods have only just been listed, so a watch that is still catching up does not weaken this.
+			urgent = probes.rules.Diagnose(snapshot, now).Urgent()
+		}
+		if isUrgent := len(urgent.Findings) > 0; now.Before(warmUpEnd) && (isWarmingUp(snapshot) || (isUrgent && probes.cluster.pods.IsStale(now))) {
+			if pause = warmUpPeriod; isUrgent {
+				err = reporter.Report(ctx, urgent, now)
+			}
 		} else {
 			seen := probes.judge(snapshot, now)
 			// A report can wait long for the apiserver, and whoever asks the agent need not.
@@ -114,10 +131,15 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 			answers.publish(seen)
 			reporter.NoteKubelet(snapshot.APIPath.KubeletReplaced, now)
 			publisher.NoteKubelet(snapshot.APIPath.KubeletReplaced)
-			if err := reporter.Report(ctx, seen.diagnosis, now); err != nil {
-				return err
+			told := seen.diagnosis
+			if firstVerdict = cmp.Or(firstVerdict, now); now.Sub(firstVerdict) < diagnose.Newcomer && told.SuspectsChurn() {
+				told, pause = told.WithChurnUnjudged(), warmUpPeriod
 			}
-			monitor.record(seen, reporter.Status(seen.diagnosis))
+			err = reporter.Report(ctx, told, now)
+			monitor.record(seen, reporter.Status(told))
+		}
+		if err != nil {
+			return err
 		}
 		select {
 		case <-ctx.Done():

@@ -19,12 +19,14 @@ type runtimeProbes struct {
 	sandboxes *sandboxes.Probe
 	node      *readiness.Node
 	wake      func()
+	// reported is kept up to date by the loop.
+	reported facts.Reported
 }
 
 func newRuntimeProbes(s surroundings) *runtimeProbes {
 	return &runtimeProbes{
 		procDir:   s.procDir(),
-		sandboxes: sandboxes.NewProbe(sandboxes.Host{ProcDir: s.procDir(), SysDir: s.sysDir(), Booted: s.node.Booted}),
+		sandboxes: sandboxes.NewProbe(sandboxes.Host{ProcDir: s.procDir(), SysDir: s.sysDir(), Booted: s.node.Booted, AgentPod: sandboxes.OwnPod()}),
 		node:      readiness.NewNode(s.client, s.node.Name, s.budget.AllowLookup),
 		wake:      s.wake,
 	}
@@ -36,8 +38,8 @@ func (p *runtimeProbes) start(ctx context.Context, running *sync.WaitGroup) {
 
 func (p *runtimeProbes) observe(snapshot *facts.Snapshot, found kubelet.Kubelet, now time.Time) {
 	runtime := &snapshot.Runtime
-	runtime.KubeletStopped = found.PID == 0
-	runtime.Sandboxes, runtime.Health = p.sandboxes.Observe(now, snapshot.Pods.Items, filepath.Join(snapshot.Mounts.Root, snapshot.Mounts.Dir))
+	runtime.KubeletStopped, runtime.Reported = found.PID == 0, p.reported
+	p.sandboxes.Observe(runtime, now, snapshot.Pods.Items, filepath.Join(snapshot.Mounts.Root, snapshot.Mounts.Dir))
 
 	node, socket := diagnose.RuntimeDoubts(snapshot.Log, now)
 	runtime.Readiness = p.node.Observe(node, now)

@@ -27,8 +27,9 @@ var runtimeEntries = []Entry{
 		ClearedBy: "The kubelet reaches the runtime again.",
 		SafeSteps: []string{
 			"Run `systemctl status containerd` (or `crio`) and read that unit's log. Look for a full disk, a bad configuration file or an OOM kill.",
-			"Start the runtime if it is stopped. Restarting containerd or CRI-O leaves running containers alone.",
+			"Start the runtime if it is stopped.",
 		},
+		FurtherSteps: []string{"Restarting containerd or CRI-O leaves running containers alone."},
 		RiskySteps: []string{
 			"Restarting Docker without `live-restore` stops every container.",
 			"Deleting the runtime's state directory loses track of containers that still run and still write to their volumes.",
@@ -43,14 +44,17 @@ var runtimeEntries = []Entry{
 		Owner:          OwnerNode,
 		ConditionAfter: conditionDelay,
 		AfterBoot:      bootDelay,
-		Meaning: "The kubelet and the runtime use different cgroup drivers, and pods suffer. Either unrelated pods lose their sandboxes again and again " +
-			"while their containers are outside the pods' cgroups, which raises the condition at once; or the runtime refuses new sandboxes; " +
+		Meaning: "The kubelet and the runtime use different cgroup drivers, and pods suffer. Either containers are outside their pods' cgroups, " +
+			"and pods lose their sandboxes or the controllers that the kubelet requires, which raises the condition at once; or the runtime refuses new sandboxes; " +
 			"or the kubelet refuses to start. A mismatch that harms no pod is not reported.",
-		ClearedBy: "The pods start, and stay up.",
+		ClearedBy: "A pod starts inside its own cgroup. Pods that merely stay up do not clear it, since the harm has lulls.",
 		SafeSteps: []string{
 			"Cordon and drain the node.",
 			"Give both the same driver, which is `systemd` on a host with systemd: `cgroupDriver` for the kubelet, `SystemdCgroup = true` in containerd's runc options, " +
 				"`cgroup_manager` for CRI-O, `native.cgroupdriver` for Docker. Restart the runtime, and then the kubelet.",
+			"Delete the pods that are left, such as those of DaemonSets. They stay in the wrong cgroups until they start again.",
+		},
+		FurtherSteps: []string{
 			"Mend the image or the playbook that made the node: others may follow at their next reboot.",
 		},
 		RiskySteps: []string{
@@ -71,8 +75,9 @@ var runtimeEntries = []Entry{
 		ClearedBy: "The kubelet syncs pods again.",
 		SafeSteps: []string{
 			"Run `time crictl pods` and `time crictl ps -a`, then `crictl inspect` on each container, to find the call that hangs.",
-			"Look for processes in state D, a hung mount, a saturated disk, and thousands of dead containers.",
+			"Look for processes in state D.",
 		},
+		FurtherSteps: []string{"Also look for a hung mount, a saturated disk, and thousands of dead containers."},
 		RiskySteps: []string{
 			"Restarting the kubelet only resets its timer. Restarting Docker without `live-restore` stops every container.",
 			"Force-deleting the node's pods can start a second copy of a pod that is still running.",
@@ -87,7 +92,7 @@ var runtimeEntries = []Entry{
 		HiddenBy:  []Reason{CgroupDriverMismatch},
 		Meaning: "Pods of at least three workloads have been stopped repeatedly in this boot, and have lost their sandboxes. " +
 			"A crash or a failed probe leaves the sandbox alone, so it is the node. The containers often exit 0, and go into CrashLoopBackOff.",
-		ClearedBy: "The containers have run for a minute, and for twice as long as their last run. That can take one more backoff, of up to 5 minutes.",
+		ClearedBy: "The containers have run for a minute, in sandboxes that have lasted 100 s and twice the time between the last losses. That can take one more backoff, of up to 5 minutes.",
 		SafeSteps: []string{
 			"Cordon the node, so that no more pods land on it.",
 			"Look in the journal, at the time of a stop, for a restart of the runtime, an OOM kill, or a job that cleans up processes or containers.",

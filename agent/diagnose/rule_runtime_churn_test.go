@@ -45,6 +45,18 @@ func (s *scene) stopped(p past, names ...string) {
 	}
 }
 
+// running adds a pod whose status says that it has run for long.
+func (s *scene) running(name string) {
+	pod := s.pod(name)
+	pod.Stage, pod.Admitted = facts.PodStarted, at(-5000)
+}
+
+// agent gives the agent's own pod a past.
+func (s *scene) agent(p past) {
+	s.stopped(p, "agent")
+	s.Runtime.AgentPod = ref("agent").UID
+}
+
 func (p past) with(change func(*facts.Pod, *facts.Sandboxes)) past { p.change = change; return p }
 
 func (p past) resumedAt(seconds int) past { p.resumed = seconds; return p }
@@ -66,8 +78,18 @@ func TestPodSandboxChurn(t *testing.T) {
 			s.stopped(bystander, "steady")
 		}, want: lines("condition PodSandboxChurn since 41 a b c")},
 		{name: "still in backoff", now: 350, build: threePods(churned), want: raised},
-		{name: "running, but not for long", now: 170, build: threePods(churned.resumedAt(100)), want: raised},
-		{name: "recovered", now: 180, build: threePods(churned.resumedAt(100))},
+		{name: "running, but not for long", now: 180, build: threePods(churned.resumedAt(100)), want: raised},
+		{name: "a lull shorter than two of the gaps between losses", now: 400, want: lines("condition PodSandboxChurn since 41 a b c"),
+			build: threePods(past{runs: []int{0, 42, 200}, finished: 210, resumed: 250, sandboxes: []int{41, 211}})},
+		{name: "a lull, as a new agent sees it", now: 400, want: raised,
+			build: threePods(past{runs: []int{0, 42, 200}, finished: 210, resumed: 250, sandboxes: []int{211}})},
+		{name: "stopped before the condition was cleared", now: 110, build: func(s *scene) { threePods(churned)(s); s.Runtime.Reported.Cleared = at(90) }},
+		{name: "no pod can have run through it", now: 82, build: threePods(churned), want: raised},
+		{name: "a pod that was stopped once and cannot start explains nothing", now: 110, want: raised, build: func(s *scene) {
+			threePods(churned)(s)
+			s.stopped(past{runs: []int{-5000}, finished: 20, sandboxes: []int{81}}, "imageless")
+		}},
+		{name: "recovered", now: 182, build: threePods(churned.resumedAt(100))},
 		{name: "a lost controller", now: 110, build: threePods(churned.with(func(_ *facts.Pod, n *facts.Sandboxes) { n.LostControllers = []string{"cpuset"} })),
 			want: raised, says: []string{"lacks cpuset", "takes controllers"}},
 		{name: "sandboxes with no process, at -v=2", now: 110, build: func(s *scene) {
@@ -88,7 +110,7 @@ func TestPodSandboxChurn(t *testing.T) {
 		{name: "two losses, hours apart", now: 110, build: threePods(past{runs: []int{-9000, -5000}, finished: 80, sandboxes: []int{81}})},
 		{name: "crashes, then one loss that was seen", now: 110, build: threePods(past{runs: []int{0, 42}, finished: 80, sandboxes: []int{-1, 81}})},
 		{name: "crashes, then one loss that took the agent too", now: 110, build: func(s *scene) { threePods(churned)(s); s.stopped(bystander, "agent") }},
-		{name: "crashes, then one loss that no other pod shows yet", now: 105, build: threePods(churned.resumedAt(82))},
+		{name: "crashes, then one loss that no other pod shows yet", now: 105, build: func(s *scene) { threePods(churned.resumedAt(82))(s); s.running("steady") }},
 		{name: "a clock that was set", now: 110, build: threePods(past{runs: []int{0, 20}, finished: 30, resumed: 45, sandboxes: []int{81}})},
 		{
 			name: "one namespace, and each loss seen", now: 110, want: lines("condition PodSandboxChurn since 41 a b c"),
@@ -113,24 +135,37 @@ func TestChurnLastsBetweenSandboxes(t *testing.T) {
 	}
 }
 
-func TestCgroupDriverMismatch(t *testing.T) {
-	const path = "/system.slice/kubepods-pod1.slice:cri-containerd:ab"
-	stray := func(_ *facts.Pod, n *facts.Sandboxes) { n.StrayCgroup, n.LostControllers = path, []string{"cpuset"} }
-	refuse := func(s *scene) {
-		s.log(facts.Signal{Kind: facts.CgroupDriverRefused, Pod: ref("web"), Error: "expected cgroupsPath"}, 0, 125)
+func TestChurnThatStopsTheAgent(t *testing.T) {
+	exits := func(code int) func(*facts.Pod, *facts.Sandboxes) {
+		return func(p *facts.Pod, _ *facts.Sandboxes) { p.Stops[0].ExitCode = code }
 	}
-	exit := func(s *scene) {
-		s.log(facts.Signal{Kind: facts.CgroupDriverRefused, Error: "misconfiguration"}, 0, 125)
+	// A pod that is spared, or is slow to stop, would otherwise be waited for.
+	beside := func(agent, others past) func(*scene) {
+		return func(s *scene) { s.agent(agent); s.stopped(others, "b", "c"); s.running("steady") }
 	}
+	between := past{runs: []int{0, 42}, finished: 80}
+	raised := lines("condition PodSandboxChurn since 42 agent b c")
 	run(t, []example{
-		{name: "churn", now: 110, build: threePods(churned.with(stray)),
-			want: lines("condition CgroupDriverMismatch since 42 a b c"), says: []string{path, "lacks cpuset", "SystemdCgroup = true"}},
-		{name: "it harms nobody", now: 110, build: threePods(past{runs: []int{0, 42}, finished: 80, sandboxes: []int{-1}, change: stray})},
-		{name: "sandboxes refused", now: 130, build: func(s *scene) { s.pod("web"); refuse(s) },
-			want: lines("condition CgroupDriverMismatch since 0 web"), says: []string{"expected cgroupsPath"}},
-		{name: "the pod has started since", now: 130, build: func(s *scene) { s.pod("web").Stage = facts.PodStarted; refuse(s) }},
-		{name: "the kubelet exits", now: 130, build: func(s *scene) { exit(s); s.Runtime.Readiness.NotReady = true },
-			want: lines("condition CgroupDriverMismatch since 0"), says: []string{"misconfiguration"}},
-		{name: "the log alone", now: 130, build: exit},
+		{name: "a second after the last loss", now: 82, build: beside(churned, churned), want: raised},
+		{name: "while no pod has a sandbox", now: 82, build: beside(between, between), want: raised},
+		{name: "pods that ignore SIGTERM", now: 82, want: lines("condition PodSandboxChurn since 42 agent b c"),
+			build: beside(churned, past{runs: []int{-5000}, finished: 70, resumed: 71, change: exits(137)})},
+
+		{name: "one event, among pods that crash", now: 82, build: beside(past{runs: []int{-5000}, finished: 80, sandboxes: []int{81}}, churned)},
+		{name: "an agent that restarted minutes before that event", now: 82, build: beside(past{runs: []int{-5000, -200}, finished: 80, sandboxes: []int{81}}, churned)},
+		{name: "an agent that restarted just before it", now: 82, build: func(s *scene) {
+			beside(churned, churned)(s)
+			s.stopped(past{runs: []int{-5000}, finished: 80, sandboxes: []int{81}}, "bystander")
+		}},
+		{name: "an agent that crashes, beside pods that do", now: 110, build: beside(between.with(exits(2)), between)},
+		{name: "an agent that is killed, beside pods that crash", now: 110, build: beside(between.with(exits(137)), between)},
+		{name: "an agent that is stopped, beside pods that crash", now: 110, build: beside(between, between.with(exits(1)))},
+		{name: "the agent alone", now: 110, build: func(s *scene) { s.agent(churned) }},
 	})
+
+	s := newScene()
+	s.agent(churned)
+	if !Diagnose(&s.Snapshot, at(110)).SuspectsChurn() {
+		t.Error("the agent's own restarts would not keep a condition from clearing")
+	}
 }

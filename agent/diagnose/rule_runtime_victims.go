@@ -11,8 +11,10 @@ import (
 const (
 	// stampError allows for a pod's status and the time of boot being cut to the second.
 	stampError = 2 * time.Second
-	// minCalm is the least that a container must run to have recovered.
-	minCalm = time.Minute
+	// minRun is the least that a container must run to have recovered.
+	minRun = time.Minute
+	// minCalm is the least that its sandbox must last. The kubelet checks a pod's cgroup every 60 to 90 s.
+	minCalm = 100 * time.Second
 	// oneWave is how far apart the new sandboxes can be, after one event that took them all.
 	oneWave = 2 * time.Minute
 	// statusLag is how long it can take the status of some other pod to show such an event, on a busy node.
@@ -25,6 +27,8 @@ type loss struct {
 	stop  facts.Stop
 	node  facts.Sandboxes
 	proof lossProof
+	// isAgent marks the agent's own pod, which no tenant can stop.
+	isAgent bool
 	// replaced is when its latest sandbox began. It is zero while it has none.
 	replaced time.Time
 	// since is the first of its recent troubles.
@@ -49,6 +53,7 @@ const (
 // whose proof is lostAfterStops or better bear witness against the node.
 func (v *view) victims() []loss {
 	var losses []loss
+	agentCutShort := v.isAgentCutShort()
 	for i := range v.Pods.Items {
 		pod := &v.Pods.Items[i]
 		node, followed := v.Runtime.Sandboxes[pod.DirUID]
@@ -57,7 +62,7 @@ func (v *view) victims() []loss {
 		}
 		var own []loss
 		for _, stop := range pod.Stops {
-			if l, ok := v.lossOf(pod, stop, node); ok {
+			if l, ok := v.lossOf(pod, stop, node, agentCutShort); ok {
 				own = append(own, l)
 			}
 		}
@@ -69,7 +74,7 @@ func (v *view) victims() []loss {
 
 	var victims []loss
 	for _, l := range losses {
-		if l.proof == lostOnce || l.hasRecovered(v.now) || l.mayBeOwnDoing() {
+		if l.proof == lostOnce || l.hasRecovered(v.now) || mayBeOwnDoing(l.Pod, l.stop) {
 			continue
 		}
 		if l.proof == lostAfterStops && slices.ContainsFunc(losses, l.isExplainedBy) {
@@ -80,10 +85,29 @@ func (v *view) victims() []loss {
 	return victims
 }
 
+// isAgentCutShort reports whether the agent's last run was a restart, and was soon stopped again from outside.
+// The agent does not end by itself, so that is no single event, and this run may be too short to wait for more.
+func (v *view) isAgentCutShort() bool {
+	pod, node := v.podByDirUID[v.Runtime.AgentPod], v.Runtime.Sandboxes[v.Runtime.AgentPod]
+	return pod != nil && slices.ContainsFunc(pod.Stops, func(stop facts.Stop) bool {
+		l, lost := v.lossOf(pod, stop, node, true)
+		return lost && l.proof >= lostAfterStops && stop.Finished.Sub(stop.Started) < minRun && !l.hasRecovered(v.now) && !mayBeOwnDoing(pod, stop)
+	})
+}
+
+// horizon is the time before which a run is too old to count, or has been accounted for.
+func (v *view) horizon() time.Time {
+	horizon := v.now.Add(-facts.StopWindow)
+	if cleared := v.Runtime.Reported.Cleared; cleared.After(horizon) && !cleared.After(v.now) {
+		return cleared
+	}
+	return horizon
+}
+
 // lossOf reports false for a container that ended inside a sandbox that lives on, as after a crash or a failed probe.
-func (v *view) lossOf(pod *facts.Pod, stop facts.Stop, node facts.Sandboxes) (loss, bool) {
-	l := loss{Pod: pod, stop: stop, node: node, since: stop.Finished}
-	runs, horizon := node.Runs[stop.Container], v.now.Add(-facts.StopWindow)
+func (v *view) lossOf(pod *facts.Pod, stop facts.Stop, node facts.Sandboxes, agentCutShort bool) (loss, bool) {
+	l := loss{Pod: pod, stop: stop, node: node, since: stop.Finished, isAgent: pod.DirUID == v.Runtime.AgentPod}
+	runs, horizon := node.Runs[stop.Container], v.horizon()
 	firstRun := stop.Started
 	if len(runs) > 0 {
 		firstRun = earliest(firstRun, runs[0])
@@ -99,9 +123,13 @@ func (v *view) lossOf(pod *facts.Pod, stop facts.Stop, node facts.Sandboxes) (lo
 	loggedAgain := isRestart && first.After(firstRun) && first.Before(stop.Started) && last.After(stop.Started.Add(stampError))
 
 	if !node.Alive {
+		// A container that is slow to end runs on after its second sandbox has gone.
+		stoppedAgain := isRestart || (!l.isAgent && stop.Resumed.After(horizon))
 		switch {
 		case loggedAgain && len(node.Started) == 0:
 			l.proof, l.replaced = lostAgain, last
+		case agentCutShort && stoppedAgain && wasSignalled(stop, l.isAgent):
+			l.proof = lostAfterStops
 		case isRestart:
 			l.proof = lostPerhaps
 		}
@@ -109,7 +137,7 @@ func (v *view) lossOf(pod *facts.Pod, stop facts.Stop, node facts.Sandboxes) (lo
 	}
 
 	l.replaced = node.Started[len(node.Started)-1]
-	if !l.replaced.After(stop.Started.Add(stampError)) || l.replaced.Before(stop.Finished.Add(-stampError)) {
+	if !endedWithSandbox(stop, l.replaced) {
 		return loss{}, false
 	}
 	replacements := slices.DeleteFunc(slices.Clone(node.Started), func(started time.Time) bool {
@@ -124,12 +152,22 @@ func (v *view) lossOf(pod *facts.Pod, stop facts.Stop, node facts.Sandboxes) (lo
 		l.proof = lostOnce
 	case !stop.Resumed.IsZero() && stop.Resumed.Before(l.replaced.Add(-stampError)):
 		l.proof = lostPerhaps // No container is older than its sandbox: the status is behind, or the clock was set.
-	case v.now.Sub(l.replaced) < statusLag:
+	case v.now.Sub(l.replaced) < statusLag && !agentCutShort && v.mayHaveRunThrough(stop):
 		l.proof = lostPerhaps
 	default:
 		l.proof = lostAfterStops
 	}
 	return l, true
+}
+
+// mayHaveRunThrough reports whether some pod's status has it running since before the run began. It may yet show one loss only.
+func (v *view) mayHaveRunThrough(run facts.Stop) bool {
+	return slices.ContainsFunc(v.Pods.Items, func(pod facts.Pod) bool {
+		if len(pod.Stops) == 0 {
+			return pod.Stage == facts.PodStarted && pod.Admitted.Before(run.Started)
+		}
+		return slices.ContainsFunc(pod.Stops, func(stop facts.Stop) bool { return !stop.Resumed.IsZero() && stop.Resumed.Before(run.Started) })
+	})
 }
 
 // loggedLosses gives the first and last times that a kubelet at -v=2 found the pod's sandbox dead.
@@ -142,19 +180,44 @@ func (v *view) loggedLosses(pod *facts.Pod) (first, last time.Time) {
 	return first, last
 }
 
+// endedWithSandbox takes the start of the pod's present sandbox.
+func endedWithSandbox(stop facts.Stop, sandbox time.Time) bool {
+	return sandbox.After(stop.Started.Add(stampError)) && !sandbox.Before(stop.Finished.Add(-stampError))
+}
+
+// wasSignalled reports whether a run can have ended by the kubelet's SIGTERM, or by the SIGKILL
+// that follows. The agent needs no SIGKILL, so one was sent by someone else.
+func wasSignalled(stop facts.Stop, isAgent bool) bool {
+	const bySIGKILL, bySIGTERM = 128 + 9, 128 + 15
+	return stop.ExitCode == 0 || stop.ExitCode == bySIGTERM || (stop.ExitCode == bySIGKILL && !isAgent)
+}
+
+// hasRecovered reports whether the pod has been left alone for twice the time between its last losses.
+// The length of its last run understates that time, since it spent the rest in backoff.
 func (l loss) hasRecovered(now time.Time) bool {
-	if l.stop.Resumed.IsZero() {
+	if l.stop.Resumed.IsZero() || now.Sub(l.stop.Resumed) <= minRun {
 		return false
 	}
-	calm := min(max(minCalm, 2*l.stop.Finished.Sub(l.stop.Started)), facts.StopWindow/2)
-	return now.Sub(latest(l.stop.Resumed, l.replaced)) > calm
+	starts := l.node.Started
+	if len(starts) < 2 {
+		starts = l.node.Runs[l.stop.Container]
+	}
+	period := l.stop.Finished.Sub(l.stop.Started)
+	// A first start may be long before any trouble.
+	if n := len(starts); n > 1 && !starts[n-2].Before(l.since) {
+		period = max(period, starts[n-1].Sub(starts[n-2]))
+	}
+	return now.Sub(cmp.Or(l.replaced, l.stop.Resumed)) > min(max(minCalm, 2*period), facts.StopWindow/2)
 }
 
 // mayBeOwnDoing reports whether the pod can have killed its own sandbox, by a signal or by using up its memory.
-func (l loss) mayBeOwnDoing() bool { return l.SharesProcesses || l.stop.OutOfMemory }
+func mayBeOwnDoing(pod *facts.Pod, stop facts.Stop) bool {
+	return pod.SharesProcesses || stop.OutOfMemory
+}
 
 // isExplainedBy reports whether other ran through l's earlier stop, and then lost its sandbox along with l.
 // That is one event on the node, and a pod that was crashing anyway.
 func (l loss) isExplainedBy(other loss) bool {
-	return other.proof == lostOnce && other.stop.Started.Before(l.stop.Started) && other.replaced.Sub(l.replaced).Abs() <= oneWave
+	return other.proof == lostOnce && other.stop.Started.Before(l.stop.Started) && other.stop.Finished.After(l.stop.Started.Add(-stampError)) &&
+		other.replaced.Sub(l.replaced).Abs() <= oneWave
 }

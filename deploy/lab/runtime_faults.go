@@ -101,3 +101,8 @@ func (w *Worker) FailRelists(ctx context.Context) (Mend, error) {
 	}
 	return func(ctx context.Context) error { return serve(ctx, "") }, serve(ctx, "http-request deny deny_status 503 if { path_end /ListPodSandbox }")
 }
+
+// RemoveAgentImage keeps the agent's container from starting again.
+func (w *Worker) RemoveAgentImage(ctx context.Context) error {
+	return w.script(ctx, `ctr -n k8s.io images rm $(ctr -n k8s.io images ls -q | grep nodesleuth)`)
+}

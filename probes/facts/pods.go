@@ -57,6 +57,10 @@ type Pod struct {
 	HostNetwork bool
 	// SharesProcesses says that the pod's containers can signal its sandbox.
 	SharesProcesses bool
+	// RuntimeClass is empty for the node's default runtime.
+	RuntimeClass string
+	// SandboxReady is when the status first showed the present sandbox. It is zero while there is none, and before Kubernetes 1.29.
+	SandboxReady time.Time
 	// Stops has the latest run to have ended of each container, if it began in this boot. Init containers are left out.
 	Stops []Stop
 }

@@ -4,10 +4,16 @@ import "time"
 
 // Runtime is what the node shows of its container runtime, and of its pods' sandboxes and cgroups.
 type Runtime struct {
-	// Health is that of Sandboxes.
+	// Health is that of Sandboxes and Cgroups.
 	Health Health
-	// Sandboxes is by DirUID. It has the pods that were stopped within StopWindow, once there are several.
+	// Sandboxes is by DirUID. It has the pods that were stopped within StopWindow, once there are several, or the agent's is one.
 	Sandboxes map[string]Sandboxes
+	// Cgroups is by DirUID. It has the pods that run anything, while one of them is stray or a mismatch is Reported.
+	Cgroups  map[string]PodCgroup
+	CgroupV2 bool
+	// AgentPod is the DirUID of the agent's own pod. It is empty for a process of the host.
+	AgentPod string
+	Reported Reported
 	// Readiness and Socket are zero unless the kubelet logs trouble with the runtime.
 	Readiness Readiness
 	Socket    RuntimeSocket
@@ -27,11 +33,27 @@ type Sandboxes struct {
 	Alive bool
 	// Runs has the known starts of each container in this boot, oldest first.
 	Runs map[string][]time.Time
-	// StrayCgroup is the path of a container's cgroup that a runtime with the
-	// cgroupfs driver has made of a systemd slice's name, outside that slice.
-	StrayCgroup string
 	// LostControllers are those that the kubelet requires of the pod's cgroup, and that it lacked when last seen. It is for cgroup v2.
 	LostControllers []string
+}
+
+// PodCgroup is where a pod's processes are.
+type PodCgroup struct {
+	// Started is the start of the oldest, which is the sandbox if that has a process.
+	Started time.Time
+	// Stray is the path of a cgroup that a runtime with the cgroupfs driver has made of
+	// a systemd slice's name, outside that slice. It is empty for a pod that is in its place.
+	Stray string
+	// LostControllers are as in Sandboxes.
+	LostControllers []string
+}
+
+// Reported is what this agent, or an earlier one, has told the cluster of the runtime.
+type Reported struct {
+	// Mismatch is the start of a mismatch of cgroup drivers that has not been called ended. It is zero if there is none.
+	Mismatch time.Time
+	// Cleared is when the Node's condition went False. It is zero unless it is False.
+	Cleared time.Time
 }
 
 // Readiness is the Node's Ready condition. It is zero until that has been read.

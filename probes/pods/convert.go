@@ -24,10 +24,14 @@ func reduce(pod *corev1.Pod, booted time.Time) facts.Pod {
 		Controller:      controllerOf(pod),
 		HostNetwork:     pod.Spec.HostNetwork,
 		SharesProcesses: pod.Spec.ShareProcessNamespace != nil && *pod.Spec.ShareProcessNamespace,
+		SandboxReady:    sandboxReady(pod),
 		Stops:           stopsOf(pod, booted),
 	}
 	if mirror && isPathElement(staticUID) {
 		converted.DirUID = staticUID
+	}
+	if class := pod.Spec.RuntimeClassName; class != nil {
+		converted.RuntimeClass = *class
 	}
 	converted.Stopped = hasStopped(pod)
 	if pod.DeletionTimestamp != nil {

@@ -22,6 +22,15 @@ func controllerOf(pod *corev1.Pod) string {
 	return owner.Kind + "/" + owner.Name
 }
 
+func sandboxReady(pod *corev1.Pod) time.Time {
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.PodReadyToStartContainers && condition.Status == corev1.ConditionTrue {
+			return condition.LastTransitionTime.Time
+		}
+	}
+	return time.Time{}
+}
+
 // stopsOf goes by a run's start: one that a reboot took is stamped as having finished after it.
 func stopsOf(pod *corev1.Pod, booted time.Time) []facts.Stop {
 	var stops []facts.Stop

@@ -1,5 +1,5 @@
 // Package sandboxes finds out when the sandboxes of pods that keep stopping were
-// started, and where their cgroups are.
+// started, and whether the pods' processes are in the pods' cgroups.
 //
 // It reads the cgroup tree, /proc and the kubelet's directory, and never calls the runtime.
 package sandboxes
@@ -15,11 +15,11 @@ import (
 )
 
 const (
-	// minStopped is how many pods must have been stopped before any is looked at.
+	// minStopped is how many pods must have been stopped before any is looked at, unless the agent's is one.
 	minStopped = 2
 	// searchPeriod spaces out the searches for a sandbox that may never have a process.
 	searchPeriod = 30 * time.Second
-	// eagerFor is how long after a change a missing sandbox is looked for at each turn.
+	// eagerFor is how long after a change a missing sandbox is looked for at each turn, if one was seen before or the probe is new.
 	eagerFor = 20 * time.Second
 	// maxKept bounds the sandboxes, and the runs of a container, that are remembered.
 	maxKept = 16
@@ -32,6 +32,8 @@ type Host struct {
 	// ProcDir must be of the pid namespace of this process, in which cgroups list their members.
 	ProcDir, SysDir string
 	Booted          time.Time
+	// AgentPod is the UID of the pod that this process runs in, if any.
+	AgentPod string
 }
 
 // Probe is not safe for concurrent use.
@@ -40,7 +42,9 @@ type Probe struct {
 	health   facts.Health
 	tree     tree
 	byDirUID map[string]*tracked
-	searched time.Time
+	// began is the time of the first look.
+	began, searched time.Time
+	survey          survey
 }
 
 // tracked is a pod that was stopped lately.
@@ -55,20 +59,30 @@ type tracked struct {
 // NewProbe returns a Probe for host.
 func NewProbe(host Host) *Probe { return &Probe{host: host} }
 
-// Observe takes the kubelet's root directory, as this process reaches it. While
-// nothing changes, it reads one file for each pod that was stopped lately.
-func (p *Probe) Observe(now time.Time, pods []facts.Pod, kubeletDir string) (map[string]facts.Sandboxes, facts.Health) {
-	if !p.health.Working {
-		var err error
-		p.tree, err = findTree(filepath.Join(p.host.SysDir, "fs/cgroup"))
-		if p.health = p.health.After(err, now); err != nil {
-			return nil, p.health
-		}
+// Observe fills in Health, Sandboxes, Cgroups, CgroupV2 and AgentPod, and reads Reported. It takes the kubelet's root
+// directory, as this process reaches it. While nothing changes, it reads one file for each pod that was stopped lately.
+func (p *Probe) Observe(runtime *facts.Runtime, now time.Time, pods []facts.Pod, kubeletDir string) {
+	if p.began.IsZero() {
+		p.began = now
 	}
-	stopped := stoppedLately(pods, now)
-	if len(stopped) < minStopped {
+	var err error
+	if !p.health.Working {
+		p.tree, err = findTree(filepath.Join(p.host.SysDir, "fs/cgroup"))
+	}
+	if err == nil {
+		runtime.Sandboxes, err = p.follow(now, stoppedLately(pods, now), kubeletDir)
+	}
+	if err == nil {
+		runtime.Cgroups, err = p.cgroups(now, pods, !runtime.Reported.Mismatch.IsZero())
+	}
+	p.health = p.health.After(err, now)
+	runtime.Health, runtime.CgroupV2, runtime.AgentPod = p.health, p.tree.unified, p.host.AgentPod
+}
+
+func (p *Probe) follow(now time.Time, stopped []*facts.Pod, kubeletDir string) (_ map[string]facts.Sandboxes, err error) {
+	if len(stopped) < minStopped && !slices.ContainsFunc(stopped, func(pod *facts.Pod) bool { return pod.DirUID == p.host.AgentPod }) {
 		p.byDirUID = nil
-		return nil, p.health
+		return nil, nil
 	}
 
 	current, missing := make(map[string]*tracked, len(stopped)), map[string]*tracked{}
@@ -87,19 +101,18 @@ func (p *Probe) Observe(now time.Time, pods []facts.Pod, kubeletDir string) (map
 		}
 		if current[pod.DirUID] = t; !t.Alive {
 			missing[pod.DirUID] = t
-			due = due || t.changed.Equal(now) || (len(t.Started) > 0 && now.Sub(t.changed) <= eagerFor)
+			due = due || t.changed.Equal(now) || (now.Sub(t.changed) <= eagerFor && (len(t.Started) > 0 || now.Sub(p.began) <= eagerFor))
 		}
 	}
 	if p.byDirUID = current; due && len(missing) > 0 {
-		p.searched = now
-		p.health = p.health.After(p.search(missing), now)
+		p.searched, err = now, p.search(missing)
 	}
 
 	result := make(map[string]facts.Sandboxes, len(current))
 	for uid, t := range current {
 		result[uid] = t.Sandboxes
 	}
-	return result, p.health
+	return result, err
 }
 
 func stoppedLately(pods []facts.Pod, now time.Time) []*facts.Pod {
@@ -123,7 +136,7 @@ func (p *Probe) search(missing map[string]*tracked) error {
 	byPod, err := p.tree.podGroups(func(uid string) bool { return missing[uid] != nil })
 	for uid, groups := range byPod {
 		t := missing[uid]
-		t.StrayCgroup, t.LostControllers = groups.stray, p.tree.lostControllers(groups.pod)
+		t.LostControllers = p.tree.lostControllers(groups.pod)
 		if sandbox, ok := findSandbox(p.host.ProcDir, uid, p.tree.members(groups.containers)); ok {
 			if sandbox != t.sandbox {
 				t.Started = newest(append(slices.Clone(t.Started), sandbox.startedAt(booted)))

@@ -17,6 +17,7 @@ const (
 	uid      = "0a1b2c3d-0000-4000-8000-000000000001"
 	slice    = "kubepods-burstable-pod0a1b2c3d_0000_4000_8000_000000000001.slice"
 	inSlices = "kubepods.slice/kubepods-burstable.slice/" + slice
+	stray    = "system.slice/" + slice + ":cri-containerd:aa"
 	all      = "cpuset cpu io memory pids"
 )
 
@@ -72,18 +73,23 @@ func (h *host) process(group string, pid, started int, mounts string) {
 	h.write(fmt.Sprint("proc/", pid, "/mountinfo"), mounts)
 }
 
+func (h *host) look(now int, reported facts.Reported) facts.Runtime {
+	runtime := facts.Runtime{Reported: reported}
+	h.probe.Observe(&runtime, at(now), h.pods, h.root+"/kubelet")
+	return runtime
+}
+
 func (h *host) observe(now int) facts.Sandboxes {
 	h.tb.Helper()
-	got, health := h.probe.Observe(at(now), h.pods, h.root+"/kubelet")
-	if !health.Working {
-		h.tb.Fatal(health.Failure)
+	got := h.look(now, facts.Reported{})
+	if !got.Health.Working {
+		h.tb.Fatal(got.Health.Failure)
 	}
-	return got[uid]
+	return got.Sandboxes[uid]
 }
 
 func TestLayouts(t *testing.T) {
 	found := facts.Sandboxes{Started: []time.Time{at(81)}, Alive: true}
-	const stray = "system.slice/" + slice + ":cri-containerd:aa"
 	for name, test := range map[string]struct {
 		build func(*host)
 		want  facts.Sandboxes
@@ -102,7 +108,7 @@ func TestLayouts(t *testing.T) {
 			h.unified()
 			h.write("sys/fs/cgroup/"+inSlices+"/cgroup.controllers", "cpu memory pids")
 			h.process(stray, 20, 81, sandboxMounts)
-		}, facts.Sandboxes{Started: found.Started, Alive: true, StrayCgroup: "/" + stray, LostControllers: []string{"cpuset"}}},
+		}, facts.Sandboxes{Started: found.Started, Alive: true, LostControllers: []string{"cpuset"}}},
 		"CRI-O, with no process for the sandbox": {func(h *host) {
 			h.unified()
 			h.process(inSlices+"/crio-conmon-bb.scope", 9, 89, sandboxMounts)
@@ -154,9 +160,77 @@ func TestRunsOfThisBoot(t *testing.T) {
 
 func TestWithoutCgroups(t *testing.T) {
 	h := newHost(t)
-	if _, health := h.probe.Observe(at(100), nil, ""); !strings.Contains(health.Failure, "--host-root") {
+	if health := h.look(100, facts.Reported{}).Health; !strings.Contains(health.Failure, "--host-root") {
 		t.Errorf("got %+v", health)
 	}
 	h.unified()
 	h.observe(104)
+}
+
+func TestTheAgentsPodIsFollowedAlone(t *testing.T) {
+	h := newHost(t)
+	h.unified()
+	h.pods = h.pods[:1]
+	h.process(inSlices+"/aa", 20, 81, sandboxMounts)
+	if h.observe(85).Alive {
+		t.Error("one stopped pod was looked at")
+	}
+	if h.probe.host.AgentPod = uid; !h.observe(89).Alive {
+		t.Error("the agent's pod was not looked at")
+	}
+}
+
+func TestANewProbeSoonFindsASandboxThatWasBeingMade(t *testing.T) {
+	h := newHost(t)
+	h.unified()
+	h.observe(81)
+	h.process(inSlices+"/aa", 20, 82, sandboxMounts)
+	if !h.observe(83).Alive {
+		t.Error("it did not look again")
+	}
+}
+
+// The names and controllers are those of a Debian 12 node with containerd 1.6 and SystemdCgroup = false.
+func TestStrayCgroups(t *testing.T) {
+	h := newHost(t)
+	h.pods = nil
+	h.write("sys/fs/cgroup/cgroup.procs", "")
+	h.write("sys/fs/cgroup/cgroup.controllers", "cpuset cpu io memory hugetlb pids rdma misc")
+	h.write("sys/fs/cgroup/"+inSlices+"/cgroup.controllers", "cpu io memory hugetlb pids rdma misc")
+	h.process(stray, 20, 81, sandboxMounts)
+	want := func(now int, reported facts.Reported, cgroups map[string]facts.PodCgroup) {
+		t.Helper()
+		got := h.look(now, reported)
+		if diff := cmp.Diff(cgroups, got.Cgroups); diff != "" || !got.CgroupV2 {
+			t.Errorf("at %d s, with v2 %t (-want +got):\n%s", now, got.CgroupV2, diff)
+		}
+	}
+	want(100, facts.Reported{}, map[string]facts.PodCgroup{uid: {Started: at(81), Stray: "/" + stray, LostControllers: []string{"cpuset"}}})
+
+	// Mended, with the old cgroup left behind.
+	h.write("sys/fs/cgroup/"+stray+"/cgroup.procs", "")
+	h.write("sys/fs/cgroup/"+inSlices+"/cgroup.controllers", "cpuset cpu io memory hugetlb pids rdma misc")
+	h.process(inSlices+"/cri-containerd-bb.scope", 30, 105, sandboxMounts)
+	want(110, facts.Reported{Mismatch: at(90)}, map[string]facts.PodCgroup{uid: {Started: at(105)}})
+	want(114, facts.Reported{}, nil)
+
+	// At rest it does not look, until a container has ended.
+	h.process(stray, 40, 120, sandboxMounts)
+	want(200, facts.Reported{}, nil)
+	h.pods = []facts.Pod{{DirUID: uid, Stops: []facts.Stop{{Finished: at(201)}}}}
+	want(204, facts.Reported{}, map[string]facts.PodCgroup{uid: {Started: at(105), Stray: "/" + stray}})
+}
+
+func TestPodOfMounts(t *testing.T) {
+	const file = "/" + uid + "/containers/nodesleuth/5c1f09ab"
+	for mounts, want := range map[string]string{
+		"9 1 254:0 /var/lib/kubelet/pods" + file + " /dev/termination-log rw - ext4 /dev/vda rw\n": uid,
+		"9 1 254:0 " + file + " /dev/termination-log rw - ext4 /dev/vdb rw\n":                      uid,
+		"9 1 254:0 /var/lib/kubelet/pods" + file + " /mnt rw - ext4 /dev/vda rw\n":                 "",
+		sandboxMounts: "",
+	} {
+		if got := podOfMounts(mounts); got != want {
+			t.Errorf("got %q for %s", got, mounts)
+		}
+	}
 }

@@ -43,16 +43,20 @@ func readProcess(procDir string, pid int) (process, bool) {
 	return process{pid, stat.Starttime}, err == nil && stat.State != "Z" && !strings.HasPrefix(stat.Comm, "runc:")
 }
 
+func oldestOf(procDir string, pids []int) (oldest process, found bool) {
+	for _, pid := range pids {
+		if p, ok := readProcess(procDir, pid); ok && (!found || p.start < oldest.start) {
+			oldest, found = p, true
+		}
+	}
+	return oldest, found
+}
+
 // findSandbox picks the oldest of a pod's processes, unless that is of a container: the
 // kubelet gives each container mounts from the pod's directory, and a sandbox none.
 func findSandbox(procDir, podUID string, pids []int) (process, bool) {
-	var oldest process
-	for _, pid := range pids {
-		if p, ok := readProcess(procDir, pid); ok && (oldest.pid == 0 || p.start < oldest.start) {
-			oldest = p
-		}
-	}
-	if oldest.pid == 0 {
+	oldest, ok := oldestOf(procDir, pids)
+	if !ok {
 		return process{}, false
 	}
 	mounts, err := os.ReadFile(filepath.Join(procDir, strconv.Itoa(oldest.pid), "mountinfo"))

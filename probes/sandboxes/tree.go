@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/internal/cgroup"
-	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
 // maxDepth leaves room for a kubelet with a --cgroup-root.
@@ -17,14 +16,17 @@ const maxDepth = 6
 
 // tree is one cgroup hierarchy of the host. Unlike /proc/PID/cgroup, its paths
 // do not depend on the reader's cgroup namespace.
-type tree struct{ root string }
+type tree struct {
+	root    string
+	unified bool
+}
 
 // findTree takes the unified hierarchy, or else one of v1 that every kubelet uses.
 func findTree(mount string) (tree, error) {
 	var err error
 	for _, root := range []string{mount, filepath.Join(mount, "memory")} {
 		if _, err = os.Stat(filepath.Join(root, "cgroup.procs")); err == nil {
-			return tree{root}, nil
+			return tree{root: root, unified: root == mount}, nil
 		}
 	}
 	return tree{}, fmt.Errorf("cannot read the host's cgroups; the agent needs the host's /sys, with the mounts below it, under --host-root: %w", err)
@@ -34,8 +36,8 @@ func findTree(mount string) (tree, error) {
 type groups struct {
 	pod        string
 	containers []string
-	// stray is one of containers, if any is outside pod.
-	stray string
+	// strays are those of containers that are outside pod.
+	strays []string
 }
 
 // podGroups finds the cgroups of the wanted pods, by UID.
@@ -56,7 +58,7 @@ func (t tree) podGroups(wanted func(uid string) bool) (map[string]groups, error)
 			g := found[uid]
 			// The runtime builds SLICE:PREFIX:ID for systemd. The cgroupfs driver takes that for a directory's name.
 			if strings.Contains(name, ".slice:") {
-				g.containers, g.stray = append(g.containers, path), quote.Clean(path)
+				g.containers, g.strays = append(g.containers, path), append(g.strays, path)
 			} else {
 				inside, _ := t.children(path)
 				g.pod, g.containers = path, append(g.containers, inside...)
@@ -95,6 +97,16 @@ func (t tree) members(containers []string) []int {
 				pids = append(pids, pid)
 			}
 		}
+	}
+	return pids
+}
+
+// firstMembers gives one process of each container, however many it has. A sandbox has only one.
+func (t tree) firstMembers(containers []string) []int {
+	var pids []int
+	for _, container := range containers {
+		members := t.members([]string{container})
+		pids = append(pids, members[:min(1, len(members))]...)
 	}
 	return pids
 }
