@@ -5,6 +5,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 )
 
 // Fleet is what the agents have told the API of their nodes.
@@ -14,9 +16,11 @@ type Fleet struct {
 	Agents List[corev1.Pod]
 	// Events are the agents', on Nodes.
 	Events []corev1.Event
+	// Unwatched has the pods of some of the nodes on which no agent stays up, by name.
+	Unwatched map[string]*diagnose.Statuses
 }
 
-// Fleet makes four requests, and asks no agent.
+// Fleet makes four requests, and up to maxUnwatched more. It asks no agent.
 func (c *Client) Fleet(ctx context.Context) (view Fleet, err error) {
 	l, err := c.begin(ctx)
 	if err != nil {
@@ -34,6 +38,7 @@ func (c *Client) Fleet(ctx context.Context) (view Fleet, err error) {
 	view.Events = list[corev1.Event](l, query{
 		resource: eventResource, namespace: metav1.NamespaceDefault, fields: "source=" + EventSource + ",involvedObject.kind=Node", atOnce: true,
 	}, nil).Items
+	view.Unwatched = l.unwatched(view.Nodes, view.Agents.Items)
 	view.Basis, err = l.end()
 	return view, err
 }

@@ -22,7 +22,7 @@ type FleetReport struct {
 	// Healthy counts the Ready nodes whose agents report, can see, and have found nothing.
 	Healthy  int      `json:"healthy"`
 	NotReady []string `json:"notReady"`
-	// NoAgent have never reported, Stale no longer do, and Blind have a condition that is Unknown.
+	// NoAgent have never reported, Stale no longer do, and Blind have a condition that is Unknown, or an agent that has just stopped.
 	NoAgent []Gap `json:"noAgent"`
 	Stale   []Gap `json:"stale"`
 	Blind   []Gap `json:"blind"`
@@ -48,7 +48,9 @@ func (j Judge) Fleet(view gather.Fleet) FleetReport {
 		events[event.InvolvedObject.Name] = append(events[event.InvolvedObject.Name], event)
 	}
 	for i, pod := range view.Agents.Items {
-		agents[pod.Spec.NodeName] = &view.Agents.Items[i]
+		if other := agents[pod.Spec.NodeName]; other == nil || isDown(other) {
+			agents[pod.Spec.NodeName] = &view.Agents.Items[i]
+		}
 	}
 
 	byReason := map[diagnose.Reason][]state.Finding{}
@@ -57,16 +59,11 @@ func (j Judge) Fleet(view gather.Fleet) FleetReport {
 			report.NotReady = append(report.NotReady, node.Name)
 		}
 		reports, sees := report.noteGap(&node, agents[node.Name], view)
-		if !reports {
-			continue
+		var findings []state.Finding
+		if reports {
+			findings = toldOf(&node, events[node.Name], view.Now)
 		}
-		// An Event comes minutes before its condition, and some reasons have none.
-		findings := raisedOn(&node, view.Now)
-		for _, event := range liveWarnings(events[node.Name], view.Now) {
-			if !slices.ContainsFunc(findings, func(f state.Finding) bool { return string(f.Reason) == event.Reason }) {
-				findings = append(findings, parseTold(event.Reason, event.Message, node.Name))
-			}
-		}
+		findings = withChurn(findings, node.Name, view.Unwatched[node.Name], view.Now)
 		for _, f := range findings {
 			byReason[f.Reason] = append(byReason[f.Reason], f)
 		}
@@ -92,6 +89,22 @@ func (j Judge) Fleet(view gather.Fleet) FleetReport {
 	return report
 }
 
+// toldOf adds the Events to the conditions. An Event comes minutes before its condition, and some reasons have none.
+func toldOf(node *corev1.Node, events []corev1.Event, now time.Time) []state.Finding {
+	findings := raisedOn(node, now)
+	for _, event := range liveWarnings(events, now) {
+		if !slices.ContainsFunc(findings, func(f state.Finding) bool { return string(f.Reason) == event.Reason }) {
+			findings = append(findings, parseTold(event.Reason, event.Message, node.Name))
+		}
+	}
+	return findings
+}
+
+// isDown reports whether the kubelet says that an agent's container does not run.
+func isDown(agent *corev1.Pod) bool {
+	return slices.ContainsFunc(agent.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool { return c.State.Running == nil })
+}
+
 // noteGap goes by the heartbeat, since an agent may also run as a process of its host. pod is nil if there is none.
 func (r *FleetReport) noteGap(node *corev1.Node, pod *corev1.Pod, view gather.Fleet) (reports, sees bool) {
 	aboutPod := "the agents' pods could not be read"
@@ -106,6 +119,9 @@ func (r *FleetReport) noteGap(node *corev1.Node, pod *corev1.Pod, view gather.Fl
 		r.NoAgent = append(r.NoAgent, Gap{node.Name, aboutPod})
 	case view.Now.Sub(heartbeat) > staleHeartbeat:
 		r.Stale = append(r.Stale, Gap{node.Name, lastWord(conditions, heartbeat, view.Now) + "; " + aboutPod})
+	case pod != nil && isDown(pod):
+		r.Blind = append(r.Blind, Gap{node.Name, lastWord(conditions, heartbeat, view.Now) + "; " + aboutPod})
+		return true, false
 	case unknown >= 0:
 		r.Blind = append(r.Blind, Gap{node.Name, string(conditions[unknown].Type) + ": " + conditions[unknown].Message})
 		return true, false

@@ -1,0 +1,125 @@
+package gather
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/pods"
+)
+
+const (
+	// maxUnwatched bounds the nodes whose pods are read in their agents' place, with a request for each.
+	maxUnwatched = 20
+	// settled is how long a restarted agent must have run to have had its say.
+	settled = time.Minute
+	// missedHeartbeat is longer than an agent leaves its conditions alone.
+	missedHeartbeat = 6 * time.Minute
+)
+
+// statusesOn reads the pods of a node from the apiserver's cache. It gives nil if it cannot.
+func (l *look) statusesOn(node *corev1.Node) *diagnose.Statuses {
+	statuses := &diagnose.Statuses{Ready: conditionOf(node, corev1.NodeReady).LastTransitionTime.Time}
+	if condition := runtimeCondition(node); condition.Status == corev1.ConditionFalse {
+		statuses.Cleared = condition.LastTransitionTime.Time
+	}
+	_, err := tryList(l, query{resource: podResource, fields: "spec.nodeName=" + node.Name, atOnce: true}, func(pod *corev1.Pod) bool {
+		reduced := pods.Facts(pod)
+		if l.isAgent(pod) && (statuses.AgentPod == "" || len(reduced.Stops) > 0) {
+			statuses.AgentPod = reduced.DirUID
+		}
+		statuses.Pods = append(statuses.Pods, reduced)
+		return false
+	})
+	if err != nil {
+		l.miss("The pods of "+node.Name, err)
+		return nil
+	}
+	return statuses
+}
+
+func (l *look) isAgent(pod *corev1.Pod) bool {
+	selector, _ := labels.Parse(agentLabel) // It is a constant.
+	return pod.Namespace == l.agents.Namespace && selector.Matches(labels.Set(pod.Labels))
+}
+
+// neighbours reads the pods beside one that was stopped lately, for a caller that got no answer from the node's agent.
+func (l *look) neighbours(pod facts.Pod, node *corev1.Node) *diagnose.Statuses {
+	if node == nil || !slices.ContainsFunc(pod.Stops, func(stop facts.Stop) bool { return l.now().Sub(stop.Finished) <= facts.StopWindow }) {
+		return nil
+	}
+	return l.statusesOn(node)
+}
+
+// unwatched reads the pods of the Ready nodes on which no agent stays up, the likeliest to be churning first.
+func (l *look) unwatched(nodes []corev1.Node, agents []corev1.Pod) map[string]*diagnose.Statuses {
+	byNode := map[string]agentState{}
+	for i := range agents {
+		name := agents[i].Spec.NodeName
+		byNode[name] = max(byNode[name], stateOfAgent(&agents[i], l.now()))
+	}
+	var suspects []*corev1.Node
+	for i := range nodes {
+		node, agent := &nodes[i], byNode[nodes[i].Name]
+		condition := runtimeCondition(node)
+		// An agent with no pod may be a process of its host, and one that keeps being stopped may have told of it.
+		told := l.now().Sub(condition.LastHeartbeatTime.Time) <= missedHeartbeat && (agent == agentAbsent || condition.Status == corev1.ConditionTrue)
+		if agent != agentUp && !told && conditionOf(node, corev1.NodeReady).Status == corev1.ConditionTrue {
+			suspects = append(suspects, node)
+		}
+	}
+	slices.SortStableFunc(suspects, func(a, b *corev1.Node) int { return cmp.Compare(byNode[b.Name], byNode[a.Name]) })
+
+	found := map[string]*diagnose.Statuses{}
+	for _, node := range suspects[:min(len(suspects), maxUnwatched)] {
+		statuses := l.statusesOn(node)
+		if statuses == nil {
+			break // The others would fail too.
+		}
+		found[node.Name] = statuses
+	}
+	if len(found) < len(suspects) && len(suspects) > 1 {
+		l.unseen = append(l.unseen, fmt.Sprintf("No agent stays up on %d nodes, and the pods of only %d of them were checked for restarts.", len(suspects), len(found)))
+	}
+	return found
+}
+
+// agentState is how an agent's pod is doing.
+type agentState int
+
+const (
+	agentAbsent agentState = iota
+	agentWaiting
+	agentRestarting
+	agentUp
+)
+
+func stateOfAgent(pod *corev1.Pod, now time.Time) agentState {
+	for _, container := range pod.Status.ContainerStatuses {
+		switch running := container.State.Running; {
+		case running != nil && (container.RestartCount == 0 || now.Sub(running.StartedAt.Time) >= settled):
+			return agentUp
+		case container.RestartCount > 0 || container.State.Terminated != nil:
+			return agentRestarting
+		}
+	}
+	return agentWaiting
+}
+
+func runtimeCondition(node *corev1.Node) corev1.NodeCondition {
+	return conditionOf(node, corev1.NodeConditionType(diagnose.PodRuntimeProblem))
+}
+
+// conditionOf gives the zero value if the node has none of that type.
+func conditionOf(node *corev1.Node, name corev1.NodeConditionType) corev1.NodeCondition {
+	if i := slices.IndexFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == name }); i >= 0 {
+		return node.Status.Conditions[i]
+	}
+	return corev1.NodeCondition{}
+}
