@@ -84,8 +84,8 @@ func (l *look) addAttachments(view *Pod, waits bool) {
 			continue
 		}
 		attached := chain.AttachedTo(view.Nodes[node].Value)
-		if volume.Spec.CSI != nil {
-			own := get[storagev1.VolumeAttachment](l, attachmentResource, "", claims.AttachmentName(volume.Spec.CSI, node))
+		if csi := chain.CSI(); csi != nil {
+			own := get[storagev1.VolumeAttachment](l, attachmentResource, "", claims.AttachmentName(csi, node))
 			if chain.Attachments.Known = own.Known; own.Value != nil {
 				chain.Attachments.Items = append(chain.Attachments.Items, *own.Value)
 			}

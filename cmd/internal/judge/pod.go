@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -26,6 +25,8 @@ type PodReport struct {
 	Volumes   []PodVolume `json:"volumes"`
 	// Events are Kubernetes' own latest warnings about the pod.
 	Events []string `json:"events"`
+	// Unverified quotes the Events in the agent's name that cannot be shown to be its own.
+	Unverified []string `json:"unverified"`
 	// AlsoOnNode are the node's findings that are not known to bear on this pod.
 	AlsoOnNode []state.Finding `json:"alsoOnNode"`
 }
@@ -37,7 +38,9 @@ func (j Judge) Pod(view gather.Pod) PodReport {
 	if report.Node != "" {
 		report.NodeState, _ = stateOf(view.Nodes[report.Node])
 	}
-	told, others := agentsWord(view)
+	warnings, unverified := agentEvents(view.Events, view.Nodes[report.Node].Value, view.Now)
+	report.Unverified = append([]string{}, unverified...)
+	told, others := agentsWord(view, warnings)
 	findings := merge(j.fromAPI(view), slices.DeleteFunc(told, func(f state.Finding) bool { return isOvertaken(f, view) }))
 	for i := range findings {
 		j.addPodSteps(&findings[i], view)
@@ -54,6 +57,9 @@ func (j Judge) Pod(view gather.Pod) PodReport {
 	}
 	return report
 }
+
+// CannotTell reports that nothing was found, though an Event that cannot be verified tells of a problem.
+func (r PodReport) CannotTell() bool { return len(r.Findings) == 0 && len(r.Unverified) > 0 }
 
 // podState is much like kubectl's STATUS.
 func podState(pod *corev1.Pod) string {
@@ -75,13 +81,10 @@ func podState(pod *corev1.Pod) string {
 
 // othersWarnings gives the latest of each reason, the newest first.
 func othersWarnings(events []corev1.Event) []string {
-	last := func(event corev1.Event) time.Time {
-		return latest(latest(event.LastTimestamp.Time, event.EventTime.Time), orZero(event.Series).LastObservedTime.Time)
-	}
 	lines, seen := []string{}, map[string]bool{}
-	for _, event := range slices.SortedStableFunc(slices.Values(events), func(a, b corev1.Event) int { return last(b).Compare(last(a)) }) {
-		if event.Type == corev1.EventTypeWarning && event.Source.Component != gather.EventSource && !seen[event.Reason] {
-			lines, seen[event.Reason] = append(lines, fmt.Sprintf("%s %s: %s", stamp(last(event)), event.Reason, event.Message)), true
+	for _, event := range newestFirst(events) {
+		if event.Type == corev1.EventTypeWarning && !isInAgentsName(event) && !seen[event.Reason] {
+			lines, seen[event.Reason] = append(lines, fmt.Sprintf("%s %s: %s", stamp(lastSeen(event)), event.Reason, event.Message)), true
 		}
 	}
 	return lines
@@ -129,7 +132,7 @@ func (j Judge) addPodSteps(f *state.Finding, view gather.Pod) {
 			fillIn(f, "POOL/IMAGE", shell(image))
 		}
 		if entry.Condition == diagnose.VolumeAttachProblem {
-			j.addAttachments(f, view, chain)
+			j.explainAttachment(f, view, chain)
 			return
 		}
 		if entry.Condition == diagnose.RBDProblem || f.Reason == diagnose.VolumeUnmountStuck {
@@ -153,23 +156,4 @@ func fillIn(f *state.Finding, placeholder, value string) {
 	for i, step := range f.SafeSteps {
 		f.SafeSteps[i] = strings.ReplaceAll(step, placeholder, value)
 	}
-}
-
-func (j Judge) addAttachments(f *state.Finding, view gather.Pod, chain gather.Chain) {
-	for i, object := range chain.Attachments.Items {
-		attachment := attachmentOf(&chain.Attachments.Items[i], view.Nodes[object.Spec.NodeName])
-		f.Evidence = append(slices.DeleteFunc(f.Evidence, func(quote string) bool { return quote == attachment.Error }), attachment.sentence())
-		if f.Reason == diagnose.VolumeAttachedElsewhere && attachment.Node != view.Pod.Spec.NodeName {
-			f.Message = strings.Replace(f.Message, "another node", "node "+attachment.Node+attachment.NodeState.which(), 1)
-			// The agent's first step is to find that node.
-			f.SafeSteps = slices.DeleteFunc(f.SafeSteps, func(step string) bool { return strings.HasPrefix(step, "find that node") })
-		}
-	}
-	if i := slices.IndexFunc(view.Attachers, func(a gather.Attacher) bool { return a.Driver == chain.Driver() }); i >= 0 {
-		j.blameAttacher(f, view.Attachers[i])
-	}
-	if !slices.Contains(f.SafeSteps, diagnose.StepFindHolder) {
-		f.SafeSteps = append(f.SafeSteps, diagnose.StepFindHolder)
-	}
-	f.SafeSteps = spellOut(f.SafeSteps, diagnose.StepFindHolder, j.askWhoHolds(chain.VolumeName))
 }

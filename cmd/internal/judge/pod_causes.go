@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/state"
@@ -15,8 +14,8 @@ import (
 )
 
 // agentsWord parts the findings of the pod's node into the pod's and the rest.
-// If the agent has not answered, they are what it last told the API.
-func agentsWord(view gather.Pod) (own, others []state.Finding) {
+// If the agent has not answered, they are what it last told the API: its conditions, and its warnings on the pod.
+func agentsWord(view gather.Pod, warnings []corev1.Event) (own, others []state.Finding) {
 	name, node := nameOf(view.Pod), view.Nodes[view.Pod.Spec.NodeName].Value
 	stage := pods.Facts(view.Pod).Stage
 	waits := stage == facts.PodCreating || stage == facts.PodConfiguring
@@ -25,7 +24,7 @@ func agentsWord(view gather.Pod) (own, others []state.Finding) {
 	if view.Agent != nil {
 		onNode = view.Agent.Findings
 	} else {
-		own = fromEvents(view, waits)
+		own = fromEvents(view, warnings, waits)
 		if node != nil {
 			onNode = raisedOn(node, view.Now)
 		}
@@ -43,8 +42,8 @@ func agentsWord(view gather.Pod) (own, others []state.Finding) {
 	return own, others
 }
 
-func fromEvents(view gather.Pod, waits bool) (findings []state.Finding) {
-	for _, event := range liveWarnings(view.Events, view.Now) {
+func fromEvents(view gather.Pod, warnings []corev1.Event, waits bool) (findings []state.Finding) {
+	for _, event := range warnings {
 		f := parseTold(event.Reason, event.Message, view.Pod.Spec.NodeName)
 		// The agent may have died before it could say that the wait was over.
 		if strings.HasPrefix(f.Message, "this pod waits") && !waits {
@@ -74,18 +73,7 @@ func (j Judge) fromAPI(view gather.Pod) (findings []state.Finding) {
 			findings = append(findings, f)
 		}
 	}
-
-	// An agent cannot find another node's attachment, and the controller's one Event about it may be missing.
-	bound := slices.Clone(view.Bound)
-	for i, volume := range bound {
-		for _, chain := range view.Chains {
-			if chain.VolumeName == volume.Name && volume.SingleNode && volume.Attachment.State == facts.AttachNotRequested &&
-				slices.ContainsFunc(chain.Attachments.Items, func(a storagev1.VolumeAttachment) bool { return a.Spec.NodeName != pod.Spec.NodeName }) {
-				bound[i].Attachment.State = facts.HeldElsewhere
-			}
-		}
-	}
-	return append(findings, runRules(pod, bound, view.Now)...)
+	return append(findings, runRules(pod, view.Bound, view.Now)...)
 }
 
 func isAttachedTo(chain gather.Chain, name string, node *corev1.Node) bool {

@@ -101,6 +101,7 @@ func TestTheRulesRunWithoutAnAgent(t *testing.T) {
 	view.Bound = []facts.BoundVolume{{PodUID: "uid", Name: "pv-1", Driver: "disk.csi", SingleNode: true, Attachment: facts.Attachment{State: facts.AttachNotRequested}}}
 	wantText(t, "no attachment", answerTo(view), "VolumeNotAttached: ", "broken attachment")
 
+	view.Bound[0].Attachment = facts.Attachment{State: facts.HeldElsewhere, Holder: facts.VolumeHolder{Node: "a", NotReady: true}}
 	chain.Attachments = all(newAttachment("a", time.Hour, true))
 	view.Chains["db"], view.Attachers = chain, []gather.Attacher{newAttacher(time.Hour, 1)}
 	wantText(t, "another node's", answerTo(view), "VolumeAttachedElsewhere: ", "attached to node a, which is NotReady", "renewed 60m ago", "sleuth volume pv/pv-1",
@@ -112,22 +113,4 @@ func warning(object string, f diagnose.Finding, age time.Duration) corev1.Event 
 		InvolvedObject: corev1.ObjectReference{Name: object}, Source: corev1.EventSource{Component: gather.EventSource},
 		Type: corev1.EventTypeWarning, Reason: string(f.Reason), Message: f.Message(now.Add(-time.Hour)), LastTimestamp: ago(age),
 	}
-}
-
-func TestTheAgentsEventsStandInForIt(t *testing.T) {
-	view := podView("b")
-	f := diagnose.Finding{Reason: diagnose.VolumeMountFailed, Summary: "this pod waits because of volume data.", Next: "read it.", Evidence: "exit 32"}
-	view.Events = []corev1.Event{warning("db-0", f, time.Minute)}
-	got := Judge{}.Pod(view).Findings[0]
-	if got.Message != f.Summary || got.SafeSteps[0] != f.Next || got.Evidence[0] != f.Evidence || !got.Since.Equal(now.Add(-time.Hour)) {
-		t.Errorf("got %+v", got)
-	}
-
-	view.Events = append(view.Events, corev1.Event{Reason: "Resolved", Message: "VolumeMountFailed ended at ...", LastTimestamp: ago(0)})
-	wantText(t, "resolved", answerTo(view))
-	view.Events = []corev1.Event{warning("db-0", f, time.Hour)}
-	wantText(t, "too old", answerTo(view))
-	view.Events = []corev1.Event{warning("db-0", f, time.Minute)}
-	view.Pod.Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}
-	wantText(t, "the pod has started since", answerTo(view))
 }

@@ -18,7 +18,8 @@ const (
 	staleEvent     = 30 * time.Minute
 )
 
-// parseTold reads back what diagnose.Finding.Message wrote. A reason that a newer agent has added gets no steps from the catalogue.
+// parseTold reads back what diagnose.Finding.Message wrote, but for its step: a message quotes tenants' text,
+// which can imitate one. The steps are the catalogue's, so a reason that a newer agent has added gets none.
 func parseTold(reason, message, node string) state.Finding {
 	f := diagnose.Finding{Reason: diagnose.Reason(reason), Summary: message}
 	if entry, ok := diagnose.Lookup(f.Reason); ok {
@@ -28,7 +29,7 @@ func parseTold(reason, message, node string) state.Finding {
 	if since, err := time.Parse(time.RFC3339, start); err == nil {
 		f.Since = since
 		f.Summary, rest, _ = strings.Cut(rest, " Next: ")
-		f.Next, f.Evidence, _ = strings.Cut(rest, " Evidence: ")
+		_, f.Evidence, _ = strings.Cut(rest, " Evidence: ")
 	}
 	return state.NewFinding(f, node)
 }
@@ -73,4 +74,18 @@ func raisedOn(node *corev1.Node, now time.Time) (findings []state.Finding) {
 		}
 	}
 	return findings
+}
+
+// toldOn gives what a node's agent has told the API, in its conditions and in events, which are the Node's.
+// It also quotes the Events that cannot be shown to be the agent's.
+func toldOn(node *corev1.Node, events []corev1.Event, now time.Time) (findings []state.Finding, unverified []string) {
+	findings = raisedOn(node, now)
+	// An Event comes minutes before its condition, and some reasons have none.
+	live, unverified := agentEvents(events, node, now)
+	for _, event := range live {
+		if !slices.ContainsFunc(findings, func(f state.Finding) bool { return string(f.Reason) == event.Reason }) {
+			findings = append(findings, parseTold(event.Reason, event.Message, node.Name))
+		}
+	}
+	return findings, unverified
 }
