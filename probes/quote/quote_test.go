@@ -8,9 +8,9 @@ import (
 
 func TestAroundKeepsTheMatchAndHidesTheSecret(t *testing.T) {
 	padding := strings.Repeat("é", MaxLength)
-	text := padding + " -o password=hunter2,odd " + padding + " wrong fs type"
-	got := Around(text, regexp.MustCompile("odd"))
-	if len([]rune(got)) > MaxLength || !strings.Contains(got, "password=REDACTED,odd") || !strings.HasSuffix(got, "wrong fs type") {
+	text := padding + " -o password=hunter2,hard " + padding + " wrong fs type"
+	got := Around(text, regexp.MustCompile("hard"))
+	if len([]rune(got)) > MaxLength || !strings.Contains(got, "password=REDACTED,hard") || !strings.HasSuffix(got, "wrong fs type") {
 		t.Errorf("got %q", got)
 	}
 	if got := Around(text, regexp.MustCompile("hunter2")); got != Clean(text) {

@@ -1,0 +1,67 @@
+package quote
+
+import (
+	"bytes"
+	"encoding/json"
+	"io"
+	"strings"
+)
+
+// RedactJSON redacts each string in what encoding/json or a logger has written, and keeps its layout. Steps are only escaped.
+func RedactJSON(document []byte) []byte {
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	var field string
+	for {
+		before, literal, after := cutString(document)
+		if out.Write(before); literal == nil {
+			return out.Bytes()
+		}
+		var text string
+		switch document = after; {
+		case json.Unmarshal(literal, &text) != nil:
+			text = redacted
+		case bytes.HasPrefix(after, []byte(":")):
+			field, text = text, Escape(text)
+		case holdsSteps(field):
+			text = Escape(text)
+		default:
+			text = Redact(text)
+		}
+		_ = encoder.Encode(text) // Neither a string nor a Buffer fails.
+		out.Truncate(out.Len() - len("\n"))
+	}
+}
+
+// holdsSteps knows the fields that have steps, by their names in JSON.
+func holdsSteps(field string) bool {
+	return strings.HasSuffix(field, "Steps") || field == "fencing" || field == "keepData"
+}
+
+// cutString cuts JSON around its first string, which keeps its quotes.
+func cutString(document []byte) (before, literal, after []byte) {
+	start := bytes.IndexByte(document, '"')
+	if start < 0 {
+		return document, nil, nil
+	}
+	for i := start + 1; i < len(document); i++ {
+		switch document[i] {
+		case '\\':
+			i++
+		case '"':
+			return document[:start], document[start : i+1], document[i+1:]
+		}
+	}
+	return document[:start], document[start:], nil
+}
+
+// A JSONWriter passes each Write through RedactJSON. A json.Encoder and a logger write whole values, as that needs.
+type JSONWriter struct{ To io.Writer }
+
+func (w JSONWriter) Write(document []byte) (int, error) {
+	if _, err := w.To.Write(RedactJSON(document)); err != nil {
+		return 0, err
+	}
+	return len(document), nil
+}
