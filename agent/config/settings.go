@@ -12,6 +12,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
+	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
 const (
@@ -175,7 +176,7 @@ func (r *reader) pattern(node *yaml.Node) *regexp.Regexp {
 // sentence gives text on one line, with a full stop.
 func (r *reader) sentence(node *yaml.Node) string {
 	text, _ := r.text(node)
-	text = strings.Join(strings.Fields(text), " ")
+	text = strings.Join(strings.Fields(quote.Escape(text)), " ")
 	switch {
 	case utf8.RuneCountInString(text) > maxSentence:
 		r.fail(node, "the text is over %d characters", maxSentence)

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
 // A kind is a core resource whose names can be completed.
@@ -41,8 +43,13 @@ func (o *options) completeNames(kinds ...kind) cobra.CompletionFunc {
 				names = append(names, client.Names(ctx, k.resource, "", prefix)...)
 			}
 		}
-		return names, cobra.ShellCompDirectiveNoFileComp
+		return printable(names), cobra.ShellCompDirectiveNoFileComp
 	}
+}
+
+// printable leaves out a name that a terminal would obey. To escape it would complete another name.
+func printable(names []string) []string {
+	return slices.DeleteFunc(names, func(name string) bool { return quote.Escape(name) != name })
 }
 
 func firstArgument(complete cobra.CompletionFunc) cobra.CompletionFunc {
@@ -60,6 +67,6 @@ func (o *options) completeFlags(root *cobra.Command) {
 	cobra.CheckErr(root.RegisterFlagCompletionFunc("agent-namespace", o.completeNames(namespaces)))
 	cobra.CheckErr(root.RegisterFlagCompletionFunc("context", func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
 		config, _ := o.kubectl.ToRawKubeConfigLoader().RawConfig() // One that cannot be read has no contexts.
-		return slices.Sorted(maps.Keys(config.Contexts)), cobra.ShellCompDirectiveNoFileComp
+		return printable(slices.Sorted(maps.Keys(config.Contexts))), cobra.ShellCompDirectiveNoFileComp
 	}))
 }

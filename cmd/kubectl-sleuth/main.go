@@ -88,11 +88,21 @@ func (o *options) connect() (client *gather.Client, namespace string, err error)
 // judge passes on the flags that choose a cluster, and none that can hold a credential.
 func (o *options) judge() (j judge.Judge) {
 	for _, flag := range []struct{ name, value string }{
-		{"kubeconfig", *o.kubectl.KubeConfig}, {"context", *o.kubectl.Context}, {"cluster", *o.kubectl.ClusterName}, {"server", *o.kubectl.APIServer},
+		{"kubeconfig", *o.kubectl.KubeConfig}, {"context", *o.kubectl.Context}, {"cluster", *o.kubectl.ClusterName}, {"server", withoutCredentials(*o.kubectl.APIServer)},
 	} {
 		if flag.value != "" {
 			j.KubectlFlags = append(j.KubectlFlags, "--"+flag.name+"="+flag.value)
 		}
 	}
 	return j
+}
+
+// withoutCredentials leaves out a URL's user, password and parameters, and keeps it fit to paste.
+func withoutCredentials(server string) string {
+	at := strings.LastIndex(server, "@")
+	address, _, _ := strings.Cut(server[at+1:], "?")
+	if scheme, _, ok := strings.Cut(server, "://"); ok && at >= 0 {
+		return scheme + "://" + address
+	}
+	return address
 }

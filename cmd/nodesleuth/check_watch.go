@@ -17,6 +17,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/apipath"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/kubelet"
+	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
 // watchLine is one line of JSON. It has one field.
@@ -108,7 +109,7 @@ func watchConnects(ctx context.Context, out io.Writer, format answer.Format, hos
 	page := answer.NewPage(out)
 	tell := func(line watchLine) error {
 		if format == answer.JSON {
-			return json.NewEncoder(out).Encode(line)
+			return json.NewEncoder(quote.JSONWriter{To: out}).Encode(line)
 		}
 		line.describe(page)
 		return page.Flush()

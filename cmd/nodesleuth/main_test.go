@@ -2,13 +2,17 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"go.uber.org/zap"
+
 	"github.com/nodesleuth/nodesleuth/agent"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/cmd/internal/answer"
 )
 
 func execute(t *testing.T, args string) (string, error) {
@@ -50,6 +54,8 @@ func TestBadInputNamesTheCauseAndTheFix(t *testing.T) {
 		run + "--kubelet-apiserver=host:99999":             "neither a URL nor HOST:PORT",
 		run + "--kubelet-log-file=kubelet.log":             "give an absolute path",
 		run + "--kubelet-log-file=/a --kubelet-unit=b":     "takes the journal's place",
+		run + "--kubelet-apiserver=https://u:zq@h:99999":   "https://u:REDACTED@h:99999",
+		"analyze \x1b[2J\u202e.log":                        "nodesleuth:  [2J .log",
 		"check --watch":                                    "needs --apiserver",
 		"check --apiserver=127.0.0.1:1":                    "goes with --watch",
 		"check --watch --apiserver=127.0.0.1:99999":        "neither a URL nor HOST:PORT",
@@ -64,9 +70,25 @@ func TestBadInputNamesTheCauseAndTheFix(t *testing.T) {
 		"reasons Gremlins":                                 "nodesleuth reasons lists them",
 		"reasons -o yaml":                                  "use table, text, markdown or json",
 	} {
-		if _, err := execute(t, args); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%s: got %v, want %q", args, err, want)
+		var stderr strings.Builder
+		_, err := execute(t, args)
+		if answer.ExitStatus(err, "nodesleuth", &stderr) != 2 || !strings.Contains(stderr.String(), want) || strings.Count(stderr.String(), "REDACTED") != strings.Count(want, "REDACTED") {
+			t.Errorf("%s: got %q, want %q", args, &stderr, want)
 		}
+	}
+}
+
+func TestTheLogIsRedactedAndEscaped(t *testing.T) {
+	var out strings.Builder
+	log, err := newLogger(&out, "info")
+	if err != nil {
+		t.Fatal(err)
+	}
+	log.Debug("unwanted")
+	log.With(zap.String("apiserver", "https://u:zq@192.0.2.1")).Error("a\u202eb", zap.Error(errors.New("mount -o sesame=zq,rw failed")))
+	const want = `"msg":"a b","apiserver":"https://u:REDACTED@192.0.2.1","error":"mount -o sesame=REDACTED,rw failed"}` + "\n"
+	if got := out.String(); !strings.HasPrefix(got, `{"level":"error","ts":"2`) || !strings.HasSuffix(got, want) {
+		t.Errorf("got %s", got)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"os"
 	"path/filepath"
@@ -20,6 +21,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/state"
 	"github.com/nodesleuth/nodesleuth/cmd/internal/version"
 	"github.com/nodesleuth/nodesleuth/probes/kubelet"
+	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
 func newRunCommand() *cobra.Command {
@@ -49,7 +51,7 @@ func newRunCommand() *cobra.Command {
 				return err
 			}
 			options.Version = version.Get().Version
-			log, err := newLogger(level)
+			log, err := newLogger(cmd.ErrOrStderr(), level)
 			if err != nil {
 				return err
 			}
@@ -112,14 +114,13 @@ func complete(options *agent.Options) (err error) {
 	return nil
 }
 
-func newLogger(levelName string) (*zap.Logger, error) {
+// newLogger redacts each line, whoever logs it.
+func newLogger(out io.Writer, levelName string) (*zap.Logger, error) {
 	level, err := zapcore.ParseLevel(levelName)
 	if err != nil {
 		return nil, fmt.Errorf("--log-level %s: use debug, info, warn or error", levelName)
 	}
-	config := zap.NewProductionConfig()
-	config.Level.SetLevel(level)
-	config.EncoderConfig.EncodeTime = zapcore.RFC3339NanoTimeEncoder
-	config.DisableCaller, config.DisableStacktrace, config.Sampling = true, true, nil
-	return config.Build()
+	config := zap.NewProductionEncoderConfig()
+	config.EncodeTime = zapcore.RFC3339NanoTimeEncoder
+	return zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(config), zapcore.Lock(zapcore.AddSync(quote.JSONWriter{To: out})), level)), nil
 }

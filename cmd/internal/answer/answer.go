@@ -1,4 +1,5 @@
 // Package answer is how the commands end: text for people or JSON, and an exit status.
+// It redacts and escapes all of it, since much comes from logs and from objects that anyone may have written.
 package answer
 
 import (
@@ -8,6 +9,8 @@ import (
 	"io"
 
 	"github.com/spf13/cobra"
+
+	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
 // ErrFindings ends a command that has printed findings.
@@ -29,7 +32,7 @@ func ExitStatus(err error, program string, stderr io.Writer) int {
 	case errors.Is(err, ErrFindings):
 		return 1
 	default:
-		_, _ = fmt.Fprintf(stderr, "%s: %v\n", program, err) // There is nowhere else to say it.
+		_, _ = fmt.Fprintf(stderr, "%s: %s\n", program, quote.RedactLines(err.Error())) // There is nowhere else to say it.
 		return 2
 	}
 }
@@ -66,7 +69,7 @@ func (*Format) Type() string { return "format" }
 
 // WriteJSON prints one indented object.
 func WriteJSON[T any](w io.Writer, object T) error {
-	encoder := json.NewEncoder(w)
+	encoder := json.NewEncoder(quote.JSONWriter{To: w})
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(object)

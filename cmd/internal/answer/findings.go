@@ -45,6 +45,6 @@ func (p *Page) Cause(f state.Finding) {
 // Advice adds the evidence, the safe steps and, apart from them, the risky ones.
 func (p *Page) Advice(f state.Finding) {
 	p.List(Strong, "Evidence", f.Evidence)
-	p.List(Good, "Safe steps", f.SafeSteps)
-	p.List(Careful, "Risky steps", f.RiskySteps)
+	p.list(Good, "Safe steps", f.SafeSteps, p.Step)
+	p.list(Careful, "Risky steps", f.RiskySteps, p.Step)
 }

@@ -6,13 +6,13 @@ import (
 	"os"
 	"strings"
 	"text/tabwriter"
-	"unicode"
 
 	"golang.org/x/term"
+
+	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
-// A Page collects text for people. All that it is given is stripped of control characters,
-// since much of it comes from logs and from objects that anyone may have written.
+// A Page collects text for people.
 type Page struct {
 	out    io.Writer
 	colour bool
@@ -43,20 +43,14 @@ const (
 )
 
 // Line adds one line.
-func (p *Page) Line(tone Tone, text string) {
-	if text = printable(text); p.colour && tone != Plain {
+func (p *Page) Line(tone Tone, text string) { p.Step(tone, quote.Redact(text)) }
+
+// Step adds one line of a step. It is only escaped, so that a command in it can be pasted. It must quote no error.
+func (p *Page) Step(tone Tone, text string) {
+	if text = quote.Escape(text); p.colour && tone != Plain {
 		text = "\x1b[" + string(tone) + "m" + text + "\x1b[0m"
 	}
 	p.text.WriteString(text + "\n")
-}
-
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return ' '
-	}, text)
 }
 
 // Gap adds an empty line, unless the page is empty or ends in one.
@@ -67,14 +61,16 @@ func (p *Page) Gap() {
 }
 
 // List adds a heading and its items, or nothing if there are none.
-func (p *Page) List(tone Tone, heading string, items []string) {
+func (p *Page) List(tone Tone, heading string, items []string) { p.list(tone, heading, items, p.Line) }
+
+func (p *Page) list(tone Tone, heading string, items []string, add func(Tone, string)) {
 	if len(items) == 0 {
 		return
 	}
 	p.Gap()
 	p.Line(tone, heading+":")
 	for _, item := range items {
-		p.Line(Plain, "  - "+item)
+		add(Plain, "  - "+item)
 	}
 }
 
@@ -92,14 +88,14 @@ func (p *Page) Table(header []string, rows []Row) {
 	for _, row := range rows {
 		cells := make([]string, len(row.Cells))
 		for i, cell := range row.Cells {
-			cells[i] = printable(cell)
+			cells[i] = quote.Redact(cell)
 		}
 		_, _ = fmt.Fprintln(columns, strings.Join(cells, "\t")) // A Builder does not fail.
 	}
 	_ = columns.Flush()
 	p.Gap()
 	for i, line := range strings.Split(strings.TrimSuffix(aligned.String(), "\n"), "\n") {
-		p.Line(rows[i].Tone, strings.TrimRight(line, " "))
+		p.Step(rows[i].Tone, strings.TrimRight(line, " ")) // A cell is not the value of the one before.
 	}
 }
 

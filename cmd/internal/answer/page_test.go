@@ -1,6 +1,7 @@
 package answer
 
 import (
+	"errors"
 	"strings"
 	"testing"
 	"time"
@@ -36,5 +37,27 @@ a long one  hung
 `
 	if diff := cmp.Diff(want, out.String()); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
+func TestAllIsRedactedButTheSteps(t *testing.T) {
+	const leak, command = "-o sesame=zqxv,rw \x1b[2J\u009b\u202e", "kubectl get pods --selector tier=db,heritage=Helm"
+	finding := state.Finding{Message: leak, Node: leak, Pods: []string{leak}, Evidence: []string{leak}, SafeSteps: []string{command + "\x1b"}, RiskySteps: []string{command}}
+	var text, object, stderr strings.Builder
+	page := NewPage(&text)
+	page.Finding(finding)
+	page.Table([]string{"VOLUME", "POD"}, []Row{{Plain, []string{"password", "db-0"}}, {Plain, []string{leak, leak}}})
+	if err := errors.Join(page.Flush(), WriteJSON(&object, finding)); err != nil {
+		t.Fatal(err)
+	}
+	ExitStatus(errors.Join(errors.New(leak), errors.New("and more")), "nodesleuth", &stderr)
+
+	for _, got := range []string{text.String(), object.String(), stderr.String()} {
+		if strings.Contains(got, "zqxv") || strings.ContainsAny(got, "\x1b\u009b\u202e") || strings.Contains(got, `\u`) || !strings.Contains(got, "sesame=REDACTED,rw") {
+			t.Errorf("got %q", got)
+		}
+	}
+	if strings.Count(text.String()+object.String(), command) != 4 || !strings.Contains(text.String(), "db-0") || !strings.HasSuffix(stderr.String(), "\nand more\n") {
+		t.Errorf("too much is hidden:\n%s%s%s", &text, &object, &stderr)
 	}
 }

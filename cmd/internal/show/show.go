@@ -28,9 +28,9 @@ func steps(page *answer.Page, tone answer.Tone, heading string, items []string, 
 			bullet = fmt.Sprintf("  %d. ", i+1)
 		}
 		text, command := judge.SplitStep(item)
-		page.Line(answer.Plain, bullet+capital(text))
+		page.Step(answer.Plain, bullet+capital(text))
 		if command != "" {
-			page.Line(answer.Strong, "      "+command)
+			page.Step(answer.Strong, "      "+command)
 		}
 	}
 }
