@@ -36,7 +36,10 @@ func newPodCommand(o *options) *cobra.Command {
 				return err
 			}
 			report := o.judge().Pod(view)
-			return finish(cmd, format, report, len(report.Findings), show.Pod)
+			if err := finish(cmd, format, report, len(report.Findings), show.Pod); err != nil || !report.CannotTell() {
+				return err
+			}
+			return answer.ErrUnverified
 		},
 	}
 	format.AddFlag(cmd)
