@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/state"
 	"github.com/nodesleuth/nodesleuth/probes/claims"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -27,6 +28,8 @@ type Pod struct {
 	Events   []corev1.Event
 	// Agent is nil if the node's agent did not answer.
 	Agent *state.Node
+	// Neighbours are the node's pods. They are read only if the agent did not answer, and the pod was stopped lately.
+	Neighbours *diagnose.Statuses
 	// Bound is what the agent's own probe makes of the claims of a pod that waits.
 	Bound []facts.BoundVolume
 	// Attachers are those of the volumes that the pod waits to have attached.
@@ -66,6 +69,7 @@ func (c *Client) Pod(ctx context.Context, namespace, name string) (view Pod, err
 		}
 		if err != nil {
 			l.miss("The agent on "+node, err)
+			view.Neighbours = l.neighbours(pod, view.Nodes[node].Value)
 		}
 	} else if len(view.Chains) > 0 {
 		view.AllNodes = list(l, query{resource: nodeResource}, slim)

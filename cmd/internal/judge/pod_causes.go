@@ -26,7 +26,7 @@ func agentsWord(view gather.Pod, warnings []corev1.Event) (own, others []state.F
 	} else {
 		own = fromEvents(view, warnings, waits)
 		if node != nil {
-			onNode = raisedOn(node, view.Now)
+			onNode = withChurn(raisedOn(node, view.Now), node.Name, view.Neighbours, view.Now)
 		}
 	}
 	for _, f := range onNode {
