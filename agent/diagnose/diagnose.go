@@ -67,7 +67,7 @@ func (b Rulebook) Diagnose(snapshot *facts.Snapshot, now time.Time) Diagnosis {
 		findings := entry.rule(shared.without(diagnosis.Findings, entry.HiddenBy))
 		for i := range findings {
 			f := &findings[i]
-			f.Reason, f.entry = entry.Reason, entry
+			f.Reason, f.entry = entry.Reason, entry.forVersion(snapshot.Node.ServerMinor)
 			f.Owner = cmp.Or(f.Owner, entry.Owner)
 			if age := now.Sub(f.Since); entry.EventAfter > 0 && age < entry.EventAfter {
 				f.Tentative, f.Young = true, !f.Tentative && age >= blink
@@ -80,6 +80,7 @@ func (b Rulebook) Diagnose(snapshot *facts.Snapshot, now time.Time) Diagnosis {
 	}
 	// Until here they have hidden their symptoms.
 	diagnosis.Findings = slices.DeleteFunc(diagnosis.Findings, func(f Finding) bool { return f.entry.Off })
+	diagnosis.redact()
 	return diagnosis
 }
 

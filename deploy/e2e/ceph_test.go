@@ -156,7 +156,9 @@ func TestCeph(t *testing.T) {
 	must(t, c.ceph.CreateImage(ctx, "denied"))
 
 	c.startAgent(`"probe works","probe":"eBPF tracer"`)
-	c.awaitStatus(diagnose.RBDProblem, corev1.ConditionFalse)
+	await(t, func(context.Context) error {
+		return mentions(diagnose.CephAddressIn(c.awaitStatus(diagnose.RBDProblem, corev1.ConditionFalse).Message).String(), c.guest.Worker.IP)
+	})
 
 	must(t, c.guest.Spawn(ctx, "backup", "sleep 1000 <"+goneDevice))
 	began := time.Now()

@@ -163,7 +163,14 @@ func (c Chain) isCalled(unique corev1.UniqueVolumeName) bool {
 	case source.ISCSI != nil:
 		return strings.HasSuffix(name, source.ISCSI.IQN+":"+strconv.Itoa(int(source.ISCSI.Lun)))
 	case source.FC != nil:
-		return slices.ContainsFunc(slices.Concat(source.FC.TargetWWNs, source.FC.WWIDs), func(id string) bool { return strings.Contains(name, id) })
+		words := strings.FieldsFunc(name, func(r rune) bool { return strings.ContainsRune("/[ ]", r) })
+		hasAny := func(ids []string) bool {
+			return slices.ContainsFunc(ids, func(id string) bool { return slices.Contains(words, id) })
+		}
+		if fc := source.FC; len(fc.TargetWWNs) > 0 && fc.Lun != nil {
+			return hasAny(fc.TargetWWNs) && strings.HasSuffix(name, "]:"+strconv.Itoa(int(*fc.Lun)))
+		}
+		return hasAny(source.FC.WWIDs)
 	default:
 		return endsIn(c.Facts().ID) || endsIn(c.VolumeName)
 	}

@@ -3,11 +3,15 @@ package gather
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/nodesleuth/nodesleuth/agent/state"
 )
 
 // Storage is the volumes of the whole cluster.
@@ -20,6 +24,9 @@ type Storage struct {
 	// Pending are the pods in that phase that have a claim.
 	Pending   List[corev1.Pod]
 	Attachers []Attacher
+	// Agents has the answers of those on whose nodes a pod waits, by node. NodeEvents stand in for all the others.
+	Agents     map[string]*state.Node
+	NodeEvents map[string][]corev1.Event
 }
 
 // Storage fails only if it can read nothing about volumes.
@@ -51,6 +58,41 @@ func (c *Client) Storage(ctx context.Context) (view Storage, err error) {
 	}
 	slices.Sort(drivers)
 	view.Attachers = l.attachers(slices.Compact(drivers))
+	view.Agents, view.NodeEvents = l.askWherePodsWait(view), l.nodeEvents()
 	view.Basis, err = l.end()
 	return view, err
+}
+
+const (
+	// ordinaryStart is how long a pod is left to start before its node's agent is asked why it has not.
+	ordinaryStart = 20 * time.Second
+	maxAsked      = 3 * agentsAtOnce
+)
+
+// askWherePodsWait is for what is a workload's own doing, of which an agent puts nothing on its Node.
+func (l *look) askWherePodsWait(view Storage) map[string]*state.Node {
+	waits := map[string]bool{}
+	for _, pod := range view.Pending.Items {
+		waits[pod.Spec.NodeName] = waits[pod.Spec.NodeName] || l.now().Sub(pod.CreationTimestamp.Time) >= ordinaryStart
+	}
+	var nodes []string
+	for _, node := range view.Nodes.Items {
+		// A port-forward needs a kubelet.
+		if waits[node.Name] && slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+			return c.Type == corev1.NodeReady && c.Status != corev1.ConditionUnknown
+		}) {
+			nodes = append(nodes, node.Name)
+		}
+	}
+	if len(nodes) > maxAsked {
+		l.miss("The agents", fmt.Errorf("pods wait on %d nodes, of which only %d were asked", len(nodes), maxAsked))
+		nodes = nodes[:maxAsked]
+	}
+	answers := make([]*state.Node, len(nodes))
+	askEach(len(nodes), func(i int) { answers[i] = l.latestLook(nodes[i]) })
+	byNode := map[string]*state.Node{}
+	for i, node := range nodes {
+		byNode[node] = answers[i]
+	}
+	return byNode
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,6 +23,8 @@ type Volume struct {
 	Pods List[corev1.Pod]
 	// Nodes are those that have the volume or a pod of it, by anything that the API says, and those that were asked for.
 	Nodes []VolumeNode
+	// NodeEvents stand in for the agents that do not answer.
+	NodeEvents map[string][]corev1.Event
 	// Attacher is nil if no CSI driver attaches the volume.
 	Attacher *Attacher
 }
@@ -35,12 +36,11 @@ type VolumeNode struct {
 	Hold            *state.Hold
 	Asked, Answered time.Time
 	Silence         string
+	// Agent has the findings. It is nil if the agent did not answer.
+	Agent *state.Node
 	// Node is read after the agent has answered.
 	Node Object[corev1.Node]
 }
-
-// agentsAtOnce bounds the port-forwards for a volume that many nodes share.
-const agentsAtOnce = 16
 
 // Volume takes the name of a PersistentVolume or of a claim, with or without pv/ or pvc/ before it.
 // It asks the agents of alsoNodes too, though the API may have forgotten that they had it.
@@ -69,16 +69,10 @@ func (c *Client) Volume(ctx context.Context, namespace, name string, alsoNodes [
 		slices.Sort(names)
 		names = slices.Compact(names)
 		view.Nodes = make([]VolumeNode, len(names))
-		var asking sync.WaitGroup
-		turns := make(chan struct{}, agentsAtOnce)
-		for i, name := range names {
-			turns <- struct{}{}
-			asking.Go(func() {
-				view.Nodes[i] = l.askAbout(view.Chain, name)
-				<-turns
-			})
+		askEach(len(names), func(i int) { view.Nodes[i] = l.askAbout(view.Chain, names[i]) })
+		if slices.ContainsFunc(view.Nodes, func(node VolumeNode) bool { return node.Agent == nil }) {
+			view.NodeEvents = l.nodeEvents()
 		}
-		asking.Wait()
 		for i, node := range view.Nodes {
 			view.Nodes[i].Node = get[corev1.Node](l, nodeResource, "", node.Name)
 		}
@@ -171,6 +165,8 @@ func (l *look) askAbout(chain Chain, name string) VolumeNode {
 		node.Silence = err.Error()
 		l.miss("The agent on "+name, err)
 	}
-	node.Answered = l.now()
+	if node.Answered = l.now(); node.Hold != nil {
+		node.Agent = l.latestLook(name)
+	}
 	return node
 }

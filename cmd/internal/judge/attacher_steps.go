@@ -18,9 +18,6 @@ const riskRevival = "Reviving the attacher carries out every detach that is wait
 
 // blameAttacher adds the attacher's part to a finding about an attach or a detach.
 func (j Judge) blameAttacher(f *state.Finding, a gather.Attacher) {
-	if strings.Contains(f.Message, " waits because ") {
-		useRunbook(f)
-	}
 	if !slices.Contains(f.SafeSteps, diagnose.StepAttacher) {
 		return
 	}

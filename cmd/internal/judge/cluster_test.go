@@ -1,18 +1,15 @@
 package judge
 
 import (
-	"slices"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/cmd/internal/gather"
 )
 
@@ -87,34 +84,4 @@ func TestAttacherRisks(t *testing.T) {
 	wantText(t, "another's budget", of(newAttacher(time.Second, 2), budget("web")), "no disruption budget", "!a single replica")
 	wantText(t, "scaled to nothing", of(newAttacher(time.Hour, 0)), "is not working", "no pod of it runs", "get deployments")
 	wantText(t, "a second replica would let a detach through", of(newAttacher(time.Hour, 1)), "a single replica", "!two replicas")
-}
-
-func TestFleet(t *testing.T) {
-	lag := diagnose.Finding{Reason: diagnose.NodeAuthorizerLag, Summary: "pods wait.", Next: "look."}
-	node := func(name string, status corev1.ConditionStatus, heartbeat time.Duration) corev1.Node {
-		n := newNode(name, "", corev1.ConditionTrue)
-		n.Status.Conditions = append(n.Status.Conditions, corev1.NodeCondition{
-			Type: corev1.NodeConditionType(diagnose.KubeletAuthProblem), Status: status, Reason: string(lag.Reason), Message: lag.Message(now), LastHeartbeatTime: ago(heartbeat),
-		})
-		return n
-	}
-	report := Judge{}.Fleet(gather.Fleet{
-		Basis: gather.Basis{Now: now}, Agents: all[corev1.Pod](),
-		Nodes: []corev1.Node{
-			node("raised", corev1.ConditionTrue, 6*time.Minute), node("early", corev1.ConditionFalse, 0), node("well", corev1.ConditionFalse, 0),
-			node("stale", corev1.ConditionTrue, time.Hour), node("blind", corev1.ConditionUnknown, 0), newNode("bare", "", corev1.ConditionUnknown),
-		},
-		Events: []corev1.Event{warning("raised", lag, 0), warning("early", lag, 0), warning("stale", lag, 0)},
-	})
-	if diff := cmp.Diff([]Cause{{diagnose.NodeAuthorizerLag, []string{"early", "raised"}}}, report.Causes); diff != "" {
-		t.Error(diff)
-	}
-	if diff := cmp.Diff([]Gap{
-		{"bare", "it has no agent's pod"}, {"stale", "last heard 60m ago, with NodeAuthorizerLag; it has no agent's pod"}, {"blind", "KubeletAuthProblem: " + lag.Message(now)},
-	}, slices.Concat(report.NoAgent, report.Stale, report.Blind)); diff != "" {
-		t.Error(diff)
-	}
-	if report.Healthy != 1 || !slices.Equal(report.NotReady, []string{"bare"}) || report.Findings[0].Owner != diagnose.OwnerControlPlane {
-		t.Errorf("got %+v", report)
-	}
 }

@@ -47,6 +47,8 @@ func (j Judge) Storage(view gather.Storage) StorageReport {
 	var findings []state.Finding
 	findings, report.Attachments = j.stuckAttachments(view, node)
 	findings = slices.Concat(findings, j.inTreeOnDownNodes(view), j.strandedPods(view, node))
+	reported, unseen := reportedOfCluster(view)
+	findings = append(findings, beyondAPI(reported, findings)...)
 	sortFindings(findings)
 
 	for _, attacher := range view.Attachers {
@@ -56,6 +58,7 @@ func (j Judge) Storage(view gather.Storage) StorageReport {
 		}
 	}
 	report.Report = newReport(view.Basis, slices.Concat(findings, j.taintedByMistake(view), j.eagerClasses(view)))
+	report.Unseen = append(report.Unseen, unseen...)
 	return report
 }
 

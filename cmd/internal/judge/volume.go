@@ -97,7 +97,11 @@ func (j Judge) Volume(view gather.Volume) VolumeReport {
 	for i, attachment := range view.Attachments.Items {
 		report.Attachments = append(report.Attachments, attachmentOf(&view.Attachments.Items[i], nodeIn(view, attachment.Spec.NodeName)))
 	}
-	report.Report = newReport(view.Basis, j.volumeFindings(view, report))
+	// What goes wrong on a node is why the volume does not leave it.
+	fromAPI := j.volumeFindings(view, report)
+	reported, unseen := reportedOfVolume(view)
+	report.Report = newReport(view.Basis, append(beyondAPI(reported, fromAPI), fromAPI...))
+	report.Unseen = append(report.Unseen, unseen...)
 	return report
 }
 

@@ -1,0 +1,52 @@
+package gather
+
+import (
+	"fmt"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodesleuth/nodesleuth/agent/state"
+)
+
+// agentsAtOnce bounds the port-forwards.
+const agentsAtOnce = 16
+
+// askEach calls ask for each of n nodes, some at a time.
+func askEach(n int, ask func(i int)) {
+	var asking sync.WaitGroup
+	turns := make(chan struct{}, agentsAtOnce)
+	for i := range n {
+		turns <- struct{}{}
+		asking.Go(func() {
+			ask(i)
+			<-turns
+		})
+	}
+	asking.Wait()
+}
+
+// latestLook is nil if the node's agent does not answer.
+func (l *look) latestLook(node string) *state.Node {
+	answer, err := askAgent[state.Node](l, node, state.NodePath, nil)
+	if err == nil && answer.Node != node {
+		err = fmt.Errorf("the answer came from node %q", answer.Node)
+	}
+	if err != nil {
+		l.miss("The agent on "+node, err)
+		return nil
+	}
+	return answer
+}
+
+// nodeEvents gives the Events in the agents' name, by their Node.
+func (l *look) nodeEvents() map[string][]corev1.Event {
+	byNode := map[string][]corev1.Event{}
+	for _, event := range list[corev1.Event](l, query{
+		resource: eventResource, namespace: metav1.NamespaceDefault, fields: "source=" + EventSource + ",involvedObject.kind=Node", atOnce: true,
+	}, nil).Items {
+		byNode[event.InvolvedObject.Name] = append(byNode[event.InvolvedObject.Name], event)
+	}
+	return byNode
+}
