@@ -54,7 +54,7 @@ It exits with 0 if it finds nothing, 1 if it finds a cause, and 2 if it recognis
 			if err != nil {
 				return err
 			}
-			return answer.Outcome(len(report.Findings))
+			return report.outcome()
 		},
 	}
 	format.AddFlag(cmd)

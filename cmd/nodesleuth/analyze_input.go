@@ -42,6 +42,7 @@ func readInputs(cmd *cobra.Command, reader *savedlog.Reader, args []string) (*an
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
 		report.Lines, report.Recognised = report.Lines+account.Lines, report.Recognised+account.Recognised
+		report.Unverified = append(report.Unverified, account.Unverified...)
 		if account.Recognised == 0 && len(names) > 1 {
 			account.Warnings = append(account.Warnings, "no line in it is recognised")
 		}

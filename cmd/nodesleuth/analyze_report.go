@@ -21,6 +21,16 @@ type analysis struct {
 	Recognised int      `json:"recognised"`
 	PassedOver int      `json:"passedOver"`
 	Warnings   []string `json:"warnings"`
+	// Unverified quotes the Events in nodesleuth's name.
+	Unverified []string `json:"unverified"`
+}
+
+// outcome does not pass over an Event that tells of a problem, though it cannot be verified.
+func (a *analysis) outcome() error {
+	if len(a.Findings) == 0 && len(a.Unverified) > 0 {
+		return answer.ErrUnverified
+	}
+	return answer.Outcome(len(a.Findings))
 }
 
 type savedFinding struct {
@@ -33,7 +43,7 @@ type savedFinding struct {
 }
 
 func (a *analysis) judge(logs []facts.SavedLog) {
-	a.Findings, a.Nodes = []savedFinding{}, []string{}
+	a.Findings, a.Nodes, a.Unverified = []savedFinding{}, []string{}, append([]string{}, a.Unverified...)
 	for _, log := range logs {
 		if log.Node != "" {
 			a.Nodes = append(a.Nodes, log.Node)
@@ -90,7 +100,11 @@ func (a *analysis) print(page *answer.Page) error {
 			page.Finding(f.Finding)
 		}
 	}
-	if len(a.Findings) == 0 {
+	page.Unverified(a.Unverified)
+	if len(a.Findings) == 0 && len(a.Unverified) > 0 {
+		page.Gap()
+		page.Line(answer.Careful, "Nothing else in these lines shows a cause. kubectl sleuth pod NAME can verify those Events.")
+	} else if len(a.Findings) == 0 {
 		page.Line(answer.Good, "No cause found in these lines. A hung mount or a missing attacher may log nothing: kubectl sleuth pod NAME looks further.")
 	}
 	page.Gap()

@@ -31,7 +31,7 @@ func analyzeText(in io.Reader, args ...string) (string, error) {
 func analyze(t testing.TB, in io.Reader, args ...string) (report analysis) {
 	t.Helper()
 	out, err := analyzeText(in, append(args, "--output=json")...)
-	if decodeErr := json.Unmarshal([]byte(out), &report); decodeErr != nil || !errors.Is(err, answer.Outcome(len(report.Findings))) {
+	if decodeErr := json.Unmarshal([]byte(out), &report); decodeErr != nil || !errors.Is(err, report.outcome()) {
 		t.Fatalf("got %v, and %s", err, out)
 	}
 	return report

@@ -9,6 +9,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
+	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
 // eventContext is the object that kubectl describe is describing.
@@ -33,6 +34,8 @@ func onlyKubeletIn(head string) (node string) {
 type event struct {
 	reason string
 	pod    facts.PodRef
+	// inOurName says that it claims to be nodesleuth's. A table has no signature that could show it.
+	inOurName bool
 	facts.Span
 }
 
@@ -50,8 +53,10 @@ var (
 	eventAge = lazyregexp.New(`(?:^|\s)(` + age + `)(?:\s+\(x(\d+) over (` + age + `)\))?(?:\s+|$)`)
 	// Before 1.11 the first columns are two ages and a count.
 	eventColumns = lazyregexp.New(`^\s*(?:\S+\s+)?(` + age + `)\s+(` + age + `)\s+(\d+)\s+(?:(\S+?)(?:\.[0-9a-f]{16})?\s+Pod\s)?`)
-	eventSource  = lazyregexp.New(`^(?:spec\.\S+\s+)?(?:kubelet, (\S+)|kubelet|[\w-]+-(?:controller|scheduler)|nodesleuth\S*)\s+`)
-	ageUnits     = map[byte]time.Duration{'s': time.Second, 'm': time.Minute, 'h': time.Hour, 'd': 24 * time.Hour, 'y': 365 * 24 * time.Hour}
+	eventSource  = lazyregexp.New(`^(?:spec\.\S+\s+)?(?:kubelet, (\S+)|kubelet|[\w-]+-(?:controller|scheduler)|(nodesleuth)(?:, \S+|\S*))\s+`)
+	// kubectl get events shows no source, so ours are known by how they start.
+	ourMessage = lazyregexp.New(`^Since \d{4}-\S+Z, `)
+	ageUnits   = map[byte]time.Duration{'s': time.Second, 'm': time.Minute, 'h': time.Hour, 'd': 24 * time.Hour, 'y': 365 * 24 * time.Hour}
 )
 
 func parseAge(text string) (total time.Duration) {
@@ -138,6 +143,17 @@ func (s *reading) readEvent(line string) (e event, node, text string, ok bool) {
 		if text = text[len(source[0]):]; source[1] != "" {
 			node = source[1]
 		}
+		e.inOurName = source[2] != ""
 	}
+	e.inOurName = e.inOurName || ourMessage.FindStringSubmatch(text) != nil
 	return e, node, text, true
+}
+
+const maxQuotedEvents = 20
+
+// quoteEvent is all that is done with an Event in nodesleuth's name.
+func (s *reading) quoteEvent(m *message) {
+	if len(s.Unverified) < maxQuotedEvents {
+		s.Unverified = append(s.Unverified, strconv.Quote(quote.Clean(m.event.reason+": "+strings.Join(m.lines, " "))))
+	}
 }

@@ -182,8 +182,11 @@ func (s *reading) flush() {
 		}
 	}
 	if p.known {
-		s.Recognised++
-		s.tally.add(p)
+		if s.Recognised++; p.event.inOurName {
+			s.quoteEvent(p)
+		} else {
+			s.tally.add(p)
+		}
 	}
 	*p = message{lines: p.lines[:0]}
 }

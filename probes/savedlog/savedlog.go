@@ -38,6 +38,8 @@ type Account struct {
 	Lines, Recognised int
 	// Warnings are sentences about what was lost or guessed.
 	Warnings []string
+	// Unverified quotes the first Events in nodesleuth's name. Anyone may have written them, so they are not judged.
+	Unverified []string
 }
 
 // Reader gathers any number of inputs. It is not safe for concurrent use.
