@@ -15,6 +15,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/signing"
 	"github.com/nodesleuth/nodesleuth/agent/state"
+	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
 // answerTimeout outlasts the agent's warm-up.
@@ -95,11 +96,11 @@ func isFromAPage(r *http.Request) bool {
 
 func reply[T state.Node | state.Hold](answer T, err error) (status int, body string) {
 	if err != nil {
-		return http.StatusServiceUnavailable, err.Error()
+		return http.StatusServiceUnavailable, quote.Redact(err.Error())
 	}
 	encoded, err := json.Marshal(answer)
 	if err != nil {
-		return http.StatusInternalServerError, err.Error()
+		return http.StatusInternalServerError, quote.Redact(err.Error())
 	}
-	return http.StatusOK, string(encoded)
+	return http.StatusOK, string(quote.RedactJSON(encoded))
 }

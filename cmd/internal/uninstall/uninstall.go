@@ -19,6 +19,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/signing"
+	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
 const (
@@ -109,7 +110,7 @@ func newClient(config *rest.Config) (*rest.RESTClient, error) {
 }
 
 func (r remover) say(format string, args ...any) {
-	_, _ = fmt.Fprintf(r.out, format+"\n", args...) // A closed pipe is no reason to stop halfway.
+	_, _ = fmt.Fprintln(r.out, quote.Redact(fmt.Sprintf(format, args...))) // A closed pipe is no reason to stop halfway.
 }
 
 // awaitAgents fails while an agent would write its conditions back.
