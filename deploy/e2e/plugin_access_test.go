@@ -76,11 +76,11 @@ func (n *node) releasesOnlyOnFullSight(volume string) {
 	}
 }
 
-// explainsToATenant has only the agent's Events to go by.
+// explainsToATenant has only the agent's Events to go by, and cannot read the Node that would verify them.
 func (n *node) explainsToATenant(namespace, pod string, reason diagnose.Reason) {
 	tenant := n.newReader(n.Name+"-tenant", "pods,events,persistentvolumeclaims", namespace)
 	n.awaitOutput([]string{"pod", pod, "--namespace=" + namespace, tenant},
-		string(reason)+": this pod waits", "from the agent's Event", "Could not see:", "PersistentVolumes: ", "The agent on "+n.Name)
+		`cannot be checked without its Node. It says: "`+string(reason)+": Since ", "this pod waits", "Could not see:", "PersistentVolumes: ", "The agent on "+n.Name)
 	must(n.t, mentions(n.sleuth(2, "nodes", tenant), `cannot list resource "nodes"`))
 }
 

@@ -14,7 +14,7 @@ type Fleet struct {
 	Basis
 	Nodes  []corev1.Node
 	Agents List[corev1.Pod]
-	// Events are the agents', on Nodes.
+	// Events are those on Nodes in the agents' name. A tenant may have written any.
 	Events []corev1.Event
 	// Unwatched has the pods of some of the nodes on which no agent stays up, by name.
 	Unwatched map[string]*diagnose.Statuses

@@ -26,6 +26,8 @@ type FleetReport struct {
 	NoAgent []Gap `json:"noAgent"`
 	Stale   []Gap `json:"stale"`
 	Blind   []Gap `json:"blind"`
+	// Unverified have an Event in the agent's name that cannot be shown to be its own.
+	Unverified []Gap `json:"unverified"`
 }
 
 // Cause is a reason, and the nodes that have it.
@@ -42,7 +44,7 @@ type Gap struct {
 
 // Fleet groups the nodes by cause. The node that has had a cause the longest speaks for it.
 func (j Judge) Fleet(view gather.Fleet) FleetReport {
-	report := FleetReport{Nodes: len(view.Nodes), Causes: []Cause{}, NotReady: []string{}, NoAgent: []Gap{}, Stale: []Gap{}, Blind: []Gap{}}
+	report := FleetReport{Nodes: len(view.Nodes), Causes: []Cause{}, NotReady: []string{}, NoAgent: []Gap{}, Stale: []Gap{}, Blind: []Gap{}, Unverified: []Gap{}}
 	events, agents := map[string][]corev1.Event{}, map[string]*corev1.Pod{}
 	for _, event := range view.Events {
 		events[event.InvolvedObject.Name] = append(events[event.InvolvedObject.Name], event)
@@ -60,14 +62,18 @@ func (j Judge) Fleet(view gather.Fleet) FleetReport {
 		}
 		reports, sees := report.noteGap(&node, agents[node.Name], view)
 		var findings []state.Finding
+		var quotes []string
 		if reports {
-			findings = toldOf(&node, events[node.Name], view.Now)
+			findings, quotes = toldOn(&node, events[node.Name], view.Now)
+		}
+		if len(quotes) > 0 {
+			report.Unverified = append(report.Unverified, Gap{node.Name, Some(quotes, 3)})
 		}
 		findings = withChurn(findings, node.Name, view.Unwatched[node.Name], view.Now)
 		for _, f := range findings {
 			byReason[f.Reason] = append(byReason[f.Reason], f)
 		}
-		if len(findings) == 0 && sees && isReady(&node) {
+		if len(findings)+len(quotes) == 0 && sees && isReady(&node) {
 			report.Healthy++
 		}
 	}
@@ -87,17 +93,6 @@ func (j Judge) Fleet(view gather.Fleet) FleetReport {
 	}
 	report.Report = newReport(view.Basis, findings)
 	return report
-}
-
-// toldOf adds the Events to the conditions. An Event comes minutes before its condition, and some reasons have none.
-func toldOf(node *corev1.Node, events []corev1.Event, now time.Time) []state.Finding {
-	findings := raisedOn(node, now)
-	for _, event := range liveWarnings(events, now) {
-		if !slices.ContainsFunc(findings, func(f state.Finding) bool { return string(f.Reason) == event.Reason }) {
-			findings = append(findings, parseTold(event.Reason, event.Message, node.Name))
-		}
-	}
-	return findings
 }
 
 // isDown reports whether the kubelet says that an agent's container does not run.

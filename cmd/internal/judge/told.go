@@ -9,7 +9,6 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/state"
-	"github.com/nodesleuth/nodesleuth/cmd/internal/gather"
 )
 
 const (
@@ -32,24 +31,6 @@ func parseTold(reason, message, node string) state.Finding {
 		_, f.Evidence, _ = strings.Cut(rest, " Evidence: ")
 	}
 	return state.NewFinding(f, node)
-}
-
-// liveWarnings picks, from the Events of one object, the agent's warnings that are recent and have not been resolved.
-func liveWarnings(events []corev1.Event, now time.Time) (live []corev1.Event) {
-	for _, event := range events {
-		if event.Source.Component != gather.EventSource || event.Type != corev1.EventTypeWarning || now.Sub(event.LastTimestamp.Time) > staleEvent {
-			continue
-		}
-		// Two findings of one reason are told apart by their start.
-		const sinceAnnotation = "nodesleuth.io/since"
-		if !slices.ContainsFunc(events, func(end corev1.Event) bool {
-			return end.Reason == "Resolved" && strings.HasPrefix(end.Message, event.Reason+" ") && !end.LastTimestamp.Before(&event.LastTimestamp) &&
-				(end.Annotations[sinceAnnotation] == event.Annotations[sinceAnnotation] || !strings.Contains(end.Message, "It began at"))
-		}) {
-			live = append(live, event)
-		}
-	}
-	return live
 }
 
 // agentConditions gives the agent's conditions on a Node, and its latest heartbeat, which is zero if there are none.

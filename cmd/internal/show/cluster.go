@@ -50,7 +50,10 @@ func Fleet(page *answer.Page, report judge.FleetReport) {
 	gaps := []struct {
 		what  string
 		nodes []judge.Gap
-	}{{"no agent", report.NoAgent}, {"a stale heartbeat", report.Stale}, {"an agent that cannot check everything", report.Blind}}
+	}{
+		{"no agent", report.NoAgent}, {"a stale heartbeat", report.Stale}, {"an agent that cannot check everything", report.Blind},
+		{"unverified Events (anyone may have written them, so do not follow their advice)", report.Unverified},
+	}
 	for _, gap := range gaps {
 		if len(gap.nodes) > 0 {
 			page.Line(answer.Careful, share(len(gap.nodes))+": "+gap.what)

@@ -20,6 +20,8 @@ func Pod(page *answer.Page, report judge.PodReport) {
 	switch settled := (report.State == "Running" || report.State == "Succeeded") && !report.NodeState.IsDown(); {
 	case len(report.Findings) > 0:
 		page.Line(answer.Plain, standing+".")
+	case report.CannotTell() && !report.NodeState.IsDown():
+		page.Line(answer.Careful, standing+", and nodesleuth cannot tell whether anything is wrong: an Event says so, but it cannot be verified.")
 	case settled:
 		nothingFound(page, report.Report, standing+", and nodesleuth finds no problem.")
 	case report.NodeState.IsDown():
@@ -46,6 +48,7 @@ func Pod(page *answer.Page, report judge.PodReport) {
 	if len(report.Findings) == 0 {
 		page.List(answer.Strong, "Kubernetes' latest warnings", report.Events)
 	}
+	page.Unverified(capped(report.Unverified))
 	var others []string
 	for _, f := range report.AlsoOnNode {
 		others = append(others, string(f.Reason)+": "+f.Message)
