@@ -2,7 +2,6 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -105,8 +104,7 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 
 	reporter := report.New(client, probes.node, budget, log.Named("report"))
 	reporter.SignWith(answers.key)
-	var firstVerdict time.Time
-	for warmUpEnd := time.Now().Add(maxWarmUp); ; {
+	for start := (startup{warmUpEnd: time.Now().Add(maxWarmUp)}); ; {
 		monitor.turn(time.Now())
 		if err := reporter.Adopt(ctx, time.Now()); err != nil {
 			return err
@@ -115,13 +113,8 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 		now := time.Now()
 		snapshot := probes.observe(now)
 		pause := period
-		var urgent diagnose.Diagnosis
-		if now.Before(warmUpEnd) {
-			// The pods have only just been listed, so a watch that is still catching up does not weaken this.
-			urgent = probes.rules.Diagnose(snapshot, now).Urgent()
-		}
-		if isUrgent := len(urgent.Findings) > 0; now.Before(warmUpEnd) && (isWarmingUp(snapshot) || (isUrgent && probes.cluster.pods.IsStale(now))) {
-			if pause = warmUpPeriod; isUrgent {
+		if urgent, warming := start.warmUp(probes, snapshot, now); warming {
+			if pause = warmUpPeriod; len(urgent.Findings) > 0 {
 				err = reporter.Report(ctx, urgent, now)
 			}
 		} else {
@@ -132,7 +125,7 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 			reporter.NoteKubelet(snapshot.APIPath.KubeletReplaced, now)
 			publisher.NoteKubelet(snapshot.APIPath.KubeletReplaced)
 			told := seen.diagnosis
-			if firstVerdict = cmp.Or(firstVerdict, now); now.Sub(firstVerdict) < diagnose.Newcomer && told.SuspectsChurn() {
+			if start.isUndecided(told, now) {
 				told, pause = told.WithChurnUnjudged(), warmUpPeriod
 			}
 			err = reporter.Report(ctx, told, now)
