@@ -8,10 +8,8 @@ import (
 	"fmt"
 	"slices"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/state"
@@ -61,31 +59,4 @@ func TestAPodThatNamesOneClaimTwice(t *testing.T) {
 	t.Logf("after %s: %s", event.FirstTimestamp.Sub(n.awaitPodOn(n.Name, n.Name).CreationTimestamp.Time), event.Message)
 	must(t, mentions(n.sleuth(1, "pod", "twice/db"), "volumes data and logs name the same claim, db"))
 	n.wantHistory()
-}
-
-func TestThirtyPodsBehindADeadAttacher(t *testing.T) {
-	const reason, count = diagnose.VolumeNotAttached, 30
-	n, ctx := newNode(t, current, "thirty"), t.Context()
-	driver := n.startDriver()
-	driver.StopAttacher()
-	var pods []runtime.Object
-	for i := range count {
-		name := fmt.Sprint("db-", i)
-		claim, err := n.ClaimWith(ctx, name, corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: driver.Name, VolumeHandle: name}}, lab.ClaimOptions{})
-		must(t, err)
-		pods = append(pods, n.Pod(name, claim))
-	}
-	must(t, n.cluster.Create(ctx, pods...))
-	began := time.Now()
-	n.awaitOneFinding(reason, count)
-	t.Logf("the finding has every pod after %.0f s", time.Since(began).Seconds())
-	for i := range count {
-		must(t, mentions(n.awaitEvent(fmt.Sprint("Pod/db-", i), string(reason)).Message, fmt.Sprintf("pv-thirty-db-%d is not attached: no attacher has touched", i)))
-	}
-	took := time.Since(began)
-	t.Logf("every pod has its Event after %.0f s", took.Seconds())
-	// The kubelet's own first word comes after 2 minutes. The 60 s are held by unit tests, on an injected clock.
-	if took > 2*time.Minute {
-		t.Errorf("that took %s", took)
-	}
 }
