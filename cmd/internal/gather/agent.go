@@ -1,7 +1,6 @@
 package gather
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"crypto/rand"
@@ -63,32 +62,6 @@ func askAgent[T any](l *look, node, path string, parameters url.Values) (*T, err
 		return nil, fmt.Errorf("its answer cannot be read: %w", err)
 	}
 	return answer, nil
-}
-
-// reply is what came from the port. None of it may be used or printed until it has been verified.
-type reply struct {
-	signing.Exchange
-	signature string
-}
-
-// verify reads the Node after the answer, so that it finds the key of an agent that has only just started.
-func (l *look) verify(name string, got reply) error {
-	node, err := tryGet[corev1.Node](l, nodeResource, "", name)
-	if err != nil {
-		return fmt.Errorf("the answer cannot be verified, since the Node with its key cannot be read: %s", explain(err))
-	} else if node.Missing() {
-		return errors.New("the answer cannot be verified, since the Node with its key has been deleted")
-	}
-	var or string
-	switch err = signing.TrustedBy(node.Value).VerifyExchange(got.Exchange, got.signature); {
-	case err == nil:
-		return nil
-	case errors.Is(err, signing.ErrUnsigned):
-		or = ", or the agent is older than this plugin"
-	case errors.Is(err, signing.ErrUnknownKey):
-		or = ", or the agent has not been able to list its key there, and its log says why"
-	}
-	return fmt.Errorf("the answer %w, so it is not trusted: another process holds port %d on the node%s", err, l.agents.Port, or)
 }
 
 // steadiest picks among a node's pods in a rollout. They share its network, so any of them leads to the
@@ -224,20 +197,4 @@ func exchange(connection httpstream.Connection, address *url.URL) (reply, error)
 		cause = cutThrough(string(text), ": ")
 	}
 	return reply{}, fmt.Errorf("it does not answer on port %s (see --agent-port): %s", address.Port(), cause)
-}
-
-// complete sends the request, and fills in its answer.
-func (r *reply) complete(stream io.ReadWriter, address *url.URL) error {
-	request := &http.Request{Method: http.MethodGet, URL: address, Header: http.Header{signing.NonceHeader: {r.Nonce}}, Close: true}
-	if err := request.Write(stream); err != nil {
-		return err
-	}
-	response, err := http.ReadResponse(bufio.NewReader(io.LimitReader(stream, maxAnswer)), request)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = response.Body.Close() }()
-	r.Status, r.signature = response.StatusCode, response.Header.Get(signing.SignatureHeader)
-	r.Body, err = io.ReadAll(response.Body)
-	return err
 }

@@ -5,12 +5,15 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/gorilla/websocket"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/portforward"
 	"k8s.io/streaming/pkg/httpstream"
 	"k8s.io/streaming/pkg/httpstream/spdy"
@@ -139,6 +142,26 @@ func TestOnlyTheNodesAgentIsBelieved(t *testing.T) {
 			t.Errorf("%s: got %+v and %v, want %q", name, hold, err, c.cause)
 		}
 	}
+}
+
+func TestANewAgentsKeyIsWaitedFor(t *testing.T) {
+	s := newAPIServer()
+	s.addAgent("a")
+	var asked atomic.Bool
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/api/v1/nodes/a" && !asked.Swap(true) {
+			newAPIServer().ServeHTTP(w, r)
+		} else {
+			s.ServeHTTP(w, r)
+		}
+	}))
+	defer server.Close()
+	client, err := NewClient(&rest.Config{Host: server.URL}, Agents{Namespace: "nodesleuth", Port: 1, Timeout: time.Minute})
+	must(t, err)
+	l, err := client.begin(t.Context())
+	must(t, err)
+	_, err = askAgent[state.Hold](l, "a", state.HoldPath, nil)
+	must(t, err)
 }
 
 func TestAnAnswerIsNotBelievedWithoutItsNode(t *testing.T) {
