@@ -21,62 +21,84 @@ type ailment struct {
 	// where is the device or the server. It may be empty.
 	where          string
 	evidence, next string
-	// instead replaces the predicate in what its own pods are told. It may be empty.
-	instead string
+	// guess replaces the predicate of an ailment that is not sure, and so earns no condition by itself.
+	guess predicate
+	// dormant says that it shows no more, but has not been seen to end.
+	dormant bool
+}
+
+// predicate is what is said of one volume, and of several.
+type predicate struct{ one, many string }
+
+// story is a finding while its ailments are gathered.
+type story struct {
+	Finding
+	says predicate
+	// used and unused name the volumes that its pods have, and those that no pod does.
+	used, unused []string
 }
 
 // tell gives one finding for each subject, and one for each pod whose own spec defines its volume.
 // Each sentence is the volumes followed by the predicate. An ailment younger than ripe adds nothing to older ones.
 func (v *view) tell(ailments []ailment, ripe time.Duration, one, many string) []Finding {
 	slices.SortStableFunc(ailments, func(a, b ailment) int { return a.since.Compare(b.since) })
-	var findings []Finding
-	volumes := map[string][]string{}
+	var stories []*story
 	for _, a := range ailments {
 		for _, use := range a.uses {
-			// One that is being deleted cannot go until the volume is unmounted.
-			if use.pod.Stage == facts.PodFinished && use.pod.DeleteBy.IsZero() {
-				continue
-			}
-			first := Finding{Subject: a.subject, Since: a.since, Evidence: a.evidence, Next: a.next}
+			first := Finding{Subject: a.subject, Since: a.since, Evidence: a.evidence, Next: a.next, EventsOnly: true, Tentative: true}
 			if isInline(use.pod, use.mount.Name) {
 				first.Subject, first.Owner = use.pod.UID, OwnerWorkload
 			}
-			i := slices.IndexFunc(findings, func(f Finding) bool { return f.Subject == first.Subject })
+			i := slices.IndexFunc(stories, func(s *story) bool { return s.Subject == first.Subject })
 			if i < 0 {
-				i, findings = len(findings), append(findings, first)
+				i, stories = len(stories), append(stories, &story{Finding: first, says: a.guess})
 			} else if v.now.Sub(a.since) < ripe {
 				continue
 			}
-			volume := use.mount.Name
-			if a.where != "" {
-				volume += " (" + a.where + ")"
-			}
-			volumes[first.Subject] = append(volumes[first.Subject], volume)
-			findings[i].Pods = append(findings[i].Pods, AffectedPod{
-				PodRef: use.pod.PodRef, Summary: fmt.Sprintf("this pod's volume %s %s.", volume, cmp.Or(a.instead, one)), Evidence: a.evidence,
-			})
+			stories[i].add(a, use, v.isHarmed(use), predicate{one, many})
 		}
 	}
-	for i := range findings {
-		f := &findings[i]
-		slices.SortStableFunc(f.Pods, func(a, b AffectedPod) int { return comparePods(a.PodRef, b.PodRef) })
-		f.Pods = slices.CompactFunc(f.Pods, func(a, b AffectedPod) bool { return a.PodRef == b.PodRef })
-		names := slices.Compact(slices.Sorted(slices.Values(volumes[f.Subject])))
-		f.Summary = fmt.Sprintf("%s %s of %s %s.", agree(len(names), "volume", "volumes"), list(names), namePods(f.Pods), agree(len(names), one, many))
+	var findings []Finding
+	for _, s := range stories {
+		findings = append(findings, s.finding())
 	}
 	return findings
 }
 
-// mountsOf is usesOf, but with each of a pod's volumes on the device, or only the named one.
-func (v *view) mountsOf(device facts.DeviceNumber, name string) []volumeUse {
-	var uses []volumeUse
-	for _, mount := range v.Mounts.Volumes {
-		if mount.Device != device || !mount.GivesVolume() || mount.Name != cmp.Or(name, mount.Name) {
-			continue
-		}
-		if pod := v.podByDirUID[mount.PodDirUID]; pod != nil && !v.explained[pod.UID] {
-			uses = append(uses, volumeUse{pod: pod, mount: mount})
-		}
+func (s *story) add(a ailment, use volumeUse, harmed bool, says predicate) {
+	if a.guess == (predicate{}) {
+		s.says, s.EventsOnly = says, s.EventsOnly && use.mayBeInline()
 	}
-	return uses
+	s.Tentative, s.Volumes = s.Tentative && a.dormant, append(s.Volumes, use.mount.Name)
+	volume := use.mount.Name
+	if a.where != "" {
+		volume += " (" + a.where + ")"
+	}
+	if !harmed {
+		s.unused = append(s.unused, volume)
+		return
+	}
+	s.used = append(s.used, volume)
+	s.Pods = append(s.Pods, AffectedPod{
+		PodRef: use.pod.PodRef, Summary: fmt.Sprintf("this pod's volume %s %s.", volume, cmp.Or(a.guess, says).one), Evidence: a.evidence,
+	})
+}
+
+func (s *story) finding() Finding {
+	s.Pods = eachPodOnce(s.Pods)
+	used := sortedSet(s.used)
+	unused := slices.DeleteFunc(sortedSet(s.unused), func(name string) bool { return slices.Contains(used, name) })
+	if len(used) == 0 {
+		s.Summary = fmt.Sprintf("%s, %s, %s.", nameVolumes(unused), stillHere, agree(len(unused), s.says.one, s.says.many))
+		return s.Finding
+	}
+	s.Summary = fmt.Sprintf("%s of %s %s.", nameVolumes(used), namePods(s.Pods), agree(len(used), s.says.one, s.says.many))
+	if len(unused) > 0 {
+		s.Summary += fmt.Sprintf(" The same goes for %s, %s.", nameVolumes(unused), stillHere)
+	}
+	return s.Finding
+}
+
+func nameVolumes(names []string) string {
+	return agree(len(names), "volume ", "volumes ") + list(names)
 }

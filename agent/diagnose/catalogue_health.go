@@ -18,7 +18,7 @@ var healthEntries = []Entry{
 		HiddenBy:  []Reason{RBDClientBlocklisted},
 		Meaning: "A pod waits for a volume whose filesystem needs repair before it mounts: fsck gave up, or the mount failed and the kernel found damage on that device. " +
 			"Or the kernel has shut down a mounted filesystem, as xfs does after an error, and all reads and writes fail.",
-		ClearedBy: "The volume is mounted afresh, or no pod has it or waits for it.",
+		ClearedBy: "The volume is mounted afresh, or nothing is left of it on the node and no pod waits for it.",
 		SafeSteps: []string{
 			"Run `journalctl -k | grep DEVICE` on the node. If I/O errors came first, mend the disk or the storage path.",
 			"Snapshot the volume. If it was shut down, stop every pod that uses it and start them again: a fresh mount replays the log.",
@@ -38,7 +38,7 @@ var healthEntries = []Entry{
 		HiddenBy:  []Reason{RBDClientBlocklisted},
 		Meaning: "The kernel has stopped all writes to a pod's volume after an error. The mount table may still say `rw`. " +
 			"A volume that is meant to be read-only is healthy.",
-		ClearedBy: "No pod has the filesystem mounted, or it has been mounted afresh.",
+		ClearedBy: "The filesystem has been unmounted everywhere on the node.",
 		SafeSteps: []string{
 			"Run `journalctl -k | grep DEVICE` on the node, and mend the disk or the storage path that the first error points to.",
 			"Snapshot the volume. Then stop every pod that uses it, so that it is unmounted, and start them again. Restarting a container does not remount it.",
@@ -56,7 +56,7 @@ var healthEntries = []Entry{
 		Owner:     OwnerStorage,
 		Meaning: "A pod's network or FUSE volume is still mounted, but calls on it fail with `stale file handle` or `transport endpoint is not connected`. " +
 			"The server no longer has the directory, or the FUSE daemon has ended.",
-		ClearedBy: "A call on the mount succeeds, or no pod has it.",
+		ClearedBy: "A call on the mount succeeds, or it has been unmounted and its pods have stopped.",
 		SafeSteps: []string{
 			"For NFS, check that the server still exports the path. For FUSE, find why the daemon ended: most often the CSI driver's pod restarted.",
 			"Delete every pod on this node that uses the volume, so that it is mounted afresh. Restarting a container does not remount it.",
@@ -75,12 +75,14 @@ var healthEntries = []Entry{
 		ConditionAfter: conditionDelay,
 		AfterBoot:      bootDelay,
 		Meaning: "A call on a pod's network or FUSE volume gets no answer, or its block device has requests in flight and completes none. " +
-			"A volume that is slow but makes progress is healthy. A Ceph rbd device gives RBDIOStalled instead.",
-		ClearedBy: "The call is answered, a request completes, or no pod has the volume.",
+			"A volume that is slow but makes progress is healthy, and a wait that may be for a lock or a long transfer gives only Events. A Ceph rbd device gives RBDIOStalled instead.",
+		ClearedBy: "A call is answered, a request completes, or nothing is left of the volume on the node. " +
+			"Where the agent makes no call of its own, also 150 s in which no process waits for it and no connection to its server goes unanswered.",
 		SafeSteps: []string{
 			"Check the file server, the FUSE daemon or the disk that the message names, and this node's network to it.",
-			"Leave the pods alone: I/O resumes by itself when the storage answers. On the node, `df` and `ls` on the mount will hang too.",
+			"Leave the pods alone: I/O resumes by itself when the storage answers.",
 		},
+		FurtherSteps: []string{"On the node, `df` and `ls` on the mount will hang too."},
 		RiskySteps: []string{
 			"`umount -f`, restarting the FUSE daemon or a reboot loses the writes that are in flight or cached.",
 			"Force-deleting the pod can give the volume a second writer on another node.",
@@ -97,11 +99,12 @@ var healthEntries = []Entry{
 		HiddenBy:       []Reason{RBDClientBlocklisted, FilesystemCorrupt, FilesystemReadOnly},
 		Meaning: "The kernel logs failed reads or writes on the block device of a pod's volume. " +
 			"An error from before the device's name passed to this volume does not count, nor does a refused discard.",
-		ClearedBy: "The kernel logs no error on the device for 12 s, or no pod has the volume.",
+		ClearedBy: "The device serves a request and the kernel logs no error on it for 12 s, or nothing is left of the volume on the node.",
 		SafeSteps: []string{
 			"Run `journalctl -k | grep DEVICE` on the node, and check the disk, its path, and the free space of a thin pool behind it.",
-			"Snapshot the volume while it can be read. A write that failed may be lost, so have the application check its data.",
+			"Snapshot the volume while it can be read.",
 		},
+		FurtherSteps: []string{"A write that failed may be lost, so have the application check its data."},
 		RiskySteps: []string{
 			"`fsck` on a device that still fails requests can discard sound data.",
 		},

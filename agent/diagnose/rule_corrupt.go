@@ -12,13 +12,7 @@ import (
 )
 
 func filesystemCorrupt(v *view) []Finding {
-	findings := slices.Concat(shutDownFilesystems(v), unmountableFilesystems(v))
-	for i, f := range findings {
-		if f.Owner == OwnerWorkload {
-			findings[i].Subject = f.Pods[0].UID + "/" + f.Subject
-		}
-	}
-	return findings
+	return slices.Concat(shutDownFilesystems(v), unmountableFilesystems(v))
 }
 
 func shutDownFilesystems(v *view) []Finding {
@@ -64,7 +58,7 @@ func unmountableFilesystems(v *view) []Finding {
 				Next: "snapshot the volume, and check a copy of it with e2fsck -n, xfs_repair -n or btrfs check. Another node would fail in the same way.",
 			}
 			if isInline(pod.Pod, failure.Volume) {
-				finding.Owner = OwnerWorkload
+				finding.Subject, finding.Owner = pod.UID+"/"+failure.Volume, OwnerWorkload
 			}
 			i := slices.IndexFunc(findings, func(f Finding) bool { return f.Subject == finding.Subject && f.Owner == "" && finding.Owner == "" })
 			if i < 0 {

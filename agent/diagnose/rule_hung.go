@@ -4,12 +4,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-const hungAfter = 15 * time.Second
+const hungAfter = facts.HungAfter
 
 // mountHung gives one finding for each server or kind of FUSE daemon, and one for all block devices.
 func mountHung(v *view) []Finding {
@@ -22,12 +21,14 @@ func mountHung(v *view) []Finding {
 		if remote.IsFUSE() {
 			next = "check the FUSE daemon, which is most often in the CSI driver's pod on this node, and the storage behind it. Restarting it breaks the mount."
 		}
-		a := ailment{subject: remote.Server(), since: remote.SilentSince, uses: v.mountsOf(remote.Device, ""), where: describeRemote(remote), next: next}
+		a := ailment{subject: remote.Server(), since: remote.SilentSince, uses: v.mountsOf(remote.Device, ""), where: describeRemote(remote), next: next, dormant: remote.Dormant}
 		switch {
-		case remote.Inferred && remote.IsFUSE():
-			a.instead = "probably hangs: its queue of requests does not shrink, and other mounts of its kind get no answer"
+		case remote.Unsure:
+			const why = ": a process waits for an answer, though perhaps for a long transfer, a lock or another mount"
+			a.guess = predicate{"may hang" + why, "may hang" + why}
 		case remote.Inferred:
-			a.instead = "probably hangs: calls on other mounts of that server get no answer"
+			const why = ": calls on other mounts of that server get no answer"
+			a.guess = predicate{"probably hangs" + why, "probably hang" + why}
 		}
 		if remote.Inferred {
 			inferred = append(inferred, a)

@@ -16,12 +16,14 @@ func TestMountHung(t *testing.T) {
 			s.startedOn("b", other)
 		}
 	}
+	unsure := onShare(facts.Remote{SilentSince: at(0), Unsure: true})
 	inferred := func(s *scene) { second("filer:/b", 0)(s); s.VolumeHealth.Remotes[1].Inferred = true }
 	run(t, []example{
 		{name: "a slow answer", build: silent, now: 14},
 		{name: "no answer", build: silent, now: 15, want: lines("event MountHung since 0 a"), says: []string{"volume pv-a (nfs4 from filer:/a) of pod shop/a hangs", "file server"}},
 		{name: "for two minutes", build: silent, now: 120, want: lines("condition MountHung since 0 a")},
 		{name: "just after boot", now: 120, want: lines("event MountHung since 0 a"), build: func(s *scene) { silent(s); s.Node.Booted = at(-60) }},
+		{name: "its waiters have gone, perhaps with an answer", build: onShare(facts.Remote{SilentSince: at(0), Dormant: true}), now: 120},
 		{name: "answered", build: onShare(facts.Remote{}), now: 120},
 		{name: "unmounted", build: unmounted(silent), now: 120},
 		{name: "it holds up a deletion", now: 15, want: lines("event MountHung since 0 a"), build: func(s *scene) {
@@ -32,6 +34,11 @@ func TestMountHung(t *testing.T) {
 		{name: "a young call does not join it", build: second("filer:/b", 16), now: 20, want: lines("event MountHung since 0 a")},
 		{name: "a mount that had no call joins it", build: inferred, now: 20, want: lines("event MountHung since 0 a b")},
 		{name: "but not a tenant's hang", build: madeInline(inferred), now: 120, want: lines("pod-event MountHung since 0 a")},
+		{name: "a wait that may be rightly long", build: unsure, now: 600, want: lines("event MountHung since 0 a"), says: []string{"may hang"}},
+		{name: "beside one that is not", now: 120, want: lines("condition MountHung since 0 a b"), says: []string{"get no answer"}, build: func(s *scene) {
+			second("filer:/b", 4)(s)
+			s.VolumeHealth.Remotes[0].Unsure = true
+		}},
 		{name: "two servers", build: second("other:/b", 4), now: 20, want: lines("event MountHung since 0 a", "event MountHung since 4 b")},
 		{name: "an inline volume is the tenant's", build: madeInline(silent), now: 120, want: lines("pod-event MountHung since 0 a")},
 		{name: "a disk", build: still, now: 120, want: lines("condition MountHung since 0 a"), says: []string{"/dev/sdb", "I/O in flight"}},

@@ -25,3 +25,24 @@ func TestVolumeIOError(t *testing.T) {
 		}},
 	})
 }
+
+func TestIOErrorsEndOnlyOnceARequestIsServed(t *testing.T) {
+	for name, test := range map[string]struct {
+		completedAfter int
+		blind, lasts   bool
+	}{
+		"nothing has asked since":          {completedAfter: 8, lasts: true},
+		"the rate limit may hide an error": {completedAfter: 14, lasts: true},
+		"served":                           {completedAfter: 16},
+		"the log cannot be read":           {completedAfter: 16, blind: true, lasts: true},
+	} {
+		s := newScene()
+		errors := facts.IOErrors{First: facts.KernelLine{Time: at(5)}, Last: at(10)}
+		onDisk(facts.Disk{CompletedAfter: at(test.completedAfter), Kernel: facts.KernelReport{IOErrors: errors}})(s)
+		s.Kernel.Health.Working = !test.blind
+		// It keeps an episode open, and earns no condition.
+		if got := Diagnose(&s.Snapshot, at(600)).Findings; (len(got) == 1 && got[0].Tentative) != test.lasts || (!test.lasts && len(got) > 0) {
+			t.Errorf("%s: got %+v", name, got)
+		}
+	}
+}

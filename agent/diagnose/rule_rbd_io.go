@@ -15,14 +15,15 @@ func rbdClientBlocklisted(v *view) []Finding {
 		if refusal.Since.IsZero() {
 			continue
 		}
-		uses := v.usesOf(device.Stack()...)
-		if len(uses) == 0 {
+		// With no pod left, the mapping still keeps the refused client alive, and new maps get that client.
+		uses := append(v.usesOf(device.Stack()...), v.usesOutOfTable(device.Stack()...)...)
+		if len(uses) == 0 && !device.Use.ByKubelet && !provisionedImage.MatchString(device.Image) {
 			continue
 		}
-		harms = append(harms, v.deviceHarm(device, uses, refusal.Since, refusal.Evidence, func(volume, image string) string {
+		harm := v.deviceHarm(device, uses, refusal.Since, refusal.Evidence, func(volume, image string) string {
 			return fmt.Sprintf("I/O to this pod's volume %s fails: Ceph has blocklisted this node's client of image %s.", volume, image)
-		}))
-		if !onlyInline(uses) {
+		})
+		if harms = append(harms, harm); harm.inlineKey == "" {
 			clients = append(clients, device.ClientAddress)
 		}
 	}
@@ -90,7 +91,8 @@ func rbdIOStalled(v *view) []Finding {
 		if device.StillSince.IsZero() || (v.isCutOff(device) && v.now.Sub(v.RBD.Monitors.Since) >= monitorHunt) {
 			continue
 		}
-		harm := v.deviceHarm(device, v.usesOfImage(device), device.StillSince, "", func(volume, image string) string {
+		uses := append(v.usesOfImage(device), v.usesOutOfTable(device.Stack()...)...)
+		harm := v.deviceHarm(device, uses, device.StillSince, "", func(volume, image string) string {
 			return fmt.Sprintf("I/O to this pod's volume %s hangs: Ceph completes no request to image %s.%s", volume, image, waitsFor(nameOSDs(device)))
 		})
 		harms, osds[harm.key()] = append(harms, harm), append(osds[harm.key()], nameOSDs(device)...)

@@ -10,20 +10,12 @@ import (
 
 func filesystemReadOnly(v *view) []Finding {
 	var findings []Finding
-	for _, fs := range v.Mounts.Filesystems {
-		// The line may have left the log since the probe saw it.
-		if i := slices.IndexFunc(v.VolumeHealth.Disks, func(disk facts.Disk) bool { return disk.Device == fs.Device }); i >= 0 {
-			if remembered := v.VolumeHealth.Disks[i].Kernel; remembered.Complete || !remembered.ForcedReadOnly.IsZero() {
-				fs.Kernel = remembered
-			}
-		}
+	for _, fs := range v.filesystems() {
 		stopped, sure := stoppedByError(fs, v.Node.Booted)
 		if !stopped {
 			continue
 		}
-		writers := slices.DeleteFunc(v.usesOf(fs.Device), func(use volumeUse) bool {
-			return use.mount.ReadOnly || use.pod.Stage == facts.PodFinished
-		})
+		writers := slices.DeleteFunc(v.mountsOf(fs.Device, ""), func(use volumeUse) bool { return use.mount.ReadOnly })
 		if len(writers) == 0 {
 			continue
 		}
@@ -40,19 +32,40 @@ func filesystemReadOnly(v *view) []Finding {
 		if onlyInline(writers) {
 			finding.Owner = OwnerWorkload
 		}
+		finding.EventsOnly = !slices.ContainsFunc(writers, func(use volumeUse) bool { return !use.mayBeInline() })
 		for _, use := range writers {
-			finding.Volumes = append(finding.Volumes, use.mount.Name)
+			if finding.Volumes = append(finding.Volumes, use.mount.Name); !v.isHarmed(use) {
+				continue
+			}
 			finding.Pods = append(finding.Pods, AffectedPod{
 				PodRef:   use.pod.PodRef,
 				Summary:  fmt.Sprintf("this pod's writes to volume %s fail: the kernel made it read-only after an error (%s).", use.mount.Name, device),
 				Evidence: fs.Kernel.FirstError,
 			})
 		}
-		finding.Summary = fmt.Sprintf("writes by %s fail: the kernel made volume %s read-only after an error (%s).",
-			namePods(finding.Pods), writers[0].mount.Name, device)
+		if finding.Pods = eachPodOnce(finding.Pods); len(finding.Pods) > 0 {
+			finding.Summary = fmt.Sprintf("writes by %s fail: the kernel made volume %s read-only after an error (%s).", namePods(finding.Pods), writers[0].mount.Name, device)
+		} else {
+			finding.Summary = fmt.Sprintf("the kernel has made volume %s, %s, read-only after an error (%s).", writers[0].mount.Name, stillHere, device)
+		}
 		findings = append(findings, finding)
 	}
 	return findings
+}
+
+// filesystems adds to the mount table's those that live on outside it, and to each what has since left the kernel's log.
+func (v *view) filesystems() []facts.Filesystem {
+	all := slices.Clone(v.Mounts.Filesystems)
+	for _, disk := range v.VolumeHealth.Disks {
+		i := slices.IndexFunc(all, func(fs facts.Filesystem) bool { return fs.Device == disk.Device })
+		if i < 0 && disk.Filesystem.Type != "" {
+			i, all = len(all), append(all, disk.Filesystem)
+		}
+		if i >= 0 && (disk.Kernel.Complete || !disk.Kernel.ForcedReadOnly.IsZero()) {
+			all[i].Kernel = disk.Kernel
+		}
+	}
+	return all
 }
 
 // stoppedByError knows three generations of kernel. New ones set emergency_ro.

@@ -26,7 +26,7 @@ func TestFilesystemReadOnly(t *testing.T) {
 		{name: "an error in an earlier boot", now: 9, build: with(facts.Filesystem{ReadOnly: true, Errors: 1, LastError: at(-1e6)})},
 		{name: "staged read-only on purpose", now: 9, build: with(facts.Filesystem{ReadOnly: true})},
 		{name: "its pod only reads", now: 9, build: func(s *scene) { flagged(s); s.Mounts.Volumes[0].ReadOnly = true }},
-		{name: "its pod has finished", now: 9, build: func(s *scene) { flagged(s); s.Pods.Items[0].Stage = facts.PodFinished }},
+		{name: "its pod has finished", now: 9, want: lines("condition FilesystemReadOnly since 5"), build: func(s *scene) { flagged(s); s.Pods.Items[0].Stage = facts.PodFinished }},
 		{
 			name: "an inline volume is the tenant's", now: 9, want: lines("pod-event FilesystemReadOnly since 5 a"),
 			build: func(s *scene) { flagged(s); s.Mounts.Volumes[0].Name = "config" },

@@ -16,7 +16,8 @@ func TestMountStale(t *testing.T) {
 		{name: "its neighbour on the export is sound", now: 5, want: raised, build: func(s *scene) { named("pv-a")(s); s.startedOn("b", someShare) }},
 		{name: "answered", build: onShare(facts.Remote{}), now: 5},
 		{name: "unmounted", build: unmounted(named("pv-a")), now: 5},
-		{name: "its pod has finished", now: 5, build: func(s *scene) { named("pv-a")(s); s.Pods.Items[0].Stage = facts.PodFinished }},
+		{name: "a FUSE daemon has ended", build: onShare(facts.Remote{AbortedSince: at(5)}), now: 5, want: raised, says: []string{"pv-a", "FUSE daemon ended"}},
+		{name: "its pod has finished", now: 5, want: lines("condition MountStale since 5"), build: func(s *scene) { named("pv-a")(s); s.Pods.Items[0].Stage = facts.PodFinished }},
 		{name: "an inline volume is the tenant's", build: madeInline(named("config")), now: 5, want: lines("pod-event MountStale since 5 a")},
 	})
 }

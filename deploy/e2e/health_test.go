@@ -41,6 +41,25 @@ func (n *node) startOnFUSE(name string) (*lab.FUSE, string) {
 	return fuse, n.startOnClaim(name, fuse.Source())
 }
 
+// keepCalling is a workload that calls the mount again soon after each answer. The agent itself makes no call on FUSE.
+func (n *node) keepCalling(fuse *lab.FUSE) {
+	n.t.Helper()
+	caller, err := n.Spawn("caller", "perl", "-e", `my ($call, $path, $result) = (@ARGV, "\0" x 256); while (1) { syscall(0+$call, $path, $result); select(undef, undef, undef, 0.2) }`,
+		fmt.Sprint(syscall.SYS_STATFS), fuse.Path)
+	must(n.t, err)
+	n.t.Cleanup(func() {
+		fuse.Mend()
+		_ = caller.Stop(syscall.SIGKILL)
+	})
+}
+
+// hang holds every call until the mount is mended, whatever signal its caller gets, and has a workload make one.
+func (n *node) hang(fuse *lab.FUSE) {
+	n.t.Helper()
+	fuse.Break(lab.FUSEFault{Hang: true})
+	n.keepCalling(fuse)
+}
+
 // startWriting starts a pod on a disk whose storage can be broken, and keeps writing to it.
 func (n *node) startWriting(name string) (lab.Disk, *lab.FUSE) {
 	n.t.Helper()
@@ -67,16 +86,17 @@ func TestMountHung(t *testing.T) {
 	// The near misses: a server and a disk that are slow, but make progress.
 	slowShare, _ := n.startOnFUSE("slow-share")
 	slowShare.Break(lab.FUSEFault{Delay: 5 * time.Second})
+	n.keepCalling(slowShare)
 	_, slowStorage := n.startWriting("slow-db")
 	slowStorage.Break(lab.FUSEFault{Delay: 3 * time.Second})
 
 	began := time.Now()
-	share.Break(lab.FUSEFault{Hang: true})
+	n.hang(share)
 	storage.Break(lab.FUSEFault{Hang: true})
 	must(t, mentions(n.awaitEvent("Pod/share", string(reason)).Message, "pv-hung-share", "fuse.lab", "gets no answer"))
 	must(t, mentions(n.awaitEvent("Pod/db", string(reason)).Message, "pv-hung-db", disk.Path, "I/O in flight"))
 	n.awaitRaised(reason, began, "hangs")
-	n.killAgent(reason) // Its helper's call outlasts SIGKILL, and must not hold up the next agent.
+	n.killAgent(reason)
 
 	share.Mend()
 	storage.Mend()

@@ -31,14 +31,14 @@ func TestTheSystemdUnit(t *testing.T) {
 		n.wantOnlyItsOwnNode()
 	}
 
-	// Each of these needs another capability or system call: the kernel's log, a helper process, the tracer.
+	// Each of these needs another capability or system call: the kernel's log, other processes' threads, the tracer.
 	must(t, disk.Fail())
 	n.awaitRaised(diagnose.FilesystemReadOnly, time.Now(), disk.Path, "the lab's fault")
 	n.deletePods("db")
 	n.awaitCleared(diagnose.FilesystemReadOnly, time.Now())
 
 	share, _ := n.startOnFUSE("share")
-	share.Break(lab.FUSEFault{Hang: true})
+	n.hang(share)
 	must(t, mentions(n.awaitEvent("Pod/share", string(diagnose.MountHung)).Message, "gets no answer"))
 	share.Mend()
 

@@ -29,6 +29,8 @@ type FUSE struct {
 	Path string
 
 	faults fuseFaults
+	// device is the server's descriptor of /dev/fuse.
+	device int
 	abort  *os.File
 	host   *Host
 	served chan struct{}
@@ -49,7 +51,7 @@ func (h *Host) mountFUSE(path, kind string, image *os.File) (*FUSE, error) {
 	if err := h.enter(func() error { return attachFUSE(device, path, kind) }, "mnt"); err != nil {
 		return nil, errors.Join(err, unix.Close(device))
 	}
-	f := &FUSE{Path: path, host: h, served: make(chan struct{})}
+	f := &FUSE{Path: path, device: device, host: h, served: make(chan struct{})}
 	if f.abort, err = h.openAbort(path); err != nil {
 		return nil, errors.Join(err, unix.Close(device))
 	}
@@ -95,6 +97,30 @@ func (h *Host) openAbort(path string) (*os.File, error) {
 		return nil, errors.Join(err, fmt.Errorf("%s is not in the mount table", path))
 	}
 	return os.OpenFile(filepath.Join(h.Root(), fuseConnections, strconv.Itoa(mounts[0].Minor), "abort"), os.O_WRONLY, 0)
+}
+
+// UnmountFusectl hides the counters of the host's FUSE connections, until it next mounts one.
+func (h *Host) UnmountFusectl() error {
+	return h.enter(func() error { return unix.Unmount(fuseConnections, unix.MNT_DETACH) }, "mnt")
+}
+
+// ShowDaemon starts a process on the host that has the connection open, as its server is outside the host's pid namespace.
+// end does what the death of that daemon would.
+func (f *FUSE) ShowDaemon() (end func() error, err error) {
+	fd, err := unix.FcntlInt(uintptr(f.device), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	device := os.NewFile(uintptr(fd), "/dev/fuse")
+	defer func() { _ = device.Close() }()
+	// A kernel before 6.16 ties a daemon to its mount only by its arguments.
+	daemon := f.host.command(context.Background(), "fuse-daemon", []string{"perl", "-e", "sleep", f.Path})
+	daemon.Stdin = device
+	if err := f.host.start(daemon); err != nil {
+		return nil, err
+	}
+	go func() { _ = daemon.Wait() }() // It ends by a signal.
+	return func() error { return errors.Join(f.Close(), daemon.Process.Kill()) }, nil
 }
 
 // Source is the filesystem as a local PersistentVolume.

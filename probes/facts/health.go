@@ -51,9 +51,24 @@ type VolumeHealth struct {
 	Disks         []Disk
 	Remotes       []Remote
 	Missing       []MissingMount
+	// Remnants are the volumes that the Disks and Remotes have, besides those that a pod in Pods has in Mounts.
+	Remnants []Remnant
 	// Damage has the kernel's latest word of it for each device, mounted or not.
 	Damage []Damage
 }
+
+// Remnant is a volume that is still on the node, although its pod has gone or its own mount has.
+type Remnant struct {
+	// VolumeMount is as it was last seen, but has the Kind and Path of its staged mount while that is all there is.
+	VolumeMount
+	// Pod is its last user, as last seen. It is zero if that was never seen.
+	Pod Pod
+	// Unmounted says that it is in no mount table of the kubelet's, as after a lazy unmount or in one that hangs.
+	Unmounted bool
+}
+
+// HungAfter is how long a volume may be silent before it is said to hang.
+const HungAfter = 15 * time.Second
 
 // Disk is a block device that a pod has, raw or with a filesystem.
 type Disk struct {
@@ -64,10 +79,22 @@ type Disk struct {
 	// StillSince is the first of the unbroken run of samples, up to this one,
 	// with requests in flight and none completed. It is zero unless there were two.
 	StillSince time.Time
+	// CompletedAfter is the sample after which a request was last seen to complete, well or not.
+	CompletedAfter time.Time
+	// Filesystem is as it was last seen. It is zero for a raw device.
+	Filesystem Filesystem
 	// Kernel outlasts the lines that it was made from.
 	Kernel KernelReport
 	// RefusesSince is when stat was seen to fail with EIO. It is tried only on xfs whose mount the log no longer shows.
 	RefusesSince time.Time
+}
+
+// HasUnendedIOErrors reports whether the device has failed requests, and has not been seen to serve one since.
+// Those that complete just after an error may have failed too, and been kept from the log by its rate limit.
+func (d Disk) HasUnendedIOErrors() bool {
+	const rateLimit = 5 * time.Second
+	last := d.Kernel.IOErrors.Last
+	return !last.IsZero() && !d.CompletedAfter.After(last.Add(rateLimit))
 }
 
 // Remote is a network or FUSE filesystem that a pod has.
@@ -75,13 +102,18 @@ type Remote struct {
 	Device DeviceNumber
 	// Type and Source are the mount table's, fit to quote.
 	Type, Source string
-	// SilentSince is when a call began that has had no answer or, if later, the last sign of progress.
-	// It is zero if the last call was answered.
+	// SilentSince is when a call was first seen that has had no answer or, if later, the last sign of progress.
+	// The call is the agent's, or that of another process. A silence of HungAfter outlasts the call.
 	SilentSince time.Time
 	// Inferred says that it had no call, to spare a thread, and that SilentSince rests on the other mounts of its Server.
-	// A FUSE mount's own queue agrees.
 	Inferred bool
-	Stale    []StaleVolume
+	// Unsure says that the calls that wait may be on another filesystem, or of a kind that can rightly take long.
+	Unsure bool
+	// Dormant says that no call waits just now, and that none has been seen to be answered either.
+	Dormant bool
+	Stale   []StaleVolume
+	// AbortedSince is when a FUSE filesystem was seen to have lost its daemon, which makes all of its volumes stale.
+	AbortedSince time.Time
 }
 
 // IsFUSE reports whether a process on the node serves it.

@@ -26,8 +26,8 @@ type call struct {
 	// targets are those yet to answer. The first is being called.
 	targets []volume
 	stat    bool
-	// hangs says that the filesystem's last call got no answer, and backedUp that its FUSE daemon has others waiting.
-	hangs, backedUp bool
+	// hangs says that the filesystem's last call got no answer.
+	hangs bool
 	// previous is when its last call began.
 	previous time.Time
 
@@ -158,7 +158,7 @@ func (c *caller) start(mounts facts.Mounts, due []*call, now time.Time) error {
 // advance makes each queued call that there is room for.
 func (c *caller) advance(now time.Time) (err error) {
 	c.queue = slices.DeleteFunc(c.queue, func(next *call) bool {
-		if c.closed || err != nil || !c.hasRoomFor(next, now) {
+		if c.closed || err != nil || !c.hasRoomFor(next) {
 			return false
 		}
 		err = c.send(next, now)
@@ -214,6 +214,12 @@ func (c *caller) retireIfIdle() {
 
 func (c *caller) close() {
 	c.closed = true
+	c.abandon()
+}
+
+// abandon ends the calls under way, and drops those that wait.
+func (c *caller) abandon() {
+	c.queue = nil
 	if h := c.alive(); h != nil {
 		h.kill()
 	}

@@ -12,7 +12,6 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
 )
 
 // blockCounters count one device's requests.
@@ -74,8 +73,11 @@ func readBlockCounters(procDir string, buffer *bytes.Buffer) ([]blockCounters, e
 // notProgress are the helper's own calls, and those that keep up a lease.
 var notProgress = []string{"FSSTAT", "STATFS", "NULL", "RENEW", "SEQUENCE"}
 
-// nfsReplies counts the requests that have succeeded, by mount point. If they cannot be read, calls alone serve.
-func nfsReplies(procDir string, pid int) map[string]uint64 {
+// nfsCounters count a filesystem's requests that have succeeded, and all that its server has sent.
+type nfsCounters struct{ succeeded, received uint64 }
+
+// readNFSCounters is by mount point. If they cannot be read, calls alone serve.
+func readNFSCounters(procDir string, pid int) map[string]nfsCounters {
 	host, err := procfs.NewFS(procDir)
 	if err != nil {
 		return nil
@@ -85,25 +87,23 @@ func nfsReplies(procDir string, pid int) map[string]uint64 {
 		return nil
 	}
 	mounts, _ := process.MountStats()
-	replies := map[string]uint64{}
+	all := map[string]nfsCounters{}
 	for _, mount := range mounts {
 		stats, isNFS := mount.Stats.(*procfs.MountStatsNFS)
 		if !isNFS {
 			continue
 		}
+		var counters nfsCounters
 		for _, op := range stats.Operations {
 			// Before Linux 5.3, timeouts are the only errors that are counted.
 			if !slices.Contains(notProgress, op.Operation) {
-				replies[mount.Mount] += op.Requests - min(op.Requests, max(op.Errors, op.MajorTimeouts))
+				counters.succeeded += op.Requests - min(op.Requests, max(op.Errors, op.MajorTimeouts))
 			}
 		}
+		for _, transport := range stats.Transport {
+			counters.received += transport.Receives
+		}
+		all[mount.Mount] = counters
 	}
-	return replies
-}
-
-// fuseWaiting counts the requests that a FUSE server has yet to answer. It is not known unless the host has fusectl mounted.
-func fuseWaiting(root string, device facts.DeviceNumber) (count uint64, known bool) {
-	connection := sysfs.Dir{Path: filepath.Join(root, "sys/fs/fuse/connections", strconv.Itoa(device.Minor))}
-	count = connection.Number("waiting")
-	return count, connection.Err == nil
+	return all
 }

@@ -5,7 +5,9 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -20,14 +22,18 @@ type disk struct {
 	sampled  time.Time
 	// rawVolume names the volume of a device that has no filesystem to log its mount.
 	rawVolume string
+	// superblock is the inode of its filesystem's directory in sysfs. Only ext4 and xfs have one by the device's name.
+	superblock uint64
+	// mountID is the mount for which that was read.
+	mountID int
 	// unproven marks xfs that may have shut down before the kernel's log begins.
 	unproven, asked bool
 }
 
 type disks struct {
-	procDir string
-	buffer  bytes.Buffer
-	kernel  kernellog.Devices
+	procDir, sysDir string
+	buffer          bytes.Buffer
+	kernel          kernellog.Devices
 	// byDevice is nil before the first pass.
 	byDevice map[facts.DeviceNumber]*disk
 }
@@ -65,14 +71,19 @@ func (d *disks) observe(snapshot *facts.Snapshot, mounted volumes, answers []ans
 
 func (d *disks) sample(filesystems []facts.Filesystem, mounted volumes, now time.Time) (map[facts.DeviceNumber]*disk, error) {
 	// A filesystem is joined by name, since btrfs has a number that is not its device's.
-	byName := make(map[string]facts.DeviceNumber, len(filesystems))
+	byName := make(map[string]facts.Filesystem, len(filesystems))
+	for _, state := range d.byDevice {
+		if len(mounted[state.Device]) > 0 && mounted[state.Device][0].unmounted {
+			byName[state.Name] = state.Filesystem
+		}
+	}
 	for _, fs := range filesystems {
-		byName[fs.DeviceName] = fs.Device
+		byName[fs.DeviceName] = fs
 	}
 	all, err := readBlockCounters(d.procDir, &d.buffer)
 	current := make(map[facts.DeviceNumber]*disk, len(d.byDevice))
 	for _, counters := range all {
-		device := cmp.Or(byName[counters.name], counters.number)
+		device := cmp.Or(byName[counters.name].Device, counters.number)
 		if len(mounted[device]) == 0 {
 			continue
 		}
@@ -87,6 +98,10 @@ func (d *disks) sample(filesystems []facts.Filesystem, mounted volumes, now time
 				d.kernel.Forget(counters.name)
 			}
 		}
+		state.Filesystem = byName[counters.name]
+		if mount := mounted[device][0]; !mount.unmounted && mount.MountID != state.mountID {
+			state.superblock, state.mountID = inodeOf(state.sysfsDir(d.sysDir)), mount.MountID
+		}
 		state.note(counters, now)
 		current[device] = state
 	}
@@ -99,7 +114,28 @@ func (d *disk) note(counters blockCounters, now time.Time) {
 	} else {
 		d.StillSince = time.Time{}
 	}
+	if counters.completed != d.counters.completed {
+		d.CompletedAfter = d.sampled
+	}
 	d.counters, d.sampled = counters, now
+}
+
+func (d *disk) sysfsDir(sysDir string) string {
+	return filepath.Join(sysDir, "fs", strings.Replace(d.Filesystem.Type, "ext3", "ext4", 1), d.Name)
+}
+
+func (d *disk) filesystemLives(sysDir string) bool {
+	return d.superblock != 0 && inodeOf(d.sysfsDir(sysDir)) == d.superblock
+}
+
+// mayBeStill gives an unmount that has just begun to write the time to show whether it hangs. One of the host's own disks is always in use.
+func (d *disk) mayBeStill(hosts bool) bool {
+	return !d.StillSince.IsZero() || (!hosts && d.counters.inFlight > 0)
+}
+
+func (d *disk) hasFailed() bool {
+	return d.Filesystem.EmergencyReadOnly || (d.Filesystem.ReadOnly && d.Filesystem.Errors > 0) || d.HasUnendedIOErrors() ||
+		!cmp.Or(d.Kernel.ForcedReadOnly, d.Kernel.ShutDown.Time, d.RefusesSince).IsZero()
 }
 
 func (d *disks) anyInFlight() bool {

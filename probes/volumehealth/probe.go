@@ -1,11 +1,12 @@
 // Package volumehealth watches how the volumes that pods have mounted behave.
 //
-// It reads counters and the kernel's log, which cannot block. Only a network
-// or FUSE filesystem must be asked, and that is left to a helper process, so a
-// mount that hangs holds none of the agent's threads.
+// It reads counters, the kernel's log, and where other processes are blocked.
+// It calls only the network filesystems whose calls SIGKILL ends, and leaves that
+// to a helper process, so a mount that hangs holds none of the agent's threads.
 package volumehealth
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -15,21 +16,22 @@ import (
 
 // Config says where to look.
 type Config struct {
-	// ProcDir is the host's.
-	ProcDir string
+	// ProcDir and SysDir are the host's.
+	ProcDir, SysDir string
 	// Executable is a program that calls ServeIfHelper first thing.
 	Executable string
-	// NoCalls leaves it at counters and the kernel's log.
-	NoCalls bool
+	// NoCalls makes no call on any mount, and NoPtrace looks at no other process.
+	NoCalls, NoPtrace bool
 }
 
 // Probe is safe for concurrent use.
 type Probe struct {
-	noCalls bool
+	config Config
 
 	mu      sync.Mutex
 	last    facts.VolumeHealth
 	began   time.Time
+	volumes volumes
 	caller  caller
 	disks   disks
 	remotes remotes
@@ -38,12 +40,15 @@ type Probe struct {
 
 // NewProbe returns a Probe that starts a helper only when there is a call to make.
 func NewProbe(config Config) *Probe {
-	return &Probe{
-		noCalls: config.NoCalls,
+	p := &Probe{
+		config:  config,
 		caller:  caller{executable: config.Executable, calls: map[facts.DeviceNumber]*call{}, news: make(chan struct{}, 1)},
-		disks:   disks{procDir: config.ProcDir},
-		remotes: remotes{procDir: config.ProcDir},
+		disks:   disks{procDir: config.ProcDir, sysDir: config.SysDir},
+		remotes: remotes{config: config},
 	}
+	p.remotes.waiters = waiters{procDir: config.ProcDir, guard: &p.remotes.guard}
+	p.remotes.daemons = daemons{procDir: config.ProcDir, guard: &p.remotes.guard}
+	return p
 }
 
 // Run makes the queued calls as earlier ones end, and kills the helper when ctx ends.
@@ -80,33 +85,34 @@ func (p *Probe) Observe(snapshot *facts.Snapshot, kubeletPID int, now time.Time)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !snapshot.Mounts.Health.Working || snapshot.Pods.Health.WarmingUp() {
-		p.caller.queue = nil // Its pods may be leaving by now.
+		p.caller.abandon() // Its pods may be leaving by now.
 		return p.last
 	}
 	if p.began.IsZero() {
 		p.began = now
 	}
-	volumes := volumesOf(snapshot)
+	volumes := p.follow(snapshot)
 	answers := p.caller.collect(volumes, now)
 
 	var result facts.VolumeHealth
-	var err error
+	var err, unseen error
 	result.Disks, err = p.disks.observe(snapshot, volumes, answers, now)
 	result.Health = p.last.Health.After(err, now)
 	result.Damage = p.disks.kernel.Damage()
-	result.Remotes = p.remotes.observe(snapshot.Mounts.Root, kubeletPID, volumes, answers, &p.caller, now)
+	result.Remotes, unseen = p.remotes.observe(snapshot.Mounts.Root, kubeletPID, volumes, answers, &p.caller, now)
+	result.Remnants = volumes.remnants()
 	result.Missing = p.missing.observe(snapshot, kubeletPID != 0, now)
 
 	var due []*call
-	if !p.noCalls {
-		due = append(p.remotes.due(snapshot.Mounts.Root, volumes, now), p.disks.due(volumes)...)
+	if !p.config.NoCalls {
+		due = append(p.remotes.due(volumes, now), p.disks.due(volumes)...)
 	}
 	err = p.caller.start(snapshot.Mounts, due, now)
-	result.Calls = p.last.Calls.After(err, now)
-	if len(p.remotes.byDevice) == 0 {
+	result.Calls = p.last.Calls.After(cmp.Or(err, unseen), now)
+	if !volumes.anyCalled() {
 		p.caller.retireIfIdle()
 	}
-	if err == nil && p.last.Calls.WarmingUp() && now.Sub(p.began) < warmUp && len(p.caller.calls) > 0 {
+	if err == nil && p.last.Calls.WarmingUp() && now.Sub(p.began) < warmUp && (len(p.caller.calls) > 0 || now.Equal(p.began) && p.remotes.anyUnsettled()) {
 		result.Health, result.Calls = facts.Health{}, facts.Health{}
 	}
 	if result.Health.Working && now.Equal(p.began) && p.disks.anyInFlight() {

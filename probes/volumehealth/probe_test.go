@@ -29,10 +29,10 @@ type node struct {
 func newNode(tb testing.TB) *node {
 	root := tb.TempDir()
 	n := &node{tb: tb, root: root, now: time.Now()}
-	n.Probe = NewProbe(Config{ProcDir: root + "/proc", Executable: "/proc/self/exe"})
+	n.Probe = NewProbe(Config{ProcDir: root + "/proc", SysDir: root + "/sys", Executable: "/proc/self/exe"})
 	tb.Cleanup(n.caller.close)
 	n.Node.Booted = n.now.Add(-time.Hour)
-	n.Pods = facts.Pods{Health: facts.Healthy(), Items: []facts.Pod{{DirUID: "uid", Stage: facts.PodStarted}}}
+	n.Pods = facts.Pods{Health: facts.Healthy(), Items: []facts.Pod{{PodRef: facts.PodRef{UID: "uid"}, DirUID: "uid", Stage: facts.PodStarted}}}
 	n.Mounts = facts.Mounts{Health: facts.Healthy(), Root: root, Dir: "/kubelet"}
 	n.write("proc/diskstats", "")
 	n.write("sys/block/", "")

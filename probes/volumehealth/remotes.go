@@ -2,6 +2,7 @@ package volumehealth
 
 import (
 	"cmp"
+	"net"
 	"slices"
 	"sync"
 	"syscall"
@@ -20,58 +21,113 @@ const (
 
 // remote is what is remembered of a network or FUSE filesystem.
 type remote struct {
-	// answered is the last answer to a call, and progressed the last sign of one to anybody else.
-	answered, progressed time.Time
-	// unanswered is the start of the first call since the last answer.
-	unanswered time.Time
-	// called is the start of the latest call that was seen under way.
-	called time.Time
-	stale  []facts.StaleVolume
-	// replies is NFS's count. queue is the lowest of FUSE's during this call.
-	replies, queue uint64
-	// backlog is FUSE's count while others of its kind hang, and backlogSince the first of the samples in which it has not fallen.
-	backlog      uint64
-	backlogSince time.Time
+	silence
+	superblock superblock
+	// named is the volume whose source names it. One filesystem can have several, and a finding must keep its name.
+	named volume
+	// answered is the last answer to a call, and called the start of the latest that was seen under way.
+	answered, called time.Time
+	stale            []facts.StaleVolume
+	nfs              nfsCounters
+	fuse             fuseState
 }
 
 type remotes struct {
-	procDir  string
+	config   Config
+	guard    guard
+	waiters  waiters
+	daemons  daemons
 	byDevice map[facts.DeviceNumber]*remote
 }
 
-func (r *remotes) observe(root string, kubeletPID int, mounted volumes, answers []answer, calls *caller, now time.Time) []facts.Remote {
+// observe returns, besides the filesystems in trouble, why some may be stale unseen.
+func (r *remotes) observe(root string, kubeletPID int, mounted volumes, answers []answer, calls *caller, now time.Time) ([]facts.Remote, error) {
 	for _, a := range answers {
 		if state := r.byDevice[a.Device]; state != nil {
 			state.record(a, now)
 		}
 	}
-	replies := sync.OnceValue(func() map[string]uint64 { return nfsReplies(r.procDir, cmp.Or(kubeletPID, 1)) })
-	current := map[facts.DeviceNumber]*remote{}
+	connection := func(device facts.DeviceNumber) connection {
+		return readConnection(device, root, r.config.ProcDir+"/1/root")
+	}
+	nfs := sync.OnceValue(func() map[string]nfsCounters { return readNFSCounters(r.config.ProcDir, cmp.Or(kubeletPID, 1)) })
+	current, superblocks := map[facts.DeviceNumber]*remote{}, superblocks{sysDir: r.config.SysDir, mounted: mounted}
 	for device, mounts := range mounted {
 		mount := mounts[0]
 		if !mount.isRemote() {
 			continue
 		}
-		state := cmp.Or(r.byDevice[device], new(remote))
-		current[device] = state
-		switch call := calls.calls[device]; {
-		case call != nil && call.thread != 0:
-			state.unanswered, state.called = cmp.Or(state.unanswered, call.since), call.since
-			if mount.isFUSE() {
-				state.noteQueue(root, device, now)
-			}
-		case call == nil && len(mounted.targets(device)) == 0:
-			state.unanswered = time.Time{} // No call could show the end.
+		state := r.byDevice[device]
+		if state == nil || (!mount.unmounted && superblocks.isAnother(mount, state.superblock)) {
+			state = new(remote)
 		}
-		if mount.isNFS() {
-			state.noteReplies(replies()[mount.Path], now)
+		if current[device] = state; !mount.unmounted {
+			state.superblock = superblocks.of(mount)
+		}
+		if state.unanswered.IsZero() {
+			state.named = mount.speakingFor(mounts)
+		}
+		if isFUSE(mount.FSType) {
+			state.fuse.noteConnection(connection(device), now)
+		} else if mounted.isCalled(device) {
+			state.noteCall(calls.calls[device], now)
+		}
+		if mount.isNFS() && !mount.unmounted {
+			state.noteNFS(nfs()[mount.Path], mounted.isCalled(device), now)
 		}
 		state.stale = slices.DeleteFunc(state.stale, func(stale facts.StaleVolume) bool {
 			return !slices.ContainsFunc(mounts, func(v volume) bool { return v.Name == stale.Name })
 		})
 	}
 	r.byDevice = current
-	return r.report(mounted, calls.queue)
+	var err error
+	if !r.config.NoPtrace {
+		err = r.findDaemons(mounted, now)
+		r.watchUncalled(mounted, &locator{guard: &r.guard, mounted: mounted, connection: connection, tables: map[string]mountTable{}}, now)
+	}
+	return r.report(calls.queue), err
+}
+
+// watchUncalled judges the filesystems that get no call by who else is blocked on them.
+func (r *remotes) watchUncalled(mounted volumes, locator *locator, now time.Time) {
+	in := inNothing
+	for device, state := range r.byDevice {
+		switch fuse := isFUSE(mounted[device][0].FSType); {
+		case fuse && state.fuse.abortedSince.IsZero() && (!state.fuse.known || state.fuse.waiting > 0):
+			in = max(in, inFUSE)
+		case !fuse && !mounted.isCalled(device):
+			in = inAll
+		}
+	}
+	waits := r.waiters.observe(in, locator, now)
+	peers := sync.OnceValue(func() []net.TCPAddr { return unansweredPeers(r.config.ProcDir) })
+	for device, state := range r.byDevice {
+		switch mount := state.named; {
+		case isFUSE(mount.FSType):
+			var traffic uint64
+			if !state.unanswered.IsZero() {
+				traffic = r.daemons.traffic(device)
+			}
+			state.watchFUSE(waits[device], traffic, now)
+		case !mounted.isCalled(device):
+			// On the types that are otherwise called, a call also returns when a soft mount gives up.
+			if waits[device].returned && (!mount.isCallableType() || !state.hangs()) {
+				state.progressed = now
+				state.endSilence()
+			}
+			state.watch(waits[device], state.hangs() && slices.ContainsFunc(peers(), mount.isServedBy), now)
+		}
+	}
+}
+
+// anyUnsettled reports whether the first pass has left something for the second.
+func (r *remotes) anyUnsettled() bool {
+	for _, state := range r.byDevice {
+		if state.fuse.orphaned {
+			return true
+		}
+	}
+	return r.waiters.anyUnlocated()
 }
 
 // serverState sums up the mounts of one server.
@@ -80,12 +136,12 @@ type serverState struct {
 	silent, heard time.Time
 }
 
-func (r *remotes) servers(mounted volumes) map[string]serverState {
+func (r *remotes) servers() map[string]serverState {
 	servers := map[string]serverState{}
-	for device, state := range r.byDevice {
-		name := mounted[device][0].server()
+	for _, state := range r.byDevice {
+		name := state.named.server()
 		server := servers[name]
-		if silent := state.silentSince(); !silent.IsZero() && (server.silent.IsZero() || silent.Before(server.silent)) {
+		if silent := state.silentSince(); state.sure && (server.silent.IsZero() || silent.Before(server.silent)) {
 			server.silent = silent
 		}
 		server.heard = later(server.heard, later(state.answered, state.progressed))
@@ -95,49 +151,51 @@ func (r *remotes) servers(mounted volumes) map[string]serverState {
 }
 
 // report takes the calls for which there was no room.
-func (r *remotes) report(mounted volumes, passedOver []*call) []facts.Remote {
+func (r *remotes) report(passedOver []*call) []facts.Remote {
 	var result []facts.Remote
-	servers := r.servers(mounted)
+	servers := r.servers()
 	for device, state := range r.byDevice {
-		mount := mounted[device][0]
-		silent, inferred := state.silentSince(), false
-		if silent.IsZero() && slices.ContainsFunc(passedOver, func(c *call) bool { return c.targets[0].Device == device }) {
-			silent = state.inferSilence(mount, servers[mount.server()])
-			inferred = !silent.IsZero()
+		mount := state.named
+		remote := facts.Remote{Device: device, Type: mount.FSType, SilentSince: state.silentSince(), Stale: slices.Clone(state.stale), AbortedSince: state.fuse.abortedSince}
+		remote.Unsure, remote.Dormant = !remote.SilentSince.IsZero() && !state.sure, state.dormant
+		if server := servers[mount.server()]; remote.SilentSince.IsZero() && mount.isCallableType() && !server.silent.IsZero() && !server.heard.After(server.silent) &&
+			slices.ContainsFunc(passedOver, func(c *call) bool { return c.targets[0].Device == device }) {
+			remote.SilentSince, remote.Inferred = server.silent, true
 		}
-		if !silent.IsZero() || len(state.stale) > 0 {
-			result = append(result, facts.Remote{
-				Device: device, Type: quote.Clean(mount.FSType), Source: quote.Clean(mount.Source),
-				SilentSince: silent, Inferred: inferred, Stale: slices.Clone(state.stale),
-			})
+		if !remote.SilentSince.IsZero() || len(remote.Stale) > 0 || !remote.AbortedSince.IsZero() {
+			remote.Type, remote.Source = quote.Clean(mount.FSType), quote.Clean(mount.Source)
+			result = append(result, remote)
 		}
 	}
 	slices.SortFunc(result, func(a, b facts.Remote) int { return compareDevices(a.Device, b.Device) })
 	return result
 }
 
-// inferSilence is for a mount that cannot be called. A FUSE mount has a daemon of its own, so its queue must agree.
-func (r *remote) inferSilence(mount volume, server serverState) time.Time {
-	switch {
-	case server.silent.IsZero():
-	case mount.isFUSE() && !r.backlogSince.IsZero():
-		return later(server.silent, r.backlogSince)
-	case !mount.isFUSE() && !server.heard.After(server.silent):
-		return server.silent
+// noteCall takes nil for a filesystem that is between calls.
+func (r *remote) noteCall(call *call, now time.Time) {
+	if call != nil && call.thread != 0 {
+		r.unanswered, r.called = cmp.Or(r.unanswered, call.since), call.since
 	}
-	return time.Time{}
+	r.witnessed, r.sure, r.dormant = now, !r.unanswered.IsZero(), false
 }
 
 func (r *remote) record(a answer, now time.Time) {
-	// With these the kernel gives up on a soft mount. From a FUSE server, any error is an answer.
-	if !a.isFUSE() && slices.Contains([]syscall.Errno{syscall.EIO, syscall.ETIMEDOUT, syscall.EHOSTDOWN}, a.errno) {
+	switch {
+	case a.errno == syscall.ENOENT, a.errno == syscall.ESRCH: // The kubelet has exited, and its /proc entry with it.
+		return
+	case isFUSE(a.FSType):
+		if r.fuse.outOfSight = a.errno != syscall.ENOTCONN; !r.fuse.outOfSight {
+			r.fuse.abortedSince = cmp.Or(r.fuse.abortedSince, now)
+		}
+		return
+	case slices.Contains([]syscall.Errno{syscall.EIO, syscall.ETIMEDOUT, syscall.EHOSTDOWN}, a.errno): // The kernel has given up on a soft mount.
 		r.unanswered = cmp.Or(r.unanswered, now)
 		return
 	}
-	r.answered, r.unanswered, r.queue, r.backlogSince = now, time.Time{}, 0, time.Time{}
+	r.answered = now
+	r.endSilence()
 	isThis := func(stale facts.StaleVolume) bool { return stale.Name == a.Name }
 	switch {
-	case a.errno == syscall.ENOENT: // The kubelet has exited, and its /proc entry with it.
 	case a.errno != syscall.ESTALE && a.errno != syscall.ENOTCONN:
 		r.stale = slices.DeleteFunc(r.stale, isThis)
 	case !slices.ContainsFunc(r.stale, isThis):
@@ -145,64 +203,30 @@ func (r *remote) record(a answer, now time.Time) {
 	}
 }
 
-func (r *remote) noteReplies(count uint64, now time.Time) {
-	if r.replies != 0 && count > r.replies {
-		r.progressed = now
+// noteNFS needs both counts to rise: before Linux 5.3, a request whose caller was killed counts as a success.
+func (r *remote) noteNFS(counters nfsCounters, called bool, now time.Time) {
+	if r.nfs.succeeded != 0 && counters.succeeded > r.nfs.succeeded && counters.received != r.nfs.received {
+		if r.progressed = now; !called {
+			r.endSilence()
+		}
 	}
-	r.replies = count
+	r.nfs = counters
 }
 
-// noteQueue takes only a new low for progress: the count also falls when a waiter is killed.
-func (r *remote) noteQueue(root string, device facts.DeviceNumber, now time.Time) {
-	waiting, known := fuseWaiting(root, device)
-	if !known {
-		return
-	}
-	if waiting < r.queue {
-		r.progressed = now
-	}
-	if r.queue == 0 || waiting < r.queue {
-		r.queue = waiting
-	}
-}
-
-func (r *remote) noteBacklog(root string, device facts.DeviceNumber, now time.Time) {
-	waiting, _ := fuseWaiting(root, device)
-	switch {
-	case waiting == 0:
-		r.backlogSince = time.Time{}
-	case waiting < r.backlog, r.backlogSince.IsZero():
-		r.backlogSince = now
-	}
-	r.backlog = waiting
-}
-
-func (r *remote) silentSince() time.Time {
-	if !r.unanswered.IsZero() && r.progressed.After(r.unanswered) {
-		return r.progressed
-	}
-	return r.unanswered
-}
-
-func (r *remotes) due(root string, mounted volumes, now time.Time) []*call {
+func (r *remotes) due(mounted volumes, now time.Time) []*call {
 	var due []*call
-	servers := r.servers(mounted)
 	for device, state := range r.byDevice {
 		pause := rest
 		if now.Equal(state.progressed) {
 			pause = busyRest
 		}
-		targets := mounted.targets(device)
-		if len(targets) == 0 || now.Sub(state.answered) < pause {
-			continue
+		switch targets := mounted.targets(device); {
+		case len(targets) == 0:
+		case state.mayCallFUSE(now):
+			due = append(due, &call{targets: targets[:1]})
+		case targets[0].isCallableType() && now.Sub(state.answered) >= pause:
+			due = append(due, &call{targets: targets, hangs: !state.unanswered.IsZero(), previous: later(state.called, state.answered)})
 		}
-		next := &call{targets: targets, hangs: !state.unanswered.IsZero(), previous: later(state.called, state.answered)}
-		// One that has answered while others of its kind hang is only busy.
-		if silent := servers[targets[0].server()].silent; targets[0].isFUSE() && !silent.IsZero() && !state.answered.After(silent) {
-			state.noteBacklog(root, device, now)
-			next.backedUp = state.backlog > 0
-		}
-		due = append(due, next)
 	}
 	return due
 }

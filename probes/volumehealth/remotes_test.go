@@ -29,32 +29,22 @@ func (n *node) wantSilent(since time.Time) {
 	}
 }
 
+func (n *node) countNFS(path string, reads, errors, received int) {
+	n.write("proc/7/mountstats", fmt.Sprintf("device filer:/a mounted on %s with fstype nfs4 statvers=1.1\n"+
+		"\txprt:\ttcp 0 0 2 0 37 65 %d 0 71 0 4 0 6\n\tper-op statistics\n"+
+		"\tREAD: %d %[3]d 0 1 1 1 1 1 %d\n\tRENEW: %[2]d %[2]d 0 1 1 1 1 1 0\n\n", path, received, reads, errors))
+}
+
 func TestNFSRepliesAreProgress(t *testing.T) {
 	n := newNode(t)
 	n.hung("nfs4")
-	step := func(reads, errors, renewals int) {
-		n.write("proc/7/mountstats", fmt.Sprintf("device filer:/a mounted on /share with fstype nfs4 statvers=1.1\n\tper-op statistics\n"+
-			"\tREAD: %d %[1]d 0 1 1 1 1 1 %d\n\tRENEW: %d %[3]d 0 1 1 1 1 1 0\n\n", reads, errors, renewals))
-		n.pass()
-	}
+	step := func(reads, errors, received int) { n.countNFS("/share", reads, errors, received); n.pass() }
 	began := n.now
-	step(10, 0, 1)
-	step(12, 2, 5)
+	step(10, 0, 11)
+	step(12, 2, 15) // Only the lease is renewed.
+	step(13, 2, 15) // An old kernel counts a caller that was killed.
 	n.wantSilent(began)
-	step(13, 2, 5)
-	n.wantSilent(n.now)
-}
-
-func TestADrainingFUSEQueueIsProgress(t *testing.T) {
-	n := newNode(t)
-	n.hung("fuse.s3fs")
-	step := func(waiting string) { n.write("sys/fs/fuse/connections/50/waiting", waiting); n.pass() }
-	began := n.now
-	step("5")
-	step("6")
-	step("5") // A waiter came, and was killed.
-	n.wantSilent(began)
-	step("4")
+	step(14, 2, 16)
 	n.wantSilent(n.now)
 }
 
@@ -68,8 +58,8 @@ func TestAnswers(t *testing.T) {
 		{fsType: "nfs", errno: syscall.EACCES},
 		{fsType: "nfs", errno: syscall.ESTALE, stale: true},
 		{fsType: "nfs", errno: syscall.EIO, silent: true},
-		{fsType: "fuse", errno: syscall.EIO},
-		{fsType: "fuse", errno: syscall.ENOTCONN, stale: true},
+		{fsType: "nfs", errno: syscall.ENOENT, silent: true}, // The kubelet has exited.
+		{fsType: "cifs", errno: syscall.EHOSTDOWN, silent: true},
 	} {
 		n := newNode(t)
 		h := n.hung(test.fsType)
@@ -82,6 +72,29 @@ func TestAnswers(t *testing.T) {
 		if got.SilentSince.IsZero() == test.silent || (len(got.Stale) > 0) != test.stale {
 			t.Errorf("%+v: got %+v", test, got)
 		}
+	}
+}
+
+func TestOnlyCallsThatCanBeEndedAreMade(t *testing.T) {
+	for fsType, called := range map[string]bool{
+		"nfs": true, "nfs4": true, "ceph": true, "cifs": true, "smb3": true,
+		"fuse": false, "fuse.s3fs": false, "virtiofs": false, "9p": false, "lustre": false, "gpfs": false, "beegfs": false, "wekafs": false,
+	} {
+		c := newCrowd(t)
+		c.connect(facts.DeviceNumber{Minor: c.mount(1, "pv", fsType, "filer:/")}, 0)
+		if c.after(time.Minute); (c.most > 0) != called {
+			t.Errorf("%s had %d calls", fsType, c.most)
+		}
+	}
+}
+
+func TestCallsEndWhenThePodsAreOutOfSight(t *testing.T) {
+	c := newCrowd(t)
+	c.mount(1, "pv", "nfs4", "dead:/")
+	c.after(20 * time.Second)
+	c.Mounts.Health.Working = false
+	if got := c.pass(); c.caller.alive() != nil || len(got.Remotes) != 1 {
+		t.Errorf("helper %+v, with %+v", c.caller.alive(), got)
 	}
 }
 

@@ -12,13 +12,11 @@ const (
 	maxRecalls = 16
 	// maxInline is for inline volumes, which any tenant can make hang.
 	maxInline = 8
-	// serverShare is for one server, or one kind of FUSE daemon. Half of it is kept for mounts with no sign of a hang.
+	// serverShare is for one server. Half of it is kept for mounts with no sign of a hang.
 	serverShare = 6
 )
 
 const (
-	// fusePace spaces the FUSE calls past half of the share. Meanwhile the mounts that hang gain waiters, and so are spared one.
-	fusePace = 8 * time.Second
 	// turn is how long a call may keep others waiting. It is longer than a slow mount may take without being called hung.
 	turn = 16 * time.Second
 	// maxRotating leaves the rest of maxHelpers for the kills that let a pod go.
@@ -32,13 +30,12 @@ type lane struct {
 }
 
 func (c *call) lane() lane {
-	return lane{c.targets[0].server(), !slices.ContainsFunc(c.targets, func(target volume) bool { return !target.inline })}
+	return lane{c.targets[0].server(), !slices.ContainsFunc(c.targets, func(target volume) bool { return !target.inline() })}
 }
 
 // load is what is under way, as it bears on one lane.
 type load struct {
 	all, inline, inLane int
-	youngest            time.Time
 	// stranded says that a call of the lane is in a helper that was killed.
 	stranded bool
 }
@@ -52,24 +49,21 @@ func (c *caller) loadOn(l lane) load {
 		}
 		if other == l {
 			result.inLane++
-			result.youngest = later(result.youngest, call.since)
 			result.stranded = result.stranded || call.helper.killed
 		}
 	}
 	return result
 }
 
-func (c *caller) hasRoomFor(next *call, now time.Time) bool {
+func (c *caller) hasRoomFor(next *call) bool {
 	l := next.lane()
 	switch load := c.loadOn(l); {
 	case load.all >= maxCalls, next.hangs && load.all >= maxRecalls, l.inline && load.inline >= maxInline:
 		return false
 	case load.inLane < serverShare/2:
 		return true
-	case next.hangs, next.backedUp, load.inLane >= serverShare:
-		return false
 	default:
-		return !next.targets[0].isFUSE() || now.Sub(load.youngest) >= fusePace
+		return !next.hangs && load.inLane < serverShare
 	}
 }
 
@@ -87,15 +81,15 @@ func (c *caller) shouldRotate(now time.Time) bool {
 			}
 		}
 	}
-	return holds && slices.ContainsFunc(c.queue, func(next *call) bool { return !c.loadOn(next.lane()).stranded && !c.hasRoomFor(next, now) })
+	return holds && slices.ContainsFunc(c.queue, func(next *call) bool { return !c.loadOn(next.lane()).stranded && !c.hasRoomFor(next) })
 }
 
 // inTurn puts the mounts with no sign of a hang first, and then those that have gone longest without a call.
 func inTurn(a, b *call) int {
-	switch aSuspect, bSuspect := a.hangs || a.backedUp, b.hangs || b.backedUp; {
-	case aSuspect == bSuspect:
+	switch {
+	case a.hangs == b.hangs:
 		return a.previous.Compare(b.previous)
-	case aSuspect:
+	case a.hangs:
 		return 1
 	default:
 		return -1

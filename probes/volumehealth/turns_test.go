@@ -164,28 +164,6 @@ func TestFiftyDeadServersHideNoOther(t *testing.T) {
 	}
 }
 
-func TestFUSEQueuesStandInForCalls(t *testing.T) {
-	c := newCrowd(t)
-	c.undying = true
-	waiting := func(minor int, count string) {
-		c.write(fmt.Sprintf("sys/fs/fuse/connections/%d/waiting", minor), count)
-	}
-	busy := c.mount(51, "pv", "fuse.s3fs", "s3fs")
-	for minor := range 51 {
-		waiting(minor, "1")
-	}
-	c.answers[busy] = 0
-	c.after(time.Minute)
-	stale := c.mount(1, "pv", "fuse.s3fs", "s3fs")
-	c.answers[stale] = syscall.ENOTCONN
-	waiting(busy, "0")
-	got, health := c.after(8 * time.Second)
-	_, busyIsTold := got[busy]
-	if called, inferred := count(got); called != serverShare/2 || called+inferred != 50 || busyIsTold || len(got[stale].Stale) == 0 || !health.Working {
-		t.Errorf("%d called and %d inferred; %+v, %+v, %+v", called, inferred, got[busy], got[stale], health)
-	}
-}
-
 func TestCallsThatNeverEndAreCapped(t *testing.T) {
 	for name, want := range map[string]int{"inline": maxInline, "pv": maxCalls} {
 		c := newCrowd(t)

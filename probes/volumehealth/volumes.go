@@ -7,29 +7,36 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// volume is a pod's mount of a block device, or of a remote filesystem.
+// volume is a pod's mount of a block device or of a remote filesystem, or what is left of one.
 type volume struct {
 	facts.VolumeMount
-	// callable is false unless the pod is known and staying: the kubelet may be about to unmount any other.
-	callable bool
-	inline   bool
+	// pod is its user, as last seen. It is nil if that was never seen.
+	pod *facts.Pod
+	// podPresent says that the API still has the pod.
+	podPresent bool
+	// unmounted says that it has left the mount table.
+	unmounted bool
 }
 
-// volumes are grouped by filesystem.
+// callable is false unless the pod is known and staying: the kubelet may be about to unmount any other.
+func (v volume) callable() bool {
+	return v.podPresent && !v.unmounted && v.GivesVolume() && v.pod.Stage != facts.PodLeaving && v.pod.Stage != facts.PodFinished
+}
+
+func (v volume) inline() bool {
+	return v.pod != nil && slices.ContainsFunc(v.pod.Volumes, func(spec facts.Volume) bool { return spec.Name == v.Name && spec.Claim == "" })
+}
+
+// volumes are grouped by filesystem. Those that are in the mount table come first.
 type volumes map[facts.DeviceNumber][]volume
 
-func volumesOf(snapshot *facts.Snapshot) volumes {
-	pods, all := snapshot.Pods.ByDirUID(), make(volumes, len(snapshot.Mounts.Filesystems))
+func volumesOf(snapshot *facts.Snapshot, pods map[string]*facts.Pod) volumes {
+	all := make(volumes, len(snapshot.Mounts.Filesystems))
 	for _, mount := range snapshot.Mounts.Volumes {
-		if !mount.GivesVolume() || (mount.Kind != facts.Block && mount.FSType == "tmpfs") {
-			continue
+		if mount.GivesVolume() && (mount.Kind == facts.Block || mount.FSType != "tmpfs") {
+			pod := pods[mount.PodDirUID]
+			all[mount.Device] = append(all[mount.Device], volume{VolumeMount: mount, pod: pod, podPresent: pod != nil})
 		}
-		v := volume{VolumeMount: mount}
-		if pod := pods[mount.PodDirUID]; pod != nil {
-			v.callable = pod.Stage != facts.PodLeaving && pod.Stage != facts.PodFinished
-			v.inline = slices.ContainsFunc(pod.Volumes, func(spec facts.Volume) bool { return spec.Name == mount.Name && spec.Claim == "" })
-		}
-		all[mount.Device] = append(all[mount.Device], v)
 	}
 	return all
 }
@@ -38,7 +45,7 @@ func volumesOf(snapshot *facts.Snapshot) volumes {
 func (all volumes) targets(device facts.DeviceNumber) []volume {
 	var targets []volume
 	for _, v := range all[device] {
-		if v.callable && !slices.ContainsFunc(targets, func(other volume) bool { return other.Name == v.Name }) {
+		if v.callable() && !slices.ContainsFunc(targets, func(other volume) bool { return other.Name == v.Name }) {
 			targets = append(targets, v)
 		}
 	}
@@ -46,16 +53,44 @@ func (all volumes) targets(device facts.DeviceNumber) []volume {
 }
 
 func (all volumes) mayCall(target volume) bool {
-	return slices.ContainsFunc(all[target.Device], func(v volume) bool { return v.Path == target.Path && v.callable })
+	return slices.ContainsFunc(all[target.Device], func(v volume) bool { return v.Path == target.Path && v.callable() })
 }
 
-var networkTypes = []string{"nfs", "nfs4", "ceph", "cifs", "smb3", "9p", "virtiofs", "lustre", "beegfs", "gpfs", "wekafs"}
+// isCalled reports whether the agent's own calls are what judges a filesystem.
+func (all volumes) isCalled(device facts.DeviceNumber) bool {
+	return all[device][0].isCallableType() && slices.ContainsFunc(all[device], volume.callable)
+}
 
-func (v volume) isFUSE() bool { return v.FSType == "fuse" || strings.HasPrefix(v.FSType, "fuse.") }
-func (v volume) isNFS() bool  { return v.FSType == "nfs" || v.FSType == "nfs4" }
+func (all volumes) anyCalled() bool {
+	for device := range all {
+		if all.isCalled(device) {
+			return true
+		}
+	}
+	return false
+}
 
+var (
+	// callableTypes wait for statfs in a way that SIGKILL ends.
+	callableTypes = []string{"nfs", "nfs4", "ceph", "cifs", "smb3"}
+	// 9p answers SIGKILL by waiting for the server's word on it. The others are not the kernel's own, and promise nothing.
+	uncallableTypes = []string{"9p", "lustre", "beegfs", "gpfs", "wekafs"}
+)
+
+func (v volume) isNFS() bool          { return strings.HasPrefix(v.FSType, "nfs") }
+func (v volume) isCallableType() bool { return slices.Contains(callableTypes, v.FSType) }
+
+// isRemote leaves out fuseblk, which is watched as a disk.
 func (v volume) isRemote() bool {
-	return v.Kind == facts.Published && (v.isFUSE() || slices.Contains(networkTypes, v.FSType))
+	return v.Kind != facts.Block && v.Device.Major == 0 && (isFUSE(v.FSType) || v.isCallableType() || slices.Contains(uncallableTypes, v.FSType))
+}
+
+// speakingFor cuts the source down to its server if the volumes of one NFS export have different paths.
+func (v volume) speakingFor(all []volume) volume {
+	if v.isNFS() && slices.ContainsFunc(all, func(other volume) bool { return other.Source != v.Source }) {
+		v.Source, _, _ = strings.Cut(v.Source, "/")
+	}
+	return v
 }
 
 func (v volume) server() string { return facts.Remote{Type: v.FSType, Source: v.Source}.Server() }

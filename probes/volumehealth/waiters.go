@@ -1,0 +1,132 @@
+package volumehealth
+
+import (
+	"slices"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// pausePerThread spaces out the searches of a large node, which then take under 1% of a core.
+const pausePerThread = 2 * time.Millisecond
+
+// waiter is a thread that is blocked in what may be a call on a filesystem.
+type waiter struct {
+	since  time.Time
+	status threadStatus
+	// located says that it has been seen twice in one sleep, and that its place has been worked out.
+	located bool
+	place
+}
+
+// waits is what the node's threads show of one filesystem.
+type waits struct {
+	// since is the first sight of the oldest waiter. It is zero if there is none.
+	since time.Time
+	// sure says that one is known to wait for this filesystem, in a call that should be prompt or that a signal has failed to end.
+	sure bool
+	// guessed says that each may wait for another filesystem instead.
+	guessed bool
+	// returned says that the call of one has returned, and vanished that one has exited, which it also does when killed.
+	returned, vanished bool
+}
+
+// waiters follows the threads that are blocked on the filesystems that the agent does not call.
+type waiters struct {
+	procDir    string
+	guard      *guard
+	byThread   map[thread]*waiter
+	nextSearch time.Time
+}
+
+// interest is what a search is for.
+type interest int
+
+const (
+	inNothing interest = iota
+	// inFUSE can go by where a thread sleeps, and inAll must read each one's system call.
+	inFUSE
+	inAll
+)
+
+func (w *waiters) observe(in interest, locator *locator, now time.Time) map[facts.DeviceNumber]waits {
+	result := map[facts.DeviceNumber]waits{}
+	searching := in != inNothing && !now.Before(w.nextSearch)
+	for t, waiter := range w.byThread {
+		if waiter.located && len(waiter.devices) == 0 && !searching && in != inNothing {
+			continue // It waits for something else.
+		}
+		status := t.status()
+		// A signal wakes a thread, which then sleeps again in the same call. So does each resend to an NFS server.
+		wakes := status.sleeps - waiter.status.sleeps
+		blocked := status.asleep && (wakes == 0 || status.signalled || (wakes == 1 && t.sleep() == sleepOnRPC))
+		if blocked && !waiter.located {
+			waiter.located, waiter.place = true, locator.locate(t)
+		}
+		waiter.status = status
+		for _, device := range waiter.devices {
+			result[device] = result[device].with(waiter, blocked)
+		}
+		if !blocked || (in == inNothing && len(waiter.devices) == 0) {
+			delete(w.byThread, t)
+		}
+	}
+	if searching {
+		w.search(in, now)
+	}
+	return result
+}
+
+func (w waits) with(waiter *waiter, blocked bool) waits {
+	switch {
+	case blocked:
+		w.guessed = waiter.guessed && (w.guessed || w.since.IsZero())
+		w.sure = w.sure || (!waiter.guessed && (waiter.prompt || waiter.status.signalled))
+		if w.since.IsZero() || waiter.since.Before(w.since) {
+			w.since = waiter.since
+		}
+	case waiter.status.exists:
+		w.returned = w.returned || !waiter.guessed
+	default:
+		w.vanished = true
+	}
+	return w
+}
+
+func (w *waiters) search(in interest, now time.Time) {
+	if w.byThread == nil {
+		w.byThread = map[thread]*waiter{}
+	}
+	count := 0
+	for _, process := range processes(w.procDir) {
+		for _, t := range threadsOf(process) {
+			if count++; w.byThread[t] != nil || !w.mayWait(t, in) {
+				continue
+			}
+			if status := t.status(); status.asleep {
+				w.byThread[t] = &waiter{since: now, status: status}
+			}
+		}
+	}
+	w.nextSearch = now.Add(time.Duration(count) * pausePerThread)
+}
+
+func (w *waiters) mayWait(t thread, in interest) bool {
+	switch sleep := t.sleep(); {
+	case sleep == sleepOnFUSE, sleep == sleepOnPage:
+		return true
+	case sleep == sleepUnnamed, (sleep == sleepOther || sleep == sleepOnRPC) && in == inAll:
+		return !slices.Contains([]patience{notOnFiles, endless}, parseSystemCall(w.guard.text(t, "syscall")).patience())
+	}
+	return false
+}
+
+// anyUnlocated reports whether the next pass may know more.
+func (w *waiters) anyUnlocated() bool {
+	for _, waiter := range w.byThread {
+		if !waiter.located {
+			return true
+		}
+	}
+	return false
+}
