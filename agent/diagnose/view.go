@@ -76,6 +76,9 @@ func (v *view) without(findings []Finding, reasons []Reason) *view {
 			for _, pod := range finding.Pods {
 				explained[pod.UID] = true
 			}
+			for _, uid := range v.lastUsers(finding) {
+				explained[uid] = true
+			}
 		}
 	}
 	narrowed := *v
