@@ -75,6 +75,7 @@ test-fuzz: ## Fuzz each parser for a minute
 	$(FUZZ) FuzzRead ./probes/savedlog
 	$(FUZZ) FuzzAnalyze ./cmd/nodesleuth
 	$(FUZZ) FuzzParse ./agent/config
+	$(FUZZ) FuzzClean ./probes/quote
 
 test-versions: ## Run every test of diagnosis on four Kubernetes versions (root)
 test-install: ## Test the profiles, upgrades and uninstalling on the same versions (root)

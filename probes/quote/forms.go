@@ -102,7 +102,7 @@ func isPodAndUID(name, uid string) bool {
 
 // isOpaque reports whether the word is neither language, nor a name, nor an error's code.
 func isOpaque(word string) bool {
-	if len(word) < 6 || isPlace(word) || strings.HasSuffix(word, "Error") || strings.HasSuffix(word, "Exception") {
+	if len(word) < 6 || isPlace(word) || units.has(strings.TrimLeft(word, "0123456789")) || strings.HasSuffix(word, "Error") || strings.HasSuffix(word, "Exception") {
 		return false
 	}
 	isMixed := slices.ContainsFunc(strings.FieldsFunc(word, func(r rune) bool { return r == '-' || r == '_' }), func(part string) bool {
@@ -130,6 +130,6 @@ var prose = newWordSet(`
 	missing required empty expired expires denied refused rejected forbidden unauthorized unavailable unreachable timed timeout exceeded canceled cancelled
 	returned returns got found exit exited killed too already still only such given provided specified supplied set used using please try see use check mismatch
 	permission access authentication authorization connection context operation request response server client host network resource input output
-	dial read write open stat get post put list create delete update exec run rpc eof tls x509 http option options argument flag file directory prompt
+	dial read write open stat get post put list create delete update exec run rpc eof tls x509 http option options argument flag field file directory prompt
 	mount umount unmount mounting fuse fusermount fusermount3 rbd ceph libceph modprobe iscsiadm nvme s3fs blobfuse blobfuse2 gcsfuse rclone juicefs sshfs
 	kubelet kubectl containerd systemd secret secrets configmap configmaps serviceaccounts pod pods volume volumes`)

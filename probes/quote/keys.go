@@ -60,7 +60,7 @@ var harmlessWords = newWordSet(`
 // harmlessKeys are harmless only as a whole. They are in lower case, without what parts their words.
 var harmlessKeys = newWordSet(`
 	id code exitcode errorcode statuscode returncode responsecode exit rc ret signal m ref secretref v fd values want got expected actual current desired
-	keyring keyfile secretfile conf config kubeconfig context unc valuefrom authtype encrypt ssl tls
+	requestid correlationid opid errorcodes accesspoint keyring keyfile secretfile conf config kubeconfig context unc valuefrom authtype encrypt ssl tls
 
 	nfsvers minorversion timeo retrans namlen clientaddr mountaddr mountvers mountport mountproto nconnect lookupcache locallock xprtsec
 	actimeo acregmin acregmax acdirmin acdirmax closetimeo iocharset cruid ver userid groupid maxread commit barrier stripe
@@ -68,8 +68,8 @@ var harmlessKeys = newWordSet(`
 	readfromreplica recoversession sv se sp sr st spr srt ss comp watch allowwatchbookmarks resourceversionmatch
 	hostbyte driverbyte reflector unmounted patch xamzalgorithm xamzexpires xamzsignedheaders stream systemdcgroup cgroupsperqos
 
-	foreground allowother implicitdirs daemon force lazy bind rbind login logout rescan nocanonicalize help full dryrun wait year
-	title h1 h2 h3 p pre center body html`)
+	foreground allowother implicitdirs daemon force lazy bind rbind logout rescan nocanonicalize help full dryrun wait year
+	title h1 h2 h3 pre center body html`)
 
 // harmlessEnds are harmless at the end of a word too, as in dbname and rsize.
 var harmlessEnds = []string{"name", "path", "dir", "url", "type", "mode", "size", "timeout"}
@@ -86,8 +86,8 @@ var mountFlags = newWordSet(`
 // harmlessLetters are the short flags whose values are shown. The likes of -p, -k, -a and -v take a password in some tool.
 const harmlessLetters = "tomncfdlrhiEHTIOLF"
 
-// schemes come between a header's name and its credential. The last two start a value of several lines in YAML.
-var schemes = newWordSet(`basic bearer token negotiate ntlm digest sharedkey aws | >`)
+// schemes come between a header's name and its credential.
+var schemes = newWordSet(`basic bearer token negotiate ntlm digest sharedkey aws`)
 
 func classOfFlag(flag string) class {
 	switch {
@@ -113,7 +113,7 @@ func classOf(key string) class {
 	whole, last := strings.Join(words, ""), words[len(words)-1]
 	secrecy := secrecyOf(key)
 	switch {
-	case secrecy == unknown && (last == "user" || strings.HasSuffix(whole, "username")):
+	case secrecy == unknown && (last == "user" || whole == "login" || strings.HasSuffix(whole, "username")):
 		return user
 	case harmlessKeys.has(whole), last == "go", locations.has(last):
 		return harmless

@@ -31,6 +31,8 @@ func (s *scanner) word(i int) int {
 		hidden = s.colon(k, next+1)
 	case c == '(' && next == end:
 		hidden = s.call(k)
+	case next == end && (c == '[' || c == '%') && classOf(k.name) >= secret && !namesObject(k.name): // key[value], or one that is encoded for a URL.
+		hidden = s.value(secret, end)
 	case next > k.end || (c == ',' && k.quoted):
 		hidden = s.mention(k, next)
 	}
@@ -127,13 +129,14 @@ func (s *scanner) before(i int) byte {
 // label reads key: value. That is YAML or a header, but also how each error wraps the next,
 // so it takes a sign from the key's place or the value's form.
 func (s *scanner) label(k key, class class, value int) int {
-	if scheme := s.wordAt(value); class >= secret && schemes.has(strings.ToLower(scheme)) {
+	// A value of several lines in YAML, and a header's credential, come after another word.
+	if scheme := s.wordAt(value); scheme == "|" || scheme == ">" || (strings.HasSuffix(strings.ToLower(k.name), "authorization") && schemes.has(strings.ToLower(scheme))) {
 		next := s.skip(value+len(scheme), isSpaceOrNewline)
 		return s.value(class, next)
 	}
 	size := s.quoteMark(value)
 	word := s.wordAt(value + size)
-	if class <= user || (size == 0 && (isProse(word) || s.isLabel(value) || (class == unknown && s.startsOption(value)))) || (k.quoted && size == 0 && class != password) {
+	if class <= user || (size == 0 && (isProse(word) || s.isLabel(value) || (class == unknown && (s.startsOption(value) || s.separatorOf(value) == ':')))) || (k.quoted && size == 0 && class != password) {
 		return 0
 	}
 	line := s.text[value:s.lineEnd(value)]
@@ -221,25 +224,33 @@ func (s *scanner) mention(k key, value int) int {
 	if k.quoted && strings.HasPrefix(s.text[value:], "with value ") { // The kubelet's iSCSI plugin.
 		return s.value(max(unknown, classOf(k.name)), value+len("with value "))
 	}
+	if k.name == "echo" { // That is how a helper gets a password on its standard input.
+		if input, _, ok := strings.Cut(s.text[value:s.lineEnd(value)], " | "); ok {
+			return s.hide(value, value+len(input))
+		}
+	}
 	class := secrecyOf(k.name)
 	if class < secret || classOf(k.name) < secret || strings.ContainsAny(k.name, "-/") || strings.HasSuffix(k.name, ".") {
 		return 0
 	}
 	if s.at(value) == ',' {
-		if value = s.skip(value+1, isSpace); s.startsEntry(value) {
-			return 0
-		}
+		value = s.skip(value+1, isSpace)
 	} else if strings.HasPrefix(s.text[value:], "is ") {
 		value += len("is ")
 	}
 	size := s.quoteMark(value)
 	word := s.wordAt(value + size)
+	isCode := len(word) >= 6 && hasAny(word, isDigit) && hasAny(word, isLetter)
 	switch {
-	case size == 0 && (k.quoted || isProse(word) || isFlag(word) || s.startsOption(value) || s.isShown(class, value) || !hasAny(word, isAlphanumeric)):
+	case isFlag(word), k.quoted && (size == 0 || s.startsEntry(value)), s.isShown(class, value), !hasAny(word, isAlphanumeric):
 		return 0
-	case class == secret && !isOpaque(word) && (namesObject(k.name) || (!k.quoted && (len(word) < 12 || !hasAny(word, isDigit)))):
+	case size == 0 && (isProse(word) || harmlessWords.has(word) || s.startsOption(value)):
 		return 0
-	case size > 0:
+	case class == password, isOpaque(word):
+	case namesObject(k.name) && !(isCode && hasAny(word, isUpper) && hasOnly(word, isAlphanumeric)), !isCode && !k.quoted:
+		return 0
+	}
+	if size > 0 {
 		return s.value(class, value)
 	}
 	return s.hide(value, value+len(word))
@@ -265,7 +276,7 @@ func (s *scanner) element(open int) int {
 		if class >= secret {
 			return max(open+1, s.value(class, value))
 		}
-	} else if s.budget -= size; class >= secret || !isHarmless(s.text[value:value+size]) {
+	} else if s.budget -= size; class >= secret || !(isHarmless(s.text[value:value+size]) || isSentence(s.text[value:value+size])) {
 		s.hide(value, value+size)
 		if s.at(end) == '>' {
 			return value + size

@@ -36,7 +36,7 @@ func Around(text string, pattern *regexp.Regexp) string {
 // Redact is for all that is printed. It is Escape, with REDACTED in place of what may be a credential.
 // It leaves its own results as they are, also within a sentence.
 func Redact(text string) string {
-	return settle(text, func(text string) string { return Escape(hideValues(escapeLines(text))) })
+	return settle(escapeLines(text), func(text string) string { return oneLine(hideValues(text)) })
 }
 
 // RedactLines is Redact for a message that is meant to have several lines.
@@ -57,14 +57,9 @@ func settle(text string, pass func(string) string) string {
 
 // Escape puts a space in place of each character that is not printable, such as a newline, a terminal's escape or a
 // control of the writing direction. Alone, it is only for steps, whose commands must stay as they are to be pasted.
-func Escape(text string) string {
-	return strings.Map(func(r rune) rune {
-		if isBlank(r) {
-			return ' '
-		}
-		return r
-	}, text)
-}
+func Escape(text string) string { return oneLine(escapeLines(text)) }
+
+func oneLine(text string) string { return strings.ReplaceAll(text, "\n", " ") }
 
 func escapeLines(text string) string {
 	return strings.Map(func(r rune) rune {

@@ -159,7 +159,7 @@ func TestTextThatIsCleanStaysSoInASentence(t *testing.T) {
 func TestTheWorkIsLinear(t *testing.T) {
 	for _, unit := range []string{
 		`a="x `, "{", "{a:", "map[", "(", "a(", "<a>", "<a ", "//a:", "a:", "a:b", "a=1,", "a: ", "-a ", " ", `\`, "password ", "key=a is ", "a.", "eyJ",
-		"PRIVATE KEY-----", "-----END PRIVATE KEY-----", `"a",`, "user=a", "[a]", "a%3D", "- ", `\na:`,
+		"PRIVATE KEY-----", "-----END PRIVATE KEY-----", `"a",`, "user=a", "[a]", "a%3D", "- ", `\na:`, `a=\nx`,
 	} {
 		if got := Redact(strings.Repeat(unit, 1<<18/len(unit)) + " password=zqxv"); strings.Contains(got, "zqxv") {
 			t.Errorf("the password is shown after many of %q", unit)

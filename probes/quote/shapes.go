@@ -21,8 +21,8 @@ func knownShapes(text string) (spans []span) {
 			end = runEnd(text, end, func(c byte) bool { return isBase64(c) || isOneOf(c, "=_-") })
 			spans = append(spans, span{start, end})
 		case (run == "DHHC" || run == "NVMeTLSkey") && strings.HasPrefix(text[end:], "-1:"):
-			start = min(len(text), end+len("-1:00:"))
-			if end = runEnd(text, start, func(c byte) bool { return isBase64(c) || c == '=' }); end > start {
+			start = min(len(text), runEnd(text, end+len("-1:"), isDigit)+len(":"))
+			if end = runEnd(text, start, func(c byte) bool { return isBase64(c) || c == '=' }); end > start && text[start-1] == ':' {
 				spans = append(spans, span{start, end})
 			}
 		case run == "KEY" && strings.HasPrefix(text[end:], "-----") && strings.HasSuffix(text[:start], "PRIVATE "):

@@ -83,7 +83,7 @@ func (s *scanner) limit(i int) int {
 
 // wordEnd gives the end of the word at i. A comma or the like ends it only before an option that is known.
 func (s *scanner) wordEnd(i, limit int) int {
-	for ; i < limit && isVisible(s.text[i]); i++ {
+	for ; i < limit && isVisible(s.text[i]) && s.budget >= 0; i++ {
 		s.budget--
 		switch c := s.text[i]; {
 		case c == ',' && s.at(i+1) == ',': // That is how CIFS takes a comma in a password.
