@@ -173,12 +173,12 @@ func (s *scanner) startsArgument(i int) bool {
 	return s.startsOption(i) || s.isLabel(i) || isPlace(s.text[i:s.skip(end, isVisible)]) || name == "..."
 }
 
-// isLabel reports whether the word at i leads an error, as "Output:" and "mount.nfs:" do.
+// isLabel reports whether the word at i leads an error, as "Output:", "mount.nfs:" and "AccessDenied:" do.
 func (s *scanner) isLabel(i int) bool {
 	end := s.skip(i, isKeyByte)
 	if name := s.text[min(i, end):end]; name != "" && s.at(end) == ':' && !isVisible(s.at(end+1)) {
 		program, _, _ := strings.Cut(name, ".")
-		return isProse(program) || classOf(name) != unknown || (hasOnly(name, isLetter) && isUpper(name[0]))
+		return isProse(program) || classOf(name) != unknown || (hasOnly(name, isLetter) && isUpper(name[0]) && isCompound(name))
 	}
 	return false
 }
