@@ -3,7 +3,6 @@ package lab
 import (
 	"context"
 	"fmt"
-	"os/exec"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -56,23 +55,12 @@ func (f closerFunc) Close() error {
 	return nil
 }
 
-// The kubelet locks a raw block volume with a loop device of its own, which would outlive the lab.
-// The script keeps the disk open so that its name cannot pass to another lab first.
-const unlockScript = `exec 3<"$0"; cat >/dev/null; losetup --associated "$0" --noheadings --output NAME | xargs -r losetup --detach`
-
 // NewVolume makes a volume with an ext4 filesystem, whose handle is vol-WORKER-NAME. Any worker can use it, raw too.
 func (d *CSIDriver) NewVolume(ctx context.Context, w *Worker, name string) (corev1.PersistentVolumeSource, error) {
 	disk, err := w.NewDisk(ctx, name)
 	if err != nil {
 		return corev1.PersistentVolumeSource{}, err
 	}
-	unlock := exec.Command("sh", "-c", unlockScript, disk.Path)
-	unlock.Env = w.env
-	if err := w.box.startHeld(unlock, 0); err != nil {
-		return corev1.PersistentVolumeSource{}, err
-	}
-	go func() { _ = unlock.Wait() }()
-
 	handle := "vol-" + w.Name + "-" + name
 	d.mu.Lock()
 	defer d.mu.Unlock()

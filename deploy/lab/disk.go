@@ -45,36 +45,32 @@ func (w *Worker) attachDisk(ctx context.Context, image, fsType string) (Disk, er
 		} else if err != nil {
 			return Disk{}, fmt.Errorf("cannot attach a loop device: %w", err)
 		}
-		w.box.hold(device)
-		return Disk{Path: device.Name(), fsType: fsType}, nil
+		return Disk{Path: device, fsType: fsType}, nil
 	}
 }
 
-// attachLoop returns a device that detaches itself once it is closed and unmounted.
-func attachLoop(image string) (*os.File, error) {
+// attachLoop leaves the device closed, as a real disk is when nothing uses it. The sandbox's janitor detaches it.
+func attachLoop(image string) (string, error) {
 	backing, err := os.OpenFile(image, os.O_RDWR, 0)
 	if err != nil {
-		return nil, err
+		return "", err
 	}
 	defer func() { _ = backing.Close() }()
 	control, err := os.Open("/dev/loop-control")
 	if err != nil {
-		return nil, err
+		return "", err
 	}
 	defer func() { _ = control.Close() }()
 	free, err := unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE)
 	if err != nil {
-		return nil, err
+		return "", err
 	}
 	device, err := os.OpenFile(fmt.Sprintf("/dev/loop%d", free), os.O_RDWR, 0)
 	if err != nil {
-		return nil, err
+		return "", err
 	}
-	config := unix.LoopConfig{Fd: uint32(backing.Fd()), Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR}}
-	if err := unix.IoctlLoopConfigure(int(device.Fd()), &config); err != nil {
-		return nil, errors.Join(err, device.Close())
-	}
-	return device, nil
+	defer func() { _ = device.Close() }()
+	return device.Name(), unix.IoctlLoopConfigure(int(device.Fd()), &unix.LoopConfig{Fd: uint32(backing.Fd())})
 }
 
 // Source is the disk as a local PersistentVolume.

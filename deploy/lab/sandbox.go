@@ -25,13 +25,19 @@ for _ in $(seq 900); do
 			[ ! -d "$group" ] || find "$group" -depth -type d -delete 2>/dev/null || left=$group
 		done
 	done
-	[ -n "$left" ] || exec rm -rf --one-file-system "$dir"
+	[ -n "$left" ] || break
 	sleep 0.1
 done
+# The kubelet locks a raw volume with a loop device of its own, on top of the lab's. One that is in use goes with its last user.
+PATH=$PATH:/usr/sbin:/sbin real=$(realpath "$dir")
+losetup --list --noheadings --output NAME,BACK-FILE | while read -r loop file; do
+	case $file in "${real:?}"/*) losetup --detach $(losetup --associated "$loop" --noheadings --output NAME) "$loop" ;; esac
+done
+[ -n "$left" ] || exec rm -rf --one-file-system "$dir"
 echo "processes remain in $left, so $dir is left as it is" >&2
 exit 1`
 
-// sandbox is all that a lab has on the machine: a directory, cgroups, and
+// sandbox is all that a lab has on the machine: a directory, loop devices on its files, cgroups, and
 // things that vanish when the descriptors that hold them are closed.
 type sandbox struct {
 	dir         string
