@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 
-// The few kernel types that tcp.c reads. They list only the fields in use:
+// The few kernel types that the programs read. They list only the fields in use:
 // CO-RE finds each one's offset by name in the running kernel's BTF.
 
 #pragma once
@@ -53,12 +53,80 @@ struct sock_common {
 	struct in6_addr skc_v6_rcv_saddr;
 };
 
+struct super_block {
+	__u32 s_dev;
+};
+
 struct inode {
 	unsigned long i_ino;
+	unsigned short i_mode;
+	__u32 i_rdev;
+	__u32 i_generation;
+	struct super_block *i_sb;
+	void *i_private;
+};
+
+struct vfsmount {
+	int mnt_flags;
+};
+
+struct mount {
+	struct vfsmount mnt;
+	int mnt_id;
+};
+
+struct path {
+	struct vfsmount *mnt;
 };
 
 struct file {
 	struct inode *f_inode;
+	struct path f_path;
+};
+
+struct fdtable {
+	struct file **fd;
+};
+
+struct files_struct {
+	struct fdtable *fdt;
+};
+
+struct kernfs_node {
+	void *priv;
+};
+
+struct kobject {
+	const char *name;
+};
+
+struct device {
+	struct kobject kobj;
+};
+
+struct gendisk {
+	void *private_data;
+};
+
+typedef struct {
+	int counter;
+} atomic_t;
+
+struct block_device {
+	__u32 bd_dev;
+	atomic_t bd_openers;
+	void *bd_holder;
+	struct gendisk *bd_disk;
+	struct device bd_device; // Since Linux 5.11.
+};
+
+// Before Linux 5.19.
+struct block_device___int {
+	int bd_openers;
+};
+
+struct loop_device {
+	struct file *lo_backing_file;
 };
 
 struct socket {
@@ -97,6 +165,7 @@ struct pid {
 struct task_struct {
 	struct task_struct *group_leader;
 	struct pid *thread_pid;
+	struct files_struct *files;
 	char comm[16];
 };
 

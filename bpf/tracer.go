@@ -1,8 +1,8 @@
-// Package bpf traces TCP connections to chosen addresses.
+// Package bpf traces TCP connections to chosen addresses, and reads the state of block devices.
 //
-// It needs Linux 5.8 or later with BTF, and CAP_BPF and CAP_PERFMON. It needs
-// neither tracefs nor kprobes. The compiled objects are committed, so only
-// "go generate" needs clang.
+// It needs Linux 5.8 or later with BTF (5.11 for block devices), and CAP_BPF
+// and CAP_PERFMON. It needs neither tracefs nor kprobes. The compiled objects
+// are committed, so only "go generate" needs clang.
 package bpf
 
 import (
