@@ -40,8 +40,10 @@ var unmountEntries = []Entry{
 		ClearedBy: "The kubelet stops logging it.",
 		SafeSteps: []string{
 			"Run `findmnt | grep UID` on the node, and go on only if nothing is mounted there.",
+		},
+		FurtherSteps: []string{
 			"Look at what is left in `pods/UID/volumes` under the kubelet's root. A lone `vol_data.json` can go. Move anything else away: a pod may have written it while its volume was not mounted.",
-			"Remove the empty `volumes/PLUGIN/NAME` with `rmdir`. A 1.17 kubelet does not, and goes on logging while it is there.",
+			stepRemoveVolumeDir,
 		},
 		RiskySteps: []string{
 			"`rm -r` on the pod's directory deletes the data of any volume that is still mounted in it.",
