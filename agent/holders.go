@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/probes/blockdev"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/holders"
 )
@@ -16,8 +17,8 @@ type holderProbe struct {
 	scans   map[facts.HoldTarget]facts.HolderScan
 }
 
-func newHolderProbe(hostRoot string) *holderProbe {
-	return &holderProbe{scanner: holders.NewProbe(hostRoot)}
+func newHolderProbe(hostRoot string, kernel blockdev.Reader) *holderProbe {
+	return &holderProbe{scanner: holders.NewProbe(hostRoot, kernel)}
 }
 
 func (p *holderProbe) run(ctx context.Context) { p.scanner.Run(ctx) }

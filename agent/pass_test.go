@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/probes/blockdev"
 	"github.com/nodesleuth/nodesleuth/probes/devices"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/mounts"
@@ -66,9 +67,10 @@ func fullNode(b *testing.B) (root string, pods []facts.Pod) {
 // BenchmarkPass is all the work of one turn of the loop that grows with pods and mounts.
 func BenchmarkPass(b *testing.B) {
 	root, pods := fullNode(b)
-	mountProbe, holderProbe := mounts.NewProbe(mounts.Host{Root: root}), newHolderProbe(root)
+	blocks := blockdev.NewReader(root + "/sys")
+	mountProbe, holderProbe := mounts.NewProbe(mounts.Host{Root: root}), newHolderProbe(root, blocks)
 	healthProbe := volumehealth.NewProbe(volumehealth.Config{ProcDir: root + "/proc"})
-	rbdProbe, deviceProbe := rbd.NewProbe(root+"/sys"), devices.NewProbe(root)
+	rbdProbe, deviceProbe := rbd.NewProbe(root+"/sys"), devices.NewProbe(root, blocks)
 	now := time.Now()
 	pass := func() {
 		now = now.Add(period)

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"sync"
@@ -15,6 +16,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/internal/kube"
 	"github.com/nodesleuth/nodesleuth/agent/internal/report"
+	"github.com/nodesleuth/nodesleuth/probes/blockdev"
 	"github.com/nodesleuth/nodesleuth/probes/devices"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/kubelet"
@@ -31,11 +33,12 @@ type probeGroup interface {
 // surroundings are what the groups are made from.
 type surroundings struct {
 	Options
-	node    facts.Node
-	client  rest.Interface
-	budget  report.Budget
-	kubelet *kubelet.Finder
-	devices *devices.Probe
+	node     facts.Node
+	client   rest.Interface
+	budget   report.Budget
+	kubelet  *kubelet.Finder
+	devices  *devices.Probe
+	blockdev blockdev.Reader
 	// wake asks for a diagnosis before the next is due. It does not block.
 	wake func()
 	log  *zap.Logger
@@ -74,16 +77,20 @@ func newProbes(options Options, client rest.Interface, budget report.Budget, log
 	if err != nil {
 		return nil, err
 	}
+	blocks := blockdev.NewReader(options.sysDir())
+	if options.Config.IsOff(config.EBPF) {
+		blocks = blockdev.Unavailable{Err: errors.New(switchedOff(config.EBPF).Failure)}
+	}
 	p := &probes{
 		node:    facts.Node{Name: options.NodeName, Booted: booted},
 		rules:   diagnose.NewRulebook(options.Config.Tuning),
 		host:    mounts.Host{Root: options.HostRoot, Booted: booted},
 		kubelet: finder,
-		devices: devices.NewProbe(options.HostRoot),
+		devices: devices.NewProbe(options.HostRoot, blocks),
 		changed: make(chan struct{}, 1),
 		changes: changeLog{log: log},
 	}
-	s := surroundings{Options: options, node: p.node, client: client, budget: budget, kubelet: finder, devices: p.devices, wake: p.wake, log: log}
+	s := surroundings{Options: options, node: p.node, client: client, budget: budget, kubelet: finder, devices: p.devices, blockdev: blocks, wake: p.wake, log: log}
 	p.cluster, p.runtime = newClusterProbes(s), newRuntimeProbes(s)
 	logs := newLogProbes(s, func() []facts.Pod { return p.cluster.pods.Observe().Items })
 	// The log comes first, as the others read it.

@@ -32,8 +32,11 @@ func newVolumeProbes(s surroundings) *volumeProbes {
 		mounts:  mounts.NewProbe(mounts.Host{Root: s.HostRoot, Booted: s.node.Booted}),
 		devices: s.devices,
 		rbd:     rbd.NewProbe(s.sysDir()),
-		health:  volumehealth.NewProbe(volumehealth.Config{ProcDir: s.procDir(), Executable: "/proc/self/exe", NoCalls: s.Config.IsOff(config.MountCalls)}),
-		holders: newHolderProbe(s.HostRoot),
+		health: volumehealth.NewProbe(volumehealth.Config{
+			ProcDir: s.procDir(), SysDir: s.sysDir(), Executable: "/proc/self/exe",
+			NoCalls: s.Config.IsOff(config.MountCalls), NoPtrace: s.Config.IsOff(config.Ptrace),
+		}),
+		holders: newHolderProbe(s.HostRoot, s.blockdev),
 		storage: claims.NewProbe(s.client, s.node.Name),
 	}
 }

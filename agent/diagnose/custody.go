@@ -40,13 +40,13 @@ func (q Inquiry) Judge() Custody {
 	for i, pod := range q.Listed.Items {
 		v.podByDirUID[pod.DirUID] = &q.Listed.Items[i]
 	}
-	c := Custody{Uses: sentences(q.uses(v)), Doubts: sentences(slices.Concat(q.identityDoubts(), q.deviceDoubts(v), q.pending(v), q.namingPods(v), q.blindness()))}
+	c := Custody{Uses: sentences(q.uses(v)), Doubts: sentences(slices.Concat(q.identityDoubts(), q.deviceDoubts(), q.clientDoubts(v), q.pending(v), q.namingPods(v), q.blindness()))}
 	if len(c.Uses)+len(c.Doubts) > 0 {
 		return c
 	}
 	device := fmt.Sprintf("Going by %s, no device on this node is the volume.", q.Search.By)
 	if len(q.Search.Devices) > 0 {
-		device = fmt.Sprintf("Going by %s, the volume is %s, which has no mount in any namespace, live filesystem, opener, holder, mapping or I/O.", q.Search.By, q.nameDevices())
+		device = fmt.Sprintf("Going by %s, the volume is %s, which by the kernel's own count nothing has open. It has no mount in any namespace, and no I/O.", q.Search.By, q.nameDevices())
 	}
 	c.Release = []string{device, "The kubelet has no mount, directory or failing operation for it, and no pod on this node names it."}
 	return c
@@ -111,6 +111,22 @@ func (q Inquiry) uses(v *view) (uses []string) {
 			uses = append(uses, q.suspects(v)...)
 		}
 	}
+	if len(uses) == 0 {
+		return q.unseenUses()
+	}
+	return uses
+}
+
+// unseenUses are those that only the kernel's count shows.
+func (q Inquiry) unseenUses() (uses []string) {
+	for _, d := range q.Search.Devices {
+		switch d.Openers {
+		case facts.Claimed:
+			uses = append(uses, fmt.Sprintf("/dev/%s is open exclusively, by a user that the search cannot name, such as swap, an iSCSI target in the kernel, or a filesystem that no mount shows.", d.Name))
+		case facts.KeptOpen:
+			uses = append(uses, fmt.Sprintf("/dev/%s is open, by a user that the search cannot name, such as a process with a device file of its own.", d.Name))
+		}
+	}
 	return uses
 }
 
@@ -136,30 +152,42 @@ func (q Inquiry) identityDoubts() []string {
 	return []string{"The agent does not know which device the volume is: it has not seen it mounted since it started, and no device bears its name."}
 }
 
-func (q Inquiry) deviceDoubts(v *view) (doubts []string) {
-	s := q.Search
-	for _, d := range s.Devices {
-		if d.InFlight > 0 {
-			doubts = append(doubts, fmt.Sprintf("/dev/%s has I/O in flight.", d.Name))
-		} else if d.Active {
-			doubts = append(doubts, fmt.Sprintf("/dev/%s did I/O during the search.", d.Name))
+func (q Inquiry) deviceDoubts() (doubts []string) {
+	for _, d := range q.Search.Devices {
+		if doubt := unrest(d); doubt != "" {
+			doubts = append(doubts, fmt.Sprintf("/dev/%s %s.", d.Name, doubt))
 		}
 	}
-	if len(s.Devices) == 0 {
-		return doubts
-	}
-	for _, past := range s.Past {
-		if past.Traceless {
-			doubts = append(doubts, fmt.Sprintf("It was mounted as %s, and the kernel does not show whether such a filesystem is still live.", past.FSType))
+	for _, d := range q.Search.Related {
+		relation := "has the volume's WWID and so may be the same disk"
+		if d.IsDisk {
+			relation = "is the disk that the volume is a part of"
+		}
+		if doubt := unrest(d.VolumeDevice); doubt != "" {
+			doubts = append(doubts, fmt.Sprintf("/dev/%s, which %s, %s.", d.Name, relation, doubt))
 		}
 	}
-	if len(s.Past) == 0 { // Its filesystem may be of such a type.
-		doubts = append(doubts, q.suspects(v)...)
+	return doubts
+}
+
+// unrest is empty only for a device that is proved idle.
+func unrest(d facts.VolumeDevice) string {
+	switch {
+	case d.InFlight > 0:
+		return "has I/O in flight"
+	case d.Active:
+		return "did I/O during the search"
+	case d.Openers == facts.Uncounted:
+		return "may have a user that only the kernel knows of"
+	case d.Openers != facts.NoOpener:
+		return "was open during the search"
 	}
-	for _, uid := range s.Users.Opaque {
-		if v.podByDirUID[uid] == nil || slices.ContainsFunc(s.Past, func(past facts.PastMount) bool { return past.PodDirUID == uid }) {
-			doubts = append(doubts, fmt.Sprintf("Processes of %s still run, and the agent cannot tell which devices they have open.", v.namePodDir(uid)))
-		}
+	return ""
+}
+
+func (q Inquiry) clientDoubts(v *view) (doubts []string) {
+	for _, client := range q.Search.Users.Clients {
+		doubts = append(doubts, fmt.Sprintf("The process %s has a client library for this kind of storage, with which it may use the volume without a device.", describeProcess(v, client, true)))
 	}
 	return doubts
 }

@@ -18,6 +18,14 @@ func TestOnlyProofReleasesAVolume(t *testing.T) {
 		signal.Time = at(when)
 		return func(q *Inquiry) { q.Snapshot.Log.Series = []facts.Series{{Signal: signal}} }
 	}
+	opened := func(openers facts.Openers) func(*Inquiry) {
+		return func(q *Inquiry) { q.Search.Devices[0].Openers = openers }
+	}
+	related := func(openers facts.Openers, isDisk bool) func(*Inquiry) {
+		return func(q *Inquiry) {
+			q.Search.Related = []facts.RelatedDevice{{VolumeDevice: facts.VolumeDevice{Name: "sdc", Openers: openers}, IsDisk: isDisk}}
+		}
+	}
 	for name, c := range map[string]struct {
 		change        func(*Inquiry)
 		verdict, says string
@@ -35,23 +43,25 @@ func TestOnlyProofReleasesAVolume(t *testing.T) {
 			q.Search.Devices[0].Filesystem, q.Search.Users.Detached = "xfs", []facts.Holder{writer}
 		}, inUse, `may be held by an open file of "pg"`},
 		"another volume's lazy unmount": {func(q *Inquiry) { q.Search.Users.Detached = []facts.Holder{writer} }, released, ""},
-		"a lazy unmount of who knows":   {func(q *Inquiry) { q.Search.Users.Detached, q.Search.Past = []facts.Holder{writer}, nil }, unknown, "may be held"},
+		"swap":                          {opened(facts.Claimed), inUse, "/dev/sdb is open exclusively"},
+		"an unseen opener":              {opened(facts.KeptOpen), inUse, "/dev/sdb is open, by"},
+		"opened in passing":             {opened(facts.BrieflyOpen), unknown, "was open during"},
+		"no count":                      {opened(facts.Uncounted), unknown, "only the kernel knows"},
+		"a busy disk with its WWID":     {related(facts.Claimed, false), unknown, "/dev/sdc, which has the volume's WWID"},
+		"an idle disk with its WWID":    {related(facts.NoOpener, false), released, ""},
+		"a part of a busy disk":         {related(facts.KeptOpen, true), unknown, "/dev/sdc, which is the disk"},
+		"a client with no device":       {func(q *Inquiry) { q.Search.Devices, q.Search.Users.Clients = nil, []facts.Holder{writer} }, unknown, `"pg" (pid 7, pg.service) has a client library`},
 		"never seen":                    {func(q *Inquiry) { q.Search = facts.VolumeSearch{} }, unknown, "does not know which device"},
 		"unproven device":               {func(q *Inquiry) { q.Search.Identified = false }, unknown, "cannot prove"},
 		"lost device":                   {func(q *Inquiry) { q.Search = facts.VolumeSearch{Gone: []string{"vdb"}} }, unknown, "was /dev/vdb"},
 		"network filesystem":            {func(q *Inquiry) { q.Search.Identified, q.Search.Devices = false, nil }, unknown, "no device of its own"},
-		"traceless filesystem":          {func(q *Inquiry) { q.Search.Past[0].Traceless = true }, unknown, "does not show"},
 		"in flight":                     {func(q *Inquiry) { q.Search.Devices[0].InFlight = 1 }, unknown, "in flight"},
 		"active":                        {func(q *Inquiry) { q.Search.Devices[0].Active = true }, unknown, "did I/O"},
 		"partial":                       {func(q *Inquiry) { q.Search.Users.Partial = true }, unknown, "could not be searched"},
 		"gap":                           {func(q *Inquiry) { q.Search.Gaps = []string{"no time"} }, unknown, "no time"},
 		"directory":                     {func(q *Inquiry) { q.Search.Directories = []string{"/d"} }, unknown, "/d is there"},
-		"a stray pod runs":              {func(q *Inquiry) { q.Search.Users.Opaque = []string{"gone"} }, unknown, "still run"},
-		"another pod runs": {func(q *Inquiry) {
-			q.Search.Users.Opaque, q.Listed.Items = []string{"web"}, []facts.Pod{{DirUID: "web"}}
-		}, released, ""},
-		"listed pod":  {func(q *Inquiry) { q.Listed.Items = []facts.Pod{db} }, unknown, "names its claim"},
-		"watched pod": {func(q *Inquiry) { q.Snapshot.Pods.Items = []facts.Pod{db} }, unknown, "names its claim"},
+		"listed pod":                    {func(q *Inquiry) { q.Listed.Items = []facts.Pod{db} }, unknown, "names its claim"},
+		"watched pod":                   {func(q *Inquiry) { q.Snapshot.Pods.Items = []facts.Pod{db} }, unknown, "names its claim"},
 		"no claim given": {func(q *Inquiry) {
 			q.Volume.Claim, q.Listed.Items = "", []facts.Pod{{Volumes: db.Volumes}}
 		}, unknown, "claim was not given"},
@@ -72,7 +82,7 @@ func TestOnlyProofReleasesAVolume(t *testing.T) {
 		q := Inquiry{
 			Volume: facts.VolumeID{Name: "pv", Claim: "shop/db", Handle: "vol-1"}, Asked: at(59), Looked: at(60),
 			Snapshot: &newScene().Snapshot, Listed: facts.Pods{Health: facts.Healthy()},
-			Search: facts.VolumeSearch{Identified: true, Devices: []facts.VolumeDevice{{Name: "sdb"}}, Past: []facts.PastMount{{Last: at(10)}}},
+			Search: facts.VolumeSearch{Identified: true, Devices: []facts.VolumeDevice{{Name: "sdb", Openers: facts.NoOpener}}, Past: []facts.PastMount{{Last: at(10)}}},
 		}
 		c.change(&q)
 		got := q.Judge()

@@ -139,6 +139,9 @@ func (t teardown) mayBeInline() bool {
 func unmountFinding(v *view, subject string, group []teardown) Finding {
 	first := group[0]
 	finding := Finding{Subject: subject, Since: first.since, EventsOnly: first.mayBeInline()}
+	if first.Name != "" {
+		finding.Volumes = []string{first.Name}
+	}
 	if first.isWorkloads(v) {
 		finding.Owner = OwnerWorkload
 	}

@@ -46,7 +46,7 @@ func (h holding) describe(v *view, withPods bool) string {
 	return "It is held by " + list(names) + "."
 }
 
-func describeHolder(v *view, h facts.Holder, withPods bool) string {
+func describeProcess(v *view, h facts.Holder, withPods bool) string {
 	var place string
 	switch pod := v.podByDirUID[h.PodDirUID]; {
 	case h.PodDirUID != "" && !withPods:
@@ -58,7 +58,11 @@ func describeHolder(v *view, h facts.Holder, withPods bool) string {
 	case h.Unit != "":
 		place = ", " + h.Unit
 	}
-	who := fmt.Sprintf("%q (pid %d%s)", h.Process.Name, h.Process.PID, place)
+	return fmt.Sprintf("%q (pid %d%s)", h.Process.Name, h.Process.PID, place)
+}
+
+func describeHolder(v *view, h facts.Holder, withPods bool) string {
+	who := describeProcess(v, h, withPods)
 	switch h.Hold {
 	case facts.OpenFile:
 		return "an open file of " + who

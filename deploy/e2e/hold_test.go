@@ -15,24 +15,31 @@ import (
 	"github.com/nodesleuth/nodesleuth/deploy/lab"
 )
 
-// awaitHold asks the agent about a volume of the driver. Any "released" on the way to another verdict fails the test.
-func (n *node) awaitHold(driver *lab.CSIDriver, name string, want state.Verdict, parts ...string) {
+// awaitHold asks the agent about a volume of the driver, and returns its answer.
+func (n *node) awaitHold(driver *lab.CSIDriver, name string, want state.Verdict, parts ...string) string {
 	n.t.Helper()
 	query := state.VolumeQuery{Name: "pv-" + n.Name + "-" + name, Claim: n.Name + "/" + name, Driver: driver.Name, Handle: "vol-" + n.Name + "-" + name}
+	return n.awaitHoldFrom(func(ctx context.Context) (state.Hold, error) {
+		return lab.AskLoopback[state.Hold](ctx, n.Host, state.DefaultPort, state.HoldPath+"?"+query.Values().Encode())
+	}, want, parts...)
+}
+
+// awaitHoldFrom fails the test on any "released" on the way to another verdict.
+func (n *node) awaitHoldFrom(ask func(context.Context) (state.Hold, error), want state.Verdict, parts ...string) (told string) {
+	n.t.Helper()
 	await(n.t, func(ctx context.Context) error {
-		hold, err := lab.AskLoopback[state.Hold](ctx, n.Host, state.DefaultPort, state.HoldPath+"?"+query.Values().Encode())
+		hold, err := ask(ctx)
 		if err != nil {
 			return err
 		}
-		told := fmt.Sprintf("%s is %s: %s", name, hold.Verdict, strings.Join(hold.Because, " "))
+		told = fmt.Sprintf("%s is %s: %s", hold.Volume, hold.Verdict, strings.Join(hold.Because, " "))
 		if hold.Verdict == state.Released && want != state.Released {
 			n.t.Fatal(told)
 		}
-		if err = mentions(told, append(parts, " is "+string(want)+": ")...); err == nil {
-			n.t.Log(told)
-		}
-		return err
+		return mentions(told, append(parts, " is "+string(want)+": ")...)
 	})
+	n.t.Log(told)
+	return told
 }
 
 // awaitVolumes waits until the agent lists just these, each as "NAME POD STATE".
@@ -98,6 +105,7 @@ func TestTheAgentSaysWhoHoldsAVolume(t *testing.T) {
 	// check must tell a slow mount from one that hangs, and must not hang with it.
 	share, _ := n.startOnFUSE("share")
 	share.Break(lab.FUSEFault{Delay: 5 * time.Second})
+	n.keepCalling(share)
 	// It is retried, as a stall of the machine can make slow look hung.
 	await(t, func(ctx context.Context) error { _, err := n.Run(ctx, agentBinary, "check"); return err })
 	share.Break(lab.FUSEFault{Hang: true})

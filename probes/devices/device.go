@@ -6,6 +6,7 @@ package devices
 
 import (
 	"cmp"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -25,11 +26,23 @@ type device struct {
 	life string
 	// mark belongs to the storage, under whatever name it comes back. It may be empty.
 	mark string
+	// unique says that no other storage has the mark. That cannot be said of a WWID, or of what is made of one.
+	unique bool
+	// disk is set for a partition.
+	disk *device
+	// backing is set for a loop device that maps a block device.
+	backing facts.DeviceNumber
+	iscsi   bool
 }
 
 func (d device) is(other device) bool {
-	return (d.mark != "" && d.mark == other.mark) || (d.life != "" && d.life == other.life && d.name == other.name)
+	if d.name == other.name && d.life != "" && d.life == other.life {
+		return true
+	}
+	return d.resembles(other) && (d.unique || (d.name == other.name && d.life == ""))
 }
+
+func (d device) resembles(other device) bool { return d.mark != "" && d.mark == other.mark }
 
 // text gives "" for an attribute that the device lacks.
 func (s sys) text(name, attribute string) string {
@@ -53,7 +66,8 @@ func namesIn(path string) ([]string, error) {
 }
 
 // device reads only what the kernel has in memory. It reports false for one that has gone.
-func (s sys) device(name string) (device, bool) {
+func (p *Probe) device(name string) (device, bool) {
+	s := p.sys
 	dir := sysfs.Dir{Path: filepath.Join(string(s), "class/block", name)}
 	d := device{name: name, number: dir.DeviceNumber("dev")}
 	if dir.Err != nil {
@@ -61,8 +75,8 @@ func (s sys) device(name string) (device, bool) {
 	}
 	if partition := s.text(name, "partition"); partition != "" {
 		target, _ := os.Readlink(dir.Path)
-		disk, ok := s.device(filepath.Base(filepath.Dir(target)))
-		if d.life = disk.life; disk.mark != "" {
+		disk, ok := p.device(filepath.Base(filepath.Dir(target)))
+		if d.disk, d.life, d.unique, d.iscsi = &disk, disk.life, disk.unique, disk.iscsi; disk.mark != "" {
 			d.mark = disk.mark + " partition " + partition
 		}
 		return d, ok
@@ -72,36 +86,63 @@ func (s sys) device(name string) (device, bool) {
 	case strings.HasPrefix(name, "nbd"): // It keeps its diskseq from one server to the next.
 		d.life = s.text(name, "pid")
 	case strings.HasPrefix(name, "rbd"):
-		d.mark = s.rbdImage(name).mark
+		d.mark, d.unique = s.rbdImage(name).mark, true
+	case strings.HasPrefix(name, "loop"):
+		p.readLoop(&d)
+	case strings.HasPrefix(name, "dm-"):
+		d.mark = s.text(name, "dm/uuid")
+		d.unique = !strings.Contains(d.mark, "mpath-")
 	default:
-		d.mark = cmp.Or(s.text(name, "loop/backing_file"), s.text(name, "dm/uuid"), s.text(name, "wwid"), s.text(name, "device/wwid"))
+		d.mark, d.iscsi = cmp.Or(s.text(name, "wwid"), s.scsiMark(name)), s.iscsiLUN(name) != ""
 	}
 	return d, true
 }
 
-func (s sys) devices() (all []device, err error) {
-	names, err := namesIn(filepath.Join(string(s), "class/block"))
+// readLoop goes by numbers. The path in sysfs is one of many that the file can have, in a namespace that is not given.
+func (p *Probe) readLoop(d *device) {
+	path := p.sys.text(d.name, "loop/backing_file")
+	if path == "" {
+		return
+	}
+	file, err := p.kernel.Backing(d.name)
+	if err == nil {
+		d.mark, d.unique, d.backing = fmt.Sprint("file ", file.ID), true, file.Device
+	} else if name, ok := strings.CutPrefix(path, "/dev/"); ok { // A guess can name a user. It releases nothing.
+		d.backing = (&sysfs.Dir{Path: filepath.Join(string(p.sys), "class/block", name)}).DeviceNumber("dev")
+	}
+}
+
+func (p *Probe) devices() (all []device, err error) {
+	names, err := namesIn(filepath.Join(string(p.sys), "class/block"))
 	for _, name := range names {
-		if d, ok := s.device(name); ok {
+		if d, ok := p.device(name); ok {
 			all = append(all, d)
 		}
 	}
 	return all, err
 }
 
-// withLower adds the devices under one that only decrypts them, or picks a path. Those under LVM are shared.
-func (s sys) withLower(name string) []device {
-	d, ok := s.device(name)
+// withLower adds the devices under one that only decrypts them, picks a path, or loops. Those under LVM are shared.
+func (p *Probe) withLower(name string) []device {
+	d, ok := p.device(name)
 	if !ok {
 		return nil
 	}
 	stack := []device{d}
 	if strings.HasPrefix(d.mark, "CRYPT-") || strings.HasPrefix(d.mark, "mpath-") {
-		for _, lower := range s.list("class/block", name, "slaves") {
-			stack = append(stack, s.withLower(lower)...)
+		for _, lower := range p.sys.list("class/block", name, "slaves") {
+			stack = append(stack, p.withLower(lower)...)
 		}
 	}
+	if lower, ok := p.sys.nameOf(d.backing); ok {
+		stack = append(stack, p.withLower(lower)...)
+	}
 	return stack
+}
+
+func (s sys) nameOf(number facts.DeviceNumber) (name string, ok bool) {
+	target, err := os.Readlink(filepath.Join(string(s), "dev/block", number.String()))
+	return filepath.Base(target), err == nil
 }
 
 // partitions are directories of their disk that start with its name.
@@ -114,10 +155,7 @@ func (s sys) partitions(name string) (names []string) {
 	return names
 }
 
-// tracedFilesystems show in sysfs for as long as they live.
-var tracedFilesystems = []string{"ext4", "ext3", "xfs", "btrfs", "f2fs"}
-
-// filesystems gives the type of each that is live, by the name of its device.
+// filesystems gives the type of each that is live, by the name of its device. Not every type shows.
 func (s sys) filesystems() map[string]string {
 	live := map[string]string{}
 	for _, fsType := range s.list("fs") {

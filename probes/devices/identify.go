@@ -46,7 +46,43 @@ func byMemory(id facts.VolumeID, sightings []sighting, all []device) (found iden
 			}
 		}
 	}
+	// It was also mounted from somewhere that none of those devices stands for.
+	if slices.ContainsFunc(sightings, func(share sighting) bool {
+		return len(share.devices) == 0 && share.Kind == facts.Published &&
+			!slices.ContainsFunc(sightings, func(s sighting) bool { return len(s.devices) > 0 && s.Device == share.Device })
+	}) {
+		found.by = ""
+	}
 	return found, gone
+}
+
+// relatedTo returns the devices that are not the volume's own, and may yet reach its data.
+func relatedTo(own []facts.VolumeDevice, sightings []sighting, all []device) (related []facts.RelatedDevice) {
+	var seen []device
+	for _, s := range sightings {
+		seen = append(seen, s.devices...)
+	}
+	for _, d := range all {
+		isDisk := slices.ContainsFunc(seen, func(was device) bool { return was.disk != nil && was.disk.is(d) })
+		isAlike := slices.ContainsFunc(seen, func(was device) bool { return was.resembles(d) || (was.disk != nil && was.disk.resembles(d)) })
+		if (isDisk || isAlike) && !slices.ContainsFunc(own, func(o facts.VolumeDevice) bool { return o.Name == d.name }) {
+			related = append(related, facts.RelatedDevice{VolumeDevice: facts.VolumeDevice{Name: d.name, Number: d.number}, IsDisk: isDisk})
+		}
+	}
+	return related
+}
+
+// libraryFor names the library with which a process can use the volume without any device, as QEMU does.
+func libraryFor(id facts.VolumeID, sightings []sighting) string {
+	if id.RBDImage != "" || cephCSIHandle.FindStringSubmatch(id.Handle) != nil {
+		return "librbd.so"
+	}
+	for _, s := range sightings {
+		if slices.ContainsFunc(s.devices, func(d device) bool { return d.iscsi }) {
+			return "libiscsi.so"
+		}
+	}
+	return ""
 }
 
 type rbdImage struct{ spec, mark string }
@@ -116,7 +152,7 @@ func (s sys) bySerial(id facts.VolumeID, all []device) (found identity) {
 	want := path.Base(id.Handle)
 	var matches func(name string) bool
 	switch id.Driver {
-	case "ebs.csi.aws.com":
+	case "ebs.csi.aws.com", "ebs.csi.eks.amazonaws.com":
 		matches = func(name string) bool {
 			return strings.ReplaceAll(s.text(name, "device/serial"), "-", "") == strings.ReplaceAll(want, "-", "")
 		}
@@ -124,10 +160,7 @@ func (s sys) bySerial(id facts.VolumeID, all []device) (found identity) {
 			found.by = "its serial number"
 		}
 	case "pd.csi.storage.gke.io":
-		matches = func(name string) bool {
-			wwid := strings.Fields(s.text(name, "device/wwid"))
-			return len(wwid) == 3 && wwid[1] == "PersistentDisk" && strings.TrimSuffix(wwid[2], "_regional") == want
-		}
+		matches = func(name string) bool { return strings.TrimSuffix(s.gceName(name), "_regional") == want }
 	case "cinder.csi.openstack.org":
 		matches = func(name string) bool {
 			const virtioLength = 20
@@ -159,8 +192,7 @@ func (s sys) namesEveryEBSVolume(all []device) (some bool) {
 	return some
 }
 
-// serial has virtio ask the hypervisor, and so is not for the agent's loop. SCSI's follows a header of four bytes.
+// serial has virtio ask the hypervisor, and so is not for the agent's loop.
 func (s sys) serial(name string) string {
-	page, _ := os.ReadFile(filepath.Join(string(s), "class/block", name, "device/vpd_pg80"))
-	return cmp.Or(strings.Trim(string(page[min(4, len(page)):]), " \x00"), s.text(name, "serial"))
+	return cmp.Or(strings.Trim(string(s.vpd(name, "vpd_pg80")), " \x00"), s.text(name, "serial"))
 }

@@ -70,7 +70,7 @@ func (p *Probe) Observe(mounts facts.Mounts, pods []facts.Pod, now time.Time) {
 			p.past, s = append(p.past, *s), nil
 		}
 		if s == nil {
-			s = p.sys.sight(mount, mounts)
+			s = p.sight(mount, mounts)
 			p.current[mount.Path] = s
 		}
 		s.last = now
@@ -116,7 +116,7 @@ func (s *sighting) learnOrigin(pods []facts.Pod) {
 	}
 }
 
-func (s sys) sight(mount facts.VolumeMount, table facts.Mounts) *sighting {
+func (p *Probe) sight(mount facts.VolumeMount, table facts.Mounts) *sighting {
 	seen := &sighting{VolumeMount: mount, ofClaim: mount.IsOfClaim()}
 	if path := metadataOf(mount, table.Dir); path != "" {
 		content, _ := os.ReadFile(filepath.Join(table.Root, path)) // Without it, the name has to do.
@@ -125,10 +125,10 @@ func (s sys) sight(mount facts.VolumeMount, table facts.Mounts) *sighting {
 	if mount.Root != "/" && !isRaw(mount) {
 		return seen
 	}
-	if target, err := os.Readlink(filepath.Join(string(s), "dev/block", mount.Device.String())); err == nil {
-		seen.devices = s.withLower(filepath.Base(target))
+	if name, ok := p.sys.nameOf(mount.Device); ok {
+		seen.devices = p.withLower(name)
 	} else if i := slices.IndexFunc(table.Filesystems, func(fs facts.Filesystem) bool { return fs.Device == mount.Device && fs.Type == "btrfs" }); i >= 0 {
-		seen.devices = s.withLower(table.Filesystems[i].DeviceName) // It has a number of its own.
+		seen.devices = p.withLower(table.Filesystems[i].DeviceName) // It has a number of its own.
 	}
 	return seen
 }

@@ -2,14 +2,17 @@ package devices
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/nodesleuth/nodesleuth/probes/blockdev"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
@@ -58,6 +61,14 @@ const podVolume = "/k/pods/u/volumes/kubernetes.io~csi/pv"
 // use lets the probe see a device mounted as the volume pv, and then unmounted.
 func (h *host) use(name string, spec facts.Volume, change ...func(*facts.VolumeMount)) {
 	h.must(os.Symlink("../../class/block/"+name, h.path("sys/dev/block/8:0")))
+	h.seeAs(spec, change...)
+}
+
+func (h *host) see(change ...func(*facts.VolumeMount)) {
+	h.seeAs(facts.Volume{Name: "data", Claim: "db"}, change...)
+}
+
+func (h *host) seeAs(spec facts.Volume, change ...func(*facts.VolumeMount)) {
 	mount := facts.VolumeMount{PodDirUID: "u", Name: "pv", Plugin: csiPlugin, Path: podVolume + "/mount", Device: facts.DeviceNumber{Major: 8}, FSType: "ext4", Root: "/"}
 	for _, apply := range change {
 		apply(&mount)
@@ -80,10 +91,8 @@ func summarize(s facts.VolumeSearch) string {
 	for _, name := range s.Gone {
 		told = append(told, "was "+name)
 	}
-	for _, past := range s.Past {
-		if past.Traceless {
-			told = append(told, "traceless")
-		}
+	for _, d := range s.Related {
+		told = append(told, map[bool]string{true: "on ", false: "like "}[d.IsDisk]+d.Name)
 	}
 	return strings.Join(append(append(told, s.Directories...), s.Gaps...), "; ")
 }
@@ -93,6 +102,9 @@ func TestWhichDevicesAreTheVolume(t *testing.T) {
 	const ebs = "device/model=Amazon Elastic Block Store   "
 	claim := facts.Volume{Name: "data", Claim: "db"}
 	image, disk := facts.VolumeID{RBDImage: "k8s/db"}, func(driver, handle string) facts.VolumeID { return facts.VolumeID{Driver: driver, Handle: handle} }
+	gce := func(name string) []string {
+		return []string{"device/vendor=Google  ", "device/model=PersistentDisk  ", page83(descriptor(vendorSpecific, name))}
+	}
 	nbd := func(cmdline string) func(*host) {
 		return func(h *host) {
 			h.disk("nbd0", "pid=7")
@@ -115,17 +127,31 @@ func TestWhichDevicesAreTheVolume(t *testing.T) {
 			h.use("sdb", claim)
 			h.disk("sdb", "diskseq=2", "device/wwid=naa.2")
 			h.disk("sdc", "diskseq=3", "device/wwid=naa.1")
-			h.file("sys/fs/xfs/sdc/stats", "")
-		}, "identified; sdc xfs"},
+		}, "identified; was sdb; like sdc"},
+		{"under a name that it keeps, on an old kernel", facts.VolumeID{}, func(h *host) {
+			h.disk("sdb", "device/wwid=naa.1")
+			h.use("sdb", claim)
+			h.file("sys/fs/xfs/sdb/stats", "")
+		}, "identified; sdb xfs"},
+		{"a partition", facts.VolumeID{}, func(h *host) {
+			h.disk("vdb", "diskseq=1", "vdb1/dev=8:1", "vdb1/partition=1", "vdb1/inflight=0 0", "vdb1/stat=1 0 0 0 1 0 0 0 0 0 0")
+			h.must(os.Symlink("vdb/vdb1", h.path("sys/class/block/vdb1")))
+			h.use("vdb1", claim)
+		}, "identified; vdb1; on vdb"},
+		{"a disk, and later a share", facts.VolumeID{}, func(h *host) {
+			h.disk("vdb", "diskseq=1")
+			h.use("vdb", claim)
+			h.see(func(m *facts.VolumeMount) { m.Device, m.FSType = facts.DeviceNumber{Minor: 50}, "nfs" })
+		}, "unidentified; vdb"},
 		{"detached", facts.VolumeID{}, func(h *host) {
-			h.disk("loop1", "diskseq=1", "loop/backing_file=/a")
+			h.disk("loop1", "diskseq=1", "loop/backing_file=/a", "inode=5")
 			h.use("loop1", claim)
 			h.disk("loop1", "diskseq=2")
 		}, "identified; was loop1"},
-		{"its file is renamed, on an old kernel", facts.VolumeID{}, func(h *host) {
-			h.disk("loop1", "loop/backing_file=/a")
+		{"detached, on a kernel that does not say from what", facts.VolumeID{}, func(h *host) {
+			h.disk("loop1", "diskseq=1", "loop/backing_file=/a")
 			h.use("loop1", claim)
-			h.disk("loop1", "loop/backing_file=/b")
+			h.disk("loop1", "diskseq=2")
 		}, "unidentified; was loop1"},
 		{"under a closed LUKS device", facts.VolumeID{}, func(h *host) {
 			h.disk("sdb", "diskseq=1", "sdb1/x=")
@@ -145,10 +171,6 @@ func TestWhichDevicesAreTheVolume(t *testing.T) {
 			h.disk("vda", "diskseq=1")
 			h.use("vda", claim, func(m *facts.VolumeMount) { m.Root = "/srv/pv" })
 		}, "unidentified"},
-		{"vfat", facts.VolumeID{}, func(h *host) {
-			h.disk("vdb", "diskseq=1")
-			h.use("vdb", claim, func(m *facts.VolumeMount) { m.FSType = "vfat" })
-		}, "identified; vdb; traceless"},
 
 		{"rbd, unmapped", image, func(h *host) { h.rbd("0", "k8s", "web") }, "identified"},
 		{"rbd, mapped", image, func(h *host) { h.rbd("0", "k8s", "web"); h.rbd("1", "k8s", "db") }, "identified; rbd1 its image k8s/db"},
@@ -163,7 +185,11 @@ func TestWhichDevicesAreTheVolume(t *testing.T) {
 		{"EBS, detached", disk("ebs.csi.aws.com", "vol-0a"), func(h *host) { h.disk("nvme0n1", ebs, "device/serial=vol0ab") }, "identified"},
 		{"EBS with no serial", disk("ebs.csi.aws.com", "vol-0a"), func(h *host) { h.disk("nvme0n1", ebs) }, "unidentified"},
 		{"EBS on Xen", disk("ebs.csi.aws.com", "vol-0a"), func(h *host) { h.disk("xvdba") }, "unidentified"},
-		{"GCE", disk("pd.csi.storage.gke.io", "projects/p/zones/z/disks/d1"), func(h *host) { h.disk("sdb", "device/wwid=t10.Google  PersistentDisk  d1") }, "identified; sdb"},
+		{"GCE", disk("pd.csi.storage.gke.io", "projects/p/zones/z/disks/d1"), func(h *host) {
+			h.disk("sda", gce("d10")...)
+			h.disk("sdb", gce("d1")...)
+		}, "identified; sdb"},
+		{"GCE, regional", disk("pd.csi.storage.gke.io", "projects/p/regions/r/disks/d1"), func(h *host) { h.disk("sdb", gce("d1_regional")...) }, "identified; sdb"},
 		{"Cinder", disk("cinder.csi.openstack.org", uuid), func(h *host) { h.disk("vda", "serial="); h.disk("vdb", "serial="+uuid[:20]) }, "identified; vdb"},
 		{"Hetzner", disk("csi.hetzner.cloud", "42"), func(h *host) { h.disk("sdb", "device/vendor=HC  ", "device/vpd_pg80=\x00\x80\x00\x0242") }, "identified; sdb"},
 
@@ -191,9 +217,22 @@ func TestWhichDevicesAreTheVolume(t *testing.T) {
 	}
 }
 
+// Openers and Backing stand in for the kernel, by the made-up attributes "openers" and "inode".
+func (h *host) Openers(name string) (facts.Openers, error) {
+	if h.probe.sys.text(name, "openers") != "" {
+		return facts.KeptOpen, nil
+	}
+	return facts.NoOpener, nil
+}
+
+func (h *host) Backing(name string) (blockdev.File, error) {
+	inode, err := strconv.ParseUint(h.probe.sys.text(name, "inode"), 10, 64)
+	return blockdev.File{ID: blockdev.FileID{Inode: inode}}, err
+}
+
 func newHost(t *testing.T) *host {
 	h := &host{t: t, root: t.TempDir()}
-	h.probe, h.table = NewProbe(h.root), facts.Mounts{Health: facts.Healthy(), Root: h.path("proc/1/root"), Dir: "/k"}
+	h.probe, h.table = NewProbe(h.root, h), facts.Mounts{Health: facts.Healthy(), Root: h.path("proc/1/root"), Dir: "/k"}
 	h.path("proc/1/root/k/pods/none")
 	h.path("sys/class/block/none")
 	return h
@@ -207,10 +246,22 @@ func TestIOThatNoProcessExplainsIsSeen(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := newHost(t)
 		h.rbd("0", "k8s", "db")
-		time.AfterFunc(quietSpan/2, func() { h.disk("rbd0", "inflight=0 2", "stat=1 0 0 0 2 0 0 0 0 0 0") })
+		time.AfterFunc(quietSpan/2, func() { h.disk("rbd0", "openers=1", "inflight=0 2", "stat=1 0 0 0 2 0 0 0 0 0 0") })
 		got := h.search(facts.VolumeID{RBDImage: "k8s/db"})
 		// This host has no processes, as with a /proc that is not the kubelet's.
-		if d := got.Devices[0]; !d.Active || d.InFlight != 2 || !got.Users.Partial {
+		if d := got.Devices[0]; !d.Active || d.InFlight != 2 || d.Openers != facts.BrieflyOpen || !got.Users.Partial {
+			t.Errorf("got %+v", got)
+		}
+	})
+}
+
+func TestAKernelThatCannotBeAskedIsAGap(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := newHost(t)
+		h.probe.kernel = blockdev.Unavailable{Err: errors.New("it is too old")}
+		h.disk("vdb", "diskseq=1")
+		h.use("vdb", facts.Volume{Name: "data", Claim: "db"})
+		if got := h.search(facts.VolumeID{Name: "pv"}); got.Devices[0].Openers != facts.Uncounted || !strings.Contains(fmt.Sprint(got.Gaps), "too old") {
 			t.Errorf("got %+v", got)
 		}
 	})

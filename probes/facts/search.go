@@ -19,6 +19,8 @@ type VolumeSearch struct {
 	// By says how they were told, such as "its rbd image".
 	By      string
 	Devices []VolumeDevice
+	// Related may reach the volume's data, and are not known to be the volume.
+	Related []RelatedDevice
 	// Gone names the devices that were the volume, and no longer are.
 	Gone []string
 	// Mounts are the kubelet's, now, and Past those that were seen earlier.
@@ -43,6 +45,29 @@ type VolumeDevice struct {
 	// InFlight counts requests, and Active says that some completed during the search.
 	InFlight uint64
 	Active   bool
+	Openers  Openers
+}
+
+// Openers is the kernel's word on whether a block device is open, to any process or any part of the kernel.
+type Openers int
+
+// What the kernel can say.
+const (
+	// Uncounted is for a kernel that could not be asked.
+	Uncounted Openers = iota
+	NoOpener
+	// BrieflyOpen is open at only one end of a search, as when udev reads it.
+	BrieflyOpen
+	KeptOpen
+	// Claimed is open exclusively.
+	Claimed
+)
+
+// RelatedDevice is the disk that a volume is a partition of, or a device with the volume's WWID.
+type RelatedDevice struct {
+	VolumeDevice
+	// IsDisk is for the first. The second is another path to the volume, or another disk whose vendor repeats WWIDs.
+	IsDisk bool
 }
 
 // PastMount is one that has left the kubelet's table.
@@ -50,8 +75,6 @@ type PastMount struct {
 	VolumeMount
 	// Last is when it was last seen there.
 	Last time.Time
-	// Traceless says that its filesystem could be live, and the kernel show no sign of that.
-	Traceless bool
 }
 
 // VolumeUsers is what the processes and the mount namespaces show of a volume.
@@ -60,6 +83,6 @@ type VolumeUsers struct {
 	HolderScan
 	// Detached have a file open on a mount that is in no table, which may be any filesystem's.
 	Detached []Holder
-	// Opaque has the Pod.DirUID of each pod with an open file that may be a device, and could not be told.
-	Opaque []string
+	// Clients have a library loaded that can reach the volume's storage without a device.
+	Clients []Holder
 }

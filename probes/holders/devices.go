@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/nodesleuth/nodesleuth/probes/blockdev"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
@@ -39,18 +40,23 @@ func findNode(sysDir string, kubelet process, device facts.DeviceNumber) deviceN
 }
 
 // inDevices finds the devices that are built on a quarry, or on a file in it.
-func (s *search) inDevices(kubelets mountTable) {
+func (s *search) inDevices(kubelets mountTable, kernel blockdev.Reader) {
 	blockDir := filepath.Join(s.sysDir, "block")
 	s.note(eachName(blockDir, func(name string) {
 		if !strings.HasPrefix(name, "loop") {
 			return
 		}
-		backing := (&sysfs.Dir{Path: filepath.Join(blockDir, name)}).Text("loop/backing_file")
-		under := kubelets.under(backing)
+		path := (&sysfs.Dir{Path: filepath.Join(blockDir, name)}).Text("loop/backing_file")
+		if path == "" || strings.Contains(path, "/volumeDevices/") { // The second is the kubelet's lock on a raw volume.
+			return
+		}
+		file, err := kernel.Backing(name)
+		if under := kubelets.under(path); err != nil && under != nil { // The path is right only in the namespace that set it up.
+			file.MountID = under.ID
+		}
 		for _, q := range s.quarries {
-			// The loop device on a raw volume's own path is the kubelet's lock.
-			holds := under != nil && backing != q.Path && slices.Contains(s.byMountID[under.ID], q)
-			if holds || q.node.hasPath(backing) {
+			isDevice := q.node.name != "" && (file.Device == q.Device || (err != nil && q.node.hasPath(path)))
+			if isDevice || slices.Contains(s.byMountID[file.MountID], q) {
 				q.add(facts.Holder{Hold: facts.LoopDevice, Name: name})
 			}
 		}

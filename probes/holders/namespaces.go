@@ -49,7 +49,7 @@ type namespace struct {
 	id string
 	// processes is ordered by pid.
 	processes []process
-	// table has only the mounts that hold a quarry, and those that cover a part of one.
+	// table has only the mounts that may hold a quarry, and those that cover a part of one.
 	table mountTable
 }
 
@@ -82,32 +82,62 @@ func (s *search) listNamespaces(procDir string) []*namespace {
 	return namespaces
 }
 
-// inNamespace finds the mounts through which a quarry can be held, and those that hold it by being there.
-func (s *search) inNamespace(ns *namespace, isKubelets bool) {
+// inMounts finds the mounts through which a quarry can be held, and those that hold it by being there.
+func (s *search) inMounts(namespaces []*namespace, home string, kubelets mountTable, kubeletDir string) {
+	peers, found := peerGroups{}, make([][]placedMount, len(namespaces))
+	for i, ns := range namespaces {
+		found[i] = s.readMounts(ns, peers)
+	}
+	for _, q := range s.quarries {
+		// These are the mounts that the kubelet or an operator can unmount. Their copies go with them.
+		mounts := place(kubelets, slices.DeleteFunc(slices.Clone(kubelets), func(m *mount) bool { return m != q.mount && !q.sharesFilesystem(m) }))
+		own := slices.IndexFunc(mounts, func(m placedMount) bool { return m.mount == q.mount })
+		goesWithOwn := func(m placedMount) bool { return own >= 0 && peers.goesWith(m, mounts[own]) }
+		for _, m := range peers.originals(mounts, kubeletDir) {
+			if !goesWithOwn(m) {
+				q.add(facts.Holder{Hold: facts.OtherMount, Name: quote.Clean(m.Mountpoint)})
+			}
+		}
+		for _, m := range kubelets {
+			if q.mount != nil && m.Parent == q.mount.ID {
+				q.add(facts.Holder{Hold: facts.OtherMount, Name: quote.Clean(m.Mountpoint)})
+			}
+		}
+		for i, ns := range namespaces {
+			for _, m := range found[i] {
+				if !goesWithOwn(m) && !q.sharesFilesystem(m.mount) {
+					continue
+				}
+				s.byMountID[m.ID] = append(s.byMountID[m.ID], q)
+				if ns.id != home && !slices.ContainsFunc(mounts, func(original placedMount) bool { return peers.goesWith(m, original) }) {
+					heldBy(ns.processes[0], facts.MountNamespace, q)
+				}
+			}
+		}
+	}
+}
+
+// readMounts returns the namespace's mounts of the quarries' filesystems. It keeps little else, as a table can have thousands.
+func (s *search) readMounts(ns *namespace, peers peerGroups) []placedMount {
 	// A process that has changed its root sees only a part of the table.
 	reader := max(0, slices.IndexFunc(ns.processes, func(p process) bool { return p.link("root") == "/" }))
 	table, err := ns.processes[reader].mounts()
 	s.note(err)
-	var holding mountTable
+	peers.learn(table)
+	var found mountTable
 	for _, m := range table {
 		for _, q := range s.quarries {
 			if q.node.name != "" && deviceOf(m) == q.node.filesystem {
 				q.node.mountIDs = append(q.node.mountIDs, m.ID)
 			}
-			isOwn, isCopy := q.mount != nil && m.ID == q.mount.ID, !isKubelets && q.isPropagatedTo(m)
-			isOther := !isOwn && !isCopy && q.sharesFilesystem(m)
-			if isOwn || isCopy || isOther {
-				s.byMountID[m.ID], holding = append(s.byMountID[m.ID], q), append(holding, m)
-			}
-			switch {
-			case isKubelets && (isOther || (q.mount != nil && m.Parent == q.mount.ID)):
-				q.add(facts.Holder{Hold: facts.OtherMount, Name: quote.Clean(m.Mountpoint)})
-			case isOther && (q.mount == nil || !propagates(m)):
-				heldBy(ns.processes[0], facts.MountNamespace, q)
-			}
+		}
+		if slices.ContainsFunc(s.quarries, func(q *quarry) bool { return q.sharesFilesystem(m) || q.hasRootOf(m) }) {
+			found = append(found, m)
 		}
 	}
-	ns.table = slices.DeleteFunc(table, func(m *mount) bool { return holding.under(m.Mountpoint) == nil })
+	placed := place(table, found)
+	ns.table = slices.DeleteFunc(table, func(m *mount) bool { return found.under(m.Mountpoint) == nil })
+	return placed
 }
 
 // heldThrough returns the quarries that are held by the use of a path in a namespace.
@@ -118,17 +148,9 @@ func (s *search) heldThrough(table mountTable, path string) []*quarry {
 	return nil
 }
 
-func propagates(m *mount) bool {
-	return strings.Contains(m.Optional, "shared:") || strings.Contains(m.Optional, "master:")
-}
-
-// isPropagatedTo reports whether m is a copy that goes with the kubelet's mount, and so must be idle too.
-// A container may have the kubelet's directory anywhere, but the end of the path is the same.
-func (q *quarry) isPropagatedTo(m *mount) bool {
-	if q.mount == nil || deviceOf(m) != deviceOf(q.mount) || !propagates(m) {
-		return false
-	}
-	return strings.HasSuffix(m.Mountpoint, q.Path[max(0, strings.LastIndex(q.Path, "/pods/"), strings.LastIndex(q.Path, "/plugins/")):])
+// hasRootOf reports whether m shows what the kubelet's mount does, as each copy of it must.
+func (q *quarry) hasRootOf(m *mount) bool {
+	return q.mount != nil && deviceOf(m) == deviceOf(q.mount) && m.Root == q.mount.Root
 }
 
 // sharesFilesystem minds the mounts' roots and sources, as the volumes of one NFS export have one device number.

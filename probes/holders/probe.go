@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nodesleuth/nodesleuth/probes/blockdev"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
@@ -24,25 +25,25 @@ const (
 
 // Probe scans in the background, and only while it is asked about something. It is safe for concurrent use.
 type Probe struct {
-	scan func(kubeletProc string, targets []facts.HoldTarget) map[facts.HoldTarget]facts.HolderScan
+	scan func(kubelet kubeletView, targets []facts.HoldTarget) map[facts.HoldTarget]facts.HolderScan
 	wake chan struct{}
 
-	mu          sync.Mutex
-	kubeletProc string
-	targets     []facts.HoldTarget
-	scans       map[facts.HoldTarget]facts.HolderScan
+	mu      sync.Mutex
+	kubelet kubeletView
+	targets []facts.HoldTarget
+	scans   map[facts.HoldTarget]facts.HolderScan
 }
 
 // NewProbe returns a Probe for the host whose /proc and /sys are under hostRoot.
-func NewProbe(hostRoot string) *Probe {
-	return &Probe{scan: (&scanner{hostRoot: hostRoot}).scan, wake: make(chan struct{}, 1)}
+func NewProbe(hostRoot string, kernel blockdev.Reader) *Probe {
+	return &Probe{scan: (&scanner{hostRoot: hostRoot, kernel: kernel}).scan, wake: make(chan struct{}, 1)}
 }
 
 // Observe replaces the targets to scan for, and returns at once with what is known of them.
 func (p *Probe) Observe(mounts facts.Mounts, targets []facts.HoldTarget) map[facts.HoldTarget]facts.HolderScan {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.kubeletProc, p.targets = filepath.Dir(mounts.Root), targets
+	p.kubelet, p.targets = kubeletView{filepath.Dir(mounts.Root), mounts.Dir}, targets
 	maps.DeleteFunc(p.scans, func(target facts.HoldTarget, _ facts.HolderScan) bool { return !slices.Contains(targets, target) })
 	if len(targets) > 0 {
 		select {
@@ -67,13 +68,13 @@ func (p *Probe) keepScanning(ctx context.Context) {
 		case <-p.wake:
 		}
 		p.mu.Lock()
-		kubeletProc, targets := p.kubeletProc, p.targets
+		kubelet, targets := p.kubelet, p.targets
 		p.mu.Unlock()
 		if len(targets) == 0 {
 			continue
 		}
 		began := time.Now()
-		scans := p.scan(kubeletProc, targets)
+		scans := p.scan(kubelet, targets)
 		p.mu.Lock()
 		p.scans = scans
 		p.mu.Unlock()

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/nodesleuth/nodesleuth/probes/blockdev"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
@@ -15,6 +16,7 @@ const maxHolders = 100
 
 type scanner struct {
 	hostRoot string
+	kernel   blockdev.Reader
 	// readingMaps is set while a goroutine reads mappings, which may outlast its scan.
 	readingMaps atomic.Bool
 }
@@ -37,9 +39,11 @@ type quarry struct {
 	holders []facts.Holder
 }
 
-// scan takes the kubelet's directory in /proc, as that of the mount namespace that the targets' paths are in.
-func (s *scanner) scan(kubeletProc string, targets []facts.HoldTarget) map[facts.HoldTarget]facts.HolderScan {
-	kubelet := process{dir: kubeletProc}
+// kubeletView is where the targets' paths are: in the mount namespace of the process at proc, and below dir.
+type kubeletView struct{ proc, dir string }
+
+func (s *scanner) scan(view kubeletView, targets []facts.HoldTarget) map[facts.HoldTarget]facts.HolderScan {
+	kubelet := process{dir: view.proc}
 	table, err := kubelet.mounts()
 	search := &search{sysDir: filepath.Join(s.hostRoot, "sys"), byMountID: map[int][]*quarry{}, partial: err != nil}
 	for _, target := range targets {
@@ -51,16 +55,13 @@ func (s *scanner) scan(kubeletProc string, targets []facts.HoldTarget) map[facts
 	}
 
 	namespaces := search.listNamespaces(filepath.Join(s.hostRoot, "proc"))
-	home := kubelet.link("ns/mnt")
-	for _, ns := range namespaces {
-		search.inNamespace(ns, ns.id == home)
-	}
+	search.inMounts(namespaces, kubelet.link("ns/mnt"), table, view.dir)
 	for _, ns := range namespaces {
 		for _, p := range ns.processes {
 			search.inProcess(p, ns)
 		}
 	}
-	search.inDevices(table)
+	search.inDevices(table, s.kernel)
 	s.inMappings(search, namespaces, search.mappedBy)
 
 	scans := map[facts.HoldTarget]facts.HolderScan{}

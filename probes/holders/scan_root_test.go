@@ -15,6 +15,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sys/unix"
 
+	"github.com/nodesleuth/nodesleuth/probes/blockdev"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
@@ -38,6 +39,8 @@ func spawn(t *testing.T, dir, script string, wrapper ...string) int {
 	}
 	return cmd.Process.Pid
 }
+
+var kernel = blockdev.NewReader("/sys")
 
 // bench is a mount namespace in which an ext4 volume is staged, and published for a pod.
 type bench struct {
@@ -72,7 +75,7 @@ func byProcess(hold facts.Hold, pid int) string { return fmt.Sprint(hold, " ", p
 func (b *bench) want(target facts.HoldTarget, want ...string) {
 	b.t.Helper()
 	var got []string
-	for _, h := range (&scanner{hostRoot: "/"}).scan(b.proc, []facts.HoldTarget{target})[target].Holders {
+	for _, h := range (&scanner{hostRoot: "/", kernel: kernel}).scan(kubeletView{b.proc, b.dir}, []facts.HoldTarget{target})[target].Holders {
 		if h.Name != "" {
 			got = append(got, h.Name)
 		} else {

@@ -47,7 +47,7 @@ func (h tree) process(pid, name, table string) {
 }
 
 func (h tree) scan(s *scanner, target facts.HoldTarget) facts.HolderScan {
-	return s.scan(h.path("proc/1"), []facts.HoldTarget{target})[target]
+	return s.scan(kubeletView{proc: h.path("proc/1")}, []facts.HoldTarget{target})[target]
 }
 
 func TestAStackedDeviceAndAnUnmountThatHangs(t *testing.T) {
@@ -86,11 +86,23 @@ func TestMappingsThatCannotBeReadDoNotStopAScan(t *testing.T) {
 	h.file("proc/1/maps", "")
 }
 
+func TestAClientThatNeedsNoDeviceIsFound(t *testing.T) {
+	h := tree{t, t.TempDir()}
+	for pid, process := range map[string][2]string{"1": {"kubelet", "libc.so.6"}, "7": {"qemu-system-x86", "librbd.so.1.16.0"}, "8": {"cephcsi", "librbd.so.1.16.0"}} {
+		h.process(pid, process[0], "")
+		h.file("proc/"+pid+"/maps", "7f00-7f10 r-xp 00000000 08:01 77    /usr/lib/"+process[1]+"\n")
+	}
+	got := NewUserFinder(h.root).Find(facts.Mounts{Root: h.path("proc/1/root")}, Wanted{Library: "librbd.so"})
+	if len(got.Clients) != 1 || got.Clients[0].Process.PID != 7 || len(got.Holders) > 0 || got.Partial {
+		t.Errorf("got %+v", got)
+	}
+}
+
 func TestScansAreRareAndInTheBackground(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var scans atomic.Int32
-		p, target := NewProbe(""), facts.HoldTarget{Path: "/k/pods/a"}
-		p.scan = func(string, []facts.HoldTarget) map[facts.HoldTarget]facts.HolderScan {
+		p, target := NewProbe("", nil), facts.HoldTarget{Path: "/k/pods/a"}
+		p.scan = func(kubeletView, []facts.HoldTarget) map[facts.HoldTarget]facts.HolderScan {
 			scans.Add(1)
 			time.Sleep(3 * time.Second)
 			return map[facts.HoldTarget]facts.HolderScan{target: {}}

@@ -15,6 +15,10 @@ import (
 // Wanted is a volume, in all the forms in which it can be used.
 type Wanted struct {
 	Devices []facts.VolumeDevice
+	// Passthrough are the character devices that take commands for them.
+	Passthrough []facts.DeviceNumber
+	// Library, if set, starts the name of the library with which a process needs no device.
+	Library string
 	// Shares are its mounts that have no device to themselves: of a network filesystem, or of a directory.
 	Shares []facts.VolumeMount
 	// Own are the kubelet's mounts that the caller knows of.
@@ -61,9 +65,8 @@ type userSearch struct {
 	// mounts has those of every namespace, by ID.
 	mounts map[int]mountUse
 	// nodes are the files that are one of the devices, in any namespace's /dev.
-	nodes           []inode
-	users, detached quarry
-	opaque          []string
+	nodes                    []inode
+	users, detached, clients quarry
 }
 
 type mountUse struct {
@@ -75,7 +78,8 @@ type mountUse struct {
 
 // Find reads the mounts of every namespace, and the open files and mappings of every process.
 func (f *UserFinder) Find(kubelets facts.Mounts, wanted Wanted) facts.VolumeUsers {
-	if len(wanted.Devices)+len(wanted.Shares) == 0 {
+	onNode := len(wanted.Devices)+len(wanted.Shares) > 0
+	if !onNode && wanted.Library == "" {
 		return facts.VolumeUsers{}
 	}
 	s := &userSearch{wanted: wanted, mounts: map[int]mountUse{}}
@@ -83,36 +87,52 @@ func (f *UserFinder) Find(kubelets facts.Mounts, wanted Wanted) facts.VolumeUser
 	home := process{dir: filepath.Dir(kubelets.Root)}.link("ns/mnt")
 	// It is missing from a /proc that is not the host's, or that hides processes.
 	s.partial = s.partial || !slices.ContainsFunc(namespaces, func(ns *namespace) bool { return ns.id == home })
+	if onNode {
+		s.inNamespaces(namespaces, home, kubelets.Dir)
+	}
+	f.scanner.inMappings(&s.search, namespaces, s.mapsVolume)
+	slices.SortStableFunc(s.users.holders, func(a, b facts.Holder) int { return cmp.Compare(a.Hold, b.Hold) })
+	return facts.VolumeUsers{HolderScan: facts.HolderScan{Holders: s.users.holders, Partial: s.partial}, Detached: s.detached.holders, Clients: s.clients.holders}
+}
+
+func (s *userSearch) inNamespaces(namespaces []*namespace, home, kubeletDir string) {
+	peers := peerGroups{}
+	var kubelets []placedMount
 	for _, ns := range namespaces {
-		s.inMounts(ns, ns.id == home)
+		reader, table, ok := ns.read()
+		s.partial = s.partial || !ok
+		peers.learn(table)
+		if found := s.inMounts(reader, table); ns.id == home {
+			kubelets = place(table, found)
+		} else if len(found) > 0 {
+			heldBy(ns.processes[0], facts.MountNamespace, &s.users)
+		}
+	}
+	for _, m := range peers.originals(kubelets, kubeletDir) {
+		if !slices.ContainsFunc(s.wanted.Own, func(own facts.VolumeMount) bool { return own.MountID == m.ID }) {
+			s.users.add(facts.Holder{Hold: facts.OtherMount, Name: quote.Clean(m.Mountpoint)})
+		}
 	}
 	for _, ns := range namespaces {
 		for _, p := range ns.processes {
 			s.note(eachName(filepath.Join(p.dir, "fdinfo"), func(fd string) { s.inDescriptor(p, fd) }))
 		}
 	}
-	f.scanner.inMappings(&s.search, namespaces, s.mapsVolume)
-	slices.SortStableFunc(s.users.holders, func(a, b facts.Holder) int { return cmp.Compare(a.Hold, b.Hold) })
-	return facts.VolumeUsers{HolderScan: facts.HolderScan{Holders: s.users.holders, Partial: s.partial}, Detached: s.detached.holders, Opaque: s.opaque}
 }
 
-func (s *userSearch) inMounts(ns *namespace, isKubelets bool) {
-	reader, table, ok := ns.read()
-	s.partial = s.partial || !ok
+// inMounts returns the volume's mounts.
+func (s *userSearch) inMounts(reader process, table mountTable) (found mountTable) {
 	for _, m := range table {
 		isVolume := s.wanted.isMountedBy(m)
 		isDevOrRoot := m.FSType == "devtmpfs" || (m.FSType == "tmpfs" && m.Mountpoint == "/dev") || (m.FSType == "overlay" && m.Mountpoint == "/")
 		s.mounts[m.ID] = mountUse{filesystem: deviceOf(m), isVolume: isVolume, mayHaveNodes: isDevOrRoot}
-		switch {
-		case isDevOrRoot && m.Mountpoint == "/dev":
+		if isDevOrRoot && m.Mountpoint == "/dev" {
 			s.inDev(filepath.Join(reader.dir, "root/dev"))
-		case !isVolume:
-		case !isKubelets:
-			heldBy(ns.processes[0], facts.MountNamespace, &s.users)
-		case !slices.ContainsFunc(s.wanted.Own, func(own facts.VolumeMount) bool { return own.MountID == m.ID }):
-			s.users.add(facts.Holder{Hold: facts.OtherMount, Name: quote.Clean(m.Mountpoint)})
+		} else if isVolume {
+			found = append(found, m)
 		}
 	}
+	return found
 }
 
 // read takes the table from a process that sees all of it, if there is one. It reports false if a process that still runs withheld it.

@@ -24,7 +24,8 @@ func numberOf(device uint64) facts.DeviceNumber {
 }
 
 func (s *userSearch) isNode(stat unix.Stat_t) bool {
-	return stat.Mode&unix.S_IFMT == unix.S_IFBLK && s.wanted.hasNumber(numberOf(stat.Rdev))
+	kind, number := stat.Mode&unix.S_IFMT, numberOf(stat.Rdev)
+	return (kind == unix.S_IFBLK && s.wanted.hasNumber(number)) || (kind == unix.S_IFCHR && slices.Contains(s.wanted.Passthrough, number))
 }
 
 // inDev finds the volume's files in a /dev, where a container has them under any name. That asks nothing of the device.
@@ -32,7 +33,7 @@ func (s *userSearch) inDev(dir string) {
 	entries, _ := os.ReadDir(dir) // What is open there is asked about too.
 	for _, entry := range entries {
 		var stat unix.Stat_t
-		if entry.Type() == fs.ModeDevice && unix.Lstat(filepath.Join(dir, entry.Name()), &stat) == nil && s.isNode(stat) {
+		if entry.Type()&fs.ModeDevice != 0 && unix.Lstat(filepath.Join(dir, entry.Name()), &stat) == nil && s.isNode(stat) {
 			s.nodes = append(s.nodes, inode{numberOf(stat.Dev), stat.Ino})
 		}
 	}
@@ -59,8 +60,6 @@ func (s *userSearch) inDescriptor(p process, fd string) {
 		if holds = (isNode && (wasOurs || path == "/")) || (wasOurs && s.wanted.isLive()); !holds && isOnDisk(path) {
 			heldBy(p, facts.OpenFile, &s.detached)
 		}
-		// With no name and no known mount, its inode number may be the device's or another file's.
-		s.partial = s.partial || (isNode && !holds)
 	}
 	if holds {
 		heldBy(p, facts.OpenFile, &s.users)
@@ -75,17 +74,14 @@ func isOnDisk(path string) bool {
 // opensNode follows a link, but only into a /dev or a container's root, which answer from memory and are no volume.
 func (s *userSearch) opensNode(p process, fd string) bool {
 	var stat unix.Stat_t
-	err := unix.Stat(filepath.Join(p.dir, "fd", fd), &stat)
-	if os.IsPermission(err) {
-		if who, _ := p.identify(facts.OpenFile); who.PodDirUID != "" && !slices.Contains(s.opaque, who.PodDirUID) {
-			s.opaque = append(s.opaque, who.PodDirUID)
-		}
-	}
-	return err == nil && s.isNode(stat)
+	return unix.Stat(filepath.Join(p.dir, "fd", fd), &stat) == nil && s.isNode(stat)
 }
 
+// harmlessClients have librbd, and write no image's data with it. What rbd-nbd serves is told by its device.
+var harmlessClients = []string{"cephcsi", "ceph-mgr", "rbd-nbd"}
+
 // mapsVolume goes by the device and inode of each mapping, which outlast both its descriptor and its mount.
-func (s *userSearch) mapsVolume(p process, _ mountTable) []*quarry {
+func (s *userSearch) mapsVolume(p process, _ mountTable) (found []*quarry) {
 	file, err := os.Open(filepath.Join(p.dir, "maps"))
 	if err != nil {
 		return nil // Whatever refuses this has refused its namespace too.
@@ -98,7 +94,10 @@ func (s *userSearch) mapsVolume(p process, _ mountTable) []*quarry {
 			if s.wanted.hasNumber(mapped.filesystem) || slices.Contains(s.nodes, mapped) {
 				return []*quarry{&s.users}
 			}
+			if found == nil && s.wanted.Library != "" && strings.Contains(lines.Text(), "/"+s.wanted.Library) && !slices.Contains(harmlessClients, p.text("comm")) {
+				found = []*quarry{&s.clients}
+			}
 		}
 	}
-	return nil
+	return found
 }

@@ -1,0 +1,93 @@
+package devices
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
+)
+
+// The types of designator in a SCSI device's page 0x83.
+const (
+	vendorSpecific = 0
+	t10VendorID    = 1
+)
+
+// vpdHeader is the length of the header of a page, and of that of a designator.
+const vpdHeader = 4
+
+// vpd gives what follows the header in the kernel's copy of a page.
+func (s sys) vpd(name, page string) []byte {
+	content, _ := os.ReadFile(filepath.Join(string(s), "class/block", name, "device", page))
+	return content[min(vpdHeader, len(content)):]
+}
+
+// designator returns the first of a type that names the logical unit, and not its port or its target.
+func designator(page []byte, kind byte) string {
+	const associationAndType = 0x3f
+	for len(page) >= vpdHeader {
+		end := vpdHeader + int(page[3])
+		if end > len(page) {
+			break
+		}
+		if page[1]&associationAndType == kind {
+			return strings.Trim(string(page[vpdHeader:end]), " \x00")
+		}
+		page = page[end:]
+	}
+	return ""
+}
+
+// gceName is the name under which a disk was attached. The attribute wwid leaves out a designator of its type.
+func (s sys) gceName(name string) string {
+	if s.text(name, "device/vendor") != "Google" || s.text(name, "device/model") != "PersistentDisk" {
+		return ""
+	}
+	return designator(s.vpd(name, "vpd_pg83"), vendorSpecific)
+}
+
+// scsiMark is the WWID, unless that is the default of tgt or IET. They make it of the numbers of the target and the LUN,
+// so each server has the same ones, and gives a target's to the next. The target's name then says more.
+func (s sys) scsiMark(name string) string {
+	if strings.HasPrefix(designator(s.vpd(name, "vpd_pg83"), t10VendorID), "IET") {
+		if lun := s.iscsiLUN(name); lun != "" {
+			return lun
+		}
+	}
+	return s.text(name, "device/wwid")
+}
+
+// iscsiLUN gives "TARGET lun N", or "" for a device that is not iSCSI's. One that is lies at sessionS/targetH:C:T/H:C:T:N.
+func (s sys) iscsiLUN(name string) string {
+	unit, err := filepath.EvalSymlinks(filepath.Join(string(s), "class/block", name, "device"))
+	if err != nil {
+		return ""
+	}
+	session := filepath.Dir(filepath.Dir(unit))
+	target := (&sysfs.Dir{Path: filepath.Join(session, "iscsi_session", filepath.Base(session))}).Text("targetname")
+	if target == "" {
+		return ""
+	}
+	return target + " lun " + unit[strings.LastIndexByte(unit, ':')+1:]
+}
+
+// passthrough gives the character devices by which SCSI or NVMe commands reach a disk, without an open of the disk itself.
+func (s sys) passthrough(name string) (numbers []facts.DeviceNumber) {
+	add := func(elements ...string) {
+		dir := sysfs.Dir{Path: filepath.Join(string(s), filepath.Join(elements...))}
+		if number := dir.DeviceNumber("dev"); dir.Err == nil {
+			numbers = append(numbers, number)
+		}
+	}
+	for _, class := range []string{"scsi_generic", "bsg"} {
+		for _, node := range s.list("class/block", name, "device", class) {
+			add("class/block", name, "device", class, node)
+		}
+	}
+	if namespace, ok := strings.CutPrefix(name, "nvme"); ok {
+		add("class/nvme-generic", "ng"+namespace)
+	}
+	return numbers
+}
