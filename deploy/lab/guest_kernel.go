@@ -13,7 +13,7 @@ import (
 // Kernel is Debian's kernel, with the modules that a guest loads.
 type Kernel struct{ dir string }
 
-// unpackKernel leaves vmlinuz and modules/ in the folder "kernel". The modules' names sort in the order to load them.
+// unpackKernel leaves vmlinuz, modules/ and scsi/ in the folder "kernel". The modules' names sort in the order to load them.
 // libcrc32c and libceph ask for their algorithms by alias, so those are listed first.
 const unpackKernel = `
 apt-get -q update
@@ -24,13 +24,17 @@ dpkg-deb --extract ./*.deb all
 [ -d all/lib ] || ln -s usr/lib all/lib
 version=$(ls all/lib/modules)
 depmod --basedir all "$version"
-mkdir -p kernel/modules
+mkdir -p kernel/modules kernel/scsi
 mv all/boot/vmlinuz-* kernel/vmlinuz
-modprobe --dirname all --set-version "$version" --config /dev/null --show-depends --all \
-	virtio_pci virtio_net 9pnet_virtio 9p crc32c_generic rbd ext4 >order
-awk '$1 == "insmod" && !seen[$2]++ {print 100 + NR, $2}' order | while read -r place module; do
-	cp "$module" "kernel/modules/$place-${module##*/}"
-done`
+keep() {
+	folder=$1; shift
+	modprobe --dirname all --set-version "$version" --config /dev/null --show-depends --all "$@" >order
+	awk '$1 == "insmod" && !seen[$2]++ {print 100 + NR, $2}' order | while read -r place module; do
+		cp "$module" "kernel/$folder/$place-${module##*/}"
+	done
+}
+keep modules virtio_pci virtio_net 9pnet_virtio 9p crc32c_generic rbd ext4
+keep scsi crct10dif_generic crc64_rocksoft_generic loop sd_mod sg target_core_iblock tcm_loop`
 
 // findKernel keeps the kernel in the user's cache directory, under a name that changes with the recipe.
 func findKernel(ctx context.Context, progress io.Writer) (Kernel, error) {
@@ -68,6 +72,15 @@ func findKernel(ctx context.Context, progress io.Writer) (Kernel, error) {
 		return Kernel{}, fmt.Errorf("remove %s, which is incomplete: %w", kernel.dir, err)
 	}
 	return kernel, nil
+}
+
+// LoadSCSI gives a guest that runs the kernel loop devices, SCSI disks, and the LIO target with its loopback fabric.
+func (g *Guest) LoadSCSI(ctx context.Context, kernel Kernel) error {
+	// Some are loaded already, and some are for processors that QEMU's is not.
+	_, err := g.Run(ctx, fmt.Sprintf(`for module in %q/scsi/*; do insmod "$module" || true; done
+		mount -t configfs configfs /sys/kernel/config
+		test -d /sys/module/tcm_loop -a -d /sys/module/sd_mod`, kernel.dir))
+	return err
 }
 
 func (k Kernel) image() string { return filepath.Join(k.dir, "vmlinuz") }
