@@ -4,6 +4,7 @@ package holders
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -38,7 +39,13 @@ func TestEveryUserOfADeviceIsFound(t *testing.T) {
 	must(t, file.Close())
 	want[os.Getpid()] = facts.MappedFile
 
-	users := NewUserFinder("/").Find(facts.Mounts{Root: b.proc + "/root"}, Wanted{Devices: []facts.VolumeDevice{{Name: filepath.Base(b.device), Number: number}}})
+	// The machine's other processes could fill the lists, which are bounded.
+	h := tree{t, t.TempDir()}
+	h.link(b.proc, b.proc)
+	for _, pid := range append(slices.Collect(maps.Keys(want)), lazy) {
+		h.link(fmt.Sprint("/proc/", pid), fmt.Sprint("/proc/", pid))
+	}
+	users := NewUserFinder(h.root).Find(facts.Mounts{Root: b.proc + "/root"}, Wanted{Devices: []facts.VolumeDevice{{Name: filepath.Base(b.device), Number: number}}})
 	got := map[int]facts.Hold{}
 	for _, holder := range users.Holders {
 		got[holder.Process.PID] = holder.Hold
