@@ -83,6 +83,7 @@ func findingOf(log facts.SavedLog, group []*clue) SavedFinding {
 	first := group[0]
 	entry, _ := Lookup(first.reason)
 	f := SavedFinding{Over: true, Finding: Finding{Reason: first.reason, Subject: first.shared, Owner: cmp.Or(first.owner, entry.Owner), Next: first.next}}
+	f.entry = entry.within(minors{first: log.LeastMinor})
 
 	pods, things, symptoms := map[string]bool{}, map[string]bool{}, map[string]bool{}
 	var endedAt time.Time

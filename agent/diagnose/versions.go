@@ -23,32 +23,28 @@ var stepMinors = map[string]minors{
 	stepChangePolicy:      {first: 20},
 }
 
-// stepApplies takes 0 for a version that is not known, to which any step may apply.
+// exactly takes 0 for a version that is not known, which may be any.
+func exactly(minor int) minors { return minors{minor, minor} }
+
+func (m minors) overlaps(other minors) bool {
+	return (m.last == 0 || other.first <= m.last) && (other.last == 0 || m.first <= other.last)
+}
+
 func stepApplies(step string, serverMinor int) bool {
-	m := stepMinors[step]
-	return serverMinor == 0 || (serverMinor >= m.first && (m.last == 0 || serverMinor <= m.last))
+	return stepMinors[step].overlaps(exactly(serverMinor))
 }
 
 // StepsFor returns the steps that apply to a cluster whose apiserver has that minor version, which is 0 if it is not known.
-func StepsFor(steps []string, serverMinor int) []string {
-	return slices.DeleteFunc(slices.Clone(steps), func(step string) bool { return !stepApplies(step, serverMinor) })
+func StepsFor(steps []string, serverMinor int) []string { return exactly(serverMinor).keep(steps) }
+
+func (m minors) keep(steps []string) []string {
+	return slices.DeleteFunc(slices.Clone(steps), func(step string) bool { return !stepMinors[step].overlaps(m) })
 }
 
 // forVersion returns the entry with only the steps that apply.
-func (e Entry) forVersion(serverMinor int) *Entry {
-	e.SafeSteps, e.RiskySteps = StepsFor(e.SafeSteps, serverMinor), StepsFor(e.RiskySteps, serverMinor)
-	return &e
-}
+func (e Entry) forVersion(serverMinor int) *Entry { return e.within(exactly(serverMinor)) }
 
-// FenceStepFor is StepFence with only the way that works on that version.
-func FenceStepFor(serverMinor int) string {
-	const confirm = "If that node is dead, confirm that it is powered off. Only then "
-	switch {
-	case serverMinor == 0:
-		return StepFence
-	case serverMinor < 26:
-		return confirm + "delete its Node, which detaches every volume there six minutes later."
-	default:
-		return confirm + "taint it `node.kubernetes.io/out-of-service`, which detaches every volume there."
-	}
+func (e Entry) within(m minors) *Entry {
+	e.SafeSteps, e.FurtherSteps, e.RiskySteps = m.keep(e.SafeSteps), m.keep(e.FurtherSteps), m.keep(e.RiskySteps)
+	return &e
 }

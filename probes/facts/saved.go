@@ -8,6 +8,8 @@ type SavedLog struct {
 	Node, Input string
 	// Kubelet and Kernel cover every message of each, harmless or not. Events count as the kubelet's.
 	Kubelet, Kernel Span
+	// LeastMinor is the oldest minor version of Kubernetes that can have written the kubelet's messages, or 0.
+	LeastMinor int
 	// Runs are in the order of their first lines.
 	Runs []Run
 }

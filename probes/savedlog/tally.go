@@ -19,6 +19,8 @@ const (
 	startUp = 30 * time.Second
 	// kernelQuiet outlasts the kernel's pause between two reports of a hung task.
 	kernelQuiet = 5 * time.Minute
+	// structuredFrom is the minor version that brought structured and JSON logs.
+	structuredFrom = 19
 )
 
 // nodeID has an input only if it has no name.
@@ -98,6 +100,9 @@ func (t *tally) add(m *message) {
 		lines = m.event.Span
 	}
 	n.Kubelet.Add(facts.Span{First: lines.First, Last: lines.Last, Count: 1})
+	if n.LeastMinor == 0 && (isJSON(body) || (strings.HasPrefix(body, `"`) && isStructured(body))) {
+		n.LeastMinor = structuredFrom
+	}
 	if m.severity == 0 || m.severity == 'I' {
 		if reached, ok := kubeletlog.Reached(body); ok {
 			if reached == kubeletlog.KubeletStarted {
