@@ -38,7 +38,10 @@ func TestNodeAuthorizerLag(t *testing.T) {
 			t.Errorf("the advice does not fit the version: %s", message)
 		}
 		must(t, mentions(n.sleuth(1, "pod", "--namespace=lag", "db-0"), string(reason)+": ", named[0], "Safe steps", "Risky steps"))
-		must(t, mentions(n.sleuth(1, "nodes"), string(reason)+", control plane"))
+		fleet := n.sleuth(1, "nodes")
+		if must(t, mentions(fleet, string(reason)+", control plane")); strings.Contains(fleet, "1.17") && !strings.HasSuffix(t.Name(), oldVersion) {
+			t.Errorf("the advice does not fit the version: %s", fleet)
+		}
 		n.analyze(reason, "lag/db-0", "no relationship found")
 		n.check(reason, "lag/db-0")
 
@@ -58,6 +61,12 @@ func TestNodeAuthorizerLag(t *testing.T) {
 		n.awaitCleared(reason, time.Now())
 		n.wantHistory(reason)
 		n.wantEvents(n.toldOnce(reason, "db-0", "web-0")...)
+		// Though the last agent never learned the name.
+		must(t, mentions(n.awaitEvent("Node/lag", string(reason)).Message, named...))
+		must(t, mentions(n.awaitEvent("Node/lag", "Resolved").Message, named...))
+		if own := n.awaitEvent("Pod/db-0", "Resolved").Message; !strings.Contains(own, "refuses the kubelet its") || strings.Contains(own, "web-0") {
+			t.Errorf("the Resolved of db-0 must say what held up that pod alone: %s", own)
+		}
 	})
 }
 

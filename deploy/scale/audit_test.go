@@ -36,9 +36,9 @@ type request struct {
 	ResponseStatus struct{ Code int }
 	// RequestObject has the fields of an Event, and of a patch of the conditions.
 	RequestObject struct {
-		Reason         string
-		InvolvedObject struct{ Kind string }
-		Status         struct{ Conditions []corev1.NodeCondition }
+		Reason, Message string
+		InvolvedObject  struct{ Kind string }
+		Status          struct{ Conditions []corev1.NodeCondition }
 	}
 }
 

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// refusedPods wait on each node, more than get an Event.
+	// refusedPods wait on each node, more than the budget tells at once.
 	refusedPods = 12
 	// perRound of them arrive between two of the kubelet's tries.
 	perRound = 3

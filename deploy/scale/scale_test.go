@@ -134,6 +134,17 @@ func (c *cluster) lagEverywhere(t *testing.T) {
 		}) {
 			t.Errorf("%s never said %q", node, laggard)
 		}
+		// Once the Node's Events have the name, they keep it to the Resolved.
+		told := own.where(func(r request) bool { return r.succeeded() && r.RequestObject.InvolvedObject.Kind == "Node" })
+		names := func(r request) bool { return strings.Contains(r.RequestObject.Message, laggard) }
+		if first := slices.IndexFunc(told, names); first < 0 || len(told.where(names)) != len(told)-first || told[len(told)-1].RequestObject.Reason != "Resolved" {
+			t.Errorf("the Events of %s lose the apiserver's name, or lack a Resolved: %+v", node, told)
+		}
+		if repeats := own.where(func(r request) bool {
+			return r.ObjectRef.Resource == "events" && r.ResponseStatus.Code == http.StatusConflict
+		}); len(repeats) > 0 {
+			t.Errorf("%s tried %d times to create an Event that it had written", node, len(repeats))
+		}
 	}
 }
 
