@@ -10,8 +10,8 @@ import (
 )
 
 var (
-	// strainedLimits allow 51 requests in 10 minutes. Watches and lookups take the rest of 6 a minute.
-	strainedLimits = limits{burst: 26, refill: 24 * time.Second, floor: 7, cushion: 3, quietPods: 2, quietRefill: 3 * time.Minute}
+	// strainedLimits allow 47 requests in 10 minutes. Watches and lookups take the rest of 6 a minute.
+	strainedLimits = limits{burst: 24, refill: 26 * time.Second, floor: 7, cushion: 3, quietPods: 2, quietRefill: 3 * time.Minute}
 	// causeLimits have room for a Warning on every pod of a full node.
 	causeLimits    = limits{burst: 120, refill: 6 * time.Second, cushion: 40, quietPods: 10, quietRefill: time.Minute}
 	workloadLimits = limits{burst: 32, refill: 20 * time.Second, cushion: 5, quietPods: 10, quietRefill: time.Minute}

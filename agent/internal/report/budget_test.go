@@ -13,8 +13,8 @@ import (
 
 const (
 	tenMinutes = int(10 * time.Minute / tick)
-	// mostInTenMinutes leaves room in 6 a minute for the watches, 3, the checks of the pods' watch, 4, and lookups, 2.
-	mostInTenMinutes = 60 - 3 - 4 - 2
+	// mostInTenMinutes leaves room in 6 a minute for the watches, 3, the checks of the pods' watch, 4, and lookups, 6.
+	mostInTenMinutes = 60 - 3 - 4 - 6
 )
 
 // tally counts the requests of each pass, with the reviews of five apiservers.
