@@ -14,8 +14,8 @@ const (
 	firstBurst, firstRefill = 360, 2 * time.Second
 	// Refreshes go on for as long as pods wait, so they get far less.
 	refreshBurst, refreshRefill = 16, 6 * time.Second
-	// A struggling apiserver gets enough of both to find the cause of a pod or two, and then next to nothing.
-	strainedBurst, strainedRefill = 8, 2 * time.Minute
+	// A struggling apiserver gets enough of both to find the cause of one pod, and then next to nothing.
+	strainedBurst, strainedRefill = 5, 10 * time.Minute
 	// strainSpan is longer than the errors of ordinary pod churn last.
 	strainSpan   = 10 * time.Second
 	strainMemory = 2 * time.Minute

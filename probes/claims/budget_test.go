@@ -81,7 +81,7 @@ func TestALaggingAPIServerIsSpared(t *testing.T) {
 		s.snapshot.Log.Series = []facts.Series{{Signal: refused, First: start}}
 		got = s.at(t, seconds)
 	}
-	if s.requests > 13 || len(got.Volumes) == 0 {
+	if s.requests > 6 || len(got.Volumes) == 0 {
 		t.Errorf("%d requests in 10 minutes gave %+v", s.requests, got)
 	}
 }
