@@ -114,7 +114,7 @@ func (p *logProbes) follow(found kubelet.Kubelet, now time.Time) {
 		roots := []string{filepath.Join(p.procDir(), "1/root"), p.HostRoot}
 		p.tailer = logfile.NewTailer(logfile.Config{Roots: roots, Path: source.file, Since: since}, joiner)
 	} else {
-		p.tailer = journal.NewTailer(journal.Config{HostRoot: p.HostRoot, Dir: p.JournalDir, Since: since, Unit: p.unit}, joiner, p.log.Named("journal"))
+		p.tailer = journal.NewTailer(journal.Config{HostRoot: p.HostRoot, Dir: p.JournalDir, Since: since, Unit: p.unit, Writer: p.writer}, joiner, p.log.Named("journal"))
 	}
 	select {
 	case <-p.next: // It never ran.
@@ -147,4 +147,11 @@ func (p *logProbes) sourceOf(found kubelet.Kubelet) logSource {
 func (p *logProbes) unit() journal.Unit {
 	found := p.kubelet.Last()
 	return journal.Unit{Name: found.Unit, Certain: found.LogsToUnit}
+}
+
+func (p *logProbes) writer() int {
+	if found := p.kubelet.Last(); found.LogsToUnit {
+		return found.PID
+	}
+	return 0
 }

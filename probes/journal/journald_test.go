@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -23,6 +24,8 @@ type machine struct {
 	holder   *exec.Cmd
 	journald *exec.Cmd
 	written  []string
+	// writer is the pid of a kubelet that stays, or 0.
+	writer atomic.Int64
 }
 
 func must(t *testing.T, err error) {
@@ -91,7 +94,12 @@ func (m *machine) journalctl(args ...string) {
 
 func (m *machine) start() {
 	m.t.Helper()
-	m.journald = m.as("systemd-journald.service", "/lib/systemd/systemd-journald")
+	m.startAs(journaldUnit)
+}
+
+func (m *machine) startAs(unit string) {
+	m.t.Helper()
+	m.journald = m.as(unit, "/lib/systemd/systemd-journald")
 	must(m.t, m.journald.Start())
 	eventually(m.t, "journald answers", func() bool { return m.command("journalctl", "--sync").Run() == nil })
 }

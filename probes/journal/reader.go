@@ -25,7 +25,7 @@ const (
 
 	lineBreak     = "_LINE_BREAK"
 	unitPrefix    = sdjournal.SD_JOURNAL_FIELD_SYSTEMD_UNIT + "="
-	journaldField = unitPrefix + "systemd-journald.service"
+	journaldField = unitPrefix + journaldUnit
 )
 
 // reader walks every entry and picks out the unit's. A match would be quicker,

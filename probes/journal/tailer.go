@@ -39,6 +39,8 @@ type Config struct {
 	Dir string
 	// Unit is asked again every few seconds.
 	Unit func() Unit
+	// Writer gives the process whose standard error is the unit's stream to journald, or 0. It is asked as often.
+	Writer func() int
 	// Since is the time of the oldest line wanted.
 	Since time.Time
 }
@@ -59,12 +61,15 @@ type Tailer struct {
 	// cut is the start of a line whose next entry is still to come.
 	cut line
 
-	mu      sync.Mutex
-	health  facts.Health
-	reading facts.LogReading
+	mu sync.Mutex
+	// health is that of the reader, and journald that of what it reads from.
+	health, journald facts.Health
+	reading          facts.LogReading
 	// reached is the moment up to which all has been read. keptUp says that nothing more was there then.
 	reached time.Time
 	keptUp  bool
+	// newest is the time of the last entry read. It is zero until the reader has first caught up.
+	newest time.Time
 }
 
 // NewTailer returns a Tailer that does nothing until Run.
@@ -72,10 +77,13 @@ func NewTailer(config Config, sink Sink, log *zap.Logger) *Tailer {
 	return &Tailer{config: config, sink: sink, log: log, reached: config.Since, at: position{Micros: uint64(config.Since.UnixMicro())}}
 }
 
-// Health is warming up until the lines since Config.Since have been delivered.
+// Health is warming up until the lines since Config.Since have been delivered, and journald is known to take more.
 func (t *Tailer) Health() facts.Health {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.health.Working || t.journald.Failure != "" {
+		return t.journald
+	}
 	return t.health
 }
 
@@ -95,6 +103,9 @@ func (t *Tailer) count(b batch, now time.Time) {
 	defer t.mu.Unlock()
 	t.reading.Lines += uint64(len(b.Lines))
 	t.reading.Suppressed += b.Suppressed
+	if b.CaughtUp || !t.newest.IsZero() {
+		t.newest = time.UnixMicro(int64(b.End.Micros))
+	}
 	if t.reached, t.keptUp = now, b.CaughtUp; !b.CaughtUp {
 		t.reached = time.UnixMicro(int64(b.End.Micros))
 	}
@@ -108,6 +119,9 @@ func (t *Tailer) record(err error) {
 
 // Run follows the journal until ctx ends. Failures show in Health, and are retried.
 func (t *Tailer) Run(ctx context.Context) {
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	watching.Go(func() { t.watchJournald(ctx) })
 	for delay := minRestartDelay; ; delay = min(2*delay, maxRestartDelay) {
 		started := time.Now()
 		err := t.follow(ctx)
@@ -190,7 +204,7 @@ func (t *Tailer) deliver(batches *bufio.Reader, from source, watchdog *time.Time
 		if !b.CaughtUp {
 			continue
 		}
-		if !t.Health().Working {
+		if !t.health.Working { // Only this goroutine changes it.
 			t.sink.Flush() // The last line may be the only evidence.
 			t.record(nil)
 		}

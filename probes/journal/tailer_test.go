@@ -54,7 +54,8 @@ func (tl *tail) Flush() {
 func (m *machine) tail(unit Unit, since time.Time) *tail {
 	core, starts := observer.New(zap.DebugLevel)
 	tl := &tail{t: m.t, starts: starts}
-	tl.Tailer = NewTailer(Config{HostRoot: m.root, Unit: func() Unit { return unit }, Since: since}, tl, zap.New(core))
+	writer := func() int { return int(m.writer.Load()) }
+	tl.Tailer = NewTailer(Config{HostRoot: m.root, Unit: func() Unit { return unit }, Writer: writer, Since: since}, tl, zap.New(core))
 	ctx, cancel := context.WithCancel(m.t.Context())
 	var running sync.WaitGroup
 	running.Go(func() { tl.Run(ctx) })

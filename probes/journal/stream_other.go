@@ -1,0 +1,5 @@
+//go:build !linux
+
+package journal
+
+func streamOf(string, int) stream { return stream{} }
