@@ -41,8 +41,8 @@ type server struct {
 type state struct {
 	silent bool
 	delay  time.Duration
-	// status answers the version and all else, and failing answers all else.
-	status, failing int
+	// status answers the version and all else, failing answers all else, and failingWrites only what is no GET.
+	status, failing, failingWrites int
 }
 
 func (n *network) issue(name string) tls.Certificate {
@@ -158,6 +158,8 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(now.status)
 	case now.failing != 0 && r.URL.Path != "/version":
 		w.WriteHeader(now.failing)
+	case now.failingWrites != 0 && r.Method != http.MethodGet:
+		w.WriteHeader(now.failingWrites)
 	case r.URL.Query().Has("watch"):
 		_ = http.NewResponseController(w).Flush()
 		<-r.Context().Done()

@@ -11,19 +11,21 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/connrotation"
 )
 
 const (
 	// serviceName is in the certificate of every apiserver. Its own address need not be.
-	serviceName = "kubernetes.default.svc"
+	serviceName         = "kubernetes.default.svc"
+	nodesPath, podsPath = "/api/v1/nodes/", "/api/v1/pods"
 
 	// A connection that has been silent for pingAfter, and then for pingTimeout, is dead.
 	pingAfter   = 5 * time.Second
 	pingTimeout = 9 * time.Second
 	dialTimeout = 5 * time.Second
-	// answerTimeout is how long a route may take to connect, shake hands and give the version.
+	// answerTimeout is how long a route may take to connect, shake hands and give the Node.
 	answerTimeout = 8 * time.Second
 )
 
@@ -128,29 +130,46 @@ func (r *route) send(request *http.Request) (_ *http.Response, err error) {
 	return r.transport.RoundTrip(request)
 }
 
-// check returns nil if an apiserver answers. The version costs it nothing.
-func (r *route) check(ctx context.Context) error {
+// An unfitError is why a route that leads to a server does not count as working.
+type unfitError struct {
+	route *route
+	// status is 0 if no answer came in time.
+	status int
+}
+
+func (e unfitError) Error() string {
+	if e.status == 0 {
+		return fmt.Sprintf("%s: a read of the Node had no answer in %s", e.route, answerTimeout)
+	}
+	return fmt.Sprintf("%s: a read of the Node got %d %s", e.route, e.status, http.StatusText(e.status))
+}
+
+// check returns nil if the route serves the agent's Node. That one read takes the agent's
+// credentials, its permissions and etcd. An apiserver gives its version without any of them.
+func (r *route) check(ctx context.Context, node string) error {
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, strings.TrimSuffix(r.base.String(), "/")+"/version", nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, strings.TrimSuffix(r.base.String(), "/")+nodesPath+node, nil)
 	if err != nil {
 		return err
 	}
+	request.Header.Set("Accept", runtime.ContentTypeProtobuf+","+runtime.ContentTypeJSON)
 	response, err := r.send(request)
-	if err != nil {
+	if err != nil && ctx.Err() != nil {
+		return unfitError{route: r}
+	} else if err != nil {
 		return fmt.Errorf("%s: %w", r, err)
 	}
 	defer func() { _ = response.Body.Close() }()
-	_, _ = io.CopyN(io.Discard, response.Body, 4096) // So that HTTP/1 can keep the connection.
-	// Credentials that only a gateway knows are no good elsewhere. And anyone may read the version,
-	// except from an apiserver that has just started and has yet to load its roles: it would refuse all else too.
-	refused := response.StatusCode == http.StatusUnauthorized || response.StatusCode == http.StatusForbidden
-	if isGatewayError(response) || (r.target != usual && refused) {
-		return fmt.Errorf("%s: %s", r, response.Status)
+	_, _ = io.CopyN(io.Discard, response.Body, 1<<20) // So that HTTP/1 can keep the connection.
+	// To leave an apiserver that throttles would only pass its load on to the next.
+	if status := response.StatusCode; status != http.StatusOK && status != http.StatusTooManyRequests {
+		return unfitError{r, status}
 	}
 	return nil
 }
 
-func isGatewayError(response *http.Response) bool {
-	return response.StatusCode >= http.StatusBadGateway && response.StatusCode <= http.StatusGatewayTimeout
+// isRefusal reports whether a status turns a request away. It may come from the apiserver, or from a gateway in its place.
+func isRefusal(status int) bool {
+	return status >= http.StatusMultipleChoices && status <= http.StatusMethodNotAllowed && status != http.StatusBadRequest
 }

@@ -1,10 +1,12 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
 	"net"
+	"net/http"
 	"net/netip"
 	"slices"
 	"time"
@@ -22,6 +24,8 @@ const (
 	restAfterSuccess = 5 * time.Second
 	minRetry         = 2 * time.Second
 	maxRetry         = 10 * time.Second
+	// restPerRead is the least pause for each server that a search has asked in vain.
+	restPerRead = 5 * time.Second
 	// returnAfter is how often the usual route is tried from another, so that a fleet goes back to its load balancer.
 	returnAfter = 5 * time.Minute
 )
@@ -58,18 +62,28 @@ func (a Addresses) targets() []target {
 func (t *Transport) Run(ctx context.Context, known func() Addresses) {
 	// Only this goroutine changes current and down, so it reads them without the lock.
 	defer func() { t.current.close() }()
+	t.mu.Lock()
+	t.nextRefusal = time.Now()
+	t.mu.Unlock()
 	for retry := minRetry; ctx.Err() == nil; {
-		if !t.down && !t.awaitDoubt(ctx) {
+		if !t.down && !t.awaitDoubt(ctx, known) {
 			continue
 		}
-		winner, err := t.race(ctx, t.candidates(known()))
+		addresses := known()
+		routes := t.candidates(addresses)
+		winner, failures := race(ctx, routes, addresses.Node)
+		unfit := unfitAmong(failures)
+		if winner == nil {
+			winner = t.lastResort(unfit)
+		}
+		t.closeAllBut(winner, routes)
 		if ctx.Err() != nil {
 			return
 		}
-		t.settle(winner, err)
+		t.settle(winner, errors.Join(failures...))
 		pause := restAfterSuccess
 		if t.down {
-			pause, retry = retry, min(2*retry, maxRetry)
+			pause, retry = max(retry, time.Duration(len(unfit))*restPerRead), min(2*retry, maxRetry)
 		} else {
 			retry = minRetry
 		}
@@ -84,7 +98,7 @@ func (t *Transport) Run(ctx context.Context, known func() Addresses) {
 }
 
 // awaitDoubt reports whether a search is due. Meanwhile it may go back to the usual route.
-func (t *Transport) awaitDoubt(ctx context.Context) bool {
+func (t *Transport) awaitDoubt(ctx context.Context, known func() Addresses) bool {
 	var homeward <-chan time.Time
 	if t.current.target != usual {
 		homeward = time.After(wait.Jitter(returnAfter, 1))
@@ -95,8 +109,10 @@ func (t *Transport) awaitDoubt(ctx context.Context) bool {
 		return true
 	case <-homeward:
 		if home, err := newRoute(t.config, usual); err == nil {
-			if _, err := t.race(ctx, []*route{home}); err == nil {
+			if home.check(ctx, known().Node) == nil {
 				t.use(home)
+			} else {
+				home.close()
 			}
 		}
 	}
@@ -104,6 +120,7 @@ func (t *Transport) awaitDoubt(ctx context.Context) bool {
 }
 
 // candidates begins with the current route, and ends with a new one to the same target.
+// If that route takes no writes, the endpoints come first instead, and it comes last.
 func (t *Transport) candidates(known Addresses) []*route {
 	targets := slices.DeleteFunc(append([]target{usual}, known.targets()...), func(to target) bool {
 		return to == t.current.target || to.address == t.current.base.Host
@@ -116,19 +133,17 @@ func (t *Transport) candidates(known Addresses) []*route {
 			routes = append(routes, r)
 		}
 	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.takesNoWrites() && len(routes) > 2 {
+		t.left, routes = time.Now(), routes[:len(routes)-1] // The new one to the same target has no connection to close.
+		slices.Reverse(routes)
+	}
 	return routes
 }
 
-// race returns the first route to answer, and closes the other new ones. Each
-// starts when the one before has failed or had its time.
-func (t *Transport) race(ctx context.Context, routes []*route) (winner *route, err error) {
-	defer func() {
-		for _, r := range routes {
-			if r != winner && r != t.current {
-				r.close()
-			}
-		}
-	}()
+// race returns the first route to serve the Node, if any does. Each starts when the one before has failed or had its time.
+func race(ctx context.Context, routes []*route, node string) (winner *route, failures []error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	type outcome struct {
@@ -136,7 +151,6 @@ func (t *Transport) race(ctx context.Context, routes []*route) (winner *route, e
 		err   error
 	}
 	outcomes := make(chan outcome, len(routes))
-	var failures []error
 	for started := 0; len(failures) < len(routes); {
 		var next <-chan time.Time
 		if started < len(routes) {
@@ -144,7 +158,7 @@ func (t *Transport) race(ctx context.Context, routes []*route) (winner *route, e
 			if started++; started == 1 {
 				lead = headStart
 			}
-			go func() { outcomes <- outcome{r, r.check(ctx)} }()
+			go func() { outcomes <- outcome{r, r.check(ctx, node)} }()
 			next = time.After(lead)
 		}
 		select {
@@ -156,20 +170,56 @@ func (t *Transport) race(ctx context.Context, routes []*route) (winner *route, e
 			failures = append(failures, o.err)
 		}
 	}
-	return nil, errors.Join(failures...)
+	return nil, failures
 }
 
-// settle ends a search, and releases the requests that wait for it.
+func unfitAmong(failures []error) (all []unfitError) {
+	for _, err := range failures {
+		if unfit, ok := errors.AsType[unfitError](err); ok {
+			all = append(all, unfit)
+		}
+	}
+	return all
+}
+
+// lastResort picks a route that refuses, when none serves: the fault is then most likely in the agent's permissions
+// or its Node, and the refusals name the fix. It moves to no other route that denies the agent. Credentials that
+// only a gateway knows are no good there, and an apiserver that has yet to load its roles denies everyone.
+func (t *Transport) lastResort(all []unfitError) (found *route) {
+	for _, unfit := range all {
+		switch {
+		case !isRefusal(unfit.status):
+		case unfit.route == t.current:
+			return t.current
+		case unfit.route.target == usual, unfit.status == http.StatusNotFound:
+			found = cmp.Or(found, unfit.route)
+		}
+	}
+	return found
+}
+
+func (t *Transport) closeAllBut(winner *route, routes []*route) {
+	for _, r := range routes {
+		if r != winner && r != t.current {
+			r.close()
+		}
+	}
+}
+
+// settle ends a search, and releases the requests that wait for it. The winner may be nil.
 func (t *Transport) settle(winner *route, err error) {
 	switch {
-	case err == nil:
+	case winner != nil:
 		t.use(winner)
 	case !t.down:
 		t.log.Error("no route to an apiserver works; the agent goes on diagnosing, and will report when one does", zap.Error(err))
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.down = err != nil
+	t.down = winner == nil
+	if t.refused {
+		t.refused, t.nextRefusal = false, time.Now().Add(doubtGap)
+	}
 	close(t.verdict)
 	t.verdict = nil
 	select {
@@ -185,6 +235,9 @@ func (t *Transport) use(r *route) {
 		t.log.Info("reaching an apiserver", zap.Stringer("by", r), zap.Bool("usual", r.target == usual))
 	}
 	t.mu.Lock()
+	if r != old || t.down {
+		t.writesFailing = time.Time{}
+	}
 	t.current, t.down = r, false
 	t.mu.Unlock()
 	if r != old {

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"net/netip"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,8 +15,14 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// slowAfter is how long a request may go unanswered before its route is in doubt.
-const slowAfter = 3 * time.Second
+const (
+	// slowAfter is how long a request may go unanswered before its route is in doubt.
+	slowAfter = 3 * time.Second
+	// doubtGap spaces out the searches that refusals and failing writes set off, as their cause is most often on every route.
+	doubtGap = 5 * time.Minute
+	// writePatience is how long a route that gives the Node may fail every patch of it.
+	writePatience = 30 * time.Second
+)
 
 // ErrNoRoute is the error, given at once, of every request while no route works.
 var ErrNoRoute = errors.New("no route to an apiserver works")
@@ -32,6 +39,12 @@ type Transport struct {
 	down    bool
 	// verdict is closed when the next search ends. It is nil while none may begin.
 	verdict chan struct{}
+	// nextRefusal is from when a refusal puts the route in doubt. It is zero unless Run runs.
+	// refused says that one has, and that the search has yet to end.
+	nextRefusal time.Time
+	refused     bool
+	// writesFailing is since when the current route has failed every patch of the Node, and left when one was last given up for that.
+	writesFailing, left time.Time
 }
 
 // NewTransport starts on the route in config, which it does not change. It stays there unless Run runs.
@@ -61,12 +74,15 @@ func (t *Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	if endpoint, ok := ctx.Value(endpointKey{}).(netip.AddrPort); ok {
 		return t.sendOnce(request, target{endpoint.String(), serviceName})
 	}
+	if detour, ok := ctx.Value(detourKey{}).(*Detour); ok {
+		return t.sendBy(detour, request)
+	}
 	first, err := t.route()
 	if err != nil {
 		return nil, err
 	}
 	response, err := t.send(request, first)
-	if !isFailure(ctx, response, err) {
+	if !isFailure(ctx, response, err) && (err != nil || !t.isSuspectRefusal(first, request, response)) {
 		return response, err
 	}
 
@@ -95,7 +111,21 @@ func isFailure(ctx context.Context, response *http.Response, err error) bool {
 	if err != nil {
 		return !errors.Is(ctx.Err(), context.Canceled)
 	}
-	return isGatewayError(response)
+	return response.StatusCode >= http.StatusInternalServerError
+}
+
+// isSuspectRefusal reports whether the Node or its pods were refused, and it is time to see whether another route gives them.
+func (t *Transport) isSuspectRefusal(by *route, request *http.Request, response *http.Response) bool {
+	if path := request.URL.Path; !isRefusal(response.StatusCode) || (!strings.Contains(path, nodesPath) && !strings.HasSuffix(path, podsPath)) {
+		return false
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if by != t.current {
+		return true
+	}
+	t.refused = !t.nextRefusal.IsZero() && !time.Now().Before(t.nextRefusal)
+	return t.refused
 }
 
 func (t *Transport) route() (*route, error) {
@@ -125,6 +155,9 @@ func (t *Transport) send(request *http.Request, by *route) (*http.Response, erro
 	slow := time.AfterFunc(slowAfter, func() { t.doubt(by) })
 	response, err := by.send(request)
 	slow.Stop()
+	if request.Method == http.MethodPatch && strings.Contains(request.URL.Path, nodesPath) {
+		t.noteWrite(by, isFailure(request.Context(), response, err) || (err == nil && isRefusal(response.StatusCode)))
+	}
 	if err == nil {
 		// At rest there are only watches, and a dead connection shows in their bodies.
 		response.Body = &body{ReadCloser: response.Body, broke: func(err error) {
@@ -134,6 +167,27 @@ func (t *Transport) send(request *http.Request, by *route) (*http.Response, erro
 		}}
 	}
 	return response, err
+}
+
+func (t *Transport) noteWrite(by *route, failed bool) {
+	t.mu.Lock()
+	switch {
+	case by != t.current:
+	case !failed:
+		t.writesFailing = time.Time{}
+	case t.writesFailing.IsZero():
+		t.writesFailing = time.Now()
+	}
+	leave := t.takesNoWrites()
+	t.mu.Unlock()
+	if leave {
+		t.doubt(by)
+	}
+}
+
+// takesNoWrites reports whether it is time to leave the current route, though it may serve reads. It needs t.mu.
+func (t *Transport) takesNoWrites() bool {
+	return !t.writesFailing.IsZero() && time.Since(t.writesFailing) >= writePatience && time.Since(t.left) >= doubtGap
 }
 
 func (t *Transport) sendOnce(request *http.Request, to target) (*http.Response, error) {
