@@ -97,6 +97,5 @@ type localPods struct{ hostRoot string }
 func (localPods) start(context.Context, *sync.WaitGroup) {}
 
 func (l localPods) observe(snapshot *facts.Snapshot, found kubelet.Kubelet, now time.Time) {
-	root := filepath.Join(l.hostRoot, "proc", strconv.Itoa(max(found.PID, 1)), "root")
-	snapshot.Pods = pods.Local(l.hostRoot, filepath.Join(root, found.Dir), snapshot.Log, now)
+	snapshot.Pods = pods.Local(l.hostRoot, kubeletDir(l.hostRoot, found), snapshot.Log, now)
 }

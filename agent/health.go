@@ -26,6 +26,9 @@ func healthOf(s *facts.Snapshot) map[string]facts.Health {
 		"apiserver path":  s.APIPath.Health,
 		"eBPF tracer":     s.APIPath.Tracer,
 	}
+	if s.Pods.Health.Failure == "" && s.PodWatch.Failure != "" {
+		all[podsProbe] = s.PodWatch
+	}
 	// No rule waits for these, and the last two rest until there is trouble.
 	for name, health := range map[string]facts.Health{
 		"apiserver addresses": s.APIServers.Health,

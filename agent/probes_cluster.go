@@ -2,6 +2,8 @@ package agent
 
 import (
 	"context"
+	"path/filepath"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,6 +22,7 @@ import (
 type clusterProbes struct {
 	client      rest.Interface
 	node        string
+	hostRoot    string
 	kubelet     *kubelet.Finder
 	pods        *pods.Watcher
 	servers     *apiservers.Watcher
@@ -27,7 +30,9 @@ type clusterProbes struct {
 }
 
 func newClusterProbes(s surroundings) *clusterProbes {
-	return &clusterProbes{client: s.client, node: s.node.Name, kubelet: s.kubelet, pods: pods.NewWatcher(s.client, s.node), servers: apiservers.NewWatcher(s.client)}
+	p := &clusterProbes{client: s.client, node: s.node.Name, hostRoot: s.HostRoot, kubelet: s.kubelet, servers: apiservers.NewWatcher(s.client)}
+	p.pods = pods.NewWatcher(s.client, s.node, p.detours)
+	return p
 }
 
 func (p *clusterProbes) start(ctx context.Context, running *sync.WaitGroup) {
@@ -36,10 +41,23 @@ func (p *clusterProbes) start(ctx context.Context, running *sync.WaitGroup) {
 	running.Go(func() { p.followVersion(ctx) })
 }
 
-func (p *clusterProbes) observe(snapshot *facts.Snapshot, _ kubelet.Kubelet, _ time.Time) {
+func (p *clusterProbes) observe(snapshot *facts.Snapshot, found kubelet.Kubelet, now time.Time) {
+	snapshot.PodWatch = p.pods.Compare(pods.OnNode{HostRoot: p.hostRoot, KubeletDir: kubeletDir(p.hostRoot, found), Log: snapshot.Log}, now)
 	snapshot.Pods = p.pods.Observe()
 	snapshot.APIServers = p.servers.Observe()
 	snapshot.Node.ServerMinor = int(p.serverMinor.Load())
+}
+
+// kubeletDir is a path to the kubelet's root directory, through its own view of the mounts.
+func kubeletDir(hostRoot string, found kubelet.Kubelet) string {
+	return filepath.Join(hostRoot, "proc", strconv.Itoa(max(found.PID, 1)), "root", found.Dir)
+}
+
+func (p *clusterProbes) detours() (routes []pods.Route) {
+	for _, detour := range p.addresses().Detours() {
+		routes = append(routes, detour)
+	}
+	return routes
 }
 
 // addresses is safe for concurrent use.

@@ -1,6 +1,11 @@
 package diagnose
 
-import "testing"
+import (
+	"slices"
+	"testing"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
 
 func TestStalePodsProveNothing(t *testing.T) {
 	for reason, stands := range map[Reason]bool{
@@ -11,6 +16,17 @@ func TestStalePodsProveNothing(t *testing.T) {
 		fresh := Diagnosis{Findings: []Finding{{Reason: reason}}}
 		if got := fresh.WithStalePods().Findings[0]; got.Tentative == stands || fresh.Findings[0].Tentative {
 			t.Errorf("%s: tentative is %t", reason, got.Tentative)
+		}
+	}
+}
+
+func TestABlindWatchLeavesWhatTheNodeShowsJudged(t *testing.T) {
+	s := newScene()
+	s.PodWatch = facts.Health{Failure: "it has stopped", FailingSince: at(0)}
+	unjudged := Diagnose(&s.Snapshot, at(15)).Unjudged
+	for reason, want := range map[Reason]bool{NodeAuthorizerLag: true, VolumeMountFailed: true, FilesystemReadOnly: false, APIServerSlow: false} {
+		if got := slices.Contains(unjudged, Unjudged{reason, "it has stopped"}); got != want {
+			t.Errorf("%s is unjudged: %t", reason, got)
 		}
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -33,48 +35,96 @@ const (
 
 // Watcher follows the pods bound to a node.
 type Watcher struct {
-	store     store
-	reflector *cache.Reflector
-	request   func(metav1.ListOptions) *rest.Request
+	client rest.Interface
+	node   string
+	store  store
+	mender mender
 }
 
-// NewWatcher takes a client for the core API group. It does nothing until Run.
-func NewWatcher(client rest.Interface, node facts.Node) *Watcher {
-	w := &Watcher{store: store{booted: node.Booted}}
-	request := func(options metav1.ListOptions) *rest.Request {
-		options.FieldSelector = fields.OneTermEqualSelector("spec.nodeName", node.Name).String()
-		return client.Get().Resource("pods").VersionedParams(&options, metav1.ParameterCodec).MaxRetries(0)
+// NewWatcher takes a client for the core API group, and a source of at least one route, for a watch that has stopped. It does nothing until Run.
+func NewWatcher(client rest.Interface, node facts.Node, routes func() []Route) *Watcher {
+	return &Watcher{client: client, node: node.Name, store: store{booted: node.Booted}, mender: mender{routes: routes, due: make(chan struct{}, 1)}}
+}
+
+func (w *Watcher) request(options metav1.ListOptions) *rest.Request {
+	options.FieldSelector = fields.OneTermEqualSelector("spec.nodeName", w.node).String()
+	return w.client.Get().Resource("pods").VersionedParams(&options, metav1.ParameterCodec).MaxRetries(0)
+}
+
+// list asks the apiserver's cache. The reflector's own options would send some relists to etcd, which scans every pod in the cluster.
+func (w *Watcher) list(ctx context.Context) (*corev1.PodList, error) {
+	var list corev1.PodList
+	return &list, w.request(metav1.ListOptions{ResourceVersion: "0"}).Timeout(listTimeout).Do(ctx).Into(&list)
+}
+
+// Run blocks until ctx ends. It logs to the logger in ctx.
+func (w *Watcher) Run(ctx context.Context) {
+	for by := new(detour); by != nil; {
+		current := &session{Watcher: w, detour: *by}
+		following, stop := context.WithCancel(ctx)
+		var running sync.WaitGroup
+		running.Go(func() { current.follow(following) })
+		by = w.awaitDetour(ctx)
+		stop()
+		running.Wait()
 	}
-	w.request = request
+}
+
+// A session is one reflector. It begins with its detour's list, and keeps to that route until it fails.
+// Without one, it takes the route of the agent's other requests.
+type session struct {
+	*Watcher
+	detour
+	left atomic.Bool
+}
+
+func (s *session) follow(ctx context.Context) {
+	defer s.leaveDetour()
 	source := &cache.ListWatch{
-		// The reflector's own options would send some relists to etcd, which scans every pod in the cluster.
 		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
-			return w.listCurrent(ctx)
+			if first := s.first; first != nil {
+				s.first = nil
+				return first, nil
+			}
+			return s.listCurrent(ctx)
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 			options.Watch = true
-			stream, err := persist(ctx, w, func() (watch.Interface, error) { return request(options).Watch(ctx) })
+			stream, err := persist(ctx, s, func(ctx context.Context) (watch.Interface, error) { return s.request(options).Watch(ctx) })
 			if err == nil {
-				w.store.record(nil)
-				w.store.resume(time.Now())
+				s.store.record(nil)
+				s.store.resume(time.Now(), time.Duration(*options.TimeoutSeconds)*time.Second)
 			}
 			return stream, err
 		},
 	}
-	w.reflector = cache.NewReflectorWithOptions(
-		cache.ToListWatcherWithWatchListSemantics(source, listThenWatch{}), &corev1.Pod{}, &w.store, cache.ReflectorOptions{Name: "pods"})
-	return w
+	cache.NewReflectorWithOptions(cache.ToListWatcherWithWatchListSemantics(source, listThenWatch{}),
+		&corev1.Pod{}, &s.store, cache.ReflectorOptions{Name: "pods"}).RunWithContext(ctx)
+}
+
+// carry puts the requests under ctx on the detour, while there is one.
+func (s *session) carry(ctx context.Context) context.Context {
+	if s.route == nil || s.left.Load() {
+		return ctx
+	}
+	return s.route.Carry(ctx)
+}
+
+// leaveDetour may be called at any time: the reflector does not wait for a list that it gives up.
+func (s *session) leaveDetour() {
+	if s.route != nil && !s.left.Swap(true) {
+		s.route.Close()
+	}
 }
 
 // listCurrent waits out a lagging apiserver, whose cache lacks the very pods that its lag holds up.
-func (w *Watcher) listCurrent(ctx context.Context) (runtime.Object, error) {
+func (s *session) listCurrent(ctx context.Context) (runtime.Object, error) {
 	for began := time.Now(); ; {
-		list, err := persist(ctx, w, func() (runtime.Object, error) {
-			return w.request(metav1.ListOptions{ResourceVersion: "0"}).Timeout(listTimeout).Do(ctx).Get()
-		})
-		if err != nil || !w.store.isAheadOf(list) || time.Since(began) > maxBehind {
+		list, err := persist(ctx, s, s.list)
+		if err != nil || !s.store.isAheadOf(list) || time.Since(began) > maxBehind {
 			return list, err
 		}
+		s.leaveDetour()
 		select {
 		case <-ctx.Done():
 			return nil, ctx.Err()
@@ -85,16 +135,20 @@ func (w *Watcher) listCurrent(ctx context.Context) (runtime.Object, error) {
 
 // persist repeats a request until an apiserver takes it. The reflector would log each
 // failure, ignore Retry-After, and stay away for up to a minute after an outage.
-func persist[T any](ctx context.Context, w *Watcher, request func() (T, error)) (T, error) {
-	w.store.interrupt(time.Now())
+func persist[T any](ctx context.Context, s *session, request func(context.Context) (T, error)) (T, error) {
+	s.store.interrupt(time.Now())
 	throttled := throttle.Backoff{Min: retryPause, Max: maxThrottled}
 	for {
-		result, err := request()
+		result, err := request(s.carry(ctx))
+		if err != nil && !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) {
+			s.leaveDetour()
+		}
+		s.store.setThrottled(apierrors.IsTooManyRequests(err))
 		pause := throttled.After(err)
 		if _, unanswered := errors.AsType[*url.Error](err); unanswered {
 			pause = wait.Jitter(retryPause, 1)
 		} else if pause == 0 {
-			w.noteRefusal(err)
+			s.noteRefusal(err)
 			return result, err
 		}
 		select {
@@ -117,16 +171,17 @@ func (w *Watcher) noteRefusal(err error) {
 	}
 }
 
-// Run blocks until ctx ends. It logs to the logger in ctx.
-func (w *Watcher) Run(ctx context.Context) { w.reflector.RunWithContext(ctx) }
-
 // Observe returns the pods as last seen, which the caller must not change. It is warming up until the first list.
-func (w *Watcher) Observe() facts.Pods { return w.store.snapshot() }
+func (w *Watcher) Observe() facts.Pods {
+	if w.mender.isHoldingBack(time.Now()) {
+		return facts.Pods{}
+	}
+	return w.store.snapshot()
+}
 
 // List asks the apiserver's cache once, apart from the watch.
 func (w *Watcher) List(ctx context.Context) facts.Pods {
-	var list corev1.PodList
-	err := w.request(metav1.ListOptions{ResourceVersion: "0"}).Do(ctx).Into(&list)
+	list, err := w.list(ctx)
 	listed := facts.Pods{Health: facts.Health{}.After(err, time.Now())}
 	for i := range list.Items {
 		listed.Items = append(listed.Items, reduce(&list.Items[i], w.store.booted))
@@ -134,5 +189,5 @@ func (w *Watcher) List(ctx context.Context) facts.Pods {
 	return listed
 }
 
-// IsStale reports whether the pods may have changed unseen, as the watch is broken or is catching up.
-func (w *Watcher) IsStale(now time.Time) bool { return w.store.isStale(now) }
+// IsStale reports whether the pods may have changed unseen, as the watch is broken, has stopped or is catching up.
+func (w *Watcher) IsStale(now time.Time) bool { return w.store.isStale(now) || w.mender.isBlind() }

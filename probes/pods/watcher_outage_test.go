@@ -49,7 +49,13 @@ func (s *flakyServer) RoundTrip(request *http.Request) (*http.Response, error) {
 
 func newFlakyServer(t *testing.T) (*flakyServer, *Watcher) {
 	t.Helper()
-	server, scheme := &flakyServer{watches: make(chan io.Closer, 1)}, runtime.NewScheme()
+	server := &flakyServer{watches: make(chan io.Closer, 1)}
+	return server, NewWatcher(clientOf(t, server), facts.Node{Name: "n1"}, nil)
+}
+
+func clientOf(t *testing.T, server http.RoundTripper) rest.Interface {
+	t.Helper()
+	scheme := runtime.NewScheme()
 	if err := corev1.AddToScheme(scheme); err != nil {
 		t.Fatal(err)
 	}
@@ -59,7 +65,7 @@ func newFlakyServer(t *testing.T) (*flakyServer, *Watcher) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return server, NewWatcher(client, facts.Node{Name: "n1"})
+	return client
 }
 
 func TestThePodsStandButAreStaleInAnOutage(t *testing.T) {

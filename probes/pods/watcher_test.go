@@ -49,7 +49,7 @@ func TestARelistIsServedFromTheCache(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	watcher := NewWatcher(client, facts.Node{Name: "n1"})
+	watcher := NewWatcher(client, facts.Node{Name: "n1"}, nil)
 	if !watcher.Observe().Health.WarmingUp() {
 		t.Error("it has an answer before it has asked")
 	}
