@@ -27,6 +27,16 @@ func (v *view) lastDial(address netip.AddrPort) facts.Dial {
 	return facts.Dial{}
 }
 
+// sampledSince sums up the agent's samples of the kubelet's address. One in which all was lost shows a break, and is left out.
+func (v *view) sampledSince(since time.Time) (tried, lost int) {
+	for _, sample := range v.APIPath.Samples {
+		if !sample.At.Before(since) && sample.Lost < sample.Tried && hasAddress(v.APIPath.Dials, sample.Address) {
+			tried, lost = tried+sample.Tried, lost+sample.Lost
+		}
+	}
+	return tried, lost
+}
+
 // roleOf says what is at an address, as far as the Service shows.
 func (v *view) roleOf(address netip.AddrPort) string {
 	switch {
@@ -106,6 +116,8 @@ func (s survey) clause() string {
 	switch failing := len(s.failing); {
 	case total == 0:
 		return ""
+	case s.lacksEtcd():
+		return fmt.Sprintf(", and etcd fails at %d of %d %s (%s)", failing, total, noun, list(addressesOf(s.failing)))
 	case total == 1:
 		return fmt.Sprintf(", and the %s %s directly", noun, agree(failing, "does not answer", "answers"))
 	case failing == 0:
@@ -121,6 +133,10 @@ func (s survey) clause() string {
 	}
 }
 
+func (s survey) lacksEtcd() bool {
+	return len(s.failing) > 0 && !slices.ContainsFunc(s.failing, func(d facts.Dial) bool { return d.Outcome != facts.DialNoEtcd })
+}
+
 func isUnreachable(dials []facts.Dial) bool {
 	return !slices.ContainsFunc(dials, func(d facts.Dial) bool { return d.Outcome.Connects() })
 }
@@ -130,6 +146,8 @@ func (s survey) advice(usual string) string {
 	switch {
 	case len(s.failing) == 0:
 		return usual
+	case s.lacksEtcd():
+		return etcdAdvice
 	case len(s.answering) > 0:
 		return fmt.Sprintf("check %s, and the route and firewalls from this node to there.", list(addressesOf(s.failing)))
 	default:

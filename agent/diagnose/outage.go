@@ -38,10 +38,15 @@ func cutOff(reason Reason, others ...func(*view) []Finding) func(*view) []Findin
 		if ok && o.reason == reason {
 			findings = append(findings, o.withPods(v))
 		}
-		// Lesser trouble is a symptom of an outage that there is any sign of.
-		if !ok || o.Evidence == "" || o.EventsOnly {
-			for _, rule := range others {
-				findings = append(findings, rule(v)...)
+		// Lesser trouble is a symptom of an outage that there is any sign of. It has not ended for that,
+		// if it began earlier or some connects still get through.
+		isSymptom := ok && o.Evidence != "" && !o.EventsOnly
+		for _, rule := range others {
+			for _, f := range rule(v) {
+				if !isSymptom || (f.EventsOnly && (f.Since.Before(o.Since) || v.APIPath.DownSince.IsZero())) {
+					f.Tentative = f.Tentative || isSymptom
+					findings = append(findings, f)
+				}
 			}
 		}
 		return findings
@@ -75,11 +80,35 @@ func isFromAPI(series facts.Series) bool {
 func (v *view) lastOutage() time.Time {
 	at := v.APIPath.Recovered
 	for _, series := range v.Log.Series {
-		// The kubelet retries some failures for a while before it logs one, so the log alone can understate an outage.
-		if series.Kind.IsHeartbeat() && series.Cause.FailsAnyRequest() &&
-			(series.Time.Sub(series.First) >= outageDelay || wasStoppedAt(v.Access.Lease, series.Time)) {
+		if v.wasOutage(series) {
 			at = latest(at, series.Time)
 		}
 	}
 	return at
+}
+
+// wasOutage asks the Lease too. The kubelet retries some failures for a while before it logs one, so the log alone can understate an outage.
+func (v *view) wasOutage(series facts.Series) bool {
+	return series.Kind.IsHeartbeat() && series.Cause.FailsAnyRequest() &&
+		(series.Time.Sub(series.First) >= outageDelay || wasStoppedAt(v.Access.Lease, series.Time))
+}
+
+// wasPathDead reports whether a connect fell in the last time that no address of the kubelet's took any.
+func (v *view) wasPathDead(c facts.Connect) bool {
+	return overlaps(c, v.APIPath.WentDown.Add(-leadTime), v.APIPath.Recovered)
+}
+
+func overlaps(c facts.Connect, from, to time.Time) bool {
+	return !c.Last.Before(from) && !c.Began.After(to)
+}
+
+// outageExplains reports whether a connect fell in an outage. One that lost flows have caused explains none: they explain it.
+func (v *view) outageExplains() func(facts.Connect) bool {
+	var outages []facts.Series
+	if _, lost := v.sampledSince(time.Time{}); lost == 0 {
+		outages = slices.DeleteFunc(slices.Clone(v.Log.Series), func(s facts.Series) bool { return !v.wasOutage(s) })
+	}
+	return func(c facts.Connect) bool {
+		return v.wasPathDead(c) || slices.ContainsFunc(outages, func(s facts.Series) bool { return overlaps(c, failingFrom(s).Add(-heartbeatTimeout), s.Time) })
+	}
 }

@@ -78,6 +78,9 @@ func (t tally) isHarmful(now time.Time) bool {
 	return spells >= minSpells || t.longest() >= longHang
 }
 
+// goesOnAfter reports whether a connect has failed that began after a time.
+func (t tally) goesOnAfter(at time.Time) bool { return t.failed[len(t.failed)-1].Began.After(at) }
+
 func (t tally) worksBetween(from, to time.Time) bool {
 	return slices.ContainsFunc(t.prompt, func(c facts.Connect) bool { return c.Last.After(from) && c.Began.Before(to) })
 }
@@ -107,9 +110,9 @@ func (t tally) describe(to string) string {
 // connectsByAddress leaves out those that an outage explains, and those to an endpoint that the host has never reached.
 func (v *view) connectsByAddress() (addresses []netip.AddrPort, connects map[netip.AddrPort][]facts.Connect) {
 	connects = map[netip.AddrPort][]facts.Connect{}
-	after := v.lastOutage()
+	isExplained := v.outageExplains()
 	for _, c := range v.APIPath.Connects {
-		if c.Began.After(after) {
+		if !isExplained(c) {
 			connects[c.Destination] = append(connects[c.Destination], c)
 		}
 	}
@@ -151,6 +154,8 @@ func hangingConnects(v *view) (findings []Finding) {
 		f.Tentative = v.now.Sub(since) < surveyWait && slices.ContainsFunc(v.APIServers.Endpoints, func(endpoint netip.AddrPort) bool {
 			return v.lastDial(endpoint).At.Before(since)
 		})
+		// What ended with an outage is not worth a word of its own afterwards.
+		f.Tentative = f.Tentative || !hung.goesOnAfter(v.lastOutage())
 		f.Summary += routeSentence(v.lastDial(address).Route)
 		if behind := v.surveySince(since); !slices.Contains(v.APIServers.Endpoints, address) && behind.clause() != "" {
 			f.Summary += " Each address was tried afresh" + behind.clause() + "."
@@ -191,8 +196,8 @@ func podsConnects(fails func(facts.Connect) bool) func(*view) []Finding {
 				what := own.describe(v.roleOf(address)+" "+address.String()) + " The node itself connects there."
 				findings = append(findings, Finding{
 					Subject: pod.UID + " " + address.String(), Owner: OwnerWorkload, EventsOnly: true, Since: since,
-					// The node has yet to be seen to connect.
-					Tentative: v.lastDial(address).At.Before(since.Add(-surveyPause)),
+					// The node has yet to be seen to connect, or the pod to fail since an outage.
+					Tentative: v.lastDial(address).At.Before(since.Add(-surveyPause)) || !own.goesOnAfter(v.lastOutage()),
 					Summary:   fmt.Sprintf("from inside pod %s, %s", pod, what),
 					Pods:      []AffectedPod{{PodRef: pod.PodRef, Summary: "from inside this pod, " + what}},
 					Next:      "a NetworkPolicy may be at work: allow egress to the apiservers' own addresses (kubectl get endpoints kubernetes). If there is none, check the CNI on this node.",

@@ -110,3 +110,36 @@ func TestConnectsFromInsideAPod(t *testing.T) {
 		{name: "the host has the same trouble", now: 25, build: blocked(3, silent, answers, silent), want: lines("event APIServerConnectTimeout since 0 a")},
 	}))
 }
+
+func TestConnectsThatHungBeforeAnOutageAreKept(t *testing.T) {
+	// Three hang from 0 s on, the heartbeat fails from 30 s to 60 s, and one more hangs in that time.
+	outage := func(more func(*scene)) func(*scene) {
+		return func(s *scene) {
+			s.takeTurns(balancer, 3)
+			s.log(beat(facts.APITooSlow), 40, 60)
+			s.connect("curl", balancer, 45, 3, silent)
+			s.renewed(30, 61)
+			more(s)
+		}
+	}
+	again := func(s *scene) { s.connect("curl", balancer, 62, 3, silent) }
+	told := lines("event APIServerConnectTimeout since 0")
+	run(t, onWorkingPath([]example{
+		{name: "they go on", now: 66, want: told, says: []string{"4 of 7 connects"}, build: outage(again)},
+		{name: "lost flows caused it", now: 66, want: told, says: []string{"5 of 8 connects"}, build: outage(func(s *scene) { again(s); s.sample(41, 6) })},
+		{name: "they have ended with it", now: 66, build: outage(func(s *scene) { s.sample(41, 6) })},
+		{name: "the path was dead", now: 66, want: told, says: []string{"4 of 7 connects"}, build: outage(func(s *scene) {
+			again(s)
+			s.Log.Series, s.APIPath.WentDown, s.APIPath.Recovered = nil, at(40), at(60)
+		})},
+	}))
+
+	// While it lasts, their finding is neither told again nor taken to have ended.
+	s := newScene()
+	s.dial(balancer, answers, 41)
+	outage(func(s *scene) { s.renewed(30); s.sample(41, 6) })(s)
+	findings := Diagnose(&s.Snapshot, at(60)).Findings
+	if len(findings) != 2 || !findings[0].EventsOnly || !findings[0].Tentative || findings[1].Tentative {
+		t.Errorf("got %+v", findings)
+	}
+}

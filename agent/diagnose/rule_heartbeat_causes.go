@@ -85,9 +85,7 @@ func unanswered(v *view, h heartbeat) (outage, bool) {
 	_, lost := h.with(facts.APIConnectionLost)
 	lost = lost && !h.timesOut
 	_, retransmits := v.kubeletsDeadSocket(h.since)
-	hung := hangingOf(slices.DeleteFunc(slices.Clone(v.APIPath.Connects), func(c facts.Connect) bool {
-		return c.Isolated || !v.isKubelets(c.Process, c.Destination) || c.Last.Before(h.since)
-	}))
+	lostFlows := h.lostFlows(v, hop)
 
 	switch cause := h.last().Cause; {
 	case dial.Address.Addr().IsLoopback() && len(behind.answering) == 0 && len(behind.failing) > 0 && isUnreachable(behind.failing):
@@ -98,12 +96,14 @@ func unanswered(v *view, h heartbeat) (outage, bool) {
 		return say(APIServerThrottling, "the kubelet's requests are throttled: "+hop+" answers 429 Too Many Requests", throttlingAdvice), dial.Outcome == facts.DialThrottled
 	case dial.Outcome == facts.DialStalled, dial.Outcome == facts.DialDropped && h.timesOut:
 		return say(APIServerSlow, "the kubelet's requests time out: "+hop+" takes connections but does not answer", checkHop), true
+	case dial.Outcome == facts.DialNoEtcd:
+		return say(APIServerSlow, "the kubelet's requests fail: "+hop+" answers that the apiserver's check of etcd fails", etcdAdvice), true
 	case dial.Outcome == facts.DialFailing:
 		return say(APIServerSlow, "the kubelet's requests fail: "+hop+" answers with server errors", checkHop), true
 	case dial.Outcome == facts.DialDropped:
 		return say(APIServerConnectionLost, "the kubelet's connections break: "+hop+" takes connections and closes them unanswered", checkHop), true
-	case len(hung.failed) > 0:
-		o := say(APIServerConnectTimeout, fmt.Sprintf("%d of the kubelet's %d connects to %s hung", len(hung.failed), hung.total, hop), partialPathAdvice)
+	case lostFlows != "":
+		o := say(APIServerConnectTimeout, lostFlows, partialPathAdvice)
 		o.Summary += routeSentence(dial.Route)
 		return o, true
 	case dial.Outcome == facts.DialConnected && (retransmits || lost):
@@ -122,7 +122,32 @@ func unanswered(v *view, h heartbeat) (outage, bool) {
 	}
 }
 
+// lostFlows gives the evidence, if there is any, that the path drops some flows whole. The kubelet's open connection
+// is then dead for that reason, though it has yet to make a connect and a dial finds a flow that works.
+func (h heartbeat) lostFlows(v *view, hop string) string {
+	hosts := slices.DeleteFunc(slices.Clone(v.APIPath.Connects), func(c facts.Connect) bool {
+		return c.Isolated || !hasAddress(v.APIPath.Dials, c.Destination)
+	})
+	own := hangingOf(slices.DeleteFunc(slices.Clone(hosts), func(c facts.Connect) bool {
+		return !v.isKubelets(c.Process, c.Destination) || c.Last.Before(h.since)
+	}))
+	// One short break is no such evidence: a load balancer that has just taken over a floating IP does forget every flow.
+	all := hangingOf(slices.DeleteFunc(hosts, v.wasPathDead))
+	tried, lost := v.sampledSince(h.since.Add(-connectsQuiet))
+	const losesSome = "the kubelet's connection is dead because the path loses some flows: "
+	switch {
+	case len(own.failed) > 0:
+		return fmt.Sprintf("%d of the kubelet's %d connects to %s hung", len(own.failed), own.total, hop)
+	case all.isHarmful(h.since):
+		return fmt.Sprintf(losesSome+"%d of this node's %d connects to %s hung", len(all.failed), all.total, hop)
+	case lost > 0:
+		return fmt.Sprintf(losesSome+"%d of %d fresh connects to %s had no answer", lost, tried, hop)
+	}
+	return ""
+}
+
 const (
+	etcdAdvice        = "check etcd's health and latency (etcdctl endpoint health --cluster), and the apiservers' route to it."
 	partialPathAdvice = "look for a path that loses some flows: ECMP or bonded links, a dead backend of the load balancer, a firewall, or a full conntrack table."
 	throttlingAdvice  = "find the client that floods the apiservers (the metric apiserver_flowcontrol_rejected_requests_total), and check any rate limit on a proxy in front of them."
 )

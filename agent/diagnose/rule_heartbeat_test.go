@@ -54,6 +54,9 @@ func TestWhyTheHeartbeatHasStopped(t *testing.T) {
 		{"condition APIServerSlow since 0", "takes connections but does not answer, and all 2 apiservers answer directly",
 			stopped(facts.APITooSlow, facts.DialStalled, func(s *scene) { s.survey(11, answers, answers); s.log(beat(facts.APIConnectionLost), 25, 25) })},
 		{"condition APIServerSlow since 10", "server errors", stopped(facts.APIFailing, facts.DialFailing)},
+		{"condition APIServerSlow since 0", "answers that the apiserver's check of etcd fails. ", stopped(facts.APITooSlow, facts.DialNoEtcd)},
+		{"event APIServerSlow since 0", "etcd fails at 1 of 2 apiservers (192.0.2.12:6443). ",
+			stopped(facts.APITooSlow, answers, func(s *scene) { s.survey(11, answers, facts.DialNoEtcd) })},
 		{"event APIServerSlow since 0", "etcd's latency", stopped(facts.APITooSlow, answers)},
 		{"condition APIServerThrottling since 0", "429", stopped(facts.APITooSlow, facts.DialThrottled)},
 		{"event APIServerThrottling since 10", "429", stopped(facts.APIThrottled, answers)},
@@ -161,5 +164,32 @@ func TestSomeRequestsAreRefused(t *testing.T) {
 			s.log(beat(facts.APIThrottled), 15, 22)
 			s.renewed(-5, 25)
 		}},
+	})
+}
+
+func (s *scene) sample(when, lost int) {
+	s.APIPath.Samples = append(s.APIPath.Samples, facts.FlowSample{Address: addr(balancer), At: at(when), Tried: 12, Lost: lost})
+}
+
+// The kubelet's connection is dead, it has made no other, and the agent's dial has found a flow that works.
+func TestAPathThatLosesFlowsIsNoForgottenFlow(t *testing.T) {
+	dead := func(more func(*scene)) func(*scene) {
+		return stopped(facts.APITooSlow, answers, func(s *scene) { s.retransmit("kubelet", 1, 14) }, more)
+	}
+	lossy, forgotten := lines("condition APIServerConnectTimeout since 0"), lines("condition APIServerConnectionLost since 0")
+	run(t, []example{
+		{
+			name: "the agent's own connects", now: 25, want: lossy, says: []string{"5 of 24 fresh connects", "ECMP"},
+			build: dead(func(s *scene) { s.sample(11, 5); s.sample(21, 0) }),
+		},
+		{name: "connects that hung before", now: 25, want: lossy, says: []string{"3 of this node's 3 connects"}, build: dead(func(s *scene) {
+			for _, began := range []float64{-30, -20, -10} {
+				s.connect("curl", balancer, began, 3, silent)
+			}
+		})},
+		{name: "no flow is lost", now: 25, want: forgotten, says: []string{"forgot the flow"}, build: dead(func(s *scene) { s.sample(11, 0) })},
+		{name: "a floating IP has moved", now: 25, want: forgotten, build: dead(func(s *scene) { s.move(1); s.sample(3, 12) })},
+		{name: "flows were lost long ago", now: 25, want: forgotten, build: dead(func(s *scene) { s.sample(-100, 5) })},
+		{name: "a pod's connects hang", now: 25, want: forgotten, build: dead(func(s *scene) { s.connect("app", balancer, -10, 31, 0).Isolated = true })},
 	})
 }

@@ -116,8 +116,9 @@ func (p *Probe) Follow(servers facts.APIServers) {
 func (p *Probe) Observe(now time.Time) facts.APIPath {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.state.Samples = slices.DeleteFunc(p.state.Samples, func(s facts.FlowSample) bool { return now.Sub(s.At) > retention })
 	state := p.state
-	state.Dials, state.Others = slices.Clone(state.Dials), slices.Clone(state.Others)
+	state.Dials, state.Others, state.Samples = slices.Clone(state.Dials), slices.Clone(state.Others), slices.Clone(state.Samples)
 	for _, dials := range [][]facts.Dial{state.Dials, state.Others} {
 		for i := range dials {
 			dials[i].Reached = p.reached[dials[i].Address]

@@ -2,6 +2,7 @@ package apipath
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -19,7 +20,7 @@ import (
 
 const (
 	answerTimeout = 5 * time.Second
-	maxHeaders    = 16 << 10
+	maxAnswers    = 64 << 10
 )
 
 // Trust is how the kubelet verifies the apiserver.
@@ -29,7 +30,7 @@ type Trust struct {
 	Roots *x509.CertPool
 }
 
-// try connects before the deadline. With trust, it then asks for /version, and sends no credentials.
+// try connects before the deadline. With trust, it then asks for /version and /readyz, and sends no credentials.
 func try(ctx context.Context, deadline time.Time, address netip.AddrPort, trust *Trust) facts.Dial {
 	result := facts.Dial{Address: address, Route: RouteTo(address.Addr())}
 	result.At = time.Now()
@@ -55,6 +56,8 @@ func try(ctx context.Context, deadline time.Time, address netip.AddrPort, trust 
 		result.Outcome = facts.DialStalled
 	case err != nil:
 		result.Outcome = facts.DialDropped
+	case response.noEtcd:
+		result.Outcome = facts.DialNoEtcd
 	case response.status == http.StatusTooManyRequests:
 		result.Outcome = facts.DialThrottled
 	case response.status >= http.StatusInternalServerError:
@@ -67,31 +70,54 @@ type answer struct {
 	status int
 	// date is zero if the server gave none.
 	date time.Time
+	// These say that the body lists an apiserver's checks with one that fails, and that one of etcd does.
+	notReady, noEtcd bool
+	// last says that the server closes the connection.
+	last bool
 }
 
 // ask verifies the server as at a given time, and closes conn.
 func (t *Trust) ask(ctx context.Context, conn net.Conn, at time.Time) (answer, error) {
 	defer func() { _ = conn.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	if err := conn.SetDeadline(time.Now().Add(answerTimeout)); err != nil {
-		return answer{}, err
-	}
 	config := &tls.Config{ServerName: t.ServerName, RootCAs: t.Roots, Time: func() time.Time { return at }}
 	if config.RootCAs == nil {
 		config.RootCAs = x509.NewCertPool()
 	}
 	secure := tls.Client(conn, config)
 	_, port, _ := net.SplitHostPort(conn.RemoteAddr().String())
-	if _, err := fmt.Fprintf(secure, "GET /version HTTP/1.1\r\nHost: %s\r\nUser-Agent: nodesleuth\r\nConnection: close\r\n\r\n", net.JoinHostPort(t.ServerName, port)); err != nil {
+	host, answers := net.JoinHostPort(t.ServerName, port), bufio.NewReader(io.LimitReader(secure, maxAnswers))
+	version, err := get(secure, answers, host, "/version")
+	if err != nil || version.status != http.StatusOK || version.last {
+		return version, err
+	}
+	// The version needs no etcd. But flow control does not apply to /readyz, so that alone would show no throttling.
+	ready, err := get(secure, answers, host, "/readyz")
+	if ready.notReady && !ready.noEtcd { // It still serves requests, as it does while it shuts down.
+		return version, nil
+	}
+	ready.date = version.date
+	return ready, err
+}
+
+func get(conn net.Conn, answers *bufio.Reader, host, path string) (answer, error) {
+	if err := conn.SetDeadline(time.Now().Add(answerTimeout)); err != nil {
 		return answer{}, err
 	}
-	response, err := http.ReadResponse(bufio.NewReader(io.LimitReader(secure, maxHeaders)), nil)
+	if _, err := fmt.Fprintf(conn, "GET %s HTTP/1.1\r\nHost: %s\r\nUser-Agent: nodesleuth\r\n\r\n", path, host); err != nil {
+		return answer{}, err
+	}
+	response, err := http.ReadResponse(answers, nil)
 	if err != nil {
 		return answer{}, err
 	}
-	_ = response.Body.Close()
+	defer func() { _ = response.Body.Close() }()
+	body, err := io.ReadAll(response.Body)
 	date, _ := http.ParseTime(response.Header.Get("Date"))
-	return answer{status: response.StatusCode, date: date}, nil
+	return answer{
+		status: response.StatusCode, date: date, last: response.Close || err != nil,
+		notReady: bytes.Contains(body, []byte("[-]")), noEtcd: bytes.Contains(body, []byte("[-]etcd")),
+	}, nil
 }
 
 // examine tells a wrong clock from a bad certificate. It verifies the server as at

@@ -52,6 +52,21 @@ func status(code int) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(code) }
 }
 
+// onlyVersion leaves all but the version to another handler.
+func onlyVersion(rest http.HandlerFunc) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/version" {
+			rest(w, r)
+		}
+	}
+}
+
+func failing(check string) http.HandlerFunc {
+	return onlyVersion(func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, "[+]ping ok\n[-]"+check+" failed: reason withheld\nreadyz check failed", http.StatusInternalServerError)
+	})
+}
+
 func tryNow(t *testing.T, address netip.AddrPort, trust *Trust) facts.Dial {
 	return try(t.Context(), time.Now().Add(time.Minute), address, trust)
 }
@@ -65,6 +80,11 @@ func TestOutcomesOfARequest(t *testing.T) {
 		"no anonymous access": {handler: status(http.StatusUnauthorized), want: facts.DialConnected},
 		"throttled":           {handler: status(http.StatusTooManyRequests), want: facts.DialThrottled},
 		"no backend":          {handler: status(http.StatusServiceUnavailable), want: facts.DialFailing},
+		"ready":               {handler: status(http.StatusOK), want: facts.DialConnected},
+		"no etcd":             {handler: failing("etcd"), want: facts.DialNoEtcd},
+		"shutting down":       {handler: failing("shutdown"), want: facts.DialConnected},
+		"only the version":    {handler: onlyVersion(status(http.StatusBadGateway)), want: facts.DialFailing},
+		"stalled after it":    {handler: onlyVersion(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }), want: facts.DialStalled},
 		"closed":              {handler: func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }, want: facts.DialDropped},
 		"stalled":             {handler: func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }, want: facts.DialStalled},
 		"another name":        {handler: status(http.StatusOK), change: func(t *Trust) { t.ServerName = "other.invalid" }, want: facts.DialUntrusted},

@@ -97,12 +97,18 @@ func (r *rounds) run(ctx context.Context, why suspicion, kubelets, others []neti
 	if results == nil {
 		results = <-dials
 	}
+	var samples []facts.FlowSample
+	for _, dial := range results {
+		if request && dial.Outcome == facts.DialConnected {
+			samples = append(samples, sampleFlows(ctx, dial.Address))
+		}
+	}
 	var around []facts.Dial
 	if survey {
 		around = <-surveyed
 	}
 	if ctx.Err() == nil {
-		r.record(results, around, request)
+		r.record(results, around, samples, request)
 	}
 }
 
@@ -121,7 +127,7 @@ func tryAll(ctx context.Context, deadline time.Time, addresses []netip.AddrPort,
 }
 
 // record takes nil for others that were not dialled.
-func (r *rounds) record(dials, others []facts.Dial, requested bool) {
+func (r *rounds) record(dials, others []facts.Dial, samples []facts.FlowSample, requested bool) {
 	var changed bool
 	r.probe.update(func(s *facts.APIPath) {
 		for _, dial := range slices.Concat(dials, others) {
@@ -142,10 +148,10 @@ func (r *rounds) record(dials, others []facts.Dial, requested bool) {
 		case r.down && s.DownSince.IsZero():
 			s.DownSince = dials[0].At
 		case !r.down && !s.DownSince.IsZero():
-			s.DownSince, s.Recovered, s.LastDown = time.Time{}, time.Now(), s.Dials
+			s.WentDown, s.DownSince, s.Recovered, s.LastDown = s.DownSince, time.Time{}, time.Now(), s.Dials
 		}
 		if requested {
-			s.Requested = dials[0].At
+			s.Requested, s.Samples = dials[0].At, append(s.Samples, samples...)
 		}
 		if s.Health, s.Dials = facts.Healthy(), dials; others != nil {
 			s.Others = others

@@ -66,3 +66,20 @@ func TestRoundsAskOnlyWhenThePathLooksBroken(t *testing.T) {
 		t.Errorf("mended, got %+v", got)
 	}
 }
+
+func TestFlowsAreSampledOnlyWhenTheKubeletFailsAndTheAgentDoesNot(t *testing.T) {
+	for code, want := range map[int]int{http.StatusOK: 1, http.StatusBadGateway: 0} {
+		address, trust := serve(t, time.Now(), status(code))
+		p := NewProbe(Config{Trust: func() *Trust { return trust }, Changed: func() {}}, zap.NewNop())
+		r := rounds{probe: p}
+		for _, why := range []suspicion{suspectKubelet, suspectKubelet | suspectRequests, suspectKubelet} {
+			r.run(t.Context(), why, []netip.AddrPort{address}, nil)
+		}
+		if got := p.Observe(time.Now()).Samples; len(got) != want || (want > 0 && (got[0].Tried != sampleSize || got[0].Lost != 0)) {
+			t.Errorf("with the status %d, got %+v", code, got)
+		}
+		if got := p.Observe(time.Now().Add(2 * retention)).Samples; len(got) != 0 {
+			t.Errorf("long after, got %+v", got)
+		}
+	}
+}

@@ -24,10 +24,13 @@ type APIPath struct {
 	// DownSince is when the first of the unbroken run of dials began in which no address of Server connected.
 	// Recovered is when the last such run ended.
 	DownSince, Recovered time.Time
-	// LastDown has the last dials of that run.
+	// WentDown is when that run began, and LastDown has its last dials.
+	WentDown time.Time
 	LastDown []Dial
 	// Requested is when the latest dials began that a failure in the kubelet's log set off.
 	Requested time.Time
+	// Samples are the recent ones of the addresses of Server. One is taken when the kubelet's requests fail and the agent's own does not.
+	Samples []FlowSample
 	// Connects are the recent ones to any of those addresses, but for the agent's own.
 	Connects []Connect
 	// Sockets are the host's established connections to them that have retransmitted lately, oldest first.
@@ -90,10 +93,18 @@ type Dial struct {
 	Certificate ServerCertificate
 }
 
+// FlowSample is a number of connects that the agent made at once, each from its own port.
+type FlowSample struct {
+	Address netip.AddrPort
+	At      time.Time
+	// Lost counts those that had no answer.
+	Tried, Lost int
+}
+
 // DialOutcome is how a dial or a connect ended.
 type DialOutcome int
 
-// The outcomes. Those after DialNoRoute are of a request for /version, without credentials, that followed the connect.
+// The outcomes. Those after DialNoRoute are of the requests for /version and /readyz, without credentials, that followed the connect.
 const (
 	DialConnected DialOutcome = iota + 1
 	// DialTimedOut means that no attempt had any answer.
@@ -108,6 +119,8 @@ const (
 	DialThrottled
 	// DialUntrusted met a certificate that the kubelet would reject.
 	DialUntrusted
+	// DialNoEtcd met an apiserver that gives its version, and says that its check of etcd fails.
+	DialNoEtcd
 )
 
 // Connects reports whether there was a TCP connection.

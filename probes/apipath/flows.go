@@ -1,0 +1,38 @@
+package apipath
+
+import (
+	"context"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+const (
+	// With sampleSize flows, a path that loses half of all passes one sample in 4,000.
+	sampleSize = 12
+	// sampleWait is past the answer to a first resent SYN, so that one lost packet is no lost flow.
+	sampleWait = 2500 * time.Millisecond
+)
+
+// sampleFlows connects from many ports at once. A dial cannot show a path that loses some flows, as it takes the first answer.
+func sampleFlows(ctx context.Context, address netip.AddrPort) facts.FlowSample {
+	began := time.Now()
+	ctx, cancel := context.WithTimeout(ctx, sampleWait)
+	defer cancel()
+	var lost atomic.Int32
+	var flows sync.WaitGroup
+	for range sampleSize {
+		flows.Go(func() {
+			if result := connect(ctx, address); result.conn != nil {
+				_ = result.conn.Close()
+			} else if result.outcome == facts.DialTimedOut {
+				lost.Add(1)
+			}
+		})
+	}
+	flows.Wait()
+	return facts.FlowSample{Address: address, At: began, Tried: sampleSize, Lost: int(lost.Load())}
+}
