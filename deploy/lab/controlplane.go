@@ -53,7 +53,7 @@ func (c *Cluster) startControlPlane(ctx context.Context) error {
 	if _, err := c.startHAProxy("haproxy", fmt.Sprintf("listen apiserver\n\tbind %s\n\tserver main %s\n", LoadBalancer, apiServerAddress)); err != nil {
 		return err
 	}
-	if _, err := c.startAPIServer(ctx, "apiserver", apiServerIP, "--audit-policy-file="+control.path("audit.yaml"), "--audit-log-path="+c.AuditLog()); err != nil {
+	if _, err := c.startAPIServer(ctx, "apiserver", apiServerIP, etcdAddress, "--audit-policy-file="+control.path("audit.yaml"), "--audit-log-path="+c.AuditLog()); err != nil {
 		return err
 	}
 
@@ -73,9 +73,9 @@ func (c *Cluster) startControlPlane(ctx context.Context) error {
 	})
 }
 
-func (c *Cluster) startAPIServer(ctx context.Context, name, ip string, extra ...string) (*Daemon, error) {
+func (c *Cluster) startAPIServer(ctx context.Context, name, ip, etcd string, extra ...string) (*Daemon, error) {
 	args := append([]string{
-		"kube-apiserver", "--etcd-servers=http://" + etcdAddress, "--bind-address=" + ip, "--advertise-address=" + ip,
+		"kube-apiserver", "--etcd-servers=http://" + etcd, "--bind-address=" + ip, "--advertise-address=" + ip,
 		"--tls-cert-file=" + c.pem("apiserver"), "--tls-private-key-file=" + c.pem("apiserver"), "--client-ca-file=" + c.pem("ca"),
 		"--kubelet-client-certificate=" + c.pem("admin"), "--kubelet-client-key=" + c.pem("admin"), "--kubelet-preferred-address-types=InternalIP",
 		"--authorization-mode=Node,RBAC", "--enable-admission-plugins=NodeRestriction", "--service-cluster-ip-range=" + serviceIP + "/24",

@@ -95,7 +95,7 @@ func (f *Fleet) startServer(ctx context.Context, server int) (err error) {
 	if server == FleetSize-1 {
 		flags = append(flags, "--etcd-servers-overrides=/pods#http://"+fleetRelay)
 	}
-	f.servers[server], err = f.startAPIServer(ctx, fmt.Sprint("apiserver-", server), fleetIP(server), flags...)
+	f.servers[server], err = f.startAPIServer(ctx, fmt.Sprint("apiserver-", server), fleetIP(server), etcdAddress, flags...)
 	return err
 }
 

@@ -31,7 +31,7 @@ func (c *Cluster) startSecondAPIServer(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if _, err := c.startAPIServer(ctx, "second-apiserver", laggingIP, "--etcd-servers-overrides=/pods#http://"+etcdRelay); err != nil {
+	if _, err := c.startAPIServer(ctx, "second-apiserver", laggingIP, etcdAddress, "--etcd-servers-overrides=/pods#http://"+etcdRelay); err != nil {
 		return err
 	}
 	return Await(ctx, func(ctx context.Context) error {

@@ -1,0 +1,48 @@
+//go:build root && long
+
+package e2e
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/deploy/lab"
+)
+
+// The kubelet's connection is among the flows that are dropped, and nothing on the node connects anew.
+func TestAFlakyRouteIsNoForgottenFlow(t *testing.T) {
+	const reason = diagnose.APIServerConnectTimeout
+	n, ctx := newNode(t, current, "flaky"), t.Context()
+	mendKubelet, err := n.ForgetKubeletConnection(ctx)
+	must(t, err)
+	mendFlows, err := n.DropHalfOfNewFlows(ctx)
+	must(t, err)
+	n.awaitRaised(reason, time.Now(), "connects to the load balancer at "+lab.LoadBalancer, "a path that loses some flows")
+	must(t, mendFlows(ctx))
+	must(t, mendKubelet(ctx))
+	n.awaitCleared(reason, time.Now())
+	n.wantHistory(reason)
+}
+
+func TestConnectsThatHungBeforeAnOutageStand(t *testing.T) {
+	const reason = diagnose.APIServerConnectTimeout
+	n, ctx := newNode(t, current, "flakier"), t.Context()
+	_, err := n.KeepConnecting(lab.LoadBalancer)
+	must(t, err)
+	mendFlows, err := n.DropHalfOfNewFlows(ctx)
+	must(t, err)
+	must(t, mentions(n.awaitEvent("Node/"+n.Name, string(reason)).Message, `"busybox" (pid `))
+
+	mendKubelet, err := n.ForgetKubeletConnection(ctx)
+	must(t, err)
+	n.awaitRaised(reason, time.Now(), " hung", "a path that loses some flows")
+	if log := n.agentLog(); strings.Contains(log, `"ended"`) {
+		t.Errorf("a finding ended while connects still hung: %s", log)
+	}
+	must(t, mendFlows(ctx))
+	must(t, mendKubelet(ctx))
+	n.awaitCleared(reason, time.Now())
+	n.wantHistory(reason)
+}
