@@ -82,7 +82,7 @@ func TestOnlyASilentMachineIsFenced(t *testing.T) {
 		for command, advice := range adviceByCommand(view) {
 			want := []string{"!Power", "!powered off", "!out-of-service", "!fence", "!Fence"}
 			if test.fenced {
-				want = []string{"Power ", "!still runs"}
+				want = []string{"Try to log in to a", "Power ", "!still runs"}
 			} else if test.ready != corev1.ConditionTrue {
 				want = append(want, "Node a still runs")
 			}

@@ -64,10 +64,13 @@ func machineOf(name string, node gather.Object[corev1.Node], answered bool, basi
 // isSilent reports whether nothing gentler than fencing can make the machine let go of a volume.
 func (m machine) isSilent() bool { return m.state.IsDown() && m.signOfLife == "" }
 
-// revive is empty unless the node is down and its machine runs.
+// revive gives the gentle way for a node that is down.
 func (m machine) revive() []string {
-	if !m.state.IsDown() || m.isSilent() {
+	switch {
+	case !m.state.IsDown():
 		return nil
+	case m.isSilent():
+		return []string{fmt.Sprintf("Try to log in to %s. If you can, force nothing: once its kubelet is mended, it lets go by itself.", m.name)}
 	}
 	return []string{fmt.Sprintf("Node %s still runs (%s), so force nothing. Log in, and start or mend its kubelet: it then lets go of what its pods no longer need. "+
 		"If that fails, shut it down and ask again, up to %.0f minutes later.", m.name, m.signOfLife, heartbeatDue.Minutes())}
