@@ -122,7 +122,8 @@ func (w *Watcher) nextRoute(now time.Time) Route {
 	m, throttled := &w.mender, w.store.watched(now).throttled
 	m.spent = slices.DeleteFunc(m.spent, func(at time.Time) bool { return now.Sub(at) > mendWindow })
 	m.mu.Lock()
-	isDue := m.signs.anyDue(throttled, now)
+	// Lesser signs wait for an apiserver that throttles, and leave a list and a watch for proof.
+	isDue := m.signs.anyDue(throttled || len(m.spent)+2 >= maxMendRequests, now)
 	m.mu.Unlock()
 	if !isDue || len(m.spent)+2 > maxMendRequests || now.Before(m.resting) {
 		return nil

@@ -177,6 +177,9 @@ func TestAnAgentThatStartsOnACacheThatHasStopped(t *testing.T) {
 		c.want("", "old")
 		c.run(time.Minute)
 		c.want("keeps trying", "old")
+		c.complain(facts.HeartbeatFailed, facts.PodRef{})
+		c.run(time.Minute)
+		c.want("", "old")
 	})
 }
 
@@ -187,6 +190,21 @@ func TestTheLogAloneIsNoProof(t *testing.T) {
 		c.run(time.Hour)
 		c.want("", "old")
 		c.wantDetoured(2)
+	})
+}
+
+func TestLesserSignsLeaveRequestsForProof(t *testing.T) {
+	inCluster(t, 1, func(c *cluster) {
+		c.start()
+		for _, name := range []string{"a", "b", "c"} {
+			c.complain(facts.MountFailed, refOf(name))
+			c.run(time.Minute)
+		}
+		c.stall()
+		c.create("new")
+		c.run(20 * time.Second)
+		c.want("", "new", "old")
+		c.wantDetoured(maxMendRequests)
 	})
 }
 

@@ -152,14 +152,17 @@ func (c *comparison) compareDirs() (unexplained bool) {
 }
 
 // compareLog takes the log for proof only if a directory agrees, as a pod's own text can get into it.
+// A kubelet that is cut off proves nothing either: it is the one that has missed the news.
 func (c *comparison) compareLog(unexplainedDir bool) {
+	isLive := func(s facts.Series) bool { return c.now.Sub(s.Time) <= s.Kind.MaxQuiet() }
+	cutOff := slices.ContainsFunc(c.Log.Series, func(s facts.Series) bool { return s.Kind.IsHeartbeat() && isLive(s) })
 	for _, s := range c.Log.Series {
 		switch {
-		case c.now.Sub(s.Time) > s.Kind.MaxQuiet(), c.isStatic(s.Pod):
+		case !isLive(s), c.isStatic(s.Pod):
 		case isWait(s) && !c.has(s.Pod) && (unexplainedDir || s.Time.After(c.listed)):
 			wait := c.note(signKey{unknownWait, s.Pod}, 2)
 			wait.innocent = wait.innocent || c.had(s.Pod)
-			if unexplainedDir && s.Time.Sub(wait.since) >= lastWords {
+			if unexplainedDir && !cutOff && s.Time.Sub(wait.since) >= lastWords {
 				wait.proof = "the kubelet keeps trying to start a pod that it does not show"
 			}
 		case s.Kind == facts.UnmountFailed && slices.ContainsFunc(c.pods, func(pod facts.Pod) bool {
@@ -180,10 +183,10 @@ func (c *comparison) isStatic(pod facts.PodRef) bool {
 	return (pod.UID != "" && !isFromAPI(pod.UID)) || strings.HasSuffix(pod.Name, "-"+c.node)
 }
 
-// anyDue reports whether a sign is worth a list now. An apiserver that throttles gets one only for proof.
-func (s signs) anyDue(throttled bool, now time.Time) bool {
+// anyDue reports whether a sign is worth a list now.
+func (s signs) anyDue(onlyProof bool, now time.Time) bool {
 	for _, sign := range s.all {
-		if sign.isDue(now) && (!throttled || sign.proof != "") {
+		if sign.isDue(now) && (!onlyProof || sign.proof != "") {
 			return true
 		}
 	}
