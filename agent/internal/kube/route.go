@@ -153,6 +153,7 @@ func (r *route) check(ctx context.Context, node string) error {
 	if err != nil {
 		return err
 	}
+	request.URL.RawQuery = "timeout=" + answerTimeout.String() // So that the apiserver gives up too.
 	request.Header.Set("Accept", runtime.ContentTypeProtobuf+","+runtime.ContentTypeJSON)
 	response, err := r.send(request)
 	if err != nil && ctx.Err() != nil {
