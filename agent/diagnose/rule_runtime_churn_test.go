@@ -111,6 +111,10 @@ func TestPodSandboxChurn(t *testing.T) {
 		{name: "crashes, then one loss that was seen", now: 110, build: threePods(past{runs: []int{0, 42}, finished: 80, sandboxes: []int{-1, 81}})},
 		{name: "crashes, then one loss that took the agent too", now: 110, build: func(s *scene) { threePods(churned)(s); s.stopped(bystander, "agent") }},
 		{name: "crashes, then one loss that no other pod shows yet", now: 105, build: func(s *scene) { threePods(churned.resumedAt(82))(s); s.running("steady") }},
+		{name: "crashes, then one loss after which a steady pod has no sandbox yet", now: 82, build: func(s *scene) {
+			threePods(churned)(s)
+			s.stopped(past{runs: []int{-5000}, finished: 80}, "steady")
+		}},
 		{name: "a clock that was set", now: 110, build: threePods(past{runs: []int{0, 20}, finished: 30, resumed: 45, sandboxes: []int{81}})},
 		{
 			name: "one namespace, and each loss seen", now: 110, want: lines("condition PodSandboxChurn since 41 a b c"),

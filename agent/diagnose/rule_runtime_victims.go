@@ -160,13 +160,16 @@ func (v *view) lossOf(pod *facts.Pod, stop facts.Stop, node facts.Sandboxes, age
 	return l, true
 }
 
-// mayHaveRunThrough reports whether some pod's status has it running since before the run began. It may yet show one loss only.
+// mayHaveRunThrough reports whether some pod was running steadily when the run began, and may yet show one loss only.
 func (v *view) mayHaveRunThrough(run facts.Stop) bool {
 	return slices.ContainsFunc(v.Pods.Items, func(pod facts.Pod) bool {
 		if len(pod.Stops) == 0 {
 			return pod.Stage == facts.PodStarted && pod.Admitted.Before(run.Started)
 		}
-		return slices.ContainsFunc(pod.Stops, func(stop facts.Stop) bool { return !stop.Resumed.IsZero() && stop.Resumed.Before(run.Started) })
+		return slices.ContainsFunc(pod.Stops, func(stop facts.Stop) bool {
+			steady := stop.Earlier == 0 || stop.Started.Before(v.horizon())
+			return (steady && ranThrough(stop, run)) || (!stop.Resumed.IsZero() && stop.Resumed.Before(run.Started))
+		})
 	})
 }
 
@@ -218,6 +221,10 @@ func mayBeOwnDoing(pod *facts.Pod, stop facts.Stop) bool {
 // isExplainedBy reports whether other ran through l's earlier stop, and then lost its sandbox along with l.
 // That is one event on the node, and a pod that was crashing anyway.
 func (l loss) isExplainedBy(other loss) bool {
-	return other.proof == lostOnce && other.stop.Started.Before(l.stop.Started) && other.stop.Finished.After(l.stop.Started.Add(-stampError)) &&
-		other.replaced.Sub(l.replaced).Abs() <= oneWave
+	return other.proof == lostOnce && ranThrough(other.stop, l.stop) && other.replaced.Sub(l.replaced).Abs() <= oneWave
+}
+
+// ranThrough reports whether one run was under way when another began.
+func ranThrough(long, short facts.Stop) bool {
+	return long.Started.Before(short.Started) && long.Finished.After(short.Started.Add(-stampError))
 }
