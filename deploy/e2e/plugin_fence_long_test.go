@@ -138,7 +138,6 @@ func TestTheCephFenceIsOneThatCephTakes(t *testing.T) {
 		_, err := ceph.Host.Run(ctx, "rbd", "info", lab.CephPool+"/db")
 		return mentions(fmt.Sprint(err), "(108)")
 	})
-	t.Log(ceph.Host.Run(ctx, "sh", "-c", "ceph osd blocklist add '[2001:db8::8]' 60; ceph osd blocklist add 2001:db8::9 60; ceph osd blocklist ls"))
 }
 
 // The node plugin has every label that the attacher has, as that of GCE's disks does.
