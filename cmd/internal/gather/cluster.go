@@ -58,7 +58,7 @@ func (c *Client) Storage(ctx context.Context) (view Storage, err error) {
 	}
 	slices.Sort(drivers)
 	view.Attachers = l.attachers(slices.Compact(drivers))
-	view.Agents, view.NodeEvents = l.askWherePodsWait(view), l.nodeEvents()
+	view.Agents, view.NodeEvents = l.askWherePodsWait(view), l.eventsByNode()
 	view.Basis, err = l.end()
 	return view, err
 }

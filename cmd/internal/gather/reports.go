@@ -40,12 +40,16 @@ func (l *look) latestLook(node string) *state.Node {
 	return answer
 }
 
-// nodeEvents gives the Events in the agents' name, by their Node.
-func (l *look) nodeEvents() map[string][]corev1.Event {
-	byNode := map[string][]corev1.Event{}
-	for _, event := range list[corev1.Event](l, query{
+// nodeEvents gives the Events on Nodes that are in the agents' name.
+func (l *look) nodeEvents() []corev1.Event {
+	return list[corev1.Event](l, query{
 		resource: eventResource, namespace: metav1.NamespaceDefault, fields: "source=" + EventSource + ",involvedObject.kind=Node", atOnce: true,
-	}, nil).Items {
+	}, nil).Items
+}
+
+func (l *look) eventsByNode() map[string][]corev1.Event {
+	byNode := map[string][]corev1.Event{}
+	for _, event := range l.nodeEvents() {
 		byNode[event.InvolvedObject.Name] = append(byNode[event.InvolvedObject.Name], event)
 	}
 	return byNode

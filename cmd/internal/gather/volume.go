@@ -71,7 +71,7 @@ func (c *Client) Volume(ctx context.Context, namespace, name string, alsoNodes [
 		view.Nodes = make([]VolumeNode, len(names))
 		askEach(len(names), func(i int) { view.Nodes[i] = l.askAbout(view.Chain, names[i]) })
 		if slices.ContainsFunc(view.Nodes, func(node VolumeNode) bool { return node.Agent == nil }) {
-			view.NodeEvents = l.nodeEvents()
+			view.NodeEvents = l.eventsByNode()
 		}
 		for i, node := range view.Nodes {
 			view.Nodes[i].Node = get[corev1.Node](l, nodeResource, "", node.Name)
