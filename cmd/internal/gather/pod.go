@@ -64,11 +64,7 @@ func (c *Client) Pod(ctx context.Context, namespace, name string) (view Pod, err
 			// Whatever it cannot read has been missed above.
 			view.Bound, _ = claims.LookUp(ctx, c.api, node, pod, l.now())
 		}
-		if view.Agent, err = askAgent[state.Node](l, node, state.NodePath, nil); err == nil && view.Agent.Node != node {
-			view.Agent, err = nil, fmt.Errorf("the answer came from node %q", view.Agent.Node)
-		}
-		if err != nil {
-			l.miss("The agent on "+node, err)
+		if view.Agent = l.latestLook(node); view.Agent == nil {
 			view.Neighbours = l.neighbours(pod, view.Nodes[node].Value)
 		}
 	} else if len(view.Chains) > 0 {
