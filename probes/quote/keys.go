@@ -68,7 +68,7 @@ var harmlessKeys = newWordSet(`
 	readfromreplica recoversession sv se sp sr st spr srt ss comp watch allowwatchbookmarks resourceversionmatch
 	hostbyte driverbyte reflector unmounted patch xamzalgorithm xamzexpires xamzsignedheaders stream systemdcgroup cgroupsperqos
 
-	foreground allowother implicitdirs daemon force lazy bind rbind logout rescan nocanonicalize help full dryrun wait year
+	foreground allowother implicitdirs daemon force lazy bind rbind logout rescan nocanonicalize cont connect help full dryrun wait year
 	title h1 h2 h3 pre center body html`)
 
 // harmlessEnds are harmless at the end of a word too, as in dbname and rsize.
