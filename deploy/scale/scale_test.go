@@ -76,7 +76,9 @@ func (c *cluster) startAllAtOnce(t *testing.T) {
 	took, made := time.Since(began), c.requestsSince(t, began)
 	made.log(t, "starting", took)
 	// How many are refused, and how often an agent checks a slow route, is up to the machine.
-	needed := made.where(func(r request) bool { return r.succeeded() && r.kind() != "get /version" })
+	needed := made.where(func(r request) bool {
+		return r.succeeded() && r.kind() != "get /version" && !strings.HasSuffix(r.RequestURI, "?timeout=8s")
+	})
 	if worst := needed.worstAgent(took); worst > 12 {
 		t.Errorf("an agent took %d requests to start", worst)
 	}
