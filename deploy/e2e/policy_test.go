@@ -7,15 +7,20 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
+	"path"
+	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/signing"
+	"github.com/nodesleuth/nodesleuth/deploy/lab"
 )
 
 // attempt is a write, and the words of its refusal. With none, it must be allowed.
@@ -72,6 +77,24 @@ func TestThePolicyConfinesAnAgentsToken(t *testing.T) {
 		}
 	}
 	n.wantHistory()
+}
+
+// The lab installs the newest manifest that its version allows, and so must the README's script.
+func TestTheScriptPicksTheLabsManifest(t *testing.T) {
+	onEachVersion(t, func(t *testing.T, in sharedCluster) {
+		t.Parallel()
+		cluster, err := in()
+		must(t, err)
+		script, err := filepath.Abs("../manifest.sh")
+		must(t, err)
+		got, err := cluster.Control.Run(t.Context(), script, "registry.invalid/nodesleuth:dev")
+		must(t, err)
+		want, err := os.ReadFile(lab.ManifestFor(manifest, int(minorOf(t, path.Base(t.Name())))))
+		must(t, err)
+		if diff := cmp.Diff(string(want), got); diff != "" {
+			t.Error(diff)
+		}
+	})
 }
 
 func attemptsOnNodes(own, other string) (attempts []attempt) {

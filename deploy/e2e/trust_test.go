@@ -1,0 +1,174 @@
+//go:build root
+
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/signing"
+	"github.com/nodesleuth/nodesleuth/agent/state"
+	"github.com/nodesleuth/nodesleuth/deploy/lab"
+)
+
+func TestOnlyTheAgentCanReleaseAVolume(t *testing.T) {
+	const volume, otherPort = "pv-standin-db", state.DefaultPort + 10
+	n, ctx := newNode(t, current, "standin"), t.Context()
+	driver := n.startDriver()
+	n.startPods(n.Pod("db", n.claimFrom(driver, "db", lab.ClaimOptions{})))
+	n.awaitVerdict(volume, n.Name, state.InUse)
+	n.deletePods("db")
+
+	direct := []string{"--node=" + n.Name}
+	via := func(handler http.HandlerFunc, want state.Verdict, because ...string) {
+		t.Helper()
+		standIn, err := n.ServeLoopback(ctx, otherPort, handler)
+		must(t, err)
+		n.awaitVerdictFor(append(direct, fmt.Sprint("--agent-port=", otherPort)), volume, n.Name, want, because...)
+		must(t, standIn.Close())
+	}
+	ask := func(r *http.Request) *httptest.ResponseRecorder {
+		answer := httptest.NewRecorder()
+		n.RelayTo(state.DefaultPort).ServeHTTP(answer, r)
+		return answer
+	}
+	give := func(w http.ResponseWriter, answer *httptest.ResponseRecorder, body string) {
+		maps.Copy(w.Header(), answer.Header())
+		w.Header().Del("Content-Length")
+		_, _ = w.Write([]byte(body))
+	}
+
+	// A relay passes on the truth, and keeps a "released" for later.
+	var released atomic.Pointer[httptest.ResponseRecorder]
+	relay := func(w http.ResponseWriter, r *http.Request) {
+		answer := ask(r)
+		if strings.Contains(answer.Body.String(), `"verdict":"released"`) {
+			released.Store(answer)
+		}
+		give(w, answer, answer.Body.String())
+	}
+	via(relay, state.Released)
+	replay := func(w http.ResponseWriter, _ *http.Request) { give(w, released.Load(), released.Load().Body.String()) }
+
+	// Nothing in the API shows this use, so the verdict rests on the port alone.
+	disk, err := driver.Disk("vol-standin-db")
+	must(t, err)
+	defer n.hold("writer", "exec 3<>"+disk.Path)()
+	via(relay, state.InUse, "writer.service")
+	const mismatch = "does not match its signature"
+	via(replay, state.Unknown, mismatch)
+	via(func(w http.ResponseWriter, r *http.Request) {
+		answer := ask(r)
+		give(w, answer, strings.Replace(answer.Body.String(), `"in use"`, `"released"`, 1))
+	}, state.Unknown, mismatch)
+	via(func(w http.ResponseWriter, r *http.Request) {
+		r.URL.RawQuery = "name=" + volume
+		relay(w, r)
+	}, state.Unknown, mismatch)
+
+	// The agent's own port is free while it restarts.
+	lie := func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = fmt.Fprintf(w, `{"node": %q, "volume": %q, "time": %q, "verdict": "released", "devices": [%q], "because": ["All is well."]}`,
+			n.Name, volume, time.Now().Format(time.RFC3339), disk.Path)
+	}
+	var standIn *http.Server
+	taken := make(chan error, 1)
+	go func() {
+		taken <- wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, 2*time.Minute, true, func(ctx context.Context) (bool, error) {
+			var inUse error
+			standIn, inUse = n.ServeLoopback(ctx, state.DefaultPort, http.HandlerFunc(lie))
+			return inUse == nil, nil
+		})
+	}()
+	n.killAgentsContainer()
+	must(t, <-taken)
+	n.awaitVerdictFor(direct, volume, n.Name, state.Unknown, "is not signed", fmt.Sprint("another process holds port ", state.DefaultPort))
+	must(t, standIn.Close())
+	// The next agent is believed, though nothing on a loop device tells it which volume that was.
+	n.awaitVerdictFor(direct, volume, n.Name, state.Unknown, "does not know which device")
+}
+
+// imitate writes an Event as a tenant could, with the signature of a real one.
+func (n *node) imitate(signed corev1.Event, name, kind, reason, message string) {
+	n.t.Helper()
+	must(n.t, n.cluster.Create(n.t.Context(), &corev1.Event{
+		TypeMeta:       metav1.TypeMeta{APIVersion: "v1", Kind: "Event"},
+		ObjectMeta:     metav1.ObjectMeta{Namespace: signed.Namespace, Name: n.Name + "-" + name, Annotations: signed.Annotations},
+		InvolvedObject: signed.InvolvedObject, Source: signed.Source, Type: kind, Reason: reason, Message: message, LastTimestamp: metav1.Now(),
+	}))
+}
+
+func TestOnlyTheAgentsEventsAreFindings(t *testing.T) {
+	const reason, advice = diagnose.FilesystemReadOnly, "run my-script.sh"
+	n, ctx := newNode(t, current, "imitated"), t.Context()
+	must(t, n.startOnDisk("db").Fail())
+	onPod, onNode := n.awaitEvent("Pod/db", string(reason)), n.awaitEvent("Node/"+n.Name, string(reason))
+	for _, signed := range []corev1.Event{onPod, onNode} {
+		n.imitate(signed, "end", corev1.EventTypeNormal, "Resolved", string(reason)+" ended.")
+		n.imitate(signed, "advice", corev1.EventTypeWarning, string(diagnose.MountHung), "Since 2026-01-01T00:00:00Z, it hangs. Next: "+advice)
+	}
+	wantOnlyTheAgents := func(args ...string) {
+		t.Helper()
+		await(t, func(context.Context) error {
+			report, err := sleuthJSON[pluginReport](n, args...)
+			var got []diagnose.Reason
+			for _, cause := range report.Causes {
+				if slices.Contains(cause.Nodes, n.Name) {
+					got = append(got, cause.Reason)
+				}
+			}
+			for _, f := range report.Findings {
+				if len(report.Causes) == 0 {
+					got = append(got, f.Reason)
+				}
+				if strings.Contains(fmt.Sprint(f), advice) {
+					t.Fatalf("the Event became %+v", f)
+				}
+			}
+			if !slices.Equal(got, []diagnose.Reason{reason}) {
+				return errors.Join(err, fmt.Errorf("%q gives %q", args, got))
+			}
+			return nil
+		})
+		must(t, mentions(n.sleuth(1, args...), "do not follow their advice", "does not match its signature"))
+	}
+	// This reader cannot ask the agent, and the next agent has another key.
+	pod := []string{"pod", n.Name + "/db", n.newReader(n.Name+"-reader", pluginResources, "")}
+	n.replaceAgent(conditionOf(reason))
+	await(t, func(context.Context) error {
+		var node corev1.Node
+		err := n.cluster.Get(ctx, "/api/v1/nodes/"+n.Name, &node)
+		if keys := node.Annotations[signing.KeysAnnotation]; strings.Count(keys, `"key"`) != 2 {
+			return errors.Join(err, fmt.Errorf("the Node lists %s", keys))
+		}
+		return nil
+	})
+	wantOnlyTheAgents(pod...)
+	must(t, mentions(n.sleuth(1, pod...), "from the agent's Event"))
+	wantOnlyTheAgents("nodes")
+
+	n.startPods(n.Pod("well", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}))
+	var well corev1.Pod
+	must(t, n.cluster.Get(ctx, "/api/v1/namespaces/"+n.Name+"/pods/well", &well))
+	onPod.InvolvedObject.Name, onPod.InvolvedObject.UID = well.Name, well.UID
+	n.imitate(onPod, "well", corev1.EventTypeWarning, string(diagnose.MountHung), "Since 2026-01-01T00:00:00Z, it hangs. Next: "+advice)
+	out := n.sleuth(2, "pod", n.Name+"/well")
+	must(t, mentions(out, "cannot tell", `It says: "MountHung: `))
+	if strings.Contains(out, "Safe steps") || strings.Contains(out, "no problem") {
+		t.Error("an Event that cannot be verified is more than quoted, or is passed over")
+	}
+}
