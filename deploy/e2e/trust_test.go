@@ -9,7 +9,6 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httptest"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -112,60 +111,63 @@ func (n *node) imitate(signed corev1.Event, name, kind, reason, message string) 
 	}))
 }
 
-func TestOnlyTheAgentsEventsAreFindings(t *testing.T) {
-	const reason, advice = diagnose.FilesystemReadOnly, "run my-script.sh"
+const tenantsAdvice = "run my-script.sh"
+
+func (n *node) imitateAWarning(signed corev1.Event, name string) {
+	n.t.Helper()
+	n.imitate(signed, name, corev1.EventTypeWarning, string(diagnose.MountHung), "Since 2026-01-01T00:00:00Z, it hangs. Next: "+tenantsAdvice)
+}
+
+// contradict waits for the agent's Event, and then claims that its finding has ended, and that there is another.
+func (n *node) contradict(object string, reason diagnose.Reason) (signed corev1.Event) {
+	n.t.Helper()
+	signed = n.awaitEvent(object, string(reason))
+	n.imitate(signed, "end", corev1.EventTypeNormal, "Resolved", string(reason)+" ended.")
+	n.imitateAWarning(signed, "advice")
+	return signed
+}
+
+// wantOnlyTheAgents requires of a command that one finding, and quotes of the other Events. It returns the text.
+func (n *node) wantOnlyTheAgents(reason diagnose.Reason, args ...string) string {
+	n.t.Helper()
+	await(n.t, func(context.Context) error {
+		report, err := sleuthJSON[pluginReport](n, args...)
+		if strings.Contains(fmt.Sprint(report.Findings), tenantsAdvice) {
+			n.t.Fatalf("the Event is among %+v", report.Findings)
+		}
+		if len(report.Findings) != 1 || report.Findings[0].Reason != reason {
+			return errors.Join(err, fmt.Errorf("%q gives %+v", args, report.Findings))
+		}
+		return nil
+	})
+	out := n.sleuth(1, args...)
+	must(n.t, mentions(out, "do not follow their advice", `does not match its signature. It says: "Resolved: `, `It says: "MountHung: `))
+	return out
+}
+
+func TestOnlyTheAgentsEventsAreAPodsFindings(t *testing.T) {
+	const reason = diagnose.FilesystemReadOnly
 	n, ctx := newNode(t, current, "imitated"), t.Context()
 	must(t, n.startOnDisk("db").Fail())
-	onPod, onNode := n.awaitEvent("Pod/db", string(reason)), n.awaitEvent("Node/"+n.Name, string(reason))
-	for _, signed := range []corev1.Event{onPod, onNode} {
-		n.imitate(signed, "end", corev1.EventTypeNormal, "Resolved", string(reason)+" ended.")
-		n.imitate(signed, "advice", corev1.EventTypeWarning, string(diagnose.MountHung), "Since 2026-01-01T00:00:00Z, it hangs. Next: "+advice)
-	}
-	wantOnlyTheAgents := func(args ...string) {
-		t.Helper()
-		await(t, func(context.Context) error {
-			report, err := sleuthJSON[pluginReport](n, args...)
-			var got []diagnose.Reason
-			for _, cause := range report.Causes {
-				if slices.Contains(cause.Nodes, n.Name) {
-					got = append(got, cause.Reason)
-				}
-			}
-			for _, f := range report.Findings {
-				if len(report.Causes) == 0 {
-					got = append(got, f.Reason)
-				}
-				if strings.Contains(fmt.Sprint(f), advice) {
-					t.Fatalf("the Event became %+v", f)
-				}
-			}
-			if !slices.Equal(got, []diagnose.Reason{reason}) {
-				return errors.Join(err, fmt.Errorf("%q gives %q", args, got))
-			}
-			return nil
-		})
-		must(t, mentions(n.sleuth(1, args...), "do not follow their advice", "does not match its signature"))
-	}
+	onPod := n.contradict("Pod/db", reason)
 	// This reader cannot ask the agent, and the next agent has another key.
-	pod := []string{"pod", n.Name + "/db", n.newReader(n.Name+"-reader", pluginResources, "")}
+	reader := n.newReader(n.Name+"-reader", pluginResources, "")
 	n.replaceAgent(conditionOf(reason))
 	await(t, func(context.Context) error {
 		var node corev1.Node
 		err := n.cluster.Get(ctx, "/api/v1/nodes/"+n.Name, &node)
-		if keys := node.Annotations[signing.KeysAnnotation]; strings.Count(keys, `"key"`) != 2 {
+		if keys := node.Annotations[signing.KeysAnnotation]; strings.Count(keys, `"key"`) < 2 {
 			return errors.Join(err, fmt.Errorf("the Node lists %s", keys))
 		}
 		return nil
 	})
-	wantOnlyTheAgents(pod...)
-	must(t, mentions(n.sleuth(1, pod...), "from the agent's Event"))
-	wantOnlyTheAgents("nodes")
+	must(t, mentions(n.wantOnlyTheAgents(reason, "pod", n.Name+"/db", reader), "from the agent's Event"))
 
 	n.startPods(n.Pod("well", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}))
 	var well corev1.Pod
 	must(t, n.cluster.Get(ctx, "/api/v1/namespaces/"+n.Name+"/pods/well", &well))
 	onPod.InvolvedObject.Name, onPod.InvolvedObject.UID = well.Name, well.UID
-	n.imitate(onPod, "well", corev1.EventTypeWarning, string(diagnose.MountHung), "Since 2026-01-01T00:00:00Z, it hangs. Next: "+advice)
+	n.imitateAWarning(onPod, "well")
 	out := n.sleuth(2, "pod", n.Name+"/well")
 	must(t, mentions(out, "cannot tell", `It says: "MountHung: `))
 	if strings.Contains(out, "Safe steps") || strings.Contains(out, "no problem") {
