@@ -122,7 +122,8 @@ func (r *remotes) findDaemons(mounted volumes, now time.Time) error {
 	var wanted []facts.DeviceNumber
 	search := false
 	for device, state := range r.byDevice {
-		if state.fuse.orphaned = false; isFUSE(mounted[device][0].FSType) && mounted[device][0].FSType != "virtiofs" && state.needsDaemon() {
+		state.fuse.orphaned = false
+		if fsType := mounted[device][0].FSType; isFUSE(fsType) && fsType != "virtiofs" && state.needsDaemon() {
 			wanted, search = append(wanted, device), search || state.fuse.searched.IsZero()
 			state.fuse.searched = cmp.Or(state.fuse.searched, now)
 		}
