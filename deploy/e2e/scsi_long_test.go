@@ -88,4 +88,8 @@ func TestVerdictsOnRealSCSIDisks(t *testing.T) {
 	awaitHold(state.InUse, `an open file of "sleep"`)
 	c.inGuest("kill $(cat /run/generic.pid)")
 	awaitHold(state.Released, disk)
+
+	c.inGuest("mkdir /run/made; mount -t tmpfs made /run/made; /bin/mknod /run/made/generic c $(/usr/bin/stat --format='0x%t 0x%T' " + generic + ")")
+	c.inGuest("exec 3<>/run/made/generic; /bin/sleep 100000 >/dev/null 2>&1 & echo $! >/run/generic.pid")
+	awaitHold(state.InUse, `an open file of "sleep"`)
 }

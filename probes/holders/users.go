@@ -72,7 +72,7 @@ type userSearch struct {
 type mountUse struct {
 	filesystem facts.DeviceNumber
 	isVolume   bool
-	// mayHaveNodes is for a /dev, or a container's root: where a runtime puts a raw volume.
+	// mayHaveNodes says that its open files are worth a look: one may be a device file of the volume.
 	mayHaveNodes bool
 }
 
@@ -125,7 +125,9 @@ func (s *userSearch) inMounts(reader process, table mountTable) (found mountTabl
 	for _, m := range table {
 		isVolume := s.wanted.isMountedBy(m)
 		isDevOrRoot := m.FSType == "devtmpfs" || (m.FSType == "tmpfs" && m.Mountpoint == "/dev") || (m.FSType == "overlay" && m.Mountpoint == "/")
-		s.mounts[m.ID] = mountUse{filesystem: deviceOf(m), isVolume: isVolume, mayHaveNodes: isDevOrRoot}
+		// A runtime puts a raw volume in one of those. The kernel counts the opens of any other block device file, but not of a character device.
+		mayHaveNodes := isDevOrRoot || (len(s.wanted.Passthrough) > 0 && allowsDeviceFiles(m))
+		s.mounts[m.ID] = mountUse{filesystem: deviceOf(m), isVolume: isVolume, mayHaveNodes: mayHaveNodes}
 		if isDevOrRoot && m.Mountpoint == "/dev" {
 			s.inDev(filepath.Join(reader.dir, "root/dev"))
 		} else if isVolume {

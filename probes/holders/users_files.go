@@ -71,10 +71,18 @@ func isOnDisk(path string) bool {
 	return path != "" && !slices.ContainsFunc([]string{"/memfd:", "/dev/", "/[", "/SYSV", "/dmabuf"}, func(own string) bool { return strings.HasPrefix(path, own) })
 }
 
-// opensNode follows a link, but only into a /dev or a container's root, which answer from memory and are no volume.
+// cachesAttributes lists the filesystems that answer statx on an open file from memory, given AT_STATX_DONT_SYNC.
+var cachesAttributes = []string{"btrfs", "ceph", "ext2", "ext3", "ext4", "f2fs", "nfs", "nfs4", "overlay", "ramfs", "rootfs", "tmpfs", "xfs", "zfs"}
+
+func allowsDeviceFiles(m *mount) bool {
+	return slices.Contains(cachesAttributes, m.FSType) && !slices.Contains(strings.Split(m.Options, ","), "nodev")
+}
+
+// opensNode follows the descriptor's link. That cannot block on a mount for which mayHaveNodes is set.
 func (s *userSearch) opensNode(p process, fd string) bool {
-	var stat unix.Stat_t
-	return unix.Stat(filepath.Join(p.dir, "fd", fd), &stat) == nil && s.isNode(stat)
+	var stat unix.Statx_t
+	err := unix.Statx(unix.AT_FDCWD, filepath.Join(p.dir, "fd", fd), unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE, &stat)
+	return err == nil && s.isNode(unix.Stat_t{Mode: uint32(stat.Mode), Rdev: unix.Mkdev(stat.Rdev_major, stat.Rdev_minor)})
 }
 
 // harmlessClients have librbd, and write no image's data with it. What rbd-nbd serves is told by its device.
