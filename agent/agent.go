@@ -118,6 +118,7 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 				err = reporter.Report(ctx, urgent, now)
 			}
 		} else {
+			recordScene(snapshot, now)
 			seen := probes.judge(snapshot, now)
 			// A report can wait long for the apiserver, and whoever asks the agent need not.
 			seen.evident = reporter.Backdate(seen.evident)

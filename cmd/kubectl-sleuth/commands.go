@@ -35,6 +35,7 @@ func newPodCommand(o *options) *cobra.Command {
 			if err != nil {
 				return err
 			}
+			recordScene(view)
 			report := o.judge().Pod(view)
 			if err := finish(cmd, format, report, len(report.Findings), show.Pod); err != nil || !report.CannotTell() {
 				return err
@@ -70,6 +71,7 @@ func newVolumeCommand(o *options) *cobra.Command {
 				if err != nil {
 					return err
 				}
+				recordScene(view)
 				report := o.judge().Storage(view)
 				return finish(cmd, format, report, len(report.Findings), show.Storage)
 			}
@@ -77,6 +79,7 @@ func newVolumeCommand(o *options) *cobra.Command {
 			if err != nil {
 				return err
 			}
+			recordScene(view)
 			report := o.judge().Volume(view)
 			return finish(cmd, format, report, len(report.Findings), show.Volume)
 		},
@@ -103,6 +106,7 @@ func newNodesCommand(o *options) *cobra.Command {
 			if err != nil {
 				return err
 			}
+			recordScene(view)
 			report := o.judge().Fleet(view)
 			return finish(cmd, format, report, len(report.Findings), show.Fleet)
 		},

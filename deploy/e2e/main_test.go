@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -87,6 +88,7 @@ func TestMain(m *testing.M) {
 }
 
 func run(m *testing.M) (err error) {
+	flag.Parse()
 	if err := lab.InstallPackages(context.Background(), os.Stdout); err != nil {
 		return err
 	}
@@ -102,8 +104,8 @@ func run(m *testing.M) (err error) {
 	}()
 	agentBinary = filepath.Join(dir, "nodesleuth")
 	for _, build := range []*exec.Cmd{
-		exec.Command("../../cmd/nodesleuth/build.sh", agentBinary, "-s -w"),
-		exec.Command("go", "build", "-ldflags=-s -w", "-o", dir, "../../cmd/kubectl-sleuth", "../../cmd/nodesleuth-lab"),
+		exec.Command("../../cmd/nodesleuth/build.sh", append([]string{agentBinary, "-s -w"}, sceneTags()...)...),
+		exec.Command("go", slices.Concat([]string{"build", "-ldflags=-s -w", "-o", dir}, sceneTags(), []string{"../../cmd/kubectl-sleuth", "../../cmd/nodesleuth-lab"})...),
 	} {
 		if out, err := build.CombinedOutput(); err != nil {
 			return fmt.Errorf("%s: %w\n%s", build, err, out)

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -28,6 +29,8 @@ type node struct {
 	*lab.Worker
 	t       *testing.T
 	cluster *lab.Cluster
+	// pluginRuns numbers the scenes that the plugin records.
+	pluginRuns atomic.Int32
 
 	mu sync.Mutex
 	// history holds "STATUS/REASON" for each of the agent's conditions.

@@ -24,7 +24,7 @@ func pluginBinary() string { return filepath.Join(filepath.Dir(agentBinary), "ku
 // trySleuth runs the built plugin on the control plane's host. With the status 2, the output is the error.
 // A busy machine needs longer to reach an agent than the default allows; args can override that.
 func (n *node) trySleuth(args ...string) (output string, status int) {
-	output, err := n.cluster.Control.Run(n.t.Context(), slices.Concat([]string{pluginBinary(), "--agent-timeout=1m"}, args)...)
+	output, err := n.cluster.Control.Run(n.t.Context(), slices.Concat(n.sceneOfPlugin(args), []string{pluginBinary(), "--agent-timeout=1m"}, args)...)
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == 1 {
 		return output, 1
 	} else if err != nil {

@@ -1,6 +1,9 @@
 package facts
 
-import "time"
+import (
+	"fmt"
+	"time"
+)
 
 // Holders is what is left of the volumes that no pod needs, and who keeps the stuck ones busy.
 type Holders struct {
@@ -37,6 +40,17 @@ type HoldTarget struct {
 	Device DeviceNumber
 	// Whole asks for every user of the device, and not only for those of this mount.
 	Whole bool
+}
+
+// MarshalText lets a HoldTarget be a key in JSON.
+func (t HoldTarget) MarshalText() ([]byte, error) {
+	return fmt.Appendf(nil, "%s %t %q", t.Device, t.Whole, t.Path), nil
+}
+
+// UnmarshalText is the inverse of MarshalText.
+func (t *HoldTarget) UnmarshalText(text []byte) error {
+	_, err := fmt.Sscanf(string(text), "%d:%d %t %q", &t.Device.Major, &t.Device.Minor, &t.Whole, &t.Path)
+	return err
 }
 
 // HolderScan is the outcome of one search of the node.

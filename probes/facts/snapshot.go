@@ -29,6 +29,12 @@ type Snapshot struct {
 	Matches map[string]Matches
 }
 
+// Scene is a snapshot with its time, as the golden tests keep it.
+type Scene struct {
+	Time     time.Time
+	Snapshot *Snapshot
+}
+
 // Node identifies the machine.
 type Node struct {
 	Name string

@@ -58,7 +58,9 @@ type Basis struct {
 	// Now is by the apiserver's clock, when the reading ended.
 	Now time.Time
 	// Version is the apiserver's. It is nil if it is not known.
-	Version *version.Version
+	Version *version.Version `json:"-"`
+	// Release is Version as text, for a recorded scene.
+	Release string
 	// Unseen has a sentence for each thing that could not be read.
 	Unseen []string
 }
@@ -110,7 +112,7 @@ func (l *look) now() time.Time { return time.Now().Add(l.skew) }
 
 // end fails if the command was interrupted, since all that followed would look unseen.
 func (l *look) end() (Basis, error) {
-	return Basis{Now: l.now(), Version: l.version, Unseen: append([]string{}, l.unseen...)}, l.ctx.Err()
+	return Basis{Now: l.now(), Version: l.version, Release: l.version.String(), Unseen: append([]string{}, l.unseen...)}, l.ctx.Err()
 }
 
 // miss notes that something could not be read.

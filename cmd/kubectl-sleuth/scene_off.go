@@ -1,0 +1,5 @@
+//go:build !scenes
+
+package main
+
+func recordScene[View any](View) {}
