@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [root, long, release, scale, soak]
+  build-tags: [root, long, release, scale, soak, scenes]
 linters:
   default: standard
   enable:
@@ -29,12 +29,12 @@ linters:
             - {pkg: github.com/nodesleuth/nodesleuth/agent, desc: the agent imports the probes}
             - {pkg: github.com/nodesleuth/nodesleuth/deploy, desc: deploy imports the probes}
         plugin-stays-out-of-the-agent:
-          files: ["$all", "!**/cmd/kubectl-sleuth/*.go", "!**/cmd/internal/gather/*.go", "!**/cmd/internal/judge/*.go", "!**/cmd/internal/show/*.go"]
+          files: ["$all", "!**/cmd/kubectl-sleuth/*.go", "!**/deploy/golden/*.go", "!**/agent/cluster/gather/*.go", "!**/agent/cluster/judge/*.go", "!**/agent/render/show/*.go"]
           deny:
             - {pkg: k8s.io/cli-runtime, desc: it brings in the whole scheme and kustomize}
-            - {pkg: github.com/nodesleuth/nodesleuth/cmd/internal/gather, desc: it is the plugin's alone}
-            - {pkg: github.com/nodesleuth/nodesleuth/cmd/internal/judge, desc: it is the plugin's alone}
-            - {pkg: github.com/nodesleuth/nodesleuth/cmd/internal/show, desc: it is the plugin's alone}
+            - {pkg: github.com/nodesleuth/nodesleuth/agent/cluster/gather, desc: it is the plugin's alone}
+            - {pkg: github.com/nodesleuth/nodesleuth/agent/cluster/judge, desc: it is the plugin's alone}
+            - {pkg: github.com/nodesleuth/nodesleuth/agent/render/show, desc: it is the plugin's alone}
         dead-methods-are-dropped:
           files: ["**/agent/**", "**/probes/**", "**/bpf/**", "**/cmd/nodesleuth/**", "**/cmd/internal/**", "!$test"]
           deny:

@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/signing"
-	"github.com/nodesleuth/nodesleuth/agent/state"
 )
 
 var errStarting = errors.New("the agent is still starting; ask again")
@@ -63,10 +63,10 @@ func (a *answers) lookAfter(ctx context.Context, after time.Time) (look, bool) {
 }
 
 // Node gives the loop's latest look.
-func (a *answers) Node(ctx context.Context) (state.Node, error) {
+func (a *answers) Node(ctx context.Context) (api.Node, error) {
 	latest, ok := a.lookAfter(ctx, time.Time{})
 	if !ok {
-		return state.Node{}, errStarting
+		return api.Node{}, errStarting
 	}
 	return latest.spelledOut(), nil
 }

@@ -10,10 +10,11 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/config"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/internal/report"
-	"github.com/nodesleuth/nodesleuth/agent/state"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
 const (
@@ -25,26 +26,18 @@ const (
 	logPatience = 4 * time.Second
 )
 
-// Checked is the outcome of Check.
-type Checked struct {
-	state.Node
-	// Blind says that something which should have been seen was not, so that no findings proves nothing.
-	// It is not set merely because no credentials were given.
-	Blind bool `json:"blind"`
-}
-
 // Check takes one look at the node, and writes nothing. It does without the API if it has no credentials or
 // no answer, and guesses a NodeName that is empty. Its errors are faults in its configuration.
 // The program must call journal.ServeIfReader first.
-func Check(ctx context.Context, options Options) (Checked, error) {
+func Check(ctx context.Context, options Options) (api.Check, error) {
 	client, noAPI, err := connect(ctx, &options)
 	if err != nil {
-		return Checked{}, err
+		return api.Check{}, err
 	}
 	options.Config = options.Config.Without(config.AccessReviews) // They are POSTs.
 	probes, err := newProbes(options, client, report.NewBudget(), zap.NewNop())
 	if err != nil {
-		return Checked{}, err
+		return api.Check{}, err
 	}
 	probes.forCheck(options.HostRoot, noAPI)
 
@@ -54,7 +47,7 @@ func Check(ctx context.Context, options Options) (Checked, error) {
 	defer stop()
 	seen, err := probes.settle(ctx, &running)
 	if err != nil {
-		return Checked{}, err
+		return api.Check{}, err
 	}
 	return conclude(seen, os.Geteuid() == 0), nil
 }
@@ -89,24 +82,30 @@ func (p *probes) settle(ctx context.Context, running *sync.WaitGroup) (look, err
 	}
 }
 
-func conclude(seen look, isRoot bool) Checked {
-	checked := Checked{Node: seen.spelledOut()}
-	checked.Blind = !isRoot || slices.ContainsFunc(checked.Unchecked, func(gap state.Unchecked) bool { return !gap.Off && gap.Because != errNoCredentials.Error() })
+func conclude(seen look, isRoot bool) api.Check {
+	checked := api.Check{Node: seen.spelledOut()}
+	checked.Blind = !isRoot || slices.ContainsFunc(checked.Unchecked, func(gap api.Unchecked) bool { return !gap.Off && gap.Because != errNoCredentials.Error() })
 	if !isRoot {
-		checked.Probes = append(checked.Probes, state.Probe{Name: "privileges", Failure: "other users' processes and the kubelet's volumes are hidden; run it as root"})
+		checked.Probes = append(checked.Probes, api.Probe{Name: "privileges", Failure: "other users' processes and the kubelet's volumes are hidden; run it as root"})
 	}
 	for _, f := range seen.diagnosis.Findings {
 		if slices.ContainsFunc(seen.evident, func(evident diagnose.Finding) bool { return evident.Reason == f.Reason }) {
 			continue
 		}
-		gap := state.Unchecked{Reasons: []diagnose.Reason{f.Reason}, Because: "there are signs of it, but too few to be sure; look again in a minute"}
+		gap := api.Unchecked{Reasons: []diagnose.Reason{f.Reason}, Because: "there are signs of it, but too few to be sure; look again in a minute"}
 		// The kubelet can take a minute to show what a dial shows at once.
 		if entry, _ := diagnose.Lookup(f.Reason); entry.Condition == diagnose.APIServerProblem && !f.EventsOnly && f.Owner != diagnose.OwnerWorkload {
 			gap.Because, checked.Blind = gap.Because+". It seems that "+f.Summary, true
 		}
-		if !slices.ContainsFunc(checked.Unchecked, func(known state.Unchecked) bool { return slices.Contains(known.Reasons, f.Reason) }) {
+		if !slices.ContainsFunc(checked.Unchecked, func(known api.Unchecked) bool { return slices.Contains(known.Reasons, f.Reason) }) {
 			checked.Unchecked = append(checked.Unchecked, gap)
 		}
 	}
 	return checked
+}
+
+// Replay gives what Check would for a snapshot that was recorded.
+func Replay(scene facts.Scene) api.Check {
+	diagnosis := diagnose.Diagnose(scene.Snapshot, scene.Time)
+	return conclude(look{snapshot: scene.Snapshot, at: scene.Time, diagnosis: diagnosis, evident: diagnosis.Evident()}, true)
 }

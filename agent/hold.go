@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/agent/state"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/mounts"
 )
@@ -23,18 +23,18 @@ const (
 var errBusy = errors.New("the agent is busy with other searches; ask again")
 
 // Hold searches the node afresh, one request at a time.
-func (a *answers) Hold(ctx context.Context, query state.VolumeQuery) (state.Hold, error) {
+func (a *answers) Hold(ctx context.Context, query api.VolumeQuery) (api.Hold, error) {
 	if _, ok := a.lookAfter(ctx, time.Time{}); !ok {
-		return state.Hold{}, errStarting
+		return api.Hold{}, errStarting
 	}
 	select {
 	case a.searching <- struct{}{}:
 		defer func() { <-a.searching }()
 	case <-ctx.Done():
-		return state.Hold{}, errBusy
+		return api.Hold{}, errBusy
 	}
 	if a.searches.Wait(ctx) != nil {
-		return state.Hold{}, errBusy
+		return api.Hold{}, errBusy
 	}
 	inquiry := a.gather(ctx, facts.VolumeID(query))
 
@@ -47,7 +47,7 @@ func (a *answers) Hold(ctx context.Context, query state.VolumeQuery) (state.Hold
 		found := p.kubelet.Find(now)
 		return mounts.NewProbe(p.host).Observe(now, mounts.Kubelet{PID: found.PID, Dir: found.Dir}, nil, nil)
 	})
-	return state.NewHold(inquiry, time.Now()), nil
+	return api.NewHold(inquiry, time.Now()), nil
 }
 
 func (a *answers) gather(ctx context.Context, volume facts.VolumeID) diagnose.Inquiry {

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/agent/state"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/mounts"
 )
@@ -31,10 +31,10 @@ type look struct {
 }
 
 // spelledOut costs more than a pass should, and so is left until someone asks.
-func (l look) spelledOut() state.Node {
-	node := state.Node{Node: l.snapshot.Node.Name, Time: l.at.UTC(), Findings: []state.Finding{}, Volumes: l.volumes(), Unchecked: l.unchecked()}
+func (l look) spelledOut() api.Node {
+	node := api.Node{Node: l.snapshot.Node.Name, Time: l.at.UTC(), Findings: []api.Finding{}, Volumes: l.volumes(), Unchecked: l.unchecked()}
 	for _, finding := range l.evident {
-		node.Findings = append(node.Findings, state.NewFinding(finding, node.Node))
+		node.Findings = append(node.Findings, api.NewFinding(finding, node.Node))
 	}
 	all := healthOf(l.snapshot)
 	if l.stalePods && all["pods"].Working {
@@ -47,7 +47,7 @@ func (l look) spelledOut() state.Node {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(all)) {
-		probe := state.Probe{Name: name, Working: all[name].Working, Off: all[name].Off}
+		probe := api.Probe{Name: name, Working: all[name].Working, Off: all[name].Off}
 		if !probe.Working {
 			probe.Failure = cmp.Or(all[name].Failure, notYet)
 		}
@@ -56,8 +56,8 @@ func (l look) spelledOut() state.Node {
 	return node
 }
 
-func (l look) unchecked() []state.Unchecked {
-	gaps := []state.Unchecked{}
+func (l look) unchecked() []api.Unchecked {
+	gaps := []api.Unchecked{}
 	for _, entry := range l.rules.Entries() {
 		because, off := entry.Lacks(l.snapshot), entry.SwitchedOff(l.snapshot)
 		switch {
@@ -68,20 +68,20 @@ func (l look) unchecked() []state.Unchecked {
 		case because == "" && l.stalePods && entry.RestsOnPods():
 			because = podsStale
 		}
-		if i := slices.IndexFunc(gaps, func(gap state.Unchecked) bool { return gap.Because == because }); i >= 0 {
+		if i := slices.IndexFunc(gaps, func(gap api.Unchecked) bool { return gap.Because == because }); i >= 0 {
 			gaps[i].Reasons = append(gaps[i].Reasons, entry.Reason)
 		} else if because != "" {
-			gaps = append(gaps, state.Unchecked{Reasons: []diagnose.Reason{entry.Reason}, Because: because, Off: off != ""})
+			gaps = append(gaps, api.Unchecked{Reasons: []diagnose.Reason{entry.Reason}, Because: because, Off: off != ""})
 		}
 	}
 	return gaps
 }
 
-func (l look) volumes() []state.Volume {
+func (l look) volumes() []api.Volume {
 	mounts := slices.DeleteFunc(slices.Clone(l.snapshot.Mounts.Volumes), func(m facts.VolumeMount) bool {
 		return m.Kind == facts.SubPath || facts.IsKubeletsOwn(m.Plugin)
 	})
-	volumes := []state.Volume{}
+	volumes := []api.Volume{}
 	for _, mount := range mounts {
 		if mount.Kind == facts.Staged && slices.ContainsFunc(mounts, func(m facts.VolumeMount) bool { return m.GivesVolume() && m.Device == mount.Device }) {
 			continue
@@ -90,12 +90,12 @@ func (l look) volumes() []state.Volume {
 			volumes = append(volumes, volume)
 		}
 	}
-	slices.SortFunc(volumes, func(a, b state.Volume) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Pod, b.Pod)) })
+	slices.SortFunc(volumes, func(a, b api.Volume) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Pod, b.Pod)) })
 	return volumes
 }
 
-func (l look) volumeOf(mount facts.VolumeMount) state.Volume {
-	volume := state.Volume{Name: mount.Name, PodUID: mount.PodDirUID, Device: mounts.QuoteSource(mount.Source), State: "mounted", ReadOnly: mount.ReadOnly}
+func (l look) volumeOf(mount facts.VolumeMount) api.Volume {
+	volume := api.Volume{Name: mount.Name, PodUID: mount.PodDirUID, Device: mounts.QuoteSource(mount.Source), State: "mounted", ReadOnly: mount.ReadOnly}
 	switch mount.Kind {
 	case facts.Staged:
 		volume.State = "staged"

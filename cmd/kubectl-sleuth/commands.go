@@ -8,12 +8,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/nodesleuth/nodesleuth/cmd/internal/answer"
-	"github.com/nodesleuth/nodesleuth/cmd/internal/show"
+	"github.com/nodesleuth/nodesleuth/agent/render"
+	"github.com/nodesleuth/nodesleuth/agent/render/show"
 )
 
 func newPodCommand(o *options) *cobra.Command {
-	var format answer.Format
+	var format render.Format
 	cmd := &cobra.Command{
 		Use:               "pod NAME",
 		Aliases:           []string{"pods", "po"},
@@ -40,7 +40,7 @@ func newPodCommand(o *options) *cobra.Command {
 			if err := finish(cmd, format, report, len(report.Findings), show.Pod); err != nil || !report.CannotTell() {
 				return err
 			}
-			return answer.ErrUnverified
+			return render.ErrUnverified
 		},
 	}
 	format.AddFlag(cmd)
@@ -48,7 +48,7 @@ func newPodCommand(o *options) *cobra.Command {
 }
 
 func newVolumeCommand(o *options) *cobra.Command {
-	var format answer.Format
+	var format render.Format
 	var nodes []string
 	cmd := &cobra.Command{
 		Use:     "volume [NAME]",
@@ -91,7 +91,7 @@ func newVolumeCommand(o *options) *cobra.Command {
 }
 
 func newNodesCommand(o *options) *cobra.Command {
-	var format answer.Format
+	var format render.Format
 	cmd := &cobra.Command{
 		Use:               "nodes",
 		Short:             "Show the whole fleet by cause",
@@ -124,11 +124,11 @@ func takes(least, most int, what string) cobra.PositionalArgs {
 	}
 }
 
-func finish[Report any](cmd *cobra.Command, format answer.Format, report Report, findings int, text func(*answer.Page, Report)) error {
-	if format == answer.JSON {
-		return cmp.Or(answer.WriteJSON(cmd.OutOrStdout(), report), answer.Outcome(findings))
+func finish[Report any](cmd *cobra.Command, format render.Format, report Report, findings int, text func(*render.Page, Report)) error {
+	if format == render.JSON {
+		return cmp.Or(render.WriteJSON(cmd.OutOrStdout(), report), render.Outcome(findings))
 	}
-	page := answer.NewPage(cmd.OutOrStdout())
+	page := render.NewPage(cmd.OutOrStdout())
 	text(page, report)
-	return cmp.Or(page.Flush(), answer.Outcome(findings))
+	return cmp.Or(page.Flush(), render.Outcome(findings))
 }

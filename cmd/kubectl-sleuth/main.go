@@ -17,10 +17,10 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/klog/v2"
 
-	"github.com/nodesleuth/nodesleuth/agent/state"
-	"github.com/nodesleuth/nodesleuth/cmd/internal/answer"
-	"github.com/nodesleuth/nodesleuth/cmd/internal/gather"
-	"github.com/nodesleuth/nodesleuth/cmd/internal/judge"
+	"github.com/nodesleuth/nodesleuth/agent/api"
+	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster/judge"
+	"github.com/nodesleuth/nodesleuth/agent/render"
 	"github.com/nodesleuth/nodesleuth/cmd/internal/version"
 )
 
@@ -34,7 +34,7 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := root.ExecuteContext(ctx)
 	stop()
-	os.Exit(answer.ExitStatus(err, "kubectl sleuth", os.Stderr))
+	os.Exit(render.ExitStatus(err, "kubectl sleuth", os.Stderr))
 }
 
 // options are the flags that all the commands have.
@@ -62,7 +62,7 @@ func newRootCommand() *cobra.Command {
 	flags := root.PersistentFlags()
 	o.kubectl.AddFlags(flags)
 	flags.StringVar(&o.agents.Namespace, "agent-namespace", "nodesleuth", "the `namespace` of the agents' pods")
-	flags.IntVar(&o.agents.Port, "agent-port", state.DefaultPort, "the `port` on which an agent serves its state")
+	flags.IntVar(&o.agents.Port, "agent-port", api.DefaultPort, "the `port` on which an agent serves its state")
 	flags.DurationVar(&o.agents.Timeout, "agent-timeout", 5*time.Second, "how long to wait for a connection to an agent")
 	root.AddCommand(newPodCommand(o), newVolumeCommand(o), newNodesCommand(o), version.NewCommand())
 	o.completeFlags(root)

@@ -9,13 +9,13 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/nodesleuth/nodesleuth/cmd/internal/answer"
-	"github.com/nodesleuth/nodesleuth/probes/savedlog"
+	"github.com/nodesleuth/nodesleuth/agent/analyze"
+	"github.com/nodesleuth/nodesleuth/agent/render"
 )
 
 func newAnalyzeCommand() *cobra.Command {
-	var format answer.Format
-	var options savedlog.Options
+	var format render.Format
+	var options analyze.Options
 	var zone string
 	cmd := &cobra.Command{
 		Use:   "analyze [FILE...]",
@@ -40,21 +40,20 @@ It exits with 0 if it finds nothing, 1 if it finds a cause, and 2 if it recognis
 					cmd.PrintErrln("Paste the log, then press Ctrl-D. A terminal cuts lines at 4 KiB, so a file is better.")
 				}
 			}
-			reader := savedlog.NewReader(options)
-			report, err := readInputs(cmd, reader, names)
+			options.Stdin, options.Progress = cmd.InOrStdin(), cmd.ErrOrStderr()
+			report, err := analyze.Run(cmd.Context(), names, options)
 			if err != nil {
 				return err
 			}
-			report.judge(reader.Logs())
-			if format == answer.JSON {
-				err = answer.WriteJSON(cmd.OutOrStdout(), report)
+			if format == render.JSON {
+				err = render.WriteJSON(cmd.OutOrStdout(), report)
 			} else {
-				err = report.print(answer.NewPage(cmd.OutOrStdout()))
+				err = report.Print(render.NewPage(cmd.OutOrStdout()))
 			}
 			if err != nil {
 				return err
 			}
-			return report.outcome()
+			return report.Outcome()
 		},
 	}
 	format.AddFlag(cmd)

@@ -57,7 +57,7 @@ func TestAnalyzeCountsAllPodsInBoundedMemory(t *testing.T) {
 	r, w := io.Pipe()
 	go func() { w.CloseWithError(writeIncident(w, 24<<20, 1e6)) }()
 	in := &heapWatcher{Reader: io.MultiReader(strings.NewReader(log.String()), r)}
-	report := analyze(t, in)
+	report := analyzeJSON(t, in)
 	if len(report.Findings) != 1 || report.Findings[0].Reason != diagnose.NodeAuthorizerLag || in.most > 25<<20 {
 		t.Fatalf("got %v in %d MiB", reasonsIn(report), in.most>>20)
 	}
@@ -78,7 +78,7 @@ func BenchmarkAnalyze(b *testing.B) {
 			b.SetBytes(size)
 			before := cpuTime(b)
 			for b.Loop() {
-				if report := analyze(b, nil, file.Name()); len(report.Findings) != want || report.Recognised != report.Lines {
+				if report := analyzeJSON(b, nil, file.Name()); len(report.Findings) != want || report.Recognised != report.Lines {
 					b.Fatalf("got %v, and %d of %d lines", reasonsIn(report), report.Recognised, report.Lines)
 				}
 			}

@@ -14,8 +14,9 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/nodesleuth/nodesleuth/agent/analyze"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/cmd/internal/answer"
+	"github.com/nodesleuth/nodesleuth/agent/render"
 )
 
 func analyzeText(in io.Reader, args ...string) (string, error) {
@@ -28,16 +29,16 @@ func analyzeText(in io.Reader, args ...string) (string, error) {
 	return out.String(), err
 }
 
-func analyze(t testing.TB, in io.Reader, args ...string) (report analysis) {
+func analyzeJSON(t testing.TB, in io.Reader, args ...string) (report analyze.Report) {
 	t.Helper()
 	out, err := analyzeText(in, append(args, "--output=json")...)
-	if decodeErr := json.Unmarshal([]byte(out), &report); decodeErr != nil || !errors.Is(err, report.outcome()) {
+	if decodeErr := json.Unmarshal([]byte(out), &report); decodeErr != nil || !errors.Is(err, report.Outcome()) {
 		t.Fatalf("got %v, and %s", err, out)
 	}
 	return report
 }
 
-func reasonsIn(report analysis) (reasons []diagnose.Reason) {
+func reasonsIn(report analyze.Report) (reasons []diagnose.Reason) {
 	for _, f := range report.Findings {
 		reasons = append(reasons, f.Reason)
 	}
@@ -77,7 +78,7 @@ func TestAnalyzeGivesEachExcerptItsOneCause(t *testing.T) {
 		}
 		for form, text := range forms {
 			t.Run(title+", "+form, func(t *testing.T) {
-				if diff := cmp.Diff(want, reasonsIn(analyze(t, strings.NewReader(text)))); diff != "" {
+				if diff := cmp.Diff(want, reasonsIn(analyzeJSON(t, strings.NewReader(text)))); diff != "" {
 					t.Errorf("-want +got:\n%s", diff)
 				}
 			})
@@ -95,7 +96,7 @@ func TestAnalyzeDoesNotTakeCephsClientForRBD(t *testing.T) {
 		"libceph: auth protocol 'cephx' mauth authentication failed: -13": "or mount CephFS, because Ceph rejects the credentials",
 		"rbd: image db: image uses unsupported features: 0x38":            "an rbd image cannot be mapped because",
 	} {
-		if found := analyze(t, strings.NewReader(line+"\n")).Findings; len(found) != 1 || !strings.Contains(strings.ToLower(found[0].Message), strings.ToLower(want)) {
+		if found := analyzeJSON(t, strings.NewReader(line+"\n")).Findings; len(found) != 1 || !strings.Contains(strings.ToLower(found[0].Message), strings.ToLower(want)) {
 			t.Errorf("%s: got %+v, want %q", line, found, want)
 		}
 	}
@@ -151,7 +152,7 @@ func TestAnalyzeJudgesALongLogByWhatLasts(t *testing.T) {
 		"an outage, then a new harm": {both(during(0, 100, refused), during(1100, 1100, timeout)), "VolumeMountTimeout 10:18:20 10:18:20 1 [shop/db-0] false;APIServerConnectionRefused 10:00:00 10:01:40 11 [] true;"},
 	} {
 		var got string
-		for _, f := range analyze(t, strings.NewReader(day("n1", c.extra))).Findings {
+		for _, f := range analyzeJSON(t, strings.NewReader(day("n1", c.extra))).Findings {
 			got += fmt.Sprint(f.Reason, " ", f.Since.Format(time.TimeOnly), " ", f.Last.Format(time.TimeOnly), " ", f.Count, " ", f.Pods, " ", f.Over, ";")
 		}
 		if got != c.want {
@@ -167,7 +168,7 @@ func TestAnalyzeKeepsNodesApart(t *testing.T) {
 	}
 	out, err := analyzeText(strings.NewReader(day("n1", during(1100, 1100, timeout))), "-", "n2.log", "notes")
 	want := regexp.MustCompile(`(?s)^== Node n2\n\nAPIServerConnectionRefused: .*Safe steps:.*== Node n1\n\nVolumeMountTimeout: .*Pods: shop/db-0.*notes: no line in it is recognised`)
-	if !errors.Is(err, answer.ErrFindings) || !want.MatchString(out) {
+	if !errors.Is(err, render.ErrFindings) || !want.MatchString(out) {
 		t.Errorf("got %v: %s", err, out)
 	}
 }
@@ -184,7 +185,7 @@ func TestAnalyzeRefusesWhatItCannotJudge(t *testing.T) {
 		{"", "--year=24", "all four digits"},
 	} {
 		_, err := analyzeText(strings.NewReader(c.in), strings.Fields(c.args)...)
-		if answer.ExitStatus(err, "", io.Discard) != 2 || !strings.Contains(err.Error(), c.want) {
+		if render.ExitStatus(err, "", io.Discard) != 2 || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%q %s: got %v, want %q", c.in, c.args, err, c.want)
 		}
 	}
@@ -196,17 +197,8 @@ func TestAnalyzeReadsOnPastABadFileInADirectory(t *testing.T) {
 	if err := errors.Join(os.Symlink("absent", dir+"/system@1.journal~"), os.WriteFile(dir+"/system.journal", []byte(line), 0o600)); err != nil {
 		t.Fatal(err)
 	}
-	if report := analyze(t, nil, dir); report.Recognised != 1 || !strings.Contains(strings.Join(report.Warnings, " "), "system@1.journal~ was not read") {
+	if report := analyzeJSON(t, nil, dir); report.Recognised != 1 || !strings.Contains(strings.Join(report.Warnings, " "), "system@1.journal~ was not read") {
 		t.Errorf("got %+v", report)
-	}
-}
-
-func TestProgressIsShownAndErased(t *testing.T) {
-	var terminal strings.Builder
-	meter := &progress{ctx: t.Context(), from: strings.NewReader(strings.Repeat("x", 4e6)), terminal: &terminal, size: 4e6}
-	_, err := meter.Read(make([]byte, 1e6))
-	if meter.erase(); err != nil || terminal.String() != "\rRead 1 MB of 4 (25%)\r\x1b[K" {
-		t.Errorf("got %v: %q", err, &terminal)
 	}
 }
 
@@ -219,8 +211,8 @@ func FuzzAnalyze(f *testing.F) {
 			return // A journal file is libsystemd's to parse.
 		}
 		out, err := analyzeText(strings.NewReader(log), "--output=json")
-		var report analysis
-		if (err == nil || errors.Is(err, answer.ErrFindings)) && json.Unmarshal([]byte(out), &report) != nil {
+		var report analyze.Report
+		if (err == nil || errors.Is(err, render.ErrFindings)) && json.Unmarshal([]byte(out), &report) != nil {
 			t.Fatalf("got %s", out)
 		}
 		if errors.As(err, new(*json.MarshalerError)) {

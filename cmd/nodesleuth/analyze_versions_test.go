@@ -23,7 +23,7 @@ func TestOnlyALogThatMayBeOf117GetsItsAdvice(t *testing.T) {
 		for minute := range 3 {
 			fmt.Fprintf(&log, header, minute, message)
 		}
-		report := analyze(t, strings.NewReader(log.String()))
+		report := analyzeJSON(t, strings.NewReader(log.String()))
 		if !slices.Equal(reasonsIn(report), []diagnose.Reason{diagnose.NodeAuthorizerLag}) {
 			t.Fatalf("got %v for %s", reasonsIn(report), message)
 		}

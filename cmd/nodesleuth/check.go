@@ -1,20 +1,15 @@
 package main
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
-	"io"
 	"os"
-	"strings"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
 	"github.com/nodesleuth/nodesleuth/agent"
-	"github.com/nodesleuth/nodesleuth/agent/state"
-	"github.com/nodesleuth/nodesleuth/cmd/internal/answer"
+	"github.com/nodesleuth/nodesleuth/agent/render"
 )
 
 // podHostRoot is where the manifest mounts the host. kubectl exec does not pass on the agent's flags.
@@ -22,7 +17,7 @@ const podHostRoot = "/host"
 
 func newCheckCommand() *cobra.Command {
 	var options agent.Options
-	var format answer.Format
+	var format render.Format
 	var watch bool
 	var apiserver string
 	var settings configFile
@@ -57,7 +52,7 @@ func newCheckCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return printChecked(cmd.OutOrStdout(), format, checked)
+			return render.Check(cmd.OutOrStdout(), format, checked)
 		},
 	}
 	addNodeFlags(cmd, &options)
@@ -66,73 +61,4 @@ func newCheckCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&watch, "watch", false, "print connects to --apiserver that hang, until Ctrl-C")
 	cmd.Flags().StringVar(&apiserver, "apiserver", "", "the `address` to watch: a URL or HOST:PORT")
 	return cmd
-}
-
-func printChecked(out io.Writer, format answer.Format, checked agent.Checked) (err error) {
-	if format == answer.JSON {
-		err = answer.WriteJSON(out, checked)
-	} else {
-		page := answer.NewPage(out)
-		describeChecked(page, checked)
-		err = page.Flush()
-	}
-	if err == nil && checked.Blind && len(checked.Findings) == 0 {
-		return errors.New("nothing was found, but not everything could be seen")
-	}
-	return cmp.Or(err, answer.Outcome(len(checked.Findings)))
-}
-
-func describeChecked(page *answer.Page, checked agent.Checked) {
-	switch name := checked.Node.Node; {
-	case len(checked.Findings) > 0:
-		for _, finding := range checked.Findings {
-			page.Finding(finding)
-		}
-	case checked.Blind:
-		page.Line(answer.Careful, fmt.Sprintf("Cannot tell whether %s is healthy: see what was not checked, and which probes are blind.", name))
-	case len(checked.Unchecked) > 0:
-		page.Line(answer.Good, fmt.Sprintf("No problem found on %s, in what could be checked.", name))
-	default:
-		page.Line(answer.Good, fmt.Sprintf("No problem found on %s.", name))
-	}
-
-	var gaps []string
-	for _, gap := range checked.Unchecked {
-		reasons := make([]string, len(gap.Reasons))
-		for i, reason := range gap.Reasons {
-			reasons[i] = string(reason)
-		}
-		gaps = append(gaps, strings.Join(reasons, ", ")+": "+gap.Because)
-	}
-	page.List(answer.Careful, "Not checked", gaps)
-
-	var probes []answer.Row
-	for _, probe := range checked.Probes {
-		switch {
-		case probe.Working:
-			probes = append(probes, answer.Row{Cells: []string{probe.Name, "works"}})
-		case probe.Off:
-			probes = append(probes, answer.Row{Cells: []string{probe.Name, "off: " + probe.Failure}})
-		default:
-			probes = append(probes, answer.Row{Tone: answer.Careful, Cells: []string{probe.Name, "blind: " + probe.Failure}})
-		}
-	}
-	page.Table([]string{"PROBE", "HEALTH"}, probes)
-	if len(checked.Volumes) > 0 {
-		page.Table([]string{"VOLUME", "POD", "DEVICE", "STATE"}, volumeRows(checked.Volumes))
-	}
-}
-
-func volumeRows(volumes []state.Volume) (rows []answer.Row) {
-	for _, volume := range volumes {
-		tone, status := answer.Plain, volume.State
-		if volume.ReadOnly {
-			status += " read-only"
-		}
-		if volume.Problem != "" {
-			tone, status = answer.Bad, status+", "+volume.Problem
-		}
-		rows = append(rows, answer.Row{Tone: tone, Cells: []string{volume.Name, cmp.Or(volume.Pod, volume.PodUID, "-"), cmp.Or(volume.Device, "-"), status}})
-	}
-	return rows
 }

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/cmd/internal/answer"
+	"github.com/nodesleuth/nodesleuth/agent/render"
 	"github.com/nodesleuth/nodesleuth/probes/apipath"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/kubelet"
@@ -97,7 +97,7 @@ func (h *hangs) note(c facts.Connect) bool {
 	return hung && (ended || !told)
 }
 
-func watchConnects(ctx context.Context, out io.Writer, format answer.Format, hostRoot, apiserver string) error {
+func watchConnects(ctx context.Context, out io.Writer, format render.Format, hostRoot, apiserver string) error {
 	address, err := kubelet.ParseServer(apiserver)
 	if err != nil {
 		return fmt.Errorf("--apiserver %s: %w", apiserver, err)
@@ -106,9 +106,9 @@ func watchConnects(ctx context.Context, out io.Writer, format answer.Format, hos
 	if err != nil {
 		return err
 	}
-	page := answer.NewPage(out)
+	page := render.NewPage(out)
 	tell := func(line watchLine) error {
-		if format == answer.JSON {
+		if format == render.JSON {
 			return json.NewEncoder(quote.JSONWriter{To: out}).Encode(line)
 		}
 		line.describe(page)
@@ -128,7 +128,7 @@ func watchConnects(ctx context.Context, out io.Writer, format answer.Format, hos
 	for _, by := range seen.callers {
 		hung += by.Hung
 	}
-	return cmp.Or(err, tell(watchLine{Summary: &watchSummary{Callers: seen.callers, Lost: lost}}), answer.Outcome(hung))
+	return cmp.Or(err, tell(watchLine{Summary: &watchSummary{Callers: seen.callers, Lost: lost}}), render.Outcome(hung))
 }
 
 func newHang(c facts.Connect) *hang {
@@ -144,14 +144,14 @@ func newHang(c facts.Connect) *hang {
 	return h
 }
 
-func (l watchLine) describe(page *answer.Page) {
+func (l watchLine) describe(page *render.Page) {
 	switch {
 	case l.Hang != nil:
-		page.Line(answer.Plain, l.Hang.String())
+		page.Line(render.Plain, l.Hang.String())
 	case l.Summary != nil:
 		l.Summary.describe(page)
 	default:
-		page.Line(answer.Strong, fmt.Sprintf("Watching connects to %v. Run what is slow; Ctrl-C ends this.", l.Watching))
+		page.Line(render.Strong, fmt.Sprintf("Watching connects to %v. Run what is slow; Ctrl-C ends this.", l.Watching))
 	}
 }
 
@@ -169,28 +169,28 @@ func (h *hang) String() string {
 		h.Time.Format(time.RFC3339), cmp.Or(h.Process, "?"), h.PID, h.Source, h.Destination, route, h.Outcome, h.Seconds)
 }
 
-func (s *watchSummary) describe(page *answer.Page) {
+func (s *watchSummary) describe(page *render.Page) {
 	page.Gap()
 	if len(s.Callers) == 0 {
-		page.Line(answer.Careful, "No connect was made to that address. Check its port, and whether the client uses a proxy.")
+		page.Line(render.Careful, "No connect was made to that address. Check its port, and whether the client uses a proxy.")
 		return
 	}
-	var rows []answer.Row
+	var rows []render.Row
 	for _, by := range s.Callers {
-		tone, longest := answer.Plain, "-"
+		tone, longest := render.Plain, "-"
 		if by.Hung > 0 {
-			tone, longest = answer.Bad, fmt.Sprintf("%.1f s", by.LongestSeconds)
+			tone, longest = render.Bad, fmt.Sprintf("%.1f s", by.LongestSeconds)
 		}
-		rows = append(rows, answer.Row{Tone: tone, Cells: []string{
+		rows = append(rows, render.Row{Tone: tone, Cells: []string{
 			cmp.Or(by.Process, "?"), by.Destination.String(), strconv.Itoa(by.Connects), strconv.Itoa(by.Hung), longest, strconv.Itoa(by.Rejected),
 		}})
 	}
 	page.Table([]string{"PROCESS", "ADDRESS", "CONNECTS", "HUNG", "LONGEST", "REJECTED"}, rows)
 	if worst := s.Callers[0]; worst.Hung > 0 {
 		page.Gap()
-		page.Line(answer.Plain, fmt.Sprintf("Packets get no answer on the way. Next: check the route (ip route get %s), the way back, and any firewall or load balancer on either.", worst.Destination.Addr()))
+		page.Line(render.Plain, fmt.Sprintf("Packets get no answer on the way. Next: check the route (ip route get %s), the way back, and any firewall or load balancer on either.", worst.Destination.Addr()))
 	}
 	if s.Lost > 0 {
-		page.Line(answer.Careful, fmt.Sprintf("%d events came too fast, and are not counted.", s.Lost))
+		page.Line(render.Careful, fmt.Sprintf("%d events came too fast, and are not counted.", s.Lost))
 	}
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/nodesleuth/nodesleuth/cmd/internal/answer"
+	"github.com/nodesleuth/nodesleuth/agent/render"
 	"github.com/nodesleuth/nodesleuth/cmd/internal/version"
 	"github.com/nodesleuth/nodesleuth/probes/journal"
 	"github.com/nodesleuth/nodesleuth/probes/volumehealth"
@@ -23,7 +23,7 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	err := newRootCommand().ExecuteContext(ctx)
 	stop()
-	os.Exit(answer.ExitStatus(err, "nodesleuth", os.Stderr))
+	os.Exit(render.ExitStatus(err, "nodesleuth", os.Stderr))
 }
 
 func newRootCommand() *cobra.Command {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/cmd/internal/answer"
+	"github.com/nodesleuth/nodesleuth/agent/render"
 )
 
 func execute(t *testing.T, args string) (string, error) {
@@ -72,7 +72,7 @@ func TestBadInputNamesTheCauseAndTheFix(t *testing.T) {
 	} {
 		var stderr strings.Builder
 		_, err := execute(t, args)
-		if answer.ExitStatus(err, "nodesleuth", &stderr) != 2 || !strings.Contains(stderr.String(), want) || strings.Count(stderr.String(), "REDACTED") != strings.Count(want, "REDACTED") {
+		if render.ExitStatus(err, "nodesleuth", &stderr) != 2 || !strings.Contains(stderr.String(), want) || strings.Count(stderr.String(), "REDACTED") != strings.Count(want, "REDACTED") {
 			t.Errorf("%s: got %q, want %q", args, &stderr, want)
 		}
 	}

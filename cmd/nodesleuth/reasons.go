@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/cmd/internal/runbook"
+	"github.com/nodesleuth/nodesleuth/agent/render/runbook"
 )
 
 func newReasonsCommand() *cobra.Command {

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/nodesleuth/nodesleuth/cmd/internal/uninstall"
+	"github.com/nodesleuth/nodesleuth/agent/uninstall"
 )
 
 func newRemoveConditionsCommand() *cobra.Command {

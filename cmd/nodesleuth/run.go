@@ -18,7 +18,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/nodesleuth/nodesleuth/agent"
-	"github.com/nodesleuth/nodesleuth/agent/state"
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/cmd/internal/version"
 	"github.com/nodesleuth/nodesleuth/probes/kubelet"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
@@ -65,7 +65,7 @@ func newRunCommand() *cobra.Command {
 	settings.addFlag(cmd)
 	flags := cmd.Flags()
 	flags.BoolVar(&options.DryRun, "dry-run", false, "write nothing to the cluster, and log what would be written")
-	flags.IntVar(&options.StatePort, "state-port", state.DefaultPort, "the `port` on 127.0.0.1 at which kubectl sleuth reads the agent's state; 0 for none")
+	flags.IntVar(&options.StatePort, "state-port", api.DefaultPort, "the `port` on 127.0.0.1 at which kubectl sleuth reads the agent's state; 0 for none")
 	flags.StringVar(&options.MetricsAddress, "metrics-address", defaultMetricsAddress, "the `HOST:PORT` of /metrics and /healthz; empty for none")
 	flags.StringVar(&level, "log-level", "info", "the least `level` to log: debug, info, warn or error")
 	return cmd

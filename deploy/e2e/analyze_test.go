@@ -11,8 +11,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/agent/state"
 )
 
 // analyze feeds the kubelet's journal to nodesleuth analyze, until that gives the reason first
@@ -38,7 +38,7 @@ func (n *node) analyze(reason diagnose.Reason, parts ...string) {
 		if err != nil {
 			return err
 		}
-		var page struct{ Findings []state.Finding }
+		var page struct{ Findings []api.Finding }
 		if err := json.Unmarshal(out, &page); err != nil || len(page.Findings) == 0 || page.Findings[0].Reason != reason {
 			return errors.Join(err, fmt.Errorf("analyze does not give %s first: %s", reason, out))
 		}

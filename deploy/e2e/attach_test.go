@@ -12,8 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/agent/state"
 	"github.com/nodesleuth/nodesleuth/deploy/lab"
 )
 
@@ -41,7 +41,7 @@ func TestVolumeAttachedElsewhere(t *testing.T) {
 	pod.Spec.Containers[0].Command = []string{"/bin/busybox", "sh", "-c", "while echo row >>/data/table; do /bin/busybox sleep 1; done"}
 	must(t, n.cluster.Create(ctx, pod))
 	must(t, n.cluster.AwaitRunning(ctx, dead.Name, "db"))
-	n.awaitVerdict("pv-casualty-db", dead.Name, state.InUse, "casualty/db")
+	n.awaitVerdict("pv-casualty-db", dead.Name, api.InUse, "casualty/db")
 
 	must(t, driver.EvictAttacher(ctx, n.Name))
 	must(t, dead.Isolate(ctx))
@@ -88,7 +88,7 @@ func TestVolumeDetachStuck(t *testing.T) {
 	driver.FailDetach("the array does not answer")
 	n.deletePods("first")
 	n.awaitDetaching("pv-returning-db")
-	n.awaitVerdict("pv-returning-db", n.Name, state.Released)
+	n.awaitVerdict("pv-returning-db", n.Name, api.Released)
 	must(t, n.cluster.Create(ctx, n.Pod("second", claim)))
 	began := time.Now()
 	n.awaitEvent("Pod/second", string(reason))

@@ -11,8 +11,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/agent/state"
 )
 
 // check runs nodesleuth check on the worker, with no credentials, until it gives this reason first, with all the parts.
@@ -33,7 +33,7 @@ func (n *node) checkWith(flags []string, reason diagnose.Reason, parts ...string
 	n.t.Helper()
 	await(n.t, func(ctx context.Context) error {
 		out, err := n.Run(ctx, append([]string{agentBinary, "check", "--output=json"}, flags...)...)
-		var seen state.Node
+		var seen api.Node
 		if statusOf(err) != 1 || json.Unmarshal([]byte(out), &seen) != nil || len(seen.Findings) == 0 || seen.Findings[0].Reason != reason {
 			return errors.Join(err, fmt.Errorf("check does not give %s first, with exit status 1: %s", reason, out))
 		}

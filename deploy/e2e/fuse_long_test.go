@@ -11,8 +11,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/agent/state"
 	"github.com/nodesleuth/nodesleuth/deploy/lab"
 )
 
@@ -74,7 +74,7 @@ func testFUSE(n *node, fusectl bool) {
 	n.deletePods("hung")
 	must(t, n.cluster.AwaitGone(ctx, n.Name, "hung"))
 	await(t, func(ctx context.Context) error {
-		answer, err := lab.AskLoopback[state.Node](ctx, n.Host, state.DefaultPort, state.NodePath)
+		answer, err := lab.AskLoopback[api.Node](ctx, n.Host, api.DefaultPort, api.NodePath)
 		return errors.Join(err, mentions(fmt.Sprint(answer.Findings), "-hung (fuse.lab from lab), which no pod uses but this node still has, hangs"))
 	})
 	events, err := n.events(ctx)

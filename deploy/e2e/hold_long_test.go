@@ -9,8 +9,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/agent/state"
 	"github.com/nodesleuth/nodesleuth/deploy/lab"
 )
 
@@ -24,18 +24,18 @@ func TestNoUnseenUserIsCalledReleased(t *testing.T) {
 	must(t, err)
 	n.deletePods("db")
 	must(t, n.cluster.AwaitGone(ctx, n.Name, "db"))
-	n.awaitHold(driver, "db", state.Released, disk.Path, "the kernel's own count")
+	n.awaitHold(driver, "db", api.Released, disk.Path, "the kernel's own count")
 
 	n.shell("mknod /run/disk b $(stat --format='0x%t 0x%T' " + disk.Path + ")")
 	endOpener := n.hold("opener", "exec 3<>/run/disk")
-	n.awaitHold(driver, "db", state.InUse, disk.Path+" is open, by a user that the search cannot name")
+	n.awaitHold(driver, "db", api.InUse, disk.Path+" is open, by a user that the search cannot name")
 	endOpener()
 
 	// This loop device goes with the process.
 	endLoop := n.hold("looper", "loop=$(losetup --find --show /run/disk); exec 3<$loop; losetup --detach $loop")
-	n.awaitHold(driver, "db", state.InUse, " maps "+disk.Path)
+	n.awaitHold(driver, "db", api.InUse, " maps "+disk.Path)
 	endLoop()
-	n.awaitHold(driver, "db", state.Released)
+	n.awaitHold(driver, "db", api.Released)
 
 	func() {
 		n.shell("mkswap " + disk.Path + "; swapon " + disk.Path)
@@ -43,9 +43,9 @@ func TestNoUnseenUserIsCalledReleased(t *testing.T) {
 			_, err := n.Run(context.WithoutCancel(ctx), "swapoff", disk.Path)
 			must(t, err)
 		}()
-		n.awaitHold(driver, "db", state.InUse, disk.Path+" is open exclusively", "swap")
+		n.awaitHold(driver, "db", api.InUse, disk.Path+" is open exclusively", "swap")
 	}()
-	n.awaitHold(driver, "db", state.Released)
+	n.awaitHold(driver, "db", api.Released)
 }
 
 func TestABackupPodIsNamedAndGKEsSecondMountIsNot(t *testing.T) {
@@ -73,7 +73,7 @@ func TestABackupPodIsNamedAndGKEsSecondMountIsNot(t *testing.T) {
 	n.awaitNodeWarning(reason, "volume pv-backup-db stays mounted", `It is held by an open file of "busybox" (pid `, ", pod backup/reader).")
 	n.awaitNodeWarning(reason, "volume pv-backup-staged stays staged", `It is held by the working directory of "sleep" (pid `, ", shell.service).")
 	for _, name := range []string{"db", "staged"} {
-		if told := n.awaitHold(driver, name, state.InUse); strings.Contains(told, second) {
+		if told := n.awaitHold(driver, name, api.InUse); strings.Contains(told, second) {
 			t.Error(told)
 		}
 	}

@@ -10,22 +10,22 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/agent/state"
 	"github.com/nodesleuth/nodesleuth/deploy/lab"
 )
 
 // awaitHold asks the agent about a volume of the driver, and returns its answer.
-func (n *node) awaitHold(driver *lab.CSIDriver, name string, want state.Verdict, parts ...string) string {
+func (n *node) awaitHold(driver *lab.CSIDriver, name string, want api.Verdict, parts ...string) string {
 	n.t.Helper()
-	query := state.VolumeQuery{Name: "pv-" + n.Name + "-" + name, Claim: n.Name + "/" + name, Driver: driver.Name, Handle: "vol-" + n.Name + "-" + name}
-	return n.awaitHoldFrom(func(ctx context.Context) (state.Hold, error) {
-		return lab.AskLoopback[state.Hold](ctx, n.Host, state.DefaultPort, state.HoldPath+"?"+query.Values().Encode())
+	query := api.VolumeQuery{Name: "pv-" + n.Name + "-" + name, Claim: n.Name + "/" + name, Driver: driver.Name, Handle: "vol-" + n.Name + "-" + name}
+	return n.awaitHoldFrom(func(ctx context.Context) (api.Hold, error) {
+		return lab.AskLoopback[api.Hold](ctx, n.Host, api.DefaultPort, api.HoldPath+"?"+query.Values().Encode())
 	}, want, parts...)
 }
 
 // awaitHoldFrom fails the test on any "released" on the way to another verdict.
-func (n *node) awaitHoldFrom(ask func(context.Context) (state.Hold, error), want state.Verdict, parts ...string) (told string) {
+func (n *node) awaitHoldFrom(ask func(context.Context) (api.Hold, error), want api.Verdict, parts ...string) (told string) {
 	n.t.Helper()
 	await(n.t, func(ctx context.Context) error {
 		hold, err := ask(ctx)
@@ -33,7 +33,7 @@ func (n *node) awaitHoldFrom(ask func(context.Context) (state.Hold, error), want
 			return err
 		}
 		told = fmt.Sprintf("%s is %s: %s", hold.Volume, hold.Verdict, strings.Join(hold.Because, " "))
-		if hold.Verdict == state.Released && want != state.Released {
+		if hold.Verdict == api.Released && want != api.Released {
 			n.t.Fatal(told)
 		}
 		return mentions(told, append(parts, " is "+string(want)+": ")...)
@@ -46,7 +46,7 @@ func (n *node) awaitHoldFrom(ask func(context.Context) (state.Hold, error), want
 func (n *node) awaitVolumes(want ...string) {
 	n.t.Helper()
 	await(n.t, func(ctx context.Context) error {
-		seen, err := lab.AskLoopback[state.Node](ctx, n.Host, state.DefaultPort, state.NodePath)
+		seen, err := lab.AskLoopback[api.Node](ctx, n.Host, api.DefaultPort, api.NodePath)
 		var got []string
 		for _, volume := range seen.Volumes {
 			got = append(got, volume.Name+" "+volume.Pod+" "+volume.State)
@@ -70,8 +70,8 @@ func TestTheAgentSaysWhoHoldsAVolume(t *testing.T) {
 	dirs := n.startPods(n.Pod("db", n.claimFrom(driver, "db", plain)), n.Pod("lazy", n.claimFrom(driver, "lazy", plain)),
 		n.Pod("kept", n.claimFrom(driver, "kept", plain)), n.BlockPod("raw", n.claimFrom(driver, "raw", lab.ClaimOptions{Block: true})))
 	n.awaitVolumes("pv-hold-db hold/db mounted", "pv-hold-kept hold/kept mounted", "pv-hold-lazy hold/lazy mounted", "pv-hold-raw hold/raw block")
-	n.awaitHold(driver, "db", state.InUse, "mounted for pod hold/db")
-	n.awaitHold(driver, "raw", state.InUse, "mapped as a raw device for pod hold/raw", "the kubelet's lock")
+	n.awaitHold(driver, "db", api.InUse, "mounted for pod hold/db")
+	n.awaitHold(driver, "raw", api.InUse, "mapped as a raw device for pod hold/raw", "the kubelet's lock")
 	n.wantCleanChecks("pv-hold-db", "hold/db", device("db"), "block")
 
 	// Each of these outlasts its pod, and the kubelet sees nothing wrong.
@@ -85,22 +85,22 @@ func TestTheAgentSaysWhoHoldsAVolume(t *testing.T) {
 		must(t, n.cluster.AwaitGone(ctx, n.Name, name))
 	}
 	n.awaitVolumes()
-	n.awaitHold(driver, "lazy", state.InUse, `an open file of "sleep" (pid `, "writer.service", "ext4 filesystem on "+device("lazy")+" is live")
-	n.awaitHold(driver, "raw", state.InUse, `an open file of "sleep" (pid `, "opener.service")
-	n.awaitHold(driver, "kept", state.InUse, `the mount namespace of "sleep" (pid `, "copier.service")
-	n.awaitHold(driver, "db", state.Released, device("db"))
+	n.awaitHold(driver, "lazy", api.InUse, `an open file of "sleep" (pid `, "writer.service", "ext4 filesystem on "+device("lazy")+" is live")
+	n.awaitHold(driver, "raw", api.InUse, `an open file of "sleep" (pid `, "opener.service")
+	n.awaitHold(driver, "kept", api.InUse, `the mount namespace of "sleep" (pid `, "copier.service")
+	n.awaitHold(driver, "db", api.Released, device("db"))
 
 	endWriter()
 	endOpener()
 	endNamespace()
 	for _, name := range []string{"lazy", "raw", "kept"} {
-		n.awaitHold(driver, name, state.Released, device(name))
+		n.awaitHold(driver, name, api.Released, device(name))
 	}
 
 	// Nothing on a loop device names its volume, so the next agent cannot tell.
 	_, err := n.cluster.Kubectl(ctx, "delete", "pod", "--namespace=nodesleuth", "--field-selector=spec.nodeName="+n.Name)
 	must(t, err)
-	n.awaitHold(driver, "db", state.Unknown, "does not know which device")
+	n.awaitHold(driver, "db", api.Unknown, "does not know which device")
 
 	// check must tell a slow mount from one that hangs, and must not hang with it.
 	share, _ := n.startOnFUSE("share")

@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/agent/state"
 )
 
 // pluginResources are those that docs/plugin.md asks for.
@@ -64,7 +64,7 @@ func (n *node) releasesOnlyOnFullSight(volume string) {
 	reader := n.newReader(n.Name+"-reader", pluginResources, "")
 	n.awaitOutput([]string{"volume", volume, reader}, "Verdict on "+n.Name+": UNKNOWN", `"pods/portforward"`)
 	n.bindAgentRole(n.Name + "-reader")
-	n.awaitVerdictFor([]string{reader}, volume, n.Name, state.Released)
+	n.awaitVerdictFor([]string{reader}, volume, n.Name, api.Released)
 	for resource, doubt := range map[string][]string{
 		"pods":  {"The agent finds no use of it", "The pods could not be read"},
 		"nodes": {"the answer cannot be verified", "The Node could not be read"},
@@ -72,7 +72,7 @@ func (n *node) releasesOnlyOnFullSight(volume string) {
 		user := n.Name + "-no-" + resource
 		flag := n.newReader(user, strings.Replace(pluginResources, resource+",", "", 1), "")
 		n.bindAgentRole(user)
-		n.awaitVerdictFor([]string{flag}, volume, n.Name, state.Unknown, doubt...)
+		n.awaitVerdictFor([]string{flag}, volume, n.Name, api.Unknown, doubt...)
 	}
 }
 

@@ -16,8 +16,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/agent/state"
 	"github.com/nodesleuth/nodesleuth/deploy/lab"
 )
 
@@ -76,7 +76,7 @@ func TestASilentMachineIsFenced(t *testing.T) {
 	stays := n.Pod("stays", n.claimFrom(driver, "stays", lab.ClaimOptions{}))
 	stays.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 	n.startPods(n.Pod("db", n.claimFrom(driver, "db", lab.ClaimOptions{})), stays)
-	n.awaitVerdict("pv-fenced-db", n.Name, state.InUse)
+	n.awaitVerdict("pv-fenced-db", n.Name, api.InUse)
 	driver.StopAttacher()
 	must(t, n.PowerOff())
 	n.awaitNotReady()

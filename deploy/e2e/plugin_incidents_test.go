@@ -11,8 +11,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/agent/state"
 	"github.com/nodesleuth/nodesleuth/deploy/lab"
 )
 
@@ -68,9 +68,9 @@ func (n *node) logEvents(namespace, pod string) {
 }
 
 // wantFinding requires that one of the findings has the reason, and all the parts in its message or its steps.
-func (n *node) wantFinding(findings []state.Finding, reason diagnose.Reason, parts ...string) {
+func (n *node) wantFinding(findings []api.Finding, reason diagnose.Reason, parts ...string) {
 	n.t.Helper()
-	if !slices.ContainsFunc(findings, func(f state.Finding) bool {
+	if !slices.ContainsFunc(findings, func(f api.Finding) bool {
 		return f.Reason == reason && mentions(f.Message+strings.Join(slices.Concat(f.SafeSteps, f.RiskySteps), " "), parts...) == nil
 	}) {
 		n.t.Errorf("no finding %s has %q: %+v", reason, parts, findings)

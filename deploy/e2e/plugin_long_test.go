@@ -5,7 +5,7 @@ package e2e
 import (
 	"testing"
 
-	"github.com/nodesleuth/nodesleuth/agent/state"
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/deploy/lab"
 )
 
@@ -20,8 +20,8 @@ func TestPluginVerdicts(t *testing.T) {
 	driver := n.startDriver()
 	n.startPods(n.Pod("lazy", n.claimFrom(driver, "lazy", lab.ClaimOptions{})), n.BlockPod("raw", n.claimFrom(driver, "raw", lab.ClaimOptions{Block: true})))
 	const lazy, raw = "pv-verdicts-lazy", "pv-verdicts-raw"
-	n.awaitVerdict(lazy, n.Name, state.InUse, "verdicts/lazy")
-	n.awaitVerdict(raw, n.Name, state.InUse, "verdicts/raw")
+	n.awaitVerdict(lazy, n.Name, api.InUse, "verdicts/lazy")
+	n.awaitVerdict(raw, n.Name, api.InUse, "verdicts/raw")
 	must(t, driver.EvictAttacher(ctx, n.Name))
 	n.kubectl("create", "poddisruptionbudget", "attacher", "--selector=app=csi-controller", "--max-unavailable=1", "--namespace", n.Name)
 
@@ -37,17 +37,17 @@ func TestPluginVerdicts(t *testing.T) {
 		must(t, n.cluster.AwaitGone(ctx, n.Name, pod))
 		n.awaitDetaching("pv-verdicts-" + pod)
 	}
-	n.awaitVerdict(lazy, n.Name, state.InUse)
-	n.awaitVerdict(raw, n.Name, state.InUse, "copier.service")
+	n.awaitVerdict(lazy, n.Name, api.InUse)
+	n.awaitVerdict(raw, n.Name, api.InUse, "copier.service")
 	must(t, mentions(n.sleuth(1, "volume", lazy), "VolumeDetachStuck: ", "force no detach", "It has a single replica.\n"))
 
 	endLazy()
 	endRaw()
-	n.awaitVerdict(lazy, n.Name, state.Released)
+	n.awaitVerdict(lazy, n.Name, api.Released)
 	// The kubelet of 1.17 leaves this behind, and the agent cannot tell it from a teardown that is under way.
 	_, err = n.Run(ctx, "rm", "--force", "--recursive", "--one-file-system", "/var/lib/kubelet/plugins/kubernetes.io/csi/volumeDevices/"+raw)
 	must(t, err)
-	n.awaitVerdict(raw, n.Name, state.Released)
+	n.awaitVerdict(raw, n.Name, api.Released)
 	must(t, wantAllSeen(sleuthJSON[pluginReport](n, "volume")))
 	must(t, wantAllSeen(sleuthJSON[pluginReport](n, "nodes")))
 	n.releasesOnlyOnFullSight(lazy)

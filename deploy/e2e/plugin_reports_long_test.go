@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/agent/state"
 	"github.com/nodesleuth/nodesleuth/deploy/lab"
 )
 
@@ -21,7 +21,7 @@ func (n *node) awaitReported(reason diagnose.Reason, pod string, args ...string)
 	pod = n.Name + "/" + pod
 	await(n.t, func(context.Context) error {
 		report, err := sleuthJSON[pluginReport](n, args...)
-		if slices.ContainsFunc(report.Findings, func(f state.Finding) bool {
+		if slices.ContainsFunc(report.Findings, func(f api.Finding) bool {
 			return f.Reason == reason && (slices.Contains(f.Pods, pod) || strings.Contains(f.Message, pod))
 		}) {
 			return nil

@@ -15,8 +15,8 @@ import (
 
 	utilversion "k8s.io/apimachinery/pkg/util/version"
 
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/agent/state"
 )
 
 func pluginBinary() string { return filepath.Join(filepath.Dir(agentBinary), "kubectl-sleuth") }
@@ -55,11 +55,11 @@ func sleuthJSON[Report any](n *node, args ...string) (report Report, err error) 
 
 // pluginReport has some of the fields of each command's JSON, spelled here as docs/plugin.md gives them.
 type pluginReport struct {
-	Findings []state.Finding
+	Findings []api.Finding
 	Unseen   []string
 	Holders  []struct {
 		Node    string
-		Verdict state.Verdict
+		Verdict api.Verdict
 		Because []string
 	}
 	Causes []struct {
@@ -83,13 +83,13 @@ func minorOf(t *testing.T, release string) uint {
 	return parsed.Minor()
 }
 
-func (n *node) awaitVerdict(volume, on string, want state.Verdict, because ...string) {
+func (n *node) awaitVerdict(volume, on string, want api.Verdict, because ...string) {
 	n.t.Helper()
 	n.awaitVerdictFor(nil, volume, on, want, because...)
 }
 
 // awaitVerdictFor fails at once on a "released" that it does not wait for.
-func (n *node) awaitVerdictFor(flags []string, volume, on string, want state.Verdict, because ...string) {
+func (n *node) awaitVerdictFor(flags []string, volume, on string, want api.Verdict, because ...string) {
 	n.t.Helper()
 	await(n.t, func(context.Context) error {
 		report, err := sleuthJSON[pluginReport](n, append([]string{"volume", volume}, flags...)...)
@@ -97,7 +97,7 @@ func (n *node) awaitVerdictFor(flags []string, volume, on string, want state.Ver
 			if holder.Node != on {
 				continue
 			}
-			if holder.Verdict == state.Released && want != state.Released {
+			if holder.Verdict == api.Released && want != api.Released {
 				n.t.Fatalf("%s is wrongly released: %+v", volume, holder)
 			}
 			if holder.Verdict == want && mentions(strings.Join(holder.Because, " "), because...) == nil {

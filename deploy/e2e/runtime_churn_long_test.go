@@ -14,8 +14,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/agent/state"
 )
 
 const (
@@ -140,7 +140,7 @@ func TestChurnWhereTheAgentCannotRun(t *testing.T) {
 	}
 	await(t, func(context.Context) error {
 		pod, err := sleuthJSON[pluginReport](n, "pod", "--namespace="+n.Name, "web")
-		if !slices.ContainsFunc(pod.Findings, func(f state.Finding) bool { return f.Reason == reason }) {
+		if !slices.ContainsFunc(pod.Findings, func(f api.Finding) bool { return f.Reason == reason }) {
 			return errors.Join(err, fmt.Errorf("the findings are %+v", pod.Findings))
 		}
 		return nil

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/nodesleuth/nodesleuth/agent/state"
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/deploy/lab"
 )
 
@@ -54,42 +54,42 @@ func TestVerdictsOnRealSCSIDisks(t *testing.T) {
 	must(t, err)
 	must(t, pod.Start(ctx, disk))
 	c.startAgent()
-	query := state.VolumeQuery{Name: pod.Volume, Claim: "scsi/db"}
-	awaitHold := func(want state.Verdict, parts ...string) {
+	query := api.VolumeQuery{Name: pod.Volume, Claim: "scsi/db"}
+	awaitHold := func(want api.Verdict, parts ...string) {
 		t.Helper()
-		c.awaitHoldFrom(func(ctx context.Context) (hold state.Hold, err error) {
-			answer, err := guest.Run(ctx, fmt.Sprintf("/run/busybox wget -qO- 'http://127.0.0.1:%d%s?%s'", state.DefaultPort, state.HoldPath, query.Values().Encode()))
+		c.awaitHoldFrom(func(ctx context.Context) (hold api.Hold, err error) {
+			answer, err := guest.Run(ctx, fmt.Sprintf("/run/busybox wget -qO- 'http://127.0.0.1:%d%s?%s'", api.DefaultPort, api.HoldPath, query.Values().Encode()))
 			if err == nil {
 				err = json.Unmarshal([]byte(answer), &hold)
 			}
 			return hold, err
 		}, want, parts...)
 	}
-	awaitHold(state.InUse, "mounted for pod scsi/db")
+	awaitHold(api.InUse, "mounted for pod scsi/db")
 	must(t, pod.Remove(ctx))
 	c.inGuest("rm -r /var/lib/kubelet/pods/* /var/lib/kubelet/plugins")
-	awaitHold(state.Released, disk)
+	awaitHold(api.Released, disk)
 
 	c.inGuest(fmt.Sprintf("mkfs.ext4 -q %s; mkdir /run/twin; mount -t ext4 %[1]s /run/twin", twin))
-	awaitHold(state.Unknown, twin+", which has the volume's WWID")
+	awaitHold(api.Unknown, twin+", which has the volume's WWID")
 	c.inGuest("umount /run/twin")
 
 	const store = "/sys/kernel/config/target/core/iblock_3/disk"
 	c.inGuest(fmt.Sprintf("mkdir -p %s; echo udev_path=%s >%[1]s/control; echo 1 >%[1]s/enable", store, disk))
-	awaitHold(state.InUse, disk+" is open exclusively")
+	awaitHold(api.InUse, disk+" is open exclusively")
 	c.inGuest("rmdir " + store)
 
 	loop := strings.TrimSpace(c.inGuest("/bin/mknod /run/disk b $(/usr/bin/stat --format='0x%t 0x%T' " + disk + "); /sbin/losetup --find --show /run/disk"))
-	awaitHold(state.InUse, loop+" maps "+disk)
+	awaitHold(api.InUse, loop+" maps "+disk)
 	c.inGuest("/sbin/losetup --detach " + loop)
 
 	generic := "/dev/$(ls /sys/class/block/" + strings.TrimPrefix(disk, "/dev/") + "/device/scsi_generic)"
 	c.inGuest("exec 3<>" + generic + "; /bin/sleep 100000 >/dev/null 2>&1 & echo $! >/run/generic.pid")
-	awaitHold(state.InUse, `an open file of "sleep"`)
+	awaitHold(api.InUse, `an open file of "sleep"`)
 	c.inGuest("kill $(cat /run/generic.pid)")
-	awaitHold(state.Released, disk)
+	awaitHold(api.Released, disk)
 
 	c.inGuest("mkdir /run/made; mount -t tmpfs made /run/made; /bin/mknod /run/made/generic c $(/usr/bin/stat --format='0x%t 0x%T' " + generic + ")")
 	c.inGuest("exec 3<>/run/made/generic; /bin/sleep 100000 >/dev/null 2>&1 & echo $! >/run/generic.pid")
-	awaitHold(state.InUse, `an open file of "sleep"`)
+	awaitHold(api.InUse, `an open file of "sleep"`)
 }

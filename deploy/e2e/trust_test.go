@@ -18,22 +18,22 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/signing"
-	"github.com/nodesleuth/nodesleuth/agent/state"
 	"github.com/nodesleuth/nodesleuth/deploy/lab"
 )
 
 func TestOnlyTheAgentCanReleaseAVolume(t *testing.T) {
-	const volume, otherPort = "pv-standin-db", state.DefaultPort + 10
+	const volume, otherPort = "pv-standin-db", api.DefaultPort + 10
 	n, ctx := newNode(t, current, "standin"), t.Context()
 	driver := n.startDriver()
 	n.startPods(n.Pod("db", n.claimFrom(driver, "db", lab.ClaimOptions{})))
-	n.awaitVerdict(volume, n.Name, state.InUse)
+	n.awaitVerdict(volume, n.Name, api.InUse)
 	n.deletePods("db")
 
 	direct := []string{"--node=" + n.Name}
-	via := func(handler http.HandlerFunc, want state.Verdict, because ...string) {
+	via := func(handler http.HandlerFunc, want api.Verdict, because ...string) {
 		t.Helper()
 		standIn, err := n.ServeLoopback(ctx, otherPort, handler)
 		must(t, err)
@@ -42,7 +42,7 @@ func TestOnlyTheAgentCanReleaseAVolume(t *testing.T) {
 	}
 	ask := func(r *http.Request) *httptest.ResponseRecorder {
 		answer := httptest.NewRecorder()
-		n.RelayTo(state.DefaultPort).ServeHTTP(answer, r)
+		n.RelayTo(api.DefaultPort).ServeHTTP(answer, r)
 		return answer
 	}
 	give := func(w http.ResponseWriter, answer *httptest.ResponseRecorder, body string) {
@@ -60,24 +60,24 @@ func TestOnlyTheAgentCanReleaseAVolume(t *testing.T) {
 		}
 		give(w, answer, answer.Body.String())
 	}
-	via(relay, state.Released)
+	via(relay, api.Released)
 	replay := func(w http.ResponseWriter, _ *http.Request) { give(w, released.Load(), released.Load().Body.String()) }
 
 	// Nothing in the API shows this use, so the verdict rests on the port alone.
 	disk, err := driver.Disk("vol-standin-db")
 	must(t, err)
 	defer n.hold("writer", "exec 3<>"+disk.Path)()
-	via(relay, state.InUse, "writer.service")
+	via(relay, api.InUse, "writer.service")
 	const mismatch = "does not match its signature"
-	via(replay, state.Unknown, mismatch)
+	via(replay, api.Unknown, mismatch)
 	via(func(w http.ResponseWriter, r *http.Request) {
 		answer := ask(r)
 		give(w, answer, strings.Replace(answer.Body.String(), `"in use"`, `"released"`, 1))
-	}, state.Unknown, mismatch)
+	}, api.Unknown, mismatch)
 	via(func(w http.ResponseWriter, r *http.Request) {
 		r.URL.RawQuery = "name=" + volume
 		relay(w, r)
-	}, state.Unknown, mismatch)
+	}, api.Unknown, mismatch)
 
 	// The agent's own port is free while it restarts.
 	lie := func(w http.ResponseWriter, _ *http.Request) {
@@ -89,16 +89,16 @@ func TestOnlyTheAgentCanReleaseAVolume(t *testing.T) {
 	go func() {
 		taken <- wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, 2*time.Minute, true, func(ctx context.Context) (bool, error) {
 			var inUse error
-			standIn, inUse = n.ServeLoopback(ctx, state.DefaultPort, http.HandlerFunc(lie))
+			standIn, inUse = n.ServeLoopback(ctx, api.DefaultPort, http.HandlerFunc(lie))
 			return inUse == nil, nil
 		})
 	}()
 	n.killAgentsContainer()
 	must(t, <-taken)
-	n.awaitVerdictFor(direct, volume, n.Name, state.Unknown, "is not signed", fmt.Sprint("another process holds port ", state.DefaultPort))
+	n.awaitVerdictFor(direct, volume, n.Name, api.Unknown, "is not signed", fmt.Sprint("another process holds port ", api.DefaultPort))
 	must(t, standIn.Close())
 	// The next agent is believed, though nothing on a loop device tells it which volume that was.
-	n.awaitVerdictFor(direct, volume, n.Name, state.Unknown, "does not know which device")
+	n.awaitVerdictFor(direct, volume, n.Name, api.Unknown, "does not know which device")
 }
 
 // imitate writes an Event as a tenant could, with the signature of a real one.

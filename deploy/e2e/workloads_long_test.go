@@ -11,17 +11,17 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/agent/state"
 	"github.com/nodesleuth/nodesleuth/deploy/lab"
 )
 
 // awaitOneFinding waits until the agent has just one finding of the reason, and it has so many pods.
-func (n *node) awaitOneFinding(reason diagnose.Reason, pods int) (found state.Finding) {
+func (n *node) awaitOneFinding(reason diagnose.Reason, pods int) (found api.Finding) {
 	n.t.Helper()
 	await(n.t, func(ctx context.Context) error {
-		node, err := lab.AskLoopback[state.Node](ctx, n.Host, state.DefaultPort, state.NodePath)
-		findings := slices.DeleteFunc(node.Findings, func(f state.Finding) bool { return f.Reason != reason })
+		node, err := lab.AskLoopback[api.Node](ctx, n.Host, api.DefaultPort, api.NodePath)
+		findings := slices.DeleteFunc(node.Findings, func(f api.Finding) bool { return f.Reason != reason })
 		if len(findings) != 1 || len(findings[0].Pods) != pods {
 			return errors.Join(err, fmt.Errorf("the findings are %+v", findings))
 		}

@@ -17,7 +17,7 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/nodesleuth/nodesleuth/agent/state"
+	"github.com/nodesleuth/nodesleuth/agent/api"
 )
 
 func must(t *testing.T, err error) {
@@ -47,7 +47,7 @@ func isAlive() error { return nil }
 
 func TestATakenPortIsTakenOver(t *testing.T) {
 	for path, run := range map[string]func(context.Context, *net.TCPAddr, *zap.Logger){
-		state.NodePath: func(ctx context.Context, at *net.TCPAddr, log *zap.Logger) { Run(ctx, at.Port, source{}, log) },
+		api.NodePath: func(ctx context.Context, at *net.TCPAddr, log *zap.Logger) { Run(ctx, at.Port, source{}, log) },
 		"/healthz": func(ctx context.Context, at *net.TCPAddr, log *zap.Logger) {
 			Monitoring(ctx, at.String(), http.NotFoundHandler(), isAlive, log)
 		},
@@ -183,7 +183,7 @@ func TestScrapesTakeTurnsAndLivenessDoesNot(t *testing.T) {
 		for _, c := range []struct {
 			method, path string
 			want         int
-		}{{"GET", "/healthz", 503}, {"GET", "/metrics", 200}, {"POST", "/metrics", 405}, {"GET", state.NodePath, 404}, {"GET", "/debug/vars", 404}} {
+		}{{"GET", "/healthz", 503}, {"GET", "/metrics", 200}, {"POST", "/metrics", 405}, {"GET", api.NodePath, 404}, {"GET", "/debug/vars", 404}} {
 			if got := ask(c.method, c.path); got != c.want {
 				t.Errorf("%+v: got %d", c, got)
 			}

@@ -13,8 +13,8 @@ import (
 	"go.uber.org/zap"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/signing"
-	"github.com/nodesleuth/nodesleuth/agent/state"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
@@ -23,8 +23,8 @@ const answerTimeout = 25 * time.Second
 
 // Source is what is served. Its methods are called concurrently, and must return once ctx ends.
 type Source interface {
-	Node(ctx context.Context) (state.Node, error)
-	Hold(ctx context.Context, volume state.VolumeQuery) (state.Hold, error)
+	Node(ctx context.Context) (api.Node, error)
+	Hold(ctx context.Context, volume api.VolumeQuery) (api.Hold, error)
 	Sign(exchange signing.Exchange) string
 }
 
@@ -68,16 +68,16 @@ func (h handler) answer(r *http.Request) (status int, body string) {
 		return http.StatusForbidden, "ask for localhost or 127.0.0.1, and not from a web page"
 	case r.Method != http.MethodGet:
 		return http.StatusMethodNotAllowed, "the agent's state is read-only"
-	case r.URL.Path == state.NodePath:
+	case r.URL.Path == api.NodePath:
 		return reply(h.source.Node(ctx))
-	case r.URL.Path == state.HoldPath:
-		volume := state.ParseVolumeQuery(r.URL.Query())
+	case r.URL.Path == api.HoldPath:
+		volume := api.ParseVolumeQuery(r.URL.Query())
 		if len(validation.IsDNS1123Subdomain(volume.Name)) > 0 {
 			return http.StatusBadRequest, "give a PersistentVolume's name as the parameter name"
 		}
 		return reply(h.source.Hold(ctx, volume))
 	default:
-		return http.StatusNotFound, "the paths are " + state.NodePath + " and " + state.HoldPath
+		return http.StatusNotFound, "the paths are " + api.NodePath + " and " + api.HoldPath
 	}
 }
 
@@ -94,7 +94,7 @@ func isFromAPage(r *http.Request) bool {
 	return r.Header.Get("Origin") != "" || (site != "" && site != "none")
 }
 
-func reply[T state.Node | state.Hold](answer T, err error) (status int, body string) {
+func reply[T api.Node | api.Hold](answer T, err error) (status int, body string) {
 	if err != nil {
 		return http.StatusServiceUnavailable, quote.Redact(err.Error())
 	}

@@ -11,21 +11,21 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/signing"
-	"github.com/nodesleuth/nodesleuth/agent/state"
 )
 
 type source struct{ key *signing.Key }
 
 func (s source) Sign(e signing.Exchange) string { return s.key.SignExchange(e) }
 
-func (source) Node(context.Context) (state.Node, error) { return state.Node{Node: "worker-1"}, nil }
+func (source) Node(context.Context) (api.Node, error) { return api.Node{Node: "worker-1"}, nil }
 
-func (source) Hold(_ context.Context, volume state.VolumeQuery) (state.Hold, error) {
+func (source) Hold(_ context.Context, volume api.VolumeQuery) (api.Hold, error) {
 	if volume.Name == "early" {
-		return state.Hold{}, errors.New("still starting")
+		return api.Hold{}, errors.New("still starting")
 	}
-	return state.Hold{Volume: volume.Name, Because: []string{volume.Handle}}, nil
+	return api.Hold{Volume: volume.Name, Because: []string{volume.Handle}}, nil
 }
 
 func TestRequests(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/nodesleuth/nodesleuth/cmd/internal/answer"
+	"github.com/nodesleuth/nodesleuth/agent/render"
 )
 
 const page = `%s %s
@@ -18,7 +18,7 @@ const page = `%s %s
 
 // NewCommand returns the subcommand "version".
 func NewCommand() *cobra.Command {
-	var format answer.Format
+	var format render.Format
 	cmd := &cobra.Command{
 		Use:               "version",
 		Short:             "Print what this program was built from",
@@ -26,8 +26,8 @@ func NewCommand() *cobra.Command {
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			info := Get()
-			if format == answer.JSON {
-				return answer.WriteJSON(cmd.OutOrStdout(), info)
+			if format == render.JSON {
+				return render.WriteJSON(cmd.OutOrStdout(), info)
 			}
 			_, err := fmt.Fprintf(cmd.OutOrStdout(), page, cmd.Root().DisplayName(), info.Version, info.Commit, info.Tree, info.GoVersion, info.Platform, info.Cgo)
 			return err

@@ -1,0 +1,114 @@
+package analyze
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/api"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/render"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// Report is what analyze prints.
+type Report struct {
+	Findings []savedFinding `json:"findings"`
+	// Nodes has those that the lines name, with or without findings.
+	Nodes      []string `json:"nodes"`
+	Lines      int      `json:"lines"`
+	Recognised int      `json:"recognised"`
+	PassedOver int      `json:"passedOver"`
+	Warnings   []string `json:"warnings"`
+	// Unverified quotes the Events in nodesleuth's name.
+	Unverified []string `json:"unverified"`
+}
+
+// Outcome does not pass over an Event that tells of a problem, though it cannot be verified.
+func (a *Report) Outcome() error {
+	if len(a.Findings) == 0 && len(a.Unverified) > 0 {
+		return render.ErrUnverified
+	}
+	return render.Outcome(len(a.Findings))
+}
+
+type savedFinding struct {
+	api.Finding
+	Over bool `json:"over"`
+	// Input tells apart the logs of nodes whose names are not known.
+	Input string `json:"input,omitempty"`
+
+	saved diagnose.SavedFinding
+}
+
+func (a *Report) judge(logs []facts.SavedLog) {
+	a.Findings, a.Nodes, a.Unverified = []savedFinding{}, []string{}, append([]string{}, a.Unverified...)
+	for _, log := range logs {
+		if log.Node != "" {
+			a.Nodes = append(a.Nodes, log.Node)
+		}
+		verdict := diagnose.Review(log)
+		a.PassedOver += verdict.PassedOver
+		for _, saved := range verdict.Findings {
+			f := savedFinding{Finding: api.NewFinding(saved.Finding, log.Node), Over: saved.Over, saved: saved}
+			f.Pods, f.Evidence, f.Count = append(f.Pods, saved.PodNames...), append(f.Evidence, saved.Quotes...), saved.Lines.Count
+			if facts.IsDated(saved.Lines.Last) {
+				f.Last = saved.Lines.Last.UTC().Truncate(time.Second)
+			}
+			if len(logs) > 1 {
+				f.Input = log.Input
+			}
+			a.Findings = append(a.Findings, f)
+		}
+	}
+	slices.SortStableFunc(a.Findings, func(a, b savedFinding) int { return diagnose.CompareSaved(a.saved, b.saved) })
+}
+
+func (f savedFinding) place() string {
+	switch {
+	case f.Node != "":
+		return "Node " + f.Node
+	case f.Input != "":
+		return "The node of " + f.Input
+	default:
+		return "No node named"
+	}
+}
+
+// Print goes by node, starting with the one that has the root-most cause. It gives a reason's steps once.
+func (a *Report) Print(page *render.Page) error {
+	var places []string
+	byPlace := map[string][]savedFinding{}
+	for _, f := range a.Findings {
+		if byPlace[f.place()] = append(byPlace[f.place()], f); len(byPlace[f.place()]) == 1 {
+			places = append(places, f.place())
+		}
+	}
+	advised := map[string]bool{}
+	for _, place := range places {
+		if len(places) > 1 {
+			page.Gap()
+			page.Line(render.Strong, "== "+place)
+		}
+		for _, f := range byPlace[place] {
+			steps := strings.Join(f.SafeSteps, "\n")
+			if advised[steps] {
+				f.SafeSteps, f.RiskySteps = []string{fmt.Sprintf("As for %s above.", f.Reason)}, nil
+			}
+			advised[steps] = true
+			page.Finding(f.Finding)
+		}
+	}
+	page.Unverified(a.Unverified)
+	if len(a.Findings) == 0 && len(a.Unverified) > 0 {
+		page.Gap()
+		page.Line(render.Careful, "Nothing else in these lines shows a cause. kubectl sleuth pod NAME can verify those Events.")
+	} else if len(a.Findings) == 0 {
+		page.Line(render.Good, "No cause found in these lines. A hung mount or a missing attacher may log nothing: kubectl sleuth pod NAME looks further.")
+	}
+	page.Gap()
+	page.Line(render.Plain, fmt.Sprintf("Lines read: %d. Messages recognised: %d. Routine or brief errors passed over: %d.", a.Lines, a.Recognised, a.PassedOver))
+	page.List(render.Careful, "Warnings", a.Warnings)
+	return page.Flush()
+}

@@ -1,0 +1,81 @@
+package render
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/nodesleuth/nodesleuth/agent/api"
+)
+
+// Check prints the answer of nodesleuth check, and returns its outcome.
+func Check(out io.Writer, format Format, checked api.Check) (err error) {
+	if format == JSON {
+		err = WriteJSON(out, checked)
+	} else {
+		page := NewPage(out)
+		describeCheck(page, checked)
+		err = page.Flush()
+	}
+	if err == nil && checked.Blind && len(checked.Findings) == 0 {
+		return errors.New("nothing was found, but not everything could be seen")
+	}
+	return cmp.Or(err, Outcome(len(checked.Findings)))
+}
+
+func describeCheck(page *Page, checked api.Check) {
+	switch name := checked.Node.Node; {
+	case len(checked.Findings) > 0:
+		for _, finding := range checked.Findings {
+			page.Finding(finding)
+		}
+	case checked.Blind:
+		page.Line(Careful, fmt.Sprintf("Cannot tell whether %s is healthy: see what was not checked, and which probes are blind.", name))
+	case len(checked.Unchecked) > 0:
+		page.Line(Good, fmt.Sprintf("No problem found on %s, in what could be checked.", name))
+	default:
+		page.Line(Good, fmt.Sprintf("No problem found on %s.", name))
+	}
+
+	var gaps []string
+	for _, gap := range checked.Unchecked {
+		reasons := make([]string, len(gap.Reasons))
+		for i, reason := range gap.Reasons {
+			reasons[i] = string(reason)
+		}
+		gaps = append(gaps, strings.Join(reasons, ", ")+": "+gap.Because)
+	}
+	page.List(Careful, "Not checked", gaps)
+
+	var probes []Row
+	for _, probe := range checked.Probes {
+		switch {
+		case probe.Working:
+			probes = append(probes, Row{Cells: []string{probe.Name, "works"}})
+		case probe.Off:
+			probes = append(probes, Row{Cells: []string{probe.Name, "off: " + probe.Failure}})
+		default:
+			probes = append(probes, Row{Tone: Careful, Cells: []string{probe.Name, "blind: " + probe.Failure}})
+		}
+	}
+	page.Table([]string{"PROBE", "HEALTH"}, probes)
+	if len(checked.Volumes) > 0 {
+		page.Table([]string{"VOLUME", "POD", "DEVICE", "STATE"}, volumeRows(checked.Volumes))
+	}
+}
+
+func volumeRows(volumes []api.Volume) (rows []Row) {
+	for _, volume := range volumes {
+		tone, status := Plain, volume.State
+		if volume.ReadOnly {
+			status += " read-only"
+		}
+		if volume.Problem != "" {
+			tone, status = Bad, status+", "+volume.Problem
+		}
+		rows = append(rows, Row{Tone: tone, Cells: []string{volume.Name, cmp.Or(volume.Pod, volume.PodUID, "-"), cmp.Or(volume.Device, "-"), status}})
+	}
+	return rows
+}
