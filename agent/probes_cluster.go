@@ -44,6 +44,7 @@ func (p *clusterProbes) start(ctx context.Context, running *sync.WaitGroup) {
 func (p *clusterProbes) observe(snapshot *facts.Snapshot, found kubelet.Kubelet, now time.Time) {
 	snapshot.PodWatch = p.pods.Compare(pods.OnNode{HostRoot: p.hostRoot, KubeletDir: kubeletDir(p.hostRoot, found), Log: snapshot.Log}, now)
 	snapshot.Pods = p.pods.Observe()
+	snapshot.Pods.Awaited = p.pods.Awaited(now)
 	snapshot.APIServers = p.servers.Observe()
 	snapshot.Node.ServerMinor = int(p.serverMinor.Load())
 }

@@ -36,6 +36,7 @@ type story struct {
 	says predicate
 	// used and unused name the volumes that its pods have, and those that no pod does.
 	used, unused []string
+	whyUnused    string
 }
 
 // tell gives one finding for each subject, and one for each pod whose own spec defines its volume.
@@ -75,7 +76,7 @@ func (s *story) add(a ailment, use volumeUse, harmed bool, says predicate) {
 		volume += " (" + a.where + ")"
 	}
 	if !harmed {
-		s.unused = append(s.unused, volume)
+		s.unused, s.whyUnused = append(s.unused, volume), use.withoutPod()
 		return
 	}
 	s.used = append(s.used, volume)
@@ -89,12 +90,12 @@ func (s *story) finding() Finding {
 	used := sortedSet(s.used)
 	unused := slices.DeleteFunc(sortedSet(s.unused), func(name string) bool { return slices.Contains(used, name) })
 	if len(used) == 0 {
-		s.Summary = fmt.Sprintf("%s, %s, %s.", nameVolumes(unused), stillHere, agree(len(unused), s.says.one, s.says.many))
+		s.Summary = fmt.Sprintf("%s, %s, %s.", nameVolumes(unused), s.whyUnused, agree(len(unused), s.says.one, s.says.many))
 		return s.Finding
 	}
 	s.Summary = fmt.Sprintf("%s of %s %s.", nameVolumes(used), namePods(s.Pods), agree(len(used), s.says.one, s.says.many))
 	if len(unused) > 0 {
-		s.Summary += fmt.Sprintf(" The same goes for %s, %s.", nameVolumes(unused), stillHere)
+		s.Summary += fmt.Sprintf(" The same goes for %s, %s.", nameVolumes(unused), s.whyUnused)
 	}
 	return s.Finding
 }

@@ -117,7 +117,11 @@ func (s survey) clause() string {
 	case total == 0:
 		return ""
 	case s.lacksEtcd():
-		return fmt.Sprintf(", and etcd fails at %d of %d %s (%s)", failing, total, noun, list(addressesOf(s.failing)))
+		clause := fmt.Sprintf(", and etcd fails at %d of %d %s (%s)", failing, total, noun, list(addressesOf(s.failing)))
+		if failing < total {
+			clause += " while " + agree(total-failing, "the other answers", "the others answer") + " directly"
+		}
+		return clause
 	case total == 1:
 		return fmt.Sprintf(", and the %s %s directly", noun, agree(failing, "does not answer", "answers"))
 	case failing == 0:
@@ -139,6 +143,14 @@ func (s survey) lacksEtcd() bool {
 
 func isUnreachable(dials []facts.Dial) bool {
 	return !slices.ContainsFunc(dials, func(d facts.Dial) bool { return d.Outcome.Connects() })
+}
+
+// connectAdvice is advice for a connect that fails. Trouble with etcd at some apiservers cannot cause that while another works.
+func (s survey) connectAdvice(usual string) string {
+	if s.lacksEtcd() && len(s.answering) > 0 {
+		return usual
+	}
+	return s.advice(usual)
 }
 
 // advice gives the next step: the usual one, unless the fault lies beyond the first hop.

@@ -9,7 +9,13 @@ import (
 
 // A volume's trouble does not end with its pod, nor with its line in the mount table. It ends when nothing is left of the volume.
 
-const stillHere = "which no pod uses but this node still has"
+// withoutPod is a clause for a volume that harms no pod in the list.
+func (u volumeUse) withoutPod() string {
+	if u.pod.UID == "" && u.mount.GivesVolume() {
+		return "which is mounted for a pod that the agent has not seen"
+	}
+	return "which no pod uses but this node still has"
+}
 
 // mountsOf is usesOf, but with each of a pod's volumes on the device, or only the named one, and with their remnants.
 // The pod of a use may have gone, or be the zero Pod.
@@ -27,7 +33,9 @@ func (v *view) mountsOf(device facts.DeviceNumber, name string) []volumeUse {
 	}
 	for i := range v.VolumeHealth.Remnants {
 		remnant := &v.VolumeHealth.Remnants[i]
-		add(cmp.Or(v.podByDirUID[remnant.PodDirUID], &remnant.Pod), remnant.VolumeMount)
+		if !slices.Contains(v.Pods.Awaited, remnant.PodDirUID) { // Its pod is worth the wait.
+			add(cmp.Or(v.podByDirUID[remnant.PodDirUID], &remnant.Pod), remnant.VolumeMount)
+		}
 	}
 	return uses
 }

@@ -92,3 +92,14 @@ func TestRemnants(t *testing.T) {
 		}},
 	})
 }
+
+func TestAVolumeOfAPodThatTheWatchLacks(t *testing.T) {
+	unseen := func(s *scene) {
+		podGone(onDisk(facts.Disk{RefusesSince: start}))(s)
+		s.watched().Remnants[0].Pod = facts.Pod{}
+	}
+	run(t, []example{
+		{name: "the watch may yet show it", now: 5, build: func(s *scene) { unseen(s); s.Pods.Awaited = []string{ref("a").UID} }},
+		{name: "it does not", now: 60, build: unseen, want: lines("event FilesystemCorrupt since 0"), says: []string{"mounted for a pod that the agent has not seen"}},
+	})
+}

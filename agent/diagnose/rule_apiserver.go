@@ -59,13 +59,13 @@ func unreachable(v *view, dial facts.Dial, since time.Time) outage {
 	switch dial.Outcome {
 	case facts.DialRefused:
 		o.reason, what = APIServerConnectionRefused, "the kubelet cannot connect: "+hop+" refuses connections"
-		o.Next = behind.advice("check that something listens at that address, and that no firewall rejects this node.")
+		o.Next = behind.connectAdvice("check that something listens at that address, and that no firewall rejects this node.")
 	case facts.DialNoRoute:
 		o.reason, what = APIServerNoRoute, "the kubelet cannot connect: there is no route to "+hop
 		o.Next = fmt.Sprintf("check this node's interfaces and routes (ip route get %s), and any firewall that rejects with ICMP.", dial.Address.Addr())
 	default:
 		o.reason, what = APIServerConnectTimeout, "the kubelet's packets get no answer: "+hop+" is silent"
-		o.Next = behind.advice(fmt.Sprintf("check what holds that address, then the route and firewalls from this node (ip route get %s).", dial.Address.Addr()))
+		o.Next = behind.connectAdvice(fmt.Sprintf("check what holds that address, then the route and firewalls from this node (ip route get %s).", dial.Address.Addr()))
 	}
 	o.Summary = what + behind.clause() + "." + routeSentence(dial.Route)
 	return o

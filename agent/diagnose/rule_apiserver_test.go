@@ -111,12 +111,16 @@ func TestTheHopAtFault(t *testing.T) {
 	var examples []example
 	for says, build := range map[string]func(*scene){
 		"the load balancer at api.invalid:6443 (192.0.2.1:6443) is silent, and all 3 apiservers answer directly.": func(s *scene) { s.survey(11, answers, answers, answers) },
-		"is silent, and the apiserver answers directly.":                                                          func(s *scene) { s.survey(11, answers) },
-		"is silent, and none of the 2 apiservers answers directly.":                                               func(s *scene) { s.survey(11, silent, facts.DialRefused) },
-		"and 1 of 3 apiservers (192.0.2.12:6443) is unreachable from this node.":                                  func(s *scene) { s.survey(11, answers, silent, answers) },
-		"and 1 of 2 apiservers (192.0.2.12:6443) does not answer this node.":                                      func(s *scene) { s.survey(11, answers, facts.DialStalled) },
-		"Next: check 192.0.2.12:6443, and the route":                                                              func(s *scene) { s.survey(11, answers, silent) },
-		"is silent, and the apiserver known to this node answers directly.":                                       func(s *scene) { s.survey(11, answers, silent); s.APIPath.Others[1].Reached = false },
+		"the other answers directly. The node goes NotReady while this lasts, though its pods keep running. Next: check what holds": func(s *scene) {
+			s.survey(11, answers, facts.DialNoEtcd)
+			s.APIPath.Dials[0].Route = facts.Route{}
+		},
+		"is silent, and the apiserver answers directly.":                         func(s *scene) { s.survey(11, answers) },
+		"is silent, and none of the 2 apiservers answers directly.":              func(s *scene) { s.survey(11, silent, facts.DialRefused) },
+		"and 1 of 3 apiservers (192.0.2.12:6443) is unreachable from this node.": func(s *scene) { s.survey(11, answers, silent, answers) },
+		"and 1 of 2 apiservers (192.0.2.12:6443) does not answer this node.":     func(s *scene) { s.survey(11, answers, facts.DialStalled) },
+		"Next: check 192.0.2.12:6443, and the route":                             func(s *scene) { s.survey(11, answers, silent) },
+		"is silent, and the apiserver known to this node answers directly.":      func(s *scene) { s.survey(11, answers, silent); s.APIPath.Others[1].Reached = false },
 		"is silent, and all 2 apiservers answer directly.": func(s *scene) {
 			s.survey(11, answers, answers, silent)
 			s.APIServers.Endpoints = s.APIServers.Endpoints[:2]

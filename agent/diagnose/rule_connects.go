@@ -159,7 +159,7 @@ func hangingConnects(v *view) (findings []Finding) {
 		f.Summary += routeSentence(v.lastDial(address).Route)
 		if behind := v.surveySince(since); !slices.Contains(v.APIServers.Endpoints, address) && behind.clause() != "" {
 			f.Summary += " Each address was tried afresh" + behind.clause() + "."
-			f.Next = behind.advice(f.Next)
+			f.Next = behind.connectAdvice(f.Next)
 		}
 		for _, pod := range v.podsOf(hung.failed) {
 			f.Pods = append(f.Pods, AffectedPod{PodRef: pod.PodRef, Summary: "this pod's connects to " + to + " hang, as do others from its node. The pod is not at fault."})

@@ -55,7 +55,7 @@ func TestWhyTheHeartbeatHasStopped(t *testing.T) {
 			stopped(facts.APITooSlow, facts.DialStalled, func(s *scene) { s.survey(11, answers, answers); s.log(beat(facts.APIConnectionLost), 25, 25) })},
 		{"condition APIServerSlow since 10", "server errors", stopped(facts.APIFailing, facts.DialFailing)},
 		{"condition APIServerSlow since 0", "answers that the apiserver's check of etcd fails. ", stopped(facts.APITooSlow, facts.DialNoEtcd)},
-		{"event APIServerSlow since 0", "etcd fails at 1 of 2 apiservers (192.0.2.12:6443). ",
+		{"event APIServerSlow since 0", "etcd fails at 1 of 2 apiservers (192.0.2.12:6443) while the other answers directly. ",
 			stopped(facts.APITooSlow, answers, func(s *scene) { s.survey(11, answers, facts.DialNoEtcd) })},
 		{"event APIServerSlow since 0", "etcd's latency", stopped(facts.APITooSlow, answers)},
 		{"condition APIServerThrottling since 0", "429", stopped(facts.APITooSlow, facts.DialThrottled)},

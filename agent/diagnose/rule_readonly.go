@@ -46,7 +46,7 @@ func filesystemReadOnly(v *view) []Finding {
 		if finding.Pods = eachPodOnce(finding.Pods); len(finding.Pods) > 0 {
 			finding.Summary = fmt.Sprintf("writes by %s fail: the kernel made volume %s read-only after an error (%s).", namePods(finding.Pods), writers[0].mount.Name, device)
 		} else {
-			finding.Summary = fmt.Sprintf("the kernel has made volume %s, %s, read-only after an error (%s).", writers[0].mount.Name, stillHere, device)
+			finding.Summary = fmt.Sprintf("the kernel has made volume %s, %s, read-only after an error (%s).", writers[0].mount.Name, writers[0].withoutPod(), device)
 		}
 		findings = append(findings, finding)
 	}

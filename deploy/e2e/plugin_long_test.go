@@ -3,6 +3,8 @@
 package e2e
 
 import (
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
@@ -48,7 +50,12 @@ func TestPluginVerdicts(t *testing.T) {
 	_, err = n.Run(ctx, "rm", "--force", "--recursive", "--one-file-system", "/var/lib/kubelet/plugins/kubernetes.io/csi/volumeDevices/"+raw)
 	must(t, err)
 	n.awaitVerdict(raw, n.Name, api.Released)
-	must(t, wantAllSeen(sleuthJSON[pluginReport](n, "volume")))
+	all, err := sleuthJSON[pluginReport](n, "volume")
+	// Other tests stop the agents of their own workers.
+	all.Unseen = slices.DeleteFunc(all.Unseen, func(gap string) bool {
+		return strings.HasPrefix(gap, "The agent on ") && !strings.HasPrefix(gap, "The agent on "+n.Name)
+	})
+	must(t, wantAllSeen(all, err))
 	must(t, wantAllSeen(sleuthJSON[pluginReport](n, "nodes")))
 	n.releasesOnlyOnFullSight(lazy)
 	must(t, mentions(n.sleuth(1, "volume", lazy, "--agent-port=1"), "UNKNOWN", "does not answer on port 1"))

@@ -7,6 +7,8 @@ type Pods struct {
 	Health Health
 	// Items is sorted by namespace and name.
 	Items []Pod
+	// Awaited has the UIDs of the pods that the kubelet has just taken on, and that the watch has yet to show.
+	Awaited []string
 }
 
 // ByDirUID indexes Items.

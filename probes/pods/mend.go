@@ -88,6 +88,18 @@ func (w *Watcher) Compare(onNode OnNode, now time.Time) facts.Health {
 	return m.health
 }
 
+// Awaited gives facts.Pods.Awaited, as of the last Compare.
+func (w *Watcher) Awaited(now time.Time) (uids []string) {
+	w.mender.mu.Lock()
+	defer w.mender.mu.Unlock()
+	for key, sign := range w.mender.signs.all {
+		if key.kind == unknownDir && !sign.innocent && sign.proof != "" && now.Sub(sign.since) < blindAfter {
+			uids = append(uids, key.pod.UID)
+		}
+	}
+	return uids
+}
+
 func (m *mender) isBlind() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()

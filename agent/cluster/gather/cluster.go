@@ -44,6 +44,7 @@ func (c *Client) Storage(ctx context.Context) (view Storage, err error) {
 	if !view.Attachments.Known && !view.Volumes.Known && !view.Classes.Known {
 		return view, errors.New("cannot read the cluster's volumes. " + strings.Join(l.unseen, " "))
 	}
+	view.NodeEvents = l.eventsByNode()
 	view.Nodes = list(l, query{resource: nodeResource}, slim)
 	view.Pending = list(l, query{resource: podResource, fields: "status.phase=Pending"}, func(pod *corev1.Pod) bool {
 		return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil })
@@ -58,7 +59,7 @@ func (c *Client) Storage(ctx context.Context) (view Storage, err error) {
 	}
 	slices.Sort(drivers)
 	view.Attachers = l.attachers(slices.Compact(drivers))
-	view.Agents, view.NodeEvents = l.askWherePodsWait(view), l.eventsByNode()
+	view.Agents = l.askWherePodsWait(view)
 	view.Basis, err = l.end()
 	return view, err
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 )
@@ -26,6 +25,7 @@ func (c *Client) Fleet(ctx context.Context) (view Fleet, err error) {
 	if err != nil {
 		return view, err
 	}
+	view.Events = l.nodeEvents()
 	nodes, err := tryList(l, query{resource: nodeResource, atOnce: true}, slim)
 	if err != nil {
 		return view, err
@@ -35,9 +35,6 @@ func (c *Client) Fleet(ctx context.Context) (view Fleet, err error) {
 		pod.ManagedFields, pod.Spec = nil, corev1.PodSpec{NodeName: pod.Spec.NodeName}
 		return true
 	})
-	view.Events = list[corev1.Event](l, query{
-		resource: eventResource, namespace: metav1.NamespaceDefault, fields: "source=" + EventSource + ",involvedObject.kind=Node", atOnce: true,
-	}, nil).Items
 	view.Unwatched = l.unwatched(view.Nodes, view.Agents.Items)
 	view.Basis, err = l.end()
 	return view, err

@@ -40,7 +40,8 @@ func (l *look) latestLook(node string) *api.Node {
 	return answer
 }
 
-// nodeEvents gives the Events on Nodes that are in the agents' name.
+// nodeEvents gives the Events on Nodes that are in the agents' name. They must be read
+// before the Nodes, which could otherwise lack the key of a new agent that has signed one.
 func (l *look) nodeEvents() []corev1.Event {
 	return list[corev1.Event](l, query{
 		resource: eventResource, namespace: metav1.NamespaceDefault, fields: "source=" + EventSource + ",involvedObject.kind=Node", atOnce: true,
