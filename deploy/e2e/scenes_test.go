@@ -36,7 +36,7 @@ func (n *node) recordScene(reason, pod string) {
 		return
 	}
 	ctx := n.t.Context()
-	snapshot, err := n.Run(ctx, "/bin/busybox", "wget", "-Y", "off", "-T", "5", "-qO-", "http://127.0.0.1:20269/")
+	snapshot, err := n.Run(ctx, "/bin/busybox", "wget", "-Y", "off", "-qO-", "http://127.0.0.1:20269/")
 	if err != nil || json.Unmarshal([]byte(snapshot), &facts.Scene{}) != nil {
 		return // The incident has stopped the agent.
 	}
