@@ -52,10 +52,12 @@ func (w *Worker) ForgetKubeletConnection(ctx context.Context) (Mend, error) {
 	}
 	var ports []string
 	if err := Await(ctx, func(ctx context.Context) error {
-		sockets, err := w.Run(ctx, "ss", "--no-header", "--tcp", "--numeric", "state", "established", "dst", LoadBalancer)
+		sockets, err := w.Run(ctx, "ss", "--no-header", "--tcp", "--numeric", "--processes", "state", "established", "dst", LoadBalancer)
 		for line := range strings.Lines(sockets) {
-			_, port, _ := net.SplitHostPort(strings.Fields(line)[2])
-			ports = append(ports, port)
+			if strings.Contains(line, `"kubelet"`) {
+				_, port, _ := net.SplitHostPort(strings.Fields(line)[2])
+				ports = append(ports, port)
+			}
 		}
 		if len(ports) == 0 {
 			return errors.Join(err, errors.New("the kubelet has not connected"))
