@@ -90,19 +90,8 @@ func (n *node) awaitEvent(object, reason string) (event corev1.Event) {
 		}
 		return errors.Join(err, fmt.Errorf("no Event %s on %s, only %v", reason, object, slices.Collect(maps.Keys(events))))
 	})
-	n.recordScene(reason, n.podOfEvents(reason))
+	n.recordScene(reason)
 	return event
-}
-
-// podOfEvents gives NAMESPACE/NAME of a pod that has an Event of the reason. It is empty if none has.
-func (n *node) podOfEvents(reason string) string {
-	events, _ := n.events(n.t.Context())
-	for _, key := range slices.Sorted(maps.Keys(events)) {
-		if event := events[key][0]; event.InvolvedObject.Kind == "Pod" && event.Reason == reason {
-			return event.InvolvedObject.Namespace + "/" + event.InvolvedObject.Name
-		}
-	}
-	return ""
 }
 
 // wantEvents requires these Events, each counted as often as it is named, and no others.

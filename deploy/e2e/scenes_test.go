@@ -3,15 +3,13 @@
 package e2e
 
 import (
-	"encoding/json"
 	"flag"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
 var scenes = flag.String("scenes", "", "record scenes for deploy/golden into this `directory`, which every host of the lab must see")
@@ -30,23 +28,33 @@ func (n *node) scenePath(scene, file string) string {
 	return filepath.Join(dir, file)
 }
 
-// recordScene keeps the agent's snapshot, the kubelet's latest errors, and what the plugin reads for the pod of an Event.
-func (n *node) recordScene(reason, pod string) {
+// recordScene keeps the agent's snapshot, the kubelet's latest errors, and what the plugin reads for a pod that has an Event.
+func (n *node) recordScene(reason string) {
 	if *scenes == "" || reason == "Resolved" {
 		return
 	}
 	ctx := n.t.Context()
-	snapshot, err := n.Run(ctx, "/bin/busybox", "wget", "-Y", "off", "-qO-", "http://127.0.0.1:20269/")
-	if err != nil || json.Unmarshal([]byte(snapshot), &facts.Scene{}) != nil {
-		return // The incident has stopped the agent.
-	}
-	must(n.t, os.WriteFile(n.scenePath(reason, "snapshot.json"), []byte(snapshot), 0o644))
-	if log, err := n.Run(ctx, "sh", "-c", `journalctl --unit=kubelet --all --output=short-iso | grep -E ': [EW][0-9]{4} ' | tail -n 40`); err == nil {
+	n.recordSnapshot(reason)
+	if log, err := n.Run(ctx, "sh", "-c", `journalctl --unit=kubelet --all --output=short-iso | grep -E ': [EW][0-9]{4} ' | tail -n 30`); err == nil {
 		must(n.t, os.WriteFile(n.scenePath(reason, "kubelet.log"), []byte(log), 0o644))
 	}
-	if pod != "" {
-		// Whatever it answers, it has saved what it read.
-		_, _ = n.cluster.Control.Run(ctx, "env", "NODESLEUTH_SCENE="+n.scenePath(reason, "pod.json"), pluginBinary(), "pod", pod)
+	events, _ := n.events(ctx)
+	for _, key := range slices.Sorted(maps.Keys(events)) {
+		if pod := events[key][0].InvolvedObject; pod.Kind == "Pod" && events[key][0].Reason == reason {
+			// Whatever it answers, it has saved what it read.
+			_, _ = n.cluster.Control.Run(ctx, "env", "NODESLEUTH_SCENE="+n.scenePath(reason, "pod.json"), pluginBinary(), "pod", pod.Namespace+"/"+pod.Name)
+			return
+		}
+	}
+}
+
+// recordSnapshot keeps nothing if the incident has stopped the agent.
+func (n *node) recordSnapshot(scene string) {
+	if n.Host == nil {
+		return
+	}
+	if snapshot, err := n.Run(n.t.Context(), "timeout", "5", "/bin/busybox", "wget", "-Y", "off", "-qO-", "http://127.0.0.1:20269/"); err == nil {
+		must(n.t, os.WriteFile(n.scenePath(scene, "snapshot.json"), []byte(snapshot), 0o644))
 	}
 }
 
@@ -56,9 +64,10 @@ func (n *node) sceneOfPlugin(args []string) []string {
 	if *scenes == "" || len(words) == 0 {
 		return nil
 	}
-	file := words[0] + ".json"
+	scene, file := fmt.Sprint("plugin-", n.pluginRuns.Add(1)), words[0]+".json"
 	if slices.Equal(words, []string{"volume"}) {
 		file = "volumes.json"
 	}
-	return []string{"env", "NODESLEUTH_SCENE=" + n.scenePath(fmt.Sprint("plugin-", n.pluginRuns.Add(1)), file)}
+	n.recordSnapshot(scene)
+	return []string{"env", "NODESLEUTH_SCENE=" + n.scenePath(scene, file)}
 }
