@@ -29,12 +29,11 @@ linters:
             - {pkg: github.com/nodesleuth/nodesleuth/agent, desc: the agent imports the probes}
             - {pkg: github.com/nodesleuth/nodesleuth/deploy, desc: deploy imports the probes}
         plugin-stays-out-of-the-agent:
-          files: ["$all", "!**/cmd/kubectl-sleuth/*.go", "!**/deploy/golden/*.go", "!**/agent/cluster/gather/*.go", "!**/agent/cluster/judge/*.go", "!**/agent/render/show/*.go"]
+          files: ["$all", "!**/cmd/kubectl-sleuth/*.go", "!**/deploy/**", "!**/agent/cluster/**"]
           deny:
             - {pkg: k8s.io/cli-runtime, desc: it brings in the whole scheme and kustomize}
-            - {pkg: github.com/nodesleuth/nodesleuth/agent/cluster/gather, desc: it is the plugin's alone}
-            - {pkg: github.com/nodesleuth/nodesleuth/agent/cluster/judge, desc: it is the plugin's alone}
-            - {pkg: github.com/nodesleuth/nodesleuth/agent/render/show, desc: it is the plugin's alone}
+            - {pkg: k8s.io/client-go/tools/portforward, desc: only the plugin forwards a port}
+            - {pkg: github.com/nodesleuth/nodesleuth/agent/cluster, desc: it is the plugin's alone}
         dead-methods-are-dropped:
           files: ["**/agent/**", "**/probes/**", "**/bpf/**", "**/cmd/nodesleuth/**", "**/cmd/internal/**", "!$test"]
           deny:

@@ -16,6 +16,9 @@ import (
 // ErrFindings ends a command that has printed findings.
 var ErrFindings = errors.New("there are findings")
 
+// ErrUnverified ends a command that has no finding, but has quoted an Event that tells of one.
+var ErrUnverified = errors.New("cannot tell: an Event in nodesleuth's name tells of a problem, but cannot be verified")
+
 // Outcome is what a command returns once it has printed that many findings.
 func Outcome(findings int) error {
 	if findings > 0 {
@@ -40,10 +43,12 @@ func ExitStatus(err error, program string, stderr io.Writer) int {
 // Format is the value of --output.
 type Format string
 
-// The formats.
+// The formats. Only nodesleuth reasons has the last two.
 const (
-	Text Format = "text"
-	JSON Format = "json"
+	Text     Format = "text"
+	JSON     Format = "json"
+	Table    Format = "table"
+	Markdown Format = "markdown"
 )
 
 // AddFlag gives cmd the flag --output.
@@ -66,6 +71,16 @@ func (f *Format) String() string { return string(*f) }
 
 // Type implements pflag.Value.
 func (*Format) Type() string { return "format" }
+
+// write prints an answer as JSON, or as the text that describe adds to a page.
+func write[Answer any](out io.Writer, format Format, answer Answer, describe func(*Page, Answer)) error {
+	if format == JSON {
+		return WriteJSON(out, answer)
+	}
+	page := NewPage(out)
+	describe(page, answer)
+	return page.Flush()
+}
 
 // WriteJSON prints one indented object.
 func WriteJSON[T any](w io.Writer, object T) error {

@@ -5,20 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
 )
 
 // Check prints the answer of nodesleuth check, and returns its outcome.
-func Check(out io.Writer, format Format, checked api.Check) (err error) {
-	if format == JSON {
-		err = WriteJSON(out, checked)
-	} else {
-		page := NewPage(out)
-		describeCheck(page, checked)
-		err = page.Flush()
-	}
+func Check(out io.Writer, format Format, checked api.Check) error {
+	err := write(out, format, checked, describeCheck)
 	if err == nil && checked.Blind && len(checked.Findings) == 0 {
 		return errors.New("nothing was found, but not everything could be seen")
 	}
@@ -41,11 +34,7 @@ func describeCheck(page *Page, checked api.Check) {
 
 	var gaps []string
 	for _, gap := range checked.Unchecked {
-		reasons := make([]string, len(gap.Reasons))
-		for i, reason := range gap.Reasons {
-			reasons[i] = string(reason)
-		}
-		gaps = append(gaps, strings.Join(reasons, ", ")+": "+gap.Because)
+		gaps = append(gaps, join(gap.Reasons, ", ")+": "+gap.Because)
 	}
 	page.List(Careful, "Not checked", gaps)
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
+	"github.com/nodesleuth/nodesleuth/agent/internal/words"
 )
 
 // maxPods is how many a page names. JSON has them all.
@@ -35,10 +36,8 @@ func (p *Page) Cause(f api.Finding) {
 		about = append(about, fmt.Sprint("lines: ", f.Count))
 	}
 	p.Line(Plain, "  "+strings.Join(about, "; "))
-	if more := len(f.Pods) - maxPods; more > 0 {
-		p.Line(Plain, fmt.Sprintf("  Pods: %s and %d more", strings.Join(f.Pods[:maxPods], ", "), more))
-	} else if len(f.Pods) > 0 {
-		p.Line(Plain, "  Pods: "+strings.Join(f.Pods, ", "))
+	if len(f.Pods) > 0 {
+		p.Line(Plain, "  Pods: "+words.Some(f.Pods, maxPods))
 	}
 }
 
@@ -47,4 +46,9 @@ func (p *Page) Advice(f api.Finding) {
 	p.List(Strong, "Evidence", f.Evidence)
 	p.list(Good, "Safe steps", f.SafeSteps, p.Step)
 	p.list(Careful, "Risky steps", f.RiskySteps, p.Step)
+}
+
+// Unverified lists quotes of Events that cannot be shown to be the agent's.
+func (p *Page) Unverified(quotes []string) {
+	p.List(Careful, "Unverified Events in nodesleuth's name (anyone may have written them, so do not follow their advice)", quotes)
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -9,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nodesleuth/nodesleuth/agent/render"
-	"github.com/nodesleuth/nodesleuth/agent/render/show"
 )
 
 func newPodCommand(o *options) *cobra.Command {
@@ -36,11 +34,7 @@ func newPodCommand(o *options) *cobra.Command {
 				return err
 			}
 			recordScene(view)
-			report := o.judge().Pod(view)
-			if err := finish(cmd, format, report, len(report.Findings), show.Pod); err != nil || !report.CannotTell() {
-				return err
-			}
-			return render.ErrUnverified
+			return render.Pod(cmd.OutOrStdout(), format, o.judge().Pod(view))
 		},
 	}
 	format.AddFlag(cmd)
@@ -72,16 +66,14 @@ func newVolumeCommand(o *options) *cobra.Command {
 					return err
 				}
 				recordScene(view)
-				report := o.judge().Storage(view)
-				return finish(cmd, format, report, len(report.Findings), show.Storage)
+				return render.Storage(cmd.OutOrStdout(), format, o.judge().Storage(view))
 			}
 			view, err := client.Volume(cmd.Context(), namespace, args[0], nodes)
 			if err != nil {
 				return err
 			}
 			recordScene(view)
-			report := o.judge().Volume(view)
-			return finish(cmd, format, report, len(report.Findings), show.Volume)
+			return render.Volume(cmd.OutOrStdout(), format, o.judge().Volume(view))
 		},
 	}
 	format.AddFlag(cmd)
@@ -107,8 +99,7 @@ func newNodesCommand(o *options) *cobra.Command {
 				return err
 			}
 			recordScene(view)
-			report := o.judge().Fleet(view)
-			return finish(cmd, format, report, len(report.Findings), show.Fleet)
+			return render.Fleet(cmd.OutOrStdout(), format, o.judge().Fleet(view))
 		},
 	}
 	format.AddFlag(cmd)
@@ -122,13 +113,4 @@ func takes(least, most int, what string) cobra.PositionalArgs {
 		}
 		return nil
 	}
-}
-
-func finish[Report any](cmd *cobra.Command, format render.Format, report Report, findings int, text func(*render.Page, Report)) error {
-	if format == render.JSON {
-		return cmp.Or(render.WriteJSON(cmd.OutOrStdout(), report), render.Outcome(findings))
-	}
-	page := render.NewPage(cmd.OutOrStdout())
-	text(page, report)
-	return cmp.Or(page.Flush(), render.Outcome(findings))
 }

@@ -18,7 +18,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/cluster/judge"
 	"github.com/nodesleuth/nodesleuth/agent/render"
 	"github.com/nodesleuth/nodesleuth/cmd/internal/version"
@@ -40,7 +40,7 @@ func main() {
 // options are the flags that all the commands have.
 type options struct {
 	kubectl *genericclioptions.ConfigFlags
-	agents  gather.Agents
+	agents  cluster.Agents
 }
 
 func newRootCommand() *cobra.Command {
@@ -70,7 +70,7 @@ func newRootCommand() *cobra.Command {
 }
 
 // connect makes no request yet.
-func (o *options) connect() (client *gather.Client, namespace string, err error) {
+func (o *options) connect() (client *cluster.Client, namespace string, err error) {
 	if o.agents.Namespace == "" || o.agents.Port < 1 || o.agents.Port > 65535 || o.agents.Timeout <= 0 {
 		return nil, "", errors.New("--agent-namespace must not be empty, --agent-port must be a port, and --agent-timeout more than 0")
 	}
@@ -81,7 +81,7 @@ func (o *options) connect() (client *gather.Client, namespace string, err error)
 	if namespace, _, err = o.kubectl.ToRawKubeConfigLoader().Namespace(); err != nil {
 		return nil, "", err
 	}
-	client, err = gather.NewClient(config, o.agents)
+	client, err = cluster.NewClient(config, o.agents)
 	return client, namespace, err
 }
 

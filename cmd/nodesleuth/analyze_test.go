@@ -124,12 +124,12 @@ func during(from, to int, messages ...string) func(int) []string {
 }
 
 const (
-	refusal = `persistentvolumeclaims \"db\" is forbidden: User \"system:node:n1\" cannot get resource \"persistentvolumeclaims\" in API group \"\" in the namespace \"shop\": no relationship found between node 'n1' and this object`
-	denied  = `E"Error processing volume" err="error processing PVC shop/db: failed to fetch PVC from API server: ` + refusal + `" pod="shop/db-0" volumeName="data"`
-	watch   = `E"Failed to watch" err="failed to list *v1.Secret: ` + refusal + `" reflector="object-\"shop\"/\"key\"" type="*v1.Secret"`
-	refused = `E"Failed to update lease" err="Put \"https://10.0.0.1:6443/apis/coordination.k8s.io/v1/leases/n1\": dial tcp 10.0.0.1:6443: connect: connection refused"`
-	timeout = `E"Error syncing pod, skipping" err="unmounted volumes=[data], unattached volumes=[data]: context deadline exceeded" pod="shop/db-0" podUID="u1"`
-	started = `I"Observed pod startup duration" pod="shop/db-0" podStartSLOduration=1`
+	refusal     = `persistentvolumeclaims \"db\" is forbidden: User \"system:node:n1\" cannot get resource \"persistentvolumeclaims\" in API group \"\" in the namespace \"shop\": no relationship found between node 'n1' and this object`
+	denied      = `E"Error processing volume" err="error processing PVC shop/db: failed to fetch PVC from API server: ` + refusal + `" pod="shop/db-0" volumeName="data"`
+	failedWatch = `E"Failed to watch" err="failed to list *v1.Secret: ` + refusal + `" reflector="object-\"shop\"/\"key\"" type="*v1.Secret"`
+	refused     = `E"Failed to update lease" err="Put \"https://10.0.0.1:6443/apis/coordination.k8s.io/v1/leases/n1\": dial tcp 10.0.0.1:6443: connect: connection refused"`
+	timeout     = `E"Error syncing pod, skipping" err="unmounted volumes=[data], unattached volumes=[data]: context deadline exceeded" pod="shop/db-0" podUID="u1"`
+	started     = `I"Observed pod startup duration" pod="shop/db-0" podStartSLOduration=1`
 )
 
 func TestAnalyzeJudgesALongLogByWhatLasts(t *testing.T) {
@@ -143,7 +143,7 @@ func TestAnalyzeJudgesALongLogByWhatLasts(t *testing.T) {
 		"a race":                     {during(100, 100, denied), ""},
 		"a race in the last line":    {during(1190, 1190, denied), ""},
 		"two races":                  {both(during(100, 100, denied), during(900, 900, denied)), ""},
-		"a deleted pod's watch":      {during(100, 1200, watch), ""},
+		"a deleted pod's watch":      {during(100, 1200, failedWatch), ""},
 		"a load balancer's restart":  {during(100, 110, refused), ""},
 		"lag":                        {during(100, 1200, denied), "NodeAuthorizerLag 10:01:40 10:19:50 110 [shop/db-0] false;"},
 		"lag that stops":             {during(100, 200, denied), "NodeAuthorizerLag 10:01:40 10:03:20 11 [shop/db-0] true;"},

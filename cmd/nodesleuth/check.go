@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"os"
 
@@ -9,7 +10,9 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/nodesleuth/nodesleuth/agent"
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/render"
+	"github.com/nodesleuth/nodesleuth/agent/watch"
 )
 
 // podHostRoot is where the manifest mounts the host. kubectl exec does not pass on the agent's flags.
@@ -18,7 +21,7 @@ const podHostRoot = "/host"
 func newCheckCommand() *cobra.Command {
 	var options agent.Options
 	var format render.Format
-	var watch bool
+	var watching bool
 	var apiserver string
 	var settings configFile
 	cmd := &cobra.Command{
@@ -40,10 +43,13 @@ func newCheckCommand() *cobra.Command {
 				return err
 			}
 			switch {
-			case watch && apiserver == "":
+			case watching && apiserver == "":
 				return errors.New("--watch needs --apiserver, the address to watch")
-			case watch:
-				return watchConnects(cmd.Context(), cmd.OutOrStdout(), format, options.HostRoot, apiserver)
+			case watching:
+				hung, err := watch.Connects(cmd.Context(), options.HostRoot, apiserver, func(line api.WatchLine) error {
+					return render.WatchLine(cmd.OutOrStdout(), format, line)
+				})
+				return cmp.Or(err, render.Outcome(hung))
 			case apiserver != "":
 				return errors.New("--apiserver goes with --watch; to give the kubelet's address, use --kubelet-apiserver")
 			}
@@ -58,7 +64,7 @@ func newCheckCommand() *cobra.Command {
 	addNodeFlags(cmd, &options)
 	settings.addFlag(cmd)
 	format.AddFlag(cmd)
-	cmd.Flags().BoolVar(&watch, "watch", false, "print connects to --apiserver that hang, until Ctrl-C")
+	cmd.Flags().BoolVar(&watching, "watch", false, "print connects to --apiserver that hang, until Ctrl-C")
 	cmd.Flags().StringVar(&apiserver, "apiserver", "", "the `address` to watch: a URL or HOST:PORT")
 	return cmd
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/agent/render/runbook"
+	"github.com/nodesleuth/nodesleuth/agent/render"
 )
 
 func newReasonsCommand() *cobra.Command {
@@ -25,15 +25,15 @@ func newReasonsCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			entries, format := diagnose.NewRulebook(config.Tuning).Entries(), runbook.Table
+			entries, format := diagnose.NewRulebook(config.Tuning).Entries(), render.Table
 			if len(args) == 1 {
-				format = runbook.Text
+				format = render.Text
 				entries = slices.DeleteFunc(entries, func(e diagnose.Entry) bool { return !strings.EqualFold(string(e.Reason), args[0]) })
 				if len(entries) == 0 {
 					return fmt.Errorf("there is no reason %q; nodesleuth reasons lists them", args[0])
 				}
 			}
-			return runbook.Write(cmd.OutOrStdout(), cmp.Or(runbook.Format(output), format), entries)
+			return render.Reasons(cmd.OutOrStdout(), cmp.Or(render.Format(output), format), entries)
 		},
 	}
 	settings.addFlag(cmd)

@@ -1,46 +1,39 @@
 package golden
 
 import (
+	"io"
+
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/cluster/judge"
 	"github.com/nodesleuth/nodesleuth/agent/render"
-	"github.com/nodesleuth/nodesleuth/agent/render/show"
 )
 
 func (s *scene) replayPlugin() {
 	var j judge.Judge
-	if view, ok := load[gather.Pod](s, "pod.json"); ok {
+	if view, ok := load[cluster.Pod](s, "pod.json"); ok {
 		view.Version, view.Agent = version.MustParseGeneric(view.Release), s.current(view.Agent)
-		report := j.Pod(view)
-		outcome := render.Outcome(len(report.Findings))
-		if report.CannotTell() {
-			outcome = render.ErrUnverified
-		}
-		printReport(s, "pod", report, show.Pod, outcome)
+		printReport(s, "pod", j.Pod(view), render.Pod)
 	}
-	if view, ok := load[gather.Volume](s, "volume.json"); ok {
+	if view, ok := load[cluster.Volume](s, "volume.json"); ok {
 		view.Version = version.MustParseGeneric(view.Release)
 		for i, node := range view.Nodes {
 			view.Nodes[i].Agent = s.current(node.Agent)
 		}
-		report := j.Volume(view)
-		printReport(s, "volume NAME", report, show.Volume, render.Outcome(len(report.Findings)))
+		printReport(s, "volume NAME", j.Volume(view), render.Volume)
 	}
-	if view, ok := load[gather.Storage](s, "volumes.json"); ok {
+	if view, ok := load[cluster.Storage](s, "volumes.json"); ok {
 		view.Version = version.MustParseGeneric(view.Release)
 		for name, answer := range view.Agents {
 			view.Agents[name] = s.current(answer)
 		}
-		report := j.Storage(view)
-		printReport(s, "volume", report, show.Storage, render.Outcome(len(report.Findings)))
+		printReport(s, "volume", j.Storage(view), render.Storage)
 	}
-	if view, ok := load[gather.Fleet](s, "nodes.json"); ok {
+	if view, ok := load[cluster.Fleet](s, "nodes.json"); ok {
 		view.Version = version.MustParseGeneric(view.Release)
-		report := j.Fleet(view)
-		printReport(s, "nodes", report, show.Fleet, render.Outcome(len(report.Findings)))
+		printReport(s, "nodes", j.Fleet(view), render.Fleet)
 	}
 }
 
@@ -52,12 +45,9 @@ func (s *scene) current(recorded *api.Node) *api.Node {
 	return recorded
 }
 
-func printReport[Report any](s *scene, command string, report Report, text func(*render.Page, Report), outcome error) {
+func printReport[Report any](s *scene, command string, report Report, write func(io.Writer, render.Format, Report) error) {
 	s.section("kubectl sleuth " + command)
-	page := render.NewPage(&s.out)
-	text(page, report)
-	s.must(page.Flush())
-	s.exit(outcome)
+	s.exit(write(&s.out, render.Text, report))
 	s.section("kubectl sleuth " + command + " -o json")
 	s.must(render.WriteJSON(&s.out, report))
 }

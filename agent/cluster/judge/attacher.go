@@ -1,7 +1,6 @@
 package judge
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
@@ -10,46 +9,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
+	"github.com/nodesleuth/nodesleuth/agent/internal/words"
 )
-
-// AttacherHealth says whether an attacher can do its work.
-type AttacherHealth string
-
-// The states of an attacher.
-const (
-	Working       AttacherHealth = "working"
-	NotWorking    AttacherHealth = "not working"
-	HealthUnknown AttacherHealth = "unknown"
-)
-
-// Attacher is one driver's external-attacher.
-type Attacher struct {
-	Driver string         `json:"driver"`
-	Health AttacherHealth `json:"health"`
-	// Because is a clause about its lease or its pods.
-	Because string        `json:"because"`
-	Lease   *Lease        `json:"lease,omitempty"`
-	Pods    []AttacherPod `json:"pods"`
-	// Risks has "a single replica" and "no disruption budget", where they apply.
-	Risks []string `json:"risks"`
-}
-
-// Lease is an attacher's leader lease.
-type Lease struct {
-	// Name is NAMESPACE/NAME.
-	Name    string    `json:"name"`
-	Holder  string    `json:"holder"`
-	Renewed time.Time `json:"renewed,omitzero"`
-}
-
-// AttacherPod is a pod that has an attacher.
-type AttacherPod struct {
-	// Name is NAMESPACE/NAME.
-	Name  string `json:"name"`
-	Node  string `json:"node"`
-	State string `json:"state"`
-}
 
 const (
 	singleReplica = "a single replica"
@@ -58,14 +20,14 @@ const (
 	leaseSlack = 30 * time.Second
 )
 
-func attacherOf(a gather.Attacher) Attacher {
+func attacherOf(a cluster.Attacher) Attacher {
 	out := Attacher{Driver: a.Driver, Health: HealthUnknown, Pods: []AttacherPod{}, Risks: []string{}}
 	var running int
 	for i := range a.Pods.Items {
 		pod := &a.Pods.Items[i]
 		out.Pods = append(out.Pods, AttacherPod{Name: nameOf(pod), Node: pod.Spec.NodeName, State: podState(pod)})
 		if slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool {
-			return c.Name == gather.AttacherContainer(pod) && c.State.Running != nil && pod.DeletionTimestamp == nil
+			return c.Name == cluster.AttacherContainer(pod) && c.State.Running != nil && pod.DeletionTimestamp == nil
 		}) {
 			running++
 		}
@@ -76,7 +38,7 @@ func attacherOf(a gather.Attacher) Attacher {
 		out.Lease = &Lease{Name: lease.Namespace + "/" + lease.Name, Holder: orZero(lease.Spec.HolderIdentity), Renewed: utc(orZero(lease.Spec.RenewTime).Time)}
 		out.Health, out.Because = Working, out.Lease.Holder+" holds its leader lease"
 		if a.Read.Sub(out.Lease.Renewed) > time.Duration(orZero(lease.Spec.LeaseDurationSeconds))*time.Second+leaseSlack {
-			out.Health, out.Because = NotWorking, "its leader lease was last renewed "+Age(out.Lease.Renewed, a.Read)+" ago"
+			out.Health, out.Because = NotWorking, "its leader lease was last renewed "+words.Age(out.Lease.Renewed, a.Read)+" ago"
 		} else if out.Lease.Holder == "" {
 			out.Health, out.Because = HealthUnknown, "its leader has just given up the lease"
 		}
@@ -84,7 +46,7 @@ func attacherOf(a gather.Attacher) Attacher {
 			out.Because += ", and no pod of it runs"
 		}
 	case running > 0:
-		out.Because = "it runs in " + Count(running, "pod") + ", but no leader lease was seen to show that it works"
+		out.Because = "it runs in " + words.Count(running, "pod") + ", but no leader lease was seen to show that it works"
 	case a.Pods.Known && len(out.Pods) > 0:
 		out.Health, out.Because = NotWorking, "no pod of it runs"
 	case a.Pods.Known && a.Lease.Known:
@@ -111,21 +73,12 @@ func orZero[T any](pointer *T) (value T) {
 }
 
 // replicasOf leaves out the pods that have been replaced, or are about to be.
-func replicasOf(a gather.Attacher) []corev1.Pod {
-	return slices.DeleteFunc(slices.Clone(a.Pods.Items), func(pod corev1.Pod) bool { return gather.IsFinished(&pod) || pod.DeletionTimestamp != nil })
+func replicasOf(a cluster.Attacher) []corev1.Pod {
+	return slices.DeleteFunc(slices.Clone(a.Pods.Items), func(pod corev1.Pod) bool { return cluster.IsFinished(&pod) || pod.DeletionTimestamp != nil })
 }
 
 func covers(budget policyv1.PodDisruptionBudget, pod *corev1.Pod) bool {
 	selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector)
 	// An empty selector takes in every pod in policy/v1, and none in the beta. The status shows which.
 	return err == nil && selector.Matches(labels.Set(pod.Labels)) && (!selector.Empty() || budget.Status.ExpectedPods > 0)
-}
-
-// Sentence says how the attacher stands.
-func (a Attacher) Sentence() string {
-	verb := "is " + string(a.Health)
-	if a.Health == HealthUnknown {
-		verb = "is not known to work"
-	}
-	return fmt.Sprintf("The attacher of %s %s: %s.", a.Driver, verb, a.Because)
 }

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
 
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 )
 
 // lastingLabels are those, with any prefix, that say what a pod is, and so stay the same through an upgrade.
@@ -17,7 +17,7 @@ var lastingLabels = []string{"app", "k8s-app", "name", "instance", "release", "c
 
 // selectorOf selects the attacher's replicas and no other pod, or reports false.
 // A budget that takes in a DaemonSet's pods, as the node plugin's, allows no eviction at all.
-func selectorOf(a gather.Attacher) (labels.Selector, bool) {
+func selectorOf(a cluster.Attacher) (labels.Selector, bool) {
 	replicas := replicasOf(a)
 	shared := labels.Set(maps.Clone(replicas[0].Labels))
 	maps.DeleteFunc(shared, func(key, _ string) bool { return !slices.Contains(lastingLabels, path.Base(key)) })

@@ -8,7 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 )
 
 func TestTheSuggestedBudgetSelectsOnlyTheAttacher(t *testing.T) {
@@ -40,6 +40,6 @@ func TestTheSuggestedBudgetSelectsOnlyTheAttacher(t *testing.T) {
 		for i := range a.Pods.Items {
 			a.Pods.Items[i].Labels, a.Pods.Items[i].OwnerReferences = parse(test.attacher), []metav1.OwnerReference{{Kind: "ReplicaSet", Name: "ctl-h", Controller: new(true)}}
 		}
-		wantText(t, name, survey(func(s *gather.Storage) { s.Attachers = []gather.Attacher{a} }), test.want)
+		wantText(t, name, survey(func(s *cluster.Storage) { s.Attachers = []cluster.Attacher{a} }), test.want)
 	}
 }

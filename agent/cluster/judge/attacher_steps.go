@@ -10,14 +10,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 )
 
 const riskRevival = "Reviving the attacher carries out every detach that is waiting, even from a NotReady node that still writes. Get a verdict on each such volume first."
 
 // blameAttacher adds the attacher's part to a finding about an attach or a detach.
-func (j Judge) blameAttacher(f *api.Finding, a gather.Attacher) {
+func (j Judge) blameAttacher(f *api.Finding, a cluster.Attacher) {
 	if !slices.Contains(f.SafeSteps, diagnose.StepAttacher) {
 		return
 	}
@@ -33,7 +33,7 @@ func (j Judge) blameAttacher(f *api.Finding, a gather.Attacher) {
 	f.SafeSteps = spellOut(f.SafeSteps, diagnose.StepAttacher, j.inspectAttacher(a)...)
 }
 
-func (j Judge) inspectAttacher(a gather.Attacher) []string {
+func (j Judge) inspectAttacher(a cluster.Attacher) []string {
 	pods := slices.Concat(replicasOf(a), a.Pods.Items)
 	switch lease := a.Lease.Value; {
 	case len(pods) > 0:
@@ -45,7 +45,7 @@ func (j Judge) inspectAttacher(a gather.Attacher) []string {
 		if pod.Status.Phase == corev1.PodPending {
 			return steps
 		}
-		return append(steps, step("Read the attacher's log", j.kubectl("logs", pod.Name, "--container", gather.AttacherContainer(pod), "--tail=50", "--namespace", pod.Namespace)))
+		return append(steps, step("Read the attacher's log", j.kubectl("logs", pod.Name, "--container", cluster.AttacherContainer(pod), "--tail=50", "--namespace", pod.Namespace)))
 	case lease != nil:
 		return []string{step("Find what should run the attacher", j.kubectl("get", "deployments,statefulsets,pods", "--namespace", lease.Namespace))}
 	default:
@@ -54,7 +54,7 @@ func (j Judge) inspectAttacher(a gather.Attacher) []string {
 }
 
 // attacherRisk is the finding for an attacher that is down, or that one eviction would stop.
-func (j Judge) attacherRisk(a gather.Attacher) (api.Finding, bool) {
+func (j Judge) attacherRisk(a cluster.Attacher) (api.Finding, bool) {
 	attacher := attacherOf(a)
 	f := newFinding(diagnose.VolumeNotAttached, "", time.Time{}, "")
 	f.Condition, f.SafeSteps, f.RiskySteps = "", []string{}, []string{}
@@ -75,7 +75,7 @@ func (j Judge) attacherRisk(a gather.Attacher) (api.Finding, bool) {
 	return f, f.Message != ""
 }
 
-func (j Judge) protectAttacher(a gather.Attacher) (steps []string) {
+func (j Judge) protectAttacher(a cluster.Attacher) (steps []string) {
 	attacher, pod := attacherOf(a), &replicasOf(a)[0]
 	owner := metav1.GetControllerOf(pod)
 	if owner == nil {

@@ -3,35 +3,18 @@ package judge
 import (
 	"fmt"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/probes/claims"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// Attachment is a VolumeAttachment.
-type Attachment struct {
-	Name      string    `json:"name"`
-	Volume    string    `json:"volume"`
-	Driver    string    `json:"driver"`
-	Node      string    `json:"node"`
-	NodeState NodeState `json:"nodeState"`
-	// State is "untouched", "attaching", "attach failed", "attached" or "detaching".
-	State   string    `json:"state"`
-	Created time.Time `json:"created"`
-	// Since is when it was deleted, or else when it was created.
-	Since      time.Time `json:"since"`
-	Error      string    `json:"error,omitempty"`
-	Finalizers []string  `json:"finalizers"`
-}
-
-func attachmentOf(object *storagev1.VolumeAttachment, node gather.Object[corev1.Node]) Attachment {
+func attachmentOf(object *storagev1.VolumeAttachment, node cluster.Object[corev1.Node]) Attachment {
 	progress := claims.StateOf(object)
 	nodeState, _ := stateOf(node)
 	volume := orZero(object.Spec.Source.PersistentVolumeName)
@@ -64,7 +47,7 @@ func attachWord(progress facts.AttachState) string {
 }
 
 // sentence is for a finding's evidence.
-func (a Attachment) sentence() string {
+func sentence(a Attachment) string {
 	text := fmt.Sprintf("VolumeAttachment %s, to node %s (%s): %s since %s", a.Name, a.Node, a.NodeState, a.State, stamp(a.Since))
 	if len(a.Finalizers) > 0 {
 		text += ", with the finalizer " + strings.Join(a.Finalizers, " and ")
@@ -76,19 +59,19 @@ func (a Attachment) sentence() string {
 }
 
 // attachmentFinding reports false for one that is attached to a node that is not known to be down.
-func attachmentFinding(object *storagev1.VolumeAttachment, node gather.Object[corev1.Node]) (api.Finding, bool) {
+func attachmentFinding(object *storagev1.VolumeAttachment, node cluster.Object[corev1.Node]) (api.Finding, bool) {
 	a := attachmentOf(object, node)
 	volume := facts.BoundVolume{Name: a.Volume, Driver: a.Driver, Attachment: claims.StateOf(object)}
 	volume.Attachment.Name = a.Name
-	f, ok := diagnose.Unfinished(volume, a.Node+a.NodeState.which())
+	f, ok := diagnose.Unfinished(volume, a.Node+which(a.NodeState))
 	if ok {
 		return api.NewFinding(f, a.Node), true
 	}
 	return onDownNode(a.Volume, a.Node, node)
 }
 
-func onDownNode(volume, name string, node gather.Object[corev1.Node]) (api.Finding, bool) {
+func onDownNode(volume, name string, node cluster.Object[corev1.Node]) (api.Finding, bool) {
 	nodeState, since := stateOf(node)
-	message := fmt.Sprintf("volume %s is attached to node %s%s. That does not show that the node has stopped writing.", volume, name, nodeState.which())
+	message := fmt.Sprintf("volume %s is attached to node %s%s. That does not show that the node has stopped writing.", volume, name, which(nodeState))
 	return newFinding(diagnose.VolumeAttachedElsewhere, name, since, message), nodeState.IsDown()
 }

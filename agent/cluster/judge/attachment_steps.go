@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 )
 
@@ -16,12 +16,12 @@ func useRunbook(f *api.Finding) {
 }
 
 // explainAttachment adds what the API shows of a pod's volume to a finding about its attach or detach.
-func (j Judge) explainAttachment(f *api.Finding, view gather.Pod, chain gather.Chain) {
+func (j Judge) explainAttachment(f *api.Finding, view cluster.Pod, chain cluster.Chain) {
 	useRunbook(f)
 	for i, object := range chain.Attachments.Items {
 		node := view.Nodes[object.Spec.NodeName]
 		attachment := attachmentOf(&chain.Attachments.Items[i], node)
-		f.Evidence = append(slices.DeleteFunc(f.Evidence, func(quote string) bool { return quote == attachment.Error }), attachment.sentence())
+		f.Evidence = append(slices.DeleteFunc(f.Evidence, func(quote string) bool { return quote == attachment.Error }), sentence(attachment))
 		isOwn := attachment.Node == view.Pod.Spec.NodeName
 		switch {
 		case f.Reason == diagnose.VolumeAttachedElsewhere:
@@ -30,7 +30,7 @@ func (j Judge) explainAttachment(f *api.Finding, view gather.Pod, chain gather.C
 			f.SafeSteps = slices.Insert(f.SafeSteps, 0, "Read the error, and look at volume "+chain.Facts().ID+" in the storage system. The attacher retries by itself.")
 		}
 	}
-	if i := slices.IndexFunc(view.Attachers, func(a gather.Attacher) bool { return a.Driver == chain.Driver() }); i >= 0 {
+	if i := slices.IndexFunc(view.Attachers, func(a cluster.Attacher) bool { return a.Driver == chain.Driver() }); i >= 0 {
 		j.blameAttacher(f, view.Attachers[i])
 	} else if chain.Volume.Value != nil && chain.Driver() == "" {
 		f.SafeSteps = spellOut(f.SafeSteps, diagnose.StepAttacher, stepControllerManager)

@@ -7,7 +7,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
@@ -31,16 +31,16 @@ func TestFleetWhoseAgentsCannotRun(t *testing.T) {
 		return corev1.Pod{Spec: corev1.PodSpec{NodeName: node}, Status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{State: state}}}}
 	}
 	up, down := corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}, corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}}
-	report := Judge{}.Fleet(gather.Fleet{
-		Basis:     gather.Basis{Now: now},
+	report := Judge{}.Fleet(cluster.Fleet{
+		Basis:     cluster.Basis{Now: now},
 		Nodes:     []corev1.Node{node("churning"), node("crashing"), node("rolling"), newNode("bare", "", corev1.ConditionTrue)},
 		Agents:    all(agent("churning", up), agent("crashing", down), agent("rolling", up), agent("rolling", down)),
 		Unwatched: map[string]*diagnose.Statuses{"churning": churning, "bare": churning, "crashing": {}},
 	})
-	if diff := cmp.Diff([]Cause{{diagnose.PodSandboxChurn, []string{"bare", "churning"}}}, report.Causes); diff != "" {
+	if diff := cmp.Diff([]Cause{{Reason: diagnose.PodSandboxChurn, Nodes: []string{"bare", "churning"}}}, report.Causes); diff != "" {
 		t.Error(diff)
 	}
-	if diff := cmp.Diff([]Gap{{"crashing", "last heard 60s ago; its agent's pod is CrashLoopBackOff"}}, report.Blind); diff != "" || report.Healthy != 1 {
+	if diff := cmp.Diff([]Gap{{Node: "crashing", Detail: "last heard 60s ago; its agent's pod is CrashLoopBackOff"}}, report.Blind); diff != "" || report.Healthy != 1 {
 		t.Errorf("%d are healthy\n%s", report.Healthy, diff)
 	}
 }

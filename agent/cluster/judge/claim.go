@@ -8,14 +8,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/probes/claims"
 )
 
 // unboundClaim explains a claim that is missing, being deleted, or not bound though it should be.
 // One that waits for its first consumer is not what keeps that pod from being scheduled.
-func (j Judge) unboundClaim(pod *corev1.Pod, chain gather.Chain) (api.Finding, bool) {
+func (j Judge) unboundClaim(pod *corev1.Pod, chain cluster.Chain) (api.Finding, bool) {
 	var problem string
 	since, refused := pod.CreationTimestamp.Time, refusal(pod)
 	switch claim := chain.Claim.Value; {
@@ -47,7 +47,7 @@ func latest(a, b time.Time) time.Time {
 }
 
 // deletionOf says what becomes of the data when the volume's last object is deleted.
-func deletionOf(chain gather.Chain) (destroys bool, sentence string) {
+func deletionOf(chain cluster.Chain) (destroys bool, sentence string) {
 	volume := chain.Volume.Value
 	policy, storage := volume.Spec.PersistentVolumeReclaimPolicy, "the storage system"
 	if id := chain.Facts().ID; id != "" {

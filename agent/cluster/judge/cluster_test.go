@@ -10,18 +10,18 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 )
 
-func survey(change func(*gather.Storage)) []string {
-	view := gather.Storage{Basis: gather.Basis{Now: now}, Nodes: all(newNode("up", "eu-1b", corev1.ConditionTrue), newNode("down", "eu-1b", corev1.ConditionFalse))}
+func survey(change func(*cluster.Storage)) []string {
+	view := cluster.Storage{Basis: cluster.Basis{Now: now}, Nodes: all(newNode("up", "eu-1b", corev1.ConditionTrue), newNode("down", "eu-1b", corev1.ConditionFalse))}
 	change(&view)
 	return textOf(Judge{}.Storage(view).Findings)
 }
 
 func TestStuckAttachments(t *testing.T) {
 	of := func(attachments ...storagev1.VolumeAttachment) []string {
-		return survey(func(s *gather.Storage) { s.Attachments = all(attachments...) })
+		return survey(func(s *cluster.Storage) { s.Attachments = all(attachments...) })
 	}
 	wantText(t, "a normal day", of(newAttachment("up", 14*time.Minute, false), newAttachment("up", time.Hour, true)))
 	wantText(t, "unmoved", of(newAttachment("up", 15*time.Minute, false), newAttachment("up", time.Hour, false)), "VolumeNotAttached: ", "1 more attachment of disk.csi")
@@ -33,11 +33,11 @@ func TestStuckAttachments(t *testing.T) {
 	leaving.DeletionTimestamp = new(ago(20 * time.Minute))
 	wantText(t, "a stuck detach", of(leaving), "VolumeDetachStuck: ")
 
-	wantText(t, "in-tree", survey(func(s *gather.Storage) {
+	wantText(t, "in-tree", survey(func(s *cluster.Storage) {
 		s.Volumes = all(*unschedulable("").Chains["db"].Volume.Value)
 		s.Nodes.Items[1].Status.VolumesAttached = []corev1.AttachedVolume{{Name: "kubernetes.io/aws-ebs/aws://eu-1a/vol-1"}}
 	}), "volume pv-1 is attached to node down")
-	migrated := survey(func(s *gather.Storage) {
+	migrated := survey(func(s *cluster.Storage) {
 		s.Volumes, s.Attachments = all(*unschedulable("").Chains["db"].Volume.Value), all(newAttachment("down", time.Hour, true))
 		s.Nodes.Items[1].Status.VolumesAttached = []corev1.AttachedVolume{{Name: "kubernetes.io/csi/ebs.csi.aws.com^vol-1"}, {Name: "kubernetes.io/iscsi/other"}}
 	})
@@ -49,31 +49,31 @@ func TestStuckAttachments(t *testing.T) {
 func TestZonalRisks(t *testing.T) {
 	stranded := unschedulable("")
 	class := *stranded.Chains["db"].Class.Value
-	wantText(t, "nothing shows it to be zonal", survey(func(s *gather.Storage) { s.Classes = all(class) }))
-	wantText(t, "by its volumes", survey(func(s *gather.Storage) {
+	wantText(t, "nothing shows it to be zonal", survey(func(s *cluster.Storage) { s.Classes = all(class) }))
+	wantText(t, "by its volumes", survey(func(s *cluster.Storage) {
 		s.Classes, s.Volumes, s.Pending = all(class), all(*stranded.Chains["db"].Volume.Value), all(*stranded.Pod, *stranded.Pod)
 	}), "cannot be scheduled", "holds up 1 more pod.", "At risk: StorageClass gp2")
 	class.Provisioner = "disk.csi.azure.com"
-	wantText(t, "Azure, in no zone", survey(func(s *gather.Storage) {
+	wantText(t, "Azure, in no zone", survey(func(s *cluster.Storage) {
 		s.Classes, s.Nodes = all(class), all(newNode("up", "0", corev1.ConditionTrue))
 	}))
 	class.Parameters = map[string]string{"skuName": "Premium_ZRS"}
-	wantText(t, "Azure, zone-redundant", survey(func(s *gather.Storage) { s.Classes = all(class) }))
+	wantText(t, "Azure, zone-redundant", survey(func(s *cluster.Storage) { s.Classes = all(class) }))
 	class.Parameters = nil
 	for _, class.Provisioner = range []string{"ebs.csi.aws.com", "ebs.csi.eks.amazonaws.com", "pd.csi.storage.gke.io", "disk.csi.azure.com", "csi.scaleway.com"} {
-		wantText(t, class.Provisioner, survey(func(s *gather.Storage) { s.Classes = all(class) }), "At risk: StorageClass gp2")
+		wantText(t, class.Provisioner, survey(func(s *cluster.Storage) { s.Classes = all(class) }), "At risk: StorageClass gp2")
 	}
 	class.VolumeBindingMode = new(storagev1.VolumeBindingWaitForFirstConsumer)
-	wantText(t, "it waits", survey(func(s *gather.Storage) { s.Classes = all(class) }))
+	wantText(t, "it waits", survey(func(s *cluster.Storage) { s.Classes = all(class) }))
 }
 
 func TestAttacherRisks(t *testing.T) {
-	of := func(a gather.Attacher, budgets ...policyv1.PodDisruptionBudget) []string {
+	of := func(a cluster.Attacher, budgets ...policyv1.PodDisruptionBudget) []string {
 		a.Budgets = all(budgets...)
 		for i := range a.Pods.Items {
 			a.Pods.Items[i].Labels = map[string]string{"app": "ctl"}
 		}
-		return survey(func(s *gather.Storage) { s.Attachers = []gather.Attacher{a} })
+		return survey(func(s *cluster.Storage) { s.Attachers = []cluster.Attacher{a} })
 	}
 	budget := func(app string) policyv1.PodDisruptionBudget {
 		return policyv1.PodDisruptionBudget{Spec: policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": app}}}}

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 )
 
 var (
@@ -21,7 +21,7 @@ var (
 )
 
 // fencing says, in order, how to make sure that a silent machine cannot write, and only then how to take the volume from it.
-func (j Judge) fencing(view gather.Volume, m machine) []string {
+func (j Judge) fencing(view cluster.Volume, m machine) []string {
 	steps := append([]string{stopMachine(m)}, blocklist(view, m)...)
 	const cost = " (every volume there is then detached, so a node that still writes corrupts them)"
 	taint := step("Only then taint the node"+cost, j.kubectl("taint", "node", m.name, corev1.TaintNodeOutOfService+"=nodeshutdown:NoExecute"))
@@ -68,7 +68,7 @@ func stopMachine(m machine) string {
 	}
 }
 
-func unlessDisabled(view gather.Volume) string {
+func unlessDisabled(view cluster.Volume) string {
 	if view.Version == nil || view.Version.AtLeast(forceOptionalFrom) {
 		return " (unless it has --disable-force-detach-on-timeout)"
 	}
@@ -76,7 +76,7 @@ func unlessDisabled(view gather.Volume) string {
 }
 
 // forcedDetach warns if Kubernetes is going to take the volume from a node that has not released it.
-func forcedDetach(view gather.Volume, m machine, verdict api.Verdict) (warning string) {
+func forcedDetach(view cluster.Volume, m machine, verdict api.Verdict) (warning string) {
 	attachment, remedy := view.AttachmentTo(m.name), remedyFor(view, m)
 	kubeletLetGo := view.Volume.Value != nil && m.node != nil && !view.InUseOn(m.node)
 	wanted := slices.ContainsFunc(podsOn(view, m.name), keepsAttached)
@@ -113,7 +113,7 @@ func forcedDetach(view gather.Volume, m machine, verdict api.Verdict) (warning s
 }
 
 // remedyFor is the sentence on what must happen before a forced detach does.
-func remedyFor(view gather.Volume, m machine) string {
+func remedyFor(view cluster.Volume, m machine) string {
 	switch {
 	case view.Driver() == "":
 		return capital(m.stopWrites()) + " first."
@@ -139,5 +139,5 @@ func keepsAttached(pod corev1.Pod) bool {
 	status := pod.Status
 	mayRun := slices.ContainsFunc(slices.Concat(status.InitContainerStatuses, status.ContainerStatuses, status.EphemeralContainerStatuses),
 		func(c corev1.ContainerStatus) bool { return c.State.Terminated == nil && c.State.Waiting == nil })
-	return !gather.IsFinished(&pod) && (pod.DeletionTimestamp == nil || mayRun)
+	return !cluster.IsFinished(&pod) && (pod.DeletionTimestamp == nil || mayRun)
 }

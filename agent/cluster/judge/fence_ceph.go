@@ -8,7 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 )
 
@@ -20,7 +20,7 @@ const (
 )
 
 // blocklist gives the other way to fence a node. It is empty if that would leave the node a volume to write to.
-func blocklist(view gather.Volume, m machine) []string {
+func blocklist(view cluster.Volume, m machine) []string {
 	q, own := view.Query(), "kubernetes.io/rbd/"
 	if q.Driver != "" {
 		own = "kubernetes.io/csi/" + q.Driver + "^"
@@ -49,7 +49,7 @@ func blocklist(view gather.Volume, m machine) []string {
 }
 
 // addressToFence gives either the address or a sentence on why there is none.
-func addressToFence(view gather.Volume, m machine) (address netip.Addr, doubt string) {
+func addressToFence(view cluster.Volume, m machine) (address netip.Addr, doubt string) {
 	if address = cephAddressOf(m.node); !address.IsValid() {
 		return address, "Its agent has left no address."
 	}

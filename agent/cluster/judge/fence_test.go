@@ -9,11 +9,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 )
 
-func fencingOf(view gather.Volume) []string {
+func fencingOf(view cluster.Volume) []string {
 	return Judge{KubectlFlags: []string{"--context=my prod"}}.Volume(view).Holders[0].Fencing
 }
 
@@ -32,9 +32,9 @@ func heard(node *corev1.Node, age time.Duration, remark string) {
 	})
 }
 
-func withWaitingPod(view gather.Volume) gather.Volume {
+func withWaitingPod(view cluster.Volume) cluster.Volume {
 	view.Pods.Items = append(view.Pods.Items, newPod("db-1", "b"))
-	view.Nodes = append(view.Nodes, gather.VolumeNode{Name: "b", Node: known(new(newNode("b", "", corev1.ConditionTrue)))})
+	view.Nodes = append(view.Nodes, cluster.VolumeNode{Name: "b", Node: known(new(newNode("b", "", corev1.ConditionTrue)))})
 	return view
 }
 
@@ -47,9 +47,9 @@ func allAdvice(findings []api.Finding) []string {
 }
 
 // adviceByCommand gives what each command says of a volume that node a keeps from a pod on b.
-func adviceByCommand(view gather.Volume) map[string][]string {
+func adviceByCommand(view cluster.Volume) map[string][]string {
 	volume := Judge{}.Volume(withWaitingPod(view))
-	storage := gather.Storage{Basis: view.Basis, Attachments: view.Attachments, Nodes: all(*view.Nodes[0].Node.Value)}
+	storage := cluster.Storage{Basis: view.Basis, Attachments: view.Attachments, Nodes: all(*view.Nodes[0].Node.Value)}
 	pod := podView("b")
 	pod.Basis, pod.Chains["db"], pod.Nodes["a"] = view.Basis, view.Chain, view.Nodes[0].Node
 	elsewhere := newFinding(diagnose.VolumeAttachedElsewhere, "b", now, "volume pv-1 is still attached to node a.")
@@ -94,7 +94,7 @@ func TestOnlyASilentMachineIsFenced(t *testing.T) {
 	view.Nodes[0].Hold = &api.Hold{Node: "a", Volume: "pv-1", Time: now, Verdict: api.InUse}
 	wantText(t, "its agent answers", fencingOf(view))
 	view = silent("1.34.3", corev1.ConditionUnknown)
-	view.Nodes[0].Node = gather.Object[corev1.Node]{}
+	view.Nodes[0].Node = cluster.Object[corev1.Node]{}
 	wantText(t, "its Node is not seen", fencingOf(view))
 }
 
@@ -103,7 +103,7 @@ func TestTheCephFence(t *testing.T) {
 		parsed, _ := netip.ParseAddr(address)
 		return diagnose.Diagnosis{CephAddress: parsed}.Remark(diagnose.RBDProblem)
 	}
-	onCeph := func(address string) gather.Volume {
+	onCeph := func(address string) cluster.Volume {
 		view := silent("1.34.3", corev1.ConditionUnknown)
 		csi, node := view.Volume.Value.Spec.CSI, view.Nodes[0].Node.Value
 		csi.Driver, csi.VolumeAttributes = "rook-ceph.rbd.csi.ceph.com", map[string]string{"pool": "kube", "imageName": "it's; odd"}
@@ -118,15 +118,15 @@ func TestTheCephFence(t *testing.T) {
 	wantText(t, "IPv6", fencingOf(onCeph("2001:db8::7")), "`ceph osd blocklist add '[2001:db8::7]:0/0' 604800`")
 	wantText(t, "no address", fencingOf(onCeph("")), noCommand...)
 
-	for name, spoil := range map[string]func(*gather.Volume){
-		"NAT": func(v *gather.Volume) { heard(&v.AllNodes.Items[1], 0, remark("192.0.2.7")) },
-		"another node has it now": func(v *gather.Volume) {
+	for name, spoil := range map[string]func(*cluster.Volume){
+		"NAT": func(v *cluster.Volume) { heard(&v.AllNodes.Items[1], 0, remark("192.0.2.7")) },
+		"another node has it now": func(v *cluster.Volume) {
 			v.AllNodes.Items[1].Status.Addresses = []corev1.NodeAddress{{Address: "192.0.2.7"}}
 		},
-		"the other nodes are not seen": func(v *gather.Volume) { v.AllNodes = gather.List[corev1.Node]{} },
-		"rbd-nbd":                      func(v *gather.Volume) { v.Volume.Value.Spec.CSI.VolumeAttributes["mounter"] = "rbd-nbd" },
-		"a quote in a finding":         func(v *gather.Volume) { v.Nodes[0].Node.Value.Status.Conditions[1].Status = corev1.ConditionTrue },
-		"a deleted Node":               func(v *gather.Volume) { v.Nodes[0].Node.Value = nil },
+		"the other nodes are not seen": func(v *cluster.Volume) { v.AllNodes = cluster.List[corev1.Node]{} },
+		"rbd-nbd":                      func(v *cluster.Volume) { v.Volume.Value.Spec.CSI.VolumeAttributes["mounter"] = "rbd-nbd" },
+		"a quote in a finding":         func(v *cluster.Volume) { v.Nodes[0].Node.Value.Status.Conditions[1].Status = corev1.ConditionTrue },
+		"a deleted Node":               func(v *cluster.Volume) { v.Nodes[0].Node.Value = nil },
 	} {
 		view := onCeph("192.0.2.7")
 		spoil(&view)
@@ -142,7 +142,7 @@ func TestTheCephFence(t *testing.T) {
 }
 
 func TestATaintThatIsAlreadyThere(t *testing.T) {
-	tainted := func(release string, ready corev1.ConditionStatus, effect corev1.TaintEffect) gather.Volume {
+	tainted := func(release string, ready corev1.ConditionStatus, effect corev1.TaintEffect) cluster.Volume {
 		view := silent(release, ready)
 		view.Nodes[0].Node.Value.Spec.Taints = []corev1.Taint{{Key: corev1.TaintNodeOutOfService, Effect: effect}}
 		return view
@@ -176,7 +176,7 @@ func TestWhoseFaultAHeldVolumeIs(t *testing.T) {
 		if graceEnds != nil {
 			old.DeletionTimestamp = new(ago(-*graceEnds))
 		}
-		view.Pods, view.Attacher = all(old), &gather.Attacher{Driver: "disk.csi", Pods: all[corev1.Pod]()}
+		view.Pods, view.Attacher = all(old), &cluster.Attacher{Driver: "disk.csi", Pods: all[corev1.Pod]()}
 		view.Attacher.Lease.Known = true
 		findings := Judge{}.Volume(withWaitingPod(view)).Findings
 		return findings[0].Owner, textOf(findings)

@@ -10,40 +10,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/internal/words"
 )
 
-// FleetReport answers kubectl sleuth nodes. It has a finding and a Cause for each reason, in the same order.
-type FleetReport struct {
-	Report
-	Nodes  int     `json:"nodes"`
-	Causes []Cause `json:"causes"`
-	// Healthy counts the Ready nodes whose agents report, can see, and have found nothing.
-	Healthy  int      `json:"healthy"`
-	NotReady []string `json:"notReady"`
-	// NoAgent have never reported, Stale no longer do, and Blind have a condition that is Unknown, or an agent that has just stopped.
-	NoAgent []Gap `json:"noAgent"`
-	Stale   []Gap `json:"stale"`
-	Blind   []Gap `json:"blind"`
-	// Unverified have an Event in the agent's name that cannot be shown to be its own.
-	Unverified []Gap `json:"unverified"`
-}
-
-// Cause is a reason, and the nodes that have it.
-type Cause struct {
-	Reason diagnose.Reason `json:"reason"`
-	Nodes  []string        `json:"nodes"`
-}
-
-// Gap is a node of which too little is known.
-type Gap struct {
-	Node   string `json:"node"`
-	Detail string `json:"detail"`
-}
-
 // Fleet groups the nodes by cause. The node that has had a cause the longest speaks for it.
-func (j Judge) Fleet(view gather.Fleet) FleetReport {
+func (j Judge) Fleet(view cluster.Fleet) FleetReport {
 	report := FleetReport{Nodes: len(view.Nodes), Causes: []Cause{}, NotReady: []string{}, NoAgent: []Gap{}, Stale: []Gap{}, Blind: []Gap{}, Unverified: []Gap{}}
 	events, agents := map[string][]corev1.Event{}, map[string]*corev1.Pod{}
 	for _, event := range view.Events {
@@ -60,14 +33,14 @@ func (j Judge) Fleet(view gather.Fleet) FleetReport {
 		if !isReady(&node) {
 			report.NotReady = append(report.NotReady, node.Name)
 		}
-		reports, sees := report.noteGap(&node, agents[node.Name], view)
+		reports, sees := noteGap(&report, &node, agents[node.Name], view)
 		var findings []api.Finding
 		var quotes []string
 		if reports {
 			findings, quotes = toldOn(&node, events[node.Name], view.Now)
 		}
 		if len(quotes) > 0 {
-			report.Unverified = append(report.Unverified, Gap{node.Name, Some(quotes, 3)})
+			report.Unverified = append(report.Unverified, Gap{Node: node.Name, Detail: words.Some(quotes, 3)})
 		}
 		findings = withChurn(findings, node.Name, view.Unwatched[node.Name], view.Now)
 		for _, f := range findings {
@@ -101,7 +74,7 @@ func isDown(agent *corev1.Pod) bool {
 }
 
 // noteGap goes by the heartbeat, since an agent may also run as a process of its host. pod is nil if there is none.
-func (r *FleetReport) noteGap(node *corev1.Node, pod *corev1.Pod, view gather.Fleet) (reports, sees bool) {
+func noteGap(r *FleetReport, node *corev1.Node, pod *corev1.Pod, view cluster.Fleet) (reports, sees bool) {
 	aboutPod := "the agents' pods could not be read"
 	if pod != nil {
 		aboutPod = "its agent's pod is " + podState(pod)
@@ -111,14 +84,14 @@ func (r *FleetReport) noteGap(node *corev1.Node, pod *corev1.Pod, view gather.Fl
 	conditions, heartbeat := agentConditions(node)
 	switch unknown := slices.IndexFunc(conditions, func(c corev1.NodeCondition) bool { return c.Status == corev1.ConditionUnknown }); {
 	case heartbeat.IsZero():
-		r.NoAgent = append(r.NoAgent, Gap{node.Name, aboutPod})
+		r.NoAgent = append(r.NoAgent, Gap{Node: node.Name, Detail: aboutPod})
 	case view.Now.Sub(heartbeat) > staleHeartbeat:
-		r.Stale = append(r.Stale, Gap{node.Name, lastWord(conditions, heartbeat, view.Now) + "; " + aboutPod})
+		r.Stale = append(r.Stale, Gap{Node: node.Name, Detail: lastWord(conditions, heartbeat, view.Now) + "; " + aboutPod})
 	case pod != nil && isDown(pod):
-		r.Blind = append(r.Blind, Gap{node.Name, lastWord(conditions, heartbeat, view.Now) + "; " + aboutPod})
+		r.Blind = append(r.Blind, Gap{Node: node.Name, Detail: lastWord(conditions, heartbeat, view.Now) + "; " + aboutPod})
 		return true, false
 	case unknown >= 0:
-		r.Blind = append(r.Blind, Gap{node.Name, string(conditions[unknown].Type) + ": " + conditions[unknown].Message})
+		r.Blind = append(r.Blind, Gap{Node: node.Name, Detail: string(conditions[unknown].Type) + ": " + conditions[unknown].Message})
 		return true, false
 	default:
 		return true, true
@@ -127,7 +100,7 @@ func (r *FleetReport) noteGap(node *corev1.Node, pod *corev1.Pod, view gather.Fl
 }
 
 func lastWord(conditions []corev1.NodeCondition, heartbeat, now time.Time) string {
-	text := "last heard " + Age(heartbeat, now) + " ago"
+	text := "last heard " + words.Age(heartbeat, now) + " ago"
 	if i := slices.IndexFunc(conditions, func(c corev1.NodeCondition) bool { return c.Status == corev1.ConditionTrue }); i >= 0 {
 		text += ", with " + conditions[i].Reason
 	}

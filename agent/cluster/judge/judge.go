@@ -6,16 +6,13 @@
 package judge
 
 import (
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 )
 
@@ -25,17 +22,7 @@ type Judge struct {
 	KubectlFlags []string
 }
 
-// Report is what every answer has.
-type Report struct {
-	// Findings has the root causes first.
-	Findings []api.Finding `json:"findings"`
-	// Time is by the apiserver's clock.
-	Time time.Time `json:"time"`
-	// Unseen has a sentence for each thing that could not be looked at.
-	Unseen []string `json:"unseen"`
-}
-
-func newReport(basis gather.Basis, findings []api.Finding) Report {
+func newReport(basis cluster.Basis, findings []api.Finding) Report {
 	report := Report{Findings: append([]api.Finding{}, findings...), Time: utc(basis.Now), Unseen: append([]string{}, basis.Unseen...)}
 	minor := serverMinor(basis)
 	for i := range report.Findings {
@@ -46,7 +33,7 @@ func newReport(basis gather.Basis, findings []api.Finding) Report {
 }
 
 // serverMinor is 0 if the version is not known.
-func serverMinor(basis gather.Basis) int {
+func serverMinor(basis cluster.Basis) int {
 	if basis.Version == nil {
 		return 0
 	}
@@ -63,19 +50,8 @@ func newFinding(reason diagnose.Reason, node string, since time.Time, message st
 	return api.NewFinding(diagnose.Finding{Reason: reason, Owner: entry.Owner, Since: since, Summary: message}, node)
 }
 
-// NodeState is how a node stands with the control plane.
-type NodeState string
-
-// The states of a node.
-const (
-	Ready    NodeState = "Ready"
-	NotReady NodeState = "NotReady"
-	Deleted  NodeState = "deleted"
-	NotSeen  NodeState = "not seen"
-)
-
 // stateOf also gives the time at which the state began, if that is known.
-func stateOf(node gather.Object[corev1.Node]) (NodeState, time.Time) {
+func stateOf(node cluster.Object[corev1.Node]) (NodeState, time.Time) {
 	switch {
 	case node.Missing():
 		return Deleted, time.Time{}
@@ -93,15 +69,12 @@ func stateOf(node gather.Object[corev1.Node]) (NodeState, time.Time) {
 }
 
 func isReady(node *corev1.Node) bool {
-	nodeState, _ := stateOf(gather.Object[corev1.Node]{Value: node, Known: true})
+	nodeState, _ := stateOf(cluster.Object[corev1.Node]{Value: node, Known: true})
 	return nodeState == Ready
 }
 
-// IsDown reports whether the node is known to be NotReady or deleted.
-func (s NodeState) IsDown() bool { return s == NotReady || s == Deleted }
-
 // which is a clause to follow a node's name. It is empty unless the node is down.
-func (s NodeState) which() string {
+func which(s NodeState) string {
 	switch s {
 	case NotReady:
 		return ", which is NotReady"
@@ -115,24 +88,5 @@ func (s NodeState) which() string {
 func utc(t time.Time) time.Time { return t.UTC().Truncate(time.Second) }
 
 func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }
-
-// Age is as kubectl prints it.
-func Age(since, now time.Time) string { return duration.HumanDuration(max(now.Sub(since), 0)) }
-
-// Some gives "a, b, c and 2 more" for a limit of three.
-func Some(names []string, limit int) string {
-	if more := len(names) - limit; more > 0 {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:limit], ", "), more)
-	}
-	return strings.Join(names, ", ")
-}
-
-// Count gives "1 node" or "2 nodes".
-func Count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
-}
 
 func nameOf(pod *corev1.Pod) string { return pod.Namespace + "/" + pod.Name }

@@ -9,7 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
+	"github.com/nodesleuth/nodesleuth/agent/internal/words"
 )
 
 const (
@@ -34,7 +35,7 @@ type machine struct {
 }
 
 // machineOf takes whether the node's agent has just answered.
-func machineOf(name string, node gather.Object[corev1.Node], answered bool, basis gather.Basis) machine {
+func machineOf(name string, node cluster.Object[corev1.Node], answered bool, basis cluster.Basis) machine {
 	m := machine{name: name, node: node.Value}
 	var since time.Time
 	m.state, since = stateOf(node)
@@ -52,7 +53,7 @@ func machineOf(name string, node gather.Object[corev1.Node], answered bool, basi
 	}):
 		m.signOfLife = "its kubelet reports"
 	case heartbeat.After(since.Add(-outlivedKubelet)) && basis.Now.Sub(heartbeat) < heartbeatDue:
-		m.signOfLife = fmt.Sprintf("its agent reported %s ago, after its kubelet had gone silent", Age(heartbeat, basis.Now))
+		m.signOfLife = fmt.Sprintf("its agent reported %s ago, after its kubelet had gone silent", words.Age(heartbeat, basis.Now))
 	}
 	i := slices.IndexFunc(m.node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == corev1.TaintNodeOutOfService })
 	if i >= 0 && (basis.Version == nil || basis.Version.AtLeast(outOfServiceFrom)) {

@@ -9,30 +9,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/internal/words"
 )
 
-// PodReport answers kubectl sleuth pod.
-type PodReport struct {
-	Report
-	// Pod is NAMESPACE/NAME.
-	Pod string `json:"pod"`
-	// State is a word such as "ContainerCreating".
-	State     string      `json:"state"`
-	Node      string      `json:"node"`
-	NodeState NodeState   `json:"nodeState,omitempty"`
-	Volumes   []PodVolume `json:"volumes"`
-	// Events are Kubernetes' own latest warnings about the pod.
-	Events []string `json:"events"`
-	// Unverified quotes the Events in the agent's name that cannot be shown to be its own.
-	Unverified []string `json:"unverified"`
-	// AlsoOnNode are the node's findings that are not known to bear on this pod.
-	AlsoOnNode []api.Finding `json:"alsoOnNode"`
-}
-
 // Pod says why a pod is stuck.
-func (j Judge) Pod(view gather.Pod) PodReport {
+func (j Judge) Pod(view cluster.Pod) PodReport {
 	pod := view.Pod
 	report := PodReport{Pod: nameOf(pod), State: podState(pod), Node: pod.Spec.NodeName, Events: othersWarnings(view.Events)}
 	if report.Node != "" {
@@ -52,14 +35,11 @@ func (j Judge) Pod(view gather.Pod) PodReport {
 			for _, reason := range gap.Reasons {
 				reasons = append(reasons, string(reason))
 			}
-			report.Unseen = append(report.Unseen, fmt.Sprintf("The agent cannot check %s: %s.", Some(reasons, 3), strings.TrimSuffix(gap.Because, ".")))
+			report.Unseen = append(report.Unseen, fmt.Sprintf("The agent cannot check %s: %s.", words.Some(reasons, 3), strings.TrimSuffix(gap.Because, ".")))
 		}
 	}
 	return report
 }
-
-// CannotTell reports that nothing was found, though an Event that cannot be verified tells of a problem.
-func (r PodReport) CannotTell() bool { return len(r.Findings) == 0 && len(r.Unverified) > 0 }
 
 // podState is much like kubectl's STATUS.
 func podState(pod *corev1.Pod) string {
@@ -109,7 +89,7 @@ func merge(fromAPI, told []api.Finding) (merged []api.Finding) {
 }
 
 // sortedChains gives the same order at each run.
-func sortedChains(view gather.Pod) (chains []gather.Chain) {
+func sortedChains(view cluster.Pod) (chains []cluster.Chain) {
 	for _, claim := range slices.Sorted(maps.Keys(view.Chains)) {
 		chains = append(chains, view.Chains[claim])
 	}
@@ -122,7 +102,7 @@ func names(message, name string) bool {
 }
 
 // addPodSteps fills in the real names, and adds what the API shows of the volume that the finding is about.
-func (j Judge) addPodSteps(f *api.Finding, view gather.Pod) {
+func (j Judge) addPodSteps(f *api.Finding, view cluster.Pod) {
 	entry, _ := diagnose.Lookup(f.Reason)
 	for _, chain := range sortedChains(view) {
 		if !names(f.Message, chain.VolumeName) {

@@ -7,7 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/pods"
@@ -15,7 +15,7 @@ import (
 
 // agentsWord parts the findings of the pod's node into the pod's and the rest.
 // If the agent has not answered, they are what it last told the API: its conditions, and its warnings on the pod.
-func agentsWord(view gather.Pod, warnings []corev1.Event) (own, others []api.Finding) {
+func agentsWord(view cluster.Pod, warnings []corev1.Event) (own, others []api.Finding) {
 	name, node := nameOf(view.Pod), view.Nodes[view.Pod.Spec.NodeName].Value
 	stage := pods.Facts(view.Pod).Stage
 	waits := stage == facts.PodCreating || stage == facts.PodConfiguring
@@ -42,7 +42,7 @@ func agentsWord(view gather.Pod, warnings []corev1.Event) (own, others []api.Fin
 	return own, others
 }
 
-func fromEvents(view gather.Pod, warnings []corev1.Event, waits bool) (findings []api.Finding) {
+func fromEvents(view cluster.Pod, warnings []corev1.Event, waits bool) (findings []api.Finding) {
 	for _, event := range warnings {
 		f := parseTold(event.Reason, event.Message, view.Pod.Spec.NodeName)
 		// The agent may have died before it could say that the wait was over.
@@ -57,7 +57,7 @@ func fromEvents(view gather.Pod, warnings []corev1.Event, waits bool) (findings 
 }
 
 // fromAPI needs no agent.
-func (j Judge) fromAPI(view gather.Pod) (findings []api.Finding) {
+func (j Judge) fromAPI(view cluster.Pod) (findings []api.Finding) {
 	pod, node := view.Pod, view.Nodes[view.Pod.Spec.NodeName]
 	stage := pods.Facts(pod).Stage
 	if f, _, ok := j.strandedByAny(pod, sortedChains(view), view.AllNodes); ok {
@@ -76,16 +76,16 @@ func (j Judge) fromAPI(view gather.Pod) (findings []api.Finding) {
 	return append(findings, runRules(pod, view.Bound, view.Now)...)
 }
 
-func isAttachedTo(chain gather.Chain, name string, node *corev1.Node) bool {
+func isAttachedTo(chain cluster.Chain, name string, node *corev1.Node) bool {
 	attachment := chain.AttachmentTo(name)
 	return (attachment != nil && attachment.Status.Attached) || (attachment == nil && chain.AttachedTo(node))
 }
 
 // isOvertaken reports whether the API shows every volume past the stage that a finding of the agent's is about.
 // The agent looks again only every so often, and a kubelet logs no recovery.
-func isOvertaken(f api.Finding, view gather.Pod) bool {
+func isOvertaken(f api.Finding, view cluster.Pod) bool {
 	stage, chains := stageOf(f.Reason), sortedChains(view)
-	return len(chains) > 0 && !slices.ContainsFunc(chains, func(chain gather.Chain) bool {
+	return len(chains) > 0 && !slices.ContainsFunc(chains, func(chain cluster.Chain) bool {
 		switch claim := chain.Claim.Value; stage {
 		case claimStage:
 			return claim == nil || claim.Status.Phase != corev1.ClaimBound || claim.DeletionTimestamp != nil

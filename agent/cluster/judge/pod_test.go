@@ -8,20 +8,20 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-func podView(node string) gather.Pod {
-	return gather.Pod{
-		Basis: gather.Basis{Now: now}, Pod: new(newPod("db-0", node)), Chains: map[string]gather.Chain{"db": newChain()},
-		Nodes: map[string]gather.Object[corev1.Node]{"a": known(new(newNode("a", "", corev1.ConditionUnknown))), "b": known(new(newNode("b", "", corev1.ConditionTrue)))},
+func podView(node string) cluster.Pod {
+	return cluster.Pod{
+		Basis: cluster.Basis{Now: now}, Pod: new(newPod("db-0", node)), Chains: map[string]cluster.Chain{"db": newChain()},
+		Nodes: map[string]cluster.Object[corev1.Node]{"a": known(new(newNode("a", "", corev1.ConditionUnknown))), "b": known(new(newNode("b", "", corev1.ConditionTrue)))},
 	}
 }
 
 // answerTo gives the findings, and then "broken STAGE" for each that is.
-func answerTo(view gather.Pod) []string {
+func answerTo(view cluster.Pod) []string {
 	report := Judge{}.Pod(view)
 	texts := textOf(report.Findings)
 	for _, volume := range report.Volumes {
@@ -34,7 +34,7 @@ func answerTo(view gather.Pod) []string {
 	return texts
 }
 
-func unschedulable(message string, nodes ...corev1.Node) gather.Pod {
+func unschedulable(message string, nodes ...corev1.Node) cluster.Pod {
 	view := podView("")
 	view.AllNodes, view.Pod.Status.Conditions = all(nodes...), []corev1.PodCondition{{Type: corev1.PodScheduled, Reason: corev1.PodReasonUnschedulable, Message: message}}
 	volume := view.Chains["db"].Volume.Value
@@ -103,14 +103,14 @@ func TestTheRulesRunWithoutAnAgent(t *testing.T) {
 
 	view.Bound[0].Attachment = facts.Attachment{State: facts.HeldElsewhere, Holder: facts.VolumeHolder{Node: "a", NotReady: true}}
 	chain.Attachments = all(newAttachment("a", time.Hour, true))
-	view.Chains["db"], view.Attachers = chain, []gather.Attacher{newAttacher(time.Hour, 1)}
+	view.Chains["db"], view.Attachers = chain, []cluster.Attacher{newAttacher(time.Hour, 1)}
 	wantText(t, "another node's", answerTo(view), "VolumeAttachedElsewhere: ", "attached to node a, which is NotReady", "renewed 60m ago", "sleuth volume pv/pv-1",
 		"!VolumeNotAttached", "!find that node")
 }
 
 func warning(object string, f diagnose.Finding, age time.Duration) corev1.Event {
 	return corev1.Event{
-		InvolvedObject: corev1.ObjectReference{Name: object}, Source: corev1.EventSource{Component: gather.EventSource},
+		InvolvedObject: corev1.ObjectReference{Name: object}, Source: corev1.EventSource{Component: cluster.EventSource},
 		Type: corev1.EventTypeWarning, Reason: string(f.Reason), Message: f.Message(now.Add(-time.Hour)), LastTimestamp: ago(age),
 	}
 }

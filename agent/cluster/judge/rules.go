@@ -7,7 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/probes/claims"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -33,7 +33,7 @@ func runRules(pod *corev1.Pod, volumes []facts.BoundVolume, now time.Time) (find
 }
 
 // misplaced explains a pod that has been put on a node which its volume rules out.
-func (j Judge) misplaced(pod *corev1.Pod, chain gather.Chain, node *corev1.Node) (api.Finding, bool) {
+func (j Judge) misplaced(pod *corev1.Pod, chain cluster.Chain, node *corev1.Node) (api.Finding, bool) {
 	if node == nil || chain.Volume.Value == nil || chain.Volume.Value.Spec.NodeAffinity == nil {
 		return api.Finding{}, false
 	}

@@ -11,14 +11,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 )
 
 var now = time.Date(2030, 1, 2, 3, 0, 0, 0, time.UTC)
 
 func ago(d time.Duration) metav1.Time { return metav1.NewTime(now.Add(-d)) }
 
-func all[T any](items ...T) gather.List[T] { return gather.List[T]{Items: items, Known: true} }
+func all[T any](items ...T) cluster.List[T] { return cluster.List[T]{Items: items, Known: true} }
 
 func newNode(name, zone string, ready corev1.ConditionStatus) corev1.Node {
 	return corev1.Node{
@@ -47,20 +47,20 @@ func newAttachment(node string, age time.Duration, attached bool) storagev1.Volu
 
 const uniqueName = "kubernetes.io/csi/disk.csi^vol-1"
 
-func newChain() gather.Chain {
+func newChain() cluster.Chain {
 	volume := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv-1"}, Status: corev1.PersistentVolumeStatus{Phase: corev1.VolumeBound}}
 	volume.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: "disk.csi", VolumeHandle: "vol-1"}
 	volume.Spec.PersistentVolumeReclaimPolicy, volume.Spec.StorageClassName = corev1.PersistentVolumeReclaimDelete, "gp2"
 	volume.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "shop", Name: "db"}
-	return gather.Chain{
+	return cluster.Chain{
 		Namespace: "shop", ClaimName: "db", VolumeName: "pv-1", Volume: known(volume), Attachments: all[storagev1.VolumeAttachment](),
 		Claim: known(&corev1.PersistentVolumeClaim{Status: corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimBound}}),
 		Class: known(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "gp2"}}),
 	}
 }
 
-func newAttacher(renewed time.Duration, replicas int) gather.Attacher {
-	a := gather.Attacher{Driver: "disk.csi", Read: now, Pods: all[corev1.Pod](), Lease: known(&coordinationv1.Lease{Spec: coordinationv1.LeaseSpec{
+func newAttacher(renewed time.Duration, replicas int) cluster.Attacher {
+	a := cluster.Attacher{Driver: "disk.csi", Read: now, Pods: all[corev1.Pod](), Lease: known(&coordinationv1.Lease{Spec: coordinationv1.LeaseSpec{
 		HolderIdentity: new("ctl"), LeaseDurationSeconds: new(int32(15)), RenewTime: new(metav1.NewMicroTime(now.Add(-renewed))),
 	}})}
 	for range replicas {
@@ -70,10 +70,10 @@ func newAttacher(renewed time.Duration, replicas int) gather.Attacher {
 }
 
 // released is a volume that is still attached to node a, which has let go of it.
-func released() gather.Volume {
-	view := gather.Volume{Basis: gather.Basis{Now: now}, Chain: newChain(), Pods: all[corev1.Pod](), Attacher: new(newAttacher(time.Hour, 1))}
+func released() cluster.Volume {
+	view := cluster.Volume{Basis: cluster.Basis{Now: now}, Chain: newChain(), Pods: all[corev1.Pod](), Attacher: new(newAttacher(time.Hour, 1))}
 	view.Attachments = all(newAttachment("a", time.Hour, true))
-	view.Nodes = []gather.VolumeNode{{
+	view.Nodes = []cluster.VolumeNode{{
 		Name: "a", Node: known(new(newNode("a", "", corev1.ConditionTrue))), Asked: now, Answered: now,
 		Hold: &api.Hold{Node: "a", Volume: "pv-1", Time: now, Verdict: api.Released, Devices: []string{"/dev/sdb"}},
 	}}

@@ -8,48 +8,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/probes/claims"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/pods"
-)
-
-// PodVolume is a volume's way to a pod. One without a claim has only a mount, and is given only if something is known of that.
-type PodVolume struct {
-	// Name is the one in the pod's spec.
-	Name   string  `json:"name"`
-	Stages []Stage `json:"stages"`
-}
-
-// Stage is one step of that way.
-type Stage struct {
-	Name   StageName  `json:"name"`
-	State  StageState `json:"state"`
-	Detail string     `json:"detail"`
-}
-
-// StageName is "claim", "PV", "attachment", "device" or "mount".
-type StageName string
-
-const (
-	claimStage      StageName = "claim"
-	volumeStage     StageName = "PV"
-	attachmentStage StageName = "attachment"
-	deviceStage     StageName = "device"
-	mountStage      StageName = "mount"
-)
-
-// StageState is how a stage stands.
-type StageState string
-
-// The states of a stage. Broken is the one that a finding is about.
-const (
-	Done      StageState = "ok"
-	Broken    StageState = "broken"
-	NotYet    StageState = "not yet"
-	NotNeeded StageState = "not needed"
-	Unseen    StageState = "not seen"
 )
 
 // stageOf is empty for a reason that is not about one volume.
@@ -71,7 +34,7 @@ func stageOf(reason diagnose.Reason) StageName {
 	}
 }
 
-func volumesOf(view gather.Pod, findings []api.Finding) []PodVolume {
+func volumesOf(view cluster.Pod, findings []api.Finding) []PodVolume {
 	volumes := []PodVolume{}
 	for _, spec := range pods.Facts(view.Pod).Volumes {
 		chain := view.Chains[spec.Claim]
@@ -97,39 +60,39 @@ func volumesOf(view gather.Pod, findings []api.Finding) []PodVolume {
 	return volumes
 }
 
-func claimStageOf(chain gather.Chain) Stage {
+func claimStageOf(chain cluster.Chain) Stage {
 	switch claim := chain.Claim.Value; {
 	case chain.Claim.Missing():
-		return Stage{claimStage, NotYet, chain.ClaimName + " does not exist"}
+		return Stage{Name: claimStage, State: NotYet, Detail: chain.ClaimName + " does not exist"}
 	case claim == nil:
-		return Stage{claimStage, Unseen, chain.ClaimName}
+		return Stage{Name: claimStage, State: Unseen, Detail: chain.ClaimName}
 	case claim.DeletionTimestamp != nil:
-		return Stage{claimStage, Done, chain.ClaimName + ", being deleted"}
+		return Stage{Name: claimStage, State: Done, Detail: chain.ClaimName + ", being deleted"}
 	case claim.Status.Phase != corev1.ClaimBound:
-		return Stage{claimStage, NotYet, chain.ClaimName + ", " + string(claim.Status.Phase)}
+		return Stage{Name: claimStage, State: NotYet, Detail: chain.ClaimName + ", " + string(claim.Status.Phase)}
 	default:
-		return Stage{claimStage, Done, chain.ClaimName + ", Bound"}
+		return Stage{Name: claimStage, State: Done, Detail: chain.ClaimName + ", Bound"}
 	}
 }
 
-func volumeStageOf(chain gather.Chain) Stage {
+func volumeStageOf(chain cluster.Chain) Stage {
 	switch {
 	case chain.Volume.Missing():
-		return Stage{volumeStage, NotYet, chain.VolumeName + " does not exist"}
+		return Stage{Name: volumeStage, State: NotYet, Detail: chain.VolumeName + " does not exist"}
 	case chain.VolumeName == "" && chain.Claim.Known:
-		return Stage{volumeStage, NotYet, ""}
+		return Stage{Name: volumeStage, State: NotYet, Detail: ""}
 	case chain.Volume.Value == nil:
-		return Stage{volumeStage, Unseen, chain.VolumeName}
+		return Stage{Name: volumeStage, State: Unseen, Detail: chain.VolumeName}
 	}
 	volume := chain.Facts()
 	detail := slices.DeleteFunc([]string{volume.Name, volume.Driver, volume.ID}, func(part string) bool { return part == "" })
 	if zones := zonesOf(chain.Volume.Value); len(zones) > 0 {
 		detail = append(detail, "in "+strings.Join(zones, " and "))
 	}
-	return Stage{volumeStage, Done, strings.Join(detail, ", ")}
+	return Stage{Name: volumeStage, State: Done, Detail: strings.Join(detail, ", ")}
 }
 
-func attachmentStageOf(view gather.Pod, chain gather.Chain) Stage {
+func attachmentStageOf(view cluster.Pod, chain cluster.Chain) Stage {
 	node := view.Pod.Spec.NodeName
 	var details []string
 	for i, object := range chain.Attachments.Items {
@@ -142,26 +105,26 @@ func attachmentStageOf(view gather.Pod, chain gather.Chain) Stage {
 	detail := strings.Join(details, "; ")
 	switch own := chain.AttachmentTo(node); {
 	case chain.NoAttach:
-		return Stage{attachmentStage, NotNeeded, ""}
+		return Stage{Name: attachmentStage, State: NotNeeded, Detail: ""}
 	case own != nil && claims.StateOf(own).State == facts.Attached, own == nil && chain.AttachedTo(view.Nodes[node].Value):
-		return Stage{attachmentStage, Done, cmp.Or(detail, node+": attached")}
+		return Stage{Name: attachmentStage, State: Done, Detail: cmp.Or(detail, node+": attached")}
 	case node == "", chain.Attachments.Known, chain.VolumeName == "" && chain.Claim.Known, chain.Volume.Value != nil && view.Nodes[node].Known:
-		return Stage{attachmentStage, NotYet, detail}
+		return Stage{Name: attachmentStage, State: NotYet, Detail: detail}
 	default:
-		return Stage{attachmentStage, Unseen, ""}
+		return Stage{Name: attachmentStage, State: Unseen, Detail: ""}
 	}
 }
 
 // nodeStages gives what the agent sees of a volume, and the reason of its finding about it.
-func nodeStages(view gather.Pod, name string) (device, mount Stage, problem string) {
-	device, mount = Stage{deviceStage, NotYet, ""}, Stage{mountStage, NotYet, ""}
+func nodeStages(view cluster.Pod, name string) (device, mount Stage, problem string) {
+	device, mount = Stage{Name: deviceStage, State: NotYet, Detail: ""}, Stage{Name: mountStage, State: NotYet, Detail: ""}
 	if view.Agent == nil {
 		if view.Pod.Spec.NodeName != "" {
 			device.State, mount.State = Unseen, Unseen
 		}
 		return device, mount, ""
 	}
-	hasClaim := slices.ContainsFunc(sortedChains(view), func(chain gather.Chain) bool { return chain.VolumeName == name })
+	hasClaim := slices.ContainsFunc(sortedChains(view), func(chain cluster.Chain) bool { return chain.VolumeName == name })
 	for _, volume := range view.Agent.Volumes {
 		own := volume.PodUID == string(view.Pod.UID) || (volume.PodUID == "" && volume.Pod == nameOf(view.Pod))
 		if volume.Name != name || (!own && !hasClaim) {

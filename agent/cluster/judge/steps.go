@@ -9,15 +9,6 @@ import (
 // step ends a sentence with a command to paste.
 func step(text, command string) string { return text + ": `" + command + "`" }
 
-// SplitStep parts a step from the command that ends it, if it has one.
-func SplitStep(step string) (text, command string) {
-	text, command, ok := strings.Cut(step, ": `")
-	if command, closed := strings.CutSuffix(command, "`"); ok && closed && !strings.Contains(command, "`") {
-		return text + ":", command
-	}
-	return step, ""
-}
-
 var needsNoQuotes = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
 
 // shell quotes each word that needs it, since some come from fields that a storage driver or a tenant wrote.

@@ -11,22 +11,13 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/internal/words"
 	"github.com/nodesleuth/nodesleuth/probes/claims"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/pods"
 )
-
-// StorageReport answers kubectl sleuth volume, with no name. Its findings about risks come last, and their messages start with "At risk: ".
-type StorageReport struct {
-	Report
-	// Volumes counts the PersistentVolumes that were looked at.
-	Volumes int `json:"volumes"`
-	// Attachments are those that have not moved, or are on a node that is down.
-	Attachments []Attachment `json:"attachments"`
-	Attachers   []Attacher   `json:"attachers"`
-}
 
 const (
 	atRisk = "At risk: "
@@ -35,13 +26,13 @@ const (
 )
 
 // Storage lists what is stuck or at risk in the cluster.
-func (j Judge) Storage(view gather.Storage) StorageReport {
+func (j Judge) Storage(view cluster.Storage) StorageReport {
 	byName := make(map[string]*corev1.Node, len(view.Nodes.Items))
 	for i, node := range view.Nodes.Items {
 		byName[node.Name] = &view.Nodes.Items[i]
 	}
-	node := func(name string) gather.Object[corev1.Node] {
-		return gather.Object[corev1.Node]{Value: byName[name], Known: view.Nodes.Known || byName[name] != nil}
+	node := func(name string) cluster.Object[corev1.Node] {
+		return cluster.Object[corev1.Node]{Value: byName[name], Known: view.Nodes.Known || byName[name] != nil}
 	}
 	report := StorageReport{Volumes: len(view.Volumes.Items), Attachers: []Attacher{}}
 	var findings []api.Finding
@@ -63,7 +54,7 @@ func (j Judge) Storage(view gather.Storage) StorageReport {
 }
 
 // stuckAttachments gives one finding for those of one driver that have the same trouble. The oldest speaks for them.
-func (j Judge) stuckAttachments(view gather.Storage, node func(string) gather.Object[corev1.Node]) (findings []api.Finding, stuck []Attachment) {
+func (j Judge) stuckAttachments(view cluster.Storage, node func(string) cluster.Object[corev1.Node]) (findings []api.Finding, stuck []Attachment) {
 	type cause struct {
 		reason diagnose.Reason
 		driver string
@@ -87,12 +78,12 @@ func (j Judge) stuckAttachments(view gather.Storage, node func(string) gather.Ob
 	for i, key := range causes {
 		f, first, rest := &findings[i], members[key][0], members[key][1:]
 		if len(rest) > 0 {
-			f.Message += fmt.Sprintf(" The same goes for %s of %s.", Count(len(rest), "more attachment"), key.driver)
+			f.Message += fmt.Sprintf(" The same goes for %s of %s.", words.Count(len(rest), "more attachment"), key.driver)
 		}
 		if slices.ContainsFunc(rest, func(a Attachment) bool { return a.Node != first.Node }) {
 			f.Node = ""
 		}
-		if a := slices.IndexFunc(view.Attachers, func(a gather.Attacher) bool { return a.Driver == key.driver }); a >= 0 {
+		if a := slices.IndexFunc(view.Attachers, func(a cluster.Attacher) bool { return a.Driver == key.driver }); a >= 0 {
 			j.blameAttacher(f, view.Attachers[a])
 		}
 		if f.SafeSteps = spellOut(f.SafeSteps, diagnose.StepFindHolder); first.Volume != inlineVolume {
@@ -106,7 +97,7 @@ func (j Judge) stuckAttachments(view gather.Storage, node func(string) gather.Ob
 }
 
 // inTreeOnDownNodes finds the attachments that have no object, but only a line in a Node's status.
-func (j Judge) inTreeOnDownNodes(view gather.Storage) (findings []api.Finding) {
+func (j Judge) inTreeOnDownNodes(view cluster.Storage) (findings []api.Finding) {
 	for i := range view.Nodes.Items {
 		node := &view.Nodes.Items[i]
 		if isReady(node) || !slices.ContainsFunc(node.Status.VolumesAttached, func(v corev1.AttachedVolume) bool { return !strings.HasPrefix(string(v.Name), "kubernetes.io/csi/") }) {
@@ -114,7 +105,7 @@ func (j Judge) inTreeOnDownNodes(view gather.Storage) (findings []api.Finding) {
 		}
 		var volumes []string
 		for k, volume := range view.Volumes.Items {
-			chain := gather.Chain{VolumeName: volume.Name, Volume: known(&view.Volumes.Items[k])}
+			chain := cluster.Chain{VolumeName: volume.Name, Volume: known(&view.Volumes.Items[k])}
 			if volume.Spec.CSI == nil && chain.AttachedTo(node) && !slices.ContainsFunc(view.Attachments.Items, func(a storagev1.VolumeAttachment) bool {
 				return a.Spec.NodeName == node.Name && orZero(a.Spec.Source.PersistentVolumeName) == volume.Name // It is migrated.
 			}) {
@@ -126,7 +117,7 @@ func (j Judge) inTreeOnDownNodes(view gather.Storage) (findings []api.Finding) {
 		}
 		f, _ := onDownNode(volumes[0], node.Name, known(node))
 		if len(volumes) > 1 {
-			f.Message += " The same goes for " + Some(volumes[1:], 3) + "."
+			f.Message += " The same goes for " + words.Some(volumes[1:], 3) + "."
 		}
 		f.SafeSteps = spellOut(spellOut(f.SafeSteps, diagnose.StepAttacher), diagnose.StepFindHolder, j.askWhoHolds(volumes[0]))
 		machineOf(node.Name, known(node), false, view.Basis).advise(&f)
@@ -135,14 +126,14 @@ func (j Judge) inTreeOnDownNodes(view gather.Storage) (findings []api.Finding) {
 	return findings
 }
 
-func known[T any](value *T) gather.Object[T] { return gather.Object[T]{Value: value, Known: true} }
+func known[T any](value *T) cluster.Object[T] { return cluster.Object[T]{Value: value, Known: true} }
 
 // strandedPods gives one finding for all those whose volumes are in the same place.
-func (j Judge) strandedPods(view gather.Storage, node func(string) gather.Object[corev1.Node]) (findings []api.Finding) {
-	chains := map[string]gather.Chain{}
+func (j Judge) strandedPods(view cluster.Storage, node func(string) cluster.Object[corev1.Node]) (findings []api.Finding) {
+	chains := map[string]cluster.Chain{}
 	for i, volume := range view.Volumes.Items {
 		if ref := volume.Spec.ClaimRef; ref != nil && volume.Status.Phase == corev1.VolumeBound {
-			chain := gather.Chain{Namespace: ref.Namespace, ClaimName: ref.Name, VolumeName: volume.Name, Volume: known(&view.Volumes.Items[i])}
+			chain := cluster.Chain{Namespace: ref.Namespace, ClaimName: ref.Name, VolumeName: volume.Name, Volume: known(&view.Volumes.Items[i])}
 			if c := slices.IndexFunc(view.Classes.Items, func(class storagev1.StorageClass) bool { return class.Name == volume.Spec.StorageClassName }); c >= 0 {
 				chain.Class = known(&view.Classes.Items[c])
 			}
@@ -152,7 +143,7 @@ func (j Judge) strandedPods(view gather.Storage, node func(string) gather.Object
 	var places []string
 	for i := range view.Pending.Items {
 		pod := &view.Pending.Items[i]
-		var own []gather.Chain
+		var own []cluster.Chain
 		for _, volume := range pods.Facts(pod).Volumes {
 			own = append(own, chains[pod.Namespace+"/"+volume.Claim])
 		}
@@ -173,7 +164,7 @@ func (j Judge) strandedPods(view gather.Storage, node func(string) gather.Object
 	}
 	for i, f := range findings {
 		if len(f.Pods) > 1 {
-			findings[i].Message += " The same holds up " + Count(len(f.Pods)-1, "more pod") + "."
+			findings[i].Message += " The same holds up " + words.Count(len(f.Pods)-1, "more pod") + "."
 		}
 	}
 	return findings

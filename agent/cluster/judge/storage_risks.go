@@ -10,13 +10,14 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/internal/words"
 	"github.com/nodesleuth/nodesleuth/probes/claims"
 )
 
 // taintedByMistake finds the machines that run with the out-of-service taint.
-func (j Judge) taintedByMistake(view gather.Storage) (findings []api.Finding) {
+func (j Judge) taintedByMistake(view cluster.Storage) (findings []api.Finding) {
 	for i, node := range view.Nodes.Items {
 		if m := machineOf(node.Name, known(&view.Nodes.Items[i]), false, view.Basis); m.outOfService != nil && !m.isSilent() {
 			f := newFinding(diagnose.VolumeAttachedElsewhere, node.Name, time.Time{}, fmt.Sprintf(
@@ -49,7 +50,7 @@ func makesZonalDisks(class storagev1.StorageClass, nodes []corev1.Node) bool {
 }
 
 // eagerClasses finds the classes that are zonal by their provisioner, by their own spec, or by the volumes that they have made.
-func (j Judge) eagerClasses(view gather.Storage) (findings []api.Finding) {
+func (j Judge) eagerClasses(view cluster.Storage) (findings []api.Finding) {
 	zonalVolumes := map[string]int{}
 	for i, volume := range view.Volumes.Items {
 		if len(zonesOf(&view.Volumes.Items[i])) > 0 {
@@ -66,7 +67,7 @@ func (j Judge) eagerClasses(view gather.Storage) (findings []api.Finding) {
 		}
 		f := newFinding(diagnose.VolumeNodeAffinityConflict, "", time.Time{},
 			fmt.Sprintf("%sStorageClass %s makes zonal volumes with Immediate binding, so it can put one in a zone where its pod cannot run.", atRisk, class.Name))
-		f.Evidence = []string{fmt.Sprintf("Its provisioner is %s, and it has %s.", class.Provisioner, Count(zonalVolumes[class.Name], "zonal volume"))}
+		f.Evidence = []string{fmt.Sprintf("Its provisioner is %s, and it has %s.", class.Provisioner, words.Count(zonalVolumes[class.Name], "zonal volume"))}
 		f.SafeSteps, f.RiskySteps = []string{j.copyClass(class.Name)}, []string{}
 		findings = append(findings, f)
 	}

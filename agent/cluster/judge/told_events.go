@@ -9,7 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/signing"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
@@ -69,7 +69,7 @@ func resolves(end, warning corev1.Event) bool {
 
 // isInAgentsName goes by either API's field, as kubectl does.
 func isInAgentsName(event corev1.Event) bool {
-	return event.Source.Component == gather.EventSource || event.ReportingController == gather.EventSource
+	return event.Source.Component == cluster.EventSource || event.ReportingController == cluster.EventSource
 }
 
 func lastSeen(event corev1.Event) time.Time {

@@ -8,7 +8,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 )
 
@@ -26,8 +26,8 @@ func TestFleet(t *testing.T) {
 	for _, n := range []*corev1.Node{&raised, &early, &stale} {
 		events = append(events, signedOn(n, warning(n.Name, lag, 0)))
 	}
-	report := Judge{}.Fleet(gather.Fleet{
-		Basis: gather.Basis{Now: now}, Agents: all[corev1.Pod](), Events: events,
+	report := Judge{}.Fleet(cluster.Fleet{
+		Basis: cluster.Basis{Now: now}, Agents: all[corev1.Pod](), Events: events,
 		Nodes: []corev1.Node{
 			raised, early, stale, node("well", corev1.ConditionFalse, 0), node("framed", corev1.ConditionFalse, 0),
 			node("blind", corev1.ConditionUnknown, 0), newNode("bare", "", corev1.ConditionUnknown),
@@ -37,11 +37,11 @@ func TestFleet(t *testing.T) {
 		t.Errorf("got %+v", report.Unverified)
 	}
 	wantText(t, "the steps are the catalogue's", textOf(report.Findings), "!wipe")
-	if diff := cmp.Diff([]Cause{{diagnose.NodeAuthorizerLag, []string{"early", "raised"}}}, report.Causes); diff != "" {
+	if diff := cmp.Diff([]Cause{{Reason: diagnose.NodeAuthorizerLag, Nodes: []string{"early", "raised"}}}, report.Causes); diff != "" {
 		t.Error(diff)
 	}
 	if diff := cmp.Diff([]Gap{
-		{"bare", "it has no agent's pod"}, {"stale", "last heard 60m ago, with NodeAuthorizerLag; it has no agent's pod"}, {"blind", "KubeletAuthProblem: " + lag.Message(now)},
+		{Node: "bare", Detail: "it has no agent's pod"}, {Node: "stale", Detail: "last heard 60m ago, with NodeAuthorizerLag; it has no agent's pod"}, {Node: "blind", Detail: "KubeletAuthProblem: " + lag.Message(now)},
 	}, slices.Concat(report.NoAgent, report.Stale, report.Blind)); diff != "" {
 		t.Error(diff)
 	}

@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/signing"
 )
@@ -57,18 +57,18 @@ func TestTheAgentsEventsStandInForIt(t *testing.T) {
 
 func TestAnEventThatIsNotTheAgentsIsOnlyQuoted(t *testing.T) {
 	plain := warning("db-0", mountFailed, time.Minute)
-	for cause, write := range map[string]func(view gather.Pod) corev1.Event{
-		"is not signed": func(gather.Pod) corev1.Event { return plain },
-		"not signed. It says": func(gather.Pod) corev1.Event {
-			return corev1.Event{ReportingController: gather.EventSource, EventTime: metav1.NewMicroTime(now), Type: plain.Type, Reason: plain.Reason, Message: plain.Message}
+	for cause, write := range map[string]func(view cluster.Pod) corev1.Event{
+		"is not signed": func(cluster.Pod) corev1.Event { return plain },
+		"not signed. It says": func(cluster.Pod) corev1.Event {
+			return corev1.Event{ReportingController: cluster.EventSource, EventTime: metav1.NewMicroTime(now), Type: plain.Type, Reason: plain.Reason, Message: plain.Message}
 		},
-		"a key that the Node does not list": func(view gather.Pod) corev1.Event { return signedOn(view.Nodes["a"].Value, plain) },
-		"does not match its signature": func(view gather.Pod) corev1.Event {
+		"a key that the Node does not list": func(view cluster.Pod) corev1.Event { return signedOn(view.Nodes["a"].Value, plain) },
+		"does not match its signature": func(view cluster.Pod) corev1.Event {
 			event := signedOn(view.Nodes["b"].Value, plain)
 			event.Message += "\nSafe steps:"
 			return event
 		},
-		"cannot be checked without its Node": func(view gather.Pod) corev1.Event {
+		"cannot be checked without its Node": func(view cluster.Pod) corev1.Event {
 			defer delete(view.Nodes, "b")
 			return signedOn(view.Nodes["b"].Value, plain)
 		},

@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 )
 
 const (
@@ -19,7 +19,7 @@ const (
 )
 
 // verdictOn says released only if the agent and the API both do, and all of both was seen.
-func verdictOn(view gather.Volume, node gather.VolumeNode) (api.Verdict, []string) {
+func verdictOn(view cluster.Volume, node cluster.VolumeNode) (api.Verdict, []string) {
 	if doubt := doubtAnswer(view, node); doubt != "" {
 		return api.Unknown, append([]string{doubt}, doubtsFromAPI(view, node)...)
 	}
@@ -41,7 +41,7 @@ func verdictOn(view gather.Volume, node gather.VolumeNode) (api.Verdict, []strin
 }
 
 // doubtAnswer is empty if the answer is from that very node, for that volume, just now.
-func doubtAnswer(view gather.Volume, node gather.VolumeNode) string {
+func doubtAnswer(view cluster.Volume, node cluster.VolumeNode) string {
 	switch hold := node.Hold; {
 	case hold == nil:
 		return "Its agent could not be asked: " + node.Silence + "."
@@ -58,7 +58,7 @@ func doubtAnswer(view gather.Volume, node gather.VolumeNode) string {
 	}
 }
 
-func doubtsFromAPI(view gather.Volume, node gather.VolumeNode) (doubts []string) {
+func doubtsFromAPI(view cluster.Volume, node cluster.VolumeNode) (doubts []string) {
 	if view.Volume.Value == nil {
 		doubts = append(doubts, "The PersistentVolume could not be read, so it is not known which storage to look for.")
 	}
@@ -79,6 +79,6 @@ func doubtsFromAPI(view gather.Volume, node gather.VolumeNode) (doubts []string)
 	return doubts
 }
 
-func podsOn(view gather.Volume, node string) []corev1.Pod {
+func podsOn(view cluster.Volume, node string) []corev1.Pod {
 	return slices.DeleteFunc(slices.Clone(view.Pods.Items), func(pod corev1.Pod) bool { return pod.Spec.NodeName != node })
 }

@@ -2,69 +2,17 @@ package judge
 
 import (
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/pods"
 )
 
-// VolumeReport answers kubectl sleuth volume NAME.
-type VolumeReport struct {
-	Report
-	Volume Volume `json:"volume"`
-	// Warnings are about what Kubernetes will do by itself.
-	Warnings    []string     `json:"warnings"`
-	Attachments []Attachment `json:"attachments"`
-	Attacher    *Attacher    `json:"attacher,omitempty"`
-	// Holders are the nodes that have the volume, or may have.
-	Holders []Holder `json:"holders"`
-	// Waiting are the nodes on which a pod waits for the volume to be attached.
-	Waiting []VolumeNode `json:"waiting"`
-}
-
-// Volume is a PersistentVolume and its claim, as far as they could be read.
-type Volume struct {
-	Name string `json:"name"`
-	// Claim is NAMESPACE/NAME.
-	Claim        string   `json:"claim,omitempty"`
-	Phase        string   `json:"phase,omitempty"`
-	Driver       string   `json:"driver,omitempty"`
-	ID           string   `json:"id,omitempty"`
-	StorageClass string   `json:"storageClass,omitempty"`
-	Zones        []string `json:"zones"`
-	// DeletionDestroysData is about the claim or, once that is gone, the PersistentVolume. Deletion says it in a sentence.
-	DeletionDestroysData *bool  `json:"deletionDestroysData,omitempty"`
-	Deletion             string `json:"deletion,omitempty"`
-	// KeepData is the step that prevents it, for a volume that is no longer bound.
-	KeepData string `json:"keepData,omitempty"`
-}
-
-// VolumeNode is a node, and its pods that name the volume.
-type VolumeNode struct {
-	Node  string    `json:"node"`
-	State NodeState `json:"state"`
-	Since time.Time `json:"since,omitzero"`
-	Pods  []string  `json:"pods"`
-}
-
-// Holder is the verdict on one node.
-type Holder struct {
-	VolumeNode
-	Verdict api.Verdict `json:"verdict"`
-	Because []string    `json:"because"`
-	Devices []string    `json:"devices"`
-	// Alive says why the machine is known to run, though its node is down.
-	Alive string `json:"alive,omitempty"`
-	// Fencing has the steps in order, for a node that is down and whose machine is silent. Each says what it costs.
-	Fencing []string `json:"fencing"`
-}
-
 // Volume says who holds a volume, and whether a detach is safe.
-func (j Judge) Volume(view gather.Volume) VolumeReport {
+func (j Judge) Volume(view cluster.Volume) VolumeReport {
 	report := VolumeReport{Volume: j.volumeOf(view.Chain), Warnings: []string{}, Attachments: []Attachment{}, Holders: []Holder{}, Waiting: []VolumeNode{}}
 	if view.Attacher != nil {
 		report.Attacher = new(attacherOf(*view.Attacher))
@@ -105,15 +53,15 @@ func (j Judge) Volume(view gather.Volume) VolumeReport {
 	return report
 }
 
-func nodeIn(view gather.Volume, name string) gather.Object[corev1.Node] {
-	if i := slices.IndexFunc(view.Nodes, func(node gather.VolumeNode) bool { return node.Name == name }); i >= 0 {
+func nodeIn(view cluster.Volume, name string) cluster.Object[corev1.Node] {
+	if i := slices.IndexFunc(view.Nodes, func(node cluster.VolumeNode) bool { return node.Name == name }); i >= 0 {
 		return view.Nodes[i].Node
 	}
-	return gather.Object[corev1.Node]{}
+	return cluster.Object[corev1.Node]{}
 }
 
-func machineBehind(view gather.Volume, name string) machine {
-	answered := slices.ContainsFunc(view.Nodes, func(node gather.VolumeNode) bool {
+func machineBehind(view cluster.Volume, name string) machine {
+	answered := slices.ContainsFunc(view.Nodes, func(node cluster.VolumeNode) bool {
 		return node.Name == name && node.Hold != nil && node.Hold.Node == name
 	})
 	return machineOf(name, nodeIn(view, name), answered, view.Basis)
@@ -121,14 +69,14 @@ func machineBehind(view gather.Volume, name string) machine {
 
 // onlyWaits reports whether the node is known never to have been given the volume. Its volumesInUse
 // says nothing of that, since a kubelet lists a volume there before it is attached.
-func onlyWaits(view gather.Volume, node gather.VolumeNode) bool {
+func onlyWaits(view cluster.Volume, node cluster.VolumeNode) bool {
 	here := podsOn(view, node.Name)
 	return !view.NoAttach && view.Volume.Value != nil && view.Attachments.Known && node.Node.Value != nil && isReady(node.Node.Value) &&
 		view.AttachmentTo(node.Name) == nil && !view.AttachedTo(node.Node.Value) &&
 		len(here) > 0 && !slices.ContainsFunc(here, func(pod corev1.Pod) bool { return pods.Facts(&pod).Stage != facts.PodCreating })
 }
 
-func (j Judge) volumeOf(chain gather.Chain) Volume {
+func (j Judge) volumeOf(chain cluster.Chain) Volume {
 	known := chain.Facts()
 	out := Volume{Name: known.Name, Driver: known.Driver, ID: known.ID, StorageClass: chain.ClassName(), Zones: []string{}}
 	if chain.ClaimName != "" {

@@ -7,13 +7,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/pods"
 )
 
-func (j Judge) volumeFindings(view gather.Volume, report VolumeReport) (findings []api.Finding) {
+func (j Judge) volumeFindings(view cluster.Volume, report VolumeReport) (findings []api.Finding) {
 	for i := range view.Pods.Items {
 		pod := &view.Pods.Items[i]
 		if f, ok := j.stranded(pod, view.Chain, nil, view.AllNodes); ok {
@@ -42,13 +42,13 @@ func (j Judge) volumeFindings(view gather.Volume, report VolumeReport) (findings
 }
 
 // holderFinding tells of the pods that a node keeps waiting, or else of its own attachment.
-func holderFinding(view gather.Volume, holder Holder, waiting []VolumeNode) (f api.Finding, ok bool) {
+func holderFinding(view cluster.Volume, holder Holder, waiting []VolumeNode) (f api.Finding, ok bool) {
 	attachment, node := view.AttachmentTo(holder.Node), nodeIn(view, holder.Node)
 	attached := attachment != nil || view.AttachedTo(node.Value)
 	switch {
 	case attached && len(waiting) > 0 && view.Facts().SingleNode:
 		pod := podsOn(view, waiting[0].Node)[0]
-		message := fmt.Sprintf("pod %s waits on node %s because volume %s is still attached to node %s%s.", nameOf(&pod), waiting[0].Node, view.VolumeName, holder.Node, holder.State.which())
+		message := fmt.Sprintf("pod %s waits on node %s because volume %s is still attached to node %s%s.", nameOf(&pod), waiting[0].Node, view.VolumeName, holder.Node, which(holder.State))
 		f = newFinding(diagnose.VolumeAttachedElsewhere, waiting[0].Node, pods.Facts(&pod).Admitted, message)
 		for _, other := range waiting {
 			f.Pods = append(f.Pods, other.Pods...)
@@ -67,7 +67,7 @@ func holderFinding(view gather.Volume, holder Holder, waiting []VolumeNode) (f a
 }
 
 // blameHoldersPod names the pod for which the attach controller keeps the volume where it is. Only on a Ready node can that be the workload's doing.
-func blameHoldersPod(f *api.Finding, view gather.Volume, holder Holder) {
+func blameHoldersPod(f *api.Finding, view cluster.Volume, holder Holder) {
 	there := slices.DeleteFunc(podsOn(view, holder.Node), func(pod corev1.Pod) bool { return !keepsAttached(pod) })
 	if len(there) == 0 {
 		return
@@ -87,8 +87,8 @@ func blameHoldersPod(f *api.Finding, view gather.Volume, holder Holder) {
 }
 
 // secondWriter tells of a node that still uses a volume which Kubernetes has given to another, as after a forced detach.
-func secondWriter(view gather.Volume, user string) (api.Finding, bool) {
-	i := slices.IndexFunc(view.Nodes, func(other gather.VolumeNode) bool { return isAttachedTo(view.Chain, other.Name, other.Node.Value) })
+func secondWriter(view cluster.Volume, user string) (api.Finding, bool) {
+	i := slices.IndexFunc(view.Nodes, func(other cluster.VolumeNode) bool { return isAttachedTo(view.Chain, other.Name, other.Node.Value) })
 	if i < 0 {
 		return api.Finding{}, false
 	}
@@ -99,7 +99,7 @@ func secondWriter(view gather.Volume, user string) (api.Finding, bool) {
 	return f, true
 }
 
-func (j Judge) withHolderSteps(f api.Finding, view gather.Volume, holder Holder) api.Finding {
+func (j Judge) withHolderSteps(f api.Finding, view cluster.Volume, holder Holder) api.Finding {
 	switch holder.Verdict {
 	case api.Released:
 		f.Message += fmt.Sprintf(" Node %s has released it, so the detach is safe.", holder.Node)

@@ -10,8 +10,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/internal/words"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/pods"
 )
@@ -40,7 +41,7 @@ func reportedOn(node *corev1.Node, answer *api.Node, events []corev1.Event, now 
 		}
 	}
 	if len(unverified) > 0 {
-		unseen = append(unseen, fmt.Sprintf("Node %s has %s that cannot be shown to be its agent's: see kubectl sleuth nodes.", node.Name, Count(len(unverified), "Event")))
+		unseen = append(unseen, fmt.Sprintf("Node %s has %s that cannot be shown to be its agent's: see kubectl sleuth nodes.", node.Name, words.Count(len(unverified), "Event")))
 	}
 	return findings, unseen
 }
@@ -50,7 +51,7 @@ func isAboutVolumes(reason diagnose.Reason) bool {
 }
 
 // reportedOfVolume gives what the agents of the volume's nodes say of it.
-func reportedOfVolume(view gather.Volume) (findings []api.Finding, unseen []string) {
+func reportedOfVolume(view cluster.Volume) (findings []api.Finding, unseen []string) {
 	for _, node := range view.Nodes {
 		all, gaps := reportedOn(node.Node.Value, node.Agent, view.NodeEvents[node.Name], view.Now)
 		findings = append(findings, slices.DeleteFunc(all, func(f api.Finding) bool { return !bearsOn(f, view, node) })...)
@@ -60,7 +61,7 @@ func reportedOfVolume(view gather.Volume) (findings []api.Finding, unseen []stri
 }
 
 // bearsOn reports whether a finding on one of the volume's nodes is about the volume, or is why it is not mounted for a pod.
-func bearsOn(f api.Finding, view gather.Volume, node gather.VolumeNode) bool {
+func bearsOn(f api.Finding, view cluster.Volume, node cluster.VolumeNode) bool {
 	here := podsOn(view, node.Name)
 	if node.Agent == nil {
 		// An Event has nothing but its words.
@@ -90,7 +91,7 @@ func namesTwice(pod *corev1.Pod, claim string) bool {
 }
 
 // reportedOfCluster gives what the agents say of any volume.
-func reportedOfCluster(view gather.Storage) (findings []api.Finding, unseen []string) {
+func reportedOfCluster(view cluster.Storage) (findings []api.Finding, unseen []string) {
 	var unwatched []string
 	for i, node := range view.Nodes.Items {
 		if _, heartbeat := agentConditions(&node); view.Now.Sub(heartbeat) > staleHeartbeat && isReady(&node) && len(node.Status.VolumesInUse) > 0 {
@@ -107,7 +108,7 @@ func reportedOfCluster(view gather.Storage) (findings []api.Finding, unseen []st
 		unseen = append(unseen, gaps...)
 	}
 	if len(unwatched) > 0 {
-		unseen = append(unseen, "No agent reports on the volumes of "+Some(unwatched, 3)+".")
+		unseen = append(unseen, "No agent reports on the volumes of "+words.Some(unwatched, 3)+".")
 	}
 	return findings, unseen
 }
@@ -136,7 +137,7 @@ func beyondAPI(reported, fromAPI []api.Finding) (kept []api.Finding) {
 			for _, f := range same[maxOfOneReason:] {
 				last.Pods, last.Volumes, nodes = slices.Concat(last.Pods, f.Pods), slices.Concat(last.Volumes, f.Volumes), append(nodes, f.Node)
 			}
-			last.Message += fmt.Sprintf(" This reason has %s, on %s.", Count(len(nodes), "more finding"), Some(slices.Compact(nodes), 3))
+			last.Message += fmt.Sprintf(" This reason has %s, on %s.", words.Count(len(nodes), "more finding"), words.Some(slices.Compact(nodes), 3))
 			same = same[:maxOfOneReason]
 		}
 		kept = append(kept, same...)

@@ -7,12 +7,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 )
 
 // usedOnA is a volume that is attached to node a for a pod that has yet to start, and whose agent has the findings.
-func usedOnA(findings ...api.Finding) gather.Volume {
+func usedOnA(findings ...api.Finding) cluster.Volume {
 	view := released()
 	view.Pods, view.Nodes[0].Agent = all(newPod("db-0", "a")), &api.Node{Node: "a", Findings: findings}
 	return view
@@ -39,13 +39,13 @@ func TestBothFormsGiveEveryReasonAboutAVolume(t *testing.T) {
 		view.Nodes[0].Agent = nil
 		raise(view.Nodes[0].Node.Value, entry.Reason, "volume pv-1 is in trouble.")
 		wantText(t, "by a condition", textOf(Judge{}.Volume(view).Findings), want...)
-		wantText(t, "no name, by a condition", survey(func(s *gather.Storage) { raise(&s.Nodes.Items[0], entry.Reason, "trouble.") }), want...)
-		wantText(t, "no name, by an answer", survey(func(s *gather.Storage) { s.Agents = map[string]*api.Node{"up": {Findings: []api.Finding{f}}} }), want...)
+		wantText(t, "no name, by a condition", survey(func(s *cluster.Storage) { raise(&s.Nodes.Items[0], entry.Reason, "trouble.") }), want...)
+		wantText(t, "no name, by an answer", survey(func(s *cluster.Storage) { s.Agents = map[string]*api.Node{"up": {Findings: []api.Finding{f}}} }), want...)
 	}
 }
 
 func TestOnlyAVolumesOwnFindingsAreGiven(t *testing.T) {
-	of := func(view gather.Volume) []string { return textOf(Judge{}.Volume(view).Findings) }
+	of := func(view cluster.Volume) []string { return textOf(Judge{}.Volume(view).Findings) }
 	ours := []string{"shop/db-0"}
 	wantText(t, "its pod has gone", of(usedOnA(api.Finding{Reason: diagnose.VolumeUnmountStuck, Volumes: []string{"pv-1"}})), "VolumeUnmountStuck")
 	wantText(t, "its pod's other volume", of(usedOnA(api.Finding{Reason: diagnose.MountHung, Volumes: []string{"pv-2"}, Pods: ours})))
@@ -65,7 +65,7 @@ func TestOnlyAVolumesOwnFindingsAreGiven(t *testing.T) {
 }
 
 func TestAReasonOnManyNodesIsFolded(t *testing.T) {
-	got := survey(func(s *gather.Storage) {
+	got := survey(func(s *cluster.Storage) {
 		for i := range 8 {
 			node := newNode(fmt.Sprint("n", i), "", corev1.ConditionTrue)
 			raise(&node, diagnose.MountHung, "the mount on "+node.Name+" hangs.")
@@ -80,7 +80,7 @@ func TestWhatNoAgentWatchesIsUnseen(t *testing.T) {
 	view.Nodes[0].Agent.Unchecked = []api.Unchecked{{Reasons: []diagnose.Reason{diagnose.APIServerSlow, diagnose.MountHung}, Because: "a probe fails"}}
 	wantText(t, "a blind agent", Judge{}.Volume(view).Unseen, "such as MountHung: a probe fails.")
 
-	cluster := gather.Storage{Basis: view.Basis, Nodes: all(newNode("bare", "", corev1.ConditionTrue), newNode("idle", "", corev1.ConditionTrue))}
-	cluster.Nodes.Items[0].Status.VolumesInUse = []corev1.UniqueVolumeName{uniqueName}
-	wantText(t, "no agent", Judge{}.Storage(cluster).Unseen, "No agent reports on the volumes of bare.")
+	storage := cluster.Storage{Basis: view.Basis, Nodes: all(newNode("bare", "", corev1.ConditionTrue), newNode("idle", "", corev1.ConditionTrue))}
+	storage.Nodes.Items[0].Status.VolumesInUse = []corev1.UniqueVolumeName{uniqueName}
+	wantText(t, "no agent", Judge{}.Storage(storage).Unseen, "No agent reports on the volumes of bare.")
 }

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 )
 
 func TestAnyDoubtWithholdsReleased(t *testing.T) {
@@ -16,8 +16,8 @@ func TestAnyDoubtWithholdsReleased(t *testing.T) {
 		t.Fatalf("with no doubt, got %+v", got)
 	}
 	type (
-		volume = gather.Volume
-		node   = gather.VolumeNode
+		volume = cluster.Volume
+		node   = cluster.VolumeNode
 	)
 	for because, doubt := range map[string]func(*volume, *node){
 		"could not be asked: refused": func(_ *volume, n *node) { n.Hold, n.Silence = nil, "refused" },
@@ -30,11 +30,11 @@ func TestAnyDoubtWithholdsReleased(t *testing.T) {
 		"a newer agent":               func(_ *volume, n *node) { n.Hold.Verdict, n.Hold.Because = "free", []string{"a newer agent"} },
 		"which device":                func(_ *volume, n *node) { n.Hold.Devices = nil },
 		"volumesInUse names":          func(_ *volume, n *node) { n.Node.Value.Status.VolumesInUse = []corev1.UniqueVolumeName{uniqueName} },
-		"Node could not be read":      func(_ *volume, n *node) { n.Node = gather.Object[corev1.Node]{} },
+		"Node could not be read":      func(_ *volume, n *node) { n.Node = cluster.Object[corev1.Node]{} },
 		"Node is deleted":             func(_ *volume, n *node) { n.Node.Value = nil },
 		"pods could not be read":      func(v *volume, _ *node) { v.Pods.Known = false },
 		"Pod shop/db-0":               func(v *volume, _ *node) { v.Pods = all(newPod("db-0", "a")) },
-		"which storage":               func(v *volume, _ *node) { v.Volume = gather.Object[corev1.PersistentVolume]{} },
+		"which storage":               func(v *volume, _ *node) { v.Volume = cluster.Object[corev1.PersistentVolume]{} },
 	} {
 		view := released()
 		doubt(&view, &view.Nodes[0])
@@ -46,7 +46,7 @@ func TestAnyDoubtWithholdsReleased(t *testing.T) {
 }
 
 // silent is a volume that a node had in use when it stopped answering.
-func silent(release string, ready corev1.ConditionStatus) gather.Volume {
+func silent(release string, ready corev1.ConditionStatus) cluster.Volume {
 	view, node := released(), newNode("a", "", ready)
 	node.Status.VolumesInUse = []corev1.UniqueVolumeName{uniqueName}
 	view.Version, _ = version.ParseGeneric(release)
@@ -56,7 +56,7 @@ func silent(release string, ready corev1.ConditionStatus) gather.Volume {
 
 func TestForcedDetach(t *testing.T) {
 	const down, up = corev1.ConditionUnknown, corev1.ConditionTrue
-	warnings := func(view gather.Volume) []string { return Judge{}.Volume(view).Warnings }
+	warnings := func(view cluster.Volume) []string { return Judge{}.Volume(view).Warnings }
 	wantText(t, "NotReady", warnings(silent("1.34.3", down)), "is pending", "Reviving the attacher", "--disable-force")
 	wantText(t, "Ready, before it was spared", warnings(silent("1.24.8", up)), "is pending", "!--disable-force")
 	wantText(t, "Ready", warnings(silent("1.24.9", up)))
@@ -66,7 +66,7 @@ func TestForcedDetach(t *testing.T) {
 	wantText(t, "a working attacher", warnings(view), "fence a now")
 	view.Pods = all(newPod("db-0", "a"))
 	wantText(t, "the pod is still there", warnings(view), "by force starts", "!is pending")
-	view.Pods = gather.List[corev1.Pod]{}
+	view.Pods = cluster.List[corev1.Pod]{}
 	wantText(t, "the pods are not known", warnings(view), "may be pending")
 	view.Attachments.Items[0].DeletionTimestamp = new(ago(time.Minute))
 	wantText(t, "the six minutes are over", warnings(view), "already asked")
@@ -82,7 +82,7 @@ func TestTheForcedDetachsClockRunsOnceADeletedPodHasStopped(t *testing.T) {
 }
 
 func TestADetachIsOrdinaryOnlyIfNothingSaysOtherwise(t *testing.T) {
-	detaching := func(verdict api.Verdict) gather.Volume {
+	detaching := func(verdict api.Verdict) cluster.Volume {
 		view := released()
 		view.Attachments.Items[0].DeletionTimestamp, view.Nodes[0].Hold.Verdict = new(ago(time.Minute)), verdict
 		return view
@@ -90,16 +90,16 @@ func TestADetachIsOrdinaryOnlyIfNothingSaysOtherwise(t *testing.T) {
 	wantText(t, "ordinary", Judge{}.Volume(detaching(api.Unknown)).Warnings)
 	wantText(t, "a lazy unmount", Judge{}.Volume(detaching(api.InUse)).Warnings, "already asked")
 	view := detaching(api.Unknown)
-	view.Nodes[0].Node = gather.Object[corev1.Node]{}
+	view.Nodes[0].Node = cluster.Object[corev1.Node]{}
 	wantText(t, "the Node is not seen", Judge{}.Volume(view).Warnings, "already asked")
 	view = silent("1.34.3", corev1.ConditionUnknown)
-	view.Volume = gather.Object[corev1.PersistentVolume]{}
+	view.Volume = cluster.Object[corev1.PersistentVolume]{}
 	wantText(t, "the volume is not seen", Judge{}.Volume(view).Warnings, "may be pending")
 }
 
 func TestASecondWriterIsAFinding(t *testing.T) {
 	view := released()
-	view.Nodes = append(view.Nodes, gather.VolumeNode{
+	view.Nodes = append(view.Nodes, cluster.VolumeNode{
 		Name: "old", Node: known(new(newNode("old", "", corev1.ConditionTrue))), Asked: now, Answered: now,
 		Hold: &api.Hold{Node: "old", Volume: "pv-1", Time: now, Verdict: api.InUse},
 	})
@@ -111,7 +111,7 @@ func TestASecondWriterIsAFinding(t *testing.T) {
 func TestAPodThatWaitsIsNoHolder(t *testing.T) {
 	view, waiting := silent("1.34.3", corev1.ConditionUnknown), newNode("b", "", corev1.ConditionTrue)
 	waiting.Status.VolumesInUse = []corev1.UniqueVolumeName{uniqueName}
-	view.Pods, view.Nodes = all(newPod("db-0", "b")), append(view.Nodes, gather.VolumeNode{Name: "b", Node: known(&waiting)})
+	view.Pods, view.Nodes = all(newPod("db-0", "b")), append(view.Nodes, cluster.VolumeNode{Name: "b", Node: known(&waiting)})
 	report := Judge{}.Volume(view)
 	if len(report.Holders) != 1 || len(report.Waiting) != 1 || len(report.Findings) != 1 {
 		t.Fatalf("got %+v", report)

@@ -11,8 +11,9 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/internal/words"
 	"github.com/nodesleuth/nodesleuth/probes/claims"
 	"github.com/nodesleuth/nodesleuth/probes/pods"
 )
@@ -69,7 +70,7 @@ func blamesPlacement(refused *corev1.PodCondition) bool {
 
 // stranded explains a pod that cannot be scheduled, if no node is where its volume is, or the scheduler says that the volume rules some out.
 // all are those of the pod's volumes that are known.
-func (j Judge) stranded(pod *corev1.Pod, chain gather.Chain, all []gather.Chain, nodes gather.List[corev1.Node]) (api.Finding, bool) {
+func (j Judge) stranded(pod *corev1.Pod, chain cluster.Chain, all []cluster.Chain, nodes cluster.List[corev1.Node]) (api.Finding, bool) {
 	refused := refusal(pod)
 	if refused == nil || chain.Volume.Value == nil || len(placementOf(chain.Volume.Value)) == 0 {
 		return api.Finding{}, false
@@ -118,7 +119,7 @@ func (j Judge) stranded(pod *corev1.Pod, chain gather.Chain, all []gather.Chain,
 
 // strandedByAny picks among a pod's volumes, since the scheduler does not say which rules a node out.
 // One that no node can reach comes first.
-func (j Judge) strandedByAny(pod *corev1.Pod, chains []gather.Chain, nodes gather.List[corev1.Node]) (f api.Finding, culprit gather.Chain, found bool) {
+func (j Judge) strandedByAny(pod *corev1.Pod, chains []cluster.Chain, nodes cluster.List[corev1.Node]) (f api.Finding, culprit cluster.Chain, found bool) {
 	for _, chain := range chains {
 		if finding, ok := j.stranded(pod, chain, chains, nodes); ok && (!found || (reachesNone(chain, nodes) && !reachesNone(culprit, nodes))) {
 			f, culprit, found = finding, chain, true
@@ -128,7 +129,7 @@ func (j Judge) strandedByAny(pod *corev1.Pod, chains []gather.Chain, nodes gathe
 }
 
 // apartFrom finds among a pod's volumes one that shares no zone with this one.
-func apartFrom(chain gather.Chain, all []gather.Chain) (name string, zones []string) {
+func apartFrom(chain cluster.Chain, all []cluster.Chain) (name string, zones []string) {
 	here := zonesOf(chain.Volume.Value)
 	for _, other := range all {
 		if other.Volume.Value == nil || len(here) == 0 {
@@ -141,7 +142,7 @@ func apartFrom(chain gather.Chain, all []gather.Chain) (name string, zones []str
 	return "", nil
 }
 
-func reachesNone(chain gather.Chain, nodes gather.List[corev1.Node]) bool {
+func reachesNone(chain cluster.Chain, nodes cluster.List[corev1.Node]) bool {
 	terms := placementOf(chain.Volume.Value)
 	return !slices.ContainsFunc(nodes.Items, func(node corev1.Node) bool { return claims.ConflictOf(terms, &node).Label == "" })
 }
@@ -154,7 +155,7 @@ func whereNodesAre(pod *corev1.Pod, label string, admitted, others []*corev1.Nod
 		for _, node := range admitted {
 			names = append(names, node.Name+whyNot(pod, node))
 		}
-		clause = "none that has that can take the pod: " + Some(names, 3)
+		clause = "none that has that can take the pod: " + words.Some(names, 3)
 	}
 	counts := map[string]int{}
 	for _, node := range others {
@@ -172,9 +173,9 @@ func whereNodesAre(pod *corev1.Pod, label string, admitted, others []*corev1.Nod
 	values := slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Or(counts[b]-counts[a], cmp.Compare(a, b)) })
 	elsewhere = values[0]
 	for i, value := range values {
-		values[i] = fmt.Sprintf("%s (%s)", value, Count(counts[value], "node"))
+		values[i] = fmt.Sprintf("%s (%s)", value, words.Count(counts[value], "node"))
 	}
-	return clause + ". There are Ready nodes in " + Some(values, 6), elsewhere
+	return clause + ". There are Ready nodes in " + words.Some(values, 6), elsewhere
 }
 
 // whyNot is empty where only the scheduler's own message can say.

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/agent/cluster/gather"
+	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/probes/claims"
 )
@@ -19,7 +19,7 @@ const gceDriver = "pd.csi.storage.gke.io"
 var ebsDrivers = []string{"ebs.csi.aws.com", "ebs.csi.eks.amazonaws.com"}
 
 // reachVolume gives the steps that bring a pod and its volume together. elsewhere is a zone that has nodes, if one is known.
-func (j Judge) reachVolume(chain gather.Chain, label, elsewhere string) []string {
+func (j Judge) reachVolume(chain cluster.Chain, label, elsewhere string) []string {
 	zones, listNodes := zonesOf(chain.Volume.Value), j.kubectl("get", "nodes", "--label-columns", label)
 	if len(zones) == 0 || !isZoneLabel(label) {
 		return []string{step("Run the pod on a node that the volume allows, bringing one back if there is none", listNodes)}
@@ -29,7 +29,7 @@ func (j Judge) reachVolume(chain gather.Chain, label, elsewhere string) []string
 }
 
 // spellOutZone fills in the steps for a volume that is not where its pod can run, around those that mend it.
-func (j Judge) spellOutZone(f *api.Finding, chain gather.Chain, steps []string) {
+func (j Judge) spellOutZone(f *api.Finding, chain cluster.Chain, steps []string) {
 	destroys, deletion := deletionOf(chain)
 	if f.Evidence = append(f.Evidence, deletion); destroys {
 		steps = slices.Insert(steps, 0, j.retain(chain.VolumeName))
@@ -48,7 +48,7 @@ func (j Judge) copyClass(name string) string {
 }
 
 // snapshot uses the cloud's own tool where the volume's id is that cloud's, since that works for an in-tree volume too.
-func (j Judge) snapshot(chain gather.Chain, verb, zone, elsewhere string) []string {
+func (j Judge) snapshot(chain cluster.Chain, verb, zone, elsewhere string) []string {
 	volume, source := chain.Facts(), chain.Volume.Value.Spec.PersistentVolumeSource
 	text := verb + " the volume, and restore it in " + elsewhere + " under a new claim"
 	switch id := path.Base(volume.ID); {

@@ -1,4 +1,4 @@
-package gather
+package cluster
 
 import (
 	"fmt"
@@ -27,14 +27,14 @@ func askEach(n int, ask func(i int)) {
 	asking.Wait()
 }
 
-// latestLook is nil if the node's agent does not answer.
-func (l *look) latestLook(node string) *api.Node {
-	answer, err := askAgent[api.Node](l, node, api.NodePath, nil)
+// askNode is nil if the node's agent does not answer.
+func (r *reader) askNode(node string) *api.Node {
+	answer, err := askAgent[api.Node](r, node, api.NodePath, nil)
 	if err == nil && answer.Node != node {
 		err = fmt.Errorf("the answer came from node %q", answer.Node)
 	}
 	if err != nil {
-		l.miss("The agent on "+node, err)
+		r.miss("The agent on "+node, err)
 		return nil
 	}
 	return answer
@@ -42,15 +42,15 @@ func (l *look) latestLook(node string) *api.Node {
 
 // nodeEvents gives the Events on Nodes that are in the agents' name. They must be read
 // before the Nodes, which could otherwise lack the key of a new agent that has signed one.
-func (l *look) nodeEvents() []corev1.Event {
-	return list[corev1.Event](l, query{
+func (r *reader) nodeEvents() []corev1.Event {
+	return list[corev1.Event](r, query{
 		resource: eventResource, namespace: metav1.NamespaceDefault, fields: "source=" + EventSource + ",involvedObject.kind=Node", atOnce: true,
 	}, nil).Items
 }
 
-func (l *look) eventsByNode() map[string][]corev1.Event {
+func (r *reader) eventsByNode() map[string][]corev1.Event {
 	byNode := map[string][]corev1.Event{}
-	for _, event := range l.nodeEvents() {
+	for _, event := range r.nodeEvents() {
 		byNode[event.InvolvedObject.Name] = append(byNode[event.InvolvedObject.Name], event)
 	}
 	return byNode

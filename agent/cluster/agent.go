@@ -1,4 +1,4 @@
-package gather
+package cluster
 
 import (
 	"bytes"
@@ -35,23 +35,23 @@ const (
 )
 
 // askAgent gets a path from the agent on a node, and from nothing else that may hold its port. Its error completes "The agent on NODE: ...".
-func askAgent[T any](l *look, node, path string, parameters url.Values) (*T, error) {
-	pods, err := tryList(l, query{resource: podResource, namespace: l.agents.Namespace, labels: agentLabel, fields: "spec.nodeName=" + node},
+func askAgent[T any](r *reader, node, path string, parameters url.Values) (*T, error) {
+	pods, err := tryList(r, query{resource: podResource, namespace: r.agents.Namespace, labels: agentLabel, fields: "spec.nodeName=" + node},
 		func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning })
 	if err == nil && len(pods.Items) == 0 {
-		return nil, fmt.Errorf("no pod of it runs there, in namespace %s (see --agent-namespace)", l.agents.Namespace)
+		return nil, fmt.Errorf("no pod of it runs there, in namespace %s (see --agent-namespace)", r.agents.Namespace)
 	}
 	var got reply
 	if err == nil {
 		pod := steadiest(pods.Items)
-		got, err = l.askPod(pod.Name, &url.URL{Scheme: "http", Host: "127.0.0.1:" + strconv.Itoa(l.agents.Port), Path: path, RawQuery: parameters.Encode()})
+		got, err = r.askPod(pod.Name, &url.URL{Scheme: "http", Host: "127.0.0.1:" + strconv.Itoa(r.agents.Port), Path: path, RawQuery: parameters.Encode()})
 	}
 	if apierrors.IsForbidden(err) {
 		return nil, fmt.Errorf("%s; an administrator can bind you to the Role %s there", explain(err), agentRole)
 	} else if err != nil {
 		return nil, err
 	}
-	if err := l.verify(node, got); err != nil {
+	if err := r.verify(node, got); err != nil {
 		return nil, err
 	}
 	if got.Status != http.StatusOK {
@@ -83,9 +83,9 @@ func steadiest(pods []corev1.Pod) corev1.Pod {
 // agentRole is in deploy/nodesleuth.yaml.
 const agentRole = "nodesleuth-reader"
 
-func (l *look) askPod(pod string, address *url.URL) (reply, error) {
-	connection, err := within(l.ctx, l.agents.Timeout, "its node gave no connection", func(ctx context.Context) (httpstream.Connection, error) {
-		connection, err := l.forward(ctx, pod)
+func (r *reader) askPod(pod string, address *url.URL) (reply, error) {
+	connection, err := within(r.ctx, r.agents.Timeout, "its node gave no connection", func(ctx context.Context) (httpstream.Connection, error) {
+		connection, err := r.forward(ctx, pod)
 		if err == nil && ctx.Err() != nil {
 			return nil, errors.Join(ctx.Err(), connection.Close())
 		}
@@ -95,7 +95,7 @@ func (l *look) askPod(pod string, address *url.URL) (reply, error) {
 		return reply{}, err
 	}
 	defer func() { _ = connection.Close() }()
-	return within(l.ctx, max(answerTimeout, l.agents.Timeout), "it gave no answer", func(context.Context) (reply, error) { return exchange(connection, address) })
+	return within(r.ctx, max(answerTimeout, r.agents.Timeout), "it gave no answer", func(context.Context) (reply, error) { return exchange(connection, address) })
 }
 
 // within stops waiting for do, since neither an upgrade nor a stream heeds a context.

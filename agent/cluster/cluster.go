@@ -1,4 +1,4 @@
-package gather
+package cluster
 
 import (
 	"context"
@@ -31,36 +31,36 @@ type Storage struct {
 
 // Storage fails only if it can read nothing about volumes.
 func (c *Client) Storage(ctx context.Context) (view Storage, err error) {
-	l, err := c.begin(ctx)
+	r, err := c.begin(ctx)
 	if err != nil {
 		return view, err
 	}
-	view.Attachments = list[storagev1.VolumeAttachment](l, query{resource: attachmentResource}, nil)
-	view.Volumes = list(l, query{resource: volumeResource}, func(volume *corev1.PersistentVolume) bool {
+	view.Attachments = list[storagev1.VolumeAttachment](r, query{resource: attachmentResource}, nil)
+	view.Volumes = list(r, query{resource: volumeResource}, func(volume *corev1.PersistentVolume) bool {
 		volume.ManagedFields = nil
 		return true
 	})
-	view.Classes = list[storagev1.StorageClass](l, query{resource: classResource}, nil)
+	view.Classes = list[storagev1.StorageClass](r, query{resource: classResource}, nil)
 	if !view.Attachments.Known && !view.Volumes.Known && !view.Classes.Known {
-		return view, errors.New("cannot read the cluster's volumes. " + strings.Join(l.unseen, " "))
+		return view, errors.New("cannot read the cluster's volumes. " + strings.Join(r.unseen, " "))
 	}
-	view.NodeEvents = l.eventsByNode()
-	view.Nodes = list(l, query{resource: nodeResource}, slim)
-	view.Pending = list(l, query{resource: podResource, fields: "status.phase=Pending"}, func(pod *corev1.Pod) bool {
+	view.NodeEvents = r.eventsByNode()
+	view.Nodes = list(r, query{resource: nodeResource}, slim)
+	view.Pending = list(r, query{resource: podResource, fields: "status.phase=Pending"}, func(pod *corev1.Pod) bool {
 		return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil })
 	})
 
 	var drivers []string
-	for _, driver := range list(l, query{resource: driverResource}, needsAttacher).Items {
+	for _, driver := range list(r, query{resource: driverResource}, needsAttacher).Items {
 		drivers = append(drivers, driver.Name)
 	}
 	for _, attachment := range view.Attachments.Items {
 		drivers = append(drivers, attachment.Spec.Attacher)
 	}
 	slices.Sort(drivers)
-	view.Attachers = l.attachers(slices.Compact(drivers))
-	view.Agents = l.askWherePodsWait(view)
-	view.Basis, err = l.end()
+	view.Attachers = r.attachers(slices.Compact(drivers))
+	view.Agents = r.askWherePodsWait(view)
+	view.Basis, err = r.end()
 	return view, err
 }
 
@@ -71,10 +71,10 @@ const (
 )
 
 // askWherePodsWait is for what is a workload's own doing, of which an agent puts nothing on its Node.
-func (l *look) askWherePodsWait(view Storage) map[string]*api.Node {
+func (r *reader) askWherePodsWait(view Storage) map[string]*api.Node {
 	waits := map[string]bool{}
 	for _, pod := range view.Pending.Items {
-		waits[pod.Spec.NodeName] = waits[pod.Spec.NodeName] || l.now().Sub(pod.CreationTimestamp.Time) >= ordinaryStart
+		waits[pod.Spec.NodeName] = waits[pod.Spec.NodeName] || r.now().Sub(pod.CreationTimestamp.Time) >= ordinaryStart
 	}
 	var nodes []string
 	for _, node := range view.Nodes.Items {
@@ -86,11 +86,11 @@ func (l *look) askWherePodsWait(view Storage) map[string]*api.Node {
 		}
 	}
 	if len(nodes) > maxAsked {
-		l.miss("The agents", fmt.Errorf("pods wait on %d nodes, of which only %d were asked", len(nodes), maxAsked))
+		r.miss("The agents", fmt.Errorf("pods wait on %d nodes, of which only %d were asked", len(nodes), maxAsked))
 		nodes = nodes[:maxAsked]
 	}
 	answers := make([]*api.Node, len(nodes))
-	askEach(len(nodes), func(i int) { answers[i] = l.latestLook(nodes[i]) })
+	askEach(len(nodes), func(i int) { answers[i] = r.askNode(nodes[i]) })
 	byNode := map[string]*api.Node{}
 	for i, node := range nodes {
 		byNode[node] = answers[i]

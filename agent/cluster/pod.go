@@ -1,4 +1,4 @@
-package gather
+package cluster
 
 import (
 	"context"
@@ -38,11 +38,11 @@ type Pod struct {
 
 // Pod fails only if the pod itself cannot be read.
 func (c *Client) Pod(ctx context.Context, namespace, name string) (view Pod, err error) {
-	l, err := c.begin(ctx)
+	r, err := c.begin(ctx)
 	if err != nil {
 		return view, err
 	}
-	object, err := tryGet[corev1.Pod](l, podResource, namespace, name)
+	object, err := tryGet[corev1.Pod](r, podResource, namespace, name)
 	if err != nil {
 		return view, err
 	} else if object.Missing() {
@@ -50,32 +50,32 @@ func (c *Client) Pod(ctx context.Context, namespace, name string) (view Pod, err
 	}
 	view = Pod{Pod: object.Value, Chains: map[string]Chain{}, Nodes: map[string]Object[corev1.Node]{}}
 	pod, node := pods.Facts(view.Pod), view.Pod.Spec.NodeName
-	view.Events = list[corev1.Event](l, query{resource: eventResource, namespace: namespace, fields: "involvedObject.uid=" + pod.UID}, nil).Items
+	view.Events = list[corev1.Event](r, query{resource: eventResource, namespace: namespace, fields: "involvedObject.uid=" + pod.UID}, nil).Items
 	for _, volume := range pod.Volumes {
 		if _, done := view.Chains[volume.Claim]; volume.Claim != "" && !done {
-			view.Chains[volume.Claim] = l.fromClaim(namespace, volume.Claim, get[corev1.PersistentVolumeClaim](l, claimResource, namespace, volume.Claim))
+			view.Chains[volume.Claim] = r.fromClaim(namespace, volume.Claim, get[corev1.PersistentVolumeClaim](r, claimResource, namespace, volume.Claim))
 		}
 	}
 
 	if node != "" {
-		view.Nodes[node] = get[corev1.Node](l, nodeResource, "", node)
-		l.addAttachments(&view, pod.Stage == facts.PodCreating)
+		view.Nodes[node] = get[corev1.Node](r, nodeResource, "", node)
+		r.addAttachments(&view, pod.Stage == facts.PodCreating)
 		if pod.Stage == facts.PodCreating {
 			// Whatever it cannot read has been missed above.
-			view.Bound, _ = claims.LookUp(ctx, c.api, node, pod, l.now())
+			view.Bound, _ = claims.LookUp(ctx, c.api, node, pod, r.now())
 		}
-		if view.Agent = l.latestLook(node); view.Agent == nil {
-			view.Neighbours = l.neighbours(pod, view.Nodes[node].Value)
+		if view.Agent = r.askNode(node); view.Agent == nil {
+			view.Neighbours = r.neighbours(pod, view.Nodes[node].Value)
 		}
 	} else if len(view.Chains) > 0 {
-		view.AllNodes = list(l, query{resource: nodeResource}, slim)
+		view.AllNodes = list(r, query{resource: nodeResource}, slim)
 	}
-	view.Basis, err = l.end()
+	view.Basis, err = r.end()
 	return view, err
 }
 
 // addAttachments lists the cluster's only if the pod waits for one, since they cannot be selected by volume.
-func (l *look) addAttachments(view *Pod, waits bool) {
+func (r *reader) addAttachments(view *Pod, waits bool) {
 	node := view.Pod.Spec.NodeName
 	var unattached []string
 	for claim, chain := range view.Chains {
@@ -85,7 +85,7 @@ func (l *look) addAttachments(view *Pod, waits bool) {
 		}
 		attached := chain.AttachedTo(view.Nodes[node].Value)
 		if csi := chain.CSI(); csi != nil {
-			own := get[storagev1.VolumeAttachment](l, attachmentResource, "", claims.AttachmentName(csi, node))
+			own := get[storagev1.VolumeAttachment](r, attachmentResource, "", claims.AttachmentName(csi, node))
 			if chain.Attachments.Known = own.Known; own.Value != nil {
 				chain.Attachments.Items = append(chain.Attachments.Items, *own.Value)
 			}
@@ -99,7 +99,7 @@ func (l *look) addAttachments(view *Pod, waits bool) {
 		return
 	}
 	slices.Sort(unattached)
-	all := list(l, query{resource: attachmentResource}, func(a *storagev1.VolumeAttachment) bool {
+	all := list(r, query{resource: attachmentResource}, func(a *storagev1.VolumeAttachment) bool {
 		return slices.ContainsFunc(unattached, func(claim string) bool { return view.Chains[claim].owns(a) })
 	})
 	var drivers []string
@@ -112,7 +112,7 @@ func (l *look) addAttachments(view *Pod, waits bool) {
 		}
 		for _, attachment := range chain.Attachments.Items {
 			if _, done := view.Nodes[attachment.Spec.NodeName]; !done {
-				view.Nodes[attachment.Spec.NodeName] = get[corev1.Node](l, nodeResource, "", attachment.Spec.NodeName)
+				view.Nodes[attachment.Spec.NodeName] = get[corev1.Node](r, nodeResource, "", attachment.Spec.NodeName)
 			}
 		}
 		if driver := chain.Driver(); driver != "" && !slices.Contains(drivers, driver) {
@@ -120,7 +120,7 @@ func (l *look) addAttachments(view *Pod, waits bool) {
 		}
 		view.Chains[claim] = chain
 	}
-	view.Attachers = l.attachers(drivers)
+	view.Attachers = r.attachers(drivers)
 }
 
 // slim drops the bulk of a Node, which nothing here reads, and keeps the rest.

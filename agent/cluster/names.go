@@ -1,4 +1,4 @@
-package gather
+package cluster
 
 import (
 	"context"
@@ -11,7 +11,7 @@ import (
 // It is for a shell's completion, so a failure only makes the list shorter.
 func (c *Client) Names(ctx context.Context, resourceName, namespace, prefix string) []string {
 	q := query{resource: resource{name: resourceName, apis: core}, namespace: namespace}
-	found, _ := tryList(&look{Client: c, ctx: ctx}, q, func(o *metav1.PartialObjectMetadata) bool { return strings.HasPrefix(o.Name, prefix) })
+	found, _ := tryList(&reader{Client: c, ctx: ctx}, q, func(o *metav1.PartialObjectMetadata) bool { return strings.HasPrefix(o.Name, prefix) })
 	names := make([]string, len(found.Items))
 	for i, object := range found.Items {
 		names[i] = object.Name

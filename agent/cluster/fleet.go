@@ -1,4 +1,4 @@
-package gather
+package cluster
 
 import (
 	"context"
@@ -21,22 +21,22 @@ type Fleet struct {
 
 // Fleet makes four requests, and up to maxUnwatched more. It asks no agent.
 func (c *Client) Fleet(ctx context.Context) (view Fleet, err error) {
-	l, err := c.begin(ctx)
+	r, err := c.begin(ctx)
 	if err != nil {
 		return view, err
 	}
-	view.Events = l.nodeEvents()
-	nodes, err := tryList(l, query{resource: nodeResource, atOnce: true}, slim)
+	view.Events = r.nodeEvents()
+	nodes, err := tryList(r, query{resource: nodeResource, atOnce: true}, slim)
 	if err != nil {
 		return view, err
 	}
 	view.Nodes = nodes.Items
-	view.Agents = list(l, query{resource: podResource, namespace: c.agents.Namespace, labels: agentLabel, atOnce: true}, func(pod *corev1.Pod) bool {
+	view.Agents = list(r, query{resource: podResource, namespace: c.agents.Namespace, labels: agentLabel, atOnce: true}, func(pod *corev1.Pod) bool {
 		pod.ManagedFields, pod.Spec = nil, corev1.PodSpec{NodeName: pod.Spec.NodeName}
 		return true
 	})
-	view.Unwatched = l.unwatched(view.Nodes, view.Agents.Items)
-	view.Basis, err = l.end()
+	view.Unwatched = r.unwatched(view.Nodes, view.Agents.Items)
+	view.Basis, err = r.end()
 	return view, err
 }
 

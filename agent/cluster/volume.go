@@ -1,4 +1,4 @@
-package gather
+package cluster
 
 import (
 	"cmp"
@@ -45,23 +45,23 @@ type VolumeNode struct {
 // Volume takes the name of a PersistentVolume or of a claim, with or without pv/ or pvc/ before it.
 // It asks the agents of alsoNodes too, though the API may have forgotten that they had it.
 func (c *Client) Volume(ctx context.Context, namespace, name string, alsoNodes []string) (view Volume, err error) {
-	l, err := c.begin(ctx)
+	r, err := c.begin(ctx)
 	if err != nil {
 		return view, err
 	}
-	if view.Chain, err = l.resolve(namespace, name); err != nil {
+	if view.Chain, err = r.resolve(namespace, name); err != nil {
 		return view, err
 	}
 	if view.VolumeName != "" {
-		view.Attachments = list(l, query{resource: attachmentResource}, view.owns)
+		view.Attachments = list(r, query{resource: attachmentResource}, view.owns)
 	}
 	// An attachment can outlast its PersistentVolume.
 	if view.Claim.Value == nil && view.Volume.Value == nil && len(view.Attachments.Items) == 0 {
 		return view, fmt.Errorf("%s is neither a PersistentVolume nor a claim in namespace %s", name, namespace)
 	}
-	view.AllNodes, view.Pods = list(l, query{resource: nodeResource}, slim), l.podsOf(view.Chain)
+	view.AllNodes, view.Pods = list(r, query{resource: nodeResource}, slim), r.podsOf(view.Chain)
 	if driver := view.Driver(); driver != "" {
-		view.Attacher = &l.attachers([]string{driver})[0]
+		view.Attacher = &r.attachers([]string{driver})[0]
 	}
 
 	if view.VolumeName != "" {
@@ -69,20 +69,20 @@ func (c *Client) Volume(ctx context.Context, namespace, name string, alsoNodes [
 		slices.Sort(names)
 		names = slices.Compact(names)
 		view.Nodes = make([]VolumeNode, len(names))
-		askEach(len(names), func(i int) { view.Nodes[i] = l.askAbout(view.Chain, names[i]) })
+		askEach(len(names), func(i int) { view.Nodes[i] = r.askAbout(view.Chain, names[i]) })
 		if slices.ContainsFunc(view.Nodes, func(node VolumeNode) bool { return node.Agent == nil }) {
-			view.NodeEvents = l.eventsByNode()
+			view.NodeEvents = r.eventsByNode()
 		}
 		for i, node := range view.Nodes {
-			view.Nodes[i].Node = get[corev1.Node](l, nodeResource, "", node.Name)
+			view.Nodes[i].Node = get[corev1.Node](r, nodeResource, "", node.Name)
 		}
-		view.Pods = l.podsOf(view.Chain)
+		view.Pods = r.podsOf(view.Chain)
 	}
-	view.Basis, err = l.end()
+	view.Basis, err = r.end()
 	return view, err
 }
 
-func (l *look) resolve(namespace, given string) (Chain, error) {
+func (r *reader) resolve(namespace, given string) (Chain, error) {
 	kind, name, ok := strings.Cut(given, "/")
 	if !ok {
 		kind, name = "", given
@@ -96,36 +96,36 @@ func (l *look) resolve(namespace, given string) (Chain, error) {
 	var claim Object[corev1.PersistentVolumeClaim]
 	var volumeErr, claimErr error
 	if mayBeVolume {
-		volume, volumeErr = tryGet[corev1.PersistentVolume](l, volumeResource, "", name)
+		volume, volumeErr = tryGet[corev1.PersistentVolume](r, volumeResource, "", name)
 	}
 	if mayBeClaim {
-		claim, claimErr = tryGet[corev1.PersistentVolumeClaim](l, claimResource, namespace, name)
+		claim, claimErr = tryGet[corev1.PersistentVolumeClaim](r, claimResource, namespace, name)
 	}
 	switch {
 	case volume.Value != nil && claim.Value != nil && claim.Value.Spec.VolumeName != name:
 		return Chain{}, fmt.Errorf("%[1]s is both a PersistentVolume and a claim of another; give pv/%[1]s or pvc/%[1]s", name)
 	case claim.Value != nil:
-		chain := l.fromClaim(namespace, name, claim)
+		chain := r.fromClaim(namespace, name, claim)
 		// A claim can name a volume that is bound to another, whose pods are the ones that use it.
 		if volume := chain.Volume.Value; volume != nil && volume.Spec.ClaimRef != nil &&
 			(volume.Spec.ClaimRef.Namespace != namespace || volume.Spec.ClaimRef.Name != name) {
-			return l.fromVolume(chain.VolumeName, chain.Volume), nil
+			return r.fromVolume(chain.VolumeName, chain.Volume), nil
 		}
 		return chain, nil
 	case volume.Value != nil:
-		return l.fromVolume(name, volume), nil
+		return r.fromVolume(name, volume), nil
 	case volumeErr != nil || claimErr != nil || !mayBeVolume:
 		return Chain{}, cmp.Or(volumeErr, claimErr, fmt.Errorf("there is no claim %s in namespace %s", name, namespace))
 	default:
-		return l.fromVolume(name, volume), nil
+		return r.fromVolume(name, volume), nil
 	}
 }
 
-func (l *look) podsOf(chain Chain) List[corev1.Pod] {
+func (r *reader) podsOf(chain Chain) List[corev1.Pod] {
 	if chain.ClaimName == "" {
 		return List[corev1.Pod]{Known: chain.Volume.Value != nil}
 	}
-	return list(l, query{resource: podResource, namespace: chain.Namespace}, chain.IsNamedBy)
+	return list(r, query{resource: podResource, namespace: chain.Namespace}, chain.IsNamedBy)
 }
 
 func (v Volume) nodeNames() (names []string) {
@@ -158,15 +158,15 @@ func (c Chain) AttachmentTo(node string) *storagev1.VolumeAttachment {
 	return nil
 }
 
-func (l *look) askAbout(chain Chain, name string) VolumeNode {
-	node := VolumeNode{Name: name, Asked: l.now()}
+func (r *reader) askAbout(chain Chain, name string) VolumeNode {
+	node := VolumeNode{Name: name, Asked: r.now()}
 	var err error
-	if node.Hold, err = askAgent[api.Hold](l, name, api.HoldPath, chain.Query().Values()); err != nil {
+	if node.Hold, err = askAgent[api.Hold](r, name, api.HoldPath, chain.Query().Values()); err != nil {
 		node.Silence = err.Error()
-		l.miss("The agent on "+name, err)
+		r.miss("The agent on "+name, err)
 	}
-	if node.Answered = l.now(); node.Hold != nil {
-		node.Agent = l.latestLook(name)
+	if node.Answered = r.now(); node.Hold != nil {
+		node.Agent = r.askNode(name)
 	}
 	return node
 }

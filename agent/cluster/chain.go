@@ -1,4 +1,4 @@
-package gather
+package cluster
 
 import (
 	"slices"
@@ -32,44 +32,44 @@ type Chain struct {
 }
 
 // fromClaim leaves the attachments to the caller.
-func (l *look) fromClaim(namespace, name string, claim Object[corev1.PersistentVolumeClaim]) Chain {
+func (r *reader) fromClaim(namespace, name string, claim Object[corev1.PersistentVolumeClaim]) Chain {
 	chain := Chain{Namespace: namespace, ClaimName: name, Claim: claim}
 	if claim.Value != nil && claim.Value.Spec.VolumeName != "" {
 		chain.VolumeName = claim.Value.Spec.VolumeName
-		chain.Volume = get[corev1.PersistentVolume](l, volumeResource, "", chain.VolumeName)
+		chain.Volume = get[corev1.PersistentVolume](r, volumeResource, "", chain.VolumeName)
 	}
-	l.addClassAndDriver(&chain)
+	r.addClassAndDriver(&chain)
 	return chain
 }
 
-func (l *look) fromVolume(name string, volume Object[corev1.PersistentVolume]) Chain {
+func (r *reader) fromVolume(name string, volume Object[corev1.PersistentVolume]) Chain {
 	chain := Chain{VolumeName: name, Volume: volume}
 	if volume.Value != nil && volume.Value.Spec.ClaimRef != nil {
 		ref := volume.Value.Spec.ClaimRef
 		// A claim of the same name may have been made since, and bound to another volume.
-		claim := get[corev1.PersistentVolumeClaim](l, claimResource, ref.Namespace, ref.Name)
+		claim := get[corev1.PersistentVolumeClaim](r, claimResource, ref.Namespace, ref.Name)
 		if claim.Value == nil || claim.Value.Spec.VolumeName == "" || claim.Value.Spec.VolumeName == name {
 			chain.Namespace, chain.ClaimName, chain.Claim = ref.Namespace, ref.Name, claim
 		}
 	}
-	l.addClassAndDriver(&chain)
+	r.addClassAndDriver(&chain)
 	return chain
 }
 
-func (l *look) addClassAndDriver(chain *Chain) {
+func (r *reader) addClassAndDriver(chain *Chain) {
 	if name := chain.ClassName(); name != "" {
-		chain.Class = get[storagev1.StorageClass](l, classResource, "", name)
+		chain.Class = get[storagev1.StorageClass](r, classResource, "", name)
 	}
 	switch volume := chain.Volume.Value; {
 	case volume == nil:
 	case volume.Spec.CSI != nil:
-		driver := get[storagev1.CSIDriver](l, driverResource, "", volume.Spec.CSI.Driver).Value
+		driver := get[storagev1.CSIDriver](r, driverResource, "", volume.Spec.CSI.Driver).Value
 		chain.NoAttach = driver != nil && !needsAttacher(driver)
 	default:
 		chain.NoAttach = !claims.AttachesInTree(volume) && volume.Spec.FlexVolume == nil
 		// Only a volume that was provisioned has the annotation.
 		chain.Migrated = claims.CSISource(volume) != nil &&
-			(volume.Annotations["pv.kubernetes.io/migrated-to"] != "" || (!chain.NoAttach && l.version != nil && l.version.AtLeast(allMigratedFrom)))
+			(volume.Annotations["pv.kubernetes.io/migrated-to"] != "" || (!chain.NoAttach && r.version != nil && r.version.AtLeast(allMigratedFrom)))
 	}
 }
 

@@ -1,7 +1,7 @@
-// Package gather reads from a cluster what kubectl sleuth needs. It changes nothing and judges nothing.
+// Package cluster reads from a cluster what kubectl sleuth needs. It changes nothing and judges nothing.
 //
 // A read that fails is no error: its result is marked as not known, and Basis.Unseen says why.
-package gather
+package cluster
 
 import (
 	"cmp"
@@ -65,8 +65,8 @@ type Basis struct {
 	Unseen []string
 }
 
-// look is the reading for one command.
-type look struct {
+// reader makes the requests of one command, and keeps a list of those that failed.
+type reader struct {
 	*Client
 	ctx     context.Context
 	skew    time.Duration
@@ -80,7 +80,7 @@ type look struct {
 const trustedSkew = 5 * time.Second
 
 // begin fails if the apiserver cannot be reached, or does not accept the credentials.
-func (c *Client) begin(ctx context.Context) (*look, error) {
+func (c *Client) begin(ctx context.Context) (*reader, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.api.Get().AbsPath("/version").URL().String(), nil)
 	if err != nil {
 		return nil, err
@@ -94,34 +94,34 @@ func (c *Client) begin(ctx context.Context) (*look, error) {
 		return nil, errors.New("the apiserver does not accept your credentials; log in again")
 	}
 
-	l := &look{Client: c, ctx: ctx}
+	r := &reader{Client: c, ctx: ctx}
 	if date, err := http.ParseTime(response.Header.Get("Date")); err == nil && time.Until(date).Abs() > trustedSkew {
-		l.skew = time.Until(date)
+		r.skew = time.Until(date)
 	}
 	var info struct{ GitVersion string }
 	if err = json.NewDecoder(response.Body).Decode(&info); err == nil {
-		l.version, err = version.ParseGeneric(info.GitVersion)
+		r.version, err = version.ParseGeneric(info.GitVersion)
 	}
 	if err != nil {
-		l.miss("The version of Kubernetes", fmt.Errorf("the apiserver's answer (%s) gives none", response.Status))
+		r.miss("The version of Kubernetes", fmt.Errorf("the apiserver's answer (%s) gives none", response.Status))
 	}
-	return l, nil
+	return r, nil
 }
 
-func (l *look) now() time.Time { return time.Now().Add(l.skew) }
+func (r *reader) now() time.Time { return time.Now().Add(r.skew) }
 
 // end fails if the command was interrupted, since all that followed would look unseen.
-func (l *look) end() (Basis, error) {
-	return Basis{Now: l.now(), Version: l.version, Release: l.version.String(), Unseen: append([]string{}, l.unseen...)}, l.ctx.Err()
+func (r *reader) end() (Basis, error) {
+	return Basis{Now: r.now(), Version: r.version, Release: r.version.String(), Unseen: append([]string{}, r.unseen...)}, r.ctx.Err()
 }
 
 // miss notes that something could not be read.
-func (l *look) miss(what string, err error) {
+func (r *reader) miss(what string, err error) {
 	sentence := fmt.Sprintf("%s: %s.", what, explain(err))
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !slices.Contains(l.unseen, sentence) {
-		l.unseen = append(l.unseen, sentence)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !slices.Contains(r.unseen, sentence) {
+		r.unseen = append(r.unseen, sentence)
 	}
 }
 

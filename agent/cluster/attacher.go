@@ -1,4 +1,4 @@
-package gather
+package cluster
 
 import (
 	"regexp"
@@ -44,12 +44,12 @@ func AttacherContainer(pod *corev1.Pod) string {
 }
 
 // attachers looks for pods in the namespace of each driver's lease. Only a driver without one costs a list of all pods.
-func (l *look) attachers(drivers []string) []Attacher {
+func (r *reader) attachers(drivers []string) []Attacher {
 	if len(drivers) == 0 {
 		return nil
 	}
-	read := l.now()
-	leases := list(l, query{resource: leaseResource, fields: "metadata.namespace!=" + corev1.NamespaceNodeLease},
+	read := r.now()
+	leases := list(r, query{resource: leaseResource, fields: "metadata.namespace!=" + corev1.NamespaceNodeLease},
 		func(lease *coordinationv1.Lease) bool { return strings.HasPrefix(lease.Name, leasePrefix) })
 	podsIn, budgetsIn := map[string]List[corev1.Pod]{}, map[string]List[policyv1.PodDisruptionBudget]{}
 	var attachers []Attacher
@@ -60,7 +60,7 @@ func (l *look) attachers(drivers []string) []Attacher {
 			namespace = a.Lease.Value.Namespace
 		}
 		if _, ok := podsIn[namespace]; !ok {
-			podsIn[namespace] = list(l, query{resource: podResource, namespace: namespace}, func(pod *corev1.Pod) bool {
+			podsIn[namespace] = list(r, query{resource: podResource, namespace: namespace}, func(pod *corev1.Pod) bool {
 				if AttacherContainer(pod) == "" {
 					*pod = corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, Labels: pod.Labels}}
 				}
@@ -72,7 +72,7 @@ func (l *look) attachers(drivers []string) []Attacher {
 		if a.Pods = (List[corev1.Pod]{Items: a.choose(candidates, leases.Items), Known: all.Known}); len(a.Pods.Items) > 0 {
 			namespace, a.Neighbours = a.Pods.Items[0].Namespace, a.neighboursIn(all.Items)
 			if _, ok := budgetsIn[namespace]; !ok {
-				budgetsIn[namespace] = list[policyv1.PodDisruptionBudget](l, query{resource: budgetResource, namespace: namespace}, nil)
+				budgetsIn[namespace] = list[policyv1.PodDisruptionBudget](r, query{resource: budgetResource, namespace: namespace}, nil)
 			}
 			a.Budgets = budgetsIn[namespace]
 		}

@@ -1,20 +1,57 @@
-package runbook
+package render
 
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"strings"
+	"text/tabwriter"
+	"time"
 
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 )
 
-// page is written without text/template. With that in a program, the linker must keep every
+// Reasons prints entries of the catalogue: a line for each as a Table, and the whole of each in any other format.
+func Reasons(w io.Writer, format Format, entries []diagnose.Entry) error {
+	var p runbook
+	switch format {
+	case JSON:
+		return WriteJSON(w, api.NewReasons(entries))
+	case Table:
+		p.table(entries)
+	case Text:
+		p.text(entries)
+	case Markdown:
+		p.markdown(entries)
+	default:
+		return fmt.Errorf("unknown format %q: use table, text, markdown or json", format)
+	}
+	columns := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	if _, err := io.WriteString(columns, p.String()); err != nil {
+		return err
+	}
+	return columns.Flush()
+}
+
+func after(delay time.Duration) string {
+	switch {
+	case delay == 0:
+		return "at once"
+	case delay%time.Minute == 0:
+		return fmt.Sprintf("after %.0f min", delay.Minutes())
+	default:
+		return fmt.Sprintf("after %.0f s", delay.Seconds())
+	}
+}
+
+// runbook is written without text/template. With that in a program, the linker must keep every
 // exported method of every type, and each node would pay for them in memory.
-type page struct{ strings.Builder }
+type runbook struct{ strings.Builder }
 
-func (p *page) printf(format string, args ...any) { fmt.Fprintf(&p.Builder, format, args...) }
+func (p *runbook) printf(format string, args ...any) { fmt.Fprintf(&p.Builder, format, args...) }
 
-func (p *page) table(entries []diagnose.Entry) {
+func (p *runbook) table(entries []diagnose.Entry) {
 	p.printf("REASON\tCONDITION\tOWNER\n")
 	for _, e := range entries {
 		condition := cmp.Or(string(e.Condition), "(Events only)")
@@ -25,7 +62,7 @@ func (p *page) table(entries []diagnose.Entry) {
 	}
 }
 
-func (p *page) text(entries []diagnose.Entry) {
+func (p *runbook) text(entries []diagnose.Entry) {
 	for i, e := range entries {
 		if i > 0 {
 			p.printf("\n")
@@ -58,7 +95,7 @@ reason describes is there. ` + "`nodesleuth reasons REASON`" + ` prints the same
 |---|---|---|---|---|
 `
 
-func (p *page) markdown(entries []diagnose.Entry) {
+func (p *runbook) markdown(entries []diagnose.Entry) {
 	p.printf(markdownHead)
 	for _, e := range entries {
 		condition, when := "none", "never"
@@ -78,7 +115,7 @@ func (p *page) markdown(entries []diagnose.Entry) {
 	}
 }
 
-func (p *page) steps(e diagnose.Entry, gap, bullet string) {
+func (p *runbook) steps(e diagnose.Entry, gap, bullet string) {
 	list := func(title string, steps []string) {
 		p.printf("\n%s:%s", title, gap)
 		for _, step := range steps {

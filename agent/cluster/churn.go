@@ -1,4 +1,4 @@
-package gather
+package cluster
 
 import (
 	"cmp"
@@ -24,52 +24,52 @@ const (
 )
 
 // statusesOn reads the pods of a node from the apiserver's cache. It gives nil if it cannot.
-func (l *look) statusesOn(node *corev1.Node) *diagnose.Statuses {
+func (r *reader) statusesOn(node *corev1.Node) *diagnose.Statuses {
 	statuses := &diagnose.Statuses{Ready: conditionOf(node, corev1.NodeReady).LastTransitionTime.Time}
 	if condition := runtimeCondition(node); condition.Status == corev1.ConditionFalse {
 		statuses.Cleared = condition.LastTransitionTime.Time
 	}
-	_, err := tryList(l, query{resource: podResource, fields: "spec.nodeName=" + node.Name, atOnce: true}, func(pod *corev1.Pod) bool {
+	_, err := tryList(r, query{resource: podResource, fields: "spec.nodeName=" + node.Name, atOnce: true}, func(pod *corev1.Pod) bool {
 		reduced := pods.Facts(pod)
-		if l.isAgent(pod) && (statuses.AgentPod == "" || len(reduced.Stops) > 0) {
+		if r.isAgent(pod) && (statuses.AgentPod == "" || len(reduced.Stops) > 0) {
 			statuses.AgentPod = reduced.DirUID
 		}
 		statuses.Pods = append(statuses.Pods, reduced)
 		return false
 	})
 	if err != nil {
-		l.miss("The pods of "+node.Name, err)
+		r.miss("The pods of "+node.Name, err)
 		return nil
 	}
 	return statuses
 }
 
-func (l *look) isAgent(pod *corev1.Pod) bool {
+func (r *reader) isAgent(pod *corev1.Pod) bool {
 	selector, _ := labels.Parse(agentLabel) // It is a constant.
-	return pod.Namespace == l.agents.Namespace && selector.Matches(labels.Set(pod.Labels))
+	return pod.Namespace == r.agents.Namespace && selector.Matches(labels.Set(pod.Labels))
 }
 
 // neighbours reads the pods beside one that was stopped lately, for a caller that got no answer from the node's agent.
-func (l *look) neighbours(pod facts.Pod, node *corev1.Node) *diagnose.Statuses {
-	if node == nil || !slices.ContainsFunc(pod.Stops, func(stop facts.Stop) bool { return l.now().Sub(stop.Finished) <= facts.StopWindow }) {
+func (r *reader) neighbours(pod facts.Pod, node *corev1.Node) *diagnose.Statuses {
+	if node == nil || !slices.ContainsFunc(pod.Stops, func(stop facts.Stop) bool { return r.now().Sub(stop.Finished) <= facts.StopWindow }) {
 		return nil
 	}
-	return l.statusesOn(node)
+	return r.statusesOn(node)
 }
 
 // unwatched reads the pods of the Ready nodes on which no agent stays up, the likeliest to be churning first.
-func (l *look) unwatched(nodes []corev1.Node, agents []corev1.Pod) map[string]*diagnose.Statuses {
+func (r *reader) unwatched(nodes []corev1.Node, agents []corev1.Pod) map[string]*diagnose.Statuses {
 	byNode := map[string]agentState{}
 	for i := range agents {
 		name := agents[i].Spec.NodeName
-		byNode[name] = max(byNode[name], stateOfAgent(&agents[i], l.now()))
+		byNode[name] = max(byNode[name], stateOfAgent(&agents[i], r.now()))
 	}
 	var suspects []*corev1.Node
 	for i := range nodes {
 		node, agent := &nodes[i], byNode[nodes[i].Name]
 		condition := runtimeCondition(node)
 		// An agent with no pod may be a process of its host, and one that keeps being stopped may have told of it.
-		told := l.now().Sub(condition.LastHeartbeatTime.Time) <= missedHeartbeat && (agent == agentAbsent || condition.Status == corev1.ConditionTrue)
+		told := r.now().Sub(condition.LastHeartbeatTime.Time) <= missedHeartbeat && (agent == agentAbsent || condition.Status == corev1.ConditionTrue)
 		if agent != agentUp && !told && conditionOf(node, corev1.NodeReady).Status == corev1.ConditionTrue {
 			suspects = append(suspects, node)
 		}
@@ -78,14 +78,14 @@ func (l *look) unwatched(nodes []corev1.Node, agents []corev1.Pod) map[string]*d
 
 	found := map[string]*diagnose.Statuses{}
 	for _, node := range suspects[:min(len(suspects), maxUnwatched)] {
-		statuses := l.statusesOn(node)
+		statuses := r.statusesOn(node)
 		if statuses == nil {
 			break // The others would fail too.
 		}
 		found[node.Name] = statuses
 	}
 	if len(found) < len(suspects) && len(suspects) > 1 {
-		l.unseen = append(l.unseen, fmt.Sprintf("No agent stays up on %d nodes, and the pods of only %d of them were checked for restarts.", len(suspects), len(found)))
+		r.unseen = append(r.unseen, fmt.Sprintf("No agent stays up on %d nodes, and the pods of only %d of them were checked for restarts.", len(suspects), len(found)))
 	}
 	return found
 }

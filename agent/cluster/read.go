@@ -1,4 +1,4 @@
-package gather
+package cluster
 
 import (
 	"encoding/json"
@@ -64,9 +64,9 @@ const (
 )
 
 // fetch tries each of the resource's paths until one is found.
-func fetch[T any](l *look, q query, into *T, refine func(*rest.Request) *rest.Request) (err error) {
+func fetch[T any](r *reader, q query, into *T, refine func(*rest.Request) *rest.Request) (err error) {
 	for _, api := range q.apis {
-		result := refine(l.api.Get().AbsPath(api).NamespaceIfScoped(q.namespace, q.namespace != "").Resource(q.name)).Do(l.ctx)
+		result := refine(r.api.Get().AbsPath(api).NamespaceIfScoped(q.namespace, q.namespace != "").Resource(q.name)).Do(r.ctx)
 		if err = result.Error(); err == nil {
 			body, _ := result.Raw()
 			return json.Unmarshal(body, into)
@@ -78,9 +78,9 @@ func fetch[T any](l *look, q query, into *T, refine func(*rest.Request) *rest.Re
 }
 
 // tryGet leaves it to the caller to tell of a failure.
-func tryGet[T any](l *look, r resource, namespace, name string) (Object[T], error) {
+func tryGet[T any](r *reader, kind resource, namespace, name string) (Object[T], error) {
 	value := new(T)
-	switch err := fetch(l, query{resource: r, namespace: namespace}, value, func(r *rest.Request) *rest.Request { return r.Name(name) }); {
+	switch err := fetch(r, query{resource: kind, namespace: namespace}, value, func(request *rest.Request) *rest.Request { return request.Name(name) }); {
 	case err == nil:
 		return Object[T]{Value: value, Known: true}, nil
 	case apierrors.IsNotFound(err):
@@ -90,16 +90,16 @@ func tryGet[T any](l *look, r resource, namespace, name string) (Object[T], erro
 	}
 }
 
-func get[T any](l *look, r resource, namespace, name string) Object[T] {
-	object, err := tryGet[T](l, r, namespace, name)
+func get[T any](r *reader, kind resource, namespace, name string) Object[T] {
+	object, err := tryGet[T](r, kind, namespace, name)
 	if err != nil {
-		l.miss(r.plural, err)
+		r.miss(kind.plural, err)
 	}
 	return object
 }
 
 // tryList reads page by page, and holds on only to the items that keep accepts. A nil keep accepts all.
-func tryList[T any](l *look, q query, keep func(*T) bool) (List[T], error) {
+func tryList[T any](r *reader, q query, keep func(*T) bool) (List[T], error) {
 	var found List[T]
 	parameters := map[string]string{"limit": pageSize, "fieldSelector": q.fields, "labelSelector": q.labels}
 	if q.atOnce {
@@ -111,11 +111,11 @@ func tryList[T any](l *look, q query, keep func(*T) bool) (List[T], error) {
 			Metadata metav1.ListMeta
 			Items    []T
 		}
-		if err := fetch(l, q, &page, func(r *rest.Request) *rest.Request {
+		if err := fetch(r, q, &page, func(request *rest.Request) *rest.Request {
 			for name, value := range parameters {
-				r.Param(name, value)
+				request.Param(name, value)
 			}
-			return r
+			return request
 		}); err != nil {
 			return found, err
 		}
@@ -132,10 +132,10 @@ func tryList[T any](l *look, q query, keep func(*T) bool) (List[T], error) {
 	}
 }
 
-func list[T any](l *look, q query, keep func(*T) bool) List[T] {
-	found, err := tryList(l, q, keep)
+func list[T any](r *reader, q query, keep func(*T) bool) List[T] {
+	found, err := tryList(r, q, keep)
 	if err != nil {
-		l.miss(q.plural, err)
+		r.miss(q.plural, err)
 	}
 	return found
 }

@@ -1,4 +1,4 @@
-package gather
+package cluster
 
 import (
 	"bufio"
@@ -40,17 +40,17 @@ func (r *reply) complete(stream io.ReadWriter, address *url.URL) error {
 }
 
 // verify returns nil only if the node's agent gave the reply.
-func (l *look) verify(node string, got reply) error {
-	err := l.verifyOnce(node, got)
+func (r *reader) verify(node string, got reply) error {
+	err := r.verifyOnce(node, got)
 	for try := 1; try < keyTries && errors.Is(err, signing.ErrUnknownKey); try++ {
 		time.Sleep(keyPause)
-		err = l.verifyOnce(node, got)
+		err = r.verifyOnce(node, got)
 	}
 	return err
 }
 
-func (l *look) verifyOnce(name string, got reply) error {
-	node, err := tryGet[corev1.Node](l, nodeResource, "", name)
+func (r *reader) verifyOnce(name string, got reply) error {
+	node, err := tryGet[corev1.Node](r, nodeResource, "", name)
 	if err != nil {
 		return fmt.Errorf("the answer cannot be verified, since the Node with its key cannot be read: %s", explain(err))
 	} else if node.Missing() {
@@ -65,5 +65,5 @@ func (l *look) verifyOnce(name string, got reply) error {
 	case errors.Is(err, signing.ErrUnknownKey):
 		or = ", or the agent has not been able to list its key there, and its log says why"
 	}
-	return fmt.Errorf("the answer %w, so it is not trusted: another process holds port %d on the node%s", err, l.agents.Port, or)
+	return fmt.Errorf("the answer %w, so it is not trusted: another process holds port %d on the node%s", err, r.agents.Port, or)
 }

@@ -1,0 +1,60 @@
+package api
+
+// PodReport answers kubectl sleuth pod.
+type PodReport struct {
+	Report
+	// Pod is NAMESPACE/NAME.
+	Pod string `json:"pod"`
+	// State is a word such as "ContainerCreating".
+	State     string      `json:"state"`
+	Node      string      `json:"node"`
+	NodeState NodeState   `json:"nodeState,omitempty"`
+	Volumes   []PodVolume `json:"volumes"`
+	// Events are Kubernetes' own latest warnings about the pod.
+	Events []string `json:"events"`
+	// Unverified quotes the Events in the agent's name that cannot be shown to be its own.
+	Unverified []string `json:"unverified"`
+	// AlsoOnNode are the node's findings that are not known to bear on this pod.
+	AlsoOnNode []Finding `json:"alsoOnNode"`
+}
+
+// CannotTell reports that nothing was found, though an Event that cannot be verified tells of a problem.
+func (r PodReport) CannotTell() bool { return len(r.Findings) == 0 && len(r.Unverified) > 0 }
+
+// PodVolume is a volume's way to a pod. A volume without a claim has only a mount, and is listed only if something is known of that.
+type PodVolume struct {
+	// Name is the one in the pod's spec.
+	Name   string        `json:"name"`
+	Stages []VolumeStage `json:"stages"`
+}
+
+// VolumeStage is one part of that way.
+type VolumeStage struct {
+	Name   VolumeStageName `json:"name"`
+	State  StageState      `json:"state"`
+	Detail string          `json:"detail"`
+}
+
+// VolumeStageName names a part of a volume's way to a pod.
+type VolumeStageName string
+
+// The parts, in order.
+const (
+	AtClaim      VolumeStageName = "claim"
+	AtVolume     VolumeStageName = "PV"
+	AtAttachment VolumeStageName = "attachment"
+	AtDevice     VolumeStageName = "device"
+	AtMount      VolumeStageName = "mount"
+)
+
+// StageState is how a stage stands.
+type StageState string
+
+// The states of a stage. Broken is the one that a finding is about.
+const (
+	Done      StageState = "ok"
+	Broken    StageState = "broken"
+	NotYet    StageState = "not yet"
+	NotNeeded StageState = "not needed"
+	Unseen    StageState = "not seen"
+)

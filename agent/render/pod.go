@@ -1,0 +1,67 @@
+package render
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+
+	"github.com/nodesleuth/nodesleuth/agent/api"
+)
+
+// Pod prints the answer of kubectl sleuth pod, and returns its outcome.
+func Pod(out io.Writer, format Format, report api.PodReport) error {
+	err := write(out, format, report, describePod)
+	if err == nil && report.CannotTell() {
+		return ErrUnverified
+	}
+	return cmp.Or(err, Outcome(len(report.Findings)))
+}
+
+func describePod(page *Page, report api.PodReport) {
+	for _, f := range report.Findings {
+		page.Cause(f)
+	}
+	standing := fmt.Sprintf("Pod %s is %s", report.Pod, report.State)
+	if report.Node != "" {
+		standing += fmt.Sprintf(" on node %s (%s)", report.Node, report.NodeState)
+	}
+	page.Gap()
+	switch settled := (report.State == "Running" || report.State == "Succeeded") && !report.NodeState.IsDown(); {
+	case len(report.Findings) > 0:
+		page.Line(Plain, standing+".")
+	case report.CannotTell() && !report.NodeState.IsDown():
+		page.Line(Careful, standing+", and nodesleuth cannot tell whether anything is wrong: an Event says so, but it cannot be verified.")
+	case settled:
+		nothingFound(page, report.Report, standing+", and nodesleuth finds no problem.")
+	case report.NodeState.IsDown():
+		page.Line(Careful, standing+". Nothing about the pod can change until that node is back, and its status may be out of date.")
+	default:
+		page.Line(Careful, standing+", and nodesleuth finds no cause in its volumes or its node.")
+	}
+
+	var rows []Row
+	for _, volume := range report.Volumes {
+		name := volume.Name
+		for _, stage := range volume.Stages {
+			row := Row{Cells: []string{name, string(stage.Name), string(stage.State), stage.Detail}}
+			if name = ""; stage.State == api.Broken {
+				row.Tone, row.Cells[2] = Bad, "BROKEN <--"
+			}
+			rows = append(rows, row)
+		}
+	}
+	if len(rows) > 0 {
+		page.Table([]string{"VOLUME", "STAGE", "STATE", "DETAIL"}, rows)
+	}
+	adviceOnEach(page, report.Findings)
+	if len(report.Findings) == 0 {
+		page.List(Strong, "Kubernetes' latest warnings", report.Events)
+	}
+	page.Unverified(capped(report.Unverified))
+	var others []string
+	for _, f := range report.AlsoOnNode {
+		others = append(others, string(f.Reason)+": "+f.Message)
+	}
+	page.List(Strong, "Also on node "+report.Node, capped(others))
+	unseen(page, report.Report)
+}

@@ -1,0 +1,98 @@
+package render
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/nodesleuth/nodesleuth/agent/api"
+)
+
+// maxRows is how long a list may be. JSON has it all.
+const maxRows = 50
+
+// steps gives each command a line of its own, to be copied whole.
+func steps(page *Page, tone Tone, heading string, items []string, numbered bool) {
+	if len(items) == 0 {
+		return
+	}
+	page.Gap()
+	page.Line(tone, heading+":")
+	for i, item := range items {
+		bullet := "  - "
+		if numbered {
+			bullet = fmt.Sprintf("  %d. ", i+1)
+		}
+		text, command := splitStep(item)
+		page.Step(Plain, bullet+capital(text))
+		if command != "" {
+			page.Step(Strong, "      "+command)
+		}
+	}
+}
+
+func capital(text string) string {
+	first, size := utf8.DecodeRuneInString(text)
+	if size == 0 {
+		return text
+	}
+	return string(unicode.ToUpper(first)) + text[size:]
+}
+
+func advice(page *Page, f api.Finding) {
+	page.List(Strong, "Evidence", f.Evidence)
+	steps(page, Good, "Safe steps", f.SafeSteps, false)
+	steps(page, Careful, "Risky steps", f.RiskySteps, false)
+}
+
+// adviceOnEach is for findings whose causes were given further up.
+func adviceOnEach(page *Page, findings []api.Finding) {
+	for _, f := range findings {
+		if len(findings) > 1 {
+			page.Gap()
+			page.Line(Bad, "For "+string(f.Reason)+":")
+		}
+		advice(page, f)
+	}
+}
+
+func unseen(page *Page, report api.Report) {
+	page.List(Careful, "Could not see", capped(report.Unseen))
+}
+
+// nothingFound does not call what it could not see healthy.
+func nothingFound(page *Page, report api.Report, sentence string) {
+	if len(report.Unseen) > 0 {
+		page.Line(Careful, sentence+" But not everything could be seen: see below.")
+	} else {
+		page.Line(Good, sentence)
+	}
+}
+
+func capped(items []string) []string {
+	if more := len(items) - maxRows; more > 0 {
+		return append(slices.Clone(items[:maxRows]), fmt.Sprintf("And %d more, which --output json lists.", more))
+	}
+	return items
+}
+
+func table(page *Page, header []string, rows []Row) {
+	if len(rows) == 0 {
+		return
+	}
+	page.Table(header, rows[:min(len(rows), maxRows)])
+	if more := len(rows) - maxRows; more > 0 {
+		page.Line(Plain, fmt.Sprintf("And %d more, which --output json lists.", more))
+	}
+}
+
+// splitStep parts a step from the command that ends it, if it has one.
+func splitStep(step string) (text, command string) {
+	text, command, ok := strings.Cut(step, ": `")
+	if command, closed := strings.CutSuffix(command, "`"); ok && closed && !strings.Contains(command, "`") {
+		return text + ":", command
+	}
+	return step, ""
+}
