@@ -32,7 +32,7 @@ COPY . .
 ARG VERSION
 ARG COMMIT
 RUN stamp=github.com/nodesleuth/nodesleuth/cmd/internal/version \
-    && cmd/nodesleuth/build.sh /nodesleuth "-s -w -X $stamp.linkedVersion=$VERSION -X $stamp.linkedCommit=$COMMIT" -trimpath
+    && go build -trimpath -ldflags="-s -w -X $stamp.linkedVersion=$VERSION -X $stamp.linkedCommit=$COMMIT" -o /nodesleuth ./cmd/nodesleuth
 
 FROM runtime
 ARG VERSION

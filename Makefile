@@ -33,8 +33,7 @@ help: ## List the targets
 
 build: ## Build the agent, the kubectl plugin and the lab's command into bin/
 	@deploy/setup.sh go cgo
-	cmd/nodesleuth/build.sh bin/ "$$(deploy/release/version.sh ldflags)"
-	go build -ldflags="$$(deploy/release/version.sh ldflags)" -o bin/ ./cmd/kubectl-sleuth ./cmd/nodesleuth-lab
+	go build -ldflags="$$(deploy/release/version.sh ldflags)" -o bin/ ./cmd/nodesleuth ./cmd/kubectl-sleuth ./cmd/nodesleuth-lab
 	ln -sf kubectl-sleuth bin/kubectl_complete-sleuth
 
 image: ## Build the agent's image. Needs IMAGE; takes BUILDER and IMAGE_FLAGS

@@ -11,7 +11,6 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
@@ -27,7 +26,7 @@ const (
 )
 
 var (
-	reasonShape = lazyregexp.New(`^[A-Z][A-Za-z0-9]{0,62}$`)
+	reasonShape = regexp.MustCompile(`^[A-Z][A-Za-z0-9]{0,62}$`)
 	// The agent's own Events and conditions have these reasons.
 	reservedReasons = []diagnose.Reason{"Resolved", "NoProblem", "ProbeFailed"}
 	// A rule names no pod, so no workload can own it.

@@ -3,21 +3,20 @@ package config
 import (
 	"bytes"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
-
-	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
 // openQuote is the parser's complaint about a text that ends within quotes.
 const openQuote = "found unexpected end of stream"
 
 var (
-	linePrefix = lazyregexp.New(`^yaml: (?:line \d+: )?`)
-	tabIndent  = lazyregexp.New(`^ *\t`)
+	linePrefix = regexp.MustCompile(`^yaml: (?:line \d+: )?`)
+	tabIndent  = regexp.MustCompile(`^ *\t`)
 )
 
 // syntaxError names the first line with which the text fails in that way. The

@@ -57,7 +57,7 @@ func newRunCommand() *cobra.Command {
 			}
 			klog.SetLoggerWithOptions(zapr.NewLogger(log.Named("client-go")), klog.ContextualLogger(true))
 			defer zap.RedirectStdLog(log)()
-			economize(cmd.Context())
+			tuneRuntime()
 			return agent.Run(cmd.Context(), options, log)
 		},
 	}

@@ -103,13 +103,10 @@ func run(m *testing.M) (err error) {
 		err = errors.Join(err, os.RemoveAll(dir))
 	}()
 	agentBinary = filepath.Join(dir, "nodesleuth")
-	for _, build := range []*exec.Cmd{
-		exec.Command("../../cmd/nodesleuth/build.sh", append([]string{agentBinary, "-s -w"}, sceneTags()...)...),
-		exec.Command("go", slices.Concat([]string{"build", "-ldflags=-s -w", "-o", dir}, sceneTags(), []string{"../../cmd/kubectl-sleuth", "../../cmd/nodesleuth-lab"})...),
-	} {
-		if out, err := build.CombinedOutput(); err != nil {
-			return fmt.Errorf("%s: %w\n%s", build, err, out)
-		}
+	commands := []string{"../../cmd/nodesleuth", "../../cmd/kubectl-sleuth", "../../cmd/nodesleuth-lab"}
+	build := exec.Command("go", slices.Concat([]string{"build", "-ldflags=-s -w", "-o", dir}, sceneTags(), commands)...)
+	if out, err := build.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w\n%s", build, err, out)
 	}
 	m.Run()
 	return nil

@@ -45,7 +45,7 @@ for target in amd64:x86_64 arm64:aarch64; do
 	name=nodesleuth-$version-linux-$arch
 	dir=$stage/agent-$arch/$name
 	echo "==> Building nodesleuth $version for linux/$arch"
-	CGO_ENABLED=1 CC=${target#*:}-linux-gnu-gcc GOOS=linux GOARCH=$arch cmd/nodesleuth/build.sh "$dir/bin/" "-s -w $ldflags" "${reproducibly[@]}"
+	CGO_ENABLED=1 CC=${target#*:}-linux-gnu-gcc GOOS=linux GOARCH=$arch go build "${reproducibly[@]}" -ldflags="-s -w $ldflags" -o "$dir/bin/" ./cmd/nodesleuth
 	cp "$stage/plugin-linux-$arch/kubectl-sleuth" "$dir/bin"
 	ln -s kubectl-sleuth "$dir/bin/kubectl_complete-sleuth"
 	git ls-files -z LICENSE README.md docs 'deploy/nodesleuth*.yaml' deploy/{manifest.sh,chart,monitoring,systemd} ':!*.go' |

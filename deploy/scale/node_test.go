@@ -75,7 +75,7 @@ func (n *node) refuse(pod *corev1.Pod) error {
 func buildAgent(t *testing.T) string {
 	t.Helper()
 	binary := filepath.Join(t.TempDir(), "nodesleuth")
-	if out, err := exec.Command("../../cmd/nodesleuth/build.sh", binary, "-s -w").CombinedOutput(); err != nil {
+	if out, err := exec.Command("go", "build", "-ldflags=-s -w", "-o", binary, "../../cmd/nodesleuth").CombinedOutput(); err != nil {
 		t.Fatalf("go build: %v\n%s", err, out)
 	}
 	return binary

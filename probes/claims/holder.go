@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -12,7 +13,6 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 	"github.com/nodesleuth/nodesleuth/probes/pods"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
@@ -189,5 +189,5 @@ func (p *pass) multiAttach(pod facts.Pod, volume string) (found multiAttachEvent
 }
 
 // multiAttachText matches only the controller's own words, since a tenant can write such an Event too.
-var multiAttachText = lazyregexp.New(`^(?:Multi-Attach error|Waiting for detach) for volume "([^"]*)" Volume is already ` +
+var multiAttachText = regexp.MustCompile(`^(?:Multi-Attach error|Waiting for detach) for volume "([^"]*)" Volume is already ` +
 	`(?:exclusively attached to one node|used by (?:pod\(s\) ([a-z0-9.-]+)|\d+ pod\(s\) in different namespaces))`)

@@ -6,12 +6,12 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
-	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
@@ -99,7 +99,7 @@ func (s sys) rbdImage(name string) rbdImage {
 }
 
 // cephCSIHandle ends in the UUID that also ends the image's name.
-var cephCSIHandle = lazyregexp.New(`^[0-9a-f]{4}-[0-9a-f]{4}-.*-[0-9a-f]{16}-([0-9a-f-]{36})$`)
+var cephCSIHandle = regexp.MustCompile(`^[0-9a-f]{4}-[0-9a-f]{4}-.*-[0-9a-f]{16}-([0-9a-f-]{36})$`)
 
 // byImage looks at krbd's devices, and at the servers of nbd's.
 func (p *Probe) byImage(id facts.VolumeID, all []device) (found identity) {

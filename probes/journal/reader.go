@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"path/filepath"
 	"runtime"
-	"runtime/debug"
 	"slices"
 	"syscall"
 	"time"
@@ -20,8 +19,6 @@ const (
 	maxBatchBytes   = 256 << 10
 	// settlePeriod lets journald finish writing a message of several lines.
 	settlePeriod = 250 * time.Millisecond
-	// tidyAfter is the number of lines whose garbage is worth giving back to the system once the log is quiet.
-	tidyAfter = 500
 
 	lineBreak     = "_LINE_BREAK"
 	unitPrefix    = sdjournal.SD_JOURNAL_FIELD_SYSTEMD_UNIT + "="
@@ -55,14 +52,13 @@ func read(req request, send func(batch) error) error {
 	var lastLine, checked time.Time
 	var newest uint64
 	var active lastEntry
-	untidy := tidyAfter // Starting a program leaves garbage too.
 	for {
 		b, err := r.next()
 		if err != nil {
 			return err
 		}
 		if len(b.Lines) > 0 {
-			lastLine, untidy = time.Now(), untidy+len(b.Lines)
+			lastLine = time.Now()
 		}
 		b.Idle = b.CaughtUp && time.Since(lastLine) >= settlePeriod
 		if err := send(b); err != nil {
@@ -77,10 +73,6 @@ func read(req request, send func(batch) error) error {
 			checked, newest = time.Now(), active.of(filepath.Join(r.dir, activeFile))
 			err = r.wait(0)
 		case b.Idle:
-			if untidy >= tidyAfter {
-				debug.FreeOSMemory()
-				untidy = 0
-			}
 			newest, err = 0, r.wait(idlePeriod)
 		default:
 			newest, err = 0, r.wait(settlePeriod)

@@ -158,8 +158,7 @@ func (t *Tailer) follow(ctx context.Context) error {
 	reader := exec.CommandContext(ctx, "/proc/self/exe")
 	reader.Args = []string{"nodesleuth", "(journal reader)"}
 	// sdjournal passes C no Go pointer that it keeps, and the check for one is made several times a line.
-	// The reader gives its garbage back after each burst, so it can collect seldom during one.
-	reader.Env = append(os.Environ(), readerEnv+"="+string(encoded), "GOMAXPROCS=1", "GOGC=200", "GODEBUG=cgocheck=0")
+	reader.Env = append(os.Environ(), readerEnv+"="+string(encoded), "GOMAXPROCS=1", "GODEBUG=cgocheck=0")
 	var crash firstLine
 	reader.Stderr = &crash
 	output, err := reader.StdoutPipe()

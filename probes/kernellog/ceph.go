@@ -1,10 +1,10 @@
 package kernellog
 
 import (
+	"regexp"
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
 // OfRBD types a line that maps a device, or that has the error 108, ESHUTDOWN, which is all the kernel shows of a blocklisting.
@@ -20,7 +20,7 @@ func OfRBD(text string) facts.KernelSignal {
 	return facts.KernelSignal{}
 }
 
-var monitorLine = lazyregexp.New(`^libceph(?: \([^)]*\))?: mon\d+ (?:\(\d\))?(\S+) (session established|session lost|socket closed|socket error|connect error)`)
+var monitorLine = regexp.MustCompile(`^libceph(?: \([^)]*\))?: mon\d+ (?:\(\d\))?(\S+) (session established|session lost|socket closed|socket error|connect error)`)
 
 // OfMonitor reads a line about a Ceph monitor. What happened is in the kernel's words, such as "session lost".
 func OfMonitor(text string) (address, what string, ok bool) {

@@ -3,26 +3,26 @@ package kernellog
 import (
 	"cmp"
 	"maps"
+	"regexp"
 	"slices"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
 var (
 	// As in "EXT4-fs (rbd0): ", "EXT4-fs error (device rbd0) in ", "XFS (sdb): " and "BTRFS info (device sdb state EA): ".
-	filesystemMessage = lazyregexp.New(`^(?:EXT[234]-fs|XFS|BTRFS):?(?: (\w+))? \((?:device )?([^ :)]+)[^)]*\):? (.*)`)
+	filesystemMessage = regexp.MustCompile(`^(?:EXT[234]-fs|XFS|BTRFS):?(?: (\w+))? \((?:device )?([^ :)]+)[^)]*\):? (.*)`)
 	// These are anchored, since a message can hold the name of a tenant's process or file.
-	mounted           = lazyregexp.New(`^(?:mounted filesystem|Mounting V\d Filesystem|first mount of filesystem)`)
-	shutDown          = lazyregexp.New(`^(?:shut down requested|User initiated shutdown|Filesystem has been shut down|[\w /-]+ (?:\(0x\w+\) )?[Dd]etected.* Shutting down filesystem)`)
-	filesystemIOError = lazyregexp.New(`^(?:ext4_end_bio:\d+: |metadata |log )?I/O error`)
-	damage            = lazyregexp.New(`(?i)corrupt|CRC error|checksum (?:invalid|verify failed)|(?:invalid|bad) \w* ?checksum|run e2fsck|bad tree block|transid verify failed|iget: `)
+	mounted           = regexp.MustCompile(`^(?:mounted filesystem|Mounting V\d Filesystem|first mount of filesystem)`)
+	shutDown          = regexp.MustCompile(`^(?:shut down requested|User initiated shutdown|Filesystem has been shut down|[\w /-]+ (?:\(0x\w+\) )?[Dd]etected.* Shutting down filesystem)`)
+	filesystemIOError = regexp.MustCompile(`^(?:ext4_end_bio:\d+: |metadata |log )?I/O error`)
+	damage            = regexp.MustCompile(`(?i)corrupt|CRC error|checksum (?:invalid|verify failed)|(?:invalid|bad) \w* ?checksum|run e2fsck|bad tree block|transid verify failed|iget: `)
 
-	blockIOError = lazyregexp.New(`^(?:(?:\w+: )?[\w/ ]+ error, dev ([^ ,]+),|Buffer I/O error on dev(?:ice)? ([^ ,]+),|(\S+): writeback error)`)
+	blockIOError = regexp.MustCompile(`^(?:(?:\w+: )?[\w/ ]+ error, dev ([^ ,]+),|Buffer I/O error on dev(?:ice)? ([^ ,]+),|(\S+): writeback error)`)
 	// A device may refuse these, and the kernel does without.
-	optionalRequest = lazyregexp.New(`operation not supported error|:\((?:DISCARD|WRITE_ZEROES|WRITE_SAME)\)`)
-	attached        = lazyregexp.New(`^(?:(\S+): detected capacity change from 0 |rbd: (rbd\d+): capacity \d+ features)`)
+	optionalRequest = regexp.MustCompile(`operation not supported error|:\((?:DISCARD|WRITE_ZEROES|WRITE_SAME)\)`)
+	attached        = regexp.MustCompile(`^(?:(\S+): detected capacity change from 0 |rbd: (rbd\d+): capacity \d+ features)`)
 )
 
 // Devices sorts the kernel's lines by the device that they name, and remembers

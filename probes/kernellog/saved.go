@@ -2,45 +2,45 @@ package kernellog
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
 // savedWordings tell of what the agent sees for itself, and so does not read from the log. The group is the subject.
 var savedWordings = []struct {
 	kind    facts.KernelKind
-	pattern *lazyregexp.Regexp
+	pattern *regexp.Regexp
 }{
-	{facts.PeerBack, lazyregexp.New(`^(?:nfs: server (\S+) OK|ceph: (mds\d+) (?:came back|caps renewed|reconnect success)|libceph[^:]*: (osd\d+) (?:up|down))`)},
-	{facts.ServerSilent, lazyregexp.New(`^(?:nfs: server (\S+) not responding|ceph: (mds\d+) hung|CIFS:? VFS: (?:Server )?\\*(\S+) has not responded)`)},
-	{facts.HandleStale, lazyregexp.New(`^NFS: (?:server (\S+) error: fileid changed|.*(?:[Ss]tale file handle|error -116\b))`)},
-	{facts.CephBlocklisted, lazyregexp.New(`^(?:lib)?ceph\b.*(?:\bbl[ao]cklisted|mds\d+ reconnect denied)`)},
-	{facts.CephLacksFeature, lazyregexp.New(`^(?:rbd: image (\S+): image uses unsupported features|libceph\b.*(?:feature set mismatch|missing required protocol features))`)},
-	{facts.CephRejectsKey, lazyregexp.New(`^libceph\b.*(?:authentication failed|auth method '\w+' error -|no secret set|bad option at 'secret)`)},
-	{facts.ImageMissing, lazyregexp.New(`^rbd: (?:image|pool|snap) (\S+) does not exist`)},
-	{facts.CephMapUnreadable, lazyregexp.New(`^libceph\b.*(?:no match of type \d+ in addrvec|corrupt (?:full|inc) osdmap|problem decoding monmap)`)},
-	{facts.OSDUnreachable, lazyregexp.New(`^libceph[^:]*: (osd\d+) \S+ (?:connect error|socket error on write|socket closed \(con state (?:CONNECTING|V[12]_BANNER))`)},
-	{facts.MonitorUnreachable, lazyregexp.New(`^libceph[^:]*: (?:connect (?:\(\d\))?(\S+) error -|mon\d+ (\S+) connection failed)`)},
-	{facts.ImageLocked, lazyregexp.New(`^rbd: (rbd\d+): peer will not release lock`)},
-	{facts.IOFailed, lazyregexp.New(`^(?:rbd: (rbd\d+): +(?:read |write )?result -\d+|end_request: [\w/ ]+ error, dev ([^ ,]+),|JBD2: .*(?:IO|I/O|Error -5).* (?:for|on) (\S+?)-\d+|Aborting journal on device (\S+?)-\d+)`)},
-	{facts.ForcedReadOnly, lazyregexp.New(`^Remounting filesystem read-only`)},
+	{facts.PeerBack, regexp.MustCompile(`^(?:nfs: server (\S+) OK|ceph: (mds\d+) (?:came back|caps renewed|reconnect success)|libceph[^:]*: (osd\d+) (?:up|down))`)},
+	{facts.ServerSilent, regexp.MustCompile(`^(?:nfs: server (\S+) not responding|ceph: (mds\d+) hung|CIFS:? VFS: (?:Server )?\\*(\S+) has not responded)`)},
+	{facts.HandleStale, regexp.MustCompile(`^NFS: (?:server (\S+) error: fileid changed|.*(?:[Ss]tale file handle|error -116\b))`)},
+	{facts.CephBlocklisted, regexp.MustCompile(`^(?:lib)?ceph\b.*(?:\bbl[ao]cklisted|mds\d+ reconnect denied)`)},
+	{facts.CephLacksFeature, regexp.MustCompile(`^(?:rbd: image (\S+): image uses unsupported features|libceph\b.*(?:feature set mismatch|missing required protocol features))`)},
+	{facts.CephRejectsKey, regexp.MustCompile(`^libceph\b.*(?:authentication failed|auth method '\w+' error -|no secret set|bad option at 'secret)`)},
+	{facts.ImageMissing, regexp.MustCompile(`^rbd: (?:image|pool|snap) (\S+) does not exist`)},
+	{facts.CephMapUnreadable, regexp.MustCompile(`^libceph\b.*(?:no match of type \d+ in addrvec|corrupt (?:full|inc) osdmap|problem decoding monmap)`)},
+	{facts.OSDUnreachable, regexp.MustCompile(`^libceph[^:]*: (osd\d+) \S+ (?:connect error|socket error on write|socket closed \(con state (?:CONNECTING|V[12]_BANNER))`)},
+	{facts.MonitorUnreachable, regexp.MustCompile(`^libceph[^:]*: (?:connect (?:\(\d\))?(\S+) error -|mon\d+ (\S+) connection failed)`)},
+	{facts.ImageLocked, regexp.MustCompile(`^rbd: (rbd\d+): peer will not release lock`)},
+	{facts.IOFailed, regexp.MustCompile(`^(?:rbd: (rbd\d+): +(?:read |write )?result -\d+|end_request: [\w/ ]+ error, dev ([^ ,]+),|JBD2: .*(?:IO|I/O|Error -5).* (?:for|on) (\S+?)-\d+|Aborting journal on device (\S+?)-\d+)`)},
+	{facts.ForcedReadOnly, regexp.MustCompile(`^Remounting filesystem read-only`)},
 }
 
 var (
 	// These are of older kernels, or come before the filesystem gives up.
-	savedShutDown = lazyregexp.New(`Shutting down filesystem|^xfs_do_force_shutdown|^xfs_log_force: error -?5`)
-	savedDamage   = lazyregexp.New(`(?i)run xfs_repair|Internal error|deleted inode referenced|bad entry in directory|bad header/extent|clusters in bitmap|bad (?:block|inode) bitmap|freeing already freed|log mount/recovery failed|error loading journal`)
-	savedIOError  = lazyregexp.New(`I/O error|IO failure|reading directory|unable to read (?:itable|inode) block|aborted journal|Journal has aborted`)
+	savedShutDown = regexp.MustCompile(`Shutting down filesystem|^xfs_do_force_shutdown|^xfs_log_force: error -?5`)
+	savedDamage   = regexp.MustCompile(`(?i)run xfs_repair|Internal error|deleted inode referenced|bad entry in directory|bad header/extent|clusters in bitmap|bad (?:block|inode) bitmap|freeing already freed|log mount/recovery failed|error loading journal`)
+	savedIOError  = regexp.MustCompile(`I/O error|IO failure|reading directory|unable to read (?:itable|inode) block|aborted journal|Journal has aborted`)
 	// No volume is on a floppy or a CD, and their drives fail whenever they are probed.
-	emptyDrive = lazyregexp.New(`^(?:fd|sr)\d`)
+	emptyDrive = regexp.MustCompile(`^(?:fd|sr)\d`)
 
-	hungTask     = lazyregexp.New(`^INFO: task (.+):\d+ blocked for more than \d+ seconds`)
-	deviceThread = lazyregexp.New(`^(?:jbd2|xfsaild|xfs-\w+)/([a-z]+-?\d*)`)
-	otherFrame   = lazyregexp.New(`(?:rtnl_|_net_ns|netdev|cgroup|_rcu|rcu_|pid_ns|nvidia)\w*\+0x`)
-	storageFrame = lazyregexp.New(`\[(rbd|libceph|ceph|nfs|nfsv[34]|sunrpc|cifs|fuse|xfs|ext4|jbd2)\]$|\b(rbd|ceph|nfs|fuse|xfs|ext4|jbd2)_\w+\+0x`)
+	hungTask     = regexp.MustCompile(`^INFO: task (.+):\d+ blocked for more than \d+ seconds`)
+	deviceThread = regexp.MustCompile(`^(?:jbd2|xfsaild|xfs-\w+)/([a-z]+-?\d*)`)
+	otherFrame   = regexp.MustCompile(`(?:rtnl_|_net_ns|netdev|cgroup|_rcu|rcu_|pid_ns|nvidia)\w*\+0x`)
+	storageFrame = regexp.MustCompile(`\[(rbd|libceph|ceph|nfs|nfsv[34]|sunrpc|cifs|fuse|xfs|ext4|jbd2)\]$|\b(rbd|ceph|nfs|fuse|xfs|ext4|jbd2)_\w+\+0x`)
 )
 
 // maxTrace is how many lines after a hung task's may be of its call trace.

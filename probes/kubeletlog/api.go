@@ -1,19 +1,19 @@
 package kubeletlog
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
 const watchEnded = "Warning: watch ended with error"
 
 var (
-	printfReflector = lazyregexp.New(
+	printfReflector = regexp.MustCompile(
 		`^(object-"[^"]*"/"[^"]*"|\S+\.go:\d+): (?:(?:Failed to (?:list|watch)|failed to list) (\S+)|watch of (\S+) ended with): `)
-	watchedObject = lazyregexp.New(`^object-"([^"]*)"/"([^"]*)"$`)
+	watchedObject = regexp.MustCompile(`^object-"([^"]*)"/"([^"]*)"$`)
 )
 
 func reflector(rec record) (facts.Signal, bool) {
@@ -45,10 +45,10 @@ var (
 		"Failed to update lease", "Failed to ensure lease exists, will retry", "Error updating node status, will retry",
 		"Unable to register node with API server",
 	}
-	printfHeartbeat = lazyregexp.New(
+	printfHeartbeat = regexp.MustCompile(
 		`(?s)^(?:failed to (?:update (?:node )?lease|ensure (?:node )?lease exists, will retry in \S+), error` +
 			`|Error updating node status, will retry|Unable to register node "[^"]*" with API server): (.*)`)
-	nodeStatusPrefix = lazyregexp.New(`^(?:error getting node "[^"]*"|failed to patch status ".*" for node "[^"]*"): `)
+	nodeStatusPrefix = regexp.MustCompile(`^(?:error getting node "[^"]*"|failed to patch status ".*" for node "[^"]*"): `)
 )
 
 func heartbeat(rec record) (facts.Signal, bool) {
@@ -64,7 +64,7 @@ func heartbeat(rec record) (facts.Signal, bool) {
 	return signal, true
 }
 
-var certificateExpired = lazyregexp.New(
+var certificateExpired = regexp.MustCompile(
 	`^(?:The currently active client certificate has expired|No valid client certificate is found|It has been \S+ since a valid client cert was found` +
 		`|[Pp]art of the existing bootstrap client certificate (?:in \S+ )?is expired)`)
 

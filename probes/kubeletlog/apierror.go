@@ -1,45 +1,46 @@
 package kubeletlog
 
 import (
+	"regexp"
+
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
 type wording struct {
 	cause   facts.Cause
-	pattern *lazyregexp.Regexp
+	pattern *regexp.Regexp
 }
 
 var (
 	// A request that had no answer starts with its URL, which has no spaces. The first wording that fits the rest counts.
-	requestFailed = lazyregexp.New(`^(?:(?:Get|Put|Post|Patch|Delete) "?https?://\S+` +
+	requestFailed = regexp.MustCompile(`^(?:(?:Get|Put|Post|Patch|Delete) "?https?://\S+` +
 		`|an error on the server \("unable to decode an event from the watch stream|unexpected error when reading response body[^:]*): `)
 	transportWordings = []wording{
-		{facts.APIUnresolved, lazyregexp.New(`dial tcp\S* lookup `)},
-		{facts.APIUntrusted, lazyregexp.New(`x509: `)},
-		{facts.Unauthorized, lazyregexp.New(`^getting credentials: |remote error: tls: (?:bad|expired|unknown) certificate|tls: certificate required`)},
-		{facts.APIRefused, lazyregexp.New(`connection refused`)},
-		{facts.APINoRoute, lazyregexp.New(`no route to host|network is unreachable|host is down`)},
-		{facts.APIUnanswered, lazyregexp.New(`dial tcp \S+: (?:i/o timeout|(?:connect|getsockopt): connection timed out)|while waiting for connection`)},
-		{facts.APIConnectionLost, lazyregexp.New(
+		{facts.APIUnresolved, regexp.MustCompile(`dial tcp\S* lookup `)},
+		{facts.APIUntrusted, regexp.MustCompile(`x509: `)},
+		{facts.Unauthorized, regexp.MustCompile(`^getting credentials: |remote error: tls: (?:bad|expired|unknown) certificate|tls: certificate required`)},
+		{facts.APIRefused, regexp.MustCompile(`connection refused`)},
+		{facts.APINoRoute, regexp.MustCompile(`no route to host|network is unreachable|host is down`)},
+		{facts.APIUnanswered, regexp.MustCompile(`dial tcp \S+: (?:i/o timeout|(?:connect|getsockopt): connection timed out)|while waiting for connection`)},
+		{facts.APIConnectionLost, regexp.MustCompile(
 			`client connection (?:lost|force closed)|closed network connection|connection reset|broken pipe|connection timed out|\bEOF\b|no cached connection`)},
-		{facts.APITooSlow, lazyregexp.New(`TLS handshake timeout|Client\.Timeout|context deadline exceeded|i/o timeout`)},
+		{facts.APITooSlow, regexp.MustCompile(`TLS handshake timeout|Client\.Timeout|context deadline exceeded|i/o timeout`)},
 	}
 	statusWordings = []wording{
-		{facts.Unauthorized, lazyregexp.New(`^(?:Unauthorized$|the server has asked for the client to provide credentials)`)},
-		{facts.APIThrottled, lazyregexp.New(`^(?:the server has received too many requests|Too many requests)`)},
-		{facts.APITooSlow, lazyregexp.New(`^(?:the server was unable to return a response in the time allotted|Timeout: request did not complete` +
+		{facts.Unauthorized, regexp.MustCompile(`^(?:Unauthorized$|the server has asked for the client to provide credentials)`)},
+		{facts.APIThrottled, regexp.MustCompile(`^(?:the server has received too many requests|Too many requests)`)},
+		{facts.APITooSlow, regexp.MustCompile(`^(?:the server was unable to return a response in the time allotted|Timeout: request did not complete` +
 			`|etcdserver: request timed out|(?:client rate limiter Wait returned an error: )?(?:context deadline exceeded|rate: Wait))`)},
-		{facts.APIFailing, lazyregexp.New(`^(?:the server is currently unable to handle the request|an error on the server \(|etcdserver: |Internal error occurred: )`)},
+		{facts.APIFailing, regexp.MustCompile(`^(?:the server is currently unable to handle the request|an error on the server \(|etcdserver: |Internal error occurred: )`)},
 	}
 
-	forbidden = lazyregexp.New(`^(?:([a-z]+)\S*(?: "([^"]+)")? is forbidden: )?User "([^"]*)" cannot `)
+	forbidden = regexp.MustCompile(`^(?:([a-z]+)\S*(?: "([^"]+)")? is forbidden: )?User "([^"]*)" cannot `)
 	// From 1.37 the reason starts with the authorizer's name.
-	noRelationship = lazyregexp.New(
+	noRelationship = regexp.MustCompile(
 		`^\w+ resource "[^"]+" in API group "[^"]*" (?:in the namespace "([^"]+)"|at the cluster scope): (?:node: )?no relationship found between node ['"]`)
 	// The NodeRestriction admission plugin names no user, but the node in the credentials.
-	otherNode = lazyregexp.New(`^[a-z]+\S* "[^"]+" is forbidden: node "([^"]+)" (?:is not allowed to|cannot) modify node `)
+	otherNode = regexp.MustCompile(`^[a-z]+\S* "[^"]+" is forbidden: node "([^"]+)" (?:is not allowed to|cannot) modify node `)
 )
 
 // classifyAPIError fills in s from the error of one request to the apiserver, with nothing before it.

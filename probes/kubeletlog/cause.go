@@ -1,29 +1,29 @@
 package kubeletlog
 
 import (
+	"regexp"
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
 var (
 	// A projected volume reports all of its sources, as "[first, second]". Only
 	// errors without a pod's own text, such as a key, may come before the token's.
-	tokenError     = lazyregexp.New(`^\[?(?:(?:failed to sync \w+ cache: [a-z ]+|\w+ "[a-z0-9.-]+" not found), )*failed to fetch token: `)
-	cacheNotSynced = lazyregexp.New(`^\[?failed to sync (?:secret|configmap) cache: `)
-	sourceMissing  = lazyregexp.New(`^\[?(?:(?:secrets?|configmaps?) "(?:[^"\\]|\\.)*" not found|(?:configmap )?references non-existent )`)
+	tokenError     = regexp.MustCompile(`^\[?(?:(?:failed to sync \w+ cache: [a-z ]+|\w+ "[a-z0-9.-]+" not found), )*failed to fetch token: `)
+	cacheNotSynced = regexp.MustCompile(`^\[?failed to sync (?:secret|configmap) cache: `)
+	sourceMissing  = regexp.MustCompile(`^\[?(?:(?:secrets?|configmaps?) "(?:[^"\\]|\\.)*" not found|(?:configmap )?references non-existent )`)
 	// A lagging apiserver's Node authorizer allows a token if an older pod on the node has the same service
 	// account. NodeRestriction then misses the pod in the same cache. etcd's answer would say "pods".
-	podUnknown = lazyregexp.New(`^pod "[a-z0-9.-]+" not found(?:$|[,\]])`)
+	podUnknown = regexp.MustCompile(`^pod "[a-z0-9.-]+" not found(?:$|[,\]])`)
 )
 
 var (
-	notRegistered = lazyregexp.New(`^kubernetes\.io/csi: [^"]*?driver name \S+ not found in the list of registered CSI drivers`)
+	notRegistered = regexp.MustCompile(`^kubernetes\.io/csi: [^"]*?driver name \S+ not found in the list of registered CSI drivers`)
 	// 1.34 has one step that is spelled "Exapnd".
-	resizeStep = lazyregexp.New(`while expanding volume|\.NodeEx(?:pa|ap)ndVolume`)
-	grpcStatus = lazyregexp.New(`rpc error: code = (\w+) desc = (.*)`)
-	socketDead = lazyregexp.New(`[Ee]rror while dialing:? dial unix `)
+	resizeStep = regexp.MustCompile(`while expanding volume|\.NodeEx(?:pa|ap)ndVolume`)
+	grpcStatus = regexp.MustCompile(`rpc error: code = (\w+) desc = (.*)`)
+	socketDead = regexp.MustCompile(`[Ee]rror while dialing:? dial unix `)
 )
 
 // classifyCSI goes by the first gRPC status in an error: a driver can quote others after its own.
@@ -68,8 +68,8 @@ func classifyOperation(s *facts.Signal) {
 
 // These take only what a name or a key can be, since a pod's spec may give any text.
 var (
-	missingName = lazyregexp.New(`\b(secret|configmap)s? "([a-z0-9.-]{1,253})" not found`)
-	missingKey  = lazyregexp.New(`references non-existent (secret|config) key: ([\w.-]{1,253})(?:$|[,\]"])`)
+	missingName = regexp.MustCompile(`\b(secret|configmap)s? "([a-z0-9.-]{1,253})" not found`)
+	missingKey  = regexp.MustCompile(`references non-existent (secret|config) key: ([\w.-]{1,253})(?:$|[,\]"])`)
 )
 
 func classifyMissing(s *facts.Signal, text string) {

@@ -1,9 +1,8 @@
 package kubeletlog
 
 import (
+	"regexp"
 	"strings"
-
-	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
 // Layout is how the kubelet's lines lie in its log.
@@ -64,9 +63,9 @@ func unwrap(line string) (piece, bool) {
 }
 
 var (
-	kubeletsReflector = lazyregexp.New(`object-\\*"|pkg/kubelet/`)
-	otherLease        = lazyregexp.New(`kube-system|"apiserver-|"kube-apiserver-`)
-	controllersStep   = lazyregexp.New(`\)\. Error: [\\"]*(?:AttachVolume|DetachVolume|VolumesAreAttached|BulkVerifyVolume)`)
+	kubeletsReflector = regexp.MustCompile(`object-\\*"|pkg/kubelet/`)
+	otherLease        = regexp.MustCompile(`kube-system|"apiserver-|"kube-apiserver-`)
+	controllersStep   = regexp.MustCompile(`\)\. Error: [\\"]*(?:AttachVolume|DetachVolume|VolumesAreAttached|BulkVerifyVolume)`)
 )
 
 // isNeighbours reports whether a message in a Shared log has words that the kubelet also uses, and

@@ -1,11 +1,11 @@
 package kubeletlog
 
 import (
+	"regexp"
 	"strings"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
@@ -49,7 +49,7 @@ func parseRaw(at time.Time, message string) (facts.Signal, bool) {
 
 // matchStart is FindStringSubmatch for a pattern that is anchored at the start, with the rest of the text as one more group.
 // Most of the cost of a pattern that ends in (.*) is that group's.
-func matchStart(pattern *lazyregexp.Regexp, text string) []string {
+func matchStart(pattern *regexp.Regexp, text string) []string {
 	m := pattern.FindStringSubmatch(text)
 	if m == nil {
 		return nil

@@ -1,11 +1,11 @@
 package kubeletlog
 
 import (
+	"regexp"
 	"strings"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
 const (
@@ -35,7 +35,7 @@ func exitError(rec record) (string, bool) {
 	return strings.CutPrefix(text, "failed to run Kubelet: ")
 }
 
-var runtimeDial = lazyregexp.New(`^(?:[^=]*: )?rpc error: code = Unavailable desc = [^/]*[Ee]rror while dialing:? dial unix (/[\w./@-]{1,107}): connect: `)
+var runtimeDial = regexp.MustCompile(`^(?:[^=]*: )?rpc error: code = Unavailable desc = [^/]*[Ee]rror while dialing:? dial unix (/[\w./@-]{1,107}): connect: `)
 
 // runtimeHealth reads only the calls that concern no pod, and so hold none of its text.
 func runtimeHealth(rec record) (facts.Signal, bool) {
@@ -55,7 +55,7 @@ func runtimeHealth(rec record) (facts.Signal, bool) {
 	return signal, signal.Kind != 0
 }
 
-var plegStalled = lazyregexp.New(`PLEG is not healthy: pleg (?:was last seen active (\S+) ago|has yet to be successful)`)
+var plegStalled = regexp.MustCompile(`PLEG is not healthy: pleg (?:was last seen active (\S+) ago|has yet to be successful)`)
 
 // syncSkipped gives the root-most of the faults that the line lists.
 func syncSkipped(rec record) (facts.Signal, bool) {
@@ -97,7 +97,7 @@ func networkNotReady(rec record) (facts.Signal, bool) {
 }
 
 // "No sandbox for pod" is left out: that is every new pod.
-var lostSandbox = lazyregexp.New(
+var lostSandbox = regexp.MustCompile(
 	`^(?:No ready sandbox|Sandbox) for pod\b(?: "` + printfPod + `")?[a-zA-Z ]*\. ` + newSandboxNeeded + `$`)
 
 func sandboxLost(rec record) (facts.Signal, bool) {
@@ -112,10 +112,10 @@ func sandboxLost(rec record) (facts.Signal, bool) {
 }
 
 var (
-	dockerDriver  = lazyregexp.New(`^(?:failed to create kubelet: )?misconfiguration: kubelet cgroup driver: "\w+" is different from docker cgroup driver: "\w+"`)
-	printfSandbox = lazyregexp.New(`(?s)^[Cc]reatePodSandbox for pod "` + printfPod + `" failed: (.*)`)
+	dockerDriver  = regexp.MustCompile(`^(?:failed to create kubelet: )?misconfiguration: kubelet cgroup driver: "\w+" is different from docker cgroup driver: "\w+"`)
+	printfSandbox = regexp.MustCompile(`(?s)^[Cc]reatePodSandbox for pod "` + printfPod + `" failed: (.*)`)
 	// Only the runtime's own steps may come first: a network plugin's error can quote a pod's annotations.
-	runtimeDriver = lazyregexp.New(`^rpc error: code = Unknown desc = ` +
+	runtimeDriver = regexp.MustCompile(`^rpc error: code = Unknown desc = ` +
 		`(?:(?:failed to (?:create containerd task|create shim(?: task)?|start sandbox "[0-9a-f]+")|(?:OCI runtime|runc) create failed): )*` +
 		`(?:expected cgroupsPath to be of format "slice:prefix:name"|cri-o configured with \w+ cgroup manager, but )`)
 )

@@ -1,11 +1,11 @@
 package kubeletlog
 
 import (
+	"regexp"
 	"strings"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
 // Reading is what one message of a saved log says. Its strings are parts of the message, and are not fit to quote.
@@ -101,11 +101,11 @@ func strictly(rec record, text string) (Reading, bool) {
 
 var podForms = []struct {
 	marker  string
-	pattern *lazyregexp.Regexp
+	pattern *regexp.Regexp
 }{
-	{`)"`, lazyregexp.New(`"(?P<name>[a-z0-9.-]+)_(?P<namespace>[a-z0-9-]+)\((?P<uid>[^")]*)\)"`)},
-	{"pod", lazyregexp.New(`pod(?:=| )"?(?P<namespace>[a-z0-9-]+)"?/"?(?P<name>[a-z0-9.-]+)`)},
-	{"/pods/", lazyregexp.New(`/pods/(?P<uid>[0-9a-f-]{32,36})/`)},
+	{`)"`, regexp.MustCompile(`"(?P<name>[a-z0-9.-]+)_(?P<namespace>[a-z0-9-]+)\((?P<uid>[^")]*)\)"`)},
+	{"pod", regexp.MustCompile(`pod(?:=| )"?(?P<namespace>[a-z0-9-]+)"?/"?(?P<name>[a-z0-9.-]+)`)},
+	{"/pods/", regexp.MustCompile(`/pods/(?P<uid>[0-9a-f-]{32,36})/`)},
 }
 
 func podIn(rec record, text string) facts.PodRef {

@@ -1,14 +1,14 @@
 package kubeletlog
 
 import (
+	"regexp"
 	"strings"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
-var runtimeSocket = lazyregexp.New(`/[\w./-]*(?:containerd|crio|docker|dockershim|cri-dockerd)\.sock`)
+var runtimeSocket = regexp.MustCompile(`/[\w./-]*(?:containerd|crio|docker|dockershim|cri-dockerd)\.sock`)
 
 // never is less than the 292 years that old kubelets give as the age of a relist that has not happened.
 const never = 100 * 365 * 24 * time.Hour

@@ -2,12 +2,12 @@ package kubeletlog
 
 import (
 	"cmp"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
 const forVolume = ` for volume "`
@@ -35,7 +35,7 @@ var stepStarts = []struct {
 }
 
 // afterVolume is what may stand between a volume's name and the cause, in any version.
-var afterVolume = lazyregexp.New(`^(?:\s*\((?:UniqueName|spec\.Name|volume\.spec\.Name|OuterVolumeSpecName): "[^"]*"\)|\s*pod "[^"]*"(?: \(UID: "[^"]*"\))?|\s*(?:on|from) node "[^"]*")*\s*(?:with)?:?\s*`)
+var afterVolume = regexp.MustCompile(`^(?:\s*\((?:UniqueName|spec\.Name|volume\.spec\.Name|OuterVolumeSpecName): "[^"]*"\)|\s*pod "[^"]*"(?: \(UID: "[^"]*"\))?|\s*(?:on|from) node "[^"]*")*\s*(?:with)?:?\s*`)
 
 // looseOperation reads a failed step as the kubelet, its reconciler, the attach controller or an Event gives it.
 func looseOperation(rec record, text string) (Reading, bool) {
@@ -88,7 +88,7 @@ func looseOperation(rec record, text string) (Reading, bool) {
 	return r, true
 }
 
-var byteList = lazyregexp.New(`\[\d{2,3}(?: \d{1,3}){7,}\]`)
+var byteList = regexp.MustCompile(`\[\d{2,3}(?: \d{1,3}){7,}\]`)
 
 // spellOut mends the in-tree rbd plugin's quotes of its tool, which are lists of bytes.
 func spellOut(text string) string {
@@ -156,7 +156,7 @@ func classifySavedOperation(s *facts.Signal) {
 	}
 }
 
-var missingObject = lazyregexp.New(`\b(?:secrets?|configmaps?) "[^"]*" not found|references non-existent `)
+var missingObject = regexp.MustCompile(`\b(?:secrets?|configmaps?) "[^"]*" not found|references non-existent `)
 
 // classifySource is for an error that may be about a Secret, a ConfigMap or a token.
 func classifySource(s *facts.Signal, text string) {
@@ -187,9 +187,9 @@ func looseLookup(_ record, text string) (Reading, bool) {
 }
 
 var (
-	unmountedList = lazyregexp.New(`(?:unmounted|unattached/unmounted) volumes=\[([^\]]*)`)
-	driverSocket  = lazyregexp.New(`/(?:csi-plugins|plugins)/([^/\s"]+)/[\w./-]*\.sock|/plugins_registry/([^/\s"]*csi[^/\s"]*?)(?:-reg)?\.sock`)
-	looseOrphan   = lazyregexp.New(`[Oo]rphaned pod "?([\w-]+)"? found, but .*`)
+	unmountedList = regexp.MustCompile(`(?:unmounted|unattached/unmounted) volumes=\[([^\]]*)`)
+	driverSocket  = regexp.MustCompile(`/(?:csi-plugins|plugins)/([^/\s"]+)/[\w./-]*\.sock|/plugins_registry/([^/\s"]*csi[^/\s"]*?)(?:-reg)?\.sock`)
+	looseOrphan   = regexp.MustCompile(`[Oo]rphaned pod "?([\w-]+)"? found, but .*`)
 )
 
 // looseVolume reads what is said of volumes outside an operation.

@@ -1,21 +1,21 @@
 package kubeletlog
 
 import (
+	"regexp"
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
 // printfPod is NAME_NAMESPACE(UID), which is how a pod is written up to 1.20.
 const printfPod = `([^"_]+)_([^"(]+)\(([^")]*)\)`
 
 var (
-	printfLookup = lazyregexp.New(`^Error processing volume "([^"]*)" for pod "` + printfPod + `": `)
-	printfAdd    = lazyregexp.New(`(?s)^Failed to add volume (\S+) \(specName: [^)]*\) for pod "` + printfPod + `" to desiredStateOfWorld: (.*)`)
-	claimPrefix  = lazyregexp.New(`^error processing PVC \S+: `)
-	fetchPrefix  = lazyregexp.New(`^failed to fetch (?:PVC|PV \S+) from API server(?:: |\. err=)`)
-	notFound     = lazyregexp.New(`^\w+ "[^"]*" not found$`)
+	printfLookup = regexp.MustCompile(`^Error processing volume "([^"]*)" for pod "` + printfPod + `": `)
+	printfAdd    = regexp.MustCompile(`(?s)^Failed to add volume (\S+) \(specName: [^)]*\) for pod "` + printfPod + `" to desiredStateOfWorld: (.*)`)
+	claimPrefix  = regexp.MustCompile(`^error processing PVC \S+: `)
+	fetchPrefix  = regexp.MustCompile(`^failed to fetch (?:PVC|PV \S+) from API server(?:: |\. err=)`)
+	notFound     = regexp.MustCompile(`^\w+ "[^"]*" not found$`)
 )
 
 func volumeLookup(rec record) (facts.Signal, bool) {
@@ -59,8 +59,8 @@ func claimFault(text string) facts.ClaimFault {
 }
 
 var (
-	printfSync = lazyregexp.New(`(?s)^Error syncing pod \S+ \("` + printfPod + `"\), skipping: (.*)`)
-	waitError  = lazyregexp.New(
+	printfSync = regexp.MustCompile(`(?s)^Error syncing pod \S+ \("` + printfPod + `"\), skipping: (.*)`)
+	waitError  = regexp.MustCompile(
 		`^unmounted volumes=\[([^\]]*)\], unattached volumes=\[[^\]]*\](?:, failed to process volumes=\[[^\]]*\])?: (?:timed out waiting for the condition|context deadline exceeded)$`)
 )
 
@@ -81,8 +81,8 @@ func volumeWait(rec record) (facts.Signal, bool) {
 }
 
 var (
-	operationPrefix = lazyregexp.New(`^Operation for ".*?" failed\. No retries permitted until [^(]*\(durationBeforeRetry [^)]*\)\. Error: `)
-	operationDetail = lazyregexp.New(
+	operationPrefix = regexp.MustCompile(`^Operation for ".*?" failed\. No retries permitted until [^(]*\(durationBeforeRetry [^)]*\)\. Error: `)
+	operationDetail = regexp.MustCompile(
 		`^([^"]+) for volume "([^"]*)" \(UniqueName: "([^"]*)"\) (?:pod "[^"]*" \(UID: "([^"]*)"\)|on node "[^"]*") ?(: )?`)
 )
 
@@ -141,7 +141,7 @@ func driverOf(uniqueName string) string {
 	return strings.Join(parts[:min(2, len(parts))], "/")
 }
 
-var orphanError = lazyregexp.New(`^[Oo]rphaned pod "([^"]+)" found, but `)
+var orphanError = regexp.MustCompile(`^[Oo]rphaned pod "([^"]+)" found, but `)
 
 func orphanedPod(rec record) (facts.Signal, bool) {
 	text := rec.msg
@@ -156,7 +156,7 @@ func orphanedPod(rec record) (facts.Signal, bool) {
 	return facts.Signal{Kind: facts.OrphanedPod, Pod: facts.PodRef{UID: m[1]}, Error: text}, true
 }
 
-var ownershipWarning = lazyregexp.New(`^Setting volume ownership for \S*/pods/([^/]+)/volumes/[^/]+/([^/ ]+)\S* and fsGroup set\.`)
+var ownershipWarning = regexp.MustCompile(`^Setting volume ownership for \S*/pods/([^/]+)/volumes/[^/]+/([^/ ]+)\S* and fsGroup set\.`)
 
 func ownership(rec record) (facts.Signal, bool) {
 	m := ownershipWarning.FindStringSubmatch(rec.msg)

@@ -2,12 +2,11 @@ package sandboxes
 
 import (
 	"os"
-
-	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
+	"regexp"
 )
 
 // The kubelet mounts a file from the pod's directory for each container's termination message.
-var terminationMount = lazyregexp.New(`/([0-9a-f-]{32,36})/containers/[^/ ]+/[0-9a-f]+ /dev/termination-log `)
+var terminationMount = regexp.MustCompile(`/([0-9a-f-]{32,36})/containers/[^/ ]+/[0-9a-f]+ /dev/termination-log `)
 
 // OwnPod gives the UID of the pod that this process runs in, or nothing. Its cgroup namespace may hide that, but its mounts do not.
 func OwnPod() string {

@@ -2,11 +2,11 @@ package savedlog
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
 // Every time zone in use is a whole number of steps from UTC.
@@ -31,8 +31,8 @@ type calendar struct {
 
 var (
 	// The kubelet writes its own time in full in a failed operation, and logrus does in k3s and k0s.
-	fullTime = lazyregexp.New(`(?:permitted until |time=\\?")(\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d[.\d]*(?:Z| ?[+-]\d\d:?\d\d))`)
-	anyDate  = lazyregexp.New(`end at \w+ (20\d\d-\d\d-\d\d)|\((\d\d-[A-Z][a-z]{2}-20\d\d) `)
+	fullTime = regexp.MustCompile(`(?:permitted until |time=\\?")(\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d[.\d]*(?:Z| ?[+-]\d\d:?\d\d))`)
+	anyDate  = regexp.MustCompile(`end at \w+ (20\d\d-\d\d-\d\d)|\((\d\d-[A-Z][a-z]{2}-20\d\d) `)
 )
 
 // newCalendar looks for a hint in the head of the input.
@@ -59,7 +59,7 @@ func newCalendar(options Options, saved time.Time, head string) calendar {
 }
 
 // findIn spares the pattern all but the surroundings of each marker's first use.
-func findIn(head string, pattern *lazyregexp.Regexp, markers ...string) []string {
+func findIn(head string, pattern *regexp.Regexp, markers ...string) []string {
 	for _, marker := range markers {
 		if i := strings.Index(head, marker); i >= 0 {
 			if m := pattern.FindStringSubmatch(head[max(0, i-40):min(len(head), i+300)]); m != nil {
@@ -70,7 +70,7 @@ func findIn(head string, pattern *lazyregexp.Regexp, markers ...string) []string
 	return nil
 }
 
-var nodeName = lazyregexp.New(`(?:kube-node-lease/leases/|system:node:|register node\\?" node=\\?")([a-z0-9][a-z0-9.-]*)`)
+var nodeName = regexp.MustCompile(`(?:kube-node-lease/leases/|system:node:|register node\\?" node=\\?")([a-z0-9][a-z0-9.-]*)`)
 
 // nodeNamedIn gives the name by which a kubelet calls its node, if the head of its log has it.
 func nodeNamedIn(head string) string {

@@ -2,13 +2,13 @@ package savedlog
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
@@ -48,14 +48,14 @@ var tellingReasons = []string{
 const age = `(?:\d+[smhdy])+|<unknown>|<invalid>`
 
 var (
-	eventRow = lazyregexp.New(`^(.*?)\b(?:Warning|Normal)\s+([A-Z]\w+)\s+(.*)`)
+	eventRow = regexp.MustCompile(`^(.*?)\b(?:Warning|Normal)\s+([A-Z]\w+)\s+(.*)`)
 	// As in "3s (x5 over 2m)".
-	eventAge = lazyregexp.New(`(?:^|\s)(` + age + `)(?:\s+\(x(\d+) over (` + age + `)\))?(?:\s+|$)`)
+	eventAge = regexp.MustCompile(`(?:^|\s)(` + age + `)(?:\s+\(x(\d+) over (` + age + `)\))?(?:\s+|$)`)
 	// Before 1.11 the first columns are two ages and a count.
-	eventColumns = lazyregexp.New(`^\s*(?:\S+\s+)?(` + age + `)\s+(` + age + `)\s+(\d+)\s+(?:(\S+?)(?:\.[0-9a-f]{16})?\s+Pod\s)?`)
-	eventSource  = lazyregexp.New(`^(?:spec\.\S+\s+)?(?:kubelet, (\S+)|kubelet|[\w-]+-(?:controller|scheduler)|(nodesleuth)(?:, \S+|\S*))\s+`)
+	eventColumns = regexp.MustCompile(`^\s*(?:\S+\s+)?(` + age + `)\s+(` + age + `)\s+(\d+)\s+(?:(\S+?)(?:\.[0-9a-f]{16})?\s+Pod\s)?`)
+	eventSource  = regexp.MustCompile(`^(?:spec\.\S+\s+)?(?:kubelet, (\S+)|kubelet|[\w-]+-(?:controller|scheduler)|(nodesleuth)(?:, \S+|\S*))\s+`)
 	// kubectl get events shows no source, so ours are known by how they start.
-	ourMessage = lazyregexp.New(`^Since \d{4}-\S+Z, `)
+	ourMessage = regexp.MustCompile(`^Since \d{4}-\S+Z, `)
 	ageUnits   = map[byte]time.Duration{'s': time.Second, 'm': time.Minute, 'h': time.Hour, 'd': 24 * time.Hour, 'y': 365 * 24 * time.Hour}
 )
 

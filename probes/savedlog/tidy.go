@@ -1,9 +1,8 @@
 package savedlog
 
 import (
+	"regexp"
 	"strings"
-
-	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
 // retyped undoes what chat programs, word processors and web pages do to text.
@@ -25,7 +24,7 @@ func tidy(line string) string {
 	return line
 }
 
-var markdownLink = lazyregexp.New(`\[([^\[\] ]+)\]\(http[^ )]*\)`)
+var markdownLink = regexp.MustCompile(`\[([^\[\] ]+)\]\(http[^ )]*\)`)
 
 func withoutColour(line string) string {
 	var plain strings.Builder

@@ -4,13 +4,12 @@ package version
 import (
 	"cmp"
 	_ "embed"
+	"regexp"
 	"runtime"
 	"runtime/debug"
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 )
 
 // The linker sets these to what deploy/release/version.sh prints. Go's own stamp
@@ -79,10 +78,10 @@ func fromLinker(version, commit string) source {
 }
 
 var (
-	filledIn      = lazyregexp.New(`^([0-9a-f]{40,}) (\d+) (\S*)`)
-	releaseTag    = lazyregexp.New(`^v\d+\.\d+\.\d+(-[0-9A-Za-z.-]+)?$`)
-	afterATag     = lazyregexp.New(`-\d+-g[0-9a-f]+$`)
-	pseudoVersion = lazyregexp.New(`[-.]\d{14}-([0-9a-f]{12})$`)
+	filledIn      = regexp.MustCompile(`^([0-9a-f]{40,}) (\d+) (\S*)`)
+	releaseTag    = regexp.MustCompile(`^v\d+\.\d+\.\d+(-[0-9A-Za-z.-]+)?$`)
+	afterATag     = regexp.MustCompile(`-\d+-g[0-9a-f]+$`)
+	pseudoVersion = regexp.MustCompile(`[-.]\d{14}-([0-9a-f]{12})$`)
 )
 
 // fromArchive leaves the tree unknown, as nothing records what was edited after unpacking.

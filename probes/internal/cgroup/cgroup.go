@@ -2,15 +2,15 @@
 package cgroup
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/nodesleuth/nodesleuth/probes/lazyregexp"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
 // The systemd driver writes a UID with underscores. A static pod's has no separators.
-var podCgroup = lazyregexp.New(`(?:^|-)pod([0-9a-f_-]{32,36})(?:$|\.slice)`)
+var podCgroup = regexp.MustCompile(`(?:^|-)pod([0-9a-f_-]{32,36})(?:$|\.slice)`)
 
 // PodOf gives the UID in the name of a pod's cgroup, or of a container's that is named after the pod's. It is empty for any other.
 func PodOf(name string) string {
