@@ -1,16 +1,11 @@
-// Package config reads the agent's one config file, which is optional.
-// Its keys are kept in every later release.
+// Package config reads the agent's optional config file. A key that has been released keeps working in later releases.
 package config
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 	"slices"
-
-	"go.yaml.in/yaml/v3"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 )
@@ -53,7 +48,7 @@ func (c Config) Without(probe Probe) Config {
 	return c
 }
 
-// Load reads a file. Its error has a line "PATH:LINE: FAULT" for each fault in it.
+// Load reads a file. Its error has a line "PATH:LINE: CAUSE" for each mistake in the file.
 func Load(path string) (Config, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -68,29 +63,4 @@ func Load(path string) (Config, error) {
 		return Config{}, fmt.Errorf("%s is over 1 MiB, so it cannot be the config", path)
 	}
 	return parse(path, text)
-}
-
-func parse(path string, text []byte) (Config, error) {
-	var config Config
-	r := &reader{path: path}
-	decoder := yaml.NewDecoder(bytes.NewReader(text))
-	for seen := false; ; {
-		var document yaml.Node
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return Config{}, syntaxError(path, text, err)
-		}
-		switch root := document.Content[0]; {
-		case isNull(root):
-		case seen:
-			r.fail(root, "a second document begins here; put all settings in one")
-		default:
-			config, seen = r.config(root), true
-		}
-	}
-	if len(r.faults) > 0 {
-		return Config{}, errors.Join(r.faults...)
-	}
-	return config, nil
 }

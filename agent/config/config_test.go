@@ -73,7 +73,7 @@ func TestEveryKeyHoweverItIsSaved(t *testing.T) {
 	}
 }
 
-func TestNothingSaidChangesNothing(t *testing.T) {
+func TestAnEmptyFileGivesTheDefaults(t *testing.T) {
 	for _, text := range []string{"", "# nothing\n", "{}", "---\n", "probes:\nlogRules:\n", `{"probes": {"disable": []}}`} {
 		if got, err := parse("c.yaml", []byte(text)); err != nil || !cmp.Equal(got, Config{}) {
 			t.Errorf("%q: got %+v, %v", text, got, err)
@@ -81,32 +81,35 @@ func TestNothingSaidChangesNothing(t *testing.T) {
 	}
 }
 
-func TestFaultsNameTheirLine(t *testing.T) {
+func TestMistakesNameTheirLine(t *testing.T) {
 	const rule = "logRules:\n- reason: Mine\n"
 	for text, want := range map[string]string{
-		"\nevents_only: true":                           `2: the config has no key "events_only"; did you mean eventsOnly?`,
-		"probes:\n  enable: [rbd]":                      `2: probes has no key "enable"; use one of: disable`,
+		"\nevents_only: true":                           `2: there is no key "events_only"; did you mean eventsOnly?`,
+		"probes:\n  enable: [rbd]":                      `2: there is no key "enable"; use one of: disable`,
 		"probes:\n  disable:\n  - rbd\n  - eBPF":        `4: there is no probe "eBPF"; did you mean ebpf?`,
-		"probes:\n  disable: rbd":                       "2: disable must be a list",
-		"- eventsOnly":                                  "1: the config must be made of",
-		"eventsOnly: true\neventsOnly: false":           "2: eventsOnly is already set on line 1",
-		"eventsOnly: maybe":                             `1: "maybe" is neither true nor false`,
+		"probes:\n  disable: rbd":                       "2: give a list here",
+		"- eventsOnly":                                  `1: give "key: value" pairs here`,
+		"eventsOnly: true\neventsOnly: false":           `2: mapping key "eventsOnly" already defined at line 1`,
+		"eventsOnly: maybe":                             "1: write true or false here",
 		"eventsOnly:":                                   "1: the value is missing",
 		"eventsOnly: true\n---\nprobes:":                "3: a second document",
 		"reasons:\n  mounthung: {}":                     "2: there is no reason \"mounthung\"; did you mean MountHung?",
 		"reasons:\n  RBDProblem: {}":                    "2: there is no reason \"RBDProblem\"; nodesleuth reasons",
-		"reasons:\n  MountHung: off":                    "2: MountHung must be made of",
+		"reasons:\n  MountHung: off":                    `2: give "key: value" pairs here`,
 		"reasons:\n  MountHung:\n    eventAfter: 30":    `3: "30" is not a length of time`,
 		"reasons:\n  MountHung: {afterBoot: -1s}":       `2: "-1s" is not a length of time`,
 		"reasons:\n  MountHung: {conditionAfter: 1s}":   "2: the condition cannot come before the Event",
 		"reasons:\n  OrphanedPodVolume: {afterBoot: 0}": "2: OrphanedPodVolume gives only Events",
-		rule:                                     "2: a log rule needs a reason and a pattern",
-		rule + "  pattern: (a":                   "3: the pattern is not in RE2 syntax: missing closing )",
-		rule + "  pattern: a|":                   "3: the pattern matches empty text",
-		rule + "  pattern: [a-z]":                "3: give one value here; put it in single quotes",
-		rule + "  pattern: a\n  count: 0":        `4: "0" is not a whole number`,
-		rule + "  pattern: a\n  clearAfter: 1h":  "4: clearAfter must be from 10s to 10m",
-		rule + "  pattern: a\n  owner: workload": `4: there is no owner "workload"`,
+		rule:                                                       "2: a log rule needs a reason and a pattern",
+		rule + "  pattern: a\n  Count: 2":                          `4: there is no key "Count"; did you mean count?`,
+		rule + "  pattern: a\n  count: 1.5":                        `4: "1.5" is not a whole number`,
+		rule + "  pattern: a\n  message: #1":                       "4: the value is missing",
+		rule + "  pattern: (a":                                     "3: the pattern is not in RE2 syntax: missing closing )",
+		rule + "  pattern: a|":                                     "3: the pattern matches empty text",
+		rule + "  pattern: [a-z]":                                  "3: give one value here; put it in single quotes",
+		rule + "  pattern: a\n  count: 0":                          `4: "0" is not a whole number`,
+		rule + "  pattern: a\n  clearAfter: 1h":                    "4: clearAfter must be from 10s to 10m",
+		rule + "  pattern: a\n  owner: workload":                   `4: there is no owner "workload"`,
 		rule + "  pattern: a\n  next: " + strings.Repeat("x", 301): "4: the text is over 300",
 		rule + "  pattern: a\n- {reason: Mine, pattern: b}":        "4: an earlier rule has the reason Mine",
 		"logRules:\n- {reason: MountHung, pattern: a}":             "2: MountHung is one of nodesleuth's own",
@@ -120,6 +123,8 @@ func TestFaultsNameTheirLine(t *testing.T) {
 		rule + "  pattern: 'a\n  count: 1\n":      "3: this is not valid YAML: found unexpected end of stream",
 		rule + "  pattern: 'a\n- pattern: 'b'\n":  "3: this is not valid YAML: a quote is not closed",
 		"\n\nprobes: *nothing\n# y\n":             "3: this is not valid YAML: unknown anchor",
+		"p\x00r\x00o\x00":                         "1: this is not valid YAML: save the file as UTF-8",
+		"\xff\xfe\n\x00\t\x00a\x00\n\x00":         "2: this is not valid YAML: indent with spaces",
 		"\n# caf\xe9\nprobes:\n":                  "2: this is not valid YAML: save the file as UTF-8",
 	} {
 		if _, err := parse("c.yaml", []byte(text)); err == nil || !strings.HasPrefix(err.Error(), "c.yaml:"+want) || strings.Contains(err.Error(), "\n") {
@@ -128,7 +133,7 @@ func TestFaultsNameTheirLine(t *testing.T) {
 	}
 }
 
-func TestAllFaultsAreToldAtOnce(t *testing.T) {
+func TestAllMistakesAreReportedAtOnce(t *testing.T) {
 	text := "typo: 1\nlogRules:\n"
 	for i := range maxLogRules + 1 {
 		text += "- {reason: R" + strings.Repeat("x", i) + ", pattern: a}\n"
