@@ -24,8 +24,8 @@ func Export(ctx context.Context, path string, read func(io.Reader) error) error 
 	defer kill()
 	child := exec.CommandContext(ctx, self)
 	child.Env = append(os.Environ(), exportEnv+"="+path)
-	var complaint firstLine
-	child.Stderr = &complaint
+	var stderr firstLine
+	child.Stderr = &stderr
 	entries, err := child.StdoutPipe()
 	if err == nil {
 		err = child.Start()
@@ -38,16 +38,11 @@ func Export(ctx context.Context, path string, read func(io.Reader) error) error 
 		_ = child.Wait() // It says only that it was killed.
 		return err
 	}
-	if err := child.Wait(); err != nil || complaint.text != "" {
-		return errors.Join(ctx.Err(), fmt.Errorf("%s; save it as text where it was written: journalctl --file FILE --output export",
-			strings.TrimSpace(complaint.text+" "+errorText(err))))
+	if err := child.Wait(); err != nil {
+		stderr.text = strings.TrimSpace(fmt.Sprintf("%s (the journal reader died: %v)", stderr.text, err))
+	}
+	if stderr.text != "" {
+		return errors.Join(ctx.Err(), fmt.Errorf("%s; save it as text where it was written: journalctl --file FILE --output export", stderr.text))
 	}
 	return nil
-}
-
-func errorText(err error) string {
-	if err == nil {
-		return ""
-	}
-	return "(the journal reader died: " + err.Error() + ")"
 }

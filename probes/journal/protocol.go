@@ -32,7 +32,7 @@ type position struct {
 
 // batch is what the reader sends on its standard output.
 type batch struct {
-	Lines []line `json:"-"`
+	Lines []line
 	// Suppressed is how many of the unit's lines journald says that it dropped.
 	Suppressed uint64
 	// End follows the last entry read, whichever unit it came from.

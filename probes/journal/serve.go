@@ -1,7 +1,7 @@
 package journal
 
 import (
-	"bufio"
+	"encoding/gob"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -26,12 +26,12 @@ func ServeIfReader() bool {
 	signal.Ignore(syscall.SIGINT, syscall.SIGTERM)
 
 	widenPipe(os.Stdout)
-	out := bufio.NewWriterSize(os.Stdout, streamBuffer)
+	out := gob.NewEncoder(os.Stdout)
 	var req request
 	err := json.Unmarshal([]byte(encoded), &req)
 	if err == nil {
-		err = read(req, func(b batch) error { return writeBatch(out, b) })
+		err = read(req, func(b batch) error { return out.Encode(b) })
 	}
-	_ = writeBatch(out, batch{Failure: err.Error()}) // If this fails, there is no one left to tell.
+	_ = out.Encode(batch{Failure: err.Error()}) // If this fails, there is no one left to tell.
 	return true
 }

@@ -8,28 +8,31 @@ package journal
 import (
 	"bufio"
 	"context"
+	"encoding/gob"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"os/exec"
 	"sync"
 	"time"
 
 	"go.uber.org/zap"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
 const (
-	minRestartDelay = 250 * time.Millisecond
-	maxRestartDelay = 16 * time.Second
 	// stuckAfter is the silence after which a reader is taken to hang or spin.
 	stuckAfter = 6 * idlePeriod
 	// maxLine bounds a line that is put together from several entries.
 	maxLine = 64 << 10
 )
+
+var restartBackoff = wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Steps: math.MaxInt, Cap: 16 * time.Second}
 
 // Config says what to follow.
 type Config struct {
@@ -122,7 +125,7 @@ func (t *Tailer) Run(ctx context.Context) {
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	watching.Go(func() { t.watchJournald(ctx) })
-	for delay := minRestartDelay; ; delay = min(2*delay, maxRestartDelay) {
+	for backoff := restartBackoff; ; {
 		started := time.Now()
 		err := t.follow(ctx)
 		if ctx.Err() != nil {
@@ -131,13 +134,13 @@ func (t *Tailer) Run(ctx context.Context) {
 		if err != nil {
 			t.record(err)
 		}
-		if time.Since(started) > maxRestartDelay {
-			delay = minRestartDelay
+		if time.Since(started) > backoff.Cap {
+			backoff = restartBackoff
 		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(delay):
+		case <-time.After(backoff.Step()):
 		}
 	}
 }
@@ -172,7 +175,7 @@ func (t *Tailer) follow(ctx context.Context) error {
 
 	watchdog := time.AfterFunc(stuckAfter, kill)
 	defer watchdog.Stop()
-	err = t.deliver(bufio.NewReaderSize(output, streamBuffer), from, watchdog)
+	err = t.deliver(gob.NewDecoder(output), from, watchdog)
 	kill()
 	exit := reader.Wait()
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
@@ -181,11 +184,11 @@ func (t *Tailer) follow(ctx context.Context) error {
 	return err
 }
 
-func (t *Tailer) deliver(batches *bufio.Reader, from source, watchdog *time.Timer) error {
+func (t *Tailer) deliver(batches *gob.Decoder, from source, watchdog *time.Timer) error {
 	checked := time.Now()
 	for {
-		b, err := readBatch(batches)
-		if err != nil {
+		var b batch
+		if err := batches.Decode(&b); err != nil {
 			return err
 		}
 		if b.Failure != "" {

@@ -302,7 +302,7 @@ func TestFailuresNameTheFix(t *testing.T) {
 		tl.wantFailure("newer than the agent's libsystemd")
 
 		eventually(t, "it has tried four times", func() bool { return tl.starts.Len() >= 4 })
-		if starts := tl.starts.All(); starts[3].Time.Sub(starts[0].Time) < 7*minRestartDelay {
+		if starts := tl.starts.All(); starts[3].Time.Sub(starts[0].Time) < 7*restartBackoff.Duration {
 			t.Error("the reader is restarted without backing off")
 		}
 	})

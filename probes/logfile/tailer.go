@@ -13,6 +13,7 @@ import (
 	"time"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
@@ -85,9 +86,7 @@ func (t *Tailer) Reading(now time.Time) facts.LogReading {
 // Run follows the file until ctx ends. Failures show in Health, and are retried.
 func (t *Tailer) Run(ctx context.Context) {
 	defer t.close()
-	ticker := time.NewTicker(pollPeriod)
-	defer ticker.Stop()
-	for {
+	wait.NonSlidingUntilWithContext(ctx, func(context.Context) {
 		began := time.Now()
 		err := t.poll()
 		if t.grew.Before(began) || !t.Health().Working {
@@ -98,12 +97,7 @@ func (t *Tailer) Run(ctx context.Context) {
 			t.reached = began
 		}
 		t.mu.Unlock()
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
-	}
+	}, pollPeriod)
 }
 
 func (t *Tailer) poll() error {
