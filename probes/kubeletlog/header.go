@@ -69,24 +69,9 @@ func readHeader(line string) (origin, bool) {
 		return origin{}, false
 	}
 	pid, _, _ := strings.Cut(strings.TrimLeft(line[1+len(headerShape):], " "), " ")
-	return origin{pid: pid, clock: Clock{reading: readFace(line[1:])}}, true
-}
-
-// readFace takes text that has headerShape. A date that cannot be gives the zero time, which fits no window.
-// time.Parse is too slow to call for every line.
-func readFace(text string) time.Time {
-	number := func(from, to int) (n int) {
-		for _, digit := range []byte(text[from:to]) {
-			n = 10*n + int(digit-'0')
-		}
-		return n
-	}
-	month, hour, minute, second := time.Month(number(0, 2)), number(5, 7), number(8, 10), number(11, 13)
-	face := time.Date(0, month, number(2, 4), hour, minute, second, 1000*number(14, 20), time.UTC)
-	if face.Month() != month || hour > 23 || minute > 59 || second > 59 {
-		return time.Time{}
-	}
-	return face
+	// An impossible date gives the zero time, which is too far from any real one to be believed.
+	reading, _ := time.Parse("0102 15:04:05.000000", line[1:len(headerShape)])
+	return origin{pid: pid, clock: Clock{reading: reading}}, true
 }
 
 // written is when a line that was received at about that time says it was written.

@@ -6,6 +6,7 @@ package kubeletlog
 
 import (
 	"encoding/json"
+	"iter"
 	"strconv"
 	"strings"
 
@@ -62,16 +63,9 @@ func decodeText(body string) record {
 	return record{msg: body}
 }
 
-// decodePairs reads the key=value list of a structured message, as far as it is well formed.
-func decodePairs(msg, pairs string) record {
+func decodePairs(msg, text string) record {
 	rec := record{msg: msg}
-	for {
-		key, rest, ok := strings.Cut(strings.TrimLeft(pairs, " "), "=")
-		if !ok {
-			return rec
-		}
-		var value string
-		value, pairs = cutValue(rest)
+	for key, value := range pairs(text) {
 		switch key {
 		case "err":
 			rec.err = value
@@ -85,6 +79,24 @@ func decodePairs(msg, pairs string) record {
 			rec.reflector = value
 		case "type":
 			rec.watched = value
+		}
+	}
+	return rec
+}
+
+// pairs yields the key=value pairs that klog and logrus write, as far as they are well formed.
+// A logfmt library would refuse klog's values of several lines, and its JSON values without quotes.
+func pairs(text string) iter.Seq2[string, string] {
+	return func(yield func(key, value string) bool) {
+		for {
+			key, rest, ok := strings.Cut(strings.TrimLeft(text, " "), "=")
+			if !ok {
+				return
+			}
+			var value string
+			if value, text = cutValue(rest); !yield(key, value) {
+				return
+			}
 		}
 	}
 }

@@ -45,13 +45,8 @@ func unwrap(line string) (piece, bool) {
 	}
 	var found piece
 	var component string
-	for {
-		key, rest, ok := strings.Cut(strings.TrimLeft(line, " "), "=")
-		if !ok {
-			return found, component == "kubelet"
-		}
-		var value string
-		switch value, line = cutValue(rest); key {
+	for key, value := range pairs(line) {
+		switch key {
 		case "msg":
 			found.text = value
 		case "chunk":
@@ -60,6 +55,13 @@ func unwrap(line string) (piece, bool) {
 			component = value
 		}
 	}
+	return found, component == "kubelet"
+}
+
+// UnwrapK0s returns the kubelet's line within one of k0s's. It reports false for a line of any other component.
+func UnwrapK0s(line string) (string, bool) {
+	inner, ok := unwrap(line)
+	return inner.text, ok
 }
 
 var (

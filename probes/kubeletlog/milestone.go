@@ -1,6 +1,7 @@
 package kubeletlog
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -112,10 +113,5 @@ func reachedByVolume(step, rest string) (Milestone, bool) {
 }
 
 func hasAnyPrefix(text string, prefixes ...string) bool {
-	for _, prefix := range prefixes {
-		if strings.HasPrefix(text, prefix) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(text, prefix) })
 }

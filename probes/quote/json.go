@@ -14,15 +14,18 @@ func RedactJSON(document []byte) []byte {
 	encoder.SetEscapeHTML(false)
 	var field string
 	for {
-		before, literal, after := cutString(document)
-		if out.Write(before); literal == nil {
-			return out.Bytes()
+		start := bytes.IndexByte(document, '"')
+		if start < 0 {
+			return append(out.Bytes(), document...)
 		}
+		out.Write(document[:start])
 		var text string
-		switch document = after; {
-		case json.Unmarshal(literal, &text) != nil:
-			text = redacted
-		case bytes.HasPrefix(after, []byte(":")):
+		decoder := json.NewDecoder(bytes.NewReader(document[start:]))
+		err := decoder.Decode(&text)
+		switch document = document[start+int(decoder.InputOffset()):]; {
+		case err != nil:
+			text, document = redacted, nil
+		case bytes.HasPrefix(document, []byte(":")):
 			field, text = text, Escape(text)
 		case holdsSteps(field):
 			text = Escape(text)
@@ -37,23 +40,6 @@ func RedactJSON(document []byte) []byte {
 // holdsSteps knows the fields that have steps, by their names in JSON.
 func holdsSteps(field string) bool {
 	return strings.HasSuffix(field, "Steps") || field == "fencing" || field == "keepData"
-}
-
-// cutString cuts JSON around its first string, which keeps its quotes.
-func cutString(document []byte) (before, literal, after []byte) {
-	start := bytes.IndexByte(document, '"')
-	if start < 0 {
-		return document, nil, nil
-	}
-	for i := start + 1; i < len(document); i++ {
-		switch document[i] {
-		case '\\':
-			i++
-		case '"':
-			return document[:start], document[start : i+1], document[i+1:]
-		}
-	}
-	return document[:start], document[start:], nil
 }
 
 // A JSONWriter passes each Write through RedactJSON. A json.Encoder and a logger write whole values, as that needs.

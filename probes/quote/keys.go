@@ -3,7 +3,6 @@ package quote
 import (
 	"slices"
 	"strings"
-	"sync"
 )
 
 // A class is what a key's name says of its value.
@@ -21,20 +20,17 @@ const (
 	password
 )
 
-// A wordSet is built when it is first used: two of the agent's three processes never need it.
-type wordSet func() map[string]bool
+type wordSet map[string]bool
 
 func newWordSet(list string) wordSet {
-	return sync.OnceValue(func() map[string]bool {
-		set := map[string]bool{}
-		for word := range strings.FieldsSeq(list) {
-			set[word] = true
-		}
-		return set
-	})
+	set := wordSet{}
+	for word := range strings.FieldsSeq(list) {
+		set[word] = true
+	}
+	return set
 }
 
-func (w wordSet) has(word string) bool { return w()[word] }
+func (w wordSet) has(word string) bool { return w[word] }
 
 // harmlessWords are harmless as a key, and as the last word of one, as in volumeName, cache-dir and dir_mode.
 // What such a key holds is still searched for other keys. Add no word that anyone might use for a credential.

@@ -29,7 +29,7 @@ var unreadableFormats = map[string]string{"\x28\xb5\x2f\xfd": "zstdcat", "\xfd7z
 func decode(from io.Reader) (io.Reader, error) {
 	const maxLayers = 3
 	for layer := range maxLayers {
-		in := bufio.NewReader(from)
+		in := bufio.NewReaderSize(from, 64<<10)
 		magic, _ := in.Peek(8) // The next read gives any error again.
 		is := func(start string) bool { return bytes.HasPrefix(magic, []byte(start)) }
 		for start, tool := range unreadableFormats {
@@ -37,7 +37,7 @@ func decode(from io.Reader) (io.Reader, error) {
 				return nil, fmt.Errorf("only gzip and bzip2 can be unpacked: use %s FILE | nodesleuth analyze", tool)
 			}
 		}
-		switch wide := len(magic) >= 4; {
+		switch {
 		case is("\x1f\x8b"):
 			unpacked, err := gzip.NewReader(in)
 			if err != nil {
@@ -48,12 +48,9 @@ func decode(from io.Reader) (io.Reader, error) {
 			from = bzip2.NewReader(in)
 		case is("LPKSHHRH"):
 			return nil, &JournalFile{Content: in, Unpacked: layer > 0}
-		case is("\xff\xfe"), wide && magic[0] != 0 && magic[1] == 0 && magic[3] == 0:
-			return transform.NewReader(in, unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewDecoder()), nil
-		case is("\xfe\xff"), wide && magic[1] != 0 && magic[0] == 0 && magic[2] == 0:
-			return transform.NewReader(in, unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewDecoder()), nil
 		default:
-			return in, nil
+			// Without a byte order mark the bytes pass unchanged, because journalctl's export format has binary fields.
+			return transform.NewReader(in, unicode.BOMOverride(transform.Nop)), nil
 		}
 	}
 	return nil, errors.New("it is compressed over and over: unpack it first")

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/binary"
 	"encoding/json"
-	"strconv"
 	"strings"
 )
 
@@ -31,7 +30,7 @@ const (
 // addField takes a line of journalctl's export, verbose or json-pretty output, and reports false for any other.
 func (s *reading) addField(line string) bool {
 	f := &s.fields
-	if f.layout != export && has(line, 0x1b) {
+	if f.layout != export {
 		line = withoutColour(line)
 	}
 	line = strings.TrimPrefix(line, "\ufeff")
@@ -172,57 +171,24 @@ func jsonField(object, quotedKey string) (string, bool) {
 		rest, ok = strings.CutPrefix(strings.TrimLeft(object[i+len(quotedKey)-1:], " "), ":")
 		ok = ok && i > 0 && object[i-1] == '"'
 	}
-	switch rest = strings.TrimLeft(rest, " "); {
-	case strings.HasPrefix(rest, `"`):
-		return jsonString(rest[1:]), true
-	case strings.HasPrefix(rest, "["):
+	return jsonValue(strings.TrimLeft(rest, " "))
+}
+
+// jsonValue decodes the value that text starts with. The added quote closes a string that was cut short.
+func jsonValue(text string) (string, bool) {
+	decoder := json.NewDecoder(strings.NewReader(strings.TrimRight(text, `\`) + `"`))
+	switch {
+	case strings.HasPrefix(text, `"`):
+		var value string
+		err := decoder.Decode(&value)
+		return value, err == nil
+	case strings.HasPrefix(text, "["):
 		var value []byte
-		list, _, _ := strings.Cut(rest, "]")
-		err := json.Unmarshal([]byte(list+"]"), &value)
+		err := decoder.Decode(&value)
 		return string(value), err == nil
 	default:
-		end := strings.IndexAny(rest, ",} ")
-		return rest[:max(end, 0)], end > 0 && isDigit(rest[0])
+		var value json.Number
+		err := decoder.Decode(&value)
+		return string(value), err == nil && value != ""
 	}
-}
-
-// jsonString reads up to the closing quote.
-func jsonString(text string) string {
-	var value strings.Builder
-	for {
-		end := strings.IndexByte(text, '"')
-		if end < 0 {
-			end = len(text)
-		}
-		escape := strings.IndexByte(text[:end], '\\')
-		if escape < 0 && value.Len() == 0 {
-			return text[:end]
-		}
-		value.Grow(min(len(text), 512))
-		for ; escape >= 0; escape = strings.IndexByte(text[:end], '\\') {
-			value.WriteString(text[:escape])
-			r, _, rest, err := strconv.UnquoteChar(text[escape:], '"')
-			if err != nil { // Such as "\/", which Go does not have.
-				rest = text[escape+1:]
-			} else {
-				value.WriteRune(r)
-			}
-			if end, text = end-(len(text)-len(rest)), rest; end < 0 {
-				break
-			}
-		}
-		if end >= 0 {
-			value.WriteString(text[:end])
-			return value.String()
-		}
-	}
-}
-
-// unwrapLogrus gives the kubelet's line within one of k0s's. Any other is the supervisor's own, or a runtime's.
-func unwrapLogrus(e entry) (entry, bool) {
-	e.stamp, e.prefixed = parseStamp(strings.TrimPrefix(e.text, `time="`)), true
-	_, message, _ := strings.Cut(e.text, ` msg="`)
-	ofKubelet := strings.Contains(message, " component=kubelet")
-	e.text = jsonString(message)
-	return e, ofKubelet
 }

@@ -83,7 +83,8 @@ func (s *reading) unwrap(e entry) (_ entry, ok bool) {
 		e.text, s.partial = string(s.partial), s.partial[:0]
 	}
 	if isLogrus(e.text) {
-		if e, ok = unwrapLogrus(e); !ok && (e.tag == "k3s" || e.tag == "rke2" || e.tag == "k0s") {
+		e.stamp, e.prefixed = parseStamp(strings.TrimPrefix(e.text, `time="`)), true
+		if e.text, ok = kubeletlog.UnwrapK0s(e.text); !ok && (e.tag == "k3s" || e.tag == "rke2" || e.tag == "k0s") {
 			s.Recognised++
 		}
 		return e, ok

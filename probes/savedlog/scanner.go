@@ -53,7 +53,7 @@ func (s *scanner) next() (string, bool) {
 		line = line[:end]
 	}
 	if cr := strings.IndexByte(line, '\r'); cr >= 0 {
-		if strings.Trim(line[cr:], "\r") != "" || end < 0 {
+		if strings.Trim(line[cr:], "\r\x00") != "" || end < 0 {
 			end = cr
 		}
 		line = line[:cr]

@@ -51,11 +51,9 @@ func isKlog(text string) bool {
 	return text != "" && (text[0] == 'I' || text[0] == 'E' || text[0] == 'W' || text[0] == 'F') && fits(text[1:], "0000 00:00:00")
 }
 
-// number reads digits that fits has checked.
-func number(digits string) (n int) {
-	for i := range len(digits) {
-		n = n*10 + int(digits[i]-'0')
-	}
+// number converts digits that have been checked.
+func number(digits string) int {
+	n, _ := strconv.Atoi(digits)
 	return n
 }
 

@@ -12,9 +12,7 @@ var retyped = strings.NewReplacer("\ufeff", "", "\u200b", "", "\u00a0", " ", "\u
 func has(text string, b byte) bool { return strings.IndexByte(text, b) >= 0 }
 
 func tidy(line string) string {
-	if has(line, 0x1b) {
-		line = withoutColour(line)
-	}
+	line = withoutColour(line)
 	if has(line, 0xe2) || has(line, 0xc2) || has(line, 0xef) || has(line, 0) || (has(line, ';') && has(line, '&')) {
 		line = retyped.Replace(line)
 	}
@@ -24,19 +22,17 @@ func tidy(line string) string {
 	return line
 }
 
-var markdownLink = regexp.MustCompile(`\[([^\[\] ]+)\]\(http[^ )]*\)`)
+var (
+	markdownLink = regexp.MustCompile(`\[([^\[\] ]+)\]\(http[^ )]*\)`)
+	// A colour code can be cut short at the end of a line.
+	colourCode = regexp.MustCompile(`\x1b\[[^@-~]*[@-~]?`)
+)
 
 func withoutColour(line string) string {
-	var plain strings.Builder
-	for {
-		text, rest, found := strings.Cut(line, "\x1b[")
-		plain.WriteString(text)
-		end := strings.IndexFunc(rest, func(r rune) bool { return r >= '@' && r <= '~' })
-		if !found || end < 0 {
-			return plain.String()
-		}
-		line = rest[end+1:]
+	if !has(line, 0x1b) {
+		return line
 	}
+	return colourCode.ReplaceAllLiteralString(line, "")
 }
 
 // isCutByPager knows the mark of less, the ellipsis of systemctl status, and lines that end at one column within a quote.
