@@ -5,16 +5,14 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodesleuth/nodesleuth/agent/api"
 )
 
-// The annotations of the agent's Events.
-const (
-	SignatureAnnotation = "nodesleuth.io/signature"
-	// SinceAnnotation records when the episode that an Event last told of began.
-	SinceAnnotation = "nodesleuth.io/since"
-)
+// SignatureAnnotation holds the signature of one of the agent's Events.
+const SignatureAnnotation = "nodesleuth.io/signature"
 
-// SignEvent covers the Event's object, type, reason, message, last timestamp and SinceAnnotation. A change to any needs a new signature.
+// SignEvent covers the Event's object, type, reason, message, last timestamp, start and finding. A change to any of them needs a new signature.
 func (k *Key) SignEvent(event *corev1.Event) {
 	metav1.SetMetaDataAnnotation(&event.ObjectMeta, SignatureAnnotation, k.sign(eventFields(event)))
 }
@@ -27,8 +25,12 @@ func (t Trusted) VerifyEvent(event *corev1.Event) error {
 // eventFields are as the API gives them back: with whole seconds, and with U+FFFD for each byte that is not UTF-8.
 func eventFields(event *corev1.Event) []string {
 	object := event.InvolvedObject
-	return []string{
+	fields := []string{
 		"event", object.Kind, object.Namespace, object.Name, string(object.UID), event.Type, event.Reason,
-		string([]rune(event.Message)), strconv.FormatInt(event.LastTimestamp.Unix(), 10), event.Annotations[SinceAnnotation],
+		string([]rune(event.Message)), strconv.FormatInt(event.LastTimestamp.Unix(), 10), event.Annotations[api.SinceAnnotation],
 	}
+	if finding, ok := event.Annotations[api.FindingAnnotation]; ok {
+		fields = append(fields, finding)
+	}
+	return fields
 }

@@ -10,6 +10,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodesleuth/nodesleuth/agent/api"
 )
 
 var now = time.Date(2026, 1, 2, 3, 4, 5, 678, time.UTC)
@@ -22,7 +24,7 @@ func nodeWith(name, keys string) Trusted {
 func stored(t *testing.T, key *Key) *corev1.Event {
 	t.Helper()
 	event := &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{Annotations: map[string]string{SinceAnnotation: "2026-01-02T03:00:00Z"}},
+		ObjectMeta:     metav1.ObjectMeta{Annotations: map[string]string{api.SinceAnnotation: "2026-01-02T03:00:00Z", api.FindingAnnotation: api.EventFinding{Summary: "cut \xe2\x82"}.Annotation()}},
 		InvolvedObject: corev1.ObjectReference{Kind: "Pod", Namespace: "shop", Name: "db", UID: "u1"},
 		Type:           corev1.EventTypeWarning, Reason: "MountHung", Message: "cut \xe2\x82 <here>", LastTimestamp: metav1.NewTime(now),
 	}
@@ -51,7 +53,9 @@ func TestAnEventPassesOnlyAsItWasSigned(t *testing.T) {
 		"reason":     {func(e *corev1.Event) { e.Reason = "Resolved" }, ErrMismatch},
 		"message":    {func(e *corev1.Event) { e.Message += " Next: delete it." }, ErrMismatch},
 		"time":       {func(e *corev1.Event) { e.LastTimestamp.Time = now.Add(time.Second) }, ErrMismatch},
-		"since":      {func(e *corev1.Event) { delete(e.Annotations, SinceAnnotation) }, ErrMismatch},
+		"since":      {func(e *corev1.Event) { delete(e.Annotations, api.SinceAnnotation) }, ErrMismatch},
+		"finding":    {func(e *corev1.Event) { e.Annotations[api.FindingAnnotation] = "{}" }, ErrMismatch},
+		"no finding": {func(e *corev1.Event) { delete(e.Annotations, api.FindingAnnotation) }, ErrMismatch},
 		"moved text": {func(e *corev1.Event) { e.InvolvedObject.Namespace, e.InvolvedObject.Name = "shopd", "b" }, ErrMismatch},
 		"unsigned":   {func(e *corev1.Event) { e.Annotations = nil }, ErrUnsigned},
 		"own key":    {NewKey("a").SignEvent, ErrUnknownKey},

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/signing"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
@@ -64,7 +65,7 @@ func agentEvents(events []corev1.Event, node *corev1.Node, now time.Time) (live 
 // resolves tells two findings of one reason apart by their start.
 func resolves(end, warning corev1.Event) bool {
 	return end.Reason == "Resolved" && strings.HasPrefix(end.Message, warning.Reason+" ") && !end.LastTimestamp.Before(&warning.LastTimestamp) &&
-		(end.Annotations[signing.SinceAnnotation] == warning.Annotations[signing.SinceAnnotation] || !strings.Contains(end.Message, "It began at"))
+		(end.Annotations[api.SinceAnnotation] == warning.Annotations[api.SinceAnnotation] || !strings.Contains(end.Message, "It began at"))
 }
 
 // isInAgentsName goes by either API's field, as kubectl does.

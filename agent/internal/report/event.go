@@ -10,8 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/agent/signing"
 )
 
 const (
@@ -32,7 +32,7 @@ func (w *events) eventFor(n notice) *corev1.Event {
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace:   namespace,
 			Name:        eventName(object, n.episode.finding, n.resolved),
-			Annotations: map[string]string{signing.SinceAnnotation: n.since.UTC().Format(time.RFC3339)},
+			Annotations: map[string]string{api.SinceAnnotation: n.since.UTC().Format(time.RFC3339), api.FindingAnnotation: n.data.Annotation()},
 		},
 		InvolvedObject: object,
 		Type:           corev1.EventTypeWarning,

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/signing"
 )
 
@@ -206,10 +207,10 @@ func (w *events) get(ctx context.Context, n notice, now time.Time) (written, err
 	if err := bounded(w.client.Get().Namespace(wanted.Namespace).Resource("events").Name(wanted.Name)).Do(ctx).Into(&event); err != nil {
 		return written{}, err
 	}
-	found := written{words: words{summary: n.summary}, at: event.LastTimestamp.Time, count: event.Count}
-	found.since, _ = time.Parse(time.RFC3339, event.Annotations[signing.SinceAnnotation]) // It is zero if there is none.
-	if event.InvolvedObject == wanted.InvolvedObject && event.Reason == wanted.Reason && w.trusted.VerifyEvent(&event) == nil {
-		found.words = words{message: event.Message, summary: event.Message}
+	found := written{words: words{data: n.data}, at: event.LastTimestamp.Time, count: event.Count}
+	found.since, _ = time.Parse(time.RFC3339, event.Annotations[api.SinceAnnotation]) // It is zero if there is none.
+	if data, ok := api.ReadEventFinding(event.Annotations); ok && event.InvolvedObject == wanted.InvolvedObject && event.Reason == wanted.Reason && w.trusted.VerifyEvent(&event) == nil {
+		found.words = words{message: event.Message, data: data}
 	}
 	w.stored[wanted.Name] = stored{written: found, expires: now.Add(eventLifetime)}
 	return found, nil

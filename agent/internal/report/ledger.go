@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 )
 
@@ -264,6 +265,6 @@ func (l *ledger) endPredecessors(reason diagnose.Reason, message string, now tim
 	}
 	e := newEpisode()
 	e.finding.Reason, e.since, e.absent, e.ended, e.announced = reason, now, now, true, true
-	e.warned[nodeTarget] = written{words: words{summary: message}, since: now}
+	e.warned[nodeTarget] = written{words: words{data: api.EventFinding{Reason: reason, Summary: message}}, since: now}
 	l.episodes = append(l.episodes, e)
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 )
 
@@ -19,9 +20,9 @@ const (
 type words struct {
 	// message is empty for an Event that was found in the cluster, and may not be an agent's.
 	message string
-	// summary is the part of a Warning that its Resolved repeats.
-	summary string
-	vague   bool
+	// data is what a Resolved repeats of its Warning.
+	data  api.EventFinding
+	vague bool
 }
 
 // wording follows a finding at a distance of windDown, so that no Warning takes on the words of its last minutes.
@@ -59,7 +60,7 @@ func (e *episode) wordsFor(target target) words {
 	case told && !e.wording.settled && (!last.vague || f.Vague):
 		return last.words
 	case target == nodeTarget:
-		return words{message: f.Message(e.since) + e.earlier.String(), summary: f.Summary, vague: f.Vague}
+		return words{message: f.Message(e.since) + e.earlier.String(), data: api.NodeEventFinding(f, e.since), vague: f.Vague}
 	case !told:
 		f = e.finding
 	}
@@ -67,16 +68,17 @@ func (e *episode) wordsFor(target target) words {
 	if i < 0 {
 		return last.words
 	}
-	return words{message: f.PodMessage(f.Pods[i], e.since), summary: f.Pods[i].Summary}
+	return words{message: f.PodMessage(f.Pods[i], e.since), data: api.PodEventFinding(f, f.Pods[i], e.since)}
 }
 
 // resolution repeats the Warning on the same object, and so tells a pod of no other.
 func (e *episode) resolution(warning written) words {
 	stamp := func(t time.Time) string { return t.UTC().Format(time.RFC3339) }
 	if e.seen.IsZero() {
-		return words{message: fmt.Sprintf("%s had ended by %s. The condition said: %s", e.finding.Reason, stamp(e.absent), warning.summary)}
+		return words{message: fmt.Sprintf("%s had ended by %s. The condition said: %s", e.finding.Reason, stamp(e.absent), warning.data.Summary), data: warning.data}
 	}
-	return words{message: fmt.Sprintf("%s ended at %s. It began at %s. The Warning said: %s", e.finding.Reason, stamp(e.absent), stamp(warning.since), warning.summary)}
+	warning.data.Since = warning.since
+	return words{message: fmt.Sprintf("%s ended at %s. It began at %s. The Warning said: %s", e.finding.Reason, stamp(e.absent), stamp(warning.since), warning.data.Summary), data: warning.data}
 }
 
 func indexOfPod(f diagnose.Finding, uid string) int {

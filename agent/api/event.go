@@ -1,0 +1,102 @@
+package api
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+)
+
+// The annotations of the agent's Events. Both are covered by the Event's signature.
+const (
+	// FindingAnnotation holds an EventFinding as JSON.
+	FindingAnnotation = "nodesleuth.io/finding"
+	// SinceAnnotation holds the start of the episode that the Event last reported, in RFC 3339.
+	SinceAnnotation = "nodesleuth.io/since"
+)
+
+const (
+	eventFindingVersion = 1
+	// These bound the annotation, since every Event is stored in etcd.
+	maxEventText  = 2048
+	maxEventItems = 32
+)
+
+// EventFinding is what one of the agent's Events says, as data. A Resolved Event has that of the Warning that it ends.
+// On a pod's Event it describes that pod alone, because its readers may have no access to the other pods.
+type EventFinding struct {
+	Version int             `json:"version"`
+	Reason  diagnose.Reason `json:"reason"`
+	// ID is the same in all the Events of one finding, on the Node and on its pods, and across restarts of the agent.
+	// ID and Since are empty in a Resolved Event for a condition that an earlier agent raised.
+	ID       string         `json:"id,omitempty"`
+	Since    time.Time      `json:"since,omitzero"`
+	Owner    diagnose.Owner `json:"owner,omitempty"`
+	Summary  string         `json:"summary"`
+	Evidence string         `json:"evidence,omitempty"`
+	// Pods has NAMESPACE/NAME for the first 32 pods, and PodCount counts them all.
+	Pods     []string `json:"pods,omitempty"`
+	PodCount int      `json:"podCount,omitempty"`
+	Volumes  []string `json:"volumes,omitempty"`
+}
+
+// NodeEventFinding describes a whole finding that began at since.
+func NodeEventFinding(f diagnose.Finding, since time.Time) EventFinding {
+	// The subject is hashed, as it can name another tenant's pod or volume.
+	id := sha256.Sum256([]byte(string(f.Reason) + "\x00" + f.Subject))
+	out := EventFinding{
+		Reason: f.Reason, ID: fmt.Sprintf("%x", id[:8]), Since: since.UTC().Truncate(time.Second), Owner: f.Owner,
+		Summary: f.Summary, Evidence: f.Evidence, PodCount: len(f.Pods), Volumes: slices.Compact(slices.Sorted(slices.Values(f.Volumes))),
+	}
+	for _, pod := range f.Pods {
+		out.Pods = append(out.Pods, pod.String())
+	}
+	return out
+}
+
+// PodEventFinding describes one pod's part in a finding that began at since.
+func PodEventFinding(f diagnose.Finding, pod diagnose.AffectedPod, since time.Time) EventFinding {
+	if len(f.Pods) > 1 {
+		f.Volumes = nil // Some may be another pod's.
+	}
+	f.Summary, f.Evidence, f.Pods = pod.Summary, pod.Evidence, []diagnose.AffectedPod{pod}
+	return NodeEventFinding(f, since)
+}
+
+// Annotation gives the value of FindingAnnotation, with long texts and lists cut short.
+func (f EventFinding) Annotation() string {
+	f.Version = eventFindingVersion
+	f.Summary, f.Evidence = cutText(f.Summary), cutText(f.Evidence)
+	f.Pods, f.Volumes = cutList(f.Pods), cutList(f.Volumes)
+	value, _ := json.Marshal(f) // Only a year after 9999 fails, and ReadEventFinding rejects the empty result.
+	return string(value)
+}
+
+// ReadEventFinding reads an Event's annotations. It reports false if they have no finding, or one of another version.
+// Anyone who may write Events can write these, so verify the Event's signature first.
+func ReadEventFinding(annotations map[string]string) (EventFinding, bool) {
+	var f EventFinding
+	if json.Unmarshal([]byte(annotations[FindingAnnotation]), &f) != nil || f.Version != eventFindingVersion {
+		return EventFinding{}, false
+	}
+	return f, true
+}
+
+// Ends reports whether f, from a Resolved Event, is about the same episode as a Warning on the same object.
+// The caller must check that the Resolved is not the older Event. One without an ID ends every Warning of its reason.
+func (f EventFinding) Ends(warning EventFinding) bool {
+	return f.Reason == warning.Reason && (f.ID == "" || (f.ID == warning.ID && f.Since.Equal(warning.Since)))
+}
+
+func cutText(text string) string {
+	if len(text) <= maxEventText {
+		return text
+	}
+	return strings.ToValidUTF8(text[:maxEventText], "") + "..."
+}
+
+func cutList[T any](list []T) []T { return list[:min(len(list), maxEventItems)] }
