@@ -1,4 +1,4 @@
-package turn
+package nodelock
 
 import (
 	"context"
@@ -18,7 +18,7 @@ func queue(ctx context.Context, t *testing.T, node string) <-chan func() {
 	t.Helper()
 	core, logs := observer.New(zap.InfoLevel)
 	taken := make(chan func(), 1)
-	go func() { taken <- Take(ctx, node, zap.New(core)) }()
+	go func() { taken <- Acquire(ctx, node, zap.New(core)) }()
 	for logs.FilterMessageSnippet("reports when it has gone").Len() == 0 {
 		select {
 		case <-taken:
@@ -29,10 +29,10 @@ func queue(ctx context.Context, t *testing.T, node string) <-chan func() {
 	return taken
 }
 
-func TestTheTurnPassesFromOneAgentToTheNext(t *testing.T) {
+func TestTheLockPassesFromOneAgentToTheNext(t *testing.T) {
 	node := rand.Text() + strings.Repeat("n", 227)
-	release := Take(t.Context(), node, zap.NewNop())
-	Take(t.Context(), rand.Text(), zap.NewNop())() // Another node's is free.
+	release := Acquire(t.Context(), node, zap.NewNop())
+	Acquire(t.Context(), rand.Text(), zap.NewNop())() // Another node's is free.
 	for range 3 {
 		next := queue(t.Context(), t, node)
 		release()
@@ -43,25 +43,25 @@ func TestTheTurnPassesFromOneAgentToTheNext(t *testing.T) {
 
 func TestAWaitingAgentStops(t *testing.T) {
 	node := rand.Text()
-	defer Take(t.Context(), node, zap.NewNop())()
+	defer Acquire(t.Context(), node, zap.NewNop())()
 	ctx, stop := context.WithCancel(t.Context())
 	next := queue(ctx, t, node)
 	stop()
 	(<-next)()
-	queue(t.Context(), t, node) // The first still has the turn.
+	queue(t.Context(), t, node) // The first still has the lock.
 }
 
 func TestWhatIsNoAgentCannotSilenceOne(t *testing.T) {
 	wantWarning := func(node string, user int, cause string) {
 		t.Helper()
 		core, logs := observer.New(zap.WarnLevel)
-		take(t.Context(), addressOf(node), user, zap.New(core))()
+		acquire(t.Context(), addressOf(node), user, zap.New(core))()
 		if all := logs.All(); len(all) != 1 || !strings.Contains(all[0].ContextMap()["error"].(string), cause) {
 			t.Errorf("got %v, want one warning with %q", all, cause)
 		}
 	}
 	node := rand.Text()
-	defer Take(t.Context(), node, zap.NewNop())()
+	defer Acquire(t.Context(), node, zap.NewNop())()
 	wantWarning(node, os.Geteuid()+1, "is held by pid")
 
 	deaf := rand.Text()

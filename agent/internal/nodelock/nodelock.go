@@ -1,9 +1,9 @@
-// Package turn lets one agent on a node report at a time. In a rollout the new
+// Package nodelock lets one agent on a node report at a time. In a rollout the new
 // agent starts beside the old, and two writers would undo each other's conditions.
 //
-// The turn is an abstract Unix socket in the node's network namespace. It needs
+// The lock is an abstract Unix socket in the node's network namespace. It needs
 // neither the API nor a writable mount, and the kernel frees it however its holder ends.
-package turn
+package nodelock
 
 import (
 	"context"
@@ -26,10 +26,10 @@ const (
 	maxAddress   = 100
 )
 
-// Take blocks while another agent has the node's turn, or until ctx ends. The caller must call release when it has
-// stopped writing and closed its ports. If the turn cannot be had from an agent, Take logs that and returns without it.
-func Take(ctx context.Context, node string, log *zap.Logger) (release func()) {
-	return take(ctx, addressOf(node), os.Geteuid(), log)
+// Acquire blocks while another agent holds the node's lock, or until ctx ends. The caller must call release when it has
+// stopped writing and closed its ports. If something other than an agent holds it, Acquire logs that and returns without it.
+func Acquire(ctx context.Context, node string, log *zap.Logger) (release func()) {
+	return acquire(ctx, addressOf(node), os.Geteuid(), log)
 }
 
 func addressOf(node string) *net.UnixAddr {
@@ -37,7 +37,7 @@ func addressOf(node string) *net.UnixAddr {
 	return &net.UnixAddr{Net: "unix", Name: name[:min(len(name), maxAddress)]}
 }
 
-func take(ctx context.Context, address *net.UnixAddr, user int, log *zap.Logger) (release func()) {
+func acquire(ctx context.Context, address *net.UnixAddr, user int, log *zap.Logger) (release func()) {
 	for refusals := 0; ctx.Err() == nil; {
 		listener, err := net.ListenUnix("unix", address)
 		if err == nil {
@@ -45,7 +45,7 @@ func take(ctx context.Context, address *net.UnixAddr, user int, log *zap.Logger)
 			return func() { _ = listener.Close() }
 		}
 		if errors.Is(err, syscall.EADDRINUSE) {
-			err = outlast(ctx, address, user, log)
+			err = awaitRelease(ctx, address, user, log)
 		}
 		if errors.Is(err, syscall.ECONNREFUSED) && refusals < maxRefusals {
 			refusals++
@@ -58,8 +58,8 @@ func take(ctx context.Context, address *net.UnixAddr, user int, log *zap.Logger)
 	return func() {}
 }
 
-// outlast waits until the holder has gone, or ctx ends.
-func outlast(ctx context.Context, address *net.UnixAddr, user int, log *zap.Logger) error {
+// awaitRelease waits until the holder has gone, or ctx ends.
+func awaitRelease(ctx context.Context, address *net.UnixAddr, user int, log *zap.Logger) error {
 	connection, err := net.DialUnix("unix", nil, address)
 	if err != nil {
 		return err
@@ -69,13 +69,13 @@ func outlast(ctx context.Context, address *net.UnixAddr, user int, log *zap.Logg
 	if err != nil {
 		return err
 	}
-	// Anyone can bind an abstract socket, and must not silence the agent by it.
+	// Anyone can bind an abstract socket, so only a holder with the agent's own user counts.
 	if int(holder.Uid) != user {
 		return fmt.Errorf("%s is held by pid %d of user %d", address, holder.Pid, holder.Uid)
 	}
 	log.Info("another agent runs on this node; this one reports when it has gone", zap.Int32("pid", holder.Pid))
 	defer context.AfterFunc(ctx, func() { _ = connection.Close() })()
-	_, _ = io.Copy(io.Discard, connection) // Any end will do.
+	_, _ = io.Copy(io.Discard, connection) // An error means that the holder has gone too.
 	return nil
 }
 
