@@ -13,7 +13,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/demo"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/install"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/prometheus"
 )
 
 const maxWorkers = 100
@@ -49,7 +52,7 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	flags := root.PersistentFlags()
-	flags.StringVar(&o.version, "kubernetes", lab.DefaultVersion, "the Kubernetes `version`")
+	flags.StringVar(&o.version, "kubernetes", install.DefaultVersion, "the Kubernetes `version`")
 	flags.BoolVar(&o.jsonLogs, "json-logs", false, "have the kubelets log JSON")
 	flags.StringVar(&o.agent, "agent", "bin/nodesleuth", "the agent's `binary`")
 	flags.StringVar(&o.manifest, "manifest", "deploy/nodesleuth.yaml", "the `file` that installs the agent")
@@ -60,12 +63,12 @@ func newRootCommand() *cobra.Command {
 			if o.workers < 1 || o.workers > maxWorkers {
 				return fmt.Errorf("--workers %d: give 1 to %d", o.workers, maxWorkers)
 			}
-			return withCluster(cmd.Context(), o, o.workers, func(cluster *lab.Cluster, _ []*lab.Worker) error {
+			return withCluster(cmd.Context(), o, o.workers, func(k8s *cluster.Cluster, _ []*cluster.Worker) error {
 				fmt.Println("==> kubectl works in this shell. Exit it to remove the cluster")
 				// Ctrl-C now belongs to the shell, and its exit status to the user.
 				ctx, stop := signal.NotifyContext(context.WithoutCancel(cmd.Context()), syscall.SIGTERM, syscall.SIGHUP)
 				defer stop()
-				if err := cluster.Shell(ctx); !errors.As(err, new(*exec.ExitError)) {
+				if err := k8s.Shell(ctx); !errors.As(err, new(*exec.ExitError)) {
 					return err
 				}
 				return nil
@@ -77,8 +80,8 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(up, &cobra.Command{
 		Use: "demo", Short: "Cause an incident, show its cause, end it and clean up", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return withCluster(cmd.Context(), o, 1, func(_ *lab.Cluster, workers []*lab.Worker) error {
-				return lab.Demo(cmd.Context(), workers[0], os.Stdout)
+			return withCluster(cmd.Context(), o, 1, func(_ *cluster.Cluster, workers []*cluster.Worker) error {
+				return demo.Run(cmd.Context(), workers[0], os.Stdout)
 			})
 		},
 	}, &cobra.Command{
@@ -87,39 +90,39 @@ func newRootCommand() *cobra.Command {
 			if _, err := setUp(cmd.Context(), o); err != nil {
 				return err
 			}
-			return lab.InstallPrometheus(cmd.Context(), os.Stdout)
+			return prometheus.Install(cmd.Context(), os.Stdout)
 		},
 	})
 	return root
 }
 
-func setUp(ctx context.Context, o options) (lab.Release, error) {
-	if err := lab.InstallPackages(ctx, os.Stdout); err != nil {
-		return lab.Release{}, err
+func setUp(ctx context.Context, o options) (install.Release, error) {
+	if err := install.Base(ctx, os.Stdout); err != nil {
+		return install.Release{}, err
 	}
-	return lab.FindRelease(ctx, o.version, os.Stdout)
+	return install.FindRelease(ctx, o.version, os.Stdout)
 }
 
-func withCluster(ctx context.Context, o options, count int, use func(*lab.Cluster, []*lab.Worker) error) (err error) {
+func withCluster(ctx context.Context, o options, count int, use func(*cluster.Cluster, []*cluster.Worker) error) (err error) {
 	release, err := setUp(ctx, o)
 	if err != nil {
 		return err
 	}
 	release.JSONLogs = o.jsonLogs
-	cluster, err := lab.Start(ctx, release, os.Stdout)
+	k8s, err := cluster.Start(ctx, release, os.Stdout)
 	if err != nil {
 		return err
 	}
 	defer func() {
 		fmt.Println("==> Removing the cluster")
-		err = errors.Join(err, cluster.Close())
+		err = errors.Join(err, k8s.Close())
 	}()
-	if err := cluster.InstallAgent(ctx, o.agent, o.manifest); err != nil {
+	if err := k8s.InstallAgent(ctx, o.agent, o.manifest); err != nil {
 		return err
 	}
-	workers := make([]*lab.Worker, count)
+	workers := make([]*cluster.Worker, count)
 	for i := range workers {
-		if workers[i], err = cluster.AddWorker(ctx, "worker-"+strconv.Itoa(i+1)); err != nil {
+		if workers[i], err = k8s.AddWorker(ctx, "worker-"+strconv.Itoa(i+1)); err != nil {
 			return err
 		}
 	}
@@ -128,5 +131,5 @@ func withCluster(ctx context.Context, o options, count int, use func(*lab.Cluste
 			return err
 		}
 	}
-	return use(cluster, workers)
+	return use(k8s, workers)
 }

@@ -15,20 +15,20 @@ import (
 	"github.com/prometheus/procfs"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/host"
 )
 
 const cgroupRoot = "/sys/fs/cgroup"
 
 // container is one run of a pod's only container. Its cgroups account for all of its processes, and for those that have ended.
 type container struct {
-	host       *lab.Host
+	host       *host.Host
 	metricsURL string
 	// The two are one directory with cgroup v2.
 	cpuDir, memoryDir string
 }
 
-func findContainer(host *lab.Host, pod corev1.Pod, metricsURL string) (*container, error) {
+func findContainer(h *host.Host, pod corev1.Pod, metricsURL string) (*container, error) {
 	statuses := pod.Status.ContainerStatuses
 	if len(statuses) != 1 || statuses[0].State.Running == nil {
 		return nil, fmt.Errorf("pod %s is not running: %+v", pod.Name, statuses)
@@ -51,7 +51,7 @@ func findContainer(host *lab.Host, pod corev1.Pod, metricsURL string) (*containe
 			}
 			return ""
 		}
-		if c := (&container{host, metricsURL, dirOf("cpuacct"), dirOf("memory")}); c.cpuDir != "" && c.memoryDir != "" {
+		if c := (&container{h, metricsURL, dirOf("cpuacct"), dirOf("memory")}); c.cpuDir != "" && c.memoryDir != "" {
 			return c, nil
 		}
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
 )
 
 const (
@@ -82,7 +83,7 @@ func (n *node) prepareIncident(ctx context.Context) (*corev1.Pod, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := n.LagAuthorizer(ctx); err != nil {
+	if _, err := fault.LagAuthorizer(ctx, n.Worker); err != nil {
 		return nil, err
 	}
 	if err := n.log.restartKubelet(); err != nil {

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 )
 
 const (
@@ -23,12 +23,12 @@ const (
 // kubeletLog is a pipe to journald, which the kubelet writes to as well.
 // Its lines thus queue behind the bench's, as they would behind a flood of its own.
 type kubeletLog struct {
-	worker *lab.Worker
+	worker *cluster.Worker
 	pipe   *os.File
 }
 
 // shareKubeletLog also lifts journald's rate limit.
-func shareKubeletLog(ctx context.Context, w *lab.Worker) (*kubeletLog, error) {
+func shareKubeletLog(ctx context.Context, w *cluster.Worker) (*kubeletLog, error) {
 	if err := os.WriteFile(w.Root()+"/run/systemd/journald.conf.d/bench.conf", []byte("[Journal]\nRateLimitBurst=0\n"), 0o600); err != nil {
 		return nil, err
 	}

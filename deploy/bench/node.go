@@ -13,7 +13,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/csi"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/install"
 )
 
 // podCount is the kubelet's default limit. The agent, the peer and the incident's pods come on top.
@@ -21,8 +23,8 @@ const podCount = 110
 
 // node is a full worker, and what is measured on it.
 type node struct {
-	*lab.Worker
-	cluster *lab.Cluster
+	*cluster.Worker
+	cluster *cluster.Cluster
 	log     *kubeletLog
 	agent   *container
 	// peer is nil if there is none.
@@ -31,18 +33,18 @@ type node struct {
 
 // startNode starts the agent and the peer first, so that they live through the start of the pods.
 func startNode(ctx context.Context, o options) (*node, error) {
-	if err := lab.InstallPackages(ctx, os.Stdout); err != nil {
+	if err := install.Base(ctx, os.Stdout); err != nil {
 		return nil, err
 	}
-	release, err := lab.FindRelease(ctx, lab.DefaultVersion, os.Stdout)
+	release, err := install.FindRelease(ctx, install.DefaultVersion, os.Stdout)
 	if err != nil {
 		return nil, err
 	}
-	cluster, err := lab.Start(ctx, release, os.Stdout)
+	k8s, err := cluster.Start(ctx, release, os.Stdout)
 	if err != nil {
 		return nil, err
 	}
-	n := &node{cluster: cluster}
+	n := &node{cluster: k8s}
 	if err := n.setUp(ctx, o); err != nil {
 		return nil, errors.Join(err, n.close())
 	}
@@ -99,7 +101,7 @@ func (n *node) measured() []*container {
 // fill runs the pods. Each has a CSI volume on a disk of its own, a Secret, and its service account's token.
 func (n *node) fill(ctx context.Context) error {
 	say("Starting %d pods, each with an ext4 volume of its own", podCount)
-	driver, err := n.cluster.NewCSIDriver(ctx, "bench.csi.lab")
+	driver, err := csi.NewDriver(ctx, n.cluster, "bench.csi.lab")
 	if err != nil {
 		return err
 	}

@@ -16,7 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 )
 
 // deploymentOn runs the pod on the first of the nodes while that is Ready, and then on another of them.
@@ -24,9 +24,9 @@ func deploymentOn(pod *corev1.Pod, nodes ...string) *appsv1.Deployment {
 	labels, spec := map[string]string{"app": pod.Name}, pod.Spec
 	spec.NodeName = ""
 	spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
-		RequiredDuringSchedulingIgnoredDuringExecution: lab.Affinity(corev1.LabelHostname, nodes...).Required,
+		RequiredDuringSchedulingIgnoredDuringExecution: cluster.Affinity(corev1.LabelHostname, nodes...).Required,
 		PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{
-			{Weight: 100, Preference: lab.Affinity(corev1.LabelHostname, nodes[0]).Required.NodeSelectorTerms[0]},
+			{Weight: 100, Preference: cluster.Affinity(corev1.LabelHostname, nodes[0]).Required.NodeSelectorTerms[0]},
 		},
 	}}
 	// Kubernetes' default is five minutes.
@@ -68,7 +68,7 @@ func TestADeploymentWhoseNodeDied(t *testing.T) {
 	must(t, err)
 	source, err := driver.NewVolume(ctx, dead, "db")
 	must(t, err)
-	claim, err := dead.ClaimWith(ctx, "db", source, lab.ClaimOptions{})
+	claim, err := dead.ClaimWith(ctx, "db", source, cluster.ClaimOptions{})
 	must(t, err)
 	must(t, n.cluster.Create(ctx, deploymentOn(dead.Pod("db", claim), dead.Name, n.Name)))
 	old := n.awaitPodOn(dead.Name, dead.Name)

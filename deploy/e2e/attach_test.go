@@ -14,7 +14,8 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
 )
 
 // wantMended requires that the pod starts and the reason clears, once and for good.
@@ -35,7 +36,7 @@ func TestVolumeAttachedElsewhere(t *testing.T) {
 	must(t, driver.StartOn(ctx, dead))
 	source, err := driver.NewVolume(ctx, dead, "db")
 	must(t, err)
-	claim, err := dead.ClaimWith(ctx, "db", source, lab.ClaimOptions{})
+	claim, err := dead.ClaimWith(ctx, "db", source, cluster.ClaimOptions{})
 	must(t, err)
 	pod := dead.Pod("db", claim)
 	pod.Spec.Containers[0].Command = []string{"/bin/busybox", "sh", "-c", "while echo row >>/data/table; do /bin/busybox sleep 1; done"}
@@ -44,7 +45,7 @@ func TestVolumeAttachedElsewhere(t *testing.T) {
 	n.awaitVerdict("pv-casualty-db", dead.Name, api.InUse, "casualty/db")
 
 	must(t, driver.EvictAttacher(ctx, n.Name))
-	must(t, dead.Isolate(ctx))
+	must(t, fault.Isolate(ctx, dead))
 	_, err = n.cluster.Kubectl(ctx, "delete", "pod", "db", "--namespace=casualty", "--force", "--grace-period=0")
 	must(t, err)
 	pod.Spec.NodeName = n.Name
@@ -82,7 +83,7 @@ func TestVolumeDetachStuck(t *testing.T) {
 	const reason = diagnose.VolumeDetachStuck
 	n, ctx := newNode(t, current, "returning"), t.Context()
 	driver := n.startDriver()
-	claim := n.claimFrom(driver, "db", lab.ClaimOptions{})
+	claim := n.claimFrom(driver, "db", cluster.ClaimOptions{})
 	must(t, n.cluster.Create(ctx, n.Pod("first", claim)))
 	must(t, n.cluster.AwaitRunning(ctx, n.Name, "first"))
 	driver.FailDetach("the array does not answer")
@@ -108,13 +109,13 @@ func TestVolumeInAnotherZone(t *testing.T) {
 	driver := n.startDriver()
 	_, err := n.cluster.Kubectl(ctx, "label", "node", n.Name, corev1.LabelTopologyZone+"=eu-1b")
 	must(t, err)
-	must(t, n.cluster.Create(ctx, lab.StorageClass("eager", storagev1.VolumeBindingImmediate)))
+	must(t, n.cluster.Create(ctx, cluster.StorageClass("eager", storagev1.VolumeBindingImmediate)))
 	ephemeral, farClaim := minorOf(t, currentVersion()) >= 21, "far"
 	if ephemeral {
 		farClaim = "far-data"
 	}
 	for name, zone := range map[string]string{"far": "eu-1a", "near": "eu-1b"} {
-		claim := n.claimFrom(driver, name, lab.ClaimOptions{Affinity: lab.Affinity(corev1.LabelTopologyZone, zone), StorageClass: "eager", Ephemeral: ephemeral})
+		claim := n.claimFrom(driver, name, cluster.ClaimOptions{Affinity: cluster.Affinity(corev1.LabelTopologyZone, zone), StorageClass: "eager", Ephemeral: ephemeral})
 		must(t, n.cluster.Create(ctx, n.Pod(name, claim)))
 	}
 	n.explainsAStrandedPod("eager")

@@ -17,6 +17,8 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/host"
 )
 
 const watchMoved = "the watch on pods had fallen behind"
@@ -25,7 +27,7 @@ const watchMoved = "the watch on pods had fallen behind"
 var apart = shared(currentVersion, false)
 
 // spawnAgentAt runs the agent on the host, with a usual route of its own. The flags are those of kubectl config set-cluster.
-func (n *node) spawnAgentAt(address string, flags ...string) *lab.Daemon {
+func (n *node) spawnAgentAt(address string, flags ...string) *host.Daemon {
 	n.t.Helper()
 	args := n.agentArgs("agent-"+n.Name, "system:masters")
 	_, err := n.cluster.Kubectl(n.t.Context(), append([]string{"config", "set-cluster", "lab", "--server=https://" + address, "--kubeconfig=" + args[len(args)-1]}, flags...)...)
@@ -55,7 +57,7 @@ func (n *node) awaitBlind(condition diagnose.Condition, began time.Time, parts .
 
 func TestAFrozenJournaldIsNotHealthy(t *testing.T) {
 	n, ctx := newNode(t, current, "frozen-log"), t.Context()
-	suffer := func(mend lab.Mend, parts ...string) {
+	suffer := func(undo lab.Undo, parts ...string) {
 		t.Helper()
 		n.awaitBlind(diagnose.KubeletAuthProblem, time.Now(), parts...)
 		out, err := n.Run(ctx, agentBinary, "check")
@@ -63,25 +65,25 @@ func TestAFrozenJournaldIsNotHealthy(t *testing.T) {
 			t.Errorf("check gave %v: %s", err, out)
 		}
 		must(t, mentions(strings.Join(strings.Fields(out), " "), parts...))
-		must(t, mend(ctx))
+		must(t, undo(ctx))
 		mended := time.Now()
 		n.awaitHealthy()
 		t.Logf("healthy after %.0f s", time.Since(mended).Seconds())
 	}
-	mend, err := n.StopJournald(ctx)
+	undo, err := fault.StopJournald(ctx, n.Worker)
 	must(t, err)
-	suffer(mend, "is stopped", "kill -CONT")
+	suffer(undo, "is stopped", "kill -CONT")
 
-	mend, err = n.HangJournald(ctx)
+	undo, err = fault.HangJournald(ctx, n.Worker)
 	must(t, err)
-	t.Cleanup(func() { must(t, mend(context.WithoutCancel(ctx))) }) // A frozen process cannot be killed.
+	t.Cleanup(func() { must(t, undo(context.WithoutCancel(ctx))) }) // A frozen process cannot be killed.
 	n.startOnDisk("db")                                             // The kubelet has something to say of it.
-	suffer(mend, "journald does not read", "systemctl restart systemd-journald")
+	suffer(undo, "journald does not read", "systemctl restart systemd-journald")
 }
 
 func TestARouteThatGivesOnlyItsVersionIsLeft(t *testing.T) {
 	n, ctx := newWorker(t, apart, "version-only"), t.Context()
-	gateway, err := n.StartGateway(ctx)
+	gateway, err := fault.StartGateway(ctx, n.Worker)
 	must(t, err)
 	for i, status := range []int{http.StatusServiceUnavailable, http.StatusForbidden, http.StatusNotFound, 0} {
 		must(t, gateway.GiveOnlyVersion(ctx, status))
@@ -103,23 +105,23 @@ func TestARouteThatGivesOnlyItsVersionIsLeft(t *testing.T) {
 func TestAnAPIServerThatHasLostEtcd(t *testing.T) {
 	const reason = diagnose.APIServerSlow
 	n, ctx := newWorker(t, apart, "no-etcd"), t.Context()
-	address, loseEtcd, err := n.OwnAPIServer(ctx)
+	address, loseEtcd, err := fault.OwnAPIServer(ctx, n.Worker)
 	must(t, err)
 	agent := n.spawnAgentAt(address)
 	n.awaitHealthy()
 
-	mend, err := loseEtcd(ctx)
+	undo, err := loseEtcd(ctx)
 	must(t, err)
 	n.awaitRaised(reason, time.Now(), address, "check of etcd fails", "etcdctl")
 	awaitOutput(t, agent, `"usual":false`)
-	must(t, mend(ctx))
+	must(t, undo(ctx))
 	n.awaitCleared(reason, time.Now())
 	n.wantHistory(reason)
 }
 
 func TestAStalledPodWatchIsReplaced(t *testing.T) {
 	n, ctx := newWorker(t, apart, "stalled"), t.Context()
-	gateway, err := n.StartGateway(ctx)
+	gateway, err := fault.StartGateway(ctx, n.Worker)
 	must(t, err)
 	agent := n.spawnAgentAt(gateway.Address)
 	n.awaitHealthy()
@@ -145,7 +147,7 @@ func TestAnAgentOnTheLaggingAPIServer(t *testing.T) {
 	n.awaitHealthy()
 	before := n.listsAndWatches()
 
-	mend, err := n.LagAuthorizer(ctx)
+	undo, err := fault.LagAuthorizer(ctx, n.Worker)
 	must(t, err)
 	must(t, n.StartClients(ctx))
 	n.awaitRaised(reason, time.Now(), "apiserver "+lagging+" does not yet know", "behind/db-0", "behind/web-0")
@@ -164,7 +166,7 @@ func TestAnAgentOnTheLaggingAPIServer(t *testing.T) {
 		}
 		return nil
 	})
-	must(t, mend(ctx))
+	must(t, undo(ctx))
 	n.awaitCleared(reason, time.Now())
 	n.wantHistory(reason)
 
@@ -177,11 +179,11 @@ func TestAnAgentOnTheLaggingAPIServer(t *testing.T) {
 		}
 		return nil
 	})
-	mend, err = n.LagAuthorizer(ctx)
+	undo, err = fault.LagAuthorizer(ctx, n.Worker)
 	must(t, err)
 	must(t, n.cluster.AwaitRunning(ctx, n.Name, "db-0"))
 	must(t, n.cluster.Create(ctx, n.Pod("unseen", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}})))
 	n.awaitBlind(diagnose.VolumeAttachProblem, time.Now(), "the watch on this node's pods has stopped", "check each apiserver")
-	must(t, mend(ctx))
+	must(t, undo(ctx))
 	n.awaitHealthy()
 }

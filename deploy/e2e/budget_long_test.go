@@ -18,7 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
 )
 
 // toldWithin is what 30 s leave once a rule has taken its 20. How soon the kubelet meets the fault is up to the machine.
@@ -68,7 +69,7 @@ func TestAFloodDelaysNoOtherEvents(t *testing.T) {
 	for i := range stuck {
 		name := fmt.Sprint("stuck-", i)
 		source := corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: driver.Name, VolumeHandle: name}}
-		claim, err := n.ClaimWith(ctx, name, source, lab.ClaimOptions{})
+		claim, err := n.ClaimWith(ctx, name, source, cluster.ClaimOptions{})
 		must(t, err)
 		behindAttacher, names = append(behindAttacher, n.Pod(name, claim)), append(names, name)
 	}
@@ -114,10 +115,10 @@ func TestAFlappingFaultIsBoundedAndDelaysNoOther(t *testing.T) {
 	n, ctx := newNode(t, current, "flapping"), t.Context()
 	disk := n.startOnDisk("db")
 	for range flaps {
-		mend, err := n.DropKubeletTraffic(ctx)
+		undo, err := fault.DropKubeletTraffic(ctx, n.Worker)
 		must(t, err)
 		n.awaitStatus(diagnose.APIServerProblem, corev1.ConditionTrue)
-		must(t, mend(ctx))
+		must(t, undo(ctx))
 		n.awaitStatus(diagnose.APIServerProblem, corev1.ConditionFalse)
 	}
 
@@ -134,7 +135,7 @@ func TestAFlappingFaultIsBoundedAndDelaysNoOther(t *testing.T) {
 		}
 		return nil
 	})
-	must(t, mentions(end.Message, string(reason)+" ended at ", lab.LoadBalancer))
+	must(t, mentions(end.Message, string(reason)+" ended at ", cluster.LoadBalancer))
 	if warning.Count != flaps || end.Count >= flaps {
 		t.Errorf("%d returns gave a count of %d, and %d times Resolved", flaps, warning.Count, end.Count)
 	}

@@ -18,40 +18,47 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/ceph"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/vm"
 )
 
 // cephNode is a guest with the real rbd driver, and a Ceph of its own.
 type cephNode struct {
 	*node
-	guest *lab.Guest
-	ceph  *lab.Ceph
+	guest *vm.Guest
+	ceph  *ceph.Storage
 	agent string
 }
 
-var installCeph = sync.OnceValues(func() (lab.Kernel, error) { return lab.InstallCeph(context.Background(), os.Stdout) })
+var installCeph = sync.OnceValues(func() (vm.Kernel, error) {
+	if err := ceph.Install(context.Background(), os.Stdout); err != nil {
+		return vm.Kernel{}, err
+	}
+	return vm.Install(context.Background(), os.Stdout)
+})
 
 func newCephNode(t *testing.T, name string) *cephNode {
 	t.Helper()
-	leaveOutIf(t, lab.GuestRunnable())
+	leaveOutIf(t, vm.Runnable())
 	t.Parallel()
 	ctx := t.Context()
 	kernel, err := installCeph()
 	must(t, err)
-	cluster, err := bare()
+	k8s, err := bare()
 	must(t, err)
 
 	c := new(cephNode)
 	var starting sync.WaitGroup
 	var cephErr error
-	starting.Go(func() { c.ceph, cephErr = cluster.AddCeph(ctx, name+"-storage") })
-	c.guest, err = cluster.AddGuest(ctx, name, kernel)
+	starting.Go(func() { c.ceph, cephErr = ceph.Start(ctx, k8s, name+"-storage") })
+	c.guest, err = vm.Boot(ctx, k8s, name, kernel)
 	starting.Wait()
 	must(t, errors.Join(err, cephErr))
-	c.node = &node{Worker: c.guest.Worker, t: t, cluster: cluster, history: map[diagnose.Condition][]string{}, latest: map[diagnose.Condition]corev1.NodeCondition{}}
-	c.agent = strings.Join(append(c.agentArgs(name, "system:masters"), "--kubelet-apiserver", lab.LoadBalancer), " ")
+	c.node = &node{Worker: c.guest.Worker, t: t, cluster: k8s, history: map[diagnose.Condition][]string{}, latest: map[diagnose.Condition]corev1.NodeCondition{}}
+	c.agent = strings.Join(append(c.agentArgs(name, "system:masters"), "--kubelet-apiserver", cluster.LoadBalancer), " ")
 
-	stream, err := cluster.Stream(ctx, "/api/v1/nodes?watch=true&resourceVersion=0&fieldSelector=metadata.name="+name)
+	stream, err := k8s.Stream(ctx, "/api/v1/nodes?watch=true&resourceVersion=0&fieldSelector=metadata.name="+name)
 	must(t, err)
 	var watching sync.WaitGroup
 	watching.Go(func() { c.record(json.NewDecoder(stream)) })
@@ -93,7 +100,7 @@ func (c *cephNode) mapImage(image string) string {
 }
 
 // startPod runs a pod on a new image of the same name.
-func (c *cephNode) startPod(name string) (pod *lab.GuestPod, device string) {
+func (c *cephNode) startPod(name string) (pod *vm.Pod, device string) {
 	c.t.Helper()
 	ctx := c.t.Context()
 	must(c.t, c.ceph.CreateImage(ctx, name))
@@ -105,7 +112,7 @@ func (c *cephNode) startPod(name string) (pod *lab.GuestPod, device string) {
 }
 
 // write leaves a write to the pod's volume to succeed, fail or hang.
-func (c *cephNode) write(pod *lab.GuestPod) {
+func (c *cephNode) write(pod *vm.Pod) {
 	c.t.Helper()
 	must(c.t, c.guest.Spawn(c.t.Context(), "writer", "dd if=/dev/zero of="+pod.Dir()+"/data bs=4k count=1 conv=fsync"))
 }
@@ -215,7 +222,7 @@ func (c *cephNode) wantRightClock() {
 }
 
 // refuseMap leaves a pod waiting for the image of its name, which user fails to map.
-func (c *cephNode) refuseMap(name, user string) *lab.GuestPod {
+func (c *cephNode) refuseMap(name, user string) *vm.Pod {
 	c.t.Helper()
 	ctx := c.t.Context()
 	pod, err := c.guest.AddPod(ctx, name, name)
@@ -253,7 +260,7 @@ func (c *cephNode) wantRaisedOnce(reason diagnose.Reason) {
 	})
 }
 
-func (c *cephNode) freezeOSD(pod *lab.GuestPod, device string) {
+func (c *cephNode) freezeOSD(pod *vm.Pod, device string) {
 	c.t.Helper()
 	thaw, err := c.ceph.FreezeOSD()
 	must(c.t, err)
@@ -261,19 +268,19 @@ func (c *cephNode) freezeOSD(pod *lab.GuestPod, device string) {
 	c.write(pod)
 	c.awaitFound(diagnose.RBDIOStalled, began, "kube/db ("+device+", volume "+pod.Volume+")", "pod ceph/db", "osd.0 at "+c.ceph.IP+":")
 	c.awaitEvent("Pod/"+pod.Name, string(diagnose.RBDIOStalled))
-	must(c.t, thaw())
+	must(c.t, thaw(c.t.Context()))
 	c.awaitResolved(time.Now(), diagnose.RBDIOStalled)
 }
 
-func (c *cephNode) cutOff(pod *lab.GuestPod) {
+func (c *cephNode) cutOff(pod *vm.Pod) {
 	c.t.Helper()
-	mend, err := c.ceph.CutOff(c.t.Context(), c.guest)
+	undo, err := c.ceph.CutOff(c.t.Context(), c.guest)
 	must(c.t, err)
 	began := time.Now()
 	c.write(pod)
 	c.awaitFound(diagnose.CephUnreachable, began, c.ceph.IP+":6789", "kube/db", "pod ceph/db")
 	c.awaitEvent("Pod/"+pod.Name, string(diagnose.CephUnreachable))
-	must(c.t, mend(c.t.Context()))
+	must(c.t, undo(c.t.Context()))
 	c.awaitResolved(time.Now(), diagnose.CephUnreachable)
 }
 

@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/loop"
 )
 
 const password = "hunter2-made-up"
@@ -21,7 +22,7 @@ const password = "hunter2-made-up"
 func (n *node) failToMountWithAPassword() {
 	n.t.Helper()
 	ctx := n.t.Context()
-	disk, err := n.NewDisk(ctx, "db")
+	disk, err := loop.NewDisk(ctx, n.Host, "db")
 	must(n.t, err)
 	claim, err := n.Claim(ctx, "db", disk.Source(), "password="+password)
 	must(n.t, err)

@@ -13,13 +13,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/csi"
 )
 
 // startDriver gives the worker a CSI driver of its own.
-func (n *node) startDriver() *lab.CSIDriver {
+func (n *node) startDriver() *csi.Driver {
 	n.t.Helper()
-	driver, err := n.cluster.NewCSIDriver(n.t.Context(), n.Name+".csi.invalid")
+	driver, err := csi.NewDriver(n.t.Context(), n.cluster, n.Name+".csi.invalid")
 	must(n.t, err)
 	n.t.Cleanup(driver.StopAttacher)
 	must(n.t, driver.StartOn(n.t.Context(), n.Worker))
@@ -27,7 +28,7 @@ func (n *node) startDriver() *lab.CSIDriver {
 }
 
 // claimFrom makes a volume of the driver, and a claim that is bound to it.
-func (n *node) claimFrom(driver *lab.CSIDriver, name string, options lab.ClaimOptions) corev1.VolumeSource {
+func (n *node) claimFrom(driver *csi.Driver, name string, options cluster.ClaimOptions) corev1.VolumeSource {
 	n.t.Helper()
 	source, err := driver.NewVolume(n.t.Context(), n.Worker, name)
 	must(n.t, err)
@@ -37,7 +38,7 @@ func (n *node) claimFrom(driver *lab.CSIDriver, name string, options lab.ClaimOp
 }
 
 // awaitAttachments waits until the driver's VolumeAttachments are just these, each as "NODE STATE".
-func (n *node) awaitAttachments(driver *lab.CSIDriver, want ...string) {
+func (n *node) awaitAttachments(driver *csi.Driver, want ...string) {
 	n.t.Helper()
 	await(n.t, func(ctx context.Context) error {
 		var list storagev1.VolumeAttachmentList
@@ -72,11 +73,11 @@ func attachmentState(a storagev1.VolumeAttachment) string {
 }
 
 // servesEachVolumeMode starts and removes a pod of each, and requires that nothing of the driver's is left.
-func (n *node) servesEachVolumeMode(driver *lab.CSIDriver) {
+func (n *node) servesEachVolumeMode(driver *csi.Driver) {
 	t, ctx := n.t, n.t.Context()
 	must(t, n.cluster.Create(ctx,
-		n.Pod("files", n.claimFrom(driver, "files", lab.ClaimOptions{})),
-		n.BlockPod("device", n.claimFrom(driver, "device", lab.ClaimOptions{Block: true})),
+		n.Pod("files", n.claimFrom(driver, "files", cluster.ClaimOptions{})),
+		n.BlockPod("device", n.claimFrom(driver, "device", cluster.ClaimOptions{Block: true})),
 		n.Pod("inline", driver.Inline())))
 
 	for pod, check := range map[string]string{"files": "-d /data/lost+found", "device": "-b /dev/data", "inline": "-k /data"} {

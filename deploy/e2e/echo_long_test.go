@@ -14,7 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/kubeletlog"
 )
@@ -26,7 +26,7 @@ const guesses = 64
 func (n *node) imitations(pid int, configMap string) string {
 	refusal := fmt.Sprintf(`object-%q/%q: Failed to list *v1.ConfigMap: configmaps %[2]q is forbidden: User "system:node:%[1]s" `+
 		`cannot list resource "configmaps" in API group "" in the namespace %[1]q: no relationship found between node '%[1]s' and this object`, n.Name, configMap)
-	timeout := "Put https://" + lab.LoadBalancer + "/apis/coordination.k8s.io/v1: dial tcp " + lab.LoadBalancer + ": i/o timeout"
+	timeout := "Put https://" + cluster.LoadBalancer + "/apis/coordination.k8s.io/v1: dial tcp " + cluster.LoadBalancer + ": i/o timeout"
 	var text strings.Builder
 	for second := range guesses {
 		at := time.Now().Add(time.Duration(second-10) * time.Second)
@@ -70,8 +70,8 @@ func (n *node) countRefusals(configMap string) (lines, messages int) {
 }
 
 func TestAPodsTextRaisesNothing(t *testing.T) {
-	onEachVersion(t, func(t *testing.T, cluster sharedCluster) {
-		n, ctx := newNode(t, cluster, "echo"), t.Context()
+	onEachVersion(t, func(t *testing.T, k8s sharedCluster) {
+		n, ctx := newNode(t, k8s, "echo"), t.Context()
 		pid, err := strconv.Atoi(strings.TrimSpace(n.shell(`dirname $(grep -lx kubelet /proc/[0-9]*/comm 2>/dev/null | head -n 1) | cut -d/ -f3`)))
 		must(t, err)
 		settings, volume := n.ConfigMap("settings")

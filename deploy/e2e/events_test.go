@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 )
 
 // eventFeed is one watch on a cluster's Events from the agents. To list them, an apiserver reads every Event from etcd.
@@ -29,13 +29,13 @@ type eventFeed struct {
 
 var eventFeeds sync.Map
 
-func feedOf(cluster *lab.Cluster) *eventFeed {
-	stored, known := eventFeeds.LoadOrStore(cluster, &eventFeed{byName: map[string]corev1.Event{}})
+func feedOf(k8s *cluster.Cluster) *eventFeed {
+	stored, known := eventFeeds.LoadOrStore(k8s, &eventFeed{byName: map[string]corev1.Event{}})
 	feed := stored.(*eventFeed)
 	if !known {
 		go func() {
 			for range time.Tick(time.Second) { // It ends with the process.
-				err := feed.follow(cluster)
+				err := feed.follow(k8s)
 				feed.mu.Lock()
 				feed.err = err
 				feed.mu.Unlock()
@@ -45,8 +45,8 @@ func feedOf(cluster *lab.Cluster) *eventFeed {
 	return feed
 }
 
-func (f *eventFeed) follow(cluster *lab.Cluster) error {
-	stream, err := cluster.Stream(context.Background(), "/api/v1/events?watch=true&fieldSelector=source=nodesleuth")
+func (f *eventFeed) follow(k8s *cluster.Cluster) error {
+	stream, err := k8s.Stream(context.Background(), "/api/v1/events?watch=true&fieldSelector=source=nodesleuth")
 	if err != nil {
 		return err
 	}

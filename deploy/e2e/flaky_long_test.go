@@ -8,20 +8,21 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
 )
 
 // The kubelet's connection is among the flows that are dropped, and nothing on the node connects anew.
 func TestAFlakyRouteIsNoForgottenFlow(t *testing.T) {
 	const reason = diagnose.APIServerConnectTimeout
 	n, ctx := newNode(t, current, "flaky"), t.Context()
-	mendKubelet, err := n.ForgetKubeletConnection(ctx)
+	undoKubelet, err := fault.ForgetKubeletConnection(ctx, n.Worker)
 	must(t, err)
-	mendFlows, err := n.DropHalfOfNewFlows(ctx)
+	undoFlows, err := fault.DropHalfOfNewFlows(ctx, n.Worker)
 	must(t, err)
-	n.awaitRaised(reason, time.Now(), "connects to the load balancer at "+lab.LoadBalancer, "a path that loses some flows")
-	must(t, mendFlows(ctx))
-	must(t, mendKubelet(ctx))
+	n.awaitRaised(reason, time.Now(), "connects to the load balancer at "+cluster.LoadBalancer, "a path that loses some flows")
+	must(t, undoFlows(ctx))
+	must(t, undoKubelet(ctx))
 	n.awaitCleared(reason, time.Now())
 	n.wantHistory(reason)
 }
@@ -29,20 +30,20 @@ func TestAFlakyRouteIsNoForgottenFlow(t *testing.T) {
 func TestConnectsThatHungBeforeAnOutageStand(t *testing.T) {
 	const reason = diagnose.APIServerConnectTimeout
 	n, ctx := newNode(t, current, "flakier"), t.Context()
-	_, err := n.KeepConnecting(lab.LoadBalancer)
+	_, err := fault.KeepConnecting(n.Worker, cluster.LoadBalancer)
 	must(t, err)
-	mendFlows, err := n.DropHalfOfNewFlows(ctx)
+	undoFlows, err := fault.DropHalfOfNewFlows(ctx, n.Worker)
 	must(t, err)
 	must(t, mentions(n.awaitEvent("Node/"+n.Name, string(reason)).Message, `"busybox" (pid `))
 
-	mendKubelet, err := n.ForgetKubeletConnection(ctx)
+	undoKubelet, err := fault.ForgetKubeletConnection(ctx, n.Worker)
 	must(t, err)
 	n.awaitRaised(reason, time.Now(), " hung", "a path that loses some flows")
 	if log := n.agentLog(); strings.Contains(log, `"ended"`) {
 		t.Errorf("a finding ended while connects still hung: %s", log)
 	}
-	must(t, mendFlows(ctx))
-	must(t, mendKubelet(ctx))
+	must(t, undoFlows(ctx))
+	must(t, undoKubelet(ctx))
 	n.awaitCleared(reason, time.Now())
 	n.wantHistory(reason)
 }

@@ -13,7 +13,8 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/fuse"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/host"
 )
 
 // helperProgram starts the helper's command line. A fault limited to it spares the kubelet's own statfs, which would hold the mount too.
@@ -24,35 +25,35 @@ func TestFUSEWithNoFusectl(t *testing.T) { testFUSE(newNode(t, current, "no-fuse
 
 func testFUSE(n *node, fusectl bool) {
 	t, ctx := n.t, n.t.Context()
-	fuses, ends := map[string]*lab.FUSE{}, map[string]func() error{}
+	shares, ends := map[string]*fuse.FS{}, map[string]func() error{}
 	for _, name := range []string{"deaf", "polite", "hung", "stale"} {
-		fuse, err := n.MountFUSE("/run/fuse/" + name)
+		share, err := fuse.Mount(n.Host, "/run/fuse/"+name)
 		must(t, err)
-		t.Cleanup(fuse.Mend)
-		fuses[name] = fuse
-		ends[name], err = fuse.ShowDaemon()
+		t.Cleanup(share.Repair)
+		shares[name] = share
+		ends[name], err = share.ShowDaemon()
 		must(t, err)
 	}
 	if !fusectl {
-		must(t, n.UnmountFusectl())
+		must(t, fuse.UnmountFusectl(n.Host))
 	}
 	// These would read a call of the agent's and never answer it. Only the second would give it up when interrupted.
-	fuses["deaf"].Break(lab.FUSEFault{Hang: true, Program: helperProgram})
-	fuses["polite"].Break(lab.FUSEFault{Hang: true, Interruptible: true, Program: helperProgram})
+	shares["deaf"].Break(fuse.Fault{Hang: true, Program: helperProgram})
+	shares["polite"].Break(fuse.Fault{Hang: true, Interruptible: true, Program: helperProgram})
 	paths := map[string]string{}
-	for name, fuse := range fuses {
-		paths[name] = n.startOnClaim(name, fuse.Source())
+	for name, share := range shares {
+		paths[name] = n.startOnClaim(name, share.Source())
 	}
 
 	began := time.Now()
-	n.hang(fuses["hung"])
+	n.hang(shares["hung"])
 	must(t, ends["stale"]())
 	n.awaitEvent("Pod/stale", string(diagnose.MountStale))
 	t.Logf("stale after %.0f s", time.Since(began).Seconds())
 	must(t, mentions(n.awaitEvent("Pod/hung", string(diagnose.MountHung)).Message, "hangs: a call on the mount gets no answer"))
 	t.Logf("hung after %.0f s", time.Since(began).Seconds())
 	for _, name := range []string{"deaf", "polite"} {
-		if calls := fuses[name].Held() + fuses[name].Answered(); calls > 0 {
+		if calls := shares[name].Held() + shares[name].Answered(); calls > 0 {
 			t.Errorf("the agent made %d calls on the mount of pod %s", calls, name)
 		}
 	}
@@ -61,7 +62,7 @@ func testFUSE(n *node, fusectl bool) {
 	n.deletePods("deaf", "polite")
 	n.deleteAgent()
 	for _, name := range []string{"deaf", "polite"} {
-		must(t, errors.Join(n.cluster.AwaitGone(ctx, n.Name, name), fuses[name].Unmount()))
+		must(t, errors.Join(n.cluster.AwaitGone(ctx, n.Name, name), shares[name].Unmount()))
 	}
 	n.awaitNextAgent()
 	n.awaitStatus(diagnose.VolumeHealthProblem, corev1.ConditionTrue)
@@ -74,7 +75,7 @@ func testFUSE(n *node, fusectl bool) {
 	n.deletePods("hung")
 	must(t, n.cluster.AwaitGone(ctx, n.Name, "hung"))
 	await(t, func(ctx context.Context) error {
-		answer, err := lab.AskLoopback[api.Node](ctx, n.Host, api.DefaultPort, api.NodePath)
+		answer, err := host.AskLoopback[api.Node](ctx, n.Host, api.DefaultPort, api.NodePath)
 		return errors.Join(err, mentions(fmt.Sprint(answer.Findings), "-hung (fuse.lab from lab), which no pod uses but this node still has, hangs"))
 	})
 	events, err := n.events(ctx)
@@ -82,7 +83,7 @@ func testFUSE(n *node, fusectl bool) {
 		t.Errorf("nothing has ended, but: %+v", events["Node/"+n.Name+" Resolved"])
 	}
 	n.deletePods("stale")
-	fuses["hung"].Mend()
+	shares["hung"].Repair()
 	n.awaitCleared(diagnose.MountHung, time.Now())
 	n.wantNoEventsOn("deaf", "polite")
 }

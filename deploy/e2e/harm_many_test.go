@@ -12,7 +12,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/fuse"
 )
 
 // helperFootprint sums the agent's processes. Memory is anonymous, in MiB: the rest is their one executable.
@@ -50,23 +50,23 @@ func (n *node) helperFootprint() (f helperFootprint) {
 	return f
 }
 
-func (n *node) mountFifty(dir string) []*lab.FUSE {
+func (n *node) mountFifty(dir string) []*fuse.FS {
 	n.t.Helper()
-	var fuses []*lab.FUSE
+	var shares []*fuse.FS
 	for i := range 50 {
-		fuse, err := n.MountFUSE(filepath.Join(dir, fmt.Sprint("pv-", i)))
+		share, err := fuse.Mount(n.Host, filepath.Join(dir, fmt.Sprint("pv-", i)))
 		must(n.t, err)
-		n.t.Cleanup(fuse.Mend)
-		fuses = append(fuses, fuse)
+		n.t.Cleanup(share.Repair)
+		shares = append(shares, share)
 	}
-	return fuses
+	return shares
 }
 
-func awaitEach(n *node, fuses []*lab.FUSE, otherwise string, done func(*lab.FUSE) bool) {
+func awaitEach(n *node, shares []*fuse.FS, otherwise string, done func(*fuse.FS) bool) {
 	n.t.Helper()
 	await(n.t, func(context.Context) error {
-		if i := slices.IndexFunc(fuses, func(fuse *lab.FUSE) bool { return !done(fuse) }); i >= 0 {
-			return fmt.Errorf("%s %s", fuses[i].Path, otherwise)
+		if i := slices.IndexFunc(shares, func(share *fuse.FS) bool { return !done(share) }); i >= 0 {
+			return fmt.Errorf("%s %s", shares[i].Path, otherwise)
 		}
 		return nil
 	})
@@ -76,19 +76,19 @@ func awaitEach(n *node, fuses []*lab.FUSE, otherwise string, done func(*lab.FUSE
 func (n *node) staysFlatWithFiftyHungMounts(dir string) {
 	t := n.t
 	sibling, _ := n.startOnFUSE("sibling")
-	other, err := n.MountFUSEOfKind("/run/fuse/other", "other")
+	other, err := fuse.MountOfKind(n.Host, "/run/fuse/other", "other")
 	must(t, err)
-	t.Cleanup(other.Mend)
+	t.Cleanup(other.Repair)
 	n.startOnClaim("other", other.Source())
-	fuses := n.mountFifty(dir)
+	shares := n.mountFifty(dir)
 	before := n.helperFootprint()
 
-	for _, fuse := range fuses {
-		fuse.Break(lab.FUSEFault{Hang: true})
+	for _, share := range shares {
+		share.Break(fuse.Fault{Hang: true})
 	}
 	workload, err := n.Spawn("workload", "sh", "-c", `for mount in "$0"/*; do stat --file-system "$mount" & done; wait; echo finished`, dir)
 	must(t, err)
-	awaitEach(n, fuses, "has no waiter", func(fuse *lab.FUSE) bool { return fuse.Held() > 0 })
+	awaitEach(n, shares, "has no waiter", func(share *fuse.FS) bool { return share.Held() > 0 })
 	n.awaitEvent("Pod/many", string(diagnose.MountHung))
 
 	began := time.Now()
@@ -105,15 +105,15 @@ func (n *node) staysFlatWithFiftyHungMounts(dir string) {
 		t.Error("the agent has grown")
 	}
 
-	for _, fuse := range fuses {
-		if held := fuse.Held(); held != 1 {
-			t.Errorf("%s holds %d calls, and the workload made one", fuse.Path, held)
+	for _, share := range shares {
+		if held := share.Held(); held != 1 {
+			t.Errorf("%s holds %d calls, and the workload made one", share.Path, held)
 		}
-		fuse.Mend()
+		share.Repair()
 	}
 	await(t, func(context.Context) error { return mentions(workload.Output(), "finished") })
-	for _, fuse := range fuses {
-		must(t, fuse.Unmount())
+	for _, share := range shares {
+		must(t, share.Unmount())
 	}
-	awaitEach(n, fuses, "is still held", (*lab.FUSE).Released)
+	awaitEach(n, shares, "is still held", (*fuse.FS).Released)
 }

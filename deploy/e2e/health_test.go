@@ -13,7 +13,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/fuse"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/loop"
 )
 
 func (n *node) createOnClaim(name string, source corev1.PersistentVolumeSource) {
@@ -33,44 +34,44 @@ func (n *node) startOnClaim(name string, source corev1.PersistentVolumeSource) s
 	return fmt.Sprintf("/var/lib/kubelet/pods/%s/volumes/kubernetes.io~local-volume/pv-%s-%s", pod.UID, n.Name, name)
 }
 
-func (n *node) startOnFUSE(name string) (*lab.FUSE, string) {
+func (n *node) startOnFUSE(name string) (*fuse.FS, string) {
 	n.t.Helper()
-	fuse, err := n.MountFUSE("/run/fuse/" + name)
+	share, err := fuse.Mount(n.Host, "/run/fuse/"+name)
 	must(n.t, err)
-	n.t.Cleanup(fuse.Mend)
-	return fuse, n.startOnClaim(name, fuse.Source())
+	n.t.Cleanup(share.Repair)
+	return share, n.startOnClaim(name, share.Source())
 }
 
 // keepCalling is a workload that calls the mount again soon after each answer. The agent itself makes no call on FUSE.
-func (n *node) keepCalling(fuse *lab.FUSE) {
+func (n *node) keepCalling(share *fuse.FS) {
 	n.t.Helper()
 	caller, err := n.Spawn("caller", "perl", "-e", `my ($call, $path, $result) = (@ARGV, "\0" x 256); while (1) { syscall(0+$call, $path, $result); select(undef, undef, undef, 0.2) }`,
-		fmt.Sprint(syscall.SYS_STATFS), fuse.Path)
+		fmt.Sprint(syscall.SYS_STATFS), share.Path)
 	must(n.t, err)
 	n.t.Cleanup(func() {
-		fuse.Mend()
+		share.Repair()
 		_ = caller.Stop(syscall.SIGKILL)
 	})
 }
 
 // hang holds every call until the mount is mended, whatever signal its caller gets, and has a workload make one.
-func (n *node) hang(fuse *lab.FUSE) {
+func (n *node) hang(share *fuse.FS) {
 	n.t.Helper()
-	fuse.Break(lab.FUSEFault{Hang: true})
-	n.keepCalling(fuse)
+	share.Break(fuse.Fault{Hang: true})
+	n.keepCalling(share)
 }
 
 // startWriting starts a pod on a disk whose storage can be broken, and keeps writing to it.
-func (n *node) startWriting(name string) (lab.Disk, *lab.FUSE) {
+func (n *node) startWriting(name string) (loop.Disk, *fuse.FS) {
 	n.t.Helper()
-	disk, storage, source, err := n.NewFUSEDisk(n.t.Context(), name)
+	disk, storage, source, err := fuse.NewDisk(n.t.Context(), n.Host, name)
 	must(n.t, err)
 	n.startOnClaim(name, source)
 	// The file is written in place, so that the filesystem itself has nothing to fail at.
 	writer, err := n.Spawn(name+"-writer", "sh", "-c", `while :; do dd if=/dev/zero of="$0/file" bs=4k count=1 oflag=direct conv=notrunc; sleep 1; done`, source.Local.Path)
 	must(n.t, err)
 	n.t.Cleanup(func() {
-		storage.Mend()
+		storage.Repair()
 		_ = writer.Stop(syscall.SIGKILL)
 	})
 	await(n.t, func(context.Context) error { return mentions(writer.Output(), "1+0 records out") })
@@ -85,21 +86,21 @@ func TestMountHung(t *testing.T) {
 
 	// The near misses: a server and a disk that are slow, but make progress.
 	slowShare, _ := n.startOnFUSE("slow-share")
-	slowShare.Break(lab.FUSEFault{Delay: 5 * time.Second})
+	slowShare.Break(fuse.Fault{Delay: 5 * time.Second})
 	n.keepCalling(slowShare)
 	_, slowStorage := n.startWriting("slow-db")
-	slowStorage.Break(lab.FUSEFault{Delay: 3 * time.Second})
+	slowStorage.Break(fuse.Fault{Delay: 3 * time.Second})
 
 	began := time.Now()
 	n.hang(share)
-	storage.Break(lab.FUSEFault{Hang: true})
+	storage.Break(fuse.Fault{Hang: true})
 	must(t, mentions(n.awaitEvent("Pod/share", string(reason)).Message, "pv-hung-share", "fuse.lab", "gets no answer"))
 	must(t, mentions(n.awaitEvent("Pod/db", string(reason)).Message, "pv-hung-db", disk.Path, "I/O in flight"))
 	n.awaitRaised(reason, began, "hangs")
 	n.killAgent(reason)
 
-	share.Mend()
-	storage.Mend()
+	share.Repair()
+	storage.Repair()
 	n.awaitCleared(reason, time.Now())
 	n.wantHistory(reason)
 	n.wantNoEventsOn("slow-share", "slow-db")
@@ -144,21 +145,21 @@ func TestStaleAndCorruptVolumes(t *testing.T) {
 	n.killAgent(stale)
 	end(stale, "share")
 
-	disk, err := n.NewXFSDisk(ctx, "shut")
+	disk, err := loop.NewXFSDisk(ctx, n.Host, "shut")
 	must(t, err)
 	_, err = n.Run(ctx, "xfs_io", "-x", "-c", "shutdown", n.startOnClaim("shut", disk.Source()))
 	must(t, err)
 	raise(corrupt, "shut", disk.Path, "shut down", "XFS (")
 	end(corrupt, "shut")
 
-	disk, err = n.NewDisk(ctx, "ext4")
-	must(t, errors.Join(err, n.Corrupt(ctx, disk)))
+	disk, err = loop.NewDisk(ctx, n.Host, "ext4")
+	must(t, errors.Join(err, disk.Corrupt(ctx, n.Host)))
 	n.createOnClaim("ext4", disk.Source())
 	raise(corrupt, "ext4", "needs repair", "fsck")
 	end(corrupt, "ext4")
 
-	disk, err = n.NewXFSDisk(ctx, "xfs")
-	must(t, errors.Join(err, n.Corrupt(ctx, disk)))
+	disk, err = loop.NewXFSDisk(ctx, n.Host, "xfs")
+	must(t, errors.Join(err, disk.Corrupt(ctx, n.Host)))
 	n.createOnClaim("xfs", disk.Source())
 	raise(corrupt, "xfs", "needs repair", "XFS (")
 	end(corrupt, "xfs")

@@ -9,7 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
 )
 
 const noRouteLogged = "no route to an apiserver works; the agent goes on"
@@ -35,28 +36,28 @@ func TestHeardByAnotherRoute(t *testing.T) {
 	n, ctx := newWorker(t, bare, "detour"), t.Context()
 	disk := n.startOnDisk("db")
 	args := n.agentArgs("detour", "system:masters")
-	_, err := n.cluster.Kubectl(ctx, "config", "set-cluster", "lab", "--server=https://"+lab.LoadBalancer, "--kubeconfig="+args[len(args)-1])
+	_, err := n.cluster.Kubectl(ctx, "config", "set-cluster", "lab", "--server=https://"+cluster.LoadBalancer, "--kubeconfig="+args[len(args)-1])
 	must(t, err)
 	agent := n.spawnAgent(args...)
-	awaitOutput(t, agent, `"apiserver":"https://`+lab.LoadBalancer)
+	awaitOutput(t, agent, `"apiserver":"https://`+cluster.LoadBalancer)
 	n.awaitHealthy()
 
 	// The agent's usual route is the kubelet's, and dies with it.
-	mendBalancer, err := n.DropKubeletTraffic(ctx)
+	undoBalancer, err := fault.DropKubeletTraffic(ctx, n.Worker)
 	must(t, err)
-	n.awaitRaised(reason, time.Now(), lab.LoadBalancer)
+	n.awaitRaised(reason, time.Now(), cluster.LoadBalancer)
 	awaitOutput(t, agent, `"usual":false`)
 
 	// Then the rest die, and a disk with them.
-	mend, err := n.CutOff(ctx)
+	undo, err := fault.CutOff(ctx, n.Worker)
 	must(t, err)
 	awaitOutput(t, agent, noRouteLogged)
 	failed := time.Now()
 	must(t, disk.Fail())
 	awaitOutput(t, agent, `"found","reason":"`+string(diagnose.FilesystemReadOnly))
 	mended := time.Now()
-	must(t, mendBalancer(ctx))
-	must(t, mend(ctx))
+	must(t, undoBalancer(ctx))
+	must(t, undo(ctx))
 
 	must(t, mentions(n.awaitStatus(diagnose.VolumeHealthProblem, corev1.ConditionTrue).Message, "pod detour/db"))
 	for _, object := range []string{"Node/detour", "Pod/db"} {

@@ -11,14 +11,14 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 )
 
 // The agent is the DaemonSet's, which may open no device.
 func TestNoUnseenUserIsCalledReleased(t *testing.T) {
 	n, ctx := newNode(t, current, "unseen"), t.Context()
 	driver := n.startDriver()
-	n.startPods(n.Pod("db", n.claimFrom(driver, "db", lab.ClaimOptions{})))
+	n.startPods(n.Pod("db", n.claimFrom(driver, "db", cluster.ClaimOptions{})))
 	n.awaitVolumes("pv-unseen-db unseen/db mounted")
 	disk, err := driver.Disk("vol-unseen-db")
 	must(t, err)
@@ -53,7 +53,7 @@ func TestABackupPodIsNamedAndGKEsSecondMountIsNot(t *testing.T) {
 	n := newNode(t, current, "backup")
 	n.shell("mkdir -p " + second + "; mount --rbind /var/lib/kubelet " + second + "; mount --make-rshared " + second)
 	driver := n.startDriver()
-	dirs := n.startPods(n.Pod("db", n.claimFrom(driver, "db", lab.ClaimOptions{})), n.Pod("staged", n.claimFrom(driver, "staged", lab.ClaimOptions{})))
+	dirs := n.startPods(n.Pod("db", n.claimFrom(driver, "db", cluster.ClaimOptions{})), n.Pod("staged", n.claimFrom(driver, "staged", cluster.ClaimOptions{})))
 
 	reader := n.Pod("reader", corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/var/lib/kubelet/pods"}})
 	app, mount := &reader.Spec.Containers[0], "/volumes/kubernetes.io~csi/pv-backup-db/mount"

@@ -12,15 +12,18 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/csi"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/fuse"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/host"
 )
 
 // awaitHold asks the agent about a volume of the driver, and returns its answer.
-func (n *node) awaitHold(driver *lab.CSIDriver, name string, want api.Verdict, parts ...string) string {
+func (n *node) awaitHold(driver *csi.Driver, name string, want api.Verdict, parts ...string) string {
 	n.t.Helper()
 	query := api.VolumeQuery{Name: "pv-" + n.Name + "-" + name, Claim: n.Name + "/" + name, Driver: driver.Name, Handle: "vol-" + n.Name + "-" + name}
 	return n.awaitHoldFrom(func(ctx context.Context) (api.Hold, error) {
-		return lab.AskLoopback[api.Hold](ctx, n.Host, api.DefaultPort, api.HoldPath+"?"+query.Values().Encode())
+		return host.AskLoopback[api.Hold](ctx, n.Host, api.DefaultPort, api.HoldPath+"?"+query.Values().Encode())
 	}, want, parts...)
 }
 
@@ -46,7 +49,7 @@ func (n *node) awaitHoldFrom(ask func(context.Context) (api.Hold, error), want a
 func (n *node) awaitVolumes(want ...string) {
 	n.t.Helper()
 	await(n.t, func(ctx context.Context) error {
-		seen, err := lab.AskLoopback[api.Node](ctx, n.Host, api.DefaultPort, api.NodePath)
+		seen, err := host.AskLoopback[api.Node](ctx, n.Host, api.DefaultPort, api.NodePath)
 		var got []string
 		for _, volume := range seen.Volumes {
 			got = append(got, volume.Name+" "+volume.Pod+" "+volume.State)
@@ -66,9 +69,9 @@ func TestTheAgentSaysWhoHoldsAVolume(t *testing.T) {
 		must(t, err)
 		return disk.Path
 	}
-	plain := lab.ClaimOptions{}
+	plain := cluster.ClaimOptions{}
 	dirs := n.startPods(n.Pod("db", n.claimFrom(driver, "db", plain)), n.Pod("lazy", n.claimFrom(driver, "lazy", plain)),
-		n.Pod("kept", n.claimFrom(driver, "kept", plain)), n.BlockPod("raw", n.claimFrom(driver, "raw", lab.ClaimOptions{Block: true})))
+		n.Pod("kept", n.claimFrom(driver, "kept", plain)), n.BlockPod("raw", n.claimFrom(driver, "raw", cluster.ClaimOptions{Block: true})))
 	n.awaitVolumes("pv-hold-db hold/db mounted", "pv-hold-kept hold/kept mounted", "pv-hold-lazy hold/lazy mounted", "pv-hold-raw hold/raw block")
 	n.awaitHold(driver, "db", api.InUse, "mounted for pod hold/db")
 	n.awaitHold(driver, "raw", api.InUse, "mapped as a raw device for pod hold/raw", "the kubelet's lock")
@@ -104,11 +107,11 @@ func TestTheAgentSaysWhoHoldsAVolume(t *testing.T) {
 
 	// check must tell a slow mount from one that hangs, and must not hang with it.
 	share, _ := n.startOnFUSE("share")
-	share.Break(lab.FUSEFault{Delay: 5 * time.Second})
+	share.Break(fuse.Fault{Delay: 5 * time.Second})
 	n.keepCalling(share)
 	// It is retried, as a stall of the machine can make slow look hung.
 	await(t, func(ctx context.Context) error { _, err := n.Run(ctx, agentBinary, "check"); return err })
-	share.Break(lab.FUSEFault{Hang: true})
+	share.Break(fuse.Fault{Hang: true})
 	n.check(diagnose.MountHung, "hold/share", "pv-hold-share")
 	n.checkWithAPI(diagnose.MountHung, "hold/share")
 }

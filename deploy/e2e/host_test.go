@@ -16,7 +16,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/host"
 )
 
 // agentArgs runs the agent as a process of the host, with the credentials of a user in groups.
@@ -27,7 +29,7 @@ func (n *node) agentArgs(user string, groups ...string) []string {
 	return []string{agentBinary, "run", "--node-name", n.Name, "--kubeconfig", kubeconfig}
 }
 
-func (n *node) spawnAgent(args ...string) *lab.Daemon {
+func (n *node) spawnAgent(args ...string) *host.Daemon {
 	n.t.Helper()
 	agent, err := n.Spawn("nodesleuth", args...)
 	must(n.t, err)
@@ -47,7 +49,7 @@ func (n *node) spawnAgent(args ...string) *lab.Daemon {
 	return agent
 }
 
-func awaitOutput(t *testing.T, agent *lab.Daemon, parts ...string) {
+func awaitOutput(t *testing.T, agent *host.Daemon, parts ...string) {
 	t.Helper()
 	await(t, func(context.Context) error { return mentions(agent.Output(), parts...) })
 }
@@ -59,10 +61,10 @@ func TestWithoutEBPFTheLogServes(t *testing.T) {
 	awaitOutput(t, agent, "BPF and PERFMON")
 	n.awaitHealthy()
 
-	mend, err := n.DropKubeletTraffic(ctx)
+	undo, err := fault.DropKubeletTraffic(ctx, n.Worker)
 	must(t, err)
-	n.awaitRaised(reason, time.Now(), lab.LoadBalancer, "https://"+lab.LoadBalancer)
-	must(t, mend(ctx))
+	n.awaitRaised(reason, time.Now(), cluster.LoadBalancer, "https://"+cluster.LoadBalancer)
+	must(t, undo(ctx))
 	n.awaitCleared(reason, time.Now())
 	n.wantHistory(reason)
 }

@@ -15,7 +15,8 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
 )
 
 const (
@@ -71,13 +72,13 @@ func TestImageDiagnosesFromACurrentJournal(t *testing.T) {
 	t.Log(out)
 	must(t, mentions(out, version...))
 
-	mend, err := n.LagAuthorizer(ctx)
+	undo, err := fault.LagAuthorizer(ctx, n.Worker)
 	must(t, err)
 	must(t, n.StartClients(ctx))
 	n.awaitRaised(reason, time.Now(), "image/db-0", "image/web-0", evidence)
 	wantOnlyInZstd(t, n.Root()+"/var/log", evidence)
 
-	must(t, mend(ctx))
+	must(t, undo(ctx))
 	must(t, n.cluster.AwaitRunning(ctx, n.Name, "db-0"))
 	must(t, n.cluster.AwaitRunning(ctx, n.Name, "web-0"))
 	n.awaitCleared(reason, time.Now())
@@ -86,11 +87,11 @@ func TestImageDiagnosesFromACurrentJournal(t *testing.T) {
 
 // clusterWithImage has no other image of the agent.
 func clusterWithImage(t *testing.T, archive string) sharedCluster {
-	return func() (*lab.Cluster, error) {
-		cluster, err := shared(currentVersion, false)()
+	return func() (*cluster.Cluster, error) {
+		k8s, err := shared(currentVersion, false)()
 		must(t, err)
-		cluster.AddImageArchive(archive)
-		return cluster, nil
+		k8s.AddImageArchive(archive)
+		return k8s, nil
 	}
 }
 

@@ -12,14 +12,16 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/loop"
 )
 
 func TestNodeAuthorizerLag(t *testing.T) {
-	onEachVersion(t, func(t *testing.T, cluster sharedCluster) {
+	onEachVersion(t, func(t *testing.T, k8s sharedCluster) {
 		const reason = diagnose.NodeAuthorizerLag
-		n, ctx := newNode(t, cluster, "lag"), t.Context()
-		mend, err := n.LagAuthorizer(ctx)
+		n, ctx := newNode(t, k8s, "lag"), t.Context()
+		undo, err := fault.LagAuthorizer(ctx, n.Worker)
 		must(t, err)
 		lagging, err := n.cluster.SecondAPIServer(ctx)
 		must(t, err)
@@ -49,13 +51,13 @@ func TestNodeAuthorizerLag(t *testing.T) {
 		if strings.HasSuffix(t.Name(), oldVersion) {
 			n.forbidReviews()
 		} else {
-			_, err = n.HideSecondAPIServer(ctx)
+			_, err = fault.HideSecondAPIServer(ctx, n.Worker)
 			must(t, err)
 		}
 		n.killAgent(reason)
 		must(t, mentions(n.agentLog(), "because an apiserver does not yet know that"))
 
-		must(t, mend(ctx))
+		must(t, undo(ctx))
 		must(t, n.cluster.AwaitRunning(ctx, n.Name, "db-0"))
 		must(t, n.cluster.AwaitRunning(ctx, n.Name, "web-0"))
 		n.awaitCleared(reason, time.Now())
@@ -83,27 +85,27 @@ func (n *node) forbidReviews() {
 func TestAPIServerConnectTimeout(t *testing.T) {
 	const reason = diagnose.APIServerConnectTimeout
 	n, ctx := newNode(t, current, "blackhole"), t.Context()
-	mend, err := n.DropKubeletTraffic(ctx)
+	undo, err := fault.DropKubeletTraffic(ctx, n.Worker)
 	must(t, err)
 
 	began := time.Now()
 	n.awaitStatus(diagnose.APIServerProblem, corev1.ConditionTrue)
 	must(t, n.Expect(ctx, corev1.NodeReady, corev1.ConditionTrue))
-	n.awaitRaised(reason, began, lab.LoadBalancer, `"kubelet" (pid `, "retransmitted")
+	n.awaitRaised(reason, began, cluster.LoadBalancer, `"kubelet" (pid `, "retransmitted")
 	n.killAgent(reason)
-	n.check(reason, lab.LoadBalancer)
+	n.check(reason, cluster.LoadBalancer)
 
-	must(t, mend(ctx))
+	must(t, undo(ctx))
 	n.awaitCleared(reason, time.Now())
 	n.wantHistory(reason)
 	n.wantEvents(n.toldOnce(reason)...)
 }
 
 // startOnDisk runs a pod on a block device of its own.
-func (n *node) startOnDisk(name string) lab.Disk {
+func (n *node) startOnDisk(name string) loop.Disk {
 	n.t.Helper()
 	ctx := n.t.Context()
-	disk, err := n.NewDisk(ctx, name)
+	disk, err := loop.NewDisk(ctx, n.Host, name)
 	must(n.t, err)
 	claim, err := n.Claim(ctx, name, disk.Source())
 	must(n.t, err)
@@ -117,7 +119,7 @@ func TestFilesystemReadOnly(t *testing.T) {
 	n, ctx := newNode(t, current, "readonly"), t.Context()
 
 	// The near miss: a volume that is mounted read-only on purpose.
-	archive, err := n.NewDisk(ctx, "archive")
+	archive, err := loop.NewDisk(ctx, n.Host, "archive")
 	must(t, err)
 	claim, err := n.Claim(ctx, "archive", archive.Source(), "ro")
 	must(t, err)
@@ -169,7 +171,7 @@ func TestVolumeMountTimeout(t *testing.T) {
 	// The kubelet runs fsck before it mounts, and logs nothing while it waits for it.
 	_, err := n.Run(ctx, "sh", "-ec", `printf '#!/bin/sh\nuntil [ -e /run/checked ]; do sleep 1; done\n' >/run/fsck; chmod +x /run/fsck; mount --bind /run/fsck /sbin/fsck`)
 	must(t, err)
-	disk, err := n.NewDisk(ctx, "db")
+	disk, err := loop.NewDisk(ctx, n.Host, "db")
 	must(t, err)
 	claim, err := n.Claim(ctx, "db", disk.Source())
 	must(t, err)

@@ -18,7 +18,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
 )
 
 const (
@@ -28,12 +29,12 @@ const (
 
 // ownCluster has the agent's image, and no agent. A cluster takes only one install.
 func ownCluster() sharedCluster {
-	return func() (*lab.Cluster, error) {
-		cluster, err := shared(currentVersion, false)()
+	return func() (*cluster.Cluster, error) {
+		k8s, err := shared(currentVersion, false)()
 		if err != nil {
 			return nil, err
 		}
-		return cluster, cluster.AddAgentImage(context.Background(), agentBinary, agentImage)
+		return k8s, k8s.AddAgentImage(context.Background(), agentBinary, agentImage)
 	}
 }
 
@@ -199,10 +200,10 @@ func (n *node) wantStillRunning(agent corev1.Pod) {
 
 func (n *node) losePath(parts ...string) diagnose.Reason {
 	const reason = diagnose.APIServerConnectTimeout
-	mend, err := n.DropKubeletTraffic(n.t.Context())
+	undo, err := fault.DropKubeletTraffic(n.t.Context(), n.Worker)
 	must(n.t, err)
-	n.awaitRaised(reason, time.Now(), append(parts, lab.LoadBalancer)...)
-	must(n.t, mend(n.t.Context()))
+	n.awaitRaised(reason, time.Now(), append(parts, cluster.LoadBalancer)...)
+	must(n.t, undo(n.t.Context()))
 	n.awaitCleared(reason, time.Now())
 	await(n.t, func(ctx context.Context) error { return n.Expect(ctx, corev1.NodeReady, corev1.ConditionTrue) })
 	return reason
@@ -210,11 +211,11 @@ func (n *node) losePath(parts ...string) diagnose.Reason {
 
 func (n *node) lagUnnamed() diagnose.Reason {
 	const reason = diagnose.NodeAuthorizerLag
-	mend, err := n.LagAuthorizer(n.t.Context())
+	undo, err := fault.LagAuthorizer(n.t.Context(), n.Worker)
 	must(n.t, err)
 	must(n.t, n.StartClients(n.t.Context()))
 	n.awaitRaised(reason, time.Now(), "because an apiserver does not yet know", n.Name+"/db-0")
-	must(n.t, mend(n.t.Context()))
+	must(n.t, undo(n.t.Context()))
 	n.awaitCleared(reason, time.Now())
 	return reason
 }
@@ -227,7 +228,7 @@ func TestInstallAndRemoveTheManifest(t *testing.T) {
 	n.awaitHealthy()
 	best := manifest
 	for minor := range int(minorOf(t, currentVersion())) + 1 {
-		if next := lab.ManifestFor(manifest, minor); next != best {
+		if next := cluster.ManifestFor(manifest, minor); next != best {
 			best = next
 			n.kubectl("apply", "--filename", n.absolute(best))
 			n.awaitRollout()

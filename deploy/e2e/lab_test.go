@@ -14,15 +14,16 @@ import (
 	"testing"
 
 	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/host"
 )
 
 func TestTheLabHasNoRouteOut(t *testing.T) {
 	n := newWorker(t, bare, "routes")
-	for _, host := range []*lab.Host{n.cluster.Control, n.Host} {
-		routes, err := host.Run(t.Context(), "ip", "route")
+	for _, h := range []*host.Host{n.cluster.Control, n.Host} {
+		routes, err := h.Run(t.Context(), "ip", "route")
 		must(t, err)
 		if !strings.Contains(routes, "10.77.0.0/24") || strings.Contains(routes, "default") {
-			t.Errorf("the routes of %s:\n%s", host.Name, routes)
+			t.Errorf("the routes of %s:\n%s", h.Name, routes)
 		}
 	}
 }

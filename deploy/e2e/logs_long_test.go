@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 )
 
 // A real kubelet takes the name, the unit and the files of each program that embeds one.
@@ -21,7 +21,7 @@ func TestEmbeddedKubelets(t *testing.T) {
 		ln -s $(command -v kubelet) /run/k3s-agent
 		exec -a 'k3s agent' /run/k3s-agent "$@" --root-dir=/var/lib/k3s-root`)
 	must(t, n.RelaunchKubelet("k3s-agent", "systemd-cat", "--identifier=k3s", k3s))
-	n.awaitAgentLog(`"unit":"k3s-agent.service","dir":"/var/lib/k3s-root","apiserver":"` + lab.LoadBalancer + `"`)
+	n.awaitAgentLog(`"unit":"k3s-agent.service","dir":"/var/lib/k3s-root","apiserver":"` + cluster.LoadBalancer + `"`)
 	n.awaitHeard("k3s")
 
 	// The kubelet would refuse --kubelet-args-file as a flag, so it is given as a flag's value.
@@ -31,7 +31,7 @@ func TestEmbeddedKubelets(t *testing.T) {
 		ln -s $(command -v kubelet) /run/kubelite
 		exec /run/kubelite "$@" --provider-id --kubelet-args-file=/run/kubelet-args`)
 	must(t, n.RelaunchKubelet("snap.microk8s.daemon-kubelite", "systemd-cat", kubelite))
-	n.awaitAgentLog(`"unit":"snap.microk8s.daemon-kubelite.service","dir":"/var/lib/kubelet","apiserver":"` + lab.LoadBalancer + `"`)
+	n.awaitAgentLog(`"unit":"snap.microk8s.daemon-kubelite.service","dir":"/var/lib/kubelet","apiserver":"` + cluster.LoadBalancer + `"`)
 	n.awaitHeard("microk8s")
 }
 

@@ -17,6 +17,8 @@ import (
 	"testing"
 
 	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/install"
 )
 
 const (
@@ -25,7 +27,7 @@ const (
 )
 
 var (
-	version  = flag.String("kubernetes", lab.DefaultVersion, "the Kubernetes version of most tests")
+	version  = flag.String("kubernetes", install.DefaultVersion, "the Kubernetes version of most tests")
 	jsonLogs = flag.Bool("json-logs", false, "have the kubelets of that version log JSON")
 	alsoOld  = flag.Bool("also-old", true, "run some tests on "+oldVersion+" as well")
 )
@@ -42,7 +44,7 @@ var (
 )
 
 // old is current when that has the oldest version.
-func old() (*lab.Cluster, error) {
+func old() (*cluster.Cluster, error) {
 	if currentVersion() == oldVersion {
 		return current()
 	}
@@ -53,30 +55,30 @@ func currentVersion() string { return strings.TrimPrefix(*version, "v") }
 
 var started struct {
 	sync.Mutex
-	clusters []*lab.Cluster
+	clusters []*cluster.Cluster
 }
 
-type sharedCluster func() (*lab.Cluster, error)
+type sharedCluster func() (*cluster.Cluster, error)
 
 func shared(version func() string, withAgent bool) sharedCluster {
-	return sync.OnceValues(func() (*lab.Cluster, error) {
+	return sync.OnceValues(func() (*cluster.Cluster, error) {
 		ctx := context.Background()
-		release, err := lab.FindRelease(ctx, version(), os.Stdout)
+		release, err := install.FindRelease(ctx, version(), os.Stdout)
 		if err != nil {
 			return nil, err
 		}
 		release.JSONLogs = *jsonLogs && release.Version == currentVersion()
-		cluster, err := lab.Start(ctx, release, io.Discard)
+		k8s, err := cluster.Start(ctx, release, io.Discard)
 		if err != nil {
 			return nil, err
 		}
 		started.Lock()
-		started.clusters = append(started.clusters, cluster)
+		started.clusters = append(started.clusters, k8s)
 		started.Unlock()
 		if withAgent {
-			err = cluster.InstallAgent(ctx, agentBinary, manifest)
+			err = k8s.InstallAgent(ctx, agentBinary, manifest)
 		}
-		return cluster, err
+		return k8s, err
 	})
 }
 
@@ -89,7 +91,7 @@ func TestMain(m *testing.M) {
 
 func run(m *testing.M) (err error) {
 	flag.Parse()
-	if err := lab.InstallPackages(context.Background(), os.Stdout); err != nil {
+	if err := install.Base(context.Background(), os.Stdout); err != nil {
 		return err
 	}
 	dir, err := os.MkdirTemp("", "nodesleuth-e2e-")
@@ -97,8 +99,8 @@ func run(m *testing.M) (err error) {
 		return err
 	}
 	defer func() {
-		for _, cluster := range started.clusters {
-			err = errors.Join(err, cluster.Close())
+		for _, k8s := range started.clusters {
+			err = errors.Join(err, k8s.Close())
 		}
 		err = errors.Join(err, os.RemoveAll(dir))
 	}()
@@ -121,7 +123,7 @@ func onEachVersion(t *testing.T, test func(*testing.T, sharedCluster)) {
 		return
 	}
 	t.Run(oldVersion, func(t *testing.T) {
-		leaveOutIf(t, lab.Release{Version: oldVersion, Minor: 17}.Runnable())
+		leaveOutIf(t, install.Release{Version: oldVersion, Minor: 17}.Runnable())
 		test(t, old)
 	})
 }

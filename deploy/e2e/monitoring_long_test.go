@@ -17,7 +17,9 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/prometheus"
 )
 
 const agentsMetrics = "127.0.0.1:20262"
@@ -26,19 +28,19 @@ const agentsMetrics = "127.0.0.1:20262"
 func TestAnOutagePagesAndLeavesTheAgentAlive(t *testing.T) {
 	const reason = diagnose.APIServerConnectTimeout
 	n, ctx := newWorker(t, bare, "watched"), t.Context()
-	must(t, lab.InstallPrometheus(ctx, os.Stdout))
+	must(t, prometheus.Install(ctx, os.Stdout))
 	// Without SYSLOG, the dashboard has a failing probe to show.
 	n.spawnAgent(slices.Concat([]string{"setpriv", "--bounding-set=-all,+sys_ptrace,+bpf,+perfmon,+dac_read_search"}, n.agentArgs("watched", "system:masters"))...)
 	n.awaitHealthy()
 	rules, err := filepath.Abs("../monitoring/alerts.yaml")
 	must(t, err)
-	prometheus, err := n.StartPrometheus(ctx, agentsMetrics, rules)
+	server, err := prometheus.Start(ctx, n.Worker, agentsMetrics, rules)
 	must(t, err)
 	awaitSeries := func(expressions ...string) {
 		t.Helper()
 		for _, expression := range expressions {
 			await(t, func(ctx context.Context) error {
-				samples, err := prometheus.Query(ctx, expression)
+				samples, err := server.Query(ctx, expression)
 				if err == nil && len(samples) == 0 {
 					return fmt.Errorf("no series for %s", expression)
 				}
@@ -48,14 +50,14 @@ func TestAnOutagePagesAndLeavesTheAgentAlive(t *testing.T) {
 	}
 	awaitSeries(`max(nodesleuth_findings) == 0`, `nodesleuth_reporting_up == 1`, `node_condition:nodesleuth_problem:max == 0`)
 
-	mend, err := n.CutOff(ctx)
+	undo, err := fault.CutOff(ctx, n.Worker)
 	must(t, err)
 	began := time.Now()
 	awaitSeries(`nodesleuth_condition{condition="APIServerProblem", status="true"} == 1`)
-	var alert lab.Alert
+	var alert prometheus.Alert
 	await(t, func(ctx context.Context) error {
 		must(t, n.ProbeLiveness(t.Context(), agentsMetrics))
-		alerts, err := alertsOf(ctx, prometheus)
+		alerts, err := alertsOf(ctx, server)
 		if len(alerts) != 1 || time.Since(began) < 200*time.Second {
 			return errors.Join(err, fmt.Errorf("the alerts are %+v", alerts))
 		}
@@ -71,19 +73,19 @@ func TestAnOutagePagesAndLeavesTheAgentAlive(t *testing.T) {
 		`nodesleuth_probe_lag_seconds{probe="pods"} > 60`,
 		`nodesleuth_probe_lag_seconds{probe="kubelet log"} < 60`,
 		`nodesleuth_api_requests_total{code="none"} > 0`,
-		`nodesleuth_apiserver_retransmits_total{address="`+lab.LoadBalancer+`"} > 0`,
-		`nodesleuth_apiserver_connects_total{address="`+lab.LoadBalancer+`", origin="host", outcome="timeout"} > 0`,
-		`nodesleuth_apiserver_connects_total{address="`+lab.LoadBalancer+`", origin="agent", outcome="timeout"} > 0`,
+		`nodesleuth_apiserver_retransmits_total{address="`+cluster.LoadBalancer+`"} > 0`,
+		`nodesleuth_apiserver_connects_total{address="`+cluster.LoadBalancer+`", origin="host", outcome="timeout"} > 0`,
+		`nodesleuth_apiserver_connects_total{address="`+cluster.LoadBalancer+`", origin="agent", outcome="timeout"} > 0`,
 	)
 	awaitSeries(dashboardQueries(t)...)
-	awaitSeries(selectorsOfRules(t, prometheus)...)
+	awaitSeries(selectorsOfRules(t, server)...)
 
-	must(t, mend(ctx))
+	must(t, undo(ctx))
 	awaitSeries(`nodesleuth_reporting_up == 1`, `absent(ALERTS)`, `nodesleuth_apiserver_connect_duration_seconds_sum > 0`)
 }
 
-func alertsOf(ctx context.Context, prometheus lab.Prometheus) (alerts []lab.Alert, err error) {
-	rules, err := prometheus.Rules(ctx)
+func alertsOf(ctx context.Context, server prometheus.Server) (alerts []prometheus.Alert, err error) {
+	rules, err := server.Rules(ctx)
 	for _, rule := range rules {
 		alerts = append(alerts, rule.Alerts...)
 	}
@@ -116,9 +118,9 @@ func dashboardQueries(t *testing.T) (queries []string) {
 }
 
 // selectorsOfRules requires that each rule has run, and returns what they read of the agent. The lab has no kube-state-metrics.
-func selectorsOfRules(t *testing.T, prometheus lab.Prometheus) (selectors []string) {
+func selectorsOfRules(t *testing.T, server prometheus.Server) (selectors []string) {
 	t.Helper()
-	rules, err := prometheus.Rules(t.Context())
+	rules, err := server.Rules(t.Context())
 	must(t, err)
 	selector := regexp.MustCompile(`(?:^|[ (])((?:nodesleuth_\w+|up\b)(?:\{.*?\})?)`)
 	for _, rule := range rules {

@@ -8,7 +8,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/csi"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/fuse"
 )
 
 func (n *node) wantNeverTold(pod string, reason diagnose.Reason) {
@@ -21,28 +23,28 @@ func (n *node) wantNeverTold(pod string, reason diagnose.Reason) {
 }
 
 // tellsOfSlowOwnership leaves the pod "staged" waiting for an attacher that is at work.
-func (n *node) tellsOfSlowOwnership(driver *lab.CSIDriver) {
+func (n *node) tellsOfSlowOwnership(driver *csi.Driver) {
 	t, ctx := n.t, n.t.Context()
-	fuse, err := n.MountFUSE("/run/fuse/owned")
+	share, err := fuse.Mount(n.Host, "/run/fuse/owned")
 	must(t, err)
-	t.Cleanup(fuse.Mend)
-	fuse.Break(lab.FUSEFault{Hang: true, Chown: true})
-	claim, err := n.Claim(ctx, "owned", fuse.Source())
+	t.Cleanup(share.Repair)
+	share.Break(fuse.Fault{Hang: true, Chown: true})
+	claim, err := n.Claim(ctx, "owned", share.Source())
 	must(t, err)
 	owned := n.Pod("owned", claim)
 	owned.Spec.SecurityContext = &corev1.PodSecurityContext{FSGroup: new(int64(1234))}
 	driver.HangAttach(true)
-	must(t, n.cluster.Create(ctx, owned, n.Pod("staged", n.claimFrom(driver, "staged", lab.ClaimOptions{}))))
+	must(t, n.cluster.Create(ctx, owned, n.Pod("staged", n.claimFrom(driver, "staged", cluster.ClaimOptions{}))))
 	began := time.Now()
 
 	message := n.awaitEvent("Pod/owned", string(diagnose.VolumeOwnershipSlow)).Message
 	t.Logf("after %.0f s: %s", time.Since(began).Seconds(), message)
 	must(t, mentions(message, "pv-"+n.Name+"-owned", "fsGroup"))
 	n.wantNeverTold("staged", diagnose.VolumeNotAttached) // That is no finding for 2 minutes.
-	fuse.Mend()
+	share.Repair()
 }
 
-func (n *node) tellsOfAFailedStageAndThenOfNoDriver(driver *lab.CSIDriver) {
+func (n *node) tellsOfAFailedStageAndThenOfNoDriver(driver *csi.Driver) {
 	t := n.t
 	driver.FailStage("no such image")
 	driver.HangAttach(false)

@@ -21,14 +21,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 )
 
 // node is one test's worker, and every change that its Node's conditions have been through.
 type node struct {
-	*lab.Worker
+	*cluster.Worker
 	t       *testing.T
-	cluster *lab.Cluster
+	cluster *cluster.Cluster
 	// pluginRuns numbers the scenes that the plugin records.
 	pluginRuns atomic.Int32
 
@@ -51,21 +51,21 @@ var longest = []string{"lag", "survivor", "returning", "churn"}
 func newWorker(t *testing.T, in sharedCluster, name string) *node {
 	t.Helper()
 	t.Parallel()
-	cluster, err := in()
+	k8s, err := in()
 	must(t, err)
-	worker, err := func() (*lab.Worker, error) {
+	worker, err := func() (*cluster.Worker, error) {
 		if !slices.Contains(longest, name) {
 			starting <- struct{}{}
 			defer func() { <-starting }()
 		}
-		return cluster.AddWorker(t.Context(), name)
+		return k8s.AddWorker(t.Context(), name)
 	}()
 	must(t, err)
 	t.Cleanup(func() { must(t, worker.PowerOff()) }) // The others need the CPU.
-	n := &node{Worker: worker, t: t, cluster: cluster, history: map[diagnose.Condition][]string{}, latest: map[diagnose.Condition]corev1.NodeCondition{}}
-	feedOf(cluster)
+	n := &node{Worker: worker, t: t, cluster: k8s, history: map[diagnose.Condition][]string{}, latest: map[diagnose.Condition]corev1.NodeCondition{}}
+	feedOf(k8s)
 
-	stream, err := cluster.Stream(t.Context(), "/api/v1/nodes?watch=true&resourceVersion=0&fieldSelector=metadata.name="+name)
+	stream, err := k8s.Stream(t.Context(), "/api/v1/nodes?watch=true&resourceVersion=0&fieldSelector=metadata.name="+name)
 	must(t, err)
 	var watching sync.WaitGroup
 	watching.Go(func() { n.record(json.NewDecoder(stream)) })

@@ -9,16 +9,20 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
 )
 
 func TestAnOutageIsToldAfterwards(t *testing.T) {
 	const reason, outage = diagnose.APIServerConnectTimeout, 150 * time.Second
 	n, ctx := newNode(t, current, "outage"), t.Context()
 	began := time.Now()
-	mend, err := n.CutOff(ctx)
+	undo, err := fault.CutOff(ctx, n.Worker)
 	must(t, err)
 
 	// The kubelet restarts the container without the API. The new agent has neither its Node nor its pods.
@@ -31,7 +35,7 @@ func TestAnOutageIsToldAfterwards(t *testing.T) {
 		return mentions(log, noRouteLogged, `"found","reason":"`+string(reason))
 	})
 	mended := time.Now()
-	must(t, mend(ctx))
+	must(t, undo(ctx))
 
 	warning, resolved := n.awaitEvent("Node/outage", string(reason)), n.awaitEvent("Node/outage", "Resolved")
 	t.Logf("told %.0f s after the outage; found after %.0f s: %s %s",
@@ -53,12 +57,17 @@ func TestAnOutageIsToldAfterwards(t *testing.T) {
 
 func TestAFaultyProxyIsToldByItsCause(t *testing.T) {
 	n := newNode(t, current, "proxied")
-	proxy, err := n.OwnProxy(t.Context())
+	proxy, err := fault.OwnProxy(t.Context(), n.Worker)
 	must(t, err)
 	n.suffer(
-		outage{proxy.Throttle, diagnose.APIServerThrottling, []string{proxy.Address + " answers 429"}},
-		outage{proxy.ExpireCertificate, diagnose.APIServerCertificateInvalid, []string{proxy.Address + ", which expired at", "x509"}},
-		outage{proxy.Stall, diagnose.APIServerSlow, []string{proxy.Address + " takes connections but does not answer", " directly"}},
-		outage{proxy.DropCredentials, diagnose.KubeletUnauthorized, []string{"arrive without credentials"}},
+		outage{ofProxy(proxy.Throttle), diagnose.APIServerThrottling, []string{proxy.Address + " answers 429"}},
+		outage{ofProxy(proxy.ExpireCertificate), diagnose.APIServerCertificateInvalid, []string{proxy.Address + ", which expired at", "x509"}},
+		outage{ofProxy(proxy.Stall), diagnose.APIServerSlow, []string{proxy.Address + " takes connections but does not answer", " directly"}},
+		outage{ofProxy(proxy.DropCredentials), diagnose.KubeletUnauthorized, []string{"arrive without credentials"}},
 	)
+}
+
+// ofProxy adapts a fault of a proxy, which already knows its worker.
+func ofProxy(cause func(context.Context) (lab.Undo, error)) func(context.Context, *cluster.Worker) (lab.Undo, error) {
+	return func(ctx context.Context, _ *cluster.Worker) (lab.Undo, error) { return cause(ctx) }
 }

@@ -11,11 +11,13 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
 )
 
 // An outage is a fault, and what must be said of it.
 type outage struct {
-	cause  func(context.Context) (lab.Mend, error)
+	cause  func(context.Context, *cluster.Worker) (lab.Undo, error)
 	reason diagnose.Reason
 	says   []string
 }
@@ -26,10 +28,10 @@ func (n *node) suffer(outages ...outage) {
 	var reasons []diagnose.Reason
 	var events []string
 	for _, o := range outages {
-		mend, err := o.cause(n.t.Context())
+		undo, err := o.cause(n.t.Context(), n.Worker)
 		must(n.t, err)
 		n.awaitRaised(o.reason, time.Now(), o.says...)
-		must(n.t, mend(n.t.Context()))
+		must(n.t, undo(n.t.Context()))
 		n.awaitCleared(o.reason, time.Now())
 		reasons, events = append(reasons, o.reason), slices.Concat(events, n.toldOnce(o.reason))
 	}
@@ -40,19 +42,21 @@ func (n *node) suffer(outages ...outage) {
 func TestABrokenPathIsToldByItsCause(t *testing.T) {
 	n := newNode(t, current, "unreachable")
 	n.suffer(
-		outage{n.RefuseKubeletTraffic, diagnose.APIServerConnectionRefused, []string{"the load balancer at " + lab.LoadBalancer + " refuses", " directly", "from " + n.IP + " on eth0"}},
-		outage{n.RemoveRoute, diagnose.APIServerNoRoute, []string{"no route to the load balancer at " + lab.LoadBalancer}},
-		outage{n.MisnameAPIServer, diagnose.APIServerDNSFailure, []string{"cannot resolve", "lookup apiserver.invalid"}},
+		outage{fault.RefuseKubeletTraffic, diagnose.APIServerConnectionRefused, []string{"the load balancer at " + cluster.LoadBalancer + " refuses", " directly", "from " + n.IP + " on eth0"}},
+		outage{fault.RemoveRoute, diagnose.APIServerNoRoute, []string{"no route to the load balancer at " + cluster.LoadBalancer}},
+		outage{fault.MisnameAPIServer, diagnose.APIServerDNSFailure, []string{"cannot resolve", "lookup apiserver.invalid"}},
 	)
 }
 
 func TestAKubeletAtFaultIsToldByItsCause(t *testing.T) {
 	n := newNode(t, current, "unwelcome")
-	borrow := func(ctx context.Context) (lab.Mend, error) { return n.BorrowCertificate(ctx, "renamed") }
+	borrow := func(ctx context.Context, w *cluster.Worker) (lab.Undo, error) {
+		return fault.BorrowCertificate(ctx, w, "renamed")
+	}
 	n.suffer(
-		outage{n.ExpireKubeletCertificate, diagnose.KubeletUnauthorized, []string{"system:node:unwelcome.pem expired at"}},
+		outage{fault.ExpireKubeletCertificate, diagnose.KubeletUnauthorized, []string{"system:node:unwelcome.pem expired at"}},
 		outage{borrow, diagnose.KubeletForbidden, []string{`those of "system:node:renamed" and this node needs "system:node:unwelcome"`}},
-		outage{n.ForgetKubeletConnection, diagnose.APIServerConnectionLost, []string{"new connections to the load balancer", "the kubelet's own is dead"}},
+		outage{fault.ForgetKubeletConnection, diagnose.APIServerConnectionLost, []string{"new connections to the load balancer", "the kubelet's own is dead"}},
 	)
 }
 
@@ -63,39 +67,39 @@ func TestConnectsThatHangGiveEvents(t *testing.T) {
 	onNode := "Node/" + n.Name
 	_, err := n.cluster.SecondAPIServer(ctx)
 	must(t, err)
-	client, err := n.KeepConnecting(lab.LoadBalancer)
+	client, err := fault.KeepConnecting(n.Worker, cluster.LoadBalancer)
 	must(t, err)
 
 	// The near miss. By the time the pod has its Event, the Node would have had one.
-	must(t, n.MoveFloatingIP(ctx, 3*time.Second))
-	must(t, n.StartWalledPod(ctx, "walled"))
+	must(t, fault.MoveFloatingIP(ctx, n.Worker, 3*time.Second))
+	must(t, fault.StartWalledPod(ctx, n.Worker, "walled"))
 	message := n.awaitEvent("Pod/walled", reason).Message
 	t.Log(message)
-	must(t, mentions(message, "from inside this pod", "the Service IP "+lab.ServiceAddress+" hung", `"busybox" (pid `, "NetworkPolicy"))
+	must(t, mentions(message, "from inside this pod", "the Service IP "+cluster.ServiceAddress+" hung", `"busybox" (pid `, "NetworkPolicy"))
 	n.wantEvents("Pod/walled " + reason)
 	n.deletePods("walled")
 	must(t, n.cluster.AwaitGone(ctx, n.Name, "walled"))
 
-	watcher, err := n.Spawn("check", agentBinary, "check", "--watch", "--apiserver", lab.LoadBalancer)
+	watcher, err := n.Spawn("check", agentBinary, "check", "--watch", "--apiserver", cluster.LoadBalancer)
 	must(t, err)
-	mend, err := n.DropHalfOfNewFlows(ctx)
+	undo, err := fault.DropHalfOfNewFlows(ctx, n.Worker)
 	must(t, err)
 	began := time.Now()
 	message = n.awaitEvent(onNode, reason).Message
 	t.Logf("Event after %.0f s: %s", time.Since(began).Seconds(), message)
-	must(t, mentions(message, " connects to the load balancer at "+lab.LoadBalancer+" hung, for up to ", `"busybox" (pid `, "from "+n.IP+" on eth0, with no gateway"))
-	awaitOutput(t, watcher, `"busybox" (pid `, "-> "+lab.LoadBalancer+" on eth0", "timed out after")
+	must(t, mentions(message, " connects to the load balancer at "+cluster.LoadBalancer+" hung, for up to ", `"busybox" (pid `, "from "+n.IP+" on eth0, with no gateway"))
+	awaitOutput(t, watcher, `"busybox" (pid `, "-> "+cluster.LoadBalancer+" on eth0", "timed out after")
 	if status := statusOf(watcher.Stop(syscall.SIGINT)); status != 1 {
 		t.Errorf("check --watch exited with %d", status)
 	}
-	t.Logf("$ nodesleuth check --watch --apiserver %s\n%s", lab.LoadBalancer, watcher.Output())
-	must(t, mend(ctx))
+	t.Logf("$ nodesleuth check --watch --apiserver %s\n%s", cluster.LoadBalancer, watcher.Output())
+	must(t, undo(ctx))
 	_ = client.Stop(syscall.SIGKILL)
 	ended := time.Now()
 
-	lost, mend, err := n.LoseOneEndpoint(ctx)
+	lost, undo, err := fault.LoseOneEndpoint(ctx, n.Worker)
 	must(t, err)
-	client, err = n.KeepConnecting(lab.ServiceAddress)
+	client, err = fault.KeepConnecting(n.Worker, cluster.ServiceAddress)
 	must(t, err)
 	await(t, func(ctx context.Context) error {
 		events, _ := n.events(ctx)
@@ -106,7 +110,7 @@ func TestConnectsThatHangGiveEvents(t *testing.T) {
 		return mentions(message, "1 of 2 apiservers ("+lost+") is unreachable from this node")
 	})
 	t.Log(message)
-	must(t, mend(ctx))
+	must(t, undo(ctx))
 	_ = client.Stop(syscall.SIGKILL)
 
 	n.awaitEvent(onNode, "Resolved")

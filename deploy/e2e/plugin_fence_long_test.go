@@ -18,7 +18,10 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/ceph"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/host"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/vm"
 )
 
 // printed gives the command of the plugin's output that starts so.
@@ -31,9 +34,9 @@ func printed(t *testing.T, output, start string) string {
 	return command
 }
 
-func (n *node) paste(host *lab.Host, command string) {
+func (n *node) paste(h *host.Host, command string) {
 	n.t.Helper()
-	_, err := host.Run(n.t.Context(), "sh", "-ec", command)
+	_, err := h.Run(n.t.Context(), "sh", "-ec", command)
 	must(n.t, err)
 }
 
@@ -52,7 +55,7 @@ func (n *node) awaitNotReady() {
 func TestAMachineThatRunsIsNotFenced(t *testing.T) {
 	n := newNode(t, current, "alive")
 	driver := n.startDriver()
-	n.startPods(n.Pod("db", n.claimFrom(driver, "db", lab.ClaimOptions{})), n.Pod("left", n.claimFrom(driver, "left", lab.ClaimOptions{})))
+	n.startPods(n.Pod("db", n.claimFrom(driver, "db", cluster.ClaimOptions{})), n.Pod("left", n.claimFrom(driver, "left", cluster.ClaimOptions{})))
 	driver.StopAttacher()
 	n.deletePods("left")
 	n.awaitDetaching("pv-alive-left")
@@ -73,9 +76,9 @@ func TestASilentMachineIsFenced(t *testing.T) {
 	n, ctx := newNode(t, current, "fenced"), t.Context()
 	driver := n.startDriver()
 	// The taint evicts only the first.
-	stays := n.Pod("stays", n.claimFrom(driver, "stays", lab.ClaimOptions{}))
+	stays := n.Pod("stays", n.claimFrom(driver, "stays", cluster.ClaimOptions{}))
 	stays.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
-	n.startPods(n.Pod("db", n.claimFrom(driver, "db", lab.ClaimOptions{})), stays)
+	n.startPods(n.Pod("db", n.claimFrom(driver, "db", cluster.ClaimOptions{})), stays)
 	n.awaitVerdict("pv-fenced-db", n.Name, api.InUse)
 	driver.StopAttacher()
 	must(t, n.PowerOff())
@@ -99,17 +102,17 @@ func TestASilentMachineIsFenced(t *testing.T) {
 
 // The dead nodes are only objects, with what an agent would have left on them. TestCeph shows that it does.
 func TestTheCephFenceIsOneThatCephTakes(t *testing.T) {
-	leaveOutIf(t, lab.GuestRunnable())
+	leaveOutIf(t, vm.Runnable())
 	n, ctx := newWorker(t, current, "blocklist"), t.Context()
 	_, err := installCeph()
 	must(t, err)
-	ceph, err := n.cluster.AddCeph(ctx, "blocklist-storage")
+	storage, err := ceph.Start(ctx, n.cluster, "blocklist-storage")
 	must(t, err)
-	t.Cleanup(ceph.Stop)
-	must(t, ceph.CreateImage(ctx, "db"))
+	t.Cleanup(storage.Stop)
+	must(t, storage.CreateImage(ctx, "db"))
 	claim, err := n.ClaimWith(ctx, "db", corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{
-		Driver: "blocklist.rbd.csi.ceph.com", VolumeHandle: "db", VolumeAttributes: map[string]string{"pool": lab.CephPool, "staticVolume": "true"},
-	}}, lab.ClaimOptions{})
+		Driver: "blocklist.rbd.csi.ceph.com", VolumeHandle: "db", VolumeAttributes: map[string]string{"pool": ceph.Pool, "staticVolume": "true"},
+	}}, cluster.ClaimOptions{})
 	must(t, err)
 	ask := func(name string, address netip.Addr) string {
 		dead := &corev1.Node{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Node"}, ObjectMeta: metav1.ObjectMeta{Name: name}}
@@ -124,18 +127,18 @@ func TestTheCephFenceIsOneThatCephTakes(t *testing.T) {
 	}
 
 	out := ask("blocklist-unknown", netip.Addr{})
-	n.paste(ceph.Host, printed(t, out, "rbd status"))
+	n.paste(storage.Host, printed(t, out, "rbd status"))
 	if strings.Contains(out, "198.51.100.1") {
 		t.Error("the Node's own address is given")
 	}
 	// The second is that of the host on which the tools run, which can then do nothing with the image.
-	for name, address := range map[string]string{"blocklist-v6": "2001:db8::7", "blocklist-v4": ceph.IP} {
-		n.paste(ceph.Host, printed(t, ask(name, netip.MustParseAddr(address)), "ceph osd blocklist add"))
+	for name, address := range map[string]string{"blocklist-v6": "2001:db8::7", "blocklist-v4": storage.IP} {
+		n.paste(storage.Host, printed(t, ask(name, netip.MustParseAddr(address)), "ceph osd blocklist add"))
 	}
-	entries, err := ceph.Host.Run(ctx, "ceph", "osd", "blocklist", "ls")
-	must(t, errors.Join(err, mentions(entries, "[2001:db8::7]:0/0 ", ceph.IP+":0/0 ")))
+	entries, err := storage.Host.Run(ctx, "ceph", "osd", "blocklist", "ls")
+	must(t, errors.Join(err, mentions(entries, "[2001:db8::7]:0/0 ", storage.IP+":0/0 ")))
 	await(t, func(ctx context.Context) error {
-		_, err := ceph.Host.Run(ctx, "rbd", "info", lab.CephPool+"/db")
+		_, err := storage.Host.Run(ctx, "rbd", "info", ceph.Pool+"/db")
 		return mentions(fmt.Sprint(err), "(108)")
 	})
 }

@@ -13,14 +13,15 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
 )
 
 // impatient is for a command that asks a node which cannot answer.
 const impatient = "--agent-timeout=5s"
 
 // neverReleasesAWriter follows a node that is cut off, until nothing in the API says that it uses its volume.
-func (n *node) neverReleasesAWriter(cutOff *lab.Worker) {
+func (n *node) neverReleasesAWriter(cutOff *cluster.Worker) {
 	t, ctx := n.t, n.t.Context()
 	const volume = "pv-casualty-db"
 	await(t, func(ctx context.Context) error { return cutOff.Expect(ctx, corev1.NodeReady, corev1.ConditionUnknown) })
@@ -42,7 +43,7 @@ func (n *node) neverReleasesAWriter(cutOff *lab.Worker) {
 	must(t, mentions(n.sleuth(1, "volume", volume, impatient), "Verdict on casualty: UNKNOWN", "A forced detach is pending", "Reviving the attacher lets that through",
 		"external-attacher/survivor-csi-invalid", "a single replica and no disruption budget", "Power casualty off", next))
 
-	must(t, cutOff.ForgetVolumes(ctx))
+	must(t, fault.ForgetVolumes(ctx, cutOff))
 	n.awaitDetaching(volume)
 	must(t, mentions(n.sleuth(1, "volume", "db", "--namespace=casualty", impatient), "Verdict on casualty: UNKNOWN", "already asked to detach", "detaching for"))
 	rows := func(ctx context.Context) (string, error) {
@@ -107,7 +108,7 @@ const ebsVolume = "vol-0a1b2c3d4e5f67890"
 func (n *node) explainsAStrandedPod(class string) {
 	t, ctx := n.t, n.t.Context()
 	source := corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: "ebs.csi.aws.com", VolumeHandle: ebsVolume}}
-	claim, err := n.ClaimWith(ctx, "stranded", source, lab.ClaimOptions{Affinity: lab.Affinity(corev1.LabelTopologyZone, "eu-1c"), StorageClass: class})
+	claim, err := n.ClaimWith(ctx, "stranded", source, cluster.ClaimOptions{Affinity: cluster.Affinity(corev1.LabelTopologyZone, "eu-1c"), StorageClass: class})
 	must(t, err)
 	pod := n.Pod("stranded", claim)
 	pod.Spec.NodeName = ""

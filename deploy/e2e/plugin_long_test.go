@@ -8,19 +8,20 @@ import (
 	"testing"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/install"
 )
 
 // It runs on the oldest version, whose APIs and port-forward differ most. The incidents' tests cover the current one.
 func TestPluginVerdicts(t *testing.T) {
-	cluster := current
+	k8s := current
 	if *alsoOld {
-		leaveOutIf(t, lab.Release{Version: oldVersion, Minor: 17}.Runnable())
-		cluster = old
+		leaveOutIf(t, install.Release{Version: oldVersion, Minor: 17}.Runnable())
+		k8s = old
 	}
-	n, ctx := newNode(t, cluster, "verdicts"), t.Context()
+	n, ctx := newNode(t, k8s, "verdicts"), t.Context()
 	driver := n.startDriver()
-	n.startPods(n.Pod("lazy", n.claimFrom(driver, "lazy", lab.ClaimOptions{})), n.BlockPod("raw", n.claimFrom(driver, "raw", lab.ClaimOptions{Block: true})))
+	n.startPods(n.Pod("lazy", n.claimFrom(driver, "lazy", cluster.ClaimOptions{})), n.BlockPod("raw", n.claimFrom(driver, "raw", cluster.ClaimOptions{Block: true})))
 	const lazy, raw = "pv-verdicts-lazy", "pv-verdicts-raw"
 	n.awaitVerdict(lazy, n.Name, api.InUse, "verdicts/lazy")
 	n.awaitVerdict(raw, n.Name, api.InUse, "verdicts/raw")

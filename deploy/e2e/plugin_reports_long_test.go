@@ -12,7 +12,9 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/fuse"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/loop"
 )
 
 // awaitReported waits until the plugin has a finding of the reason on this node, about the pod.
@@ -34,18 +36,18 @@ func (n *node) awaitReported(reason diagnose.Reason, pod string, args ...string)
 func TestTheVolumeCommandsTellWhatTheAgentsReport(t *testing.T) {
 	n, ctx := newNode(t, current, "reports"), t.Context()
 	driver := n.startDriver()
-	dirs := n.startPods(n.Pod("busy", n.claimFrom(driver, "busy", lab.ClaimOptions{})), n.Pod("well", n.claimFrom(driver, "well", lab.ClaimOptions{})))
+	dirs := n.startPods(n.Pod("busy", n.claimFrom(driver, "busy", cluster.ClaimOptions{})), n.Pod("well", n.claimFrom(driver, "well", cluster.ClaimOptions{})))
 	_, storage := n.startWriting("hung")
 
 	// The kubelet runs fsck before it mounts, and logs nothing while it waits for it.
 	_, err := n.Run(ctx, "sh", "-ec", `printf '#!/bin/sh\nexec sleep 1000\n' >/run/fsck; chmod +x /run/fsck; mount --bind /run/fsck /sbin/fsck`)
 	must(t, err)
-	disk, err := n.NewDisk(ctx, "silent")
+	disk, err := loop.NewDisk(ctx, n.Host, "silent")
 	must(t, err)
 	n.createOnClaim("silent", disk.Source())
 	n.hold("backup", "exec 3>"+dirs["busy"]+"/volumes/kubernetes.io~csi/pv-reports-busy/mount/file")
 	n.deletePods("busy")
-	storage.Break(lab.FUSEFault{Hang: true})
+	storage.Break(fuse.Fault{Hang: true})
 
 	// This user may not ask the agents, and has only what they have told the API.
 	reader := n.newReader(n.Name+"-reader", pluginResources, "")

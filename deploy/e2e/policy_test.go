@@ -20,7 +20,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/signing"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 )
 
 // attempt is a write, and the words of its refusal. With none, it must be allowed.
@@ -83,13 +83,13 @@ func TestThePolicyConfinesAnAgentsToken(t *testing.T) {
 func TestTheScriptPicksTheLabsManifest(t *testing.T) {
 	onEachVersion(t, func(t *testing.T, in sharedCluster) {
 		t.Parallel()
-		cluster, err := in()
+		k8s, err := in()
 		must(t, err)
 		script, err := filepath.Abs("../manifest.sh")
 		must(t, err)
-		got, err := cluster.Control.Run(t.Context(), script, "registry.invalid/nodesleuth:dev")
+		got, err := k8s.Control.Run(t.Context(), script, "registry.invalid/nodesleuth:dev")
 		must(t, err)
-		want, err := os.ReadFile(lab.ManifestFor(manifest, int(minorOf(t, path.Base(t.Name())))))
+		want, err := os.ReadFile(cluster.ManifestFor(manifest, int(minorOf(t, path.Base(t.Name())))))
 		must(t, err)
 		if diff := cmp.Diff(string(want), got); diff != "" {
 			t.Error(diff)

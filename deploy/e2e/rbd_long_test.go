@@ -7,22 +7,24 @@ import (
 	"testing"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/ceph"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/install"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/vm"
 )
 
 // The oldest kubelet has the in-tree plugin, which asks real Ceph for watchers before it maps.
 func TestRBDImageInUse(t *testing.T) {
 	const reason = diagnose.RBDImageInUse
-	leaveOutIf(t, errors.Join(lab.GuestRunnable(), lab.Release{Version: oldVersion, Minor: 17}.Runnable()))
+	leaveOutIf(t, errors.Join(vm.Runnable(), install.Release{Version: oldVersion, Minor: 17}.Runnable()))
 	n, ctx := newNode(t, old, "watched"), t.Context()
 	_, err := installCeph()
 	must(t, err)
-	ceph, err := n.cluster.AddCeph(ctx, "watched-storage")
+	storage, err := ceph.Start(ctx, n.cluster, "watched-storage")
 	must(t, err)
-	t.Cleanup(ceph.Stop)
-	must(t, ceph.CreateImage(ctx, "db"))
-	must(t, ceph.Watch(ctx, "db"))
-	source, err := ceph.InTreeSource(ctx, n.Worker, "db")
+	t.Cleanup(storage.Stop)
+	must(t, storage.CreateImage(ctx, "db"))
+	must(t, storage.Watch(ctx, "db"))
+	source, err := storage.InTreeSource(ctx, n.Worker, "db")
 	must(t, err)
 	n.createOnClaim("db", source)
 

@@ -13,11 +13,11 @@ import (
 	"golang.org/x/tools/txtar"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/loop"
 )
 
 // replayRBD puts a recording of sysfs in dir, with rbd0 given the number of the disk that stands in for it.
-func replayRBD(t *testing.T, dir, recording string, disk lab.Disk) {
+func replayRBD(t *testing.T, dir, recording string, disk loop.Disk) {
 	t.Helper()
 	archive, err := txtar.ParseFile("../../probes/rbd/testdata/" + recording + ".txtar")
 	must(t, err)

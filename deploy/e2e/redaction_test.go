@@ -10,7 +10,9 @@ import (
 	"testing"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/csi"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/loop"
 )
 
 const (
@@ -55,15 +57,15 @@ func (n *node) awaitLeakInEvents(pod, reason string) {
 }
 
 // failWithPasswords gives the pod db a mount option that ext4 refuses, and the pod staged a driver that prints its arguments.
-func (n *node) failWithPasswords() *lab.CSIDriver {
+func (n *node) failWithPasswords() *csi.Driver {
 	t, ctx := n.t, n.t.Context()
-	disk, err := n.NewDisk(ctx, "db")
+	disk, err := loop.NewDisk(ctx, n.Host, "db")
 	must(t, err)
 	claim, err := n.Claim(ctx, "db", disk.Source(), "password="+awkwardSecret)
 	must(t, err)
 	driver := n.startDriver()
 	driver.FailStage(terminalOrders + `["mounter","--sesame","` + awkwardSecret + `","--bucket","b1"] failed: no such bucket`)
-	must(t, n.cluster.Create(ctx, n.Pod("db", claim), n.Pod("staged", n.claimFrom(driver, "staged", lab.ClaimOptions{}))))
+	must(t, n.cluster.Create(ctx, n.Pod("db", claim), n.Pod("staged", n.claimFrom(driver, "staged", cluster.ClaimOptions{}))))
 	n.awaitLeakInEvents("db", "FailedMount")
 	n.awaitLeakInEvents("staged", "FailedMount")
 	return driver
@@ -77,7 +79,7 @@ func TestThePluginRedactsWhatKubernetesSays(t *testing.T) {
 	n.wantPluginRedacts("pod staged", "FailedMount", "--sesame", "REDACTED", "b1", "no such bucket")
 
 	driver.FailAttach("accountKey(" + awkwardSecret + ") is refused" + terminalOrders)
-	must(t, n.cluster.Create(t.Context(), n.Pod("unattached", n.claimFrom(driver, "unattached", lab.ClaimOptions{}))))
+	must(t, n.cluster.Create(t.Context(), n.Pod("unattached", n.claimFrom(driver, "unattached", cluster.ClaimOptions{}))))
 	n.awaitLeakInEvents("unattached", "FailedAttachVolume")
 	n.wantPluginRedacts("pod unattached", "accountKey(REDACTED) is refused")
 	n.wantPluginRedacts("volume pvc/unattached", "accountKey(REDACTED) is refused")

@@ -16,6 +16,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
 )
 
 const (
@@ -62,7 +63,7 @@ func (n *node) repeat(period time.Duration, do func(context.Context)) (stop func
 // keepKillingSandboxes ends every sandbox each 20 s, the agent's too.
 func (n *node) keepKillingSandboxes() (began time.Time, stop func()) {
 	return time.Now(), n.repeat(killPeriod, func(ctx context.Context) {
-		_ = n.KillSandboxes(ctx) // None may be running.
+		_ = fault.KillSandboxes(ctx, n.Worker) // None may be running.
 	})
 }
 
@@ -112,7 +113,7 @@ func TestChurnThatLeavesTheAgentSecondsToRun(t *testing.T) {
 			seen = time.Now()
 		} else if time.Since(seen) >= briefRunTime-time.Second {
 			_, _ = n.Run(ctx, "sh", "-c", "kill -KILL "+agents) // It may have ended since.
-			_ = n.KillSandboxes(ctx)
+			_ = fault.KillSandboxes(ctx, n.Worker)
 		}
 	})
 	n.awaitChurn(began)
@@ -122,7 +123,7 @@ func TestChurnWhereTheAgentCannotRun(t *testing.T) {
 	const reason = diagnose.PodSandboxChurn
 	n := newNode(t, current, "unwatched")
 	n.startServers(serveForever, "db", "cache")
-	must(t, n.RemoveAgentImage(t.Context()))
+	must(t, fault.RemoveAgentImage(t.Context(), n.Worker))
 	began, _ := n.keepKillingSandboxes()
 
 	await(t, func(context.Context) error {

@@ -11,13 +11,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
 )
 
 // It stays frozen until the kubelet blames PLEG too, which must remain a symptom.
 func TestFrozenRuntime(t *testing.T) {
 	const reason = diagnose.ContainerRuntimeUnavailable
 	n, ctx := newNode(t, current, "frozen"), t.Context()
-	mend, err := n.FreezeContainerd()
+	undo, err := fault.FreezeContainerd(n.Worker)
 	must(t, err)
 	n.awaitRaised(reason, time.Now(), "does not answer")
 	await(t, func(ctx context.Context) error {
@@ -25,7 +26,7 @@ func TestFrozenRuntime(t *testing.T) {
 		return errors.Join(err, mentions(ready.Message, "PLEG is not healthy"))
 	})
 
-	must(t, mend(ctx))
+	must(t, undo(ctx))
 	n.awaitCleared(reason, time.Now())
 	n.wantHistory(reason)
 	n.wantEvents(n.toldOnce(reason)...)
@@ -34,11 +35,11 @@ func TestFrozenRuntime(t *testing.T) {
 func TestPLEGUnhealthy(t *testing.T) {
 	const reason = diagnose.PLEGUnhealthy
 	n, ctx := newNode(t, current, "pleg"), t.Context()
-	mend, err := n.FailRelists(ctx)
+	undo, err := fault.FailRelists(ctx, n.Worker)
 	must(t, err)
 	n.awaitRaised(reason, time.Now(), "has not been able to list", "503")
 
-	must(t, mend(ctx))
+	must(t, undo(ctx))
 	n.awaitCleared(reason, time.Now())
 	n.wantHistory(reason)
 	n.wantEvents(n.toldOnce(reason)...)
@@ -47,12 +48,12 @@ func TestPLEGUnhealthy(t *testing.T) {
 func TestCgroupDriverRefused(t *testing.T) {
 	const reason = diagnose.CgroupDriverMismatch
 	n, ctx := newNode(t, current, "drivers"), t.Context()
-	mend, err := n.SwitchCgroupDriver()
+	undo, err := fault.SwitchCgroupDriver(n.Worker)
 	must(t, err)
 	must(t, n.cluster.Create(ctx, n.Pod("web", corev1.VolumeSource{})))
 	n.awaitRaised(reason, time.Now(), "refuses new sandboxes", "drivers/web", "expected cgroupsPath")
 
-	must(t, mend(ctx))
+	must(t, undo(ctx))
 	n.awaitCleared(reason, time.Now())
 	must(t, n.cluster.AwaitRunning(ctx, n.Name, "web"))
 	n.wantHistory(reason)
@@ -65,12 +66,12 @@ func TestContainerRuntimeUnavailable(t *testing.T) {
 	n.startOnDisk("leaving")
 
 	// The near miss: a restart.
-	mend, err := n.StopContainerd()
+	undo, err := fault.StopContainerd(n.Worker)
 	must(t, err)
-	must(t, mend(ctx))
+	must(t, undo(ctx))
 	n.wantOnlyCanaries("canary")
 
-	mend, err = n.StopContainerd()
+	undo, err = fault.StopContainerd(n.Worker)
 	must(t, err)
 	began := time.Now()
 	settings, volume := n.ConfigMap("settings")
@@ -79,7 +80,7 @@ func TestContainerRuntimeUnavailable(t *testing.T) {
 	n.awaitRaised(reason, began, "nothing listens on /run/containerd/containerd.sock", "noruntime/arriving", "noruntime/leaving")
 	must(t, mentions(n.awaitEvent("Pod/leaving", string(reason)).Message, "this pod stays Terminating"))
 
-	must(t, mend(ctx))
+	must(t, undo(ctx))
 	n.awaitCleared(reason, time.Now())
 	must(t, n.cluster.AwaitRunning(ctx, n.Name, "arriving"))
 	must(t, n.cluster.AwaitGone(ctx, n.Name, "leaving"))
@@ -90,7 +91,7 @@ func TestContainerRuntimeUnavailable(t *testing.T) {
 func TestNetworkPluginNotReady(t *testing.T) {
 	const reason = diagnose.NetworkPluginNotReady
 	n, ctx := newNode(t, current, "nocni"), t.Context()
-	mend, err := n.RemoveCNIConfig(ctx)
+	undo, err := fault.RemoveCNIConfig(ctx, n.Worker)
 	must(t, err)
 	began := time.Now()
 	n.awaitStatus(diagnose.Condition(corev1.NodeReady), corev1.ConditionFalse)
@@ -102,7 +103,7 @@ func TestNetworkPluginNotReady(t *testing.T) {
 	must(t, n.cluster.AwaitRunning(ctx, n.Name, "on-host"))
 	n.killAgent(reason)
 
-	must(t, mend(ctx))
+	must(t, undo(ctx))
 	n.awaitCleared(reason, time.Now())
 	must(t, n.cluster.AwaitRunning(ctx, n.Name, "web"))
 	n.wantHistory(reason)

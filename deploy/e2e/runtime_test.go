@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
 )
 
 // script describes a pod that runs shell commands, and exits 0 on SIGTERM.
@@ -95,7 +96,7 @@ func TestPodSandboxChurn(t *testing.T) {
 	must(t, err)
 	victims := []*corev1.Pod{web, db, &agent}
 	killAll := func(round int32) time.Time {
-		must(t, n.KillSandboxes(ctx))
+		must(t, fault.KillSandboxes(ctx, n.Worker))
 		killed := time.Now()
 		for _, pod := range victims {
 			n.awaitContainer(pod, runningAfter(round))

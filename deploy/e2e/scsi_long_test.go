@@ -10,7 +10,8 @@ import (
 	"testing"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/vm"
 )
 
 // exportLUN has the kernel's target export a device to this same machine, and prints the SCSI disk that it becomes.
@@ -29,19 +30,19 @@ printf /dev/%%s $(ls $unit/block)`
 
 // Debian's kernel has SCSI and the LIO target, and its loop driver is a module.
 func TestVerdictsOnRealSCSIDisks(t *testing.T) {
-	leaveOutIf(t, lab.GuestRunnable())
+	leaveOutIf(t, vm.Runnable())
 	t.Parallel()
 	ctx := t.Context()
 	kernel, err := installCeph()
 	must(t, err)
-	cluster, err := bare()
+	k8s, err := bare()
 	must(t, err)
-	guest, err := cluster.AddGuest(ctx, "scsi", kernel)
+	guest, err := vm.Boot(ctx, k8s, "scsi", kernel)
 	must(t, err)
 	t.Cleanup(guest.Stop)
 	must(t, guest.LoadSCSI(ctx, kernel))
-	c := &cephNode{node: &node{Worker: guest.Worker, t: t, cluster: cluster}, guest: guest}
-	c.agent = strings.Join(append(c.agentArgs("scsi", "system:masters"), "--kubelet-apiserver", lab.LoadBalancer), " ")
+	c := &cephNode{node: &node{Worker: guest.Worker, t: t, cluster: k8s}, guest: guest}
+	c.agent = strings.Join(append(c.agentArgs("scsi", "system:masters"), "--kubelet-apiserver", cluster.LoadBalancer), " ")
 	c.inGuest("cp /bin/sleep /run/kubelet; mkdir -p /var/lib/kubelet/pods")
 	must(t, guest.Spawn(ctx, "kubelet", "/run/kubelet 100000")) // Without one, nothing is released.
 

@@ -12,19 +12,21 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/csi"
 )
 
 // podChurn keeps pods coming and going. They prefer a home, and go elsewhere while that is cordoned or not Ready.
 type podChurn struct {
-	cluster *lab.Cluster
-	driver  *lab.CSIDriver
+	cluster *cluster.Cluster
+	driver  *csi.Driver
 	// The pods are in the namespace of the first home.
-	homes []*lab.Worker
+	homes []*cluster.Worker
 	turns int
 }
 
 // describe gives a pod with the volume, and a ConfigMap and a Secret of its own.
-func (c *podChurn) describe(name string, home *lab.Worker, volume corev1.VolumeSource) (*corev1.Pod, []runtime.Object) {
+func (c *podChurn) describe(name string, home *cluster.Worker, volume corev1.VolumeSource) (*corev1.Pod, []runtime.Object) {
 	configMap, config := c.homes[0].ConfigMap(name)
 	secret := &corev1.Secret{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"}, ObjectMeta: configMap.ObjectMeta}
 	pod := c.homes[0].Pod(name, volume)
@@ -38,7 +40,7 @@ func (c *podChurn) describe(name string, home *lab.Worker, volume corev1.VolumeS
 	}
 	spec.NodeName, spec.NodeSelector = "", map[string]string{c.driver.Name: "installed"}
 	spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{
-		{Weight: 100, Preference: lab.Affinity(corev1.LabelHostname, home.Name).Required.NodeSelectorTerms[0]},
+		{Weight: 100, Preference: cluster.Affinity(corev1.LabelHostname, home.Name).Required.NodeSelectorTerms[0]},
 	}}}
 	return pod, []runtime.Object{configMap, secret}
 }
@@ -56,7 +58,7 @@ func (c *podChurn) startDatabases(n *node) {
 	n.t.Helper()
 	for i, home := range c.homes {
 		name := fmt.Sprint("db", i)
-		pod, objects := c.describe(name, home, n.claimFrom(c.driver, name, lab.ClaimOptions{}))
+		pod, objects := c.describe(name, home, n.claimFrom(c.driver, name, cluster.ClaimOptions{}))
 		labels := map[string]string{"app": name}
 		must(n.t, c.cluster.Create(n.t.Context(), append(objects, &appsv1.StatefulSet{
 			TypeMeta: metav1.TypeMeta{APIVersion: "apps/v1", Kind: "StatefulSet"}, ObjectMeta: pod.ObjectMeta,

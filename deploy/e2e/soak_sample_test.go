@@ -12,13 +12,13 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 )
 
 var goroutinesMetric = regexp.MustCompile(`(?m)^go_goroutines (\d+)$`)
 
 // sampleAgent counts anonymous memory only. The rest is the executable and the journal, which the kernel can drop.
-func sampleAgent(ctx context.Context, w *lab.Worker) (sample soakSample, err error) {
+func sampleAgent(ctx context.Context, w *cluster.Worker) (sample soakSample, err error) {
 	proc, err := procfs.NewFS(w.Root() + "/proc")
 	if err != nil {
 		return sample, err

@@ -15,6 +15,8 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
 )
 
 // soakSteps each leave the cluster healthy.
@@ -47,16 +49,16 @@ func (s *soak) failAMountAcrossRestarts(t *testing.T) {
 func (s *soak) cutThePathAfterARestart(t *testing.T) {
 	n := s.on(t, s.steady)
 	s.do(n, "restart the kubelet", n.RestartKubelet)
-	s.suffer(n, diagnose.APIServerConnectTimeout, n.DropKubeletTraffic, func() { s.do(n, "rotate the journal", n.RotateJournal) })
+	s.suffer(n, diagnose.APIServerConnectTimeout, fault.DropKubeletTraffic, func() { s.do(n, "rotate the journal", n.RotateJournal) })
 }
 
 func (s *soak) failADiskAndLoseTheNode(t *testing.T) {
 	const reason = diagnose.FilesystemReadOnly
 	n, name := s.on(t, s.restless), fmt.Sprint("disk-", s.round)
 	disk := n.startOnDisk(name)
-	s.suffer(n, reason, func(context.Context) (lab.Mend, error) { return s.podRemoval(n, name), disk.Fail() }, func() {
+	s.suffer(n, reason, func(context.Context, *cluster.Worker) (lab.Undo, error) { return s.podRemoval(n, name), disk.Fail() }, func() {
 		s.killAgent(n)
-		register, err := n.DeleteNode(t.Context())
+		register, err := fault.DeleteNode(t.Context(), n.Worker)
 		must(t, err)
 		s.do(n, "delete the Node, and register it again", register)
 
@@ -84,21 +86,21 @@ func (s *soak) drainToANewWorker(t *testing.T) {
 
 	agent, err := n.AwaitAgent(ctx)
 	must(t, err)
-	register, err := n.DeleteNode(ctx)
+	register, err := fault.DeleteNode(ctx, n.Worker)
 	must(t, err)
 	s.note(n.t, n.Name, "delete the Node")
 	must(t, s.cluster.AwaitGone(ctx, agent.Namespace, agent.Name))
 	s.do(n, "register it again", register)
 	s.awaitHealthy(n)
 
-	_, err = n.DeleteNode(ctx)
+	_, err = fault.DeleteNode(ctx, n.Worker)
 	must(t, errors.Join(err, n.PowerOff()))
 	s.note(n.t, n.Name, "leave")
 }
 
 func (s *soak) stopTheRuntime(t *testing.T) {
 	n := s.on(t, s.steady)
-	s.suffer(n, diagnose.ContainerRuntimeUnavailable, func(context.Context) (lab.Mend, error) { return n.StopContainerd() }, func() {
+	s.suffer(n, diagnose.ContainerRuntimeUnavailable, func(context.Context, *cluster.Worker) (lab.Undo, error) { return fault.StopContainerd(n.Worker) }, func() {
 		s.do(n, "rotate the journal", n.RotateJournal)
 	})
 }
@@ -107,7 +109,7 @@ func (s *soak) expireACertificate(t *testing.T) {
 	n := s.on(t, s.restless)
 	s.killAgent(n)
 	s.do(n, "restart journald and the kubelet", n.RestartJournald)
-	s.suffer(n, diagnose.KubeletUnauthorized, n.ExpireKubeletCertificate, func() { s.do(n, "rotate the journal", n.RotateJournal) })
+	s.suffer(n, diagnose.KubeletUnauthorized, fault.ExpireKubeletCertificate, func() { s.do(n, "rotate the journal", n.RotateJournal) })
 }
 
 func (s *soak) failAnAttachAcrossRestarts(t *testing.T) {
@@ -115,7 +117,7 @@ func (s *soak) failAnAttachAcrossRestarts(t *testing.T) {
 	for _, worker := range s.churn.homes {
 		s.do(s.on(t, worker), "restart the CSI driver", func(ctx context.Context) error { return s.churn.driver.StartOn(ctx, worker) })
 	}
-	claim := n.claimFrom(s.spare, name, lab.ClaimOptions{})
+	claim := n.claimFrom(s.spare, name, cluster.ClaimOptions{})
 	s.spare.FailAttach("the array does not answer")
 	s.restartAPIServer(t)
 	s.suffer(n, diagnose.VolumeNotAttached, s.podFault(n, n.Pod(name, claim)), func() { s.do(n, "restart the kubelet", n.RestartKubelet) })
@@ -128,13 +130,13 @@ func (s *soak) do(n *node, what string, action func(context.Context) error) {
 }
 
 // podFault creates a pod that cannot start.
-func (s *soak) podFault(n *node, pod *corev1.Pod) func(context.Context) (lab.Mend, error) {
-	return func(ctx context.Context) (lab.Mend, error) {
+func (s *soak) podFault(n *node, pod *corev1.Pod) func(context.Context, *cluster.Worker) (lab.Undo, error) {
+	return func(ctx context.Context, _ *cluster.Worker) (lab.Undo, error) {
 		return s.podRemoval(n, pod.Name), s.cluster.Create(ctx, pod)
 	}
 }
 
-func (s *soak) podRemoval(n *node, name string) lab.Mend {
+func (s *soak) podRemoval(n *node, name string) lab.Undo {
 	return func(ctx context.Context) error {
 		_, err := s.cluster.Kubectl(ctx, "delete", "pod", "--wait=false", "--namespace", n.Name, name)
 		return err
@@ -142,14 +144,14 @@ func (s *soak) podRemoval(n *node, name string) lab.Mend {
 }
 
 // suffer requires that a fault raises its Event and its condition, which outlasts what is done meanwhile, and that mending clears both.
-func (s *soak) suffer(n *node, reason diagnose.Reason, fault func(context.Context) (lab.Mend, error), meanwhile func()) {
+func (s *soak) suffer(n *node, reason diagnose.Reason, cause func(context.Context, *cluster.Worker) (lab.Undo, error), meanwhile func()) {
 	t, ctx, began := n.t, n.t.Context(), time.Now()
 	t.Helper()
 	defer func() {
 		s.causes = append(s.causes, soakCause{from: began, to: time.Now(), node: n.Name, reasons: []diagnose.Reason{reason}, isIncident: true})
 	}()
 	s.note(n.t, n.Name, "cause %s", reason)
-	mend, err := fault(ctx)
+	undo, err := cause(ctx, n.Worker)
 	must(t, err)
 	s.watch.awaitAlarm(n, reason, began)
 	s.note(n.t, n.Name, "raised after %.0f s", time.Since(began).Seconds())
@@ -159,7 +161,7 @@ func (s *soak) suffer(n *node, reason diagnose.Reason, fault func(context.Contex
 	}
 
 	mended := time.Now()
-	s.do(n, "mend it", mend)
+	s.do(n, "mend it", undo)
 	s.awaitHealthy(n)
 	s.note(n.t, n.Name, "cleared after %.0f s", time.Since(mended).Seconds())
 	await(t, func(ctx context.Context) error {

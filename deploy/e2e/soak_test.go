@@ -18,7 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/csi"
 )
 
 var soakLength = flag.Duration("soak", 30*time.Minute, "how long TestSoak repeats its steps; it takes each at least once")
@@ -27,12 +28,12 @@ const soakPace = 10 * time.Second
 
 // soak is a cluster of its own, and all that has been done to it.
 type soak struct {
-	cluster *lab.Cluster
+	cluster *cluster.Cluster
 	// The agent of steady lives the whole run, and is measured. That of restless is killed.
-	steady, restless *lab.Worker
+	steady, restless *cluster.Worker
 	churn            podChurn
 	// spare is a driver whose faults leave the churn alone.
-	spare *lab.CSIDriver
+	spare *csi.Driver
 	watch alarmWatch
 
 	began   time.Time
@@ -66,27 +67,27 @@ func TestSoak(t *testing.T) {
 }
 
 func startSoak(t *testing.T) *soak {
-	cluster, err := shared(currentVersion, true)()
+	k8s, err := shared(currentVersion, true)()
 	must(t, err)
-	s := &soak{cluster: cluster, watch: alarmWatch{cluster: cluster, nodes: map[types.UID]corev1.Node{}}}
+	s := &soak{cluster: k8s, watch: alarmWatch{cluster: k8s, nodes: map[types.UID]corev1.Node{}}}
 	var watching sync.WaitGroup
 	t.Cleanup(watching.Wait)
 	watching.Go(func() { wait.UntilWithContext(t.Context(), s.watch.followNodes, time.Second) })
 	watching.Go(func() { wait.UntilWithContext(t.Context(), s.watch.noteEvents, time.Second) })
 
-	s.churn.cluster = cluster
-	s.churn.driver, err = cluster.NewCSIDriver(t.Context(), "churn.csi.invalid")
+	s.churn.cluster = k8s
+	s.churn.driver, err = csi.NewDriver(t.Context(), k8s, "churn.csi.invalid")
 	must(t, err)
 	steady := s.addWorker(t, "steady")
 	s.steady, s.restless = steady.Worker, s.addWorker(t, "restless").Worker
 	s.spare = steady.startDriver()
-	s.churn.homes = []*lab.Worker{s.steady, s.restless}
+	s.churn.homes = []*cluster.Worker{s.steady, s.restless}
 	s.churn.startDatabases(steady)
 	return s
 }
 
 // on lends a worker the helpers of the other tests, but for those that need its history.
-func (s *soak) on(t *testing.T, worker *lab.Worker) *node {
+func (s *soak) on(t *testing.T, worker *cluster.Worker) *node {
 	return &node{Worker: worker, t: t, cluster: s.cluster}
 }
 

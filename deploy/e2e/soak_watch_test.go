@@ -15,12 +15,12 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 )
 
 // alarmWatch collects the alarms on every Node of a cluster, across restarts of its apiserver.
 type alarmWatch struct {
-	cluster *lab.Cluster
+	cluster *cluster.Cluster
 
 	mu     sync.Mutex
 	nodes  map[types.UID]corev1.Node

@@ -15,7 +15,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/host"
 )
 
 // The node's name is too long for a certificate's common name, by openssl's default.
@@ -40,12 +41,12 @@ func TestTheSystemdUnit(t *testing.T) {
 	share, _ := n.startOnFUSE("share")
 	n.hang(share)
 	must(t, mentions(n.awaitEvent("Pod/share", string(diagnose.MountHung)).Message, "gets no answer"))
-	share.Mend()
+	share.Repair()
 
-	mend, err := n.DropKubeletTraffic(ctx)
+	undo, err := fault.DropKubeletTraffic(ctx, n.Worker)
 	must(t, err)
 	n.awaitRaised(diagnose.APIServerConnectTimeout, time.Now(), `"kubelet" (pid `, "retransmitted")
-	must(t, mend(ctx))
+	must(t, undo(ctx))
 	n.awaitCleared(diagnose.APIServerConnectTimeout, time.Now())
 
 	log := n.unitLog()
@@ -73,12 +74,12 @@ func (n *node) installUnit() {
 
 	must(t, n.StartSystemd(ctx))
 	_, err = n.Run(ctx, "sh", "-ec", `install "$0" /usr/local/bin/; install -m 644 "$1" "$2"; mkdir -p /etc/nodesleuth`,
-		agentBinary, n.absolute("../systemd/nodesleuth.service"), lab.UnitDir)
+		agentBinary, n.absolute("../systemd/nodesleuth.service"), host.UnitDir)
 	must(t, err)
 	must(t, os.WriteFile(n.Root()+"/etc/nodesleuth/kubeconfig", []byte(kubeconfig), 0o600))
 
 	// It exits with 0 for a setting that it does not know, and only complains.
-	complaints, err := n.Run(ctx, "sh", "-c", `systemd-analyze verify "$0" 2>&1`, lab.UnitDir+"/nodesleuth.service")
+	complaints, err := n.Run(ctx, "sh", "-c", `systemd-analyze verify "$0" 2>&1`, host.UnitDir+"/nodesleuth.service")
 	if err != nil || strings.Contains(complaints, "nodesleuth") {
 		t.Errorf("systemd-analyze verify: %v: %s", err, complaints)
 	}

@@ -21,14 +21,14 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/signing"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 )
 
 func TestOnlyTheAgentCanReleaseAVolume(t *testing.T) {
 	const volume, otherPort = "pv-standin-db", api.DefaultPort + 10
 	n, ctx := newNode(t, current, "standin"), t.Context()
 	driver := n.startDriver()
-	n.startPods(n.Pod("db", n.claimFrom(driver, "db", lab.ClaimOptions{})))
+	n.startPods(n.Pod("db", n.claimFrom(driver, "db", cluster.ClaimOptions{})))
 	n.awaitVerdict(volume, n.Name, api.InUse)
 	n.deletePods("db")
 

@@ -13,7 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 )
 
 // startPods runs pods, and returns their directories on the node by name.
@@ -60,10 +60,10 @@ func TestVolumeUnmountStuck(t *testing.T) {
 	n, ctx := newNode(t, current, "unmount"), t.Context()
 	driver := n.startDriver()
 	// The near misses: a pod that takes its time to stop, and one that only a finalizer keeps.
-	slow, kept := n.Pod("slow", n.claimFrom(driver, "slow", lab.ClaimOptions{})), n.Pod("kept", n.claimFrom(driver, "kept", lab.ClaimOptions{}))
+	slow, kept := n.Pod("slow", n.claimFrom(driver, "slow", cluster.ClaimOptions{})), n.Pod("kept", n.claimFrom(driver, "kept", cluster.ClaimOptions{}))
 	slow.Spec.TerminationGracePeriodSeconds, kept.Finalizers = new(int64(3600)), []string{"lab.invalid/keep"}
 	dirs := n.startPods(slow, kept, n.Pod("inline", driver.Inline()),
-		n.Pod("db", n.claimFrom(driver, "db", lab.ClaimOptions{})), n.Pod("staged", n.claimFrom(driver, "staged", lab.ClaimOptions{})))
+		n.Pod("db", n.claimFrom(driver, "db", cluster.ClaimOptions{})), n.Pod("staged", n.claimFrom(driver, "staged", cluster.ClaimOptions{})))
 
 	const volumes = "/volumes/kubernetes.io~csi/"
 	disk, err := driver.Disk("vol-unmount-staged")
@@ -106,7 +106,7 @@ func TestWhatPodsLeaveBehindGivesEvents(t *testing.T) {
 	n, ctx := newNode(t, current, "leftovers"), t.Context()
 	driver := n.startDriver()
 	n.servesEachVolumeMode(driver)
-	block := lab.ClaimOptions{Block: true}
+	block := cluster.ClaimOptions{Block: true}
 	n.startPods(n.BlockPod("raw", n.claimFrom(driver, "raw", block)), n.BlockPod("lost", n.claimFrom(driver, "lost", block)))
 
 	const orphan = "/var/lib/kubelet/pods/00000000-0000-0000-0000-000000000001"

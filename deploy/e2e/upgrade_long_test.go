@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
 )
 
 func (n *node) upgradeChart(flags ...string) {
@@ -110,7 +111,7 @@ func TestInstallAnUpgradeThatALaggingAPIServerHoldsUp(t *testing.T) {
 	const reason = diagnose.NodeAuthorizerLag
 	n, ctx := newWorker(t, ownCluster(), "held"), t.Context()
 	old := n.installChart()
-	mend, err := n.LagAuthorizerAndTokens(ctx)
+	undo, err := fault.LagAuthorizerAndTokens(ctx, n.Worker)
 	must(t, err)
 	must(t, n.StartClients(ctx))
 	n.awaitRaised(reason, time.Now(), "held/db-0")
@@ -135,7 +136,7 @@ func TestInstallAnUpgradeThatALaggingAPIServerHoldsUp(t *testing.T) {
 	}
 	must(t, n.Expect(ctx, corev1.NodeConditionType(conditionOf(reason)), corev1.ConditionTrue))
 
-	must(t, mend(ctx))
+	must(t, undo(ctx))
 	n.awaitRollout()
 	n.awaitCleared(reason, time.Now())
 	n.wantHistory(reason)

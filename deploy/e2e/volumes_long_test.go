@@ -12,7 +12,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/fuse"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/loop"
 )
 
 func TestVolumeNotAttached(t *testing.T) {
@@ -20,7 +23,7 @@ func TestVolumeNotAttached(t *testing.T) {
 	n, ctx := newNode(t, current, "unattached"), t.Context()
 	driver := n.startDriver()
 	driver.StopAttacher()
-	must(t, n.cluster.Create(ctx, n.Pod("db", n.claimFrom(driver, "db", lab.ClaimOptions{}))))
+	must(t, n.cluster.Create(ctx, n.Pod("db", n.claimFrom(driver, "db", cluster.ClaimOptions{}))))
 
 	n.awaitRaised(reason, time.Now(), "pod unattached/db", "no attacher has touched VolumeAttachment csi-", "This node is not at fault")
 	driver.FailAttach("the array is out of ports")
@@ -41,7 +44,7 @@ func TestCSIDriverUnavailable(t *testing.T) {
 	n, ctx := newNode(t, current, "driverless"), t.Context()
 	driver := n.startDriver()
 	driver.KillOn(n.Worker)
-	must(t, n.cluster.Create(ctx, n.Pod("db", n.claimFrom(driver, "db", lab.ClaimOptions{}))))
+	must(t, n.cluster.Create(ctx, n.Pod("db", n.claimFrom(driver, "db", cluster.ClaimOptions{}))))
 	began := time.Now()
 	must(t, mentions(n.awaitEvent("Pod/db", string(reason)).Message, "driverless.csi.invalid", "does not answer on its socket"))
 
@@ -57,7 +60,7 @@ func TestCSIOperationStuck(t *testing.T) {
 	n, ctx := newNode(t, current, "hungcall"), t.Context()
 	driver := n.startDriver()
 	driver.HangStage(true)
-	must(t, n.cluster.Create(ctx, n.Pod("db", n.claimFrom(driver, "db", lab.ClaimOptions{}))))
+	must(t, n.cluster.Create(ctx, n.Pod("db", n.claimFrom(driver, "db", cluster.ClaimOptions{}))))
 
 	n.awaitRaised(reason, time.Now(), "pod hungcall/db", "does not return", "DeadlineExceeded")
 	await(t, func(ctx context.Context) error {
@@ -72,7 +75,7 @@ func TestCSIOperationStuck(t *testing.T) {
 func TestVolumeMetadataCorrupt(t *testing.T) {
 	const reason = diagnose.VolumeMetadataCorrupt
 	n, ctx := newNode(t, current, "metadata"), t.Context()
-	must(t, n.cluster.Create(ctx, n.Pod("db", n.claimFrom(n.startDriver(), "db", lab.ClaimOptions{}))))
+	must(t, n.cluster.Create(ctx, n.Pod("db", n.claimFrom(n.startDriver(), "db", cluster.ClaimOptions{}))))
 	must(t, n.cluster.AwaitRunning(ctx, n.Name, "db"))
 	edit := func(script string) {
 		t.Helper()
@@ -91,13 +94,13 @@ func TestVolumeMetadataCorrupt(t *testing.T) {
 func TestVolumeSourceSyncTimeout(t *testing.T) {
 	const reason = diagnose.VolumeSourceSyncTimeout
 	n, ctx := newNode(t, current, "unsynced"), t.Context()
-	mend, err := n.RefuseConfigMaps(ctx)
+	undo, err := fault.RefuseConfigMaps(ctx, n.Worker)
 	must(t, err)
 	settings, volume := n.ConfigMap("settings")
 	must(t, n.cluster.Create(ctx, settings, n.Pod("web", volume)))
 
 	n.awaitRaised(reason, time.Now(), "pod unsynced/web", "Storage is not at fault", "unable to handle the request")
-	must(t, mend(ctx))
+	must(t, undo(ctx))
 	must(t, n.RestartKubelet(ctx)) // Cuts its backoff short.
 	n.wantMended(reason, n.Name, "web")
 	n.wantEvents(n.toldOnce(reason, "web")...)
@@ -109,9 +112,9 @@ func TestVolumeIOError(t *testing.T) {
 	n.startOnDisk("bystander")
 	disk, storage := n.startWriting("db")
 
-	storage.Break(lab.FUSEFault{Error: syscall.EIO})
+	storage.Break(fuse.Fault{Error: syscall.EIO})
 	n.awaitRaised(reason, time.Now(), "pod ioerror/db", "pv-ioerror-db", disk.Path, "I/O error")
-	storage.Mend()
+	storage.Repair()
 	n.awaitCleared(reason, time.Now())
 	n.wantHistory(reason)
 	n.wantEvents(n.toldOnce(reason, "db")...)
@@ -120,7 +123,7 @@ func TestVolumeIOError(t *testing.T) {
 func TestMountMissing(t *testing.T) {
 	const reason = diagnose.MountMissing
 	n, ctx := newNode(t, current, "missing"), t.Context()
-	disk, err := n.NewDisk(ctx, "db")
+	disk, err := loop.NewDisk(ctx, n.Host, "db")
 	must(t, err)
 	path := n.startOnClaim("db", disk.Source())
 	// The near miss: a claim whose volume never was a mount.

@@ -13,14 +13,16 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/csi"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/host"
 )
 
 // awaitOneFinding waits until the agent has just one finding of the reason, and it has so many pods.
 func (n *node) awaitOneFinding(reason diagnose.Reason, pods int) (found api.Finding) {
 	n.t.Helper()
 	await(n.t, func(ctx context.Context) error {
-		node, err := lab.AskLoopback[api.Node](ctx, n.Host, api.DefaultPort, api.NodePath)
+		node, err := host.AskLoopback[api.Node](ctx, n.Host, api.DefaultPort, api.NodePath)
 		findings := slices.DeleteFunc(node.Findings, func(f api.Finding) bool { return f.Reason != reason })
 		if len(findings) != 1 || len(findings[0].Pods) != pods {
 			return errors.Join(err, fmt.Errorf("the findings are %+v", findings))
@@ -34,7 +36,7 @@ func (n *node) awaitOneFinding(reason diagnose.Reason, pods int) (found api.Find
 func TestReplicasWhoseInlineVolumeLacksItsDriver(t *testing.T) {
 	const reason = diagnose.CSIDriverUnavailable
 	n, ctx := newNode(t, current, "inlined"), t.Context()
-	driver, err := n.cluster.NewCSIDriver(ctx, "secrets.csi.invalid")
+	driver, err := csi.NewDriver(ctx, n.cluster, "secrets.csi.invalid")
 	must(t, err)
 	t.Cleanup(driver.StopAttacher)
 	for i := range 5 {
@@ -49,7 +51,7 @@ func TestReplicasWhoseInlineVolumeLacksItsDriver(t *testing.T) {
 
 func TestAPodThatNamesOneClaimTwice(t *testing.T) {
 	n, ctx := newNode(t, current, "twice"), t.Context()
-	claim := n.claimFrom(n.startDriver(), "db", lab.ClaimOptions{})
+	claim := n.claimFrom(n.startDriver(), "db", cluster.ClaimOptions{})
 	pod := n.Pod("db", claim)
 	pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: "logs", VolumeSource: claim})
 	app := &pod.Spec.Containers[0]

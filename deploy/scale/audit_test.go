@@ -19,7 +19,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 )
 
 // request is an agent's, as an apiserver logged it.
@@ -60,7 +60,7 @@ func (r request) sets(name diagnose.Condition, status corev1.ConditionStatus) bo
 
 // audit is what has been read of the apiservers' logs.
 type audit struct {
-	offsets [lab.FleetSize]int64
+	offsets [cluster.FleetSize]int64
 	// byID has each request once, though a watch is logged as it begins and as it ends.
 	byID map[string]request
 }
@@ -94,9 +94,9 @@ func (a *audit) read(server int, path string) error {
 type requests []request
 
 // requestsSince reads all the apiservers' logs.
-func (c *cluster) requestsSince(t *testing.T, since time.Time) requests {
+func (c *fleet) requestsSince(t *testing.T, since time.Time) requests {
 	t.Helper()
-	for server := range lab.FleetSize {
+	for server := range cluster.FleetSize {
 		must(t, c.audit.read(server, c.AuditLogOf(server)))
 	}
 	all := slices.SortedFunc(maps.Values(c.audit.byID), func(a, b request) int { return a.Received.Compare(b.Received) })

@@ -25,6 +25,8 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/install"
 )
 
 const (
@@ -34,9 +36,9 @@ const (
 	tenants   = "clients"
 )
 
-// cluster is a fleet's control plane, and its nodes.
-type cluster struct {
-	*lab.Fleet
+// fleet is the control plane and its nodes.
+type fleet struct {
+	*cluster.Fleet
 	// admin is a client of the first apiserver, for the core API group.
 	admin  *rest.RESTClient
 	nodes  []*node
@@ -61,20 +63,20 @@ func each(count int, do func(i int) error) error {
 	return calls.Wait()
 }
 
-func newCluster(t *testing.T) *cluster {
+func newFleet(t *testing.T) *fleet {
 	t.Helper()
 	ctx := t.Context()
-	must(t, lab.InstallPackages(ctx, os.Stdout))
-	release, err := lab.FindRelease(ctx, *version, os.Stdout)
+	must(t, install.Base(ctx, os.Stdout))
+	release, err := install.FindRelease(ctx, *version, os.Stdout)
 	must(t, err)
-	c := &cluster{binary: buildAgent(t), audit: audit{byID: map[string]request{}}}
-	c.Fleet, err = lab.StartFleet(ctx, release, io.Discard)
+	c := &fleet{binary: buildAgent(t), audit: audit{byID: map[string]request{}}}
+	c.Fleet, err = cluster.StartFleet(ctx, release, io.Discard)
 	must(t, err)
 	t.Cleanup(func() { must(t, c.Close()) })
 	c.admin, err = clientFor(c.ConfigFor(0))
 	must(t, err)
 
-	roles, err := filepath.Abs(lab.ManifestFor(manifest, release.Minor))
+	roles, err := filepath.Abs(cluster.ManifestFor(manifest, release.Minor))
 	must(t, err)
 	_, err = c.Kubectl(ctx, "apply", "--filename", roles)
 	must(t, err)
@@ -105,12 +107,12 @@ func clientFor(config *rest.Config) (*rest.RESTClient, error) {
 	return rest.RESTClientFor(config)
 }
 
-func (c *cluster) listsEveryAPIServer(ctx context.Context) error {
+func (c *fleet) listsEveryAPIServer(ctx context.Context) error {
 	var endpoints corev1.Endpoints //nolint:staticcheck // It is what the agent reads.
 	if err := c.Get(ctx, "/api/v1/namespaces/default/endpoints/kubernetes", &endpoints); err != nil {
 		return err
 	}
-	if len(endpoints.Subsets) != 1 || len(endpoints.Subsets[0].Addresses) != lab.FleetSize {
+	if len(endpoints.Subsets) != 1 || len(endpoints.Subsets[0].Addresses) != cluster.FleetSize {
 		return fmt.Errorf("the endpoints are %v", endpoints.Subsets)
 	}
 	return nil
@@ -122,7 +124,7 @@ type object interface {
 }
 
 // create and putStatus try again, as a small machine is saturated at times.
-func (c *cluster) create(ctx context.Context, resource string, o object) error {
+func (c *fleet) create(ctx context.Context, resource string, o object) error {
 	return lab.Await(ctx, func(ctx context.Context) error {
 		err := c.admin.Post().NamespaceIfScoped(o.GetNamespace(), o.GetNamespace() != "").Resource(resource).Body(o).Do(ctx).Into(o)
 		if apierrors.IsAlreadyExists(err) { // An earlier try landed after all.
@@ -132,7 +134,7 @@ func (c *cluster) create(ctx context.Context, resource string, o object) error {
 	})
 }
 
-func (c *cluster) putStatus(ctx context.Context, resource string, o object) error {
+func (c *fleet) putStatus(ctx context.Context, resource string, o object) error {
 	o.SetResourceVersion("")
 	return lab.Await(ctx, func(ctx context.Context) error {
 		return c.admin.Put().Namespace(o.GetNamespace()).Resource(resource).Name(o.GetName()).SubResource("status").Body(o).Do(ctx).Into(o)
@@ -140,7 +142,7 @@ func (c *cluster) putStatus(ctx context.Context, resource string, o object) erro
 }
 
 // addNode makes the Node, its agent's pod and host, and the claims of the pods that will wait there.
-func (c *cluster) addNode(ctx context.Context, n *node) error {
+func (c *fleet) addNode(ctx context.Context, n *node) error {
 	ready := corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}}
 	if err := c.create(ctx, "nodes", &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.name}, Status: ready}); err != nil {
 		return err
@@ -158,7 +160,7 @@ func (c *cluster) addNode(ctx context.Context, n *node) error {
 }
 
 // agentToken is bound to a pod that has the node's name. The audit log and the admission policy go by that pod.
-func (c *cluster) agentToken(ctx context.Context, node string) (string, error) {
+func (c *fleet) agentToken(ctx context.Context, node string) (string, error) {
 	pod := newPod(node, node, "none")
 	pod.Namespace, pod.Spec.ServiceAccountName = agentName, agentName
 	if err := c.runPod(ctx, pod); err != nil {
@@ -176,7 +178,7 @@ func (c *cluster) agentToken(ctx context.Context, node string) (string, error) {
 }
 
 // addClaim binds it to a CSI volume, which nothing attaches.
-func (c *cluster) addClaim(ctx context.Context, name string) error {
+func (c *fleet) addClaim(ctx context.Context, name string) error {
 	size, modes := corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}, []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
 	volume := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.PersistentVolumeSpec{
 		Capacity: size, AccessModes: modes, ClaimRef: &corev1.ObjectReference{Namespace: tenants, Name: name},
@@ -205,21 +207,21 @@ func newPod(name, node, claim string) *corev1.Pod {
 	}
 }
 
-func (c *cluster) runPod(ctx context.Context, pod *corev1.Pod) error {
+func (c *fleet) runPod(ctx context.Context, pod *corev1.Pod) error {
 	if err := c.create(ctx, "pods", pod); err != nil {
 		return err
 	}
 	return c.markRunning(ctx, pod)
 }
 
-func (c *cluster) markRunning(ctx context.Context, pod *corev1.Pod) error {
+func (c *fleet) markRunning(ctx context.Context, pod *corev1.Pod) error {
 	running := corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.Now()}}
 	pod.Status.Phase, pod.Status.ContainerStatuses = corev1.PodRunning, []corev1.ContainerStatus{{Name: "app", Ready: true, State: running}}
 	return c.putStatus(ctx, "pods", pod)
 }
 
 // conditions reads one of the agents' conditions from every Node that has it.
-func (c *cluster) conditions(ctx context.Context, name diagnose.Condition) (map[string]corev1.NodeCondition, error) {
+func (c *fleet) conditions(ctx context.Context, name diagnose.Condition) (map[string]corev1.NodeCondition, error) {
 	var nodes corev1.NodeList
 	err := c.admin.Get().Resource("nodes").Param("resourceVersion", "0").Do(ctx).Into(&nodes)
 	byNode := map[string]corev1.NodeCondition{}
@@ -234,7 +236,7 @@ func (c *cluster) conditions(ctx context.Context, name diagnose.Condition) (map[
 }
 
 // awaitAll waits until every Node has the status for each of the conditions.
-func (c *cluster) awaitAll(t *testing.T, want corev1.ConditionStatus, names ...diagnose.Condition) {
+func (c *fleet) awaitAll(t *testing.T, want corev1.ConditionStatus, names ...diagnose.Condition) {
 	t.Helper()
 	for _, name := range names {
 		must(t, lab.Await(t.Context(), func(ctx context.Context) error {
@@ -249,7 +251,7 @@ func (c *cluster) awaitAll(t *testing.T, want corev1.ConditionStatus, names ...d
 	}
 }
 
-func (c *cluster) countPods(t *testing.T) int64 {
+func (c *fleet) countPods(t *testing.T) int64 {
 	t.Helper()
 	var first corev1.PodList
 	must(t, c.admin.Get().Resource("pods").Param("limit", "1").Do(t.Context()).Into(&first))
@@ -260,7 +262,7 @@ func (c *cluster) countPods(t *testing.T) int64 {
 }
 
 // podsReadFromEtcd is how many pods an apiserver has fetched for lists since it started.
-func (c *cluster) podsReadFromEtcd(t *testing.T, server int) float64 {
+func (c *fleet) podsReadFromEtcd(t *testing.T, server int) float64 {
 	t.Helper()
 	client, err := clientFor(c.ConfigFor(server))
 	must(t, err)

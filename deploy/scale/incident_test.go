@@ -31,7 +31,7 @@ const (
 
 // incident plays the kubelets of all nodes while an apiserver's Node authorizer lags.
 type incident struct {
-	cluster *cluster
+	cluster *fleet
 	name    string
 	ended   chan struct{}
 	playing errgroup.Group
@@ -42,7 +42,7 @@ type incident struct {
 }
 
 // beginIncident takes a name for its pods.
-func (c *cluster) beginIncident(t *testing.T, name string) *incident {
+func (c *fleet) beginIncident(t *testing.T, name string) *incident {
 	in := &incident{cluster: c, name: name, ended: make(chan struct{}), onsets: map[string]time.Time{}}
 	for _, n := range c.nodes {
 		in.playing.Go(func() error { return in.refuseClaims(t.Context(), n) })

@@ -15,7 +15,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/host"
 )
 
 const (
@@ -39,7 +40,7 @@ users: [{name: agent, user: {token: %q}}]
 // node is a directory that stands in for a host, and the agent that looks at it.
 type node struct {
 	name, root string
-	agent      *lab.Daemon
+	agent      *host.Daemon
 }
 
 func (n *node) claim(i int) string { return n.name + "-" + strconv.Itoa(i) }
@@ -53,7 +54,7 @@ func (n *node) writeHost(caFile, token string) error {
 		"sys/fs/cgroup/cgroup.procs": "",
 		kubeletLog:                   "",
 		"config.yaml":                agentConfig,
-		"kubeconfig":                 fmt.Sprintf(kubeconfig, lab.LoadBalancer, caFile, token),
+		"kubeconfig":                 fmt.Sprintf(kubeconfig, cluster.LoadBalancer, caFile, token),
 	} {
 		path := filepath.Join(n.root, name)
 		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(content), 0o600)); err != nil {
@@ -82,7 +83,7 @@ func buildAgent(t *testing.T) string {
 }
 
 // startAgents replaces any that run. They share the control plane's network, and so serve no ports.
-func (c *cluster) startAgents(t *testing.T) {
+func (c *fleet) startAgents(t *testing.T) {
 	t.Helper()
 	must(t, each(len(c.nodes), func(i int) (err error) {
 		n := c.nodes[i]
@@ -93,7 +94,7 @@ func (c *cluster) startAgents(t *testing.T) {
 		}
 		n.agent, err = c.Control.Spawn(n.name, c.binary, "run", "--node-name", n.name, "--host-root", n.root,
 			"--kubeconfig", filepath.Join(n.root, "kubeconfig"), "--config", filepath.Join(n.root, "config.yaml"),
-			"--kubelet-log-file", kubeletLog, "--kubelet-apiserver", lab.LoadBalancer, "--state-port=0", "--metrics-address=")
+			"--kubelet-log-file", kubeletLog, "--kubelet-apiserver", cluster.LoadBalancer, "--state-port=0", "--metrics-address=")
 		return err
 	}))
 }

@@ -16,13 +16,15 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/install"
 )
 
 var (
 	agents  = flag.Int("agents", 150, "the number of nodes, each with an agent")
 	pods    = flag.Int("pods", 20000, "the number of running pods on them all")
 	window  = flag.Duration("window", goalPeriod, "how long the rest and the incident each last; a shorter one proves less")
-	version = flag.String("kubernetes", lab.DefaultVersion, "the Kubernetes version, 1.29 or later")
+	version = flag.String("kubernetes", install.DefaultVersion, "the Kubernetes version, 1.29 or later")
 )
 
 const (
@@ -41,7 +43,7 @@ const (
 
 // The steps share one cluster, which takes minutes to fill. Any can be chosen with -run.
 func TestAFleet(t *testing.T) {
-	c := newCluster(t)
+	c := newFleet(t)
 	c.startAllAtOnce(t)
 	t.Run("rest", c.rest)
 	t.Run("incident", c.lagEverywhere)
@@ -64,9 +66,9 @@ func TestAFleet(t *testing.T) {
 	}
 }
 
-func (c *cluster) startAllAtOnce(t *testing.T) {
+func (c *fleet) startAllAtOnce(t *testing.T) {
 	t.Helper()
-	var before [lab.FleetSize]float64
+	var before [cluster.FleetSize]float64
 	for server := range before {
 		before[server] = c.podsReadFromEtcd(t, server)
 	}
@@ -89,7 +91,7 @@ func (c *cluster) startAllAtOnce(t *testing.T) {
 	}
 }
 
-func (c *cluster) rest(t *testing.T) {
+func (c *fleet) rest(t *testing.T) {
 	began := time.Now()
 	time.Sleep(*window)
 	made := c.requestsSince(t, began).before(began.Add(*window))
@@ -103,15 +105,15 @@ func (c *cluster) rest(t *testing.T) {
 	}
 }
 
-func (c *cluster) lagEverywhere(t *testing.T) {
-	mend, err := c.LagLast()
+func (c *fleet) lagEverywhere(t *testing.T) {
+	undo, err := c.LagLast()
 	must(t, err)
-	t.Cleanup(func() { must(t, mend(context.Background())) }) // Even after a failure, the next step needs it.
+	t.Cleanup(func() { must(t, undo(context.Background())) }) // Even after a failure, the next step needs it.
 	began := time.Now()
 	incident := c.beginIncident(t, "lag")
 	time.Sleep(*window)
 	c.awaitAll(t, corev1.ConditionTrue, diagnose.KubeletAuthProblem)
-	must(t, mend(t.Context()))
+	must(t, undo(t.Context()))
 	onsets := incident.end(t)
 	c.awaitAll(t, corev1.ConditionFalse, diagnose.KubeletAuthProblem)
 	time.Sleep(time.Minute) // For the Resolved Events.
@@ -129,7 +131,7 @@ func (c *cluster) lagEverywhere(t *testing.T) {
 		return r.succeeded() && r.RequestObject.InvolvedObject.Kind == "Node" && r.RequestObject.Reason == string(diagnose.NodeAuthorizerLag)
 	})
 	c.wantFromEach(t, made, "the condition", onset, conditionAfter-time.Second, conditionBy, raisesLag)
-	laggard := "apiserver " + c.Address(lab.FleetSize-1) + " does not yet know"
+	laggard := "apiserver " + c.Address(cluster.FleetSize-1) + " does not yet know"
 	for node, own := range made.groupedBy(request.node) {
 		if !slices.ContainsFunc(own, func(r request) bool {
 			return slices.ContainsFunc(r.RequestObject.Status.Conditions, func(c corev1.NodeCondition) bool { return strings.Contains(c.Message, laggard) })
@@ -153,7 +155,7 @@ func (c *cluster) lagEverywhere(t *testing.T) {
 func raisesLag(r request) bool { return r.sets(diagnose.KubeletAuthProblem, corev1.ConditionTrue) }
 
 // wantFromEach requires that each agent's first request to match was answered between earliest and latest after its node's start.
-func (c *cluster) wantFromEach(t *testing.T, made requests, what string, start func(node string) time.Time, earliest, latest time.Duration, matches func(request) bool) {
+func (c *fleet) wantFromEach(t *testing.T, made requests, what string, start func(node string) time.Time, earliest, latest time.Duration, matches func(request) bool) {
 	t.Helper()
 	byNode := made.where(matches).groupedBy(request.node)
 	var delays []time.Duration
@@ -174,7 +176,7 @@ func (c *cluster) wantFromEach(t *testing.T, made requests, what string, start f
 func watchesPods(r request) bool { return r.kind() == "watch pods" && r.succeeded() }
 
 // restartAPIServers has the whole fleet return to the first apiservers that listen, while their caches are cold.
-func (c *cluster) restartAPIServers(t *testing.T) {
+func (c *fleet) restartAPIServers(t *testing.T) {
 	stored := c.countPods(t)
 	c.KillAPIServers()
 	began := time.Now()
@@ -196,11 +198,11 @@ func (c *cluster) restartAPIServers(t *testing.T) {
 	}
 	// An apiserver that has just started knows no token, so its log names no agent. A search for a route asks each one once.
 	unidentified := len(made) - len(identified)
-	if t.Logf("%d more requests were of agents that an apiserver did not know yet", unidentified); unidentified > *agents*lab.FleetSize {
+	if t.Logf("%d more requests were of agents that an apiserver did not know yet", unidentified); unidentified > *agents*cluster.FleetSize {
 		t.Error("that is more than one from each agent to each apiserver")
 	}
 	var read []float64
-	for server := range lab.FleetSize {
+	for server := range cluster.FleetSize {
 		read = append(read, c.podsReadFromEtcd(t, server))
 	}
 	// An apiserver reads them all for its cache, and up to once more if its own informer is quicker than that.
@@ -211,7 +213,7 @@ func (c *cluster) restartAPIServers(t *testing.T) {
 }
 
 // throttleAnIncident refuses first the agents' writes and lookups, and then their watches too.
-func (c *cluster) throttleAnIncident(t *testing.T) {
+func (c *fleet) throttleAnIncident(t *testing.T) {
 	const writesOnly, settling, steady = 90 * time.Second, 90 * time.Second, 2 * time.Minute
 	began := time.Now()
 	c.startAgents(t) // With full budgets, which would otherwise do the backing off.

@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 )
 
 const (
@@ -25,7 +25,7 @@ const (
 
 // throttle has API Priority and Fairness answer the agents with 429, until end is called. It moves
 // them to a priority level that has no queue and the fewest seats, and keeps those seats taken.
-func (c *cluster) throttle(t *testing.T) (end func()) {
+func (c *fleet) throttle(t *testing.T) (end func()) {
 	t.Helper()
 	meta := func(kind string) metav1.TypeMeta {
 		return metav1.TypeMeta{APIVersion: flowcontrolv1.SchemeGroupVersion.String(), Kind: kind}
@@ -54,7 +54,7 @@ func (c *cluster) throttle(t *testing.T) (end func()) {
 
 	ctx, stop := context.WithCancel(t.Context())
 	var sitting sync.WaitGroup
-	for server := range lab.FleetSize {
+	for server := range cluster.FleetSize {
 		config := c.ConfigFor(server)
 		config.Impersonate.UserName = sitter
 		client, err := rest.HTTPClientFor(config)

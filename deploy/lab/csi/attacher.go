@@ -1,0 +1,94 @@
+package csi
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+)
+
+// StartAttacher starts the attacher, unless it runs. It treats VolumeAttachments as external-attacher does.
+func (d *Driver) StartAttacher() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.stopAttacher != nil {
+		return
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { d.runAttacher(ctx) })
+	d.stopAttacher = func() {
+		cancel()
+		running.Wait()
+	}
+}
+
+// StopAttacher returns once the attacher has ended. Its finalizers stay.
+func (d *Driver) StopAttacher() {
+	d.mu.Lock()
+	stop := d.stopAttacher
+	d.stopAttacher = nil
+	d.mu.Unlock()
+	if stop != nil {
+		stop()
+	}
+}
+
+// runAttacher leaves whatever fails, such as a write that conflicts, to its next pass.
+func (d *Driver) runAttacher(ctx context.Context) {
+	wait.NonSlidingUntilWithContext(ctx, func(ctx context.Context) {
+		var list storagev1.VolumeAttachmentList
+		_ = d.cluster.Get(ctx, cluster.AttachmentsPath, &list)
+		for _, attachment := range list.Items {
+			if attachment.Spec.Attacher == d.Name {
+				_ = d.advance(ctx, &attachment)
+			}
+		}
+	}, time.Second)
+}
+
+// advance takes an attachment one step on.
+func (d *Driver) advance(ctx context.Context, a *storagev1.VolumeAttachment) error {
+	path, finalizer := cluster.AttachmentsPath+"/"+a.Name, "external-attacher/"+strings.ReplaceAll(d.Name, ".", "-")
+	leaving, held, faults := a.DeletionTimestamp != nil, slices.Contains(a.Finalizers, finalizer), d.currentFaults()
+	switch {
+	case leaving && !held:
+		return nil
+	case leaving && faults.detachError != "":
+		if !recordError(&a.Status.DetachError, faults.detachError) {
+			return nil
+		}
+		path += "/status"
+	case leaving:
+		a.Finalizers = slices.DeleteFunc(a.Finalizers, func(name string) bool { return name == finalizer })
+	case !held:
+		a.Finalizers = append(a.Finalizers, finalizer)
+	case a.Status.Attached || faults.attachHangs:
+		return nil
+	case faults.attachError != "":
+		if !recordError(&a.Status.AttachError, faults.attachError) {
+			return nil
+		}
+		path += "/status"
+	default:
+		a.Status = storagev1.VolumeAttachmentStatus{Attached: true}
+		path += "/status"
+	}
+	return d.cluster.Put(ctx, path, a)
+}
+
+// recordError reports whether the message is news.
+func recordError(field **storagev1.VolumeError, message string) bool {
+	if *field != nil && (*field).Message == message {
+		return false
+	}
+	*field = &storagev1.VolumeError{Time: metav1.Now(), Message: message}
+	return true
+}

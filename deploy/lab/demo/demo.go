@@ -1,0 +1,87 @@
+// Package demo shows nodesleuth at work on one incident.
+package demo
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"regexp"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
+)
+
+const authCondition = "KubeletAuthProblem"
+
+var (
+	conditionsSection = regexp.MustCompile(`(?m)^Conditions:\n(?: .*\n)+`)
+	eventsSection     = regexp.MustCompile(`(?m)^Events:.*\n(?: .*\n)*`)
+	// The sections' headings, and the lines that bear on the story.
+	tellingLine = regexp.MustCompile(`(?m)^(?:\S.*|  (?:Type|----|Ready) .*|.*(?:Problem | nodesleuth).*)\n`)
+)
+
+// Run causes a lagging Node authorizer on a worker that has the agent, and shows it found and cleared.
+func Run(ctx context.Context, w *cluster.Worker, out io.Writer) error {
+	c := w.Cluster
+	await := func(status corev1.ConditionStatus) error {
+		return lab.Await(ctx, func(ctx context.Context) error { return w.Expect(ctx, authCondition, status) })
+	}
+	if err := await(corev1.ConditionFalse); err != nil {
+		return err
+	}
+	undo, err := fault.LagAuthorizer(ctx, w)
+	if err != nil {
+		return err
+	}
+	c.Announce("Creating two pods. They get stuck, on a node that stays Ready; the condition follows in a minute")
+	if err := w.StartClients(ctx); err != nil {
+		return err
+	}
+	if err := await(corev1.ConditionTrue); err != nil {
+		return err
+	}
+	if err := show(ctx, w, "NodeAuthorizerLag", out); err != nil {
+		return err
+	}
+
+	c.Announce("Letting the second apiserver catch up. The kubelet's own backoff can hold the pods for two more minutes")
+	if err := undo(ctx); err != nil {
+		return err
+	}
+	for _, pod := range []string{"db-0", "web-0"} {
+		if err := c.AwaitRunning(ctx, w.Name, pod); err != nil {
+			return err
+		}
+	}
+	if err := await(corev1.ConditionFalse); err != nil {
+		return err
+	}
+	return show(ctx, w, "Resolved", out)
+}
+
+// show prints the pods and the Node, once the Node has an Event with the reason.
+func show(ctx context.Context, w *cluster.Worker, reason string, out io.Writer) error {
+	var node string
+	if err := lab.Await(ctx, func(ctx context.Context) (err error) {
+		node, err = w.Cluster.Kubectl(ctx, "describe", "node", w.Name)
+		if err == nil && !regexp.MustCompile(`(?m)^  \w+ +`+reason+` `).MatchString(eventsSection.FindString(node)) {
+			return fmt.Errorf("kubectl describe node shows no Event %s", reason)
+		}
+		return err
+	}); err != nil {
+		return err
+	}
+	pods, err := w.Cluster.Kubectl(ctx, "get", "pods", "--namespace", w.Name)
+	if err != nil {
+		return err
+	}
+	text := fmt.Sprintf("\n$ kubectl get pods --namespace %s\n%s\n$ kubectl describe node %[1]s    # an excerpt\n", w.Name, pods)
+	for _, line := range tellingLine.FindAllString(conditionsSection.FindString(node)+eventsSection.FindString(node), -1) {
+		text += line
+	}
+	_, err = fmt.Fprintln(out, text)
+	return err
+}
