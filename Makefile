@@ -70,7 +70,7 @@ test-long: ## Run each of the test- targets below, one after another; over four 
 
 test-fuzz: ## Fuzz each parser for a minute
 	@deploy/setup.sh go cgo
-	$(FUZZ) FuzzParse ./probes/kubeletlog
+	$(FUZZ) FuzzParse ./probes/internal/logs/kubeletlog
 	$(FUZZ) FuzzRead ./probes/savedlog
 	$(FUZZ) FuzzAnalyze ./cmd/nodesleuth
 	$(FUZZ) FuzzParse ./agent/config

@@ -17,28 +17,16 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/internal/kube"
 	"github.com/nodesleuth/nodesleuth/agent/internal/report"
 	"github.com/nodesleuth/nodesleuth/agent/internal/serve"
+	"github.com/nodesleuth/nodesleuth/probes"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/kubelet"
-)
-
-const (
-	period = 4 * time.Second
-	// While probes warm up, the loop looks more often, and reports only what is urgent:
-	// a symptom would be reported before the probe that explains it had answered.
-	warmUpPeriod = 500 * time.Millisecond
-	maxWarmUp    = 15 * time.Second
 )
 
 // Options configure Run and Check.
 type Options struct {
+	probes.Host
 	NodeName string
 	// Kubeconfig is empty in a pod.
 	Kubeconfig string
-	// HostRoot is where the host's /proc, /sys, /var/log and /run/log are found.
-	HostRoot string
-	// JournalDir and the fields of Kubelet are found on the host when they are empty.
-	JournalDir string
-	Kubelet    kubelet.Settings
 	// StatePort is where Run serves its state, on loopback. 0 serves nothing.
 	StatePort int
 	// MetricsAddress is the HOST:PORT at which Run serves /metrics and /healthz. If it is empty, Run serves neither.
@@ -50,9 +38,9 @@ type Options struct {
 	DryRun bool
 }
 
-// Run blocks until ctx ends, and then returns nil, leaving the Node's conditions
-// for the next agent. In a pod, it runs for 8 s at the least. It returns an error only for a fault in its configuration.
-// The program must call journal.ServeIfReader first.
+// Run blocks until ctx ends, and then returns nil, leaving the Node's conditions for the next agent.
+// In a pod, it runs for 8 s at the least. It returns an error only for a fault in its configuration.
+// The program must call probes.ServeIfHelper first.
 func Run(ctx context.Context, options Options, log *zap.Logger) error {
 	cluster, err := kube.LoadConfig(options.Kubeconfig)
 	if err != nil {
@@ -60,7 +48,6 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 	}
 	if options.DryRun {
 		log = log.With(zap.Bool("dryRun", true))
-		options.Config = options.Config.Without(config.AccessReviews)
 	}
 	monitor := newMonitor(options.Version)
 	cluster.Wrap(monitor.metrics.CountRequests)
@@ -69,7 +56,7 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 		return err
 	}
 	budget := report.NewBudget()
-	probes, err := newProbes(options, client, budget, log)
+	set, err := newProbes(options, client, facts.NoAPI{}, budget, options.DryRun, log)
 	if err != nil {
 		return err
 	}
@@ -80,21 +67,20 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 		least = minPodRun
 	}
 	ctx, stop := lastAtLeast(ctx, least)
-	releaseTurn := func() {}
-	defer func() { releaseTurn() }() // Last, when the ports are closed.
+	unlock := func() {}
+	defer func() { unlock() }() // This comes last, when the ports are closed.
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer stop()
-	running.Go(func() { transport.Run(ctx, probes.addresses) })
-	probes.start(ctx, &running)
-	if !options.DryRun {
-		if releaseTurn = probes.awaitTurn(ctx, log.Named("turn")); ctx.Err() != nil {
-			return nil
-		}
-	}
-	answers := newAnswers(probes)
+	running.Go(func() { transport.Run(ctx, func() kube.Addresses { return addressesOf(set) }) })
+	set.Start(ctx, &running)
+
+	answers := newAnswers(set)
 	publisher := keys.NewPublisher(answers.key, client, log.Named("keys"))
 	if !options.DryRun {
+		if unlock = lockNode(ctx, set, log.Named("nodelock")); ctx.Err() != nil {
+			return nil
+		}
 		running.Go(func() { publisher.Run(ctx) })
 	}
 	if options.StatePort != 0 {
@@ -102,47 +88,14 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 	}
 	running.Go(func() { monitor.serve(ctx, options.MetricsAddress, log.Named("metrics")) })
 
-	reporter := report.New(client, probes.node, budget, log.Named("report"))
+	reporter := report.New(client, set.Node(), budget, log.Named("report"))
 	reporter.SignWith(answers.key)
-	for start := (startup{warmUpEnd: time.Now().Add(maxWarmUp)}); ; {
-		monitor.turn(time.Now())
-		if err := reporter.Adopt(ctx, time.Now()); err != nil {
-			return err
-		}
-		probes.runtime.reported = facts.Reported{Mismatch: reporter.Since(diagnose.CgroupDriverMismatch), Cleared: reporter.Cleared(diagnose.PodRuntimeProblem)}
-		now := time.Now()
-		snapshot := probes.observe(now)
-		pause := period
-		if urgent, warming := start.warmUp(probes, snapshot, now); warming {
-			if pause = warmUpPeriod; len(urgent.Findings) > 0 {
-				err = reporter.Report(ctx, urgent, now)
-			}
-		} else {
-			recordScene(snapshot, now)
-			seen := probes.judge(snapshot, now)
-			// A report can wait long for the apiserver, and whoever asks the agent need not.
-			seen.evident = reporter.Backdate(seen.evident)
-			answers.publish(seen)
-			reporter.NoteKubelet(snapshot.APIPath.KubeletReplaced, now)
-			publisher.NoteKubelet(snapshot.APIPath.KubeletReplaced)
-			told := seen.diagnosis
-			if start.isUndecided(told, now) {
-				told, pause = told.WithChurnUnjudged(), warmUpPeriod
-			}
-			err = reporter.Report(ctx, told, now)
-			monitor.record(seen, reporter.Status(told))
-		}
-		if err != nil {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			log.Info("stopping")
-			return nil
-		case <-probes.changed:
-		case <-time.After(pause):
-		}
+	l := loop{probes: set, rules: diagnose.NewRulebook(options.Config.Tuning), reporter: reporter, publisher: publisher, answers: answers, monitor: monitor}
+	if err := l.run(ctx); err != nil {
+		return err
 	}
+	log.Info("stopping")
+	return nil
 }
 
 func newClient(cluster *rest.Config, dryRun bool, log *zap.Logger) (transport *kube.Transport, client rest.Interface, err error) {

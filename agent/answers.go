@@ -10,27 +10,28 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/signing"
+	"github.com/nodesleuth/nodesleuth/probes"
 )
 
 var errStarting = errors.New("the agent is still starting; ask again")
 
-// answers is what the agent tells those who ask. The loop never waits for them.
+// answers serves the requests to the state port. The loop never waits for one.
 type answers struct {
-	probes *probes
+	probes *probes.Set
 	key    *signing.Key
 	// searching is full while a search runs.
 	searching chan struct{}
 	searches  *rate.Limiter
 
 	mu     sync.Mutex
-	latest look
-	// news is closed when latest is replaced.
-	news chan struct{}
+	latest api.Pass
+	// replaced is closed when latest is replaced.
+	replaced chan struct{}
 }
 
-func newAnswers(p *probes) *answers {
+func newAnswers(set *probes.Set) *answers {
 	return &answers{
-		probes: p, key: signing.NewKey(p.node.Name), news: make(chan struct{}),
+		probes: set, key: signing.NewKey(set.Node().Name), replaced: make(chan struct{}),
 		searching: make(chan struct{}, 1), searches: rate.NewLimiter(rate.Every(searchGap), searchBurst),
 	}
 }
@@ -38,35 +39,35 @@ func newAnswers(p *probes) *answers {
 // Sign shows the plugin that an answer is this agent's.
 func (a *answers) Sign(exchange signing.Exchange) string { return a.key.SignExchange(exchange) }
 
-func (a *answers) publish(l look) {
+func (a *answers) publish(pass api.Pass) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	close(a.news)
-	a.latest, a.news = l, make(chan struct{})
+	close(a.replaced)
+	a.latest, a.replaced = pass, make(chan struct{})
 }
 
-// lookAfter waits for a look that began after a time. If ctx ends first, it returns the latest, which may be zero, and false.
-func (a *answers) lookAfter(ctx context.Context, after time.Time) (look, bool) {
+// passAfter waits for a pass that began after a time. If ctx ends first, it returns the latest, which may be zero, and false.
+func (a *answers) passAfter(ctx context.Context, after time.Time) (api.Pass, bool) {
 	for {
 		a.mu.Lock()
-		latest, news := a.latest, a.news
+		latest, replaced := a.latest, a.replaced
 		a.mu.Unlock()
-		if latest.at.After(after) {
+		if latest.Time.After(after) {
 			return latest, true
 		}
 		select {
-		case <-news:
+		case <-replaced:
 		case <-ctx.Done():
 			return latest, false
 		}
 	}
 }
 
-// Node gives the loop's latest look.
+// Node returns the loop's latest pass.
 func (a *answers) Node(ctx context.Context) (api.Node, error) {
-	latest, ok := a.lookAfter(ctx, time.Time{})
+	latest, ok := a.passAfter(ctx, time.Time{})
 	if !ok {
 		return api.Node{}, errStarting
 	}
-	return latest.spelledOut(), nil
+	return latest.Node(), nil
 }

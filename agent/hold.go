@@ -9,7 +9,6 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/mounts"
 )
 
 const (
@@ -24,7 +23,7 @@ var errBusy = errors.New("the agent is busy with other searches; ask again")
 
 // Hold searches the node afresh, one request at a time.
 func (a *answers) Hold(ctx context.Context, query api.VolumeQuery) (api.Hold, error) {
-	if _, ok := a.lookAfter(ctx, time.Time{}); !ok {
+	if _, ok := a.passAfter(ctx, time.Time{}); !ok {
 		return api.Hold{}, errStarting
 	}
 	select {
@@ -41,12 +40,7 @@ func (a *answers) Hold(ctx context.Context, query api.VolumeQuery) (api.Hold, er
 	// The node is searched last, so that what it shows is the freshest.
 	ctx, cancel := context.WithTimeout(ctx, searchTimeout)
 	defer cancel()
-	p := a.probes
-	inquiry.Search = p.devices.Search(ctx, inquiry.Volume, inquiry.Snapshot.Pods.Items, func() facts.Mounts {
-		now := time.Now()
-		found := p.kubelet.Find(now)
-		return mounts.NewProbe(p.host).Observe(now, mounts.Kubelet{PID: found.PID, Dir: found.Dir}, nil, nil)
-	})
+	inquiry.Search = a.probes.SearchVolume(ctx, inquiry.Volume, inquiry.Snapshot.Pods.Items)
 	return api.NewHold(inquiry, time.Now()), nil
 }
 
@@ -55,11 +49,11 @@ func (a *answers) gather(ctx context.Context, volume facts.VolumeID) diagnose.In
 	defer cancel()
 	inquiry := diagnose.Inquiry{Volume: volume, Asked: time.Now()}
 	var listing sync.WaitGroup
-	// A watch on a dead path looks open for a while.
-	listing.Go(func() { inquiry.Listed = a.probes.cluster.pods.List(ctx) })
-	a.probes.wake()
-	latest, _ := a.lookAfter(ctx, inquiry.Asked)
+	// The pods are listed afresh, because a watch on a dead path seems open for a while.
+	listing.Go(func() { inquiry.Listed = a.probes.ListPods(ctx) })
+	a.probes.Wake()
+	latest, _ := a.passAfter(ctx, inquiry.Asked)
 	listing.Wait()
-	inquiry.Snapshot, inquiry.Looked, inquiry.StalePods = latest.snapshot, latest.at, latest.stalePods
+	inquiry.Snapshot, inquiry.Looked, inquiry.StalePods = latest.Snapshot, latest.Time, latest.Snapshot.StalePods() != ""
 	return inquiry
 }

@@ -8,6 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/internal/report"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
@@ -20,30 +21,28 @@ func TestOnlyALoopThatHasStoppedIsNotAlive(t *testing.T) {
 			if err := m.alive(); err != nil {
 				t.Fatalf("after twice the slowest healthy pass: %v", err)
 			}
-			m.turn(time.Now())
+			m.beginPass(time.Now())
 		}
 		if time.Sleep(3*time.Minute + time.Second); m.alive() == nil {
 			t.Error("a loop that has stopped is alive")
 		}
-		if m.turn(time.Now()); m.alive() != nil {
-			t.Error("a loop that turns again is not alive")
+		if m.beginPass(time.Now()); m.alive() != nil {
+			t.Error("a loop that runs again is not alive")
 		}
 	})
 }
 
 func TestAProbeThatIsOffOrRestsHasNoSeries(t *testing.T) {
 	m := newMonitor("")
-	snapshot := &facts.Snapshot{
-		Pods:    facts.Pods{Health: facts.Healthy()},
-		Mounts:  facts.Mounts{Health: facts.Health{Failure: "broken"}},
-		APIPath: facts.APIPath{Tracer: facts.SwitchedOff("by choice")},
-	}
-	m.record(look{snapshot: snapshot, at: time.Now()}, report.Status{})
+	snapshot := &facts.Snapshot{Health: map[facts.ProbeName]facts.Health{
+		facts.PodsProbe: facts.Healthy(), facts.MountsProbe: {Failure: "broken"}, facts.RBDProbe: {}, facts.EBPFProbe: facts.SwitchedOff("by choice"),
+	}}
+	m.record(api.Pass{Snapshot: snapshot, Time: time.Now()}, report.Status{})
 	response := httptest.NewRecorder()
 	m.metrics.Handler().ServeHTTP(response, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/metrics", nil))
 	for text, want := range map[string]bool{
 		`probe_up{probe="pods"} 1`: true, `probe_up{probe="mounts"} 0`: true, `probe_up{probe="rbd"} 0`: true,
-		"eBPF tracer": false, "access reviews": false,
+		"ebpf": false, "accessReviews": false,
 	} {
 		if strings.Contains(response.Body.String(), text) != want {
 			t.Errorf("is %s there: want %t, in:\n%s", text, want, response.Body)

@@ -1,11 +1,13 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"time"
 
-	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"go.uber.org/zap"
+
+	"github.com/nodesleuth/nodesleuth/agent/internal/nodelock"
+	"github.com/nodesleuth/nodesleuth/probes"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
@@ -19,21 +21,17 @@ func lastAtLeast(parent context.Context, least time.Duration) (context.Context, 
 	return ctx, func() { timer.Stop(); cancel() }
 }
 
-// startup decides what a new agent may report.
-type startup struct{ warmUpEnd, firstVerdict time.Time }
-
-// warmUp reports whether it is too soon for a whole diagnosis. If so, it gives the part that cannot wait.
-func (s *startup) warmUp(p *probes, snapshot *facts.Snapshot, now time.Time) (urgent diagnose.Diagnosis, warming bool) {
-	if !now.Before(s.warmUpEnd) {
-		return diagnose.Diagnosis{}, false
+// lockNode keeps the probes warm until no other agent runs on the node, or ctx ends.
+// Only then may the caller listen on its ports, and read the conditions that it takes over.
+func lockNode(ctx context.Context, set *probes.Set, log *zap.Logger) (unlock func()) {
+	locked := make(chan func())
+	go func() { locked <- nodelock.Acquire(ctx, set.Node().Name, log) }()
+	for {
+		select {
+		case unlock := <-locked:
+			return unlock
+		case now := <-time.After(period):
+			set.Observe(facts.Reported{}, now)
+		}
 	}
-	// The pods have only just been listed, so a watch that is still catching up does not weaken what is urgent.
-	urgent = p.rules.Diagnose(snapshot, now).Urgent()
-	return urgent, isWarmingUp(snapshot) || (len(urgent.Findings) > 0 && p.cluster.pods.IsStale(now))
-}
-
-// isUndecided reports whether the agent sees signs of churn, and is too new to rule it out. It must be given each whole diagnosis.
-func (s *startup) isUndecided(diagnosis diagnose.Diagnosis, now time.Time) bool {
-	s.firstVerdict = cmp.Or(s.firstVerdict, now)
-	return now.Sub(s.firstVerdict) < diagnose.Newcomer && diagnosis.SuspectsChurn()
 }

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/render"
-	"github.com/nodesleuth/nodesleuth/probes/journal"
+	"github.com/nodesleuth/nodesleuth/probes/journalfile"
 	"github.com/nodesleuth/nodesleuth/probes/savedlog"
 )
 
@@ -146,7 +146,7 @@ func readInput(ctx context.Context, options Options, reader *savedlog.Reader, na
 		}
 	}
 	meter.size = 0
-	err = journal.Export(ctx, path, func(entries io.Reader) (err error) {
+	err = journalfile.Export(ctx, path, func(entries io.Reader) (err error) {
 		account, err = read(entries)
 		return err
 	})

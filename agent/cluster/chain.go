@@ -10,9 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/probes/claims"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/pods"
+	"github.com/nodesleuth/nodesleuth/probes/objects"
 )
 
 // Chain leads from a claim to its volume and its attachments.
@@ -66,9 +65,9 @@ func (r *reader) addClassAndDriver(chain *Chain) {
 		driver := get[storagev1.CSIDriver](r, driverResource, "", volume.Spec.CSI.Driver).Value
 		chain.NoAttach = driver != nil && !needsAttacher(driver)
 	default:
-		chain.NoAttach = !claims.AttachesInTree(volume) && volume.Spec.FlexVolume == nil
+		chain.NoAttach = !objects.AttachesInTree(volume) && volume.Spec.FlexVolume == nil
 		// Only a volume that was provisioned has the annotation.
-		chain.Migrated = claims.CSISource(volume) != nil &&
+		chain.Migrated = objects.CSISource(volume) != nil &&
 			(volume.Annotations["pv.kubernetes.io/migrated-to"] != "" || (!chain.NoAttach && r.version != nil && r.version.AtLeast(allMigratedFrom)))
 	}
 }
@@ -79,7 +78,7 @@ var allMigratedFrom = version.MajorMinor(1, 26)
 // CSI is nil unless a CSI driver serves the volume.
 func (c Chain) CSI() *corev1.CSIPersistentVolumeSource {
 	if volume := c.Volume.Value; volume != nil && (volume.Spec.CSI != nil || c.Migrated) {
-		return claims.CSISource(volume)
+		return objects.CSISource(volume)
 	}
 	return nil
 }
@@ -104,7 +103,7 @@ func (c Chain) Facts() facts.BoundVolume {
 	if c.Volume.Value == nil {
 		return facts.BoundVolume{Name: c.VolumeName}
 	}
-	return claims.Describe(c.Volume.Value)
+	return objects.Describe(c.Volume.Value)
 }
 
 // Driver is the CSI driver that attaches the volume, to which an in-tree one may have been migrated. It is empty if none does.
@@ -125,13 +124,13 @@ func (c Chain) owns(attachment *storagev1.VolumeAttachment) bool {
 		return true
 	}
 	csi := c.CSI()
-	return csi != nil && attachment.Name == claims.AttachmentName(csi, attachment.Spec.NodeName)
+	return csi != nil && attachment.Name == objects.AttachmentName(csi, attachment.Spec.NodeName)
 }
 
 // IsNamedBy reports whether the pod's spec has the claim.
 func (c Chain) IsNamedBy(pod *corev1.Pod) bool {
 	return c.ClaimName != "" && pod.Namespace == c.Namespace &&
-		slices.ContainsFunc(pods.Facts(pod).Volumes, func(volume facts.Volume) bool { return volume.Claim == c.ClaimName })
+		slices.ContainsFunc(objects.Pod(pod).Volumes, func(volume facts.Volume) bool { return volume.Claim == c.ClaimName })
 }
 
 // InUseOn reports whether the node's status.volumesInUse names the volume.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/pods"
+	"github.com/nodesleuth/nodesleuth/probes/objects"
 )
 
 const (
@@ -30,7 +30,7 @@ func (r *reader) statusesOn(node *corev1.Node) *diagnose.Statuses {
 		statuses.Cleared = condition.LastTransitionTime.Time
 	}
 	_, err := tryList(r, query{resource: podResource, fields: "spec.nodeName=" + node.Name, atOnce: true}, func(pod *corev1.Pod) bool {
-		reduced := pods.Facts(pod)
+		reduced := objects.Pod(pod)
 		if r.isAgent(pod) && (statuses.AgentPod == "" || len(reduced.Stops) > 0) {
 			statuses.AgentPod = reduced.DirUID
 		}

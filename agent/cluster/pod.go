@@ -10,9 +10,9 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/probes/claims"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/pods"
+	"github.com/nodesleuth/nodesleuth/probes/lookup"
+	"github.com/nodesleuth/nodesleuth/probes/objects"
 )
 
 // Pod is all that bears on one pod.
@@ -49,7 +49,7 @@ func (c *Client) Pod(ctx context.Context, namespace, name string) (view Pod, err
 		return view, fmt.Errorf("there is no pod %s in namespace %s", name, namespace)
 	}
 	view = Pod{Pod: object.Value, Chains: map[string]Chain{}, Nodes: map[string]Object[corev1.Node]{}}
-	pod, node := pods.Facts(view.Pod), view.Pod.Spec.NodeName
+	pod, node := objects.Pod(view.Pod), view.Pod.Spec.NodeName
 	view.Events = list[corev1.Event](r, query{resource: eventResource, namespace: namespace, fields: "involvedObject.uid=" + pod.UID}, nil).Items
 	for _, volume := range pod.Volumes {
 		if _, done := view.Chains[volume.Claim]; volume.Claim != "" && !done {
@@ -62,7 +62,7 @@ func (c *Client) Pod(ctx context.Context, namespace, name string) (view Pod, err
 		r.addAttachments(&view, pod.Stage == facts.PodCreating)
 		if pod.Stage == facts.PodCreating {
 			// Whatever it cannot read has been missed above.
-			view.Bound, _ = claims.LookUp(ctx, c.api, node, pod, r.now())
+			view.Bound, _ = lookup.Volumes(ctx, c.api, node, pod, r.now())
 		}
 		if view.Agent = r.askNode(node); view.Agent == nil {
 			view.Neighbours = r.neighbours(pod, view.Nodes[node].Value)
@@ -85,11 +85,11 @@ func (r *reader) addAttachments(view *Pod, waits bool) {
 		}
 		attached := chain.AttachedTo(view.Nodes[node].Value)
 		if csi := chain.CSI(); csi != nil {
-			own := get[storagev1.VolumeAttachment](r, attachmentResource, "", claims.AttachmentName(csi, node))
+			own := get[storagev1.VolumeAttachment](r, attachmentResource, "", objects.AttachmentName(csi, node))
 			if chain.Attachments.Known = own.Known; own.Value != nil {
 				chain.Attachments.Items = append(chain.Attachments.Items, *own.Value)
 			}
-			view.Chains[claim], attached = chain, claims.StateOf(own.Value).State == facts.Attached
+			view.Chains[claim], attached = chain, objects.StateOf(own.Value).State == facts.Attached
 		}
 		if waits && !attached {
 			unattached = append(unattached, claim)

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
 // maxSize keeps a wrong path, such as that of a log, from filling the memory.
@@ -15,37 +16,13 @@ const maxSize = 1 << 20
 
 // Config is a file that has been checked. The zero value is the defaults.
 type Config struct {
-	Disabled []Probe
+	Disabled []facts.ProbeName
 	Tuning   diagnose.Tuning
 }
 
-// Probe names a source of facts that can be switched off.
-type Probe string
-
-// The probes that can be switched off.
-const (
-	AccessReviews  Probe = "accessReviews"
-	EBPF           Probe = "ebpf"
-	KernelLog      Probe = "kernelLog"
-	KubeletLog     Probe = "kubeletLog"
-	MountCalls     Probe = "mountCalls"
-	RBD            Probe = "rbd"
-	StorageLookups Probe = "storageLookups"
-	// Ptrace stands for all that needs the capability SYS_PTRACE, which includes MountCalls.
-	Ptrace Probe = "ptrace"
-)
-
-var probes = []Probe{AccessReviews, EBPF, KernelLog, KubeletLog, MountCalls, Ptrace, RBD, StorageLookups}
-
 // IsOff reports whether the probe is switched off.
-func (c Config) IsOff(probe Probe) bool {
-	return slices.Contains(c.Disabled, probe) || (probe == MountCalls && c.IsOff(Ptrace))
-}
-
-// Without returns the config with one more probe switched off.
-func (c Config) Without(probe Probe) Config {
-	c.Disabled = append(slices.Clip(c.Disabled), probe)
-	return c
+func (c Config) IsOff(probe facts.ProbeName) bool {
+	return slices.Contains(c.Disabled, probe) || (probe == facts.MountCallsProbe && c.IsOff(facts.PtraceProbe))
 }
 
 // Load reads a file. Its error has a line "PATH:LINE: CAUSE" for each mistake in the file.

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
 const whole = `# Every key.
@@ -43,7 +44,7 @@ var samePattern = cmp.Comparer(func(a, b *regexp.Regexp) bool { return a.String(
 
 func TestEveryKeyHoweverItIsSaved(t *testing.T) {
 	patient := diagnose.Override{EventAfter: new(time.Minute), ConditionAfter: new(10 * time.Minute), AfterBoot: new(time.Duration(0))}
-	want := Config{Disabled: []Probe{EBPF, Ptrace}, Tuning: diagnose.Tuning{
+	want := Config{Disabled: []facts.ProbeName{facts.EBPFProbe, facts.PtraceProbe}, Tuning: diagnose.Tuning{
 		EventsOnly: true,
 		Reasons: map[diagnose.Reason]diagnose.Override{
 			diagnose.OrphanedPodVolume: {Off: true}, diagnose.MountHung: patient, diagnose.VolumeIOError: patient, diagnose.APIServerSlow: {EventsOnly: true},
@@ -68,7 +69,7 @@ func TestEveryKeyHoweverItIsSaved(t *testing.T) {
 			t.Errorf("%s: %v (-want +got):\n%s", name, err, diff)
 		}
 	}
-	if !want.IsOff(MountCalls) || want.IsOff(RBD) {
+	if !want.IsOff(facts.MountCallsProbe) || want.IsOff(facts.RBDProbe) {
 		t.Error("ptrace must take mountCalls with it, and nothing else")
 	}
 }
@@ -171,7 +172,7 @@ func TestTheManualIsRight(t *testing.T) {
 			t.Error(err)
 		}
 	}
-	for _, probe := range probes {
+	for _, probe := range facts.OptionalProbes {
 		if !strings.Contains(string(page), "| `"+string(probe)+"` |") {
 			t.Errorf("it lacks the probe %s", probe)
 		}

@@ -9,6 +9,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
 // file is the config as it is written.
@@ -20,7 +21,7 @@ type file struct {
 }
 
 type probeSwitches struct {
-	Disable []located[Probe] `yaml:"disable"`
+	Disable []located[facts.ProbeName] `yaml:"disable"`
 }
 
 type override struct {

@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
@@ -35,7 +36,7 @@ var (
 func (c *checker) config(f file) Config {
 	config := Config{Tuning: diagnose.Tuning{EventsOnly: f.EventsOnly, LogRules: c.logRules(f.LogRules)}}
 	for _, probe := range f.Probes.Disable {
-		config.Disabled = append(config.Disabled, oneOf(c, probe, "probe", probes))
+		config.Disabled = append(config.Disabled, oneOf(c, probe, "probe", facts.OptionalProbes))
 	}
 	if len(f.Reasons) > 0 {
 		config.Tuning.Reasons = map[diagnose.Reason]diagnose.Override{}

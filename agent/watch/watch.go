@@ -11,18 +11,17 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/probes/apipath"
+	"github.com/nodesleuth/nodesleuth/probes"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/kubelet"
 )
 
 // Connects calls emit for each line until ctx ends, and returns how many connects hung. apiserver is a URL or HOST:PORT.
 func Connects(ctx context.Context, hostRoot, apiserver string, emit func(api.WatchLine) error) (hung int, err error) {
-	address, err := kubelet.ParseServer(apiserver)
+	address, err := probes.ParseServer(apiserver)
 	if err != nil {
 		return 0, fmt.Errorf("--apiserver %s: %w", apiserver, err)
 	}
-	watch, err := apipath.NewWatch(ctx, address)
+	watch, err := probes.WatchConnects(ctx, address)
 	if err != nil {
 		return 0, err
 	}
@@ -89,7 +88,7 @@ func newHang(c facts.Connect) *api.Hang {
 		Seconds: took.Seconds(), Retransmits: c.Retransmits, Outcome: outcomes[c.Outcome],
 	}
 	if !c.Isolated {
-		route := apipath.RouteTo(c.Destination.Addr())
+		route := probes.RouteTo(c.Destination.Addr())
 		hang.Interface, hang.Gateway = route.Interface, route.Gateway
 	}
 	return hang

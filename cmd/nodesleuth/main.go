@@ -12,12 +12,11 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/render"
 	"github.com/nodesleuth/nodesleuth/cmd/internal/version"
-	"github.com/nodesleuth/nodesleuth/probes/journal"
-	"github.com/nodesleuth/nodesleuth/probes/volumehealth"
+	"github.com/nodesleuth/nodesleuth/probes"
 )
 
 func main() {
-	if journal.ServeIfReader() || volumehealth.ServeIfHelper() {
+	if probes.ServeIfHelper() {
 		return
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)

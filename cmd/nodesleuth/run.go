@@ -20,7 +20,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent"
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/cmd/internal/version"
-	"github.com/nodesleuth/nodesleuth/probes/kubelet"
+	"github.com/nodesleuth/nodesleuth/probes"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
@@ -107,7 +107,7 @@ func complete(options *agent.Options) (err error) {
 		options.Kubelet.Unit += ".service"
 	}
 	if server := options.Kubelet.Server; server != "" {
-		if options.Kubelet.Server, err = kubelet.ParseServer(server); err != nil {
+		if options.Kubelet.Server, err = probes.ParseServer(server); err != nil {
 			return fmt.Errorf("--kubelet-apiserver %s: %w", server, err)
 		}
 	}

@@ -32,7 +32,7 @@ func (n *node) reading(ctx context.Context) (r reading, err error) {
 		lines:      value(`nodesleuth_log_lines_total`),
 		suppressed: value(`nodesleuth_dropped_total{kind="log_lines"}`),
 		evicted:    value(`nodesleuth_dropped_total{kind="log_series"}`),
-		lag:        time.Duration(value(`nodesleuth_probe_lag_seconds{probe="kubelet log"}`) * float64(time.Second)),
+		lag:        time.Duration(value(`nodesleuth_probe_lag_seconds{probe="kubeletLog"}`) * float64(time.Second)),
 	}
 	return r, err
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/config"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
 func want[T any](t *testing.T, what string, got, want T) {
@@ -47,16 +48,16 @@ func TestEachProfileHasOnlyWhatItUses(t *testing.T) {
 	}
 	everything := slices.Concat(lookups, []string{"create subjectaccessreviews"})
 	for values, profile := range map[string]struct {
-		off          []config.Probe
+		off          []facts.ProbeName
 		capabilities []corev1.Capability
 		hostPID      bool
 		grants       []string
 	}{
 		"profile: full":    {nil, []corev1.Capability{"BPF", "PERFMON", "SYS_PTRACE", "SYSLOG"}, true, everything},
-		"profile: no-ebpf": {[]config.Probe{config.EBPF}, []corev1.Capability{"SYS_PTRACE", "SYSLOG"}, true, everything},
-		"profile: minimal": {[]config.Probe{config.EBPF, config.Ptrace, config.AccessReviews}, []corev1.Capability{"SYSLOG"}, false, lookups},
+		"profile: no-ebpf": {[]facts.ProbeName{facts.EBPFProbe}, []corev1.Capability{"SYS_PTRACE", "SYSLOG"}, true, everything},
+		"profile: minimal": {[]facts.ProbeName{facts.EBPFProbe, facts.PtraceProbe, facts.AccessReviewsProbe}, []corev1.Capability{"SYSLOG"}, false, lookups},
 		"{profile: minimal, config: {probes: {disable: [ebpf, kernelLog, storageLookups]}}}": {
-			off: []config.Probe{config.EBPF, config.Ptrace, config.AccessReviews, config.KernelLog, config.StorageLookups},
+			off: []facts.ProbeName{facts.EBPFProbe, facts.PtraceProbe, facts.AccessReviewsProbe, facts.KernelLogProbe, facts.StorageLookupsProbe},
 		},
 	} {
 		t.Run(values, func(t *testing.T) {

@@ -132,7 +132,7 @@ func TestAStalledPodWatchIsReplaced(t *testing.T) {
 	must(t, n.startOnDisk("db").Fail())
 	n.awaitRaised(diagnose.FilesystemReadOnly, began, "pod stalled/db")
 	awaitOutput(t, agent, watchMoved)
-	if output := agent.Output(); strings.Contains(output, `"usual":false`) || strings.Contains(output, `"probe":"pods","cause"`) {
+	if output := agent.Output(); strings.Contains(output, `"usual":false`) || strings.Contains(output, `"probe":"pods","cause"`) || strings.Contains(output, `"probe":"podWatch","cause"`) {
 		t.Errorf("the connection was taken for dead, or the probe failed: %s", output)
 	}
 }

@@ -162,7 +162,7 @@ func TestCeph(t *testing.T) {
 	must(t, c.ceph.CreateImage(ctx, "journaled", "--image-feature=layering,exclusive-lock,journaling"))
 	must(t, c.ceph.CreateImage(ctx, "denied"))
 
-	c.startAgent(`"probe works","probe":"eBPF tracer"`)
+	c.startAgent(`"probe works","probe":"ebpf"`)
 	await(t, func(context.Context) error {
 		return mentions(diagnose.CephAddressIn(c.awaitStatus(diagnose.RBDProblem, corev1.ConditionFalse).Message).String(), c.guest.Worker.IP)
 	})

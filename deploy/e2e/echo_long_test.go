@@ -16,7 +16,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/kubeletlog"
+	"github.com/nodesleuth/nodesleuth/probes/probetest"
 )
 
 const guesses = 64
@@ -47,12 +47,12 @@ func (n *node) countRefusals(configMap string) (lines, messages int) {
 	n.t.Helper()
 	count := func(total *int) func(time.Time, string) {
 		return func(at time.Time, text string) {
-			if signal, _ := kubeletlog.Parse(at, text); signal.Cause == facts.NoRelationship && signal.Object.Name == configMap {
+			if signal, _ := probetest.ParseKubeletMessage(at, text); signal.Cause == facts.NoRelationship && signal.Object.Name == configMap {
 				*total++
 			}
 		}
 	}
-	joiner := kubeletlog.NewJoiner(count(&messages))
+	joiner := probetest.NewKubeletJoiner(count(&messages))
 	for line := range strings.Lines(n.shell("journalctl --unit=kubelet --output=json --all")) {
 		var entry struct {
 			Micros int64 `json:"__REALTIME_TIMESTAMP,string"`

@@ -37,7 +37,7 @@ func (n *node) awaitNextAgent() {
 	pod, err := n.AwaitAgent(n.t.Context())
 	must(n.t, err)
 	await(n.t, func(ctx context.Context) error {
-		_, err := n.Run(ctx, "grep", "-rq", `"probe works".*"volume health"`, fmt.Sprintf("/var/log/pods/%s_%s_%s", pod.Namespace, pod.Name, pod.UID))
+		_, err := n.Run(ctx, "grep", "-rq", `"probe works".*"volumeHealth"`, fmt.Sprintf("/var/log/pods/%s_%s_%s", pod.Namespace, pod.Name, pod.UID))
 		return err
 	})
 }

@@ -71,7 +71,7 @@ func TestAnOutagePagesAndLeavesTheAgentAlive(t *testing.T) {
 		`nodesleuth_log_lines_total > 0`,
 		`process_open_fds and process_resident_memory_bytes and go_goroutines`,
 		`nodesleuth_probe_lag_seconds{probe="pods"} > 60`,
-		`nodesleuth_probe_lag_seconds{probe="kubelet log"} < 60`,
+		`nodesleuth_probe_lag_seconds{probe="kubeletLog"} < 60`,
 		`nodesleuth_api_requests_total{code="none"} > 0`,
 		`nodesleuth_apiserver_retransmits_total{address="`+cluster.LoadBalancer+`"} > 0`,
 		`nodesleuth_apiserver_connects_total{address="`+cluster.LoadBalancer+`", origin="host", outcome="timeout"} > 0`,

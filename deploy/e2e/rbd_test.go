@@ -19,7 +19,7 @@ import (
 // replayRBD puts a recording of sysfs in dir, with rbd0 given the number of the disk that stands in for it.
 func replayRBD(t *testing.T, dir, recording string, disk loop.Disk) {
 	t.Helper()
-	archive, err := txtar.ParseFile("../../probes/rbd/testdata/" + recording + ".txtar")
+	archive, err := txtar.ParseFile("../../probes/internal/storage/rbd/testdata/" + recording + ".txtar")
 	must(t, err)
 	var stat unix.Stat_t
 	must(t, unix.Stat(disk.Path, &stat))

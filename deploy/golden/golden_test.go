@@ -14,7 +14,6 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/nodesleuth/nodesleuth/agent"
 	"github.com/nodesleuth/nodesleuth/agent/analyze"
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
@@ -110,7 +109,7 @@ func (s *scene) replayAgent() {
 			fmt.Fprintf(&s.out, "  %s: %s\n", pod, f.PodMessage(pod, f.Since))
 		}
 	}
-	check := agent.Replay(recorded)
+	check := api.NewPass(diagnose.NewRulebook(diagnose.Tuning{}), recorded.Snapshot, recorded.Time).Check(true)
 	s.agent = &check.Node
 	s.section("nodesleuth check")
 	s.exit(render.Check(&s.out, render.Text, check))

@@ -163,9 +163,9 @@ tests:
   - name: agents that are blind, behind or refused
     interval: 1m
     input_series:
-      - {series: 'nodesleuth_probe_up{node="failed", probe="kubelet log"}', values: 0x19 1x10}
-      - {series: 'nodesleuth_probe_up{node="behind", probe="kubelet log"}', values: 1x30}
-      - {series: 'nodesleuth_probe_lag_seconds{node="behind", probe="kubelet log"}', values: 300x19 2x10}
+      - {series: 'nodesleuth_probe_up{node="failed", probe="kubeletLog"}', values: 0x19 1x10}
+      - {series: 'nodesleuth_probe_up{node="behind", probe="kubeletLog"}', values: 1x30}
+      - {series: 'nodesleuth_probe_lag_seconds{node="behind", probe="kubeletLog"}', values: 300x19 2x10}
       - {series: 'nodesleuth_reporting_up{node="failed"}', values: 0x19 1x10}
       # These are too short, too new, switched off since, or part of an outage.
       - {series: 'nodesleuth_probe_up{node="brief", probe="rbd"}', values: 1x9 0x7 1x20}
@@ -173,8 +173,8 @@ tests:
       - {series: 'nodesleuth_reporting_up{node="brief"}', values: 1x9 0x7 1x20}
       - {series: 'nodesleuth_probe_up{node="new", probe="rbd"}', values: _x12 0x5 1x20}
       - {series: 'nodesleuth_reporting_up{node="new"}', values: _x12 0x5 1x20}
-      - {series: 'nodesleuth_probe_up{node="off", probe="eBPF tracer"}', values: 0x12 stale}
-      - {series: 'nodesleuth_probe_up{node="cut", probe="apiserver addresses"}', values: 0x30}
+      - {series: 'nodesleuth_probe_up{node="off", probe="ebpf"}', values: 0x12 stale}
+      - {series: 'nodesleuth_probe_up{node="cut", probe="apiserverAddresses"}', values: 0x30}
       - {series: 'nodesleuth_reporting_up{node="cut"}', values: 0x30}
       - {series: 'nodesleuth_condition{node="cut", condition="APIServerProblem", status="true"}', values: 1x30}
     alert_rule_test:
@@ -185,7 +185,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, probe: kubelet log}
             exp_annotations:
-              summary: 'Nodes where the probe "kubelet log" has failed or lagged for 10 minutes: 2'
+              summary: 'Nodes where the probe "kubeletLog" has failed or lagged for 10 minutes: 2'
               next_step: Find one on the dashboard. Its agent's log names the cause and the fix. Switch off a probe that cannot work on these nodes.
       - eval_time: 17m
         alertname: NodesleuthCannotReport

@@ -29,3 +29,16 @@ type ClientCertificate struct {
 	Path, User string
 	NotAfter   time.Time
 }
+
+// HeartbeatFailures returns the series that show the kubelet's heartbeat to be failing for a cause that would fail any request.
+func (s *Snapshot) HeartbeatFailures(now time.Time) (failures []Series) {
+	if !s.Health[KubeletLogProbe].Working {
+		return nil
+	}
+	for _, series := range s.Log.Series {
+		if series.Kind.IsHeartbeat() && series.Cause.FailsAnyRequest() && now.Sub(series.Time) <= series.Kind.MaxQuiet() {
+			failures = append(failures, series)
+		}
+	}
+	return failures
+}

@@ -8,7 +8,13 @@ import "time"
 
 // Snapshot is all that is known about one node at one moment.
 type Snapshot struct {
+	// Health has an entry for each probe that is not idle.
+	Health map[ProbeName]Health
+	// NoAPI is set if the snapshot was taken without the API. Pods then has only those that the node itself shows.
+	NoAPI NoAPI
+
 	Node    Node
+	Kubelet Kubelet
 	Pods    Pods
 	Log     Log
 	Mounts  Mounts
@@ -29,6 +35,34 @@ type Snapshot struct {
 	Matches map[string]Matches
 }
 
+// WarmingUp reports whether some probe has yet to answer or fail.
+func (s *Snapshot) WarmingUp() bool {
+	for _, health := range s.Health {
+		if health.WarmingUp() {
+			return true
+		}
+	}
+	return false
+}
+
+// StalePods says why pods may have come, changed or gone unseen. It is empty if the list is current.
+func (s *Snapshot) StalePods() string {
+	if s.Health[PodWatchProbe].Failure != "" {
+		return BrokenPodWatch
+	}
+	return s.Health[PodsProbe].Stale
+}
+
+// BrokenPodWatch is why the list of pods goes stale.
+const BrokenPodWatch = "the watch on this node's pods is broken, so they may have changed"
+
+// NoAPI says why a check did without the API.
+type NoAPI struct {
+	Cause string
+	// NoCredentials says that the API was not tried, which is the user's choice and no fault.
+	NoCredentials bool
+}
+
 // Scene is a snapshot with its time, as the golden tests keep it.
 type Scene struct {
 	Time     time.Time
@@ -43,33 +77,10 @@ type Node struct {
 	Booted      time.Time
 }
 
-// Health says whether a probe's facts can be relied on.
-// The zero value is a probe that has no answer yet.
-type Health struct {
-	Working bool
-	// Failure names the cause and the fix. It is empty unless the probe is failing.
-	Failure      string
-	FailingSince time.Time
-	// Off marks a Failure that is no fault: the probe has been switched off.
-	Off bool
+// Kubelet is the kubelet's process.
+type Kubelet struct {
+	// PID is 0 while no kubelet runs.
+	PID int
+	// Dir is its root directory, with symlinks resolved.
+	Dir string
 }
-
-// Healthy is the Health of a probe that works.
-func Healthy() Health { return Health{Working: true} }
-
-// SwitchedOff is the Health of a probe that is not meant to run.
-func SwitchedOff(why string) Health { return Health{Failure: why, Off: true} }
-
-// After returns the Health that follows h, given how the latest attempt ended.
-func (h Health) After(err error, now time.Time) Health {
-	if err == nil {
-		return Healthy()
-	}
-	if h.Failure == "" {
-		h.FailingSince = now
-	}
-	return Health{Failure: err.Error(), FailingSince: h.FailingSince}
-}
-
-// WarmingUp reports whether the probe has neither answered nor failed.
-func (h Health) WarmingUp() bool { return !h.Working && h.Failure == "" }

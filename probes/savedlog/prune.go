@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/kubeletlog"
+	"github.com/nodesleuth/nodesleuth/probes/internal/logs/kubeletlog"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 

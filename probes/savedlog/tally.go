@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/kernellog"
-	"github.com/nodesleuth/nodesleuth/probes/kubeletlog"
+	"github.com/nodesleuth/nodesleuth/probes/internal/logs/kernellog"
+	"github.com/nodesleuth/nodesleuth/probes/internal/logs/kubeletlog"
 )
 
 const (

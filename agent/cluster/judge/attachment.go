@@ -10,12 +10,12 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/probes/claims"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/objects"
 )
 
 func attachmentOf(object *storagev1.VolumeAttachment, node cluster.Object[corev1.Node]) Attachment {
-	progress := claims.StateOf(object)
+	progress := objects.StateOf(object)
 	nodeState, _ := stateOf(node)
 	volume := orZero(object.Spec.Source.PersistentVolumeName)
 	if volume == "" {
@@ -61,7 +61,7 @@ func sentence(a Attachment) string {
 // attachmentFinding reports false for one that is attached to a node that is not known to be down.
 func attachmentFinding(object *storagev1.VolumeAttachment, node cluster.Object[corev1.Node]) (api.Finding, bool) {
 	a := attachmentOf(object, node)
-	volume := facts.BoundVolume{Name: a.Volume, Driver: a.Driver, Attachment: claims.StateOf(object)}
+	volume := facts.BoundVolume{Name: a.Volume, Driver: a.Driver, Attachment: objects.StateOf(object)}
 	volume.Attachment.Name = a.Name
 	f, ok := diagnose.Unfinished(volume, a.Node+which(a.NodeState))
 	if ok {

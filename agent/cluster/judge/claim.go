@@ -10,7 +10,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/probes/claims"
+	"github.com/nodesleuth/nodesleuth/probes/objects"
 )
 
 // unboundClaim explains a claim that is missing, being deleted, or not bound though it should be.
@@ -25,7 +25,7 @@ func (j Judge) unboundClaim(pod *corev1.Pod, chain cluster.Chain) (api.Finding, 
 	case claim.DeletionTimestamp != nil:
 		problem, since = "is being deleted", latest(since, claim.DeletionTimestamp.Time)
 	case claim.Status.Phase == corev1.ClaimBound:
-	case pod.Spec.NodeName != "", claim.Status.Phase == corev1.ClaimLost, claims.BindsImmediately(chain.Class.Value),
+	case pod.Spec.NodeName != "", claim.Status.Phase == corev1.ClaimLost, objects.BindsImmediately(chain.Class.Value),
 		claim.Annotations["volume.kubernetes.io/selected-node"] != "",
 		chain.Class.Value == nil && refused != nil && strings.Contains(refused.Message, "unbound immediate"):
 		problem = "is " + string(claim.Status.Phase) + ", not Bound"

@@ -10,14 +10,14 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/pods"
+	"github.com/nodesleuth/nodesleuth/probes/objects"
 )
 
 // agentsWord parts the findings of the pod's node into the pod's and the rest.
 // If the agent has not answered, they are what it last told the API: its conditions, and its warnings on the pod.
 func agentsWord(view cluster.Pod, warnings []corev1.Event) (own, others []api.Finding) {
 	name, node := nameOf(view.Pod), view.Nodes[view.Pod.Spec.NodeName].Value
-	stage := pods.Facts(view.Pod).Stage
+	stage := objects.Pod(view.Pod).Stage
 	waits := stage == facts.PodCreating || stage == facts.PodConfiguring
 
 	var onNode []api.Finding
@@ -59,7 +59,7 @@ func fromEvents(view cluster.Pod, warnings []corev1.Event, waits bool) (findings
 // fromAPI needs no agent.
 func (j Judge) fromAPI(view cluster.Pod) (findings []api.Finding) {
 	pod, node := view.Pod, view.Nodes[view.Pod.Spec.NodeName]
-	stage := pods.Facts(pod).Stage
+	stage := objects.Pod(pod).Stage
 	if f, _, ok := j.strandedByAny(pod, sortedChains(view), view.AllNodes); ok {
 		findings = append(findings, f)
 	}

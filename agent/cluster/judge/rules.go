@@ -9,14 +9,13 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/probes/claims"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/pods"
+	"github.com/nodesleuth/nodesleuth/probes/objects"
 )
 
 // runRules gives the agent's rules one waiting pod and its volumes. With no mounts and no log, only those about what the API shows can match.
 func runRules(pod *corev1.Pod, volumes []facts.BoundVolume, now time.Time) (findings []api.Finding) {
-	reduced := pods.Facts(pod)
+	reduced := objects.Pod(pod)
 	if reduced.Stage != facts.PodCreating {
 		return nil
 	}
@@ -38,8 +37,8 @@ func (j Judge) misplaced(pod *corev1.Pod, chain cluster.Chain, node *corev1.Node
 		return api.Finding{}, false
 	}
 	volume := chain.Facts()
-	volume.PodUID, volume.Conflict = string(pod.UID), claims.ConflictOf(placementOf(chain.Volume.Value), node)
-	if claims.BindsImmediately(chain.Class.Value) {
+	volume.PodUID, volume.Conflict = string(pod.UID), objects.ConflictOf(placementOf(chain.Volume.Value), node)
+	if objects.BindsImmediately(chain.Class.Value) {
 		volume.Conflict.ImmediateClass = chain.ClassName()
 	}
 	findings := runRules(pod, []facts.BoundVolume{volume}, time.Time{})

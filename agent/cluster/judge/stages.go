@@ -10,9 +10,8 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/probes/claims"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/pods"
+	"github.com/nodesleuth/nodesleuth/probes/objects"
 )
 
 // stageOf is empty for a reason that is not about one volume.
@@ -36,7 +35,7 @@ func stageOf(reason diagnose.Reason) StageName {
 
 func volumesOf(view cluster.Pod, findings []api.Finding) []PodVolume {
 	volumes := []PodVolume{}
-	for _, spec := range pods.Facts(view.Pod).Volumes {
+	for _, spec := range objects.Pod(view.Pod).Volumes {
 		chain := view.Chains[spec.Claim]
 		onNode := cmp.Or(chain.VolumeName, spec.Name)
 		device, mount, problem := nodeStages(view, onNode)
@@ -106,7 +105,7 @@ func attachmentStageOf(view cluster.Pod, chain cluster.Chain) Stage {
 	switch own := chain.AttachmentTo(node); {
 	case chain.NoAttach:
 		return Stage{Name: attachmentStage, State: NotNeeded, Detail: ""}
-	case own != nil && claims.StateOf(own).State == facts.Attached, own == nil && chain.AttachedTo(view.Nodes[node].Value):
+	case own != nil && objects.StateOf(own).State == facts.Attached, own == nil && chain.AttachedTo(view.Nodes[node].Value):
 		return Stage{Name: attachmentStage, State: Done, Detail: cmp.Or(detail, node+": attached")}
 	case node == "", chain.Attachments.Known, chain.VolumeName == "" && chain.Claim.Known, chain.Volume.Value != nil && view.Nodes[node].Known:
 		return Stage{Name: attachmentStage, State: NotYet, Detail: detail}
@@ -139,7 +138,7 @@ func nodeStages(view cluster.Pod, name string) (device, mount Stage, problem str
 		}
 	}
 	// The agent sees no mount of a hostPath volume, and a pod cannot start without its volumes.
-	if stage := pods.Facts(view.Pod).Stage; device.State == NotYet && (stage == facts.PodStarted || stage == facts.PodConfiguring) {
+	if stage := objects.Pod(view.Pod).Stage; device.State == NotYet && (stage == facts.PodStarted || stage == facts.PodConfiguring) {
 		device.State, mount.State = Unseen, Unseen
 	}
 	return device, mount, problem

@@ -14,9 +14,8 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/internal/words"
-	"github.com/nodesleuth/nodesleuth/probes/claims"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/pods"
+	"github.com/nodesleuth/nodesleuth/probes/objects"
 )
 
 const (
@@ -62,10 +61,10 @@ func (j Judge) stuckAttachments(view cluster.Storage, node func(string) cluster.
 	var causes []cause
 	members, stuck := map[cause][]Attachment{}, []Attachment{}
 	for _, object := range slices.SortedStableFunc(slices.Values(view.Attachments.Items), func(a, b storagev1.VolumeAttachment) int {
-		return claims.StateOf(&a).Since.Compare(claims.StateOf(&b).Since)
+		return objects.StateOf(&a).Since.Compare(objects.StateOf(&b).Since)
 	}) {
 		a := attachmentOf(&object, node(object.Spec.NodeName))
-		if !a.NodeState.IsDown() && (claims.StateOf(&object).State == facts.Attached || view.Now.Sub(a.Since) < unmovedAfter) {
+		if !a.NodeState.IsDown() && (objects.StateOf(&object).State == facts.Attached || view.Now.Sub(a.Since) < unmovedAfter) {
 			continue
 		}
 		f, _ := attachmentFinding(&object, node(a.Node))
@@ -144,7 +143,7 @@ func (j Judge) strandedPods(view cluster.Storage, node func(string) cluster.Obje
 	for i := range view.Pending.Items {
 		pod := &view.Pending.Items[i]
 		var own []cluster.Chain
-		for _, volume := range pods.Facts(pod).Volumes {
+		for _, volume := range objects.Pod(pod).Volumes {
 			own = append(own, chains[pod.Namespace+"/"+volume.Claim])
 		}
 		f, chain, ok := j.strandedByAny(pod, own, view.Nodes)

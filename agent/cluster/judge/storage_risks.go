@@ -13,7 +13,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/internal/words"
-	"github.com/nodesleuth/nodesleuth/probes/claims"
+	"github.com/nodesleuth/nodesleuth/probes/objects"
 )
 
 // taintedByMistake finds the machines that run with the out-of-service taint.
@@ -62,7 +62,7 @@ func (j Judge) eagerClasses(view cluster.Storage) (findings []api.Finding) {
 			return slices.ContainsFunc(term.MatchLabelExpressions, func(want corev1.TopologySelectorLabelRequirement) bool { return isZoneLabel(want.Key) })
 		})
 		zonal := confined || zonalVolumes[class.Name] > 0 || makesZonalDisks(class, view.Nodes.Items) || class.Parameters["zone"]+class.Parameters["zones"] != ""
-		if !zonal || !claims.BindsImmediately(&view.Classes.Items[i]) {
+		if !zonal || !objects.BindsImmediately(&view.Classes.Items[i]) {
 			continue
 		}
 		f := newFinding(diagnose.VolumeNodeAffinityConflict, "", time.Time{},

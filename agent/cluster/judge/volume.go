@@ -8,7 +8,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/pods"
+	"github.com/nodesleuth/nodesleuth/probes/objects"
 )
 
 // Volume says who holds a volume, and whether a detach is safe.
@@ -73,7 +73,7 @@ func onlyWaits(view cluster.Volume, node cluster.VolumeNode) bool {
 	here := podsOn(view, node.Name)
 	return !view.NoAttach && view.Volume.Value != nil && view.Attachments.Known && node.Node.Value != nil && isReady(node.Node.Value) &&
 		view.AttachmentTo(node.Name) == nil && !view.AttachedTo(node.Node.Value) &&
-		len(here) > 0 && !slices.ContainsFunc(here, func(pod corev1.Pod) bool { return pods.Facts(&pod).Stage != facts.PodCreating })
+		len(here) > 0 && !slices.ContainsFunc(here, func(pod corev1.Pod) bool { return objects.Pod(&pod).Stage != facts.PodCreating })
 }
 
 func (j Judge) volumeOf(chain cluster.Chain) Volume {

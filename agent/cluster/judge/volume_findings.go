@@ -10,7 +10,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/pods"
+	"github.com/nodesleuth/nodesleuth/probes/objects"
 )
 
 func (j Judge) volumeFindings(view cluster.Volume, report VolumeReport) (findings []api.Finding) {
@@ -18,7 +18,7 @@ func (j Judge) volumeFindings(view cluster.Volume, report VolumeReport) (finding
 		pod := &view.Pods.Items[i]
 		if f, ok := j.stranded(pod, view.Chain, nil, view.AllNodes); ok {
 			findings = append(findings, f)
-		} else if f, ok := j.unboundClaim(pod, view.Chain); ok && pods.Facts(pod).Stage == facts.PodCreating {
+		} else if f, ok := j.unboundClaim(pod, view.Chain); ok && objects.Pod(pod).Stage == facts.PodCreating {
 			findings = append(findings, f)
 		} else if f, ok := j.misplaced(pod, view.Chain, nodeIn(view, pod.Spec.NodeName).Value); ok {
 			findings = append(findings, f)
@@ -49,7 +49,7 @@ func holderFinding(view cluster.Volume, holder Holder, waiting []VolumeNode) (f 
 	case attached && len(waiting) > 0 && view.Facts().SingleNode:
 		pod := podsOn(view, waiting[0].Node)[0]
 		message := fmt.Sprintf("pod %s waits on node %s because volume %s is still attached to node %s%s.", nameOf(&pod), waiting[0].Node, view.VolumeName, holder.Node, which(holder.State))
-		f = newFinding(diagnose.VolumeAttachedElsewhere, waiting[0].Node, pods.Facts(&pod).Admitted, message)
+		f = newFinding(diagnose.VolumeAttachedElsewhere, waiting[0].Node, objects.Pod(&pod).Admitted, message)
 		for _, other := range waiting {
 			f.Pods = append(f.Pods, other.Pods...)
 		}

@@ -14,7 +14,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/internal/words"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/pods"
+	"github.com/nodesleuth/nodesleuth/probes/objects"
 )
 
 // reportedOn gives the findings of a node's agent or, if it has not answered, those that it last told the API. unseen has what may be missing from them.
@@ -67,7 +67,7 @@ func bearsOn(f api.Finding, view cluster.Volume, node cluster.VolumeNode) bool {
 		// An Event has nothing but its words.
 		return isAboutVolumes(f.Reason) && (names(f.Message, view.VolumeName) ||
 			slices.ContainsFunc(here, func(pod corev1.Pod) bool {
-				return pods.Facts(&pod).Stage == facts.PodCreating && names(f.Message, nameOf(&pod))
+				return objects.Pod(&pod).Stage == facts.PodCreating && names(f.Message, nameOf(&pod))
 			}))
 	}
 	harmed := slices.DeleteFunc(here, func(pod corev1.Pod) bool { return !slices.Contains(f.Pods, nameOf(&pod)) })
@@ -81,13 +81,13 @@ func bearsOn(f api.Finding, view cluster.Volume, node cluster.VolumeNode) bool {
 			return node.Agent.Volumes[i].Problem == string(f.Reason) || (len(f.Volumes) == 0 && stageOf(f.Reason) == mountStage && namesTwice(&pod, view.ClaimName))
 		}
 		// The agent sees no mount of a hostPath volume.
-		return len(f.Volumes) == 0 && pods.Facts(&pod).Stage == facts.PodCreating && orZero(view.Volume.Value).Spec.HostPath == nil
+		return len(f.Volumes) == 0 && objects.Pod(&pod).Stage == facts.PodCreating && orZero(view.Volume.Value).Spec.HostPath == nil
 	})
 }
 
 // namesTwice is true of a pod that can wait for a claim which is mounted.
 func namesTwice(pod *corev1.Pod, claim string) bool {
-	return len(slices.DeleteFunc(pods.Facts(pod).Volumes, func(volume facts.Volume) bool { return volume.Claim != claim })) > 1
+	return len(slices.DeleteFunc(objects.Pod(pod).Volumes, func(volume facts.Volume) bool { return volume.Claim != claim })) > 1
 }
 
 // reportedOfCluster gives what the agents say of any volume.

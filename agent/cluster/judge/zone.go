@@ -14,8 +14,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/internal/words"
-	"github.com/nodesleuth/nodesleuth/probes/claims"
-	"github.com/nodesleuth/nodesleuth/probes/pods"
+	"github.com/nodesleuth/nodesleuth/probes/objects"
 )
 
 // placementOf gives the terms by which the scheduler confines a volume. An older in-tree one has only a label.
@@ -79,7 +78,7 @@ func (j Judge) stranded(pod *corev1.Pod, chain cluster.Chain, all []cluster.Chai
 	var admitted, others []*corev1.Node
 	for i := range nodes.Items {
 		node := &nodes.Items[i]
-		conflict := claims.ConflictOf(terms, node)
+		conflict := objects.ConflictOf(terms, node)
 		if conflict.Label == "" {
 			admitted = append(admitted, node)
 			continue
@@ -90,12 +89,12 @@ func (j Judge) stranded(pod *corev1.Pod, chain cluster.Chain, all []cluster.Chai
 		}
 	}
 	if !nodes.Known {
-		volume.Conflict = claims.ConflictOf(terms, &corev1.Node{})
+		volume.Conflict = objects.ConflictOf(terms, &corev1.Node{})
 	}
 	if volume.Conflict.Label == "" || (!blamesPlacement(refused) && (len(admitted) > 0 || !nodes.Known)) {
 		return api.Finding{}, false
 	}
-	if claims.BindsImmediately(chain.Class.Value) {
+	if objects.BindsImmediately(chain.Class.Value) {
 		volume.Conflict.ImmediateClass = chain.ClassName()
 	}
 
@@ -103,7 +102,7 @@ func (j Judge) stranded(pod *corev1.Pod, chain cluster.Chain, all []cluster.Chai
 	if nodes.Known {
 		where, elsewhere = whereNodesAre(pod, volume.Conflict.Label, admitted, others)
 	}
-	f := api.NewFinding(diagnose.Stranded(pods.Facts(pod).PodRef, refused.LastTransitionTime.Time, volume, where), "")
+	f := api.NewFinding(diagnose.Stranded(objects.Pod(pod).PodRef, refused.LastTransitionTime.Time, volume, where), "")
 	f.Evidence = append(f.Evidence, "The scheduler: "+refused.Message)
 	if class := chain.Class.Value; class != nil && volume.Conflict.ImmediateClass == "" {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("StorageClass %s has %s binding.", class.Name, *class.VolumeBindingMode))
@@ -144,7 +143,7 @@ func apartFrom(chain cluster.Chain, all []cluster.Chain) (name string, zones []s
 
 func reachesNone(chain cluster.Chain, nodes cluster.List[corev1.Node]) bool {
 	terms := placementOf(chain.Volume.Value)
-	return !slices.ContainsFunc(nodes.Items, func(node corev1.Node) bool { return claims.ConflictOf(terms, &node).Label == "" })
+	return !slices.ContainsFunc(nodes.Items, func(node corev1.Node) bool { return objects.ConflictOf(terms, &node).Label == "" })
 }
 
 // whereNodesAre also gives the label's value on the most Ready nodes that the volume rules out.

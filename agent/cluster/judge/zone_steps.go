@@ -10,7 +10,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/cluster"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/probes/claims"
+	"github.com/nodesleuth/nodesleuth/probes/objects"
 )
 
 const gceDriver = "pd.csi.storage.gke.io"
@@ -35,7 +35,7 @@ func (j Judge) spellOutZone(f *api.Finding, chain cluster.Chain, steps []string)
 		steps = slices.Insert(steps, 0, j.retain(chain.VolumeName))
 	}
 	f.SafeSteps = spellOut(f.SafeSteps, diagnose.StepZone, steps...)
-	if class := chain.Class.Value; claims.BindsImmediately(class) {
+	if class := chain.Class.Value; objects.BindsImmediately(class) {
 		f.SafeSteps = spellOut(f.SafeSteps, diagnose.StepBinding, j.copyClass(class.Name))
 	} else if class != nil {
 		f.SafeSteps = spellOut(f.SafeSteps, diagnose.StepBinding)

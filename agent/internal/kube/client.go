@@ -3,18 +3,13 @@
 package kube
 
 import (
-	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
-	"strconv"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
-	"k8s.io/apimachinery/pkg/version"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 )
@@ -60,20 +55,4 @@ func NewClient(config *rest.Config, transport http.RoundTripper) (*rest.RESTClie
 		// The transport would add the credentials to a request for any other host too.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	})
-}
-
-// ServerMinor returns 17 for an apiserver of Kubernetes 1.17.
-func ServerMinor(ctx context.Context, client rest.Interface) (int, error) {
-	body, err := client.Get().AbsPath("/version").SetHeader("Accept", runtime.ContentTypeJSON).MaxRetries(0).DoRaw(ctx)
-	if err != nil {
-		return 0, err
-	}
-	var info version.Info
-	if err := json.Unmarshal(body, &info); err != nil {
-		return 0, err
-	}
-	// Minor is empty in some builds, and ends in "+" in others.
-	_, rest, _ := strings.Cut(info.GitVersion, ".")
-	minor, _, _ := strings.Cut(rest, ".")
-	return strconv.Atoi(minor)
 }

@@ -1,0 +1,205 @@
+// Package apipath watches this node's routes to the apiserver.
+//
+// The eBPF tracer, or the kubelet's log, says when traffic goes unanswered, and
+// fresh dials then say which addresses answer. While all is well, each address
+// is connected to once, to learn whether this node can reach it at all.
+package apipath
+
+import (
+	"context"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+const (
+	// checkPeriod is how often the addresses are looked at, and a broken route is dialled.
+	checkPeriod = 5 * time.Second
+	// minDialGap bounds the dials that a lossy route can set off.
+	minDialGap = 2 * time.Second
+	// After calm, a connect that fails is new trouble.
+	calm = 30 * time.Second
+)
+
+// Config is what the dials and the tracer need.
+type Config struct {
+	// ProcDir is the host's /proc.
+	ProcDir string
+	// Server returns the kubelet's HOST:PORT, or why it is not known.
+	Server func() (string, error)
+	// Trust returns nil if that address does not speak TLS. It is called only when the path looks broken.
+	Trust func() *Trust
+	// Changed is called, and must not block, when a dial's outcome differs from the last.
+	Changed func()
+	// NoPtrace says that the kubelet's files cannot be read.
+	NoPtrace bool
+	// NoTracer leaves eBPF alone. The tracer's health then stays zero.
+	NoTracer bool
+}
+
+// A suspicion is a set of reasons to dial.
+type suspicion int
+
+const (
+	// suspectKubelet is trouble at the kubelet's address, and suspectOthers trouble elsewhere.
+	suspectKubelet suspicion = 1 << iota
+	suspectOthers
+	// suspectRequests is the kubelet's requests failing.
+	suspectRequests
+	// suspectAnew is trouble of a new kind or at a new address, which does not wait for its turn.
+	suspectAnew
+)
+
+// An origin is the host, or the pods together, and an address that it connects to.
+type origin struct {
+	isolated bool
+	to       netip.AddrPort
+}
+
+// Probe is safe for concurrent use.
+type Probe struct {
+	config Config
+	log    *zap.Logger
+	woken  chan struct{}
+	// history belongs to the goroutine that calls Observe.
+	history history
+
+	mu        sync.Mutex
+	state     facts.APIPath
+	others    []netip.AddrPort
+	suspicion suspicion
+	reached   map[netip.AddrPort]bool
+	troubled  map[origin]time.Time
+	sockets   sockets
+	tallies   tallies
+	// They are apart so that no pod can crowd out the host.
+	hostConnects, podConnects connects
+}
+
+func newProbe(config Config, log *zap.Logger) *Probe {
+	return &Probe{config: config, log: log, woken: make(chan struct{}, 1), reached: map[netip.AddrPort]bool{}, troubled: map[origin]time.Time{}}
+}
+
+// Suspect says that a request of the kubelet's has failed, and whether it failed in a new way. It does not block.
+func (p *Probe) Suspect(anew bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.raise(suspectKubelet | suspectRequests); anew {
+		p.raise(suspectAnew)
+	}
+}
+
+// raise needs p.mu.
+func (p *Probe) raise(s suspicion) {
+	p.suspicion |= s
+	select {
+	case p.woken <- struct{}{}:
+	default: // One is already due.
+	}
+}
+
+// Follow gives the apiserver's other addresses.
+func (p *Probe) Follow(servers facts.APIServers) {
+	others := slices.Clone(servers.Endpoints[:min(len(servers.Endpoints), maxEndpoints)])
+	if servers.Service.IsValid() {
+		others = append(others, servers.Service)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.others = others
+}
+
+// current returns the state of the routes. It is warming up until the first dial ends.
+func (p *Probe) current(now time.Time) facts.APIPath {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.state.Samples = slices.DeleteFunc(p.state.Samples, func(s facts.FlowSample) bool { return now.Sub(s.At) > retention })
+	state := p.state
+	state.Dials, state.Others, state.Samples = slices.Clone(state.Dials), slices.Clone(state.Others), slices.Clone(state.Samples)
+	for _, dials := range [][]facts.Dial{state.Dials, state.Others} {
+		for i := range dials {
+			dials[i].Reached = p.reached[dials[i].Address]
+		}
+	}
+	state.Sockets, state.Tallies = p.sockets.recent(now), slices.Clone(p.tallies)
+	state.Lost.Records = p.sockets.evicted + p.hostConnects.evicted + p.podConnects.evicted
+	state.Connects = slices.Concat(p.hostConnects.recent(now), p.podConnects.recent(now))
+	return state
+}
+
+func (p *Probe) update(change func(*facts.APIPath)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	change(&p.state)
+}
+
+// Run blocks until ctx ends. If the tracer cannot load, dials go on without it.
+func (p *Probe) Run(ctx context.Context) {
+	tracing := p.startTracing()
+	defer tracing.stop()
+	r := rounds{probe: p}
+	defer r.meeting.Wait()
+
+	ticker := time.NewTicker(checkPeriod)
+	defer ticker.Stop()
+	var kubelet server
+	var traced []netip.AddrPort
+	for {
+		p.mu.Lock()
+		why, others := p.suspicion, p.others
+		p.suspicion = 0
+		p.mu.Unlock()
+
+		before := kubelet.addresses
+		err := kubelet.refresh(ctx, p.config.Server, why&suspectRequests != 0 || r.down)
+		if !slices.Equal(before, kubelet.addresses) {
+			why |= suspectKubelet
+		}
+		others = slices.DeleteFunc(slices.Clone(others), func(a netip.AddrPort) bool { return slices.Contains(kubelet.addresses, a) })
+		if all := slices.Concat(kubelet.addresses, others); !slices.Equal(all, traced) {
+			p.keepOnly(all, others)
+			tracing.follow(all)
+			r.meet(ctx, slices.DeleteFunc(slices.Clone(others), func(a netip.AddrPort) bool { return slices.Contains(traced, a) }))
+			traced = all
+		}
+		p.update(func(s *facts.APIPath) {
+			if s.Server, s.Unresolved = kubelet.name, kubelet.failing; err != nil {
+				s.Health, s.Dials, s.DownSince = s.Health.After(err, time.Now()), nil, time.Time{}
+				p.suspicion |= why // It stands until there is an address to dial.
+			}
+		})
+		if err == nil {
+			r.run(ctx, why, kubelet.addresses, others)
+		}
+		tracing.noteDrops()
+
+		earliest := time.Now().Add(minDialGap)
+		select {
+		case <-ctx.Done():
+			return
+		case <-p.woken:
+		case <-ticker.C:
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(time.Until(earliest)):
+		}
+	}
+}
+
+// keepOnly forgets the addresses that are no longer the apiserver's.
+func (p *Probe) keepOnly(all, others []netip.AddrPort) {
+	p.update(func(s *facts.APIPath) {
+		p.tallies.follow(all)
+		maps.DeleteFunc(p.reached, func(address netip.AddrPort, _ bool) bool { return !slices.Contains(all, address) })
+		maps.DeleteFunc(p.troubled, func(o origin, _ time.Time) bool { return !slices.Contains(all, o.to) })
+		s.Others = slices.DeleteFunc(s.Others, func(d facts.Dial) bool { return !slices.Contains(others, d.Address) })
+	})
+}

@@ -1,0 +1,111 @@
+package claims
+
+import (
+	"cmp"
+	"net/url"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/objects"
+)
+
+const (
+	// overdue is how late a refresh may be before what it would replace is stale.
+	overdue      = 15 * time.Second
+	confirmAfter = 8 * time.Second
+	// migratedTo is set on a provisioned in-tree volume that a CSI driver has taken over.
+	migratedTo = "pv.kubernetes.io/migrated-to"
+)
+
+func attachmentAt(name string) url.URL { return at(storageAPI + "volumeattachments/" + name) }
+
+func (p *pass) attachment(pod facts.Pod, claim string, volume *corev1.PersistentVolume) facts.Attachment {
+	csi := objects.CSISource(volume)
+	if csi == nil {
+		if !objects.AttachesInTree(volume) {
+			return facts.Attachment{}
+		}
+		held, _ := p.heldElsewhere(pod, claim, volume, nil)
+		return held
+	}
+	switch required, known := p.attachRequired(csi.Driver); {
+	case !known:
+		return facts.Attachment{}
+	case !required:
+		return facts.Attachment{State: facts.AttachNotNeeded}
+	}
+
+	attachment, known := p.ownAttachment(pod, csi)
+	if !known {
+		return facts.Attachment{}
+	} else if attachment.State != facts.AttachNotRequested {
+		return attachment
+	}
+	// Short of the annotation, only a VolumeAttachment shows that an in-tree volume is migrated.
+	if volume.Spec.CSI == nil && volume.Annotations[migratedTo] == "" {
+		if held, _ := p.heldElsewhere(pod, claim, volume, csi); held.Holder.Attachment != "" {
+			held.Name = attachment.Name
+			return held
+		}
+		held, _ := p.heldElsewhere(pod, claim, volume, nil)
+		return held
+	}
+	held, known := p.heldElsewhere(pod, claim, volume, csi)
+	if !known {
+		return facts.Attachment{}
+	}
+	held.Name, held.State, held.Stale = attachment.Name, cmp.Or(held.State, attachment.State), held.Stale || attachment.Stale
+	if held.Since.Before(attachment.Since) {
+		held.Since = attachment.Since
+	}
+	return held
+}
+
+// ownAttachment reads the volume's VolumeAttachment to this node.
+func (p *pass) ownAttachment(pod facts.Pod, csi *corev1.CSIPersistentVolumeSource) (attachment facts.Attachment, known bool) {
+	name := objects.AttachmentName(csi, p.node)
+	var read time.Time
+	// isGlimpse says that the state was seen only as it began, which does not show that it lasts.
+	var isGlimpse bool
+	see := func(freshAfter time.Time) {
+		var object *storagev1.VolumeAttachment
+		object, read = get[storagev1.VolumeAttachment](p, attachmentAt(name), freshAfter)
+		if attachment = objects.StateOf(object); object == nil {
+			address := attachmentAt(name)
+			attachment.Since = p.answers[address.String()].vanished
+		}
+		// An attacher that works takes on every VolumeAttachment at once, so one that is still untouched answers for its driver's others.
+		if attachment.State == facts.AttachUntouched && !read.Before(pod.Admitted) {
+			if seen := p.untouched[csi.Driver]; seen.After(read) {
+				read = seen
+			} else if read.Sub(attachment.Since) >= confirmAfter {
+				p.untouched[csi.Driver] = read
+			}
+		}
+		isGlimpse = read.Sub(attachment.Since) < confirmAfter && attachment.State != facts.Attached
+	}
+	switch see(pod.Admitted); {
+	case isGlimpse && p.now.Sub(read) >= confirmAfter:
+		see(p.now.Add(-confirmAfter))
+	case attachment.State != facts.Attached && p.now.Sub(read) >= p.refresh(pod):
+		see(p.now.Add(-p.refresh(pod)))
+	}
+	attachment.Name, attachment.Stale = name, isGlimpse || p.isStale(pod, read)
+	return attachment, !read.Before(pod.Admitted)
+}
+
+func (p *pass) isStale(pod facts.Pod, read time.Time) bool {
+	return p.now.Sub(read) > p.refresh(pod)+overdue
+}
+
+func (p *pass) attachRequired(driver string) (required, known bool) {
+	freshAfter := p.now.Add(-settledFor)
+	object, read := get[storagev1.CSIDriver](p, at(storageAPI+"csidrivers/"+driver), freshAfter)
+	if object == nil && !read.IsZero() { // Kubernetes 1.17 has only the beta, with the same field.
+		object, read = get[storagev1.CSIDriver](p, at("/apis/storage.k8s.io/v1beta1/csidrivers/"+driver), freshAfter)
+	}
+	return object == nil || object.Spec.AttachRequired == nil || *object.Spec.AttachRequired, !read.IsZero()
+}

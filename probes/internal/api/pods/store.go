@@ -1,0 +1,248 @@
+package pods
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/objects"
+)
+
+const (
+	// routineGap is longer than it takes to renew a watch that has run its time.
+	routineGap = 2 * time.Second
+	// catchUp lets a watch replay what was missed, or be refused and give way to a list.
+	catchUp = 5 * time.Second
+	// maxBroken outlasts the restart of an apiserver. After it, another route may do better.
+	maxBroken = time.Minute
+	// A watch that has had a bookmark gets one each minute, from Kubernetes 1.19. Before that, its only one comes as it ends.
+	maxBookmarkGap = 150 * time.Second
+	// maxOverrun is how long a watch may stay open past the time at which the apiserver was asked to end it.
+	maxOverrun = 30 * time.Second
+	// maxGone deleted pods are remembered. A kubelet whose own apiserver lags can take on a pod long after it has gone.
+	maxGone = 1024
+)
+
+// store is the reflector's sink. It holds converted pods, never whole ones.
+type store struct {
+	booted time.Time
+
+	mu     sync.Mutex
+	byName map[string]facts.Pod
+	// sorted is shared by the snapshots since the last change. It is nil until the first of them.
+	sorted []facts.Pod
+	health facts.Health
+	// newest is the highest resource version that one of the pods has had.
+	newest uint64
+	// interrupted is when the last watch was found to have ended. It is zero while one is open.
+	interrupted, caughtUp time.Time
+	// The open watch should have ended by endsBy, and given another bookmark by bookmarkBy, which may be zero.
+	endsBy, bookmarkBy time.Time
+	// throttled says that the last answer was a 429.
+	throttled bool
+	// listed is when the last list came that had any news, and heard is the version of the last news.
+	listed time.Time
+	heard  uint64
+	// gone has the pods that were deleted lately, oldest first.
+	gone []facts.PodRef
+}
+
+// watched is what the watch has shown, and how it fares.
+type watched struct {
+	pods   []facts.Pod
+	gone   []facts.PodRef
+	listed time.Time
+	// silent says that it has been broken for long or owes a word, and outlived that it is open past its time.
+	silent, outlived, throttled bool
+}
+
+func (w watched) has(ref facts.PodRef) bool {
+	return slices.ContainsFunc(w.pods, func(pod facts.Pod) bool { return ref.Matches(pod.PodRef) || ref.UID == pod.DirUID })
+}
+
+func (w watched) had(ref facts.PodRef) bool {
+	return slices.ContainsFunc(w.gone, ref.Matches)
+}
+
+func (s *store) watched(now time.Time) watched {
+	pods := s.snapshot().Items // Read first, so that one which goes meanwhile is in both, and not in neither.
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return watched{
+		pods: pods, gone: s.gone, listed: s.listed, throttled: s.throttled,
+		silent: s.isSilent(now), outlived: s.interrupted.IsZero() && isPast(s.endsBy, now),
+	}
+}
+
+func isPast(deadline, now time.Time) bool { return !deadline.IsZero() && now.After(deadline) }
+
+// isSilent needs s.mu.
+func (s *store) isSilent(now time.Time) bool {
+	if !s.interrupted.IsZero() {
+		return now.Sub(s.interrupted) > maxBroken
+	}
+	return isPast(s.endsBy, now) || isPast(s.bookmarkBy, now)
+}
+
+func (s *store) convert(item any) (facts.Pod, error) {
+	pod, ok := item.(*corev1.Pod)
+	if !ok {
+		return facts.Pod{}, fmt.Errorf("got a %T in place of a pod", item)
+	}
+	return objects.PodOnNode(pod, s.booted), nil
+}
+
+func (s *store) change(item any, apply func(facts.Pod)) error {
+	pod, err := s.convert(item)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	apply(pod)
+	s.sorted, s.newest, s.heard = nil, max(s.newest, versionOf(item)), versionOf(item)
+	return nil
+}
+
+// parseVersion gives 0 for a version that is no number.
+func parseVersion(version string) uint64 {
+	number, _ := strconv.ParseUint(version, 10, 64)
+	return number
+}
+
+func versionOf(object any) (version uint64) {
+	if versioned, ok := object.(interface{ GetResourceVersion() string }); ok {
+		version = parseVersion(versioned.GetResourceVersion())
+	}
+	return version
+}
+
+// isAheadOf reports whether the store has seen a change that the list lacks.
+func (s *store) isAheadOf(list runtime.Object) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	version := versionOf(list)
+	return version > 0 && version < s.newest
+}
+
+// isBetteredBy reports whether the list has a change that the store lacks or, while the watch is silent, is no worse.
+func (s *store) isBetteredBy(list *corev1.PodList, now time.Time) bool {
+	if s.isAheadOf(list) {
+		return false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	differs := len(list.Items) != len(s.byName) || slices.ContainsFunc(list.Items, func(pod corev1.Pod) bool { return versionOf(&pod) > s.newest })
+	return s.isSilent(now) || s.listed.IsZero() || (differs && versionOf(list) > s.heard)
+}
+
+func (s *store) Add(item any) error { return s.Update(item) }
+
+func (s *store) Update(item any) error {
+	return s.change(item, func(pod facts.Pod) { s.byName[pod.String()] = pod })
+}
+
+func (s *store) Delete(item any) error {
+	return s.change(item, func(pod facts.Pod) {
+		delete(s.byName, pod.String())
+		s.noteGone(pod)
+	})
+}
+
+// noteGone needs s.mu. It changes no element, as readers share them.
+func (s *store) noteGone(pod facts.Pod) {
+	s.gone = append(s.gone[max(0, len(s.gone)+1-maxGone):], pod.PodRef)
+}
+
+func (s *store) Replace(items []any, version string) error {
+	byName := make(map[string]facts.Pod, len(items))
+	var newest uint64
+	for _, item := range items {
+		pod, err := s.convert(item)
+		if err != nil {
+			return err
+		}
+		byName[pod.String()], newest = pod, max(newest, versionOf(item))
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for name, pod := range s.byName {
+		if byName[name].UID != pod.UID {
+			s.noteGone(pod)
+		}
+	}
+	if heard := parseVersion(version); heard != s.heard || heard == 0 {
+		s.listed, s.heard = time.Now(), heard
+	}
+	s.byName, s.sorted, s.newest = byName, nil, newest
+	if s.health.WarmingUp() {
+		s.health = facts.Healthy()
+	}
+	return nil
+}
+
+func (s *store) Resync() error { return nil }
+
+// Bookmark implements cache.ReflectorBookmarkStore.
+func (s *store) Bookmark(version string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.heard, s.bookmarkBy = parseVersion(version), time.Now().Add(maxBookmarkGap)
+	return nil
+}
+
+func (s *store) setThrottled(throttled bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.throttled = throttled
+}
+
+// record takes a refusal, or nil for an open watch: only that shows both verbs to be allowed.
+func (s *store) record(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.health = s.health.After(err, time.Now())
+}
+
+func (s *store) interrupt(now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.interrupted.IsZero() {
+		s.interrupted = now
+	}
+}
+
+// resume takes the time after which the apiserver should end the new watch.
+func (s *store) resume(now time.Time, timeout time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if now.Sub(s.interrupted) > routineGap {
+		s.caughtUp = now.Add(catchUp)
+	}
+	s.interrupted, s.endsBy, s.bookmarkBy = time.Time{}, now.Add(timeout+maxOverrun), time.Time{}
+}
+
+func (s *store) isStale(now time.Time) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return now.Before(s.caughtUp) || !s.interrupted.IsZero() || isPast(s.endsBy, now)
+}
+
+func (s *store) snapshot() facts.Pods {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.sorted == nil {
+		s.sorted = slices.Clip(slices.SortedFunc(maps.Values(s.byName), func(a, b facts.Pod) int {
+			return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+		}))
+	}
+	return facts.Pods{Health: s.health, Items: s.sorted}
+}

@@ -1,0 +1,78 @@
+package sandboxes
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/probe"
+	"github.com/nodesleuth/nodesleuth/probes/quote"
+)
+
+// surveyPeriod is the least time between two walks of the whole tree.
+const surveyPeriod = 10 * time.Second
+
+// survey is the last look at the cgroups of every pod.
+type survey struct {
+	at time.Time
+	// lastStop is the latest end of a container that was known then.
+	lastStop time.Time
+	// reported says that a mismatch was.
+	reported bool
+	byDirUID map[string]facts.PodCgroup
+}
+
+// cgroups looks at the start, and after a container has ended. It keeps looking while
+// a mismatch is reported, or may begin to do harm, as it does only under cgroup v2.
+func (p *Probe) cgroups(now time.Time, pods []facts.Pod, reported bool) (map[string]facts.PodCgroup, error) {
+	var lastStop time.Time
+	for i := range pods {
+		for _, stop := range pods[i].Stops {
+			if stop.Finished.After(lastStop) {
+				lastStop = stop.Finished
+			}
+		}
+	}
+	last := p.survey
+	due := last.at.IsZero() || !lastStop.Equal(last.lastStop) || reported || (last.byDirUID != nil && (p.tree.unified || last.reported))
+	// A new agent learns what is reported only after its first look, and must not wait to see it confirmed.
+	if !due || (now.Sub(last.at).Abs() < surveyPeriod && reported == last.reported) {
+		return last.byDirUID, nil
+	}
+	found, err := p.walk(reported)
+	if err == nil {
+		p.survey = survey{at: now, lastStop: lastStop, reported: reported, byDirUID: found}
+	}
+	return found, err
+}
+
+// walk gives nil if no cgroup is stray, unless always is set.
+func (p *Probe) walk(always bool) (map[string]facts.PodCgroup, error) {
+	byPod, err := p.tree.podGroups(func(string) bool { return true })
+	// The cgroup of a container that has ended may be left behind.
+	for uid, g := range byPod {
+		g.strays = slices.DeleteFunc(g.strays, func(path string) bool { return len(p.tree.members([]string{path})) == 0 })
+		byPod[uid] = g
+	}
+	if err != nil || (!always && !slices.ContainsFunc(slices.Collect(maps.Values(byPod)), func(g groups) bool { return len(g.strays) > 0 })) {
+		return nil, err
+	}
+	booted, err := probe.BootTime(p.host.ProcDir)
+	if err != nil {
+		return nil, err
+	}
+	found := map[string]facts.PodCgroup{}
+	for uid, g := range byPod {
+		oldest, runs := oldestOf(p.host.ProcDir, p.tree.firstMembers(g.containers))
+		if !runs {
+			continue
+		}
+		pod := facts.PodCgroup{Started: oldest.startedAt(booted), LostControllers: p.tree.lostControllers(g.pod)}
+		if len(g.strays) > 0 {
+			pod.Stray = quote.Clean(g.strays[0])
+		}
+		found[uid] = pod
+	}
+	return found, nil
+}

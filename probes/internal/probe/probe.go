@@ -1,0 +1,86 @@
+// Package probe holds what every probe is made from. The contract itself is probes.Probe.
+package probe
+
+import (
+	"context"
+	"net/netip"
+	"path/filepath"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"go.uber.org/zap"
+	"k8s.io/client-go/rest"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// Env is the host and the cluster that the probes observe.
+type Env struct {
+	// HostRoot is the directory that holds the host's /proc, /sys, /var/log and /run/log.
+	HostRoot string
+	// JournalDir is the journal's directory on the host. It is searched for if empty.
+	JournalDir string
+	Node       facts.Node
+	API        API
+	Targets    Targets
+	// Off says why a probe is switched off. Such a probe is neither run nor observed.
+	Off map[facts.ProbeName]string
+	// Wake asks for a snapshot before the next is due. It does not block.
+	Wake func()
+	Log  *zap.Logger
+}
+
+// API is the agent's connection to the apiservers.
+type API struct {
+	Client rest.Interface
+	// Missing is set if the client can send nothing.
+	Missing facts.NoAPI
+	// ToEndpoint makes the client's requests under a context go to one apiserver.
+	ToEndpoint func(context.Context, netip.AddrPort) context.Context
+	// AllowReview and AllowLookup take a request from the agent's budget, or report that it is spent.
+	AllowReview, AllowLookup func(now time.Time) bool
+}
+
+// Targets let the rules say what is worth a closer look, since a probe does not judge.
+// Each function gets the snapshot as far as the earlier probes have filled it in.
+type Targets struct {
+	// Holders returns the mounts and devices whose holders are wanted.
+	Holders func(snapshot *facts.Snapshot, leftovers []facts.Leftover, now time.Time) []facts.HoldTarget
+	// Review returns the object to ask each apiserver about, or zero.
+	Review func(snapshot *facts.Snapshot, now time.Time) facts.Object
+	// Runtime says whether to read the Node's readiness, and which socket to look up, if any.
+	Runtime func(log facts.Log, now time.Time) (node bool, socket string)
+}
+
+// ProcDir is the host's /proc.
+func (e *Env) ProcDir() string { return filepath.Join(e.HostRoot, "proc") }
+
+// SysDir is the host's /sys.
+func (e *Env) SysDir() string { return filepath.Join(e.HostRoot, "sys") }
+
+// IsOff reports whether a probe is switched off.
+func (e *Env) IsOff(name facts.ProbeName) bool { return e.Off[name] != "" }
+
+// Passive is embedded by a probe that does all its work in Observe.
+type Passive struct{}
+
+// Run returns at once.
+func (Passive) Run(context.Context) {}
+
+// Signal wakes the goroutine that receives from a channel with room for one signal. It does not block.
+func Signal(wake chan<- struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default: // One is already due.
+	}
+}
+
+// BootTime reads when the host booted. The answer moves when the clock is set.
+func BootTime(procDir string) (time.Time, error) {
+	proc, err := procfs.NewFS(procDir)
+	if err != nil {
+		return time.Time{}, err
+	}
+	stat, err := proc.Stat()
+	return time.Unix(int64(stat.BootTime), 0), err
+}

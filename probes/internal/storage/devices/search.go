@@ -1,0 +1,116 @@
+package devices
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/probe"
+	"github.com/nodesleuth/nodesleuth/probes/internal/storage/blockdev"
+	"github.com/nodesleuth/nodesleuth/probes/internal/storage/holders"
+	"github.com/nodesleuth/nodesleuth/probes/quote"
+)
+
+// Probe is safe for concurrent use.
+type Probe struct {
+	probe.Passive
+	hostRoot  string
+	sys       sys
+	kernel    blockdev.Reader
+	users     *holders.UserFinder
+	searching atomic.Bool
+
+	mu      sync.Mutex
+	current map[string]*sighting // By path.
+	past    []sighting
+}
+
+// NewProbe returns a Probe for the host whose /proc and /sys are under hostRoot.
+func NewProbe(hostRoot string, kernel blockdev.Reader) *Probe {
+	return &Probe{hostRoot: hostRoot, sys: sys(filepath.Join(hostRoot, "sys")), kernel: kernel, users: holders.NewUserFinder(hostRoot), current: map[string]*sighting{}}
+}
+
+// Search looks afresh, with the mounts that readMounts gives. It returns once ctx ends, with a gap.
+// It does not start while an earlier one has yet to finish.
+func (p *Probe) Search(ctx context.Context, id facts.VolumeID, pods []facts.Pod, readMounts func() facts.Mounts) facts.VolumeSearch {
+	if !p.searching.CompareAndSwap(false, true) {
+		return facts.VolumeSearch{Gaps: []string{"an earlier search has not finished"}}
+	}
+	done := make(chan facts.VolumeSearch, 1)
+	go func() {
+		result := p.search(id, pods, readMounts)
+		p.searching.Store(false)
+		done <- result
+	}()
+	select {
+	case result := <-done:
+		return result
+	case <-ctx.Done():
+		return facts.VolumeSearch{Gaps: []string{"the search did not finish in time"}}
+	}
+}
+
+func (p *Probe) search(id facts.VolumeID, pods []facts.Pod, readMounts func() facts.Mounts) (result facts.VolumeSearch) {
+	note := func(what string, err error) {
+		if err != nil {
+			result.Gaps = append(result.Gaps, quote.Clean(fmt.Sprintf("%s cannot be read: %v", what, err)))
+		}
+	}
+	table := readMounts()
+	if !table.Health.Working {
+		return facts.VolumeSearch{Gaps: []string{table.Health.Failure}}
+	}
+	sightings := p.recall(id)
+	var mounted []string
+	for _, mount := range table.Volumes {
+		if !isWorthSighting(mount) {
+			continue
+		}
+		s := p.sight(mount, table)
+		if s.learnOrigin(pods); s.mayBe(id) {
+			result.Mounts, sightings = append(result.Mounts, mount), append(sightings, *s)
+			for _, d := range s.devices {
+				mounted = append(mounted, d.name)
+			}
+		}
+	}
+	all, err := p.devices()
+	note("the block devices", err)
+	remembered, gone := byMemory(id, sightings, all)
+	image, serial := p.byImage(id, all), p.sys.bySerial(id, all)
+	result.By, result.Gaps = cmp.Or(image.by, serial.by, remembered.by), append(result.Gaps, image.gaps...)
+	result.Identified = result.By != "" && err == nil
+	names := slices.Concat(mounted, remembered.names, image.names, serial.names)
+	result.Devices = p.sys.describe(names, p.sys.locksOf(id, sightings, all), all)
+	result.Related = relatedTo(result.Devices, sightings, all)
+	result.Gone = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(gone))), func(name string) bool { return slices.Contains(names, name) })
+
+	wanted := holders.Wanted{Devices: result.Devices, Own: result.Mounts, Library: libraryFor(id, sightings)}
+	var watched []*facts.VolumeDevice
+	for i, d := range result.Devices {
+		watched, wanted.Passthrough = append(watched, &result.Devices[i]), append(wanted.Passthrough, p.sys.passthrough(d.Name)...)
+	}
+	for i := range result.Related {
+		watched = append(watched, &result.Related[i].VolumeDevice)
+	}
+	for _, s := range sightings {
+		if len(s.devices) == 0 {
+			wanted.Shares = append(wanted.Shares, s.VolumeMount)
+		}
+		if !slices.ContainsFunc(result.Mounts, func(m facts.VolumeMount) bool { return m.MountID == s.MountID }) {
+			result.Past = append(result.Past, facts.PastMount{VolumeMount: s.VolumeMount, Last: s.last})
+			wanted.Unmounted = append(wanted.Unmounted, s.MountID)
+		}
+	}
+	countersErr, openersErr := p.watch(watched, func() { result.Users = p.users.Find(table, wanted) })
+	note("a device's counters", countersErr)
+	note("the kernel's count of a device's users", openersErr)
+	result.Directories, err = directoriesOf(id, table)
+	note("the kubelet's directories", err)
+	return result
+}

@@ -1,0 +1,125 @@
+// Package mounts reads the host's mount table, and joins it to pods and volumes.
+//
+// It makes no call on a mounted volume, so a hung one cannot block it, and it
+// keeps none busy.
+package mounts
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/moby/sys/mountinfo"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/probe"
+)
+
+// Probe is not safe for concurrent use.
+type Probe struct {
+	probe.Passive
+	env *probe.Env
+	// last is the latest reading, less what depends on the pods.
+	last         facts.Mounts
+	lastBad      []facts.BadMetadata
+	lastProgress map[string]facts.PodProgress
+	follower     follower
+}
+
+// NewProbe returns a Probe for the host.
+func NewProbe(env *probe.Env) *Probe { return &Probe{env: env} }
+
+// Name implements probes.Probe.
+func (*Probe) Name() facts.ProbeName { return facts.MountsProbe }
+
+// Observe fills in Mounts. It needs the kubelet, the pods and the kernel's log.
+// If no kubelet runs, the mounts are those of pid 1.
+func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
+	snapshot.Mounts = p.follow(now, snapshot.Kubelet, snapshot.Pods.Items, snapshot.Kernel)
+	return snapshot.Mounts.Health
+}
+
+// Read reads the mount table once, apart from any Probe.
+func Read(env *probe.Env, kubelet facts.Kubelet) facts.Mounts {
+	return NewProbe(env).observe(time.Now(), kubelet, nil, nil)
+}
+
+// observe reads the mount table once, and the directories of those pods that are being created.
+func (p *Probe) observe(now time.Time, kubelet facts.Kubelet, pods []facts.Pod, kernel []facts.KernelLine) facts.Mounts {
+	p.read(now, kubelet, kernel)
+	return p.withPods(now, pods)
+}
+
+func (p *Probe) process(kubelet facts.Kubelet) string {
+	return filepath.Join(p.env.HostRoot, "proc", strconv.Itoa(cmp.Or(kubelet.PID, 1)))
+}
+
+func (p *Probe) read(now time.Time, kubelet facts.Kubelet, kernel []facts.KernelLine) {
+	process := p.process(kubelet)
+	table, err := readTable(filepath.Join(process, "mountinfo"))
+	if err != nil && kubelet.PID != 0 { // It may have just exited.
+		p.read(now, facts.Kubelet{Dir: kubelet.Dir}, kernel)
+		return
+	}
+
+	result := facts.Mounts{Health: p.last.Health.After(err, now), Root: filepath.Join(process, "root"), Dir: kubelet.Dir}
+	seen := map[facts.DeviceNumber]bool{}
+	for _, mount := range table {
+		volume, ok := p.volumeOf(mount, kubelet.Dir)
+		if !ok {
+			if other, ok := otherOf(mount); ok {
+				result.Others = append(result.Others, other)
+			}
+			continue
+		}
+		result.Volumes = append(result.Volumes, volume)
+		if volume.Kind != facts.Block && !seen[volume.Device] && strings.HasPrefix(mount.Source, "/dev/") {
+			seen[volume.Device] = true
+			result.Filesystems = append(result.Filesystems, p.filesystem(mount))
+		}
+	}
+	nameStaged(result.Volumes)
+	annotate(result.Filesystems, kernel)
+	p.last = result
+}
+
+func (p *Probe) withPods(now time.Time, pods []facts.Pod) facts.Mounts {
+	result := p.last
+	result.Progress = p.progress(now, pods)
+	result.BadMetadata = p.badMetadata(now, result, pods)
+	return result
+}
+
+func readTable(path string) ([]*mountinfo.Info, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the host's mounts; the agent needs the host's /proc under --host-root, unconfined by AppArmor and SELinux: %w", err)
+	}
+	defer func() { _ = file.Close() }()
+	table, err := mountinfo.GetMountsFromReader(file, nil)
+	if err != nil {
+		return nil, fmt.Errorf("cannot parse %s: %w", path, err)
+	}
+	return table, nil
+}
+
+func otherOf(mount *mountinfo.Info) (facts.OtherMountPoint, bool) {
+	if strings.HasSuffix(mount.FSType, "tmpfs") { // The root of a device that is bound from /dev is its name.
+		return facts.OtherMountPoint{Source: "/dev" + strings.TrimSuffix(mount.Root, "//deleted")}, mount.Root != "/"
+	}
+	return facts.OtherMountPoint{Device: facts.DeviceNumber{Major: mount.Major, Minor: mount.Minor}, Source: mount.Source},
+		mount.Major != 0 || strings.HasPrefix(mount.Source, "/dev/")
+}
+
+func hasOption(options, want string) bool {
+	for option := range strings.SplitSeq(options, ",") {
+		if option == want {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,162 @@
+package volumehealth
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/logs/kernellog"
+)
+
+// disk is what is remembered of a block device.
+type disk struct {
+	facts.Disk
+	counters blockCounters
+	sampled  time.Time
+	// rawVolume names the volume of a device that has no filesystem to log its mount.
+	rawVolume string
+	// superblock is the inode of its filesystem's directory in sysfs. Only ext4 and xfs have one by the device's name.
+	superblock uint64
+	// mountID is the mount for which that was read.
+	mountID int
+	// unproven marks xfs that may have shut down before the kernel's log begins.
+	unproven, asked bool
+}
+
+type disks struct {
+	procDir, sysDir string
+	buffer          bytes.Buffer
+	kernel          kernellog.Devices
+	// byDevice is nil before the first pass.
+	byDevice map[facts.DeviceNumber]*disk
+}
+
+func (d *disks) observe(snapshot *facts.Snapshot, mounted volumes, answers []answer, now time.Time) ([]facts.Disk, error) {
+	d.kernel.Update(snapshot.Kernel.Lines)
+	current, err := d.sample(snapshot.Mounts.Filesystems, mounted, now)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the counters of block devices; the agent needs the host's /proc under --host-root: %w", err)
+	}
+	for device, before := range d.byDevice {
+		if current[device] == nil {
+			d.kernel.Forget(before.Name)
+		}
+	}
+	d.byDevice = current
+	for _, a := range answers {
+		if state := current[a.Device]; state != nil && a.errno != syscall.ENOENT {
+			if state.asked = true; a.errno == syscall.EIO {
+				state.RefusesSince = now
+			}
+		}
+	}
+	result := slices.Grow([]facts.Disk(nil), len(current))
+	for _, device := range slices.SortedFunc(maps.Keys(current), compareDevices) {
+		state := current[device]
+		if state.Kernel = d.kernel.Report(state.Name); state.Kernel.Complete {
+			state.RefusesSince = time.Time{} // It has been mounted afresh.
+		}
+		state.unproven = mounted[device][0].FSType == "xfs" && !state.Kernel.Complete && !state.asked
+		result = append(result, state.Disk)
+	}
+	return result, nil
+}
+
+func (d *disks) sample(filesystems []facts.Filesystem, mounted volumes, now time.Time) (map[facts.DeviceNumber]*disk, error) {
+	// A filesystem is joined by name, since btrfs has a number that is not its device's.
+	byName := make(map[string]facts.Filesystem, len(filesystems))
+	for _, state := range d.byDevice {
+		if len(mounted[state.Device]) > 0 && mounted[state.Device][0].unmounted {
+			byName[state.Name] = state.Filesystem
+		}
+	}
+	for _, fs := range filesystems {
+		byName[fs.DeviceName] = fs
+	}
+	all, err := readBlockCounters(d.procDir, &d.buffer)
+	current := make(map[facts.DeviceNumber]*disk, len(d.byDevice))
+	for _, counters := range all {
+		device := cmp.Or(byName[counters.name].Device, counters.number)
+		if len(mounted[device]) == 0 {
+			continue
+		}
+		var rawVolume string
+		if mount := mounted[device][0]; mount.Kind == facts.Block {
+			rawVolume = mount.Name
+		}
+		state := d.byDevice[device]
+		if state == nil || state.Name != counters.name || state.rawVolume != rawVolume {
+			state = &disk{Disk: facts.Disk{Device: device, Name: counters.name}, rawVolume: rawVolume}
+			if rawVolume != "" && d.byDevice != nil {
+				d.kernel.Forget(counters.name)
+			}
+		}
+		state.Filesystem = byName[counters.name]
+		if mount := mounted[device][0]; !mount.unmounted && mount.MountID != state.mountID {
+			state.superblock, state.mountID = inodeOf(state.sysfsDir(d.sysDir)), mount.MountID
+		}
+		state.note(counters, now)
+		current[device] = state
+	}
+	return current, err
+}
+
+func (d *disk) note(counters blockCounters, now time.Time) {
+	if d.counters.inFlight > 0 && counters.inFlight > 0 && counters.completed == d.counters.completed {
+		d.StillSince = cmp.Or(d.StillSince, d.sampled)
+	} else {
+		d.StillSince = time.Time{}
+	}
+	if counters.completed != d.counters.completed {
+		d.CompletedAfter = d.sampled
+	}
+	d.counters, d.sampled = counters, now
+}
+
+func (d *disk) sysfsDir(sysDir string) string {
+	return filepath.Join(sysDir, "fs", strings.Replace(d.Filesystem.Type, "ext3", "ext4", 1), d.Name)
+}
+
+func (d *disk) filesystemLives(sysDir string) bool {
+	return d.superblock != 0 && inodeOf(d.sysfsDir(sysDir)) == d.superblock
+}
+
+// mayBeStill gives an unmount that has just begun to write the time to show whether it hangs. One of the host's own disks is always in use.
+func (d *disk) mayBeStill(hosts bool) bool {
+	return !d.StillSince.IsZero() || (!hosts && d.counters.inFlight > 0)
+}
+
+func (d *disk) hasFailed() bool {
+	return d.Filesystem.EmergencyReadOnly || (d.Filesystem.ReadOnly && d.Filesystem.Errors > 0) || d.HasUnendedIOErrors() ||
+		!cmp.Or(d.Kernel.ForcedReadOnly, d.Kernel.ShutDown.Time, d.RefusesSince).IsZero()
+}
+
+func (d *disks) anyInFlight() bool {
+	for _, state := range d.byDevice {
+		if state.counters.inFlight > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// due asks for one stat of each unproven filesystem. The kernel answers it from memory, even if the device hangs.
+func (d *disks) due(mounted volumes) []*call {
+	var due []*call
+	for device, state := range d.byDevice {
+		if !state.unproven {
+			continue
+		}
+		if targets := mounted.targets(device); len(targets) > 0 {
+			due = append(due, &call{targets: targets[:1], stat: true})
+		}
+	}
+	return due
+}

@@ -1,0 +1,139 @@
+// Package volumehealth watches how the volumes that pods have mounted behave.
+//
+// It reads counters, the kernel's log, and where other processes are blocked.
+// It calls only the network filesystems whose calls SIGKILL ends, and leaves that
+// to a helper process, so a mount that hangs holds none of the agent's threads.
+package volumehealth
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/probe"
+)
+
+// Config says where to look.
+type Config struct {
+	// ProcDir and SysDir are the host's.
+	ProcDir, SysDir string
+	// Executable is a program that calls ServeIfHelper first thing.
+	Executable string
+	// NoCalls makes no call on any mount, and NoPtrace looks at no other process.
+	NoCalls, NoPtrace bool
+}
+
+// Probe is safe for concurrent use.
+type Probe struct {
+	config Config
+
+	mu      sync.Mutex
+	last    facts.VolumeHealth
+	began   time.Time
+	volumes volumes
+	caller  caller
+	disks   disks
+	remotes remotes
+	missing missing
+}
+
+// NewProbe returns a Probe that starts a helper only when there is a call to make.
+func NewProbe(env *probe.Env) *Probe {
+	config := Config{
+		ProcDir: env.ProcDir(), SysDir: env.SysDir(), Executable: "/proc/self/exe",
+		NoCalls: env.IsOff(facts.MountCallsProbe), NoPtrace: env.IsOff(facts.PtraceProbe),
+	}
+	p := &Probe{
+		config:  config,
+		caller:  caller{executable: config.Executable, calls: map[facts.DeviceNumber]*call{}, news: make(chan struct{}, 1)},
+		disks:   disks{procDir: config.ProcDir, sysDir: config.SysDir},
+		remotes: remotes{config: config},
+	}
+	p.remotes.waiters = waiters{procDir: config.ProcDir, guard: &p.remotes.guard}
+	p.remotes.daemons = daemons{procDir: config.ProcDir, guard: &p.remotes.guard}
+	return p
+}
+
+// Run makes the queued calls as earlier ones end, and kills the helper when ctx ends.
+// It does not wait for it, as a call may outlast SIGKILL.
+func (p *Probe) Run(ctx context.Context) {
+	for {
+		select {
+		case <-p.caller.news:
+			p.advance(time.Now())
+		case <-ctx.Done():
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			p.caller.close()
+			return
+		}
+	}
+}
+
+func (p *Probe) advance(now time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.caller.queue) > 0 {
+		p.caller.settle(now)
+		_ = p.caller.advance(now) // The next pass meets the same error, and reports it.
+	}
+}
+
+// warmUp is how long the first calls have to answer, so that a new agent knows what the last one did.
+const warmUp = 3 * time.Second
+
+// Name implements probes.Probe.
+func (*Probe) Name() facts.ProbeName { return facts.VolumeHealthProbe }
+
+// Observe fills in VolumeHealth. It needs the kubelet, the pods, the mounts and the kernel's log.
+func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
+	snapshot.VolumeHealth = p.observe(snapshot, snapshot.Kubelet.PID, now)
+	return snapshot.VolumeHealth.Health
+}
+
+// CallsHealth is the health of facts.MountCallsProbe, as of the last Observe.
+func (p *Probe) CallsHealth() facts.Health { return p.last.Calls }
+
+// observe takes the answers that have come, and starts the calls that are due. It waits for none.
+func (p *Probe) observe(snapshot *facts.Snapshot, kubeletPID int, now time.Time) facts.VolumeHealth {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !snapshot.Mounts.Health.Working || snapshot.Pods.Health.WarmingUp() {
+		p.caller.abandon() // Its pods may be leaving by now.
+		return p.last
+	}
+	if p.began.IsZero() {
+		p.began = now
+	}
+	volumes := p.follow(snapshot)
+	answers := p.caller.collect(volumes, now)
+
+	var result facts.VolumeHealth
+	var err, unseen error
+	result.Disks, err = p.disks.observe(snapshot, volumes, answers, now)
+	result.Health = p.last.Health.After(err, now)
+	result.Damage = p.disks.kernel.Damage()
+	result.Remotes, unseen = p.remotes.observe(snapshot.Mounts.Root, kubeletPID, volumes, answers, &p.caller, now)
+	result.Remnants = volumes.remnants()
+	result.Missing = p.missing.observe(snapshot, kubeletPID != 0, now)
+
+	var due []*call
+	if !p.config.NoCalls {
+		due = append(p.remotes.due(volumes, now), p.disks.due(volumes)...)
+	}
+	err = p.caller.start(snapshot.Mounts, due, now)
+	result.Calls = p.last.Calls.After(cmp.Or(err, unseen), now)
+	if !volumes.anyCalled() {
+		p.caller.retireIfIdle()
+	}
+	if err == nil && p.last.Calls.WarmingUp() && now.Sub(p.began) < warmUp && (len(p.caller.calls) > 0 || now.Equal(p.began) && p.remotes.anyUnsettled()) {
+		result.Health, result.Calls = facts.Health{}, facts.Health{}
+	}
+	if result.Health.Working && now.Equal(p.began) && p.disks.anyInFlight() {
+		result.Health = facts.Health{} // It takes two samples to tell busy from stuck.
+	}
+	p.last = result
+	return result
+}
