@@ -106,14 +106,14 @@ func withJournalsOfDirs(args []string) (names []string, err error) {
 	return names, nil
 }
 
-func readInput(ctx context.Context, options Options, reader *savedlog.Reader, name string) (savedlog.Account, error) {
+func readInput(ctx context.Context, options Options, reader *savedlog.Reader, name string) (savedlog.Summary, error) {
 	in := savedlog.Input{Reader: options.Stdin, Name: standardInput, Saved: time.Now()}
 	meter := &progress{ctx: ctx, shown: time.Now()}
 	var path string // It is empty unless the input can be opened again.
 	if name != "-" {
 		file, err := os.Open(name)
 		if err != nil {
-			return savedlog.Account{}, errors.Unwrap(err)
+			return savedlog.Summary{}, errors.Unwrap(err)
 		}
 		defer func() { _ = file.Close() }()
 		in.Reader, in.Name = file, name
@@ -125,7 +125,7 @@ func readInput(ctx context.Context, options Options, reader *savedlog.Reader, na
 		meter.terminal = options.Progress
 	}
 	defer meter.erase()
-	read := func(from io.Reader) (savedlog.Account, error) {
+	read := func(from io.Reader) (savedlog.Summary, error) {
 		meter.from, meter.done = from, 0
 		return reader.Read(savedlog.Input{Reader: meter, Name: in.Name, Saved: in.Saved})
 	}

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// These tell what a value is by its own form.
+// The functions in this file classify a value by its form, without its key.
 
 // isMask reports whether the value is empty, or has been hidden already.
 func isMask(value string) bool {
@@ -24,12 +24,12 @@ func isReference(value string) bool {
 
 // isHarmless reports whether the value can be shown under a key that is not known.
 func isHarmless(value string) bool {
-	return isMask(value) || settings.has(strings.ToLower(value)) || isSmallNumber(value) || isTime(value) || isPlace(value)
+	return isMask(value) || settings.has(strings.ToLower(value)) || isSmallNumber(value) || isTime(value) || isLocation(value)
 }
 
 var settings = newWordSet(`true false yes no on off none all auto automatic manual default always never enabled disabled unknown chap | &&`)
 
-// isSmallNumber allows a sign and a unit, and too few digits for a PIN.
+// isSmallNumber accepts a number that has too few digits to be a PIN, with an optional sign and unit.
 func isSmallNumber(value string) bool {
 	number := strings.TrimPrefix(strings.TrimLeft(value, "+-"), "0x")
 	unit := strings.TrimLeft(number, "0123456789.")
@@ -50,8 +50,8 @@ func isPort(value string) bool {
 	return len(port) <= len("65535") && hasOnly(port, isDigit)
 }
 
-// isPlace reports whether the value is a path, an address or a volume. What is in a URL is judged afterwards.
-func isPlace(value string) bool {
+// isLocation reports whether the value is a path, an address or a volume. The parts of a URL are checked later.
+func isLocation(value string) bool {
 	if scheme, _, ok := strings.Cut(value, ":/"); ok && hasOnly(scheme, isKeyByte) && (strings.Contains(scheme, ".") || strings.Contains(value, "://")) {
 		return true
 	}
@@ -76,7 +76,7 @@ func isShare(value string) bool {
 	return ok && hasPath && isObjectName(host)
 }
 
-// isSystemPath goes by the first directory, since a password or base64 can start with a slash too.
+// isSystemPath checks the first directory, because a password or base64 can start with a slash too.
 func isSystemPath(value string) bool {
 	rest, ok := strings.CutPrefix(value, "/")
 	top, _, _ := strings.Cut(rest, "/")
@@ -95,14 +95,14 @@ func isObjectName(value string) bool {
 	return hasOnly(value, func(c byte) bool { return isLower(c) || isDigit(c) || c == '-' || c == '.' })
 }
 
-// isPodAndUID knows the kubelet's NAME_NAMESPACE(UID).
+// isPodAndUID recognises the kubelet's NAME_NAMESPACE(UID).
 func isPodAndUID(name, uid string) bool {
 	return strings.Count(name, "_") == 1 && !hasAny(name, isUpper) && len(uid) >= 32 && strings.Trim(uid, "0123456789abcdef-") == ""
 }
 
-// isOpaque reports whether the word is neither language, nor a name, nor an error's code.
+// isOpaque reports whether the word could be a secret: it is not English, a name or an error code.
 func isOpaque(word string) bool {
-	if len(word) < 6 || isPlace(word) || units.has(strings.TrimLeft(word, "0123456789")) || strings.HasSuffix(word, "Error") || strings.HasSuffix(word, "Exception") {
+	if len(word) < 6 || isLocation(word) || units.has(strings.TrimLeft(word, "0123456789")) || strings.HasSuffix(word, "Error") || strings.HasSuffix(word, "Exception") {
 		return false
 	}
 	isMixed := slices.ContainsFunc(strings.FieldsFunc(word, func(r rune) bool { return r == '-' || r == '_' }), func(part string) bool {
@@ -122,7 +122,7 @@ func isSentence(text string) bool {
 
 func isProse(word string) bool { return len(word) < 20 && prose.has(strings.ToLower(word)) }
 
-// prose has words that are common in errors. One of them ends a value, and is not taken for one.
+// prose has words that are common in errors. Such a word ends a value, and is not a value itself.
 var prose = newWordSet(`
 	a an the this that it its and or but not no nor so if as at by for from in into of on to with without within after before because since until when while which than then
 	is are was were be been has have had does do did can cannot can't could couldn't may must should will would won't doesn't isn't needs takes goes gives

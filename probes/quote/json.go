@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// RedactJSON redacts each string in what encoding/json or a logger has written, and keeps its layout. Steps are only escaped.
+// RedactJSON redacts each string in the output of encoding/json or of a logger, and keeps the layout. Steps are only escaped.
 func RedactJSON(document []byte) []byte {
 	var out bytes.Buffer
 	encoder := json.NewEncoder(&out)
@@ -42,7 +42,7 @@ func holdsSteps(field string) bool {
 	return strings.HasSuffix(field, "Steps") || field == "fencing" || field == "keepData"
 }
 
-// A JSONWriter passes each Write through RedactJSON. A json.Encoder and a logger write whole values, as that needs.
+// A JSONWriter passes each Write through RedactJSON. Each Write must hold whole values, as those of a json.Encoder and a logger do.
 type JSONWriter struct{ To io.Writer }
 
 func (w JSONWriter) Write(document []byte) (int, error) {

@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// A class is what a key's name says of its value.
+// A class says how a key's value is treated, given the key's name.
 type class int
 
 const (
@@ -53,7 +53,7 @@ var harmlessWords = newWordSet(`
 	cache umask mask perms permissions enabled disabled only debug verbose
 	arg args arguments argv cmd command option options opts flag flags env`)
 
-// harmlessKeys are harmless only as a whole. They are in lower case, without what parts their words.
+// harmlessKeys are harmless only as a whole key. They are listed in lower case and without separators.
 var harmlessKeys = newWordSet(`
 	id code exitcode errorcode statuscode returncode responsecode exit rc ret signal m ref secretref v fd values want got expected actual current desired
 	requestid correlationid opid errorcodes accesspoint keyring keyfile secretfile conf config kubeconfig context unc valuefrom authtype encrypt ssl tls
@@ -79,7 +79,7 @@ var mountFlags = newWordSet(`
 	hard soft intr nolock noac noresvport tcp udp tls iam mfsymlinks nosharesock serverino noserverino nobrl noperm seal guest multiuser
 	allow_other allow_root default_permissions nonempty use_path_request_style implicit_dirs reconnect password_stdin noudev`)
 
-// harmlessLetters are the short flags whose values are shown. The likes of -p, -k, -a and -v take a password in some tool.
+// harmlessLetters are the short flags whose values are shown. Others, such as -p, -k, -a and -v, take a password in some tool.
 const harmlessLetters = "tomncfdlrhiEHTIOLF"
 
 // schemes come between a header's name and its credential.
@@ -131,7 +131,7 @@ var (
 	secretWords   = newWordSet(`pass pw pin psk sig sas jwt auth bearer cred creds keys`)
 )
 
-// secrecyOf only makes the rules stricter for a key. No value is shown because its key is missing here.
+// secrecyOf returns the stricter class that a key's name calls for, or unknown. A key that is missing from its lists is still hidden as unknown.
 func secrecyOf(key string) class {
 	lower := strings.ToLower(key)
 	within := func(part string) bool { return strings.Contains(lower, part) }
@@ -146,25 +146,25 @@ func secrecyOf(key string) class {
 	return unknown
 }
 
-// wordsOf parts a key at punctuation and at changes of case, and gives its words in lower case.
+// wordsOf splits a key at punctuation and at changes of case, and returns its words in lower case.
 func wordsOf(key string) (words []string) {
 	start := 0
 	for i := 0; i <= len(key); i++ {
 		isEnd := i == len(key) || !isAlphanumeric(key[i])
-		isHump := !isEnd && i > start && isUpper(key[i]) && (!isUpper(key[i-1]) || (i+2 < len(key) && isLower(key[i+1]) && isLower(key[i+2])))
-		if (isEnd || isHump) && i > start {
+		isCaseChange := !isEnd && i > start && isUpper(key[i]) && (!isUpper(key[i-1]) || (i+2 < len(key) && isLower(key[i+1]) && isLower(key[i+2])))
+		if (isEnd || isCaseChange) && i > start {
 			words = append(words, strings.ToLower(key[start:i]))
 		}
 		if isEnd {
 			start = i + 1
-		} else if isHump {
+		} else if isCaseChange {
 			start = i
 		}
 	}
 	return words
 }
 
-// isCompound reports whether the key is written as only an identifier or a header is: accountKey, access_key, X-Auth.
+// isCompound reports whether the key is written like an identifier or a header, and not like a word: accountKey, access_key, X-Auth.
 func isCompound(key string) bool {
 	return !strings.ContainsAny(key, "./") && len(wordsOf(key)) > 1 && (strings.Contains(key, "_") || hasAny(key, isUpper))
 }

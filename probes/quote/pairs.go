@@ -11,7 +11,7 @@ type key struct {
 	quoted bool
 }
 
-// word reads the word at i, and the value that it names, if it must be hidden. It returns the place at which to go on.
+// word reads the word at i, and hides the value that it names if that is needed. It returns the index at which to continue.
 func (s *scanner) word(i int) int {
 	end := s.skip(i, isKeyByte)
 	k := key{name: s.text[i:end], start: i, end: end}
@@ -39,7 +39,7 @@ func (s *scanner) word(i int) int {
 	return max(end, hidden)
 }
 
-// These read one syntax each. They return the end of what they hid, or 0.
+// The methods below read one syntax each. They return the end of what they hid, or 0.
 
 // assignment reads key=value, key = value and key => value.
 func (s *scanner) assignment(k key, value int) int {
@@ -88,7 +88,7 @@ func (s *scanner) flag(k key, value int) int {
 	return s.value(class, value)
 }
 
-// colon reads key:value, and leaves key: value to label unless it is clearly a map's.
+// colon reads key:value. It leaves key: value to the method label, unless that is clearly an entry of a map.
 func (s *scanner) colon(k key, after int) int {
 	value := s.skip(after, isSpace)
 	if !hasAny(k.name, isLetter) || s.at(value) == '\n' || strings.HasPrefix(s.text[after:], "//") {
@@ -118,7 +118,7 @@ func (s *scanner) colon(k key, after int) int {
 	return 0
 }
 
-// before gives the last byte before i that is not a space.
+// before returns the last byte before i that is not a space.
 func (s *scanner) before(i int) byte {
 	for i--; s.at(i) == ' '; i-- {
 		s.budget--
@@ -152,7 +152,7 @@ func (s *scanner) startsKeywords(i int) bool {
 	return s.at(end) == '=' && (s.quoteMark(end+1) > 0 || s.startsOption(i))
 }
 
-// element reads <key>value</key>, and returns the place at which to go on.
+// element reads <key>value</key>, and returns the index at which to continue.
 func (s *scanner) element(open int) int {
 	end := s.skip(open+1, isTagByte)
 	name, value := s.text[open+1:end], end+1

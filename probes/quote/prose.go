@@ -4,8 +4,8 @@ import "strings"
 
 // In prose, no syntax says what is a key and what is its value.
 
-// label reads key: value. That is YAML or a header, but also how each error wraps the next,
-// so it takes a sign from the key's place or the value's form.
+// label reads key: value. That can be YAML or a header, but it is also how one error wraps another.
+// So the value is hidden only if the key's position or the value's form suggests a credential.
 func (s *scanner) label(k key, class class, value int) int {
 	size := s.quoteMark(value)
 	word := s.wordAt(value + size)
@@ -52,7 +52,7 @@ func (s *scanner) label(k key, class class, value int) int {
 	return s.value(class, value)
 }
 
-// startsLine allows for the indentation and the dash of YAML.
+// startsLine reports whether only indentation and YAML's dash come before i on its line.
 func (s *scanner) startsLine(i int) bool {
 	for i--; isOneOf(s.at(i), " -"); i-- {
 		s.budget--

@@ -12,38 +12,38 @@ import (
 	"unicode/utf8"
 )
 
-// MaxLength is in characters. A longer text keeps its two ends: the step comes
-// first, and a tool's own reason last.
+// MaxLength is in characters. A longer text keeps its two ends, because an error
+// starts with the step that failed and ends with the tool's own reason.
 const MaxLength = 400
 
-// Clean is for text that is kept as evidence. It is Redact, with single spaces, and bounded.
+// Clean prepares text to be kept as evidence. It redacts it, collapses its spaces and cuts it to MaxLength.
 // The result shares no memory with text, and cleaning it again changes nothing.
-func Clean(text string) string { return bound(Redact(squeeze(text))) }
+func Clean(text string) string { return truncate(Redact(collapseSpaces(text))) }
 
-// Around is Clean, but a long text starts shortly before what matches, so that the match is not what is left out.
+// Around is like Clean, but it starts a long text shortly before the match, so that the match is not cut out.
 func Around(text string, pattern *regexp.Regexp) string {
 	const lead = MaxLength / 8
-	// Cutting first could part a secret from the name that gives it away.
-	text = Redact(squeeze(text))
+	// Redaction comes first, because a cut could separate a secret from its key.
+	text = Redact(collapseSpaces(text))
 	if match := pattern.FindStringIndex(text); match != nil && utf8.RuneCountInString(text) > MaxLength {
 		if before := []rune(text[:match[0]]); len(before) > lead {
 			text = Redact("... " + string(before[len(before)-lead:]) + text[match[0]:])
 		}
 	}
-	return bound(text)
+	return truncate(text)
 }
 
-// Redact is for all that is printed. It is Escape, with REDACTED in place of what may be a credential.
-// It leaves its own results as they are, also within a sentence.
+// Redact prepares text to be printed. It escapes it, and puts REDACTED in place of anything that may be a credential.
+// Redacting the result again changes nothing, even within a longer sentence.
 func Redact(text string) string {
-	return settle(escapeLines(text), func(text string) string { return oneLine(hideValues(text)) })
+	return untilStable(escapeLines(text), func(text string) string { return oneLine(hideValues(text)) })
 }
 
 // RedactLines is Redact for a message that is meant to have several lines.
-func RedactLines(text string) string { return settle(escapeLines(text), hideValues) }
+func RedactLines(text string) string { return untilStable(escapeLines(text), hideValues) }
 
-// settle repeats a pass until it changes nothing, since to hide one value can change how its neighbours read.
-func settle(text string, pass func(string) string) string {
+// untilStable repeats a pass until it changes nothing, because hiding one value can change how its neighbours are read.
+func untilStable(text string, pass func(string) string) string {
 	const maxPasses = 8
 	for range maxPasses {
 		next := pass(text)
@@ -55,8 +55,8 @@ func settle(text string, pass func(string) string) string {
 	return redacted
 }
 
-// Escape puts a space in place of each character that is not printable, such as a newline, a terminal's escape or a
-// control of the writing direction. Alone, it is only for steps, whose commands must stay as they are to be pasted.
+// Escape replaces each character that is not printable with a space: a newline, a terminal's escape or a change
+// of writing direction. Use it without Redact only for steps, whose commands must stay fit to paste.
 func Escape(text string) string { return oneLine(escapeLines(text)) }
 
 func oneLine(text string) string { return strings.ReplaceAll(text, "\n", " ") }
@@ -77,8 +77,8 @@ func isBlank(r rune) bool {
 	return r == unicode.ReplacementChar || !unicode.IsPrint(r)
 }
 
-// squeeze leaves one character between two words: a newline if there was one, or else a space.
-func squeeze(text string) string {
+// collapseSpaces leaves one character between two words: a newline if there was one, or else a space.
+func collapseSpaces(text string) string {
 	var out strings.Builder
 	out.Grow(len(text))
 	for line := range strings.Lines(text) {
@@ -94,8 +94,8 @@ func squeeze(text string) string {
 	return out.String()
 }
 
-// bound takes redacted text. A cut can leave half of a key, whose value is then hidden, so it may have to cut more.
-func bound(text string) string {
+// truncate cuts redacted text to MaxLength. A cut can leave half of a key, whose value is then redacted and may grow, so it repeats.
+func truncate(text string) string {
 	if utf8.RuneCountInString(text) <= MaxLength {
 		return text
 	}

@@ -30,19 +30,19 @@ func hideValues(text string) string {
 	return out.String() + text[done:]
 }
 
-// htmlEscapes undoes what Go's JSON makes of a URL's parameters and of XML, once or twice over.
+// htmlEscapes undoes the escaping of &, < and > by encoding/json, applied once or twice.
 var htmlEscapes = strings.NewReplacer(`\\u0026`, "&", `\\u003c`, "<", `\\u003e`, ">", `\u0026`, "&", `\u003c`, "<", `\u003e`, ">")
 
 type span struct{ start, end int }
 
-// A scanner reads text from left to right, and notes what to hide. It cannot parse: an error mixes
-// several syntaxes with prose, quotes nothing reliably, and may have been cut off.
+// A scanner reads text from left to right, and notes what to hide. No JSON or logfmt parser can do this,
+// because an error mixes several syntaxes with prose, does not quote reliably, and may have been cut off.
 type scanner struct {
 	text string
-	// frames are the quotes and brackets that are open, after one for the whole text.
+	// frames are the open quotes and brackets. The first frame is the whole text.
 	frames []frame
 	hidden []span
-	// budget is how many more bytes it may look ahead. Text that uses it up is hidden from there on.
+	// budget is how many more bytes the scanner may read ahead. When it runs out, the rest of the text is hidden.
 	budget int
 }
 
@@ -66,7 +66,7 @@ type frame struct {
 	end  int
 }
 
-// frameAt gives the innermost frame at i, which is not before the scanner's place.
+// frameAt returns the innermost frame at i, which must not be before the scanner's position.
 func (s *scanner) frameAt(i int) *frame {
 	n := len(s.frames) - 1
 	for n > 0 && s.frames[n].end < i {
@@ -75,7 +75,7 @@ func (s *scanner) frameAt(i int) *frame {
 	return &s.frames[n]
 }
 
-// at gives a newline outside of the text.
+// at returns the byte at i, or a newline if i is outside the text.
 func (s *scanner) at(i int) byte {
 	if i < 0 || i >= len(s.text) {
 		return '\n'
@@ -83,7 +83,7 @@ func (s *scanner) at(i int) byte {
 	return s.text[i]
 }
 
-// skip gives the first place from i whose byte is not one of these.
+// skip returns the first index from i whose byte is not one of these.
 func (s *scanner) skip(i int, these func(byte) bool) int {
 	start := i
 	for i < len(s.text) && these(s.text[i]) {
@@ -93,7 +93,7 @@ func (s *scanner) skip(i int, these func(byte) bool) int {
 	return i
 }
 
-// hide returns the place at which to go on.
+// hide marks a span to be redacted, and returns the index at which to continue.
 func (s *scanner) hide(start, end int) int {
 	if end > start {
 		s.hidden = append(s.hidden, span{start, end})
@@ -137,7 +137,7 @@ func (s *scanner) scan() {
 // maxEscapes is enough for a quote within four others.
 const maxEscapes = 15
 
-// quoteMark gives the length of the quote at i, with the backslashes that escape it, or 0.
+// quoteMark returns the length of the quote mark at i with the backslashes that escape it, or 0.
 func (s *scanner) quoteMark(i int) int {
 	n := 0
 	for n < maxEscapes && s.at(i+n) == '\\' {
@@ -149,7 +149,7 @@ func (s *scanner) quoteMark(i int) int {
 	return 0
 }
 
-// skipPrefix passes over the u or b before a string of Python's.
+// skipPrefix skips the u or b before a Python string.
 func (s *scanner) skipPrefix(i int) int {
 	if isOneOf(s.at(i), "ub") && s.at(i+1) == '\'' {
 		return i + 1
@@ -162,7 +162,7 @@ func (s *scanner) isEscapedBlank(i int) bool { return s.at(i) == '\\' && isOneOf
 // mayFollowCloser tells a closing quote or bracket from one within a password.
 func (s *scanner) mayFollowCloser(i int) bool { return isOneOf(s.at(i), " \n,;:.)]}>/=\\\"'`") }
 
-// closingQuote gives the place of the mark that closes the one at open, or -1.
+// closingQuote returns the index of the mark that closes the one at open, or -1.
 func (s *scanner) closingQuote(open int) int {
 	size := s.quoteMark(open)
 	mark, escapes := s.text[open+size-1], 0
@@ -197,7 +197,7 @@ func (s *scanner) openQuote(i int) int {
 	return i + s.quoteMark(i)
 }
 
-// closingBracket gives the place of the bracket that closes the one at open, or -1.
+// closingBracket returns the index of the bracket that closes the one at open, or -1.
 func (s *scanner) closingBracket(open int) int {
 	opener := s.text[open]
 	closer := ")]}"[strings.IndexByte("([{", opener)]
@@ -224,7 +224,7 @@ func (s *scanner) openBracket(i int) int {
 	if strings.HasPrefix(s.text[i:], "[string]") || strings.HasSuffix(before, "$") || strings.HasSuffix(before, "ontainers") {
 		return i + 1
 	}
-	// The scheduler names a taint so, and it is often the cause.
+	// The scheduler puts a taint in braces. It is shown, because it is often the cause.
 	if strings.HasSuffix(before, " taint ") {
 		return s.skip(i+1, isTagByte)
 	}
@@ -251,7 +251,7 @@ func (s *scanner) openBracket(i int) int {
 // startsEntry reports whether a key of a map is next.
 func (s *scanner) startsEntry(i int) bool { return isOneOf(s.separatorOf(i), ":=") }
 
-// separatorOf gives the byte that follows the key that is next, or 0 if none is.
+// separatorOf returns the byte that follows the key at i, or 0 if there is no key.
 func (s *scanner) separatorOf(i int) byte {
 	i = s.skipPrefix(s.skip(i, isSpaceOrNewline))
 	end := s.skip(i, isKeyByte)

@@ -2,7 +2,7 @@ package quote
 
 import "strings"
 
-// knownShapes finds the credentials that need no key to give them away.
+// knownShapes finds the credentials that can be recognised without a key.
 func knownShapes(text string) (spans []span) {
 	for i := 0; i < len(text); {
 		if !isBase64(text[i]) {
@@ -58,7 +58,7 @@ func isRandom(run string) bool {
 	return changes >= len(run)/4
 }
 
-// privateKey gives the body after the KEY----- at i, which is empty if that line ends a PEM block.
+// privateKey returns the body after the KEY----- at i. The body is empty if that line ends a PEM block.
 func privateKey(text string, i int) span {
 	line := text[max(0, i-len("-----END ENCRYPTED PRIVATE ")):i]
 	if strings.LastIndex(line, "END ") > strings.LastIndex(line, "BEGIN ") {

@@ -27,7 +27,7 @@ func (s *scanner) afterUser(i int) int {
 	return 0
 }
 
-// isShown goes by the value's first word, since prose may follow it.
+// isShown reports whether the value at i may be shown. It checks only the first word, because prose may follow.
 func (s *scanner) isShown(class class, i int) bool {
 	word := s.wordAt(i)
 	if size := s.quoteMark(i); size > 0 {
@@ -66,7 +66,7 @@ func (s *scanner) valueEnd(i int, class class) int {
 	return max(closed, s.bareEnd(closed, class)) // The quotes were part of it.
 }
 
-// limit is where the frame around i ends. A bracket with more of the word after it may be part of a password, and is passed over.
+// limit returns the end of the frame around i. It skips a closing bracket in the middle of a word, which may be part of a password.
 func (s *scanner) limit(i int) int {
 	for {
 		f := s.frameAt(i)
@@ -81,7 +81,7 @@ func (s *scanner) limit(i int) int {
 	}
 }
 
-// wordEnd gives the end of the word at i. A comma or the like ends it only before an option that is known.
+// wordEnd returns the end of the word at i. A comma, semicolon or ampersand ends it only before a known option.
 func (s *scanner) wordEnd(i, limit int) int {
 	for ; i < limit && isVisible(s.text[i]) && s.budget >= 0; i++ {
 		s.budget--
@@ -101,7 +101,7 @@ func (s *scanner) wordEnd(i, limit int) int {
 	return min(i, limit)
 }
 
-// wordAt leaves out the punctuation after the word.
+// wordAt returns the word at i without the punctuation after it.
 func (s *scanner) wordAt(i int) string {
 	if i >= len(s.text) {
 		return ""
@@ -112,12 +112,12 @@ func (s *scanner) wordAt(i int) string {
 // maxWords is how far a password of several words is followed through what reads like prose.
 const maxWords = 8
 
-// bareEnd gives the end of a value without quotes. It may have any character in it, so it runs up to
-// something that is known: an option, an argument, the end of its list, or the words of an error.
+// bareEnd returns the end of a value without quotes. Such a value may contain any character, so it runs
+// up to something that is known: an option, an argument, the end of its list, or the words of an error.
 func (s *scanner) bareEnd(i int, class class) int {
 	limit, kind := s.limit(i), s.frameAt(i).kind
 	end := s.wordEnd(i, limit)
-	// beforeProse is where the value ends if what follows is prose. It is final once words is counting.
+	// beforeProse is where the value ends if prose follows it. words counts the words of that prose.
 	beforeProse, words := end, 0
 	for words <= maxWords && s.budget >= 0 {
 		if end < limit && isOneOf(s.at(end), ",;&") {
@@ -170,7 +170,7 @@ func (s *scanner) startsArgument(i int) bool {
 	if s.at(end) == '=' {
 		return s.startsPair(i)
 	}
-	return s.startsOption(i) || s.isLabel(i) || isPlace(s.text[i:s.skip(end, isVisible)]) || name == "..."
+	return s.startsOption(i) || s.isLabel(i) || isLocation(s.text[i:s.skip(end, isVisible)]) || name == "..."
 }
 
 // isLabel reports whether the word at i leads an error, as "Output:", "mount.nfs:" and "AccessDenied:" do.
@@ -183,7 +183,7 @@ func (s *scanner) isLabel(i int) bool {
 	return false
 }
 
-// authority reads what follows the two slashes of a URL or a share, and returns the place at which to go on.
+// authority reads what follows the two slashes of a URL or a share, and returns the index at which to continue.
 func (s *scanner) authority(i int) int {
 	end := s.skip(i, func(c byte) bool { return isVisible(c) && !isOneOf(c, `/:%?"[`) })
 	name, separator := s.text[i:end], s.at(end)
@@ -214,7 +214,7 @@ func (s *scanner) authority(i int) int {
 	return i
 }
 
-// passwordEnd gives the place of the @ before a host, within that many words, or 0. A password can have an @ of its own.
+// passwordEnd returns the index of the @ before a host, within that many words, or 0. A password can contain an @ too.
 func (s *scanner) passwordEnd(i, words int) int {
 	for limit := s.limit(i); words > 0 && i < limit; words-- {
 		end := min(limit, s.skip(i, isVisible))

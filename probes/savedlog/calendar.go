@@ -9,14 +9,14 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// Every time zone in use is a whole number of steps from UTC.
+// Every time zone in use is a whole number of zoneSteps from UTC.
 const zoneStep = 15 * time.Minute
 
 // calendar supplies the years and zones that an input's lines leave out.
 type calendar struct {
 	saved time.Time
 	zone  *time.Location
-	// year is that of the last line, whose month is month. Before the first, they are the hint's, or 0.
+	// year and month are those of the last line. Before the first line they come from a full date in the input, or are 0.
 	year  int
 	month time.Month
 	// skew is how far the clock of the prefixes is behind the kubelet's, as when journalctl ran in another zone.
@@ -24,7 +24,7 @@ type calendar struct {
 	last time.Time
 
 	knowsZone bool
-	// guessedYear is 0 unless one was needed.
+	// guessedYear is 0 unless a year had to be guessed.
 	guessedYear                      int
 	guessedZone, usedAges, isUndated bool
 }
@@ -35,13 +35,13 @@ var (
 	anyDate  = regexp.MustCompile(`end at \w+ (20\d\d-\d\d-\d\d)|\((\d\d-[A-Z][a-z]{2}-20\d\d) `)
 )
 
-// newCalendar looks for a hint in the head of the input.
+// newCalendar searches the start of the input for a full date.
 func newCalendar(options Options, saved time.Time, head string) calendar {
 	c := calendar{saved: saved, zone: time.UTC}
 	if m := findIn(head, fullTime, "permitted until ", `time=`); m != nil {
-		face := parseStamp(m[1][:len("2006-01-02T15:04:05")]).at
-		c.year, c.month = face.Year(), face.Month()
-		c.zone, c.knowsZone = time.FixedZone("", int(face.Sub(parseStamp(m[1]).at).Round(zoneStep).Seconds())), true
+		local := parseStamp(m[1][:len("2006-01-02T15:04:05")]).at
+		c.year, c.month = local.Year(), local.Month()
+		c.zone, c.knowsZone = time.FixedZone("", int(local.Sub(parseStamp(m[1]).at).Round(zoneStep).Seconds())), true
 	} else if m := findIn(head, anyDate, "end at ", "(total time"); m != nil {
 		for i, layout := range []string{time.DateOnly, "02-Jan-2006"} {
 			if day, err := time.Parse(layout, m[1+i]); err == nil {
@@ -58,7 +58,7 @@ func newCalendar(options Options, saved time.Time, head string) calendar {
 	return c
 }
 
-// findIn spares the pattern all but the surroundings of each marker's first use.
+// findIn tries the pattern only near the first occurrence of each marker, which is much quicker than on all of head.
 func findIn(head string, pattern *regexp.Regexp, markers ...string) []string {
 	for _, marker := range markers {
 		if i := strings.Index(head, marker); i >= 0 {
@@ -72,7 +72,7 @@ func findIn(head string, pattern *regexp.Regexp, markers ...string) []string {
 
 var nodeName = regexp.MustCompile(`(?:kube-node-lease/leases/|system:node:|register node\\?" node=\\?")([a-z0-9][a-z0-9.-]*)`)
 
-// nodeNamedIn gives the name by which a kubelet calls its node, if the head of its log has it.
+// nodeNamedIn returns the name by which the kubelet calls its node, if the start of the log has it.
 func nodeNamedIn(head string) string {
 	if m := findIn(head, nodeName, "kube-node-lease/leases/", "register node", "system:node:"); m != nil {
 		return strings.Clone(m[1])
@@ -80,7 +80,7 @@ func nodeNamedIn(head string) string {
 	return ""
 }
 
-// timeOf gives a line's time from its prefix's stamp and its header's. Without either, it is that of the line before.
+// timeOf returns a line's time from the stamps of its prefix and its header. Without either, it returns that of the line before.
 func (c *calendar) timeOf(prefix, header stamp) time.Time {
 	switch {
 	case prefix.form == exact:
@@ -107,19 +107,19 @@ func (c *calendar) timeOf(prefix, header stamp) time.Time {
 	return c.last
 }
 
-func (c *calendar) date(face time.Time, year int) time.Time {
+func (c *calendar) date(local time.Time, year int) time.Time {
 	c.guessedZone = !c.knowsZone
-	_, month, day := face.Date()
-	hour, minute, second := face.Clock()
-	return time.Date(year, month, day, hour, minute, second, face.Nanosecond(), c.zone).UTC()
+	_, month, day := local.Date()
+	hour, minute, second := local.Clock()
+	return time.Date(year, month, day, hour, minute, second, local.Nanosecond(), c.zone).UTC()
 }
 
-// yearOf keeps a line near the one before it, and the first one before the input was saved.
-func (c *calendar) yearOf(face time.Time) int {
-	month := face.Month()
+// yearOf picks the year that puts a line closest to the one before it. For the first line, it picks the last year that is before the input was saved.
+func (c *calendar) yearOf(local time.Time) int {
+	month := local.Month()
 	switch {
 	case c.year == 0:
-		if c.year = c.saved.Year(); c.date(face, c.year).After(c.saved.Add(24 * time.Hour)) {
+		if c.year = c.saved.Year(); c.date(local, c.year).After(c.saved.Add(24 * time.Hour)) {
 			c.year--
 		}
 		c.guessedYear = c.year
@@ -133,7 +133,7 @@ func (c *calendar) yearOf(face time.Time) int {
 	return c.year
 }
 
-// ago dates an Event.
+// ago returns the time of an Event that has this age.
 func (c *calendar) ago(age time.Duration) time.Time {
 	c.usedAges = true
 	return c.saved.Add(-age).UTC()

@@ -16,7 +16,7 @@ import (
 
 // JournalFile is the error for an Input in journald's own format, which takes libsystemd to read.
 type JournalFile struct {
-	// Content is the whole file. It was compressed if Unpacked.
+	// Content is the whole file. Unpacked is true if the Input was compressed.
 	Content  io.Reader
 	Unpacked bool
 }
@@ -25,7 +25,7 @@ func (*JournalFile) Error() string { return "it is a journal file" }
 
 var unreadableFormats = map[string]string{"\x28\xb5\x2f\xfd": "zstdcat", "\xfd7zXZ\x00": "xzcat", "PK\x03\x04": "unzip -p"}
 
-// decode gives the UTF-8 text of what may be compressed, or in UTF-16.
+// decode returns the input as uncompressed UTF-8.
 func decode(from io.Reader) (io.Reader, error) {
 	const maxLayers = 3
 	for layer := range maxLayers {
@@ -56,7 +56,7 @@ func decode(from io.Reader) (io.Reader, error) {
 	return nil, errors.New("it is compressed over and over: unpack it first")
 }
 
-// isDamage reports whether a read failed for what the input holds.
+// isDamage reports whether a read failed because the input is corrupt or truncated.
 func isDamage(err error) bool {
 	return errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, gzip.ErrChecksum) || errors.Is(err, gzip.ErrHeader) ||
 		errors.As(err, new(flate.CorruptInputError)) || errors.As(err, new(bzip2.StructuralError))

@@ -15,7 +15,7 @@ import (
 // eventContext is the object that kubectl describe is describing.
 type eventContext struct {
 	name, namespace, node string
-	// onlyNode is that of all the kubelet's Events, and so of the controllers' too.
+	// onlyNode is set if all the kubelet's Events name one node. The controllers' Events are then assigned to it too.
 	onlyNode string
 }
 
@@ -30,17 +30,17 @@ func onlyKubeletIn(head string) (node string) {
 	return strings.Clone(node)
 }
 
-// event is a row of kubectl's, less its message.
+// event is a row of kubectl's table of Events, without its message.
 type event struct {
 	reason string
 	pod    facts.PodRef
-	// inOurName says that it claims to be nodesleuth's. A table has no signature that could show it.
-	inOurName bool
+	// claimsNodesleuth is true if the row names nodesleuth as its source. A table has no signature that could prove it.
+	claimsNodesleuth bool
 	facts.Span
 }
 
-// tellingReasons are those whose messages are Kubernetes' own word on a volume, a sandbox or the node.
-var tellingReasons = []string{
+// relevantReasons are those of Kubernetes' own Events about a volume, a sandbox or the node.
+var relevantReasons = []string{
 	"FailedMount", "FailedMapVolume", "FailedAttachVolume", "FailedDetachVolume", "FailedUnMount", "FailedScheduling", "FailedSync", "FailedKillPod",
 	"SandboxChanged", "FailedCreatePodSandBox", "NetworkNotReady", "NodeNotReady", "ContainerGCFailed", "SuccessfulAttachVolume", "SuccessfulMountVolume",
 }
@@ -92,7 +92,7 @@ func (c *eventContext) read(line string) bool {
 }
 
 // readEvent reads a row of kubectl describe, kubectl get events or kubectl events.
-func (s *reading) readEvent(line string) (e event, node, text string, ok bool) {
+func (s *inputState) readEvent(line string) (e event, node, text string, ok bool) {
 	if !strings.Contains(line, "Warning") && !strings.Contains(line, "Normal") {
 		return e, "", "", false
 	}
@@ -117,7 +117,7 @@ func (s *reading) readEvent(line string) (e event, node, text string, ok bool) {
 		}
 	} else if ages = eventAge.FindStringSubmatch(text); ages != nil && strings.HasPrefix(text, ages[0]) && strings.TrimSpace(lead) == "" {
 		text = text[len(ages[0]):]
-	} else if ages = make([]string, 4); !slices.Contains(tellingReasons, e.reason) {
+	} else if ages = make([]string, 4); !slices.Contains(relevantReasons, e.reason) {
 		return e, "", "", false
 	}
 	last, first := parseAge(ages[1]), parseAge(ages[3])
@@ -143,16 +143,16 @@ func (s *reading) readEvent(line string) (e event, node, text string, ok bool) {
 		if text = text[len(source[0]):]; source[1] != "" {
 			node = source[1]
 		}
-		e.inOurName = source[2] != ""
+		e.claimsNodesleuth = source[2] != ""
 	}
-	e.inOurName = e.inOurName || ourMessage.FindStringSubmatch(text) != nil
+	e.claimsNodesleuth = e.claimsNodesleuth || ourMessage.FindStringSubmatch(text) != nil
 	return e, node, text, true
 }
 
 const maxQuotedEvents = 20
 
-// quoteEvent is all that is done with an Event in nodesleuth's name.
-func (s *reading) quoteEvent(m *message) {
+// quoteEvent lists an Event in nodesleuth's name as unverified. It is not used as evidence.
+func (s *inputState) quoteEvent(m *message) {
 	if len(s.Unverified) < maxQuotedEvents {
 		s.Unverified = append(s.Unverified, strconv.Quote(quote.Clean(m.event.reason+": "+strings.Join(m.lines, " "))))
 	}

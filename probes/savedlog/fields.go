@@ -12,10 +12,10 @@ type journalEntry struct {
 	layout layout
 	entry
 	hasMessage bool
-	// last is the name of the latest field, and more its further lines, or all the lines of an object.
+	// last is the name of the latest field. more holds that field's further lines, or all the lines of a JSON object.
 	last string
 	more []byte
-	// indent is that of an object's braces, which is not 0 in an array.
+	// indent is the column of the object's braces. It is not 0 for an object in an array.
 	indent int
 }
 
@@ -28,7 +28,7 @@ const (
 )
 
 // addField takes a line of journalctl's export, verbose or json-pretty output, and reports false for any other.
-func (s *reading) addField(line string) bool {
+func (s *inputState) addField(line string) bool {
 	f := &s.fields
 	if f.layout != export {
 		line = withoutColour(line)
@@ -84,7 +84,7 @@ func (s *reading) addField(line string) bool {
 		f.layout = verbose
 	}
 	// The blank line after an entry does not end a message.
-	return f.layout != 0 || (line == "" && s.pending.ofJournal)
+	return f.layout != 0 || (line == "" && s.pending.fromJournal)
 }
 
 func (f *journalEntry) set(name, value string) {
@@ -104,7 +104,7 @@ func (f *journalEntry) set(name, value string) {
 	}
 }
 
-func (s *reading) endFields() {
+func (s *inputState) endFields() {
 	if s.fields.layout == 0 {
 		return
 	}
@@ -117,10 +117,10 @@ func (s *reading) endFields() {
 		f.prefixed, f.text = true, f.text+string(f.more)
 		s.addEntry(f.entry)
 	}
-	s.pending.ofJournal = true
+	s.pending.fromJournal = true
 }
 
-// unwrapJSON gives the line within an entry of the journal, of Docker's json-file log, or of a log shipper.
+// unwrapJSON returns the line within a JSON entry from the journal, from Docker's json-file log, or from a log shipper.
 func unwrapJSON(outer entry) (entry, bool) {
 	object, e := outer.text, outer
 	if strings.HasPrefix(object, `{"ts":`) {
@@ -158,12 +158,13 @@ func firstJSONField(object string, keys ...string) (string, bool) {
 	return "", false
 }
 
-// jsonField finds a string, a number, or journalctl's array of bytes. It is many times quicker than
-// decoding the object, and reads one that was cut short. Within a string, a key's quotes would be escaped.
+// jsonField finds a string, a number or journalctl's array of bytes, at any depth, and also in an object that was cut
+// short. It searches for the key, because encoding/json's tokenizer takes 38 µs for each line of journalctl's.
+// A key cannot match within a string, where its quotes would be escaped.
 func jsonField(object, quotedKey string) (string, bool) {
 	var rest string
 	for ok := false; !ok; object = rest {
-		// A search is slow if its first byte is common.
+		// The search leaves out the opening quote, because a common first byte makes it slow.
 		i := strings.Index(object, quotedKey[1:])
 		if i < 0 {
 			return "", false

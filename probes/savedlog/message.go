@@ -11,7 +11,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/internal/logs/kubeletlog"
 )
 
-// message is one that may yet have more lines.
+// message is a log message or an Event, whose further lines may still come.
 type message struct {
 	node *node
 	at   time.Time
@@ -19,34 +19,34 @@ type message struct {
 	writer entry
 	// severity is 0 without a klog header.
 	severity byte
-	// ownPID says that the header has the pid that the journal saw.
+	// ownPID is true if the header has the same pid as the journal's prefix.
 	ownPID bool
-	// known says that it is surely the kubelet's, whatever its words.
-	known     bool
-	ofJournal bool
-	// event has a reason if it is one.
+	// known is true if the message is certainly the kubelet's, whatever it says.
+	known       bool
+	fromJournal bool
+	// event has a reason if the message is an Event.
 	event event
 	lines []string
 	size  int
-	// wrapped says that some line had no prefix, so that its newline may be a terminal's.
+	// wrapped is true if some line had no prefix, so that a terminal may have added its newline.
 	wrapped bool
 }
 
 // maxMessage bounds the lines that are joined to a message's first.
 const maxMessage = 64 << 10
 
-// strangers log with klog too, or in the kubelet's words.
-var strangers = []string{"kube-proxy", "kube-apiserver", "kube-scheduler", "flanneld", "etcd", "systemd", "init.scope", "sshd", "sudo", "nodesleuth", "node-problem-detector"}
+// otherPrograms also log with klog, or use the kubelet's words.
+var otherPrograms = []string{"kube-proxy", "kube-apiserver", "kube-scheduler", "flanneld", "etcd", "systemd", "init.scope", "sshd", "sudo", "nodesleuth", "node-problem-detector"}
 
-func (s *reading) addEntry(e entry) {
+func (s *inputState) addEntry(e entry) {
 	e, ok := s.unwrap(e)
 	switch {
-	case !ok, slices.Contains(strangers, strings.TrimSuffix(e.tag, ".service")):
+	case !ok, slices.Contains(otherPrograms, strings.TrimSuffix(e.tag, ".service")):
 	case e.tag == kernel:
 		s.addKernel(e)
 	case isKlog(e.text):
 		h, body := cutHeader(e.text)
-		// One process has one pid: this is a pod's text, in the message before.
+		// The header has another pid than its writer, so it is a pod's text within the pending message.
 		if s.pending.ownPID && s.continues(e) && e.pid != "" && h.pid != e.pid {
 			s.pending.size = maxMessage
 			return
@@ -57,19 +57,19 @@ func (s *reading) addEntry(e entry) {
 		if ts, ok := jsonField(e.text, `"ts"`); ok && !strings.HasPrefix(e.text, `{"level":`) { // That is etcd's.
 			e.stamp = cmp.Or(parseStamp(ts), e.stamp)
 			s.start(e, stamp{}, e.text, true)
-			s.pending.severity = 'I' // JSON has none.
+			s.pending.severity = 'I' // A JSON line has no severity.
 		}
 	default:
 		s.addHeaderless(e)
 	}
 }
 
-// unwrap gives the whole line within an entry, if it is one to read.
-func (s *reading) unwrap(e entry) (_ entry, ok bool) {
+// unwrap returns the whole line within an entry. It reports false for a part of a line, and for another program's line.
+func (s *inputState) unwrap(e entry) (_ entry, ok bool) {
 	if isJSON(e.text) {
 		if e, ok = unwrapJSON(e); ok {
-			e.text = tidy(e.text)
-			if inner := peel(e.text); inner.prefixed && e.tag == "" {
+			e.text = normalize(e.text)
+			if inner := cutPrefixes(e.text); inner.prefixed && e.tag == "" {
 				inner.stamp, inner.host = cmp.Or(e.stamp, inner.stamp), cmp.Or(inner.host, e.host)
 				e = inner
 			}
@@ -92,26 +92,26 @@ func (s *reading) unwrap(e entry) (_ entry, ok bool) {
 	return e, true
 }
 
-func (s *reading) addKernel(e entry) {
+func (s *inputState) addKernel(e entry) {
 	s.flush()
 	s.Recognised++
-	s.tally.addKernel(s.nodeOf(e.host), s.calendar.timeOf(e.stamp, stamp{}), strings.TrimSpace(e.text))
+	s.table.addKernel(s.nodeOf(e.host), s.calendar.timeOf(e.stamp, stamp{}), strings.TrimSpace(e.text))
 }
 
-func (s *reading) nodeOf(host string) *node {
+func (s *inputState) nodeOf(host string) *node {
 	if host != "" && host != s.unnamed.name {
 		s.unnamed = nodeID{name: strings.Clone(host[:min(len(host), maxName)])}
 	}
-	return s.tally.node(s.unnamed)
+	return s.table.node(s.unnamed)
 }
 
-func (s *reading) continues(e entry) bool {
+func (s *inputState) continues(e entry) bool {
 	w := s.pending.writer
 	return len(s.pending.lines) > 0 && (!e.prefixed || (e.host == w.host && e.tag == w.tag && e.pid == w.pid))
 }
 
-// addHeaderless tells the further lines of a message from Events, the kernel's lines, and messages that have lost their header.
-func (s *reading) addHeaderless(e entry) {
+// addHeaderless takes a line without a klog header. That is a further line of a message, an Event, a kernel line, or a message that lost its header.
+func (s *inputState) addHeaderless(e entry) {
 	text := strings.Trim(e.text, quoteMarks)
 	if !e.prefixed {
 		if text == "" || strings.HasPrefix(text, "-- ") || s.events.read(text) {
@@ -120,11 +120,11 @@ func (s *reading) addHeaderless(e entry) {
 		}
 		if row, node, body, ok := s.readEvent(text); ok {
 			s.flush()
-			s.pending = message{node: s.tally.node(nodeID{name: node[:min(len(node), maxName)]}), event: row, known: true, lines: append(s.pending.lines, body)}
+			s.pending = message{node: s.table.node(nodeID{name: node[:min(len(node), maxName)]}), event: row, known: true, lines: append(s.pending.lines, body)}
 			return
 		}
 		// The rbd tool's output, in a kubelet's message, starts as the kernel's lines do.
-		if kernellog.IsOfKernel(text) && !strings.HasPrefix(text, "rbd: sysfs") && !strings.Contains(text, "map failed") {
+		if kernellog.IsStorageMessage(text) && !strings.HasPrefix(text, "rbd: sysfs") && !strings.Contains(text, "map failed") {
 			s.addKernel(entry{text: text})
 			return
 		}
@@ -150,7 +150,7 @@ func isStructured(text string) bool {
 	return ok && hasValue && text[0] == '"' && isName(key)
 }
 
-// startsMessage guesses, where there are no headers to go by.
+// startsMessage guesses whether a line starts a message, in a log that has no headers.
 func startsMessage(text string) bool {
 	return isStructured(text) || slices.ContainsFunc([]string{
 		"Operation for ", "operationExecutor.", "MountVolume.", "UnmountVolume.", "UnmountDevice ", "AttachVolume.", "Multi-Attach ", "Error", "Failed ", "Unable ", "Couldn't ",
@@ -158,24 +158,24 @@ func startsMessage(text string) bool {
 	}, func(start string) bool { return strings.HasPrefix(text, start) })
 }
 
-func (s *reading) start(e entry, header stamp, body string, known bool) {
+func (s *inputState) start(e entry, header stamp, body string, known bool) {
 	s.flush()
 	p := &s.pending
 	p.writer, p.known, p.lines = e, known, append(p.lines, body)
-	// Another program's line must not name a node, nor make the calendar guess.
+	// Another program's line must not add a node, or cause a warning about guessed times.
 	if known {
 		p.node, p.at = s.nodeOf(e.host), s.calendar.timeOf(e.stamp, header)
 	}
 }
 
-func (s *reading) flush() {
+func (s *inputState) flush() {
 	p := &s.pending
 	if len(p.lines) == 0 {
 		return
 	}
 	if !p.known {
 		_, reaches := kubeletlog.Reached(p.lines[0])
-		if p.known = reaches; !reaches && (p.writer.tag == "" || kubeletlog.MayTell(p.lines[0])) {
+		if p.known = reaches; !reaches && (p.writer.tag == "" || kubeletlog.MayHaveSignal(p.lines[0])) {
 			_, p.known = p.read()
 		}
 		if p.known {
@@ -183,16 +183,16 @@ func (s *reading) flush() {
 		}
 	}
 	if p.known {
-		if s.Recognised++; p.event.inOurName {
+		if s.Recognised++; p.event.claimsNodesleuth {
 			s.quoteEvent(p)
 		} else {
-			s.tally.add(p)
+			s.table.add(p)
 		}
 	}
 	*p = message{lines: p.lines[:0]}
 }
 
-// read tries each way in which the lines may belong together, and takes the one that tells the most.
+// read tries each way to join the lines, and returns the reading with the most detail.
 func (m *message) read() (best kubeletlog.Reading, ok bool) {
 	if len(m.lines) == 1 {
 		return kubeletlog.ReadSaved(strings.TrimRight(m.lines[0], " \t`"))

@@ -5,13 +5,13 @@ import (
 	"strings"
 )
 
-// entry is a line, parted from what was put before it.
+// entry is a line, split into its prefix's fields and its text.
 type entry struct {
 	stamp          stamp
 	host, tag, pid string
-	// prefixed says that it had a time or a writer, and so is not the rest of a wrapped line.
+	// prefixed is true if the line had a time or a writer, and so is not the rest of a wrapped line.
 	prefixed bool
-	// partial says that the next entry has the rest of the line.
+	// partial is true if the next entry has the rest of the line.
 	partial bool
 	text    string
 	// width is the length of the whole line.
@@ -20,7 +20,7 @@ type entry struct {
 
 const (
 	kernel = "kernel"
-	// maxPrefix is how far into a line its message is looked for.
+	// maxPrefix is how far into a line the search for its message goes.
 	maxPrefix = 240
 	// quoteMarks are those of mail, Markdown and tables, and json-seq's separator.
 	quoteMarks = " \t>|`\x1e"
@@ -29,37 +29,37 @@ const (
 func isJSON(text string) bool   { return strings.HasPrefix(text, `{"`) }
 func isLogrus(text string) bool { return strings.HasPrefix(text, `time="`) }
 
-// peel takes off prefixes, which can be nested: grep's, then syslog's, then the kernel's.
-func peel(line string) entry {
+// cutPrefixes removes a line's prefixes, which can be nested: grep's, then syslog's, then the kernel's.
+func cutPrefixes(line string) entry {
 	e := entry{text: line, width: len(line)}
 	for range 4 {
-		if isKlog(e.text) || !e.peelOne() {
+		if isKlog(e.text) || !e.cutPrefix() {
 			break
 		}
 	}
 	return e
 }
 
-// prefixMemo spares most lines of a busy log the reading of a prefix, which changes once a second.
-type prefixMemo struct {
+// prefixCache caches the last prefix. In a busy log it changes only once a second.
+type prefixCache struct {
 	prefix string
 	entry
 }
 
-func (m *prefixMemo) peel(line string) entry {
+func (m *prefixCache) cutPrefixes(line string) entry {
 	if rest, ok := strings.CutPrefix(line, m.prefix); ok && isKlog(rest) {
 		m.text, m.width = rest, len(line)
 		return m.entry
 	}
-	e := peel(line)
+	e := cutPrefixes(line)
 	if isKlog(e.text) {
 		m.prefix, m.entry = line[:len(line)-len(e.text)], e
 	}
 	return e
 }
 
-// peelOne goes by the first thing in the text whose shape it knows. It reports whether another prefix may follow.
-func (e *entry) peelOne() bool {
+// cutPrefix removes the text up to the first time, header or tag that it recognises. It reports whether another prefix may follow.
+func (e *entry) cutPrefix() bool {
 	text := strings.TrimLeft(e.text, quoteMarks)
 	if seconds, rest := cutDigits(text); len(seconds) == 10 && fits(rest, ".000000 ") {
 		e.stamp, e.prefixed, e.text = epochStamp(text[:17]), true, rest[8:]
@@ -109,8 +109,8 @@ func (e *entry) peelOne() bool {
 	return false
 }
 
-// stamped takes a prefix's time, and the writer that follows it. Without one, the line may be known to be dmesg's.
-func (e *entry) stamped(at stamp, rest string, ofDmesg bool) {
+// stamped records a prefix's time, and removes the writer that follows it. A line of dmesg has no writer, and is the kernel's.
+func (e *entry) stamped(at stamp, rest string, fromDmesg bool) {
 	if at.form > e.stamp.form {
 		e.stamp = at
 	}
@@ -119,8 +119,8 @@ func (e *entry) stamped(at stamp, rest string, ofDmesg bool) {
 	case e.tag != "":
 	case fits(e.text, "stderr F "), fits(e.text, "stdout F "), fits(e.text, "stderr P "), fits(e.text, "stdout P "):
 		e.partial, e.text = e.text[7] == 'P', e.text[len("stderr F "):]
-	case e.cutWriter(!ofDmesg):
-	case ofDmesg:
+	case e.cutWriter(!fromDmesg):
+	case fromDmesg:
 		e.tag = kernel
 	default: // RFC 5424 has "HOST TAG PID ID DATA".
 		if words := strings.SplitN(e.text, " ", 6); len(words) == 6 && words[3] == "-" && words[4] == "-" {
@@ -170,7 +170,8 @@ func isName(word string) bool {
 	return word != "" && len(word) < 254
 }
 
-// readLead reports whether what stands before a time or a message is a prefix, such as grep's or talosctl's, and not prose.
+// readLead reports whether the text before a time or a message is a prefix, such as grep's or talosctl's, and not prose.
+// It records any host or writer in that prefix.
 func (e *entry) readLead(lead string) bool {
 	spaced := strings.HasSuffix(lead, " ")
 	if lead = strings.Trim(lead, quoteMarks+`"'*#-`); lead == "" {
@@ -207,10 +208,10 @@ type header struct {
 	stamp    stamp
 }
 
-// cutHeader forgives lost spaces, a lost fraction and a damaged bracket. The text must be isKlog.
+// cutHeader accepts a header with missing spaces, no fraction or a damaged bracket. The text must satisfy isKlog.
 func cutHeader(text string) (header, string) {
-	face, rest := cutClock(text[klogClock:], leapYear, number(text[1:3]), number(text[3:5]))
-	h := header{severity: text[0], stamp: stamp{yearless, face}}
+	local, rest := cutClock(text[klogClock:], leapYear, number(text[1:3]), number(text[3:5]))
+	h := header{severity: text[0], stamp: stamp{yearless, local}}
 	h.pid, rest = cutDigits(strings.TrimLeft(rest, " \t"))
 	rest = strings.TrimLeft(rest, " \t")
 	if end := strings.IndexAny(rest, " \t]"); end >= 0 && has(rest[:end], ':') {

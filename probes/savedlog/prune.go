@@ -13,12 +13,12 @@ const (
 	maxRuns = 8192
 	// maxName is the longest that Kubernetes allows.
 	maxName = 253
-	// maxUncleaned is how much of an error is kept as it is. Cleaning costs more than parsing, so it waits for the runs that are kept.
+	// maxUncleaned is the longest error that is stored unredacted. Redaction costs more than parsing, so it waits until a run is reported.
 	maxUncleaned = 1024
 	maxUnmounted = 8
 )
 
-// bounded gives a signal of limited size, which shares no memory with its line.
+// bounded returns a signal of limited size that shares no memory with its line.
 func bounded(s facts.Signal) facts.Signal {
 	if len(s.Error) > maxUncleaned {
 		s.Error = quote.Clean(s.Error)
@@ -34,9 +34,9 @@ func bounded(s facts.Signal) facts.Signal {
 	return kubeletlog.Detach(s)
 }
 
-// prune keeps the runs that have lasted longest, the newest, and the longest of each kind and cause on each node.
-// That last one counts the lines of the rest.
-func (t *tally) prune() {
+// prune keeps the longest runs, the newest runs, and the longest run of each kind and cause on each node.
+// The lines of a dropped run are counted in the longest run of its kind and cause.
+func (t *runTable) prune() {
 	type class struct {
 		node   *node
 		kind   facts.SignalKind
@@ -50,18 +50,18 @@ func (t *tally) prune() {
 	longest, dropped := map[class]*run{}, map[*run]bool{}
 	for i, r := range byWeight {
 		c := class{r.node, r.Signal.Kind, r.Signal.Cause, r.Kernel.Kind}
-		if heir := longest[c]; heir == nil {
+		if kept := longest[c]; kept == nil {
 			longest[c] = r
 		} else if i >= maxRuns/4 {
-			heir.Unlisted.Add(r.Span)
-			heir.Unlisted.Add(r.Unlisted)
+			kept.Unlisted.Add(r.Span)
+			kept.Unlisted.Add(r.Unlisted)
 			dropped[r] = true
 		}
 	}
 	t.runs = slices.DeleteFunc(t.runs, func(r *run) bool { return dropped[r] })
 	t.pruneAt = max(maxRuns, len(t.runs)+maxRuns/4)
 	clear(t.latest)
-	clear(t.remembered)
+	clear(t.byMessage)
 	clear(t.milestones)
 	for _, r := range t.runs {
 		t.latest[r.key] = r
@@ -73,8 +73,8 @@ func (t *tally) prune() {
 	}
 }
 
-func (t *tally) logs() []facts.SavedLog {
-	// dmesg names no node. Beside the log of just one kubelet, it is that node's.
+func (t *runTable) logs() []facts.SavedLog {
+	// dmesg names no node. If there is the log of exactly one kubelet, the kernel's lines belong to its node.
 	var kubelets []*node
 	for _, n := range t.nodes {
 		if n.Kubelet.Count > 0 {
@@ -96,7 +96,7 @@ func (t *tally) logs() []facts.SavedLog {
 		}
 	}
 	for _, r := range t.runs {
-		r.settle()
+		r.noteRecovery()
 		kept, log := r.Run, &logs[place[r.node]]
 		kept.Signal.Error = quote.Clean(kept.Signal.Error)
 		log.Runs = append(log.Runs, kept)

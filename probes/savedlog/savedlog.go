@@ -1,7 +1,7 @@
-// Package savedlog reads logs as people save and paste them, and folds their errors into runs, by node.
+// Package savedlog reads logs as people save and paste them. For each node, it groups the repeats of an error into a run.
 //
-// It streams, in bounded memory, and builds anywhere. It trusts its input more than the agent trusts
-// the journal: a pod's text that the kubelet echoed can pass for a message.
+// It streams its input in bounded memory, and builds on every platform. It trusts its input more than
+// the agent trusts the journal: a pod's text that the kubelet echoed can pass for a message.
 package savedlog
 
 import (
@@ -16,7 +16,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// Options say what lines may leave out.
+// Options supply the parts of a time that lines leave out.
 type Options struct {
 	// Year is that of each input's first line. If it is 0, it is guessed.
 	Year int
@@ -32,9 +32,9 @@ type Input struct {
 	Saved time.Time
 }
 
-// Account says how an Input was read.
-type Account struct {
-	// Lines counts those that are not blank, and Recognised the messages of a kubelet or a kernel, and the Events.
+// Summary describes how an Input was read.
+type Summary struct {
+	// Lines counts the lines that are not blank. Recognised counts the kubelet's messages, the kernel's messages and Events.
 	Lines, Recognised int
 	// Warnings are sentences about what was lost or guessed.
 	Warnings []string
@@ -42,31 +42,31 @@ type Account struct {
 	Unverified []string
 }
 
-// Reader gathers any number of inputs. It is not safe for concurrent use.
+// Reader reads any number of inputs. It is not safe for concurrent use.
 type Reader struct {
 	options Options
-	tally   *tally
+	table   *runTable
 }
 
 // NewReader returns a Reader that has read nothing.
-func NewReader(options Options) *Reader { return &Reader{options: options, tally: newTally()} }
+func NewReader(options Options) *Reader { return &Reader{options: options, table: newRunTable()} }
 
-// Logs returns what has been read, in the order in which the nodes first came up.
-func (r *Reader) Logs() []facts.SavedLog { return r.tally.logs() }
+// Logs returns what has been read for each node, in the order in which the nodes first appeared.
+func (r *Reader) Logs() []facts.SavedLog { return r.table.logs() }
 
-// reading is the state of one Input.
-type reading struct {
-	Account
-	tally    *tally
+// inputState is the state of the Input that is being read.
+type inputState struct {
+	Summary
+	table    *runTable
 	lines    *scanner
 	calendar calendar
 	// unnamed is the node of lines that name none.
 	unnamed nodeID
-	// fields is the journal entry in hand, and pending the message.
+	// fields is the journal entry that is being read, and pending is the message that is being joined.
 	fields   journalEntry
 	pending  message
 	events   eventContext
-	prefixes prefixMemo
+	prefixes prefixCache
 	// partial is the start of a line that a runtime or journald has split.
 	partial   []byte
 	pagerCuts int
@@ -74,12 +74,12 @@ type reading struct {
 }
 
 // Read reads an Input to its end. For a journal file it returns a *JournalFile.
-func (r *Reader) Read(in Input) (Account, error) {
+func (r *Reader) Read(in Input) (Summary, error) {
 	text, err := decode(in)
 	if err != nil {
-		return Account{}, err
+		return Summary{}, err
 	}
-	s := &reading{tally: r.tally, lines: newScanner(text)}
+	s := &inputState{table: r.table, lines: newScanner(text)}
 	head := s.lines.peek()
 	s.calendar = newCalendar(r.options, in.Saved, head)
 	s.events.onlyNode = onlyKubeletIn(head)
@@ -97,16 +97,16 @@ func (r *Reader) Read(in Input) (Account, error) {
 	if err := s.lines.err; isDamage(err) {
 		s.warn(true, "it is damaged or cut short (%v), and was read only up to there", err)
 	} else if !errors.Is(err, io.EOF) {
-		return s.Account, err
+		return s.Summary, err
 	}
 	s.warn(s.lines.overlong > 0, "%s longer than %d KiB, and cut there", linesAre(s.lines.overlong), MaxLine>>10)
 	s.warn(s.pagerCuts > 0, "%s cut short by a pager or a terminal, which can hide the cause: save the log with journalctl --no-pager --full >FILE", linesAre(s.pagerCuts))
-	s.warn(r.tally.tooManyNodes, "there are more than %d nodes, and the rest are taken for one", maxNodes)
+	s.warn(r.table.tooManyNodes, "there are more than %d nodes, and the rest are taken for one", maxNodes)
 	s.Warnings = append(s.Warnings, s.calendar.guesses()...)
-	return s.Account, nil
+	return s.Summary, nil
 }
 
-func (s *reading) warn(applies bool, format string, args ...any) {
+func (s *inputState) warn(applies bool, format string, args ...any) {
 	if applies {
 		s.Warnings = append(s.Warnings, fmt.Sprintf(format, args...))
 	}
@@ -119,23 +119,23 @@ func linesAre(n int) string {
 	return fmt.Sprintf("%d lines are", n)
 }
 
-func (s *reading) addLine(line string) {
+func (s *inputState) addLine(line string) {
 	if line != "" {
 		s.Lines++
 	}
 	if s.addField(line) {
 		return
 	}
-	line = tidy(line)
+	line = normalize(line)
 	if isCutByPager(line, s.lastWidth) {
 		s.pagerCuts++
 	}
 	s.lastWidth = len(line)
 	whole := line
 	for more := true; more; {
-		e := s.prefixes.peel(line)
+		e := s.prefixes.cutPrefixes(line)
 		e.text, line, more = cutRunOn(e)
 		s.addEntry(e)
 	}
-	s.pending.ofJournal = s.pending.ofJournal || strings.HasPrefix(whole, "data: {") // json-sse
+	s.pending.fromJournal = s.pending.fromJournal || strings.HasPrefix(whole, "data: {") // json-sse
 }

@@ -27,14 +27,14 @@ var (
 	saved  = logged.AddDate(0, 11, 0)
 )
 
-func read(t testing.TB, options Options, text string) ([]facts.SavedLog, Account) {
+func read(t testing.TB, options Options, text string) ([]facts.SavedLog, Summary) {
 	t.Helper()
 	reader := NewReader(options)
-	account, err := reader.Read(Input{Reader: iotest.HalfReader(strings.NewReader(text)), Name: "log", Saved: saved})
+	summary, err := reader.Read(Input{Reader: iotest.HalfReader(strings.NewReader(text)), Name: "log", Saved: saved})
 	if err != nil {
 		t.Fatal(err)
 	}
-	return reader.Logs(), account
+	return reader.Logs(), summary
 }
 
 func zipped(text string) string {
@@ -128,15 +128,15 @@ func TestYearsAndZones(t *testing.T) {
 		"a new year": {Options{Year: 2020}, "I1231 23:59:59.000000 7 a.go:1] Hello\n" + line, "2021-03-01T10:00:01Z", "UTC is a guess"},
 		"an Event":   {Options{}, "1h2m  Normal  Pulled  pod/db-0  Done", saved.Add(-62 * time.Minute).Format(time.RFC3339), "only ages"},
 	} {
-		logs, account := read(t, c.options, c.text)
-		warnings := strings.Join(account.Warnings, "\n")
+		logs, summary := read(t, c.options, c.text)
+		warnings := strings.Join(summary.Warnings, "\n")
 		if last := logs[0].Kubelet.Last.Format(time.RFC3339); last != c.last || !strings.Contains(warnings, c.warning) || (c.warning == "") != (warnings == "") {
 			t.Errorf("%s: got %s and %q", name, last, warnings)
 		}
 	}
 }
 
-func TestLossesAreToldAndTheRestIsRead(t *testing.T) {
+func TestLossesAreReportedAndTheRestIsRead(t *testing.T) {
 	var many strings.Builder
 	for i := range maxNodes + 1 {
 		fmt.Fprintf(&many, "Mar  1 10:00:01 host%d kubelet[7]: I0301 10:00:01.000000 7 a.go:1] Hello\n", i)
@@ -148,9 +148,9 @@ func TestLossesAreToldAndTheRestIsRead(t *testing.T) {
 		"damaged or cut short":           whole[:len(whole)-4],
 		"more than 2000 nodes":           syslog + "\n" + many.String(),
 	} {
-		logs, account := read(t, Options{}, text)
-		if runs := logs[0].Runs; !strings.Contains(strings.Join(account.Warnings, "\n"), want) || len(runs) == 0 || runs[len(runs)-1].Signal.Cause != facts.APIRefused {
-			t.Errorf("%s: got %q and %+v", want, account.Warnings, runs)
+		logs, summary := read(t, Options{}, text)
+		if runs := logs[0].Runs; !strings.Contains(strings.Join(summary.Warnings, "\n"), want) || len(runs) == 0 || runs[len(runs)-1].Signal.Cause != facts.APIRefused {
+			t.Errorf("%s: got %q and %+v", want, summary.Warnings, runs)
 		}
 	}
 }
@@ -189,7 +189,7 @@ func FuzzRead(f *testing.F) {
 	f.Add("[Fri Mar  1 10:00:01 2024] nfs: server a not responding [ 1.000000] rbd: rbd0: read result -108")
 	f.Fuzz(func(t *testing.T, text string) {
 		reader := NewReader(Options{})
-		account, _ := reader.Read(Input{Reader: strings.NewReader(text), Saved: saved})
+		summary, _ := reader.Read(Input{Reader: strings.NewReader(text), Saved: saved})
 		var messages int
 		for _, log := range reader.Logs() {
 			messages += log.Kubelet.Count + log.Kernel.Count
@@ -199,8 +199,8 @@ func FuzzRead(f *testing.F) {
 				}
 			}
 		}
-		if messages > account.Recognised {
-			t.Fatalf("%d messages, of %d recognised", messages, account.Recognised)
+		if messages > summary.Recognised {
+			t.Fatalf("%d messages, of %d recognised", messages, summary.Recognised)
 		}
 	})
 }

@@ -8,7 +8,8 @@ import (
 // MaxLine is the length in bytes at which a line is cut.
 const MaxLine = 256 << 10
 
-// scanner gives lines as parts of large strings, which spares each a copy. What is kept of one must be cloned.
+// scanner splits its input into lines. Unlike bufio.Scanner, it goes on after a line that is too long,
+// and can take binary fields. A line shares memory with its neighbours, so clone any part that is kept.
 type scanner struct {
 	from   io.Reader
 	buffer []byte
@@ -42,7 +43,7 @@ func (s *scanner) peek() string {
 	return s.unread
 }
 
-// next gives a line without its LF, CRLF or CR.
+// next returns a line without its LF, CRLF or CR. It ignores NULs between a CR and its LF, as normalize does elsewhere.
 func (s *scanner) next() (string, bool) {
 	end := strings.IndexByte(s.unread, '\n')
 	if end < 0 && s.fill() {
@@ -80,7 +81,7 @@ func (s *scanner) skipLine() {
 	}
 }
 
-// take gives the next n bytes, or as many of them as a line may have.
+// take consumes the next n bytes, and returns at most MaxLine of them.
 func (s *scanner) take(n uint64) string {
 	if n > uint64(len(s.unread)) {
 		s.fill()

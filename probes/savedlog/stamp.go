@@ -6,10 +6,10 @@ import (
 	"time"
 )
 
-// stamp is as much of a time as a line gives.
+// stamp is a time as a line gives it, which may be incomplete.
 type stamp struct {
 	form stampForm
-	// at is a clock's face in UTC, unless the form is exact. Without a year it is in leapYear, and an uptime is added to the zero time.
+	// at is the local time as if it were UTC, unless the form is exact. A time without a year is in leapYear, and an uptime is added to the zero time.
 	at time.Time
 }
 
@@ -101,14 +101,15 @@ func monthNamed(word string) int {
 	return 0
 }
 
-// stampAround reads the date that goes with the clock at that place. For a month in an unknown language, it gives only the bounds.
+// stampAround reads the date around the "hh:mm:ss" at the index clock, and returns its bounds.
+// If the month is in an unknown language, it returns the bounds and no stamp.
 func stampAround(text string, clock int) (start, end int, at stamp) {
 	if start = clock - len("2006-01-02T"); start >= 0 && (fits(text[start:], "0000-00-00") || fits(text[start:], "0000/00/00")) {
-		face, rest := cutClock(text[clock:], number(text[start:start+4]), number(text[start+5:start+7]), number(text[start+8:start+10]))
-		at, rest = cutZone(face, rest)
+		local, rest := cutClock(text[clock:], number(text[start:start+4]), number(text[start+5:start+7]), number(text[start+8:start+10]))
+		at, rest = cutZone(local, rest)
 		if start >= 4 && strings.Contains(weekdays, text[start-4:start]) && text[start-1] == ' ' {
 			start -= 4
-			if at.form == zoneless { // The zone's abbreviation says too little.
+			if at.form == zoneless { // A zone's abbreviation is ambiguous, so it is skipped.
 				_, rest, _ = strings.Cut(strings.TrimPrefix(rest, " "), " ")
 			}
 		} else if start > 0 && text[start-1] == '[' && strings.HasPrefix(rest, "]") {
@@ -124,28 +125,28 @@ func stampAround(text string, clock int) (start, end int, at stamp) {
 	before = strings.TrimRight(before[:len(before)-len(day)], " ")
 	start = strings.LastIndexAny(before, " :->\"'`[") + 1
 	month := monthNamed(before[start:])
-	face, rest := cutClock(text[clock:], leapYear, month, number(day))
+	local, rest := cutClock(text[clock:], leapYear, month, number(day))
 	if month != 0 {
-		at = stamp{yearless, face}
+		at = stamp{yearless, local}
 	}
 	if open := strings.LastIndexByte(text[max(0, start-8):start], '['); open >= 0 && fits(rest, " 0000]") { // dmesg -T
 		if start = max(0, start-8) + open; month != 0 {
-			at = stamp{zoneless, face.AddDate(number(rest[1:5])-leapYear, 0, 0)}
+			at = stamp{zoneless, local.AddDate(number(rest[1:5])-leapYear, 0, 0)}
 		}
 		rest = rest[len(" 2006]"):]
 	}
 	return start, len(text) - len(rest), at
 }
 
-func cutZone(face time.Time, text string) (stamp, string) {
+func cutZone(local time.Time, text string) (stamp, string) {
 	rest := strings.TrimPrefix(text, " ")
 	for _, utc := range []string{"Z", "UTC", "GMT"} {
 		if after, ok := strings.CutPrefix(rest, utc); ok && (after == "" || has(` "],`, after[0])) {
-			return stamp{exact, face}, after
+			return stamp{exact, local}, after
 		}
 	}
 	if rest == "" || (rest[0] != '+' && rest[0] != '-') {
-		return stamp{zoneless, face}, text
+		return stamp{zoneless, local}, text
 	}
 	for _, shape := range []string{"00:00", "0000", "00"} {
 		if fits(rest[1:], shape) {
@@ -156,10 +157,10 @@ func cutZone(face time.Time, text string) (stamp, string) {
 			if rest[0] == '+' {
 				offset = -offset
 			}
-			return stamp{exact, face.Add(offset)}, rest[1+len(shape):]
+			return stamp{exact, local.Add(offset)}, rest[1+len(shape):]
 		}
 	}
-	return stamp{zoneless, face}, text
+	return stamp{zoneless, local}, text
 }
 
 // cutUptime reads "[  12.345678]", with or without a delta in it, and the "[  +0.1]" and "[Jan 2 15:04]" of dmesg -H, which give no stamp.
@@ -182,7 +183,7 @@ func cutUptime(text string) (stamp, string, bool) {
 	return stamp{}, text[end+1:], true
 }
 
-// epochStamp reads seconds, milliseconds or microseconds, which their size tells apart.
+// epochStamp reads a Unix time in seconds, milliseconds or microseconds. The size of the number shows the unit.
 func epochStamp(text string) stamp {
 	value, err := strconv.ParseFloat(text, 64)
 	for _, micros := range []float64{value, value * 1e3, value * 1e6} {

@@ -13,8 +13,8 @@ import (
 // exportEnv names a journal file, and marks a process as the one that exports it.
 const exportEnv = "NODESLEUTH_JOURNAL_EXPORT"
 
-// Export gives read the entries of one journal file, in journalctl's export format, with only the fields that say who wrote what and when.
-// A program that uses it must call ServeIfReader first thing.
+// Export calls read with the entries of one journal file, in journalctl's export format. They have only the
+// time, the writer and the message. A program that calls Export must call ServeIfReader at the start of main.
 func Export(ctx context.Context, path string, read func(io.Reader) error) error {
 	self, err := os.Executable()
 	if err != nil {
@@ -35,7 +35,7 @@ func Export(ctx context.Context, path string, read func(io.Reader) error) error 
 	}
 	if err := read(entries); err != nil {
 		kill()
-		_ = child.Wait() // It says only that it was killed.
+		_ = child.Wait() // Its error says only that it was killed.
 		return err
 	}
 	if err := child.Wait(); err != nil {

@@ -14,18 +14,18 @@ import (
 
 const (
 	journaldUnit = "systemd-journald.service"
-	// A tracer stops journald for moments, and a busy machine keeps it from its sockets for seconds.
+	// stoppedFor and unreadFor outlast what is normal: a tracer stops journald for moments, and a busy machine delays it for seconds.
 	stoppedFor, unreadFor = 2 * time.Second, 10 * time.Second
-	// doubtPeriod is how often journald is looked at while it may be stuck.
-	doubtPeriod = 250 * time.Millisecond
-	// rescanPeriod spaces out the scans of all processes where there is no journald.
+	// recheckPeriod is how often journald is checked while it may be stuck.
+	recheckPeriod = 250 * time.Millisecond
+	// rescanPeriod is how often all processes are searched while no journald is known.
 	rescanPeriod = 30 * time.Second
 
 	restartJournald = "systemctl restart systemd-journald"
 )
 
-// A sample is what shows, from outside, whether journald takes lines. The journal
-// itself cannot tell: a stuck journald and a quiet kubelet leave it alike.
+// A sample shows from outside whether journald accepts lines. The journal itself cannot
+// show that, because a stuck journald and a quiet kubelet both leave it unchanged.
 type sample struct {
 	// stoppedPID is journald's, if a signal or a tracer has stopped it.
 	stoppedPID int
@@ -36,19 +36,19 @@ type sample struct {
 
 // stream is the state of the socket on which the unit writes to journald.
 type stream struct {
-	// unread is the memory taken by what journald has yet to read.
+	// unread is the memory that the socket uses for lines that journald has not read.
 	unread uint32
 	closed bool
 }
 
-// stall follows the samples, and says when they have shown no progress for too long.
+// stall detects a series of samples that shows no progress for too long.
 type stall struct {
 	last sample
-	// since is zero while nothing is in doubt.
+	// since is when the samples stopped showing progress. It is zero while journald is idle and well.
 	since time.Time
 }
 
-// add reports whether journald is known to work, or why it does not. While it is too early to say, it gives neither.
+// add reports true if journald works, and an error if it is stuck. It returns false and nil while it is too early to tell.
 func (s *stall) add(next sample, now time.Time) (works bool, _ error) {
 	last := s.last
 	s.last = next
@@ -73,7 +73,7 @@ func (s *stall) add(next sample, now time.Time) (works bool, _ error) {
 	}
 }
 
-// watchJournald keeps t.journald until ctx ends. It writes nothing to the journal, and sends journald nothing.
+// watchJournald updates t.journald until ctx ends. It writes nothing to the journal, and sends journald nothing.
 func (t *Tailer) watchJournald(ctx context.Context) {
 	procDir := filepath.Join(t.config.HostRoot, "proc")
 	daemon := daemon{procDir: procDir}
@@ -90,7 +90,7 @@ func (t *Tailer) watchJournald(ctx context.Context) {
 		t.mu.Unlock()
 		pause := idlePeriod
 		if !works && err == nil {
-			pause = doubtPeriod
+			pause = recheckPeriod
 		}
 		select {
 		case <-ctx.Done():
@@ -109,7 +109,7 @@ type daemon struct {
 	scanned time.Time
 }
 
-// stoppedPID gives 0 unless journald is there and stopped.
+// stoppedPID returns journald's pid if it is stopped, and otherwise 0.
 func (d *daemon) stoppedPID(now time.Time) int {
 	if d.process != nil {
 		if stat, err := d.process.Stat(); err == nil && stat.Starttime == d.started {
@@ -125,7 +125,7 @@ func (d *daemon) stoppedPID(now time.Time) int {
 	if err != nil {
 		return 0
 	}
-	all, _ := proc.AllProcs() // The kubelet's stream still shows a stall.
+	all, _ := proc.AllProcs() // Without the process, the kubelet's stream still shows a stall.
 	for _, process := range all {
 		if !isHostsJournald(process) {
 			continue
@@ -145,7 +145,7 @@ func pidIfStopped(stat procfs.ProcStat) int {
 	return 0
 }
 
-// isHostsJournald passes over that of a container or of a journal namespace, and a process that only has the name.
+// isHostsJournald rejects the journald of a container or of a journal namespace, and any other process with that name.
 func isHostsJournald(process procfs.Proc) bool {
 	if name, _ := process.Comm(); name != "systemd-journal" {
 		return false

@@ -15,18 +15,18 @@ import (
 // Unit is the systemd unit to follow.
 type Unit struct {
 	Name string
-	// Certain says that the unit is known to log to the journal, so that a
-	// journal without its lines means silence, not a wrong name.
+	// Certain is true if the unit is known to log to the journal.
+	// A journal without its lines then means a quiet unit, and not a wrong name.
 	Certain bool
 }
 
-// activeFile is the one that journald writes to.
+// activeFile is the file that journald writes to.
 const activeFile = "system.journal"
 
 var standardDirs = []string{"/var/log/journal", "/run/log/journal"}
 
-// locate finds the directory that journald last wrote to. That is the
-// one in /run until journald is told to flush, and always where storage is volatile.
+// locate finds the directory that journald last wrote to. That is the one in /run
+// until journald is told to flush, and always if its storage is volatile.
 func (t *Tailer) locate() (source, error) {
 	var found source
 	var written time.Time

@@ -13,7 +13,7 @@ import (
 	"github.com/coreos/go-systemd/v22/sdjournal"
 )
 
-// open returns a reader that stands at the requested position. Its handle lasts as long as the process.
+// open returns a reader at the requested position. Its handle stays open until the process ends.
 func open(req request) (*reader, error) {
 	if err := checkFormat(filepath.Join(req.Source.Dir, activeFile)); err != nil {
 		return nil, err
@@ -23,7 +23,7 @@ func open(req request) (*reader, error) {
 		return nil, unreadable(err)
 	}
 	r := &reader{journal: journal, dir: req.Source.Dir, at: req.After, unitField: unitPrefix + req.Source.Unit.Name}
-	// The first wait starts the watch for files that come and go.
+	// The first wait makes libsystemd watch for new and deleted files.
 	if err := r.wait(0); err != nil {
 		return nil, err
 	}
@@ -34,8 +34,7 @@ func open(req request) (*reader, error) {
 	return r, r.seek()
 }
 
-// checkFormat opens one file by name, for in a directory libsystemd silently
-// leaves out what it cannot read.
+// checkFormat opens one file by name. When libsystemd opens a directory, it silently skips the files that it cannot read.
 func checkFormat(path string) error {
 	journal, err := sdjournal.NewJournalFromFiles(path)
 	var errno syscall.Errno
@@ -49,7 +48,7 @@ func checkFormat(path string) error {
 	case errors.Is(errno, os.ErrPermission):
 		return unreadable(err)
 	default:
-		return nil // Damaged, or just rotated. The other files are still worth reading.
+		return nil // The file is damaged or was just rotated. The others are still worth reading.
 	}
 }
 
@@ -78,8 +77,8 @@ func (r *reader) seek() (err error) {
 	return nil
 }
 
-// canBisect reports whether a seek finds its place in each file that has entries
-// from that time on. A seek that lands on a damaged entry takes the file to end there.
+// canBisect reports whether a seek to that time works in every file that has later entries.
+// A seek that lands on a damaged entry skips the rest of the file.
 func canBisect(dir string, micros uint64) bool {
 	files, _ := os.ReadDir(dir) // It was opened a moment ago.
 	for _, file := range files {
@@ -102,7 +101,7 @@ func seekFinds(path string, micros uint64) bool {
 	return journal.SeekRealtimeUsec(micros) == nil && hasNext(journal)
 }
 
-// lastEntry is newestIn for a file that is asked about often. It opens the file only if that has changed.
+// lastEntry caches the result of newestIn until the file changes.
 type lastEntry struct {
 	file   os.FileInfo
 	micros uint64
@@ -119,7 +118,7 @@ func (l *lastEntry) of(path string) uint64 {
 	return l.micros
 }
 
-// newestIn gives the time of a file's last entry, or 0 if it has none that can be read.
+// newestIn returns the time of a file's last entry, or 0 if it has none that can be read.
 func newestIn(path string) uint64 {
 	journal, err := sdjournal.NewJournalFromFiles(path)
 	if err != nil {

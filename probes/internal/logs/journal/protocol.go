@@ -20,9 +20,8 @@ type source struct {
 	Unit Unit
 }
 
-// position lies just after an entry. The cursor is exact while the entry's file
-// exists. The time and the count still hold after journald has copied the entry
-// from /run to /var.
+// position is the place just after an entry. The cursor is exact while the entry's file exists.
+// The time and the count stay valid after journald has copied the entry from /run to /var.
 type position struct {
 	Cursor string
 	Micros uint64
@@ -30,14 +29,14 @@ type position struct {
 	AtMicros int
 }
 
-// batch is what the reader sends on its standard output.
+// batch is what the reader sends on its standard output, encoded with gob.
 type batch struct {
 	Lines []line
 	// Suppressed is how many of the unit's lines journald says that it dropped.
 	Suppressed uint64
-	// End follows the last entry read, whichever unit it came from.
+	// End is the position after the last entry read, from any unit.
 	End position
-	// CaughtUp says that nothing more was there to read; Idle, that the unit has also been silent for a moment.
+	// CaughtUp is true if there was nothing more to read. Idle is true if the unit has also been silent for settlePeriod.
 	CaughtUp, Idle bool
 	// Failure is set in the reader's last batch.
 	Failure string
@@ -46,6 +45,6 @@ type batch struct {
 type line struct {
 	Micros uint64
 	Text   string
-	// Cut says that journald ended the entry at its length limit or at a NUL, not at a newline.
+	// Cut is true if journald ended the entry at its length limit or at a NUL, and not at a newline.
 	Cut bool
 }

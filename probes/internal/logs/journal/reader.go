@@ -25,20 +25,19 @@ const (
 	journaldField = unitPrefix + journaldUnit
 )
 
-// reader walks every entry and picks out the unit's. A match would be quicker,
-// but with one, libsystemd gives up the rest of a file at its first damaged
-// entry; without, it steps over the damage.
+// reader walks every entry and picks out the unit's. A match would be quicker, but with a match
+// libsystemd skips the rest of a file at its first damaged entry. Without one it skips only the damage.
 type reader struct {
 	journal *sdjournal.Journal
 	dir     string
 	// unitField is the whole of "_SYSTEMD_UNIT=NAME".
 	unitField string
 	at        position
-	// replaying is set while a seek has left entries ahead that were read before.
-	// Of those stamped at.Micros, replayed have been passed.
+	// replaying is true after a seek, while the next entries may be ones that were read before.
+	// replayed counts the entries with the time at.Micros that have been skipped since.
 	replaying bool
 	replayed  int
-	// hasCuts says that journald has cut some line. To ask each entry whether it was cut costs as much as to read it.
+	// hasCuts is true once journald has cut any line. Until then no entry is checked for a cut, which costs as much as reading it.
 	hasCuts bool
 }
 
@@ -69,7 +68,7 @@ func read(req request, send func(batch) error) error {
 		case r.at.Micros < newest:
 			return errors.New("the journal has entries that its reader no longer sees, as when its directory is replaced")
 		case time.Since(checked) >= idlePeriod:
-			// A fresh handle says how far the next pass must get.
+			// A new handle shows the newest entry, which the next pass must reach.
 			checked, newest = time.Now(), active.of(filepath.Join(r.dir, activeFile))
 			err = r.wait(0)
 		case b.Idle:
@@ -119,19 +118,19 @@ func (r *reader) next() (batch, error) {
 			size += len(field)
 		}
 	}
-	// A field's value is in the journal before any entry that has it.
+	// journald stores a field's value before any entry that has it, so no cut in this batch is missed. The batch is then read again.
 	if len(b.Lines) > 0 && !r.hasCuts && r.mayHaveCuts() {
 		r.hasCuts, r.at = true, before
 		return batch{End: before}, r.seek()
 	}
 	if r.at != before {
-		r.at.Cursor, _ = r.journal.GetCursor() // Without one, the time serves.
+		r.at.Cursor, _ = r.journal.GetCursor() // Without a cursor, a seek goes by the time.
 	}
 	b.End = r.at
 	return b, nil
 }
 
-// suppressed reads journald's notice of its rate limit. An old one names the unit by its cgroup.
+// suppressed returns the count in journald's notice that it dropped the unit's lines. An old journald names the unit by its cgroup.
 func (r *reader) suppressed() uint64 {
 	var count uint64
 	var unit string

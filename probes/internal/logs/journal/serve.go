@@ -9,8 +9,8 @@ import (
 	"syscall"
 )
 
-// ServeIfReader does the work of a Tailer's or Export's child process if this is one, until
-// the parent goes away. If it reports true, the program must exit.
+// ServeIfReader reports whether this process is the child of a Tailer or of Export.
+// If it is, ServeIfReader first does the child's work, and the program must then exit.
 func ServeIfReader() bool {
 	if path, exports := os.LookupEnv(exportEnv); exports {
 		if err := export(path, os.Stdout); err != nil {
@@ -32,6 +32,6 @@ func ServeIfReader() bool {
 	if err == nil {
 		err = read(req, func(b batch) error { return out.Encode(b) })
 	}
-	_ = out.Encode(batch{Failure: err.Error()}) // If this fails, there is no one left to tell.
+	_ = out.Encode(batch{Failure: err.Error()}) // This fails only if the parent is gone.
 	return true
 }

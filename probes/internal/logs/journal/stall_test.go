@@ -28,7 +28,7 @@ func TestWhatCountsAsAStall(t *testing.T) {
 			var s stall
 			var worked bool
 			for i := range 200 {
-				waited := time.Duration(i) * doubtPeriod
+				waited := time.Duration(i) * recheckPeriod
 				works, err := s.add(test.at(i), start.Add(waited))
 				worked = worked || works
 				if due := test.fails != "" && waited >= test.after; due != (err != nil) || (due && !strings.Contains(err.Error(), test.fails)) {

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// These are from linux/unix_diag.h and net/sock.h. The netlink package can only dump every socket.
+// These are from linux/unix_diag.h and net/sock.h. The netlink package cannot ask about a single socket.
 const (
 	showQueues    = 0x10
 	sendShutdown  = 2
@@ -26,8 +26,8 @@ type unixDiagRequest struct {
 	Cookie              [2]uint32
 }
 
-// streamOf asks the kernel about a process's standard error, as ss does. It gives
-// the zero value for one that is no Unix socket in this network namespace, or cannot be seen.
+// streamOf asks the kernel about a process's standard error, as ss does. It returns the zero
+// value if that is not a Unix socket in this network namespace, or cannot be read.
 func streamOf(procDir string, pid int) (found stream) {
 	query := unixDiagRequest{Family: unix.AF_UNIX, Show: showQueues, Cookie: [2]uint32{nl.TCPDIAG_NOCOOKIE, nl.TCPDIAG_NOCOOKIE}}
 	link, _ := os.Readlink(filepath.Join(procDir, strconv.Itoa(pid), "fd/2"))

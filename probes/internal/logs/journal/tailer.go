@@ -26,7 +26,7 @@ import (
 )
 
 const (
-	// stuckAfter is the silence after which a reader is taken to hang or spin.
+	// stuckAfter is how long a reader may be silent before it is killed.
 	stuckAfter = 6 * idlePeriod
 	// maxLine bounds a line that is put together from several entries.
 	maxLine = 64 << 10
@@ -40,9 +40,9 @@ type Config struct {
 	HostRoot string
 	// Dir is the journal's path on the host. Empty means the one in use.
 	Dir string
-	// Unit is asked again every few seconds.
+	// Unit returns the unit to follow. It is called every few seconds.
 	Unit func() Unit
-	// Writer gives the process whose standard error is the unit's stream to journald, or 0. It is asked as often.
+	// Writer returns the process whose standard error is the unit's stream to journald, or 0. It is called every few seconds.
 	Writer func() int
 	// Since is the time of the oldest line wanted.
 	Since time.Time
@@ -55,7 +55,7 @@ type Sink interface {
 	Flush()
 }
 
-// Tailer follows the journal. A program that uses one must call ServeIfReader first thing.
+// Tailer follows the journal. A program that uses one must call ServeIfReader at the start of main.
 type Tailer struct {
 	config Config
 	sink   Sink
@@ -65,10 +65,10 @@ type Tailer struct {
 	cut line
 
 	mu sync.Mutex
-	// health is that of the reader, and journald that of what it reads from.
+	// health is the reader's, and journald is that of the daemon.
 	health, journald facts.Health
 	reading          facts.LogReading
-	// reached is the moment up to which all has been read. keptUp says that nothing more was there then.
+	// reached is the time up to which the journal has been read. keptUp is true if there was nothing more at that time.
 	reached time.Time
 	keptUp  bool
 	// newest is the time of the last entry read. It is zero until the reader has first caught up.
@@ -90,7 +90,7 @@ func (t *Tailer) Health() facts.Health {
 	return t.health
 }
 
-// Reading has a Lag that goes on growing while the reader is dead or stuck.
+// Reading returns the counts of lines and the lag, which keeps growing while the reader is dead or stuck.
 func (t *Tailer) Reading(now time.Time) facts.LogReading {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -160,7 +160,7 @@ func (t *Tailer) follow(ctx context.Context) error {
 	defer kill()
 	reader := exec.CommandContext(ctx, "/proc/self/exe")
 	reader.Args = []string{"nodesleuth", "(journal reader)"}
-	// sdjournal passes C no Go pointer that it keeps, and the check for one is made several times a line.
+	// cgocheck runs several times for each line. It is not needed, since sdjournal passes C no Go pointer that C keeps.
 	reader.Env = append(os.Environ(), readerEnv+"="+string(encoded), "GOMAXPROCS=1", "GODEBUG=cgocheck=0")
 	var crash firstLine
 	reader.Stderr = &crash
@@ -220,7 +220,7 @@ func (t *Tailer) deliver(batches *gob.Decoder, from source, watchdog *time.Timer
 	}
 }
 
-// add mends the lines that journald cut. A pod could otherwise pad its text, to put a line's start where it likes.
+// add rejoins the lines that journald cut. Otherwise a pod could pad its text so that a part of it starts a line.
 func (t *Tailer) add(l line) {
 	if t.cut.Cut {
 		l.Micros, l.Text = t.cut.Micros, t.cut.Text+l.Text[:min(len(l.Text), max(0, maxLine-len(t.cut.Text)))]
@@ -233,7 +233,7 @@ func (t *Tailer) add(l line) {
 	t.sink.Add(time.UnixMicro(int64(l.Micros)), l.Text)
 }
 
-// firstLine keeps the part of a crash dump that names the signal.
+// firstLine keeps the first line that is written to it. In a crash dump, that line names the signal.
 type firstLine struct{ text string }
 
 func (f *firstLine) Write(p []byte) (int, error) {

@@ -103,7 +103,7 @@ func following(t *testing.T) (*machine, *tail) {
 	return m, tl
 }
 
-func TestLooksBackAndPicksTheUnit(t *testing.T) {
+func TestReadsRecentLinesOfTheUnitOnly(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
 	m.write(10)

@@ -7,7 +7,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// OfRBD types a line that maps a device, or that has the error 108, ESHUTDOWN, which is all the kernel shows of a blocklisting.
+// OfRBD classifies a line about an rbd device. The kernel shows a blocklisting only as the error 108, ESHUTDOWN.
 func OfRBD(text string) facts.KernelSignal {
 	rest, ok := strings.CutPrefix(text, "rbd: ")
 	switch name, message, _ := strings.Cut(rest, ": "); {
@@ -22,7 +22,7 @@ func OfRBD(text string) facts.KernelSignal {
 
 var monitorLine = regexp.MustCompile(`^libceph(?: \([^)]*\))?: mon\d+ (?:\(\d\))?(\S+) (session established|session lost|socket closed|socket error|connect error)`)
 
-// OfMonitor reads a line about a Ceph monitor. What happened is in the kernel's words, such as "session lost".
+// OfMonitor parses a line about a Ceph monitor. It returns what happened in the kernel's words, such as "session lost".
 func OfMonitor(text string) (address, what string, ok bool) {
 	m := monitorLine.FindStringSubmatch(text)
 	if m == nil {

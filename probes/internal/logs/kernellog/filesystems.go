@@ -25,8 +25,8 @@ var (
 	attached        = regexp.MustCompile(`^(?:(\S+): detected capacity change from 0 |rbd: (rbd\d+): capacity \d+ features)`)
 )
 
-// Devices sorts the kernel's lines by the device that they name, and remembers
-// what they said after the log has moved on. The zero value is ready for use.
+// Devices groups the kernel's lines by the device that they name, and keeps the result
+// after the lines have left the ring buffer. The zero value is ready for use.
 type Devices struct {
 	last    facts.KernelLine
 	reports map[string]facts.KernelReport
@@ -55,20 +55,20 @@ func (d *Devices) Update(lines []facts.KernelLine) {
 	}
 }
 
-// Report returns what is known of a device. A name is reused, so its report starts afresh at a mount or an attach.
+// Report returns what is known of a device. Names are reused, so a report is reset at each mount or attach.
 func (d *Devices) Report(name string) facts.KernelReport { return d.reports[name] }
 
-// Forget is for a name that has passed to another volume, which the log does not always show.
+// Forget resets a report. Call it when the name has passed to another volume, which the log does not always show.
 func (d *Devices) Forget(name string) { delete(d.reports, name) }
 
-// Damage is ordered by device name. It outlasts a device, which a driver detaches when it fails to mount.
+// Damage returns the reports of corruption, by device name. They outlast the device, which a driver detaches when the mount fails.
 func (d *Devices) Damage() []facts.Damage {
 	return slices.SortedFunc(maps.Values(d.damage), func(a, b facts.Damage) int { return cmp.Compare(a.DeviceName, b.DeviceName) })
 }
 
 func (d *Devices) add(line facts.KernelLine) {
 	if m := filesystemMessage.FindStringSubmatch(line.Text); m != nil {
-		d.addOfFilesystem(line, m[1], m[2], m[3])
+		d.addFilesystemLine(line, m[1], m[2], m[3])
 	} else if m := attached.FindStringSubmatch(line.Text); m != nil {
 		d.Forget(cmp.Or(m[1:]...))
 	} else if m := blockIOError.FindStringSubmatch(line.Text); m != nil && !optionalRequest.MatchString(line.Text) {
@@ -79,7 +79,7 @@ func (d *Devices) add(line facts.KernelLine) {
 	}
 }
 
-func (d *Devices) addOfFilesystem(line facts.KernelLine, severity, name, message string) {
+func (d *Devices) addFilesystemLine(line facts.KernelLine, severity, name, message string) {
 	report := d.reports[name]
 	switch kind := kindOfFilesystem(message); {
 	case kind == facts.DeviceMounted:

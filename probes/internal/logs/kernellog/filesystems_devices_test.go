@@ -15,7 +15,7 @@ func timed(texts ...string) []facts.KernelLine {
 	return lines
 }
 
-func TestDevicesTypesLines(t *testing.T) {
+func TestDevicesClassifiesLines(t *testing.T) {
 	const failed = "I/O error, dev sdb, sector 2 op 0x1:(WRITE) flags 0x0 phys_seg 1 prio class 2"
 	type verdict struct{ ioError, shutDown, damage bool }
 	for _, test := range []struct {

@@ -1,4 +1,4 @@
-// Package kernellog follows what the kernel says about storage.
+// Package kernellog follows the kernel's messages about storage.
 package kernellog
 
 import (
@@ -13,11 +13,11 @@ import (
 )
 
 const (
-	// A read returns the newest records that fit. The small size serves unless the log has moved on by more.
+	// A read returns the newest records that fit. tailSize is tried first, and fullSize if more than that is new.
 	tailSize = 16 << 10
 	fullSize = 4 << 20
 	maxLines = 2048
-	// maxUnread is for the records of which an older kernel wakes no one.
+	// maxUnread is the longest pause between reads. An older kernel does not wake readers for every record.
 	maxUnread = time.Minute
 )
 
@@ -42,7 +42,7 @@ type Follower struct {
 // NewFollower starts with all that the ring buffer holds.
 func NewFollower(booted time.Time, procDir string) *Follower {
 	f := newFollower(booted, readRing)
-	f.isQuiet = func() bool { // Not before the first call, so that a follower that is switched off opens nothing.
+	f.isQuiet = func() bool { // This opens /proc/kmsg at the first call, so a follower that is switched off opens nothing.
 		f.isQuiet = watchRing(procDir)
 		return f.isQuiet()
 	}
@@ -69,7 +69,7 @@ func (f *Follower) Observe(now time.Time) facts.KernelLog {
 			added = append(added, parsed)
 		}
 	}
-	if !f.polled.IsZero() { // What the first read leaves out is history.
+	if !f.polled.IsZero() { // Old lines that the first read leaves out do not count as dropped.
 		f.log.Dropped += uint64(max(0, len(added)-maxLines))
 	}
 	if len(added) > 0 {
@@ -101,7 +101,7 @@ func (f *Follower) unseen() ([]byte, error) {
 	}
 }
 
-// parse passes over what user space wrote, which never has the facility 0.
+// parse reports false for a line that is not about storage, or that user space wrote. Only the kernel has the facility 0.
 func (f *Follower) parse(line []byte, now time.Time) (facts.KernelLine, bool) {
 	const levels = 8
 	m := record.FindSubmatch(line)
@@ -109,7 +109,7 @@ func (f *Follower) parse(line []byte, now time.Time) (facts.KernelLine, bool) {
 		return facts.KernelLine{}, false
 	}
 	priority, err := strconv.Atoi(string(m[1]))
-	uptime, _ := time.ParseDuration(string(m[2]) + "s") // Absent when printk.time is off.
+	uptime, _ := time.ParseDuration(string(m[2]) + "s") // The uptime is absent when printk.time is off.
 	at := f.booted.Add(uptime)
 	if at.Before(f.polled) || at.After(now) { // The log's clock has drifted.
 		at = now

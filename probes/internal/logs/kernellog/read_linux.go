@@ -6,8 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// readRing leaves the ring buffer as it is. It uses syslog(2), because a pod
-// that is not privileged cannot open /dev/kmsg.
+// readRing copies the ring buffer without clearing it. It uses syslog(2), because
+// a pod that is not privileged cannot open /dev/kmsg.
 func readRing(buffer []byte) (int, error) {
 	n, err := unix.Klogctl(unix.SYSLOG_ACTION_READ_ALL, buffer)
 	if err != nil {

@@ -9,8 +9,8 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// savedWordings tell of what the agent sees for itself, and so does not read from the log. The group is the subject.
-var savedWordings = []struct {
+// savedPatterns are for saved logs only, because the agent sees these problems in the node's state. A pattern's group is the subject.
+var savedPatterns = []struct {
 	kind    facts.KernelKind
 	pattern *regexp.Regexp
 }{
@@ -46,43 +46,43 @@ var (
 // maxTrace is how many lines after a hung task's may be of its call trace.
 const maxTrace = 60
 
-// Saved types the lines of one kernel's saved log, in order. The zero value is ready for use.
+// Saved classifies the lines of one kernel's saved log, in order. The zero value is ready for use.
 type Saved struct {
-	// hung is the line of a task whose call trace has yet to show what it waits for.
+	// hung is the line that reported a blocked task, and trace is how many more lines may be its call trace.
 	hung  string
 	trace int
 }
 
-// IsOfKernel reports whether a line without a prefix reads as the kernel's word on storage.
-func IsOfKernel(text string) bool {
+// IsStorageMessage reports whether a line without a prefix is a kernel message about storage.
+func IsStorageMessage(text string) bool {
 	return strings.HasPrefix(text, "INFO: task ") || (strings.Contains(text, "+0x") && storageFrame.MatchString(text)) ||
-		(mayBeOfStorage(text) && (storage.MatchString(text) || parseSaved(text).Kind != 0))
+		(mayBeAboutStorage(text) && (storage.MatchString(text) || parseSaved(text).Kind != 0))
 }
 
-// mayBeOfStorage spares most lines the patterns.
-func mayBeOfStorage(text string) bool {
+// mayBeAboutStorage is a cheap test that keeps most lines away from the patterns.
+func mayBeAboutStorage(text string) bool {
 	return strings.Contains(text, " error") || strings.Contains(text, " capacity ") || slices.ContainsFunc(
 		[]string{"EXT", "XFS", "BTRFS", "JBD2", "Aborting", "Remounting", "rbd", "libceph", "ceph", "nfs", "NFS", "CIFS"},
 		func(start string) bool { return strings.HasPrefix(text, start) })
 }
 
-// Ends lists the signals that show a trouble to be over.
-func Ends(trouble facts.KernelSignal) []facts.KernelSignal {
-	switch trouble.Kind {
+// Ends returns the signals that show that a problem is over.
+func Ends(problem facts.KernelSignal) []facts.KernelSignal {
+	switch problem.Kind {
 	case facts.MonitorLost, facts.MonitorUnreachable:
 		return []facts.KernelSignal{{Kind: facts.PeerBack}}
 	case facts.TaskBlocked:
 		return []facts.KernelSignal{{Kind: facts.TaskElsewhere}}
 	case facts.ServerSilent, facts.OSDUnreachable:
-		return []facts.KernelSignal{{Kind: facts.PeerBack, Subject: trouble.Subject}}
+		return []facts.KernelSignal{{Kind: facts.PeerBack, Subject: problem.Subject}}
 	case facts.FilesystemDamaged, facts.FilesystemShutDown: // xfs says that it is mounting before it finds the damage, and again at each retry.
 		return nil
 	default:
-		return []facts.KernelSignal{{Kind: facts.DeviceMounted, Subject: trouble.Subject}, {Kind: facts.DeviceAttached, Subject: trouble.Subject}}
+		return []facts.KernelSignal{{Kind: facts.DeviceMounted, Subject: problem.Subject}, {Kind: facts.DeviceAttached, Subject: problem.Subject}}
 	}
 }
 
-// Read gives a line's signal, and the line that is the evidence for it.
+// Read returns a line's signal, and the line that is the evidence for it.
 func (s *Saved) Read(text string) (facts.KernelSignal, string) {
 	if m := hungTask.FindStringSubmatch(text); m != nil {
 		if device := deviceThread.FindStringSubmatch(m[1]); device != nil {
@@ -108,7 +108,7 @@ func (s *Saved) Read(text string) (facts.KernelSignal, string) {
 }
 
 func parseSaved(text string) facts.KernelSignal {
-	if !mayBeOfStorage(text) {
+	if !mayBeAboutStorage(text) {
 		return facts.KernelSignal{}
 	}
 	if m := filesystemMessage.FindStringSubmatch(text); m != nil {
@@ -129,7 +129,7 @@ func parseSaved(text string) facts.KernelSignal {
 		}
 		return facts.KernelSignal{Kind: facts.MonitorUnreachable, Subject: address}
 	}
-	for _, w := range savedWordings {
+	for _, w := range savedPatterns {
 		if m := w.pattern.FindStringSubmatch(text); m != nil {
 			return facts.KernelSignal{Kind: w.kind, Subject: cmp.Or(m[1:]...)}
 		}

@@ -6,10 +6,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// watchRing returns a function that reports true only if nothing has been logged since it was last called.
-// That spares a read, for which the kernel formats its whole ring, however little is asked for.
+// watchRing returns a function that reports true only if nothing has been logged since its last call.
+// That avoids a read, for which the kernel formats its whole ring buffer however little is asked for.
 //
-// It polls /proc/kmsg, and never reads it, which would take records from a syslog daemon. The descriptors last as long as the process.
+// It polls /proc/kmsg but never reads it, since a read would take records from a syslog daemon. The descriptors stay open until the process ends.
 func watchRing(procDir string) (isQuiet func() bool) {
 	cannotTell := func() bool { return false }
 	kmsg, err := unix.Open(filepath.Join(procDir, "kmsg"), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
@@ -26,10 +26,10 @@ func watchRing(procDir string) (isQuiet func() bool) {
 		return cannotTell
 	}
 	return func() bool {
-		if news, err := unix.EpollWait(edges, make([]unix.EpollEvent, 1), 0); err != nil || news > 0 {
+		if events, err := unix.EpollWait(edges, make([]unix.EpollEvent, 1), 0); err != nil || events > 0 {
 			return false
 		}
-		// Where a daemon has drained the file, epoll has dropped the edge.
+		// If a syslog daemon has read the new records, epoll no longer reports them. So an empty file proves nothing.
 		unread, err := unix.Poll([]unix.PollFd{{Fd: int32(kmsg), Events: unix.POLLIN}}, 0)
 		return err == nil && unread > 0
 	}

@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-func TestTheWatchHearsEachRecord(t *testing.T) {
+func TestTheWatchNoticesEachRecord(t *testing.T) {
 	isQuiet := watchRing("/proc")
 	isQuiet()
 	if err := os.WriteFile("/dev/kmsg", []byte("<7>nodesleuth: a test of the watch on this log\n"), 0); err != nil {

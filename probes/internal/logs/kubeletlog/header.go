@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// Every time zone in use is a whole number of steps from UTC.
+// Every time zone in use is a whole number of zoneSteps from UTC, and at most maxZone.
 const (
 	zoneStep = 15 * time.Minute
 	maxZone  = 14 * time.Hour
@@ -16,7 +16,7 @@ const (
 // Clock is the time that a line gives for itself. A text header has neither year nor zone.
 type Clock struct {
 	reading time.Time
-	// absolute says that reading is an instant, as in JSON. Otherwise it is a wall clock's face in the year 0.
+	// absolute is true if reading is an instant, as in JSON. Otherwise reading is a local time in the year 0.
 	absolute bool
 }
 
@@ -29,7 +29,7 @@ func ClockOf(line string) (Clock, bool) {
 	return head.clock, ok && !head.clock.reading.IsZero()
 }
 
-// Zone is the writer's offset from UTC, if the line was written within minutes of near. It is 0 if no zone fits.
+// Zone returns the writer's offset from UTC, given that the line was written within minutes of near. It returns 0 if no zone fits.
 func (c Clock) Zone(near time.Time) time.Duration { return c.zoneOf(c.In(0, near), near) }
 
 func (c Clock) zoneOf(inUTC, near time.Time) time.Duration {
@@ -39,7 +39,7 @@ func (c Clock) zoneOf(inUTC, near time.Time) time.Duration {
 	return 0
 }
 
-// In is the instant, for a writer at that offset from UTC, in the year that brings it closest to near.
+// In returns the instant for a writer at that offset from UTC. It picks the year that is closest to near.
 func (c Clock) In(zone time.Duration, near time.Time) time.Time {
 	if c.absolute {
 		return c.reading
@@ -54,7 +54,7 @@ func (c Clock) In(zone time.Duration, near time.Time) time.Time {
 	return c.reading.AddDate(year, 0, 0).Add(-zone)
 }
 
-// origin is what a message's first line says of itself.
+// origin is the process and the time that a message's header names.
 type origin struct {
 	// pid is empty in JSON.
 	pid   string
@@ -74,7 +74,7 @@ func readHeader(line string) (origin, bool) {
 	return origin{pid: pid, clock: Clock{reading: reading}}, true
 }
 
-// written is when a line that was received at about that time says it was written.
+// written returns the header's time, with the year and the zone taken from when the line was received.
 func (h origin) written(received time.Time) time.Time {
 	inUTC := h.clock.In(0, received)
 	return inUTC.Add(-h.clock.zoneOf(inUTC, received))
@@ -89,7 +89,7 @@ func jsonClock(line string) Clock {
 	return Clock{reading: time.UnixMicro(int64(millis * 1e3)), absolute: true}
 }
 
-// sourceOf gives the "file.go" of a message, or "" if it names none.
+// sourceOf returns the name of the Go file that logged a message, or "" if the message has none.
 func sourceOf(message string) string {
 	var place string
 	if isJSON(message) {

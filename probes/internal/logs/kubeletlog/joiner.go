@@ -5,7 +5,7 @@ import "time"
 const (
 	// maxMessage bounds a rejoined message. What lies beyond is dropped.
 	maxMessage = 64 << 10
-	// maxLineGap is how much later than the line before it a continuation may be stamped.
+	// maxLineGap is the longest delay between two lines of one message.
 	maxLineGap = 2 * time.Second
 )
 
@@ -15,51 +15,51 @@ type Joiner struct {
 	// Layout may be set before the first line.
 	Layout Layout
 
-	emit func(at time.Time, message string)
-	gate *gatekeeper
+	emit    func(at time.Time, message string)
+	headers *headerFilter
 
 	at time.Time
-	// Most messages are one line, which is not copied.
+	// first is the message's first line and rest its others. Most messages have one line, which is then not copied.
 	first string
 	rest  []byte
 }
 
 // NewJoiner returns a Joiner that passes each whole message to emit.
 func NewJoiner(emit func(at time.Time, message string)) *Joiner {
-	return &Joiner{emit: emit, gate: newGatekeeper()}
+	return &Joiner{emit: emit, headers: newHeaderFilter()}
 }
 
-// Add takes the next line, and the time at which it was received.
-// One that neither starts nor continues a message of the kubelet's is ignored.
+// Add takes the next line and the time at which it was received.
+// It ignores a line that neither starts nor continues a message of the kubelet's.
 func (j *Joiner) Add(at time.Time, line string) {
 	part, ok := j.Layout.pieceOf(line)
 	switch {
 	case !ok:
 	case part.resumesLine:
 		j.extend(at, "", part.text)
-	case j.gate.startsMessage(at, part.text):
+	case j.headers.startsMessage(at, part.text):
 		j.Flush()
 		j.at, j.first = at, part.text[:min(len(part.text), maxMessage)]
-		// Talos holds lines back before it writes them out. A JSON line's own time needs no guess at a zone.
-		if lag := at.Sub(j.gate.written); isJSON(part.text) && lag > 0 && lag < maxLag {
-			j.at = j.gate.written
+		// Talos buffers lines before it writes them. A JSON line's own time has a zone, so it is the better one.
+		if lag := at.Sub(j.headers.written); isJSON(part.text) && lag > 0 && lag < maxLag {
+			j.at = j.headers.written
 		}
-	case !j.gate.imitated: // What follows an imitation is the pod's text, or a message that cannot be told from it.
+	case !j.headers.forged: // The lines after a forged header are dropped, since they may be the pod's text.
 		j.extend(at, "\n", part.text)
 	}
 }
 
 func (j *Joiner) extend(at time.Time, separator, text string) {
 	room := maxMessage - len(j.first) - len(j.rest) - len(separator)
-	if j.first != "" && room > 0 && at.Sub(j.gate.received) <= maxLineGap {
+	if j.first != "" && room > 0 && at.Sub(j.headers.received) <= maxLineGap {
 		j.rest = append(append(j.rest, separator...), text[:min(len(text), room)]...)
 	}
 }
 
-// Flush emits the message in hand. Call it when the log has gone quiet.
+// Flush emits the pending message. Call it when the log has gone quiet.
 func (j *Joiner) Flush() {
 	if j.first != "" {
-		if message := j.first + string(j.rest); j.Layout != Shared || !isNeighbours(message) {
+		if message := j.first + string(j.rest); j.Layout != Shared || !isFromOtherComponent(message) {
 			j.emit(j.at, message)
 		}
 	}

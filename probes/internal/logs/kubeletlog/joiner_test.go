@@ -32,7 +32,7 @@ type receipt struct {
 }
 
 // Each line with REAL must start a message, and no other. The log goes quiet at every long pause.
-func TestImitatedHeaders(t *testing.T) {
+func TestForgedHeaders(t *testing.T) {
 	const pid = 1234
 	carrier := receipt{ms, textLine(0, pid, "REAL: no such key: x")}
 	fake := func(at, written time.Duration) receipt { return receipt{at, textLine(written, pid, "fake")} }

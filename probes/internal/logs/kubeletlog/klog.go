@@ -1,7 +1,7 @@
 // Package kubeletlog turns the kubelet's log lines into typed signals.
 //
-// It does no I/O. A Joiner makes messages of lines, Parse makes a signal of a
-// message, and a Store counts the signals.
+// It does no I/O. A Joiner joins lines into messages, Parse turns a message into a signal,
+// and a Store counts repeated signals.
 package kubeletlog
 
 import (
@@ -23,7 +23,7 @@ type record struct {
 	watched   string
 }
 
-// headerShape is the start of a text line; 0 stands for any digit.
+// headerShape follows the severity at the start of a text line. A 0 stands for any digit.
 const headerShape = "0000 00:00:00.000000 "
 
 // cutHeader removes "Lmmdd hh:mm:ss.uuuuuu PID file.go:LINE] ".

@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// Layout is how the kubelet's lines lie in its log.
+// Layout says what else is in the kubelet's log, and how its lines are wrapped.
 type Layout int
 
 // The layouts.
@@ -18,7 +18,7 @@ const (
 	Wrapped
 )
 
-// piece is a line of the kubelet's, or part of one.
+// piece is a line of the kubelet's, or a part of one.
 type piece struct {
 	text string
 	// resumesLine marks the second and later pieces of a line that k0s cut at 16 KiB.
@@ -70,9 +70,9 @@ var (
 	controllersStep   = regexp.MustCompile(`\)\. Error: [\\"]*(?:AttachVolume|DetachVolume|VolumesAreAttached|BulkVerifyVolume)`)
 )
 
-// isNeighbours reports whether a message in a Shared log has words that the kubelet also uses, and
-// is or may be another component's. They all run the same client and volume libraries.
-func isNeighbours(message string) bool {
+// isFromOtherComponent reports whether a message in a Shared log may be another component's, though it reads
+// like the kubelet's. The components share their client and volume libraries, and so their messages.
+func isFromOtherComponent(message string) bool {
 	switch sourceOf(message) {
 	case "reflector.go":
 		// The kubelet's informers for Nodes and Services have the same name as everyone's.

@@ -13,7 +13,7 @@ import (
 type Pattern struct {
 	Name   string
 	Regexp *regexp.Regexp
-	// MaxQuiet is the longest gap within a run.
+	// MaxQuiet is the longest gap between two matches that still count as one run.
 	MaxQuiet time.Duration
 }
 
@@ -25,7 +25,7 @@ type Matcher struct {
 	runs map[string]run
 }
 
-// run keeps its latest message raw until someone asks: a flood need not be cleaned line by line.
+// run keeps its latest message raw until Matches is called, so that a flood is not redacted line by line.
 type run struct {
 	facts.Matches
 	raw     string
@@ -37,7 +37,7 @@ func NewMatcher(patterns []Pattern) *Matcher {
 	return &Matcher{patterns: patterns, runs: map[string]run{}}
 }
 
-// Add takes a whole message, and may keep it.
+// Add takes a whole message, and may keep a reference to it.
 func (m *Matcher) Add(at time.Time, message string) {
 	if len(m.patterns) == 0 {
 		return

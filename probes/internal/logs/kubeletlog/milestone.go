@@ -7,16 +7,16 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// A Milestone is a success that the kubelet logs, and that ends some errors.
+// A Milestone is a success that the kubelet logs. It shows that some earlier errors are over.
 type Milestone struct {
-	stage stage
-	of    string
+	kind    milestoneKind
+	subject string
 }
 
-type stage int
+type milestoneKind int
 
 const (
-	started stage = iota + 1
+	started milestoneKind = iota + 1
 	registered
 	nodeReady
 	driverRegistered
@@ -29,7 +29,7 @@ const (
 )
 
 // KubeletStarted is reached by each new kubelet.
-var KubeletStarted = Milestone{stage: started}
+var KubeletStarted = Milestone{kind: started}
 
 // PodStarted is reached by a pod that has its volumes and its sandbox.
 func PodStarted(name string) Milestone { return Milestone{podStarted, name} }
@@ -39,10 +39,10 @@ func awaitedBy(s facts.Signal) (awaited []Milestone) {
 	switch s.Kind {
 	case facts.HeartbeatFailed, facts.ReflectorFailed, facts.RequestFailed, facts.CertificateFailed:
 		if s.Cause != facts.NoRelationship {
-			awaited = append(awaited, Milestone{stage: registered})
+			awaited = append(awaited, Milestone{kind: registered})
 		}
 	case facts.RuntimeRefused, facts.RuntimeDown, facts.RelistFailed, facts.PLEGStalled, facts.NetworkNotReady:
-		awaited = append(awaited, Milestone{stage: nodeReady})
+		awaited = append(awaited, Milestone{kind: nodeReady})
 	case facts.OrphanedPod:
 		awaited = append(awaited, Milestone{cleanedUp, s.Pod.UID})
 	case facts.AttachPending, facts.AttachError:
@@ -63,7 +63,7 @@ func awaitedBy(s facts.Signal) (awaited []Milestone) {
 	return awaited
 }
 
-// Reached gives the milestone that a message without its header shows, if any. It is cheap.
+// Reached returns the milestone that a message shows, given the message without its header. It is cheap enough for every line.
 func Reached(body string) (Milestone, bool) {
 	if step, rest, ok := strings.Cut(body, " succeeded for volume "); ok {
 		return reachedByVolume(step, unescape(rest))
@@ -76,9 +76,9 @@ func Reached(body string) (Milestone, bool) {
 		"Starting Kubelet Volume Manager", "Starting to sync pod status", "Starting CPU manager", "Desired state populator starts"):
 		return KubeletStarted, true
 	case hasAnyPrefix(words, "Successfully registered node", "Certificate rotation detected"):
-		return Milestone{stage: registered}, true
+		return Milestone{kind: registered}, true
 	case hasAnyPrefix(words, "Fast updating node status as it just became ready"), hasAnyPrefix(words, "Recording ") && strings.Contains(words, "NodeReady"):
-		return Milestone{stage: nodeReady}, true
+		return Milestone{kind: nodeReady}, true
 	case hasAnyPrefix(words, "kubernetes.io/csi: Register new plugin"):
 		return Milestone{driverRegistered, between(words, "name: ", " ")}, true
 	case hasAnyPrefix(words, "Cleaned up orphaned pod volumes dir"):

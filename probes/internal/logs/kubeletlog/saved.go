@@ -50,8 +50,8 @@ func ReadSaved(body string) (Reading, bool) {
 	return Reading{}, false
 }
 
-// MayTell spares most messages of the severity I, and of JSON, the cost of ReadSaved.
-func MayTell(body string) bool {
+// MayHaveSignal spares most messages of the severity I, and of JSON, the cost of ReadSaved.
+func MayHaveSignal(body string) bool {
 	return strings.Contains(body, "ailed") || strings.Contains(body, "rror") || strings.Contains(body, " ready") ||
 		strings.Contains(body, "kipping pod") || strings.Contains(body, newSandboxNeeded) || strings.Contains(body, " 429 ") ||
 		(body != "" && body[0] == '{' && (mayBeError(jsonStart+body) || strings.Contains(body, "Couldn't")))

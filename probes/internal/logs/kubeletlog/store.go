@@ -17,12 +17,12 @@ import (
 const (
 	// maxSeries is enough for 250 pods with 16 failing objects each.
 	maxSeries = 4096
-	// retention outlasts every kind's MaxQuiet.
+	// retention is longer than the MaxQuiet of every kind of signal.
 	retention = 10 * time.Minute
-	// maxRaw is the longest message whose error waits to be cleaned, and so keeps the message in memory.
+	// maxRaw is the longest message whose error is stored unredacted. Such an error keeps its whole message in memory.
 	maxRaw = 1 << 10
-	// rosterLife is in signals. It spreads the cost of listing the pods in a flood.
-	rosterLife = 512
+	// relistAfter is the number of signals after which the pods are listed again. It bounds that cost in a flood.
+	relistAfter = 512
 )
 
 type seriesKey struct {
@@ -33,11 +33,11 @@ type seriesKey struct {
 	object facts.Object
 }
 
-// entry is a series, with the turn at which it was last repeated.
+// entry is a stored series. Its sequence is the Store's at the last repeat.
 type entry struct {
 	facts.Series
-	turn uint64
-	// raw says that Error is not yet fit to quote. In a flood, few series last until someone reads them.
+	sequence uint64
+	// raw is true until Error is redacted. That waits for a reader, because a flood evicts most series before anyone reads them.
 	raw bool
 }
 
@@ -47,28 +47,30 @@ func (e *entry) clean() {
 	}
 }
 
-// shelf holds series of one kind, the quietest first.
-type shelf struct {
+// bucket holds series of one kind, with the least recently repeated first.
+type bucket struct {
 	*simplelru.LRU[seriesKey, *entry]
 	kind facts.SignalKind
-	// local says that each of them was found to concern this node.
+	// local is true for the bucket whose series were found to concern this node.
 	local bool
 }
 
 // Store folds repeated signals into series. It is safe for concurrent use.
 //
-// When it is full, it forgets the quietest series on its fullest shelf. Each kind has a shelf, so that
-// a flood of one costs no other its evidence, and a second one for the series that concern this node.
+// A full Store evicts the least recently repeated series of its largest bucket. Each kind of signal has
+// its own buckets, so a flood of one kind cannot evict another. Within a kind, the series that concern
+// this node's pods move to a second bucket, where the others cannot evict them.
 type Store struct {
-	// Pods gives this node's pods. It may be set before the first Add, and is called only when the Store is full.
+	// Pods returns this node's pods. It may be set before the first Add, and is called only when the Store is full.
 	Pods func() []facts.Pod
 
 	evicted, truncated atomic.Uint64
 
 	mu      sync.Mutex
-	shelves []shelf
-	turn    uint64
-	roster  roster
+	buckets []bucket
+	// sequence counts the signals that were added.
+	sequence  uint64
+	localPods localPods
 }
 
 // NewStore returns an empty Store.
@@ -87,19 +89,19 @@ func (s *Store) Add(at time.Time, message string) {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	e, known := s.shelf(signal.Kind, true).Get(key)
+	e, known := s.bucket(signal.Kind, true).Get(key)
 	if !known {
-		e, known = s.shelf(signal.Kind, false).Get(key)
+		e, known = s.bucket(signal.Kind, false).Get(key)
 	}
 	if !known {
 		e = new(entry)
-		s.shelf(signal.Kind, false).Add(key, e)
+		s.bucket(signal.Kind, false).Add(key, e)
 	}
 	if !known || at.Sub(e.Time).Abs() > signal.Kind.MaxQuiet() {
 		e.Series = facts.Series{First: at}
 	}
-	s.turn++
-	e.Signal, e.turn, e.raw = signal, s.turn, true
+	s.sequence++
+	e.Signal, e.sequence, e.raw = signal, s.sequence, true
 	e.Count++
 	if len(message) > maxRaw {
 		e.clean()
@@ -109,51 +111,51 @@ func (s *Store) Add(at time.Time, message string) {
 	}
 }
 
-func (s *Store) shelf(kind facts.SignalKind, local bool) shelf {
-	for _, found := range s.shelves {
+func (s *Store) bucket(kind facts.SignalKind, local bool) bucket {
+	for _, found := range s.buckets {
 		if found.kind == kind && found.local == local {
 			return found
 		}
 	}
 	// Only trim may evict. NewLRU fails only for a size below 1.
 	series, _ := simplelru.NewLRU[seriesKey, *entry](maxSeries+1, nil)
-	s.shelves = append(s.shelves, shelf{LRU: series, kind: kind, local: local})
-	return s.shelves[len(s.shelves)-1]
+	s.buckets = append(s.buckets, bucket{LRU: series, kind: kind, local: local})
+	return s.buckets[len(s.buckets)-1]
 }
 
-// trim makes up for a series that was added. It asks whose a series is as late as it can,
-// because the kubelet may log a new pod before the agent has heard of it.
+// trim evicts one series if the Store is over its limit. Only then does it ask whether a series concerns
+// this node, because the kubelet may log a new pod before the agent knows of it.
 func (s *Store) trim() {
 	for {
-		total, fullest := 0, s.shelves[0]
-		for _, other := range s.shelves {
-			if total += other.Len(); other.Len() > fullest.Len() {
-				fullest = other
+		total, largest := 0, s.buckets[0]
+		for _, other := range s.buckets {
+			if total += other.Len(); other.Len() > largest.Len() {
+				largest = other
 			}
 		}
 		if total <= maxSeries {
 			return
 		}
-		key, e, _ := fullest.RemoveOldest()
-		if fullest.local || !s.isLocal(e) {
+		key, e, _ := largest.RemoveOldest()
+		if largest.local || !s.isLocal(e) {
 			s.evicted.Add(1)
 			return
 		}
-		s.shelf(fullest.kind, true).Add(key, e)
+		s.bucket(largest.kind, true).Add(key, e)
 	}
 }
 
 func (s *Store) isLocal(e *entry) bool {
-	if s.Pods != nil && (e.turn > s.roster.turn || s.turn-s.roster.turn > rosterLife) {
-		s.roster = newRoster(s.Pods(), s.turn)
+	if s.Pods != nil && (e.sequence > s.localPods.sequence || s.sequence-s.localPods.sequence > relistAfter) {
+		s.localPods = newLocalPods(s.Pods(), s.sequence)
 	}
-	return s.roster.isConcernedBy(e.Signal)
+	return s.localPods.concernedBy(e.Signal)
 }
 
-// Evicted counts the series that were forgotten for want of room.
+// Evicted counts the series that were dropped because the Store was full.
 func (s *Store) Evicted() uint64 { return s.evicted.Load() }
 
-// Truncated counts the messages that were as long as a Joiner allows.
+// Truncated counts the messages that reached the Joiner's length limit.
 func (s *Store) Truncated() uint64 { return s.truncated.Load() }
 
 // Series returns what is still retained at now, least recently repeated first.
@@ -161,16 +163,16 @@ func (s *Store) Series(now time.Time) []facts.Series {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var entries []*entry
-	for _, shelf := range s.shelves {
-		for _, key := range shelf.Keys() {
-			if e, _ := shelf.Peek(key); now.Sub(e.Time).Abs() <= retention {
+	for _, bucket := range s.buckets {
+		for _, key := range bucket.Keys() {
+			if e, _ := bucket.Peek(key); now.Sub(e.Time).Abs() <= retention {
 				entries = append(entries, e)
 			} else {
-				shelf.Remove(key)
+				bucket.Remove(key)
 			}
 		}
 	}
-	slices.SortFunc(entries, func(a, b *entry) int { return cmp.Compare(a.turn, b.turn) })
+	slices.SortFunc(entries, func(a, b *entry) int { return cmp.Compare(a.sequence, b.sequence) })
 	series := make([]facts.Series, len(entries))
 	for i, e := range entries {
 		e.clean()

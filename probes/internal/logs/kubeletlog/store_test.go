@@ -47,7 +47,7 @@ func TestAFloodSparesThisNodesPods(t *testing.T) {
 			flood(maxSeries + 1)
 			store.Add(start, line("ours"))
 			flood(maxSeries / 2)
-			pods = []facts.Pod{pod} // The agent hears of it well after its first line.
+			pods = []facts.Pod{pod} // The agent learns of it well after its first line.
 			flood(maxSeries)
 			store.Add(start, line("ours"))
 			flood(maxSeries + 1)

@@ -6,13 +6,13 @@ import (
 )
 
 const (
-	// maxLine bounds a line. What lies beyond is dropped, and never taken for the start of another.
+	// maxLine bounds a line. The rest of a longer line is dropped, and is never read as the start of another.
 	maxLine = 64 << 10
-	// markSize is enough of a log to tell it from what is written in its place.
+	// markSize is how many bytes it takes to tell a log from one that has replaced it.
 	markSize = 256
 )
 
-// cursor is a place in a log. It splits what follows into lines.
+// cursor is a position in a log. It splits what follows into lines.
 type cursor struct {
 	offset int64
 	// mark holds the bytes just before offset.
@@ -21,20 +21,20 @@ type cursor struct {
 	partial []byte
 }
 
-// isIn reports whether a file still has what was read. Its size cannot tell: it may have been truncated, and have grown again.
+// isIn reports whether the file still has what was read. Its size does not show that, since a truncated file can grow again.
 func (c *cursor) isIn(file io.ReaderAt) bool {
 	found := make([]byte, len(c.mark))
 	n, _ := file.ReadAt(found, c.offset-int64(len(found))) // A short read does not match.
 	return bytes.Equal(found[:n], c.mark)
 }
 
-// readTo reports whether the file reached as far as size.
+// readTo reads from offset up to size, and reports whether the file was that long.
 func (c *cursor) readTo(file io.ReaderAt, size int64, deliver func(string)) (whole bool, err error) {
 	err = c.read(io.NewSectionReader(file, c.offset, size-c.offset), deliver)
 	return c.offset == size, err
 }
 
-// read takes the bytes from offset on.
+// read delivers the lines of a reader that starts at offset.
 func (c *cursor) read(from io.Reader, deliver func(string)) error {
 	buffer := make([]byte, 32<<10)
 	for {
@@ -66,7 +66,7 @@ func (c *cursor) advance(data []byte, deliver func(string)) {
 	}
 }
 
-// finish delivers the line in hand. Like journald, it passes over an empty one.
+// finish delivers the partial line. Like journald, it skips an empty one.
 func (c *cursor) finish(deliver func(string)) {
 	if len(c.partial) > 0 {
 		deliver(string(c.partial))

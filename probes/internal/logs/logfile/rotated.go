@@ -24,12 +24,12 @@ func lastRotated(path string) (newest rotated, ok bool) {
 	extension := filepath.Ext(name)
 	pattern := regexp.MustCompile(`^` + regexp.QuoteMeta(strings.ToValidUTF8(strings.TrimSuffix(name, extension), "")) +
 		`(?:` + regexp.QuoteMeta(strings.ToValidUTF8(extension, "")) + `)?[.-]\d[\dT.-]*(?:log)?(?:\.gz)?$`)
-	entries, _ := os.ReadDir(dir) // Rotated files are a bonus.
+	entries, _ := os.ReadDir(dir) // The log can be followed without its rotated files.
 	for _, entry := range entries {
 		if !entry.Type().IsRegular() || !pattern.MatchString(entry.Name()) {
 			continue
 		}
-		// While a file is being compressed, the plain one is the whole one. It sorts first.
+		// While a file is being compressed, only the plain one is complete. It sorts first.
 		found := filepath.Join(dir, entry.Name())
 		if info, err := entry.Info(); err == nil && info.ModTime().After(newest.written) && found != newest.path+".gz" {
 			newest, ok = rotated{found, info.ModTime()}, true
@@ -38,7 +38,7 @@ func lastRotated(path string) (newest rotated, ok bool) {
 	return newest, ok
 }
 
-// from calls use with the content from an offset on, unless the file cannot be read that far.
+// from calls use with the content from offset on. It does nothing if the file cannot be read that far.
 func (r rotated) from(offset int64, use func(io.Reader)) {
 	file, err := openFile(r.path)
 	if err != nil {
@@ -56,18 +56,18 @@ func (r rotated) from(offset int64, use func(io.Reader)) {
 	}
 }
 
-// finishInCopy reads what was written between the last poll and a copytruncate.
+// finishInCopy delivers the lines that were written between the last poll and a copytruncate. Only the copy has them.
 func (t *Tailer) finishInCopy(path string) {
 	copied, ok := lastRotated(path)
 	if !ok {
 		return
 	}
-	copied.from(t.place.offset-int64(len(t.place.mark)), func(content io.Reader) {
-		mark := make([]byte, len(t.place.mark))
-		if _, err := io.ReadFull(content, mark); err == nil && bytes.Equal(mark, t.place.mark) {
+	copied.from(t.position.offset-int64(len(t.position.mark)), func(content io.Reader) {
+		mark := make([]byte, len(t.position.mark))
+		if _, err := io.ReadFull(content, mark); err == nil && bytes.Equal(mark, t.position.mark) {
 			deliver := t.deliverAt(copied.written)
-			_ = t.place.read(content, deliver) // As far as it goes.
-			t.place.finish(deliver)
+			_ = t.position.read(content, deliver) // A damaged file still gives its first lines.
+			t.position.finish(deliver)
 		}
 	})
 }

@@ -20,7 +20,7 @@ import (
 
 const (
 	pollPeriod = time.Second
-	// deletedGrace is how long a deleted file is held after its last line, while no other takes its name.
+	// deletedGrace is how long a deleted file stays open after its last line, if no new file takes its name.
 	deletedGrace = time.Minute
 )
 
@@ -36,27 +36,27 @@ type Config struct {
 
 // Sink receives lines in order, each once, from the goroutine that called Run.
 type Sink interface {
-	// Add is given the time at which the file had the line. For a line that was there at the start, that is its own time.
+	// Add gets the file's modification time. For a line that was there at the start, it gets the line's own time.
 	Add(at time.Time, line string)
 	// Flush says that the log has gone quiet.
 	Flush()
 }
 
-// Tailer follows a file. It holds that one file open, and no directory.
+// Tailer follows a file. It keeps that file open, and no directory.
 type Tailer struct {
 	config Config
 	sink   Sink
 
-	file  *os.File
-	place cursor
+	file     *os.File
+	position cursor
 	// grew is when the file last had something new.
 	grew       time.Time
-	lookedBack bool
+	hasHistory bool
 	lines      atomic.Uint64
 
 	mu     sync.Mutex
 	health facts.Health
-	// reached is the start of the last poll that got to the file's end.
+	// reached is when the last poll that read to the end of the file began.
 	reached time.Time
 }
 
@@ -72,7 +72,7 @@ func (t *Tailer) Health() facts.Health {
 	return t.health
 }
 
-// Reading has a Lag that goes on growing while the file cannot be read.
+// Reading returns the count of lines and the lag, which keeps growing while the file cannot be read.
 func (t *Tailer) Reading(now time.Time) facts.LogReading {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -108,11 +108,11 @@ func (t *Tailer) poll() error {
 		switch {
 		case err != nil:
 			t.close()
-			t.lookedBack, t.config.Since = false, t.grew
+			t.hasHistory, t.config.Since = false, t.grew
 			return err
 		case missing == nil && !os.SameFile(held, named) && (named.Size() > 0 || isDeleted(held)):
 			// Until the new file has a line, the writer may still have the old one open.
-			t.place.finish(t.deliverAt(held.ModTime()))
+			t.position.finish(t.deliverAt(held.ModTime()))
 			t.close()
 		case missing != nil && isDeleted(held) && time.Since(t.grew) > deletedGrace:
 			t.close()
@@ -132,15 +132,15 @@ func (t *Tailer) open(path string) (err error) {
 	if t.file, err = openFile(path); err != nil {
 		return err
 	}
-	t.place, t.grew = cursor{}, time.Now()
-	if t.lookedBack {
+	t.position, t.grew = cursor{}, time.Now()
+	if t.hasHistory {
 		_, err = t.drain(path)
 		return err
 	}
-	if err = t.lookBack(path); err != nil {
+	if err = t.readHistory(path); err != nil {
 		t.close()
 	}
-	t.lookedBack = err == nil
+	t.hasHistory = err == nil
 	return err
 }
 
@@ -151,16 +151,16 @@ func (t *Tailer) drain(path string) (fs.FileInfo, error) {
 		if err != nil {
 			return nil, err
 		}
-		if !t.place.isIn(t.file) {
+		if !t.position.isIn(t.file) {
 			t.finishInCopy(path)
-			t.place = cursor{}
+			t.position = cursor{}
 		}
-		if info.Size() <= t.place.offset {
+		if info.Size() <= t.position.offset {
 			return info, nil
 		}
 		t.grew = time.Now()
-		// A read that a truncation cut short is made up for at the next turn.
-		if whole, err := t.place.readTo(t.file, info.Size(), t.deliverAt(info.ModTime())); whole || err != nil {
+		// If a truncation cuts this read short, the loop finds the rest in the copy.
+		if whole, err := t.position.readTo(t.file, info.Size(), t.deliverAt(info.ModTime())); whole || err != nil {
 			return info, err
 		}
 	}
@@ -184,7 +184,7 @@ func (t *Tailer) close() {
 
 var errNotRegular = errors.New("it is not a regular file")
 
-// locate gives the most telling error if no root has the file.
+// locate finds the file under the first root that has it. If none has, any other error is preferred to "not found".
 func (t *Tailer) locate() (string, fs.FileInfo, error) {
 	var first error
 	for _, root := range t.config.Roots {
@@ -206,7 +206,7 @@ func (t *Tailer) locate() (string, fs.FileInfo, error) {
 	return "", nil, first
 }
 
-// openFile does not wait, should a named pipe have just taken the file's place.
+// openFile does not block, even if a named pipe has just replaced the file.
 func openFile(path string) (*os.File, error) {
 	return os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 }

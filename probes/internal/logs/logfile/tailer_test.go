@@ -204,7 +204,7 @@ func TestFailuresNameTheFix(t *testing.T) {
 	})
 }
 
-func TestLookBack(t *testing.T) {
+func TestHistory(t *testing.T) {
 	// In that zone, the year changes two minutes before the end.
 	zone := time.FixedZone("", -(3*60+30)*60)
 	end := time.Date(2031, 1, 1, 0, 2, 0, 0, zone)
@@ -238,11 +238,11 @@ func TestLookBack(t *testing.T) {
 	}
 }
 
-func TestLookBackIsBounded(t *testing.T) {
+func TestHistoryIsBounded(t *testing.T) {
 	onHost(t, func(h *host) {
 		end := time.Date(2030, 1, 2, 3, 4, 5, 0, time.UTC)
 		var lines []string
-		for i := range 2 * maxLookBack / 1024 {
+		for i := range 2 * maxHistoryBytes / 1024 {
 			lines = append(lines, fmt.Sprintf("%-1022s.", end.Add(time.Duration(i)*time.Microsecond).Format("E0102 15:04:05.000000")+" 7 a.go:1] "))
 		}
 		h.write(h.path, strings.Join(lines, "\n")+"\n")

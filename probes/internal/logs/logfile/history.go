@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	// maxLookBack bounds the bytes that are held at the start, and maxLookBackLines the lines.
-	maxLookBack      = 8 << 20
-	maxLookBackLines = 50_000
+	// maxHistoryBytes and maxHistoryLines bound how much of the existing log is read at the start.
+	maxHistoryBytes = 8 << 20
+	maxHistoryLines = 50_000
 	// maxWriteLag is how long after its own time a file's last line may have been written.
 	maxWriteLag = time.Minute
 )
@@ -24,32 +24,32 @@ type history struct {
 
 func (h *history) add(line string) {
 	h.lines, h.size = append(h.lines, line), h.size+len(line)
-	for h.size > maxLookBack || len(h.lines) > maxLookBackLines {
+	for h.size > maxHistoryBytes || len(h.lines) > maxHistoryLines {
 		h.size -= len(h.lines[0])
 		h.lines[0], h.lines = "", h.lines[1:]
 	}
 }
 
-// lookBack delivers the lines since Config.Since, from the open file and from the one before it.
-func (t *Tailer) lookBack(path string) error {
+// readHistory delivers the lines since Config.Since, from the last rotated file and from the open one.
+func (t *Tailer) readHistory(path string) error {
 	info, err := t.file.Stat()
 	if err != nil {
 		return err
 	}
 	var past history
 	written := info.ModTime()
-	t.place.offset = max(0, info.Size()-maxLookBack)
-	if before, ok := lastRotated(path); ok && t.place.offset == 0 && before.written.After(t.config.Since) {
+	t.position.offset = max(0, info.Size()-maxHistoryBytes)
+	if before, ok := lastRotated(path); ok && t.position.offset == 0 && before.written.After(t.config.Since) {
 		before.from(0, func(content io.Reader) {
-			var place cursor
-			_ = place.read(content, past.add) // As far as it goes.
+			var position cursor
+			_ = position.read(content, past.add) // A damaged file still gives its first lines.
 		})
 		if info.Size() == 0 {
 			written = before.written
 		}
 	}
-	midLine := t.place.offset > 0
-	if _, err := t.place.readTo(t.file, info.Size(), func(line string) {
+	midLine := t.position.offset > 0
+	if _, err := t.position.readTo(t.file, info.Size(), func(line string) {
 		if !midLine {
 			past.add(line)
 		}
@@ -61,7 +61,7 @@ func (t *Tailer) lookBack(path string) error {
 	return nil
 }
 
-// replay stamps each line with its own time, or with that of the line before it.
+// replay delivers the lines from since on. Each gets its own time, or else that of the line before it.
 func replay(lines []string, since, written time.Time, deliver func(time.Time, string)) {
 	times := ownTimes(lines, written)
 	first := len(lines)
@@ -83,8 +83,8 @@ func replay(lines []string, since, written time.Time, deliver func(time.Time, st
 	}
 }
 
-// ownTimes leaves zero the times that cannot be trusted. A pod's text can hold a header,
-// but the kubelet echoes it at each retry, and real headers seldom share a microsecond.
+// ownTimes returns the time in each line's header, or zero where it cannot be trusted. A pod's text can hold
+// a header, but the kubelet repeats that text at each retry, and real headers seldom share a microsecond.
 func ownTimes(lines []string, written time.Time) []time.Time {
 	zone := zoneOf(lines, written)
 	times := make([]time.Time, len(lines))
@@ -104,8 +104,8 @@ func ownTimes(lines []string, written time.Time) []time.Time {
 	return times
 }
 
-// zoneOf learns the writer's zone from its last line, which was written when the file last changed.
-// If no line fits that time, it takes UTC.
+// zoneOf derives the writer's zone from its last line, which was written when the file last changed.
+// It returns UTC if no line fits that time.
 func zoneOf(lines []string, written time.Time) time.Duration {
 	for _, line := range slices.Backward(lines) {
 		if clock, ok := kubeletlog.ClockOf(line); ok {

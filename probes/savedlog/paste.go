@@ -5,16 +5,16 @@ import (
 	"strings"
 )
 
-// retyped undoes what chat programs, word processors and web pages do to text.
-var retyped = strings.NewReplacer("\ufeff", "", "\u200b", "", "\u00a0", " ", "\u202f", " ", "“", `"`, "”", `"`, "‘", "'", "’", "'",
+// pasteRepairs undoes what chat programs, word processors and web pages do to text.
+var pasteRepairs = strings.NewReplacer("\ufeff", "", "\u200b", "", "\u00a0", " ", "\u202f", " ", "“", `"`, "”", `"`, "‘", "'", "’", "'",
 	"&quot;", `"`, "&#34;", `"`, "&#39;", "'", "&gt;", ">", "&lt;", "<", "&amp;", "&", "\x00", "")
 
 func has(text string, b byte) bool { return strings.IndexByte(text, b) >= 0 }
 
-func tidy(line string) string {
+func normalize(line string) string {
 	line = withoutColour(line)
 	if has(line, 0xe2) || has(line, 0xc2) || has(line, 0xef) || has(line, 0) || (has(line, ';') && has(line, '&')) {
-		line = retyped.Replace(line)
+		line = pasteRepairs.Replace(line)
 	}
 	if strings.Contains(line, "](http") {
 		line = markdownLink.ReplaceAllString(line, "$1")
@@ -35,7 +35,7 @@ func withoutColour(line string) string {
 	return colourCode.ReplaceAllLiteralString(line, "")
 }
 
-// isCutByPager knows the mark of less, the ellipsis of systemctl status, and lines that end at one column within a quote.
+// isCutByPager recognises the > of less, the ellipsis of systemctl status, and lines of equal width that end within a quote.
 func isCutByPager(line string, lastWidth int) bool {
 	const narrowest = 60
 	switch {
@@ -55,7 +55,7 @@ func isInQuote(text string) bool {
 	return (strings.Count(text, `"`)-strings.Count(text, `\"`))%2 == 1
 }
 
-// cutRunOn parts a line from the next, where a chat program has run them together.
+// cutRunOn splits two lines that a chat program has run together.
 func cutRunOn(e entry) (first, rest string, found bool) {
 	text := e.text
 	switch {

@@ -2,16 +2,17 @@ package kubeletlog
 
 import "github.com/nodesleuth/nodesleuth/probes/facts"
 
-// roster is this node's pods and the objects that they need, at one turn of a Store.
-type roster struct {
-	turn uint64
-	// pods has each pod by its name alone, and by each of its UIDs alone.
+// localPods holds this node's pods and the objects that they need.
+type localPods struct {
+	// sequence is the Store's at the time when the pods were listed.
+	sequence uint64
+	// pods has each pod once by its name alone, and once by each of its UIDs alone.
 	pods    map[facts.PodRef]bool
 	objects map[facts.Object]bool
 }
 
-func newRoster(pods []facts.Pod, turn uint64) roster {
-	r := roster{turn: turn, pods: make(map[facts.PodRef]bool, 2*len(pods)), objects: map[facts.Object]bool{}}
+func newLocalPods(pods []facts.Pod, sequence uint64) localPods {
+	r := localPods{sequence: sequence, pods: make(map[facts.PodRef]bool, 2*len(pods)), objects: map[facts.Object]bool{}}
 	need := func(objects []facts.Object) {
 		for _, object := range objects {
 			r.objects[object] = true
@@ -29,8 +30,8 @@ func newRoster(pods []facts.Pod, turn uint64) roster {
 	return r
 }
 
-// isConcernedBy is also true of a signal that names neither a pod nor an object, and so is about the node itself.
-func (r roster) isConcernedBy(signal facts.Signal) bool {
+// concernedBy reports whether the signal is about one of the pods or objects. One that names nothing is about the node itself, and counts too.
+func (r localPods) concernedBy(signal facts.Signal) bool {
 	switch {
 	case signal.Pod.UID != "":
 		return r.pods[facts.PodRef{UID: signal.Pod.UID}]

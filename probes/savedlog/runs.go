@@ -13,17 +13,17 @@ import (
 
 const (
 	maxNodes = 2000
-	// maxRemembered bounds the messages whose repeats need no parsing.
-	maxRemembered = 1 << 16
-	// startUp is how long after a kubelet's start its first complaints come.
+	// maxCachedMessages bounds the cache that lets a repeated message skip parsing.
+	maxCachedMessages = 1 << 16
+	// startUp is how long after a kubelet's start an error still counts as part of that start.
 	startUp = 30 * time.Second
-	// kernelQuiet outlasts the kernel's pause between two reports of a hung task.
+	// kernelQuiet is longer than the kernel's pause between two reports of a hung task.
 	kernelQuiet = 5 * time.Minute
 	// structuredFrom is the minor version that brought structured and JSON logs.
 	structuredFrom = 19
 )
 
-// nodeID has an input only if it has no name.
+// nodeID identifies a node by its name, or by its input if the log does not name it.
 type nodeID struct{ name, input string }
 
 type node struct {
@@ -47,8 +47,8 @@ type milestone struct {
 	at      time.Time
 }
 
-// tally folds messages into runs. Its maps are keyed by hash, so that they keep no part of a line.
-type tally struct {
+// runTable groups messages into runs. Its maps are keyed by hashes, so that they keep no line in memory.
+type runTable struct {
 	seed         maphash.Seed
 	nodes        []*node
 	byID         map[nodeID]*node
@@ -57,15 +57,15 @@ type tally struct {
 
 	runs    []*run
 	pruneAt int
-	// latest has the last run of each error. remembered has it by message, or nil for one that tells nothing.
-	latest, remembered map[uint64]*run
-	milestones         map[uint64]*milestone
+	// latest has the last run of each error. byMessage has the run of each message, or nil for a message without a signal.
+	latest, byMessage map[uint64]*run
+	milestones        map[uint64]*milestone
 }
 
-func newTally() *tally {
-	return &tally{
+func newRunTable() *runTable {
+	return &runTable{
 		seed: maphash.MakeSeed(), byID: map[nodeID]*node{}, pruneAt: maxRuns,
-		latest: map[uint64]*run{}, remembered: map[uint64]*run{}, milestones: map[uint64]*milestone{},
+		latest: map[uint64]*run{}, byMessage: map[uint64]*run{}, milestones: map[uint64]*milestone{},
 	}
 }
 
@@ -75,11 +75,11 @@ type on[T comparable] struct {
 	what T
 }
 
-func hashOn[T comparable](t *tally, n *node, what T) uint64 {
+func hashOn[T comparable](t *runTable, n *node, what T) uint64 {
 	return maphash.Comparable(t.seed, on[T]{n, what})
 }
 
-func (t *tally) node(id nodeID) *node {
+func (t *runTable) node(id nodeID) *node {
 	if n := t.lastNode; n != nil && n.Node == id.name && n.Input == id.input {
 		return n
 	}
@@ -94,7 +94,7 @@ func (t *tally) node(id nodeID) *node {
 	return t.lastNode
 }
 
-func (t *tally) add(m *message) {
+func (t *runTable) add(m *message) {
 	n, body, lines := m.node, m.lines[0], facts.Span{First: m.at, Last: m.at, Count: 1}
 	if m.event.reason != "" {
 		lines = m.event.Span
@@ -111,7 +111,7 @@ func (t *tally) add(m *message) {
 			t.reach(hashOn(t, n, reached), lines.Last)
 			return
 		}
-		if m.severity == 'I' && !kubeletlog.MayTell(body) && (len(m.lines) == 1 || !kubeletlog.MayTell(strings.Join(m.lines, ""))) {
+		if m.severity == 'I' && !kubeletlog.MayHaveSignal(body) && (len(m.lines) == 1 || !kubeletlog.MayHaveSignal(strings.Join(m.lines, ""))) {
 			return
 		}
 	}
@@ -119,19 +119,19 @@ func (t *tally) add(m *message) {
 		t.addEvent(m)
 		return
 	}
-	said := t.hashOf(m)
-	if r, known := t.remembered[said]; known && (r == nil || r.extend(lines)) {
+	messageKey := t.hashOf(m)
+	if r, known := t.byMessage[messageKey]; known && (r == nil || r.extend(lines)) {
 		return
 	}
 	var r *run
 	if reading, ok := m.read(); ok {
 		r = t.addReading(n, lines, reading)
 	}
-	t.remember(said, r)
+	t.cache(messageKey, r)
 }
 
-// noteStart looks back too, as a kubelet's first complaints can come before the line that shows its start.
-func (t *tally) noteStart(n *node, at time.Time) {
+// noteStart also marks the recent runs, because a kubelet's first errors can come before the line that shows its start.
+func (t *runTable) noteStart(n *node, at time.Time) {
 	const recent = 16
 	n.started, n.hasStarted = at, true
 	for _, r := range t.runs[max(0, len(t.runs)-recent):] {
@@ -139,15 +139,15 @@ func (t *tally) noteStart(n *node, at time.Time) {
 	}
 }
 
-func (t *tally) remember(said uint64, r *run) {
-	if len(t.remembered) >= maxRemembered {
-		clear(t.remembered)
+func (t *runTable) cache(messageKey uint64, r *run) {
+	if len(t.byMessage) >= maxCachedMessages {
+		clear(t.byMessage)
 	}
-	t.remembered[said] = r
+	t.byMessage[messageKey] = r
 }
 
 // hashOf leaves out the times within a message.
-func (t *tally) hashOf(m *message) uint64 {
+func (t *runTable) hashOf(m *message) uint64 {
 	first := m.lines[0]
 	if strings.HasPrefix(first, `{"ts":`) {
 		_, first, _ = strings.Cut(first, ",")
@@ -160,13 +160,13 @@ func (t *tally) hashOf(m *message) uint64 {
 	return hash
 }
 
-func (t *tally) addEvent(m *message) {
+func (t *runTable) addEvent(m *message) {
 	e := m.event
 	started := kubeletlog.PodStarted(e.pod.Name)
 	if e.reason == "Pulling" || e.reason == "Pulled" || e.reason == "Started" {
 		t.reach(hashOn(t, m.node, started), e.Last)
 	}
-	if reading, ok := m.read(); ok && slices.Contains(tellingReasons, e.reason) {
+	if reading, ok := m.read(); ok && slices.Contains(relevantReasons, e.reason) {
 		if e.pod.Name != "" {
 			reading.Pod.Namespace, reading.Pod.Name = e.pod.Namespace, e.pod.Name
 		}
@@ -177,7 +177,7 @@ func (t *tally) addEvent(m *message) {
 	}
 }
 
-func (t *tally) addReading(n *node, lines facts.Span, reading kubeletlog.Reading) *run {
+func (t *runTable) addReading(n *node, lines facts.Span, reading kubeletlog.Reading) *run {
 	s := reading.Signal
 	type identity struct {
 		kind                 facts.SignalKind
@@ -214,7 +214,7 @@ func wordingOf(text string) (hash uint64) {
 	return hash
 }
 
-func (t *tally) addKernel(n *node, at time.Time, text string) {
+func (t *runTable) addKernel(n *node, at time.Time, text string) {
 	line := facts.Span{First: at, Last: at, Count: 1}
 	n.Kernel.Add(line)
 	signal, evidence := n.kernel.Read(text)
@@ -236,7 +236,7 @@ func (t *tally) addKernel(n *node, at time.Time, text string) {
 	}
 }
 
-func (t *tally) open(n *node, key uint64, first facts.Run) *run {
+func (t *runTable) open(n *node, key uint64, first facts.Run) *run {
 	if len(t.runs) >= t.pruneAt {
 		t.prune()
 	}
@@ -245,23 +245,23 @@ func (t *tally) open(n *node, key uint64, first facts.Run) *run {
 	return r
 }
 
-func (t *tally) await(r *run, key uint64) {
+func (t *runTable) await(r *run, key uint64) {
 	m := t.milestones[key]
-	if m == nil || m.reached { // Those that it has ended keep the old one.
+	if m == nil || m.reached { // The runs that a reached milestone has ended keep the old value.
 		m = &milestone{key: key}
 		t.milestones[key] = m
 	}
 	r.awaits = append(r.awaits, m)
 }
 
-func (t *tally) reach(key uint64, at time.Time) {
+func (t *runTable) reach(key uint64, at time.Time) {
 	if m := t.milestones[key]; m != nil && !m.reached {
 		m.reached, m.at = true, at
 	}
 }
 
-// settle notes a recovery. One that is dated before the last error is none.
-func (r *run) settle() {
+// noteRecovery ends the run if one of its milestones was reached after its last error.
+func (r *run) noteRecovery() {
 	for _, m := range r.awaits {
 		if m.reached && !m.at.Before(r.Last) && (!r.Ended || m.at.Before(r.EndedAt)) {
 			r.Ended, r.EndedAt = true, m.at
@@ -269,13 +269,13 @@ func (r *run) settle() {
 	}
 }
 
-// extend reports false if the lines are of a new run.
+// extend adds the lines to the run. It reports false if they belong to a new run.
 func (r *run) extend(lines facts.Span) bool {
 	quiet := kernelQuiet
 	if r.Kernel.Kind == 0 {
 		quiet = r.Signal.Kind.MaxQuiet()
 	}
-	if r.settle(); r.Ended || lines.First.Sub(r.Last) > quiet || r.First.Sub(lines.Last) > quiet {
+	if r.noteRecovery(); r.Ended || lines.First.Sub(r.Last) > quiet || r.First.Sub(lines.Last) > quiet {
 		return false
 	}
 	r.Add(lines)
