@@ -14,6 +14,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
@@ -33,14 +34,12 @@ func feedOf(k8s *cluster.Cluster) *eventFeed {
 	stored, known := eventFeeds.LoadOrStore(k8s, &eventFeed{byName: map[string]corev1.Event{}})
 	feed := stored.(*eventFeed)
 	if !known {
-		go func() {
-			for range time.Tick(time.Second) { // It ends with the process.
-				err := feed.follow(k8s)
-				feed.mu.Lock()
-				feed.err = err
-				feed.mu.Unlock()
-			}
-		}()
+		go wait.Forever(func() {
+			err := feed.follow(k8s)
+			feed.mu.Lock()
+			feed.err = err
+			feed.mu.Unlock()
+		}, time.Second)
 	}
 	return feed
 }

@@ -9,12 +9,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodesleuth/nodesleuth/deploy/lab"
-	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
-
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
 )
 

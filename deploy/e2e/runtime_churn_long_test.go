@@ -13,6 +13,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
@@ -47,15 +48,7 @@ func (n *node) startServers(commands string, names ...string) {
 func (n *node) repeat(period time.Duration, do func(context.Context)) (stop func()) {
 	ctx, cancel := context.WithCancel(n.t.Context())
 	var running sync.WaitGroup
-	running.Go(func() {
-		for tick := time.Tick(period); ctx.Err() == nil; {
-			do(ctx)
-			select {
-			case <-ctx.Done():
-			case <-tick:
-			}
-		}
-	})
+	running.Go(func() { wait.NonSlidingUntilWithContext(ctx, do, period) })
 	n.t.Cleanup(running.Wait)
 	return func() { cancel(); running.Wait() }
 }

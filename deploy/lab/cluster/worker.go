@@ -15,6 +15,13 @@ import (
 	"github.com/nodesleuth/nodesleuth/deploy/lab/install"
 )
 
+const (
+	// PodSubnet is the first three bytes of the /24 from which each worker gives its pods their addresses.
+	PodSubnet = "10.78.0."
+	// CNIPluginDir has a worker's own links to the machine's CNI plugins, so that a fault can replace one.
+	CNIPluginDir = "/run/cni-plugins"
+)
+
 // Worker is a node. It has a namespace of the same name for its workloads.
 // Its methods that restart a daemon must not be called concurrently.
 type Worker struct {
@@ -82,7 +89,7 @@ func (w *Worker) configure(ctx context.Context) error {
 		"/run/machine-id":                       fmt.Sprintf("%x\n", md5.Sum([]byte(w.Path()))),
 		"/run/systemd/journald.conf.d/lab.conf": "[Journal]\nStorage=persistent\nReadKMsg=no\nAudit=\nForwardToWall=no\n",
 		"/run/cni/lab.conflist": `{"cniVersion": "0.4.0", "name": "lab", "plugins": [
-			{"type": "bridge", "bridge": "cni0", "isGateway": true, "ipam": {"type": "host-local", "subnet": "10.78.0.0/24"}}]}`,
+			{"type": "bridge", "bridge": "cni0", "isGateway": true, "ipam": {"type": "host-local", "subnet": "` + PodSubnet + `0/24"}}]}`,
 		"/run/containerd.toml": fmt.Sprintf(`version = 2
 			[plugins."io.containerd.internal.v1.opt"]
 			path = "/var/lib/containerd/opt"
@@ -91,7 +98,7 @@ func (w *Worker) configure(ctx context.Context) error {
 			restrict_oom_score_adj = true
 			disable_apparmor = true
 			disable_hugetlb_controller = true
-			cni = {bin_dir = "/usr/lib/cni", conf_dir = "/run/cni"}`, WorkloadImage),
+			cni = {bin_dir = %q, conf_dir = "/run/cni"}`, WorkloadImage, CNIPluginDir),
 		"/var/lib/kubelet/config.yaml": fmt.Sprintf(`{"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
 			"authentication": {"x509": {"clientCAFile": %q}}, "cgroupDriver": "cgroupfs", "failSwapOn": false,
 			"imageGCHighThresholdPercent": 100, "evictionHard": {"memory.available": "10Mi"}, "makeIPTablesUtilChains": false}`, c.PEM("ca")),
@@ -110,7 +117,9 @@ func (w *Worker) configure(ctx context.Context) error {
 			cat /proc/sys/$setting >$copy
 			mount --bind $copy /proc/sys/$setting
 		done
-		mount --make-rshared /`))
+		mkdir %s
+		ln -s /usr/lib/cni/* %[1]s
+		mount --make-rshared /`, CNIPluginDir))
 }
 
 func (w *Worker) startJournald(ctx context.Context) (err error) {

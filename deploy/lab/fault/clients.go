@@ -36,5 +36,5 @@ func StartWalledPod(ctx context.Context, w *cluster.Worker, name string) error {
 	}
 	return w.Script(ctx, `
 		nft 'table ip wall { chain in { type filter hook prerouting priority 0; iifname cni0 ip daddr %s drop; }; }'
-		nsenter --net=$(echo /run/netns/cni-*) ip route add default via 10.78.0.1`, cluster.ServiceIP)
+		nsenter --net=$(echo /run/netns/cni-*) ip route add default via %s1`, cluster.ServiceIP, cluster.PodSubnet)
 }

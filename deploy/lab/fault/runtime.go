@@ -32,16 +32,6 @@ func FreezeContainerd(w *cluster.Worker) (lab.Undo, error) {
 	return w.Containerd.Freeze()
 }
 
-// RemoveCNIConfig takes the only network configuration away.
-func RemoveCNIConfig(ctx context.Context, w *cluster.Worker) (lab.Undo, error) {
-	path := w.Root() + "/run/cni/lab.conflist"
-	config, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	return func(context.Context) error { return host.WriteFile(path, string(config)) }, w.Script(ctx, "rm /run/cni/lab.conflist")
-}
-
 // SwitchCgroupDriver restarts containerd with the systemd driver, while the kubelet keeps cgroupfs.
 func SwitchCgroupDriver(w *cluster.Worker) (lab.Undo, error) {
 	path := w.Root() + "/run/containerd.toml"
