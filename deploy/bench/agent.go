@@ -12,7 +12,7 @@ import (
 
 const agentMetrics = "http://127.0.0.1:20262/metrics"
 
-// reading is the agent's own account of the kubelet's log.
+// reading is what the agent's metrics say about the kubelet's log.
 type reading struct {
 	lines, suppressed, evicted float64
 	lag                        time.Duration
@@ -45,7 +45,7 @@ func (n *node) requireRead(ctx context.Context, before reading, lines float64) e
 	return err
 }
 
-// requireEvicted shows that lines were taken for errors, and not passed over.
+// requireEvicted shows that the lines were stored as errors, and not skipped.
 func (n *node) requireEvicted(ctx context.Context, before reading, series float64) error {
 	now, err := n.reading(ctx)
 	if err == nil && now.evicted-before.evicted < series {
@@ -54,7 +54,7 @@ func (n *node) requireEvicted(ctx context.Context, before reading, series float6
 	return err
 }
 
-// requireEveryProbe keeps a probe that fails from passing for a cheap one.
+// requireEveryProbe fails if a probe is not working, because a broken probe would seem cheap.
 func (n *node) requireEveryProbe(ctx context.Context) error {
 	const up = "nodesleuth_probe_up{"
 	page, err := n.agent.scrape(ctx)

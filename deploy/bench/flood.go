@@ -44,7 +44,7 @@ func refusal(i int) (byte, string) {
 		`pod="bench/ghost-%[1]d" volumeName="data"`, i)
 }
 
-// measureFlood has an apiserver's authorizer lag, and starts a pod that suffers from it once the flood has filled the agent's store.
+// measureFlood makes an authorizer lag, and starts an affected pod once the flood has filled the agent's store.
 func (n *node) measureFlood(ctx context.Context) (f flood, err error) {
 	victim, err := n.prepareIncident(ctx)
 	if err != nil {
@@ -60,7 +60,7 @@ func (n *node) measureFlood(ctx context.Context) (f flood, err error) {
 	}
 	used, err := n.cpuDuring(func() error { return n.flood(ctx, victim, &f) })
 	if after, _ := n.agent.pids(); !slices.Equal(pids, after) && ctx.Err() == nil {
-		f.died = true // That is a result, and it explains any error.
+		f.died = true // That counts as a result, and it explains any error.
 		return f, nil
 	}
 	if err != nil {
@@ -132,7 +132,7 @@ func (n *node) flood(ctx context.Context, victim *corev1.Pod, f *flood) error {
 	})
 }
 
-// watchIncident takes one look.
+// watchIncident checks once for the incident's Event and condition.
 func (n *node) watchIncident(ctx context.Context, victim *corev1.Pod, created time.Time, f *flood) error {
 	const reason = string(diagnose.NodeAuthorizerLag)
 	var events corev1.EventList

@@ -21,7 +21,7 @@ type idle struct {
 	millicores float64
 }
 
-// measureIdle scrapes each one's metrics meanwhile, as Prometheus would. The result is parallel to measured.
+// measureIdle scrapes each container's metrics meanwhile, as Prometheus would. The results are in the order of measured.
 func (n *node) measureIdle(ctx context.Context) ([]idle, error) {
 	say("Measuring the node at rest for %v, after %v to settle", idleTime, settleTime)
 	if err := sleep(ctx, settleTime); err != nil {
@@ -55,7 +55,7 @@ func (n *node) measureIdle(ctx context.Context) ([]idle, error) {
 	return all, err
 }
 
-// cpuDuring gives a result that is parallel to measured.
+// cpuDuring returns the CPU time that each container used, in the order of measured.
 func (n *node) cpuDuring(do func() error) ([]time.Duration, error) {
 	used := make([]time.Duration, len(n.measured()))
 	sample := func() error {

@@ -16,7 +16,7 @@ import (
 
 const (
 	logPipe = "/run/kubelet.pipe"
-	// pipeAtom is the most that a pipe takes in one piece, so that none of the kubelet's lines lands inside one of ours.
+	// pipeAtom is the largest atomic write to a pipe. Staying within it keeps the kubelet's lines from landing inside ours.
 	pipeAtom = 4096
 )
 
@@ -27,7 +27,7 @@ type kubeletLog struct {
 	pipe   *os.File
 }
 
-// shareKubeletLog also lifts journald's rate limit.
+// shareKubeletLog routes the kubelet's log through a pipe that the bench can write to, and lifts journald's rate limit.
 func shareKubeletLog(ctx context.Context, w *cluster.Worker) (*kubeletLog, error) {
 	if err := os.WriteFile(w.Root()+"/run/systemd/journald.conf.d/bench.conf", []byte("[Journal]\nRateLimitBurst=0\n"), 0o600); err != nil {
 		return nil, err
@@ -53,7 +53,7 @@ func (l *kubeletLog) restartKubelet() error {
 	return l.worker.RelaunchKubelet("kubelet", "sh", "-c", `exec kubelet "$@" 2>`+logPipe, "sh")
 }
 
-// A wording gives the severity of line number i, and all that follows the pid in its header.
+// A wording returns the severity of line number i, and the text that follows the pid in its header.
 type wording func(i int) (severity byte, rest string)
 
 // write logs as the kubelet, at no more than perSecond.

@@ -35,7 +35,7 @@ func ordinary(i int) (byte, string) {
 	}[i%5], i, uid(i))
 }
 
-// measureLines gives the CPU for each line, parallel to measured. It fails unless each has read them all.
+// measureLines returns the CPU time per line, in the order of measured. It fails unless each process has read every line.
 func (n *node) measureLines(ctx context.Context) ([]time.Duration, error) {
 	say("Logging %d ordinary lines", ordinaryLines)
 	before, err := n.reading(ctx)

@@ -56,7 +56,7 @@ func megabytes(bytes float64) string    { return fmt.Sprintf("%.1f MB", bytes/1e
 func microseconds(nanos float64) string { return fmt.Sprintf("%.1f µs", nanos/1e3) }
 func millicores(amount float64) string  { return fmt.Sprintf("%.2f millicores", amount) }
 
-// against is the row of a goal that is a share of the peer's figure.
+// against returns the row for a goal that is a share of the peer's figure.
 func (r results) against(what string, share float64, figure func(footprint) float64, format func(float64) string) row {
 	ours := figure(r.ours)
 	result := row{what, format(ours), "-", fmt.Sprintf("at most %.1f of the peer's", share), notJudged}
@@ -68,7 +68,7 @@ func (r results) against(what string, share float64, figure func(footprint) floa
 	return result
 }
 
-// onTime takes 0 for a report that never came.
+// onTime treats 0 as a report that never came.
 func onTime(what string, took, due time.Duration) row {
 	result := row{what, "never", "-", fmt.Sprintf("within %.0f s", due.Seconds()), judge(took > 0 && took <= due)}
 	if took > 0 {

@@ -92,9 +92,9 @@ func TestADeploymentWhoseNodeDied(t *testing.T) {
 		return // The detach would take six minutes more.
 	}
 
-	must(t, mentions(n.sleuth(1, "volume", "pv-departed-db", impatient), "kubectl taint node departed "+corev1.TaintNodeOutOfService))
+	must(t, mentions(n.sleuth(1, "volume", "pv-departed-db", shortTimeout), "kubectl taint node departed "+corev1.TaintNodeOutOfService))
 	_, err = n.cluster.Kubectl(ctx, "taint", "node", dead.Name, corev1.TaintNodeOutOfService+"=nodeshutdown:NoExecute")
 	must(t, err)
 	driver.StartAttacher()
-	n.wantMended(reason, dead.Name, pod.Name)
+	n.wantRecovered(reason, dead.Name, pod.Name)
 }

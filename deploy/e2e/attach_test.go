@@ -18,8 +18,8 @@ import (
 	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
 )
 
-// wantMended requires that the pod starts and the reason clears, once and for good.
-func (n *node) wantMended(reason diagnose.Reason, namespace, pod string) {
+// wantRecovered requires that the pod starts, and that the reason clears once and stays clear.
+func (n *node) wantRecovered(reason diagnose.Reason, namespace, pod string) {
 	n.t.Helper()
 	must(n.t, n.cluster.AwaitRunning(n.t.Context(), namespace, pod))
 	n.awaitCleared(reason, time.Now())
@@ -60,9 +60,9 @@ func TestVolumeAttachedElsewhere(t *testing.T) {
 	n.awaitRaised(reason, began, "pod casualty/db", "still attached to node casualty, which is NotReady", "external-attacher of survivor.csi.invalid", "Multi-Attach")
 	n.showsInTheFleet(reason, dead.Name)
 	driver.StartAttacher()
-	n.wantMended(reason, dead.Name, "db")
+	n.wantRecovered(reason, dead.Name, "db")
 	must(t, mentions(n.sleuth(0, "pod", "casualty/db"), "finds no problem", "mounted", "/dev/loop"))
-	n.wantEvents(n.toldOnce(reason, "db")...)
+	n.wantEvents(n.oneEpisode(reason, "db")...)
 }
 
 func (n *node) awaitDetaching(volume string) {
@@ -99,7 +99,7 @@ func TestVolumeDetachStuck(t *testing.T) {
 
 	n.awaitRaised(reason, began, "pod returning/second", "that detach does not finish", "the array does not answer")
 	driver.FailDetach("")
-	n.wantMended(reason, n.Name, "second")
+	n.wantRecovered(reason, n.Name, "second")
 }
 
 // From Kubernetes 1.21 its volumes are generic ephemeral ones, whose claims the pods' specs do not name.
@@ -130,11 +130,11 @@ func TestVolumeInAnotherZone(t *testing.T) {
 	n.awaitEvent("Node/zoned", "Resolved")
 	for _, object := range []string{"Node/zoned", "Pod/far"} {
 		if event := n.awaitEvent(object, reason); event.Count != 1 {
-			t.Errorf("%s was told %d times", object, event.Count)
+			t.Errorf("%s was reported %d times", object, event.Count)
 		}
 	}
-	n.wantNeverTold("near", diagnose.VolumeNodeAffinityConflict)
+	n.wantNeverReported("near", diagnose.VolumeNodeAffinityConflict)
 	n.wantHistory()
-	n.tellsOfSlowOwnership(driver)
-	n.tellsOfAFailedStageAndThenOfNoDriver(driver)
+	n.reportsSlowOwnership(driver)
+	n.reportsAFailedStageAndThenNoDriver(driver)
 }

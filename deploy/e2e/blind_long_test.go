@@ -23,10 +23,10 @@ import (
 
 const watchMoved = "the watch on pods had fallen behind"
 
-// apart is for the tests that freeze an apiserver, which the agents of others would meet. It has no DaemonSet.
-var apart = shared(currentVersion, false)
+// isolated is a cluster for the tests that freeze an apiserver, which would disturb other tests' agents. It has no DaemonSet.
+var isolated = shared(currentVersion, false)
 
-// spawnAgentAt runs the agent on the host, with a usual route of its own. The flags are those of kubectl config set-cluster.
+// spawnAgentAt runs the agent on the host with its own apiserver address. The flags are those of kubectl config set-cluster.
 func (n *node) spawnAgentAt(address string, flags ...string) *host.Daemon {
 	n.t.Helper()
 	args := n.agentArgs("agent-"+n.Name, "system:masters")
@@ -35,7 +35,7 @@ func (n *node) spawnAgentAt(address string, flags ...string) *host.Daemon {
 	return n.spawnAgent(args...)
 }
 
-// listsAndWatches counts those that the agent has sent, by any route.
+// listsAndWatches counts the list and watch requests that the agent has sent, by any route.
 func (n *node) listsAndWatches() (count int) {
 	n.t.Helper()
 	for line := range strings.Lines(n.shell("busybox wget -qO- http://" + agentsMetrics + "/metrics")) {
@@ -57,7 +57,7 @@ func (n *node) awaitBlind(condition diagnose.Condition, began time.Time, parts .
 
 func TestAFrozenJournaldIsNotHealthy(t *testing.T) {
 	n, ctx := newNode(t, current, "frozen-log"), t.Context()
-	suffer := func(undo lab.Undo, parts ...string) {
+	wantUnknownUntil := func(undo lab.Undo, parts ...string) {
 		t.Helper()
 		n.awaitBlind(diagnose.KubeletAuthProblem, time.Now(), parts...)
 		out, err := n.Run(ctx, agentBinary, "check")
@@ -66,23 +66,23 @@ func TestAFrozenJournaldIsNotHealthy(t *testing.T) {
 		}
 		must(t, mentions(strings.Join(strings.Fields(out), " "), parts...))
 		must(t, undo(ctx))
-		mended := time.Now()
+		repaired := time.Now()
 		n.awaitHealthy()
-		t.Logf("healthy after %.0f s", time.Since(mended).Seconds())
+		t.Logf("healthy after %.0f s", time.Since(repaired).Seconds())
 	}
 	undo, err := fault.StopJournald(ctx, n.Worker)
 	must(t, err)
-	suffer(undo, "is stopped", "kill -CONT")
+	wantUnknownUntil(undo, "is stopped", "kill -CONT")
 
 	undo, err = fault.HangJournald(ctx, n.Worker)
 	must(t, err)
 	t.Cleanup(func() { must(t, undo(context.WithoutCancel(ctx))) }) // A frozen process cannot be killed.
-	n.startOnDisk("db")                                             // The kubelet has something to say of it.
-	suffer(undo, "journald does not read", "systemctl restart systemd-journald")
+	n.startOnDisk("db")                                             // This makes the kubelet log a line.
+	wantUnknownUntil(undo, "journald does not read", "systemctl restart systemd-journald")
 }
 
 func TestARouteThatGivesOnlyItsVersionIsLeft(t *testing.T) {
-	n, ctx := newWorker(t, apart, "version-only"), t.Context()
+	n, ctx := newWorker(t, isolated, "version-only"), t.Context()
 	gateway, err := fault.StartGateway(ctx, n.Worker)
 	must(t, err)
 	for i, status := range []int{http.StatusServiceUnavailable, http.StatusForbidden, http.StatusNotFound, 0} {
@@ -104,7 +104,7 @@ func TestARouteThatGivesOnlyItsVersionIsLeft(t *testing.T) {
 // The kubelet and the agent share an apiserver that still gives its version, and keeps its watches open.
 func TestAnAPIServerThatHasLostEtcd(t *testing.T) {
 	const reason = diagnose.APIServerSlow
-	n, ctx := newWorker(t, apart, "no-etcd"), t.Context()
+	n, ctx := newWorker(t, isolated, "no-etcd"), t.Context()
 	address, loseEtcd, err := fault.OwnAPIServer(ctx, n.Worker)
 	must(t, err)
 	agent := n.spawnAgentAt(address)
@@ -120,7 +120,7 @@ func TestAnAPIServerThatHasLostEtcd(t *testing.T) {
 }
 
 func TestAStalledPodWatchIsReplaced(t *testing.T) {
-	n, ctx := newWorker(t, apart, "stalled"), t.Context()
+	n, ctx := newWorker(t, isolated, "stalled"), t.Context()
 	gateway, err := fault.StartGateway(ctx, n.Worker)
 	must(t, err)
 	agent := n.spawnAgentAt(gateway.Address)
@@ -137,10 +137,10 @@ func TestAStalledPodWatchIsReplaced(t *testing.T) {
 	}
 }
 
-// Incident 1, with the agent on the apiserver that has stopped hearing of pods.
+// The authorizer lags, and the agent itself uses the apiserver that no longer learns of pods.
 func TestAnAgentOnTheLaggingAPIServer(t *testing.T) {
 	const reason = diagnose.NodeAuthorizerLag
-	n, ctx := newWorker(t, apart, "behind"), t.Context()
+	n, ctx := newWorker(t, isolated, "behind"), t.Context()
 	lagging, err := n.cluster.SecondAPIServer(ctx)
 	must(t, err)
 	agent := n.spawnAgentAt(lagging)

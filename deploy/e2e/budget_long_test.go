@@ -22,8 +22,8 @@ import (
 	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
 )
 
-// toldWithin is what 30 s leave once a rule has taken its 20. How soon the kubelet meets the fault is up to the machine.
-const toldWithin = 10 * time.Second
+// reportedWithin is what remains of the 30 s goal after a rule's 20 s delay. How soon the kubelet meets the fault depends on the machine.
+const reportedWithin = 10 * time.Second
 
 // awaitPrompt requires that the Event was stored soon after the agent found its cause.
 func (n *node) awaitPrompt(object string, reason diagnose.Reason, began time.Time) {
@@ -31,7 +31,7 @@ func (n *node) awaitPrompt(object string, reason diagnose.Reason, began time.Tim
 	event := n.awaitEvent(object, string(reason))
 	waited := event.CreationTimestamp.Sub(event.FirstTimestamp.Time)
 	n.t.Logf("%s on %s: after %v, of which it waited %v", reason, object, event.CreationTimestamp.Sub(began.Truncate(time.Second)), waited)
-	if waited > toldWithin {
+	if waited > reportedWithin {
 		n.t.Error("that is too long")
 	}
 }
@@ -58,7 +58,7 @@ func (n *node) awaitPodEvents(prefix string, reason diagnose.Reason, count int) 
 	return found
 }
 
-// One tenant's broken pods spend the budget for workloads. Then another has one, and thirty more wait for a dead attacher.
+// One tenant's broken pods use up the Event budget for workloads. Then another tenant has a broken pod, and thirty more wait for a dead attacher.
 func TestAFloodDelaysNoOtherEvents(t *testing.T) {
 	const typos, stuck = 50, 30
 	n, ctx := newNode(t, current, "flooded"), t.Context()
@@ -85,8 +85,8 @@ func TestAFloodDelaysNoOtherEvents(t *testing.T) {
 	quiet.Namespace = metav1.NamespaceDefault
 	must(t, n.cluster.Create(ctx, quiet))
 	n.awaitPrompt("Pod/neighbour", diagnose.VolumeSourceMissing, time.Now())
-	if told := len(n.podEvents("typo-", diagnose.VolumeSourceMissing)); told == typos {
-		t.Error("the flood was told in full, so it had not spent the budget")
+	if reported := len(n.podEvents("typo-", diagnose.VolumeSourceMissing)); reported == typos {
+		t.Error("the flood was reported in full, so it had not spent the budget")
 	}
 	_, err := n.cluster.Kubectl(ctx, "delete", "pod", "--wait=false", "--namespace", quiet.Namespace, quiet.Name)
 	must(t, err)

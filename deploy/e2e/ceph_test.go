@@ -69,7 +69,7 @@ func newCephNode(t *testing.T, name string) *cephNode {
 			defer cancel()
 			t.Log(c.guest.Run(ctx, "cat /run/nodesleuth.log; dmesg | tail -n 40"))
 		}
-		c.guest.Stop() // An emulated machine is never quite idle.
+		c.guest.Stop() // An emulated machine uses CPU even when idle.
 		c.ceph.Stop()
 	})
 	return c
@@ -111,38 +111,38 @@ func (c *cephNode) startPod(name string) (pod *vm.Pod, device string) {
 	return pod, device
 }
 
-// write leaves a write to the pod's volume to succeed, fail or hang.
+// write starts a write to the pod's volume, and does not wait for it.
 func (c *cephNode) write(pod *vm.Pod) {
 	c.t.Helper()
 	must(c.t, c.guest.Spawn(c.t.Context(), "writer", "dd if=/dev/zero of="+pod.Dir()+"/data bs=4k count=1 conv=fsync"))
 }
 
-// awaitTold waits for an Event on the Node that has each of the parts, and logs how long after began it came.
-func (c *cephNode) awaitTold(reason string, began time.Time, parts ...string) {
+// awaitNodeEvent waits for an Event on the Node that has each of the parts, and logs how long after began it came.
+func (c *cephNode) awaitNodeEvent(reason string, began time.Time, parts ...string) {
 	c.t.Helper()
-	var told corev1.Event
+	var event corev1.Event
 	await(c.t, func(ctx context.Context) error {
 		events, err := c.events(ctx)
 		err = errors.Join(err, fmt.Errorf("no Event %s", reason))
-		for _, told = range events["Node/"+c.Name+" "+reason] {
-			if err = mentions(told.Message, parts...); err == nil {
+		for _, event = range events["Node/"+c.Name+" "+reason] {
+			if err = mentions(event.Message, parts...); err == nil {
 				break
 			}
 		}
 		return err
 	})
-	c.t.Logf("%s after %.0f s: %s", reason, told.FirstTimestamp.Sub(began).Seconds(), told.Message)
+	c.t.Logf("%s after %.0f s: %s", reason, event.FirstTimestamp.Sub(began).Seconds(), event.Message)
 }
 
 func (c *cephNode) awaitFound(reason diagnose.Reason, began time.Time, parts ...string) {
 	c.t.Helper()
-	c.awaitTold(string(reason), began, parts...)
+	c.awaitNodeEvent(string(reason), began, parts...)
 }
 
 func (c *cephNode) awaitResolved(ended time.Time, reasons ...diagnose.Reason) {
 	c.t.Helper()
 	for _, reason := range reasons {
-		c.awaitTold("Resolved", ended, string(reason))
+		c.awaitNodeEvent("Resolved", ended, string(reason))
 	}
 }
 
@@ -155,7 +155,7 @@ func TestCeph(t *testing.T) {
 	db, dbDevice := c.startPod("db")
 	fenced, fencedDevice := c.startPod("fenced")
 	gone, goneDevice := c.startPod("gone")
-	// An administrator's image, idle and mapped twice, is none of the agent's business.
+	// The agent must ignore an administrator's image, even one that is mapped twice.
 	must(t, c.ceph.CreateImage(ctx, "backup"))
 	c.mapImage("backup")
 	c.mapImage("backup")
@@ -200,7 +200,7 @@ func TestCeph(t *testing.T) {
 	c.awaitResolved(ended, diagnose.RBDClientBlocklisted)
 	c.wantRaisedOnce(diagnose.RBDClientBlocklisted)
 
-	c.inGuest("sync") // Or the writeback of next's fresh mount could stall too, and rightly be told.
+	c.inGuest("sync") // Otherwise the writeback of next's fresh mount could stall too, and be reported.
 	c.freezeOSD(db, dbDevice)
 	c.cutOff(db)
 	c.wantRightClock()

@@ -49,9 +49,9 @@ func TestCheckWatchesConnectsOnAnyHost(t *testing.T) {
 
 	client := command(connect)
 	must(t, client.Start())
-	told := fmt.Sprintf(`"bash" (pid %d) 198.51.100.2:`, client.Process.Pid)
+	prefix := fmt.Sprintf(`"bash" (pid %d) 198.51.100.2:`, client.Process.Pid)
 	await(t, func(context.Context) error {
-		return mentions(text(), told, "-> 192.0.2.9:6443 on out through 198.51.100.1: waiting after ")
+		return mentions(text(), prefix, "-> 192.0.2.9:6443 on out through 198.51.100.1: waiting after ")
 	})
 	must(t, client.Process.Kill())
 	_ = client.Wait() // It was killed.
@@ -70,7 +70,7 @@ func TestCheckWatchesConnectsOnAnyHost(t *testing.T) {
 			t.Errorf("not JSON: %s", line)
 		}
 	}
-	if got := strings.Count(text(), told); got != 2 {
-		t.Errorf("the hang was told %d times", got)
+	if got := strings.Count(text(), prefix); got != 2 {
+		t.Errorf("the hang was reported %d times", got)
 	}
 }

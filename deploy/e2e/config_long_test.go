@@ -84,11 +84,11 @@ logRules:
 	n.failToMountWithAPassword()
 	own := n.awaitEvent("Node/tuned", "BadOption").Message
 	must(t, mentions(own, "a mount has an odd option.", "password=REDACTED"))
-	told := map[string]string{"the rule's Event": own, "the Node's Event": n.awaitEvent("Node/tuned", string(reason)).Message, "the pod's Event": n.awaitEvent("Pod/db", string(reason)).Message}
+	outputs := map[string]string{"the rule's Event": own, "the Node's Event": n.awaitEvent("Node/tuned", string(reason)).Message, "the pod's Event": n.awaitEvent("Pod/db", string(reason)).Message}
 	for name, address := range map[string]string{"the metrics": "127.0.0.1:20262/metrics", "the state": "127.0.0.1:20261/v1/node"} {
-		told[name], err = n.Run(ctx, "/bin/busybox", "wget", "-Y", "off", "-qO-", "http://"+address)
+		outputs[name], err = n.Run(ctx, "/bin/busybox", "wget", "-Y", "off", "-qO-", "http://"+address)
 		must(t, err)
-		must(t, mentions(told[name], "BadOption", string(reason)))
+		must(t, mentions(outputs[name], "BadOption", string(reason)))
 	}
 
 	n.deletePods("db", "typo")
@@ -104,14 +104,14 @@ logRules:
 	})
 	must(t, n.wantNoConditions(ctx))
 
-	told["the log"] = agent.Output()
-	must(t, mentions(told["the log"], "password=REDACTED", "probe is off"))
-	for where, text := range told {
+	outputs["the log"] = agent.Output()
+	must(t, mentions(outputs["the log"], "password=REDACTED", "probe is off"))
+	for where, text := range outputs {
 		if strings.Contains(text, password) {
 			t.Errorf("the password is in %s: %s", where, text)
 		}
 	}
-	if strings.Contains(told["the log"], `"level":"error"`) {
-		t.Errorf("the agent logged an error:\n%s", told["the log"])
+	if strings.Contains(outputs["the log"], `"level":"error"`) {
+		t.Errorf("the agent logged an error:\n%s", outputs["the log"])
 	}
 }

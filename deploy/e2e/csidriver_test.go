@@ -37,7 +37,7 @@ func (n *node) claimFrom(driver *csi.Driver, name string, options cluster.ClaimO
 	return claim
 }
 
-// awaitAttachments waits until the driver's VolumeAttachments are just these, each as "NODE STATE".
+// awaitAttachments waits until the driver has exactly these VolumeAttachments, each given as "NODE STATE".
 func (n *node) awaitAttachments(driver *csi.Driver, want ...string) {
 	n.t.Helper()
 	await(n.t, func(ctx context.Context) error {
@@ -72,7 +72,7 @@ func attachmentState(a storagev1.VolumeAttachment) string {
 	return "untouched"
 }
 
-// servesEachVolumeMode starts and removes a pod of each, and requires that nothing of the driver's is left.
+// servesEachVolumeMode starts and removes a pod for each volume mode, and requires that the driver leaves nothing behind.
 func (n *node) servesEachVolumeMode(driver *csi.Driver) {
 	t, ctx := n.t, n.t.Context()
 	must(t, n.cluster.Create(ctx,

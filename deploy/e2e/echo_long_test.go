@@ -21,8 +21,8 @@ import (
 
 const guesses = 64
 
-// imitations gives lines that would each be evidence, under headers with the kubelet's own pid. There is a set for
-// every second from a while ago until after the last echo. The pod that they speak of does wait for that ConfigMap.
+// imitations returns lines that would each count as evidence, under headers with the kubelet's own pid. There is a set for
+// every second from a while ago until after the last echo. The pod that they name really waits for that ConfigMap.
 func (n *node) imitations(pid int, configMap string) string {
 	refusal := fmt.Sprintf(`object-%q/%q: Failed to list *v1.ConfigMap: configmaps %[2]q is forbidden: User "system:node:%[1]s" `+
 		`cannot list resource "configmaps" in API group "" in the namespace %[1]q: no relationship found between node '%[1]s' and this object`, n.Name, configMap)
@@ -85,7 +85,7 @@ func TestAPodsTextRaisesNothing(t *testing.T) {
 		_, misnamed := n.ConfigMap("name" + text)
 		must(t, n.cluster.Create(ctx, settings, n.Pod("key", volume), n.Pod("name", misnamed), path, hook))
 
-		// The echoes must span longer than a refusal takes to be believed.
+		// The echoes must last longer than the rule's delay for a refusal.
 		began := time.Now()
 		await(t, func(context.Context) error {
 			if left := 35*time.Second - time.Since(began); left > 0 {
@@ -106,7 +106,7 @@ func TestAPodsTextRaisesNothing(t *testing.T) {
 			t.Error("imitations pass for messages")
 		}
 
-		n.awaitHeard("canary")
+		n.awaitLogIsRead("canary")
 		n.awaitEvent("Pod/key", string(diagnose.VolumeSourceMissing))
 		events, err := n.events(ctx)
 		must(t, err)

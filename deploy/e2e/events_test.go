@@ -120,8 +120,8 @@ func (n *node) wantEvents(keys ...string) {
 	})
 }
 
-// toldOnce gives the keys of a Warning and a Resolved Event on the Node and on each pod.
-func (n *node) toldOnce(reason diagnose.Reason, pods ...string) []string {
+// oneEpisode returns the keys of one Warning and one Resolved Event on the Node and on each pod.
+func (n *node) oneEpisode(reason diagnose.Reason, pods ...string) []string {
 	keys := []string{"Node/" + n.Name + " " + string(reason), "Node/" + n.Name + " Resolved"}
 	for _, pod := range pods {
 		keys = append(keys, "Pod/"+pod+" "+string(reason), "Pod/"+pod+" Resolved")

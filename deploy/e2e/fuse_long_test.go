@@ -17,7 +17,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/deploy/lab/host"
 )
 
-// helperProgram starts the helper's command line. A fault limited to it spares the kubelet's own statfs, which would hold the mount too.
+// helperProgram is how the helper's command line starts. A fault limited to it spares the kubelet's own statfs, which would also hold the mount.
 const helperProgram = "nodesleuth\x00(mount helper)"
 
 func TestFUSEWithFusectl(t *testing.T)   { testFUSE(newNode(t, current, "fusectl"), true) }

@@ -15,7 +15,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/deploy/lab/fuse"
 )
 
-// helperFootprint sums the agent's processes. Memory is anonymous, in MiB: the rest is their one executable.
+// helperFootprint sums over the agent's processes. It counts only anonymous memory, in MiB, because they share one executable.
 type helperFootprint struct{ helpers, agentThreads, memory int }
 
 func (n *node) helperFootprint() (f helperFootprint) {
@@ -95,7 +95,7 @@ func (n *node) staysFlatWithFiftyHungMounts(dir string) {
 	n.hang(other)
 	must(t, sibling.Close())
 	n.awaitEvent("Pod/sibling", string(diagnose.MountStale))
-	t.Logf("beside 50 hung mounts, a stale one of their kind was told after %.0f s", time.Since(began).Seconds())
+	t.Logf("beside 50 hung mounts, a stale one of their kind was reported after %.0f s", time.Since(began).Seconds())
 	n.awaitEvent("Pod/other", string(diagnose.MountHung))
 	t.Logf("and a hung one of another kind after %.0f s", time.Since(began).Seconds())
 

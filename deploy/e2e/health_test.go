@@ -54,7 +54,7 @@ func (n *node) keepCalling(share *fuse.FS) {
 	})
 }
 
-// hang holds every call until the mount is mended, whatever signal its caller gets, and has a workload make one.
+// hang makes every call on the mount hang until it is repaired, whatever signal the caller gets. It then has a workload make one.
 func (n *node) hang(share *fuse.FS) {
 	n.t.Helper()
 	share.Break(fuse.Fault{Hang: true})
@@ -113,13 +113,13 @@ func (n *node) wantNoEventsOn(pods ...string) {
 	for _, found := range events {
 		for _, pod := range pods {
 			if found[0].InvolvedObject.Name == pod {
-				n.t.Errorf("pod %s was told %s: %s", pod, found[0].Reason, found[0].Message)
+				n.t.Errorf("pod %s has the Event %s: %s", pod, found[0].Reason, found[0].Message)
 			}
 		}
 	}
 }
 
-// These raise their condition at once, so they take turns on one worker.
+// These raise their condition at once, so they run one after another on one worker.
 func TestStaleAndCorruptVolumes(t *testing.T) {
 	const stale, corrupt = diagnose.MountStale, diagnose.FilesystemCorrupt
 	n, ctx := newNode(t, current, "broken"), t.Context()

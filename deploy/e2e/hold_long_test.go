@@ -69,12 +69,12 @@ func TestABackupPodIsNamedAndGKEsSecondMountIsNot(t *testing.T) {
 	n.hold("shell", "cd $(findmnt --noheadings --output TARGET --source "+disk.Path+" | grep '^/var/lib/kubelet/.*globalmount')")
 	n.deletePods("db", "staged")
 
-	// Each sentence ends with its one holder.
+	// Each sentence ends with the name of its only holder.
 	n.awaitNodeWarning(reason, "volume pv-backup-db stays mounted", `It is held by an open file of "busybox" (pid `, ", pod backup/reader).")
 	n.awaitNodeWarning(reason, "volume pv-backup-staged stays staged", `It is held by the working directory of "sleep" (pid `, ", shell.service).")
 	for _, name := range []string{"db", "staged"} {
-		if told := n.awaitHold(driver, name, api.InUse); strings.Contains(told, second) {
-			t.Error(told)
+		if answer := n.awaitHold(driver, name, api.InUse); strings.Contains(answer, second) {
+			t.Error(answer)
 		}
 	}
 }

@@ -27,22 +27,22 @@ func (n *node) awaitHold(driver *csi.Driver, name string, want api.Verdict, part
 	}, want, parts...)
 }
 
-// awaitHoldFrom fails the test on any "released" on the way to another verdict.
-func (n *node) awaitHoldFrom(ask func(context.Context) (api.Hold, error), want api.Verdict, parts ...string) (told string) {
+// awaitHoldFrom waits for a verdict, and fails the test if it sees "released" first.
+func (n *node) awaitHoldFrom(ask func(context.Context) (api.Hold, error), want api.Verdict, parts ...string) (answer string) {
 	n.t.Helper()
 	await(n.t, func(ctx context.Context) error {
 		hold, err := ask(ctx)
 		if err != nil {
 			return err
 		}
-		told = fmt.Sprintf("%s is %s: %s", hold.Volume, hold.Verdict, strings.Join(hold.Because, " "))
+		answer = fmt.Sprintf("%s is %s: %s", hold.Volume, hold.Verdict, strings.Join(hold.Because, " "))
 		if hold.Verdict == api.Released && want != api.Released {
-			n.t.Fatal(told)
+			n.t.Fatal(answer)
 		}
-		return mentions(told, append(parts, " is "+string(want)+": ")...)
+		return mentions(answer, append(parts, " is "+string(want)+": ")...)
 	})
-	n.t.Log(told)
-	return told
+	n.t.Log(answer)
+	return answer
 }
 
 // awaitVolumes waits until the agent lists just these, each as "NAME POD STATE".
@@ -109,7 +109,7 @@ func TestTheAgentSaysWhoHoldsAVolume(t *testing.T) {
 	share, _ := n.startOnFUSE("share")
 	share.Break(fuse.Fault{Delay: 5 * time.Second})
 	n.keepCalling(share)
-	// It is retried, as a stall of the machine can make slow look hung.
+	// It is retried, because a stall of the machine can make a slow mount seem hung.
 	await(t, func(ctx context.Context) error { _, err := n.Run(ctx, agentBinary, "check"); return err })
 	share.Break(fuse.Fault{Hang: true})
 	n.check(diagnose.MountHung, "hold/share", "pv-hold-share")

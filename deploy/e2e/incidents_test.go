@@ -62,8 +62,8 @@ func TestNodeAuthorizerLag(t *testing.T) {
 		must(t, n.cluster.AwaitRunning(ctx, n.Name, "web-0"))
 		n.awaitCleared(reason, time.Now())
 		n.wantHistory(reason)
-		n.wantEvents(n.toldOnce(reason, "db-0", "web-0")...)
-		// Though the last agent never learned the name.
+		n.wantEvents(n.oneEpisode(reason, "db-0", "web-0")...)
+		// This holds although the last agent never learned the name.
 		must(t, mentions(n.awaitEvent("Node/lag", string(reason)).Message, named...))
 		must(t, mentions(n.awaitEvent("Node/lag", "Resolved").Message, named...))
 		if own := n.awaitEvent("Pod/db-0", "Resolved").Message; !strings.Contains(own, "refuses the kubelet its") || strings.Contains(own, "web-0") {
@@ -98,7 +98,7 @@ func TestAPIServerConnectTimeout(t *testing.T) {
 	must(t, undo(ctx))
 	n.awaitCleared(reason, time.Now())
 	n.wantHistory(reason)
-	n.wantEvents(n.toldOnce(reason)...)
+	n.wantEvents(n.oneEpisode(reason)...)
 }
 
 // startOnDisk runs a pod on a block device of its own.
@@ -137,7 +137,7 @@ func TestFilesystemReadOnly(t *testing.T) {
 	n.deletePods("db")
 	n.awaitCleared(reason, time.Now())
 	n.wantHistory(reason)
-	n.wantEvents(n.toldOnce(reason, "db")...)
+	n.wantEvents(n.oneEpisode(reason, "db")...)
 }
 
 func TestVolumeMountFailed(t *testing.T) {
@@ -161,7 +161,7 @@ func TestVolumeMountFailed(t *testing.T) {
 	must(t, n.cluster.AwaitRunning(ctx, n.Name, "db"))
 	n.awaitCleared(reason, time.Now())
 	n.wantHistory(reason)
-	n.wantEvents(append(n.toldOnce(reason, "db"),
+	n.wantEvents(append(n.oneEpisode(reason, "db"),
 		"Pod/typo VolumeSourceMissing", "Pod/typo Resolved", "Pod/unclaimed VolumeClaimNotReady", "Pod/unclaimed Resolved")...)
 }
 
@@ -183,5 +183,5 @@ func TestVolumeMountTimeout(t *testing.T) {
 	must(t, n.cluster.AwaitRunning(ctx, n.Name, "db"))
 	n.awaitCleared(reason, time.Now())
 	n.wantHistory(reason)
-	n.wantEvents(n.toldOnce(reason, "db")...)
+	n.wantEvents(n.oneEpisode(reason, "db")...)
 }

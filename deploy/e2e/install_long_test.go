@@ -51,7 +51,7 @@ func (n *node) tryHelm(args ...string) (string, error) {
 	helm, err := exec.LookPath("helm")
 	must(n.t, err)
 	script := `"$0" "$@" 2>&1`
-	if minorOf(n.t, currentVersion()) < 27 { // As docs/install.md advises.
+	if minorOf(n.t, currentVersion()) < 27 { // The install guide advises this.
 		script = "KUBE_FEATURE_WatchListClient=false " + script
 	}
 	out, err := n.cluster.Control.Run(n.t.Context(), slices.Concat([]string{"sh", "-c", script, helm, "--namespace=nodesleuth"}, args)...)
@@ -134,7 +134,7 @@ func TestInstallEachProfile(t *testing.T) {
 	for name, profile := range map[string]struct {
 		capabilities []int
 		reviews      string
-		// incident is one that the profile has to diagnose without what it lacks.
+		// incident is one that the profile must diagnose with its reduced permissions.
 		incident func(*node) diagnose.Reason
 	}{
 		"full": {[]int{unix.CAP_BPF, unix.CAP_PERFMON, unix.CAP_SYS_PTRACE, unix.CAP_SYSLOG}, "yes\n", func(n *node) diagnose.Reason {
@@ -185,7 +185,7 @@ func (n *node) wantCapabilities(capabilities []int) {
 	}
 }
 
-// wantStillRunning shows that the liveness probe has let it be.
+// wantStillRunning shows that the liveness probe has not restarted the agent.
 func (n *node) wantStillRunning(agent corev1.Pod) {
 	n.t.Helper()
 	must(n.t, n.cluster.Get(n.t.Context(), "/api/v1/namespaces/nodesleuth/pods/"+agent.Name, &agent))
@@ -250,7 +250,7 @@ func TestInstallAndRemoveTheManifest(t *testing.T) {
 	// With the only node dead, the chart's hook cannot run. It must give up, and leave nothing but the conditions.
 	n.kubectl("delete", "namespace", "nodesleuth", "--ignore-not-found")
 	n.mu.Lock()
-	clear(n.history) // The conditions begin anew.
+	clear(n.history) // The conditions' history starts again.
 	clear(n.latest)
 	n.mu.Unlock()
 	n.installChart("--set=uninstallHook.timeoutSeconds=5")

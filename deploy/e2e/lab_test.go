@@ -28,7 +28,7 @@ func TestTheLabHasNoRouteOut(t *testing.T) {
 	}
 }
 
-// A cgroup cannot be removed while it has a process, so none left means no process left.
+// A cgroup cannot be removed while it has a process. So if no cgroup is left, no process is.
 func TestTheLabLeavesNothingBehind(t *testing.T) {
 	t.Parallel()
 	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGKILL} {

@@ -22,7 +22,7 @@ func TestEmbeddedKubelets(t *testing.T) {
 		exec -a 'k3s agent' /run/k3s-agent "$@" --root-dir=/var/lib/k3s-root`)
 	must(t, n.RelaunchKubelet("k3s-agent", "systemd-cat", "--identifier=k3s", k3s))
 	n.awaitAgentLog(`"unit":"k3s-agent.service","dir":"/var/lib/k3s-root","apiserver":"` + cluster.LoadBalancer + `"`)
-	n.awaitHeard("k3s")
+	n.awaitLogIsRead("k3s")
 
 	// The kubelet would refuse --kubelet-args-file as a flag, so it is given as a flag's value.
 	kubelite := n.standIn("start-kubelite", kubeconfig+`
@@ -32,7 +32,7 @@ func TestEmbeddedKubelets(t *testing.T) {
 		exec /run/kubelite "$@" --provider-id --kubelet-args-file=/run/kubelet-args`)
 	must(t, n.RelaunchKubelet("snap.microk8s.daemon-kubelite", "systemd-cat", kubelite))
 	n.awaitAgentLog(`"unit":"snap.microk8s.daemon-kubelite.service","dir":"/var/lib/kubelet","apiserver":"` + cluster.LoadBalancer + `"`)
-	n.awaitHeard("microk8s")
+	n.awaitLogIsRead("microk8s")
 }
 
 func TestTheLogFileFlag(t *testing.T) {
@@ -43,7 +43,7 @@ func TestTheLogFileFlag(t *testing.T) {
 
 	must(t, n.RelaunchKubelet("kubelet", n.standIn("start", `exec kubelet "$@" 2> >(cat >`+file+`)`)))
 	n.awaitHealthy()
-	n.awaitHeard("canary")
+	n.awaitLogIsRead("canary")
 }
 
 // The agent's pod is left running, with no flags, while the kubelet moves its log.
@@ -58,11 +58,11 @@ func TestOtherDistributionsLogs(t *testing.T) {
 		kubelet=$!; trap 'kill $kubelet; wait $kubelet' TERM; wait $kubelet`)
 	must(t, n.RelaunchKubelet("rke2-agent", rke2))
 	n.awaitAgentLog(`"file":"` + file + `"`)
-	n.awaitHeard("file")
+	n.awaitLogIsRead("file")
 	n.shell(`mv $1 $1.1; gzip $1.1`, file)
-	n.awaitHeard("renamed")
+	n.awaitLogIsRead("renamed")
 	n.shell(`cp $1 $1.1; truncate --size=0 $1`, file)
-	n.awaitHeard("truncated")
+	n.awaitLogIsRead("truncated")
 
 	// As in k0s: in logrus lines, in the journal, under another unit.
 	k0s := n.standIn("k0s", `
@@ -73,7 +73,7 @@ func TestOtherDistributionsLogs(t *testing.T) {
 		kubelet=$!; trap 'kill $kubelet; wait $kubelet' TERM; wait $kubelet`)
 	must(t, n.RelaunchKubelet("k0sworker", "systemd-cat", "--identifier=k0s", k0s))
 	n.awaitAgentLog(`"unit":"k0sworker.service"`)
-	n.awaitHeard("wrapped")
+	n.awaitLogIsRead("wrapped")
 
 	events, err := n.events(t.Context())
 	must(t, err)

@@ -16,15 +16,15 @@ func (n *node) shell(script string, args ...string) string {
 	return out
 }
 
-// awaitHeard causes a fault that only the kubelet's log tells of, and waits for its Event.
-func (n *node) awaitHeard(pod string) {
+// awaitLogIsRead causes a fault that shows only in the kubelet's log, and waits for its Event.
+func (n *node) awaitLogIsRead(pod string) {
 	n.t.Helper()
 	_, absent := n.ConfigMap("absent-" + pod)
 	must(n.t, n.cluster.Create(n.t.Context(), n.Pod(pod, absent)))
 	must(n.t, mentions(n.awaitEvent("Pod/"+pod, string(diagnose.VolumeSourceMissing)).Message, `configmap "absent-`+pod+`" not found`))
 }
 
-// standIn has the worker's real kubelet started by a script, whose process has the name of a distribution's program.
+// standIn starts the worker's real kubelet from a script, so that its process is named like a distribution's program.
 func (n *node) standIn(program, script string) string {
 	n.t.Helper()
 	path := filepath.Join("/var/lib/stand-in", program)

@@ -43,7 +43,7 @@ var (
 	bare = shared(currentVersion, false)
 )
 
-// old is current when that has the oldest version.
+// old returns a cluster of the oldest version, which is the current one if their versions are equal.
 func old() (*cluster.Cluster, error) {
 	if currentVersion() == oldVersion {
 		return current()
@@ -128,7 +128,7 @@ func onEachVersion(t *testing.T, test func(*testing.T, sharedCluster)) {
 	})
 }
 
-// leaveOutIf says plainly that this machine cannot run the test. In CI, that is a failure.
+// leaveOutIf skips the test, and prints why, if this machine cannot run it. In CI, that is a failure.
 func leaveOutIf(t *testing.T, cannot error) {
 	t.Helper()
 	if cannot != nil && os.Getenv("CI") == "" {

@@ -92,7 +92,7 @@ func alertsOf(ctx context.Context, server prometheus.Server) (alerts []prometheu
 	return alerts, err
 }
 
-// dashboardQueries fills in the variables as Grafana does. Each query must then find something.
+// dashboardQueries returns the dashboard's queries, with the variables filled in as Grafana does.
 func dashboardQueries(t *testing.T) (queries []string) {
 	t.Helper()
 	content, err := os.ReadFile("../monitoring/dashboard.json")
@@ -117,7 +117,7 @@ func dashboardQueries(t *testing.T) (queries []string) {
 	return queries
 }
 
-// selectorsOfRules requires that each rule has run, and returns what they read of the agent. The lab has no kube-state-metrics.
+// selectorsOfRules requires that each rule has run, and returns their selectors for the agent's metrics. The lab has no kube-state-metrics.
 func selectorsOfRules(t *testing.T, server prometheus.Server) (selectors []string) {
 	t.Helper()
 	rules, err := server.Rules(t.Context())

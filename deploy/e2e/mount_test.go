@@ -13,17 +13,17 @@ import (
 	"github.com/nodesleuth/nodesleuth/deploy/lab/fuse"
 )
 
-func (n *node) wantNeverTold(pod string, reason diagnose.Reason) {
+func (n *node) wantNeverReported(pod string, reason diagnose.Reason) {
 	n.t.Helper()
 	events, err := n.events(n.t.Context())
 	must(n.t, err)
 	for _, event := range events["Pod/"+pod+" "+string(reason)] {
-		n.t.Errorf("pod %s was told %s: %s", pod, reason, event.Message)
+		n.t.Errorf("pod %s has the Event %s: %s", pod, reason, event.Message)
 	}
 }
 
-// tellsOfSlowOwnership leaves the pod "staged" waiting for an attacher that is at work.
-func (n *node) tellsOfSlowOwnership(driver *csi.Driver) {
+// reportsSlowOwnership leaves the pod "staged" waiting for an attacher that is still working.
+func (n *node) reportsSlowOwnership(driver *csi.Driver) {
 	t, ctx := n.t, n.t.Context()
 	share, err := fuse.Mount(n.Host, "/run/fuse/owned")
 	must(t, err)
@@ -40,11 +40,11 @@ func (n *node) tellsOfSlowOwnership(driver *csi.Driver) {
 	message := n.awaitEvent("Pod/owned", string(diagnose.VolumeOwnershipSlow)).Message
 	t.Logf("after %.0f s: %s", time.Since(began).Seconds(), message)
 	must(t, mentions(message, "pv-"+n.Name+"-owned", "fsGroup"))
-	n.wantNeverTold("staged", diagnose.VolumeNotAttached) // That is no finding for 2 minutes.
+	n.wantNeverReported("staged", diagnose.VolumeNotAttached) // That wait is not reported for 2 minutes.
 	share.Repair()
 }
 
-func (n *node) tellsOfAFailedStageAndThenOfNoDriver(driver *csi.Driver) {
+func (n *node) reportsAFailedStageAndThenNoDriver(driver *csi.Driver) {
 	t := n.t
 	driver.FailStage("no such image")
 	driver.HangAttach(false)

@@ -44,7 +44,7 @@ const healthy = "False/NoProblem"
 // that already run, whose healthy pods would then wait long enough to be findings.
 var starting = make(chan struct{}, runtime.NumCPU())
 
-// longest are the workers whose tests would end the suite late if they waited their turn.
+// longest are the workers of the slowest tests. They do not queue to start, so that the suite ends sooner.
 var longest = []string{"lag", "survivor", "returning", "churn"}
 
 // newWorker makes the test parallel, and gives it a worker.
@@ -249,11 +249,11 @@ func (n *node) replaceAgent(name diagnose.Condition) (before corev1.NodeConditio
 	return before
 }
 
-// killAgent sends SIGKILL in an incident, waits until the next agent has reported, and requires the same story of it.
+// killAgent sends SIGKILL during an incident, waits until the next agent has reported, and requires an unchanged condition.
 func (n *node) killAgent(reason diagnose.Reason) {
 	n.t.Helper()
 	before := n.replaceAgent(conditionOf(reason))
-	// It announces a finding in its log once it is sure of it.
+	// The agent logs a finding once it is confirmed.
 	await(n.t, func(ctx context.Context) error {
 		_, err := n.Run(ctx, "sh", "-c", `grep -q '"found".*`+string(reason)+`' /var/log/pods/nodesleuth_*/*/1.log`)
 		return err

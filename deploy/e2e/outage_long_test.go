@@ -17,7 +17,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
 )
 
-func TestAnOutageIsToldAfterwards(t *testing.T) {
+func TestAnOutageIsReportedAfterwards(t *testing.T) {
 	const reason, outage = diagnose.APIServerConnectTimeout, 150 * time.Second
 	n, ctx := newNode(t, current, "outage"), t.Context()
 	began := time.Now()
@@ -33,32 +33,32 @@ func TestAnOutageIsToldAfterwards(t *testing.T) {
 		}
 		return mentions(log, noRouteLogged, `"found","reason":"`+string(reason))
 	})
-	mended := time.Now()
+	repaired := time.Now()
 	must(t, undo(ctx))
 
 	warning, resolved := n.awaitEvent("Node/outage", string(reason)), n.awaitEvent("Node/outage", "Resolved")
-	t.Logf("told %.0f s after the outage; found after %.0f s: %s %s",
-		time.Since(mended).Seconds(), warning.FirstTimestamp.Sub(began).Seconds(), warning.Message, resolved.Message)
+	t.Logf("reported %.0f s after the outage; found after %.0f s: %s %s",
+		time.Since(repaired).Seconds(), warning.FirstTimestamp.Sub(began).Seconds(), warning.Message, resolved.Message)
 	since, err := time.Parse(time.RFC3339, warning.Annotations["nodesleuth.io/since"])
 	must(t, err)
 	wantBetween(t, "the start", since, began, warning.FirstTimestamp.Time)
-	wantBetween(t, "the Warning", warning.FirstTimestamp.Time, began, mended)
-	wantBetween(t, "the end", resolved.LastTimestamp.Time, mended, resolved.CreationTimestamp.Time)
+	wantBetween(t, "the Warning", warning.FirstTimestamp.Time, began, repaired)
+	wantBetween(t, "the end", resolved.LastTimestamp.Time, repaired, resolved.CreationTimestamp.Time)
 	wantBetween(t, "the Warning's last sighting", warning.LastTimestamp.Time, warning.FirstTimestamp.Time, resolved.LastTimestamp.Time)
 
 	n.awaitStatus(diagnose.Condition(corev1.NodeReady), corev1.ConditionTrue)
 	n.wantHistory()
-	n.wantEvents(n.toldOnce(reason)...)
+	n.wantEvents(n.oneEpisode(reason)...)
 	if log := n.agentLog(); strings.Count(log, `"level":"error"`) > 5 {
 		t.Errorf("the outage flooded the log:\n%s", log)
 	}
 }
 
-func TestAFaultyProxyIsToldByItsCause(t *testing.T) {
+func TestAFaultyProxyIsReportedByItsCause(t *testing.T) {
 	n := newNode(t, current, "proxied")
 	proxy, err := fault.OwnProxy(t.Context(), n.Worker)
 	must(t, err)
-	n.suffer(
+	n.runOutages(
 		outage{ofProxy(proxy.Throttle), diagnose.APIServerThrottling, []string{proxy.Address + " answers 429"}},
 		outage{ofProxy(proxy.ExpireCertificate), diagnose.APIServerCertificateInvalid, []string{proxy.Address + ", which expired at", "x509"}},
 		outage{ofProxy(proxy.Stall), diagnose.APIServerSlow, []string{proxy.Address + " takes connections but does not answer", " directly"}},

@@ -15,15 +15,15 @@ import (
 	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
 )
 
-// An outage is a fault, and what must be said of it.
+// An outage is a fault, and what the agent must report for it.
 type outage struct {
 	cause  func(context.Context, *cluster.Worker) (lab.Undo, error)
 	reason diagnose.Reason
 	says   []string
 }
 
-// suffer raises and clears each in turn, and requires that nothing else is said.
-func (n *node) suffer(outages ...outage) {
+// runOutages causes and ends each outage in order, and requires that nothing else is reported.
+func (n *node) runOutages(outages ...outage) {
 	n.t.Helper()
 	var reasons []diagnose.Reason
 	var events []string
@@ -33,34 +33,34 @@ func (n *node) suffer(outages ...outage) {
 		n.awaitRaised(o.reason, time.Now(), o.says...)
 		must(n.t, undo(n.t.Context()))
 		n.awaitCleared(o.reason, time.Now())
-		reasons, events = append(reasons, o.reason), slices.Concat(events, n.toldOnce(o.reason))
+		reasons, events = append(reasons, o.reason), slices.Concat(events, n.oneEpisode(o.reason))
 	}
 	n.wantHistory(reasons...)
 	n.wantEvents(events...)
 }
 
-func TestABrokenPathIsToldByItsCause(t *testing.T) {
+func TestABrokenPathIsReportedByItsCause(t *testing.T) {
 	n := newNode(t, current, "unreachable")
-	n.suffer(
+	n.runOutages(
 		outage{fault.RefuseKubeletTraffic, diagnose.APIServerConnectionRefused, []string{"the load balancer at " + cluster.LoadBalancer + " refuses", " directly", "from " + n.IP + " on eth0"}},
 		outage{fault.RemoveRoute, diagnose.APIServerNoRoute, []string{"no route to the load balancer at " + cluster.LoadBalancer}},
 		outage{fault.MisnameAPIServer, diagnose.APIServerDNSFailure, []string{"cannot resolve", "lookup apiserver.invalid"}},
 	)
 }
 
-func TestAKubeletAtFaultIsToldByItsCause(t *testing.T) {
+func TestAKubeletAtFaultIsReportedByItsCause(t *testing.T) {
 	n := newNode(t, current, "unwelcome")
 	borrow := func(ctx context.Context, w *cluster.Worker) (lab.Undo, error) {
 		return fault.BorrowCertificate(ctx, w, "renamed")
 	}
-	n.suffer(
+	n.runOutages(
 		outage{fault.ExpireKubeletCertificate, diagnose.KubeletUnauthorized, []string{"system:node:unwelcome.pem expired at"}},
 		outage{borrow, diagnose.KubeletForbidden, []string{`those of "system:node:renamed" and this node needs "system:node:unwelcome"`}},
 		outage{fault.ForgetKubeletConnection, diagnose.APIServerConnectionLost, []string{"new connections to the load balancer", "the kubelet's own is dead"}},
 	)
 }
 
-// Incident 4: some connects hang, and the kubelet is well.
+// Some connections hang, while the kubelet is healthy.
 func TestConnectsThatHangGiveEvents(t *testing.T) {
 	const reason = string(diagnose.APIServerConnectTimeout)
 	n, ctx := newNode(t, current, "lossy"), t.Context()
@@ -115,6 +115,6 @@ func TestConnectsThatHangGiveEvents(t *testing.T) {
 
 	n.awaitEvent(onNode, "Resolved")
 	t.Logf("resolved after %.0f s", time.Since(ended).Seconds())
-	n.wantEvents(slices.Concat(n.toldOnce(diagnose.APIServerConnectTimeout, "walled"), n.toldOnce(diagnose.APIServerConnectTimeout))...)
+	n.wantEvents(slices.Concat(n.oneEpisode(diagnose.APIServerConnectTimeout, "walled"), n.oneEpisode(diagnose.APIServerConnectTimeout))...)
 	n.wantHistory()
 }

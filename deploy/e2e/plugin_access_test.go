@@ -40,7 +40,7 @@ func (n *node) bindAgentRole(user string) {
 	n.kubectl("create", "rolebinding", user, "--role=nodesleuth-reader", "--user="+user, "--namespace=nodesleuth")
 }
 
-// awaitOutput outlasts the moment that the apiserver takes to learn of a binding.
+// awaitOutput retries, because the apiserver takes a moment to learn of a new role binding.
 func (n *node) awaitOutput(args []string, parts ...string) {
 	n.t.Helper()
 	var out string
@@ -59,8 +59,8 @@ func (n *node) admitsOnlyWithTheRole(stuckPod string) {
 	await(n.t, func(context.Context) error { return wantAllSeen(sleuthJSON[pluginReport](n, args...)) })
 }
 
-// releasesOnlyOnFullSight takes a volume that the node has released, and users who each lack one permission.
-func (n *node) releasesOnlyOnFullSight(volume string) {
+// releasesOnlyWithFullAccess checks a volume that the node has released, as users who each lack one permission.
+func (n *node) releasesOnlyWithFullAccess(volume string) {
 	reader := n.newReader(n.Name+"-reader", pluginResources, "")
 	n.awaitOutput([]string{"volume", volume, reader}, "Verdict on "+n.Name+": UNKNOWN", `"pods/portforward"`)
 	n.bindAgentRole(n.Name + "-reader")
@@ -76,7 +76,7 @@ func (n *node) releasesOnlyOnFullSight(volume string) {
 	}
 }
 
-// explainsToATenant has only the agent's Events to go by, and cannot read the Node that would verify them.
+// explainsToATenant checks a user who can read the agent's Events, but not the Node that would verify them.
 func (n *node) explainsToATenant(namespace, pod string, reason diagnose.Reason) {
 	tenant := n.newReader(n.Name+"-tenant", "pods,events,persistentvolumeclaims", namespace)
 	n.awaitOutput([]string{"pod", pod, "--namespace=" + namespace, tenant},

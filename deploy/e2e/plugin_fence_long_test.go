@@ -24,7 +24,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/deploy/lab/vm"
 )
 
-// printed gives the command of the plugin's output that starts so.
+// printed returns the command in the plugin's output that starts with a prefix.
 func printed(t *testing.T, output, start string) string {
 	t.Helper()
 	command := regexp.MustCompile(`(?m)^ +` + regexp.QuoteMeta(start) + `.*$`).FindString(output)
@@ -66,7 +66,7 @@ func TestAMachineThatRunsIsNotFenced(t *testing.T) {
 	must(t, n.RelaunchKubelet("idle", "sh", "-c", "exec sleep 1000"))
 	n.awaitNotReady()
 	for _, args := range [][]string{{"volume", "pv-alive-db"}, {"pod", "alive/db"}} {
-		out := n.sleuth(1, append(args, impatient)...)
+		out := n.sleuth(1, append(args, shortTimeout)...)
 		must(t, mentions(out, "Node alive still runs (its agent reported ", "start or mend its kubelet"))
 		wantNoFencing(t, out)
 	}
@@ -83,13 +83,13 @@ func TestASilentMachineIsFenced(t *testing.T) {
 	driver.StopAttacher()
 	must(t, n.PowerOff())
 	n.awaitNotReady()
-	out := n.sleuth(1, "volume", "pv-fenced-db", impatient)
+	out := n.sleuth(1, "volume", "pv-fenced-db", shortTimeout)
 	must(t, mentions(out, "Power fenced off"))
 
 	if minorOf(t, currentVersion()) >= 26 {
 		n.paste(n.cluster.Control, printed(t, out, "kubectl taint node fenced "+corev1.TaintNodeOutOfService+"="))
 		n.awaitDetaching("pv-fenced-db")
-		out = n.sleuth(1, "volume", "pv-fenced-stays", impatient)
+		out = n.sleuth(1, "volume", "pv-fenced-stays", shortTimeout)
 		if must(t, mentions(out, "Node fenced has the taint", "Power fenced off")); strings.Contains(out, "nodeshutdown") {
 			t.Error("the taint is advised again")
 		}
@@ -97,10 +97,10 @@ func TestASilentMachineIsFenced(t *testing.T) {
 
 	n.kubectl("delete", "node", n.Name)
 	must(t, n.cluster.AwaitGone(ctx, n.Name, "stays"))
-	must(t, mentions(n.sleuth(1, "volume", "pv-fenced-stays", impatient), "A forced detach is pending", "has not hurried the detach"))
+	must(t, mentions(n.sleuth(1, "volume", "pv-fenced-stays", shortTimeout), "A forced detach is pending", "has not hurried the detach"))
 }
 
-// The dead nodes are only objects, with what an agent would have left on them. TestCeph shows that it does.
+// The dead nodes are only API objects, with what an agent would have left on them. TestCeph shows that an agent does leave it.
 func TestTheCephFenceIsOneThatCephTakes(t *testing.T) {
 	leaveOutIf(t, vm.Runnable())
 	n, ctx := newWorker(t, current, "blocklist"), t.Context()
@@ -123,7 +123,7 @@ func TestTheCephFenceIsOneThatCephTakes(t *testing.T) {
 		}}
 		must(t, n.cluster.Create(ctx, dead))
 		defer n.kubectl("delete", "node", name)
-		return n.sleuth(0, "volume", claim.PersistentVolumeClaim.ClaimName, "--namespace="+n.Name, "--node="+name, impatient)
+		return n.sleuth(0, "volume", claim.PersistentVolumeClaim.ClaimName, "--namespace="+n.Name, "--node="+name, shortTimeout)
 	}
 
 	out := ask("blocklist-unknown", netip.Addr{})
@@ -160,7 +160,7 @@ func TestTheSuggestedBudgetTakesInOnlyTheAttacher(t *testing.T) {
 
 	var command string
 	await(t, func(context.Context) error {
-		out, _ := n.trySleuth("volume", impatient)
+		out, _ := n.trySleuth("volume", shortTimeout)
 		command = regexp.MustCompile(`kubectl create poddisruptionbudget .* --namespace ` + n.Name).FindString(out)
 		return mentions(command, "--selector")
 	})

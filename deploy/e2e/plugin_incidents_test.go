@@ -17,8 +17,8 @@ import (
 	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
 )
 
-// impatient is for a command that asks a node which cannot answer.
-const impatient = "--agent-timeout=5s"
+// shortTimeout is for a command that asks a node which cannot answer.
+const shortTimeout = "--agent-timeout=5s"
 
 // neverReleasesAWriter follows a node that is cut off, until nothing in the API says that it uses its volume.
 func (n *node) neverReleasesAWriter(cutOff *cluster.Worker) {
@@ -40,12 +40,12 @@ func (n *node) neverReleasesAWriter(cutOff *cluster.Worker) {
 	if minorOf(n.t, currentVersion()) < 26 {
 		next = "kubectl delete node casualty"
 	}
-	must(t, mentions(n.sleuth(1, "volume", volume, impatient), "Verdict on casualty: UNKNOWN", "A forced detach is pending", "Reviving the attacher lets that through",
+	must(t, mentions(n.sleuth(1, "volume", volume, shortTimeout), "Verdict on casualty: UNKNOWN", "A forced detach is pending", "Reviving the attacher lets that through",
 		"external-attacher/survivor-csi-invalid", "a single replica and no disruption budget", "Power casualty off", next))
 
 	must(t, fault.ForgetVolumes(ctx, cutOff))
 	n.awaitDetaching(volume)
-	must(t, mentions(n.sleuth(1, "volume", "db", "--namespace=casualty", impatient), "Verdict on casualty: UNKNOWN", "already asked to detach", "detaching for"))
+	must(t, mentions(n.sleuth(1, "volume", "db", "--namespace=casualty", shortTimeout), "Verdict on casualty: UNKNOWN", "already asked to detach", "detaching for"))
 	rows := func(ctx context.Context) (string, error) {
 		return cutOff.Run(ctx, "sh", "-c", "wc -l /var/lib/kubelet/pods/*/volumes/kubernetes.io~csi/"+volume+"/mount/table")
 	}
@@ -101,7 +101,7 @@ func (n *node) showsInTheFleet(reason diagnose.Reason, notReady string) {
 	}
 }
 
-// ebsVolume is only a name: its pod is never scheduled.
+// ebsVolume does not exist. Its pod is never scheduled.
 const ebsVolume = "vol-0a1b2c3d4e5f67890"
 
 // explainsAStrandedPod needs the worker to be in zone eu-1b, and the class to have Immediate binding.

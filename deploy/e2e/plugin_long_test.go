@@ -12,7 +12,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/deploy/lab/install"
 )
 
-// It runs on the oldest version, whose APIs and port-forward differ most. The incidents' tests cover the current one.
+// This test runs on the oldest version, whose APIs and port-forward differ most. The incident tests cover the current one.
 func TestPluginVerdicts(t *testing.T) {
 	k8s := current
 	if *alsoOld {
@@ -58,7 +58,7 @@ func TestPluginVerdicts(t *testing.T) {
 	})
 	must(t, wantAllSeen(all, err))
 	must(t, wantAllSeen(sleuthJSON[pluginReport](n, "nodes")))
-	n.releasesOnlyOnFullSight(lazy)
+	n.releasesOnlyWithFullAccess(lazy)
 	must(t, mentions(n.sleuth(1, "volume", lazy, "--agent-port=1"), "UNKNOWN", "does not answer on port 1"))
 
 	n.kubectl("delete", "pvc", "lazy", "--namespace", n.Name)

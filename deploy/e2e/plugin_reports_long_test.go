@@ -49,7 +49,7 @@ func TestTheVolumeCommandsTellWhatTheAgentsReport(t *testing.T) {
 	n.deletePods("busy")
 	storage.Break(fuse.Fault{Hang: true})
 
-	// This user may not ask the agents, and has only what they have told the API.
+	// This user may not ask the agents, and sees only what they have written to the API.
 	reader := n.newReader(n.Name+"-reader", pluginResources, "")
 	for _, stuck := range []struct {
 		name   string

@@ -21,7 +21,7 @@ import (
 
 func pluginBinary() string { return filepath.Join(filepath.Dir(agentBinary), "kubectl-sleuth") }
 
-// trySleuth runs the built plugin on the control plane's host. With the status 2, the output is the error.
+// trySleuth runs the built plugin on the control plane's host. If the status is 2, the output includes the error.
 // A busy machine needs longer to reach an agent than the default allows; args can override that.
 func (n *node) trySleuth(args ...string) (output string, status int) {
 	output, err := n.cluster.Control.Run(n.t.Context(), slices.Concat(n.sceneOfPlugin(args), []string{pluginBinary(), "--agent-timeout=1m"}, args)...)
@@ -88,7 +88,7 @@ func (n *node) awaitVerdict(volume, on string, want api.Verdict, because ...stri
 	n.awaitVerdictFor(nil, volume, on, want, because...)
 }
 
-// awaitVerdictFor fails at once on a "released" that it does not wait for.
+// awaitVerdictFor waits for a verdict, and fails at once on an unexpected "released".
 func (n *node) awaitVerdictFor(flags []string, volume, on string, want api.Verdict, because ...string) {
 	n.t.Helper()
 	await(n.t, func(context.Context) error {

@@ -23,7 +23,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 )
 
-// attempt is a write, and the words of its refusal. With none, it must be allowed.
+// attempt is a write, and the message that must refuse it. With no message, it must be allowed.
 type attempt struct{ method, path, body, refusal string }
 
 // Every other test of this cluster shows that the agent itself works under the policy.
@@ -46,7 +46,7 @@ func TestThePolicyConfinesAnAgentsToken(t *testing.T) {
 
 	attempts := append(attemptsOnNodes(n.Name, other.Name), attemptsOnEvents(n.Name, other.Name)...)
 	for _, a := range attempts {
-		err := n.cluster.Rehearse(ctx, token, a.method, a.path, a.body)
+		err := n.cluster.DryRun(ctx, token, a.method, a.path, a.body)
 		if (err == nil) != (a.refusal == "") || (err != nil && mentions(err.Error(), "403 Forbidden", a.refusal) != nil) {
 			t.Errorf("%s %s %s: got %v, want the refusal %q", a.method, a.path, a.body, err, a.refusal)
 		}
@@ -58,7 +58,7 @@ func TestThePolicyConfinesAnAgentsToken(t *testing.T) {
 		if a.refusal != "" {
 			continue
 		}
-		if err := n.cluster.Rehearse(ctx, strings.TrimSpace(unbound), a.method, a.path, a.body); err == nil || !strings.Contains(err.Error(), "name no node") {
+		if err := n.cluster.DryRun(ctx, strings.TrimSpace(unbound), a.method, a.path, a.body); err == nil || !strings.Contains(err.Error(), "name no node") {
 			t.Errorf("%s %s with a token of no pod: got %v", a.method, a.path, err)
 		}
 	}

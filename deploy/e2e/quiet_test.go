@@ -39,7 +39,7 @@ func TestANormalDayRaisesNothing(t *testing.T) {
 		<-pace.C
 	}
 
-	// The agent was not just deaf: it still hears of a real fault, and of nothing else.
+	// This shows that the agent was working: it still reports a real fault, and nothing else.
 	_, absent := n.ConfigMap("absent")
 	must(t, n.cluster.Create(ctx, n.Pod("canary", absent)))
 	n.wantEvents("Pod/canary VolumeSourceMissing")

@@ -34,5 +34,5 @@ func TestRBDImageInUse(t *testing.T) {
 	t.Log(message)
 	must(t, mentions(message, "kube/db (volume pv-watched-db)", "another client", "is still being used"))
 	n.deletePods("db")
-	n.wantEvents(n.toldOnce(reason, "db")...)
+	n.wantEvents(n.oneEpisode(reason, "db")...)
 }

@@ -29,7 +29,7 @@ func replayRBD(t *testing.T, dir, recording string, disk loop.Disk) {
 		}
 		path := filepath.Join(dir, file.Name)
 		must(t, os.MkdirAll(filepath.Dir(path), 0o755))
-		// Whole or not at all, as sysfs is.
+		// The change is atomic, as in sysfs.
 		must(t, os.WriteFile(dir+"/next", file.Data, 0o644))
 		must(t, os.Rename(dir+"/next", path))
 	}
@@ -57,5 +57,5 @@ func TestRBDIOStalled(t *testing.T) {
 	replayRBD(t, recordings, "osd-sigstop-recovered", disk)
 	n.awaitCleared(reason, time.Now())
 	n.wantHistory(reason)
-	n.wantEvents(n.toldOnce(reason, "db")...)
+	n.wantEvents(n.oneEpisode(reason, "db")...)
 }

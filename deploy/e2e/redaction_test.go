@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// leakMark is each part of the made-up password.
+	// leakMark is in every part of the made-up password.
 	leakMark       = "zq7xv"
 	awkwardSecret  = leakMark + "," + leakMark + "@" + leakMark
 	terminalOrders = "\x1b\u009b\u202e"

@@ -26,7 +26,7 @@ type auditEntry struct {
 // watchedByName holds the addresses of the apiservers, and the node's own Lease.
 var watchedByName = []string{"/api/v1/namespaces/default/endpoints", "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"}
 
-// Whatever the other tests have made the agents ask by now is held to the same rules.
+// The requests that the other tests have caused by now must follow the same rules.
 func TestTheAgentAsksForLittle(t *testing.T) {
 	n := newNode(t, current, "audited")
 	var entries []auditEntry

@@ -21,9 +21,9 @@ import (
 )
 
 const (
-	killPeriod   = 20 * time.Second
-	churnToldIn  = 2 * time.Minute
-	briefRunTime = 5 * time.Second
+	killPeriod      = 20 * time.Second
+	churnReportedIn = 2 * time.Minute
+	briefRunTime    = 5 * time.Second
 )
 
 // startServers runs a pod in the worker's namespace, and the others in a second one.
@@ -63,7 +63,7 @@ func (n *node) keepKillingSandboxes() (began time.Time, stop func()) {
 func (n *node) awaitChurn(began time.Time) {
 	n.t.Helper()
 	n.awaitRaised(diagnose.PodSandboxChurn, began, "It is the node")
-	if took := n.awaitStatus(diagnose.PodRuntimeProblem, corev1.ConditionTrue).LastTransitionTime.Sub(began); took > churnToldIn {
+	if took := n.awaitStatus(diagnose.PodRuntimeProblem, corev1.ConditionTrue).LastTransitionTime.Sub(began); took > churnReportedIn {
 		n.t.Errorf("the condition came %s after the first kill", took)
 	}
 }
@@ -85,7 +85,7 @@ func TestEverySandboxKeepsBeingKilled(t *testing.T) {
 	n.wantOnlyReasons(reason)
 }
 
-// These pods take their whole grace period to stop, so their statuses are a kill behind.
+// These pods take their whole grace period to stop, so their statuses lag one kill behind.
 func TestChurnOfPodsThatIgnoreSIGTERM(t *testing.T) {
 	n := newNode(t, current, "stubborn")
 	n.startServers("trap '' TERM; "+serveForever, "db")
@@ -129,7 +129,7 @@ func TestChurnWhereTheAgentCannotRun(t *testing.T) {
 		return errors.Join(err, fmt.Errorf("the causes are %+v", fleet.Causes))
 	})
 	took := time.Since(began)
-	if t.Logf("kubectl sleuth nodes told of it after %.0f s", took.Seconds()); took > churnToldIn {
+	if t.Logf("kubectl sleuth nodes reported it after %.0f s", took.Seconds()); took > churnReportedIn {
 		t.Error("that is too late")
 	}
 	await(t, func(context.Context) error {

@@ -29,7 +29,7 @@ func TestFrozenRuntime(t *testing.T) {
 	must(t, undo(ctx))
 	n.awaitCleared(reason, time.Now())
 	n.wantHistory(reason)
-	n.wantEvents(n.toldOnce(reason)...)
+	n.wantEvents(n.oneEpisode(reason)...)
 }
 
 func TestPLEGUnhealthy(t *testing.T) {
@@ -42,7 +42,7 @@ func TestPLEGUnhealthy(t *testing.T) {
 	must(t, undo(ctx))
 	n.awaitCleared(reason, time.Now())
 	n.wantHistory(reason)
-	n.wantEvents(n.toldOnce(reason)...)
+	n.wantEvents(n.oneEpisode(reason)...)
 }
 
 func TestCgroupDriverRefused(t *testing.T) {
@@ -57,7 +57,7 @@ func TestCgroupDriverRefused(t *testing.T) {
 	n.awaitCleared(reason, time.Now())
 	must(t, n.cluster.AwaitRunning(ctx, n.Name, "web"))
 	n.wantHistory(reason)
-	n.wantEvents(n.toldOnce(reason, "web")...)
+	n.wantEvents(n.oneEpisode(reason, "web")...)
 }
 
 func TestContainerRuntimeUnavailable(t *testing.T) {
@@ -85,7 +85,7 @@ func TestContainerRuntimeUnavailable(t *testing.T) {
 	must(t, n.cluster.AwaitRunning(ctx, n.Name, "arriving"))
 	must(t, n.cluster.AwaitGone(ctx, n.Name, "leaving"))
 	n.wantHistory(reason)
-	n.wantEvents(append(n.toldOnce(reason, "arriving", "leaving"), "Pod/canary VolumeSourceMissing")...)
+	n.wantEvents(append(n.oneEpisode(reason, "arriving", "leaving"), "Pod/canary VolumeSourceMissing")...)
 }
 
 func TestNetworkPluginNotReady(t *testing.T) {
@@ -107,5 +107,5 @@ func TestNetworkPluginNotReady(t *testing.T) {
 	n.awaitCleared(reason, time.Now())
 	must(t, n.cluster.AwaitRunning(ctx, n.Name, "web"))
 	n.wantHistory(reason)
-	n.wantEvents(n.toldOnce(reason, "web")...)
+	n.wantEvents(n.oneEpisode(reason, "web")...)
 }

@@ -46,7 +46,7 @@ func runningAfter(restarts int32) func(corev1.ContainerStatus) bool {
 	return func(c corev1.ContainerStatus) bool { return c.RestartCount >= restarts && c.State.Running != nil }
 }
 
-// wantOnlyCanaries shows that the agent has had its say: it tells of a new pod's fault, and has told of nothing else.
+// wantOnlyCanaries shows that the agent is working and quiet: it reports a new pod's fault, and has reported nothing else.
 func (n *node) wantOnlyCanaries(name string) {
 	n.t.Helper()
 	_, absent := n.ConfigMap("absent")

@@ -41,7 +41,7 @@ func (n *node) recordScene(reason string) {
 	events, _ := n.events(ctx)
 	for _, key := range slices.Sorted(maps.Keys(events)) {
 		if pod := events[key][0].InvolvedObject; pod.Kind == "Pod" && events[key][0].Reason == reason {
-			// Whatever it answers, it has saved what it read.
+			// The plugin saves what it read, whatever its exit status.
 			_, _ = n.cluster.Control.Run(ctx, "env", "NODESLEUTH_SCENE="+n.scenePath(reason, "pod.json"), pluginBinary(), "pod", pod.Namespace+"/"+pod.Name)
 			return
 		}

@@ -18,10 +18,10 @@ type soakAlarm struct {
 	text    string
 }
 
-// soakCause is something that the soak did, and what an agent may say of it meanwhile.
+// soakCause is something that the soak test did, and the reasons that an agent may report meanwhile.
 type soakCause struct {
 	from, to time.Time
-	// node is empty for all of them.
+	// node is empty if the cause affects every node.
 	node    string
 	reasons []diagnose.Reason
 	// isIncident allows a condition too: once, and once more if the Node is registered anew.
@@ -51,7 +51,7 @@ func falseAlarms(alarms []soakAlarm, causes []soakCause) (unexplained []soakAlar
 	return unexplained
 }
 
-func TestTheSoakTellsAFalseAlarm(t *testing.T) {
+func TestTheSoakDetectsAFalseAlarm(t *testing.T) {
 	const readOnly, refused = diagnose.FilesystemReadOnly, diagnose.APIServerConnectionRefused
 	at := func(second int64) time.Time { return time.Unix(second, 0) }
 	causes := []soakCause{

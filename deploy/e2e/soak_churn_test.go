@@ -16,13 +16,13 @@ import (
 	"github.com/nodesleuth/nodesleuth/deploy/lab/csi"
 )
 
-// podChurn keeps pods coming and going. They prefer a home, and go elsewhere while that is cordoned or not Ready.
+// podChurn keeps creating and deleting pods. They prefer a home node, and go elsewhere while it is cordoned or not Ready.
 type podChurn struct {
 	cluster *cluster.Cluster
 	driver  *csi.Driver
 	// The pods are in the namespace of the first home.
 	homes []*cluster.Worker
-	turns int
+	steps int
 }
 
 // describe gives a pod with the volume, and a ConfigMap and a Secret of its own.
@@ -71,18 +71,18 @@ func (c *podChurn) startDatabases(n *node) {
 	}
 }
 
-// turn creates a pod with an inline CSI volume, and deletes an earlier one. Every third deletes a database's pod too.
-func (c *podChurn) turn(ctx context.Context) error {
+// step creates a pod with an inline CSI volume, and deletes an earlier one. Every third call also deletes a database's pod.
+func (c *podChurn) step(ctx context.Context) error {
 	const lifetime = 3
-	pod, objects := c.describe(fmt.Sprint("job-", c.turns), c.homes[c.turns%len(c.homes)], c.driver.Inline())
+	pod, objects := c.describe(fmt.Sprint("job-", c.steps), c.homes[c.steps%len(c.homes)], c.driver.Inline())
 	if err := c.cluster.Create(ctx, append(objects, pod)...); err != nil {
 		return err
 	}
-	remove := []string{"delete", "pod", "--namespace", pod.Namespace, "--wait=false", "--ignore-not-found", fmt.Sprint("job-", c.turns-lifetime)}
-	if c.turns%3 == 0 {
-		remove = append(remove, fmt.Sprintf("db%d-0", c.turns/3%len(c.homes)))
+	remove := []string{"delete", "pod", "--namespace", pod.Namespace, "--wait=false", "--ignore-not-found", fmt.Sprint("job-", c.steps-lifetime)}
+	if c.steps%3 == 0 {
+		remove = append(remove, fmt.Sprintf("db%d-0", c.steps/3%len(c.homes)))
 	}
-	c.turns++
+	c.steps++
 	return lab.Await(ctx, func(ctx context.Context) error {
 		_, err := c.cluster.Kubectl(ctx, remove...)
 		return err

@@ -9,7 +9,7 @@ import (
 // soakSample is what all of an agent's processes hold at one time. Goroutines are those of the main process.
 type soakSample struct{ memoryKiB, descriptors, goroutines, threads, processes int }
 
-// soakGauges say how far the floor of each figure may rise.
+// soakGauges say how far the baseline of each figure may rise.
 var soakGauges = []struct {
 	name      string
 	tolerance int
@@ -23,7 +23,7 @@ var soakGauges = []struct {
 	{"processes", 0, func(s soakSample) int { return s.processes }},
 }
 
-// soakTrend has a figure's floor in each fifth of a run.
+// soakTrend has a figure's baseline in each fifth of a run.
 type soakTrend struct {
 	name      string
 	floors    [5]int
@@ -36,7 +36,7 @@ func (t soakTrend) growth() int { return t.floors[4] - t.floors[1] }
 
 func (t soakTrend) isFlat() bool { return t.growth() <= t.tolerance }
 
-// soakTrends takes the lower quartile for a floor. A leak raises that, while an incident or uncollected garbage does not.
+// soakTrends uses the lower quartile as the baseline. A leak raises it, while an incident or uncollected garbage does not.
 func soakTrends(samples []soakSample) ([]soakTrend, error) {
 	const fewest = 20
 	if len(samples) < fewest {

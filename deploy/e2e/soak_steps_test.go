@@ -33,14 +33,14 @@ var soakSteps = []struct {
 	{"attach", (*soak).failAnAttachAcrossRestarts},
 }
 
-// The kubelet's log is the only source for this reason, and so must have been followed through it all.
+// The kubelet's log is the only source for this reason, so the agent must have kept reading it across the restarts.
 func (s *soak) failAMountAcrossRestarts(t *testing.T) {
 	n, name := s.on(t, s.steady), fmt.Sprint("mount-", s.round)
 	s.do(n, "restart journald and the kubelet", n.RestartJournald)
 	s.do(n, "rotate the journal", n.RotateJournal)
 	claim, err := n.Claim(t.Context(), name, corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: "/var/lib/no-disk"}})
 	must(t, err)
-	s.suffer(n, diagnose.VolumeMountFailed, s.podFault(n, n.Pod(name, claim)), func() {
+	s.runIncident(n, diagnose.VolumeMountFailed, s.podFault(n, n.Pod(name, claim)), func() {
 		s.do(n, "rotate the journal", n.RotateJournal)
 		s.restartAPIServer(t)
 	})
@@ -49,14 +49,14 @@ func (s *soak) failAMountAcrossRestarts(t *testing.T) {
 func (s *soak) cutThePathAfterARestart(t *testing.T) {
 	n := s.on(t, s.steady)
 	s.do(n, "restart the kubelet", n.RestartKubelet)
-	s.suffer(n, diagnose.APIServerConnectTimeout, fault.DropKubeletTraffic, func() { s.do(n, "rotate the journal", n.RotateJournal) })
+	s.runIncident(n, diagnose.APIServerConnectTimeout, fault.DropKubeletTraffic, func() { s.do(n, "rotate the journal", n.RotateJournal) })
 }
 
 func (s *soak) failADiskAndLoseTheNode(t *testing.T) {
 	const reason = diagnose.FilesystemReadOnly
 	n, name := s.on(t, s.restless), fmt.Sprint("disk-", s.round)
 	disk := n.startOnDisk(name)
-	s.suffer(n, reason, func(context.Context, *cluster.Worker) (lab.Undo, error) { return s.podRemoval(n, name), disk.Fail() }, func() {
+	s.runIncident(n, reason, func(context.Context, *cluster.Worker) (lab.Undo, error) { return s.podRemoval(n, name), disk.Fail() }, func() {
 		s.killAgent(n)
 		register, err := fault.DeleteNode(t.Context(), n.Worker)
 		must(t, err)
@@ -100,7 +100,7 @@ func (s *soak) drainToANewWorker(t *testing.T) {
 
 func (s *soak) stopTheRuntime(t *testing.T) {
 	n := s.on(t, s.steady)
-	s.suffer(n, diagnose.ContainerRuntimeUnavailable, func(context.Context, *cluster.Worker) (lab.Undo, error) { return fault.StopContainerd(n.Worker) }, func() {
+	s.runIncident(n, diagnose.ContainerRuntimeUnavailable, func(context.Context, *cluster.Worker) (lab.Undo, error) { return fault.StopContainerd(n.Worker) }, func() {
 		s.do(n, "rotate the journal", n.RotateJournal)
 	})
 }
@@ -109,7 +109,7 @@ func (s *soak) expireACertificate(t *testing.T) {
 	n := s.on(t, s.restless)
 	s.killAgent(n)
 	s.do(n, "restart journald and the kubelet", n.RestartJournald)
-	s.suffer(n, diagnose.KubeletUnauthorized, fault.ExpireKubeletCertificate, func() { s.do(n, "rotate the journal", n.RotateJournal) })
+	s.runIncident(n, diagnose.KubeletUnauthorized, fault.ExpireKubeletCertificate, func() { s.do(n, "rotate the journal", n.RotateJournal) })
 }
 
 func (s *soak) failAnAttachAcrossRestarts(t *testing.T) {
@@ -120,7 +120,7 @@ func (s *soak) failAnAttachAcrossRestarts(t *testing.T) {
 	claim := n.claimFrom(s.spare, name, cluster.ClaimOptions{})
 	s.spare.FailAttach("the array does not answer")
 	s.restartAPIServer(t)
-	s.suffer(n, diagnose.VolumeNotAttached, s.podFault(n, n.Pod(name, claim)), func() { s.do(n, "restart the kubelet", n.RestartKubelet) })
+	s.runIncident(n, diagnose.VolumeNotAttached, s.podFault(n, n.Pod(name, claim)), func() { s.do(n, "restart the kubelet", n.RestartKubelet) })
 }
 
 func (s *soak) do(n *node, what string, action func(context.Context) error) {
@@ -143,8 +143,8 @@ func (s *soak) podRemoval(n *node, name string) lab.Undo {
 	}
 }
 
-// suffer requires that a fault raises its Event and its condition, which outlasts what is done meanwhile, and that mending clears both.
-func (s *soak) suffer(n *node, reason diagnose.Reason, cause func(context.Context, *cluster.Worker) (lab.Undo, error), meanwhile func()) {
+// runIncident requires that a fault raises its Event and its condition, that the condition outlasts meanwhile, and that undoing the fault clears both.
+func (s *soak) runIncident(n *node, reason diagnose.Reason, cause func(context.Context, *cluster.Worker) (lab.Undo, error), meanwhile func()) {
 	t, ctx, began := n.t, n.t.Context(), time.Now()
 	t.Helper()
 	defer func() {
@@ -160,18 +160,18 @@ func (s *soak) suffer(n *node, reason diagnose.Reason, cause func(context.Contex
 		t.Error(err)
 	}
 
-	mended := time.Now()
-	s.do(n, "mend it", undo)
+	repaired := time.Now()
+	s.do(n, "undo it", undo)
 	s.awaitHealthy(n)
-	s.note(n.t, n.Name, "cleared after %.0f s", time.Since(mended).Seconds())
+	s.note(n.t, n.Name, "cleared after %.0f s", time.Since(repaired).Seconds())
 	await(t, func(ctx context.Context) error {
 		events, err := n.events(ctx)
 		if slices.ContainsFunc(events["Node/"+n.Name+" Resolved"], func(e corev1.Event) bool {
-			return strings.HasPrefix(e.Message, string(reason)+" ") && !e.LastTimestamp.Time.Before(mended.Truncate(time.Second))
+			return strings.HasPrefix(e.Message, string(reason)+" ") && !e.LastTimestamp.Time.Before(repaired.Truncate(time.Second))
 		}) {
 			return nil
 		}
-		return errors.Join(err, fmt.Errorf("no Event says that %s was resolved once it was mended", reason))
+		return errors.Join(err, fmt.Errorf("no Event says that %s was resolved once it was undone", reason))
 	})
 }
 
@@ -207,7 +207,7 @@ func (s *soak) killAgent(n *node) {
 	n.replaceAgent(diagnose.VolumeHealthProblem)
 }
 
-// restartAPIServer cuts every kubelet off, as there is no other. That may earn Events afterwards, but no condition.
+// restartAPIServer cuts every kubelet off, because there is only one apiserver. That may cause Events afterwards, but no condition.
 func (s *soak) restartAPIServer(t *testing.T) {
 	t.Helper()
 	const comeback = 30 * time.Second

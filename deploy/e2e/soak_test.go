@@ -29,10 +29,10 @@ const soakPace = 10 * time.Second
 // soak is a cluster of its own, and all that has been done to it.
 type soak struct {
 	cluster *cluster.Cluster
-	// The agent of steady lives the whole run, and is measured. That of restless is killed.
+	// The agent on steady runs throughout and is measured. The one on restless is killed now and then.
 	steady, restless *cluster.Worker
 	churn            podChurn
-	// spare is a driver whose faults leave the churn alone.
+	// spare is a second driver, whose faults do not affect the churning pods.
 	spare *csi.Driver
 	watch alarmWatch
 
@@ -86,7 +86,7 @@ func startSoak(t *testing.T) *soak {
 	return s
 }
 
-// on lends a worker the helpers of the other tests, but for those that need its history.
+// on wraps a worker in a node, so that it has the other tests' helpers. Those that need the conditions' history do not work.
 func (s *soak) on(t *testing.T, worker *cluster.Worker) *node {
 	return &node{Worker: worker, t: t, cluster: s.cluster}
 }
@@ -108,7 +108,7 @@ func (s *soak) addWorker(t *testing.T, name string) *node {
 	return n
 }
 
-// run takes the steps in turn, while pods churn and the agent is sampled. It stops at one that gives up, whose fault may remain.
+// run takes the steps in order, while pods churn and the agent is sampled. It stops after a step that times out, whose fault may remain.
 func (s *soak) run(t *testing.T) {
 	ctx, stop := context.WithCancel(t.Context())
 	var background sync.WaitGroup
@@ -124,7 +124,7 @@ func (s *soak) run(t *testing.T) {
 		})
 	}
 	s.began = time.Now()
-	repeat(soakPace, s.churn.turn)
+	repeat(soakPace, s.churn.step)
 	repeat(soakPace, func(ctx context.Context) error {
 		sample, err := sampleAgent(ctx, s.steady)
 		if err == nil {
@@ -186,7 +186,7 @@ func (s *soak) print(t *testing.T) {
 	for _, entry := range entries {
 		rows = append(rows, s.clock(entry.at)+"\t"+entry.node+"\t"+entry.what)
 	}
-	logTable(t, fmt.Sprintf("What happened from %s, in %d turns of churn:", s.began.UTC().Format(time.TimeOnly), s.churn.turns), rows)
+	logTable(t, fmt.Sprintf("What happened from %s, in %d turns of churn:", s.began.UTC().Format(time.TimeOnly), s.churn.steps), rows)
 
 	rows = []string{"minute\tmemory (KiB)\tdescriptors\tgoroutines\tthreads\tprocesses"}
 	const perMinute = int(time.Minute / soakPace)

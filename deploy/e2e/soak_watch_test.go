@@ -61,7 +61,7 @@ func (w *alarmWatch) noteNode(node corev1.Node) {
 		alarm := soakAlarm{at: time.Now(), node: node.Name, nodeUID: string(node.UID)}
 		switch state := string(now.Status) + "/" + now.Reason; {
 		case now.Status == before.Status && !now.LastTransitionTime.Equal(&before.LastTransitionTime):
-			// So a change is not lost between two watches.
+			// This keeps a change from being lost between two watches.
 			alarm.text = fmt.Sprintf("%s left %s and came back, unseen", name, state)
 		case state == healthy, now.Status == before.Status && now.Reason == before.Reason:
 			continue
@@ -100,7 +100,7 @@ func (w *alarmWatch) collected() []soakAlarm {
 	return slices.Clone(w.alarms)
 }
 
-// awaitAlarm waits for the reason's Event on the Node, and for the watch to see its condition, which shows that it is not deaf.
+// awaitAlarm waits for the reason's Event on the Node, and for the watch to see its condition, which shows that the watch works.
 func (w *alarmWatch) awaitAlarm(n *node, reason diagnose.Reason, after time.Time) {
 	n.t.Helper()
 	await(n.t, func(context.Context) error {

@@ -78,7 +78,7 @@ func (n *node) installUnit() {
 	must(t, err)
 	must(t, os.WriteFile(n.Root()+"/etc/nodesleuth/kubeconfig", []byte(kubeconfig), 0o600))
 
-	// It exits with 0 for a setting that it does not know, and only complains.
+	// For an unknown setting, it prints a warning and still exits with 0.
 	complaints, err := n.Run(ctx, "sh", "-c", `systemd-analyze verify "$0" 2>&1`, host.UnitDir+"/nodesleuth.service")
 	if err != nil || strings.Contains(complaints, "nodesleuth") {
 		t.Errorf("systemd-analyze verify: %v: %s", err, complaints)
@@ -92,7 +92,7 @@ func (n *node) installUnit() {
 	n.systemctl("start", "nodesleuth")
 }
 
-// wantOnlyItsOwnNode rehearses one patch on two Nodes, with the unit's credentials.
+// wantOnlyItsOwnNode sends the same patch to two Nodes as a dry run, with the unit's credentials.
 func (n *node) wantOnlyItsOwnNode() {
 	t, ctx := n.t, n.t.Context()
 	must(t, n.cluster.Create(ctx, &corev1.Node{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Node"}, ObjectMeta: metav1.ObjectMeta{Name: "other"}}))

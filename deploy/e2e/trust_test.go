@@ -51,7 +51,7 @@ func TestOnlyTheAgentCanReleaseAVolume(t *testing.T) {
 		_, _ = w.Write([]byte(body))
 	}
 
-	// A relay passes on the truth, and keeps a "released" for later.
+	// A relay forwards the real answers, and saves a "released" to replay later.
 	var released atomic.Pointer[httptest.ResponseRecorder]
 	relay := func(w http.ResponseWriter, r *http.Request) {
 		answer := ask(r)
@@ -127,7 +127,7 @@ func (n *node) contradict(object string, reason diagnose.Reason) (signed corev1.
 	return signed
 }
 
-// wantOnlyTheAgents requires of a command that one finding, and quotes of the other Events. It returns the text.
+// wantOnlyTheAgents requires that a command gives only the agent's finding, and merely quotes the other Events. It returns the text.
 func (n *node) wantOnlyTheAgents(reason diagnose.Reason, args ...string) string {
 	n.t.Helper()
 	await(n.t, func(context.Context) error {

@@ -130,7 +130,7 @@ func TestWhatPodsLeaveBehindGivesEvents(t *testing.T) {
 	t.Logf("the Events came within %.0f s", time.Since(began).Seconds())
 
 	driver.HangUnpublish(false)
-	// As the Event advises. A 1.17 kubelet goes on complaining of a volume's directory that is only emptied.
+	// The Event advises this. A 1.17 kubelet keeps complaining if a volume's directory is only emptied.
 	_, err = n.Run(ctx, "mv", orphan+volume, "/var/lib/kept")
 	must(t, err)
 	n.deletePods("lost")

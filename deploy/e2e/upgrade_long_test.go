@@ -39,13 +39,13 @@ func (n *node) awaitRollout() corev1.Pod {
 	return pod
 }
 
-// awaitSecondAgent waits for a pod beside the old one, of which is holds.
-func (n *node) awaitSecondAgent(old corev1.Pod, is func(corev1.Pod) bool) (pod corev1.Pod) {
+// awaitSecondAgent waits for a second agent pod, beside the old one, for which matches is true.
+func (n *node) awaitSecondAgent(old corev1.Pod, matches func(corev1.Pod) bool) (pod corev1.Pod) {
 	n.t.Helper()
 	await(n.t, func(ctx context.Context) error {
 		var pods corev1.PodList
 		err := n.cluster.Get(ctx, "/api/v1/namespaces/nodesleuth/pods", &pods)
-		i := slices.IndexFunc(pods.Items, func(p corev1.Pod) bool { return p.UID != old.UID && p.DeletionTimestamp == nil && is(p) })
+		i := slices.IndexFunc(pods.Items, func(p corev1.Pod) bool { return p.UID != old.UID && p.DeletionTimestamp == nil && matches(p) })
 		if i < 0 {
 			return errors.Join(err, fmt.Errorf("none of %d pods is the one", len(pods.Items)))
 		}
@@ -92,7 +92,7 @@ func TestInstallAnUpgradeInAnIncident(t *testing.T) {
 	next := n.awaitRollout()
 	log := n.logOf(next)
 	if strings.Contains(log, `"level":"error"`) || (surges(t) && !strings.Contains(log, "reports when it has gone")) {
-		t.Errorf("the new agent has a fault, or did not wait its turn:\n%s", log)
+		t.Errorf("the new agent has a fault, or did not wait for the old one:\n%s", log)
 	}
 	n.wantPluginToReachTheAgent("db")
 	after, err := n.Condition(ctx, before.Type)
@@ -104,7 +104,7 @@ func TestInstallAnUpgradeInAnIncident(t *testing.T) {
 	n.deletePods("db")
 	n.awaitCleared(reason, time.Now())
 	n.wantHistory(reason)
-	n.wantEvents(n.toldOnce(reason, "db")...)
+	n.wantEvents(n.oneEpisode(reason, "db")...)
 }
 
 func TestInstallAnUpgradeThatALaggingAPIServerHoldsUp(t *testing.T) {
@@ -119,7 +119,7 @@ func TestInstallAnUpgradeThatALaggingAPIServerHoldsUp(t *testing.T) {
 	n.upgradeChart("--set=config.reasons.MountHung.eventAfter=25s")
 	if surges(t) {
 		held := n.awaitSecondAgent(old, func(corev1.Pod) bool { return true })
-		// For longer than any other reason would take to blame the node for it.
+		// This lasts longer than any other reason would take to blame the node.
 		entry, _ := diagnose.Lookup(diagnose.VolumeMountFailed)
 		n.awaitSecondAgent(old, func(p corev1.Pod) bool {
 			if p.Status.Phase != corev1.PodPending {
@@ -131,7 +131,7 @@ func TestInstallAnUpgradeThatALaggingAPIServerHoldsUp(t *testing.T) {
 		n.wantPluginToReachTheAgent("db-0")
 		n.awaitEvent("Pod/"+held.Name, string(reason))
 	} else {
-		// The old pod goes first. The lagging apiserver has not heard of that either, so it hands over their common Secret.
+		// The old pod goes first. The lagging apiserver does not know that either, so it still serves the Secret that both pods use.
 		n.awaitRollout()
 	}
 	must(t, n.Expect(ctx, corev1.NodeConditionType(conditionOf(reason)), corev1.ConditionTrue))

@@ -35,8 +35,8 @@ func TestVolumeNotAttached(t *testing.T) {
 	})
 
 	driver.FailAttach("")
-	n.wantMended(reason, n.Name, "db")
-	n.wantEvents(n.toldOnce(reason, "db")...)
+	n.wantRecovered(reason, n.Name, "db")
+	n.wantEvents(n.oneEpisode(reason, "db")...)
 }
 
 func TestCSIDriverUnavailable(t *testing.T) {
@@ -50,9 +50,9 @@ func TestCSIDriverUnavailable(t *testing.T) {
 
 	n.awaitRaised(reason, began, "pod driverless/db", "driverless.csi.invalid")
 	must(t, driver.StartOn(ctx, n.Worker))
-	must(t, n.RestartKubelet(ctx)) // Cuts its backoff short.
-	n.wantMended(reason, n.Name, "db")
-	n.wantEvents(n.toldOnce(reason, "db")...)
+	must(t, n.RestartKubelet(ctx)) // This cuts the kubelet's backoff short.
+	n.wantRecovered(reason, n.Name, "db")
+	n.wantEvents(n.oneEpisode(reason, "db")...)
 }
 
 func TestCSIOperationStuck(t *testing.T) {
@@ -68,8 +68,8 @@ func TestCSIOperationStuck(t *testing.T) {
 		return errors.Join(err, mentions(condition.Message, "DeadlineExceeded", "are only the retries"))
 	})
 	driver.HangStage(false)
-	n.wantMended(reason, n.Name, "db")
-	n.wantEvents(n.toldOnce(reason, "db")...)
+	n.wantRecovered(reason, n.Name, "db")
+	n.wantEvents(n.oneEpisode(reason, "db")...)
 }
 
 func TestVolumeMetadataCorrupt(t *testing.T) {
@@ -101,9 +101,9 @@ func TestVolumeSourceSyncTimeout(t *testing.T) {
 
 	n.awaitRaised(reason, time.Now(), "pod unsynced/web", "Storage is not at fault", "unable to handle the request")
 	must(t, undo(ctx))
-	must(t, n.RestartKubelet(ctx)) // Cuts its backoff short.
-	n.wantMended(reason, n.Name, "web")
-	n.wantEvents(n.toldOnce(reason, "web")...)
+	must(t, n.RestartKubelet(ctx)) // This cuts the kubelet's backoff short.
+	n.wantRecovered(reason, n.Name, "web")
+	n.wantEvents(n.oneEpisode(reason, "web")...)
 }
 
 func TestVolumeIOError(t *testing.T) {
@@ -117,7 +117,7 @@ func TestVolumeIOError(t *testing.T) {
 	storage.Repair()
 	n.awaitCleared(reason, time.Now())
 	n.wantHistory(reason)
-	n.wantEvents(n.toldOnce(reason, "db")...)
+	n.wantEvents(n.oneEpisode(reason, "db")...)
 }
 
 func TestMountMissing(t *testing.T) {
@@ -140,5 +140,5 @@ func TestMountMissing(t *testing.T) {
 	must(t, err)
 	n.awaitCleared(reason, time.Now())
 	n.wantHistory(reason)
-	n.wantEvents(n.toldOnce(reason, "db")...)
+	n.wantEvents(n.oneEpisode(reason, "db")...)
 }

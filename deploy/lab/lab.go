@@ -5,7 +5,7 @@
 //   - install gets Kubernetes and the Debian packages that the lab runs.
 //   - host makes private namespaces, with no route out, that stand in for a machine.
 //   - cluster runs a control plane and workers on such hosts.
-//   - fault breaks a worker's network, credentials, journal or container runtime.
+//   - fault breaks a worker's network, credentials, journal, container runtime, CNI plugin or image pulls.
 //   - csi, fuse and loop are a CSI driver, filesystems and disks, each with faults of its own.
 //   - ceph runs Ceph, and vm boots a node with its own kernel, which can map rbd images.
 //   - prometheus scrapes an agent and evaluates its alerts.

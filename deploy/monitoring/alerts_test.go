@@ -27,7 +27,7 @@ func TestTheRulesAreWellFormed(t *testing.T) {
 
 func TestEachAlert(t *testing.T) { promtool(t, "test", "rules", "alerts_test.yaml") }
 
-// The nodes fall ill over five minutes, and recover over ten.
+// The nodes fail over five minutes, and recover over ten.
 func TestOneCauseOn150NodesPagesOnce(t *testing.T) {
 	rules, err := filepath.Abs("alerts.yaml")
 	if err != nil {

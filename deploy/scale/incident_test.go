@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// refusedPods wait on each node, more than the budget tells at once.
+	// refusedPods wait on each node. They are more than the budget allows to be reported at once.
 	refusedPods = 12
 	// perRound of them arrive between two of the kubelet's tries.
 	perRound = 3
@@ -29,7 +29,7 @@ const (
 	attachWait = 30 * time.Second
 )
 
-// incident plays the kubelets of all nodes while an apiserver's Node authorizer lags.
+// incident simulates the kubelets of all nodes while an apiserver's Node authorizer lags.
 type incident struct {
 	cluster *fleet
 	name    string
@@ -41,7 +41,7 @@ type incident struct {
 	onsets map[string]time.Time
 }
 
-// beginIncident takes a name for its pods.
+// beginIncident starts an incident whose pods are named after name.
 func (c *fleet) beginIncident(t *testing.T, name string) *incident {
 	in := &incident{cluster: c, name: name, ended: make(chan struct{}), onsets: map[string]time.Time{}}
 	for _, n := range c.nodes {
@@ -86,7 +86,7 @@ func (in *incident) refuseClaims(ctx context.Context, n *node) error {
 	})
 
 	var waiting []*corev1.Pod
-	// The first to be refused outlasts the condition's delay, and the nodes do not turn over in step.
+	// The first refused pod outlasts the condition's delay, and the nodes replace their pods at different times.
 	due := time.Now().Add(3*turnover/2 + rand.N(turnover))
 	for made, goesOn := 0, true; goesOn; goesOn = in.lasts(ctx, refusalPace) {
 		if time.Now().After(due) {

@@ -21,7 +21,7 @@ import (
 
 const (
 	kubeletLog = "/var/log/kubelet.log"
-	// Only what a directory cannot stand in for is off. None of it makes a request.
+	// This switches off only the probes that a directory cannot simulate. None of them makes a request.
 	agentConfig = "probes: {disable: [ebpf, kernelLog]}\n"
 	kubeconfig  = `apiVersion: v1
 kind: Config
@@ -37,7 +37,7 @@ users: [{name: agent, user: {token: %q}}]
 		`pod="%[2]s/%[5]s" volumeName="data"` + "\n"
 )
 
-// node is a directory that stands in for a host, and the agent that looks at it.
+// node is a directory that stands in for a host, and the agent that reads it.
 type node struct {
 	name, root string
 	agent      *host.Daemon

@@ -100,8 +100,8 @@ func (c *fleet) rest(t *testing.T) {
 		t.Errorf("an agent made %d requests", worst)
 	}
 	heartbeats := made.where(func(r request) bool { return r.succeeded() && r.kind() == "patch nodes" })
-	if heard := len(heartbeats.groupedBy(request.node)); *window >= goalPeriod && heard != *agents {
-		t.Errorf("only %d agents sent a heartbeat", heard)
+	if senders := len(heartbeats.groupedBy(request.node)); *window >= goalPeriod && senders != *agents {
+		t.Errorf("only %d agents sent a heartbeat", senders)
 	}
 }
 
@@ -138,11 +138,11 @@ func (c *fleet) lagEverywhere(t *testing.T) {
 		}) {
 			t.Errorf("%s never said %q", node, laggard)
 		}
-		// Once the Node's Events have the name, they keep it to the Resolved.
-		told := own.where(func(r request) bool { return r.succeeded() && r.RequestObject.InvolvedObject.Kind == "Node" })
+		// Once a Node's Events name the apiserver, all later ones must, including the Resolved one.
+		nodeEvents := own.where(func(r request) bool { return r.succeeded() && r.RequestObject.InvolvedObject.Kind == "Node" })
 		names := func(r request) bool { return strings.Contains(r.RequestObject.Message, laggard) }
-		if first := slices.IndexFunc(told, names); first < 0 || len(told.where(names)) != len(told)-first || told[len(told)-1].RequestObject.Reason != "Resolved" {
-			t.Errorf("the Events of %s lose the apiserver's name, or lack a Resolved: %+v", node, told)
+		if first := slices.IndexFunc(nodeEvents, names); first < 0 || len(nodeEvents.where(names)) != len(nodeEvents)-first || nodeEvents[len(nodeEvents)-1].RequestObject.Reason != "Resolved" {
+			t.Errorf("the Events of %s lose the apiserver's name, or lack a Resolved: %+v", node, nodeEvents)
 		}
 		if repeats := own.where(func(r request) bool {
 			return r.ObjectRef.Resource == "events" && r.ResponseStatus.Code == http.StatusConflict
@@ -216,7 +216,7 @@ func (c *fleet) restartAPIServers(t *testing.T) {
 func (c *fleet) throttleAnIncident(t *testing.T) {
 	const writesOnly, settling, steady = 90 * time.Second, 90 * time.Second, 2 * time.Minute
 	began := time.Now()
-	c.startAgents(t) // With full budgets, which would otherwise do the backing off.
+	c.startAgents(t) // The budgets are full at this point, so they cannot be what slows the agents down.
 	must(t, lab.Await(t.Context(), func(context.Context) error {
 		patches := c.requestsSince(t, began).where(func(r request) bool { return r.sets(diagnose.KubeletAuthProblem, corev1.ConditionFalse) })
 		if started := len(patches.groupedBy(request.node)); started != *agents {

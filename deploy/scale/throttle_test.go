@@ -19,8 +19,8 @@ import (
 
 const (
 	crowded = "crowded"
-	// sitter is the user who takes the seats.
-	sitter = "sitter"
+	// blocker is the user whose requests fill the priority level.
+	blocker = "blocker"
 )
 
 // throttle has API Priority and Fairness answer the agents with 429, until end is called. It moves
@@ -44,7 +44,7 @@ func (c *fleet) throttle(t *testing.T) (end func()) {
 			Rules: []flowcontrolv1.PolicyRulesWithSubjects{{
 				Subjects: []flowcontrolv1.Subject{
 					{Kind: flowcontrolv1.SubjectKindServiceAccount, ServiceAccount: &flowcontrolv1.ServiceAccountSubject{Namespace: agentName, Name: agentName}},
-					{Kind: flowcontrolv1.SubjectKindUser, User: &flowcontrolv1.UserSubject{Name: sitter}},
+					{Kind: flowcontrolv1.SubjectKindUser, User: &flowcontrolv1.UserSubject{Name: blocker}},
 				},
 				ResourceRules:    []flowcontrolv1.ResourcePolicyRule{{Verbs: all, APIGroups: all, Resources: all, Namespaces: all, ClusterScope: true}},
 				NonResourceRules: []flowcontrolv1.NonResourcePolicyRule{{Verbs: all, NonResourceURLs: all}},
@@ -56,12 +56,12 @@ func (c *fleet) throttle(t *testing.T) (end func()) {
 	var sitting sync.WaitGroup
 	for server := range cluster.FleetSize {
 		config := c.ConfigFor(server)
-		config.Impersonate.UserName = sitter
+		config.Impersonate.UserName = blocker
 		client, err := rest.HTTPClientFor(config)
 		must(t, err)
 		sitting.Go(func() {
 			for ctx.Err() == nil {
-				sit(ctx, client, config.Host)
+				occupySeat(ctx, client, config.Host)
 			}
 		})
 	}
@@ -73,9 +73,9 @@ func (c *fleet) throttle(t *testing.T) (end func()) {
 	}
 }
 
-// sit holds a seat for a while, with a request that any user may make and whose body never comes.
-// It is a short while, as the first may be given a seat elsewhere, before the apiserver has the FlowSchema.
-func sit(ctx context.Context, client *http.Client, server string) {
+// occupySeat holds a Priority and Fairness seat for a while, with a request that any user may make and whose body never comes.
+// It holds it only briefly, because the first request may go to another priority level before the apiserver has the FlowSchema.
+func occupySeat(ctx context.Context, client *http.Client, server string) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	body, silence := io.Pipe()

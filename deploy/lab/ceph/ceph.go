@@ -52,7 +52,7 @@ type Storage struct {
 	Host *host.Host
 	IP   string
 
-	// key is that of client.k8s, which may use the pool.
+	// key is the secret of client.k8s, which may use the pool.
 	key      string
 	mon, osd *host.Daemon
 }
@@ -131,7 +131,7 @@ func (s *Storage) Watch(ctx context.Context, image string) error {
 	})
 }
 
-// InTreeSource is an image as a PersistentVolume for the kubelet's own rbd plugin. It creates the Secret that this names.
+// InTreeSource describes an image for the kubelet's in-tree rbd plugin, and creates the Secret that it needs.
 // It also keeps the worker from loading modules, as its kernel is the machine's.
 func (s *Storage) InTreeSource(ctx context.Context, w *cluster.Worker, image string) (corev1.PersistentVolumeSource, error) {
 	secret := &corev1.Secret{
@@ -148,8 +148,8 @@ func (s *Storage) InTreeSource(ctx context.Context, w *cluster.Worker, image str
 		mount --bind /run/modprobe "$(command -v modprobe)"`))
 }
 
-// Stop ends the monitor and the OSD, which are never quite idle.
+// Stop ends the monitor and the OSD, which use CPU even when idle.
 func (s *Storage) Stop() {
-	_ = s.osd.Stop(syscall.SIGKILL) // They can only have been killed.
+	_ = s.osd.Stop(syscall.SIGKILL) // The error is always the signal.
 	_ = s.mon.Stop(syscall.SIGKILL)
 }

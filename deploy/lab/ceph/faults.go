@@ -17,7 +17,7 @@ func (s *Storage) Blocklist(ctx context.Context, g *vm.Guest, device string) err
 	return err
 }
 
-// FreezeOSD stops the OSD's process. Its connections stay open, and Ceph goes on calling it up.
+// FreezeOSD stops the OSD's process. Its connections stay open, and Ceph still reports it as up.
 func (s *Storage) FreezeOSD() (lab.Undo, error) {
 	return s.osd.Freeze()
 }

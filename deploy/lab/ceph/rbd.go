@@ -17,7 +17,7 @@ func (s *Storage) Map(ctx context.Context, g *vm.Guest, image string) (string, e
 		for id in $(ls /sys/bus/rbd/devices); do grep -qx $id /run/mapped || echo /dev/rbd$id; done`, s.IP, s.key, Pool, image))
 }
 
-// FailToMap runs rbd map in a guest as ceph-csi does, and returns ceph-csi's error. Its key is right only for the user k8s.
+// FailToMap runs rbd map in a guest as ceph-csi does, and returns ceph-csi's error. It always uses the key of the user k8s.
 func (s *Storage) FailToMap(ctx context.Context, g *vm.Guest, user, image string) (string, error) {
 	return g.Run(ctx, fmt.Sprintf(`
 		output=$(rbd --conf /dev/null -m %s:6789 --id %s --key %s map --options noudev %s/%s 2>&1) && exit 1

@@ -21,7 +21,7 @@ var (
 	library       = regexp.MustCompile(`(/\S+) \(0x`)
 )
 
-// InstallAgent applies, as it is, the manifest for the cluster's version: the one at manifestPath,
+// InstallAgent applies the manifest for the cluster's version, unchanged: the one at manifestPath,
 // or the newest NAME-k8s-1.MINOR.yaml beside it that suits. Workers added afterwards get its image.
 func (c *Cluster) InstallAgent(ctx context.Context, binary, manifestPath string) error {
 	manifestPath = ManifestFor(manifestPath, c.Release.Minor)
@@ -41,7 +41,7 @@ func (c *Cluster) InstallAgent(ctx context.Context, binary, manifestPath string)
 	return err
 }
 
-// ManifestFor returns the variant of the manifest at path that makes the most of Kubernetes 1.minor.
+// ManifestFor returns the newest variant of the manifest at path that Kubernetes 1.minor supports.
 func ManifestFor(path string, minor int) string {
 	for ; minor > 0; minor-- {
 		variant := fmt.Sprintf("%s-k8s-1.%d.yaml", strings.TrimSuffix(path, ".yaml"), minor)
@@ -100,7 +100,7 @@ func (w *Worker) AwaitAgent(ctx context.Context) (pod corev1.Pod, err error) {
 	return pod, err
 }
 
-// AddProgramImage gives the workers added from now on an image that runs binary, with its own copy of the libraries that a journal's reader needs.
+// AddProgramImage gives the workers added from now on an image that runs binary, and includes libsystemd.
 func (c *Cluster) AddProgramImage(ctx context.Context, name, binary string) error {
 	files, err := librariesOf(ctx, binary)
 	if err != nil {

@@ -34,11 +34,11 @@ func (c *Cluster) AuditLog() string { return c.Control.Path("audit.log") }
 
 func (c *Cluster) startControlPlane(ctx context.Context) error {
 	control := c.Control
-	// With one worker's share among dozens, the apiserver starves, and every agent rightly says that it is slow.
+	// With the default CPU share, dozens of workers would starve the apiserver, and every agent would report it as slow.
 	if err := control.SetCPUWeight(8); err != nil {
 		return err
 	}
-	// A bridge takes its lowest port's MAC address, and would change it as workers join, unless it has its own.
+	// The bridge has a fixed MAC address. Otherwise it would take its lowest port's, which changes as workers join.
 	err := control.Script(ctx, `
 		ip link add lab0 address 02:00:00:00:00:01 type bridge
 		for address in %s %s %s; do ip address add $address/24 dev lab0; done

@@ -11,14 +11,14 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// RehearsalAgent is the user agent of Rehearse, which tells its requests from the agent's in the audit log.
-const RehearsalAgent = "nodesleuth-lab"
+// DryRunUserAgent marks the requests of DryRun in the audit log.
+const DryRunUserAgent = "nodesleuth-lab"
 
-// Rehearse sends a POST, or a strategic merge PATCH, with a token as its only credentials. The apiserver
-// takes it through authorization and admission, and stores nothing. A refusal is an error with the apiserver's words.
-func (c *Cluster) Rehearse(ctx context.Context, token, method, path, body string) error {
+// DryRun sends a POST, or a strategic merge PATCH, with a token as its only credentials. The apiserver
+// authorizes and admits it, but stores nothing. If it refuses, the error has its message.
+func (c *Cluster) DryRun(ctx context.Context, token, method, path, body string) error {
 	client, err := rest.HTTPClientFor(&rest.Config{
-		Dial: c.Control.Dial, Proxy: http.ProxyURL(nil), BearerToken: token, UserAgent: RehearsalAgent,
+		Dial: c.Control.Dial, Proxy: http.ProxyURL(nil), BearerToken: token, UserAgent: DryRunUserAgent,
 		TLSClientConfig: rest.TLSClientConfig{CAFile: c.PEM("ca")},
 	})
 	if err != nil {
@@ -42,6 +42,6 @@ func (c *Cluster) Rehearse(ctx context.Context, token, method, path, body string
 		return nil
 	}
 	var status metav1.Status
-	_ = json.NewDecoder(response.Body).Decode(&status) // The code says enough without it.
+	_ = json.NewDecoder(response.Body).Decode(&status) // The status code is enough if the body cannot be read.
 	return fmt.Errorf("%s: %s", response.Status, status.Message)
 }

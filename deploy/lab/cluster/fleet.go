@@ -104,7 +104,7 @@ func (f *Fleet) startServer(ctx context.Context, server int) (err error) {
 }
 
 // StartAPIServers starts those that do not run, and the load balancer, and waits until all are ready.
-// One that fills its caches beside too many others can give up, so they start two at a time.
+// They start two at a time, because an apiserver gives up if filling its caches takes too long.
 func (f *Fleet) StartAPIServers(ctx context.Context) error {
 	var errs [FleetSize]error
 	var starting sync.WaitGroup
@@ -125,7 +125,7 @@ func (f *Fleet) StartAPIServers(ctx context.Context) error {
 	return f.startBalancer(ctx)
 }
 
-// startBalancer checks no health. It sends a client to any apiserver that listens, ready or not.
+// startBalancer uses no health checks, so a client may reach an apiserver that is not ready.
 func (f *Fleet) startBalancer(ctx context.Context) (err error) {
 	config := fmt.Sprintf("listen apiserver\n\tbind %s\n\tbalance roundrobin\n\tretries %d\n\toption redispatch 1\n", LoadBalancer, FleetSize)
 	for server := range FleetSize - 1 {
@@ -151,7 +151,7 @@ func (f *Fleet) RestartBalancer(ctx context.Context) error {
 	return f.startBalancer(ctx)
 }
 
-// LagLast makes the last apiserver hear of no new pod.
+// LagLast keeps the last apiserver from learning of new pods.
 func (f *Fleet) LagLast() (lab.Undo, error) {
 	return f.relay.Freeze()
 }

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// apiServerGrace ends an apiserver that has closed its listener, but would wait a minute for its watches.
+	// apiServerGrace is how long an apiserver may take to stop. Left alone, it would wait a minute for its watches.
 	apiServerGrace    = 5 * time.Second
 	apiServerAttempts = 3
 )

@@ -129,7 +129,7 @@ func (w *Worker) startJournald(ctx context.Context) (err error) {
 	return w.Journald.Await(ctx, func(ctx context.Context) error { return w.Script(ctx, "journalctl --sync; journalctl --flush") })
 }
 
-// RestartJournald restarts the kubelet too, whose log stream nothing here keeps open as systemd would.
+// RestartJournald restarts journald, and then the kubelet, because no systemd keeps its log stream open.
 func (w *Worker) RestartJournald(ctx context.Context) error {
 	if err := w.Journald.Stop(syscall.SIGTERM); err != nil {
 		return fmt.Errorf("journald: %w", err)

@@ -41,7 +41,7 @@ func (d *Driver) StopAttacher() {
 	}
 }
 
-// runAttacher leaves whatever fails, such as a write that conflicts, to its next pass.
+// runAttacher ignores errors, such as a write conflict, because the next pass tries again.
 func (d *Driver) runAttacher(ctx context.Context) {
 	wait.NonSlidingUntilWithContext(ctx, func(ctx context.Context) {
 		var list storagev1.VolumeAttachmentList
@@ -54,7 +54,7 @@ func (d *Driver) runAttacher(ctx context.Context) {
 	}, time.Second)
 }
 
-// advance takes an attachment one step on.
+// advance performs the next step for an attachment.
 func (d *Driver) advance(ctx context.Context, a *storagev1.VolumeAttachment) error {
 	path, finalizer := cluster.AttachmentsPath+"/"+a.Name, "external-attacher/"+strings.ReplaceAll(d.Name, ".", "-")
 	leaving, held, faults := a.DeletionTimestamp != nil, slices.Contains(a.Finalizers, finalizer), d.currentFaults()
@@ -84,7 +84,7 @@ func (d *Driver) advance(ctx context.Context, a *storagev1.VolumeAttachment) err
 	return d.cluster.Put(ctx, path, a)
 }
 
-// recordError reports whether the message is news.
+// recordError sets the error, and reports whether its message changed.
 func recordError(field **storagev1.VolumeError, message string) bool {
 	if *field != nil && (*field).Message == message {
 		return false

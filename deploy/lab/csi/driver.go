@@ -16,7 +16,7 @@ import (
 // Driver is a real CSI driver on loop devices, and its attacher. Both run in the lab's own process.
 // Its faults apply to all its volumes. Its methods are safe for concurrent use.
 type Driver struct {
-	// Name is the one that PersistentVolumes give.
+	// Name is the driver's name in PersistentVolumes.
 	Name string
 
 	cluster *cluster.Cluster
@@ -43,7 +43,7 @@ func NewDriver(ctx context.Context, c *cluster.Cluster, name string) (*Driver, e
 	return d, nil
 }
 
-// NewVolume makes a volume with an ext4 filesystem, whose handle is vol-WORKER-NAME. Any worker can use it, raw too.
+// NewVolume makes an ext4 volume with the handle vol-WORKER-NAME. Any worker can use it, also as a raw block device.
 func (d *Driver) NewVolume(ctx context.Context, w *cluster.Worker, name string) (corev1.PersistentVolumeSource, error) {
 	disk, err := loop.NewDisk(ctx, w.Host, name)
 	if err != nil {

@@ -12,7 +12,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 )
 
-// EvictAttacher stops the attacher, and leaves in a namespace what the eviction of a real one with nowhere to go does:
+// EvictAttacher stops the attacher, and creates what is left when a real one is evicted and cannot be rescheduled:
 // the Deployment csi-controller, whose one pod cannot be scheduled, and a leader lease that no one renews.
 func (d *Driver) EvictAttacher(ctx context.Context, namespace string) error {
 	d.StopAttacher()

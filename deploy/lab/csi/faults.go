@@ -1,13 +1,13 @@
 package csi
 
-// faults is zero while a driver is well.
+// faults is zero while a driver is healthy.
 type faults struct {
 	attachError, detachError, stageError string
 	attachHangs                          bool
 	stage, unpublish                     gate
 }
 
-// A gate holds calls back until it is closed. A nil one holds none.
+// A gate blocks calls until its channel is closed. A nil gate blocks nothing.
 type gate chan struct{}
 
 func (g *gate) set(hold bool) {
@@ -42,7 +42,7 @@ func (d *Driver) FailDetach(message string) {
 	d.setFault(func(f *faults) { f.detachError = message })
 }
 
-// HangAttach makes the attacher add its finalizer and go no further, as while a cloud is slow.
+// HangAttach makes the attacher add its finalizer and go no further, as when a cloud API is slow.
 func (d *Driver) HangAttach(hang bool) {
 	d.setFault(func(f *faults) { f.attachHangs = hang })
 }

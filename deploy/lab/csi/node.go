@@ -99,8 +99,8 @@ func (n *nodeService) mount(ctx context.Context, create, source, target, fsType 
 		target, create, fsType, strings.Join(append([]string{"defaults"}, options...), ","), source)
 }
 
-// operate allows one call at a time on a volume, and refuses others in ceph-csi's words.
-// Like a system call, one that waits at the gate takes no notice of its caller's deadline.
+// operate allows one call at a time on a volume, and refuses others with ceph-csi's message.
+// A call that waits at the gate ignores its caller's deadline, as a hung system call would.
 func (n *nodeService) operate(handle string, wait gate, do func() error) error {
 	if _, taken := n.busy.LoadOrStore(handle, struct{}{}); taken {
 		return status.Errorf(codes.Aborted, "an operation with the given Volume ID %s already exists", handle)

@@ -41,7 +41,7 @@ func (d *Driver) StartOn(ctx context.Context, w *cluster.Worker) error {
 	if err := d.StopOn(w); err != nil {
 		return err
 	}
-	// A kubelet that has yet to see the old socket go would undo the new registration.
+	// If the kubelet noticed the old socket's removal later, it would undo the new registration.
 	if err := d.awaitUnregistered(ctx, w); err != nil {
 		return err
 	}
@@ -78,7 +78,7 @@ func (d *Driver) StartOn(ctx context.Context, w *cluster.Worker) error {
 }
 
 // Unregisters reports whether a kubelet forgets the driver once its sockets are gone.
-// That of 1.17 first dials the socket to ask whose it was, so it forgets only when the next one answers.
+// A 1.17 kubelet first dials the socket to ask for the driver's name, so it forgets only when a new driver answers.
 func (d *Driver) Unregisters() bool { return d.cluster.Release.Minor > 17 }
 
 func (d *Driver) awaitUnregistered(ctx context.Context, w *cluster.Worker) error {

@@ -19,11 +19,11 @@ const authCondition = "KubeletAuthProblem"
 var (
 	conditionsSection = regexp.MustCompile(`(?m)^Conditions:\n(?: .*\n)+`)
 	eventsSection     = regexp.MustCompile(`(?m)^Events:.*\n(?: .*\n)*`)
-	// The sections' headings, and the lines that bear on the story.
-	tellingLine = regexp.MustCompile(`(?m)^(?:\S.*|  (?:Type|----|Ready) .*|.*(?:Problem | nodesleuth).*)\n`)
+	// relevantLine matches the sections' headings, the Ready condition, and what nodesleuth wrote.
+	relevantLine = regexp.MustCompile(`(?m)^(?:\S.*|  (?:Type|----|Ready) .*|.*(?:Problem | nodesleuth).*)\n`)
 )
 
-// Run causes a lagging Node authorizer on a worker that has the agent, and shows it found and cleared.
+// Run makes the Node authorizer lag on a worker that has the agent, and shows the finding being raised and cleared.
 func Run(ctx context.Context, w *cluster.Worker, out io.Writer) error {
 	c := w.Cluster
 	await := func(status corev1.ConditionStatus) error {
@@ -79,7 +79,7 @@ func show(ctx context.Context, w *cluster.Worker, reason string, out io.Writer) 
 		return err
 	}
 	text := fmt.Sprintf("\n$ kubectl get pods --namespace %s\n%s\n$ kubectl describe node %[1]s    # an excerpt\n", w.Name, pods)
-	for _, line := range tellingLine.FindAllString(conditionsSection.FindString(node)+eventsSection.FindString(node), -1) {
+	for _, line := range relevantLine.FindAllString(conditionsSection.FindString(node)+eventsSection.FindString(node), -1) {
 		text += line
 	}
 	_, err = fmt.Fprintln(out, text)

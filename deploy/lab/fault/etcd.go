@@ -8,8 +8,8 @@ import (
 	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 )
 
-// OwnAPIServer restarts the kubelet with an apiserver to itself, which is no endpoint of the Service "kubernetes".
-// loseEtcd freezes that apiserver's way to etcd. One worker of a cluster can have one.
+// OwnAPIServer restarts the kubelet with a dedicated apiserver, which is not an endpoint of the Service "kubernetes".
+// loseEtcd freezes that apiserver's connection to etcd. Only one worker of a cluster can use this.
 func OwnAPIServer(ctx context.Context, w *cluster.Worker) (address string, loseEtcd func(context.Context) (lab.Undo, error), err error) {
 	const etcdRelay = "127.0.0.1:2579"
 	c := w.Cluster

@@ -10,7 +10,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/deploy/lab/host"
 )
 
-// Gateway is a load balancer for one worker's agent. It ends TLS, and goes on with an administrator's certificate.
+// Gateway is a load balancer for one worker's agent. It terminates TLS, and forwards requests with an administrator's certificate.
 type Gateway struct {
 	// Address is the one to connect to.
 	Address string
@@ -20,7 +20,7 @@ type Gateway struct {
 	podsRelay *host.Daemon
 }
 
-// StartGateway starts one that passes everything on.
+// StartGateway starts a Gateway that forwards every request.
 func StartGateway(ctx context.Context, w *cluster.Worker) (_ *Gateway, err error) {
 	relay := "127.0.0.1:" + ownPort(w, 10000)
 	g := &Gateway{Address: net.JoinHostPort(cluster.FloatingIP, ownPort(w, 10500))}
@@ -36,7 +36,7 @@ func (g *Gateway) restart(ctx context.Context, rule string) error {
 	return g.proxy.restart(ctx, c.PEM("apiserver"), c.PEM("admin"), rule)
 }
 
-// GiveOnlyVersion makes the gateway answer all but /version with a status, or with 0 not at all.
+// GiveOnlyVersion makes the gateway answer every path but /version with this status. With 0, those requests hang.
 func (g *Gateway) GiveOnlyVersion(ctx context.Context, status int) error {
 	if status == 0 {
 		return g.restart(ctx, "timeout tarpit 1h\n\thttp-request tarpit unless { path /version }")
@@ -44,5 +44,5 @@ func (g *Gateway) GiveOnlyVersion(ctx context.Context, status int) error {
 	return g.restart(ctx, fmt.Sprintf("http-request deny deny_status %d unless { path /version }", status))
 }
 
-// StallPods holds back the answers about pods. The connection that they share with all others stays alive.
+// StallPods holds back the responses about pods. Other requests on the same connection still work.
 func (g *Gateway) StallPods(context.Context) (lab.Undo, error) { return g.podsRelay.Freeze() }

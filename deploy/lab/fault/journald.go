@@ -10,7 +10,7 @@ import (
 // StopJournald sends journald SIGSTOP.
 func StopJournald(_ context.Context, w *cluster.Worker) (lab.Undo, error) { return w.Journald.Freeze() }
 
-// HangJournald freezes journald's cgroup. It then reads nothing and is not stopped, as when it waits for a dead disk.
+// HangJournald freezes journald's cgroup. It then reads nothing without being in the stopped state, as when it waits for a dead disk.
 func HangJournald(ctx context.Context, w *cluster.Worker) (lab.Undo, error) {
 	const set = `unit=system.slice/systemd-journald.service
 		cd /sys/fs/cgroup

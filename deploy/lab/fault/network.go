@@ -30,7 +30,7 @@ func DropHalfOfNewFlows(ctx context.Context, w *cluster.Worker) (lab.Undo, error
 	return filterTCP(ctx, w, cluster.LoadBalancer, "tcp flags syn tcp sport & 2 == 2 drop") // Linux prefers even ports.
 }
 
-// MoveFloatingIP makes the load balancer ignore this worker for a while. The kernel keeps the time, however busy the machine is.
+// MoveFloatingIP makes the load balancer ignore this worker for a while. An nftables timeout ends it, so a busy machine cannot prolong it.
 func MoveFloatingIP(ctx context.Context, w *cluster.Worker, away time.Duration) error {
 	return w.Cluster.Control.Script(ctx, `nft 'table ip move-%s { set away { type ipv4_addr; flags timeout; elements = { %s timeout %dms }; };
 		chain in { type filter hook input priority 0; ip saddr @away ip daddr %s drop; }; }'`, w.Name, w.IP, away.Milliseconds(), cluster.FloatingIP)
@@ -45,7 +45,7 @@ func RemoveRoute(ctx context.Context, w *cluster.Worker) (lab.Undo, error) {
 }
 
 // ForgetKubeletConnection makes the load balancer ignore the kubelet's open connections, and take new ones.
-// It first restarts the kubelet without HTTP/2 pings, as before 1.19.5, so that only another restart mends it.
+// It first restarts the kubelet without HTTP/2 pings, as before 1.19.5, so that only another restart ends the outage.
 func ForgetKubeletConnection(ctx context.Context, w *cluster.Worker) (lab.Undo, error) {
 	w.Env = append(w.Env, "HTTP2_READ_IDLE_TIMEOUT_SECONDS=0")
 	if err := w.RestartKubelet(ctx); err != nil {
@@ -101,8 +101,8 @@ func CutOff(ctx context.Context, w *cluster.Worker) (lab.Undo, error) {
 	return filter(ctx, w, cluster.Subnet+"0/24", "drop")
 }
 
-// Isolate is CutOff in both directions, and for good. After CutOff alone,
-// the kubelet's open watches still bring it news, such as a pod's deletion.
+// Isolate is like CutOff, but drops packets in both directions and cannot be undone. After CutOff alone,
+// the kubelet's open watches still deliver changes, such as a pod's deletion.
 func Isolate(ctx context.Context, w *cluster.Worker) error {
 	if _, err := CutOff(ctx, w); err != nil {
 		return err
@@ -110,7 +110,7 @@ func Isolate(ctx context.Context, w *cluster.Worker) error {
 	return w.Script(ctx, "nft 'table ip isolate { chain in { type filter hook input priority 0; iifname eth0 drop; }; }'")
 }
 
-// HideSecondAPIServer makes it ignore this worker, which can still reach it through a proxy.
+// HideSecondAPIServer makes the second apiserver ignore this worker, which can still reach it through a proxy.
 func HideSecondAPIServer(ctx context.Context, w *cluster.Worker) (lab.Undo, error) {
 	return filter(ctx, w, cluster.SecondAPIServerIP, "drop")
 }

@@ -23,8 +23,8 @@ func ForgetVolumes(ctx context.Context, w *cluster.Worker) error {
 	})
 }
 
-// DeleteNode leaves the worker running. The Node's pods are deleted after about a minute, unless it is mended first.
-// Mending restarts the kubelet, which registers only as it starts.
+// DeleteNode deletes the Node and leaves the worker running. Its pods are deleted after about a minute, unless this is undone first.
+// Undoing it restarts the kubelet, which registers only when it starts.
 func DeleteNode(ctx context.Context, w *cluster.Worker) (lab.Undo, error) {
 	_, err := w.Cluster.Kubectl(ctx, "delete", "node", w.Name)
 	return func(ctx context.Context) error {

@@ -15,14 +15,14 @@ import (
 	"github.com/nodesleuth/nodesleuth/deploy/lab/host"
 )
 
-// Proxy is a load balancer that one kubelet has to itself. It ends TLS, and goes on with the kubelet's certificate.
+// Proxy is a load balancer for one kubelet. It terminates TLS, and forwards requests with the kubelet's certificate.
 type Proxy struct {
 	// Address is the one that the kubelet connects to.
 	Address string
 
 	worker *cluster.Worker
 	daemon *host.Daemon
-	// Requests for the resources, a regular expression, go to divertTo. Both may be empty.
+	// resources is a regular expression for the requests that go to divertTo. Both may be empty.
 	resources, divertTo string
 }
 
@@ -63,7 +63,7 @@ backend diverted
 	server diverted %s %s
 `, p.resources, p.divertTo, tls)
 	}
-	// The two share the port until the old one goes, so that no connect is refused.
+	// The old and new proxy share the port for a moment, so that no connection is refused.
 	next, err := c.StartHAProxy("proxy-"+p.worker.Name, config)
 	if err != nil {
 		return err
@@ -96,7 +96,7 @@ func (p *Proxy) Throttle(ctx context.Context) (lab.Undo, error) {
 	return p.reset, p.restart(ctx, c.PEM("apiserver"), c.PEM(p.worker.User()), "http-request deny deny_status 429")
 }
 
-// DropCredentials makes the proxy go on without the kubelet's certificate.
+// DropCredentials makes the proxy forward requests without the kubelet's certificate.
 func (p *Proxy) DropCredentials(ctx context.Context) (lab.Undo, error) {
 	return p.reset, p.restart(ctx, p.worker.Cluster.PEM("apiserver"), "", "")
 }

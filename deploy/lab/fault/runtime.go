@@ -22,12 +22,12 @@ func KillSandboxes(ctx context.Context, w *cluster.Worker) error {
 		for pid in $pids; do kill -KILL $pid || [ ! -e /proc/$pid ]; done`)
 }
 
-// StopContainerd leaves the containers running, as systemd does.
+// StopContainerd stops containerd and leaves the containers running, as systemd does.
 func StopContainerd(w *cluster.Worker) (lab.Undo, error) {
 	return func(context.Context) error { return w.SpawnContainerd() }, w.Containerd.Stop(syscall.SIGTERM)
 }
 
-// FreezeContainerd leaves its socket open, and its calls unanswered.
+// FreezeContainerd stops containerd with SIGSTOP, so its socket stays open and no call is answered.
 func FreezeContainerd(w *cluster.Worker) (lab.Undo, error) {
 	return w.Containerd.Freeze()
 }
@@ -55,7 +55,7 @@ func SwitchCgroupDriver(w *cluster.Worker) (lab.Undo, error) {
 }
 
 // FailRelists restarts the kubelet behind a proxy to containerd that refuses to list sandboxes. Every other call works.
-// The kubelet is given the time to list them once.
+// The fault begins after the kubelet has listed them once.
 func FailRelists(ctx context.Context, w *cluster.Worker) (lab.Undo, error) {
 	var proxy *host.Daemon
 	serve := func(ctx context.Context, rule string) (err error) {

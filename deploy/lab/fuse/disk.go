@@ -11,7 +11,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/deploy/lab/loop"
 )
 
-// NewDisk mounts ext4 from a loop device whose storage is a FUSE, and so hangs or fails when that does.
+// NewDisk mounts ext4 from a loop device that is backed by a FUSE file, so the disk hangs or fails when that does.
 // It returns the device, its storage, and the filesystem as a local PersistentVolume.
 func NewDisk(ctx context.Context, h *host.Host, name string) (loop.Disk, *FS, corev1.PersistentVolumeSource, error) {
 	mountpoint := "/run/disks/" + name
@@ -29,7 +29,7 @@ func NewDisk(ctx context.Context, h *host.Host, name string) (loop.Disk, *FS, co
 	if err != nil {
 		return loop.Disk{}, nil, source, err
 	}
-	// A device that mount attaches goes with its last mount.
+	// A loop device that mount attaches is detached with its last mount.
 	device, err := h.Run(ctx, "sh", "-ec", `mkdir "$0"; mount -t ext4 -o loop "$1" "$0"; printf %s "$(findmnt -no SOURCE "$0")"`, mountpoint, filepath.Join(storage.Path, imageName))
 	return loop.Disk{Path: device}, storage, source, err
 }

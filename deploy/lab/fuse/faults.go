@@ -14,7 +14,7 @@ import (
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 )
 
-// Fault is what a FUSE does with each statfs, read and write.
+// Fault says how the filesystem treats each statfs, read and write.
 type Fault struct {
 	// Hang holds a request until the fault ends. Not even SIGKILL frees its caller, unless it is Interruptible.
 	Hang, Interruptible bool
@@ -22,7 +22,7 @@ type Fault struct {
 	Error               syscall.Errno
 	// Program limits the fault to callers whose command line starts with it.
 	Program string
-	// Chown moves the fault to changes of owner and mode.
+	// Chown applies the fault to changes of owner and mode instead.
 	Chown bool
 }
 
@@ -34,7 +34,7 @@ type faultState struct {
 	held, answered atomic.Int32
 }
 
-// Break ends the fault before it, if any, and starts this one.
+// Break replaces the current fault, if there is one.
 func (f *FS) Break(fault Fault) {
 	f.faults.mu.Lock()
 	defer f.faults.mu.Unlock()
@@ -50,7 +50,7 @@ func (f *FS) Repair() { f.Break(Fault{}) }
 // Held counts the requests that hang now.
 func (f *FS) Held() int { return int(f.faults.held.Load()) }
 
-// Answered counts the requests that have been answered, of those that a fault would apply to.
+// Answered counts the answered requests that match the current fault's filters.
 func (f *FS) Answered() int { return int(f.faults.answered.Load()) }
 
 func (f *faultState) apply(ctx context.Context, isChown bool) syscall.Errno {

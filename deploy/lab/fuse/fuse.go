@@ -25,8 +25,8 @@ const connections = "/sys/fs/fuse/connections"
 
 // FS is a real FUSE filesystem, with switches for its faults.
 //
-// This process serves it, so its death fails every request and leaves nothing
-// hung. For the same reason it must never make a call on the mount itself.
+// The lab's process serves it, so when that process dies every request fails and nothing
+// stays hung. That process must never access the mount itself, or it could deadlock.
 type FS struct {
 	// Path is where the host has it mounted.
 	Path string
@@ -107,8 +107,8 @@ func UnmountFusectl(h *host.Host) error {
 	return h.Enter(func() error { return unix.Unmount(connections, unix.MNT_DETACH) }, "mnt")
 }
 
-// ShowDaemon starts a process on the host that has the connection open, as its server is outside the host's pid namespace.
-// end does what the death of that daemon would.
+// ShowDaemon starts a process on the host that holds the connection open, because the real server is outside the host's pid namespace.
+// end simulates the death of that daemon.
 func (f *FS) ShowDaemon() (end func() error, err error) {
 	fd, err := unix.FcntlInt(uintptr(f.device), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
@@ -116,7 +116,7 @@ func (f *FS) ShowDaemon() (end func() error, err error) {
 	}
 	device := os.NewFile(uintptr(fd), "/dev/fuse")
 	defer func() { _ = device.Close() }()
-	// A kernel before 6.16 ties a daemon to its mount only by its arguments.
+	// Before Linux 6.16, only its arguments tie a daemon to its mount.
 	daemon := f.host.Command(context.Background(), "fuse-daemon", []string{"perl", "-e", "sleep", f.Path})
 	daemon.Stdin = device
 	if err := f.host.Start(daemon); err != nil {
@@ -136,7 +136,7 @@ func (f *FS) Unmount() error {
 	return f.host.Enter(func() error { return unix.Unmount(f.Path, unix.UMOUNT_NOFOLLOW) }, "mnt")
 }
 
-// Released reports whether the kernel has let go of the filesystem, which no mount namespace then has.
+// Released reports whether the kernel has released the filesystem, which means that no mount namespace has it.
 func (f *FS) Released() bool {
 	select {
 	case <-f.served:
@@ -146,7 +146,7 @@ func (f *FS) Released() bool {
 	}
 }
 
-// Close does what the death of a FUSE daemon does: the mounts stay, and every call on them fails.
+// Close simulates the death of a FUSE daemon: the mounts stay, and every call on them fails.
 func (f *FS) Close() error {
 	_, err := f.abort.WriteString("1")
 	f.Repair()

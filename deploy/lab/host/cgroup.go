@@ -89,7 +89,7 @@ func (h hierarchy) create(group string) error {
 	return nil
 }
 
-// weigh gives a cgroup so many times the usual share of a busy CPU, if this tree shares it out.
+// weigh multiplies a cgroup's share of a busy CPU. It does nothing in a tree without the cpu controller.
 func (h hierarchy) weigh(group string, times int) error {
 	switch {
 	case h.isUnified():

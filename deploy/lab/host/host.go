@@ -81,7 +81,7 @@ func (s *Sandbox) NewHost(name string, env []string) (*Host, error) {
 
 func (h *Host) cgroup(in hierarchy) string { return h.box.cgroupPrefix(in) + "-" + h.Name }
 
-// SetCPUWeight gives the host so many times another's share of a busy CPU.
+// SetCPUWeight sets the host's share of a busy CPU to a multiple of the default.
 func (h *Host) SetCPUWeight(times int) error {
 	for _, hierarchy := range h.box.hierarchies {
 		if err := hierarchy.weigh(h.cgroup(hierarchy), times); err != nil {
@@ -104,7 +104,7 @@ func (h *Host) Enter(do func() error, namespaces ...string) error {
 	done := make(chan error)
 	go func() {
 		runtime.LockOSThread()
-		// The main thread cannot end. Holding it makes the next goroutine get another.
+		// The main thread must not exit. While it is locked here, the next goroutine runs on another.
 		if unix.Gettid() == os.Getpid() {
 			defer runtime.UnlockOSThread()
 			done <- h.Enter(do, namespaces...)
@@ -192,7 +192,7 @@ func (h *Host) OnPowerOff(end func()) {
 	h.onPowerOff = append(h.onPowerOff, end)
 }
 
-// PowerOff ends all the host's processes at once, and for good.
+// PowerOff kills all the host's processes. The host cannot be started again.
 func (h *Host) PowerOff() error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -206,7 +206,7 @@ func (h *Host) PowerOff() error {
 	for _, end := range h.onPowerOff {
 		end()
 	}
-	h.pid = 0 // The number may pass to another process, whose namespaces Run must not enter.
+	h.pid = 0 // The pid may be reused by another process, whose namespaces Run must not enter.
 	return lab.Await(context.Background(), func(context.Context) error {
 		if _, err := os.Stat(process); err == nil {
 			return fmt.Errorf("%s still has processes", h.Name)

@@ -53,7 +53,7 @@ func AskLoopback[T any](ctx context.Context, h *Host, port int, path string) (an
 	return answer, err
 }
 
-// ProbeLiveness asks for /healthz at an address of the host's own, as a kubelet does. A bad status is the error's text.
+// ProbeLiveness gets /healthz from one of the host's addresses, as a kubelet does. For a status other than 200, the error is that status.
 func (h *Host) ProbeLiveness(ctx context.Context, address string) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address+"/healthz", nil)
 	if err != nil {

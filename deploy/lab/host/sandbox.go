@@ -111,7 +111,7 @@ func (s *Sandbox) Close() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, closer := range slices.Backward(s.held) {
-		_ = closer.Close() // The janitor's verdict is the one that counts.
+		_ = closer.Close() // The janitor reports anything that is left.
 	}
 	if err := s.janitor.Wait(); err != nil {
 		return fmt.Errorf("cleaning up: %w", err)

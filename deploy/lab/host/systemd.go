@@ -29,7 +29,7 @@ func (h *Host) StartSystemd(ctx context.Context) error {
 	})
 }
 
-// Systemctl commands the systemd of StartSystemd.
+// Systemctl runs systemctl against the systemd that StartSystemd started.
 func (h *Host) Systemctl(ctx context.Context, args ...string) (string, error) {
 	out, err := h.Run(ctx, append([]string{"env", "XDG_RUNTIME_DIR=/run/user/0", "systemctl", "--user"}, args...)...)
 	if err != nil {

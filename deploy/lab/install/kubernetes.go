@@ -33,7 +33,7 @@ type Release struct {
 	JSONLogs bool
 }
 
-// Runnable returns an error if the release's kubelet cannot run on this machine, as asked.
+// Runnable returns an error if the release's kubelet cannot run on this machine with these options.
 func (r Release) Runnable() error {
 	if r.JSONLogs && r.Minor < 19 {
 		return fmt.Errorf("a %s kubelet cannot log JSON: that came with 1.19", r.Version)
@@ -100,7 +100,7 @@ func hasPrograms(dir string) error {
 // fetching keeps clusters that start side by side from each fetching the same release.
 var fetching sync.Mutex
 
-// inCache fills a scratch folder and then renames it, so that an interrupted fetch is never taken for a whole one.
+// inCache fills a scratch folder and then renames it, so that an interrupted download is never used.
 func inCache(ctx context.Context, version string, progress io.Writer) (string, error) {
 	cache, err := os.UserCacheDir()
 	if err != nil {

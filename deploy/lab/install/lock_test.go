@@ -18,9 +18,9 @@ func TestALockHasOneHolderAtATime(t *testing.T) {
 		}
 		time.AfterFunc(2*time.Minute, unlock)
 
-		impatient, cancel := context.WithTimeout(t.Context(), time.Minute)
+		shortTimeout, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
-		if _, err := lockFile(impatient, path); !errors.Is(err, context.DeadlineExceeded) {
+		if _, err := lockFile(shortTimeout, path); !errors.Is(err, context.DeadlineExceeded) {
 			t.Fatalf("while it was held, another got %v", err)
 		}
 		unlockNext, err := lockFile(t.Context(), path)

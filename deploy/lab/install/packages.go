@@ -22,10 +22,10 @@ const (
 	BusyboxPath  = "/bin/busybox"
 )
 
-// Package is installed only if its program is missing, so that Docker's containerd, say, is left alone.
+// Package is a Debian package. It is installed only if its Program is missing, so that Docker's containerd, for example, is kept.
 type Package struct {
 	Name, Program string
-	// Service is one that Debian starts on installation, and that the machine has no use for.
+	// Service is a unit that Debian starts on installation. It is disabled, because the lab runs its own copy.
 	Service string
 }
 
@@ -51,7 +51,7 @@ func (p Package) isInstalled() bool {
 	return FindProgram(p.Program) != ""
 }
 
-// FindProgram looks where the hosts will, which the caller's PATH may leave out.
+// FindProgram searches SystemPath rather than the caller's PATH. It returns "" if the program is missing.
 func FindProgram(name string) string {
 	dirs := filepath.SplitList(SystemPath)
 	if filepath.IsAbs(name) {
@@ -74,7 +74,7 @@ func isStatic(path string) bool {
 	return !slices.ContainsFunc(file.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP })
 }
 
-// Base installs those of the lab's programs, other than Kubernetes, that the machine lacks.
+// Base installs the Debian packages that every cluster needs, if the machine lacks them.
 func Base(ctx context.Context, progress io.Writer) error {
 	return Debian(ctx, basePackages, progress)
 }
@@ -84,7 +84,7 @@ func Debian(ctx context.Context, packages []Package, progress io.Writer) error {
 	if os.Geteuid() != 0 {
 		return lab.ErrNotRoot
 	}
-	// Before looking, too: a program may be there while the rest of its package is not.
+	// Lock before checking, because a program may exist while the rest of its package is still being installed.
 	unlock, err := LockApt(ctx)
 	if err != nil {
 		return err

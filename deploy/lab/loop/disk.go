@@ -81,12 +81,12 @@ func (d Disk) Source() corev1.PersistentVolumeSource {
 	return corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: d.Path, FSType: new(d.fsType)}}
 }
 
-// Fail raises an error in mounted ext4, by its own switch for that.
+// Fail raises an error in a mounted ext4 filesystem, through sysfs.
 func (d Disk) Fail() error {
 	return os.WriteFile(filepath.Join("/sys/fs/ext4", filepath.Base(d.Path), "trigger_fs_error"), []byte("the lab's fault"), 0)
 }
 
-// Corrupt wipes the root directory's inode on a disk that is not mounted, which only a repair by hand can mend.
+// Corrupt wipes the root directory's inode on an unmounted disk. Only a manual repair can fix that.
 func (d Disk) Corrupt(ctx context.Context, h *host.Host) error {
 	if d.fsType == "xfs" {
 		return h.Script(ctx, `xfs_db -x -c 'sb 0' -c 'addr rootino' -c 'write -c core.magic 0' %s`, d.Path)

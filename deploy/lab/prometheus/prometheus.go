@@ -21,10 +21,10 @@ func Install(ctx context.Context, progress io.Writer) error {
 	return install.Debian(ctx, []install.Package{{Name: "prometheus", Program: "promtool", Service: "prometheus"}}, progress)
 }
 
-// Server is a server on a worker's loopback.
+// Server is a Prometheus server on a worker's loopback.
 type Server struct{ host *host.Host }
 
-// Start scrapes the agent at an address of the worker's own every two
+// Start runs Prometheus. It scrapes the agent at one of the worker's addresses every two
 // seconds, with the target labels that the rules need, and evaluates a file of rules.
 func Start(ctx context.Context, w *cluster.Worker, agent, rulesPath string) (Server, error) {
 	p, config := Server{w.Host}, w.Path("prometheus.yaml")
@@ -91,13 +91,13 @@ type Rule struct {
 	Alerts            []Alert
 }
 
-// Alert is one that is pending or firing.
+// Alert is a pending or firing alert.
 type Alert struct {
 	State               string
 	Labels, Annotations map[string]string
 }
 
-// Rules returns those of all groups.
+// Rules returns the rules of all groups.
 func (p Server) Rules(ctx context.Context) ([]Rule, error) {
 	answer, err := host.AskLoopback[struct {
 		Data struct{ Groups []struct{ Rules []Rule } }

@@ -20,7 +20,7 @@ const (
 	shellPort = "7000"
 )
 
-// guestInit makes the machine's files, read-only, the guest's root, and serves scripts.
+// guestInit mounts the machine's files read-only as the guest's root, and then runs the scripts that Run sends.
 const guestInit = `#!/busybox sh
 set -e
 /busybox mount -t proc proc /proc
@@ -49,7 +49,7 @@ const guestServe = `output=$(sh -ec "$(cat)" 2>&1 </dev/null)
 printf '%d\n%s' $? "$output"
 `
 
-// Guest is a node with a kernel of its own, and so with the rbd driver, under QEMU's software emulation.
+// Guest is a node that runs its own kernel, which has the rbd driver, under QEMU's software emulation.
 // It sees the machine's files at the same paths. It runs journald, and no kubelet.
 type Guest struct {
 	// Worker gives the Node's conditions and describes its workloads. Its Host is the one that runs QEMU.
@@ -114,7 +114,7 @@ func (g *Guest) boot(ctx context.Context, kernel Kernel) error {
 }
 
 // Stop cuts the guest's power.
-func (g *Guest) Stop() { _ = g.qemu.Stop(syscall.SIGKILL) } // It can only have been killed.
+func (g *Guest) Stop() { _ = g.qemu.Stop(syscall.SIGKILL) } // The error is always the signal.
 
 // Run runs shell commands in the guest, up to the first that fails, and returns all that they print.
 func (g *Guest) Run(ctx context.Context, script string) (string, error) {

@@ -93,9 +93,9 @@ func findKernel(ctx context.Context, progress io.Writer) (Kernel, error) {
 	return kernel, nil
 }
 
-// LoadSCSI gives a guest that runs the kernel loop devices, SCSI disks, and the LIO target with its loopback fabric.
+// LoadSCSI loads the modules for loop devices, SCSI disks and the LIO target. kernel must be the one that the guest booted.
 func (g *Guest) LoadSCSI(ctx context.Context, kernel Kernel) error {
-	// Some are loaded already, and some are for processors that QEMU's is not.
+	// Errors are expected: some modules are already loaded, and some need CPU features that QEMU lacks.
 	_, err := g.Run(ctx, fmt.Sprintf(`for module in %q/scsi/*; do insmod "$module" || true; done
 		mount -t configfs configfs /sys/kernel/config
 		test -d /sys/module/tcm_loop -a -d /sys/module/sd_mod`, kernel.dir))
@@ -111,7 +111,7 @@ func (k Kernel) exists() bool {
 
 // Runnable returns an error if this machine cannot run a guest.
 func Runnable() error {
-	release, _ := os.ReadFile("/etc/os-release") // Without it, this is not Debian.
+	release, _ := os.ReadFile("/etc/os-release") // If the file is missing, this is not Debian.
 	if runtime.GOARCH != "amd64" || !slices.Contains(strings.Fields(string(release)), "ID=debian") {
 		return errors.New("the guest runs this machine's programs on Debian's amd64 kernel, so it needs Debian on amd64")
 	}

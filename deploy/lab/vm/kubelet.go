@@ -13,7 +13,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 )
 
-// A guest has no kubelet and no ceph-csi. This file leaves the traces that they would.
+// A guest has no kubelet and no ceph-csi. This file makes the objects, mounts and log lines that they would.
 
 const rbdDriver = "rbd.csi.ceph.com"
 
@@ -100,8 +100,8 @@ func (p *Pod) LogMapFailure(ctx context.Context, failure string) error {
 }
 
 // logAsKubelet leaves the writer running, as journald learns a line's unit from it.
-// The header has the guest's time: the agent does not believe one that is ahead of the journal's.
-// The shell's own date has no fractions of a second.
+// The header has the guest's time, because the agent ignores a line that is dated after its journal entry.
+// It runs /bin/date, because busybox's date prints no fractions of a second.
 func (g *Guest) logAsKubelet(ctx context.Context, level, source, message string) error {
 	_, err := g.Run(ctx, fmt.Sprintf(`%s
 line=$(mktemp -p /run)

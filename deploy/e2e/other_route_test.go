@@ -31,7 +31,7 @@ func wantBetween(t *testing.T, what string, got, from, to time.Time) {
 	}
 }
 
-func TestHeardByAnotherRoute(t *testing.T) {
+func TestAnOutageIsReportedByAnotherRoute(t *testing.T) {
 	const reason = diagnose.APIServerConnectTimeout
 	n, ctx := newWorker(t, bare, "detour"), t.Context()
 	disk := n.startOnDisk("db")
@@ -42,26 +42,26 @@ func TestHeardByAnotherRoute(t *testing.T) {
 	awaitOutput(t, agent, `"apiserver":"https://`+cluster.LoadBalancer)
 	n.awaitHealthy()
 
-	// The agent's usual route is the kubelet's, and dies with it.
+	// The agent normally uses the kubelet's route, so this fault breaks both.
 	undoBalancer, err := fault.DropKubeletTraffic(ctx, n.Worker)
 	must(t, err)
 	n.awaitRaised(reason, time.Now(), cluster.LoadBalancer)
 	awaitOutput(t, agent, `"usual":false`)
 
-	// Then the rest die, and a disk with them.
+	// Then every other route fails, and so does a disk.
 	undo, err := fault.CutOff(ctx, n.Worker)
 	must(t, err)
 	awaitOutput(t, agent, noRouteLogged)
 	failed := time.Now()
 	must(t, disk.Fail())
 	awaitOutput(t, agent, `"found","reason":"`+string(diagnose.FilesystemReadOnly))
-	mended := time.Now()
+	repaired := time.Now()
 	must(t, undoBalancer(ctx))
 	must(t, undo(ctx))
 
 	must(t, mentions(n.awaitStatus(diagnose.VolumeHealthProblem, corev1.ConditionTrue).Message, "pod detour/db"))
 	for _, object := range []string{"Node/detour", "Pod/db"} {
-		wantBetween(t, "the Event on "+object, n.awaitEvent(object, string(diagnose.FilesystemReadOnly)).FirstTimestamp.Time, failed, mended)
+		wantBetween(t, "the Event on "+object, n.awaitEvent(object, string(diagnose.FilesystemReadOnly)).FirstTimestamp.Time, failed, repaired)
 	}
-	n.awaitCleared(reason, mended)
+	n.awaitCleared(reason, repaired)
 }
