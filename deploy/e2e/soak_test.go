@@ -186,7 +186,7 @@ func (s *soak) print(t *testing.T) {
 	for _, entry := range entries {
 		rows = append(rows, s.clock(entry.at)+"\t"+entry.node+"\t"+entry.what)
 	}
-	logTable(t, fmt.Sprintf("What happened from %s, in %d turns of churn:", s.began.UTC().Format(time.TimeOnly), s.churn.steps), rows)
+	logTable(t, fmt.Sprintf("What happened from %s, in %d steps of churn:", s.began.UTC().Format(time.TimeOnly), s.churn.steps), rows)
 
 	rows = []string{"minute\tmemory (KiB)\tdescriptors\tgoroutines\tthreads\tprocesses"}
 	const perMinute = int(time.Minute / soakPace)
