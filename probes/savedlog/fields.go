@@ -158,9 +158,9 @@ func firstJSONField(object string, keys ...string) (string, bool) {
 	return "", false
 }
 
-// jsonField finds a string, a number or journalctl's array of bytes, at any depth, and also in an object that was cut
-// short. It searches for the key, because encoding/json's tokenizer takes 38 µs for each line of journalctl's.
-// A key cannot match within a string, where its quotes would be escaped.
+// jsonField finds a string, a number or journalctl's array of bytes, at any depth, and also in an object
+// that was cut short. A key cannot match within a string, where its quotes would be escaped.
+// encoding/json's tokenizer would take 38 µs for each line of journalctl's, where all else takes 7.
 func jsonField(object, quotedKey string) (string, bool) {
 	var rest string
 	for ok := false; !ok; object = rest {
@@ -175,21 +175,22 @@ func jsonField(object, quotedKey string) (string, bool) {
 	return jsonValue(strings.TrimLeft(rest, " "))
 }
 
-// jsonValue decodes the value that text starts with. The added quote closes a string that was cut short.
-func jsonValue(text string) (string, bool) {
-	decoder := json.NewDecoder(strings.NewReader(strings.TrimRight(text, `\`) + `"`))
+// jsonValue decodes the value that text starts with. Only escapes and arrays need a decoder, which costs 2 µs each time.
+func jsonValue(text string) (value string, ok bool) {
 	switch {
 	case strings.HasPrefix(text, `"`):
-		var value string
-		err := decoder.Decode(&value)
+		if value, _, _ = strings.Cut(text[1:], `"`); !has(value, '\\') {
+			return value, true
+		}
+		// The added quote closes a string that was cut short.
+		err := json.NewDecoder(strings.NewReader(strings.TrimRight(text, `\`) + `"`)).Decode(&value)
 		return value, err == nil
 	case strings.HasPrefix(text, "["):
-		var value []byte
-		err := decoder.Decode(&value)
-		return string(value), err == nil
+		var raw []byte
+		err := json.NewDecoder(strings.NewReader(text)).Decode(&raw)
+		return string(raw), err == nil
 	default:
-		var value json.Number
-		err := decoder.Decode(&value)
-		return string(value), err == nil && value != ""
+		end := strings.IndexAny(text, ",} ")
+		return text[:max(end, 0)], end > 0 && isDigit(text[0])
 	}
 }

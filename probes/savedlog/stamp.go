@@ -65,35 +65,20 @@ func cutDigits(text string) (digits, rest string) {
 	return text[:i], text[i:]
 }
 
-// cutFraction reads ".123456" or ",123456", if it is there.
-func cutFraction(text string) (time.Duration, string) {
-	if !fits(text, ".0") && !fits(text, ",0") {
-		return 0, text
-	}
-	digits, rest := cutDigits(text[1:])
-	digits = digits[:min(len(digits), 9)]
-	nanos := time.Duration(number(digits))
-	for range 9 - len(digits) {
-		nanos *= 10
-	}
-	return nanos, rest
-}
-
-// cutClock reads the "hh:mm:ss" that text starts with, as a time on that day.
+// cutClock reads the "hh:mm:ss" that text starts with, and any fraction, as a time on that day. An impossible clock reads as midnight.
 func cutClock(text string, year, month, day int) (time.Time, string) {
-	fraction, rest := cutFraction(text[8:])
-	return time.Date(year, time.Month(month), day, number(text[:2]), number(text[3:5]), number(text[6:8]), int(fraction), time.UTC), rest
+	rest := text[len(time.TimeOnly):]
+	if fits(rest, ".0") || fits(rest, ",0") {
+		_, rest = cutDigits(rest[1:])
+	}
+	clock, _ := time.Parse(time.TimeOnly, text[:len(text)-len(rest)])
+	hour, minute, second := clock.Clock()
+	return time.Date(year, time.Month(month), day, hour, minute, second, clock.Nanosecond(), time.UTC), rest
 }
 
 func monthNamed(word string) int {
-	const names = "janfebmaraprmayjunjulaugsepoctnovdec"
-	if len(word) >= 3 {
-		lower := [3]byte{word[0] | ' ', word[1] | ' ', word[2] | ' '}
-		for i := 0; i < len(names); i += 3 {
-			if names[i:i+3] == string(lower[:]) {
-				return i/3 + 1
-			}
-		}
+	if date, err := time.Parse("Jan", word[:min(len(word), 3)]); err == nil {
+		return int(date.Month())
 	}
 	if digits, rest := cutDigits(word); rest == "月" && len(digits) <= 2 {
 		return number(digits)
@@ -145,19 +130,12 @@ func cutZone(local time.Time, text string) (stamp, string) {
 			return stamp{exact, local}, after
 		}
 	}
-	if rest == "" || (rest[0] != '+' && rest[0] != '-') {
-		return stamp{zoneless, local}, text
-	}
-	for _, shape := range []string{"00:00", "0000", "00"} {
-		if fits(rest[1:], shape) {
-			offset := time.Duration(number(rest[1:3])) * time.Hour
-			if len(shape) > 2 {
-				offset += time.Duration(number(rest[len(shape)-1:len(shape)+1])) * time.Minute
+	if fits(rest, "+00") || fits(rest, "-00") {
+		for _, layout := range []string{"-07:00", "-0700", "-07"} {
+			if zoned, err := time.Parse(layout, rest[:min(len(rest), len(layout))]); err == nil {
+				_, offset := zoned.Zone()
+				return stamp{exact, local.Add(-time.Duration(offset) * time.Second)}, rest[len(layout):]
 			}
-			if rest[0] == '+' {
-				offset = -offset
-			}
-			return stamp{exact, local.Add(offset)}, rest[1+len(shape):]
 		}
 	}
 	return stamp{zoneless, local}, text
@@ -173,8 +151,9 @@ func cutUptime(text string) (stamp, string, bool) {
 	seconds, rest := cutDigits(strings.TrimPrefix(inside, "+"))
 	switch {
 	case seconds != "" && len(seconds) < 10 && fits(rest, ".000000"):
-		if fraction, _ := cutFraction(rest); inside[0] != '+' {
-			return stamp{uptime, time.Time{}.Add(time.Duration(number(seconds))*time.Second + fraction)}, text[end+1:], true
+		number, _, _ := strings.Cut(inside, " ")
+		if since, err := time.ParseDuration(number + "s"); err == nil && inside[0] != '+' {
+			return stamp{uptime, time.Time{}.Add(since)}, text[end+1:], true
 		}
 	case len(inside) == len("Jan02 15:04") && monthNamed(inside) != 0 && fits(inside[4:], "0 00:00"):
 	default:
