@@ -56,7 +56,7 @@ func (l *loop) pass(ctx context.Context) (time.Duration, error) {
 	if err := l.reporter.Adopt(ctx, time.Now()); err != nil {
 		return 0, err
 	}
-	reported := facts.Reported{Mismatch: l.reporter.Since(diagnose.CgroupDriverMismatch), Cleared: l.reporter.Cleared(diagnose.PodRuntimeProblem)}
+	reported := facts.Reported{Mismatch: l.reporter.Since("CgroupDriverMismatch"), Cleared: l.reporter.Cleared(diagnose.PodRuntimeProblem)}
 	now := time.Now()
 	snapshot := l.probes.Observe(reported, now)
 	if now.Before(l.warmUpEnd) {
@@ -82,8 +82,8 @@ func (l *loop) report(ctx context.Context, pass api.Pass) (time.Duration, error)
 	// An agent that has only just started cannot rule out the sandbox churn that it suspects.
 	diagnosis, pause := pass.Diagnosis, period
 	l.firstFullPass = cmp.Or(l.firstFullPass, pass.Time)
-	if pass.Time.Sub(l.firstFullPass) < diagnose.Newcomer && diagnosis.SuspectsChurn() {
-		diagnosis, pause = diagnosis.WithChurnUnjudged(), warmUpPeriod
+	if cautious, undecided := diagnosis.ForNewAgent(pass.Time.Sub(l.firstFullPass)); undecided {
+		diagnosis, pause = cautious, warmUpPeriod
 	}
 	err := l.reporter.Report(ctx, diagnosis, pass.Time)
 	l.monitor.record(pass, l.reporter.Status(diagnosis))

@@ -39,7 +39,7 @@ type savedFinding struct {
 	// Input tells apart the logs of nodes whose names are not known.
 	Input string `json:"input,omitempty"`
 
-	saved diagnose.SavedFinding
+	found diagnose.Finding
 }
 
 func (a *Report) judge(logs []facts.SavedLog) {
@@ -48,21 +48,17 @@ func (a *Report) judge(logs []facts.SavedLog) {
 		if log.Node != "" {
 			a.Nodes = append(a.Nodes, log.Node)
 		}
-		verdict := diagnose.Review(log)
-		a.PassedOver += verdict.PassedOver
-		for _, saved := range verdict.Findings {
-			f := savedFinding{Finding: api.NewFinding(saved.Finding, log.Node), Over: saved.Over, saved: saved}
-			f.Pods, f.Evidence, f.Count = append(f.Pods, saved.PodNames...), append(f.Evidence, saved.Quotes...), saved.Lines.Count
-			if facts.IsDated(saved.Lines.Last) {
-				f.Last = saved.Lines.Last.UTC().Truncate(time.Second)
-			}
+		diagnosis := diagnose.Diagnose(&facts.Snapshot{Saved: &log}, time.Time{})
+		a.PassedOver += diagnosis.PassedOver
+		for _, found := range diagnosis.Findings {
+			f := savedFinding{Finding: api.NewFinding(found, log.Node), Over: found.Log.Over, found: found}
 			if len(logs) > 1 {
 				f.Input = log.Input
 			}
 			a.Findings = append(a.Findings, f)
 		}
 	}
-	slices.SortStableFunc(a.Findings, func(a, b savedFinding) int { return diagnose.CompareSaved(a.saved, b.saved) })
+	slices.SortStableFunc(a.Findings, func(a, b savedFinding) int { return diagnose.CompareLogged(a.found, b.found) })
 }
 
 func (f savedFinding) place() string {

@@ -3,10 +3,10 @@
 package api
 
 import (
-	"slices"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
 // Finding is one cause, with the catalogue's steps. No list is null.
@@ -24,26 +24,74 @@ type Finding struct {
 	Count int       `json:"count,omitempty"`
 	// Pods has NAMESPACE/NAME for each, or what a saved log gives in its place.
 	Pods []string `json:"pods"`
-	// Volumes has the PersistentVolume's name for each, or the name in the spec of an inline volume. It may leave out those that the pods wait for.
-	Volumes  []string `json:"volumes"`
-	Evidence []string `json:"evidence"`
-	// SafeSteps starts with the one for this very finding.
+	// Stage is where the cause holds up or harms its first pod. It is empty for a cause on the whole node that names no pod.
+	Stage diagnose.Stage `json:"stage"`
+	// Volumes has the PersistentVolume's name for each, or the name in the spec of an inline volume.
+	Volumes   []string  `json:"volumes"`
+	Objects   []Object  `json:"objects"`
+	Processes []Process `json:"processes"`
+	Evidence  []string  `json:"evidence"`
+	// Steps starts with the one for this very finding. SafeSteps and RiskySteps are the same steps, each in one line.
+	Steps      []Step   `json:"steps"`
 	SafeSteps  []string `json:"safeSteps"`
 	RiskySteps []string `json:"riskySteps"`
 }
 
-// NewFinding spells a finding out.
+// Object names an API object.
+type Object struct {
+	Resource  facts.Resource `json:"resource"`
+	Namespace string         `json:"namespace,omitempty"`
+	Name      string         `json:"name"`
+}
+
+// Process is one on the node.
+type Process struct {
+	PID  int    `json:"pid"`
+	Name string `json:"name"`
+}
+
+// Step is one thing to do or, if it has a risk, to think twice about.
+type Step struct {
+	ID      string        `json:"id"`
+	Text    string        `json:"text"`
+	Command string        `json:"command,omitempty"`
+	Risk    diagnose.Risk `json:"risk,omitempty"`
+}
+
+// NewSteps never returns nil.
+func NewSteps(steps []diagnose.Step) []Step {
+	out := make([]Step, len(steps))
+	for i, step := range steps {
+		out[i] = Step{ID: step.ID, Text: step.Text, Command: step.Command, Risk: step.Risk}
+	}
+	return out
+}
+
+// NewFinding converts a finding for output.
 func NewFinding(f diagnose.Finding, node string) Finding {
+	steps := f.Steps()
 	out := Finding{
 		Reason: f.Reason, Condition: f.Condition(), Owner: f.Owner, Node: node, Message: f.Summary, Since: f.Since.UTC().Truncate(time.Second),
-		Pods: []string{}, Volumes: append([]string{}, slices.Compact(slices.Sorted(slices.Values(f.Volumes)))...),
-		Evidence: []string{}, SafeSteps: append([]string{}, f.SafeSteps()...), RiskySteps: append([]string{}, f.RiskySteps()...),
+		Pods: []string{}, Stage: f.Stage, Volumes: append([]string{}, f.Volumes...), Objects: []Object{}, Processes: []Process{}, Evidence: []string{}, Steps: NewSteps(steps),
 	}
+	out.SafeSteps, out.RiskySteps = diagnose.Texts(steps)
 	for _, pod := range f.Pods {
 		out.Pods = append(out.Pods, pod.String())
 	}
+	for _, object := range f.Objects {
+		out.Objects = append(out.Objects, Object(object))
+	}
+	for _, process := range f.Processes {
+		out.Processes = append(out.Processes, Process(process))
+	}
 	if f.Evidence != "" {
 		out.Evidence = append(out.Evidence, f.Evidence)
+	}
+	if log := f.Log; log != nil {
+		out.Evidence, out.Count = append(out.Evidence, log.Quotes...), log.Count
+		if facts.IsDated(log.Last) {
+			out.Last = log.Last.UTC().Truncate(time.Second)
+		}
 	}
 	return out
 }

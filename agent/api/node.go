@@ -23,8 +23,21 @@ type Node struct {
 	Findings []Finding `json:"findings"`
 	Probes   []Probe   `json:"probes"`
 	Volumes  []Volume  `json:"volumes"`
+	// Pods are those that are starting or stopping.
+	Pods []PodStage `json:"pods"`
 	// Unchecked says what could not be looked for. Unless it is empty, no findings does not mean a healthy node.
 	Unchecked []Unchecked `json:"unchecked"`
+}
+
+// PodStage is where one pod is.
+type PodStage struct {
+	// Pod is NAMESPACE/NAME.
+	Pod   string         `json:"pod"`
+	UID   string         `json:"uid"`
+	Stage diagnose.Stage `json:"stage"`
+	Since time.Time      `json:"since"`
+	// Possible are all the stages that the facts do not rule out.
+	Possible []diagnose.Stage `json:"possible"`
 }
 
 // Unchecked is the reasons that one gap in the facts leaves open.

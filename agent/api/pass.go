@@ -35,7 +35,7 @@ func NewPass(rules diagnose.Rulebook, snapshot *facts.Snapshot, now time.Time) P
 
 // Node converts the pass for output. That costs more than the pass itself, so it is left until someone asks.
 func (p Pass) Node() Node {
-	node := Node{Node: p.Snapshot.Node.Name, Time: p.Time.UTC(), Findings: []Finding{}, Probes: p.probes(), Volumes: p.volumes(), Unchecked: p.unchecked()}
+	node := Node{Node: p.Snapshot.Node.Name, Time: p.Time.UTC(), Findings: []Finding{}, Probes: p.probes(), Volumes: p.volumes(), Pods: p.pods(), Unchecked: p.unchecked()}
 	for _, finding := range p.Evident {
 		node.Findings = append(node.Findings, NewFinding(finding, node.Node))
 	}
@@ -112,6 +112,16 @@ func (p Pass) unchecked() []Unchecked {
 	return gaps
 }
 
+func (p Pass) pods() []PodStage {
+	pods := []PodStage{}
+	for _, pod := range p.Snapshot.Pods.Items {
+		if at, ok := p.Diagnosis.Positions[pod.UID]; ok {
+			pods = append(pods, PodStage{Pod: pod.String(), UID: pod.UID, Stage: at.Stage, Since: at.Since.UTC().Truncate(time.Second), Possible: at.Possible})
+		}
+	}
+	return pods
+}
+
 func (p Pass) volumes() []Volume {
 	mounts := slices.DeleteFunc(slices.Clone(p.Snapshot.Mounts.Volumes), func(m facts.VolumeMount) bool {
 		return m.Kind == facts.SubPath || facts.IsKubeletsOwn(m.Plugin)
@@ -148,7 +158,7 @@ func (p Pass) volumeOf(mount facts.VolumeMount) Volume {
 		volume.Pod, uid = p.Snapshot.Pods.Items[i].String(), p.Snapshot.Pods.Items[i].UID
 	}
 	for _, finding := range p.Evident {
-		if volume.Problem == "" && finding.IsAbout(uid, volume.Name, volume.Device) {
+		if volume.Problem == "" && finding.Harms(uid, volume.Name) {
 			volume.Problem = string(finding.Reason)
 		}
 	}

@@ -21,16 +21,19 @@ type Reason struct {
 	ClearedBy             string             `json:"clearedBy"`
 	SafeSteps             []string           `json:"safeSteps"`
 	RiskySteps            []string           `json:"riskySteps"`
+	Steps                 []Step             `json:"steps"`
+	Stages                []diagnose.Stage   `json:"stages"`
 }
 
 // NewReasons keeps the order of the entries.
 func NewReasons(entries []diagnose.Entry) (page Reasons) {
 	for _, e := range entries {
+		safe, risky := diagnose.Texts(e.Steps)
 		page.Reasons = append(page.Reasons, Reason{
 			Reason: e.Reason, Condition: e.Condition, Off: e.Off, Owner: e.Owner,
 			EventAfterSeconds: e.EventAfter.Seconds(), ConditionAfterSeconds: e.ConditionAfter.Seconds(), AfterBootSeconds: e.AfterBoot.Seconds(),
 			HiddenBy: append([]diagnose.Reason{}, e.HiddenBy...),
-			Meaning:  e.Meaning, ClearedBy: e.ClearedBy, SafeSteps: e.SafeSteps, RiskySteps: append([]string{}, e.RiskySteps...),
+			Meaning:  e.Meaning, ClearedBy: e.ClearedBy, SafeSteps: safe, RiskySteps: risky, Steps: NewSteps(e.Steps), Stages: append([]diagnose.Stage{}, e.Stages...),
 		})
 	}
 	return page

@@ -47,7 +47,7 @@ func TestEveryKeyHoweverItIsSaved(t *testing.T) {
 	want := Config{Disabled: []facts.ProbeName{facts.EBPFProbe, facts.PtraceProbe}, Tuning: diagnose.Tuning{
 		EventsOnly: true,
 		Reasons: map[diagnose.Reason]diagnose.Override{
-			diagnose.OrphanedPodVolume: {Off: true}, diagnose.MountHung: patient, diagnose.VolumeIOError: patient, diagnose.APIServerSlow: {EventsOnly: true},
+			"OrphanedPodVolume": {Off: true}, "MountHung": patient, "VolumeIOError": patient, "APIServerSlow": {EventsOnly: true},
 		},
 		LogRules: []diagnose.LogRule{
 			{

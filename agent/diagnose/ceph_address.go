@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"strings"
 
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
@@ -27,8 +28,8 @@ func cephAddress(rbd facts.RBD) (address netip.Addr) {
 const cephRemark = ". Ceph knows this node as "
 
 // Remark ends the message of a condition that is False. It is most often empty.
-func (d Diagnosis) Remark(condition Condition) string {
-	if condition != RBDProblem || !d.CephAddress.IsValid() {
+func (d Diagnosis) Remark(condition rule.Condition) string {
+	if condition != rule.RBDProblem || !d.CephAddress.IsValid() {
 		return ""
 	}
 	return cephRemark + d.CephAddress.String()

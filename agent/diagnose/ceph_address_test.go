@@ -1,9 +1,12 @@
-package diagnose
+package diagnose_test
 
 import (
 	"net/netip"
 	"testing"
 
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/ruletest"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
@@ -24,11 +27,11 @@ func TestTheAddressByWhichCephKnowsTheNode(t *testing.T) {
 		"not yet learned":    {[]facts.RBDDevice{claimed("0.0.0.0:0/1")}, ""},
 		"a tenant's monitor": {[]facts.RBDDevice{device(facts.FromPodSpec, "192.0.2.9:0/1"), device(facts.OriginUnseen, "192.0.2.9:0/1")}, ""},
 	} {
-		s := newScene()
+		s := ruletest.NewScene()
 		s.RBD.Devices = test.devices
-		diagnosis := Diagnose(&s.Snapshot, start)
+		diagnosis := diagnose.Diagnose(&s.Snapshot, ruletest.Start)
 		want, _ := netip.ParseAddr(test.want)
-		if got := CephAddressIn("nodesleuth sees no problem" + diagnosis.Remark(RBDProblem)); got != want || diagnosis.Remark(VolumeMountProblem) != "" {
+		if got := diagnose.CephAddressIn("nodesleuth sees no problem" + diagnosis.Remark(rule.RBDProblem)); got != want || diagnosis.Remark(rule.VolumeMountProblem) != "" {
 			t.Errorf("%s: got %v, want %v", name, got, want)
 		}
 	}

@@ -1,8 +1,10 @@
-package diagnose
+package diagnose_test
 
 import (
 	"testing"
 
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/ruletest"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
@@ -19,18 +21,18 @@ func TestAPersonWaitsForEvidenceButForNoDelay(t *testing.T) {
 		"thin and old":     {now: 30},
 		"with unsure pods": {now: 3, stopped: true, stale: true},
 	} {
-		s := newScene()
-		pod := s.pod("db")
+		s := ruletest.NewScene()
+		pod := s.Pod("db")
 		pod.Stage, pod.Stopped = facts.PodLeaving, c.stopped
-		s.Mounts.BadMetadata = []facts.BadMetadata{{Mount: facts.VolumeMount{PodDirUID: pod.DirUID, Name: "pv-1"}, Since: start}}
-		diagnosis := Diagnose(&s.Snapshot, at(c.now))
+		s.Mounts.BadMetadata = []facts.BadMetadata{{Mount: facts.VolumeMount{PodDirUID: pod.DirUID, Name: "pv-1"}, Since: ruletest.Start}}
+		diagnosis := diagnose.Diagnose(&s.Snapshot, ruletest.At(c.now))
 		if c.stale {
 			diagnosis = diagnosis.WithStalePods()
 		}
 		if len(diagnosis.Findings) != 1 || len(diagnosis.Evident()) != c.want {
 			t.Fatalf("%s: got %+v", name, diagnosis.Findings)
 		}
-		if f := diagnosis.Findings[0]; !f.IsAbout(pod.UID, "pv-1") || f.IsAbout(pod.UID, "pv", "") || f.IsAbout("other", "pv-1") {
+		if f := diagnosis.Findings[0]; !f.Harms(pod.UID, "pv-1") || f.Harms(pod.UID, "pv") || f.Harms("other", "pv-1") {
 			t.Errorf("%s: it is about the wrong volume: %+v", name, f)
 		}
 	}

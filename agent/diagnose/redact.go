@@ -8,6 +8,7 @@ func (d *Diagnosis) redact() {
 	for i := range d.Findings {
 		f := &d.Findings[i]
 		f.Summary, f.Evidence, f.Next = quote.Redact(f.Summary), quote.Redact(f.Evidence), quote.Escape(f.Next)
+		f.Command = quote.Escape(f.Command)
 		for j := range f.Pods {
 			pod := &f.Pods[j]
 			pod.Summary, pod.Evidence, pod.Next = quote.Redact(pod.Summary), quote.Redact(pod.Evidence), quote.Escape(pod.Next)

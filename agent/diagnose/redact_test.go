@@ -1,28 +1,31 @@
-package diagnose
+package diagnose_test
 
 import (
 	"errors"
 	"strings"
 	"testing"
 
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/ruletest"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
 func TestAProbesFailureIsRedacted(t *testing.T) {
-	s := newScene()
-	s.Pods.Health = facts.Health{}.After(errors.New("proxyconnect http://u:zqxv@192.0.2.1:3128\x1b: refused"), start)
-	unjudged := Diagnose(&s.Snapshot, at(60)).Unjudged
+	s := ruletest.NewScene()
+	s.Pods.Health = facts.Health{}.After(errors.New("proxyconnect http://u:zqxv@192.0.2.1:3128\x1b: refused"), ruletest.Start)
+	unjudged := diagnose.Diagnose(&s.Snapshot, ruletest.At(60)).Unjudged
 	if len(unjudged) == 0 || unjudged[0].Failure != "proxyconnect http://u:REDACTED@192.0.2.1:3128 : refused" {
 		t.Errorf("got %+v", unjudged)
 	}
 }
 
 func TestAFindingIsRedactedWhateverItsProbeDid(t *testing.T) {
-	s := newScene()
-	s.pod("db")
-	s.log(facts.Signal{Kind: facts.MountFailed, Pod: ref("db"), Volume: "data", Error: "me:zqxv@meta\u202e"}, 0, 200)
-	findings := Diagnose(&s.Snapshot, at(200)).Findings
+	s := ruletest.NewScene()
+	s.Pod("db")
+	s.Logged(facts.Signal{Kind: facts.MountFailed, Pod: ruletest.Ref("db"), Volume: "data", Error: "me:zqxv@meta\u202e"}, 0, 200)
+	findings := diagnose.Diagnose(&s.Snapshot, ruletest.At(200)).Findings
 	if len(findings) != 1 {
 		t.Fatalf("got %+v", findings)
 	}
@@ -35,7 +38,7 @@ func TestAFindingIsRedactedWhateverItsProbeDid(t *testing.T) {
 
 // The log and the commands redact these too.
 func TestRedactionLeavesTheCatalogueAsItIs(t *testing.T) {
-	for _, e := range Catalogue() {
+	for _, e := range rule.Catalogue() {
 		for _, text := range []string{e.Meaning, e.ClearedBy, string(e.Reason) + ": rbd0 has stalled", string(e.Condition) + ": nodesleuth cannot tell"} {
 			if got := quote.Redact(text); got != text {
 				t.Errorf("got  %s\nwant %s", got, text)

@@ -3,17 +3,20 @@ package diagnose
 import (
 	"slices"
 	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/custom"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 )
 
 // A Rulebook is the catalogue as one agent applies it. The zero value changes nothing.
-type Rulebook struct{ tuned []Entry }
+type Rulebook struct{ tuned []rule.Entry }
 
 // Tuning is how a Rulebook differs from the catalogue.
 type Tuning struct {
 	// EventsOnly takes every reason's condition away.
 	EventsOnly bool
-	Reasons    map[Reason]Override
-	LogRules   []LogRule
+	Reasons    map[rule.Reason]Override
+	LogRules   []custom.LogRule
 }
 
 // Override changes one reason. A nil delay stays as it is.
@@ -27,7 +30,7 @@ type Override struct {
 
 // NewRulebook ignores an Override of a reason that the catalogue lacks.
 func NewRulebook(tuning Tuning) Rulebook {
-	entries := Catalogue()
+	entries := slices.Clone(rule.Catalogue())
 	for i := range entries {
 		entry, override := &entries[i], tuning.Reasons[entries[i].Reason]
 		entry.Off = override.Off
@@ -39,24 +42,24 @@ func NewRulebook(tuning Tuning) Rulebook {
 			entry.ConditionAfter = max(entry.ConditionAfter, entry.EventAfter) // It never comes before the Event.
 		}
 		if override.ConditionAfter != nil {
-			entry.ConditionAfter, entry.finalAfter = *override.ConditionAfter, *override.ConditionAfter
+			entry.ConditionAfter, entry.FinalAfter = *override.ConditionAfter, *override.ConditionAfter
 		}
 		if override.AfterBoot != nil {
-			entry.AfterBoot, entry.finalAfterBoot = *override.AfterBoot, *override.AfterBoot
+			entry.AfterBoot, entry.FinalAfterBoot = *override.AfterBoot, *override.AfterBoot
 		}
 	}
-	for _, rule := range tuning.LogRules {
-		entries = append(entries, rule.entry())
+	for _, own := range tuning.LogRules {
+		entries = append(entries, own.Entry())
 	}
 	return Rulebook{entries}
 }
 
-func (b Rulebook) all() []Entry {
+func (b Rulebook) all() []rule.Entry {
 	if b.tuned == nil {
-		return catalogue
+		return rule.Catalogue()
 	}
 	return b.tuned
 }
 
 // Entries returns every reason, root causes before their symptoms.
-func (b Rulebook) Entries() []Entry { return slices.Clone(b.all()) }
+func (b Rulebook) Entries() []rule.Entry { return slices.Clone(b.all()) }

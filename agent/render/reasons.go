@@ -122,8 +122,9 @@ func (p *runbook) steps(e diagnose.Entry, gap, bullet string) {
 			p.printf("%s%s\n", bullet, step)
 		}
 	}
-	if list("Safe steps", e.SafeSteps); len(e.RiskySteps) > 0 {
-		list("Risky steps", e.RiskySteps)
+	safe, risky := diagnose.Texts(e.Steps)
+	if list("Safe steps", safe); len(risky) > 0 {
+		list("Risky steps", risky)
 	}
 }
 

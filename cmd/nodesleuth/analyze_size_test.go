@@ -11,8 +11,6 @@ import (
 	"syscall"
 	"testing"
 	"time"
-
-	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 )
 
 // writeIncident writes that many bytes of journalctl's output. A third of the lines are errors, which go round the pods.
@@ -58,7 +56,7 @@ func TestAnalyzeCountsAllPodsInBoundedMemory(t *testing.T) {
 	go func() { w.CloseWithError(writeIncident(w, 24<<20, 1e6)) }()
 	in := &heapWatcher{Reader: io.MultiReader(strings.NewReader(log.String()), r)}
 	report := analyzeJSON(t, in)
-	if len(report.Findings) != 1 || report.Findings[0].Reason != diagnose.NodeAuthorizerLag || in.most > 25<<20 {
+	if len(report.Findings) != 1 || report.Findings[0].Reason != "NodeAuthorizerLag" || in.most > 25<<20 {
 		t.Fatalf("got %v in %d MiB", reasonsIn(report), in.most>>20)
 	}
 	if got, want := report.Findings[0].Count+report.PassedOver, 120+(report.Lines-240+2)/3; got != want || want < 20000 {

@@ -64,7 +64,7 @@ func excerpts(t testing.TB) map[string]string {
 
 func TestAnalyzeGivesEachExcerptItsOneCause(t *testing.T) {
 	// Nothing logs these.
-	covered := []diagnose.Reason{diagnose.RBDMappedTwice, diagnose.RBDDeviceLeaked, diagnose.MountMissing}
+	covered := []diagnose.Reason{"RBDMappedTwice", "RBDDeviceLeaked", "MountMissing"}
 	header := regexp.MustCompile(`(?m)^[EIW]0301 .*?\] `)
 	for title, lines := range excerpts(t) {
 		var want []diagnose.Reason
@@ -219,7 +219,7 @@ func FuzzAnalyze(f *testing.F) {
 			t.Fatal(err)
 		}
 		for _, f := range report.Findings {
-			if diagnose.Rank(f.Reason) < 0 || f.Count < 1 || len(f.Message) < 15 || len(f.SafeSteps) == 0 {
+			if !slices.ContainsFunc(diagnose.Catalogue(), func(e diagnose.Entry) bool { return e.Reason == f.Reason }) || f.Count < 1 || len(f.Message) < 15 || len(f.SafeSteps) == 0 {
 				t.Fatalf("got %+v", f)
 			}
 		}

@@ -24,7 +24,7 @@ func TestOnlyALogThatMayBeOf117GetsItsAdvice(t *testing.T) {
 			fmt.Fprintf(&log, header, minute, message)
 		}
 		report := analyzeJSON(t, strings.NewReader(log.String()))
-		if !slices.Equal(reasonsIn(report), []diagnose.Reason{diagnose.NodeAuthorizerLag}) {
+		if !slices.Equal(reasonsIn(report), []diagnose.Reason{"NodeAuthorizerLag"}) {
 			t.Fatalf("got %v for %s", reasonsIn(report), message)
 		}
 		if steps := report.Findings[0].SafeSteps; strings.Contains(strings.Join(steps, " "), "1.17") != want {

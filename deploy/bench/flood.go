@@ -134,7 +134,7 @@ func (n *node) flood(ctx context.Context, victim *corev1.Pod, f *flood) error {
 
 // watchIncident checks once for the incident's Event and condition.
 func (n *node) watchIncident(ctx context.Context, victim *corev1.Pod, created time.Time, f *flood) error {
-	const reason = string(diagnose.NodeAuthorizerLag)
+	const reason = "NodeAuthorizerLag"
 	var events corev1.EventList
 	if err := n.cluster.Get(ctx, "/api/v1/namespaces/"+victim.Namespace+"/events?fieldSelector=reason="+reason+",involvedObject.name="+victim.Name, &events); err != nil {
 		return err

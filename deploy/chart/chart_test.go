@@ -149,7 +149,7 @@ func TestValuesReachThePods(t *testing.T) {
 	want(t, "the labels", r.daemonSet().Spec.Template.Labels, map[string]string{"app.kubernetes.io/name": "nodesleuth", "team": "ops"})
 	want(t, "the surge", r.daemonSet().Spec.UpdateStrategy.RollingUpdate.MaxSurge.String(), "3")
 	tuning := load(t, r.config()).Tuning
-	want(t, "the config", []bool{tuning.EventsOnly, tuning.Reasons[diagnose.MountHung].EventAfter != nil}, []bool{true, true})
+	want(t, "the config", []bool{tuning.EventsOnly, tuning.Reasons["MountHung"].EventAfter != nil}, []bool{true, true})
 
 	digest := "sha256:" + strings.Repeat("0", 64)
 	r = render(t, "1.34.3", "{image: {digest: '"+digest+"'}, rollout: {surge: false}, admissionPolicy: {enabled: false}}")

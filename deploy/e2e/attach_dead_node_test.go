@@ -15,7 +15,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 )
 
@@ -57,7 +56,7 @@ func (n *node) awaitPodOn(namespace, node string) (pod corev1.Pod) {
 
 // A Deployment's node loses power while no attacher runs. Kubernetes itself evicts the pod, which stays Terminating, and starts another.
 func TestADeploymentWhoseNodeDied(t *testing.T) {
-	const reason = diagnose.VolumeAttachedElsewhere
+	const reason = "VolumeAttachedElsewhere"
 	n, ctx := newNode(t, current, "heir"), t.Context()
 	driver := n.startDriver()
 	dead, err := n.cluster.AddWorker(ctx, "departed")

@@ -28,7 +28,7 @@ func (n *node) wantRecovered(reason diagnose.Reason, namespace, pod string) {
 
 // A node is cut off while the only attacher is down, and its pod is started again elsewhere. It goes on writing, and then dies.
 func TestVolumeAttachedElsewhere(t *testing.T) {
-	const reason = diagnose.VolumeAttachedElsewhere
+	const reason = "VolumeAttachedElsewhere"
 	n, ctx := newNode(t, current, "survivor"), t.Context()
 	driver := n.startDriver()
 	dead, err := n.cluster.AddWorker(ctx, "casualty")
@@ -80,7 +80,7 @@ func (n *node) awaitDetaching(volume string) {
 }
 
 func TestVolumeDetachStuck(t *testing.T) {
-	const reason = diagnose.VolumeDetachStuck
+	const reason = "VolumeDetachStuck"
 	n, ctx := newNode(t, current, "returning"), t.Context()
 	driver := n.startDriver()
 	claim := n.claimFrom(driver, "db", cluster.ClaimOptions{})
@@ -104,7 +104,7 @@ func TestVolumeDetachStuck(t *testing.T) {
 
 // From Kubernetes 1.21 its volumes are generic ephemeral ones, whose claims the pods' specs do not name.
 func TestVolumeInAnotherZone(t *testing.T) {
-	const reason = string(diagnose.VolumeNodeAffinityConflict)
+	const reason = "VolumeNodeAffinityConflict"
 	n, ctx := newNode(t, current, "zoned"), t.Context()
 	driver := n.startDriver()
 	_, err := n.cluster.Kubectl(ctx, "label", "node", n.Name, corev1.LabelTopologyZone+"=eu-1b")
@@ -133,7 +133,7 @@ func TestVolumeInAnotherZone(t *testing.T) {
 			t.Errorf("%s was reported %d times", object, event.Count)
 		}
 	}
-	n.wantNeverReported("near", diagnose.VolumeNodeAffinityConflict)
+	n.wantNeverReported("near", "VolumeNodeAffinityConflict")
 	n.wantHistory()
 	n.reportsSlowOwnership(driver)
 	n.reportsAFailedStageAndThenNoDriver(driver)

@@ -103,7 +103,7 @@ func TestARouteThatGivesOnlyItsVersionIsLeft(t *testing.T) {
 
 // The kubelet and the agent share an apiserver that still gives its version, and keeps its watches open.
 func TestAnAPIServerThatHasLostEtcd(t *testing.T) {
-	const reason = diagnose.APIServerSlow
+	const reason = "APIServerSlow"
 	n, ctx := newWorker(t, isolated, "no-etcd"), t.Context()
 	address, loseEtcd, err := fault.OwnAPIServer(ctx, n.Worker)
 	must(t, err)
@@ -130,7 +130,7 @@ func TestAStalledPodWatchIsReplaced(t *testing.T) {
 	must(t, err)
 	began := time.Now()
 	must(t, n.startOnDisk("db").Fail())
-	n.awaitRaised(diagnose.FilesystemReadOnly, began, "pod stalled/db")
+	n.awaitRaised("FilesystemReadOnly", began, "pod stalled/db")
 	awaitOutput(t, agent, watchMoved)
 	if output := agent.Output(); strings.Contains(output, `"usual":false`) || strings.Contains(output, `"probe":"pods","cause"`) || strings.Contains(output, `"probe":"podWatch","cause"`) {
 		t.Errorf("the connection was taken for dead, or the probe failed: %s", output)
@@ -139,7 +139,7 @@ func TestAStalledPodWatchIsReplaced(t *testing.T) {
 
 // The authorizer lags, and the agent itself uses the apiserver that no longer learns of pods.
 func TestAnAgentOnTheLaggingAPIServer(t *testing.T) {
-	const reason = diagnose.NodeAuthorizerLag
+	const reason = "NodeAuthorizerLag"
 	n, ctx := newWorker(t, isolated, "behind"), t.Context()
 	lagging, err := n.cluster.SecondAPIServer(ctx)
 	must(t, err)

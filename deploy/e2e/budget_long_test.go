@@ -78,14 +78,14 @@ func TestAFloodDelaysNoOtherEvents(t *testing.T) {
 		flood = append(flood, n.Pod(fmt.Sprint("typo-", i), absent))
 	}
 	must(t, n.cluster.Create(ctx, flood...))
-	n.awaitPodEvents("typo-", diagnose.VolumeSourceMissing, 30)
+	n.awaitPodEvents("typo-", "VolumeSourceMissing", 30)
 
 	_, absent := n.ConfigMap("absent")
 	quiet := n.Pod("neighbour", absent)
 	quiet.Namespace = metav1.NamespaceDefault
 	must(t, n.cluster.Create(ctx, quiet))
-	n.awaitPrompt("Pod/neighbour", diagnose.VolumeSourceMissing, time.Now())
-	if reported := len(n.podEvents("typo-", diagnose.VolumeSourceMissing)); reported == typos {
+	n.awaitPrompt("Pod/neighbour", "VolumeSourceMissing", time.Now())
+	if reported := len(n.podEvents("typo-", "VolumeSourceMissing")); reported == typos {
 		t.Error("the flood was reported in full, so it had not spent the budget")
 	}
 	_, err := n.cluster.Kubectl(ctx, "delete", "pod", "--wait=false", "--namespace", quiet.Namespace, quiet.Name)
@@ -93,9 +93,9 @@ func TestAFloodDelaysNoOtherEvents(t *testing.T) {
 
 	began := time.Now()
 	must(t, n.cluster.Create(ctx, behindAttacher...))
-	n.awaitPrompt("Node/flooded", diagnose.VolumeNotAttached, began)
+	n.awaitPrompt("Node/flooded", "VolumeNotAttached", began)
 	var last, longestWait time.Duration
-	for _, event := range n.awaitPodEvents("stuck-", diagnose.VolumeNotAttached, stuck) {
+	for _, event := range n.awaitPodEvents("stuck-", "VolumeNotAttached", stuck) {
 		last, longestWait = max(last, event.CreationTimestamp.Sub(began)), max(longestWait, event.CreationTimestamp.Sub(event.FirstTimestamp.Time))
 	}
 	// The finding has them all in the first half of the minute.
@@ -111,7 +111,7 @@ func TestAFloodDelaysNoOtherEvents(t *testing.T) {
 }
 
 func TestAFlappingFaultIsBoundedAndDelaysNoOther(t *testing.T) {
-	const reason, flaps = diagnose.APIServerConnectTimeout, 5
+	const reason, flaps = "APIServerConnectTimeout", 5
 	n, ctx := newNode(t, current, "flapping"), t.Context()
 	disk := n.startOnDisk("db")
 	for range flaps {
@@ -124,8 +124,8 @@ func TestAFlappingFaultIsBoundedAndDelaysNoOther(t *testing.T) {
 
 	must(t, disk.Fail())
 	began := time.Now()
-	n.awaitPrompt("Node/flapping", diagnose.FilesystemReadOnly, began)
-	n.awaitPrompt("Pod/db", diagnose.FilesystemReadOnly, began)
+	n.awaitPrompt("Node/flapping", "FilesystemReadOnly", began)
+	n.awaitPrompt("Pod/db", "FilesystemReadOnly", began)
 
 	var warning, end corev1.Event
 	await(t, func(context.Context) error {

@@ -174,31 +174,31 @@ func TestCeph(t *testing.T) {
 	must(t, c.ceph.Blocklist(ctx, c.guest, fencedDevice))
 	c.write(fenced)
 	refused, denied := c.refuseMap("journaled", "k8s"), c.refuseMap("denied", "admin")
-	c.awaitFound(diagnose.RBDClientBlocklisted, began, "kube/fenced ("+fencedDevice+", volume "+fenced.Volume+")", "pod ceph/fenced", c.IP+":0/", "-108")
-	c.awaitFound(diagnose.RBDDeviceLeaked, began, "kube/gone ("+goneDevice+", volume "+gone.Volume+")", `an open file of "sleep" (pid `, "backup.service", "pod ceph/gone")
-	c.awaitFound(diagnose.RBDMappedTwice, began, "kube/db (volume "+db.Volume+")", "pod ceph/db", dbDevice+" and "+spare)
-	c.awaitFound(diagnose.RBDMapFailed, began, "lacks a feature", refused.Volume, "pod ceph/journaled", "(6) No such device or address")
-	c.awaitFound(diagnose.RBDMapFailed, began, "rejects the credentials", denied.Volume, "pod ceph/denied")
-	c.awaitEvent("Pod/fenced", string(diagnose.RBDClientBlocklisted))
-	c.awaitEvent("Pod/db", string(diagnose.RBDMappedTwice))
-	c.awaitEvent("Pod/journaled", string(diagnose.RBDMapFailed))
-	c.awaitEvent("Pod/denied", string(diagnose.RBDMapFailed))
+	c.awaitFound("RBDClientBlocklisted", began, "kube/fenced ("+fencedDevice+", volume "+fenced.Volume+")", "pod ceph/fenced", c.IP+":0/", "-108")
+	c.awaitFound("RBDDeviceLeaked", began, "kube/gone ("+goneDevice+", volume "+gone.Volume+")", `an open file of "sleep" (pid `, "backup.service", "pod ceph/gone")
+	c.awaitFound("RBDMappedTwice", began, "kube/db (volume "+db.Volume+")", "pod ceph/db", dbDevice+" and "+spare)
+	c.awaitFound("RBDMapFailed", began, "lacks a feature", refused.Volume, "pod ceph/journaled", "(6) No such device or address")
+	c.awaitFound("RBDMapFailed", began, "rejects the credentials", denied.Volume, "pod ceph/denied")
+	c.awaitEvent("Pod/fenced", "RBDClientBlocklisted")
+	c.awaitEvent("Pod/db", "RBDMappedTwice")
+	c.awaitEvent("Pod/journaled", "RBDMapFailed")
+	c.awaitEvent("Pod/denied", "RBDMapFailed")
 
 	c.inGuest("kill -KILL $(cat /run/backup.pid)")
 	await(t, func(ctx context.Context) error { return c.ceph.Unmap(ctx, c.guest, goneDevice) })
 	ended := time.Now()
 	must(t, errors.Join(c.ceph.Unmap(ctx, c.guest, spare), refused.Remove(ctx), denied.Remove(ctx)))
-	c.awaitResolved(ended, diagnose.RBDDeviceLeaked, diagnose.RBDMappedTwice, diagnose.RBDMapFailed)
+	c.awaitResolved(ended, "RBDDeviceLeaked", "RBDMappedTwice", "RBDMapFailed")
 
-	c.restartAgent(diagnose.RBDClientBlocklisted)
+	c.restartAgent("RBDClientBlocklisted")
 	ended = time.Now()
 	must(t, errors.Join(fenced.Remove(ctx), c.ceph.Unmap(ctx, c.guest, fencedDevice)))
 	// The kernel's log still has the errors of the name that this pod's device now takes.
 	if _, device := c.startPod("next"); device != fencedDevice {
 		t.Errorf("the next device is %s, not %s again", device, fencedDevice)
 	}
-	c.awaitResolved(ended, diagnose.RBDClientBlocklisted)
-	c.wantRaisedOnce(diagnose.RBDClientBlocklisted)
+	c.awaitResolved(ended, "RBDClientBlocklisted")
+	c.wantRaisedOnce("RBDClientBlocklisted")
 
 	c.inGuest("sync") // Otherwise the writeback of next's fresh mount could stall too, and be reported.
 	c.freezeOSD(db, dbDevice)
@@ -266,10 +266,10 @@ func (c *cephNode) freezeOSD(pod *vm.Pod, device string) {
 	must(c.t, err)
 	began := time.Now()
 	c.write(pod)
-	c.awaitFound(diagnose.RBDIOStalled, began, "kube/db ("+device+", volume "+pod.Volume+")", "pod ceph/db", "osd.0 at "+c.ceph.IP+":")
-	c.awaitEvent("Pod/"+pod.Name, string(diagnose.RBDIOStalled))
+	c.awaitFound("RBDIOStalled", began, "kube/db ("+device+", volume "+pod.Volume+")", "pod ceph/db", "osd.0 at "+c.ceph.IP+":")
+	c.awaitEvent("Pod/"+pod.Name, "RBDIOStalled")
 	must(c.t, thaw(c.t.Context()))
-	c.awaitResolved(time.Now(), diagnose.RBDIOStalled)
+	c.awaitResolved(time.Now(), "RBDIOStalled")
 }
 
 func (c *cephNode) cutOff(pod *vm.Pod) {
@@ -278,10 +278,10 @@ func (c *cephNode) cutOff(pod *vm.Pod) {
 	must(c.t, err)
 	began := time.Now()
 	c.write(pod)
-	c.awaitFound(diagnose.CephUnreachable, began, c.ceph.IP+":6789", "kube/db", "pod ceph/db")
-	c.awaitEvent("Pod/"+pod.Name, string(diagnose.CephUnreachable))
+	c.awaitFound("CephUnreachable", began, c.ceph.IP+":6789", "kube/db", "pod ceph/db")
+	c.awaitEvent("Pod/"+pod.Name, "CephUnreachable")
 	must(c.t, undo(c.t.Context()))
-	c.awaitResolved(time.Now(), diagnose.CephUnreachable)
+	c.awaitResolved(time.Now(), "CephUnreachable")
 }
 
 // wantOnlyRBDEvents requires these Events, no others about rbd, and none about the administrator's image.

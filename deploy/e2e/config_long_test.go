@@ -12,7 +12,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/loop"
 )
 
@@ -67,7 +66,7 @@ reasons:
 logRules:
   - {reason: BadOption, pattern: 'password=', message: a mount has an odd option, clearAfter: 30s}
 `
-	const reason = diagnose.VolumeMountFailed
+	const reason = "VolumeMountFailed"
 	n, ctx := newWorker(t, bare, "tuned"), t.Context()
 	args := n.agentArgs("tuned", "system:masters")
 	plain := n.spawnAgent(args...)
@@ -97,7 +96,7 @@ logRules:
 		if resolved := events["Node/tuned Resolved"]; len(resolved) < 2 {
 			return errors.Join(err, fmt.Errorf("only %d findings have ended", len(resolved)))
 		}
-		if got := events["Pod/typo "+string(diagnose.VolumeSourceMissing)]; len(got) > 0 {
+		if got := events["Pod/typo "+"VolumeSourceMissing"]; len(got) > 0 {
 			t.Errorf("a reason that is off gave %+v", got)
 		}
 		return nil

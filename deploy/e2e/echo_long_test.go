@@ -13,7 +13,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/probetest"
@@ -107,12 +106,12 @@ func TestAPodsTextRaisesNothing(t *testing.T) {
 		}
 
 		n.awaitLogIsRead("canary")
-		n.awaitEvent("Pod/key", string(diagnose.VolumeSourceMissing))
+		n.awaitEvent("Pod/key", "VolumeSourceMissing")
 		events, err := n.events(ctx)
 		must(t, err)
 		for key, found := range events {
 			t.Logf("%s: %.1024s", key, found[0].Message)
-			if !strings.HasPrefix(key, "Pod/") || strings.HasSuffix(key, string(diagnose.NodeAuthorizerLag)) {
+			if !strings.HasPrefix(key, "Pod/") || strings.HasSuffix(key, "NodeAuthorizerLag") {
 				t.Errorf("%s: %s", key, found[0].Message)
 			}
 			if message := found[0].Message; len(message) > 1024 || strings.ContainsFunc(message, func(r rune) bool { return r < ' ' }) {

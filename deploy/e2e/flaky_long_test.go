@@ -7,14 +7,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
 )
 
 // The kubelet's connection is among the flows that are dropped, and nothing on the node connects anew.
 func TestAFlakyRouteIsNoForgottenFlow(t *testing.T) {
-	const reason = diagnose.APIServerConnectTimeout
+	const reason = "APIServerConnectTimeout"
 	n, ctx := newNode(t, current, "flaky"), t.Context()
 	undoKubelet, err := fault.ForgetKubeletConnection(ctx, n.Worker)
 	must(t, err)
@@ -28,7 +27,7 @@ func TestAFlakyRouteIsNoForgottenFlow(t *testing.T) {
 }
 
 func TestConnectsThatHungBeforeAnOutageStand(t *testing.T) {
-	const reason = diagnose.APIServerConnectTimeout
+	const reason = "APIServerConnectTimeout"
 	n, ctx := newNode(t, current, "flakier"), t.Context()
 	_, err := fault.KeepConnecting(n.Worker, cluster.LoadBalancer)
 	must(t, err)

@@ -48,9 +48,9 @@ func testFUSE(n *node, fusectl bool) {
 	began := time.Now()
 	n.hang(shares["hung"])
 	must(t, ends["stale"]())
-	n.awaitEvent("Pod/stale", string(diagnose.MountStale))
+	n.awaitEvent("Pod/stale", "MountStale")
 	t.Logf("stale after %.0f s", time.Since(began).Seconds())
-	must(t, mentions(n.awaitEvent("Pod/hung", string(diagnose.MountHung)).Message, "hangs: a call on the mount gets no answer"))
+	must(t, mentions(n.awaitEvent("Pod/hung", "MountHung").Message, "hangs: a call on the mount gets no answer"))
 	t.Logf("hung after %.0f s", time.Since(began).Seconds())
 	for _, name := range []string{"deaf", "polite"} {
 		if calls := shares[name].Held() + shares[name].Answered(); calls > 0 {
@@ -66,8 +66,8 @@ func testFUSE(n *node, fusectl bool) {
 	}
 	n.awaitNextAgent()
 	n.awaitStatus(diagnose.VolumeHealthProblem, corev1.ConditionTrue)
-	n.awaitFound(diagnose.MountStale)
-	n.awaitFound(diagnose.MountHung)
+	n.awaitFound("MountStale")
+	n.awaitFound("MountHung")
 
 	// The hang outlasts its mount and its pod.
 	_, err := n.Run(ctx, "umount", "--lazy", "--no-canonicalize", paths["hung"])
@@ -84,7 +84,7 @@ func testFUSE(n *node, fusectl bool) {
 	}
 	n.deletePods("stale")
 	shares["hung"].Repair()
-	n.awaitCleared(diagnose.MountHung, time.Now())
+	n.awaitCleared("MountHung", time.Now())
 	n.wantNoEventsOn("deaf", "polite")
 }
 

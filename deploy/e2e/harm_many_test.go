@@ -11,7 +11,6 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/fuse"
 )
 
@@ -89,14 +88,14 @@ func (n *node) staysFlatWithFiftyHungMounts(dir string) {
 	workload, err := n.Spawn("workload", "sh", "-c", `for mount in "$0"/*; do stat --file-system "$mount" & done; wait; echo finished`, dir)
 	must(t, err)
 	awaitEach(n, shares, "has no waiter", func(share *fuse.FS) bool { return share.Held() > 0 })
-	n.awaitEvent("Pod/many", string(diagnose.MountHung))
+	n.awaitEvent("Pod/many", "MountHung")
 
 	began := time.Now()
 	n.hang(other)
 	must(t, sibling.Close())
-	n.awaitEvent("Pod/sibling", string(diagnose.MountStale))
+	n.awaitEvent("Pod/sibling", "MountStale")
 	t.Logf("beside 50 hung mounts, a stale one of their kind was reported after %.0f s", time.Since(began).Seconds())
-	n.awaitEvent("Pod/other", string(diagnose.MountHung))
+	n.awaitEvent("Pod/other", "MountHung")
 	t.Logf("and a hung one of another kind after %.0f s", time.Since(began).Seconds())
 
 	after := n.helperFootprint()

@@ -79,7 +79,7 @@ func (n *node) startWriting(name string) (loop.Disk, *fuse.FS) {
 }
 
 func TestMountHung(t *testing.T) {
-	const reason = diagnose.MountHung
+	const reason = "MountHung"
 	n := newNode(t, current, "hung")
 	share, _ := n.startOnFUSE("share")
 	disk, storage := n.startWriting("db")
@@ -121,7 +121,7 @@ func (n *node) wantNoEventsOn(pods ...string) {
 
 // These raise their condition at once, so they run one after another on one worker.
 func TestStaleAndCorruptVolumes(t *testing.T) {
-	const stale, corrupt = diagnose.MountStale, diagnose.FilesystemCorrupt
+	const stale, corrupt = "MountStale", "FilesystemCorrupt"
 	n, ctx := newNode(t, current, "broken"), t.Context()
 	raise := func(reason diagnose.Reason, pod string, parts ...string) {
 		t.Helper()

@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 )
 
@@ -49,7 +48,7 @@ func TestNoUnseenUserIsCalledReleased(t *testing.T) {
 }
 
 func TestABackupPodIsNamedAndGKEsSecondMountIsNot(t *testing.T) {
-	const reason, second = diagnose.VolumeUnmountStuck, "/var/lib/containerized_mounter/rootfs/var/lib/kubelet"
+	const reason, second = "VolumeUnmountStuck", "/var/lib/containerized_mounter/rootfs/var/lib/kubelet"
 	n := newNode(t, current, "backup")
 	n.shell("mkdir -p " + second + "; mount --rbind /var/lib/kubelet " + second + "; mount --make-rshared " + second)
 	driver := n.startDriver()

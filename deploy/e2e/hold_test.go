@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/csi"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/fuse"
@@ -112,6 +111,6 @@ func TestTheAgentSaysWhoHoldsAVolume(t *testing.T) {
 	// It is retried, because a stall of the machine can make a slow mount seem hung.
 	await(t, func(ctx context.Context) error { _, err := n.Run(ctx, agentBinary, "check"); return err })
 	share.Break(fuse.Fault{Hang: true})
-	n.check(diagnose.MountHung, "hold/share", "pv-hold-share")
-	n.checkWithAPI(diagnose.MountHung, "hold/share")
+	n.check("MountHung", "hold/share", "pv-hold-share")
+	n.checkWithAPI("MountHung", "hold/share")
 }

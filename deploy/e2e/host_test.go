@@ -55,7 +55,7 @@ func awaitOutput(t *testing.T, agent *host.Daemon, parts ...string) {
 }
 
 func TestWithoutEBPFTheLogServes(t *testing.T) {
-	const reason = diagnose.APIServerConnectTimeout
+	const reason = "APIServerConnectTimeout"
 	n, ctx := newWorker(t, bare, "no-ebpf"), t.Context()
 	agent := n.spawnAgent(slices.Concat([]string{"setpriv", "--bounding-set=-all,+sys_ptrace"}, n.agentArgs("no-ebpf", "system:masters"))...)
 	awaitOutput(t, agent, "BPF and PERFMON")
@@ -78,7 +78,7 @@ func TestAKubeletRootBehindASymlink(t *testing.T) {
 	awaitOutput(t, n.spawnAgent(n.agentArgs("moved", "system:masters")...), `"dir":"/var/lib/moved"`)
 
 	must(t, disk.Fail())
-	n.awaitRaised(diagnose.FilesystemReadOnly, time.Now(), "pod moved/db", "pv-moved-db")
+	n.awaitRaised("FilesystemReadOnly", time.Now(), "pod moved/db", "pv-moved-db")
 }
 
 func TestBlindIsNotHealthy(t *testing.T) {

@@ -14,7 +14,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
 )
@@ -54,7 +53,7 @@ func checkoutVersion(t *testing.T, arch string) []string {
 }
 
 func TestImageDiagnosesFromACurrentJournal(t *testing.T) {
-	const reason, evidence = diagnose.NodeAuthorizerLag, "no relationship found"
+	const reason, evidence = "NodeAuthorizerLag", "no relationship found"
 	version := checkoutVersion(t, runtime.GOARCH)
 	image := buildImage(t, runtime.GOARCH)
 	n, ctx := newWorker(t, clusterWithImage(t, image), "image"), t.Context()

@@ -19,7 +19,7 @@ import (
 
 func TestNodeAuthorizerLag(t *testing.T) {
 	onEachVersion(t, func(t *testing.T, k8s sharedCluster) {
-		const reason = diagnose.NodeAuthorizerLag
+		const reason = "NodeAuthorizerLag"
 		n, ctx := newNode(t, k8s, "lag"), t.Context()
 		undo, err := fault.LagAuthorizer(ctx, n.Worker)
 		must(t, err)
@@ -83,7 +83,7 @@ func (n *node) forbidReviews() {
 }
 
 func TestAPIServerConnectTimeout(t *testing.T) {
-	const reason = diagnose.APIServerConnectTimeout
+	const reason = "APIServerConnectTimeout"
 	n, ctx := newNode(t, current, "blackhole"), t.Context()
 	undo, err := fault.DropKubeletTraffic(ctx, n.Worker)
 	must(t, err)
@@ -115,7 +115,7 @@ func (n *node) startOnDisk(name string) loop.Disk {
 }
 
 func TestFilesystemReadOnly(t *testing.T) {
-	const reason = diagnose.FilesystemReadOnly
+	const reason = "FilesystemReadOnly"
 	n, ctx := newNode(t, current, "readonly"), t.Context()
 
 	// The near miss: a volume that is mounted read-only on purpose.
@@ -141,7 +141,7 @@ func TestFilesystemReadOnly(t *testing.T) {
 }
 
 func TestVolumeMountFailed(t *testing.T) {
-	const reason = diagnose.VolumeMountFailed
+	const reason = "VolumeMountFailed"
 	n, ctx := newNode(t, current, "mountfail"), t.Context()
 	settings, absent := n.ConfigMap("absent")
 	claim, err := n.Claim(ctx, "db", corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: "/var/lib/no-disk"}})
@@ -151,8 +151,8 @@ func TestVolumeMountFailed(t *testing.T) {
 	must(t, n.cluster.Create(ctx, n.Pod("typo", absent), n.Pod("unclaimed", unclaimed), n.Pod("db", claim)))
 
 	n.awaitRaised(reason, time.Now(), "pod mountfail/db", "/var/lib/no-disk")
-	must(t, mentions(n.awaitEvent("Pod/typo", string(diagnose.VolumeSourceMissing)).Message, `configmap "absent" not found`))
-	must(t, mentions(n.awaitEvent("Pod/unclaimed", string(diagnose.VolumeClaimNotReady)).Message, `persistentvolumeclaims "absent" not found`))
+	must(t, mentions(n.awaitEvent("Pod/typo", "VolumeSourceMissing").Message, `configmap "absent" not found`))
+	must(t, mentions(n.awaitEvent("Pod/unclaimed", "VolumeClaimNotReady").Message, `persistentvolumeclaims "absent" not found`))
 
 	_, err = n.Run(ctx, "mkdir", "/var/lib/no-disk")
 	must(t, err)
@@ -166,7 +166,7 @@ func TestVolumeMountFailed(t *testing.T) {
 }
 
 func TestVolumeMountTimeout(t *testing.T) {
-	const reason = diagnose.VolumeMountTimeout
+	const reason = "VolumeMountTimeout"
 	n, ctx := newNode(t, current, "silent"), t.Context()
 	// The kubelet runs fsck before it mounts, and logs nothing while it waits for it.
 	_, err := n.Run(ctx, "sh", "-ec", `printf '#!/bin/sh\nuntil [ -e /run/checked ]; do sleep 1; done\n' >/run/fsck; chmod +x /run/fsck; mount --bind /run/fsck /sbin/fsck`)

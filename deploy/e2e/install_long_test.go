@@ -156,10 +156,10 @@ func TestInstallEachProfile(t *testing.T) {
 				t.Errorf("a healthy node's agent complains:\n%s", log)
 			}
 			must(t, disk.Fail())
-			n.awaitRaised(diagnose.FilesystemReadOnly, time.Now(), "pod "+name+"/disk", "the lab's fault")
+			n.awaitRaised("FilesystemReadOnly", time.Now(), "pod "+name+"/disk", "the lab's fault")
 			n.deletePods("disk")
-			n.awaitCleared(diagnose.FilesystemReadOnly, time.Now())
-			n.wantHistory(diagnose.FilesystemReadOnly, profile.incident(n))
+			n.awaitCleared("FilesystemReadOnly", time.Now())
+			n.wantHistory("FilesystemReadOnly", profile.incident(n))
 			n.wantStillRunning(agent)
 
 			n.wantRemovedBy(func() {
@@ -199,7 +199,7 @@ func (n *node) wantStillRunning(agent corev1.Pod) {
 }
 
 func (n *node) losePath(parts ...string) diagnose.Reason {
-	const reason = diagnose.APIServerConnectTimeout
+	const reason = "APIServerConnectTimeout"
 	undo, err := fault.DropKubeletTraffic(n.t.Context(), n.Worker)
 	must(n.t, err)
 	n.awaitRaised(reason, time.Now(), append(parts, cluster.LoadBalancer)...)
@@ -210,7 +210,7 @@ func (n *node) losePath(parts ...string) diagnose.Reason {
 }
 
 func (n *node) lagUnnamed() diagnose.Reason {
-	const reason = diagnose.NodeAuthorizerLag
+	const reason = "NodeAuthorizerLag"
 	undo, err := fault.LagAuthorizer(n.t.Context(), n.Worker)
 	must(n.t, err)
 	must(n.t, n.StartClients(n.t.Context()))

@@ -5,8 +5,6 @@ package e2e
 import (
 	"context"
 	"path/filepath"
-
-	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 )
 
 func (n *node) shell(script string, args ...string) string {
@@ -21,7 +19,7 @@ func (n *node) awaitLogIsRead(pod string) {
 	n.t.Helper()
 	_, absent := n.ConfigMap("absent-" + pod)
 	must(n.t, n.cluster.Create(n.t.Context(), n.Pod(pod, absent)))
-	must(n.t, mentions(n.awaitEvent("Pod/"+pod, string(diagnose.VolumeSourceMissing)).Message, `configmap "absent-`+pod+`" not found`))
+	must(n.t, mentions(n.awaitEvent("Pod/"+pod, "VolumeSourceMissing").Message, `configmap "absent-`+pod+`" not found`))
 }
 
 // standIn starts the worker's real kubelet from a script, so that its process is named like a distribution's program.

@@ -16,7 +16,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/prometheus"
@@ -26,7 +25,7 @@ const agentsMetrics = "127.0.0.1:20262"
 
 // The agent has no route to any apiserver, for longer than a wedged one is given.
 func TestAnOutagePagesAndLeavesTheAgentAlive(t *testing.T) {
-	const reason = diagnose.APIServerConnectTimeout
+	const reason = "APIServerConnectTimeout"
 	n, ctx := newWorker(t, bare, "watched"), t.Context()
 	must(t, prometheus.Install(ctx, os.Stdout))
 	// Without SYSLOG, the dashboard has a failing probe to show.

@@ -37,10 +37,10 @@ func (n *node) reportsSlowOwnership(driver *csi.Driver) {
 	must(t, n.cluster.Create(ctx, owned, n.Pod("staged", n.claimFrom(driver, "staged", cluster.ClaimOptions{}))))
 	began := time.Now()
 
-	message := n.awaitEvent("Pod/owned", string(diagnose.VolumeOwnershipSlow)).Message
+	message := n.awaitEvent("Pod/owned", "VolumeOwnershipSlow").Message
 	t.Logf("after %.0f s: %s", time.Since(began).Seconds(), message)
 	must(t, mentions(message, "pv-"+n.Name+"-owned", "fsGroup"))
-	n.wantNeverReported("staged", diagnose.VolumeNotAttached) // That wait is not reported for 2 minutes.
+	n.wantNeverReported("staged", "VolumeNotAttached") // That wait is not reported for 2 minutes.
 	share.Repair()
 }
 
@@ -48,13 +48,13 @@ func (n *node) reportsAFailedStageAndThenNoDriver(driver *csi.Driver) {
 	t := n.t
 	driver.FailStage("no such image")
 	driver.HangAttach(false)
-	must(t, mentions(n.awaitEvent("Pod/staged", string(diagnose.VolumeMountFailed)).Message, "code = Internal desc = no such image", driver.Name))
+	must(t, mentions(n.awaitEvent("Pod/staged", "VolumeMountFailed").Message, "code = Internal desc = no such image", driver.Name))
 	must(t, driver.StopOn(n.Worker))
 	state := "is not registered with the kubelet"
 	if !driver.Unregisters() {
 		state = "does not answer on its socket"
 	}
-	must(t, mentions(n.awaitEvent("Pod/staged", string(diagnose.CSIDriverUnavailable)).Message, state))
+	must(t, mentions(n.awaitEvent("Pod/staged", "CSIDriverUnavailable").Message, state))
 	n.awaitEvent("Pod/owned", "Resolved")
 	n.deletePods("staged")
 }

@@ -32,7 +32,7 @@ func wantBetween(t *testing.T, what string, got, from, to time.Time) {
 }
 
 func TestAnOutageIsReportedByAnotherRoute(t *testing.T) {
-	const reason = diagnose.APIServerConnectTimeout
+	const reason = "APIServerConnectTimeout"
 	n, ctx := newWorker(t, bare, "detour"), t.Context()
 	disk := n.startOnDisk("db")
 	args := n.agentArgs("detour", "system:masters")
@@ -54,14 +54,14 @@ func TestAnOutageIsReportedByAnotherRoute(t *testing.T) {
 	awaitOutput(t, agent, noRouteLogged)
 	failed := time.Now()
 	must(t, disk.Fail())
-	awaitOutput(t, agent, `"found","reason":"`+string(diagnose.FilesystemReadOnly))
+	awaitOutput(t, agent, `"found","reason":"`+"FilesystemReadOnly")
 	repaired := time.Now()
 	must(t, undoBalancer(ctx))
 	must(t, undo(ctx))
 
 	must(t, mentions(n.awaitStatus(diagnose.VolumeHealthProblem, corev1.ConditionTrue).Message, "pod detour/db"))
 	for _, object := range []string{"Node/detour", "Pod/db"} {
-		wantBetween(t, "the Event on "+object, n.awaitEvent(object, string(diagnose.FilesystemReadOnly)).FirstTimestamp.Time, failed, repaired)
+		wantBetween(t, "the Event on "+object, n.awaitEvent(object, "FilesystemReadOnly").FirstTimestamp.Time, failed, repaired)
 	}
 	n.awaitCleared(reason, repaired)
 }

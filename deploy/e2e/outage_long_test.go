@@ -18,7 +18,7 @@ import (
 )
 
 func TestAnOutageIsReportedAfterwards(t *testing.T) {
-	const reason, outage = diagnose.APIServerConnectTimeout, 150 * time.Second
+	const reason, outage = "APIServerConnectTimeout", 150 * time.Second
 	n, ctx := newNode(t, current, "outage"), t.Context()
 	began := time.Now()
 	undo, err := fault.CutOff(ctx, n.Worker)
@@ -59,10 +59,10 @@ func TestAFaultyProxyIsReportedByItsCause(t *testing.T) {
 	proxy, err := fault.OwnProxy(t.Context(), n.Worker)
 	must(t, err)
 	n.runOutages(
-		outage{ofProxy(proxy.Throttle), diagnose.APIServerThrottling, []string{proxy.Address + " answers 429"}},
-		outage{ofProxy(proxy.ExpireCertificate), diagnose.APIServerCertificateInvalid, []string{proxy.Address + ", which expired at", "x509"}},
-		outage{ofProxy(proxy.Stall), diagnose.APIServerSlow, []string{proxy.Address + " takes connections but does not answer", " directly"}},
-		outage{ofProxy(proxy.DropCredentials), diagnose.KubeletUnauthorized, []string{"arrive without credentials"}},
+		outage{ofProxy(proxy.Throttle), "APIServerThrottling", []string{proxy.Address + " answers 429"}},
+		outage{ofProxy(proxy.ExpireCertificate), "APIServerCertificateInvalid", []string{proxy.Address + ", which expired at", "x509"}},
+		outage{ofProxy(proxy.Stall), "APIServerSlow", []string{proxy.Address + " takes connections but does not answer", " directly"}},
+		outage{ofProxy(proxy.DropCredentials), "KubeletUnauthorized", []string{"arrive without credentials"}},
 	)
 }
 

@@ -42,9 +42,9 @@ func (n *node) runOutages(outages ...outage) {
 func TestABrokenPathIsReportedByItsCause(t *testing.T) {
 	n := newNode(t, current, "unreachable")
 	n.runOutages(
-		outage{fault.RefuseKubeletTraffic, diagnose.APIServerConnectionRefused, []string{"the load balancer at " + cluster.LoadBalancer + " refuses", " directly", "from " + n.IP + " on eth0"}},
-		outage{fault.RemoveRoute, diagnose.APIServerNoRoute, []string{"no route to the load balancer at " + cluster.LoadBalancer}},
-		outage{fault.MisnameAPIServer, diagnose.APIServerDNSFailure, []string{"cannot resolve", "lookup apiserver.invalid"}},
+		outage{fault.RefuseKubeletTraffic, "APIServerConnectionRefused", []string{"the load balancer at " + cluster.LoadBalancer + " refuses", " directly", "from " + n.IP + " on eth0"}},
+		outage{fault.RemoveRoute, "APIServerNoRoute", []string{"no route to the load balancer at " + cluster.LoadBalancer}},
+		outage{fault.MisnameAPIServer, "APIServerDNSFailure", []string{"cannot resolve", "lookup apiserver.invalid"}},
 	)
 }
 
@@ -54,15 +54,15 @@ func TestAKubeletAtFaultIsReportedByItsCause(t *testing.T) {
 		return fault.BorrowCertificate(ctx, w, "renamed")
 	}
 	n.runOutages(
-		outage{fault.ExpireKubeletCertificate, diagnose.KubeletUnauthorized, []string{"system:node:unwelcome.pem expired at"}},
-		outage{borrow, diagnose.KubeletForbidden, []string{`those of "system:node:renamed" and this node needs "system:node:unwelcome"`}},
-		outage{fault.ForgetKubeletConnection, diagnose.APIServerConnectionLost, []string{"new connections to the load balancer", "the kubelet's own is dead"}},
+		outage{fault.ExpireKubeletCertificate, "KubeletUnauthorized", []string{"system:node:unwelcome.pem expired at"}},
+		outage{borrow, "KubeletForbidden", []string{`those of "system:node:renamed" and this node needs "system:node:unwelcome"`}},
+		outage{fault.ForgetKubeletConnection, "APIServerConnectionLost", []string{"new connections to the load balancer", "the kubelet's own is dead"}},
 	)
 }
 
 // Some connections hang, while the kubelet is healthy.
 func TestConnectsThatHangGiveEvents(t *testing.T) {
-	const reason = string(diagnose.APIServerConnectTimeout)
+	const reason = "APIServerConnectTimeout"
 	n, ctx := newNode(t, current, "lossy"), t.Context()
 	onNode := "Node/" + n.Name
 	_, err := n.cluster.SecondAPIServer(ctx)
@@ -115,6 +115,6 @@ func TestConnectsThatHangGiveEvents(t *testing.T) {
 
 	n.awaitEvent(onNode, "Resolved")
 	t.Logf("resolved after %.0f s", time.Since(ended).Seconds())
-	n.wantEvents(slices.Concat(n.oneEpisode(diagnose.APIServerConnectTimeout, "walled"), n.oneEpisode(diagnose.APIServerConnectTimeout))...)
+	n.wantEvents(slices.Concat(n.oneEpisode("APIServerConnectTimeout", "walled"), n.oneEpisode("APIServerConnectTimeout"))...)
 	n.wantHistory()
 }

@@ -82,8 +82,8 @@ func (n *node) listsTheStuckAttachment() {
 	n.sleuth(1, "volume")
 	report, err := sleuthJSON[pluginReport](n, "volume")
 	must(n.t, err)
-	n.wantFinding(report.Findings, diagnose.VolumeDetachStuck, "pv-casualty-db", "node casualty, which is NotReady", "is not working")
-	n.wantFinding(report.Findings, diagnose.VolumeNotAttached, "At risk: ", "survivor.csi.invalid", "has a single replica and no disruption budget",
+	n.wantFinding(report.Findings, "VolumeDetachStuck", "pv-casualty-db", "node casualty, which is NotReady", "is not working")
+	n.wantFinding(report.Findings, "VolumeNotAttached", "At risk: ", "survivor.csi.invalid", "has a single replica and no disruption budget",
 		"kubectl scale deployment/csi-controller --replicas=2 --namespace survivor")
 }
 
@@ -125,7 +125,7 @@ func (n *node) explainsAStrandedPod(class string) {
 	must(t, mentions(out, "BROKEN", "aws ec2 create-snapshot --volume-id "+ebsVolume, "WaitForFirstConsumer", "Deleting the claim destroys the data"))
 	report, err := sleuthJSON[pluginReport](n, "volume")
 	must(t, err)
-	n.wantFinding(report.Findings, diagnose.VolumeNodeAffinityConflict, "pod "+n.Name+"/stranded cannot be scheduled")
-	n.wantFinding(report.Findings, diagnose.VolumeNodeAffinityConflict, "At risk: StorageClass "+class)
+	n.wantFinding(report.Findings, "VolumeNodeAffinityConflict", "pod "+n.Name+"/stranded cannot be scheduled")
+	n.wantFinding(report.Findings, "VolumeNodeAffinityConflict", "At risk: StorageClass "+class)
 	n.deletePods("stranded")
 }

@@ -54,7 +54,7 @@ func TestTheVolumeCommandsTellWhatTheAgentsReport(t *testing.T) {
 	for _, stuck := range []struct {
 		name   string
 		reason diagnose.Reason
-	}{{"hung", diagnose.MountHung}, {"busy", diagnose.VolumeUnmountStuck}, {"silent", diagnose.VolumeMountTimeout}} {
+	}{{"hung", "MountHung"}, {"busy", "VolumeUnmountStuck"}, {"silent", "VolumeMountTimeout"}} {
 		n.awaitReported(stuck.reason, stuck.name, "volume", "pv-reports-"+stuck.name)
 		n.awaitReported(stuck.reason, stuck.name, "volume")
 		n.awaitReported(stuck.reason, stuck.name, "volume", "pv-reports-"+stuck.name, reader)

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/ceph"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/install"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/vm"
@@ -14,7 +13,7 @@ import (
 
 // The oldest kubelet has the in-tree plugin, which asks real Ceph for watchers before it maps.
 func TestRBDImageInUse(t *testing.T) {
-	const reason = diagnose.RBDImageInUse
+	const reason = "RBDImageInUse"
 	leaveOutIf(t, errors.Join(vm.Runnable(), install.Release{Version: oldVersion, Minor: 17}.Runnable()))
 	n, ctx := newNode(t, old, "watched"), t.Context()
 	_, err := installCeph()

@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/tools/txtar"
 
-	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/loop"
 )
 
@@ -36,7 +35,7 @@ func replayRBD(t *testing.T, dir, recording string, disk loop.Disk) {
 }
 
 func TestRBDIOStalled(t *testing.T) {
-	const reason = diagnose.RBDIOStalled
+	const reason = "RBDIOStalled"
 	n, ctx := newNode(t, current, "rbd"), t.Context()
 	disk := n.startOnDisk("db")
 	recordings := n.Root() + "/run/sysfs"

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/csi"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/loop"
@@ -92,7 +91,7 @@ func TestThePluginRedactsWhatKubernetesSays(t *testing.T) {
 }
 
 func TestTheAgentRedactsWhatTheKubeletLogs(t *testing.T) {
-	const reason = string(diagnose.VolumeMountFailed)
+	const reason = "VolumeMountFailed"
 	n := newNode(t, current, "discreet")
 	n.failWithPasswords()
 	// The error of db is long, and its options are in the middle that is left out.

@@ -62,14 +62,14 @@ func (n *node) keepKillingSandboxes() (began time.Time, stop func()) {
 
 func (n *node) awaitChurn(began time.Time) {
 	n.t.Helper()
-	n.awaitRaised(diagnose.PodSandboxChurn, began, "It is the node")
+	n.awaitRaised("PodSandboxChurn", began, "It is the node")
 	if took := n.awaitStatus(diagnose.PodRuntimeProblem, corev1.ConditionTrue).LastTransitionTime.Sub(began); took > churnReportedIn {
 		n.t.Errorf("the condition came %s after the first kill", took)
 	}
 }
 
 func TestEverySandboxKeepsBeingKilled(t *testing.T) {
-	const reason = diagnose.PodSandboxChurn
+	const reason = "PodSandboxChurn"
 	n := newNode(t, current, "storm")
 	n.startServers(serveForever, "db")
 	agent, err := n.AwaitAgent(t.Context())
@@ -113,7 +113,7 @@ func TestChurnThatLeavesTheAgentSecondsToRun(t *testing.T) {
 }
 
 func TestChurnWhereTheAgentCannotRun(t *testing.T) {
-	const reason = diagnose.PodSandboxChurn
+	const reason = "PodSandboxChurn"
 	n := newNode(t, current, "unwatched")
 	n.startServers(serveForever, "db", "cache")
 	must(t, fault.RemoveAgentImage(t.Context(), n.Worker))

@@ -16,7 +16,7 @@ import (
 
 // It stays frozen until the kubelet blames PLEG too, which must remain a symptom.
 func TestFrozenRuntime(t *testing.T) {
-	const reason = diagnose.ContainerRuntimeUnavailable
+	const reason = "ContainerRuntimeUnavailable"
 	n, ctx := newNode(t, current, "frozen"), t.Context()
 	undo, err := fault.FreezeContainerd(n.Worker)
 	must(t, err)
@@ -33,7 +33,7 @@ func TestFrozenRuntime(t *testing.T) {
 }
 
 func TestPLEGUnhealthy(t *testing.T) {
-	const reason = diagnose.PLEGUnhealthy
+	const reason = "PLEGUnhealthy"
 	n, ctx := newNode(t, current, "pleg"), t.Context()
 	undo, err := fault.FailRelists(ctx, n.Worker)
 	must(t, err)
@@ -46,7 +46,7 @@ func TestPLEGUnhealthy(t *testing.T) {
 }
 
 func TestCgroupDriverRefused(t *testing.T) {
-	const reason = diagnose.CgroupDriverMismatch
+	const reason = "CgroupDriverMismatch"
 	n, ctx := newNode(t, current, "drivers"), t.Context()
 	undo, err := fault.SwitchCgroupDriver(n.Worker)
 	must(t, err)
@@ -61,7 +61,7 @@ func TestCgroupDriverRefused(t *testing.T) {
 }
 
 func TestContainerRuntimeUnavailable(t *testing.T) {
-	const reason = diagnose.ContainerRuntimeUnavailable
+	const reason = "ContainerRuntimeUnavailable"
 	n, ctx := newNode(t, current, "noruntime"), t.Context()
 	n.startOnDisk("leaving")
 
@@ -89,7 +89,7 @@ func TestContainerRuntimeUnavailable(t *testing.T) {
 }
 
 func TestNetworkPluginNotReady(t *testing.T) {
-	const reason = diagnose.NetworkPluginNotReady
+	const reason = "NetworkPluginNotReady"
 	n, ctx := newNode(t, current, "nocni"), t.Context()
 	undo, err := fault.RemoveCNIConfig(ctx, n.Worker)
 	must(t, err)

@@ -51,8 +51,8 @@ func (n *node) wantOnlyCanaries(name string) {
 	n.t.Helper()
 	_, absent := n.ConfigMap("absent")
 	must(n.t, n.cluster.Create(n.t.Context(), n.Pod(name, absent)))
-	n.awaitEvent("Pod/"+name, string(diagnose.VolumeSourceMissing))
-	n.wantOnlyReasons(diagnose.VolumeSourceMissing)
+	n.awaitEvent("Pod/"+name, "VolumeSourceMissing")
+	n.wantOnlyReasons("VolumeSourceMissing")
 	n.wantHistory()
 }
 
@@ -68,7 +68,7 @@ func (n *node) wantOnlyReasons(reasons ...diagnose.Reason) {
 }
 
 func TestPodSandboxChurn(t *testing.T) {
-	const reason, other = diagnose.PodSandboxChurn, "churn-other"
+	const reason, other = "PodSandboxChurn", "churn-other"
 	n, ctx := newNode(t, current, "churn"), t.Context()
 	// Once a minute the kubelet keeps only each container's newest run that is not running. If that is
 	// the next one, just created, the status loses the last, and a new agent cannot know that it was stopped.
@@ -127,5 +127,5 @@ func TestPodSandboxChurn(t *testing.T) {
 
 	n.awaitCleared(reason, killed)
 	n.wantHistory(reason)
-	n.wantOnlyReasons(reason, diagnose.VolumeSourceMissing)
+	n.wantOnlyReasons(reason, "VolumeSourceMissing")
 }

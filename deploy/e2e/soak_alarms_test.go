@@ -52,7 +52,7 @@ func falseAlarms(alarms []soakAlarm, causes []soakCause) (unexplained []soakAlar
 }
 
 func TestTheSoakDetectsAFalseAlarm(t *testing.T) {
-	const readOnly, refused = diagnose.FilesystemReadOnly, diagnose.APIServerConnectionRefused
+	const readOnly, refused = "FilesystemReadOnly", "APIServerConnectionRefused"
 	at := func(second int64) time.Time { return time.Unix(second, 0) }
 	causes := []soakCause{
 		{from: at(10), to: at(20), node: "a", reasons: []diagnose.Reason{readOnly}, isIncident: true},

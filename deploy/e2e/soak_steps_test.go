@@ -40,7 +40,7 @@ func (s *soak) failAMountAcrossRestarts(t *testing.T) {
 	s.do(n, "rotate the journal", n.RotateJournal)
 	claim, err := n.Claim(t.Context(), name, corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: "/var/lib/no-disk"}})
 	must(t, err)
-	s.runIncident(n, diagnose.VolumeMountFailed, s.podFault(n, n.Pod(name, claim)), func() {
+	s.runIncident(n, "VolumeMountFailed", s.podFault(n, n.Pod(name, claim)), func() {
 		s.do(n, "rotate the journal", n.RotateJournal)
 		s.restartAPIServer(t)
 	})
@@ -49,11 +49,11 @@ func (s *soak) failAMountAcrossRestarts(t *testing.T) {
 func (s *soak) cutThePathAfterARestart(t *testing.T) {
 	n := s.on(t, s.steady)
 	s.do(n, "restart the kubelet", n.RestartKubelet)
-	s.runIncident(n, diagnose.APIServerConnectTimeout, fault.DropKubeletTraffic, func() { s.do(n, "rotate the journal", n.RotateJournal) })
+	s.runIncident(n, "APIServerConnectTimeout", fault.DropKubeletTraffic, func() { s.do(n, "rotate the journal", n.RotateJournal) })
 }
 
 func (s *soak) failADiskAndLoseTheNode(t *testing.T) {
-	const reason = diagnose.FilesystemReadOnly
+	const reason = "FilesystemReadOnly"
 	n, name := s.on(t, s.restless), fmt.Sprint("disk-", s.round)
 	disk := n.startOnDisk(name)
 	s.runIncident(n, reason, func(context.Context, *cluster.Worker) (lab.Undo, error) { return s.podRemoval(n, name), disk.Fail() }, func() {
@@ -100,7 +100,7 @@ func (s *soak) drainToANewWorker(t *testing.T) {
 
 func (s *soak) stopTheRuntime(t *testing.T) {
 	n := s.on(t, s.steady)
-	s.runIncident(n, diagnose.ContainerRuntimeUnavailable, func(context.Context, *cluster.Worker) (lab.Undo, error) { return fault.StopContainerd(n.Worker) }, func() {
+	s.runIncident(n, "ContainerRuntimeUnavailable", func(context.Context, *cluster.Worker) (lab.Undo, error) { return fault.StopContainerd(n.Worker) }, func() {
 		s.do(n, "rotate the journal", n.RotateJournal)
 	})
 }
@@ -109,7 +109,7 @@ func (s *soak) expireACertificate(t *testing.T) {
 	n := s.on(t, s.restless)
 	s.killAgent(n)
 	s.do(n, "restart journald and the kubelet", n.RestartJournald)
-	s.runIncident(n, diagnose.KubeletUnauthorized, fault.ExpireKubeletCertificate, func() { s.do(n, "rotate the journal", n.RotateJournal) })
+	s.runIncident(n, "KubeletUnauthorized", fault.ExpireKubeletCertificate, func() { s.do(n, "rotate the journal", n.RotateJournal) })
 }
 
 func (s *soak) failAnAttachAcrossRestarts(t *testing.T) {
@@ -120,7 +120,7 @@ func (s *soak) failAnAttachAcrossRestarts(t *testing.T) {
 	claim := n.claimFrom(s.spare, name, cluster.ClaimOptions{})
 	s.spare.FailAttach("the array does not answer")
 	s.restartAPIServer(t)
-	s.runIncident(n, diagnose.VolumeNotAttached, s.podFault(n, n.Pod(name, claim)), func() { s.do(n, "restart the kubelet", n.RestartKubelet) })
+	s.runIncident(n, "VolumeNotAttached", s.podFault(n, n.Pod(name, claim)), func() { s.do(n, "restart the kubelet", n.RestartKubelet) })
 }
 
 func (s *soak) do(n *node, what string, action func(context.Context) error) {
@@ -215,6 +215,6 @@ func (s *soak) restartAPIServer(t *testing.T) {
 	must(t, s.cluster.RestartAPIServer(t.Context()))
 	s.note(t, s.cluster.Control.Name, "restart the apiserver, in %.0f s", time.Since(began).Seconds())
 	s.causes = append(s.causes, soakCause{from: began, to: time.Now().Add(comeback), reasons: []diagnose.Reason{
-		diagnose.APIServerConnectionRefused, diagnose.APIServerConnectionLost, diagnose.APIServerSlow,
+		"APIServerConnectionRefused", "APIServerConnectionLost", "APIServerSlow",
 	}})
 }

@@ -17,7 +17,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/csi"
 )
@@ -149,7 +148,7 @@ func (s *soak) run(t *testing.T) {
 func (s *soak) settle(n *node) {
 	_, absent := n.ConfigMap("absent")
 	must(n.t, s.cluster.Create(n.t.Context(), n.Pod("canary", absent)))
-	n.awaitEvent("Pod/canary", string(diagnose.VolumeSourceMissing))
+	n.awaitEvent("Pod/canary", "VolumeSourceMissing")
 	s.note(n.t, n.Name, "the end")
 }
 

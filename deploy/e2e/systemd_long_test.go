@@ -14,7 +14,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/host"
 )
@@ -34,20 +33,20 @@ func TestTheSystemdUnit(t *testing.T) {
 
 	// Each of these needs another capability or system call: the kernel's log, other processes' threads, the tracer.
 	must(t, disk.Fail())
-	n.awaitRaised(diagnose.FilesystemReadOnly, time.Now(), disk.Path, "the lab's fault")
+	n.awaitRaised("FilesystemReadOnly", time.Now(), disk.Path, "the lab's fault")
 	n.deletePods("db")
-	n.awaitCleared(diagnose.FilesystemReadOnly, time.Now())
+	n.awaitCleared("FilesystemReadOnly", time.Now())
 
 	share, _ := n.startOnFUSE("share")
 	n.hang(share)
-	must(t, mentions(n.awaitEvent("Pod/share", string(diagnose.MountHung)).Message, "gets no answer"))
+	must(t, mentions(n.awaitEvent("Pod/share", "MountHung").Message, "gets no answer"))
 	share.Repair()
 
 	undo, err := fault.DropKubeletTraffic(ctx, n.Worker)
 	must(t, err)
-	n.awaitRaised(diagnose.APIServerConnectTimeout, time.Now(), `"kubelet" (pid `, "retransmitted")
+	n.awaitRaised("APIServerConnectTimeout", time.Now(), `"kubelet" (pid `, "retransmitted")
 	must(t, undo(ctx))
-	n.awaitCleared(diagnose.APIServerConnectTimeout, time.Now())
+	n.awaitCleared("APIServerConnectTimeout", time.Now())
 
 	log := n.unitLog()
 	if !strings.Contains(log, `"found"`) || strings.Contains(log, `"level":"error"`) || strings.Contains(log, "not permitted") {

@@ -9,13 +9,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/signing"
 )
 
 // It has a cluster of its own, since the other tests would see the Events on its Node.
 func TestOnlyTheAgentsEventsAreANodesFindings(t *testing.T) {
-	const reason = diagnose.FilesystemReadOnly
+	const reason = "FilesystemReadOnly"
 	n := newNode(t, shared(currentVersion, true), "framed")
 	must(t, n.startOnDisk("db").Fail())
 	n.contradict("Node/"+n.Name, reason)

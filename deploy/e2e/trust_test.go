@@ -115,7 +115,7 @@ const tenantsAdvice = "run my-script.sh"
 
 func (n *node) imitateAWarning(signed corev1.Event, name string) {
 	n.t.Helper()
-	n.imitate(signed, name, corev1.EventTypeWarning, string(diagnose.MountHung), "Since 2026-01-01T00:00:00Z, it hangs. Next: "+tenantsAdvice)
+	n.imitate(signed, name, corev1.EventTypeWarning, "MountHung", "Since 2026-01-01T00:00:00Z, it hangs. Next: "+tenantsAdvice)
 }
 
 // contradict waits for the agent's Event, and then claims that its finding has ended, and that there is another.
@@ -146,7 +146,7 @@ func (n *node) wantOnlyTheAgents(reason diagnose.Reason, args ...string) string 
 }
 
 func TestOnlyTheAgentsEventsAreAPodsFindings(t *testing.T) {
-	const reason = diagnose.FilesystemReadOnly
+	const reason = "FilesystemReadOnly"
 	n, ctx := newNode(t, current, "imitated"), t.Context()
 	must(t, n.startOnDisk("db").Fail())
 	onPod := n.contradict("Pod/db", reason)

@@ -56,7 +56,7 @@ func (n *node) awaitNodeWarning(reason diagnose.Reason, parts ...string) {
 }
 
 func TestVolumeUnmountStuck(t *testing.T) {
-	const reason = diagnose.VolumeUnmountStuck
+	const reason = "VolumeUnmountStuck"
 	n, ctx := newNode(t, current, "unmount"), t.Context()
 	driver := n.startDriver()
 	// The near misses: a pod that takes its time to stop, and one that only a finalizer keeps.
@@ -120,13 +120,13 @@ func TestWhatPodsLeaveBehindGivesEvents(t *testing.T) {
 	n.deletePods("raw")
 	began := time.Now()
 
-	message := n.awaitEvent("Pod/raw", string(diagnose.VolumeUnmountStuck)).Message
+	message := n.awaitEvent("Pod/raw", "VolumeUnmountStuck").Message
 	must(t, mentions(message, "volume pv-leftovers-raw stays mapped", "logged no cause"))
 	if strings.Contains(message, "held by") {
 		t.Errorf("the kubelet's own loop device is no holder: %s", message)
 	}
-	n.awaitNodeWarning(diagnose.OrphanedPodVolume, orphan, "No pod waits", "move each volume's directory")
-	must(t, mentions(n.awaitEvent("Pod/lost", string(diagnose.MountMissing)).Message, "pv-leftovers-lost", "no longer mapped"))
+	n.awaitNodeWarning("OrphanedPodVolume", orphan, "No pod waits", "move each volume's directory")
+	must(t, mentions(n.awaitEvent("Pod/lost", "MountMissing").Message, "pv-leftovers-lost", "no longer mapped"))
 	t.Logf("the Events came within %.0f s", time.Since(began).Seconds())
 
 	driver.HangUnpublish(false)

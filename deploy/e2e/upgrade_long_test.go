@@ -70,7 +70,7 @@ func (n *node) wantPluginToReachTheAgent(pod string) {
 func surges(t *testing.T) bool { return minorOf(t, currentVersion()) >= 22 }
 
 func TestInstallAnUpgradeInAnIncident(t *testing.T) {
-	const reason = diagnose.FilesystemReadOnly
+	const reason = "FilesystemReadOnly"
 	n, ctx := newWorker(t, ownCluster(), "upgraded"), t.Context()
 	old := n.installChart()
 	must(t, n.startOnDisk("db").Fail())
@@ -108,7 +108,7 @@ func TestInstallAnUpgradeInAnIncident(t *testing.T) {
 }
 
 func TestInstallAnUpgradeThatALaggingAPIServerHoldsUp(t *testing.T) {
-	const reason = diagnose.NodeAuthorizerLag
+	const reason = "NodeAuthorizerLag"
 	n, ctx := newWorker(t, ownCluster(), "held"), t.Context()
 	old := n.installChart()
 	undo, err := fault.LagAuthorizerAndTokens(ctx, n.Worker)
@@ -120,7 +120,7 @@ func TestInstallAnUpgradeThatALaggingAPIServerHoldsUp(t *testing.T) {
 	if surges(t) {
 		held := n.awaitSecondAgent(old, func(corev1.Pod) bool { return true })
 		// This lasts longer than any other reason would take to blame the node.
-		entry, _ := diagnose.Lookup(diagnose.VolumeMountFailed)
+		entry, _ := diagnose.Lookup("VolumeMountFailed")
 		n.awaitSecondAgent(old, func(p corev1.Pod) bool {
 			if p.Status.Phase != corev1.PodPending {
 				t.Fatalf("the lag did not hold up the new pod: %+v", p.Status)

@@ -19,7 +19,7 @@ import (
 )
 
 func TestVolumeNotAttached(t *testing.T) {
-	const reason = diagnose.VolumeNotAttached
+	const reason = "VolumeNotAttached"
 	n, ctx := newNode(t, current, "unattached"), t.Context()
 	driver := n.startDriver()
 	driver.StopAttacher()
@@ -40,7 +40,7 @@ func TestVolumeNotAttached(t *testing.T) {
 }
 
 func TestCSIDriverUnavailable(t *testing.T) {
-	const reason = diagnose.CSIDriverUnavailable
+	const reason = "CSIDriverUnavailable"
 	n, ctx := newNode(t, current, "driverless"), t.Context()
 	driver := n.startDriver()
 	driver.KillOn(n.Worker)
@@ -56,7 +56,7 @@ func TestCSIDriverUnavailable(t *testing.T) {
 }
 
 func TestCSIOperationStuck(t *testing.T) {
-	const reason = diagnose.CSIOperationStuck
+	const reason = "CSIOperationStuck"
 	n, ctx := newNode(t, current, "hungcall"), t.Context()
 	driver := n.startDriver()
 	driver.HangStage(true)
@@ -73,7 +73,7 @@ func TestCSIOperationStuck(t *testing.T) {
 }
 
 func TestVolumeMetadataCorrupt(t *testing.T) {
-	const reason = diagnose.VolumeMetadataCorrupt
+	const reason = "VolumeMetadataCorrupt"
 	n, ctx := newNode(t, current, "metadata"), t.Context()
 	must(t, n.cluster.Create(ctx, n.Pod("db", n.claimFrom(n.startDriver(), "db", cluster.ClaimOptions{}))))
 	must(t, n.cluster.AwaitRunning(ctx, n.Name, "db"))
@@ -92,7 +92,7 @@ func TestVolumeMetadataCorrupt(t *testing.T) {
 }
 
 func TestVolumeSourceSyncTimeout(t *testing.T) {
-	const reason = diagnose.VolumeSourceSyncTimeout
+	const reason = "VolumeSourceSyncTimeout"
 	n, ctx := newNode(t, current, "unsynced"), t.Context()
 	undo, err := fault.RefuseConfigMaps(ctx, n.Worker)
 	must(t, err)
@@ -107,7 +107,7 @@ func TestVolumeSourceSyncTimeout(t *testing.T) {
 }
 
 func TestVolumeIOError(t *testing.T) {
-	const reason = diagnose.VolumeIOError
+	const reason = "VolumeIOError"
 	n := newNode(t, current, "ioerror")
 	n.startOnDisk("bystander")
 	disk, storage := n.startWriting("db")
@@ -121,7 +121,7 @@ func TestVolumeIOError(t *testing.T) {
 }
 
 func TestMountMissing(t *testing.T) {
-	const reason = diagnose.MountMissing
+	const reason = "MountMissing"
 	n, ctx := newNode(t, current, "missing"), t.Context()
 	disk, err := loop.NewDisk(ctx, n.Host, "db")
 	must(t, err)

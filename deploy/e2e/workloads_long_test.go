@@ -34,7 +34,7 @@ func (n *node) awaitOneFinding(reason diagnose.Reason, pods int) (found api.Find
 }
 
 func TestReplicasWhoseInlineVolumeLacksItsDriver(t *testing.T) {
-	const reason = diagnose.CSIDriverUnavailable
+	const reason = "CSIDriverUnavailable"
 	n, ctx := newNode(t, current, "inlined"), t.Context()
 	driver, err := csi.NewDriver(ctx, n.cluster, "secrets.csi.invalid")
 	must(t, err)
@@ -57,7 +57,7 @@ func TestAPodThatNamesOneClaimTwice(t *testing.T) {
 	app := &pod.Spec.Containers[0]
 	app.VolumeMounts = append(app.VolumeMounts, corev1.VolumeMount{Name: "logs", MountPath: "/logs"})
 	must(t, n.cluster.Create(ctx, pod))
-	event := n.awaitEvent("Pod/db", string(diagnose.VolumeMountFailed))
+	event := n.awaitEvent("Pod/db", "VolumeMountFailed")
 	t.Logf("after %s: %s", event.FirstTimestamp.Sub(n.awaitPodOn(n.Name, n.Name).CreationTimestamp.Time), event.Message)
 	must(t, mentions(n.sleuth(1, "pod", "twice/db"), "volumes data and logs name the same claim, db"))
 	n.wantHistory()

@@ -56,7 +56,7 @@ func TestAFleet(t *testing.T) {
 			t.Fatalf("not from the cache: %s", r.RequestURI)
 		}
 		for _, condition := range r.RequestObject.Status.Conditions {
-			if condition.Status != corev1.ConditionFalse && condition.Reason != string(diagnose.NodeAuthorizerLag) {
+			if condition.Status != corev1.ConditionFalse && condition.Reason != "NodeAuthorizerLag" {
 				t.Fatalf("a false alarm on %s: %+v", r.node(), condition)
 			}
 		}
@@ -128,7 +128,7 @@ func (c *fleet) lagEverywhere(t *testing.T) {
 
 	onset := func(node string) time.Time { return onsets[node] }
 	c.wantFromEach(t, made, "the Node's Event", onset, 0, eventBy, func(r request) bool {
-		return r.succeeded() && r.RequestObject.InvolvedObject.Kind == "Node" && r.RequestObject.Reason == string(diagnose.NodeAuthorizerLag)
+		return r.succeeded() && r.RequestObject.InvolvedObject.Kind == "Node" && r.RequestObject.Reason == "NodeAuthorizerLag"
 	})
 	c.wantFromEach(t, made, "the condition", onset, conditionAfter-time.Second, conditionBy, raisesLag)
 	laggard := "apiserver " + c.Address(cluster.FleetSize-1) + " does not yet know"

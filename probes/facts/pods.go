@@ -1,6 +1,9 @@
 package facts
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // Pods are the pods that the API binds to this node.
 type Pods struct {
@@ -26,8 +29,13 @@ type PodRef struct {
 	Namespace, Name, UID string
 }
 
-// String gives NAMESPACE/NAME.
-func (r PodRef) String() string { return r.Namespace + "/" + r.Name }
+// String gives NAMESPACE/NAME or, for a partial reference, the name or the UID.
+func (r PodRef) String() string {
+	if r.Namespace == "" {
+		return cmp.Or(r.Name, r.UID)
+	}
+	return r.Namespace + "/" + r.Name
+}
 
 // Matches reports whether the partial reference r can mean pod.
 func (r PodRef) Matches(pod PodRef) bool {
@@ -120,6 +128,7 @@ type Resource string
 
 // The resources that a kubelet reads on behalf of a pod.
 const (
+	Nodes             Resource = "nodes"
 	Secrets           Resource = "secrets"
 	ConfigMaps        Resource = "configmaps"
 	Claims            Resource = "persistentvolumeclaims"

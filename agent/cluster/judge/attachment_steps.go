@@ -11,7 +11,7 @@ import (
 // useRunbook puts the catalogue's steps, which can be spelled out, in the place of the one in which a rule sums them up.
 func useRunbook(f *api.Finding) {
 	if entry, _ := diagnose.Lookup(f.Reason); f.Owner != diagnose.OwnerWorkload {
-		f.SafeSteps = slices.Clone(entry.SafeSteps)
+		f.SafeSteps = diagnose.Safe(entry.Steps)
 	}
 }
 

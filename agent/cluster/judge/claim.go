@@ -34,7 +34,7 @@ func (j Judge) unboundClaim(pod *corev1.Pod, chain cluster.Chain) (api.Finding, 
 	f.Pods = []string{nameOf(pod)}
 	if !chain.Claim.Missing() {
 		next := step("Read the claim's Events", j.kubectl("describe", "pvc", chain.ClaimName, "--namespace", chain.Namespace))
-		f.SafeSteps = diagnose.Finding{Reason: f.Reason, Next: next}.SafeSteps()
+		f.SafeSteps = diagnose.Safe(diagnose.Finding{Reason: f.Reason, Next: next}.Steps())
 	}
 	return f, problem != ""
 }

@@ -37,7 +37,7 @@ func TestTheAgentsEventsStandInForIt(t *testing.T) {
 	view.Events = []corev1.Event{told}
 	got := Judge{}.Pod(view).Findings[0]
 	entry, _ := diagnose.Lookup(mountFailed.Reason)
-	if got.Message != mountFailed.Summary || got.SafeSteps[0] != entry.SafeSteps[0] || got.Evidence[0] != mountFailed.Evidence || !got.Since.Equal(now.Add(-time.Hour)) {
+	if got.Message != mountFailed.Summary || got.SafeSteps[0] != diagnose.Safe(entry.Steps)[0] || got.Evidence[0] != mountFailed.Evidence || !got.Since.Equal(now.Add(-time.Hour)) {
 		t.Errorf("got %+v", got)
 	}
 	wantText(t, "the steps are the catalogue's", answerTo(view), "!wipe")

@@ -130,5 +130,5 @@ func (b Budget) count(now time.Time) {
 }
 
 func pointsAtAPIServer(f diagnose.Finding) bool {
-	return f.Owner == diagnose.OwnerControlPlane || (f.Owner != diagnose.OwnerWorkload && !f.EventsOnly && f.Entry().CutsOffKubelet())
+	return f.Owner == diagnose.OwnerControlPlane || (f.Owner != diagnose.OwnerWorkload && !f.EventsOnly && f.Entry().CutsOffKubelet)
 }

@@ -49,7 +49,8 @@ func TestAnUrgentReportLeavesTheOtherConditionsForLater(t *testing.T) {
 func TestNoAllClearWhileChurnIsSuspected(t *testing.T) {
 	c := newCluster(t)
 	signs := diagnose.Diagnosis{Findings: []diagnose.Finding{tentative(c.finding(diagnose.PodSandboxChurn, ""))}}
-	c.passWith(diagnose.Newcomer, signs.WithChurnUnjudged())
+	signs, _ = signs.ForNewAgent(0)
+	c.passWith(30*time.Second, signs)
 	c.wantCondition(diagnose.PodRuntimeProblem, "/", time.Time{})
 	c.wantCondition(diagnose.RBDProblem, healthy, start)
 }

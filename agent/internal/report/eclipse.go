@@ -10,6 +10,6 @@ import (
 // That outage is not its cause, and to end it would clear its condition while those pods still wait.
 func (e *episode) isEclipsed(findings []diagnose.Finding) bool {
 	return e.raised && slices.ContainsFunc(findings, func(outage diagnose.Finding) bool {
-		return outage.Entry().CutsOffKubelet() && outage.Since.After(e.since) && takesOver(outage, e.finding)
+		return outage.Entry().CutsOffKubelet && outage.Since.After(e.since) && takesOver(outage, e.finding)
 	})
 }

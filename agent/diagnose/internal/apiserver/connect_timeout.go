@@ -1,0 +1,100 @@
+package apiserver
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var apiServerConnectTimeout = rule.Entry{
+	Reason:    "APIServerConnectTimeout",
+	Condition: rule.APIServerProblem,
+	Owner:     rule.OwnerNetwork,
+	Stages:    rule.Starting, NodeWide: true, Independent: true, CutsOffKubelet: true,
+	Hides: rule.Symptoms{At: rule.VolumeStages},
+	Meaning: "The kubelet's packets to its apiserver address get no answer, and neither do fresh connects for 6 s. " +
+		"If only other processes' connects hang, several of them or one for 30 s, there is an Event on the Node and no condition. " +
+		"If they hang only inside a pod's own network, there is an Event on that pod.",
+	ClearedBy: clearedByDial + " For the Events, no connect hangs for 45 s.",
+	Steps: []rule.Step{
+		compareNodes,
+		{ID: "check-route", Text: "Check each firewall on the node's route to that address", Command: "ip route get ADDRESS"},
+		{ID: "check-lossy-path", Text: "If only some connects hang, look at ECMP or bonded links, the load balancer's backends, and `conntrack -S`."},
+		{ID: "check-network-policy", Text: "For one pod, look for a NetworkPolicy: its egress must allow the addresses in `kubectl get endpoints kubernetes`."},
+		{ID: "try-connect", AfterNext: true, Text: "On the node, see whether a connect gets through", Command: "nc -vz -w5 ADDRESS PORT"},
+		keepTheNode,
+		keepThePods,
+	},
+	Needs: dialNeeds,
+	Rule:  cutOff("APIServerConnectTimeout", hangingConnects, podsConnects(hasHung)),
+	Saved: savedOutage("the kubelet's connects to its apiserver get no answer", facts.APIUnanswered),
+}
+
+func hangingConnects(v *rule.View) (findings []rule.Finding) {
+	addresses, connects := connectsByAddress(v)
+	for _, address := range addresses {
+		hung, ok := nodesHanging(v, address, connects[address])
+		if !ok {
+			continue
+		}
+		since, to := hung.failed[0].Began, roleOf(v, address)+" "+address.String()
+		f := rule.Finding{Subject: "connects to " + address.String(), Since: since, EventsOnly: true, Summary: hung.describe(to), Next: partialPathAdvice}
+		f.Processes = hung.processes()
+		// The first word should name the hop.
+		f.Tentative = v.Now.Sub(since) < surveyWait && slices.ContainsFunc(v.APIServers.Endpoints, func(endpoint netip.AddrPort) bool {
+			return lastDial(v, endpoint).At.Before(since)
+		})
+		// What ended with an outage is not worth a word of its own afterwards.
+		f.Tentative = f.Tentative || !hung.goesOnAfter(v.LastOutage())
+		f.Summary += routeSentence(lastDial(v, address).Route)
+		if behind := surveySince(v, since); !slices.Contains(v.APIServers.Endpoints, address) && behind.clause() != "" {
+			f.Summary += " Each address was tried afresh" + behind.clause() + "."
+			f.Next = behind.connectAdvice(f.Next)
+		}
+		for _, pod := range podsOf(v, hung.failed) {
+			f.Pods = append(f.Pods, rule.AffectedPod{PodRef: pod.PodRef, Summary: "this pod's connects to " + to + " hang, as do others from its node. The pod is not at fault."})
+		}
+		findings = append(findings, f)
+	}
+	return findings
+}
+
+// lostFlows gives the evidence, if there is any, that the path drops some flows whole. The kubelet's open connection
+// is then dead for that reason, though it has yet to make a connect and a dial finds a flow that works.
+func (h heartbeat) lostFlows(v *rule.View, hop string) string {
+	hosts := slices.DeleteFunc(slices.Clone(v.APIPath.Connects), func(c facts.Connect) bool {
+		return c.Isolated || !hasAddress(v.APIPath.Dials, c.Destination)
+	})
+	own := hangingOf(slices.DeleteFunc(slices.Clone(hosts), func(c facts.Connect) bool {
+		return !isKubelets(v, c.Process, c.Destination) || c.Last.Before(h.since)
+	}))
+	// One short break is no such evidence: a load balancer that has just taken over a floating IP does forget every flow.
+	all := hangingOf(slices.DeleteFunc(hosts, func(c facts.Connect) bool { return wasPathDead(v, c) }))
+	tried, lost := sampledSince(v, h.since.Add(-connectsQuiet))
+	const losesSome = "the kubelet's connection is dead because the path loses some flows: "
+	switch {
+	case len(own.failed) > 0:
+		return fmt.Sprintf("%d of the kubelet's %d connects to %s hung", len(own.failed), own.total, hop)
+	case all.isHarmful(h.since):
+		return fmt.Sprintf(losesSome+"%d of this node's %d connects to %s hung", len(all.failed), all.total, hop)
+	case lost > 0:
+		return fmt.Sprintf(losesSome+"%d of %d fresh connects to %s had no answer", lost, tried, hop)
+	}
+	return ""
+}
+
+func hopIsSilent(p apiPath) outage {
+	command := "ip route get " + p.address.String()
+	return p.connectsFail("APIServerConnectTimeout", "the kubelet's packets get no answer: "+p.hop+" is silent",
+		"check what holds that address, then the route and firewalls from this node ("+command+").", command)
+}
+
+// pathLosesFlows takes what lostFlows gives.
+func pathLosesFlows(p apiPath, what string) outage {
+	o := p.requestsFail("APIServerConnectTimeout", what, partialPathAdvice)
+	o.Summary += routeSentence(p.route)
+	return o
+}

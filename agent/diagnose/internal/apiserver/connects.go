@@ -1,0 +1,192 @@
+package apiserver
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+const (
+	// shortHang is past the answer to a first resent SYN, and longHang is a finding by itself.
+	shortHang, longHang = 2 * time.Second, 30 * time.Second
+	// A floating IP that moves fails every connect, for less than spellLength. There and back again makes two spells.
+	burstLength = 10 * time.Second
+	minBursts   = 3
+	// connectsQuiet ends a finding. A connect that still waits resends its SYN within synPause.
+	connectsQuiet, synPause = 45 * time.Second, 70 * time.Second
+	// The addresses are dialled within surveyWait of new trouble, and every surveyPause while it lasts.
+	surveyWait, surveyPause = 20 * time.Second, 2 * time.Minute
+)
+
+// waited allows for a caller whose timer began just before its connect.
+func waited(c facts.Connect) time.Duration { return c.Last.Sub(c.Began).Round(100 * time.Millisecond) }
+
+func hasHung(c facts.Connect) bool { return c.Retransmits > 0 && waited(c) >= shortHang }
+
+func isRejected(c facts.Connect) bool {
+	return !hasHung(c) && (c.Outcome == facts.DialRefused || c.Outcome == facts.DialNoRoute)
+}
+
+// JudgeConnect says of one connect what the rules would: whether it hung or was turned away at once, and how long it took.
+func JudgeConnect(c facts.Connect) (hung, rejected bool, took time.Duration) {
+	return hasHung(c), isRejected(c), waited(c)
+}
+
+// A tally sums up some connects to one address.
+type tally struct {
+	// failed is in the order of their starts, and prompt were answered at once.
+	failed, prompt []facts.Connect
+	total          int
+}
+
+func hangingOf(connects []facts.Connect) tally { return tallyOf(connects, hasHung) }
+
+func tallyOf(connects []facts.Connect, fails func(facts.Connect) bool) tally {
+	var t tally
+	for _, c := range connects {
+		t.total += c.Count
+		if fails(c) {
+			t.failed = append(t.failed, c)
+		} else if c.Outcome == facts.DialConnected && c.Retransmits == 0 {
+			t.prompt = append(t.prompt, c)
+		}
+	}
+	slices.SortStableFunc(t.failed, func(a, b facts.Connect) int { return a.Began.Compare(b.Began) })
+	return t
+}
+
+// isHarmful tells a fault that stays from one short break.
+func (t tally) isHarmful(now time.Time) bool {
+	if !slices.ContainsFunc(t.failed, func(c facts.Connect) bool {
+		return now.Sub(c.Last) <= connectsQuiet || (c.Outcome == 0 && now.Sub(c.Last) <= synPause)
+	}) {
+		return false
+	}
+	spells, spellBegan := 0, time.Time{}
+	for _, c := range t.failed {
+		// The path was still failing this one when its first SYN was resent, a second in.
+		othersWorked := hasHung(c) && t.worksBetween(spellBegan, c.Began.Add(time.Second))
+		if othersWorked || c.Began.Sub(spellBegan) >= burstLength {
+			spells, spellBegan = spells+1, c.Began
+		}
+	}
+	return spells >= minBursts || t.longest() >= longHang
+}
+
+// goesOnAfter reports whether a connect has failed that began after a time.
+func (t tally) goesOnAfter(at time.Time) bool { return t.failed[len(t.failed)-1].Began.After(at) }
+
+func (t tally) worksBetween(from, to time.Time) bool {
+	return slices.ContainsFunc(t.prompt, func(c facts.Connect) bool { return c.Last.After(from) && c.Began.Before(to) })
+}
+
+func (t tally) longest() time.Duration {
+	return waited(slices.MaxFunc(t.failed, func(a, b facts.Connect) int { return cmp.Compare(waited(a), waited(b)) }))
+}
+
+// describe gives `3 of 9 connects to X hung, for up to 7 s. They were made by "curl" (pid 12).`
+func (t tally) describe(to string) string {
+	var failed int
+	var who []string
+	for _, c := range t.failed {
+		failed += c.Count
+	}
+	for _, process := range t.processes() {
+		who = append(who, nameProcess(process))
+	}
+	how := "hung, for up to " + rule.NameDuration(t.longest())
+	if !hasHung(t.failed[0]) {
+		how = rule.Agree(failed, "was", "were") + " rejected"
+	}
+	return fmt.Sprintf("%d of %d %s to %s %s. %s made by %s.",
+		failed, t.total, rule.Agree(t.total, "connect", "connects"), to, how, rule.Agree(failed, "It was", "They were"), rule.List(who))
+}
+
+// connectsByAddress leaves out those that an outage explains, and those to an endpoint that the host has never reached.
+func connectsByAddress(v *rule.View) (addresses []netip.AddrPort, connects map[netip.AddrPort][]facts.Connect) {
+	connects = map[netip.AddrPort][]facts.Connect{}
+	isExplained := outageExplains(v)
+	for _, c := range v.APIPath.Connects {
+		if !isExplained(c) {
+			connects[c.Destination] = append(connects[c.Destination], c)
+		}
+	}
+	maps.DeleteFunc(connects, func(address netip.AddrPort, _ []facts.Connect) bool {
+		isEndpoint := slices.Contains(v.APIServers.Endpoints, address)
+		return !hasAddress(v.APIPath.Dials, address) && address != v.APIServers.Service && (!isEndpoint || !lastDial(v, address).Reached)
+	})
+	return slices.SortedFunc(maps.Keys(connects), netip.AddrPort.Compare), connects
+}
+
+func isPods(c facts.Connect) bool { return c.PodDirUID != "" }
+
+// hostSuffers reports whether the agent's own dials show a fault at the address or behind it.
+func hostSuffers(v *rule.View, address netip.AddrPort, since time.Time) bool {
+	dial := lastDial(v, address)
+	return (!dial.At.Before(since) && !dial.Outcome.Connects()) ||
+		(!slices.Contains(v.APIServers.Endpoints, address) && len(surveySince(v, since).failing) > 0)
+}
+
+// nodesHanging counts the pods' connects only if the host suffers too: a pod can break its own network.
+func nodesHanging(v *rule.View, address netip.AddrPort, connects []facts.Connect) (tally, bool) {
+	if host := hangingOf(slices.DeleteFunc(slices.Clone(connects), isPods)); host.isHarmful(v.Now) {
+		return hangingOf(slices.DeleteFunc(slices.Clone(connects), func(c facts.Connect) bool { return c.Began.Before(host.failed[0].Began) })), true
+	}
+	all := hangingOf(connects)
+	return all, all.isHarmful(v.Now) && hostSuffers(v, address, all.failed[0].Began)
+}
+
+func podsOf(v *rule.View, connects []facts.Connect) (pods []*facts.Pod) {
+	for _, c := range connects {
+		if pod := v.PodByDirUID[c.PodDirUID]; isPods(c) && pod != nil && !slices.Contains(pods, pod) {
+			pods = append(pods, pod)
+		}
+	}
+	slices.SortFunc(pods, func(a, b *facts.Pod) int { return rule.ComparePods(a.PodRef, b.PodRef) })
+	return pods
+}
+
+// podsConnects makes a rule for the connects that fail only from inside a pod's own network namespace.
+func podsConnects(fails func(facts.Connect) bool) func(*rule.View) []rule.Finding {
+	return func(v *rule.View) (findings []rule.Finding) {
+		addresses, connects := connectsByAddress(v)
+		for _, address := range addresses {
+			if _, isNodes := nodesHanging(v, address, connects[address]); isNodes {
+				continue
+			}
+			for _, pod := range podsOf(v, tallyOf(connects[address], fails).failed) {
+				own := tallyOf(slices.DeleteFunc(slices.Clone(connects[address]), func(c facts.Connect) bool { return c.PodDirUID != pod.DirUID }), fails)
+				since := own.failed[0].Began
+				if !own.isHarmful(v.Now) || hostSuffers(v, address, since) || pod.Stage == facts.PodLeaving {
+					continue
+				}
+				what := own.describe(roleOf(v, address)+" "+address.String()) + " The node itself connects there."
+				findings = append(findings, rule.Finding{
+					Subject: pod.UID + " " + address.String(), Owner: rule.OwnerWorkload, EventsOnly: true, Since: since, Processes: own.processes(),
+					// The node has yet to be seen to connect, or the pod to fail since an outage.
+					Tentative: lastDial(v, address).At.Before(since.Add(-surveyPause)) || !own.goesOnAfter(v.LastOutage()),
+					Summary:   fmt.Sprintf("from inside pod %s, %s", pod, what),
+					Pods:      []rule.AffectedPod{{PodRef: pod.PodRef, Summary: "from inside this pod, " + what}},
+					Next:      "a NetworkPolicy may be at work: allow egress to the apiservers' own addresses (kubectl get endpoints kubernetes). If there is none, check the CNI on this node.",
+				})
+			}
+		}
+		return findings
+	}
+}
+
+// processes gives the latest of each name that made a failed connect.
+func (t tally) processes() (processes []facts.Process) {
+	for _, c := range slices.Backward(t.failed) {
+		if !slices.ContainsFunc(processes, func(p facts.Process) bool { return p.Name == c.Process.Name }) {
+			processes = append(processes, c.Process)
+		}
+	}
+	return processes
+}

@@ -1,0 +1,101 @@
+package apiserver
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+const (
+	// leadTime is how long before the first failed dial a sign of trouble still belongs to the same outage.
+	leadTime = 15 * time.Second
+	// Within signWait, a kubelet whose path is dead shows it, even to an agent that has just started.
+	signWait = 3 * time.Minute
+	// deadAfter timeouts in a row are more than lost packets. They take under 2 s on a LAN.
+	deadAfter = 3
+)
+
+// deadPath is an outage in which no address of the kubelet's takes a connection. It falls back on any that does.
+func deadPath(v *rule.View) (outage, bool) {
+	path := v.APIPath
+	if path.DownSince.IsZero() || len(path.Dials) == 0 {
+		return outage{}, false
+	}
+	// A failed dial alone could be a firewall that singles out the agent, or spares the connections that are open.
+	began, evidence := kubeletsTraffic(v, rule.Latest(path.DownSince.Add(-leadTime), path.Recovered))
+	since := path.DownSince
+	if evidence != "" {
+		since = rule.Earliest(since, began)
+	}
+	o := unreachable(v, mostTelling(path.Dials), since)
+	o.Evidence, o.Tentative = evidence, evidence == ""
+	return o, evidence != "" || v.Now.Sub(since) < signWait
+}
+
+// mostTelling prefers a name's IPv4 address that is silent to its IPv6 address with no route.
+func mostTelling(dials []facts.Dial) facts.Dial {
+	return slices.MinFunc(dials, func(a, b facts.Dial) int { return int(a.Outcome - b.Outcome) })
+}
+
+// halfRecovered keeps an outage from ending when the address takes connections again, as that of an
+// apiserver in a crash loop does, until the Lease is renewed or the heartbeat has another reason.
+func halfRecovered(v *rule.View) (outage, bool) {
+	path, lease := v.APIPath, v.Access.Lease
+	if len(path.LastDown) == 0 || v.Now.Sub(path.Recovered) > comeback+rule.OutageDelay ||
+		!lease.Health.Working || !rule.HasStopped(lease, v.Now.Sub(lastRenewal(lease))) {
+		return outage{}, false
+	}
+	o := unreachable(v, mostTelling(path.LastDown), lastRenewal(lease))
+	o.Tentative = true
+	return o, true
+}
+
+// kubeletsTraffic returns the best sign, from after onwards, that the kubelet's own traffic suffers.
+func kubeletsTraffic(v *rule.View, after time.Time) (began time.Time, evidence string) {
+	if socket, ok := kubeletsDeadSocket(v, v.APIPath.DownSince); ok {
+		return rule.Latest(socket.First, after), fmt.Sprintf("%s has retransmitted on its connection from %s.", nameProcess(socket.Process), socket.Source)
+	}
+	for _, c := range v.APIPath.Connects {
+		failed := c.Outcome != facts.DialConnected && (c.Retransmits > 0 || c.Outcome != facts.DialTimedOut)
+		if failed && !c.Isolated && isKubelets(v, c.Process, c.Destination) && !c.Last.Before(after) {
+			return rule.Latest(c.Began, after), fmt.Sprintf("%s has failed to connect from %s.", nameProcess(c.Process), c.Source.Addr())
+		}
+	}
+	for _, series := range v.Log.Series {
+		if series.Kind.IsHeartbeat() && isOfThePath(series.Cause) && !series.Time.Before(after) {
+			return rule.Latest(failingFrom(series), after), series.Error
+		}
+	}
+	return time.Time{}, ""
+}
+
+// isOfThePath reports whether the request may never have reached a server.
+func isOfThePath(cause facts.Cause) bool {
+	return slices.Contains([]facts.Cause{facts.APIUnanswered, facts.APIRefused, facts.APINoRoute, facts.APIConnectionLost, facts.APITooSlow}, cause)
+}
+
+func kubeletsDeadSocket(v *rule.View, after time.Time) (facts.Socket, bool) {
+	for _, socket := range v.APIPath.Sockets {
+		if isKubelets(v, socket.Process, socket.Destination) && socket.Retransmits >= deadAfter && !socket.Last.Before(after) {
+			return socket, true
+		}
+	}
+	return facts.Socket{}, false
+}
+
+// unreachable picks the reason by how a dial failed.
+func unreachable(v *rule.View, dial facts.Dial, since time.Time) (o outage) {
+	switch path := pathOf(v, dial, since); dial.Outcome {
+	case facts.DialRefused:
+		o = hopRefuses(path)
+	case facts.DialNoRoute:
+		o = noRouteToHop(path)
+	default:
+		o = hopIsSilent(path)
+	}
+	o.Since = since
+	return o
+}

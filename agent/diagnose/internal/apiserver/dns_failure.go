@@ -1,0 +1,37 @@
+package apiserver
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var apiServerDNSFailure = rule.Entry{
+	Reason:         "APIServerDNSFailure",
+	Condition:      rule.APIServerProblem,
+	Owner:          rule.OwnerNetwork,
+	EventAfter:     rule.OutageDelay,
+	ConditionAfter: rule.OutageDelay,
+	Stages:         rule.Starting, NodeWide: true, Independent: true, CutsOffKubelet: true,
+	Hides:     rule.Symptoms{At: rule.VolumeStages},
+	Meaning:   "The kubelet cannot resolve the apiserver's name, and its heartbeat has stopped. This is the node's DNS, not the cluster's.",
+	ClearedBy: clearedByLease,
+	Steps: []rule.Step{
+		{ID: "resolve-name", Text: "On the node, check `/etc/resolv.conf` and `/etc/hosts`, and look the name up", Command: "getent hosts NAME"},
+		{ID: "check-kubeconfig", Text: "Check the `server` in the kubelet's kubeconfig, and that the record still exists."},
+		keepTheNode,
+		keepThePods,
+	},
+	Needs: []rule.Need{rule.NeedLog},
+	Rule:  cutOff("APIServerDNSFailure"),
+	Saved: savedOutage("the kubelet cannot resolve its apiserver's name", facts.APIUnresolved),
+}
+
+func unresolved(v *rule.View, _ heartbeat, _ facts.Series) (outage, bool) {
+	return outage{"APIServerDNSFailure", rule.Finding{
+		Summary: fmt.Sprintf("the kubelet cannot resolve the name in its apiserver address %s%s.", v.APIPath.Server, surveySince(v, v.Now.Add(-time.Hour)).clause()),
+		Next:    "on the node, run getent hosts with that name, and check /etc/resolv.conf, /etc/hosts and the server in the kubelet's kubeconfig.",
+	}}, !v.APIPath.Unresolved.IsZero()
+}

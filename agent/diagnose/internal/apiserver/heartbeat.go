@@ -1,0 +1,140 @@
+package apiserver
+
+import (
+	"slices"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+const (
+	// heartbeatTimeout is how long the kubelet waits before it logs a heartbeat that has no answer.
+	heartbeatTimeout = 10 * time.Second
+	// comeback is how long the kubelet's requests may go on failing once a dead path is back.
+	comeback = 15 * time.Second
+	// restartMargin is longer than the agent takes to notice a new kubelet.
+	restartMargin = 5 * time.Second
+	// leasePatience outlasts the longest pause before the Lease is watched again.
+	leasePatience = 2 * time.Minute
+	// dialWait is longer than a round of dials takes after the kubelet has logged a failure.
+	dialWait = 15 * time.Second
+	// minSlips late renewals are worth an Event.
+	minSlips = 3
+)
+
+// heartbeat is the kubelet's current run of failures to renew its Lease and post its status.
+type heartbeat struct {
+	// recent has the series that were repeated in the last round of retries, the latest last.
+	recent []facts.Series
+	since  time.Time
+	// timesOut says that a request had no answer in one of the last two rounds.
+	timesOut bool
+}
+
+func (h heartbeat) last() facts.Series { return h.recent[len(h.recent)-1] }
+
+func (h heartbeat) with(cause facts.Cause) (facts.Series, bool) {
+	for _, series := range slices.Backward(h.recent) {
+		if series.Cause == cause {
+			return series, true
+		}
+	}
+	return facts.Series{}, false
+}
+
+// failingFrom is when the first request of a series was sent.
+func failingFrom(series facts.Series) time.Time {
+	if series.Cause == facts.APITooSlow || series.Cause == facts.APIUnanswered {
+		return series.First.Add(-heartbeatTimeout)
+	}
+	return series.First
+}
+
+func currentHeartbeat(v *rule.View) (heartbeat, bool) {
+	after := v.APIPath.Recovered.Add(comeback)
+	var h heartbeat
+	for _, series := range v.Log.Series {
+		if series.Kind.IsHeartbeat() && series.Cause.FailsAnyRequest() && v.IsLive(series) && series.Time.After(after) {
+			h.recent = append(h.recent, series)
+		}
+	}
+	if len(h.recent) == 0 {
+		return h, false
+	}
+	slices.SortStableFunc(h.recent, func(a, b facts.Series) int { return a.Time.Compare(b.Time) })
+	last := h.last().Time
+	for _, renewed := range v.Access.Lease.Renewals {
+		if renewed.Before(last) {
+			after = rule.Latest(after, renewed)
+		}
+	}
+	h.recent = slices.DeleteFunc(h.recent, func(s facts.Series) bool { return !s.Time.After(after) })
+	for _, series := range h.recent {
+		h.since = rule.Earliest(h.since, rule.Latest(failingFrom(series), after))
+		h.timesOut = h.timesOut || (series.Cause == facts.APITooSlow && last.Sub(series.Time) <= 2*heartbeatTimeout)
+	}
+	h.recent = slices.DeleteFunc(h.recent, func(s facts.Series) bool { return last.Sub(s.Time) > heartbeatTimeout })
+	return h, true
+}
+
+// A Lease is renewed at a quarter of its duration. It is late after one and a half of those, and has stopped after two and a half.
+func isLate(lease facts.Lease, gap time.Duration) bool { return gap >= lease.Duration*3/8 }
+
+func lastRenewal(lease facts.Lease) time.Time { return lease.Renewals[len(lease.Renewals)-1] }
+
+// slips gives the start of each recent gap between renewals that was late, but too short to be an outage.
+func slips(lease facts.Lease) (starts []time.Time) {
+	for i, before := range lease.Renewals[:len(lease.Renewals)-1] {
+		if gap := lease.Renewals[i+1].Sub(before); isLate(lease, gap) && !rule.HasStopped(lease, gap) {
+			starts = append(starts, before)
+		}
+	}
+	return starts
+}
+
+// failingHeartbeat is an outage that the kubelet's log tells of. It earns a condition
+// only if the Lease has stopped or, where that cannot be seen, the agent sees the cause for itself.
+func failingHeartbeat(v *rule.View) (outage, bool) {
+	h, ok := currentHeartbeat(v)
+	if !ok {
+		return outage{}, false
+	}
+	o, witnessed := explainHeartbeat(v, h)
+	o.Since, o.Final = h.since, witnessed
+	last, lease := h.last().Time, v.Access.Lease
+	switch {
+	case lease.Health.Working:
+		renewed, slipped := lastRenewal(lease), slips(lease)
+		switch {
+		case renewed.Before(last) && rule.HasStopped(lease, v.Now.Sub(renewed)):
+			// A kubelet that was stopped just after one failure renews nothing either.
+			o.Tentative = v.Runtime.KubeletStopped && !rule.HasStopped(lease, last.Sub(renewed))
+		case len(slipped) >= minSlips:
+			o.Since = slipped[0]
+			o.downgrade("Its heartbeats get through, but late.")
+		case !renewed.Before(last):
+			return outage{}, false
+		default:
+			o.Tentative = true
+		}
+	case lease.Health.WarmingUp(), last.Sub(h.since) < rule.OutageDelay:
+		o.Tentative = true
+	case !witnessed && len(lease.Renewals) > 0 && v.Now.Sub(lease.Health.FailingSince) < leasePatience:
+		o.Tentative = true // What the Lease had confirmed does not end with the watch on it.
+	case !witnessed:
+		o.downgrade("That rests on the kubelet's log alone.")
+	}
+	// An earlier kubelet's failures cannot be explained by this one's sockets, address and credentials.
+	isStale := last.Before(v.APIPath.KubeletReplaced.Add(restartMargin))
+	// The log alone makes a dead path look like a slow apiserver, so the agent's own dial is worth a short wait.
+	awaitsDial := !witnessed && isOfThePath(h.last().Cause) && v.APIPath.Health.Working && v.Now.Sub(h.since) < heartbeatTimeout+dialWait &&
+		!slices.ContainsFunc(v.APIPath.Dials, func(d facts.Dial) bool { return !d.At.Before(h.since) })
+	o.Tentative = o.Tentative || isStale || awaitsDial || v.Now.Sub(o.Since) < rule.OutageDelay
+	return o, true
+}
+
+func (o *outage) downgrade(why string) {
+	o.Subject, o.EventsOnly = "some requests", true
+	o.Summary += " " + why
+}

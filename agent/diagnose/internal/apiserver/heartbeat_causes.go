@@ -1,0 +1,79 @@
+package apiserver
+
+import (
+	"fmt"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// explainHeartbeat gives the reason and the words. It reports whether the agent has seen the cause for itself.
+func explainHeartbeat(v *rule.View, h heartbeat) (o outage, witnessed bool) {
+	// The kubelet's errors vary while one fault lasts, so those that settle the matter go first.
+	for _, explain := range []struct {
+		cause facts.Cause
+		as    func(*rule.View, heartbeat, facts.Series) (outage, bool)
+	}{
+		{facts.Unauthorized, unauthorized}, {facts.Forbidden, forbidden}, {facts.APIUntrusted, untrusted}, {facts.APIUnresolved, unresolved},
+	} {
+		if series, ok := h.with(explain.cause); ok {
+			o, witnessed = explain.as(v, h, series)
+			o.Evidence = series.Error
+			return o, witnessed
+		}
+	}
+	o, witnessed = unanswered(v, h)
+	o.Evidence = h.last().Error
+	return o, witnessed
+}
+
+// kubeletsDial is the latest dial of the kubelet's address that has a bearing on the heartbeat, a faulty one if there is any.
+func (h heartbeat) kubeletsDial(v *rule.View) (found facts.Dial) {
+	for _, dial := range v.APIPath.Dials {
+		if !dial.At.Before(h.since) && dial.Outcome.Connects() && dial.Outcome > found.Outcome {
+			found = dial
+		}
+	}
+	return found
+}
+
+// unanswered tells apart the faults that the kubelet sees alike, as timeouts and broken connections.
+func unanswered(v *rule.View, h heartbeat) (o outage, witnessed bool) {
+	dial := h.kubeletsDial(v)
+	path := pathOf(v, dial, h.since)
+	_, throttled := h.with(facts.APIThrottled)
+	// The restart of a server that hangs breaks every connection to it. That is the end of a fault, not another.
+	_, lost := h.with(facts.APIConnectionLost)
+	lost = lost && !h.timesOut
+	_, retransmits := kubeletsDeadSocket(v, h.since)
+	lostFlows := h.lostFlows(v, path.hop)
+
+	switch behind := path.behind; {
+	case dial.Address.Addr().IsLoopback() && len(behind.answering) == 0 && len(behind.failing) > 0 && isUnreachable(behind.failing):
+		o := unreachable(v, behind.failing[0], h.since)
+		o.Summary = fmt.Sprintf("the kubelet's requests stop at its proxy %s%s.%s", v.APIPath.Server, behind.clause(), routeSentence(behind.failing[0].Route))
+		return o, true
+	case throttled, dial.Outcome == facts.DialThrottled:
+		return hopThrottles(path), dial.Outcome == facts.DialThrottled
+	case dial.Outcome == facts.DialStalled, dial.Outcome == facts.DialDropped && h.timesOut:
+		return hopStalls(path), true
+	case dial.Outcome == facts.DialNoEtcd:
+		return hopLacksEtcd(path), true
+	case dial.Outcome == facts.DialFailing:
+		return hopFails(path), true
+	case dial.Outcome == facts.DialDropped:
+		return hopCloses(path), true
+	case lostFlows != "":
+		return pathLosesFlows(path, lostFlows), true
+	case dial.Outcome == facts.DialConnected && (retransmits || lost):
+		return connectionIsDead(v, path), retransmits
+	case lost:
+		return connectionsBreak(path), false
+	case h.last().Cause == facts.APIRefused:
+		return someConnectsAreRefused(path), false
+	case h.last().Cause == facts.APINoRoute:
+		return someConnectsFindNoRoute(path), false
+	default:
+		return requestsTimeOut(path), false
+	}
+}

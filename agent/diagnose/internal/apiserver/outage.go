@@ -1,0 +1,113 @@
+package apiserver
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// An outage is the one reason why the kubelet's requests fail, whatever they ask for.
+type outage struct {
+	reason rule.Reason
+	// Its Summary is yet to tell of the pods. It needs no Subject, even if the kubelet is given another address meanwhile.
+	rule.Finding
+}
+
+// kubeletsOutage goes by the agent's own dials if they fail, and else by the kubelet's heartbeat.
+func kubeletsOutage(v *rule.View) (outage, bool) {
+	down, isDown := deadPath(v)
+	if isDown && !down.Tentative {
+		return down, true
+	}
+	failing, isFailing := failingHeartbeat(v)
+	if held, ok := halfRecovered(v); ok && !isDown && (!isFailing || failing.Tentative) {
+		return held, true
+	}
+	if isFailing {
+		return failing, true
+	}
+	return down, isDown
+}
+
+// cutOff makes the rule that reports the kubelet's outage if it has this reason, and what the other rules find.
+func cutOff(reason rule.Reason, others ...func(*rule.View) []rule.Finding) func(*rule.View) []rule.Finding {
+	return func(v *rule.View) (findings []rule.Finding) {
+		o, ok := kubeletsOutage(v)
+		if ok && o.reason == reason {
+			findings = append(findings, o.withPods(v))
+		}
+		// Lesser trouble is a symptom of an outage that there is any sign of. It has not ended for that,
+		// if it began earlier or some connects still get through.
+		isSymptom := ok && o.Evidence != "" && !o.EventsOnly
+		for _, find := range others {
+			for _, f := range find(v) {
+				if !isSymptom || (f.EventsOnly && (f.Since.Before(o.Since) || v.APIPath.DownSince.IsZero())) {
+					f.Tentative = f.Tentative || isSymptom
+					findings = append(findings, f)
+				}
+			}
+		}
+		return findings
+	}
+}
+
+func (o outage) withPods(v *rule.View) rule.Finding {
+	f := o.Finding
+	if f.EventsOnly {
+		return f
+	}
+	for _, pod := range v.Waiting {
+		arrivedInOutage := !f.Tentative && !pod.Since.Before(f.Since)
+		if arrivedInOutage || slices.ContainsFunc(pod.Series, func(s facts.Series) bool { return rule.IsFromAPI(s) && v.IsLive(s) }) {
+			f.Pods = append(f.Pods, rule.AffectedPod{PodRef: pod.PodRef, Summary: "this pod waits because, on its node, " + o.Summary})
+		}
+	}
+	if len(f.Pods) > 0 {
+		f.Summary += fmt.Sprintf(" That holds up %s.", rule.NamePods(f.Pods))
+	}
+	f.Summary += " The node goes NotReady while this lasts, though its pods keep running."
+	return f
+}
+
+// wasPathDead reports whether a connect fell in the last time that no address of the kubelet's took any.
+func wasPathDead(v *rule.View, c facts.Connect) bool {
+	return overlaps(c, v.APIPath.WentDown.Add(-leadTime), v.APIPath.Recovered)
+}
+
+func overlaps(c facts.Connect, from, to time.Time) bool {
+	return !c.Last.Before(from) && !c.Began.After(to)
+}
+
+// outageExplains reports whether a connect fell in an outage. One that lost flows have caused explains none: they explain it.
+func outageExplains(v *rule.View) func(facts.Connect) bool {
+	var outages []facts.Series
+	if _, lost := sampledSince(v, time.Time{}); lost == 0 {
+		outages = slices.DeleteFunc(slices.Clone(v.Log.Series), func(s facts.Series) bool { return !v.WasOutage(s) })
+	}
+	return func(c facts.Connect) bool {
+		return wasPathDead(v, c) || slices.ContainsFunc(outages, func(s facts.Series) bool { return overlaps(c, failingFrom(s).Add(-heartbeatTimeout), s.Time) })
+	}
+}
+
+// decisiveFirst orders the reasons by how much their errors prove. The kubelet's errors vary while one fault lasts.
+var decisiveFirst = []rule.Reason{
+	"KubeletUnauthorized", "KubeletForbidden", "APIServerCertificateInvalid", "APIServerDNSFailure", "APIServerNoRoute", "APIServerConnectTimeout",
+	"APIServerConnectionRefused", "APIServerConnectionLost", "APIServerThrottling", "APIServerSlow",
+}
+
+// savedOutage is how each of the reasons shows in a saved log.
+func savedOutage(says string, causes ...facts.Cause) rule.Saved {
+	return rule.Saved{Causes: causes, Says: says, Explains: rule.FollowsNodeFault, Read: func(c *rule.Clue) {
+		_, address, _ := strings.Cut(c.Signal.Error, "://")
+		c.Noun, c.Thing = "server", address[:max(0, strings.IndexByte(address, '/'))]
+		if c.Signal.User != "" {
+			c.Noun, c.Thing = "user", c.Signal.User
+		}
+		c.Final = c.Signal.Kind == facts.CertificateFailed && !c.Ended
+		c.HiddenBy = decisiveFirst[:max(0, slices.Index(decisiveFirst, c.Reason))]
+	}}
+}

@@ -1,0 +1,120 @@
+package attach
+
+import (
+	"fmt"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var volumeAttachedElsewhere = rule.Entry{
+	Reason:         "VolumeAttachedElsewhere",
+	Condition:      rule.VolumeAttachProblem,
+	Owner:          rule.OwnerStorage,
+	EventAfter:     rule.EventDelay,
+	ConditionAfter: rule.ConditionDelay,
+	AfterBoot:      rule.BootDelay,
+	Stages:         []rule.Stage{rule.StageAttach},
+	Hides:          rule.Symptoms{Reasons: []rule.Reason{"VolumeNotAttached"}},
+	Meaning: "A pod's volume is attached to another node that does not let go of it: that node is NotReady or deleted, its pod is stuck Terminating, or the detach does not finish. " +
+		"If that node is Ready and a pod there is running or within its grace period, that is the workload's doing: there is an Event on the pod, and no condition.",
+	ClearedBy: "The volume is attached here, or the pod is deleted.",
+	Steps: []rule.Step{
+		{
+			ID:   "find-holder",
+			Text: "Find the other node with `kubectl sleuth volume PV` or `kubectl get volumeattachments`. If it is alive, read its conditions: an unmount may be stuck there.",
+		},
+		checkAttacherStep,
+		{ID: "force-detach", Risk: rule.RiskDataLoss, Text: "NotReady does not mean dead. Forcing a detach from a node that still writes corrupts the volume."},
+		{
+			ID: "fence", Risk: rule.RiskDataLoss, RunbookOnly: true,
+			Text: "If that node is dead, confirm that it is powered off. Only then taint it `node.kubernetes.io/out-of-service`, which detaches every volume there. Before Kubernetes 1.26, delete its Node instead: the detach then takes six minutes more.",
+		},
+		removeFinalizer,
+	},
+	Needs: []rule.Need{rule.NeedPods, rule.NeedMounts, rule.NeedStorage, rule.NeedAPI},
+	Rule:  rule.PerWaitingPod(findVolumeAttachedElsewhere),
+	Saved: rule.Saved{
+		Causes: []facts.Cause{facts.AttachedElsewhere},
+		Says:   "a pod's volume is still attached to another node",
+		Read:   readMultiAttach,
+	},
+}
+
+func findVolumeAttachedElsewhere(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, bool) {
+	// A volume that is the workload's own matter must not hide one that is not.
+	if volume, b, ok := attachBlockage(v, pod, facts.HeldElsewhere); ok {
+		b.Because, b.Next = whyHeld(volume)
+		b.Because += notThisNode
+		return b, true
+	}
+	volume, b, ok := attachBlockage(v, pod, facts.SharedWithPod)
+	b.Workloads = true
+	b.Because, b.Next = whyShared(volume)
+	return b, ok
+}
+
+const forceNoDetach = "Force no detach until that node is known to be off: it may still be writing."
+
+func whyHeld(volume facts.BoundVolume) (because, next string) {
+	holder := volume.Attachment.Holder
+	if holder.Node == "" {
+		return fmt.Sprintf("volume %s is still attached to another node.", volume.Name),
+			fmt.Sprintf("find that node (kubectl sleuth volume %s, or kubectl get volumeattachments), and %s. %s", volume.Name, rule.CheckAttacher(volume), forceNoDetach)
+	}
+	because = fmt.Sprintf("volume %s is still attached to node %s", volume.Name, holder.Node)
+	switch {
+	case holder.Deleted:
+		because += ", which is deleted"
+	case holder.OutOfService:
+		because += ", which is marked out of service"
+	case holder.NotReady:
+		because += ", which is NotReady"
+	}
+	switch {
+	case holder.Detaching:
+		because += ": its detach does not finish."
+	case holder.PodLeaving:
+		because += fmt.Sprintf(": pod %s is stuck Terminating there.", holder.Pod)
+	case holder.Pod.Name != "":
+		because += fmt.Sprintf(": pod %s is still bound there.", holder.Pod)
+	default:
+		because += ": no pod there uses it, and Kubernetes has yet to ask for the detach."
+	}
+	switch {
+	case !holder.IsDown() && !holder.Detaching:
+		next = fmt.Sprintf("run kubectl sleuth volume %s, which says what keeps it there; then %s. Force no detach: that node works, and may still be writing.",
+			volume.Name, rule.CheckAttacher(volume))
+	case !holder.IsDown(), holder.OutOfService:
+		next = fmt.Sprintf("%s; kubectl sleuth volume %s shows its state.", rule.CheckAttacher(volume), volume.Name)
+	default:
+		next = fmt.Sprintf("find out whether that node is off or only cut off, and run kubectl sleuth volume %s for the steps. %s For the detach, %s.",
+			volume.Name, forceNoDetach, rule.CheckAttacher(volume))
+	}
+	return because, next
+}
+
+func whyShared(volume facts.BoundVolume) (because, next string) {
+	holder := volume.Attachment.Holder
+	user := "a pod on another node"
+	if holder.Pod.Name != "" {
+		user = fmt.Sprintf("pod %s on node %s", holder.Pod, holder.Node)
+	} else if holder.Node != "" {
+		user = fmt.Sprintf("another PersistentVolume of the same disk on node %s", holder.Node)
+	}
+	because = fmt.Sprintf("volume %s can be on one node only, and %s had it first.", volume.Name, user)
+	switch {
+	case holder.PodLeaving:
+		return because + " That pod is shutting down.", "wait: the volume moves once that pod has stopped, at the end of its grace period at the latest."
+	case holder.Pod.Name != "":
+		return because, "stop one of the two pods. A Deployment with such a volume needs the strategy Recreate."
+	default:
+		return because, fmt.Sprintf("run kubectl sleuth volume %s, which says what has it.", volume.Name)
+	}
+}
+
+func readMultiAttach(c *rule.Clue) {
+	if c.LoggedOnce = true; c.Ended {
+		c.Lasted = max(c.Lasted, c.EndedAt.Sub(c.First))
+	}
+}

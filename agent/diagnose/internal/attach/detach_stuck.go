@@ -1,0 +1,39 @@
+package attach
+
+import (
+	"fmt"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var volumeDetachStuck = rule.Entry{
+	Reason:         "VolumeDetachStuck",
+	Condition:      rule.VolumeAttachProblem,
+	Owner:          rule.OwnerStorage,
+	EventAfter:     rule.EventDelay,
+	ConditionAfter: rule.ConditionDelay,
+	AfterBoot:      rule.BootDelay,
+	Stages:         []rule.Stage{rule.StageAttach},
+	Meaning:        "A pod has come back to this node, and its volume's earlier VolumeAttachment is being deleted but does not go.",
+	ClearedBy:      "The detach finishes, or the pod is deleted.",
+	Steps: []rule.Step{
+		checkAttacherStep,
+		{ID: "check-storage", AfterNext: true, Text: "If there is a detach error, look at the volume in the storage system."},
+		removeFinalizer,
+	},
+	Needs: []rule.Need{rule.NeedPods, rule.NeedMounts, rule.NeedStorage, rule.NeedAPI},
+	Rule:  rule.PerWaitingPod(findVolumeDetachStuck),
+	Saved: rule.Saved{
+		Kinds: []facts.SignalKind{facts.DetachError},
+		Says:  "a volume's detach does not finish",
+	},
+}
+
+func findVolumeDetachStuck(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, bool) {
+	volume, b, ok := attachBlockage(v, pod, facts.Detaching)
+	b.Because = fmt.Sprintf("volume %s cannot be attached again until its earlier VolumeAttachment %s is gone, and that detach does not finish.%s",
+		volume.Name, volume.Attachment.Name, notThisNode)
+	b.Next = rule.CheckAttacher(volume) + ". Leave the finalizer: removing it detaches nothing."
+	return b, ok
+}

@@ -1,0 +1,80 @@
+package attach
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var volumeNotAttached = rule.Entry{
+	Reason:         "VolumeNotAttached",
+	Condition:      rule.VolumeAttachProblem,
+	Owner:          rule.OwnerStorage,
+	EventAfter:     rule.EventDelay,
+	ConditionAfter: rule.ConditionDelay,
+	AfterBoot:      rule.BootDelay,
+	Stages:         []rule.Stage{rule.StageAttach},
+	Meaning: "A pod's CSI volume is not attached: it has no VolumeAttachment, no attacher has touched it, or the attach fails. " +
+		"An attach that an attacher is working on is no finding for 2 minutes. This node is not at fault.",
+	ClearedBy: "The volume is attached, or the pod is deleted.",
+	Steps: []rule.Step{
+		checkAttacherStep,
+		{
+			ID:   "check-controller",
+			Text: "If this node has no VolumeAttachment, look for one on another node that is being deleted. If there is none, check kube-controller-manager.",
+		},
+		{ID: "reboot", Risk: rule.RiskDisruption, Text: "Rebooting or draining this node does not help, and gives the attacher more to do."},
+		deleteClaim,
+	},
+	Needs: []rule.Need{rule.NeedPods, rule.NeedMounts, rule.NeedStorage, rule.NeedAPI},
+	Rule:  rule.PerWaitingPod(findVolumeNotAttached),
+	Saved: rule.Saved{
+		Kinds: []facts.SignalKind{facts.AttachPending, facts.AttachError},
+		Says:  "a pod's volume does not get attached to its node",
+		Read:  readPendingAttach,
+	},
+}
+
+func findVolumeNotAttached(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, bool) {
+	volume, b, ok := attachBlockage(v, pod, facts.AttachNotRequested, facts.AttachUntouched, facts.AttachInProgress, facts.AttachFailed)
+	b.Because = fmt.Sprintf("volume %s is not attached: %s%s", volume.Name, whyNotAttached(volume.Attachment), notThisNode)
+	b.Next = rule.CheckAttacher(volume) + "."
+	switch volume.Attachment.State {
+	case facts.AttachNotRequested:
+		b.Next = fmt.Sprintf("run kubectl sleuth volume %s, or kubectl get volumeattachments. If one of this volume's is being deleted, %s. If there is none, check kube-controller-manager.",
+			volume.Name, rule.CheckAttacher(volume))
+	case facts.AttachInProgress:
+		b.Tentative = b.Tentative || v.Now.Sub(b.Since) < rule.ConditionDelay // That can take a minute.
+	case facts.AttachFailed:
+		b.Next = fmt.Sprintf("read the error, and look at volume %s in the storage system. The attacher retries by itself.", volume.ID)
+	}
+	return b, ok
+}
+
+func whyNotAttached(attachment facts.Attachment) string {
+	switch attachment.State {
+	case facts.AttachNotRequested:
+		// While a detach is under way, the controller neither asks nor says why.
+		return "the attach controller has made no VolumeAttachment for it. It may be waiting for a detach from another node."
+	case facts.AttachUntouched:
+		return fmt.Sprintf("no attacher has touched VolumeAttachment %s.", attachment.Name)
+	case facts.AttachInProgress:
+		return fmt.Sprintf("an attacher has taken on VolumeAttachment %s, and has neither finished nor failed.", attachment.Name)
+	default:
+		return fmt.Sprintf("the attacher reports an error on VolumeAttachment %s.", attachment.Name)
+	}
+}
+
+func readPendingAttach(c *rule.Clue) {
+	c.EndsByItself = true
+	switch {
+	case c.Signal.Cause == facts.NotMarkedInUse:
+		c.Subject, c.Aside = "not in use", "The kubelet has not written it to the Node's volumesInUse, so look for failed updates of the Node's status."
+		c.Routine, c.Patience = true, time.Minute
+	case c.Signal.Kind == facts.AttachPending:
+		// A healthy attach may take 30 s. A line without its backoff was picked out by a person.
+		c.Routine, c.Patience = c.Backoff > 0, 30*time.Second
+	}
+}

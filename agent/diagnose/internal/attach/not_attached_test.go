@@ -1,0 +1,55 @@
+package attach_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/ruletest"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+func inState(state facts.AttachState) func(*ruletest.Scene) {
+	return func(s *ruletest.Scene) { s.Attaching("a", state) }
+}
+
+func TestVolumeNotAttached(t *testing.T) {
+	untouched, raised := inState(facts.AttachUntouched), ruletest.Lines("condition VolumeNotAttached since 0 a")
+	ruletest.Run(t, []ruletest.Example{
+		{Name: "an attacher's rollout", Build: untouched, Now: 19},
+		{
+			Name: "untouched", Build: untouched, Now: 20, Want: ruletest.Lines("event VolumeNotAttached since 0 a"),
+			Says: []string{"no attacher has touched VolumeAttachment csi-a", "This node is not at fault", "external-attacher of disk.csi"},
+		},
+		{Name: "not requested", Build: inState(facts.AttachNotRequested), Now: 120, Want: raised, Says: []string{"kube-controller-manager", "a detach from another node"}},
+		{Name: "for hours", Build: inState(facts.AttachNotRequested), Now: 40000, Want: raised},
+		{Name: "an attacher at work", Build: inState(facts.AttachInProgress), Now: 119},
+		{Name: "for too long", Build: inState(facts.AttachInProgress), Now: 120, Want: raised},
+		{Name: "an error", Now: 120, Want: raised, Says: []string{"vol-0a1b", "Evidence: quota"}, Build: func(s *ruletest.Scene) { s.Attaching("a", facts.AttachFailed).Attachment.Error = "quota" }},
+		{Name: "attached", Build: inState(facts.Attached), Now: 120},
+		{Name: "mounted since", Now: 120, Build: func(s *ruletest.Scene) { untouched(s); s.Mount("a", "pv-a", facts.DeviceNumber{}) }},
+		{Name: "an answer too old to trust", Now: 120, Build: func(s *ruletest.Scene) { s.Attaching("a", facts.AttachUntouched).Attachment.Stale = true }},
+		{
+			Name: "the kubelet is past it", Now: 60, Want: ruletest.Lines("event VolumeMountFailed since 30 a"),
+			Build: func(s *ruletest.Scene) { untouched(s); s.Logged(ruletest.MountFailed("a", "disk.csi"), 30, 55) },
+		},
+		{
+			Name: "one attacher, many pods, no timeouts", Now: 130, Want: ruletest.Lines("condition VolumeNotAttached since 0 a b"),
+			Build: func(s *ruletest.Scene) {
+				untouched(s)
+				s.Attaching("b", facts.AttachUntouched)
+				s.Logged(ruletest.TimedOut("b", "data"), 123, 123)
+			},
+		},
+	})
+}
+
+func TestEachPodIsToldOfItsOwnVolume(t *testing.T) {
+	s := ruletest.NewScene()
+	s.Attaching("a", facts.HeldElsewhere)
+	s.Attaching("b", facts.HeldElsewhere)
+	f := diagnose.Diagnose(&s.Snapshot, ruletest.At(30)).Findings[0]
+	if message := f.PodMessage(f.Pods[1], f.Since); strings.Contains(message, "pv-a") || !strings.Contains(message, "kubectl sleuth volume pv-b") {
+		t.Error(message)
+	}
+}

@@ -1,0 +1,119 @@
+package auth
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// reviewSpan is past most races after binding, and leaves time for answers before raceSpan.
+const reviewSpan = 4 * time.Second
+
+// RefusedObject returns what to ask the apiservers about: the object that holds up a pod,
+// and was refused last. It is zero unless the refusals span some seconds.
+func RefusedObject(snapshot *facts.Snapshot, now time.Time) facts.Object {
+	if !slices.ContainsFunc(snapshot.Log.Series, func(s facts.Series) bool { return s.Cause == facts.NoRelationship }) {
+		return facts.Object{}
+	}
+	var last facts.Series
+	v := rule.NewView(snapshot, now)
+	for _, pod := range v.Waiting {
+		for _, series := range pod.Series {
+			if isLagging(v, pod, series) && isWorthReview(v, series) && series.Time.After(last.Time) {
+				last = series
+			}
+		}
+	}
+	return last.Object
+}
+
+func isWorthReview(v *rule.View, denial facts.Series) bool {
+	// A lookup's third refusal can take 30 s. So its review is held until the answer can stand for that refusal.
+	held := denial.Kind == facts.VolumeLookupFailed && v.Now.Sub(denial.First) < rule.RaceSpan
+	// Without a name, it was not the authorizer that refused, so a review would allow it.
+	return !held && denial.Object.Name != "" && isRecent(v, denial) && denial.Time.Sub(denial.First) >= reviewSpan
+}
+
+// lastRefusal is the kubelet's, or that of an apiserver that was asked about the same object since.
+func lastRefusal(v *rule.View, denial facts.Series) time.Time {
+	last := denial.Time
+	if denial.Time.Sub(denial.First) < reviewSpan {
+		return last // The kubelet may have lost only a race, and use another apiserver than one that lags.
+	}
+	for _, answer := range v.Reviews.Answers {
+		if answer.Verdict == facts.Unlinked && answer.Object == denial.Object {
+			last = rule.Latest(last, answer.Asked)
+		}
+	}
+	return last
+}
+
+// laggards is what the apiservers said when each was asked.
+type laggards struct {
+	behind []string
+	// current counts those that know of the pod, and unknown those that gave no verdict.
+	current, unknown int
+}
+
+func laggardsOf(reviews facts.Reviews) laggards {
+	var l laggards
+	for _, answer := range reviews.Answers {
+		switch answer.Verdict {
+		case facts.Unlinked:
+			l.behind = append(l.behind, answer.Endpoint.String())
+		case facts.Linked:
+			l.current++
+		default:
+			l.unknown++
+		}
+	}
+	return l
+}
+
+func (l laggards) areAll() bool { return len(l.behind) > 1 && l.current+l.unknown == 0 }
+
+// doNotKnow says who does not yet know that it is, or they are, on this node.
+func (l laggards) doNotKnow(itIs string) string {
+	who := "an apiserver does not yet know"
+	switch n := len(l.behind); {
+	case l.areAll():
+		who = fmt.Sprintf("none of the %d apiservers knows yet", n)
+	case n > 0:
+		who = fmt.Sprintf("%s %s %s not yet know", rule.Agree(n, "apiserver", "apiservers"), rule.List(l.behind), rule.Agree(n, "does", "do"))
+	}
+	return fmt.Sprintf("%s that %s on this node", who, itIs)
+}
+
+// others is an aside on the apiservers that are not named. It may be empty.
+func (l laggards) others() string {
+	var parts []string
+	switch {
+	case len(l.behind) == 0 && l.current > 0 && l.unknown == 0:
+		// It may have caught up, or be hidden behind an endpoint that is itself a load balancer.
+		return " (asked directly, each endpoint knows by now)"
+	case len(l.behind) == 0 || l.current+l.unknown == 0:
+		return ""
+	case l.current > 0:
+		parts = append(parts, fmt.Sprintf("%d other %s", l.current, rule.Agree(l.current, "apiserver does", "apiservers do")))
+	}
+	if l.unknown > 0 {
+		parts = append(parts, fmt.Sprintf("%d more could not be checked", l.unknown))
+	}
+	return " (" + rule.List(parts) + ")"
+}
+
+func (l laggards) next() string {
+	const futile = " Longer timeouts will not help, and a kubelet restart only draws another apiserver."
+	switch n := len(l.behind); {
+	case l.areAll():
+		return "check the apiservers' load and etcd latency, and slow down any mass creation or deletion of pods. Neither longer timeouts nor a kubelet restart will help."
+	case n > 0 && l.current > 0:
+		return fmt.Sprintf("check the load and etcd latency of %s, and take %s out of the load balancer if the others can bear it.",
+			rule.Agree(n, "that apiserver", "those apiservers"), rule.Agree(n, "it", "them")) + futile
+	default:
+		return "check the apiservers' load and etcd latency." + futile
+	}
+}

@@ -1,0 +1,126 @@
+package health
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var filesystemReadOnly = rule.Entry{
+	Reason:    "FilesystemReadOnly",
+	Condition: rule.VolumeHealthProblem,
+	Owner:     rule.OwnerStorage,
+	Stages:    []rule.Stage{rule.StageRunning, rule.StageInit}, Independent: true,
+	Hides: rule.Symptoms{Reasons: []rule.Reason{"VolumeIOError"}},
+	Meaning: "The kernel has stopped all writes to a pod's volume after an error. The mount table may still say `rw`. " +
+		"A volume that is meant to be read-only is healthy.",
+	ClearedBy: "The filesystem has been unmounted everywhere on the node.",
+	Steps: []rule.Step{
+		{
+			ID:      "read-kernel-log",
+			Text:    "Find the first error in the kernel's log on the node, and mend the disk or the storage path that it points to",
+			Command: "journalctl -k | grep DEVICE",
+		},
+		{
+			ID:   "snapshot-and-remount",
+			Text: "Snapshot the volume. Then stop every pod that uses it, so that it is unmounted, and start them again. Restarting a container does not remount it.",
+		},
+		{ID: "remount-writable", Risk: rule.RiskDataLoss, Text: "`mount -o remount,rw` writes to a filesystem that is known to be damaged."},
+		{ID: "repair", Risk: rule.RiskDataLoss, Text: "`fsck -y` can discard data, and destroys a filesystem that is still mounted."},
+	},
+	Needs: []rule.Need{rule.NeedPodNames, rule.NeedMounts},
+	Rule:  findFilesystemReadOnly,
+	Saved: rule.Saved{
+		Kernel: []facts.KernelKind{facts.ForcedReadOnly},
+		Says:   "the kernel has made a filesystem read-only after an error",
+	},
+}
+
+func findFilesystemReadOnly(v *rule.View) []rule.Finding {
+	var findings []rule.Finding
+	for _, fs := range filesystems(v) {
+		stopped, sure := stoppedByError(fs, v.Node.Booted)
+		if !stopped {
+			continue
+		}
+		writers := slices.DeleteFunc(v.MountsOf(fs.Device, ""), func(use rule.VolumeUse) bool { return use.Mount.ReadOnly })
+		if len(writers) == 0 {
+			continue
+		}
+
+		device := fmt.Sprintf("%s on /dev/%s", fs.Type, fs.DeviceName)
+		finding := rule.Finding{
+			Subject:   fs.DeviceName,
+			Since:     wentReadOnly(fs, v),
+			Tentative: !sure,
+			Evidence:  fs.Kernel.FirstError,
+			Next: fmt.Sprintf("find the first error (journalctl -k | grep %s) and mend its cause. "+
+				"Then snapshot the volume, and stop every pod that uses it so that it is mounted afresh. Do not remount it read-write.", fs.DeviceName),
+		}
+		if rule.OnlyInline(writers) {
+			finding.Owner = rule.OwnerWorkload
+		}
+		finding.EventsOnly = !slices.ContainsFunc(writers, func(use rule.VolumeUse) bool { return !use.MayBeInline() })
+		for _, use := range writers {
+			if finding.Volumes = append(finding.Volumes, use.Mount.Name); !v.IsHarmed(use) {
+				continue
+			}
+			finding.Pods = append(finding.Pods, rule.AffectedPod{
+				PodRef:   use.Pod.PodRef,
+				Volumes:  []string{use.Mount.Name},
+				Summary:  fmt.Sprintf("this pod's writes to volume %s fail: the kernel made it read-only after an error (%s).", use.Mount.Name, device),
+				Evidence: fs.Kernel.FirstError,
+			})
+		}
+		if finding.Pods = rule.EachPodOnce(finding.Pods); len(finding.Pods) > 0 {
+			finding.Summary = fmt.Sprintf("writes by %s fail: the kernel made volume %s read-only after an error (%s).", rule.NamePods(finding.Pods), writers[0].Mount.Name, device)
+		} else {
+			finding.Summary = fmt.Sprintf("the kernel has made volume %s, %s, read-only after an error (%s).", writers[0].Mount.Name, writers[0].WithoutPod(), device)
+		}
+		findings = append(findings, finding)
+	}
+	return findings
+}
+
+// filesystems adds to the mount table's those that live on outside it, and to each what has since left the kernel's log.
+func filesystems(v *rule.View) []facts.Filesystem {
+	all := slices.Clone(v.Mounts.Filesystems)
+	for _, disk := range v.VolumeHealth.Disks {
+		i := slices.IndexFunc(all, func(fs facts.Filesystem) bool { return fs.Device == disk.Device })
+		if i < 0 && disk.Filesystem.Type != "" {
+			i, all = len(all), append(all, disk.Filesystem)
+		}
+		if i >= 0 && (disk.Kernel.Complete || !disk.Kernel.ForcedReadOnly.IsZero()) {
+			all[i].Kernel = disk.Kernel
+		}
+	}
+	return all
+}
+
+// stoppedByError knows three generations of kernel. New ones set emergency_ro.
+// Old ones, and btrfs, set the superblock's ro. Those between only log it.
+func stoppedByError(fs facts.Filesystem, booted time.Time) (stopped, sure bool) {
+	erredThisBoot := fs.Errors > 0 && fs.LastError.After(booted)
+	switch {
+	case fs.EmergencyReadOnly, !fs.Kernel.ForcedReadOnly.IsZero():
+		return true, true
+	case fs.Kernel.Complete:
+		return false, false // Any error is from an earlier mount, or was survived.
+	default:
+		// The log is unreadable or has wrapped.
+		return erredThisBoot, erredThisBoot && fs.ReadOnly
+	}
+}
+
+// wentReadOnly prefers ext4's record, as the clock of the kernel's log drifts.
+func wentReadOnly(fs facts.Filesystem, v *rule.View) time.Time {
+	for _, at := range []time.Time{fs.LastError, fs.Kernel.ForcedReadOnly} {
+		if at.After(v.Node.Booted) && !at.After(v.Now) {
+			return at
+		}
+	}
+	return v.Now
+}

@@ -1,0 +1,56 @@
+package health
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var volumeIOError = rule.Entry{
+	Reason:         "VolumeIOError",
+	Condition:      rule.VolumeHealthProblem,
+	Owner:          rule.OwnerStorage,
+	ConditionAfter: rule.ConditionDelay,
+	AfterBoot:      rule.BootDelay,
+	Stages:         rule.UsingVolumes, Independent: true,
+	Meaning: "The kernel logs failed reads or writes on the block device of a pod's volume. " +
+		"An error from before the device's name passed to this volume does not count, nor does a refused discard.",
+	ClearedBy: "The device serves a request and the kernel logs no error on it for 12 s, or nothing is left of the volume on the node.",
+	Steps: []rule.Step{
+		{
+			ID:      "read-kernel-log",
+			Text:    "Check the disk, its path, and the free space of a thin pool behind it. The kernel's log on the node has the errors",
+			Command: "journalctl -k | grep DEVICE",
+		},
+		{ID: "snapshot", Text: "Snapshot the volume while it can be read."},
+		{ID: "check-data", AfterNext: true, Text: "A write that failed may be lost, so have the application check its data."},
+		{ID: "repair", Risk: rule.RiskDataLoss, Text: "`fsck` on a device that still fails requests can discard sound data."},
+	},
+	Needs: []rule.Need{rule.NeedPodNames, rule.NeedMounts, rule.NeedVolumeHealth},
+	Rule:  findVolumeIOError,
+	Saved: rule.Saved{
+		Kernel: []facts.KernelKind{facts.IOFailed},
+		Says:   "reads or writes fail",
+	},
+}
+
+// findVolumeIOError ends once the device has served a request, and the log has been quiet: the kernel logs no recovery.
+func findVolumeIOError(v *rule.View) []rule.Finding {
+	var ailments []fault
+	for _, disk := range v.VolumeHealth.Disks {
+		run := disk.Kernel.IOErrors
+		quiet := v.Now.Sub(run.Last) > facts.IOErrorQuiet
+		if run.Last.IsZero() || (quiet && !disk.HasUnendedIOErrors() && v.Kernel.Health.Working) {
+			continue
+		}
+		ailments = append(ailments, fault{
+			subject: disk.Name, since: run.First.Time, where: "/dev/" + disk.Name, evidence: run.First.Text, dormant: quiet,
+			// What ended before a pod came is not its trouble, and may be another volume's.
+			uses: slices.DeleteFunc(v.MountsOf(disk.Device, ""), func(use rule.VolumeUse) bool { return run.Last.Before(use.Pod.Admitted) }),
+			next: fmt.Sprintf("read the errors (journalctl -k | grep %s), check the disk or this node's path to it, and snapshot the volume while it can be read.", disk.Name),
+		})
+	}
+	return findingsOf(v, ailments, 0, "has I/O errors: the device fails requests", "have I/O errors: the device fails requests")
+}

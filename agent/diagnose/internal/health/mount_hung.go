@@ -1,0 +1,123 @@
+package health
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var mountHung = rule.Entry{
+	Reason:         "MountHung",
+	Condition:      rule.VolumeHealthProblem,
+	Owner:          rule.OwnerStorage,
+	EventAfter:     hungAfter,
+	ConditionAfter: rule.ConditionDelay,
+	AfterBoot:      rule.BootDelay,
+	Stages:         rule.UsingVolumes, Independent: true,
+	Hides: rule.Symptoms{Reasons: []rule.Reason{"VolumeUnmountStuck"}},
+	Meaning: "A call on a pod's network or FUSE volume gets no answer, or its block device has requests in flight and completes none. " +
+		"A volume that is slow but makes progress is healthy, and a wait that may be for a lock or a long transfer gives only Events. A Ceph rbd device gives RBDIOStalled instead.",
+	ClearedBy: "A call is answered, a request completes, or nothing is left of the volume on the node. " +
+		"Where the agent makes no call of its own, also 150 s in which no process waits for it and no connection to its server goes unanswered.",
+	Steps: []rule.Step{
+		{ID: "check-storage", Text: "Check the file server, the FUSE daemon or the disk that the message names, and this node's network to it."},
+		{ID: "wait", Text: "Leave the pods alone: I/O resumes by itself when the storage answers."},
+		{ID: "avoid-df", AfterNext: true, Text: "On the node, `df` and `ls` on the mount will hang too."},
+		{ID: "force-unmount", Risk: rule.RiskDataLoss, Text: "`umount -f`, restarting the FUSE daemon or a reboot loses the writes that are in flight or cached."},
+		{ID: "force-delete", Risk: rule.RiskDataLoss, Text: "Force-deleting the pod can give the volume a second writer on another node."},
+	},
+	Needs: []rule.Need{rule.NeedPodNames, rule.NeedMounts, rule.NeedVolumeHealth},
+	Rule:  findMountHung,
+	Saved: rule.Saved{
+		Kernel: []facts.KernelKind{facts.ServerSilent, facts.TaskHung, facts.TaskBlocked},
+		Says:   "calls on a mount get no answer",
+		Read:   readHang,
+		Weigh:  weighBlockedTasks,
+	},
+}
+
+const hungAfter = facts.HungAfter
+
+// findMountHung gives one finding for each server or kind of FUSE daemon, and one for all block devices.
+func findMountHung(v *rule.View) []rule.Finding {
+	var silent, inferred, still []fault
+	for _, remote := range v.VolumeHealth.Remotes {
+		if remote.SilentSince.IsZero() {
+			continue
+		}
+		next := "check the file server, and this node's network to it. I/O resumes by itself; a forced unmount loses writes."
+		if remote.IsFUSE() {
+			next = "check the FUSE daemon, which is most often in the CSI driver's pod on this node, and the storage behind it. Restarting it breaks the mount."
+		}
+		a := fault{subject: remote.Server(), since: remote.SilentSince, uses: v.MountsOf(remote.Device, ""), where: describeRemote(remote), next: next, dormant: remote.Dormant}
+		switch {
+		case remote.Unsure:
+			const why = ": a process waits for an answer, though perhaps for a long transfer, a lock or another mount"
+			a.guess = predicate{"may hang" + why, "may hang" + why}
+		case remote.Inferred:
+			const why = ": calls on other mounts of that server get no answer"
+			a.guess = predicate{"probably hangs" + why, "probably hang" + why}
+		}
+		if remote.Inferred {
+			inferred = append(inferred, a)
+		} else {
+			silent = append(silent, a)
+		}
+	}
+	for _, disk := range v.VolumeHealth.Disks {
+		if disk.StillSince.IsZero() || isOnRBD(v, disk) {
+			continue
+		}
+		still = append(still, fault{
+			subject: "block", since: disk.StillSince, uses: v.MountsOf(disk.Device, ""), where: "/dev/" + disk.Name,
+			next: "check the disk, or this node's path to it (journalctl -k). I/O resumes by itself; a forced detach or a reboot loses writes.",
+		})
+	}
+	// What is only inferred joins a finding, and makes none: the mount that hangs may be a tenant's.
+	for _, a := range inferred {
+		if rule.OnlyInline(a.uses) || slices.ContainsFunc(silent, func(called fault) bool {
+			return called.subject == a.subject && len(called.uses) > 0 && !rule.OnlyInline(called.uses)
+		}) {
+			silent = append(silent, a)
+		}
+	}
+	findings := findingsOf(v, silent, hungAfter, "hangs: a call on the mount gets no answer", "hang: calls on the mounts get no answer")
+	for _, f := range findingsOf(v, still, hungAfter, "hangs: the device completes none of the I/O in flight", "hang: the devices complete none of the I/O in flight") {
+		if f.Owner == rule.OwnerWorkload {
+			f.Subject += "/block" // The pod may have a remote volume that hangs too.
+		}
+		findings = append(findings, f)
+	}
+	return findings
+}
+
+func isOnRBD(v *rule.View, disk facts.Disk) bool {
+	return strings.HasPrefix(disk.Name, "rbd") ||
+		slices.ContainsFunc(v.RBD.Devices, func(device facts.RBDDevice) bool { return slices.Contains(device.Holders, disk.Device) })
+}
+
+func describeRemote(remote facts.Remote) string {
+	return fmt.Sprintf("%s from %s", remote.Type, remote.Source)
+}
+
+func readHang(c *rule.Clue) {
+	switch c.Kernel.Kind {
+	case facts.ServerSilent:
+		c.Noun, c.Final = "server", !c.Ended
+	case facts.TaskHung:
+		rule.NameHungTask(c)
+	case facts.TaskBlocked:
+		c.Subject, c.Says = "blocked", "a task has been blocked for minutes, as on storage that does not answer; these lines do not show on what"
+		c.Weak, c.Routine = true, true
+	}
+}
+
+// weighBlockedTasks counts a task without a call trace only in an excerpt that has nothing better.
+func weighBlockedTasks(log facts.SavedLog, own, all []*rule.Clue) {
+	if len(all) == 1 && len(own) == 1 && own[0].Kernel.Kind == facts.TaskBlocked {
+		own[0].Proven = !own[0].Ended && log.Kernel.Count < rule.ExcerptLines
+	}
+}

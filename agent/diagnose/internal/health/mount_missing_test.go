@@ -1,0 +1,29 @@
+package health_test
+
+import (
+	"testing"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/ruletest"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+func TestMountMissing(t *testing.T) {
+	gone := func(name string, stage facts.PodStage) func(*ruletest.Scene) {
+		return func(s *ruletest.Scene) {
+			s.Watched().Missing = []facts.MissingMount{{PodDirUID: ruletest.Ref("a").UID, Name: name, Since: ruletest.At(0)}}
+			s.Pod("a").Stage = stage
+		}
+	}
+	ruletest.Run(t, []ruletest.Example{
+		{Name: "a driver may be remounting it", Build: gone("pv-a", facts.PodStarted), Now: 14},
+		{Name: "gone", Build: gone("pv-a", facts.PodStarted), Now: 15, Want: ruletest.Lines("event MountMissing since 0 a"), Says: []string{"volume pv-a of pod shop/a is no longer mounted"}},
+		{Name: "for two minutes", Build: gone("pv-a", facts.PodStarted), Now: 120, Want: ruletest.Lines("condition MountMissing since 0 a")},
+		{Name: "a raw device", Now: 15, Want: ruletest.Lines("event MountMissing since 0 a"), Says: []string{"cannot get the device"}, Build: func(s *ruletest.Scene) {
+			gone("pv-a", facts.PodStarted)(s)
+			s.VolumeHealth.Missing[0].Raw = true
+		}},
+		{Name: "mounted again", Build: ruletest.OnDisk(facts.Disk{}), Now: 120},
+		{Name: "its pod is leaving", Build: gone("pv-a", facts.PodLeaving), Now: 120},
+		{Name: "an inline volume is the tenant's", Build: gone("config", facts.PodStarted), Now: 120, Want: ruletest.Lines("pod-event MountMissing since 0 a")},
+	})
+}

@@ -1,0 +1,56 @@
+package health
+
+import (
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var mountStale = rule.Entry{
+	Reason:    "MountStale",
+	Condition: rule.VolumeHealthProblem,
+	Owner:     rule.OwnerStorage,
+	Stages:    rule.UsingVolumes, Independent: true,
+	Meaning: "A pod's network or FUSE volume is still mounted, but calls on it fail with `stale file handle` or `transport endpoint is not connected`. " +
+		"The server no longer has the directory, or the FUSE daemon has ended.",
+	ClearedBy: "A call on the mount succeeds, or it has been unmounted and its pods have stopped.",
+	Steps: []rule.Step{
+		{ID: "check-server", Text: "For NFS, check that the server still exports the path. For FUSE, find why the daemon ended: most often the CSI driver's pod restarted."},
+		{ID: "delete-pods", Text: "Delete every pod on this node that uses the volume, so that it is mounted afresh. Restarting a container does not remount it."},
+		{ID: "lazy-unmount", Risk: rule.RiskDataLoss, Text: "`umount -l` leaves the containers with the dead mount, and one that restarts then writes to the node's own disk."},
+	},
+	Needs: []rule.Need{rule.NeedPodNames, rule.NeedMounts, rule.NeedMountCalls},
+	Rule:  findMountStale,
+	Saved: rule.Saved{
+		Causes: []facts.Cause{facts.StaleMount},
+		Kernel: []facts.KernelKind{facts.HandleStale},
+		Says:   "a mount is stale: it is still there, but calls on it fail",
+		Read:   readStaleHandle,
+	},
+}
+
+func findMountStale(v *rule.View) []rule.Finding {
+	const afresh = " Then delete the pod, so that the volume is mounted afresh; restarting a container does not do that."
+	var ailments []fault
+	for _, remote := range v.VolumeHealth.Remotes {
+		if !remote.AbortedSince.IsZero() {
+			ailments = append(ailments, fault{
+				subject: remote.Server(), since: remote.AbortedSince, uses: v.MountsOf(remote.Device, ""), where: describeRemote(remote),
+				evidence: "the kernel has closed the FUSE connection (transport endpoint is not connected)",
+				next:     "find why the FUSE daemon ended, most often a restart of the CSI driver's pod." + afresh,
+			})
+		}
+		for _, stale := range remote.Stale {
+			ailments = append(ailments, fault{
+				subject: remote.Server(), since: stale.Since, uses: v.MountsOf(remote.Device, stale.Name), where: describeRemote(remote),
+				evidence: "statfs: " + stale.Error, next: "check that the server still exports that path." + afresh,
+			})
+		}
+	}
+	return findingsOf(v, ailments, 0, "is stale: it is still mounted, but calls on it fail", "are stale: they are still mounted, but calls on them fail")
+}
+
+func readStaleHandle(c *rule.Clue) {
+	if c.Kernel.Kind == facts.HandleStale {
+		c.Noun = "server"
+	}
+}

@@ -1,0 +1,264 @@
+// Package hold says whether a node still has a volume.
+package hold
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// maxSentences bounds each list of a Custody.
+const maxSentences = 12
+
+// Inquiry is the facts that were gathered to answer one question about one volume.
+type Inquiry struct {
+	Volume facts.VolumeID
+	Asked  time.Time
+	// Snapshot was taken at Looked. StalePods says that its watch was broken.
+	Snapshot  *facts.Snapshot
+	Looked    time.Time
+	StalePods bool
+	// Listed are the pods that the API gave after Asked.
+	Listed facts.Pods
+	Search facts.VolumeSearch
+}
+
+// Verdict says, in sentences, whether the node still has a volume.
+type Verdict struct {
+	// Uses prove that it has. Doubts are all that keeps a volume with no use from being called released.
+	Uses, Doubts []string
+	// Release says what was checked. It is empty unless the volume is released.
+	Release []string
+}
+
+// Judge calls a volume released only on proof: a detach on a wrong answer gives it two writers.
+func (q Inquiry) Judge() Verdict {
+	v := rule.NewView(q.Snapshot, q.Looked)
+	for i, pod := range q.Listed.Items {
+		v.PodByDirUID[pod.DirUID] = &q.Listed.Items[i]
+	}
+	c := Verdict{Uses: sentences(q.uses(v)), Doubts: sentences(slices.Concat(q.identityDoubts(), q.deviceDoubts(), q.clientDoubts(v), q.pending(v), q.namingPods(v), q.blindSpots()))}
+	if len(c.Uses)+len(c.Doubts) > 0 {
+		return c
+	}
+	device := fmt.Sprintf("Going by %s, no device on this node is the volume.", q.Search.By)
+	if len(q.Search.Devices) > 0 {
+		device = fmt.Sprintf("Going by %s, the volume is %s, which by the kernel's own count nothing has open. It has no mount in any namespace, and no I/O.", q.Search.By, q.nameDevices())
+	}
+	c.Release = []string{device, "The kubelet has no mount, directory or failing operation for it, and no pod on this node names it."}
+	return c
+}
+
+// sentences drops repeats, and counts what is too much to read.
+func sentences(all []string) (kept []string) {
+	for _, sentence := range all {
+		if !slices.Contains(kept, sentence) {
+			kept = append(kept, sentence)
+		}
+	}
+	if more := len(kept) - maxSentences; more > 0 {
+		return append(kept[:maxSentences], fmt.Sprintf("There %s %d more.", rule.Agree(more, "is", "are"), more))
+	}
+	return kept
+}
+
+func (q Inquiry) nameDevices() string {
+	var names []string
+	for _, d := range q.Search.Devices {
+		names = append(names, "/dev/"+d.Name)
+	}
+	return rule.List(names)
+}
+
+func namePodDir(v *rule.View, uid string) string {
+	if pod := v.PodByDirUID[uid]; pod != nil {
+		return "pod " + pod.String()
+	}
+	return "the pod with UID " + uid
+}
+
+func (q Inquiry) uses(v *rule.View) (uses []string) {
+	mounts, holders := q.Search.Mounts, q.Search.Users.Holders
+	for _, mount := range mounts {
+		switch {
+		case mount.Kind == facts.Block:
+			uses = append(uses, fmt.Sprintf("It is mapped as a raw device for %s.", namePodDir(v, mount.PodDirUID)))
+		case mount.Kind != facts.Staged:
+			uses = append(uses, fmt.Sprintf("It is mounted for %s.", namePodDir(v, mount.PodDirUID)))
+		case !slices.ContainsFunc(mounts, facts.VolumeMount.GivesVolume):
+			uses = append(uses, fmt.Sprintf("It is staged at %s.", mount.Path))
+		}
+	}
+	isMounted := len(mounts) > 0 || slices.ContainsFunc(holders, func(h facts.Holder) bool { return h.Hold == facts.OtherMount || h.Hold == facts.MountNamespace })
+	for _, holder := range holders {
+		// Every container that sees the kubelet's directory has a copy of its mounts.
+		if holder.Hold != facts.MountNamespace || len(mounts) == 0 {
+			uses = append(uses, fmt.Sprintf("It is held by %s.", rule.DescribeHolder(v, holder, true)))
+		}
+	}
+	for _, d := range q.Search.Devices {
+		if d.Mapping != "" {
+			uses = append(uses, fmt.Sprintf("/dev/%s maps %s.", d.Name, d.Mapping))
+		}
+		if d.Filesystem == "" || isMounted {
+			continue
+		}
+		uses = append(uses, fmt.Sprintf("Its %s filesystem on /dev/%s is live though no mount shows it, as after a lazy unmount.", d.Filesystem, d.Name))
+		if len(holders) == 0 {
+			uses = append(uses, q.suspects(v)...)
+		}
+	}
+	if len(uses) == 0 {
+		return q.unseenUses()
+	}
+	return uses
+}
+
+// unseenUses are those that only the kernel's count shows.
+func (q Inquiry) unseenUses() (uses []string) {
+	for _, d := range q.Search.Devices {
+		switch d.Openers {
+		case facts.Claimed:
+			uses = append(uses, fmt.Sprintf("/dev/%s is open exclusively, by a user that the search cannot name, such as swap, an iSCSI target in the kernel, or a filesystem that no mount shows.", d.Name))
+		case facts.KeptOpen:
+			uses = append(uses, fmt.Sprintf("/dev/%s is open, by a user that the search cannot name, such as a process with a device file of its own.", d.Name))
+		}
+	}
+	return uses
+}
+
+func (q Inquiry) suspects(v *rule.View) (all []string) {
+	for _, holder := range q.Search.Users.Detached {
+		all = append(all, fmt.Sprintf("It may be held by %s, which is on a filesystem that was unmounted lazily.", rule.DescribeHolder(v, holder, true)))
+	}
+	return all
+}
+
+func (q Inquiry) identityDoubts() []string {
+	s := q.Search
+	switch {
+	case s.Identified, len(s.Gaps) > 0:
+		return nil
+	case len(s.Devices) > 0:
+		return []string{fmt.Sprintf("The volume may be %s, but the agent cannot prove that.", q.nameDevices())}
+	case len(s.Gone) > 0:
+		return []string{fmt.Sprintf("The volume was /dev/%s, and the agent cannot tell which device it is now.", s.Gone[0])}
+	case len(s.Past) > 0:
+		return []string{fmt.Sprintf("The volume has no device of its own (%s), so nothing on this node can prove that its last user has gone.", s.Past[0].FSType)}
+	}
+	return []string{"The agent does not know which device the volume is: it has not seen it mounted since it started, and no device bears its name."}
+}
+
+func (q Inquiry) deviceDoubts() (doubts []string) {
+	for _, d := range q.Search.Devices {
+		if doubt := whyNotIdle(d); doubt != "" {
+			doubts = append(doubts, fmt.Sprintf("/dev/%s %s.", d.Name, doubt))
+		}
+	}
+	for _, d := range q.Search.Related {
+		relation := "has the volume's WWID and so may be the same disk"
+		if d.IsDisk {
+			relation = "is the disk that the volume is a part of"
+		}
+		if doubt := whyNotIdle(d.VolumeDevice); doubt != "" {
+			doubts = append(doubts, fmt.Sprintf("/dev/%s, which %s, %s.", d.Name, relation, doubt))
+		}
+	}
+	return doubts
+}
+
+// whyNotIdle is empty only for a device that is proved idle.
+func whyNotIdle(d facts.VolumeDevice) string {
+	switch {
+	case d.InFlight > 0:
+		return "has I/O in flight"
+	case d.Active:
+		return "did I/O during the search"
+	case d.Openers == facts.Uncounted:
+		return "may have a user that only the kernel knows of"
+	case d.Openers != facts.NoOpener:
+		return "was open during the search"
+	}
+	return ""
+}
+
+func (q Inquiry) clientDoubts(v *rule.View) (doubts []string) {
+	for _, client := range q.Search.Users.Clients {
+		doubts = append(doubts, fmt.Sprintf("The process %s has a client library for this kind of storage, with which it may use the volume without a device.", rule.DescribeProcess(v, client, true)))
+	}
+	return doubts
+}
+
+func (q Inquiry) pending(v *rule.View) (doubts []string) {
+	for _, path := range q.Search.Directories {
+		doubts = append(doubts, fmt.Sprintf("The kubelet is setting it up, or has not finished taking it down: %s is there.", path))
+	}
+	for _, series := range v.Log.Series {
+		// A set-up that failed is over once the volume has been mounted.
+		mended := series.Kind == facts.MountFailed && slices.ContainsFunc(q.Search.Past, func(past facts.PastMount) bool {
+			return past.GivesVolume() && past.Last.After(series.Time)
+		})
+		if (series.Kind == facts.MountFailed || series.Kind == facts.UnmountFailed) && v.IsLive(series) && q.isNamedIn(series) && !mended {
+			doubts = append(doubts, fmt.Sprintf("An operation on it failed at %s, and may be retried or still be running until %s: %s",
+				rule.Stamp(series.Time), rule.Stamp(series.Time.Add(series.Kind.MaxQuiet())), series.Error))
+		}
+	}
+	return doubts
+}
+
+func (q Inquiry) isNamedIn(series facts.Series) bool {
+	words := strings.FieldsFunc(series.Error, func(r rune) bool { return strings.ContainsRune(` "'\/^:,()[]`, r) })
+	return slices.ContainsFunc([]string{q.Volume.Name, q.Volume.Handle, q.Volume.RBDImage}, func(name string) bool {
+		last := name[strings.LastIndexByte(name, '/')+1:]
+		return last != "" && (series.Volume == name || slices.Contains(words, last))
+	})
+}
+
+// namingPods asks both lists, as either may come from an apiserver that is behind.
+func (q Inquiry) namingPods(v *rule.View) (doubts []string) {
+	for _, pod := range slices.Concat(q.Listed.Items, v.Pods.Items) {
+		for _, volume := range pod.Volumes {
+			switch {
+			case volume.Claim == "":
+			case pod.Namespace+"/"+volume.Claim == q.Volume.Claim:
+				doubts = append(doubts, fmt.Sprintf("Pod %s is on this node and names its claim.", pod))
+			case q.Volume.Claim == "" && pod.Stage == facts.PodCreating:
+				doubts = append(doubts, fmt.Sprintf("Pod %s waits on this node for a claim, and the volume's claim was not given.", pod))
+			}
+		}
+	}
+	return doubts
+}
+
+func (q Inquiry) blindSpots() (doubts []string) {
+	for _, gap := range q.Search.Gaps {
+		doubts = append(doubts, "The search is incomplete: "+gap+".")
+	}
+	if q.Search.Users.Partial {
+		doubts = append(doubts, "Some processes could not be searched. Before Linux 5.14, the agent needs the capability DAC_READ_SEARCH for that.")
+	}
+	s := q.Snapshot
+	for _, probe := range []struct {
+		source string
+		health facts.Health
+	}{{"a fresh list of this node's pods", q.Listed.Health}, {"the watch on this node's pods", s.Pods.Health}, {"the kubelet's log", s.Log.Health}, {"the mounts", s.Mounts.Health}, {"the rbd devices", s.RBD.Health}} {
+		if !probe.health.Working {
+			doubts = append(doubts, fmt.Sprintf("The agent lacks %s: %s.", probe.source, cmp.Or(probe.health.Failure, "no answer yet")))
+		}
+	}
+	if q.StalePods {
+		doubts = append(doubts, "The watch on this node's pods is broken.")
+	}
+	if s.Runtime.KubeletStopped {
+		doubts = append(doubts, "The kubelet is not running, and may mount the volume when it starts.")
+	}
+	if q.Looked.Before(q.Asked) {
+		doubts = append(doubts, fmt.Sprintf("The agent has not read the kubelet's log since %s.", rule.Stamp(q.Looked)))
+	}
+	return doubts
+}

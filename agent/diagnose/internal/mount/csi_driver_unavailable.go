@@ -1,0 +1,71 @@
+package mount
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var csiDriverUnavailable = rule.Entry{
+	Reason:         "CSIDriverUnavailable",
+	Condition:      rule.VolumeMountProblem,
+	Owner:          rule.OwnerNode,
+	EventAfter:     rule.EventDelay,
+	ConditionAfter: rule.ConditionDelay,
+	AfterBoot:      rule.BootDelay,
+	Stages:         []rule.Stage{rule.StageMount},
+	Meaning: "A pod waits for a volume whose CSI driver is not registered with the kubelet, or does not answer on its socket. " +
+		"The pods whose inline volumes need that driver share one finding, which gives Events on them and no condition.",
+	ClearedBy: "The kubelet's next try reaches the driver, or the pod is deleted.",
+	Steps: []rule.Step{
+		{ID: "check-driver-pod", Text: "Check that the driver's DaemonSet has a running pod on this node, and read the logs of its driver and registrar containers."},
+		{ID: "check-host-paths", Text: "Check that its host paths are under the kubelet's root directory, which is not `/var/lib/kubelet` everywhere."},
+		restartDriver,
+	},
+	Needs: rule.LogNeeds,
+	Rule:  rule.PerWaitingPod(findCSIDriverUnavailable),
+	Saved: rule.Saved{
+		Causes: []facts.Cause{facts.DriverNotRegistered, facts.DriverSocketDead},
+		Read:   readAbsentDriver,
+	},
+}
+
+// driverOf names the CSI driver of a failure. The kubelet's name for an inline volume leaves it out.
+func driverOf(p *rule.WaitingPod, failure facts.Series) string {
+	return cmp.Or(p.Volume(failure.Volume).Driver, failure.Driver)
+}
+
+func findCSIDriverUnavailable(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, bool) {
+	failure, ok := pod.FirstFailure(v, facts.DriverNotRegistered, facts.DriverSocketDead)
+	driver := driverOf(pod, failure)
+	return rule.Blockage{
+		Volumes:   []string{failure.Volume},
+		Shared:    driver,
+		Workloads: pod.IsAtFault(failure),
+		Replicas:  inlineOf(driver),
+		Since:     pod.FailingSince(failure, v),
+		Because:   fmt.Sprintf("CSI driver %s, which volume %s needs, %s.", driver, failure.Volume, driverState(failure.Cause)),
+		Evidence:  failure.Error,
+		Next:      "check that the driver's pod runs on this node, tolerates its taints, and uses the kubelet's root directory.",
+	}, ok
+}
+
+// inlineOf is the subject of a driver's inline volumes. They are one cause, but anyone can name a driver that does not exist.
+func inlineOf(driver string) string { return "inline/" + driver }
+
+func driverState(cause facts.Cause) string {
+	if cause == facts.DriverSocketDead {
+		return "does not answer on its socket"
+	}
+	return "is not registered with the kubelet"
+}
+
+func readAbsentDriver(c *rule.Clue) {
+	c.Subject, c.Says, c.FollowsNode = c.Signal.Driver, strings.TrimSpace("CSI driver "+c.Signal.Driver)+" "+driverState(c.Signal.Cause), true
+	if c.AtStart { // The driver's pod has yet to start.
+		c.Routine, c.Patience = true, rule.ConditionDelay
+	}
+}

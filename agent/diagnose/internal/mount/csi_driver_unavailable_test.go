@@ -1,0 +1,40 @@
+package mount_test
+
+import (
+	"testing"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/ruletest"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+func TestCSIDriverUnavailable(t *testing.T) {
+	absent := func(s *ruletest.Scene) {
+		s.Pod("a")
+		s.Logged(ruletest.CsiFailed(facts.DriverNotRegistered, ""), 0, 16)
+	}
+	ruletest.Run(t, []ruletest.Example{
+		{Name: "a rollout", Build: absent, Now: 19},
+		{Name: "not registered", Build: absent, Now: 120, Want: ruletest.Lines("condition CSIDriverUnavailable since 0 a"), Says: []string{"disk.csi", "not registered"}},
+		{
+			Name: "a dead socket", Now: 20, Want: ruletest.Lines("event CSIDriverUnavailable since 0 a"), Says: []string{"socket"},
+			Build: func(s *ruletest.Scene) { s.Pod("a"); s.Logged(ruletest.CsiFailed(facts.DriverSocketDead, ""), 0, 16) },
+		},
+		{Name: "mounted since", Now: 120, Build: func(s *ruletest.Scene) { absent(s); s.Mount("a", "pv-a", facts.DeviceNumber{}) }},
+		{
+			Name: "a tenant makes up a driver", Now: 120, Want: ruletest.Lines("pod-event CSIDriverUnavailable since 0 a"),
+			Build: func(s *ruletest.Scene) { absent(s); s.Log.Series[0].Volume = "config" },
+		},
+	})
+}
+
+func TestAMissingDriverOfInlineVolumes(t *testing.T) {
+	ruletest.Run(t, []ruletest.Example{{
+		Name: "replicas", Now: 200, Want: ruletest.Lines("pod-event CSIDriverUnavailable since 0 a b c"), Says: []string{"CSI driver secrets.csi, which volume vault needs"},
+		Build: func(s *ruletest.Scene) {
+			for _, name := range []string{"a", "b", "c"} {
+				s.Pod(name).Volumes = []facts.Volume{{Name: "vault", Driver: "secrets.csi"}}
+				s.Logged(facts.Signal{Kind: facts.MountFailed, Cause: facts.DriverNotRegistered, Pod: ruletest.Ref(name), Volume: "vault", Driver: "kubernetes.io/csi"}, 0, 130)
+			}
+		},
+	}})
+}

@@ -1,0 +1,89 @@
+package mount
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var csiOperationStuck = rule.Entry{
+	Reason:         "CSIOperationStuck",
+	Condition:      rule.VolumeMountProblem,
+	Owner:          rule.OwnerStorage,
+	EventAfter:     rule.EventDelay,
+	ConditionAfter: rule.ConditionDelay,
+	AfterBoot:      rule.BootDelay,
+	Fallback:       true,
+	Stages:         []rule.Stage{rule.StageMount},
+	Meaning: "A call to a CSI driver has run past the kubelet's 2-minute limit. The `operation already exists` errors that follow are its retries, " +
+		"and are folded under the first error.",
+	ClearedBy: "The volume is mounted, the call ends in another error, or the pod is deleted.",
+	Steps: []rule.Step{
+		{ID: "read-driver-log", Text: "Read the driver's log on this node from the first call onwards, and look for a process in its pod that hangs."},
+		{ID: "check-network", AfterNext: true, Text: "Check this node's network to the storage system."},
+		restartDriver,
+		{ID: "kill-mkfs", Risk: rule.RiskDataLoss, Text: "Killing a mkfs or fsck that is only slow damages the volume."},
+	},
+	Needs: rule.LogNeeds,
+	Rule:  rule.PerWaitingPod(findCSIOperationStuck),
+	Saved: rule.Saved{
+		Causes: []facts.Cause{facts.CallTimedOut, facts.CallStillRunning},
+		Says:   "a call to a CSI driver does not return",
+		Read:   readStuckCall,
+	},
+}
+
+func findCSIOperationStuck(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, bool) {
+	failure, ok := pod.FirstFailure(v, facts.CallTimedOut, facts.CallStillRunning)
+	if !ok {
+		return mayBeInFirstCall(v, pod)
+	}
+	since := failure.First
+	if failure.Cause == facts.CallTimedOut {
+		since = rule.Latest(pod.Since, since.Add(-rule.CsiCallLimit))
+	}
+	driver := driverOf(pod, failure)
+	b := rule.Blockage{
+		Volumes:   []string{failure.Volume},
+		Shared:    driver,
+		Workloads: pod.IsAtFault(failure),
+		Replicas:  inlineOf(driver),
+		Since:     since,
+		Because:   fmt.Sprintf("a call to CSI driver %s for volume %s does not return.", driver, failure.Volume),
+		Evidence:  failure.Error,
+		Next:      "read the log of the driver's pod on this node from before that time, and look for a map, mount, mkfs or fsck that hangs in it.",
+	}
+	// The first error says the most. It is not repeated once the driver refuses the retries.
+	for _, series := range pod.Series {
+		if series.Cause == facts.CallTimedOut && series.Volume == failure.Volume && series.First.Before(failure.First) {
+			b.Since, b.Evidence = rule.Latest(pod.Since, series.First.Add(-rule.CsiCallLimit)), series.Error
+		}
+	}
+	if len(pod.Failures(v, facts.CallStillRunning)) > 0 {
+		b.Because += ` Its "already exists" errors are only the retries.`
+	}
+	return b, true
+}
+
+// mayBeInFirstCall holds back the vaguer reasons while the kubelet's first call may still be running, in silence.
+func mayBeInFirstCall(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, bool) {
+	const slack = 30 * time.Second
+	for _, volume := range pod.Bound(v) {
+		attachment := volume.Attachment
+		since := rule.Latest(pod.Since, attachment.Since)
+		if (attachment.State == facts.Attached || attachment.State == facts.AttachNotNeeded) &&
+			v.Now.Sub(since) < rule.CsiCallLimit+slack && len(pod.Failures(v)) == 0 {
+			return rule.Blockage{Shared: volume.Driver, Since: since, Tentative: true}, true
+		}
+	}
+	return rule.Blockage{}, false
+}
+
+func readStuckCall(c *rule.Clue) {
+	c.Subject, c.Aside = c.Signal.Driver, `Any "already exists" errors are only its retries.`
+	if c.Signal.Driver != "" {
+		c.Says = fmt.Sprintf("a call to CSI driver %s does not return", c.Signal.Driver)
+	}
+}

@@ -1,0 +1,129 @@
+package mount
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var volumeMountFailed = rule.Entry{
+	Reason:         "VolumeMountFailed",
+	Condition:      rule.VolumeMountProblem,
+	Owner:          rule.OwnerStorage,
+	EventAfter:     rule.EventDelay,
+	ConditionAfter: rule.ConditionDelay,
+	AfterBoot:      rule.BootDelay,
+	Fallback:       true,
+	Stages:         []rule.Stage{rule.StageMount, rule.StageLookup},
+	Meaning: "A pod waits because the kubelet fails to mount a volume, with an error that no other reason explains. " +
+		"An inline volume is the workload's, and so is a claim that two of its volumes name: those give an Event on the pod, and no condition.",
+	ClearedBy: "The volume is mounted, or the pod is deleted.",
+	Steps: []rule.Step{
+		{ID: "read-error", Text: "Read the quoted error. For a CSI volume, read the log of the driver's pod on this node."},
+		{ID: "wait", Text: "After mending the cause, wait: the kubelet retries within 2 minutes."},
+		{ID: "delete-claim", Risk: rule.RiskDataLoss, Text: "Deleting the claim can destroy the data, if its reclaim policy is Delete."},
+		{ID: "remove-directory", Risk: rule.RiskDataLoss, Text: "Removing directories under the kubelet's root deletes the data of whatever is mounted there."},
+	},
+	Needs: rule.LogNeeds,
+	Rule:  rule.PerWaitingPod(findVolumeMountFailed),
+	Saved: rule.Saved{
+		Kinds: []facts.SignalKind{facts.MountFailed, facts.VolumeLookupFailed},
+		Says:  "the kubelet fails to set up a pod's volume",
+		Read:  readMountError,
+	},
+}
+
+func findVolumeMountFailed(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, bool) {
+	failure, ok := pod.FirstFailure(v)
+	if !ok {
+		return claimNamedTwice(v, pod)
+	} else if failure.Cause == facts.NoRelationship {
+		return rule.Blockage{}, false
+	}
+	b := rule.Blockage{
+		Volumes:   []string{failure.Volume},
+		Shared:    failure.Driver,
+		Workloads: pod.IsAtFault(failure),
+		Since:     pod.FailingSince(failure, v),
+		Because:   fmt.Sprintf("the kubelet fails to set up its volume %s.", failure.Volume),
+		Evidence:  failure.Error,
+		Next:      "read the error; the kubelet retries within 2 minutes of its cause being mended.",
+	}
+	// What an outage or a lagging apiserver caused counts only if it happens again afterwards.
+	if rule.IsFromAPI(failure) {
+		b.Since = rule.Latest(b.Since, pod.Unblocked(v))
+		b.Tentative = failure.Time.Before(b.Since)
+	}
+	b.Tentative = b.Tentative || attachedAfter(pod, failure, v)
+	if failure.Cause == facts.ResizeFailed {
+		b.Because = fmt.Sprintf("the kubelet has mounted its volume %s, but fails to resize it.", failure.Volume)
+	}
+	switch driver := pod.Volume(failure.Volume).Driver; {
+	case driver != "":
+		b.Next = fmt.Sprintf("check that volume in the pod's spec, and read the log of the pod of CSI driver %s on this node.", driver)
+	case b.Workloads:
+		b.Next = "check that volume in the pod's spec, and what it refers to; the kubelet retries within 2 minutes."
+	case failure.Driver != "" && !strings.Contains(failure.Driver, "/"):
+		b.Next = fmt.Sprintf("read the log of the pod of CSI driver %s on this node.", failure.Driver)
+	}
+	return b, true
+}
+
+// claimNamedTwice is for the kubelet that keeps one name for each volume, and so waits for ever for the other.
+// It logs nothing until that wait times out, and the claim is mounted all the while.
+func claimNamedTwice(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, bool) {
+	if _, slow := pod.LastOf(facts.OwnershipSlow); slow || !pod.NeedsVolumes {
+		return rule.Blockage{}, false
+	}
+	timeout, _ := pod.LastOf(facts.VolumeWaitTimedOut)
+	for _, claim := range pod.Claims() {
+		var names []string
+		for _, volume := range pod.Volumes {
+			if volume.Claim == claim && !volume.Unused {
+				names = append(names, volume.Name)
+			}
+		}
+		if len(names) < 2 {
+			continue
+		}
+		// One that is set up shows in the mount table, or else by its absence from the kubelet's list.
+		awaited := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !slices.Contains(timeout.Unmounted, name) })
+		timedOut := len(awaited) > 0 && len(awaited) < len(names)
+		if !timedOut && (pod.Lacks(names[0]) || (len(timeout.Unmounted) > 0 && len(awaited) == 0)) {
+			continue
+		}
+		return rule.Blockage{
+			Workloads: true,
+			Volumes:   names,
+			Replicas:  pod.Namespace + "/" + claim,
+			Since:     pod.Since,
+			Tentative: !timedOut && v.Now.Sub(v.Mounts.Progress[pod.DirUID].Changed) < sandboxPatience,
+			Because:   fmt.Sprintf("its volumes %s name the same claim, %s. The kubelet sets it up under one name, and waits for ever for the other.", rule.List(names), claim),
+			Next:      "in the pod's template, name the claim in one volume only, and mount that volume at each path. Then replace the pod.",
+		}, true
+	}
+	return rule.Blockage{}, false
+}
+
+// sandboxPatience is far longer than a kubelet takes to begin the sandbox once it has every volume.
+const sandboxPatience = 15 * time.Second
+
+// attachedAfter reports whether the failure was a wait for a VolumeAttachment that has been made and attached since.
+// The pod then waits only for the kubelet's next try, which can be over 2 minutes away.
+func attachedAfter(p *rule.WaitingPod, failure facts.Series, v *rule.View) bool {
+	return failure.Step == rule.WaitForAttach && slices.ContainsFunc(p.Bound(v), func(volume facts.BoundVolume) bool {
+		attachment := volume.Attachment // Its Since is its creation, some seconds before the attach.
+		return volume.Name == failure.Volume && attachment.State == facts.Attached && failure.Time.Before(attachment.Since.Add(rule.EventDelay))
+	})
+}
+
+func readMountError(c *rule.Clue) {
+	c.Subject, c.Routine = c.Signal.Driver, c.AtStart && c.Signal.Cause == facts.SourceNotWatched
+	if c.Signal.Cause == facts.BadSpec {
+		c.Subject, c.Owner = "spec", rule.OwnerWorkload
+	}
+}

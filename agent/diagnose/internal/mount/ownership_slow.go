@@ -1,0 +1,57 @@
+package mount
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var volumeOwnershipSlow = rule.Entry{
+	Reason:    "VolumeOwnershipSlow",
+	Owner:     rule.OwnerWorkload,
+	Stages:    []rule.Stage{rule.StageMount},
+	Meaning:   "A pod's volume is mounted, and the kubelet has spent over 30 s giving its files to the pod's `fsGroup`. 1.17's warning on every mount is not enough.",
+	ClearedBy: "The pod gets its sandbox, or is deleted.",
+	Steps: []rule.Step{
+		{ID: "wait", Text: "Wait for the kubelet to finish."},
+		{ID: "change-policy", Versions: hasChangePolicy, Text: "For next time, set `fsGroupChangePolicy: OnRootMismatch` (Kubernetes 1.20 and later)."},
+		{ID: "delete-pod", Risk: rule.RiskDisruption, Text: "Deleting the pod, or restarting the kubelet, starts the work over."},
+	},
+	Needs: rule.LogNeeds,
+	Rule:  rule.PerWaitingPod(findVolumeOwnershipSlow),
+	Saved: rule.Saved{
+		Kinds: []facts.SignalKind{facts.OwnershipSlow},
+		Says:  "the kubelet is giving each file of a volume to the pod's fsGroup, which takes long if there are many",
+		Read:  func(c *rule.Clue) { c.LoggedOnce = true },
+	},
+}
+
+// ownershipPatience is how long current kubelets take to warn. 1.17 warns as it starts, on every mount.
+const ownershipPatience = 30 * time.Second
+
+func findVolumeOwnershipSlow(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, bool) {
+	warning, warned := pod.LastOf(facts.OwnershipSlow)
+	// The kubelet logs no end, but the pod moves on at once if nothing else is lacking.
+	if !warned || !pod.NeedsVolumes || !slices.Contains(pod.SetUp, warning.Volume) || len(pod.Failures(v)) > 0 ||
+		slices.ContainsFunc(pod.Volumes, func(volume facts.Volume) bool { return volume.Claim != "" && pod.Lacks(volume.Name) }) {
+		return rule.Blockage{}, false
+	}
+	next := "wait: deleting the pod starts it over."
+	if hasChangePolicy.Overlaps(rule.Exactly(v.Node.ServerMinor)) {
+		next += " For next time, set fsGroupChangePolicy: OnRootMismatch."
+	}
+	return rule.Blockage{
+		Volumes:   []string{warning.Volume},
+		Workloads: true,
+		Since:     pod.Since,
+		Tentative: v.Now.Sub(pod.Since) < ownershipPatience || v.Now.Sub(warning.Time) < ownershipPatience/3,
+		Because:   fmt.Sprintf("volume %s is mounted, but the kubelet is still giving each of its files to the pod's fsGroup.", warning.Volume),
+		Next:      next,
+	}, true
+}
+
+// hasChangePolicy are the versions with fsGroupChangePolicy.
+var hasChangePolicy = rule.Versions{First: 20}

@@ -1,0 +1,82 @@
+package mount
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var volumeMountTimeout = rule.Entry{
+	Reason:         "VolumeMountTimeout",
+	Condition:      rule.VolumeMountProblem,
+	Owner:          rule.OwnerStorage,
+	EventAfter:     rule.ConditionDelay,
+	ConditionAfter: rule.ConditionDelay,
+	AfterBoot:      rule.BootDelay,
+	Fallback:       true,
+	Stages:         []rule.Stage{rule.StageMount, rule.StageAttach, rule.StageLookup},
+	Meaning: "The kubelet has timed out waiting for a pod's volumes, and has logged no error that says why. " +
+		"Most often a mount call hangs, or an in-tree volume that is not migrated to CSI is not attached. If only inline volumes are missing, there is just an Event on the pod.",
+	ClearedBy: "The volumes are mounted, or the pod is deleted.",
+	Steps: []rule.Step{
+		{ID: "check-attachment", Text: "See whether the volume is attached to this node, or still to another", Command: "kubectl get volumeattachments"},
+		{ID: "find-blocked-mount", Text: "On the node, look for a `mount` process in state D."},
+		{ID: "check-driver-pods", AfterNext: true, Text: "For a CSI volume, make sure that its driver's pods are running."},
+		{ID: "delete-attachment", Risk: rule.RiskDataLoss, Text: "Deleting a VolumeAttachment, or its finalizer, can give the volume two writers."},
+	},
+	Needs: rule.LogNeeds,
+	Rule:  rule.PerWaitingPod(findVolumeMountTimeout),
+	Saved: rule.Saved{
+		Kinds: []facts.SignalKind{facts.VolumeWaitTimedOut},
+		Says:  "the kubelet has timed out waiting for a pod's volumes, and these lines give no cause",
+	},
+}
+
+// lookupPatience lets a spent budget or a slow apiserver allow the lookups that may give a better reason.
+const lookupPatience = 5 * time.Minute
+
+func findVolumeMountTimeout(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, bool) {
+	timeout, _ := pod.LastOf(facts.VolumeWaitTimedOut)
+	missing := slices.DeleteFunc(slices.Clone(timeout.Unmounted), func(name string) bool {
+		return !pod.Lacks(name) || !slices.ContainsFunc(pod.Volumes, func(volume facts.Volume) bool { return volume.Name == name })
+	})
+	if len(missing) == 0 {
+		return rule.Blockage{}, false
+	}
+	slices.Sort(missing)
+	b := rule.Blockage{
+		Volumes:   missing,
+		Workloads: !slices.ContainsFunc(missing, func(name string) bool { return !rule.IsInline(pod.Pod, name) }),
+		Since:     pod.WaitBefore(timeout, v),
+		// A kubelet that restarts begins its wait again, in silence.
+		Tentative: !v.IsLive(timeout),
+		Because: fmt.Sprintf("%s %s %s not mounted, and the kubelet has logged no cause.",
+			rule.Agree(len(missing), "volume", "volumes"), rule.List(missing), rule.Agree(len(missing), "is", "are")),
+		Next: "look on the node for a mount process in state D, and see whether the volume is attached (kubectl get volumeattachments).",
+	}
+	if b.Workloads {
+		b.Next = "check that the server or driver named in the pod's spec answers from this node."
+	} else if other, ok := failedAttachment(v); ok && pod.UnreadClaims(v) > 0 {
+		// Until its own lookup, this is no second problem for the node.
+		b.Shared, b.EventsOnly = "unread", true
+		b.Because += " The agent has yet to look it up, but volumes that it has looked up on this node are not attached, so that is the likely cause."
+		b.Next = "see whether the volume is attached (kubectl get volumeattachments). If it is not, " + rule.CheckAttacher(other) + "."
+	} else if v.Storage.Health.Working && pod.UnreadClaims(v) > 0 && v.Now.Sub(b.Since) < lookupPatience {
+		b.Tentative = true
+	}
+	return b, true
+}
+
+// failedAttachment returns the volume of a pod that another reason explains, if it is not attached.
+func failedAttachment(v *rule.View) (facts.BoundVolume, bool) {
+	states := []facts.AttachState{facts.AttachNotRequested, facts.HeldElsewhere, facts.AttachUntouched, facts.AttachInProgress, facts.AttachFailed, facts.Detaching}
+	for _, volume := range v.Storage.Volumes {
+		if slices.Contains(states, volume.Attachment.State) && v.Explained[volume.PodUID] {
+			return volume, true
+		}
+	}
+	return facts.BoundVolume{}, false
+}

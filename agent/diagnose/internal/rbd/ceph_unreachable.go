@@ -1,0 +1,86 @@
+package rbd
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var cephUnreachable = rule.Entry{
+	Reason:         "CephUnreachable",
+	Condition:      rule.RBDProblem,
+	Owner:          rule.OwnerNetwork,
+	EventAfter:     monitorHunt,
+	ConditionAfter: rule.ConditionDelay,
+	AfterBoot:      rule.BootDelay,
+	Stages:         rule.UsingVolumes, Independent: true,
+	Hides:     rule.Symptoms{At: []rule.Stage{rule.StageAttach, rule.StageMount}, Reasons: []rule.Reason{"RBDIOStalled", "RBDMapFailed", "VolumeUnmountStuck"}},
+	Meaning:   "The kernel cannot reach Ceph's monitors, and I/O hangs or a map times out. A lost monitor that harms nothing is not reported.",
+	ClearedBy: "The kernel establishes a session with a monitor, or nothing waits for Ceph any more.",
+	Steps: []rule.Step{
+		{ID: "check-ceph", Text: "Ask Ceph from another machine. If that hangs too, the monitors are down or have no quorum", Command: "ceph -s"},
+		{ID: "check-route", Text: "Otherwise check this node's route and firewall to the monitors. The kernel uses port 6789, or 3300 with `ms_mode`."},
+		{
+			ID: "update-monitors", AfterNext: true,
+			Text: "If the monitors have moved, update ceph-csi's ConfigMap, or give them their old addresses back. A PersistentVolume's own list of monitors cannot be edited.",
+		},
+		forceUnmap,
+		{
+			ID: "recreate-volume", Risk: rule.RiskDataLoss,
+			Text: "To give a PersistentVolume new monitors, it must be deleted and made again. That destroys the image, unless its reclaim policy is first set to Retain.",
+		},
+	},
+	Needs: []rule.Need{rule.NeedRBD, rule.NeedKernelLogWithRBD},
+	Rule:  findCephUnreachable,
+	Saved: rule.Saved{
+		Kernel:   []facts.KernelKind{facts.MonitorLost, facts.MonitorUnreachable, facts.OSDUnreachable},
+		Says:     "the kernel cannot reach Ceph",
+		Read:     readCephOutage,
+		Explains: func(c *rule.Clue) bool { return c.Kernel.Kind != 0 || c.Reason == "RBDMapFailed" || isOfRBD(c) },
+	},
+}
+
+// findCephUnreachable needs harm: a client that has lost only its monitor goes on with its I/O.
+func findCephUnreachable(v *rule.View) []rule.Finding {
+	outage := v.RBD.Monitors
+	var harms []rbdHarm
+	for _, device := range v.RBD.Devices {
+		if isCutOff(v, device) {
+			harms = append(harms, deviceHarm(v, device, usesOfImage(v, device), rule.Latest(outage.Since, device.StillSince), outage.Evidence, func(volume, image string) string {
+				return fmt.Sprintf("I/O to this pod's volume %s, image %s, hangs: this node cannot reach Ceph's monitors.", volume, image)
+			}))
+		}
+	}
+	// A client that hunts behind dropped packets is silent, while a map that gave up says no more until its retry.
+	hunting := outage.SessionLost && len(v.RBD.Devices) > 0
+	if hunting || v.Now.Sub(outage.Last) <= facts.MountFailed.MaxQuiet() {
+		for _, failure := range mapFailures(v, mapTimedOut, mapUnanswered) {
+			if failure.Time.After(outage.Since) {
+				harm := failure.harm("this node cannot reach Ceph's monitors")
+				harm.since, harm.evidence = rule.Latest(harm.since, outage.Since), outage.Evidence
+				harms = append(harms, harm)
+			}
+		}
+	}
+	const next = "run ceph -s from another machine. If it answers, check this node's route and firewall to those addresses, and that they are still the monitors'."
+	return gatherRBD(harms, "", next, func(images string) string {
+		return fmt.Sprintf("this node cannot reach Ceph's %s at %s, and gets no answer for %s.",
+			rule.Agree(len(outage.Addresses), "monitor", "monitors"), rule.List(outage.Addresses), images)
+	})
+}
+
+// isCutOff reports whether the device's I/O hangs while its client may be without a monitor.
+func isCutOff(v *rule.View, device facts.RBDDevice) bool {
+	return !device.StillSince.IsZero() && v.RBD.Monitors.SessionLost
+}
+
+// monitorHunt is how long a client may take to find another monitor before its stalled I/O is put down to that.
+const monitorHunt = 15 * time.Second
+
+func readCephOutage(c *rule.Clue) {
+	c.Noun, c.Final, c.Links = "server", false, []string{monitorsLink}
+	c.Weak, c.Routine = c.Kernel.Kind == facts.MonitorLost, c.Kernel.Kind == facts.OSDUnreachable && c.Count == 1
+	c.HiddenBy = []rule.Reason{"RBDMapFailed"} // A monitor hangs up on a client that it refuses.
+}

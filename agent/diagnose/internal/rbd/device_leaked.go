@@ -1,0 +1,165 @@
+package rbd
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var rbdDeviceLeaked = rule.Entry{
+	Reason:         "RBDDeviceLeaked",
+	Condition:      rule.RBDProblem,
+	Owner:          rule.OwnerNode,
+	EventAfter:     20 * time.Second,
+	ConditionAfter: rule.ConditionDelay,
+	AfterBoot:      rule.BootDelay,
+	Stages:         []rule.Stage{rule.StageUnmount}, Independent: true,
+	Meaning: "A volume's image is still mapped, though it is mounted nowhere on the host and no pod waits for it. " +
+		"Its watch can keep the pod from starting on another node. The message names who holds it. An image that was mapped for something other than Kubernetes is left alone.",
+	ClearedBy: "The device is unmapped, or used again.",
+	Steps: []rule.Step{
+		{ID: "unmap", Text: "On the node, unmap the device. That is refused while it is open", Command: "rbd unmap /dev/rbdN"},
+		{
+			ID:   "end-hold",
+			Text: "If it is busy, end the hold that the message names. If it names none, look for a device-mapper device with `lsblk`, and for a mount in another namespace with `grep -l rbdN /proc/*/mountinfo`.",
+		},
+		{ID: "force-unmap", Risk: rule.RiskDataLoss, Text: "`rbd unmap -o force` loses the cached writes of whatever still has the device open."},
+	},
+	Needs: []rule.Need{rule.NeedRBD, rule.NeedPods, rule.NeedMounts, rule.NeedAPI},
+	Rule:  findRBDDeviceLeaked,
+}
+
+// LeakTargets returns the rbd devices whose holders the rules want to know. The snapshot need not have its Holders.
+func LeakTargets(snapshot *facts.Snapshot, now time.Time) []facts.HoldTarget {
+	if !slices.ContainsFunc(snapshot.RBD.Devices, func(device facts.RBDDevice) bool { return !device.Use.UnmountedSince.IsZero() }) {
+		return nil
+	}
+	v := rule.NewView(snapshot, now)
+	var targets []facts.HoldTarget
+	for _, device := range v.RBD.Devices {
+		// One that the kubelet may want is scanned too, as it is announced the moment that doubt ends.
+		if since, unused := unusedSince(v, device); unused && now.Sub(since) >= rule.ScanAfter {
+			targets = append(targets, holdTargets(device)...)
+		}
+	}
+	return targets
+}
+
+// holdTargets includes what is stacked on the device, whose holder must go first.
+func holdTargets(device facts.RBDDevice) []facts.HoldTarget {
+	var targets []facts.HoldTarget
+	for _, number := range device.Stack() {
+		targets = append(targets, facts.HoldTarget{Device: number, Whole: true})
+	}
+	return targets
+}
+
+func findRBDDeviceLeaked(v *rule.View) []rule.Finding {
+	var findings []rule.Finding
+	for _, device := range v.RBD.Devices {
+		since, unused := unusedSince(v, device)
+		if !unused {
+			continue
+		}
+		held, failure := v.HoldersOf(holdTargets(device)...), unmapFailure(v, device)
+		finding := rule.Finding{
+			Subject:   device.Name + " " + device.Spec(),
+			Since:     since,
+			Tentative: kubeletMayWant(v, device) || isInTeardown(v, device) || (!held.Scanned && v.Now.Sub(since) < rule.ScanPatience),
+			Summary: fmt.Sprintf("the image %s stays mapped although no pod here uses it, which can keep its pod from starting on another node. %s",
+				nameDevice(device, device.Use.Volume), held.Describe(v, true)),
+			Evidence:  failure.Error,
+			Next:      afterLeak(device, held),
+			Volumes:   lastVolume(device),
+			Processes: held.Processes(),
+		}
+		if device.Use.Pod.UID != "" {
+			finding.Summary += fmt.Sprintf(" Its last user was pod %s.", device.Use.Pod)
+		}
+		switch originOf(v, device) {
+		case facts.FromPodSpec:
+			finding.Owner = rule.OwnerWorkload
+		case facts.OriginUnseen:
+			finding.Subject, finding.EventsOnly = finding.Subject+" "+rule.UnseenKey, true
+		}
+		findings = append(findings, finding)
+	}
+	return findings
+}
+
+func afterLeak(device facts.RBDDevice, held rule.HolderSearch) string {
+	unmap := fmt.Sprintf("run rbd unmap /dev/%s on the node, without force: it refuses if the device is open.", device.Name)
+	switch {
+	case len(held.Holders) > 0:
+		return held.Release() + ". Then " + unmap
+	case device.Use.Filesystem:
+		return fmt.Sprintf("its filesystem lives on in another mount namespace or an open file: find it (grep -l %s /proc/*/mountinfo) and end that, then run rbd unmap.", device.Name)
+	case len(device.Holders) > 0:
+		return fmt.Sprintf("close the device-mapper device on it (lsblk /dev/%s), then run rbd unmap /dev/%[1]s.", device.Name)
+	}
+	return unmap
+}
+
+// unusedSince passes over what may be someone else's. A device that the agent never saw the
+// kubelet use or fail to unmap must have a provisioner's name, and show no sign of any other use.
+func unusedSince(v *rule.View, device facts.RBDDevice) (time.Time, bool) {
+	use, pod := device.Use, v.PodByDirUID[device.Use.PodDirUID]
+	switch {
+	case use.UnmountedSince.IsZero(), !device.StillSince.IsZero(), len(usesOfTwins(v, writersOf(v, device))) > 0,
+		// The probe may have sampled before the mount table was read.
+		slices.ContainsFunc(v.Mounts.Volumes, func(mount facts.VolumeMount) bool { return slices.Contains(device.Stack(), mount.Device) }):
+		return time.Time{}, false
+	case pod != nil && pod.Stage == facts.PodStarted: // Its containers keep a volume that the host has lost.
+		return time.Time{}, false
+	case use.ByKubelet, unmapFailure(v, device).Kind != 0:
+		return rule.Latest(use.UnmountedSince, use.UnwrittenSince), true
+	default:
+		return rule.Latest(use.UnmountedSince, use.IdleSince),
+			provisionedImage.MatchString(device.Image) && !device.ReadOnly && !use.Filesystem && len(device.Holders) == 0
+	}
+}
+
+// unmapFailure is zero unless the kubelet's error names the image or the device, as ceph-csi's and the in-tree plugin's do.
+func unmapFailure(v *rule.View, device facts.RBDDevice) facts.Series {
+	for _, s := range slices.Backward(v.Log.Series) {
+		// An error from before this mapping is about another device of its name.
+		if s.Kind != facts.UnmountFailed || !isRBDDriver(s.Driver) || !v.IsLive(s) || s.Time.Before(device.Appeared) {
+			continue
+		}
+		words := strings.FieldsFunc(s.Error, func(r rune) bool { return strings.ContainsRune(` ,:()"`, r) })
+		if slices.Contains(words, device.Spec()) || slices.Contains(words, "/dev/"+device.Name) {
+			return s
+		}
+	}
+	return facts.Series{}
+}
+
+// isInTeardown reports whether VolumeUnmountStuck tells of the device.
+func isInTeardown(v *rule.View, device facts.RBDDevice) bool {
+	return slices.ContainsFunc(rule.Teardowns(v.Holders.Leftovers, v.Log, v.Now), func(t rule.Teardown) bool {
+		return slices.Contains(device.Stack(), t.Device) && t.IsUnfinished(v)
+	})
+}
+
+// kubeletMayWant reports whether the kubelet may yet mount the device.
+func kubeletMayWant(v *rule.View, device facts.RBDDevice) bool {
+	mayBe := func(volume string) bool {
+		if id := volumeID(v, volume); id != "" {
+			return namesImage(id, device)
+		}
+		return device.Use.Volume == "" || device.Use.Volume == volume
+	}
+	// A failure stays live for a while after its pod has gone, which leaves the kubelet time to unmap.
+	if slices.ContainsFunc(v.Log.Series, func(s facts.Series) bool {
+		return s.Kind == facts.MountFailed && isRBDDriver(s.Driver) && v.IsLive(s) && mayBe(s.Volume)
+	}) {
+		return true
+	}
+	return slices.ContainsFunc(v.AllWaiting, func(pod *rule.WaitingPod) bool {
+		return pod.NeedsVolumes && (volumeOn(pod, v, device) != "" || (pod.UnreadClaims(v) > 0 && v.Now.Sub(pod.Since) < facts.VolumeWait))
+	})
+}

@@ -1,0 +1,67 @@
+package rbd
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var rbdImageInUse = rule.Entry{
+	Reason:         "RBDImageInUse",
+	Condition:      rule.RBDProblem,
+	Owner:          rule.OwnerStorage,
+	ConditionAfter: rule.ConditionDelay,
+	AfterBoot:      rule.BootDelay,
+	Stages:         []rule.Stage{rule.StageMount}, Independent: true,
+	Hides:     rule.Symptoms{At: []rule.Stage{rule.StageAttach, rule.StageMount}},
+	Meaning:   "The driver will not map a pod's image, because another client watches it. That is usually the node where the pod last ran.",
+	ClearedBy: "The volume is mounted, or the pod is gone.",
+	Steps: []rule.Step{
+		{ID: "find-watcher", Text: "Find the node that has the watcher's address", Command: "rbd status POOL/IMAGE"},
+		{ID: "release-image", Text: "There, stop the pod that uses the image, or `rbd unmap` it if none does. The watch of a node that is off ends by itself in 30 s."},
+		{
+			ID: "blocklist-watcher", Risk: rule.RiskDataLoss,
+			Text: "`ceph osd blocklist add` on a watcher that is alive loses its unwritten data, and fails every image that shares its client.",
+		},
+	},
+	Needs: []rule.Need{rule.NeedRBD, rule.NeedPods, rule.NeedLog, rule.NeedMounts},
+	Rule:  findRBDImageInUse,
+	Saved: rule.Saved{
+		Kernel: []facts.KernelKind{facts.ImageLocked},
+		Claims: isImageInUse,
+		Says:   "another client, probably on the last node to use it, still has the rbd image open",
+	},
+}
+
+func findRBDImageInUse(v *rule.View) []rule.Finding {
+	const next = "run rbd status POOL/IMAGE to see the watcher's address, and stop the pod or unmap the image there. " +
+		"Blocklisting a watcher that is alive loses its unwritten data."
+	var elsewhere, here []rbdHarm
+	for _, failure := range mapFailures(v, mapInUse) {
+		if i := slices.IndexFunc(v.RBD.Devices, func(d facts.RBDDevice) bool { return d.Spec() == failure.image }); i >= 0 {
+			failure.image += " on /dev/" + v.RBD.Devices[i].Name
+			here = append(here, failure.harm("this node has it mapped already"))
+		} else {
+			elsewhere = append(elsewhere, failure.harm("another client still has it open"))
+		}
+	}
+	return slices.Concat(
+		gatherRBD(elsewhere, "elsewhere", next, func(images string) string {
+			return fmt.Sprintf("another client, probably on the last node to use it, still watches the rbd %s. This node's kernel is not the watcher.", images)
+		}),
+		gatherRBD(here, "here", next, func(images string) string {
+			return fmt.Sprintf("the driver finds a watcher on the rbd %s, which this node has mapped already.", images)
+		}),
+	)
+}
+
+var mapInUse = &mapCause{pattern: regexp.MustCompile(`rbd image (\S+) is still being used`)}
+
+func isImageInUse(run facts.Run) bool {
+	s := run.Signal
+	return s.Kind == facts.MountFailed && (mapInUse.pattern.MatchString(s.Error) || strings.HasSuffix(s.Error, " is locked by other nodes"))
+}

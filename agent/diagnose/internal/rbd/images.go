@@ -1,0 +1,180 @@
+package rbd
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// usesOutOfTable returns the pods that have a device whose mount the kubelet has lost.
+func usesOutOfTable(v *rule.View, devices ...facts.DeviceNumber) []rule.VolumeUse {
+	var uses []rule.VolumeUse
+	for _, remnant := range v.VolumeHealth.Remnants {
+		if pod := v.PodByDirUID[remnant.PodDirUID]; pod != nil && slices.Contains(devices, remnant.Device) {
+			uses = append(uses, rule.VolumeUse{Pod: pod, Mount: remnant.VolumeMount})
+		}
+	}
+	return uses
+}
+
+// rbdHarm is one image's part in a finding.
+type rbdHarm struct {
+	// image is how a message names it.
+	image    string
+	since    time.Time
+	evidence string
+	pods     []rule.AffectedPod
+	volumes  []string
+	// inlineKey is empty unless a pod's own spec defines the volume. It then tells that volume from others.
+	inlineKey string
+	// unseen says that it may be an inline volume, for all that the agent has seen.
+	unseen bool
+}
+
+// lastInlineRBD is the last apiserver that can have a kubelet with the in-tree plugin, which went in 1.31. ceph-csi has no inline volumes.
+const lastInlineRBD = 33
+
+// originOf takes a device for a claim's once it cannot be a tenant's own.
+func originOf(v *rule.View, device facts.RBDDevice) facts.RBDOrigin {
+	if device.Use.Origin != facts.OriginUnseen {
+		return device.Use.Origin
+	}
+	// A tenant can break only a Ceph cluster of its own.
+	sharesCluster := func(other facts.RBDDevice) bool {
+		return other.Use.Origin == facts.FromClaim && other.Cluster == device.Cluster
+	}
+	if v.Node.ServerMinor > lastInlineRBD || slices.ContainsFunc(v.RBD.Devices, sharesCluster) ||
+		slices.ContainsFunc(v.Storage.Volumes, func(volume facts.BoundVolume) bool { return namesImage(volume.ID, device) }) {
+		return facts.FromClaim
+	}
+	return facts.OriginUnseen
+}
+
+// usesOfImage adds, to the pods that have the device mounted, those that wait for it to be.
+func usesOfImage(v *rule.View, device facts.RBDDevice) []rule.VolumeUse {
+	uses := v.UsesOf(device.Stack()...)
+	for _, pod := range v.Waiting {
+		if name := volumeOn(pod, v, device); name != "" {
+			uses = append(uses, rule.VolumeUse{Pod: pod.Pod, Mount: facts.VolumeMount{Name: name}})
+		}
+	}
+	return uses
+}
+
+// volumeOn names the PersistentVolume that the pod lacks, if that is known to be the device's image.
+func volumeOn(p *rule.WaitingPod, v *rule.View, device facts.RBDDevice) string {
+	for _, volume := range p.Bound(v) {
+		if namesImage(volume.ID, device) {
+			return volume.Name
+		}
+	}
+	return ""
+}
+
+// deviceHarm tells each pod that uses the device what tell makes of its volume and the image.
+func deviceHarm(v *rule.View, device facts.RBDDevice, uses []rule.VolumeUse, since time.Time, evidence string, tell func(volume, image string) string) rbdHarm {
+	harm := rbdHarm{image: nameDevice(device, ""), since: since, evidence: evidence, volumes: lastVolume(device)}
+	for _, use := range uses {
+		harm.volumes = append(harm.volumes, use.Mount.Name)
+		harm.pods = append(harm.pods, rule.AffectedPod{PodRef: use.Pod.PodRef, Volumes: []string{use.Mount.Name}, Summary: tell(use.Mount.Name, harm.image), Evidence: evidence})
+	}
+	if len(uses) > 0 {
+		harm.image = nameDevice(device, uses[0].Mount.Name)
+	}
+	switch origin := originOf(v, device); {
+	case rule.OnlyInline(uses), len(uses) == 0 && origin == facts.FromPodSpec:
+		harm.inlineKey = device.Spec()
+	case len(uses) == 0 && origin == facts.OriginUnseen:
+		harm.unseen = true
+	}
+	return harm
+}
+
+// lastVolume is empty if the agent has not seen the device mounted for one.
+func lastVolume(device facts.RBDDevice) []string {
+	if device.Use.Volume == "" {
+		return nil
+	}
+	return []string{device.Use.Volume}
+}
+
+func (h rbdHarm) key() string {
+	if h.unseen {
+		return rule.UnseenKey
+	}
+	return h.inlineKey
+}
+
+func nameDevice(device facts.RBDDevice, volume string) string {
+	if volume == "" {
+		return fmt.Sprintf("%s (/dev/%s)", device.Spec(), device.Name)
+	}
+	return fmt.Sprintf("%s (/dev/%s, volume %s)", device.Spec(), device.Name, volume)
+}
+
+// gatherRBD gives one finding for all of the harms, since they share a cause, but one to each inline
+// volume, as its tenant chose the cluster. The summary is given "image X" or "images X and Y".
+func gatherRBD(harms []rbdHarm, subject, next string, summary func(images string) string) []rule.Finding {
+	var keys []string
+	for _, harm := range harms {
+		keys = append(keys, harm.key())
+	}
+	var findings []rule.Finding
+	for _, key := range rule.SortedSet(keys) {
+		finding := rule.Finding{Subject: subject + key, Next: next, EventsOnly: key == rule.UnseenKey}
+		if key != "" && key != rule.UnseenKey {
+			finding.Owner = rule.OwnerWorkload
+		}
+		var images []string
+		for _, harm := range harms {
+			if harm.key() != key {
+				continue
+			}
+			if finding.Since.IsZero() || harm.since.Before(finding.Since) {
+				finding.Since, finding.Evidence = harm.since, harm.evidence
+			}
+			images, finding.Pods = append(images, harm.image), append(finding.Pods, harm.pods...)
+			finding.Volumes = append(finding.Volumes, harm.volumes...)
+		}
+		images, finding.Pods = rule.SortedSet(images), rule.EachPodOnce(finding.Pods)
+		finding.Summary = summary(rule.Agree(len(images), "image ", "images ") + rule.List(images))
+		if len(finding.Pods) > 0 {
+			finding.Summary += fmt.Sprintf(" That blocks %s.", rule.NamePods(finding.Pods))
+		}
+		findings = append(findings, finding)
+	}
+	return findings
+}
+
+// isRBDDriver knows the in-tree plugin, and ceph-csi under the prefixes that Rook and others give it.
+func isRBDDriver(driver string) bool { return strings.Contains(driver, "rbd") }
+
+// provisionedImage matches the names that ceph-csi, the in-tree plugin and the external provisioner give.
+var provisionedImage = regexp.MustCompile(`^(?:csi-vol|kubernetes-dynamic-pvc)-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
+
+// volumeID is empty unless a pod waits for the PersistentVolume, and it has been read.
+func volumeID(v *rule.View, name string) string {
+	for _, volume := range v.Storage.Volumes {
+		if volume.Name == name {
+			return volume.ID
+		}
+	}
+	return ""
+}
+
+// namesImage reports whether a PersistentVolume's id, POOL/IMAGE or a ceph-csi handle, can mean the device's image.
+func namesImage(id string, device facts.RBDDevice) bool {
+	const uuidLength = 36
+	return id == device.Image || strings.HasSuffix(id, "/"+device.Image) ||
+		(len(id) > uuidLength && strings.HasSuffix(device.Image, id[len(id)-uuidLength:]))
+}
+
+func isOfRBD(c *rule.Clue) bool { return isRBDDriver(c.Signal.Driver) }
+
+// monitorsLink ties together the kernel's lines about Ceph's monitors in a saved log.
+const monitorsLink = "monitors"

@@ -1,0 +1,194 @@
+package rbd
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var rbdMapFailed = rule.Entry{
+	Reason:         "RBDMapFailed",
+	Condition:      rule.RBDProblem,
+	Owner:          rule.OwnerStorage,
+	EventAfter:     15 * time.Second,
+	ConditionAfter: rule.ConditionDelay,
+	AfterBoot:      rule.BootDelay,
+	Stages:         []rule.Stage{rule.StageMount}, Independent: true,
+	Hides: rule.Symptoms{At: []rule.Stage{rule.StageAttach, rule.StageMount}},
+	Meaning: "A pod waits because its image cannot be mapped. The message names the cause: no rbd module, a feature that the kernel lacks, " +
+		"credentials, a missing image, a blocklisted node or a timeout.",
+	ClearedBy: "The volume is mounted, or the pod is gone.",
+	Steps: []rule.Step{
+		{ID: "follow-message", Text: "Take the step that the message gives for its cause. The kubelet retries within 2 minutes."},
+		{ID: "read-kernel-log", Text: "On the node, read the kernel's side", Command: "journalctl -k | grep -E 'rbd|libceph'"},
+		{ID: "disable-feature", Risk: rule.RiskDisruption, Text: "`rbd feature disable` stops what depends on the feature, such as mirroring, and some cannot be enabled again."},
+		{ID: "delete-claim", Risk: rule.RiskDataLoss, Text: "Deleting the claim may destroy the image."},
+	},
+	Needs: []rule.Need{rule.NeedRBD, rule.NeedPods, rule.NeedLog, rule.NeedMounts},
+	Rule:  findRBDMapFailed,
+	Saved: rule.Saved{
+		Claims: func(run facts.Run) bool { return refusalIn(run) != nil },
+		Read:   readMapRefusal,
+	},
+}
+
+// mapCause is one way in which a driver fails to map an image.
+type mapCause struct {
+	subject string
+	// pattern matches the words of the rbd tool, ceph-csi or the in-tree plugin.
+	pattern *regexp.Regexp
+	// because completes "the map fails because".
+	because, next string
+	owner         rule.Owner
+	// kernel is the line in which the kernel says the same.
+	kernel facts.KernelKind
+}
+
+// A long error is cut in the middle, so a pattern rests on either of its ends. When the rbd tool
+// fails before it asks the kernel, only its exit status, an errno, tells why.
+const mapFailed = `(?:rbd: map failed|rbd: sysfs write failed).*`
+
+var (
+	// mapUnanswered says nothing of its cause, and counts only beside the kernel's word.
+	mapUnanswered  = &mapCause{pattern: regexp.MustCompile(`code = DeadlineExceeded|an operation with the given Volume ID \S+ already exists`)}
+	mapBlocklisted = &mapCause{
+		subject: "blocklisted", pattern: regexp.MustCompile(mapFailed + `\(108\) `),
+		because: "Ceph has blocklisted this node or its client",
+		next:    "run ceph osd blocklist ls, and find out who fenced this node. New maps share the client of the devices in rbd device list until all are unmapped.",
+	}
+	mapTimedOut = &mapCause{
+		subject: "timeout", pattern: regexp.MustCompile(mapFailed + `(?:\(110\) |exit status 110\b)`),
+		because: "Ceph does not answer in time",
+		next:    "check that this node reaches the monitors on port 6789, or 3300 with ms_mode, and then run ceph health detail.",
+	}
+
+	// mapRefusals are the causes of RBDMapFailed. The first that matches counts.
+	mapRefusals = []*mapCause{
+		{
+			subject: "module", pattern: regexp.MustCompile(`failed to load rbd kernel module|Module rbd not found`), owner: rule.OwnerNode,
+			because: "this node's kernel has no rbd module",
+			next:    "run modprobe rbd on the node, and install the running kernel's modules if that fails.",
+		},
+		{
+			subject: "features", kernel: facts.CephLacksFeature, pattern: regexp.MustCompile(`feature set mismatch|unsupported krbd Feature|` + mapFailed + `\(6\) `),
+			because: "this node's kernel lacks a feature that is enabled",
+			next:    "compare rbd info with journalctl -k | grep 'unsupported features'. Use a newer kernel, or disable the feature if nothing, such as mirroring, needs it.",
+		},
+		{
+			subject: "credentials", kernel: facts.CephRejectsKey, pattern: regexp.MustCompile(mapFailed + `(?:\((?:1|13)\) |exit status 13\b)`),
+			because: "Ceph rejects the credentials",
+			next:    "compare the user and key in the volume's Secret with ceph auth get, and check that the user's caps cover the pool.",
+		},
+		{
+			subject: "missing", kernel: facts.ImageMissing, pattern: regexp.MustCompile(mapFailed + `\(2\) `),
+			because: "the image or its pool does not exist",
+			next:    "look for the image with rbd ls and rbd trash ls. Keep the PersistentVolume until you know where the data is.",
+		},
+		mapBlocklisted,
+		mapTimedOut,
+		{
+			subject: "other", kernel: facts.CephMapUnreadable, pattern: regexp.MustCompile(mapFailed + `|cannot map image \S+ it is not primary`),
+			because: "Ceph or the kernel refuses it",
+			next:    "read the error, and journalctl -k | grep -E 'rbd|libceph' on the node.",
+		},
+	}
+	mapCauses = slices.Concat([]*mapCause{mapInUse}, mapRefusals, []*mapCause{mapUnanswered})
+)
+
+func causeOfMapFailure(series facts.Series) *mapCause {
+	i := slices.IndexFunc(mapCauses, func(cause *mapCause) bool { return cause.pattern.MatchString(series.Error) })
+	if i < 0 || (mapCauses[i] == mapUnanswered && !isRBDDriver(series.Driver)) {
+		return nil
+	}
+	return mapCauses[i]
+}
+
+// mapFailure is the kubelet's latest word on a volume that a pod still lacks.
+type mapFailure struct {
+	facts.Series
+	pod *rule.WaitingPod
+	// image is the best name there is for it. It may be a CSI volume handle, or empty.
+	image string
+}
+
+func mapFailures(v *rule.View, causes ...*mapCause) []mapFailure {
+	var failures []mapFailure
+	for _, pod := range v.Waiting {
+		for i, series := range pod.Series {
+			if series.Kind != facts.MountFailed || !v.IsLive(series) || !pod.Lacks(series.Volume) || !slices.Contains(causes, causeOfMapFailure(series)) {
+				continue
+			}
+			// A call that got no answer does not show that the kubelet got past this.
+			if slices.ContainsFunc(pod.Series[i+1:], func(later facts.Series) bool {
+				return later.Kind == facts.MountFailed && later.Volume == series.Volume && causeOfMapFailure(later) != mapUnanswered
+			}) {
+				continue
+			}
+			failure := mapFailure{Series: series, pod: pod, image: volumeID(v, series.Volume)}
+			if m := mapInUse.pattern.FindStringSubmatch(series.Error); m != nil {
+				failure.image = m[1]
+			}
+			failures = append(failures, failure)
+		}
+	}
+	return failures
+}
+
+func (f mapFailure) harm(because string) rbdHarm {
+	harm := rbdHarm{image: "of volume " + f.Volume, since: f.First, evidence: f.Error, volumes: []string{f.Volume}}
+	if f.image != "" {
+		harm.image = fmt.Sprintf("%s (volume %s)", f.image, f.Volume)
+	}
+	harm.pods = []rule.AffectedPod{{
+		PodRef: f.pod.PodRef, Volumes: harm.volumes, Evidence: f.Error,
+		Summary: fmt.Sprintf("this pod waits for the rbd image %s, which cannot be mapped because %s.", harm.image, because),
+	}}
+	if rule.IsInline(f.pod.Pod, f.Volume) {
+		harm.inlineKey = f.pod.UID
+	}
+	return harm
+}
+
+func findRBDMapFailed(v *rule.View) []rule.Finding {
+	var findings []rule.Finding
+	for _, cause := range mapRefusals {
+		var harms []rbdHarm
+		for _, failure := range mapFailures(v, cause) {
+			harms = append(harms, failure.harm(cause.because))
+		}
+		for _, finding := range gatherRBD(harms, cause.subject, cause.next, func(images string) string {
+			return fmt.Sprintf("the rbd %s cannot be mapped because %s.", images, cause.because)
+		}) {
+			finding.Owner = cmp.Or(finding.Owner, cause.owner)
+			findings = append(findings, finding)
+		}
+	}
+	return findings
+}
+
+// refusalIn gives the one of mapRefusals that a run in a saved log shows, or nil.
+func refusalIn(run facts.Run) *mapCause {
+	for _, cause := range mapRefusals {
+		if (run.Kernel.Kind != 0 && run.Kernel.Kind == cause.kernel) || (run.Signal.Kind == facts.MountFailed && cause.pattern.MatchString(run.Signal.Error)) {
+			return cause
+		}
+	}
+	return nil
+}
+
+func readMapRefusal(c *rule.Clue) {
+	cause := refusalIn(c.Run)
+	c.Subject, c.Owner, c.Next, c.Says = cause.subject, cause.owner, cause.next, "an rbd image cannot be mapped because "+cause.because
+	if c.Kernel.Kind == 0 {
+		return
+	}
+	c.Noun, c.HiddenBy = "image", nil
+	if c.Kernel.Subject == "" { // The line is libceph's, which serves both.
+		c.Says, c.Links = "the kernel cannot map an rbd image, or mount CephFS, because "+cause.because, []string{monitorsLink}
+	}
+}

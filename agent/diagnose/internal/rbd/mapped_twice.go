@@ -1,0 +1,91 @@
+package rbd
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var rbdMappedTwice = rule.Entry{
+	Reason:         "RBDMappedTwice",
+	Condition:      rule.RBDProblem,
+	Owner:          rule.OwnerNode,
+	EventAfter:     15 * time.Second,
+	ConditionAfter: rule.ConditionDelay,
+	AfterBoot:      rule.BootDelay,
+	Stages:         []rule.Stage{rule.StageRunning}, Independent: true,
+	Meaning: "An image that a pod writes to has two writable devices on this node. Each has its own cache, so writes through both corrupt it. " +
+		"Snapshots and read-only maps do not count.",
+	ClearedBy: "One writable device is left, or no pod writes to the image.",
+	Steps: []rule.Step{
+		{ID: "unmap-unused", Text: "On the node, find with `lsblk` and `findmnt` the device that nothing uses, and unmap it", Command: "rbd unmap /dev/rbdN"},
+		{ID: "check-filesystem", Text: "If both are in use, stop the pods, snapshot the image, and check its filesystem."},
+		{ID: "force-unmap", Risk: rule.RiskDataLoss, Text: "`rbd unmap -o force` on a device that is in use loses its cached writes."},
+	},
+	Needs: []rule.Need{rule.NeedRBD, rule.NeedPods, rule.NeedMounts},
+	Rule:  findRBDMappedTwice,
+}
+
+// writersOf returns the devices that can write to the image of device, itself included.
+func writersOf(v *rule.View, device facts.RBDDevice) []facts.RBDDevice {
+	var writers []facts.RBDDevice
+	for i := range v.RBD.Devices {
+		if other := &v.RBD.Devices[i]; other.Image == device.Image && !other.ReadOnly && other.Cluster == device.Cluster &&
+			other.ImageID == device.ImageID && other.Pool == device.Pool && other.Namespace == device.Namespace {
+			writers = append(writers, *other)
+		}
+	}
+	return writers
+}
+
+// usesOfTwins is empty unless the image has two writable devices, and a pod may write to it.
+func usesOfTwins(v *rule.View, twins []facts.RBDDevice) []rule.VolumeUse {
+	if len(twins) < 2 {
+		return nil
+	}
+	var numbers []facts.DeviceNumber
+	for _, twin := range twins {
+		numbers = append(numbers, twin.Stack()...)
+	}
+	return slices.DeleteFunc(v.UsesOf(numbers...), func(use rule.VolumeUse) bool { return use.Mount.ReadOnly })
+}
+
+func findRBDMappedTwice(v *rule.View) []rule.Finding {
+	var findings []rule.Finding
+	for _, device := range v.RBD.Devices {
+		twins := writersOf(v, device)
+		uses := usesOfTwins(v, twins)
+		if len(uses) == 0 || twins[0].Name != device.Name {
+			continue
+		}
+		var paths []string
+		var appeared []time.Time
+		for _, twin := range twins {
+			paths, appeared = append(paths, "/dev/"+twin.Name), append(appeared, twin.Appeared)
+		}
+		slices.SortFunc(appeared, time.Time.Compare)
+		mapped := fmt.Sprintf("is mapped for writing as %s. Writes through more than one corrupt it.", rule.List(paths))
+		finding := rule.Finding{
+			Subject: device.Cluster + "/" + device.Spec(),
+			Since:   appeared[1],
+			Next:    "see which device is in use (lsblk, findmnt), and rbd unmap the other. If both are, stop the pods and snapshot the image first.",
+		}
+		for _, use := range uses {
+			finding.Pods = append(finding.Pods, rule.AffectedPod{
+				PodRef:  use.Pod.PodRef,
+				Volumes: []string{use.Mount.Name},
+				Summary: fmt.Sprintf("the image %s of this pod's volume %s %s", device.Spec(), use.Mount.Name, mapped),
+			})
+			// One inline volume is enough to have made the second map.
+			if rule.IsInline(use.Pod, use.Mount.Name) {
+				finding.Owner = rule.OwnerWorkload
+			}
+		}
+		finding.Summary = fmt.Sprintf("the image %s (volume %s) of %s %s", device.Spec(), uses[0].Mount.Name, rule.NamePods(finding.Pods), mapped)
+		findings = append(findings, finding)
+	}
+	return findings
+}

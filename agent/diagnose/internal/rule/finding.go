@@ -1,0 +1,186 @@
+package rule
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// Finding is one cause of harm on a node.
+type Finding struct {
+	Reason Reason
+	// Subject tells apart the findings of one reason, such as by device. It
+	// stays the same while the harm lasts, and across restarts of the agent.
+	Subject string
+	// Owner is the entry's, unless the rule knows better, as when a workload's own spec is at fault.
+	Owner Owner
+	// Stage is that of the first pod or, with no pod, the reason's usual one. It is empty for a node-wide cause with no pod.
+	Stage Stage
+	// Since is when the harm began, as far as the facts show.
+	Since time.Time
+
+	// Tentative marks harm that is too young, or whose evidence is too thin or too old, to be announced.
+	// Such a finding keeps an announced one from ending, and it hides what it would explain.
+	Tentative bool
+	// Young marks a finding that is Tentative only because it is not yet time for its Event. The engine sets it.
+	Young bool
+	// NoEvent marks a finding that only the commands show, as when Kubernetes' own Event is already plain.
+	NoEvent bool
+	// EventsOnly marks harm that never earns the reason's condition, and hides nothing. Such a finding has a Subject of its own.
+	EventsOnly bool
+	// Final marks evidence so sure that the condition need not wait for the entry's delays.
+	Final bool
+	// Vague marks a finding that cannot name its culprit just now. Its words replace none that are already in an Event.
+	Vague bool
+
+	// Summary completes the sentence "Since TIME, ...". It holds nothing that changes as time passes.
+	Summary string
+	// Evidence is a quote from the kubelet or the kernel. It may be empty.
+	Evidence string
+	// Next completes "Next: ...". It sums up the entry's safe steps with the real names, and so takes their place.
+	Next string
+	// Command is the one in Next, if it is ready to paste.
+	Command string
+
+	Pods []AffectedPod
+	// Volumes has the PersistentVolume's name for each volume that is harmed, or the name in the spec of an inline one.
+	// The engine adds those of the Pods.
+	Volumes []string
+	// Objects and Processes are the others that the finding is about.
+	Objects   []facts.Object
+	Processes []facts.Process
+
+	// Log is nil unless the finding is from a saved log.
+	Log *LogLines
+
+	// entry is nil, and versions open, until Complete is called.
+	entry    *Entry
+	versions Versions
+}
+
+// AffectedPod is a pod that suffers from a Finding.
+type AffectedPod struct {
+	facts.PodRef
+	// Stage is where the cause holds up or harms this pod. The engine sets it.
+	Stage Stage
+	// Volumes are this pod's part of the finding's.
+	Volumes []string
+	// Summary and Evidence stand in for the finding's in an Event on this pod,
+	// whose readers may have no business with the other pods.
+	Summary, Evidence string
+	// Next is empty if the finding's suits every pod.
+	Next string
+}
+
+// LogLines is what a saved log has of a finding.
+type LogLines struct {
+	// Span covers the lines that show the cause itself, and not those of the pods that it holds up.
+	facts.Span
+	Quotes []string
+	// Over says that the log shows a recovery, or goes on for long without the error.
+	Over bool
+}
+
+// Complete fills in what follows from the entry, for a cluster of one of the versions. The engine calls it on each finding.
+func (f *Finding) Complete(entry *Entry, versions Versions) {
+	f.Reason, f.Owner, f.entry, f.versions = entry.Reason, cmp.Or(f.Owner, entry.Owner), entry, versions
+	for _, pod := range f.Pods {
+		f.Stage, f.Volumes = cmp.Or(f.Stage, pod.Stage), append(f.Volumes, pod.Volumes...)
+	}
+	if f.Stage == "" && len(entry.Stages) > 0 && !entry.NodeWide {
+		f.Stage = entry.Stages[0]
+	}
+	f.Volumes, f.Objects, f.Processes = SortedSet(f.Volumes), WithoutRepeats(f.Objects), WithoutRepeats(f.Processes)
+}
+
+// Entry is that of the finding's reason, with any changes that the config file makes.
+func (f Finding) Entry() Entry {
+	if f.entry != nil {
+		return *f.entry
+	}
+	entry, _ := Lookup(f.Reason)
+	return entry
+}
+
+// Steps gives those that apply, starting with Next.
+func (f Finding) Steps() (steps []Step) {
+	if f.Next != "" {
+		steps = append(steps, Step{ID: NextStep, Text: f.Next, Command: f.Command})
+	}
+	for _, step := range f.Entry().Steps {
+		coveredByNext := f.Next != "" && step.Risk == "" && !step.AfterNext
+		if !coveredByNext && !step.RunbookOnly && step.Versions.Overlaps(f.versions) {
+			steps = append(steps, step)
+		}
+	}
+	return steps
+}
+
+// Message tells the whole finding, as having begun at since.
+func (f Finding) Message(since time.Time) string {
+	return message(since, f.Summary, f.Evidence, f.Next)
+}
+
+// PodMessage tells one pod's part of the finding.
+func (f Finding) PodMessage(pod AffectedPod, since time.Time) string {
+	return message(since, pod.Summary, pod.Evidence, cmp.Or(pod.Next, f.Next))
+}
+
+func message(since time.Time, summary, evidence, next string) string {
+	text := "Since " + Stamp(since) + ", " + summary + " Next: " + next
+	if evidence != "" {
+		text += " Evidence: " + evidence
+	}
+	return text
+}
+
+// RaisesCondition reports whether the finding, having lasted from since, has earned its Node condition at now.
+func (f Finding) RaisesCondition(since, booted, now time.Time) bool {
+	entry := f.Entry()
+	after, afterBoot := entry.ConditionAfter, entry.AfterBoot
+	if f.Final {
+		after, afterBoot = entry.FinalAfter, entry.FinalAfterBoot
+	}
+	return !f.Tentative && f.Condition() != "" && max(now.Sub(since), 0) >= after && now.Sub(booted) >= afterBoot
+}
+
+// Condition is the one that the finding can raise. It is empty if it gives only Events.
+func (f Finding) Condition() Condition {
+	if f.EventsOnly || f.PodsOnly() {
+		return ""
+	}
+	return f.Entry().Condition
+}
+
+// PodsOnly reports whether a tenant may have caused the finding, so that it must put nothing on the Node.
+func (f Finding) PodsOnly() bool { return f.Owner == OwnerWorkload || f.Owner == OwnerUnknown }
+
+// IsEvident reports whether to show the finding to a person who asks. They wait for no delay, but the evidence must not be thin.
+func (f Finding) IsEvident() bool { return !f.Tentative || f.Young }
+
+// Pod returns the finding's part for the pod with that UID.
+func (f Finding) Pod(uid string) (AffectedPod, bool) {
+	if i := slices.IndexFunc(f.Pods, func(pod AffectedPod) bool { return pod.UID == uid }); i >= 0 {
+		return f.Pods[i], true
+	}
+	return AffectedPod{}, false
+}
+
+// Harms reports whether the finding is about that volume of the pod. With no UID, it may be any pod's volume, or none's.
+func (f Finding) Harms(podUID, volume string) bool {
+	pod, _ := f.Pod(podUID)
+	return slices.Contains(pod.Volumes, volume) || (podUID == "" && slices.Contains(f.Volumes, volume))
+}
+
+// WithoutRepeats keeps the order, and drops zero values too.
+func WithoutRepeats[T comparable](items []T) (kept []T) {
+	var zero T
+	for _, item := range items {
+		if item != zero && !slices.Contains(kept, item) {
+			kept = append(kept, item)
+		}
+	}
+	return kept
+}

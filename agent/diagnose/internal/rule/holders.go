@@ -1,0 +1,116 @@
+package rule
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// HolderSearch is what the scans say of one volume.
+type HolderSearch struct {
+	facts.HolderScan
+	Scanned bool
+}
+
+func (v *View) HoldersOf(targets ...facts.HoldTarget) HolderSearch {
+	var h HolderSearch
+	for _, target := range targets {
+		scan, ok := v.Holders.Scans[target]
+		h.Scanned, h.Partial = h.Scanned || ok, h.Partial || scan.Partial
+		for _, holder := range scan.Holders {
+			if !slices.Contains(h.Holders, holder) {
+				h.Holders = append(h.Holders, holder)
+			}
+		}
+	}
+	slices.SortStableFunc(h.Holders, func(a, b facts.Holder) int { return cmp.Compare(a.Hold, b.Hold) })
+	return h
+}
+
+// Describe gives a sentence. An Event on a pod must not name other pods.
+func (h HolderSearch) Describe(v *View, withPods bool) string {
+	switch {
+	case !h.Scanned:
+		return "The search for its holders has not finished."
+	case len(h.Holders) == 0 && h.Partial:
+		return "No holder was found, but some processes could not be searched."
+	case len(h.Holders) == 0:
+		return "No process holds it."
+	}
+	names := make([]string, len(h.Holders))
+	for i, holder := range h.Holders {
+		names[i] = DescribeHolder(v, holder, withPods)
+	}
+	return "It is held by " + List(names) + "."
+}
+
+func DescribeProcess(v *View, h facts.Holder, withPods bool) string {
+	var place string
+	switch pod := v.PodByDirUID[h.PodDirUID]; {
+	case h.PodDirUID != "" && !withPods:
+		place = ", in a pod"
+	case pod != nil:
+		place = ", pod " + pod.String()
+	case h.PodDirUID != "":
+		place = ", pod with UID " + h.PodDirUID
+	case h.Unit != "":
+		place = ", " + h.Unit
+	}
+	return fmt.Sprintf("%q (pid %d%s)", h.Process.Name, h.Process.PID, place)
+}
+
+func DescribeHolder(v *View, h facts.Holder, withPods bool) string {
+	who := DescribeProcess(v, h, withPods)
+	switch h.Hold {
+	case facts.OpenFile:
+		return "an open file of " + who
+	case facts.WorkingDirectory:
+		return "the working directory of " + who
+	case facts.MappedFile:
+		return "a mapped file of " + who
+	case facts.MountNamespace:
+		return "the mount namespace of " + who
+	case facts.Unmounting:
+		return who + ", which has not returned"
+	case facts.OtherMount:
+		return "a mount at " + h.Name
+	default:
+		return "device " + h.Name
+	}
+}
+
+func (h HolderSearch) Next() string {
+	if len(h.Holders) == 0 {
+		return "check that the volume's storage answers, and read the log of its driver on this node; the kubelet retries within 2 minutes."
+	}
+	if h.Holders[0].Hold == facts.Unmounting {
+		return h.Release() + ". Do not attach the volume elsewhere meanwhile."
+	}
+	return h.Release() + "; the kubelet retries within 2 minutes. Do not unmount the volume lazily."
+}
+
+// Release says how to end the first hold. There must be one.
+func (h HolderSearch) Release() string {
+	switch h.Holders[0].Hold {
+	case facts.Unmounting:
+		return "bring the volume's storage back, as the unmount waits for it"
+	case facts.MountNamespace:
+		return "restart that process or pod, and give its mount of the host HostToContainer propagation"
+	case facts.OtherMount:
+		return "find out what made that mount, and unmount it"
+	case facts.LoopDevice, facts.StackedDevice:
+		return "see what uses that device (lsblk), and remove it once nothing does"
+	default:
+		return "stop that process, or make it let go"
+	}
+}
+
+// Processes gives the holders that are processes.
+func (h HolderSearch) Processes() (processes []facts.Process) {
+	for _, holder := range h.Holders {
+		processes = append(processes, holder.Process)
+	}
+	return processes
+}

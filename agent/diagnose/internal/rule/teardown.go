@@ -1,0 +1,83 @@
+package rule
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+const (
+	// ScanAfter spares a normal teardown the scan, and has a stuck one's holders ready for its Event.
+	ScanAfter = 6 * time.Second
+	// ScanPatience is how long a finding waits for its scan.
+	ScanPatience = 30 * time.Second
+)
+
+// Teardown is a leftover that the kubelet fails to take down, or should have by now.
+type Teardown struct {
+	facts.Leftover
+	Since time.Time
+	// Failure is zero if the kubelet has logged none.
+	Failure facts.Series
+}
+
+func (t Teardown) failed() bool { return t.Failure.Kind != 0 }
+
+func Teardowns(leftovers []facts.Leftover, log facts.Log, now time.Time) []Teardown {
+	failures := slices.DeleteFunc(slices.Clone(log.Series), func(s facts.Series) bool {
+		return s.Kind != facts.UnmountFailed || now.Sub(s.Time) > s.Kind.MaxQuiet()
+	})
+	var found []Teardown
+	for _, leftover := range leftovers {
+		t := Teardown{Leftover: leftover}
+		// A call that hangs logs nothing, or only when it gives up.
+		if !t.Due.IsZero() && !t.Due.After(now) && (!t.Unmounted || t.DirRemains) {
+			t.Since = t.Due
+		}
+		if failure, ok := failureOf(leftover, failures, leftovers); ok {
+			t.Failure, t.Since = failure, Earliest(t.Since, Latest(failure.First, t.Needed))
+			t.Name = cmp.Or(t.Name, failure.Volume)
+		}
+		if !t.Since.IsZero() {
+			found = append(found, t)
+		}
+	}
+	return found
+}
+
+// failureOf returns the latest failure that names the leftover, or else the latest that can only be loosely tied to it.
+func failureOf(l facts.Leftover, failures []facts.Series, all []facts.Leftover) (loose facts.Series, ok bool) {
+	for _, s := range slices.Backward(failures) {
+		ofPod := s.Pod.UID != "" && s.Pod.UID == l.PodDirUID
+		ofDevice := s.Pod.UID == "" && s.Time.After(l.Needed) && (l.Kind == facts.Staged || (l.Kind == facts.Block && l.Unmounted))
+		ofPlugin := s.Driver == l.Plugin || (l.Plugin == "kubernetes.io/csi" && !strings.Contains(s.Driver, "/"))
+		switch {
+		case !ofPod && !ofDevice:
+		case s.Volume == l.Name, strings.HasSuffix(s.Volume, l.PodDirUID+"-"+l.Name) && ofPod, strings.Contains(s.Error, l.Path+":"):
+			return s, true
+		case ok || !ofPlugin:
+		case ofPod:
+			// The log has the name in the pod's spec, and the path has the PersistentVolume's.
+			loose, ok = s, !IsInline(&l.Pod, l.Name) && !IsInline(&l.Pod, s.Volume)
+		case l.Name == "" && strings.Contains(l.Path, "/"+s.Driver+"/"):
+			// A staging path has only a hash, and the pod's mount that had the name went before the agent started.
+			loose, ok = s, !slices.ContainsFunc(all, func(other facts.Leftover) bool { return other.Name == s.Volume })
+		}
+	}
+	return loose, ok
+}
+
+// IsUnfinished reports whether the node itself shows that the teardown has not ended.
+func (t Teardown) IsUnfinished(v *View) bool {
+	holders := v.Holders.Scans[t.Target()].Holders
+	switch {
+	case !t.Unmounted:
+		return true
+	case !t.failed():
+		return slices.ContainsFunc(holders, func(h facts.Holder) bool { return h.Hold == facts.Unmounting })
+	}
+	return t.DirRemains || len(holders) > 0 || slices.ContainsFunc(v.RBD.Devices, func(d facts.RBDDevice) bool { return slices.Contains(d.Stack(), t.Device) })
+}

@@ -1,0 +1,88 @@
+package rule
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+func CheckAttacher(volume facts.BoundVolume) string {
+	if volume.Driver == "" {
+		return "read the log of kube-controller-manager, which attaches this kind of volume"
+	}
+	return fmt.Sprintf("check that the external-attacher of %s runs and holds its lease, and read its log", volume.Driver)
+}
+
+func SortedSet(items []string) []string { return slices.Compact(slices.Sorted(slices.Values(items))) }
+
+// EachPodOnce sorts the pods. Of a pod's repeats, it keeps the first, with the volumes of all.
+func EachPodOnce(pods []AffectedPod) (once []AffectedPod) {
+	slices.SortStableFunc(pods, func(a, b AffectedPod) int { return ComparePods(a.PodRef, b.PodRef) })
+	for _, pod := range pods {
+		if last := len(once) - 1; last >= 0 && once[last].PodRef == pod.PodRef {
+			once[last].Volumes = slices.Concat(once[last].Volumes, pod.Volumes)
+		} else {
+			once = append(once, pod)
+		}
+	}
+	return once
+}
+
+// maxNamed is how many items a message spells out.
+const maxNamed = 3
+
+// List gives "a", "a and b", "a, b and c" or "a, b, c and 2 more".
+func List(items []string) string {
+	switch n := len(items); {
+	case n <= 1:
+		return strings.Join(items, "")
+	case n <= maxNamed:
+		return strings.Join(items[:n-1], ", ") + " and " + items[n-1]
+	default:
+		return fmt.Sprintf("%s and %d more", strings.Join(items[:maxNamed], ", "), n-maxNamed)
+	}
+}
+
+// NamePods gives "pod a/b", or "4 pods (a/b, a/c, a/d and 1 more)".
+func NamePods(pods []AffectedPod) string {
+	names := make([]string, len(pods))
+	for i, pod := range pods {
+		names[i] = pod.String()
+	}
+	if len(pods) == 1 {
+		return "pod " + names[0]
+	}
+	return fmt.Sprintf("%d pods (%s)", len(pods), List(names))
+}
+
+// Agree picks the wording for a subject of n items.
+func Agree(n int, one, many string) string {
+	if n == 1 {
+		return one
+	}
+	return many
+}
+
+func ComparePods(a, b facts.PodRef) int {
+	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+}
+
+func Stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+
+// NameDuration rounds, so that a message does not change with each measurement.
+func NameDuration(d time.Duration) string {
+	switch {
+	case d < 2*time.Minute:
+		return fmt.Sprintf("%.0f s", d.Seconds())
+	case d < 2*time.Hour:
+		return fmt.Sprintf("%.0f minutes", d.Minutes())
+	case d < 48*time.Hour:
+		return fmt.Sprintf("%.0f hours", d.Hours())
+	default:
+		return fmt.Sprintf("%.0f days", d.Hours()/24)
+	}
+}

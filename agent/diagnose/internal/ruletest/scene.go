@@ -1,0 +1,59 @@
+// Package ruletest builds snapshots for the tests of the rules, and checks what the whole catalogue makes of them.
+package ruletest
+
+import (
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var Start = time.Date(2030, 1, 2, 3, 0, 0, 0, time.UTC)
+
+// At is a time in seconds from the start of a scene.
+func At(seconds int) time.Time { return Start.Add(time.Duration(seconds) * time.Second) }
+
+// Scene builds a snapshot of a node whose probes all work, and that booted long ago.
+type Scene struct{ facts.Snapshot }
+
+func NewScene() *Scene {
+	s := new(Scene)
+	s.Node = facts.Node{Name: "n1", Booted: Start.Add(-24 * time.Hour)}
+	for _, health := range []*facts.Health{&s.Pods.Health, &s.Log.Health, &s.Mounts.Health, &s.RBD.Health, &s.APIPath.Health, &s.APIPath.Tracer, &s.Kernel.Health, &s.Storage.Health, &s.Runtime.Health} {
+		*health = facts.Healthy()
+	}
+	s.Mounts.Progress = map[string]facts.PodProgress{}
+	return s
+}
+
+func Ref(name string) facts.PodRef {
+	return facts.PodRef{Namespace: "shop", Name: name, UID: "uid-" + name}
+}
+
+func Object(resource facts.Resource, name string) facts.Object {
+	return facts.Object{Resource: resource, Namespace: "shop", Name: name}
+}
+
+var (
+	Claim     = Object(facts.Claims, "db")
+	ConfigMap = Object(facts.ConfigMaps, "settings")
+	Token     = Object(facts.ServiceAccounts, "default")
+)
+
+// Pod adds a pod that began to wait at 0 s, with the volumes data (a claim), config and token.
+func (s *Scene) Pod(name string) *facts.Pod {
+	s.Pods.Items = append(s.Pods.Items, facts.Pod{PodRef: Ref(name), DirUID: Ref(name).UID, Admitted: Start, Volumes: []facts.Volume{
+		{Name: "data", Claim: Claim.Name, Needs: []facts.Object{Claim}},
+		{Name: "config", Needs: []facts.Object{ConfigMap}},
+		{Name: "token", Needs: []facts.Object{Token}},
+	}})
+	return &s.Pods.Items[len(s.Pods.Items)-1]
+}
+
+func (s *Scene) Logged(signal facts.Signal, first, last int) {
+	signal.Time = At(last)
+	s.Log.Series = append(s.Log.Series, facts.Series{Signal: signal, First: At(first)})
+}
+
+func (s *Scene) Mount(pod, volume string, device facts.DeviceNumber) {
+	s.Mounts.Volumes = append(s.Mounts.Volumes, facts.VolumeMount{PodDirUID: Ref(pod).UID, Name: volume, Device: device})
+}

@@ -1,0 +1,80 @@
+package runtime
+
+import (
+	"slices"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+const (
+	// complaintSpan is longer than the complaints of a runtime's restart last.
+	complaintSpan = 8 * time.Second
+	// complaintQuiet is three of the kubelet's checks of its runtime.
+	complaintQuiet = 15 * time.Second
+	// firstRelistPatience is how long a kubelet that has just started may take to list the containers.
+	firstRelistPatience = 90 * time.Second
+)
+
+// RuntimeDoubts says what the rules want checked: the Node's Ready condition, and a socket if the path is not empty.
+func RuntimeDoubts(log facts.Log, now time.Time) (node bool, socket string) {
+	for _, s := range log.Series {
+		switch s.Kind {
+		case facts.RuntimeRefused:
+			socket = s.Socket
+		case facts.RuntimeDown, facts.PLEGStalled, facts.NetworkNotReady, facts.CgroupDriverRefused:
+			node = node || (now.Sub(s.Time) <= s.Kind.MaxQuiet() && lasts(s))
+		}
+	}
+	return node, socket
+}
+
+// lasts tells a fault from the lines of a start or a restart.
+func lasts(s facts.Series) bool {
+	if s.Kind == facts.PLEGStalled && s.Stalled == 0 {
+		return s.Time.Sub(s.First) >= firstRelistPatience
+	}
+	return s.Time.Sub(s.First) >= complaintSpan
+}
+
+// complaint returns the latest series of a kind that names no pod. It is zero if there is none.
+func complaint(v *rule.View, kind facts.SignalKind) facts.Series {
+	for _, s := range slices.Backward(v.Log.Series) {
+		if s.Kind == kind && s.Pod == (facts.PodRef{}) {
+			return s
+		}
+	}
+	return facts.Series{}
+}
+
+func isRepeating(v *rule.View, s facts.Series) bool { return v.Now.Sub(s.Time) <= complaintQuiet }
+
+// runtimeLastFailed is the last time at which the runtime itself was at fault, which explains any other complaint.
+func runtimeLastFailed(v *rule.View) time.Time {
+	return rule.Latest(complaint(v, facts.RuntimeRefused).Time, complaint(v, facts.RuntimeDown).Time)
+}
+
+// awaitingKubelet returns the pods that have yet to start or to go, less those
+// whose volumes were in trouble before since, or cannot work as they are written.
+func awaitingKubelet(v *rule.View, since time.Time) []*facts.Pod {
+	var pods []*facts.Pod
+	for _, pod := range v.Waiting {
+		if !slices.ContainsFunc(pod.Series, func(s facts.Series) bool {
+			return isOfVolume(s) && v.IsLive(s) && (s.First.Before(since) || rule.IsSpecs(s.Cause))
+		}) {
+			pods = append(pods, pod.Pod)
+		}
+	}
+	for i, pod := range v.Pods.Items {
+		if pod.Stage == facts.PodLeaving && (!pod.Stopped || pod.DeleteBy.After(since)) {
+			pods = append(pods, &v.Pods.Items[i])
+		}
+	}
+	slices.SortFunc(pods, func(a, b *facts.Pod) int { return rule.ComparePods(a.PodRef, b.PodRef) })
+	return pods
+}
+
+func isOfVolume(s facts.Series) bool {
+	return s.Kind == facts.MountFailed || s.Kind == facts.VolumeLookupFailed || s.Kind == facts.VolumeWaitTimedOut
+}

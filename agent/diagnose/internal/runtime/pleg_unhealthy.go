@@ -1,0 +1,68 @@
+package runtime
+
+import (
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var plegUnhealthy = rule.Entry{
+	Reason:         "PLEGUnhealthy",
+	Condition:      rule.PodRuntimeProblem,
+	Owner:          rule.OwnerNode,
+	ConditionAfter: rule.ConditionDelay,
+	AfterBoot:      rule.BootDelay,
+	Stages:         rule.OnNode, NodeWide: true, Independent: true,
+	Hides: rule.Symptoms{At: rule.AfterVolumes, Reasons: []rule.Reason{"CSIDriverUnavailable"}},
+	Meaning: "The runtime passes its status check, but the kubelet has not been able to list and inspect the containers for 3 minutes. " +
+		"It has stopped syncing pods, and the Node is NotReady for that.",
+	ClearedBy: "The kubelet syncs pods again.",
+	Steps: []rule.Step{
+		{
+			ID:      "time-crictl",
+			Text:    "Find the call that hangs: list the sandboxes and containers, and then run `crictl inspect` on each",
+			Command: "time crictl pods; time crictl ps -a",
+		},
+		{ID: "find-blocked-processes", Text: "Look for processes in state D."},
+		{ID: "check-node-load", AfterNext: true, Text: "Also look for a hung mount, a saturated disk, and thousands of dead containers."},
+		{ID: "restart-kubelet", Risk: rule.RiskDisruption, Text: "Restarting the kubelet only resets its timer. Restarting Docker without `live-restore` stops every container."},
+		forceDelete,
+	},
+	Needs: []rule.Need{rule.NeedLog, rule.NeedPods, rule.NeedAPI},
+	Rule:  findPLEGUnhealthy,
+	Saved: rule.Saved{
+		Kinds:    []facts.SignalKind{facts.PLEGStalled, facts.RelistFailed},
+		Says:     "the kubelet cannot list the node's containers (PLEG), so no pod can start, stop or restart",
+		Read:     readPLEGError,
+		Explains: rule.FollowsNodeFault,
+	},
+}
+
+func findPLEGUnhealthy(v *rule.View) []rule.Finding {
+	stalled, failed := complaint(v, facts.PLEGStalled), runtimeLastFailed(v)
+	if !isRepeating(v, stalled) || (stalled.Stalled == 0 && !lasts(stalled)) || stalled.Time.Sub(failed) <= complaintQuiet {
+		return nil
+	}
+	finding := rule.Finding{
+		Since:     rule.Latest(rule.Earliest(stalled.First, stalled.Time.Add(-stalled.Stalled)), failed).Truncate(time.Second),
+		Tentative: !v.Runtime.Readiness.PLEGStalled || !lasts(stalled),
+		Summary:   "the kubelet has not been able to list this node's containers (PLEG), though the runtime passes its status check.",
+		Evidence:  "PLEG is not healthy",
+		Next:      "see whether crictl pods and crictl ps -a fail or are slow, and look for a container whose crictl inspect hangs, or a process in state D.",
+	}
+	if relist := complaint(v, facts.RelistFailed); v.IsLive(relist) {
+		finding.Evidence += ": " + relist.Error
+	}
+	rule.HoldUp(&finding, "its node's kubelet cannot list the containers (PLEG is not healthy)", awaitingKubelet(v, finding.Since))
+	finding.Summary += " No pod here can start, stop or restart."
+	return []rule.Finding{finding}
+}
+
+func readPLEGError(c *rule.Clue) {
+	stalled := c.Signal.Kind == facts.PLEGStalled
+	c.Routine, c.FollowsNode, c.HiddenBy = stalled || c.AtStart, true, []rule.Reason{"ContainerRuntimeUnavailable"}
+	if stalled && c.Signal.Stalled == 0 {
+		c.Patience = firstRelistPatience
+	}
+}

@@ -1,0 +1,144 @@
+package runtime
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var podSandboxChurn = rule.Entry{
+	Reason:    "PodSandboxChurn",
+	Condition: rule.PodRuntimeProblem,
+	Owner:     rule.OwnerNode,
+	Stages:    rule.StartingOrRunning, Independent: true, StopsAgent: true, SureAfter: statusLag + 2*stampError,
+	Hides: rule.Symptoms{At: []rule.Stage{rule.StageSandbox, rule.StageNetwork}},
+	Meaning: "Pods of at least three workloads have been stopped repeatedly in this boot, and have lost their sandboxes. " +
+		"A crash or a failed probe leaves the sandbox alone, so it is the node. The containers often exit 0, and go into CrashLoopBackOff.",
+	ClearedBy: "The containers have run for a minute, in sandboxes that have lasted 100 s and twice the time between the last losses. That can take one more backoff, of up to 5 minutes.",
+	Steps: []rule.Step{
+		{ID: "cordon", Text: "Cordon the node, so that no more pods land on it."},
+		{ID: "read-journal", Text: "Look in the journal, at the time of a stop, for a restart of the runtime, an OOM kill, or a job that cleans up processes or containers."},
+		{
+			ID:   "find-cgroup-writer",
+			Text: "If a pod's cgroup has lost a controller, find what rewrites `cgroup.subtree_control`, such as a second kubelet or a tuning daemon.",
+		},
+		{ID: "roll-back", Risk: rule.RiskDisruption, Text: "Rolling the applications back, or loosening their probes, does not help."},
+		{ID: "reboot", Risk: rule.RiskDisruption, Text: "A reboot wipes the evidence, and the cause may come back with it."},
+	},
+	Needs: []rule.Need{rule.NeedPods, rule.NeedSandboxes, rule.NeedAPI},
+	Rule:  findPodSandboxChurn,
+	Saved: rule.Saved{
+		Kinds: []facts.SignalKind{facts.SandboxLost},
+		Says:  "pods lose their sandboxes again and again, which neither a crash nor a failed probe does",
+		Read:  readSandboxLoss,
+		Weigh: weighSandboxLosses,
+	},
+}
+
+// minWorkloads are enough to blame the node. One fewer, or the agent alone, keeps a finding from ending.
+const minWorkloads = 3
+
+func findPodSandboxChurn(v *rule.View) []rule.Finding {
+	// Its victims are in backoff for minutes after a mismatch is mended.
+	if !v.Runtime.Reported.Mismatch.IsZero() {
+		return nil
+	}
+	victims := victims(v)
+	finding, ok := churn(victims)
+	if !ok {
+		return nil
+	}
+	finding.Next = "cordon the node, and look in its journal at the time of a stop for what ends the sandboxes: a runtime restart, an OOM kill or a cleanup job."
+	if i := slices.IndexFunc(victims, func(l loss) bool { return len(l.node.LostControllers) > 0 }); i >= 0 {
+		finding.Evidence += " " + lacking(victims[i].Pod, victims[i].node.LostControllers)
+		finding.Next = "cordon the node, and find what takes controllers from the pods' cgroups: the kubelet kills such a pod, and logs nothing."
+	}
+	return []rule.Finding{finding}
+}
+
+// churn tells of the victims, if they are enough to suspect the node.
+func churn(victims []loss) (rule.Finding, bool) {
+	if unrelated(victims) < minWorkloads-1 && !slices.ContainsFunc(victims, func(l loss) bool { return l.isAgent }) {
+		return rule.Finding{}, false
+	}
+	witnesses := slices.DeleteFunc(slices.Clone(victims), func(l loss) bool { return l.proof < lostAfterStops })
+	finding := rule.Finding{Final: true, Tentative: unrelated(witnesses) < minWorkloads}
+	for _, l := range victims {
+		finding.Since = rule.Earliest(finding.Since, l.since)
+		// A pod that only crashes is not told that it is blameless.
+		if l.proof >= lostAfterStops || finding.Tentative {
+			finding.Pods = append(finding.Pods, rule.AffectedPod{
+				PodRef:   l.PodRef,
+				Summary:  "this pod keeps being stopped and losing its sandbox, as do unrelated pods on its node. That is the node, not a crash or a failed probe.",
+				Evidence: describeLoss(l.stop, l.replaced),
+			})
+		}
+	}
+	if !finding.Tentative {
+		finding.Since = slices.MinFunc(witnesses, func(a, b loss) int { return a.since.Compare(b.since) }).since
+		finding.Evidence = fmt.Sprintf("in %s, %s", witnesses[0].PodRef, finding.Pods[0].Evidence)
+	}
+	finding.Summary = rule.NamePods(finding.Pods) + " of unrelated workloads keep being stopped and losing their sandboxes. It is the node, not the applications or their probes."
+	return finding, true
+}
+
+// unrelated counts the workloads. Within one namespace, where they may all be crashing
+// for one reason, it counts only those that were seen to lose more than one sandbox.
+func unrelated(losses []loss) int {
+	oneNamespace := !slices.ContainsFunc(losses, func(l loss) bool { return l.Namespace != losses[0].Namespace })
+	workloads := map[[2]string]bool{}
+	for _, l := range losses {
+		if !oneNamespace || l.proof == lostAgain {
+			workloads[[2]string{l.Namespace, cmp.Or(l.Controller, l.Name)}] = true
+		}
+	}
+	return len(workloads)
+}
+
+// describeLoss takes a zero time for a sandbox that has not been replaced.
+func describeLoss(stop facts.Stop, replaced time.Time) string {
+	const clock = "15:04:05Z"
+	text := fmt.Sprintf("container %s ran for %s and exited %d at %s",
+		stop.Container, stop.Finished.Sub(stop.Started).Round(time.Second), stop.ExitCode, stop.Finished.UTC().Format(clock))
+	if !replaced.IsZero() {
+		text += ", and the sandbox was replaced at " + replaced.UTC().Format(clock)
+	}
+	return text + "."
+}
+
+func lacking(pod *facts.Pod, controllers []string) string {
+	return fmt.Sprintf("The cgroup of %s lacks %s.", pod.PodRef, strings.Join(controllers, ", "))
+}
+
+func readSandboxLoss(c *rule.Clue) {
+	// That is more than the syncs that follow the loss of one sandbox take.
+	c.Patience, c.FollowsNode = 30*time.Second, true
+	c.Next = "run nodesleuth check on the node: a log does not show the commonest cause, a cgroup driver mismatch."
+}
+
+// weighSandboxLosses requires repeats, since every pod loses one sandbox at a reboot. Unless the log is an excerpt, it also requires several pods.
+func weighSandboxLosses(log facts.SavedLog, own, _ []*rule.Clue) {
+	cannotStart, victims := map[string]bool{}, map[facts.PodRef]bool{}
+	for _, run := range log.Runs {
+		if run.Signal.Kind == facts.SandboxFailed || run.Signal.Kind == facts.NetworkNotReady {
+			cannotStart[run.Signal.Pod.Name] = true
+		}
+	}
+	var most int
+	for _, c := range own {
+		// A pod whose new sandbox fails logs its loss at each retry.
+		if c.Proven = c.IsSure() && !cannotStart[c.Signal.Pod.Name]; c.Proven {
+			victims[c.Pod], most = true, max(most, c.Count)
+		}
+	}
+	if len(victims) < minWorkloads && (!rule.IsExcerpt(log) || (len(victims) < 2 && most < 3)) {
+		for _, c := range own {
+			c.Proven = false
+		}
+	}
+}

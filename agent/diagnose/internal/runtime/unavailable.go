@@ -1,0 +1,83 @@
+package runtime
+
+import (
+	"fmt"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var containerRuntimeUnavailable = rule.Entry{
+	Reason:         "ContainerRuntimeUnavailable",
+	Condition:      rule.PodRuntimeProblem,
+	Owner:          rule.OwnerNode,
+	EventAfter:     rule.EventDelay,
+	ConditionAfter: rule.ConditionDelay,
+	AfterBoot:      rule.BootDelay,
+	Stages:         rule.OnNode, NodeWide: true, Independent: true,
+	Hides: rule.Symptoms{At: rule.AfterVolumes, Reasons: []rule.Reason{"CSIDriverUnavailable"}},
+	Meaning: "The kubelet cannot call the container runtime, so no pod starts, stops or restarts. Nothing listens on the runtime's socket, " +
+		"or the runtime does not answer and the Node is NotReady for that. Containers that already run usually go on.",
+	ClearedBy: "The kubelet reaches the runtime again.",
+	Steps: []rule.Step{
+		{
+			ID:      "check-runtime",
+			Text:    "Read the log of containerd or CRI-O, look for a full disk, a bad configuration file or an OOM kill, and see how it stands",
+			Command: "systemctl status containerd",
+		},
+		{ID: "start-runtime", Text: "Start the runtime if it is stopped."},
+		{ID: "restart-runtime", AfterNext: true, Text: "Restarting containerd or CRI-O leaves running containers alone."},
+		{ID: "restart-docker", Risk: rule.RiskDisruption, Text: "Restarting Docker without `live-restore` stops every container."},
+		{
+			ID: "delete-runtime-state", Risk: rule.RiskDataLoss,
+			Text: "Deleting the runtime's state directory loses track of containers that still run and still write to their volumes.",
+		},
+		forceDelete,
+	},
+	Needs: []rule.Need{rule.NeedLog, rule.NeedPodNames},
+	Rule:  findContainerRuntimeUnavailable,
+	Saved: rule.Saved{
+		Kinds:    []facts.SignalKind{facts.RuntimeRefused, facts.RuntimeDown},
+		Says:     "the kubelet cannot call the container runtime, so no pod can start, stop or restart",
+		Read:     readRuntimeError,
+		Explains: rule.FollowsNodeFault,
+	},
+}
+
+func findContainerRuntimeUnavailable(v *rule.View) []rule.Finding {
+	refused, down, socket := complaint(v, facts.RuntimeRefused), complaint(v, facts.RuntimeDown), v.Runtime.Socket
+	var finding rule.Finding
+	switch {
+	case socket.Closed && (isRepeating(v, refused) || v.Runtime.KubeletStopped):
+		finding = rule.Finding{
+			Since: refused.First, Tentative: !v.IsLive(refused) || !lasts(refused), Evidence: refused.Error,
+			Summary: fmt.Sprintf("the container runtime is not running: nothing listens on %s.", socket.Path),
+			Next:    "see why the runtime stopped (systemctl status containerd, or crio), and start it.",
+		}
+	case v.Now.Sub(refused.Time) <= complaintSpan && lasts(refused):
+		// An old kubelet can take 2 minutes to connect again.
+		finding = rule.Finding{
+			Since: refused.First, Tentative: !v.Runtime.Readiness.RuntimeDown, Evidence: refused.Error,
+			Summary: fmt.Sprintf("the kubelet fails to connect to the container runtime at %s.", refused.Socket),
+			Next:    "check that the runtime stays up (systemctl status containerd, or crio), and that crictl info answers.",
+		}
+	case isRepeating(v, down) && down.Time.Sub(refused.Time) > complaintQuiet:
+		finding = rule.Finding{
+			Since: down.First, Tentative: !v.Runtime.Readiness.RuntimeDown || !lasts(down), Evidence: down.Error,
+			Summary: "the container runtime does not answer the kubelet's status check, or fails it.",
+			Next:    "run crictl info and read the runtime's log; look for a stopped process, or one in state D.",
+		}
+	default:
+		return nil
+	}
+	rule.HoldUp(&finding, "its node's container runtime is unavailable", awaitingKubelet(v, finding.Since))
+	finding.Summary += " No pod here can start, stop or restart."
+	return []rule.Finding{finding}
+}
+
+func readRuntimeError(c *rule.Clue) {
+	c.Routine = c.AtStart && c.Signal.Kind == facts.RuntimeDown
+	if c.Signal.Socket != "" {
+		c.Noun, c.Thing = "socket", c.Signal.Socket
+	}
+}

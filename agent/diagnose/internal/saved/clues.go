@@ -1,0 +1,106 @@
+package saved
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// readClues gives each run that some reason selects to that reason.
+func readClues(log facts.SavedLog) (clues []*rule.Clue) {
+	completePod := podCompleter(log)
+	for _, run := range log.Runs {
+		entry := selectReason(run)
+		if entry == nil {
+			continue
+		}
+		c := newClue(run, entry, completePod(run.Signal.Pod))
+		if entry.Saved.Read != nil {
+			entry.Saved.Read(c)
+		}
+		if c.Reason != "" {
+			clues = append(clues, c)
+		}
+	}
+	return clues
+}
+
+// selectReason is nil for a run that points to none.
+func selectReason(run facts.Run) *rule.Entry {
+	first := func(selects func(rule.Saved) bool) *rule.Entry {
+		entries := rule.Catalogue()
+		for i := range entries {
+			if selects(entries[i].Saved) {
+				return &entries[i]
+			}
+		}
+		return nil
+	}
+	byCause := first(func(s rule.Saved) bool { return slices.Contains(s.Causes, run.Signal.Cause) })
+	if byCause != nil && !byCause.Fallback {
+		return byCause
+	}
+	return cmp.Or(first(func(s rule.Saved) bool { return s.Claims != nil && s.Claims(run) }), byCause,
+		first(func(s rule.Saved) bool {
+			return slices.Contains(s.Kinds, run.Signal.Kind) || slices.Contains(s.Kernel, run.Kernel.Kind)
+		}))
+}
+
+func newClue(run facts.Run, entry *rule.Entry, pod facts.PodRef) *rule.Clue {
+	s := run.Signal
+	c := &rule.Clue{
+		Run: run, Reason: entry.Reason, Pod: pod, Says: entry.Saved.Says, Noun: "volume", Thing: s.Volume,
+		Lasted: max(run.Length(), run.Backoff, s.Stalled), Patience: max(entry.EventAfter, rule.RaceSpan), HiddenBy: entry.HiddenBy,
+		FollowsNode: rule.IsFromAPI(facts.Series{Signal: s}) || s.Kind == facts.VolumeWaitTimedOut || s.Kind == facts.AttachPending || s.Cause == facts.SourceNotWatched,
+	}
+	if len(s.Unmounted) == 1 { // The evidence has a longer list.
+		c.Thing = s.Unmounted[0]
+	}
+	if s.Kind == facts.VolumeWaitTimedOut || s.Cause == facts.CallTimedOut { // These are logged only at the end of a wait.
+		c.Lasted += rule.CsiCallLimit
+	}
+	if pod != (facts.PodRef{}) {
+		c.Links = append(c.Links, "pod "+pod.String())
+	}
+	switch _, device, namesDevice := strings.Cut(s.Error, "superblock on /dev/"); {
+	case run.Kernel.Kind != 0:
+		c.Noun, c.Thing, c.Final, c.LoggedOnce, c.Links = "device", run.Kernel.Subject, true, true, []string{"device " + run.Kernel.Subject}
+		if run.Ended {
+			c.Lasted = max(c.Lasted, run.EndedAt.Sub(run.First))
+		}
+	case namesDevice && s.Kind == facts.MountFailed:
+		c.Links = append(c.Links, "device "+device[:strings.IndexAny(device+" ", " ,.")])
+	case len(c.Links) == 0 && s.Volume != "":
+		c.Links = append(c.Links, "volume "+s.Volume)
+	}
+	return c
+}
+
+// podCompleter fills in a reference from the other lines: an operation gives no namespace, and an unmount only the UID.
+// The result keeps the UID only where it has no name, so that it is the same for all of a pod's lines.
+func podCompleter(log facts.SavedLog) func(facts.PodRef) facts.PodRef {
+	byUID, namespaces := map[string]facts.PodRef{}, map[string]string{}
+	for _, run := range log.Runs {
+		pod := run.Signal.Pod
+		if pod.UID != "" && pod.Name != "" && byUID[pod.UID].Namespace == "" {
+			byUID[pod.UID] = pod
+		}
+		if other, seen := namespaces[pod.Name]; pod.Namespace != "" && !seen {
+			namespaces[pod.Name] = pod.Namespace
+		} else if pod.Namespace != "" && other != pod.Namespace {
+			namespaces[pod.Name] = "" // It could be either.
+		}
+	}
+	return func(pod facts.PodRef) facts.PodRef {
+		if pod.Namespace == "" {
+			pod = cmp.Or(byUID[pod.UID], pod)
+		}
+		if pod.Name == "" {
+			return facts.PodRef{UID: pod.UID}
+		}
+		return facts.PodRef{Namespace: cmp.Or(pod.Namespace, namespaces[pod.Name]), Name: pod.Name}
+	}
+}

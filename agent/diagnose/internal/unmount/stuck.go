@@ -1,0 +1,152 @@
+package unmount
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var volumeUnmountStuck = rule.Entry{
+	Reason:         "VolumeUnmountStuck",
+	Condition:      rule.VolumeMountProblem,
+	Owner:          rule.OwnerNode,
+	EventAfter:     rule.EventDelay,
+	ConditionAfter: rule.ConditionDelay,
+	AfterBoot:      rule.BootDelay,
+	Stages:         []rule.Stage{rule.StageUnmount},
+	Meaning: "A pod has stopped or is gone, and its volume stays mounted, staged or mapped. The pod stays Terminating, or the volume " +
+		"cannot move to another node. The message names who holds it. An inline volume gives an Event on the pod, and no condition.",
+	ClearedBy: "The kubelet has taken the volume down, or a pod uses it again.",
+	Steps: []rule.Step{
+		{ID: "stop-holder", Text: "Stop the process that is named, or make it let go. Then wait: the kubelet retries within 2 minutes."},
+		{ID: "set-propagation", Text: "If the holder is a pod that mounts the kubelet's directory or `/`, give that mount `mountPropagation: HostToContainer`."},
+		{ID: "check-storage", Text: "If nothing holds it, check that its storage answers, and read the log of the driver's pod on this node."},
+		{ID: "lazy-unmount", Risk: rule.RiskDataLoss, Text: "`umount --lazy` hides the mount while its holder can still write, so the volume may get two writers."},
+		{ID: "force-delete", Risk: rule.RiskDataLoss, Text: "Deleting the pod by force unmounts nothing, and lets its successor start while this node still has the volume."},
+		{ID: "remove-directory", Risk: rule.RiskDataLoss, Text: "Removing directories under the kubelet's root deletes the data of whatever is mounted there."},
+	},
+	Needs: rule.LogNeeds,
+	Rule:  findVolumeUnmountStuck,
+	Saved: rule.Saved{
+		Kinds: []facts.SignalKind{facts.UnmountFailed},
+		Says:  "the kubelet fails to unmount or unmap a volume, so its pod stays Terminating or the volume cannot move",
+		Read:  func(c *rule.Clue) { c.Next = "run nodesleuth check on the node, which names what holds the volume." },
+	},
+}
+
+// StuckTargets returns the leftovers whose holders the rules want to know.
+func StuckTargets(leftovers []facts.Leftover, log facts.Log, now time.Time) []facts.HoldTarget {
+	var targets []facts.HoldTarget
+	for _, t := range rule.Teardowns(leftovers, log, now) {
+		if now.Sub(t.Since) >= rule.ScanAfter {
+			targets = append(targets, t.Target())
+		}
+	}
+	return targets
+}
+
+// findVolumeUnmountStuck gives one finding for each PersistentVolume, and one for each inline volume.
+func findVolumeUnmountStuck(v *rule.View) []rule.Finding {
+	bySubject := map[string][]rule.Teardown{}
+	for _, t := range rule.Teardowns(v.Holders.Leftovers, v.Log, v.Now) {
+		if v.Explained[t.Pod.UID] || !t.IsUnfinished(v) {
+			continue
+		}
+		subject := cmp.Or(t.Name, t.Path)
+		if isWorkloads(t, v) {
+			subject = t.PodDirUID + "/" + subject
+		} else if mayBeInline(t) {
+			subject += " " + rule.UnseenKey
+		}
+		bySubject[subject] = append(bySubject[subject], t)
+	}
+	var findings []rule.Finding
+	for subject, group := range bySubject {
+		slices.SortStableFunc(group, func(a, b rule.Teardown) int { return a.Since.Compare(b.Since) })
+		// Another pod that is just leaving the same volume is not stuck yet.
+		if young := slices.IndexFunc(group, func(t rule.Teardown) bool { return v.Now.Sub(t.Since) < rule.EventDelay }); young > 0 {
+			group = group[:young]
+		}
+		findings = append(findings, unmountFinding(v, subject, group))
+	}
+	return findings
+}
+
+// isWorkloads takes a volume of a pod that was never seen for inline, unless it cannot be.
+func isWorkloads(t rule.Teardown, v *rule.View) bool {
+	if t.Pod.UID != "" {
+		return rule.IsInline(&t.Pod, t.Name)
+	}
+	return !t.Target().Whole && t.Plugin != "kubernetes.io/local-volume" &&
+		!slices.ContainsFunc(v.Mounts.Volumes, func(m facts.VolumeMount) bool { return m.Kind == facts.Staged && m.Device == t.Device })
+}
+
+// mayBeInline is for the rest of those: an in-tree plugin stages an inline volume as it does a claim's.
+func mayBeInline(t rule.Teardown) bool {
+	return t.Pod.UID == "" && t.Kind != facts.Block && t.Plugin != "kubernetes.io/csi" && t.Plugin != "kubernetes.io/local-volume"
+}
+
+// unmountFinding takes the teardowns of one volume, the oldest first.
+func unmountFinding(v *rule.View, subject string, group []rule.Teardown) rule.Finding {
+	first := group[0]
+	finding := rule.Finding{Subject: subject, Since: first.Since, EventsOnly: mayBeInline(first)}
+	if first.Name != "" {
+		finding.Volumes = []string{first.Name}
+	}
+	if isWorkloads(first, v) {
+		finding.Owner = rule.OwnerWorkload
+	}
+	var targets []facts.HoldTarget
+	for _, t := range group {
+		targets, finding.Evidence = append(targets, t.Target()), cmp.Or(finding.Evidence, t.Failure.Error)
+	}
+	held := v.HoldersOf(targets...)
+	finding.Tentative = !held.Scanned && v.Now.Sub(rule.Latest(first.Since, first.Seen)) < rule.ScanPatience
+	finding.Next, finding.Processes = held.Next(), held.Processes()
+
+	state := "volume " + cmp.Or(first.Name, first.Path) + " " + state(first)
+	if finding.Evidence == "" {
+		state += ", and the kubelet has logged no cause"
+	}
+	for _, t := range group {
+		pod := v.PodByDirUID[t.PodDirUID]
+		if pod != nil && !slices.ContainsFunc(finding.Pods, func(p rule.AffectedPod) bool { return p.UID == pod.UID }) {
+			finding.Pods = append(finding.Pods, rule.AffectedPod{
+				PodRef:   pod.PodRef,
+				Volumes:  finding.Volumes,
+				Summary:  fmt.Sprintf("this pod has stopped, but its %s. %s", state, held.Describe(v, false)),
+				Evidence: t.Failure.Error,
+			})
+		}
+	}
+	slices.SortFunc(finding.Pods, func(a, b rule.AffectedPod) int { return rule.ComparePods(a.PodRef, b.PodRef) })
+
+	switch n := len(finding.Pods); {
+	case n > 0:
+		finding.Summary = fmt.Sprintf("%s %s %s.", rule.NamePods(finding.Pods), rule.Agree(n, "has stopped, but its", "have stopped, but their"), state)
+	case first.Pod.UID != "":
+		finding.Summary = fmt.Sprintf("%s. Its last user was pod %s.", state, first.Pod)
+	default:
+		finding.Summary = fmt.Sprintf("%s. No pod needs it.", state)
+	}
+	finding.Summary += " " + held.Describe(v, true)
+	return finding
+}
+
+func state(t rule.Teardown) string {
+	switch {
+	case t.Unmounted && t.Target().Whole:
+		return fmt.Sprintf("has left the mount table without being released (device %s)", t.Device)
+	case t.Unmounted:
+		return "has left the mount table without being released"
+	case t.Kind == facts.Staged:
+		return "stays staged on this node"
+	case t.Kind == facts.Block:
+		return "stays mapped"
+	}
+	return "stays mounted"
+}

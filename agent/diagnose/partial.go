@@ -1,0 +1,48 @@
+package diagnose
+
+import (
+	"slices"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+)
+
+// WithStalePods returns the diagnosis as far as it holds if pods have come, started
+// and gone unseen: a finding that rests on the list of pods becomes tentative.
+func (d Diagnosis) WithStalePods() Diagnosis {
+	d.Findings = slices.Clone(d.Findings)
+	for i, finding := range d.Findings {
+		if finding.Entry().RestsOnPods() {
+			d.Findings[i].Tentative, d.Findings[i].Young = true, false
+		}
+	}
+	return d
+}
+
+// WithoutAPI returns the diagnosis as far as it holds with only the pods that the node's own directories show.
+func (d Diagnosis) WithoutAPI() Diagnosis {
+	d.Findings = slices.DeleteFunc(slices.Clone(d.Findings), func(f rule.Finding) bool { return f.Entry().RestsOnAPI() })
+	return d
+}
+
+// Urgent returns the part of the diagnosis that must be reported while probes still warm up.
+func (d Diagnosis) Urgent() Diagnosis {
+	d.Findings = slices.DeleteFunc(slices.Clone(d.Findings), func(f rule.Finding) bool { return !f.Entry().StopsAgent || !f.Final || f.Tentative })
+	d.Unjudged = nil
+	for _, entry := range d.Sought() {
+		if !slices.ContainsFunc(d.Findings, func(f rule.Finding) bool { return f.Reason == entry.Reason }) {
+			d.Unjudged = append(d.Unjudged, Unjudged{Reason: entry.Reason})
+		}
+	}
+	return d
+}
+
+// ForNewAgent takes how long the agent has been judging. A reason that it sees signs of, and is too new to rule out, becomes Unjudged.
+func (d Diagnosis) ForNewAgent(age time.Duration) (_ Diagnosis, undecided bool) {
+	for _, f := range d.Findings {
+		if f.Tentative && age < f.Entry().SureAfter {
+			d.Unjudged, undecided = append(slices.Clip(d.Unjudged), Unjudged{Reason: f.Reason}), true
+		}
+	}
+	return d, undecided
+}

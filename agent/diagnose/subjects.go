@@ -1,0 +1,42 @@
+package diagnose
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/apiserver"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/attach"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/auth"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/health"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/mount"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rbd"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/runtime"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/unmount"
+)
+
+// The subjects are in order from root causes to symptoms, and so are the reasons in each.
+func register() {
+	rule.Register(slices.Concat(
+		apiserver.Reasons,
+		auth.Reasons,
+		runtime.Reasons,
+		rbd.Reasons,
+		health.Reasons,
+		attach.Reasons,
+		mount.Reasons,
+		unmount.Reasons,
+		mount.Fallbacks,
+	))
+}
+
+// CompareReasons orders root causes first, and last the reasons that the catalogue lacks.
+func CompareReasons(a, b rule.Reason) int { return cmp.Compare(uint(rule.Rank(a)), uint(rule.Rank(b))) }
+
+// Conditions returns the condition types that some reason can raise.
+func Conditions() (conditions []rule.Condition) {
+	for _, entry := range rule.Catalogue() {
+		conditions = append(conditions, entry.Condition)
+	}
+	return rule.WithoutRepeats(conditions)
+}
