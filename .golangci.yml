@@ -22,7 +22,7 @@ linters:
         rules-are-pure:
           files: ["**/agent/diagnose/*.go", "**/probes/facts/*.go", "!$test"]
           list-mode: strict
-          allow: [$gostd, github.com/nodesleuth/nodesleuth/probes/facts, github.com/nodesleuth/nodesleuth/probes/lazyregexp, github.com/nodesleuth/nodesleuth/probes/quote]
+          allow: [$gostd, github.com/nodesleuth/nodesleuth/probes/facts, github.com/nodesleuth/nodesleuth/probes/quote]
         probes-do-not-judge:
           files: ["**/probes/**", "**/bpf/**"]
           deny:
