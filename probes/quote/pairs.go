@@ -140,7 +140,7 @@ func (s *scanner) call(k key) int {
 	switch {
 	case inner == "s", isMask(inner), isPodAndUID(k.name, inner), namesObject(k.name) && isObjectName(inner):
 		return 0
-	case class == unknown && (end == len(s.text) || isHarmless(inner) || isSentence(inner) || s.startsKeywords(k.end+1) || !(isCompound(k.name) || isOpaque(inner))):
+	case class == unknown && (end == len(s.text) || isHarmless(inner) || isSentence(inner) || s.startsKeywords(k.end+1) || (!isCompound(k.name) && !isOpaque(inner))):
 		return 0
 	}
 	return s.hide(k.end+1, end)
@@ -172,7 +172,7 @@ func (s *scanner) element(open int) int {
 		if class >= secret {
 			return max(open+1, s.value(class, value))
 		}
-	} else if s.budget -= size; class >= secret || !(isHarmless(s.text[value:value+size]) || isSentence(s.text[value:value+size])) {
+	} else if s.budget -= size; class >= secret || (!isHarmless(s.text[value:value+size]) && !isSentence(s.text[value:value+size])) {
 		s.hide(value, value+size)
 		if s.at(end) == '>' {
 			return value + size

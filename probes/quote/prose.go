@@ -102,7 +102,7 @@ func (s *scanner) mention(k key, value int) int {
 	case size == 0 && (isProse(word) || harmlessWords.has(word) || s.startsOption(value)):
 		return 0
 	case class == password, isOpaque(word):
-	case namesObject(k.name) && !(isCode && hasAny(word, isUpper) && hasOnly(word, isAlphanumeric)), !isCode && !k.quoted:
+	case namesObject(k.name) && (!isCode || !hasAny(word, isUpper) || !hasOnly(word, isAlphanumeric)), !isCode && !k.quoted:
 		return 0
 	}
 	if size > 0 {

@@ -14,7 +14,7 @@ func hideValues(text string) string {
 	}
 	s := scanner{text: text, budget: lookAheads * (len(text) + 1), frames: []frame{{end: len(text)}}}
 	s.scan()
-	spans := append(s.hidden, knownShapes(text)...)
+	spans := slices.Concat(s.hidden, knownShapes(text))
 	if len(spans) == 0 {
 		return text
 	}

@@ -17,7 +17,7 @@ func TestTheWatchNoticesEachRecord(t *testing.T) {
 	// The kernel wakes its readers a moment later.
 	for began := time.Now(); isQuiet(); time.Sleep(time.Millisecond) {
 		if time.Since(began) > time.Minute {
-			t.Fatal("the record was not heard")
+			t.Fatal("the record was not noticed")
 		}
 	}
 	if watchRing(t.TempDir())() {

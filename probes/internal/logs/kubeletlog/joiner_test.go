@@ -65,7 +65,7 @@ func TestForgedHeaders(t *testing.T) {
 		"a restart":                      {carrier, {time.Second, textLine(time.Second-ms, pid+1, "REAL")}},
 		"a restart into JSON":            {carrier, {time.Second, jsonLine(time.Second-ms, "REAL")}, {time.Second, jsonLine(0, "REAL")}},
 		"summer time begins":             {carrier, honest(2*ms, time.Hour+ms)},
-		"a busy log, after an imitation": busy,
+		"a busy log, after a forged header": busy,
 	} {
 		var got, want []string
 		joiner := NewJoiner(func(_ time.Time, message string) {
