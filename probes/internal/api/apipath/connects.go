@@ -10,13 +10,13 @@ import (
 
 const maxConnects = 1024
 
-// connects holds recent connects, in the order they were first heard of.
+// connects holds recent connects, in the order they were first seen.
 type connects struct {
 	all     []facts.Connect
 	evicted uint64
 }
 
-// add takes who made the connect from c, and the rest from the event. It returns what is now known of it.
+// add takes the process and pod from c, and the rest from the event. It returns the connect as it is now recorded.
 func (s *connects) add(c facts.Connect, event bpf.Event, now time.Time) facts.Connect {
 	c.Source, c.Destination, c.Retransmits = event.Source, event.Destination, event.Retransmits
 	c.Began, c.Last, c.Count = now.Add(-event.Elapsed), now, 1
@@ -26,7 +26,7 @@ func (s *connects) add(c facts.Connect, event bpf.Event, now time.Time) facts.Co
 	case bpf.ConnectFailed:
 		c.Outcome = failureOf(event.Errno)
 	}
-	// A connect that is older than the tracer has no start, and only its hanging has a count.
+	// An event continues a known connect if it has retransmits, or if the connect began before the tracer and so has no duration.
 	mayHaveWaited := c.Retransmits > 0 || event.Elapsed == 0
 	for i, known := range slices.Backward(s.all) {
 		switch {
@@ -43,7 +43,7 @@ func (s *connects) add(c facts.Connect, event bpf.Event, now time.Time) facts.Co
 		}
 	}
 	if len(s.all) == maxConnects {
-		// One that still waits may be the one that hangs for long.
+		// A connect that has ended is evicted first, since one that still waits may be the one that hangs.
 		oldest := max(0, slices.IndexFunc(s.all[:maxConnects/2], func(known facts.Connect) bool { return known.Outcome != 0 }))
 		s.all = slices.Delete(s.all, oldest, oldest+1)
 		s.evicted++

@@ -15,13 +15,13 @@ import (
 )
 
 const (
-	// dialTimeout outlasts a floating IP's move, and leaves time to report
+	// dialTimeout is longer than a floating IP takes to move, and leaves time to report
 	// within 20 s: the kubelet's next packet can be 10 s away.
 	dialTimeout = 6 * time.Second
-	// After promptly, a dial adds an attempt every dialStagger. Each has its own
+	// After promptAnswer, a dial adds an attempt every dialStagger. Each has its own
 	// source port, so a path that drops half of all flows fails one dial in 2,000.
-	promptly    = time.Second
-	dialStagger = 500 * time.Millisecond
+	promptAnswer = time.Second
+	dialStagger  = 500 * time.Millisecond
 	// The kernel takes longer than this to give up on ARP.
 	neighbourWait = 2 * time.Second
 )
@@ -37,7 +37,7 @@ func dial(ctx context.Context, address netip.AddrPort) (net.Conn, facts.DialOutc
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	answers := make(chan attempt)
-	for pause := promptly; ; pause = dialStagger {
+	for pause := promptAnswer; ; pause = dialStagger {
 		go func() {
 			result := connect(ctx, address)
 			if result.outcome == facts.DialTimedOut {
@@ -64,7 +64,7 @@ func dial(ctx context.Context, address netip.AddrPort) (net.Conn, facts.DialOutc
 func connect(ctx context.Context, address netip.AddrPort) attempt {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address.String())
 	// "No route to host" is also the kernel giving up on ARP, as for a floating IP that no one holds.
-	// That is silence and no answer, and shows in that a second connect has to wait for it afresh.
+	// That should count as a timeout. A second connect tells the two apart, as it has to wait for ARP again.
 	if errors.Is(err, syscall.EHOSTUNREACH) {
 		ctx, cancel := context.WithTimeout(ctx, neighbourWait)
 		defer cancel()

@@ -13,7 +13,7 @@ import (
 const (
 	// With sampleSize flows, a path that loses half of all passes one sample in 4,000.
 	sampleSize = 12
-	// sampleWait is past the answer to a first resent SYN, so that one lost packet is no lost flow.
+	// sampleWait allows for one resent SYN, so that one lost packet does not count as a lost flow.
 	sampleWait = 2500 * time.Millisecond
 )
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/prometheus/procfs"
 
+	"github.com/nodesleuth/nodesleuth/bpf"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/internal/cgroup"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
@@ -28,6 +29,15 @@ type ownerCache struct {
 	procDir string
 	since   time.Time
 	byInode map[uint64]facts.Process
+}
+
+// originOf returns a Connect that says only which process the event is of, and whether it is in another network namespace.
+func (c *ownerCache) originOf(event bpf.Event, now time.Time) facts.Connect {
+	process := facts.Process{PID: event.PID, Name: quote.Clean(event.Command)}
+	if event.Command == "" {
+		process = c.find(event.Inode, now)
+	}
+	return facts.Connect{Process: process, Isolated: event.OtherNetwork != 0}
 }
 
 func (c *ownerCache) find(inode uint64, now time.Time) facts.Process {
@@ -60,7 +70,7 @@ func scanForOwner(procDir string, inode uint64) facts.Process {
 	return facts.Process{}
 }
 
-// podCache finds the pod that a network namespace belongs to. It soon forgets, as the kernel reuses their numbers.
+// podCache finds the pod that a network namespace belongs to. Its entries last 2 s, as the kernel reuses the namespaces' numbers.
 type podCache struct {
 	procDir   string
 	since     time.Time

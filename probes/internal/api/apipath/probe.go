@@ -16,15 +16,17 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/probe"
+	"github.com/nodesleuth/nodesleuth/probes/retry"
 )
 
 const (
-	// checkPeriod is how often the addresses are looked at, and a broken route is dialled.
+	// checkPeriod is how often the addresses are checked, and a broken route is dialled.
 	checkPeriod = 5 * time.Second
 	// minDialGap bounds the dials that a lossy route can set off.
 	minDialGap = 2 * time.Second
-	// After calm, a connect that fails is new trouble.
-	calm = 30 * time.Second
+	// A failed connect counts as new trouble if none has failed for quietPeriod.
+	quietPeriod = 30 * time.Second
 )
 
 // Config is what the dials and the tracer need.
@@ -52,8 +54,8 @@ const (
 	suspectOthers
 	// suspectRequests is the kubelet's requests failing.
 	suspectRequests
-	// suspectAnew is trouble of a new kind or at a new address, which does not wait for its turn.
-	suspectAnew
+	// suspectNew is trouble of a new kind or at a new address, which is dialled without waiting for the pace.
+	suspectNew
 )
 
 // An origin is the host, or the pods together, and an address that it connects to.
@@ -70,38 +72,35 @@ type Probe struct {
 	// history belongs to the goroutine that calls Observe.
 	history history
 
-	mu        sync.Mutex
-	state     facts.APIPath
-	others    []netip.AddrPort
-	suspicion suspicion
-	reached   map[netip.AddrPort]bool
-	troubled  map[origin]time.Time
-	sockets   sockets
-	tallies   tallies
-	// They are apart so that no pod can crowd out the host.
+	mu          sync.Mutex
+	state       facts.APIPath
+	others      []netip.AddrPort
+	suspicion   suspicion
+	reached     map[netip.AddrPort]bool
+	lastTrouble map[origin]time.Time
+	sockets     sockets
+	tallies     tallies
+	// These are kept apart, so that the pods' connects cannot evict the host's.
 	hostConnects, podConnects connects
 }
 
 func newProbe(config Config, log *zap.Logger) *Probe {
-	return &Probe{config: config, log: log, woken: make(chan struct{}, 1), reached: map[netip.AddrPort]bool{}, troubled: map[origin]time.Time{}}
+	return &Probe{config: config, log: log, woken: make(chan struct{}, 1), reached: map[netip.AddrPort]bool{}, lastTrouble: map[origin]time.Time{}}
 }
 
 // Suspect says that a request of the kubelet's has failed, and whether it failed in a new way. It does not block.
-func (p *Probe) Suspect(anew bool) {
+func (p *Probe) Suspect(isNew bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.raise(suspectKubelet | suspectRequests); anew {
-		p.raise(suspectAnew)
+	if p.raise(suspectKubelet | suspectRequests); isNew {
+		p.raise(suspectNew)
 	}
 }
 
 // raise needs p.mu.
 func (p *Probe) raise(s suspicion) {
 	p.suspicion |= s
-	select {
-	case p.woken <- struct{}{}:
-	default: // One is already due.
-	}
+	probe.Signal(p.woken)
 }
 
 // Follow gives the apiserver's other addresses.
@@ -144,7 +143,7 @@ func (p *Probe) Run(ctx context.Context) {
 	tracing := p.startTracing()
 	defer tracing.stop()
 	r := rounds{probe: p}
-	defer r.meeting.Wait()
+	defer r.firstConnects.Wait()
 
 	ticker := time.NewTicker(checkPeriod)
 	defer ticker.Stop()
@@ -165,13 +164,13 @@ func (p *Probe) Run(ctx context.Context) {
 		if all := slices.Concat(kubelet.addresses, others); !slices.Equal(all, traced) {
 			p.keepOnly(all, others)
 			tracing.follow(all)
-			r.meet(ctx, slices.DeleteFunc(slices.Clone(others), func(a netip.AddrPort) bool { return slices.Contains(traced, a) }))
+			r.connectOnce(ctx, slices.DeleteFunc(slices.Clone(others), func(a netip.AddrPort) bool { return slices.Contains(traced, a) }))
 			traced = all
 		}
 		p.update(func(s *facts.APIPath) {
 			if s.Server, s.Unresolved = kubelet.name, kubelet.failing; err != nil {
 				s.Health, s.Dials, s.DownSince = s.Health.After(err, time.Now()), nil, time.Time{}
-				p.suspicion |= why // It stands until there is an address to dial.
+				p.suspicion |= why // It is kept until there is an address to dial.
 			}
 		})
 		if err == nil {
@@ -186,10 +185,8 @@ func (p *Probe) Run(ctx context.Context) {
 		case <-p.woken:
 		case <-ticker.C:
 		}
-		select {
-		case <-ctx.Done():
+		if !retry.Sleep(ctx, time.Until(earliest)) {
 			return
-		case <-time.After(time.Until(earliest)):
 		}
 	}
 }
@@ -199,7 +196,7 @@ func (p *Probe) keepOnly(all, others []netip.AddrPort) {
 	p.update(func(s *facts.APIPath) {
 		p.tallies.follow(all)
 		maps.DeleteFunc(p.reached, func(address netip.AddrPort, _ bool) bool { return !slices.Contains(all, address) })
-		maps.DeleteFunc(p.troubled, func(o origin, _ time.Time) bool { return !slices.Contains(all, o.to) })
+		maps.DeleteFunc(p.lastTrouble, func(o origin, _ time.Time) bool { return !slices.Contains(all, o.to) })
 		s.Others = slices.DeleteFunc(s.Others, func(d facts.Dial) bool { return !slices.Contains(others, d.Address) })
 	})
 }

@@ -26,7 +26,7 @@ const (
 // Trust is how the kubelet verifies the apiserver.
 type Trust struct {
 	ServerName string
-	// Roots is nil where the kubelet's is not known. A request then goes no further than the server's certificate.
+	// Roots is nil if the kubelet's CA is not known. A request then goes no further than the server's certificate.
 	Roots *x509.CertPool
 }
 
@@ -70,7 +70,7 @@ type answer struct {
 	status int
 	// date is zero if the server gave none.
 	date time.Time
-	// These say that the body lists an apiserver's checks with one that fails, and that one of etcd does.
+	// notReady says that one of the apiserver's checks fails, and noEtcd that a check of etcd does.
 	notReady, noEtcd bool
 	// last says that the server closes the connection.
 	last bool
@@ -91,7 +91,7 @@ func (t *Trust) ask(ctx context.Context, conn net.Conn, at time.Time) (answer, e
 	if err != nil || version.status != http.StatusOK || version.last {
 		return version, err
 	}
-	// The version needs no etcd. But flow control does not apply to /readyz, so that alone would show no throttling.
+	// Both requests are needed: only /version is subject to throttling, and only /readyz depends on etcd.
 	ready, err := get(secure, answers, host, "/readyz")
 	if ready.notReady && !ready.noEtcd { // It still serves requests, as it does while it shuts down.
 		return version, nil

@@ -7,13 +7,17 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/retry"
 )
 
-// A pace spaces out what would load the apiservers if every node did it at each sign of trouble.
+// A pace spaces out the dials that would load the apiservers if every node made them at each failure.
 type pace struct {
-	gap  time.Duration
-	last time.Time
+	backoff wait.Backoff
+	gap     time.Duration
+	last    time.Time
 }
 
 const (
@@ -21,16 +25,14 @@ const (
 	firstSurveyGap, lastSurveyGap   = 15 * time.Second, 2 * time.Minute
 )
 
-// take reports whether it is time, and if so doubles the gap. A long calm, or force, begins again.
+// take reports whether the gap has passed, and if so doubles it. It starts again from first if forced, or after a long quiet time.
 func (p *pace) take(first, last time.Duration, force bool, now time.Time) bool {
-	switch waited := now.Sub(p.last); {
-	case force, waited > 2*last:
-		*p = pace{gap: first, last: now}
-	case waited >= p.gap:
-		*p = pace{gap: min(2*p.gap, last), last: now}
-	default:
+	if waited := now.Sub(p.last); force || waited > 2*last {
+		p.backoff = retry.Doubling(first, last)
+	} else if waited < p.gap {
 		return false
 	}
+	p.gap, p.last = p.backoff.Step(), now
 	return true
 }
 
@@ -39,13 +41,13 @@ type rounds struct {
 	probe             *Probe
 	requests, surveys pace
 	down              bool
-	meeting           sync.WaitGroup
+	firstConnects     sync.WaitGroup
 }
 
-// meet connects once to new addresses, in the background, as many nodes cannot reach them.
-func (r *rounds) meet(ctx context.Context, addresses []netip.AddrPort) {
+// connectOnce learns whether new addresses can be reached. It does not wait, as many nodes cannot reach them.
+func (r *rounds) connectOnce(ctx context.Context, addresses []netip.AddrPort) {
 	for _, address := range addresses {
-		r.meeting.Go(func() {
+		r.firstConnects.Go(func() {
 			ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 			defer cancel()
 			began := time.Now()
@@ -60,18 +62,18 @@ func (r *rounds) meet(ctx context.Context, addresses []netip.AddrPort) {
 	}
 }
 
-// run dials the kubelet's addresses if they are suspect or down. It surveys the others in
-// the same few seconds, so that the hop at fault is known as soon as the fault.
+// run dials the kubelet's addresses if they are suspect or down. It may also dial all the other
+// addresses at the same time, which is called a survey, to show at once which hop is at fault.
 func (r *rounds) run(ctx context.Context, why suspicion, kubelets, others []netip.AddrPort) {
-	now, anew := time.Now(), why&suspectAnew != 0
+	now, isNew := time.Now(), why&suspectNew != 0
 	takeSurvey := func(force bool) bool { return r.surveys.take(firstSurveyGap, lastSurveyGap, force, now) }
-	survey := (why&(suspectOthers|suspectRequests) != 0 || r.down) && takeSurvey(anew)
+	survey := (why&(suspectOthers|suspectRequests) != 0 || r.down) && takeSurvey(isNew)
 	if why&suspectKubelet == 0 && !r.down && !survey {
 		return
 	}
 	trust := sync.OnceValue(r.probe.config.Trust)
 	var asKubelet *Trust
-	request := why&suspectRequests != 0 && r.requests.take(firstRequestGap, lastRequestGap, anew, now)
+	request := why&suspectRequests != 0 && r.requests.take(firstRequestGap, lastRequestGap, isNew, now)
 	if request {
 		asKubelet = trust()
 	}
@@ -82,7 +84,7 @@ func (r *rounds) run(ctx context.Context, why suspicion, kubelets, others []neti
 	if !survey {
 		select {
 		case results = <-dials:
-		case <-time.After(promptly):
+		case <-time.After(promptAnswer):
 		}
 		survey = !r.down && isDown(results) && takeSurvey(true)
 	}
@@ -135,7 +137,7 @@ func (r *rounds) record(dials, others []facts.Dial, samples []facts.FlowSample, 
 		}
 		for i, dial := range dials {
 			j := slices.IndexFunc(s.Dials, func(before facts.Dial) bool { return before.Address == dial.Address })
-			// A bare connect says nothing of how a request would fare.
+			// A connect without a request does not replace the outcome of a request that failed.
 			if j >= 0 && !requested && dial.Outcome.Connects() && s.Dials[j].Outcome.Connects() && s.Dials[j].Outcome != facts.DialConnected {
 				dials[i] = s.Dials[j]
 			}

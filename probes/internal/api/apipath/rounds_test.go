@@ -24,7 +24,7 @@ func TestPace(t *testing.T) {
 		t.Errorf("%d surveys in ten minutes", taken)
 	}
 	if later := start.Add(time.Hour); !p.take(firstSurveyGap, lastSurveyGap, false, later) || p.gap != firstSurveyGap {
-		t.Errorf("after an hour of calm, got %+v", p)
+		t.Errorf("after an hour of quietPeriod, got %+v", p)
 	}
 }
 
@@ -49,7 +49,7 @@ func TestRoundsAskOnlyWhenThePathLooksBroken(t *testing.T) {
 	if got := round(suspectKubelet, kubelets); got.Dials[0].Outcome != facts.DialConnected || !got.Dials[0].Reached || requests.Load() != 0 {
 		t.Errorf("after a retransmit, got %+v and %d requests", got, requests.Load())
 	}
-	if got := round(suspectKubelet|suspectRequests|suspectAnew, kubelets); got.Dials[0].Outcome != facts.DialThrottled || len(got.Others) != 1 || got.Requested.IsZero() {
+	if got := round(suspectKubelet|suspectRequests|suspectNew, kubelets); got.Dials[0].Outcome != facts.DialThrottled || len(got.Others) != 1 || got.Requested.IsZero() {
 		t.Errorf("after a failed heartbeat, got %+v", got)
 	}
 	if got := round(suspectKubelet, kubelets); got.Dials[0].Outcome != facts.DialThrottled || requests.Load() != 1 {

@@ -9,7 +9,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// tallies count by address. They keep only the addresses that they follow, and ignore late word of any other.
+// tallies count by address. They keep only the addresses that they follow, and ignore late events about any other.
 type tallies []facts.Tally
 
 func (t *tallies) follow(addresses []netip.AddrPort) {

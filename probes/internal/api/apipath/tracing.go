@@ -12,7 +12,6 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/bpf"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
 // tracing feeds the tracer's events to a Probe. With no tracer, its methods do nothing.
@@ -52,10 +51,7 @@ func (t *tracing) read() {
 			return
 		}
 		now := time.Now()
-		who := facts.Connect{Process: facts.Process{PID: event.PID, Name: quote.Clean(event.Command)}, Isolated: event.OtherNetwork != 0}
-		if event.Command == "" {
-			who.Process = owners.find(event.Inode, now)
-		}
+		who := owners.originOf(event, now)
 		// Our own dials would otherwise set off more dials, and confirm themselves.
 		wanted := who.Process.PID != self
 		if who.Isolated {
@@ -91,10 +87,10 @@ func (p *Probe) note(who facts.Connect, event bpf.Event, now time.Time) {
 	// One lost packet is no trouble.
 	if event.Retransmits > 1 || event.Kind == bpf.ConnectFailed {
 		from := origin{who.Isolated, event.Destination}
-		if now.Sub(p.troubled[from]) > calm {
-			p.raise(suspectOthers | suspectAnew)
+		if now.Sub(p.lastTrouble[from]) > quietPeriod {
+			p.raise(suspectOthers | suspectNew)
 		}
-		p.troubled[from] = now
+		p.lastTrouble[from] = now
 	}
 }
 

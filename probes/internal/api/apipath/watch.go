@@ -11,7 +11,6 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/bpf"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
 // A Watch traces the connects to one server, and makes none. It needs no kubelet.
@@ -36,7 +35,7 @@ func NewWatch(ctx context.Context, address string) (*Watch, error) {
 	return &Watch{tracer: tracer, server: server{name: address, addresses: addresses, resolved: time.Now()}}, nil
 }
 
-// Addresses are those of the start. It must be called before Run.
+// Addresses returns those that the server resolved to at the start. It must be called before Run.
 func (w *Watch) Addresses() []netip.AddrPort { return w.server.addresses }
 
 // Run calls each at every resent SYN, and at the end of every connect, until ctx ends or each fails.
@@ -53,7 +52,7 @@ func (w *Watch) Run(ctx context.Context, procDir string, each func(facts.Connect
 		select {
 		case <-ctx.Done():
 		case <-time.After(resolvePeriod):
-			// The last addresses stand while the name does not resolve.
+			// The last addresses are kept while the name does not resolve.
 			_ = w.server.refresh(ctx, func() (string, error) { return w.server.name, nil }, true)
 			err = w.tracer.SetTargets(w.server.addresses)
 		}
@@ -78,12 +77,8 @@ func (w *Watch) read(procDir string, each func(facts.Connect) error) error {
 			continue
 		}
 		now := time.Now()
-		who := facts.Connect{Process: facts.Process{PID: event.PID, Name: quote.Clean(event.Command)}, Isolated: event.OtherNetwork != 0}
-		if event.Command == "" {
-			who.Process = owners.find(event.Inode, now)
-		}
 		recent.recent(now)
-		if err := each(recent.add(who, event, now)); err != nil {
+		if err := each(recent.add(owners.originOf(event, now), event, now)); err != nil {
 			return err
 		}
 	}

@@ -2,8 +2,8 @@
 package apiservers
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -13,12 +13,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/internal/throttle"
+	"github.com/nodesleuth/nodesleuth/probes/internal/objectwatch"
+	"github.com/nodesleuth/nodesleuth/probes/retry"
 )
 
 const (
@@ -26,7 +25,7 @@ const (
 	portName       = "https"
 	requestTimeout = 10 * time.Second
 
-	// The pause between watches doubles while they fail or end young.
+	// The pause between watches doubles while they fail or end within a minute.
 	minPause = time.Second
 	maxPause = 15 * time.Second
 	// The addresses seldom change, so they can wait for an apiserver that is overloaded.
@@ -49,7 +48,7 @@ type Watcher struct {
 // NewWatcher takes a client for the core API group. It does nothing until Run.
 func NewWatcher(client rest.Interface) *Watcher { return &Watcher{client: client} }
 
-// Observe returns the addresses as last seen. They stand while Health says that they may be stale.
+// Observe returns the addresses as last seen. They are kept when the watch fails, and Health then says so.
 // It is safe for concurrent use.
 func (w *Watcher) Observe() facts.APIServers {
 	w.mu.Lock()
@@ -65,66 +64,46 @@ func (w *Watcher) change(apply func(*facts.APIServers)) {
 
 // Run blocks until ctx ends.
 func (w *Watcher) Run(ctx context.Context) {
-	throttled := throttle.Backoff{Min: minThrottled, Max: maxThrottled}
-	for pause := minPause; ; pause = min(2*pause, maxPause) {
-		began := time.Now()
-		err := w.follow(ctx)
-		if time.Since(began) > time.Minute {
-			pause = minPause
-		}
-		if apierrors.IsForbidden(err) {
-			pause = refusedPause
-			err = fmt.Errorf("the agent needs get on the Service and watch on the Endpoints default/kubernetes; apply the RBAC in deploy/nodesleuth.yaml: %w", err)
-		} else if err != nil {
-			err = fmt.Errorf("the list of apiservers may be stale: %w", err)
-		}
-		if err != nil {
-			w.change(func(known *facts.APIServers) { known.Health = known.Health.After(err, time.Now()) })
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(max(wait.Jitter(pause, 1), throttled.After(err))):
-		}
-	}
+	objectwatch.Watch[endpointsObject]{
+		Request: w.request, Name: name, Changed: w.recordEndpoints, Ended: w.recordEnd,
+		Backoff: retry.NewBackoff(minPause, maxPause), ResetAfter: time.Minute,
+		Throttled: retry.NewBackoff(minThrottled, maxThrottled), ForbiddenPause: refusedPause,
+	}.Run(ctx)
 }
 
-// follow returns when one watch ends. A watch from version 0 begins with the object, so no list is needed.
-func (w *Watcher) follow(ctx context.Context) error {
+// request reads the Service first, unless its address is known.
+func (w *Watcher) request(ctx context.Context) (_ *rest.Request, err error) {
 	if !w.Observe().Service.IsValid() {
-		if err := w.readService(ctx); err != nil {
-			return err
-		}
+		err = w.readService(ctx)
 	}
-	stream, err := w.get("endpoints").Param("watch", "true").Param("fieldSelector", "metadata.name="+name).Watch(ctx)
-	if err != nil {
-		return err
-	}
-	defer stream.Stop()
-	ending := errors.New("the watch on the Endpoints default/kubernetes ended with no answer")
-	for event := range stream.ResultChan() {
-		endpoints, ok := event.Object.(*endpointsObject)
-		if !ok {
-			return apierrors.FromObject(event.Object)
-		}
-		if event.Type == watch.Deleted {
-			endpoints.Subsets = nil
-		}
-		w.change(func(known *facts.APIServers) { known.Health, known.Endpoints = facts.Healthy(), addressesOf(endpoints) })
-		ending = nil
-	}
-	return ending
+	return w.get("endpoints"), err
 }
 
-// get reads from the apiserver's cache. From 1.33, each answer about Endpoints warns that they are deprecated.
+func (w *Watcher) recordEndpoints(endpoints *endpointsObject) {
+	addresses := addressesOf(cmp.Or(endpoints, new(endpointsObject)))
+	w.change(func(known *facts.APIServers) { known.Health, known.Endpoints = facts.Healthy(), addresses })
+}
+
+func (w *Watcher) recordEnd(err error) {
+	switch {
+	case err == nil:
+		return
+	case apierrors.IsForbidden(err):
+		err = fmt.Errorf("the agent needs get on the Service and watch on the Endpoints default/kubernetes; apply the RBAC in deploy/nodesleuth.yaml: %w", err)
+	default:
+		err = fmt.Errorf("the list of apiservers may be stale: %w", err)
+	}
+	w.change(func(known *facts.APIServers) { known.Health = known.Health.After(err, time.Now()) })
+}
+
+// get hides warnings: from 1.33, each response about Endpoints says that they are deprecated.
 func (w *Watcher) get(resource string) *rest.Request {
-	return w.client.Get().Namespace(metav1.NamespaceDefault).Resource(resource).
-		Param("resourceVersion", "0").WarningHandler(rest.NoWarnings{}).MaxRetries(0)
+	return w.client.Get().Namespace(metav1.NamespaceDefault).Resource(resource).WarningHandler(rest.NoWarnings{}).MaxRetries(0)
 }
 
 func (w *Watcher) readService(ctx context.Context) error {
 	var service corev1.Service
-	if err := w.get("services").Name(name).Timeout(requestTimeout).Do(ctx).Into(&service); err != nil {
+	if err := w.get("services").Name(name).Param("resourceVersion", "0").Timeout(requestTimeout).Do(ctx).Into(&service); err != nil {
 		return err
 	}
 	for _, port := range service.Spec.Ports {

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// overdue is how late a refresh may be before what it would replace is stale.
+	// overdue is how late a refresh may be before the last answer counts as stale.
 	overdue      = 15 * time.Second
 	confirmAfter = 8 * time.Second
 	// migratedTo is set on a provisioned in-tree volume that a CSI driver has taken over.
@@ -44,7 +44,7 @@ func (p *pass) attachment(pod facts.Pod, claim string, volume *corev1.Persistent
 	} else if attachment.State != facts.AttachNotRequested {
 		return attachment
 	}
-	// Short of the annotation, only a VolumeAttachment shows that an in-tree volume is migrated.
+	// Without the annotation, only a VolumeAttachment shows that an in-tree volume is migrated.
 	if volume.Spec.CSI == nil && volume.Annotations[migratedTo] == "" {
 		if held, _ := p.heldElsewhere(pod, claim, volume, csi); held.Holder.Attachment != "" {
 			held.Name = attachment.Name
@@ -68,16 +68,16 @@ func (p *pass) attachment(pod facts.Pod, claim string, volume *corev1.Persistent
 func (p *pass) ownAttachment(pod facts.Pod, csi *corev1.CSIPersistentVolumeSource) (attachment facts.Attachment, known bool) {
 	name := objects.AttachmentName(csi, p.node)
 	var read time.Time
-	// isGlimpse says that the state was seen only as it began, which does not show that it lasts.
-	var isGlimpse bool
-	see := func(freshAfter time.Time) {
+	// unconfirmed says that the state was seen only as it began, which does not show that it lasts.
+	var unconfirmed bool
+	load := func(freshAfter time.Time) {
 		var object *storagev1.VolumeAttachment
 		object, read = get[storagev1.VolumeAttachment](p, attachmentAt(name), freshAfter)
 		if attachment = objects.StateOf(object); object == nil {
 			address := attachmentAt(name)
 			attachment.Since = p.answers[address.String()].vanished
 		}
-		// An attacher that works takes on every VolumeAttachment at once, so one that is still untouched answers for its driver's others.
+		// An attacher that works takes on every VolumeAttachment at once, so one that is still untouched confirms the driver's other untouched ones.
 		if attachment.State == facts.AttachUntouched && !read.Before(pod.Admitted) {
 			if seen := p.untouched[csi.Driver]; seen.After(read) {
 				read = seen
@@ -85,15 +85,15 @@ func (p *pass) ownAttachment(pod facts.Pod, csi *corev1.CSIPersistentVolumeSourc
 				p.untouched[csi.Driver] = read
 			}
 		}
-		isGlimpse = read.Sub(attachment.Since) < confirmAfter && attachment.State != facts.Attached
+		unconfirmed = read.Sub(attachment.Since) < confirmAfter && attachment.State != facts.Attached
 	}
-	switch see(pod.Admitted); {
-	case isGlimpse && p.now.Sub(read) >= confirmAfter:
-		see(p.now.Add(-confirmAfter))
+	switch load(pod.Admitted); {
+	case unconfirmed && p.now.Sub(read) >= confirmAfter:
+		load(p.now.Add(-confirmAfter))
 	case attachment.State != facts.Attached && p.now.Sub(read) >= p.refresh(pod):
-		see(p.now.Add(-p.refresh(pod)))
+		load(p.now.Add(-p.refresh(pod)))
 	}
-	attachment.Name, attachment.Stale = name, isGlimpse || p.isStale(pod, read)
+	attachment.Name, attachment.Stale = name, unconfirmed || p.isStale(pod, read)
 	return attachment, !read.Before(pod.Admitted)
 }
 

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// First lookups can follow a claim of each pod on a full node. The kubelet makes more requests than that for the same pods.
+	// The limit on first lookups allows for one claim of each pod on a full node. The kubelet makes more requests than that for the same pods.
 	firstBurst, firstRefill = 360, 2 * time.Second
 	// Refreshes go on for as long as pods wait, so they get far less.
 	refreshBurst, refreshRefill = 16, 6 * time.Second

@@ -13,18 +13,18 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 
-	"github.com/nodesleuth/nodesleuth/probes/internal/throttle"
+	"github.com/nodesleuth/nodesleuth/probes/retry"
 )
 
 const (
 	requestTimeout = 10 * time.Second
 	retryAfter     = 30 * time.Second
-	// After a 429, no object is asked for.
+	// After a 429, all lookups pause for between these times.
 	minThrottled, maxThrottled = 15 * time.Second, time.Minute
 	// keepUnused lets the next pod on the same driver or claim reuse an answer.
 	keepUnused = 5 * time.Minute
 	// passRequests is what the client's 5 requests a second allow between two diagnoses.
-	// A longer pass would hold back what it has learned, and the lookups of a pod that is new.
+	// A longer pass would delay its own results, and the lookups for any new pod.
 	passRequests = 20
 )
 
@@ -34,12 +34,12 @@ type cache struct {
 	node    string
 	budget  *budget
 	answers map[string]*answer
-	// holds are by the name of this node's VolumeAttachment, or of an in-tree volume.
+	// holds is keyed by the name of this node's VolumeAttachment, or by that of an in-tree volume.
 	holds map[string]*hold
-	// untouched is when a VolumeAttachment of each driver was last seen to have waited in vain for an attacher.
+	// untouched holds, by driver, when one of its VolumeAttachments was last seen still waiting for an attacher.
 	untouched map[string]time.Time
 
-	throttled throttle.Backoff
+	throttled retry.Backoff
 	// resume is when requests may go on after a 429.
 	resume time.Time
 }
@@ -48,7 +48,7 @@ func newCache(client rest.Interface, node string, budget *budget) *cache {
 	return &cache{
 		client: client, node: node, budget: budget,
 		answers: map[string]*answer{}, holds: map[string]*hold{}, untouched: map[string]time.Time{},
-		throttled: throttle.Backoff{Min: minThrottled, Max: maxThrottled},
+		throttled: retry.NewBackoff(minThrottled, maxThrottled),
 	}
 }
 
@@ -56,7 +56,7 @@ type answer struct {
 	// object is a pointer to the type that its URL gives. It is nil if the object does not exist, or has not been read.
 	object            any
 	read, asked, used time.Time
-	// vanished is when it was found gone, having been there.
+	// vanished is when an object that had existed was found to be deleted.
 	vanished time.Time
 	err      error
 }
@@ -75,7 +75,7 @@ type pass struct {
 	err error
 	// failed stops this pass's requests after one has failed, or while they are throttled.
 	failed bool
-	// admitted is of the pod that is followed, and lacking says that an answer for its claim is missing or older.
+	// admitted is when the current pod was admitted. lacking says that an answer about its claim is missing, or older than that.
 	admitted time.Time
 	lacking  bool
 }
@@ -119,7 +119,7 @@ func getWith[T any](p *pass, address url.URL, freshAfter time.Time, decode func(
 		p.requests++
 		fetched := new(T)
 		a.err = p.fetch(address, func(body io.Reader) error { return decode(json.NewDecoder(body), fetched) })
-		p.resume = p.now.Add(p.throttled.After(a.err))
+		p.resume = p.now.Add(p.throttled.IfThrottled(a.err))
 		switch {
 		case a.err == nil:
 			a.object, a.read = fetched, p.now

@@ -23,7 +23,7 @@ const searchAfter = time.Minute
 // hold is what is remembered of another node's hold on a volume.
 type hold struct {
 	node string
-	// shared says that a pod there had a right to it at the last look, and freed is when that was found to be over.
+	// shared says that a pod on that node was entitled to the volume at the last lookup. freed is when that was found to have ended.
 	shared      bool
 	freed, used time.Time
 }
@@ -64,7 +64,7 @@ func (p *pass) heldElsewhere(pod facts.Pod, claim string, volume *corev1.Persist
 	case p.lacking:
 		held.State, held.Stale = event.state, true
 	case !searched && (h.node == "" || csi == nil):
-		held.State = event.state // What the controller said stands until the VolumeAttachments have been seen.
+		held.State = event.state // The controller's Event is believed until the VolumeAttachments have been seen.
 	}
 	if held.State != facts.AttachUnknown {
 		held.Error = cmp.Or(held.Error, event.text)
@@ -109,7 +109,7 @@ func (p *pass) holdOf(name string, pod facts.Pod, claim string, volume *corev1.P
 		if !other.uses(claim) {
 			continue
 		}
-		// By the time of the answer, as the pod may have gone since.
+		// The deadline is compared with the time of the answer, as the pod may have gone since.
 		inTime := other.Stage != facts.PodLeaving || podsRead.Before(other.DeleteBy.Add(overdue))
 		if !hasRight {
 			holder.Pod, holder.PodLeaving = other.PodRef, other.Stage == facts.PodLeaving
@@ -157,7 +157,7 @@ func (p *pass) nodeOfUser(pod facts.Pod, claim, name string) string {
 	return (*found)[0].node
 }
 
-// multiAttachEvent is the attach controller's word on a volume that another node has.
+// multiAttachEvent is the attach controller's Event about a volume that another node has.
 type multiAttachEvent struct {
 	state facts.AttachState
 	// text is fit to quote, and user is the first pod that it names.

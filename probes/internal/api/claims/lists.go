@@ -69,7 +69,7 @@ func decodeAttachments(body *json.Decoder, index *attachmentIndex) error {
 }
 
 // attachedNodes finds the nodes to which a volume has a VolumeAttachment. The API cannot select them,
-// so this takes a list of all, from the apiserver's cache. One list serves every pod that came before it.
+// so this takes a list of all, from the apiserver's cache. One list serves every pod that was admitted before it.
 func (p *pass) attachedNodes(pod facts.Pod, csi *corev1.CSIPersistentVolumeSource) (nodes []string, known bool) {
 	index, read := getWith(p, url.URL{Path: storageAPI + "volumeattachments", RawQuery: "resourceVersion=0"}, pod.Admitted, decodeAttachments)
 	if index == nil || read.Before(pod.Admitted) {

@@ -47,7 +47,7 @@ func NewProbe(env *probe.Env) *Probe {
 func (*Probe) Name() facts.ProbeName { return facts.StorageLookupsProbe }
 
 // Observe notes which pods are in trouble, and fills in Storage with what is known so far.
-// It is warming up until it has looked at the pods that were in trouble at the start.
+// It is warming up until it has looked up the pods that were in trouble at the start.
 func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
 	var waiting []facts.Pod
 	claimsIn := map[string]int{}
@@ -57,7 +57,7 @@ func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
 			claimsIn[pod.Namespace] += len(pod.Claims())
 		}
 	}
-	// The namespace that asks for least goes first, so that no other can keep it waiting.
+	// The namespace with the fewest claims goes first, so that no other can keep it waiting.
 	slices.SortStableFunc(waiting, func(a, b facts.Pod) int {
 		return cmp.Or(cmp.Compare(claimsIn[a.Namespace], claimsIn[b.Namespace]), a.Admitted.Compare(b.Admitted))
 	})
@@ -78,8 +78,8 @@ func inTrouble(pod facts.Pod, snapshot *facts.Snapshot, now time.Time) bool {
 		now.Sub(pod.Admitted) < troubleAfter || now.Sub(snapshot.Node.Booted) < troubleAfter {
 		return false
 	}
-	// A kubelet that is refused the claim is no matter for storage, and its apiserver needs no more requests.
-	// But any pod can lose a race for it just after it is bound, so that lasts only until the next try is due.
+	// If the kubelet cannot read the claim, storage is not at fault, and lookups would only add load to the apiserver.
+	// Any pod can be refused once just after it is bound, so a single refusal counts only until the kubelet's next try.
 	return !slices.ContainsFunc(snapshot.Log.Series, func(s facts.Series) bool {
 		quiet := s.Kind.MaxQuiet()
 		if s.Time.Sub(s.First) < time.Second {

@@ -14,7 +14,7 @@ import (
 const (
 	coreAPI    = "/api/v1/"
 	storageAPI = "/apis/storage.k8s.io/v1/"
-	// settledFor is how long an object that seldom changes is taken on trust.
+	// settledFor is how long an object that seldom changes is used without being read again.
 	settledFor = 10 * time.Minute
 )
 
@@ -58,7 +58,7 @@ func isUsable(claim *corev1.PersistentVolumeClaim) bool {
 	return claim != nil && claim.Status.Phase == corev1.ClaimBound && claim.DeletionTimestamp == nil
 }
 
-// refresh is how often to look again at what may change: less often as the wait drags on.
+// refresh is how often to read again an object that may change. It grows with the pod's wait.
 func (p *pass) refresh(pod facts.Pod) time.Duration {
 	return min(max(p.now.Sub(pod.Admitted)/4, 20*time.Second), 2*time.Minute)
 }

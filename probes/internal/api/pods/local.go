@@ -19,7 +19,7 @@ import (
 const unknownNamespace = "?"
 
 // Local works out the pods without the API: from the kubelet's directories, the cgroups of processes, and the kubelet's log.
-// It gives those that run, and those that the log complains of. It takes every volume that has storage behind it for a claim's.
+// It gives those that run, and those that the log complains of. It assumes that each volume with storage behind it has a claim.
 func Local(hostRoot, kubeletDir string, log facts.Log, now time.Time) facts.Pods {
 	if log.Health.WarmingUp() {
 		return facts.Pods{}
@@ -61,15 +61,15 @@ func Local(hostRoot, kubeletDir string, log facts.Log, now time.Time) facts.Pods
 	return facts.Pods{Health: facts.Healthy(), Items: found}
 }
 
-// withNamed adds the pods whose lines give no UID. Such a pod is still here only if there is a directory that can be
-// its own: one of the spare, or else that of the pod with no name of which the log says least.
+// withNamed adds the pods whose lines give no UID. Each needs a directory that can be its own, to show that it is still here.
+// It takes one of the spare directories, or else that of the nameless pod with the fewest lines in the log.
 func withNamed(found []facts.Pod, spare int, log []facts.Series) []facts.Pod {
-	told := map[string]int{}
+	lines := map[string]int{}
 	for _, s := range log {
-		told[s.Pod.UID]++
+		lines[s.Pod.UID]++
 	}
 	nameless := slices.DeleteFunc(slices.Clone(found), func(pod facts.Pod) bool { return pod.Namespace != unknownNamespace || pod.Stage != facts.PodCreating })
-	slices.SortStableFunc(nameless, func(a, b facts.Pod) int { return told[a.UID] - told[b.UID] })
+	slices.SortStableFunc(nameless, func(a, b facts.Pod) int { return lines[a.UID] - lines[b.UID] })
 	for _, s := range slices.Backward(log) {
 		switch {
 		case !isWait(s), s.Pod.UID != "", slices.ContainsFunc(found, func(pod facts.Pod) bool { return s.Pod.Matches(pod.PodRef) }):
@@ -161,7 +161,7 @@ func addAwaited(pod *facts.Pod, log []facts.Series) {
 		}
 		volume := volumeOf(s.Volume, s.Driver)
 		volume.Needs = slices.Concat(byName[s.Volume].Needs, []facts.Object{s.Object})
-		// A cache that is not synced names no object, and its reflector's error no pod.
+		// The error about an unsynced cache names no object, and the reflector's error names no pod, so they are matched by namespace.
 		for _, other := range log {
 			if s.Cause == facts.CacheNotSynced && other.Kind == facts.ReflectorFailed && (other.Object.Namespace == pod.Namespace || pod.Namespace == unknownNamespace) {
 				volume.Needs = append(volume.Needs, other.Object)

@@ -19,19 +19,19 @@ import (
 const (
 	// routineGap is longer than it takes to renew a watch that has run its time.
 	routineGap = 2 * time.Second
-	// catchUp lets a watch replay what was missed, or be refused and give way to a list.
+	// catchUp is the time that a resumed watch gets to replay what it missed, or to be replaced by a list.
 	catchUp = 5 * time.Second
-	// maxBroken outlasts the restart of an apiserver. After it, another route may do better.
+	// maxBroken is longer than the restart of an apiserver. After it, another route is tried.
 	maxBroken = time.Minute
 	// A watch that has had a bookmark gets one each minute, from Kubernetes 1.19. Before that, its only one comes as it ends.
 	maxBookmarkGap = 150 * time.Second
 	// maxOverrun is how long a watch may stay open past the time at which the apiserver was asked to end it.
 	maxOverrun = 30 * time.Second
-	// maxGone deleted pods are remembered. A kubelet whose own apiserver lags can take on a pod long after it has gone.
-	maxGone = 1024
+	// maxDeleted deleted pods are remembered. A kubelet whose own apiserver lags can take on a pod long after it has gone.
+	maxDeleted = 1024
 )
 
-// store is the reflector's sink. It holds converted pods, never whole ones.
+// store implements cache.ReflectorStore. It keeps only the facts of each pod, to save memory.
 type store struct {
 	booted time.Time
 
@@ -44,24 +44,24 @@ type store struct {
 	newest uint64
 	// interrupted is when the last watch was found to have ended. It is zero while one is open.
 	interrupted, caughtUp time.Time
-	// The open watch should have ended by endsBy, and given another bookmark by bookmarkBy, which may be zero.
+	// The open watch should have ended by endsBy, and sent another bookmark by bookmarkBy, which is zero until it has sent one.
 	endsBy, bookmarkBy time.Time
 	// throttled says that the last answer was a 429.
 	throttled bool
-	// listed is when the last list came that had any news, and heard is the version of the last news.
-	listed time.Time
-	heard  uint64
+	// version is the resource version of the latest list, event or bookmark. listed is when a list last changed it.
+	listed  time.Time
+	version uint64
 	// gone has the pods that were deleted lately, oldest first.
 	gone []facts.PodRef
 }
 
-// watched is what the watch has shown, and how it fares.
+// watched is what the watch has shown, and its state.
 type watched struct {
 	pods   []facts.Pod
 	gone   []facts.PodRef
 	listed time.Time
-	// silent says that it has been broken for long or owes a word, and outlived that it is open past its time.
-	silent, outlived, throttled bool
+	// silent says that the watch has been broken for long or has missed a deadline. overdue says that it is open past its timeout.
+	silent, overdue, throttled bool
 }
 
 func (w watched) has(ref facts.PodRef) bool {
@@ -73,12 +73,12 @@ func (w watched) had(ref facts.PodRef) bool {
 }
 
 func (s *store) watched(now time.Time) watched {
-	pods := s.snapshot().Items // Read first, so that one which goes meanwhile is in both, and not in neither.
+	pods := s.snapshot().Items // Read first, so that a pod which is deleted meanwhile is in both lists and not in neither.
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return watched{
 		pods: pods, gone: s.gone, listed: s.listed, throttled: s.throttled,
-		silent: s.isSilent(now), outlived: s.interrupted.IsZero() && isPast(s.endsBy, now),
+		silent: s.isSilent(now), overdue: s.interrupted.IsZero() && isPast(s.endsBy, now),
 	}
 }
 
@@ -108,7 +108,7 @@ func (s *store) change(item any, apply func(facts.Pod)) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	apply(pod)
-	s.sorted, s.newest, s.heard = nil, max(s.newest, versionOf(item)), versionOf(item)
+	s.sorted, s.newest, s.version = nil, max(s.newest, versionOf(item)), versionOf(item)
 	return nil
 }
 
@@ -133,15 +133,15 @@ func (s *store) isAheadOf(list runtime.Object) bool {
 	return version > 0 && version < s.newest
 }
 
-// isBetteredBy reports whether the list has a change that the store lacks or, while the watch is silent, is no worse.
-func (s *store) isBetteredBy(list *corev1.PodList, now time.Time) bool {
+// isOutdatedBy reports whether the list has a change that the store lacks. While the watch is silent, any list that is not older will do.
+func (s *store) isOutdatedBy(list *corev1.PodList, now time.Time) bool {
 	if s.isAheadOf(list) {
 		return false
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	differs := len(list.Items) != len(s.byName) || slices.ContainsFunc(list.Items, func(pod corev1.Pod) bool { return versionOf(&pod) > s.newest })
-	return s.isSilent(now) || s.listed.IsZero() || (differs && versionOf(list) > s.heard)
+	return s.isSilent(now) || s.listed.IsZero() || (differs && versionOf(list) > s.version)
 }
 
 func (s *store) Add(item any) error { return s.Update(item) }
@@ -153,13 +153,13 @@ func (s *store) Update(item any) error {
 func (s *store) Delete(item any) error {
 	return s.change(item, func(pod facts.Pod) {
 		delete(s.byName, pod.String())
-		s.noteGone(pod)
+		s.noteDeleted(pod)
 	})
 }
 
-// noteGone needs s.mu. It changes no element, as readers share them.
-func (s *store) noteGone(pod facts.Pod) {
-	s.gone = append(s.gone[max(0, len(s.gone)+1-maxGone):], pod.PodRef)
+// noteDeleted needs s.mu. It changes no element, as readers share them.
+func (s *store) noteDeleted(pod facts.Pod) {
+	s.gone = append(s.gone[max(0, len(s.gone)+1-maxDeleted):], pod.PodRef)
 }
 
 func (s *store) Replace(items []any, version string) error {
@@ -176,11 +176,11 @@ func (s *store) Replace(items []any, version string) error {
 	defer s.mu.Unlock()
 	for name, pod := range s.byName {
 		if byName[name].UID != pod.UID {
-			s.noteGone(pod)
+			s.noteDeleted(pod)
 		}
 	}
-	if heard := parseVersion(version); heard != s.heard || heard == 0 {
-		s.listed, s.heard = time.Now(), heard
+	if number := parseVersion(version); number != s.version || number == 0 {
+		s.listed, s.version = time.Now(), number
 	}
 	s.byName, s.sorted, s.newest = byName, nil, newest
 	if s.health.WarmingUp() {
@@ -195,7 +195,7 @@ func (s *store) Resync() error { return nil }
 func (s *store) Bookmark(version string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.heard, s.bookmarkBy = parseVersion(version), time.Now().Add(maxBookmarkGap)
+	s.version, s.bookmarkBy = parseVersion(version), time.Now().Add(maxBookmarkGap)
 	return nil
 }
 
@@ -205,7 +205,7 @@ func (s *store) setThrottled(throttled bool) {
 	s.throttled = throttled
 }
 
-// record takes a refusal, or nil for an open watch: only that shows both verbs to be allowed.
+// record takes a refusal, or nil once a watch is open. Only an open watch shows that both list and watch are allowed.
 func (s *store) record(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

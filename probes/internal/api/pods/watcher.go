@@ -21,8 +21,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/internal/throttle"
 	"github.com/nodesleuth/nodesleuth/probes/objects"
+	"github.com/nodesleuth/nodesleuth/probes/retry"
 )
 
 const (
@@ -30,21 +30,22 @@ const (
 	retryPause  = 3 * time.Second
 	// maxThrottled is short, as findings about pods wait for the watch.
 	maxThrottled = 30 * time.Second
-	// After maxBehind, a list that is older than what was seen is taken for that of a restored etcd.
+	// After maxBehind, a list that is older than the pods already seen is accepted, as etcd may have been restored.
 	maxBehind = 30 * time.Minute
 )
 
 // Watcher follows the pods bound to a node.
 type Watcher struct {
-	client rest.Interface
-	node   string
-	store  store
-	mender mender
+	client   rest.Interface
+	node     string
+	store    store
+	failover failover
 }
 
-// NewWatcher takes a client for the core API group, and a source of at least one route, for a watch that has stopped. It does nothing until Run.
+// NewWatcher takes a client for the core API group. routes gives at least one route to try when the watch stalls.
+// The Watcher does nothing until Run.
 func NewWatcher(client rest.Interface, node facts.Node, routes func() []Route) *Watcher {
-	return &Watcher{client: client, node: node.Name, store: store{booted: node.Booted}, mender: mender{routes: routes, due: make(chan struct{}, 1)}}
+	return &Watcher{client: client, node: node.Name, store: store{booted: node.Booted}, failover: failover{routes: routes, due: make(chan struct{}, 1)}}
 }
 
 func (w *Watcher) request(options metav1.ListOptions) *rest.Request {
@@ -71,8 +72,8 @@ func (w *Watcher) Run(ctx context.Context) {
 	}
 }
 
-// A session is one reflector. It begins with its detour's list, and keeps to that route until it fails.
-// Without one, it takes the route of the agent's other requests.
+// A session is one reflector. With a detour, it begins with the detour's list and uses that route until it fails.
+// Otherwise it uses the same route as the agent's other requests.
 type session struct {
 	*Watcher
 	detour
@@ -91,7 +92,7 @@ func (s *session) follow(ctx context.Context) {
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 			options.Watch = true
-			stream, err := persist(ctx, s, func(ctx context.Context) (watch.Interface, error) { return s.request(options).Watch(ctx) })
+			stream, err := retryRequest(ctx, s, func(ctx context.Context) (watch.Interface, error) { return s.request(options).Watch(ctx) })
 			if err == nil {
 				s.store.record(nil)
 				s.store.resume(time.Now(), time.Duration(*options.TimeoutSeconds)*time.Second)
@@ -103,7 +104,7 @@ func (s *session) follow(ctx context.Context) {
 		&corev1.Pod{}, &s.store, cache.ReflectorOptions{Name: "pods"}).RunWithContext(ctx)
 }
 
-// carry puts the requests under ctx on the detour, while there is one.
+// carry sends the requests under ctx by the detour, unless the session has none or has left it.
 func (s *session) carry(ctx context.Context) context.Context {
 	if s.route == nil || s.left.Load() {
 		return ctx
@@ -111,51 +112,47 @@ func (s *session) carry(ctx context.Context) context.Context {
 	return s.route.Carry(ctx)
 }
 
-// leaveDetour may be called at any time: the reflector does not wait for a list that it gives up.
+// leaveDetour is safe for concurrent use, because a list can outlive its reflector.
 func (s *session) leaveDetour() {
 	if s.route != nil && !s.left.Swap(true) {
 		s.route.Close()
 	}
 }
 
-// listCurrent waits out a lagging apiserver, whose cache lacks the very pods that its lag holds up.
+// listCurrent lists again while the list is older than the store. A lagging apiserver's list lacks the very pods that wait for it.
 func (s *session) listCurrent(ctx context.Context) (runtime.Object, error) {
 	for began := time.Now(); ; {
-		list, err := persist(ctx, s, s.list)
+		list, err := retryRequest(ctx, s, s.list)
 		if err != nil || !s.store.isAheadOf(list) || time.Since(began) > maxBehind {
 			return list, err
 		}
 		s.leaveDetour()
-		select {
-		case <-ctx.Done():
+		if !retry.Sleep(ctx, wait.Jitter(maxThrottled, 1)) {
 			return nil, ctx.Err()
-		case <-time.After(wait.Jitter(maxThrottled, 1)):
 		}
 	}
 }
 
-// persist repeats a request until an apiserver takes it. The reflector would log each
-// failure, ignore Retry-After, and stay away for up to a minute after an outage.
-func persist[T any](ctx context.Context, s *session, request func(context.Context) (T, error)) (T, error) {
+// retryRequest repeats a request until an apiserver answers with something other than 429.
+// The reflector would log each failure, ignore Retry-After, and stay away for up to a minute after an outage.
+func retryRequest[T any](ctx context.Context, s *session, request func(context.Context) (T, error)) (T, error) {
 	s.store.interrupt(time.Now())
-	throttled := throttle.Backoff{Min: retryPause, Max: maxThrottled}
+	throttled := retry.NewBackoff(retryPause, maxThrottled)
 	for {
 		result, err := request(s.carry(ctx))
 		if err != nil && !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) {
 			s.leaveDetour()
 		}
 		s.store.setThrottled(apierrors.IsTooManyRequests(err))
-		pause := throttled.After(err)
+		pause := throttled.IfThrottled(err)
 		if _, unanswered := errors.AsType[*url.Error](err); unanswered {
 			pause = wait.Jitter(retryPause, 1)
 		} else if pause == 0 {
 			s.noteRefusal(err)
 			return result, err
 		}
-		select {
-		case <-ctx.Done():
+		if !retry.Sleep(ctx, pause) {
 			return result, err
-		case <-time.After(pause):
 		}
 	}
 }
@@ -165,7 +162,7 @@ type listThenWatch struct{}
 
 func (listThenWatch) IsWatchListSemanticsUnSupported() bool { return true }
 
-// noteRefusal fails the probe only for what waiting will not cure. Through an outage, the last pods stand.
+// noteRefusal fails the probe only for a lack of permission. In an outage, the store keeps the last pods.
 func (w *Watcher) noteRefusal(err error) {
 	if apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
 		w.store.record(fmt.Errorf("the agent needs list and watch on pods; apply the RBAC in deploy/nodesleuth.yaml: %w", err))
@@ -174,13 +171,13 @@ func (w *Watcher) noteRefusal(err error) {
 
 // Observe returns the pods as last seen, which the caller must not change. It is warming up until the first list.
 func (w *Watcher) Observe() facts.Pods {
-	if w.mender.isHoldingBack(time.Now()) {
+	if w.failover.isHoldingBack(time.Now()) {
 		return facts.Pods{}
 	}
 	return w.store.snapshot()
 }
 
-// List asks the apiserver's cache once, apart from the watch.
+// List asks the apiserver's cache once. It does not need the watch, and does not change it.
 func (w *Watcher) List(ctx context.Context) facts.Pods {
 	list, err := w.list(ctx)
 	listed := facts.Pods{Health: facts.Health{}.After(err, time.Now())}
@@ -191,4 +188,4 @@ func (w *Watcher) List(ctx context.Context) facts.Pods {
 }
 
 // IsStale reports whether the pods may have changed unseen, as the watch is broken, has stopped or is catching up.
-func (w *Watcher) IsStale(now time.Time) bool { return w.store.isStale(now) || w.mender.isBlind() }
+func (w *Watcher) IsStale(now time.Time) bool { return w.store.isStale(now) || w.failover.hasFailed() }

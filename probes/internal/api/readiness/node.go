@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// The Node is read often until it shows a fault, or has had the time to, and seldom after that.
+	// The Node is read every eagerPeriod until it is NotReady or eagerFor has passed, and then every calmPeriod.
 	eagerPeriod = 3 * time.Second
 	eagerFor    = 20 * time.Second
 	calmPeriod  = time.Minute
@@ -31,7 +31,7 @@ type Node struct {
 	due    chan struct{}
 
 	mu sync.Mutex
-	// wanted is when the present doubt began. It is zero if there is none.
+	// wanted is since when the condition has been wanted, or zero. asked is the time of the last request.
 	wanted, asked time.Time
 	last          facts.Readiness
 }
@@ -63,7 +63,7 @@ func (n *Node) Observe(wanted bool, now time.Time) facts.Readiness {
 	return n.last
 }
 
-// Run blocks until ctx ends. It calls changed when the condition has. Through an outage, the last answer stands.
+// Run blocks until ctx ends. It calls changed when the condition changes. In an outage, the last answer is kept.
 func (n *Node) Run(ctx context.Context, changed func()) {
 	for {
 		select {

@@ -42,7 +42,7 @@ func TestSocket(t *testing.T) {
 	}
 }
 
-func TestNodeIsReadOnlyWhileInDoubt(t *testing.T) {
+func TestNodeIsReadOnlyWhileItIsWanted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const message = "[container runtime is down, container runtime network not ready: NetworkReady=false]"
 		scheme, requests, allowed := runtime.NewScheme(), 0, false

@@ -1,30 +1,31 @@
 package readiness
 
 import (
-	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
+
+	"github.com/prometheus/procfs"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// listening is __SO_ACCEPTCON, as the column Flags has it.
-const listening = "00010000"
+// listening is the flag __SO_ACCEPTCON.
+const listening = 1 << 16
 
 // Socket looks a path up among the host's listening sockets. It does not connect.
+// The socket does not count as closed if the table cannot be read.
 func Socket(procDir, socket string) facts.RuntimeSocket {
 	result := facts.RuntimeSocket{Path: socket}
-	table, err := os.ReadFile(filepath.Join(procDir, "1/net/unix"))
+	host, err := procfs.NewFS(filepath.Join(procDir, "1"))
 	if err != nil {
 		return result
 	}
-	for line := range strings.Lines(string(table)) {
-		if fields := strings.Fields(line); len(fields) == 8 && fields[3] == listening && canonical(fields[7]) == canonical(socket) {
-			return result
-		}
-	}
-	result.Closed = true
+	table, err := host.NetUNIX()
+	result.Closed = err == nil && !slices.ContainsFunc(table.Rows, func(row *procfs.NetUNIXLine) bool {
+		return row.Flags == listening && canonical(row.Path) == canonical(socket)
+	})
 	return result
 }
 

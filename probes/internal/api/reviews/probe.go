@@ -1,5 +1,5 @@
-// Package reviews asks each apiserver, by a SubjectAccessReview, whether it
-// would refuse the kubelet what one of them has refused it.
+// Package reviews finds the apiserver that refuses the kubelet an object.
+// It sends a SubjectAccessReview for that object to each apiserver.
 package reviews
 
 import (
@@ -21,7 +21,7 @@ import (
 const (
 	// requestTimeout is also the longest that a finding waits for the first answers.
 	requestTimeout = 10 * time.Second
-	// Each apiserver is asked again after pace for every apiserver there is, so one review goes out a minute.
+	// With N apiservers, each is asked again after N times pace, so one review goes out a minute.
 	pace = time.Minute
 	// refusedPause keeps an agent without the permission from asking often.
 	refusedPause = 10 * time.Minute
@@ -38,7 +38,7 @@ type Probe struct {
 	asking    bool
 	// answered says that a round has ended since the refusals began.
 	answered bool
-	// object is what the last round asked about, and early says that it went before its time.
+	// object is what the last round asked about, and early says that the round began before it was due.
 	object facts.Object
 	early  bool
 }
@@ -73,7 +73,7 @@ func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
 func (p *Probe) observe(refused facts.Object, endpoints []netip.AddrPort, now time.Time) facts.Reviews {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	// An answer stands until it is due, through a lull in the refusals too.
+	// An answer is kept until its apiserver is due again, even if the refusals pause.
 	lull := refused == facts.Object{}
 	maps.DeleteFunc(p.endpoints, func(address netip.AddrPort, e endpoint) bool {
 		return !slices.Contains(endpoints, address) || (lull && !now.Before(e.due))
@@ -93,9 +93,9 @@ func (p *Probe) observe(refused facts.Object, endpoints []netip.AddrPort, now ti
 	return reviews
 }
 
-// begin serves the endpoint that has been due longest first, as the budget may not reach all.
+// begin starts a round. The endpoint that has been due longest goes first, as the budget may not cover all.
 func (p *Probe) begin(object facts.Object, endpoints []netip.AddrPort, now time.Time) {
-	// That every apiserver knew of one object says nothing of the next. It may have been only a long race.
+	// If no apiserver lagged for the last object, its refusal may have been a race. Another object then gets a round early.
 	early := object != p.object && p.hasVerdict(facts.Linked) && !p.hasVerdict(facts.Unlinked)
 	if early {
 		for address, e := range p.endpoints {

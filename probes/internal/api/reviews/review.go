@@ -13,7 +13,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// review asks whether the node's kubelet may have the object. It codes JSON
+// review asks whether the node's kubelet may have the object. It encodes the JSON
 // itself, so that the agent's scheme needs no more groups.
 func review(ctx context.Context, client rest.Interface, node string, object facts.Object) (facts.Verdict, error) {
 	access := authorizationv1.ResourceAttributes{Verb: "get", Resource: string(object.Resource), Namespace: object.Namespace, Name: object.Name}
@@ -43,7 +43,7 @@ func review(ctx context.Context, client rest.Interface, node string, object fact
 	return verdictOf(answer.Status), nil
 }
 
-// verdictOf knows the Node authorizer by its reasons: it gives none when it allows, unlike RBAC.
+// verdictOf recognizes the Node authorizer by the reason. Unlike RBAC, it gives none when it allows a request.
 func verdictOf(status authorizationv1.SubjectAccessReviewStatus) facts.Verdict {
 	switch {
 	case status.Allowed && status.Reason == "":

@@ -1,4 +1,4 @@
-package throttle
+package retry
 
 import (
 	"errors"
@@ -9,7 +9,7 @@ import (
 )
 
 func TestThePauseGrowsHeedsTheServerAndEnds(t *testing.T) {
-	backoff, refused := Backoff{Min: 2 * time.Second, Max: 10 * time.Second}, apierrors.NewTooManyRequests("", 1)
+	backoff, refused := NewBackoff(2*time.Second, 10*time.Second), apierrors.NewTooManyRequests("", 1)
 	for i, step := range []struct {
 		err   error
 		least time.Duration
@@ -23,7 +23,7 @@ func TestThePauseGrowsHeedsTheServerAndEnds(t *testing.T) {
 		{refused, 2 * time.Second},
 		{errors.New("no route"), 0},
 	} {
-		if got := backoff.After(step.err); got < step.least || got > step.least*3/2 {
+		if got := backoff.IfThrottled(step.err); got < step.least || got > step.least*3/2 {
 			t.Errorf("step %d: got %v, want %v and up to half as much again", i, got, step.least)
 		}
 	}

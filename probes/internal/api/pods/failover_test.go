@@ -41,7 +41,7 @@ func TestANormalDayTakesNoOtherRoute(t *testing.T) {
 			}
 			// The kubelet is ahead on a busy machine.
 			c.takeOn(refOf("new").UID)
-			c.run(signWait - 4*time.Second)
+			c.run(symptomDelay - 4*time.Second)
 			c.change(watch.Added, "new")
 			c.run(time.Hour)
 			c.want("", "new", "old")
@@ -60,7 +60,7 @@ func TestALeftoverDirectoryCostsOneList(t *testing.T) {
 	})
 }
 
-func TestAStalledStreamIsMended(t *testing.T) {
+func TestAStalledStreamIsReplaced(t *testing.T) {
 	for name, test := range map[string]struct {
 		happens func(*cluster)
 		within  time.Duration
@@ -133,18 +133,18 @@ func TestWithNoBetterRouteTheWatchIsBlind(t *testing.T) {
 		c.run(time.Minute)
 		c.freeze(0, 1, 2, 3, 4)
 		c.create("new")
-		c.run(blindAfter - 4*time.Second)
+		c.run(failAfter - 4*time.Second)
 		c.want("", "old")
 		for range 6 {
-			c.run(mendWindow - blindAfter)
+			c.run(failoverWindow - failAfter)
 			c.want(refOf("new").UID, "old")
 			c.with(func() {
-				if c.detoured > maxMendRequests {
+				if c.detoured > maxFailoverRequests {
 					t.Errorf("it took %d requests", c.detoured)
 				}
 				c.detoured = 0
 			})
-			c.run(blindAfter)
+			c.run(failAfter)
 		}
 		c.with(func() { c.servers[0].frozenAt = 0 })
 		c.run(8 * time.Second)
@@ -173,7 +173,7 @@ func TestAnAgentThatStartsOnACacheThatHasStopped(t *testing.T) {
 	// The pod may have been deleted just before, until the kubelet has gone on for too long.
 	inCluster(t, 2, func(c *cluster) {
 		begin(c, 0, 1)
-		c.run(lastWords - time.Minute)
+		c.run(maxRetriesAfterDelete - time.Minute)
 		c.want("", "old")
 		c.run(time.Minute)
 		c.want("keeps trying", "old")
@@ -193,7 +193,7 @@ func TestTheLogAloneIsNoProof(t *testing.T) {
 	})
 }
 
-func TestLesserSignsLeaveRequestsForProof(t *testing.T) {
+func TestWeakSymptomsLeaveRequestsForProof(t *testing.T) {
 	inCluster(t, 1, func(c *cluster) {
 		c.start()
 		for _, name := range []string{"a", "b", "c"} {
@@ -204,7 +204,7 @@ func TestLesserSignsLeaveRequestsForProof(t *testing.T) {
 		c.create("new")
 		c.run(20 * time.Second)
 		c.want("", "new", "old")
-		c.wantDetoured(maxMendRequests)
+		c.wantDetoured(maxFailoverRequests)
 	})
 }
 
@@ -229,7 +229,7 @@ func TestOnlyADirectoryThatAppearsIsProof(t *testing.T) {
 		c.onNode.KubeletDir = t.TempDir()
 		c.takeOn(refOf("old").UID)
 		c.takeOn(refOf("orphan").UID)
-		c.run(2 * blindAfter)
+		c.run(2 * failAfter)
 		c.want("", "old")
 
 		// It restarts, so that the same root has another path, and takes on a pod meanwhile.
@@ -241,7 +241,7 @@ func TestOnlyADirectoryThatAppearsIsProof(t *testing.T) {
 		if err := os.Symlink(root, c.onNode.KubeletDir); err != nil {
 			t.Fatal(err)
 		}
-		c.run(2 * blindAfter)
+		c.run(2 * failAfter)
 		c.want(refOf("new").UID, "old")
 	})
 }
