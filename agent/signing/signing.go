@@ -16,7 +16,7 @@ import (
 // version starts a signature, and is signed too.
 const version = "v1"
 
-// Why a signature shows nothing. Each completes "The answer ..." or "The Event ...".
+// These errors say why a signature was not accepted. Each completes "The answer ..." or "The Event ...".
 var (
 	ErrUnsigned   = errors.New("is not signed")
 	ErrUnknownKey = errors.New("is signed with a key that the Node does not list")
@@ -29,7 +29,7 @@ type Key struct {
 	private ed25519.PrivateKey
 }
 
-// NewKey makes a random one.
+// NewKey makes a random key.
 func NewKey(node string) *Key {
 	seed := make([]byte, ed25519.SeedSize)
 	_, _ = rand.Read(seed) // It never fails.

@@ -12,7 +12,7 @@ import (
 const KeysAnnotation = "nodesleuth.io/keys"
 
 const (
-	// A key is kept after the next has come, for longer than the plugin heeds the Events that it signed.
+	// keepFor is how long a replaced key stays listed. It is longer than the plugin uses the Events that the key signed.
 	keepFor = time.Hour
 	// maxKeys covers half an hour of a crash loop, and fits the admission policy's bound on the annotation.
 	maxKeys     = 40
@@ -36,7 +36,7 @@ type Trusted struct {
 	keys []listedKey
 }
 
-// TrustedBy takes an annotation that it cannot read for an empty one.
+// TrustedBy returns the keys that the Node lists, or none if its annotation cannot be read.
 func TrustedBy(node *corev1.Node) Trusted {
 	var list keyList
 	if json.Unmarshal([]byte(node.Annotations[KeysAnnotation]), &list) != nil || list.Version != listVersion {

@@ -12,24 +12,27 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/pager"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/signing"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
+	"github.com/nodesleuth/nodesleuth/probes/retry"
 )
 
 const (
 	agentLabel = "app.kubernetes.io/name=nodesleuth"
 	// A Node can be tens of kilobytes.
-	pageSize       = "100"
+	pageSize       = 100
 	requestRate    = 50
 	requestTimeout = 30 * time.Second
 	pollPeriod     = 2 * time.Second
-	// maxFailures in a row show that the fault is not one Node's.
+	// After maxFailures in a row the command stops, as the fault is then not one Node's.
 	maxFailures = 5
 )
 
@@ -136,67 +139,52 @@ func (r remover) awaitAgents(ctx context.Context) error {
 			r.say("Warning: agents' pods remain on %s. One that still runs, and still may, will write its conditions back.", abridge(append(running, leaving...)))
 			return nil
 		}
-		select {
-		case <-ctx.Done():
+		if !retry.Sleep(ctx, min(pollPeriod, time.Until(deadline))) {
 			return context.Cause(ctx)
-		case <-time.After(min(pollPeriod, time.Until(deadline))):
 		}
 	}
 }
 
 // agents returns the nodes of the agents' pods, by whether they are being deleted.
 func (r remover) agents(ctx context.Context) (running, leaving []string, _ error) {
-	for next := ""; ; {
-		var page corev1.PodList
-		if err := r.page("pods", next).Namespace(r.Namespace).Param("labelSelector", agentLabel).Do(ctx).Into(&page); err != nil {
-			return nil, nil, err
+	err := r.pager(r.Namespace, "pods", &corev1.PodList{}).EachListItem(ctx, metav1.ListOptions{LabelSelector: agentLabel}, func(item runtime.Object) error {
+		switch pod := item.(*corev1.Pod); {
+		case pod.Spec.NodeName == "" || pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded:
+		case pod.DeletionTimestamp == nil:
+			running = append(running, pod.Spec.NodeName)
+		default:
+			leaving = append(leaving, pod.Spec.NodeName)
 		}
-		for _, pod := range page.Items {
-			switch {
-			case pod.Spec.NodeName == "" || pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded:
-			case pod.DeletionTimestamp == nil:
-				running = append(running, pod.Spec.NodeName)
-			default:
-				leaving = append(leaving, pod.Spec.NodeName)
-			}
-		}
-		if next = page.Continue; next == "" {
-			return running, leaving, nil
-		}
-	}
+		return nil
+	})
+	return running, leaving, err
 }
 
 func (r remover) markedNodes(ctx context.Context) (nodes []marked, total int, _ error) {
 	own := diagnose.Conditions()
-	for next := ""; ; {
-		var page corev1.NodeList
-		if err := r.page("nodes", next).Do(ctx).Into(&page); err != nil {
-			return nil, 0, err
-		}
-		total += len(page.Items)
-		for _, item := range page.Items {
-			node := marked{name: item.Name}
-			for _, condition := range item.Status.Conditions {
-				if slices.Contains(own, diagnose.Condition(condition.Type)) {
-					node.conditions = append(node.conditions, condition.Type)
-				}
-			}
-			if _, hasKeys := item.Annotations[signing.KeysAnnotation]; hasKeys || len(node.conditions) > 0 {
-				nodes = append(nodes, node)
+	err := r.pager("", "nodes", &corev1.NodeList{}).EachListItem(ctx, metav1.ListOptions{}, func(object runtime.Object) error {
+		item := object.(*corev1.Node)
+		node := marked{name: item.Name}
+		for _, condition := range item.Status.Conditions {
+			if slices.Contains(own, diagnose.Condition(condition.Type)) {
+				node.conditions = append(node.conditions, condition.Type)
 			}
 		}
-		if next = page.Continue; next == "" {
-			return nodes, total, nil
+		if _, hasKeys := item.Annotations[signing.KeysAnnotation]; hasKeys || len(node.conditions) > 0 {
+			nodes = append(nodes, node)
 		}
-	}
+		total++
+		return nil
+	})
+	return nodes, total, err
 }
 
-func (r remover) page(resource, next string) *rest.Request {
-	request := r.api.Get().Resource(resource).Param("limit", pageSize)
-	if next != "" {
-		request.Param("continue", next)
-	}
-	return request
+// pager decodes each page into a copy of the empty list.
+func (r remover) pager(namespace, resource string, empty runtime.Object) *pager.ListPager {
+	return &pager.ListPager{PageSize: pageSize, PageFn: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		page := empty.DeepCopyObject()
+		return page, r.api.Get().Namespace(namespace).Resource(resource).VersionedParams(&options, metav1.ParameterCodec).Do(ctx).Into(page)
+	}}
 }
 
 // clear deletes by type, and so cannot undo what the kubelet writes meanwhile.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
@@ -17,11 +18,12 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/internal/kube"
 	"github.com/nodesleuth/nodesleuth/agent/signing"
+	"github.com/nodesleuth/nodesleuth/probes/retry"
 )
 
 const (
 	requestTimeout = 10 * time.Second
-	// checkEvery finds a key that someone has removed, and drops the old ones.
+	// checkEvery is how often the publisher restores a key that someone has removed, and drops old keys.
 	checkEvery = 20 * time.Minute
 	// minCheckGap spaces out the checks that a kubelet in a crash loop sets off.
 	minCheckGap = time.Minute
@@ -56,48 +58,44 @@ func (p *Publisher) NoteKubelet(replaced time.Time) {
 	}
 }
 
-// Run blocks until ctx ends. Only the agent that has the node's turn may call it.
+// Run blocks until ctx ends. Only the agent that holds the node's lock may call it.
 func (p *Publisher) Run(ctx context.Context) {
-	var pause time.Duration
-	var warned bool
-	for {
-		err := p.publish(ctx, time.Now())
-		switch {
-		case ctx.Err() != nil:
-			return
-		case err == nil:
-			pause, warned = 0, false
-			sleep(ctx, minCheckGap, nil)
-			sleep(ctx, wait.Jitter(checkEvery-minCheckGap, 0.1), p.checkSoon)
-			continue
-		case errors.Is(err, kube.ErrNoRoute): // The transport has logged it, and to try again costs nothing.
-			sleep(ctx, wait.Jitter(minPause, 1), nil)
-			continue
-		case apierrors.IsForbidden(err):
-			pause = max(pause, minRefusedPause)
+	for p.publishWithRetries(ctx) && retry.Sleep(ctx, minCheckGap) {
+		select {
+		case <-ctx.Done():
+		case <-p.checkSoon:
+		case <-time.After(wait.Jitter(checkEvery-minCheckGap, 0.1)):
 		}
-		if !warned {
-			warned = true
-			p.log.Warn("cannot list the agent's key on its Node, so kubectl sleuth may not trust its answers or Events; "+
-				"it needs patch on nodes/status, and this version's admission policy", zap.Error(err))
-		}
-		pause = max(pause, minPause)
-		sleep(ctx, wait.Jitter(pause, 0.5), nil)
-		pause = min(2*pause, maxPause)
 	}
 }
 
-func sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) {
-	select {
-	case <-ctx.Done():
-	case <-wake:
-	case <-time.After(d):
+// publishWithRetries logs the first failure only. It reports false if ctx ends.
+func (p *Publisher) publishWithRetries(ctx context.Context) bool {
+	backoff := retry.Doubling(minPause, maxPause)
+	var warn sync.Once
+	for {
+		err := p.publish(ctx, time.Now())
+		if err == nil || ctx.Err() != nil {
+			return ctx.Err() == nil
+		}
+		if apierrors.IsForbidden(err) {
+			backoff.Duration = max(backoff.Duration, minRefusedPause)
+		}
+		pause := minPause
+		if !errors.Is(err, kube.ErrNoRoute) { // The transport logs that one, and a retry reaches no apiserver.
+			pause = backoff.Step()
+			warn.Do(func() {
+				p.log.Warn("cannot list the agent's key on its Node, so kubectl sleuth may not trust its answers or Events; "+
+					"it needs patch on nodes/status, and this version's admission policy", zap.Error(err))
+			})
+		}
+		retry.Sleep(ctx, wait.Jitter(pause, 0.5))
 	}
 }
 
 // publish has a patch of its own, so that a policy that refuses it does not hold up the conditions.
 func (p *Publisher) publish(ctx context.Context, now time.Time) error {
-	// Not from a cache, which could lack the last agent's key.
+	// The read goes to etcd, since a cache could lack the last agent's key.
 	var node corev1.Node
 	if err := p.client.Get().Resource("nodes").Name(p.key.Node()).Timeout(requestTimeout).MaxRetries(0).Do(ctx).Into(&node); err != nil {
 		return err

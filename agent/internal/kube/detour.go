@@ -14,8 +14,8 @@ import (
 // errDetour stands for any failure to get an answer. client-go would take a timeout or a reset for a watch that has ended.
 var errDetour = errors.New("the detour does not lead to an apiserver")
 
-// A Detour takes some requests to one address, apart from the route of all others. They share a
-// connection, and so an apiserver, even through a load balancer. It is safe for concurrent use.
+// A Detour sends some requests to one address, while all others keep the current route. Its requests share a
+// connection, and so reach one apiserver, even through a load balancer. It is safe for concurrent use.
 type Detour struct {
 	to target
 
@@ -23,7 +23,7 @@ type Detour struct {
 	route *route
 }
 
-// Detours has one for each way to an apiserver. The endpoints come first, as each is sure to be another apiserver.
+// Detours returns one for each way to an apiserver. The endpoints come first, as each is sure to be another apiserver.
 func (a Addresses) Detours() (detours []*Detour) {
 	targets := slices.Insert(a.targets(), 0, usual)
 	slices.Reverse(targets)

@@ -42,7 +42,7 @@ type route struct {
 	target
 	base      *url.URL
 	transport http.RoundTripper
-	// close ends its connections and its dials, for good.
+	// close ends its connections and its dials, and refuses new ones.
 	close func()
 }
 
@@ -69,7 +69,7 @@ func newRoute(config *rest.Config, to target) (*route, error) {
 		transport.Proxy = http.ProxyFromEnvironment
 	case to == usual:
 	case base.Scheme != "https" || tlsConfig == nil || tlsConfig.InsecureSkipVerify || tlsConfig.RootCAs == nil:
-		// Nothing else would keep the agent's credentials from a stranger at that address.
+		// Without verification, the agent's credentials could go to a stranger at that address.
 		return nil, fmt.Errorf("%s is not tried, as the agent has no CA of the cluster's to verify it with", to.address)
 	default:
 		transport.Proxy, tlsConfig.ServerName = nil, to.name
@@ -114,7 +114,7 @@ func closableDialer(dial connrotation.DialFunc) (_ connrotation.DialFunc, closeA
 
 func (r *route) String() string { return cmp.Or(r.address, r.base.Host) }
 
-// send takes a request for the usual server, and may be given the same one as another route.
+// send takes a request that is addressed to the usual server. It does not change it, so another route can send it again.
 func (r *route) send(request *http.Request) (_ *http.Response, err error) {
 	request = request.Clone(request.Context())
 	if request.GetBody != nil {
@@ -130,14 +130,14 @@ func (r *route) send(request *http.Request) (_ *http.Response, err error) {
 	return r.transport.RoundTrip(request)
 }
 
-// An unfitError is why a route that leads to a server does not count as working.
-type unfitError struct {
+// A checkError says that a route leads to a server, which did not give the Node.
+type checkError struct {
 	route *route
 	// status is 0 if no answer came in time.
 	status int
 }
 
-func (e unfitError) Error() string {
+func (e checkError) Error() string {
 	if e.status == 0 {
 		return fmt.Sprintf("%s: a read of the Node had no answer in %s", e.route, answerTimeout)
 	}
@@ -157,7 +157,7 @@ func (r *route) check(ctx context.Context, node string) error {
 	request.Header.Set("Accept", runtime.ContentTypeProtobuf+","+runtime.ContentTypeJSON)
 	response, err := r.send(request)
 	if err != nil && ctx.Err() != nil {
-		return unfitError{route: r}
+		return checkError{route: r}
 	} else if err != nil {
 		return fmt.Errorf("%s: %w", r, err)
 	}
@@ -165,7 +165,7 @@ func (r *route) check(ctx context.Context, node string) error {
 	_, _ = io.CopyN(io.Discard, response.Body, 1<<20) // So that HTTP/1 can keep the connection.
 	// To leave an apiserver that throttles would only pass its load on to the next.
 	if status := response.StatusCode; status != http.StatusOK && status != http.StatusTooManyRequests {
-		return unfitError{r, status}
+		return checkError{r, status}
 	}
 	return nil
 }

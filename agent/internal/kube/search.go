@@ -13,6 +13,8 @@ import (
 
 	"go.uber.org/zap"
 	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/nodesleuth/nodesleuth/probes/retry"
 )
 
 const (
@@ -21,18 +23,18 @@ const (
 	stagger   = 500 * time.Millisecond
 
 	// These are the pauses after a search, before jitter. While no route works, they double.
-	restAfterSuccess = 5 * time.Second
-	minRetry         = 2 * time.Second
-	maxRetry         = 10 * time.Second
-	// restPerRead is the least pause for each server that a search has asked in vain.
-	restPerRead = 5 * time.Second
+	pauseAfterSuccess = 5 * time.Second
+	minRetry          = 2 * time.Second
+	maxRetry          = 10 * time.Second
+	// pausePerRead is the least pause for each server that a search reached without getting the Node.
+	pausePerRead = 5 * time.Second
 	// returnAfter is how often the usual route is tried from another, so that a fleet goes back to its load balancer.
 	returnAfter = 5 * time.Minute
 )
 
 // Addresses are the other ways to an apiserver. Any may be unknown.
 type Addresses struct {
-	// Node names the agent's own, which a route must give to count as working.
+	// Node is the name of the agent's Node. A route counts as working only if it can read that Node.
 	Node    string
 	Service netip.AddrPort
 	// Kubelet is the HOST:PORT that the kubelet connects to.
@@ -58,56 +60,53 @@ func (a Addresses) targets() []target {
 	return targets
 }
 
-// Run looks for a working route whenever the current one is in doubt. When ctx ends, it closes all connections.
+// Run looks for a working route whenever the current one may have failed. When ctx ends, it closes all connections.
 func (t *Transport) Run(ctx context.Context, known func() Addresses) {
 	// Only this goroutine changes current and down, so it reads them without the lock.
 	defer func() { t.current.close() }()
 	t.mu.Lock()
 	t.nextRefusal = time.Now()
 	t.mu.Unlock()
-	for retry := minRetry; ctx.Err() == nil; {
-		if !t.down && !t.awaitDoubt(ctx, known) {
+	for backoff := retry.Doubling(minRetry, maxRetry); ctx.Err() == nil; {
+		if !t.down && !t.awaitSearchRequest(ctx, known) {
 			continue
 		}
 		addresses := known()
 		routes := t.candidates(addresses)
 		winner, failures := race(ctx, routes, addresses.Node)
-		unfit := unfitAmong(failures)
+		failed := checkErrors(failures)
 		if winner == nil {
-			winner = t.lastResort(unfit)
+			winner = t.lastResort(failed)
 		}
 		t.closeAllBut(winner, routes)
 		if ctx.Err() != nil {
 			return
 		}
-		t.settle(winner, errors.Join(failures...))
-		pause := restAfterSuccess
+		t.finishSearch(winner, errors.Join(failures...))
+		pause := pauseAfterSuccess
 		if t.down {
-			pause, retry = max(retry, time.Duration(len(unfit))*restPerRead), min(2*retry, maxRetry)
+			pause = max(backoff.Step(), time.Duration(len(failed))*pausePerRead)
 		} else {
-			retry = minRetry
+			backoff = retry.Doubling(minRetry, maxRetry)
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(wait.Jitter(pause, 0.5)):
-		}
+		retry.Sleep(ctx, wait.Jitter(pause, 0.5))
 		t.mu.Lock()
-		t.verdict = make(chan struct{})
+		t.searchDone = make(chan struct{})
 		t.mu.Unlock()
 	}
 }
 
-// awaitDoubt reports whether a search is due. Meanwhile it may go back to the usual route.
-func (t *Transport) awaitDoubt(ctx context.Context, known func() Addresses) bool {
-	var homeward <-chan time.Time
+// awaitSearchRequest reports whether a search is due. Meanwhile it may go back to the usual route.
+func (t *Transport) awaitSearchRequest(ctx context.Context, known func() Addresses) bool {
+	var retryUsual <-chan time.Time
 	if t.current.target != usual {
-		homeward = time.After(wait.Jitter(returnAfter, 1))
+		retryUsual = time.After(wait.Jitter(returnAfter, 1))
 	}
 	select {
 	case <-ctx.Done():
-	case <-t.doubted:
+	case <-t.searchWanted:
 		return true
-	case <-homeward:
+	case <-retryUsual:
 		if home, err := newRoute(t.config, usual); err == nil {
 			if home.check(ctx, known().Node) == nil {
 				t.use(home)
@@ -142,7 +141,7 @@ func (t *Transport) candidates(known Addresses) []*route {
 	return routes
 }
 
-// race returns the first route to serve the Node, if any does. Each starts when the one before has failed or had its time.
+// race returns the first route to serve the Node, if any does. Each starts when the one before has failed or has used up its head start.
 func race(ctx context.Context, routes []*route, node string) (winner *route, failures []error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -173,26 +172,26 @@ func race(ctx context.Context, routes []*route, node string) (winner *route, fai
 	return nil, failures
 }
 
-func unfitAmong(failures []error) (all []unfitError) {
+func checkErrors(failures []error) (all []checkError) {
 	for _, err := range failures {
-		if unfit, ok := errors.AsType[unfitError](err); ok {
-			all = append(all, unfit)
+		if failed, ok := errors.AsType[checkError](err); ok {
+			all = append(all, failed)
 		}
 	}
 	return all
 }
 
-// lastResort picks a route that refuses, when none serves: the fault is then most likely in the agent's permissions
-// or its Node, and the refusals name the fix. It moves to no other route that denies the agent. Credentials that
-// only a gateway knows are no good there, and an apiserver that has yet to load its roles denies everyone.
-func (t *Transport) lastResort(all []unfitError) (found *route) {
-	for _, unfit := range all {
+// lastResort picks a route that refuses the Node, when no route serves it. The fault is then most likely in the agent's
+// permissions or its node name, and the refusal names the fix. A denial on an alternative route does not count:
+// credentials may work only at a gateway, and an apiserver that has yet to load its roles denies everyone.
+func (t *Transport) lastResort(all []checkError) (found *route) {
+	for _, failed := range all {
 		switch {
-		case !isRefusal(unfit.status):
-		case unfit.route == t.current:
+		case !isRefusal(failed.status):
+		case failed.route == t.current:
 			return t.current
-		case unfit.route.target == usual, unfit.status == http.StatusNotFound:
-			found = cmp.Or(found, unfit.route)
+		case failed.route.target == usual, failed.status == http.StatusNotFound:
+			found = cmp.Or(found, failed.route)
 		}
 	}
 	return found
@@ -206,8 +205,8 @@ func (t *Transport) closeAllBut(winner *route, routes []*route) {
 	}
 }
 
-// settle ends a search, and releases the requests that wait for it. The winner may be nil.
-func (t *Transport) settle(winner *route, err error) {
+// finishSearch ends a search, and releases the requests that wait for it. The winner may be nil.
+func (t *Transport) finishSearch(winner *route, err error) {
 	switch {
 	case winner != nil:
 		t.use(winner)
@@ -218,12 +217,12 @@ func (t *Transport) settle(winner *route, err error) {
 	defer t.mu.Unlock()
 	t.down = winner == nil
 	if t.refused {
-		t.refused, t.nextRefusal = false, time.Now().Add(doubtGap)
+		t.refused, t.nextRefusal = false, time.Now().Add(searchGap)
 	}
-	close(t.verdict)
-	t.verdict = nil
+	close(t.searchDone)
+	t.searchDone = nil
 	select {
-	case <-t.doubted: // This search has answered it.
+	case <-t.searchWanted: // This search has served that request too.
 	default:
 	}
 }

@@ -39,7 +39,7 @@ func TestWithoutEtcdSearchesAreFew(t *testing.T) {
 			t.Errorf("got %v", err)
 		}
 		time.Sleep(time.Hour)
-		if got := slices.Concat(f.balancer.seen(), f.service.seen(), f.kubelet.seen(), f.endpoint.seen()); len(got) > int(time.Hour/restPerRead) {
+		if got := slices.Concat(f.balancer.seen(), f.service.seen(), f.kubelet.seen(), f.endpoint.seen()); len(got) > int(time.Hour/pausePerRead) {
 			t.Errorf("an hour took %d requests", len(got))
 		}
 		f.endpoint.set(state{})
@@ -80,7 +80,7 @@ func TestARouteThatTakesNoWritesIsLeft(t *testing.T) {
 			f.start()
 			f.balancer.set(state{failingWrites: status})
 			for began := time.Now(); f.patch(t.Context()) != nil; time.Sleep(10 * time.Second) {
-				if time.Since(began) > 2*writePatience {
+				if time.Since(began) > 2*maxWriteFailure {
 					t.Fatal("it still fails")
 				}
 			}
@@ -95,7 +95,7 @@ func TestARouteThatTakesNoWritesIsLeft(t *testing.T) {
 				_ = f.patch(t.Context())
 				time.Sleep(10 * time.Second)
 			}
-			if moves := f.logs.Len() - before; moves > 2*int(time.Hour/doubtGap) {
+			if moves := f.logs.Len() - before; moves > 2*int(time.Hour/searchGap) {
 				t.Errorf("it moved %d times in an hour", moves)
 			}
 		})

@@ -16,12 +16,12 @@ import (
 )
 
 const (
-	// slowAfter is how long a request may go unanswered before its route is in doubt.
+	// slowAfter is how long a request may go unanswered before it sets off a search.
 	slowAfter = 3 * time.Second
-	// doubtGap spaces out the searches that refusals and failing writes set off, as their cause is most often on every route.
-	doubtGap = 5 * time.Minute
-	// writePatience is how long a route that gives the Node may fail every patch of it.
-	writePatience = 30 * time.Second
+	// searchGap spaces out the searches that refusals and failing writes set off, as their cause is most often on every route.
+	searchGap = 5 * time.Minute
+	// maxWriteFailure is how long a route that gives the Node may fail every patch of it.
+	maxWriteFailure = 30 * time.Second
 )
 
 // ErrNoRoute is the error, given at once, of every request while no route works.
@@ -30,20 +30,20 @@ var ErrNoRoute = errors.New("no route to an apiserver works")
 // Transport sends requests by whichever route to an apiserver works. It may
 // send one twice, so all must be idempotent. It is safe for concurrent use.
 type Transport struct {
-	config  *rest.Config
-	log     *zap.Logger
-	doubted chan struct{}
+	config       *rest.Config
+	log          *zap.Logger
+	searchWanted chan struct{}
 
 	mu      sync.Mutex
 	current *route
 	down    bool
-	// verdict is closed when the next search ends. It is nil while none may begin.
-	verdict chan struct{}
-	// nextRefusal is from when a refusal puts the route in doubt. It is zero unless Run runs.
-	// refused says that one has, and that the search has yet to end.
+	// searchDone is closed when the next search ends. It is nil while none may begin.
+	searchDone chan struct{}
+	// nextRefusal is the earliest time at which a refusal sets off a search. It is zero unless Run runs.
+	// refused says that such a search has yet to end.
 	nextRefusal time.Time
 	refused     bool
-	// writesFailing is since when the current route has failed every patch of the Node, and left when one was last given up for that.
+	// writesFailing is since when the current route has failed every patch of the Node. left is when a route was last given up for that.
 	writesFailing, left time.Time
 }
 
@@ -55,7 +55,7 @@ func NewTransport(config *rest.Config, log *zap.Logger) (*Transport, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Transport{config: config, log: log, doubted: make(chan struct{}, 1), current: first, verdict: make(chan struct{})}, nil
+	return &Transport{config: config, log: log, searchWanted: make(chan struct{}, 1), current: first, searchDone: make(chan struct{})}, nil
 }
 
 type endpointKey struct{}
@@ -86,9 +86,9 @@ func (t *Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		return response, err
 	}
 
-	if verdict := t.doubt(first); verdict != nil {
+	if searchDone := t.requestSearch(first); searchDone != nil {
 		select {
-		case <-verdict:
+		case <-searchDone:
 		case <-ctx.Done():
 		}
 	}
@@ -137,22 +137,22 @@ func (t *Transport) route() (*route, error) {
 	return t.current, nil
 }
 
-// doubt asks for a search, unless r has been given up. It returns nil if there is no verdict to wait for.
-func (t *Transport) doubt(r *route) (verdict <-chan struct{}) {
+// requestSearch asks for a search, unless r has been given up. It returns nil if there is no search to wait for.
+func (t *Transport) requestSearch(r *route) (searchDone <-chan struct{}) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if r != t.current || t.down {
 		return nil
 	}
 	select {
-	case t.doubted <- struct{}{}:
+	case t.searchWanted <- struct{}{}:
 	default: // One is already due.
 	}
-	return t.verdict
+	return t.searchDone
 }
 
 func (t *Transport) send(request *http.Request, by *route) (*http.Response, error) {
-	slow := time.AfterFunc(slowAfter, func() { t.doubt(by) })
+	slow := time.AfterFunc(slowAfter, func() { t.requestSearch(by) })
 	response, err := by.send(request)
 	slow.Stop()
 	if request.Method == http.MethodPatch && strings.Contains(request.URL.Path, nodesPath) {
@@ -162,7 +162,7 @@ func (t *Transport) send(request *http.Request, by *route) (*http.Response, erro
 		// At rest there are only watches, and a dead connection shows in their bodies.
 		response.Body = &body{ReadCloser: response.Body, broke: func(err error) {
 			if isFailure(request.Context(), nil, err) {
-				t.doubt(by)
+				t.requestSearch(by)
 			}
 		}}
 	}
@@ -181,13 +181,13 @@ func (t *Transport) noteWrite(by *route, failed bool) {
 	leave := t.takesNoWrites()
 	t.mu.Unlock()
 	if leave {
-		t.doubt(by)
+		t.requestSearch(by)
 	}
 }
 
 // takesNoWrites reports whether it is time to leave the current route, though it may serve reads. It needs t.mu.
 func (t *Transport) takesNoWrites() bool {
-	return !t.writesFailing.IsZero() && time.Since(t.writesFailing) >= writePatience && time.Since(t.left) >= doubtGap
+	return !t.writesFailing.IsZero() && time.Since(t.writesFailing) >= maxWriteFailure && time.Since(t.left) >= searchGap
 }
 
 func (t *Transport) sendOnce(request *http.Request, to target) (*http.Response, error) {
@@ -204,7 +204,7 @@ func (t *Transport) sendOnce(request *http.Request, to target) (*http.Response, 
 	return response, nil
 }
 
-// body tells how a response ended. Either function may be nil.
+// body reports how a response ended. Either function may be nil.
 type body struct {
 	io.ReadCloser
 	broke  func(error)

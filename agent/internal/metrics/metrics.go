@@ -21,13 +21,13 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// Pass is one turn of the agent's loop. Nothing in it may change once it is recorded.
+// Pass is one iteration of the agent's loop. Nothing in it may change once it is recorded.
 type Pass struct {
 	Began     time.Time
 	Took      time.Duration
 	Snapshot  *facts.Snapshot
 	Diagnosis diagnose.Diagnosis
-	// Probes leaves out those that are switched off, or that rest.
+	// Probes leaves out those that are switched off, or idle.
 	Probes map[string]Probe
 	Report report.Status
 }
@@ -37,7 +37,7 @@ type Probe struct {
 	Working bool
 	// Stale says that its facts are no newer than at the last pass, though it works.
 	Stale bool
-	// Behind is how old its facts are otherwise.
+	// Behind is the age of its facts, when they are not stale.
 	Behind time.Duration
 }
 
@@ -50,7 +50,7 @@ type Metrics struct {
 	latest Pass
 	passes uint64
 	busy   time.Duration
-	// current has the time up to which each probe's facts are known to be whole.
+	// current has the time up to which each probe's facts are known to be complete.
 	current map[string]time.Time
 }
 

@@ -10,10 +10,12 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/nodesleuth/nodesleuth/probes/retry"
 )
 
 const (
-	// In a surge upgrade the last agent keeps its ports until it has stopped. That is no fault for as long as handover.
+	// In a surge upgrade the last agent keeps its ports until it has stopped. A port in use is therefore not logged during handover.
 	handover   = time.Minute
 	retryPause = 500 * time.Millisecond
 	// ioTimeout is for a request to arrive, and for an answer to leave.
@@ -26,11 +28,11 @@ type endpoint struct {
 	address       string
 	handler       http.Handler
 	answerTimeout time.Duration
-	// failure is what to log when the port cannot be had.
+	// failure is what to log when it cannot listen.
 	failure string
 }
 
-// run blocks until ctx ends. While it cannot have the port, it keeps trying, and logs that once.
+// run blocks until ctx ends. While it cannot listen, it keeps trying, and logs that once.
 func (e endpoint) run(ctx context.Context, log *zap.Logger) {
 	log = log.With(zap.String("address", e.address))
 	began, logged := time.Now(), false
@@ -47,10 +49,8 @@ func (e endpoint) run(ctx context.Context, log *zap.Logger) {
 			logged = true
 			log.Error(e.failure, zap.Error(err))
 		}
-		select {
-		case <-ctx.Done():
+		if !retry.Sleep(ctx, retryPause) {
 			return
-		case <-time.After(retryPause):
 		}
 	}
 }
@@ -59,7 +59,7 @@ func (e endpoint) serve(ctx context.Context, listener net.Listener) error {
 	server := &http.Server{
 		Handler:     e.handler,
 		ReadTimeout: ioTimeout, WriteTimeout: e.answerTimeout + ioTimeout, MaxHeaderBytes: maxHeaderBytes,
-		ConnState:                    new(seats).track,
+		ConnState:                    new(connectionLimit).track,
 		DisableGeneralOptionsHandler: true,
 	}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()

@@ -29,10 +29,10 @@ func must(t *testing.T, err error) {
 
 func takePort(t *testing.T) net.Listener {
 	t.Helper()
-	taken, err := new(net.ListenConfig).Listen(t.Context(), "tcp4", "127.0.0.1:0")
+	open, err := new(net.ListenConfig).Listen(t.Context(), "tcp4", "127.0.0.1:0")
 	must(t, err)
-	t.Cleanup(func() { _ = taken.Close() })
-	return taken
+	t.Cleanup(func() { _ = open.Close() })
+	return open
 }
 
 func status(ctx context.Context, url string) (int, error) {
@@ -53,11 +53,11 @@ func TestATakenPortIsTakenOver(t *testing.T) {
 		},
 	} {
 		t.Run(path, func(t *testing.T) {
-			taken := takePort(t)
+			open := takePort(t)
 			core, logs := observer.New(zap.DebugLevel)
 			var running sync.WaitGroup
 			t.Cleanup(running.Wait)
-			running.Go(func() { run(t.Context(), taken.Addr().(*net.TCPAddr), zap.New(core)) })
+			running.Go(func() { run(t.Context(), open.Addr().(*net.TCPAddr), zap.New(core)) })
 			awaitLog := func(text string) {
 				t.Helper()
 				must(t, wait.PollUntilContextTimeout(t.Context(), 10*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
@@ -65,9 +65,9 @@ func TestATakenPortIsTakenOver(t *testing.T) {
 				}))
 			}
 			awaitLog("cannot listen")
-			must(t, taken.Close())
+			must(t, open.Close())
 			awaitLog("serving")
-			if got, err := status(t.Context(), "http://"+taken.Addr().String()+path); got != http.StatusOK {
+			if got, err := status(t.Context(), "http://"+open.Addr().String()+path); got != http.StatusOK {
 				t.Errorf("got %d, %v", got, err)
 			}
 		})
@@ -131,7 +131,7 @@ func (p *peer) RemoteAddr() net.Addr { return &net.TCPAddr{IP: net.ParseIP(p.fro
 func (p *peer) Close() error         { p.closed = true; return nil }
 
 func TestTheNetworkCannotUnseatTheKubelet(t *testing.T) {
-	var s seats
+	var s connectionLimit
 	byLoopback, byAddress, stranger := &peer{from: "127.0.0.1"}, &peer{from: "192.0.2.1"}, &peer{from: "192.0.2.2"}
 	for _, conn := range []*peer{byLoopback, byAddress, stranger} {
 		s.track(conn, http.StateNew)
@@ -142,7 +142,7 @@ func TestTheNetworkCannotUnseatTheKubelet(t *testing.T) {
 		s.track(passing, http.StateClosed)
 	}
 	if stranger.closed {
-		t.Error("connections that had ended kept their seats")
+		t.Error("connections that had ended still count")
 	}
 	for range 10 * maxConnections {
 		s.track(&peer{from: "192.0.2.3"}, http.StateNew)

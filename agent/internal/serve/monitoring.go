@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// Scrapes take turns, which bounds the CPU that they can cost. One that cannot have its turn within scrapeWait is refused.
+	// Scrapes are rate limited, to bound their CPU cost. One that would wait longer than scrapeWait is refused.
 	scrapeGap   = 100 * time.Millisecond
 	scrapeBurst = 4
 	scrapeWait  = 5 * time.Second
@@ -26,12 +26,12 @@ func Monitoring(ctx context.Context, address string, metrics http.Handler, alive
 }
 
 func monitoringHandler(metrics http.Handler, alive func() error) http.Handler {
-	turns := rate.NewLimiter(rate.Every(scrapeGap), scrapeBurst)
+	limiter := rate.NewLimiter(rate.Every(scrapeGap), scrapeBurst)
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, r *http.Request) {
 		ctx, cancel := context.WithTimeout(r.Context(), scrapeWait)
 		defer cancel()
-		if turns.Wait(ctx) != nil {
+		if limiter.Wait(ctx) != nil {
 			http.Error(w, "too many scrapes at once", http.StatusTooManyRequests)
 			return
 		}

@@ -18,7 +18,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
-// answerTimeout outlasts the agent's warm-up.
+// answerTimeout is longer than the agent's warm-up.
 const answerTimeout = 25 * time.Second
 
 // Source is what is served. Its methods are called concurrently, and must return once ctx ends.
@@ -88,7 +88,7 @@ func isLoopback(host string) bool {
 	return name == "localhost" || (err == nil && address.IsLoopback())
 }
 
-// isFromAPage lets through an address that was typed into a browser.
+// isFromAPage reports whether a web page made the request. An address that was typed into a browser does not count.
 func isFromAPage(r *http.Request) bool {
 	site := r.Header.Get("Sec-Fetch-Site")
 	return r.Header.Get("Origin") != "" || (site != "" && site != "none")
