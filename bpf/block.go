@@ -18,7 +18,7 @@ import (
 // and cannot block. The zero value is ready, and is safe for concurrent use. A program is loaded at its first use, and stays.
 type BlockReader struct{ opens, backing blockProgram }
 
-// Opens is the kernel's own count, of every open file, mapping, filesystem, swap area, stacked device and storage target.
+// Opens is the kernel's count of a device's users: open files, mappings, filesystems, swap areas, stacked devices and storage targets.
 type Opens struct {
 	// Count is not zero for a disk that has an open partition.
 	Count int
@@ -31,19 +31,19 @@ type BackingFile struct {
 	// MountID is that of the mount through which it was opened, in whatever namespace.
 	MountID           int
 	Filesystem, Inode uint64
-	// Generation tells it from an earlier file with the same Inode.
+	// Generation distinguishes it from an earlier file with the same Inode.
 	Generation uint32
 	// Device is zero unless the file is a block device.
 	Device uint64
 }
 
-// Opens takes the device's directory in sysfs.
+// Opens counts the users of the device whose directory in sysfs is dir.
 func (r *BlockReader) Opens(dir string) (Opens, error) {
 	result, err := r.opens.run(blockProgReadOpens, dir)
 	return Opens{Count: int(result.Opens), Exclusive: result.Exclusive != 0}, err
 }
 
-// Backing takes the directory in sysfs of a loop device that is set up.
+// Backing returns the file behind the loop device whose directory in sysfs is dir. The device must be set up.
 func (r *BlockReader) Backing(dir string) (BackingFile, error) {
 	result, err := r.backing.run(blockProgReadBacking, dir)
 	file := BackingFile{MountID: int(result.MountId), Filesystem: deviceNumber(result.Filesystem), Inode: result.Inode, Generation: result.Generation}
@@ -59,7 +59,7 @@ func deviceNumber(number uint32) uint64 {
 	return unix.Mkdev(number>>minorBits, number&(1<<minorBits-1))
 }
 
-// blockProgram is loaded by itself, since the types of loop devices are missing until their module is loaded.
+// blockProgram is one program. Each is loaded separately, since the kernel lacks the types of loop devices until their module is loaded.
 type blockProgram struct {
 	mu         sync.Mutex
 	collection *ebpf.Collection

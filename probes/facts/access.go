@@ -19,7 +19,7 @@ type Lease struct {
 	Health Health
 	// Renewals are the latest that were seen, oldest first, by this node's clock. There is one at least while Health is working.
 	Renewals []time.Time
-	// Duration is four times the kubelet's pace.
+	// Duration is four times the interval at which the kubelet renews it.
 	Duration time.Duration
 }
 

@@ -13,29 +13,29 @@ type APIPath struct {
 	Tracer Health
 	// Server is the HOST:PORT that the kubelet connects to.
 	Server string
-	// KubeletPID tells its sockets from others. It is 0 while no kubelet runs.
+	// KubeletPID identifies the kubelet's sockets. It is 0 while no kubelet runs.
 	KubeletPID int
-	// KubeletReplaced is the last look before another kubelet took its place. It is zero if none has.
+	// KubeletReplaced is the last pass before a new kubelet process took over. It is zero if none has.
 	KubeletReplaced time.Time
 	// Unresolved is when the name in Server began to fail to resolve. It is zero while it resolves.
 	Unresolved time.Time
 	// Dials has the latest dial of each address of Server, and Others that of the Service IP and of each endpoint.
 	Dials, Others []Dial
-	// DownSince is when the first of the unbroken run of dials began in which no address of Server connected.
-	// Recovered is when the last such run ended.
+	// DownSince is the start of the current outage: an unbroken run of dials in which no address of Server connected.
+	// Recovered is when the last outage ended.
 	DownSince, Recovered time.Time
-	// WentDown is when that run began, and LastDown has its last dials.
+	// WentDown is when the last outage began, and LastDown has its last dials.
 	WentDown time.Time
 	LastDown []Dial
-	// Requested is when the latest dials began that a failure in the kubelet's log set off.
+	// Requested is the start of the latest dials that were made because the kubelet logged a failure.
 	Requested time.Time
-	// Samples are the recent ones of the addresses of Server. One is taken when the kubelet's requests fail and the agent's own does not.
+	// Samples are the recent samples of the addresses of Server. One is taken when the kubelet's requests fail and the agent's own succeeds.
 	Samples []FlowSample
-	// Connects are the recent ones to any of those addresses, but for the agent's own.
+	// Connects are the recent connects to any of those addresses, except for the agent's own.
 	Connects []Connect
 	// Sockets are the host's established connections to them that have retransmitted lately, oldest first.
 	Sockets []Socket
-	// Tallies has one for each address that is watched now, in their order.
+	// Tallies has one element for each address that is watched now.
 	Tallies []Tally
 	Lost    PathLosses
 }
@@ -43,7 +43,7 @@ type APIPath struct {
 // Tally counts what has happened at one address, since the agent learned of it.
 type Tally struct {
 	Address netip.AddrPort
-	// Host and Pods are traced. Agent has the agent's own dials.
+	// Host and Pods count the traced connects. Agent counts the agent's own dials.
 	Host, Pods, Agent ConnectCounts
 	// Latency is that of the connects that succeeded, where their start was seen.
 	Latency Latencies
@@ -56,7 +56,7 @@ type ConnectCounts struct {
 	Connected, TimedOut, Refused, NoRoute uint64
 }
 
-// LatencyBounds part a near address from a far one, and then those that took one, two and three resent SYNs.
+// LatencyBounds are the histogram's buckets. The last three separate the connects that took one, two and three resent SYNs.
 var LatencyBounds = [...]time.Duration{
 	time.Millisecond, 5 * time.Millisecond, 25 * time.Millisecond, 100 * time.Millisecond, 500 * time.Millisecond,
 	2 * time.Second, 4 * time.Second, 8 * time.Second,
@@ -70,7 +70,7 @@ type Latencies struct {
 	Sum    time.Duration
 }
 
-// PathLosses counts what there was no room for.
+// PathLosses counts the data that was dropped for lack of room.
 type PathLosses struct {
 	// Events did not fit the tracer's ring buffer, and Origins are connects whose process it could not record.
 	Events, Origins uint64
@@ -144,10 +144,10 @@ type ServerCertificate struct {
 	ClockKnown bool
 }
 
-// Connect is one traced connect that was not answered at once, or those of one
-// program within a second that were, and that ended alike.
+// Connect is one traced connect that was not answered at once. Connects that were answered at once are
+// merged into one Connect if the same program made them within a second, and they ended the same way.
 type Connect struct {
-	// Process is the latest one's.
+	// Process is the one that made the latest of them.
 	Process Process
 	// Isolated says that it came from a network namespace other than the host's. PodDirUID is then its pod's, if it has one.
 	Isolated    bool
@@ -157,7 +157,7 @@ type Connect struct {
 	// Outcome is zero while it waits, and DialTimedOut also if its caller gave up.
 	Outcome DialOutcome
 	Count   int
-	// Began is when the first began, and Last the latest word of any.
+	// Began is when the first began, and Last is the latest event of any.
 	Began, Last time.Time
 	// Retransmits counts resent SYNs. With any, Count is 1.
 	Retransmits int

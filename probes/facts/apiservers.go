@@ -15,10 +15,10 @@ type APIServers struct {
 	Endpoints []netip.AddrPort
 }
 
-// Reviews is what each apiserver says of an object that the kubelet is refused.
+// Reviews is what each apiserver says about an object that the kubelet is not allowed to read.
 type Reviews struct {
 	Health Health
-	// Pending says that the first answers are moments away.
+	// Pending says that the first reviews have been sent, and not yet answered.
 	Pending bool
 	// Answers has one for each endpoint, in their order, while refusals last.
 	Answers []Review
@@ -28,7 +28,7 @@ type Reviews struct {
 type Review struct {
 	Endpoint netip.AddrPort
 	Verdict  Verdict
-	// Object is what the Verdict is of, and Asked is no later than the apiserver gave it.
+	// Object is what the review asked about, and Asked is when it was sent.
 	Object Object
 	Asked  time.Time
 }

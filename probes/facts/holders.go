@@ -17,16 +17,16 @@ type Leftover struct {
 	VolumeMount
 	// Pod is its last user, as last seen. It is zero if that was never seen.
 	Pod Pod
-	// Seen is the first look that found it left over. Needed is the look before, and zero if there was none.
+	// Seen is the first pass that found it left over. Needed is the pass before that, or zero if there was none.
 	Seen, Needed time.Time
-	// Due is from when the kubelet should be taking it down. It is zero if only the kubelet can tell.
+	// Due is when the kubelet should have begun to unmount it. It is zero if only the kubelet knows.
 	Due time.Time
 	// Unmounted says that it has left the mount table.
-	// DirRemains says that its directory, which goes once it has been taken down, is still there.
+	// DirRemains says that its directory is still there. The kubelet removes that once the teardown has succeeded.
 	Unmounted, DirRemains bool
 }
 
-// Target is what must be free for the leftover to go.
+// Target returns what must be free before the leftover can go.
 func (l Leftover) Target() HoldTarget {
 	// The kernel soon gives the number of a filesystem without a device to another.
 	whole := (l.Kind == Staged || l.Kind == Block) && (!l.Unmounted || l.Device.Major != 0)
@@ -75,7 +75,7 @@ type Holder struct {
 // Hold is a way to keep a target busy.
 type Hold int
 
-// The holds, the most telling first.
+// The holds, with the strongest evidence first.
 const (
 	OpenFile Hold = iota + 1
 	// WorkingDirectory includes a root directory.
@@ -87,7 +87,7 @@ const (
 	StackedDevice
 	// OtherMount is one on top of the target, or another of its filesystem, in the kubelet's namespace.
 	OtherMount
-	// MountNamespace has a copy of the mount that an unmount does not reach. The process is its first.
+	// MountNamespace has a copy of the mount that an unmount does not reach. The holder is the namespace's first process.
 	MountNamespace
 	// Unmounting is an umount command that has not returned.
 	Unmounting

@@ -21,19 +21,19 @@ type KernelLine struct {
 	Text string
 }
 
-// KernelSignal is one message of the kernel's, typed.
+// KernelSignal is the meaning of one kernel message.
 type KernelSignal struct {
 	Kind KernelKind
 	// Subject is the device, server, daemon or image that it is about. It may be empty.
 	Subject string
 }
 
-// KernelKind is what the kernel says. It is 0 for a message that tells nothing.
+// KernelKind is what the kernel says. It is 0 for a message of no interest.
 type KernelKind int
 
 // The kinds.
 const (
-	// DeviceMounted and DeviceAttached start a device's name afresh.
+	// DeviceMounted and DeviceAttached show that earlier messages about the device's name no longer apply.
 	DeviceMounted KernelKind = iota + 1
 	DeviceAttached
 	// PeerBack is a file server or a Ceph daemon that answers again, or that Ceph has given up.
@@ -47,7 +47,7 @@ const (
 	HandleStale
 	// TaskHung is a task that has waited for storage for minutes. The Subject is a device, or a driver in its call trace.
 	TaskHung
-	// TaskBlocked is one whose call trace is yet to come, and TaskElsewhere a frame that shows a wait for something else.
+	// TaskBlocked is a hung task whose call trace has yet to come. TaskElsewhere is a frame that shows a wait for something other than storage.
 	TaskBlocked
 	TaskElsewhere
 	CephBlocklisted

@@ -69,7 +69,7 @@ type VolumeMount struct {
 	ReadOnly bool
 }
 
-// MountKind is a mount's part in getting a volume to a pod.
+// MountKind is the role that a mount has in giving a volume to a pod.
 type MountKind int
 
 // The kinds of mount.
@@ -97,9 +97,9 @@ type PodProgress struct {
 	// Sandbox says that the kubelet has begun the sandbox in this boot, which
 	// it does only once every volume is ready.
 	Sandbox bool
-	// ConfigMaps names the volumes of that kind, which are not mounts, that are written.
+	// ConfigMaps names the ConfigMap volumes that the kubelet has written. They are directories, not mounts.
 	ConfigMaps []string
-	// Mounts counts the pod's, and Changed is when that count or ConfigMaps was last seen to change.
+	// Mounts counts the pod's mounts. Changed is when that count or ConfigMaps was last seen to change.
 	Mounts  int
 	Changed time.Time
 }

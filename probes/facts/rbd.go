@@ -31,7 +31,7 @@ type RBDDevice struct {
 	// StillSince is the first of the unbroken run of samples, up to this one,
 	// with requests in flight and none completed. It is zero unless there were two.
 	StillSince time.Time
-	// WaitsFor lists the OSDs that hold the requests of a device that is still. It is empty without debugfs.
+	// WaitsFor lists the OSDs that hold the requests of a device whose StillSince is set. It is empty without debugfs.
 	WaitsFor []OSD
 
 	Blocklisting Blocklisting
@@ -56,7 +56,7 @@ type OSD struct {
 	Address string
 }
 
-// NoOSD is the kernel's own number for it.
+// NoOSD is the ID that the kernel gives in that case.
 const NoOSD = -1
 
 // Blocklisting is the kernel's report that Ceph refuses a device's client.
@@ -70,7 +70,7 @@ type Blocklisting struct {
 type RBDUse struct {
 	// ByKubelet says that it is or was mounted in the kubelet's directories.
 	ByKubelet bool
-	// Volume and PodDirUID are the last that a path there gave, if any did.
+	// Volume and PodDirUID come from the latest mount path that had them.
 	Volume, PodDirUID string
 	// Pod is its last user, if that was seen.
 	Pod    PodRef

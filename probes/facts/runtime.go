@@ -6,9 +6,9 @@ import "time"
 type Runtime struct {
 	// Health is that of Sandboxes and Cgroups.
 	Health Health
-	// Sandboxes is by DirUID. It has the pods that were stopped within StopWindow, once there are several, or the agent's is one.
+	// Sandboxes has the pods that were stopped within StopWindow, by DirUID. It is empty unless there are several, or the agent's is one.
 	Sandboxes map[string]Sandboxes
-	// Cgroups is by DirUID. It has the pods that run anything, while one of them is stray or a mismatch is Reported.
+	// Cgroups has the pods that have a process, by DirUID. It is empty unless one has a stray cgroup, or a mismatch is Reported.
 	Cgroups  map[string]PodCgroup
 	CgroupV2 bool
 	// AgentPod is the DirUID of the agent's own pod. It is empty for a process of the host.
@@ -17,7 +17,7 @@ type Runtime struct {
 	// Readiness and Socket are zero unless the kubelet logs trouble with the runtime.
 	Readiness Readiness
 	Socket    RuntimeSocket
-	// KubeletStopped says that the log is quiet for want of a kubelet.
+	// KubeletStopped says that no kubelet runs, so a quiet log proves nothing.
 	KubeletStopped bool
 }
 
@@ -41,16 +41,16 @@ type Sandboxes struct {
 type PodCgroup struct {
 	// Started is the start of the oldest, which is the sandbox if that has a process.
 	Started time.Time
-	// Stray is the path of a cgroup that a runtime with the cgroupfs driver has made of
-	// a systemd slice's name, outside that slice. It is empty for a pod that is in its place.
+	// Stray is the path of a container's cgroup that lies outside the pod's. A runtime with the cgroupfs driver makes one
+	// when the kubelet gives it the name of a systemd slice. It is empty if all is in place.
 	Stray string
 	// LostControllers are as in Sandboxes.
 	LostControllers []string
 }
 
-// Reported is what this agent, or an earlier one, has told the cluster of the runtime.
+// Reported is what this agent, or an earlier one, has reported about the runtime.
 type Reported struct {
-	// Mismatch is the start of a mismatch of cgroup drivers that has not been called ended. It is zero if there is none.
+	// Mismatch is the start of a mismatch of cgroup drivers that is still reported. It is zero if there is none.
 	Mismatch time.Time
 	// Cleared is when the Node's condition went False. It is zero unless it is False.
 	Cleared time.Time

@@ -16,7 +16,7 @@ type VolumeID struct {
 type VolumeSearch struct {
 	// Identified says that Devices has every device that is the volume. There may be none.
 	Identified bool
-	// By says how they were told, such as "its rbd image".
+	// By says how they were identified, such as "its rbd image".
 	By      string
 	Devices []VolumeDevice
 	// Related may reach the volume's data, and are not known to be the volume.
@@ -48,7 +48,7 @@ type VolumeDevice struct {
 	Openers  Openers
 }
 
-// Openers is the kernel's word on whether a block device is open, to any process or any part of the kernel.
+// Openers says whether the kernel has a block device open, for any process or for itself.
 type Openers int
 
 // What the kernel can say.
@@ -66,7 +66,7 @@ const (
 // RelatedDevice is the disk that a volume is a partition of, or a device with the volume's WWID.
 type RelatedDevice struct {
 	VolumeDevice
-	// IsDisk is for the first. The second is another path to the volume, or another disk whose vendor repeats WWIDs.
+	// IsDisk says that the volume is a partition of it. Otherwise it is another path to the volume, or a disk whose vendor repeats WWIDs.
 	IsDisk bool
 }
 
@@ -81,7 +81,7 @@ type PastMount struct {
 type VolumeUsers struct {
 	// HolderScan leaves out the kubelet's own mounts.
 	HolderScan
-	// Detached have a file open on a mount that is in no table, which may be any filesystem's.
+	// Detached are the processes with a file open on a mount that is in no table. That mount may belong to any filesystem.
 	Detached []Holder
 	// Clients have a library loaded that can reach the volume's storage without a device.
 	Clients []Holder

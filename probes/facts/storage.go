@@ -52,7 +52,7 @@ type Attachment struct {
 	Since time.Time
 	// Error is the attacher's or, for HeldElsewhere and SharedWithPod, the controller's. It is fit to quote.
 	Error string
-	// Stale says that it needs another look: the last is old, or came just as this state began.
+	// Stale says that it must be read again: the last reading is old, or was taken just as this state began.
 	Stale bool
 	// Holder is for HeldElsewhere and SharedWithPod. It is zero until the other node has been found.
 	Holder VolumeHolder
@@ -96,9 +96,9 @@ const (
 	AttachUnknown AttachState = iota
 	// AttachNotNeeded is a CSI volume whose driver has no attach step.
 	AttachNotNeeded
-	// AttachNotRequested has no VolumeAttachment, and no word of why.
+	// AttachNotRequested has no VolumeAttachment, for no known reason.
 	AttachNotRequested
-	// HeldElsewhere is attached to another node that should have let go of it: it is down, or no pod there has a right to the volume.
+	// HeldElsewhere is attached to another node that should have released it: that node is down, or no pod there needs the volume.
 	HeldElsewhere
 	// SharedWithPod is in use by a pod on another node that works. If the pod is being deleted, its grace period is not over.
 	SharedWithPod
@@ -110,3 +110,8 @@ const (
 	// Detaching is an earlier attachment to this node that is being deleted.
 	Detaching
 )
+
+// HasInlineVolume reports whether the pod's spec has a volume of that name which is not a claim.
+func (p Pod) HasInlineVolume(name string) bool {
+	return slices.ContainsFunc(p.Volumes, func(volume Volume) bool { return volume.Name == name && volume.Claim == "" })
+}

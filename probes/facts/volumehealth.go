@@ -51,15 +51,15 @@ type VolumeHealth struct {
 	Disks         []Disk
 	Remotes       []Remote
 	Missing       []MissingMount
-	// Remnants are the volumes that the Disks and Remotes have, besides those that a pod in Pods has in Mounts.
+	// Remnants are the volumes on Disks and Remotes that no current pod has mounted.
 	Remnants []Remnant
-	// Damage has the kernel's latest word of it for each device, mounted or not.
+	// Damage has the kernel's latest report of corruption for each device, mounted or not.
 	Damage []Damage
 }
 
 // Remnant is a volume that is still on the node, although its pod has gone or its own mount has.
 type Remnant struct {
-	// VolumeMount is as it was last seen, but has the Kind and Path of its staged mount while that is all there is.
+	// VolumeMount is as it was last seen. If only its staged mount is left, it has that mount's Kind and Path.
 	VolumeMount
 	// Pod is its last user, as last seen. It is zero if that was never seen.
 	Pod Pod
@@ -79,13 +79,13 @@ type Disk struct {
 	// StillSince is the first of the unbroken run of samples, up to this one,
 	// with requests in flight and none completed. It is zero unless there were two.
 	StillSince time.Time
-	// CompletedAfter is the sample after which a request was last seen to complete, well or not.
+	// CompletedAfter is the sample after which a request was last seen to complete, with or without an error.
 	CompletedAfter time.Time
 	// Filesystem is as it was last seen. It is zero for a raw device.
 	Filesystem Filesystem
-	// Kernel outlasts the lines that it was made from.
+	// Kernel is remembered after its lines have left the log.
 	Kernel KernelReport
-	// RefusesSince is when stat was seen to fail with EIO. It is tried only on xfs whose mount the log no longer shows.
+	// RefusesSince is when stat was seen to fail with EIO. That is tried only on xfs that was mounted before the kernel's log begins.
 	RefusesSince time.Time
 }
 
@@ -102,14 +102,14 @@ type Remote struct {
 	Device DeviceNumber
 	// Type and Source are the mount table's, fit to quote.
 	Type, Source string
-	// SilentSince is when a call was first seen that has had no answer or, if later, the last sign of progress.
-	// The call is the agent's, or that of another process. A silence of HungAfter outlasts the call.
+	// SilentSince is when an unanswered call was first seen or, if later, the last progress. The call may be the agent's or
+	// another process's. A silence that has lasted for HungAfter is remembered after the call has gone.
 	SilentSince time.Time
-	// Inferred says that it had no call, to spare a thread, and that SilentSince rests on the other mounts of its Server.
+	// Inferred says that it was not called, to save a thread, and that SilentSince comes from other mounts of its Server.
 	Inferred bool
 	// Unsure says that the calls that wait may be on another filesystem, or of a kind that can rightly take long.
 	Unsure bool
-	// Dormant says that no call waits just now, and that none has been seen to be answered either.
+	// Dormant says that no call waits just now, but that none has been seen to get an answer either.
 	Dormant bool
 	Stale   []StaleVolume
 	// AbortedSince is when a FUSE filesystem was seen to have lost its daemon, which makes all of its volumes stale.

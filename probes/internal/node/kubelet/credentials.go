@@ -11,7 +11,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
-// Credentials are the public parts of the kubelet's. What cannot be read is zero.
+// Credentials are the public parts of the kubelet's credentials. What cannot be read is zero.
 type Credentials struct {
 	// ServerName is the name that the apiserver's certificate must have. It is empty
 	// if the kubelet's address does not speak TLS as the apiserver, as with an HTTP proxy.

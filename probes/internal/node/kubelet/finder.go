@@ -36,7 +36,7 @@ type Settings struct {
 	Server string
 }
 
-// Kubelet is what is known of the kubelet. While it is down, its last Settings stand.
+// Kubelet is what is known of the kubelet. While it is down, the Settings are its last ones.
 type Kubelet struct {
 	Settings
 	// PID is 0 while no kubelet runs.
@@ -95,7 +95,7 @@ func (f *Finder) Find(now time.Time) Kubelet {
 	return f.last
 }
 
-// Last spares the check that the process still runs, for a caller beside one that calls Find every few seconds.
+// Last is like Find, but does not check that the process still runs. It relies on another caller to call Find every few seconds.
 func (f *Finder) Last() Kubelet {
 	f.mu.Lock()
 	last := f.last
@@ -152,7 +152,7 @@ func (f *Finder) complete(found Kubelet, pid int) Kubelet {
 	return found
 }
 
-// resolve gives the path by which this process reaches a file of another.
+// resolve returns the path by which this process reaches a file that another process names.
 func (f *Finder) resolve(pid int, path string) (string, error) {
 	if !filepath.IsAbs(path) {
 		cwd, err := os.Readlink(f.path(pid, "cwd"))

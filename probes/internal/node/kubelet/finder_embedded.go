@@ -25,7 +25,7 @@ func (f *Finder) kubeletArgs(c candidate) ([]string, error) {
 	}
 }
 
-// kubeliteArgs reads the file as kubelite does: quotes are dropped, and variables are its own.
+// kubeliteArgs reads the file of flags as kubelite does: it drops quotes, and expands variables from kubelite's environment.
 func (f *Finder) kubeliteArgs(c candidate) ([]string, error) {
 	name := flagValue(c.args, "kubelet-args-file")
 	if name == "" {
@@ -43,14 +43,7 @@ func (f *Finder) kubeliteArgs(c candidate) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	variable := func(name string) string {
-		for _, entry := range environment {
-			if value, ok := strings.CutPrefix(entry, name+"="); ok {
-				return value
-			}
-		}
-		return ""
-	}
+	variable := func(name string) string { return getenv(environment, name) }
 	var args []string
 	for line := range strings.Lines(strings.NewReplacer(`"`, "", "'", "").Replace(string(content))) {
 		if !strings.HasPrefix(strings.TrimSpace(line), "#") {
@@ -86,7 +79,8 @@ func (f *Finder) k3sKubeconfig(pid int) (string, error) {
 }
 
 // rootBySocket finds the root directory by the socket that every kubelet binds in ROOT/pod-resources.
-// table is /proc/PID/net/unix, whose last two columns are the inode and the path.
+// table is /proc/PID/net/unix, whose last two columns are the inode and the path. procfs would cut a
+// path at its first space, and reject the whole table if any socket's name has a newline.
 func rootBySocket(table string, openFiles []string) string {
 	content, _ := os.ReadFile(table) // Without it, the default is tried.
 	for line := range strings.Lines(string(content)) {

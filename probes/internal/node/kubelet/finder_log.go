@@ -56,7 +56,7 @@ func (f *Finder) parentOf(process procfs.Proc) (pid int, name string) {
 	return stat.PPID, name
 }
 
-// unitOf goes by systemd's own hierarchy, as journald does: --kubelet-cgroups can move the kubelet in the others.
+// unitOf prefers systemd's own hierarchy, as journald does, since --kubelet-cgroups can move the kubelet in the others.
 func unitOf(groups []procfs.Cgroup) string {
 	var unit string
 	for _, group := range groups {

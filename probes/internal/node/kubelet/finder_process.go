@@ -41,7 +41,7 @@ func (f *Finder) scan() (candidate, bool) {
 	for _, process := range processes {
 		comm, _ := process.Comm()
 		kind, known := programs[comm]
-		if !known || !f.isTheHosts(process) {
+		if !known || !f.isHostProcess(process) {
 			continue
 		}
 		if args, err := process.CmdLine(); err == nil && runsKubelet(comm, args) {
@@ -54,8 +54,8 @@ func (f *Finder) scan() (candidate, bool) {
 	return slices.MinFunc(found, func(a, b candidate) int { return cmp.Or(cmp.Compare(a.program, b.program), cmp.Compare(a.PID, b.PID)) }), true
 }
 
-// isTheHosts rules out users' processes and pods', which can have any name. Some pods run a real kubelet, or all of k3s.
-func (f *Finder) isTheHosts(process procfs.Proc) bool {
+// isHostProcess rules out users' processes and pods', which can have any name. Some pods run a real kubelet, or all of k3s.
+func (f *Finder) isHostProcess(process procfs.Proc) bool {
 	if status, err := process.NewStatus(); err != nil || status.UIDs[1] != 0 || len(status.NSpids) > 1 {
 		return false
 	}

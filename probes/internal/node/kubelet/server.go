@@ -63,18 +63,19 @@ func (f *Finder) serverOf(process procfs.Proc, name string) (string, error) {
 
 func proxyConfig(environment []string) *httpproxy.Config {
 	get := func(name string) string {
-		var upper, lower string
-		for _, entry := range environment {
-			switch key, value, _ := strings.Cut(entry, "="); key {
-			case name:
-				upper = value
-			case strings.ToLower(name):
-				lower = value
-			}
-		}
-		return cmp.Or(upper, lower)
+		return cmp.Or(getenv(environment, name), getenv(environment, strings.ToLower(name)))
 	}
 	return &httpproxy.Config{HTTPProxy: get("HTTP_PROXY"), HTTPSProxy: get("HTTPS_PROXY"), NoProxy: get("NO_PROXY")}
+}
+
+// getenv looks a variable up in another process's environment.
+func getenv(environment []string, name string) string {
+	for _, entry := range environment {
+		if value, ok := strings.CutPrefix(entry, name+"="); ok {
+			return value
+		}
+	}
+	return ""
 }
 
 // ParseServer turns a URL, HOST:PORT or HOST into HOST:PORT.

@@ -16,37 +16,30 @@ import (
 )
 
 const (
-	// minStopped is how many pods must have been stopped before any is looked at, unless the agent's is one.
+	// minStopped is how many pods must have been stopped before any is examined, unless the agent's own pod is among them.
 	minStopped = 2
 	// searchPeriod spaces out the searches for a sandbox that may never have a process.
 	searchPeriod = 30 * time.Second
-	// eagerFor is how long after a change a missing sandbox is looked for at each turn, if one was seen before or the probe is new.
-	eagerFor = 20 * time.Second
+	// eagerSearch is how long after a change a missing sandbox is searched for in every pass, if the pod had one before or the probe is new.
+	eagerSearch = 20 * time.Second
 	// maxKept bounds the sandboxes, and the runs of a container, that are remembered.
 	maxKept = 16
 	// sameRun is how much earlier than its start a run's file may have been made.
 	sameRun = 5 * time.Second
 )
 
-// Host is the machine to look at.
-type Host struct {
-	// ProcDir must be of the pid namespace of this process, in which cgroups list their members.
-	ProcDir, SysDir string
-	Booted          time.Time
-	// AgentPod is the UID of the pod that this process runs in, if any.
-	AgentPod string
-}
-
 // Probe is not safe for concurrent use.
 type Probe struct {
 	probe.Passive
-	host     Host
+	env *probe.Env
+	// agentPod is the UID of the pod that this process runs in, if any.
+	agentPod string
 	health   facts.Health
 	tree     tree
 	byDirUID map[string]*tracked
-	// began is the time of the first look.
+	// began is the time of the first pass.
 	began, searched time.Time
-	survey          survey
+	cgroupScan      cgroupScan
 }
 
 // tracked is a pod that was stopped lately.
@@ -60,7 +53,7 @@ type tracked struct {
 
 // NewProbe returns a Probe for the host.
 func NewProbe(env *probe.Env) *Probe {
-	return &Probe{host: Host{ProcDir: env.ProcDir(), SysDir: env.SysDir(), Booted: env.Node.Booted, AgentPod: OwnPod()}}
+	return &Probe{env: env, agentPod: ownPod()}
 }
 
 // Name implements probes.Probe.
@@ -81,7 +74,7 @@ func (p *Probe) observe(runtime *facts.Runtime, now time.Time, pods []facts.Pod,
 	}
 	var err error
 	if !p.health.Working {
-		p.tree, err = findTree(filepath.Join(p.host.SysDir, "fs/cgroup"))
+		p.tree, err = findTree(filepath.Join(p.env.SysDir(), "fs/cgroup"))
 	}
 	if err == nil {
 		runtime.Sandboxes, err = p.follow(now, stoppedLately(pods, now), kubeletDir)
@@ -90,11 +83,11 @@ func (p *Probe) observe(runtime *facts.Runtime, now time.Time, pods []facts.Pod,
 		runtime.Cgroups, err = p.cgroups(now, pods, !runtime.Reported.Mismatch.IsZero())
 	}
 	p.health = p.health.After(err, now)
-	runtime.Health, runtime.CgroupV2, runtime.AgentPod = p.health, p.tree.unified, p.host.AgentPod
+	runtime.Health, runtime.CgroupV2, runtime.AgentPod = p.health, p.tree.unified, p.agentPod
 }
 
 func (p *Probe) follow(now time.Time, stopped []*facts.Pod, kubeletDir string) (_ map[string]facts.Sandboxes, err error) {
-	if len(stopped) < minStopped && !slices.ContainsFunc(stopped, func(pod *facts.Pod) bool { return pod.DirUID == p.host.AgentPod }) {
+	if len(stopped) < minStopped && !slices.ContainsFunc(stopped, func(pod *facts.Pod) bool { return pod.DirUID == p.agentPod }) {
 		p.byDirUID = nil
 		return nil, nil
 	}
@@ -110,12 +103,12 @@ func (p *Probe) follow(now time.Time, stopped []*facts.Pod, kubeletDir string) (
 			t.stops, t.changed = pod.Stops, now
 			t.Runs = p.runs(filepath.Join(kubeletDir, "pods", pod.DirUID, "containers"), pod.Stops, t.Runs)
 		}
-		if t.Alive && !t.sandbox.isAlive(p.host.ProcDir) {
+		if t.Alive && !t.sandbox.isAlive(p.env.ProcDir()) {
 			t.Alive, t.changed = false, now
 		}
 		if current[pod.DirUID] = t; !t.Alive {
 			missing[pod.DirUID] = t
-			due = due || t.changed.Equal(now) || (now.Sub(t.changed) <= eagerFor && (len(t.Started) > 0 || now.Sub(p.began) <= eagerFor))
+			due = due || t.changed.Equal(now) || (now.Sub(t.changed) <= eagerSearch && (len(t.Started) > 0 || now.Sub(p.began) <= eagerSearch))
 		}
 	}
 	if p.byDirUID = current; due && len(missing) > 0 {
@@ -142,8 +135,8 @@ func stoppedLately(pods []facts.Pod, now time.Time) []*facts.Pod {
 }
 
 func (p *Probe) search(missing map[string]*tracked) error {
-	// Read anew, since it moves when the clock is set.
-	booted, err := probe.BootTime(p.host.ProcDir)
+	// The boot time is read again, since it moves when the clock is set.
+	booted, err := probe.BootTime(p.env.ProcDir())
 	if err != nil {
 		return err
 	}
@@ -151,7 +144,7 @@ func (p *Probe) search(missing map[string]*tracked) error {
 	for uid, groups := range byPod {
 		t := missing[uid]
 		t.LostControllers = p.tree.lostControllers(groups.pod)
-		if sandbox, ok := findSandbox(p.host.ProcDir, uid, p.tree.members(groups.containers)); ok {
+		if sandbox, ok := findSandbox(p.env.ProcDir(), uid, p.tree.members(groups.containers)); ok {
 			if sandbox != t.sandbox {
 				t.Started = newest(append(slices.Clone(t.Started), sandbox.startedAt(booted)))
 			}
@@ -161,17 +154,17 @@ func (p *Probe) search(missing map[string]*tracked) error {
 	return err
 }
 
-// runs adds to the known starts of a pod's containers. The kubelet makes a file
-// for the termination message of each run, which outlives the run's container.
+// runs returns the known starts of a pod's containers, with any new ones added. The kubelet makes a file
+// for the termination message of each run, and that file outlives the container.
 func (p *Probe) runs(dir string, stops []facts.Stop, known map[string][]time.Time) map[string][]time.Time {
 	runs := map[string][]time.Time{}
 	maps.Copy(runs, known)
 	for _, stop := range stops {
 		starts := append(slices.Clone(runs[stop.Container]), stop.Started)
-		files, _ := os.ReadDir(filepath.Join(dir, stop.Container)) // Without them, the status has to do.
+		files, _ := os.ReadDir(filepath.Join(dir, stop.Container)) // If this fails, only the status is used.
 		for _, file := range files {
 			// A later one may be of this run itself, or of the next.
-			if info, err := file.Info(); err == nil && info.ModTime().After(p.host.Booted) && info.ModTime().Before(stop.Started.Add(-sameRun)) {
+			if info, err := file.Info(); err == nil && info.ModTime().After(p.env.Node.Booted) && info.ModTime().Before(stop.Started.Add(-sameRun)) {
 				starts = append(starts, info.ModTime())
 			}
 		}

@@ -74,7 +74,7 @@ func (h *host) process(group string, pid, started int, mounts string) {
 	h.write(fmt.Sprint("proc/", pid, "/mountinfo"), mounts)
 }
 
-func (h *host) look(now int, reported facts.Reported) facts.Runtime {
+func (h *host) sample(now int, reported facts.Reported) facts.Runtime {
 	runtime := facts.Runtime{Reported: reported}
 	h.probe.observe(&runtime, at(now), h.pods, h.root+"/kubelet")
 	return runtime
@@ -82,7 +82,7 @@ func (h *host) look(now int, reported facts.Reported) facts.Runtime {
 
 func (h *host) observe(now int) facts.Sandboxes {
 	h.tb.Helper()
-	got := h.look(now, facts.Reported{})
+	got := h.sample(now, facts.Reported{})
 	if !got.Health.Working {
 		h.tb.Fatal(got.Health.Failure)
 	}
@@ -161,7 +161,7 @@ func TestRunsOfThisBoot(t *testing.T) {
 
 func TestWithoutCgroups(t *testing.T) {
 	h := newHost(t)
-	if health := h.look(100, facts.Reported{}).Health; !strings.Contains(health.Failure, "--host-root") {
+	if health := h.sample(100, facts.Reported{}).Health; !strings.Contains(health.Failure, "--host-root") {
 		t.Errorf("got %+v", health)
 	}
 	h.unified()
@@ -176,7 +176,7 @@ func TestTheAgentsPodIsFollowedAlone(t *testing.T) {
 	if h.observe(85).Alive {
 		t.Error("one stopped pod was looked at")
 	}
-	if h.probe.host.AgentPod = uid; !h.observe(89).Alive {
+	if h.probe.agentPod = uid; !h.observe(89).Alive {
 		t.Error("the agent's pod was not looked at")
 	}
 }
@@ -201,7 +201,7 @@ func TestStrayCgroups(t *testing.T) {
 	h.process(stray, 20, 81, sandboxMounts)
 	want := func(now int, reported facts.Reported, cgroups map[string]facts.PodCgroup) {
 		t.Helper()
-		got := h.look(now, reported)
+		got := h.sample(now, reported)
 		if diff := cmp.Diff(cgroups, got.Cgroups); diff != "" || !got.CgroupV2 {
 			t.Errorf("at %d s, with v2 %t (-want +got):\n%s", now, got.CgroupV2, diff)
 		}

@@ -52,8 +52,8 @@ func oldestOf(procDir string, pids []int) (oldest process, found bool) {
 	return oldest, found
 }
 
-// findSandbox picks the oldest of a pod's processes, unless that is of a container: the
-// kubelet gives each container mounts from the pod's directory, and a sandbox none.
+// findSandbox returns the oldest of a pod's processes, unless that belongs to a container.
+// The kubelet gives each container mounts from the pod's directory, and gives a sandbox none.
 func findSandbox(procDir, podUID string, pids []int) (process, bool) {
 	oldest, ok := oldestOf(procDir, pids)
 	if !ok {

@@ -21,7 +21,7 @@ type tree struct {
 	unified bool
 }
 
-// findTree takes the unified hierarchy, or else one of v1 that every kubelet uses.
+// findTree returns the unified hierarchy or, under v1, that of the memory controller, which every kubelet uses.
 func findTree(mount string) (tree, error) {
 	var err error
 	for _, root := range []string{mount, filepath.Join(mount, "memory")} {
@@ -111,7 +111,7 @@ func (t tree) firstMembers(containers []string) []int {
 	return pids
 }
 
-// lostControllers makes the kubelet's own check. A pod that fails it is killed, and nothing is logged.
+// lostControllers repeats a check of the kubelet's. The kubelet kills a pod that fails it, and logs nothing.
 func (t tree) lostControllers(pod string) []string {
 	has, err := os.ReadFile(filepath.Join(t.root, pod, "cgroup.controllers"))
 	if pod == "" || err != nil {

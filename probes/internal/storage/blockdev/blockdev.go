@@ -7,10 +7,9 @@ package blockdev
 import (
 	"path/filepath"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/nodesleuth/nodesleuth/bpf"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
 )
 
 // Reader takes the kernel's names for devices. It is safe for concurrent use.
@@ -59,7 +58,7 @@ func (k *kernel) Backing(name string) (File, error) {
 	file, err := k.reader.Backing(filepath.Join(k.dir, name))
 	return File{
 		ID: FileID{file.Filesystem, file.Inode, file.Generation}, MountID: file.MountID,
-		Device: facts.DeviceNumber{Major: int(unix.Major(file.Device)), Minor: int(unix.Minor(file.Device))},
+		Device: sysfs.DeviceNumberOf(file.Device),
 	}, err
 }
 

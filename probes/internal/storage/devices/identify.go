@@ -15,17 +15,17 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
-// identity is what one method makes of a volume.
+// identity is the devices that one method finds for a volume.
 type identity struct {
 	names []string
-	// by is empty unless no other device can be the volume.
+	// by names the method. It is empty unless the method rules out every other device.
 	by   string
 	gaps []string
 }
 
-// byMemory trusts the latest mount. An earlier one's device may have been detached since.
-func byMemory(id facts.VolumeID, sightings []sighting, all []device) (found identity, gone []string) {
-	for _, s := range sightings {
+// byHistory finds the devices that were behind the volume's mounts. The latest mount decides whether the list is complete.
+func byHistory(id facts.VolumeID, history []seenMount, all []device) (found identity, gone []string) {
+	for _, s := range history {
 		accounted := true
 		for _, was := range s.devices {
 			before := len(found.names)
@@ -35,9 +35,9 @@ func byMemory(id facts.VolumeID, sightings []sighting, all []device) (found iden
 				}
 			}
 			if len(found.names) == before {
-				// Without a mark, it may be back under any name. Without a life, it may be its mark that has changed.
-				mayRemain := was.life == "" && slices.ContainsFunc(all, func(d device) bool { return d.name == was.name })
-				gone, accounted = append(gone, was.name), accounted && was.mark != "" && !mayRemain
+				// A device without a storage ID may be back under any name. One without a generation may still be there, with a changed ID.
+				mayRemain := was.generation == "" && slices.ContainsFunc(all, func(d device) bool { return d.name == was.name })
+				gone, accounted = append(gone, was.name), accounted && was.storageID != "" && !mayRemain
 			}
 		}
 		if len(s.devices) > 0 && s.surelyIs(id) {
@@ -46,10 +46,10 @@ func byMemory(id facts.VolumeID, sightings []sighting, all []device) (found iden
 			}
 		}
 	}
-	// It was also mounted from somewhere that none of those devices stands for.
-	if slices.ContainsFunc(sightings, func(share sighting) bool {
+	// The list is not complete if the volume was also mounted from something other than those devices.
+	if slices.ContainsFunc(history, func(share seenMount) bool {
 		return len(share.devices) == 0 && share.Kind == facts.Published &&
-			!slices.ContainsFunc(sightings, func(s sighting) bool { return len(s.devices) > 0 && s.Device == share.Device })
+			!slices.ContainsFunc(history, func(s seenMount) bool { return len(s.devices) > 0 && s.Device == share.Device })
 	}) {
 		found.by = ""
 	}
@@ -57,9 +57,9 @@ func byMemory(id facts.VolumeID, sightings []sighting, all []device) (found iden
 }
 
 // relatedTo returns the devices that are not the volume's own, and may yet reach its data.
-func relatedTo(own []facts.VolumeDevice, sightings []sighting, all []device) (related []facts.RelatedDevice) {
+func relatedTo(own []facts.VolumeDevice, history []seenMount, all []device) (related []facts.RelatedDevice) {
 	var seen []device
-	for _, s := range sightings {
+	for _, s := range history {
 		seen = append(seen, s.devices...)
 	}
 	for _, d := range all {
@@ -73,11 +73,11 @@ func relatedTo(own []facts.VolumeDevice, sightings []sighting, all []device) (re
 }
 
 // libraryFor names the library with which a process can use the volume without any device, as QEMU does.
-func libraryFor(id facts.VolumeID, sightings []sighting) string {
+func libraryFor(id facts.VolumeID, history []seenMount) string {
 	if id.RBDImage != "" || cephCSIHandle.FindStringSubmatch(id.Handle) != nil {
 		return "librbd.so"
 	}
-	for _, s := range sightings {
+	for _, s := range history {
 		if slices.ContainsFunc(s.devices, func(d device) bool { return d.iscsi }) {
 			return "libiscsi.so"
 		}
@@ -85,15 +85,15 @@ func libraryFor(id facts.VolumeID, sightings []sighting) string {
 	return ""
 }
 
-type rbdImage struct{ spec, mark string }
+type rbdImage struct{ spec, storageID string }
 
 func (s sys) rbdImage(name string) rbdImage {
 	text := func(attribute string) string {
-		return (&sysfs.Dir{Path: filepath.Join(string(s), "bus/rbd/devices", strings.TrimPrefix(name, "rbd"))}).Text(attribute)
+		return sysfs.Text(filepath.Join(string(s), "bus/rbd/devices", strings.TrimPrefix(name, "rbd")), attribute)
 	}
 	image := rbdImage{spec: path.Join(text("pool"), text("pool_ns"), text("name"))}
 	if id := text("image_id"); id != "" { // It outlasts a rename.
-		image.mark = path.Join("rbd", text("cluster_fsid"), text("pool_id"), id)
+		image.storageID = path.Join("rbd", text("cluster_fsid"), text("pool_id"), id)
 	}
 	return image
 }
@@ -101,7 +101,7 @@ func (s sys) rbdImage(name string) rbdImage {
 // cephCSIHandle ends in the UUID that also ends the image's name.
 var cephCSIHandle = regexp.MustCompile(`^[0-9a-f]{4}-[0-9a-f]{4}-.*-[0-9a-f]{16}-([0-9a-f-]{36})$`)
 
-// byImage looks at krbd's devices, and at the servers of nbd's.
+// byImage finds a Ceph image among the kernel's rbd devices and the devices that rbd-nbd serves.
 func (p *Probe) byImage(id facts.VolumeID, all []device) (found identity) {
 	uuid := cephCSIHandle.FindStringSubmatch(id.Handle)
 	if id.RBDImage == "" && uuid == nil {
@@ -118,8 +118,8 @@ func (p *Probe) byImage(id facts.VolumeID, all []device) (found identity) {
 			continue
 		case strings.HasPrefix(d.name, "rbd"):
 			spec = p.sys.rbdImage(d.name).spec
-		case strings.HasPrefix(d.name, "nbd") && d.life != "":
-			spec = p.servedImage(d.life)
+		case strings.HasPrefix(d.name, "nbd") && d.generation != "":
+			spec = p.servedImage(d.generation)
 		default:
 			continue
 		}
@@ -135,7 +135,7 @@ func (p *Probe) byImage(id facts.VolumeID, all []device) (found identity) {
 	return found
 }
 
-// servedImage reads "rbd-nbd ... map SPEC ...". Any other form gives "". The other arguments may hold a key.
+// servedImage returns SPEC from the command line "rbd-nbd ... map SPEC ...", or "". It keeps no other argument, since one may be a key.
 func (p *Probe) servedImage(pid string) string {
 	cmdline, _ := os.ReadFile(filepath.Join(p.hostRoot, "proc", pid, "cmdline"))
 	args := strings.Split(string(cmdline), "\x00")
@@ -147,7 +147,7 @@ func (p *Probe) servedImage(pid string) string {
 	return spec
 }
 
-// bySerial knows the clouds that put a volume's id in its disk's serial number.
+// bySerial finds the disk of a cloud that puts a volume's id in the serial number.
 func (s sys) bySerial(id facts.VolumeID, all []device) (found identity) {
 	want := path.Base(id.Handle)
 	var matches func(name string) bool
@@ -180,7 +180,7 @@ func (s sys) bySerial(id facts.VolumeID, all []device) (found identity) {
 	return found
 }
 
-// namesEveryEBSVolume is true of an instance that has them on NVMe. It then shows what is not attached too.
+// namesEveryEBSVolume is true on an instance that attaches EBS through NVMe. A volume whose serial is missing is then not attached.
 func (s sys) namesEveryEBSVolume(all []device) (some bool) {
 	for _, d := range all {
 		isEBS := s.text(d.name, "device/model") == "Amazon Elastic Block Store"
@@ -192,7 +192,7 @@ func (s sys) namesEveryEBSVolume(all []device) (some bool) {
 	return some
 }
 
-// serial has virtio ask the hypervisor, and so is not for the agent's loop.
+// serial must not be called from the agent's loop, because virtio asks the hypervisor for it.
 func (s sys) serial(name string) string {
 	return cmp.Or(strings.Trim(string(s.vpd(name, "vpd_pg80")), " \x00"), s.text(name, "serial"))
 }

@@ -48,9 +48,9 @@ func (s sys) gceName(name string) string {
 	return designator(s.vpd(name, "vpd_pg83"), vendorSpecific)
 }
 
-// scsiMark is the WWID, unless that is the default of tgt or IET. They make it of the numbers of the target and the LUN,
-// so each server has the same ones, and gives a target's to the next. The target's name then says more.
-func (s sys) scsiMark(name string) string {
+// scsiStorageID is the WWID, unless that is the default of tgt or IET. Those derive it from the numbers of the target and the LUN,
+// so it repeats across servers and over time. The target's name is a better ID then.
+func (s sys) scsiStorageID(name string) string {
 	if strings.HasPrefix(designator(s.vpd(name, "vpd_pg83"), t10VendorID), "IET") {
 		if lun := s.iscsiLUN(name); lun != "" {
 			return lun
@@ -59,14 +59,14 @@ func (s sys) scsiMark(name string) string {
 	return s.text(name, "device/wwid")
 }
 
-// iscsiLUN gives "TARGET lun N", or "" for a device that is not iSCSI's. One that is lies at sessionS/targetH:C:T/H:C:T:N.
+// iscsiLUN returns "TARGET lun N", or "" for a device that is not iSCSI. An iSCSI device lies at sessionS/targetH:C:T/H:C:T:N.
 func (s sys) iscsiLUN(name string) string {
 	unit, err := filepath.EvalSymlinks(filepath.Join(string(s), "class/block", name, "device"))
 	if err != nil {
 		return ""
 	}
 	session := filepath.Dir(filepath.Dir(unit))
-	target := (&sysfs.Dir{Path: filepath.Join(session, "iscsi_session", filepath.Base(session))}).Text("targetname")
+	target := sysfs.Text(filepath.Join(session, "iscsi_session", filepath.Base(session)), "targetname")
 	if target == "" {
 		return ""
 	}

@@ -26,17 +26,17 @@ type Probe struct {
 	searching atomic.Bool
 
 	mu      sync.Mutex
-	current map[string]*sighting // By path.
-	past    []sighting
+	current map[string]*seenMount // By path.
+	past    []seenMount
 }
 
 // NewProbe returns a Probe for the host whose /proc and /sys are under hostRoot.
 func NewProbe(hostRoot string, kernel blockdev.Reader) *Probe {
-	return &Probe{hostRoot: hostRoot, sys: sys(filepath.Join(hostRoot, "sys")), kernel: kernel, users: holders.NewUserFinder(hostRoot), current: map[string]*sighting{}}
+	return &Probe{hostRoot: hostRoot, sys: sys(filepath.Join(hostRoot, "sys")), kernel: kernel, users: holders.NewUserFinder(hostRoot), current: map[string]*seenMount{}}
 }
 
-// Search looks afresh, with the mounts that readMounts gives. It returns once ctx ends, with a gap.
-// It does not start while an earlier one has yet to finish.
+// Search searches the node afresh, with the mounts that readMounts returns. If ctx ends first, or an earlier
+// search is still running, it returns a result that has only a gap.
 func (p *Probe) Search(ctx context.Context, id facts.VolumeID, pods []facts.Pod, readMounts func() facts.Mounts) facts.VolumeSearch {
 	if !p.searching.CompareAndSwap(false, true) {
 		return facts.VolumeSearch{Gaps: []string{"an earlier search has not finished"}}
@@ -65,15 +65,15 @@ func (p *Probe) search(id facts.VolumeID, pods []facts.Pod, readMounts func() fa
 	if !table.Health.Working {
 		return facts.VolumeSearch{Gaps: []string{table.Health.Failure}}
 	}
-	sightings := p.recall(id)
+	history := p.historyOf(id)
 	var mounted []string
 	for _, mount := range table.Volumes {
-		if !isWorthSighting(mount) {
+		if !isWorthRemembering(mount) {
 			continue
 		}
-		s := p.sight(mount, table)
+		s := p.inspect(mount, table)
 		if s.learnOrigin(pods); s.mayBe(id) {
-			result.Mounts, sightings = append(result.Mounts, mount), append(sightings, *s)
+			result.Mounts, history = append(result.Mounts, mount), append(history, *s)
 			for _, d := range s.devices {
 				mounted = append(mounted, d.name)
 			}
@@ -81,16 +81,16 @@ func (p *Probe) search(id facts.VolumeID, pods []facts.Pod, readMounts func() fa
 	}
 	all, err := p.devices()
 	note("the block devices", err)
-	remembered, gone := byMemory(id, sightings, all)
+	remembered, gone := byHistory(id, history, all)
 	image, serial := p.byImage(id, all), p.sys.bySerial(id, all)
 	result.By, result.Gaps = cmp.Or(image.by, serial.by, remembered.by), append(result.Gaps, image.gaps...)
 	result.Identified = result.By != "" && err == nil
 	names := slices.Concat(mounted, remembered.names, image.names, serial.names)
-	result.Devices = p.sys.describe(names, p.sys.locksOf(id, sightings, all), all)
-	result.Related = relatedTo(result.Devices, sightings, all)
+	result.Devices = p.sys.describe(names, p.sys.locksOf(id, history, all), all)
+	result.Related = relatedTo(result.Devices, history, all)
 	result.Gone = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(gone))), func(name string) bool { return slices.Contains(names, name) })
 
-	wanted := holders.Wanted{Devices: result.Devices, Own: result.Mounts, Library: libraryFor(id, sightings)}
+	wanted := holders.Wanted{Devices: result.Devices, Own: result.Mounts, Library: libraryFor(id, history)}
 	var watched []*facts.VolumeDevice
 	for i, d := range result.Devices {
 		watched, wanted.Passthrough = append(watched, &result.Devices[i]), append(wanted.Passthrough, p.sys.passthrough(d.Name)...)
@@ -98,7 +98,7 @@ func (p *Probe) search(id facts.VolumeID, pods []facts.Pod, readMounts func() fa
 	for i := range result.Related {
 		watched = append(watched, &result.Related[i].VolumeDevice)
 	}
-	for _, s := range sightings {
+	for _, s := range history {
 		if len(s.devices) == 0 {
 			wanted.Shares = append(wanted.Shares, s.VolumeMount)
 		}

@@ -81,20 +81,20 @@ func (h *host) seeAs(spec facts.Volume, change ...func(*facts.VolumeMount)) {
 }
 
 func summarize(s facts.VolumeSearch) string {
-	told := []string{"unidentified"}
+	parts := []string{"unidentified"}
 	if s.Identified {
-		told[0] = "identified"
+		parts[0] = "identified"
 	}
 	for _, d := range s.Devices {
-		told = append(told, strings.TrimSpace(d.Name+" "+d.Mapping+d.Filesystem))
+		parts = append(parts, strings.TrimSpace(d.Name+" "+d.Mapping+d.Filesystem))
 	}
 	for _, name := range s.Gone {
-		told = append(told, "was "+name)
+		parts = append(parts, "was "+name)
 	}
 	for _, d := range s.Related {
-		told = append(told, map[bool]string{true: "on ", false: "like "}[d.IsDisk]+d.Name)
+		parts = append(parts, map[bool]string{true: "on ", false: "like "}[d.IsDisk]+d.Name)
 	}
-	return strings.Join(append(append(told, s.Directories...), s.Gaps...), "; ")
+	return strings.Join(append(append(parts, s.Directories...), s.Gaps...), "; ")
 }
 
 func TestWhichDevicesAreTheVolume(t *testing.T) {
@@ -246,7 +246,7 @@ func TestIOThatNoProcessExplainsIsSeen(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := newHost(t)
 		h.rbd("0", "k8s", "db")
-		time.AfterFunc(quietSpan/2, func() { h.disk("rbd0", "openers=1", "inflight=0 2", "stat=1 0 0 0 2 0 0 0 0 0 0") })
+		time.AfterFunc(minWatch/2, func() { h.disk("rbd0", "openers=1", "inflight=0 2", "stat=1 0 0 0 2 0 0 0 0 0 0") })
 		got := h.search(facts.VolumeID{RBDImage: "k8s/db"})
 		// This host has no processes, as with a /proc that is not the kubelet's.
 		if d := got.Devices[0]; !d.Active || d.InFlight != 2 || d.Openers != facts.BrieflyOpen || !got.Users.Partial {

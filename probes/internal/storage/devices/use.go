@@ -7,17 +7,18 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
-// quietSpan is the least time for which a device must have no I/O.
-const quietSpan = time.Second
+// minWatch is the least time for which a device is watched for I/O.
+const minWatch = time.Second
 
 // locksOf names the loop devices that the kubelet has put on a raw volume.
-func (s sys) locksOf(id facts.VolumeID, sightings []sighting, all []device) (names []string) {
+func (s sys) locksOf(id facts.VolumeID, history []seenMount, all []device) (names []string) {
 	for _, d := range all {
 		backing := s.text(d.name, "loop/backing_file")
-		seen := slices.ContainsFunc(sightings, func(s sighting) bool { return slices.ContainsFunc(s.locks, d.is) })
+		seen := slices.ContainsFunc(history, func(s seenMount) bool { return slices.ContainsFunc(s.locks, d.is) })
 		if backing != "" && (seen || strings.Contains(backing, "/volumeDevices/"+id.Name+"/")) {
 			names = append(names, d.name)
 		}
@@ -25,7 +26,7 @@ func (s sys) locksOf(id facts.VolumeID, sightings []sighting, all []device) (nam
 	return names
 }
 
-// describe adds the devices' partitions, and all that is built on them.
+// describe returns the named devices, their partitions, and all that is built on them.
 func (s sys) describe(names, locks []string, all []device) (devices []facts.VolumeDevice) {
 	live, below := s.filesystems(), map[string]string{}
 	for queue := slices.Concat(names, locks); len(queue) > 0; queue = queue[1:] {
@@ -59,13 +60,13 @@ func (s sys) describe(names, locks []string, all []device) (devices []facts.Volu
 	return devices
 }
 
-// watch fills in who has the devices open, and what they do, before and after meanwhile runs.
+// watch samples the devices' openers and I/O before and after it runs meanwhile.
 func (p *Probe) watch(devices []*facts.VolumeDevice, meanwhile func()) (countersErr, openersErr error) {
 	sample := func(name string) (inFlight, completed uint64, openers facts.Openers) {
-		inFlight, completed, err := p.sys.counters(name)
-		countersErr = cmp.Or(countersErr, err)
-		openers, err = p.kernel.Openers(name)
-		openersErr = cmp.Or(openersErr, err)
+		dir := sysfs.Dir{Path: p.sys.block(name)}
+		inFlight, completed, _ = dir.Requests()
+		openers, err := p.kernel.Openers(name)
+		countersErr, openersErr = cmp.Or(countersErr, dir.Err), cmp.Or(openersErr, err)
 		return inFlight, completed, openers
 	}
 	before := make([]uint64, len(devices))
@@ -74,16 +75,16 @@ func (p *Probe) watch(devices []*facts.VolumeDevice, meanwhile func()) (counters
 	}
 	began := time.Now()
 	if meanwhile(); len(devices) > 0 {
-		time.Sleep(quietSpan - time.Since(began))
+		time.Sleep(minWatch - time.Since(began))
 	}
 	for i, d := range devices {
 		inFlight, completed, openers := sample(d.Name)
-		d.InFlight, d.Active, d.Openers = max(d.InFlight, inFlight), completed != before[i], throughout(d.Openers, openers)
+		d.InFlight, d.Active, d.Openers = max(d.InFlight, inFlight), completed != before[i], combineOpeners(d.Openers, openers)
 	}
 	return countersErr, openersErr
 }
 
-func throughout(first, last facts.Openers) facts.Openers {
+func combineOpeners(first, last facts.Openers) facts.Openers {
 	switch {
 	case first == facts.Uncounted, last == facts.Uncounted:
 		return facts.Uncounted

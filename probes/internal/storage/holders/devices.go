@@ -1,7 +1,6 @@
 package holders
 
 import (
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -9,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/procdir"
 	"github.com/nodesleuth/nodesleuth/probes/internal/storage/blockdev"
 	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
@@ -19,57 +19,57 @@ type deviceNode struct {
 	name       string
 	filesystem facts.DeviceNumber
 	inode      uint64
-	// mountIDs are the mounts of filesystem, in every namespace.
+	// mountIDs are the mounts of that filesystem, in every namespace.
 	mountIDs []int
 }
 
 func (n deviceNode) hasPath(path string) bool { return n.name != "" && path == "/dev/"+n.name }
 
-func findNode(sysDir string, kubelet process, device facts.DeviceNumber) deviceNode {
-	target, err := os.Readlink(filepath.Join(sysDir, "dev/block", device.String()))
-	if err != nil {
+func findNode(sysDir string, kubelet procdir.Dir, device facts.DeviceNumber) deviceNode {
+	name, ok := sysfs.DeviceName(sysDir, device)
+	if !ok {
 		return deviceNode{}
 	}
-	node := deviceNode{name: filepath.Base(target)}
+	node := deviceNode{name: name}
 	// This asks devtmpfs about the file, and nothing of the device.
 	var stat unix.Stat_t
-	if unix.Lstat(filepath.Join(kubelet.dir, "root/dev", node.name), &stat) == nil {
-		node.filesystem, node.inode = facts.DeviceNumber{Major: int(unix.Major(stat.Dev)), Minor: int(unix.Minor(stat.Dev))}, stat.Ino
+	if unix.Lstat(kubelet.Path("root/dev/"+name), &stat) == nil {
+		node.filesystem, node.inode = sysfs.DeviceNumberOf(stat.Dev), stat.Ino
 	}
 	return node
 }
 
-// inDevices finds the devices that are built on a quarry, or on a file in it.
-func (s *search) inDevices(kubelets mountTable, kernel blockdev.Reader) {
+// inDevices finds the devices that are built on a target, or on a file in it.
+func (s *search) inDevices(ofKubelet procdir.Mounts, kernel blockdev.Reader) {
 	blockDir := filepath.Join(s.sysDir, "block")
-	s.note(eachName(blockDir, func(name string) {
+	s.noteRefusal(sysfs.EachName(blockDir, func(name string) {
 		if !strings.HasPrefix(name, "loop") {
 			return
 		}
-		path := (&sysfs.Dir{Path: filepath.Join(blockDir, name)}).Text("loop/backing_file")
+		path := sysfs.Text(filepath.Join(blockDir, name), "loop/backing_file")
 		if path == "" || strings.Contains(path, "/volumeDevices/") { // The second is the kubelet's lock on a raw volume.
 			return
 		}
 		file, err := kernel.Backing(name)
-		if under := kubelets.under(path); err != nil && under != nil { // The path is right only in the namespace that set it up.
+		if under := ofKubelet.Under(path); err != nil && under != nil { // The path is right only in the namespace that set it up.
 			file.MountID = under.ID
 		}
-		for _, q := range s.quarries {
-			isDevice := q.node.name != "" && (file.Device == q.Device || (err != nil && q.node.hasPath(path)))
-			if isDevice || slices.Contains(s.byMountID[file.MountID], q) {
-				q.add(facts.Holder{Hold: facts.LoopDevice, Name: name})
+		for _, t := range s.targets {
+			isDevice := t.node.name != "" && (file.Device == t.Device || (err != nil && t.node.hasPath(path)))
+			if isDevice || slices.Contains(s.byMountID[file.MountID], t) {
+				t.add(facts.Holder{Hold: facts.LoopDevice, Name: name})
 			}
 		}
 	}))
-	for _, q := range s.quarries {
-		if q.node.name == "" {
+	for _, t := range s.targets {
+		if t.node.name == "" {
 			continue
 		}
-		s.note(eachName(filepath.Join(s.sysDir, "dev/block", q.Device.String(), "holders"), func(name string) {
-			if alias := (&sysfs.Dir{Path: filepath.Join(blockDir, name)}).Text("dm/name"); alias != "" {
+		s.noteRefusal(sysfs.EachName(filepath.Join(s.sysDir, "dev/block", t.Device.String(), "holders"), func(name string) {
+			if alias := sysfs.Text(filepath.Join(blockDir, name), "dm/name"); alias != "" {
 				name += " (" + quote.Clean(alias) + ")"
 			}
-			q.add(facts.Holder{Hold: facts.StackedDevice, Name: name})
+			t.add(facts.Holder{Hold: facts.StackedDevice, Name: name})
 		}))
 	}
 }

@@ -8,14 +8,15 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
 )
 
-// Tracker remembers what the mount table and the API forget: whose a mount was,
-// and since when it has not been needed. The zero value is ready. It is not safe for concurrent use.
-type Tracker struct {
-	looked time.Time
-	looks  int
-	byPath map[string]*tracked
+// tracker remembers what the mount table and the API forget: which pod had a mount, and since when it has not been needed.
+// The zero value is ready for use.
+type tracker struct {
+	lastPass time.Time
+	passes   int
+	byPath   map[string]*tracked
 }
 
 // tracked is a mount. Its Seen is zero while it is needed.
@@ -23,14 +24,14 @@ type tracked struct {
 	facts.Leftover
 	// used says that a pod had this staged mount, and that none has asked for it since.
 	used bool
-	// lastSign is the last look at which it was mounted, or showed any sign of being stuck.
-	lastSign time.Time
-	// mountedAt numbers the last look that found it in the table.
+	// lastEvidence is the last pass at which it was mounted, had a holder, or was named in an error.
+	lastEvidence time.Time
+	// mountedAt is the number of the last pass that found it in the mount table.
 	mountedAt int
 }
 
-// Observe returns the leftovers, by path. It takes the scans of the look before.
-func (t *Tracker) Observe(s *facts.Snapshot, scans map[facts.HoldTarget]facts.HolderScan, now time.Time) []facts.Leftover {
+// Observe returns the leftovers, sorted by path. The scans are those of the last pass.
+func (t *tracker) Observe(s *facts.Snapshot, scans map[facts.HoldTarget]facts.HolderScan, now time.Time) []facts.Leftover {
 	if !s.Pods.Health.Working || !s.Mounts.Health.Working {
 		return nil
 	}
@@ -44,7 +45,7 @@ func (t *Tracker) Observe(s *facts.Snapshot, scans map[facts.HoldTarget]facts.Ho
 		}
 	}
 
-	t.looks++
+	t.passes++
 	for _, mount := range s.Mounts.Volumes {
 		m := t.byPath[mount.Path]
 		if m == nil || m.Unmounted {
@@ -52,11 +53,11 @@ func (t *Tracker) Observe(s *facts.Snapshot, scans map[facts.HoldTarget]facts.Ho
 			t.byPath[mount.Path] = m
 		}
 		mount.Name = cmp.Or(mount.Name, m.Name)
-		m.VolumeMount, m.lastSign, m.mountedAt = mount, now, t.looks
+		m.VolumeMount, m.lastEvidence, m.mountedAt = mount, now, t.passes
 		if mount.Kind != facts.Staged {
 			t.followPod(m, pods[mount.PodDirUID], now)
 		} else if user, ok := users[mount.Device]; ok {
-			m.need(pods[user])
+			m.markNeeded(pods[user])
 			m.used = true
 		} else {
 			t.followStaged(m, s.Pods.Items, now)
@@ -65,66 +66,66 @@ func (t *Tracker) Observe(s *facts.Snapshot, scans map[facts.HoldTarget]facts.Ho
 
 	var leftovers []facts.Leftover
 	for path, m := range t.byPath {
-		if m.mountedAt != t.looks && (!t.followUnmounted(m, s, pods, now) || !m.lingers(s, scans, now)) {
+		if m.mountedAt != t.passes && (!t.followUnmounted(m, s, pods, now) || !m.mayRemain(s, scans, now)) {
 			delete(t.byPath, path)
 		} else if !m.Seen.IsZero() {
 			leftovers = append(leftovers, m.Leftover)
 		}
 	}
-	t.looked = now
+	t.lastPass = now
 	slices.SortFunc(leftovers, func(a, b facts.Leftover) int { return cmp.Compare(a.Path, b.Path) })
 	return leftovers
 }
 
-// lingers reports whether something may be left of a mount that has gone from the table.
-func (m *tracked) lingers(s *facts.Snapshot, scans map[facts.HoldTarget]facts.HolderScan, now time.Time) bool {
+// mayRemain reports whether something may be left of a mount that has gone from the table.
+func (m *tracked) mayRemain(s *facts.Snapshot, scans map[facts.HoldTarget]facts.HolderScan, now time.Time) bool {
 	scan, scanned := scans[m.Target()]
 	held := len(scan.Holders) > 0
 	if held || isLogged(m.Leftover, s.Log) {
-		m.lastSign = now
+		m.lastEvidence = now
 	}
 	// Once a device has been seen free, or mounted again, its number may be another volume's.
 	mapped := slices.ContainsFunc(s.RBD.Devices, func(d facts.RBDDevice) bool { return d.Device == m.Device })
 	mayBeBusy := m.Target().Whole && (held || mapped || !scanned) &&
 		!slices.ContainsFunc(s.Mounts.Volumes, func(v facts.VolumeMount) bool { return v.Device == m.Device })
-	return (m.DirRemains || mayBeBusy) && now.Sub(m.lastSign) <= facts.UnmountFailed.MaxQuiet()
+	return (m.DirRemains || mayBeBusy) && now.Sub(m.lastEvidence) <= facts.UnmountFailed.MaxQuiet()
 }
 
-func (m *tracked) need(by *facts.Pod) {
+func (m *tracked) markNeeded(by *facts.Pod) {
 	m.Seen, m.Needed, m.Due = time.Time{}, time.Time{}, time.Time{}
 	if by != nil {
 		m.Pod = *by
 	}
 }
 
-func (t *Tracker) leave(m *tracked, now time.Time) {
+func (t *tracker) markUnneeded(m *tracked, now time.Time) {
 	if m.Seen.IsZero() {
-		m.Seen, m.Needed = now, t.looked
+		m.Seen, m.Needed = now, t.lastPass
 	}
 }
 
-// followPod takes nil for a pod that is gone. One that was removed by force may still be running, so its mounts are not due.
-func (t *Tracker) followPod(m *tracked, pod *facts.Pod, now time.Time) {
+// followPod takes nil for a pod that is gone. A pod that was deleted by force may still be running, so its mounts get no Due time.
+func (t *tracker) followPod(m *tracked, pod *facts.Pod, now time.Time) {
 	switch {
 	case pod == nil:
-		t.leave(m, now)
+		t.markUnneeded(m, now)
 	case pod.Stopped && !pod.DeleteBy.IsZero() && !pod.Mirror:
-		t.leave(m, now)
+		t.markUnneeded(m, now)
 		if m.Due.IsZero() || !m.Pod.DeleteBy.Equal(pod.DeleteBy) {
 			m.Due = slices.MaxFunc([]time.Time{pod.DeleteBy, now}, time.Time.Compare)
 		}
 		m.Pod = *pod
 	case pod.Stage == facts.PodFinished:
-		t.leave(m, now)
+		t.markUnneeded(m, now)
 		m.Pod = *pod
 	default:
-		m.need(pod)
+		m.markNeeded(pod)
 	}
 }
 
-// followStaged is for a staged mount that no pod has mounted, as it also is just before one does.
-func (t *Tracker) followStaged(m *tracked, pods []facts.Pod, now time.Time) {
-	t.leave(m, now)
+// followStaged handles a staged mount that no pod has mounted. That is also its state just before a pod mounts it.
+func (t *tracker) followStaged(m *tracked, pods []facts.Pod, now time.Time) {
+	t.markUnneeded(m, now)
 	if slices.ContainsFunc(pods, func(pod facts.Pod) bool { return pod.Stage == facts.PodCreating && shareClaim(pod, m.Pod) }) {
 		m.used, m.Due = false, time.Time{}
 	} else if m.used {
@@ -139,7 +140,7 @@ func shareClaim(a, b facts.Pod) bool {
 }
 
 // followUnmounted reports false for a mount that its pod still needs.
-func (t *Tracker) followUnmounted(m *tracked, s *facts.Snapshot, pods map[string]*facts.Pod, now time.Time) bool {
+func (t *tracker) followUnmounted(m *tracked, s *facts.Snapshot, pods map[string]*facts.Pod, now time.Time) bool {
 	if m.Kind == facts.Staged {
 		t.followStaged(m, s.Pods.Items, now)
 	} else if t.followPod(m, pods[m.PodDirUID], now); m.Seen.IsZero() {
@@ -152,13 +153,12 @@ func (t *Tracker) followUnmounted(m *tracked, s *facts.Snapshot, pods map[string
 }
 
 // dirRemains lists the directory above, since the path itself may be mounted again at any time.
-func dirRemains(root, path string) (remains bool) {
+func dirRemains(root, path string) bool {
 	// ceph-csi mounts one level down, and removes that level before it unmaps.
 	if above := filepath.Dir(path); strings.HasSuffix(above, "/globalmount") {
 		path = above
 	}
-	_ = eachName(filepath.Join(root, filepath.Dir(path)), func(name string) { remains = remains || name == filepath.Base(path) }) // It may be gone too.
-	return remains
+	return slices.Contains(sysfs.Names(filepath.Join(root, filepath.Dir(path))), filepath.Base(path))
 }
 
 func isLogged(l facts.Leftover, log facts.Log) bool {

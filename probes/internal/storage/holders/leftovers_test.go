@@ -16,7 +16,7 @@ const stagedPath = "/k/plugins/hash/globalmount/handle"
 type story struct {
 	facts.Snapshot
 	tree
-	tracker Tracker
+	tracker tracker
 }
 
 func at(seconds int) time.Time { return time.Unix(int64(seconds), 0) }
@@ -134,7 +134,7 @@ func BenchmarkTrackerWith5000Mounts(b *testing.B) {
 			})
 		}
 	}
-	var tracker Tracker
+	var tracker tracker
 	for b.Loop() {
 		tracker.Observe(&s, nil, at(1))
 	}

@@ -3,24 +3,23 @@ package holders
 import (
 	"bufio"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/procdir"
 )
 
 const mappingsTimeout = 2 * time.Second
 
 type mapping struct {
-	process  process
-	quarries []*quarry
+	process process
+	targets []*target
 }
 
-// inMappings is the one step that can wait: for a process's memory lock, which a
-// page fault on a hung mount may hold. So it runs apart, and only one at a time.
-// The wait is killable, and does not hold up the agent's exit.
-func (s *scanner) inMappings(search *search, namespaces []*namespace, mappedBy func(process, mountTable) []*quarry) {
+// inMappings is the only step that can block. It needs a process's memory lock, which a page fault on a hung mount may hold.
+// So it reads in a goroutine, of which there is at most one. The wait is killable, and does not delay the agent's exit.
+func (s *scanner) inMappings(search *search, namespaces []*namespace, mappedBy func(process, procdir.Mounts) []*target) {
 	if !s.readingMaps.CompareAndSwap(false, true) {
 		search.partial = true
 		return
@@ -46,7 +45,7 @@ func (s *scanner) inMappings(search *search, namespaces []*namespace, mappedBy f
 			if !more {
 				return
 			}
-			heldBy(m.process, facts.MappedFile, m.quarries...)
+			heldBy(m.process, facts.MappedFile, m.targets...)
 		case <-time.After(mappingsTimeout):
 			search.partial = true
 			return
@@ -54,20 +53,29 @@ func (s *scanner) inMappings(search *search, namespaces []*namespace, mappedBy f
 	}
 }
 
-func (s *search) mappedBy(p process, table mountTable) (quarries []*quarry) {
+func (s *search) mappedBy(p process, table procdir.Mounts) (targets []*target) {
 	if len(table) == 0 {
 		return nil
 	}
-	file, err := os.Open(filepath.Join(p.dir, "maps"))
-	if err != nil {
-		return nil
-	}
-	defer func() { _ = file.Close() }()
 	var previous string
-	for lines := bufio.NewScanner(file); lines.Scan(); {
-		if _, path, ok := strings.Cut(lines.Text(), " /"); ok && path != previous {
-			previous, quarries = path, append(quarries, s.heldThrough(table, "/"+path)...)
+	for line := range p.mappings {
+		if _, path, ok := strings.Cut(line, " /"); ok && path != previous {
+			previous, targets = path, append(targets, s.heldThrough(table, "/"+path)...)
 		}
 	}
-	return quarries
+	return targets
+}
+
+// mappings yields the lines of the file maps. procfs would hold all of them in memory, and a tenant chooses how many there are.
+func (p process) mappings(yield func(line string) bool) {
+	file, err := os.Open(p.Path("maps"))
+	if err != nil {
+		return // A refusal was already noted for the process's namespace.
+	}
+	defer func() { _ = file.Close() }()
+	for lines := bufio.NewScanner(file); lines.Scan(); {
+		if !yield(lines.Text()) {
+			return
+		}
+	}
 }

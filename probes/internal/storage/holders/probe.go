@@ -30,7 +30,7 @@ type Probe struct {
 	wake chan struct{}
 
 	env     *probe.Env
-	tracker Tracker
+	tracker tracker
 	// observed has the scans of the last snapshot.
 	observed map[facts.HoldTarget]facts.HolderScan
 
@@ -57,7 +57,7 @@ func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
 	return facts.Idle()
 }
 
-// scanFor replaces the targets to scan for, and returns at once with what is known of them.
+// scanFor replaces the targets to scan for, and returns at once with the scans of them that have finished.
 func (p *Probe) scanFor(mounts facts.Mounts, targets []facts.HoldTarget) map[facts.HoldTarget]facts.HolderScan {
 	p.mu.Lock()
 	defer p.mu.Unlock()

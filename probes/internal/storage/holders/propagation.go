@@ -4,6 +4,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/nodesleuth/nodesleuth/probes/internal/procdir"
 )
 
 // An unmount propagates from the mount's parent: to the parent's peers, to their slaves, and so on down. In each of
@@ -12,28 +14,27 @@ import (
 
 // placedMount is a mount, and where it is attached.
 type placedMount struct {
-	*mount
-	// spot is its directory, as a path in its parent's filesystem.
-	spot string
+	*procdir.Mount
+	// dir is its directory, as a path in its parent's filesystem.
+	dir string
 	// group is the parent's peer group, and master is the group whose slave the parent is. Either may be empty.
 	group, master string
 }
 
-// place takes some of a table's mounts.
-func place(table, some mountTable) []placedMount {
+// place finds where some of a table's mounts are attached.
+func place(table, some procdir.Mounts) []placedMount {
 	placed := make([]placedMount, len(some))
 	for i, m := range some {
-		placed[i].mount = m
-		if j := slices.IndexFunc(table, func(parent *mount) bool { return parent.ID == m.Parent }); j >= 0 {
-			parent := table[j]
-			placed[i].spot = path.Join(parent.Root, strings.TrimPrefix(m.Mountpoint, parent.Mountpoint))
+		placed[i].Mount = m
+		if parent := table.WithID(m.Parent); parent != nil {
+			placed[i].dir = path.Join(parent.Root, strings.TrimPrefix(m.Mountpoint, parent.Mountpoint))
 			placed[i].group, placed[i].master = groupsOf(parent)
 		}
 	}
 	return placed
 }
 
-func groupsOf(m *mount) (group, master string) {
+func groupsOf(m *procdir.Mount) (group, master string) {
 	for field := range strings.FieldsSeq(m.Optional) {
 		switch tag, id, _ := strings.Cut(field, ":"); tag {
 		case "shared":
@@ -45,10 +46,10 @@ func groupsOf(m *mount) (group, master string) {
 	return group, master
 }
 
-// peerGroups gives the master of each group that has one. Their IDs are the same in every namespace.
+// peerGroups maps each peer group to its master, if it has one. A group's ID is the same in every namespace.
 type peerGroups map[string]string
 
-func (g peerGroups) learn(table mountTable) {
+func (g peerGroups) learn(table procdir.Mounts) {
 	for _, m := range table {
 		if group, master := groupsOf(m); group != "" && master != "" {
 			g[group] = master
@@ -61,7 +62,7 @@ func (g peerGroups) goesWith(m, original placedMount) bool {
 	if m.ID == original.ID {
 		return true
 	}
-	if original.group == "" || m.spot != original.spot {
+	if original.group == "" || m.dir != original.dir {
 		return false
 	}
 	// IDs are reused, so tables that were read at different times could make a cycle.
@@ -73,11 +74,11 @@ func (g peerGroups) goesWith(m, original placedMount) bool {
 	return m.group == original.group
 }
 
-// originals leaves out the mounts that go with another. Of those that go with each other, it keeps one below dir if it can.
+// originals leaves out each mount that would be unmounted with another. Among peers, it prefers to keep one below dir.
 func (g peerGroups) originals(mounts []placedMount, dir string) (kept []placedMount) {
 	for _, m := range mounts {
 		if !slices.ContainsFunc(kept, func(k placedMount) bool {
-			return g.goesWith(m, k) && (!g.goesWith(k, m) || within(k.Mountpoint, dir) || !within(m.Mountpoint, dir))
+			return g.goesWith(m, k) && (!g.goesWith(k, m) || procdir.Within(k.Mountpoint, dir) || !procdir.Within(m.Mountpoint, dir))
 		}) {
 			kept = append(slices.DeleteFunc(kept, func(k placedMount) bool { return g.goesWith(k, m) }), m)
 		}

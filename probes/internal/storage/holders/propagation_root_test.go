@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/procdir"
 )
 
 // wantBusy has the kernel confirm a scan. An unmount that succeeds is undone.
@@ -34,11 +35,11 @@ func TestASecondMountOfTheKubeletsDirectoryHoldsNothing(t *testing.T) {
 	b.want(b.published)
 	b.wantBusy(false)
 
-	table, err := process{dir: b.proc}.mounts()
+	table, err := procdir.Dir(b.proc).Mounts()
 	must(t, err)
 	users := NewUserFinder("/").Find(facts.Mounts{Root: b.proc + "/root", Dir: b.dir}, Wanted{
 		Devices: []facts.VolumeDevice{{Name: filepath.Base(b.device), Number: b.staged.Device}},
-		Own:     []facts.VolumeMount{{MountID: table.at(b.staged.Path).ID}, {MountID: table.at(b.published.Path).ID}},
+		Own:     []facts.VolumeMount{{MountID: table.Under(b.staged.Path).ID}, {MountID: table.Under(b.published.Path).ID}},
 	})
 	if slices.ContainsFunc(users.Holders, func(h facts.Holder) bool { return h.Hold == facts.OtherMount }) {
 		t.Errorf("got %+v", users.Holders)

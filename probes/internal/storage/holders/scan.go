@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/procdir"
 	"github.com/nodesleuth/nodesleuth/probes/internal/storage/blockdev"
 )
 
@@ -23,39 +24,42 @@ type scanner struct {
 
 // search is the state of one scan.
 type search struct {
-	sysDir   string
-	quarries []*quarry
-	// byMountID gives the quarries that are held by whatever uses a mount. IDs are unique across namespaces.
-	byMountID map[int][]*quarry
+	sysDir  string
+	targets []*target
+	// byMountID has the targets that any user of a mount holds. Mount IDs are unique across namespaces.
+	byMountID map[int][]*target
 	partial   bool
 }
 
-// quarry is a target, and what has been found of it.
-type quarry struct {
+// target is a HoldTarget, with what has been found of it so far.
+type target struct {
 	facts.HoldTarget
 	// mount is the kubelet's. It is nil if the path is not mounted.
-	mount   *mount
+	mount   *procdir.Mount
 	node    deviceNode
 	holders []facts.Holder
 }
 
-// kubeletView is where the targets' paths are: in the mount namespace of the process at proc, and below dir.
+// kubeletView locates the targets' paths: they are in the mount namespace of the process at proc, below dir.
 type kubeletView struct{ proc, dir string }
 
-func (s *scanner) scan(view kubeletView, targets []facts.HoldTarget) map[facts.HoldTarget]facts.HolderScan {
-	kubelet := process{dir: view.proc}
-	table, err := kubelet.mounts()
-	search := &search{sysDir: filepath.Join(s.hostRoot, "sys"), byMountID: map[int][]*quarry{}, partial: err != nil}
-	for _, target := range targets {
-		q := &quarry{HoldTarget: target, mount: table.at(target.Path)}
-		if target.Whole {
-			q.node = findNode(search.sysDir, kubelet, target.Device)
+func (s *scanner) scan(view kubeletView, wanted []facts.HoldTarget) map[facts.HoldTarget]facts.HolderScan {
+	kubelet := procdir.Dir(view.proc)
+	table, err := kubelet.Mounts()
+	search := &search{sysDir: filepath.Join(s.hostRoot, "sys"), byMountID: map[int][]*target{}, partial: err != nil}
+	for _, each := range wanted {
+		t := &target{HoldTarget: each}
+		if m := table.Under(t.Path); m != nil && m.Mountpoint == t.Path {
+			t.mount = m
 		}
-		search.quarries = append(search.quarries, q)
+		if t.Whole {
+			t.node = findNode(search.sysDir, kubelet, t.Device)
+		}
+		search.targets = append(search.targets, t)
 	}
 
 	namespaces := search.listNamespaces(filepath.Join(s.hostRoot, "proc"))
-	search.inMounts(namespaces, kubelet.link("ns/mnt"), table, view.dir)
+	search.inMounts(namespaces, kubelet.Link("ns/mnt"), table, view.dir)
 	for _, ns := range namespaces {
 		for _, p := range ns.processes {
 			search.inProcess(p, ns)
@@ -65,51 +69,33 @@ func (s *scanner) scan(view kubeletView, targets []facts.HoldTarget) map[facts.H
 	s.inMappings(search, namespaces, search.mappedBy)
 
 	scans := map[facts.HoldTarget]facts.HolderScan{}
-	for _, q := range search.quarries {
-		slices.SortFunc(q.holders, func(a, b facts.Holder) int {
+	for _, t := range search.targets {
+		slices.SortFunc(t.holders, func(a, b facts.Holder) int {
 			return cmp.Or(cmp.Compare(a.Hold, b.Hold), cmp.Compare(a.Process.PID, b.Process.PID), cmp.Compare(a.Name, b.Name))
 		})
-		scans[q.HoldTarget] = facts.HolderScan{Holders: q.holders, Partial: search.partial}
+		scans[t.HoldTarget] = facts.HolderScan{Holders: t.holders, Partial: search.partial}
 	}
 	return scans
 }
 
-func (q *quarry) add(holder facts.Holder) {
-	if len(q.holders) < maxHolders {
-		q.holders = append(q.holders, holder)
+func (t *target) add(holder facts.Holder) {
+	if len(t.holders) < maxHolders {
+		t.holders = append(t.holders, holder)
 	}
 }
 
-// heldBy keeps only the most telling hold of each process.
-func heldBy(p process, hold facts.Hold, quarries ...*quarry) {
-	for _, q := range quarries {
-		if i := slices.IndexFunc(q.holders, func(h facts.Holder) bool { return h.Process.PID == p.pid }); i >= 0 {
-			q.holders[i].Hold = min(q.holders[i].Hold, hold)
+// heldBy adds a process as a holder. Of several holds by one process, it keeps the first in the order of facts.Hold.
+func heldBy(p process, hold facts.Hold, targets ...*target) {
+	for _, t := range targets {
+		if i := slices.IndexFunc(t.holders, func(h facts.Holder) bool { return h.Process.PID == p.pid }); i >= 0 {
+			t.holders[i].Hold = min(t.holders[i].Hold, hold)
 		} else if holder, alive := p.identify(hold); alive {
-			q.add(holder)
+			t.add(holder)
 		}
 	}
 }
 
-// note records a refusal. Any other error is from a process that has exited.
-func (s *search) note(err error) {
+// noteRefusal marks the scan as partial if permission was denied. Any other error comes from a process that has exited.
+func (s *search) noteRefusal(err error) {
 	s.partial = s.partial || os.IsPermission(err)
-}
-
-// eachName lists a directory without a call on any of its entries.
-func eachName(path string, do func(name string)) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = dir.Close() }()
-	for {
-		names, _ := dir.Readdirnames(512) // An error ends the list, as its end does.
-		if len(names) == 0 {
-			return nil
-		}
-		for _, name := range names {
-			do(name)
-		}
-	}
 }

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/procdir"
 	"github.com/nodesleuth/nodesleuth/probes/internal/storage/blockdev"
 )
 
@@ -56,12 +57,12 @@ func newBench(t *testing.T) *bench {
 		mount -o loop image plugins/staged; mount --bind plugins/staged pods/a; cp /bin/sh pods/a/sh; mkdir pods/a/sub`, "unshare", "--mount")
 	b.proc = fmt.Sprint("/proc/", pid)
 	b.enter = []string{"nsenter", "--mount=" + b.proc + "/ns/mnt"}
-	table, err := process{dir: b.proc}.mounts()
+	table, err := procdir.Dir(b.proc).Mounts()
 	must(t, err)
-	staged := table.at(b.dir + "/plugins/staged")
+	staged := table.Under(b.dir + "/plugins/staged")
 	b.device = staged.Source
-	b.staged = facts.HoldTarget{Path: staged.Mountpoint, Device: deviceOf(staged), Whole: true}
-	b.published = facts.HoldTarget{Path: b.dir + "/pods/a", Device: deviceOf(staged)}
+	b.staged = facts.HoldTarget{Path: staged.Mountpoint, Device: procdir.DeviceOf(staged), Whole: true}
+	b.published = facts.HoldTarget{Path: b.dir + "/pods/a", Device: procdir.DeviceOf(staged)}
 	return b
 }
 

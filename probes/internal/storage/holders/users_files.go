@@ -1,7 +1,6 @@
 package holders
 
 import (
-	"bufio"
 	"fmt"
 	"io/fs"
 	"os"
@@ -12,6 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/procdir"
+	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
 )
 
 type inode struct {
@@ -19,28 +20,24 @@ type inode struct {
 	number     uint64
 }
 
-func numberOf(device uint64) facts.DeviceNumber {
-	return facts.DeviceNumber{Major: int(unix.Major(device)), Minor: int(unix.Minor(device))}
-}
-
 func (s *userSearch) isNode(stat unix.Stat_t) bool {
-	kind, number := stat.Mode&unix.S_IFMT, numberOf(stat.Rdev)
+	kind, number := stat.Mode&unix.S_IFMT, sysfs.DeviceNumberOf(stat.Rdev)
 	return (kind == unix.S_IFBLK && s.wanted.hasNumber(number)) || (kind == unix.S_IFCHR && slices.Contains(s.wanted.Passthrough, number))
 }
 
-// inDev finds the volume's files in a /dev, where a container has them under any name. That asks nothing of the device.
+// inDev finds the volume's device files in a /dev, where a container may have them under any name. It does not touch the device.
 func (s *userSearch) inDev(dir string) {
-	entries, _ := os.ReadDir(dir) // What is open there is asked about too.
+	entries, _ := os.ReadDir(dir) // If this fails, opensNode still finds the files that are open.
 	for _, entry := range entries {
 		var stat unix.Stat_t
 		if entry.Type()&fs.ModeDevice != 0 && unix.Lstat(filepath.Join(dir, entry.Name()), &stat) == nil && s.isNode(stat) {
-			s.nodes = append(s.nodes, inode{numberOf(stat.Dev), stat.Ino})
+			s.nodes = append(s.nodes, inode{sysfs.DeviceNumberOf(stat.Dev), stat.Ino})
 		}
 	}
 }
 
 func (s *userSearch) inDescriptor(p process, fd string) {
-	path := p.link("fd/" + fd) // It is empty for another user's, without DAC_READ_SEARCH.
+	path := p.Link("fd/" + fd) // It is empty for another user's, without DAC_READ_SEARCH.
 	if path != "" && path[0] != '/' {
 		return
 	}
@@ -66,7 +63,7 @@ func (s *userSearch) inDescriptor(p process, fd string) {
 	}
 }
 
-// isOnDisk tells a file on a mount that is in no table from those of the kernel's own mounts.
+// isOnDisk reports false for a file on one of the kernel's internal mounts, which are in no mount table either.
 func isOnDisk(path string) bool {
 	return path != "" && !slices.ContainsFunc([]string{"/memfd:", "/dev/", "/[", "/SYSV", "/dmabuf"}, func(own string) bool { return strings.HasPrefix(path, own) })
 }
@@ -74,36 +71,31 @@ func isOnDisk(path string) bool {
 // cachesAttributes lists the filesystems that answer statx on an open file from memory, given AT_STATX_DONT_SYNC.
 var cachesAttributes = []string{"btrfs", "ceph", "ext2", "ext3", "ext4", "f2fs", "nfs", "nfs4", "overlay", "ramfs", "rootfs", "tmpfs", "xfs", "zfs"}
 
-func allowsDeviceFiles(m *mount) bool {
-	return slices.Contains(cachesAttributes, m.FSType) && !slices.Contains(strings.Split(m.Options, ","), "nodev")
+func allowsDeviceFiles(m *procdir.Mount) bool {
+	return slices.Contains(cachesAttributes, m.FSType) && !procdir.HasOption(m.Options, "nodev")
 }
 
 // opensNode follows the descriptor's link. That cannot block on a mount for which mayHaveNodes is set.
 func (s *userSearch) opensNode(p process, fd string) bool {
 	var stat unix.Statx_t
-	err := unix.Statx(unix.AT_FDCWD, filepath.Join(p.dir, "fd", fd), unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE, &stat)
+	err := unix.Statx(unix.AT_FDCWD, p.Path("fd/"+fd), unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE, &stat)
 	return err == nil && s.isNode(unix.Stat_t{Mode: uint32(stat.Mode), Rdev: unix.Mkdev(stat.Rdev_major, stat.Rdev_minor)})
 }
 
-// harmlessClients have librbd, and write no image's data with it. What rbd-nbd serves is told by its device.
+// harmlessClients load librbd but write no image's data with it. An image that rbd-nbd serves is found through its device.
 var harmlessClients = []string{"cephcsi", "ceph-mgr", "rbd-nbd"}
 
-// mapsVolume goes by the device and inode of each mapping, which outlast both its descriptor and its mount.
-func (s *userSearch) mapsVolume(p process, _ mountTable) (found []*quarry) {
-	file, err := os.Open(filepath.Join(p.dir, "maps"))
-	if err != nil {
-		return nil // Whatever refuses this has refused its namespace too.
-	}
-	defer func() { _ = file.Close() }()
-	for lines := bufio.NewScanner(file); lines.Scan(); {
+// mapsVolume compares the device and inode of each mapping, which remain after the file is closed and its mount has gone.
+func (s *userSearch) mapsVolume(p process, _ procdir.Mounts) (found []*target) {
+	for line := range p.mappings {
 		var mapped inode
-		if fields := strings.Fields(lines.Text()); len(fields) > 5 && fields[4] != "0" {
+		if fields := strings.Fields(line); len(fields) > 5 && fields[4] != "0" {
 			_, _ = fmt.Sscanf(fields[3]+" "+fields[4], "%x:%x %d", &mapped.filesystem.Major, &mapped.filesystem.Minor, &mapped.number)
 			if s.wanted.hasNumber(mapped.filesystem) || slices.Contains(s.nodes, mapped) {
-				return []*quarry{&s.users}
+				return []*target{&s.users}
 			}
-			if found == nil && s.wanted.Library != "" && strings.Contains(lines.Text(), "/"+s.wanted.Library) && !slices.Contains(harmlessClients, p.text("comm")) {
-				found = []*quarry{&s.clients}
+			if found == nil && s.wanted.Library != "" && strings.Contains(line, "/"+s.wanted.Library) && !slices.Contains(harmlessClients, p.Text("comm")) {
+				found = []*target{&s.clients}
 			}
 		}
 	}

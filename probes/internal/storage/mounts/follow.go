@@ -13,30 +13,30 @@ import (
 )
 
 const (
-	// maxAge is for a change that nothing announces: xfs that is remounted read-only from another mount namespace.
+	// maxAge bounds the age of a reading, for the one change that nothing announces: xfs remounted read-only from another mount namespace.
 	maxAge = time.Minute
-	// aftermath is how long a filesystem may go on changing after a kernel line. It outlasts the kernel's rate limit.
-	aftermath = 10 * time.Second
+	// settleTime is how long a filesystem may go on changing after a kernel line. It is longer than the kernel's rate limit.
+	settleTime = 10 * time.Second
 )
 
-// follower tells when the last reading of the table no longer holds.
+// follower detects when the last reading of the mount table is out of date.
 type follower struct {
 	kubelet facts.Kubelet
-	// table is kept open, since the kernel signals on it each mount, unmount and remount. It is nil if it would not.
+	// table is kept open, since the kernel signals each mount, unmount and remount on it. It is nil if the file cannot be polled.
 	// It keeps the kubelet's mount namespace alive until the pass that finds the kubelet gone.
-	table        *os.File
-	read, looked time.Time
-	lost         uint64
+	table          *os.File
+	read, lastPass time.Time
+	lost           uint64
 }
 
-// follow is observe for a caller that looks every few seconds. It reads the table and the filesystems' counters
-// only if the kernel has signalled a change or logged something about one of them, or if its log cannot be read.
+// follow returns the mounts. It reads the table and the filesystems' counters again only if the kernel has signalled
+// a change, has logged something about one of them, or its log cannot be read.
 func (p *Probe) follow(now time.Time, kubelet facts.Kubelet, pods []facts.Pod, kernel facts.KernelLog) facts.Mounts {
 	f, lost := &p.follower, kernel.Dropped+kernel.Overruns
-	holds := kubelet == f.kubelet && now.Sub(f.read) < maxAge && kernel.Health.Working && lost == f.lost &&
-		!isMentioned(p.last.Filesystems, kernel.Lines, f.looked.Add(-aftermath)) && isUnchanged(f.table)
-	f.looked, f.lost = now, lost
-	if !holds {
+	isCurrent := kubelet == f.kubelet && now.Sub(f.read) < maxAge && kernel.Health.Working && lost == f.lost &&
+		!isMentioned(p.last.Filesystems, kernel.Lines, f.lastPass.Add(-settleTime)) && isUnchanged(f.table)
+	f.lastPass, f.lost = now, lost
+	if !isCurrent {
 		if f.table != nil {
 			_ = f.table.Close() // It was only polled.
 		}
@@ -49,7 +49,7 @@ func (p *Probe) follow(now time.Time, kubelet facts.Kubelet, pods []facts.Pod, k
 	return p.withPods(now, pods)
 }
 
-// openToPoll keeps the file from Go's own poller, which would take the signal.
+// openToPoll bypasses Go's own poller, which would consume the kernel's signal.
 func openToPoll(path string) *os.File {
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {

@@ -38,13 +38,13 @@ func TestFollowReadsOnlyWhenSomethingMayHaveChanged(t *testing.T) {
 
 	probe, now, kernel := NewProbe(&probe.Env{HostRoot: root}), booted, facts.KernelLog{Health: facts.Healthy()}
 	kubelet := facts.Kubelet{PID: shell.Process.Pid, Dir: root + "/kubelet"}
-	look := func() facts.Mounts {
+	observe := func() facts.Mounts {
 		now = now.Add(4 * time.Second)
 		return probe.follow(now, kubelet, nil, kernel)
 	}
-	look()
+	observe()
 	run("mount -o loop disk " + volume)
-	mounted := look()
+	mounted := observe()
 	if len(mounted.Filesystems) != 1 {
 		t.Fatalf("after a mount: %+v", mounted)
 	}
@@ -68,18 +68,18 @@ func TestFollowReadsOnlyWhenSomethingMayHaveChanged(t *testing.T) {
 	} {
 		run(fmt.Sprintf("mkdir -p sys/fs/ext4/%s; echo %d >sys/fs/ext4/%[1]s/errors_count", device, errors+1))
 		step.do()
-		if reads := look().Filesystems[0].Errors == errors+1; reads != step.reads {
+		if reads := observe().Filesystems[0].Errors == errors+1; reads != step.reads {
 			t.Errorf("after %s, it read again: %t", step.name, reads)
 		}
 	}
 
 	kernel.Health, kubelet.PID = facts.Healthy(), os.Getpid()
-	if got := look(); len(got.Volumes) != 0 {
+	if got := observe(); len(got.Volumes) != 0 {
 		t.Errorf("another kubelet has %+v", got.Volumes)
 	}
 	kubelet.PID = shell.Process.Pid
-	look()
-	if run("umount " + volume); len(look().Volumes) != 0 {
+	observe()
+	if run("umount " + volume); len(observe().Volumes) != 0 {
 		t.Error("an unmount was missed")
 	}
 }

@@ -6,9 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/moby/sys/mountinfo"
-
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/procdir"
 	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
 )
 
@@ -65,7 +64,7 @@ func (l layout) match(elements []string) (volume facts.VolumeMount, ok bool) {
 	return volume, l.elements[len(elements)-1] != "mount" || volume.Plugin == "kubernetes.io/csi"
 }
 
-func (p *Probe) volumeOf(mount *mountinfo.Info, kubeletDir string) (facts.VolumeMount, bool) {
+func (p *Probe) volumeOf(mount *procdir.Mount, kubeletDir string) (facts.VolumeMount, bool) {
 	below, ok := strings.CutPrefix(mount.Mountpoint, kubeletDir+"/")
 	if !ok {
 		return facts.VolumeMount{}, false
@@ -77,11 +76,11 @@ func (p *Probe) volumeOf(mount *mountinfo.Info, kubeletDir string) (facts.Volume
 			continue
 		}
 		volume.Path, volume.MountID, volume.FSType, volume.Source = mount.Mountpoint, mount.ID, mount.FSType, mount.Source
-		volume.Device = facts.DeviceNumber{Major: mount.Major, Minor: mount.Minor}
-		volume.Root, volume.ReadOnly = strings.TrimSuffix(mount.Root, "//deleted"), hasOption(mount.Options, "ro")
+		volume.Device = procdir.DeviceOf(mount)
+		volume.Root, volume.ReadOnly = strings.TrimSuffix(mount.Root, "//deleted"), procdir.HasOption(mount.Options, "ro")
 		// The table gives the number of /dev itself, and the device's name as the mount's root.
 		if slices.Contains(layout.elements, "volumeDevices") {
-			device := sysfs.Dir{Path: filepath.Join(p.env.HostRoot, "sys/class/block", path.Base(volume.Root))}
+			device := sysfs.Dir{Path: filepath.Join(p.env.SysDir(), "class/block", path.Base(volume.Root))}
 			volume.Device = device.DeviceNumber("dev")
 		}
 		return volume, true

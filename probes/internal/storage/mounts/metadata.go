@@ -48,7 +48,7 @@ func faultOf(path string) string {
 		}
 		return "missing"
 	case err != nil:
-		return "" // The agent's want of permission is no fault of the file.
+		return "" // The file may be fine, and the agent merely not allowed to read it.
 	case len(content) == 0:
 		return "empty"
 	case json.Unmarshal(content, &data) != nil || data.DriverName == "" || data.VolumeHandle == "":

@@ -7,23 +7,21 @@ package mounts
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/moby/sys/mountinfo"
-
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/internal/probe"
+	"github.com/nodesleuth/nodesleuth/probes/internal/procdir"
 )
 
 // Probe is not safe for concurrent use.
 type Probe struct {
 	probe.Passive
 	env *probe.Env
-	// last is the latest reading, less what depends on the pods.
+	// last is the latest reading, without the parts that depend on the pods.
 	last         facts.Mounts
 	lastBad      []facts.BadMetadata
 	lastProgress map[string]facts.PodProgress
@@ -60,10 +58,12 @@ func (p *Probe) process(kubelet facts.Kubelet) string {
 
 func (p *Probe) read(now time.Time, kubelet facts.Kubelet, kernel []facts.KernelLine) {
 	process := p.process(kubelet)
-	table, err := readTable(filepath.Join(process, "mountinfo"))
+	table, err := procdir.Dir(process).Mounts()
 	if err != nil && kubelet.PID != 0 { // It may have just exited.
 		p.read(now, facts.Kubelet{Dir: kubelet.Dir}, kernel)
 		return
+	} else if err != nil {
+		err = fmt.Errorf("cannot read the host's mounts; the agent needs the host's /proc under --host-root, unconfined by AppArmor and SELinux: %w", err)
 	}
 
 	result := facts.Mounts{Health: p.last.Health.After(err, now), Root: filepath.Join(process, "root"), Dir: kubelet.Dir}
@@ -94,32 +94,10 @@ func (p *Probe) withPods(now time.Time, pods []facts.Pod) facts.Mounts {
 	return result
 }
 
-func readTable(path string) ([]*mountinfo.Info, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the host's mounts; the agent needs the host's /proc under --host-root, unconfined by AppArmor and SELinux: %w", err)
-	}
-	defer func() { _ = file.Close() }()
-	table, err := mountinfo.GetMountsFromReader(file, nil)
-	if err != nil {
-		return nil, fmt.Errorf("cannot parse %s: %w", path, err)
-	}
-	return table, nil
-}
-
-func otherOf(mount *mountinfo.Info) (facts.OtherMountPoint, bool) {
+func otherOf(mount *procdir.Mount) (facts.OtherMountPoint, bool) {
 	if strings.HasSuffix(mount.FSType, "tmpfs") { // The root of a device that is bound from /dev is its name.
 		return facts.OtherMountPoint{Source: "/dev" + strings.TrimSuffix(mount.Root, "//deleted")}, mount.Root != "/"
 	}
-	return facts.OtherMountPoint{Device: facts.DeviceNumber{Major: mount.Major, Minor: mount.Minor}, Source: mount.Source},
+	return facts.OtherMountPoint{Device: procdir.DeviceOf(mount), Source: mount.Source},
 		mount.Major != 0 || strings.HasPrefix(mount.Source, "/dev/")
-}
-
-func hasOption(options, want string) bool {
-	for option := range strings.SplitSeq(options, ",") {
-		if option == want {
-			return true
-		}
-	}
-	return false
 }

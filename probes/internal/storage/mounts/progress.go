@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
 )
 
 // progress looks for what the status hides: a pod that pulls a large image
@@ -23,10 +24,7 @@ func (p *Probe) progress(now time.Time, pods []facts.Pod) map[string]facts.PodPr
 		progress.Sandbox = err == nil && logs.ModTime().After(p.env.Node.Booted)
 
 		// It makes a ConfigMap volume's directory only once it has the object.
-		entries, _ := os.ReadDir(filepath.Join(kubeletDir, "pods", pod.DirUID, "volumes/kubernetes.io~configmap"))
-		for _, entry := range entries {
-			progress.ConfigMaps = append(progress.ConfigMaps, entry.Name())
-		}
+		progress.ConfigMaps = sysfs.Names(filepath.Join(kubeletDir, "pods", pod.DirUID, "volumes/kubernetes.io~configmap"))
 		for _, mount := range p.last.Volumes {
 			if mount.PodDirUID == pod.DirUID {
 				progress.Mounts++

@@ -26,7 +26,7 @@ func (p *Probe) waitsFor(device facts.RBDDevice) []facts.OSD {
 	return osds
 }
 
-// targetsOf reads the requests for one image's data, from those of every device that shares its client.
+// targetsOf returns the OSDs that hold requests for one image's data. The file lists the requests of every device that shares the client.
 func targetsOf(requests, imageID string) []int {
 	targets := map[int]bool{}
 	for line := range strings.Lines(requests) {

@@ -12,11 +12,11 @@ import (
 type refusal struct {
 	facts.Blocklisting
 	latest facts.KernelLine
-	// completed is the device's count when latest was first seen. It includes requests that failed.
+	// completed is the device's count of completed requests, failed ones included, when latest was first seen.
 	completed uint64
 }
 
-// refusalsIn returns, by device, what the log holds since that name was last given to a mapping.
+// refusalsIn returns the refusals in the log, by device, since each device's name was last given to a mapping.
 func refusalsIn(kernel []facts.KernelLine) map[string]refusal {
 	refusals := map[string]refusal{}
 	for _, line := range kernel {
@@ -32,7 +32,7 @@ func refusalsIn(kernel []facts.KernelLine) map[string]refusal {
 	return refusals
 }
 
-// after outlasts the lines that began it, and ends when requests complete with no new line.
+// after returns the next state. A refusal lasts after its lines have left the log, and ends when requests complete with no new line.
 func (r refusal) after(logged refusal, device facts.RBDDevice) refusal {
 	switch {
 	case logged.latest != r.latest && logged.latest.Text != "":
@@ -46,7 +46,7 @@ func (r refusal) after(logged refusal, device facts.RBDDevice) refusal {
 	return r
 }
 
-// monitorOutage cannot tell one client from another, as the kernel's lines do not.
+// monitorOutage covers all clients together, since the kernel's lines do not name the client.
 func monitorOutage(kernel []facts.KernelLine) facts.MonitorOutage {
 	var outage facts.MonitorOutage
 	for _, line := range kernel {

@@ -70,7 +70,7 @@ func (p *Probe) sample(snapshot *facts.Snapshot, now time.Time) facts.RBD {
 			device.WaitsFor = p.waitsFor(*device)
 		}
 		device.Use = p.use(*device, before, mounts[i], snapshot, now)
-		// The log was read before sysfs, so it may not yet tell that a new device has taken an old one's name.
+		// A new device is skipped once: the log was read before sysfs, so its lines may be those of an older device of the same name.
 		if known || p.sampled.IsZero() {
 			refusals[device.Name] = p.refusals[device.Name].after(logged[device.Name], *device)
 			device.Blocklisting = refusals[device.Name].Blocklisting
@@ -87,7 +87,7 @@ func (p *Probe) sample(snapshot *facts.Snapshot, now time.Time) facts.RBD {
 	return p.last
 }
 
-// noteUsers is for a pass between samples, which may be the only one to see a pod.
+// noteUsers records the devices' pods in a pass between two samples, since a pod may be gone by the next sample.
 func (p *Probe) noteUsers(snapshot *facts.Snapshot) {
 	devices := slices.Clone(p.last.Devices)
 	for i, mounts := range mountsOf(devices, snapshot.Mounts) {
@@ -132,28 +132,15 @@ func (p *Probe) devices() ([]facts.RBDDevice, error) {
 	return devices, nil
 }
 
-// gone is true of a device that is being mapped or unmapped.
+// gone reports whether an error comes from a device that is being mapped or unmapped.
 func gone(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENODEV) }
-
-// Fields of /sys/block/DEVICE/stat. Kernels before 4.18 end at eleven.
-const (
-	statReads    = 0
-	statWrites   = 4
-	statDiscards = 11
-	statFlushes  = 15
-	statOldest   = 11
-)
 
 func (p *Probe) device(id string) (facts.RBDDevice, error) {
 	name := "rbd" + id
 	image := sysfs.Dir{Path: filepath.Join(p.sys, "bus/rbd/devices", id)}
-	// Old kernels lack some attributes, such as pool_ns before 4.19.
-	optional := func(dir sysfs.Dir, name string) string { return dir.Text(name) }
 	block := sysfs.Dir{Path: filepath.Join(p.sys, "block", name)}
 
-	inFlight := block.Numbers("inflight", 2, 2)
-	stat := block.Numbers("stat", statOldest, statFlushes+1)
-	completed := stat[statReads] + stat[statWrites] + stat[statDiscards] + stat[statFlushes]
+	inFlight, completed, writes := block.Requests()
 	device := facts.RBDDevice{Name: name, Image: image.Text("name")}
 	// All but the counters stay as they are while it is mounted, and a node can have hundreds of devices.
 	if before, ok := p.byName[name]; ok && before.Use.ByKubelet && before.Use.UnmountedSince.IsZero() && before.Image == device.Image && before.Completed <= completed {
@@ -161,11 +148,12 @@ func (p *Probe) device(id string) (facts.RBDDevice, error) {
 		device.Cluster, device.ImageID, device.Client, device.ClientAddress = before.Cluster, before.ImageID, before.Client, before.ClientAddress
 		device.Holders = before.Holders
 	} else {
-		device.Device, device.ReadOnly, device.Holders = block.DeviceNumber("dev"), optional(block, "ro") == "1", p.holders(name)
-		device.Pool, device.Namespace, device.ImageID = image.Text("pool"), optional(image, "pool_ns"), optional(image, "image_id")
-		device.Cluster, device.Client, device.ClientAddress = optional(image, "cluster_fsid"), optional(image, "client_id"), optional(image, "client_addr")
+		// Old kernels lack some attributes, such as pool_ns before 4.19, so most are optional.
+		device.Device, device.ReadOnly, device.Holders = block.DeviceNumber("dev"), sysfs.Text(block.Path, "ro") == "1", p.holders(name)
+		device.Pool, device.Namespace, device.ImageID = image.Text("pool"), sysfs.Text(image.Path, "pool_ns"), sysfs.Text(image.Path, "image_id")
+		device.Cluster, device.Client, device.ClientAddress = sysfs.Text(image.Path, "cluster_fsid"), sysfs.Text(image.Path, "client_id"), sysfs.Text(image.Path, "client_addr")
 	}
-	device.InFlight, device.Completed, device.Writes = inFlight[0]+inFlight[1], completed, stat[statWrites]
+	device.InFlight, device.Completed, device.Writes = inFlight, completed, writes
 	return device, errors.Join(image.Err, block.Err)
 }
 
@@ -182,10 +170,9 @@ func (p *Probe) holders(name string) []facts.DeviceNumber {
 
 // stack returns name, and then the devices stacked on it, at any height.
 func (p *Probe) stack(name string) []string {
-	entries, _ := os.ReadDir(filepath.Join(p.sys, "block", name, "holders")) // It goes with its device.
 	names := []string{name}
-	for _, entry := range entries {
-		names = append(names, p.stack(entry.Name())...)
+	for _, above := range sysfs.Names(filepath.Join(p.sys, "block", name, "holders")) {
+		names = append(names, p.stack(above)...)
 	}
 	return names
 }

@@ -18,7 +18,7 @@ type mounted struct {
 	elsewhere bool
 }
 
-// mountsOf is parallel to devices.
+// mountsOf returns one element for each device, in the same order.
 func mountsOf(devices []facts.RBDDevice, table facts.Mounts) []mounted {
 	if len(devices) == 0 {
 		return nil
@@ -90,7 +90,7 @@ func originOf(mount facts.VolumeMount, pod *facts.Pod) facts.RBDOrigin {
 		return facts.FromClaim
 	case pod == nil:
 		return facts.OriginUnseen
-	case slices.ContainsFunc(pod.Volumes, func(volume facts.Volume) bool { return volume.Name == mount.Name && volume.Claim == "" }):
+	case pod.HasInlineVolume(mount.Name):
 		return facts.FromPodSpec
 	default:
 		return facts.FromClaim

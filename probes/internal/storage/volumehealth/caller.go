@@ -14,21 +14,21 @@ import (
 )
 
 const (
-	// maxHelpers counts those that were killed, and are kept in memory by a call that the kernel will not give up.
+	// maxHelpers bounds the helper processes. It includes those that were killed but cannot exit, because a call of theirs hangs.
 	maxHelpers = 6
-	// deafAfter is how long a helper may take to begin a call.
-	deafAfter = 20 * time.Second
+	// maxStartDelay is how long a helper may take to begin a call.
+	maxStartDelay = 20 * time.Second
 )
 
 // call is one request to a helper. A filesystem has at most one.
 type call struct {
 	id int
-	// targets are those yet to answer. The first is being called.
+	// targets are the volumes that have yet to answer. The first is being called.
 	targets []volume
 	stat    bool
-	// hangs says that the filesystem's last call got no answer.
+	// hangs says that the last call on this filesystem got no answer.
 	hangs bool
-	// previous is when its last call began.
+	// previous is when the last call on this filesystem began.
 	previous time.Time
 
 	helper *helper
@@ -43,36 +43,37 @@ type answer struct {
 	errno syscall.Errno
 }
 
-// caller makes calls on mounts. They share one helper, since a thread costs a hundredth of a process.
+// caller makes calls on mounts. The calls share one helper process, since a thread costs a hundredth of what a process does.
 type caller struct {
+	// executable is a program that calls ServeIfHelper first.
 	executable string
-	// root is the kubelet's /.
+	// root is the path by which the helper reaches the kubelet's /.
 	root  string
 	calls map[facts.DeviceNumber]*call
-	// queue holds the calls that wait for room, and answers those that no pass has taken.
+	// queue holds the calls that wait for room, and answers holds the answers that no pass has collected yet.
 	queue   []*call
 	answers []answer
-	// news is signalled when a helper has answered or exited.
-	news chan struct{}
+	// wake is signalled when a helper has answered or exited.
+	wake chan struct{}
 	// helpers are oldest first. Only the last can be alive.
 	helpers []*helper
 	lastID  int
-	// rotated is the last pass that killed a helper to give other mounts a turn.
+	// rotated is the last pass that killed a helper so that other mounts could be called.
 	rotated time.Time
-	// lost says that a helper died or went deaf, and that none has answered since.
-	lost   bool
+	// failed says that a helper died or stalled, and that none has answered since.
+	failed bool
 	closed bool
 }
 
-// collect returns the new answers. It gives up the calls that could be in the way of an unmount, or that have had their turn.
+// collect returns the new answers. It ends the calls that could block an unmount, or that have kept others waiting for too long.
 func (c *caller) collect(mounted volumes, now time.Time) []answer {
-	c.settle(now)
+	c.reap(now)
 	for _, call := range c.calls {
 		switch h := call.helper; {
 		case h.killed:
-		case len(c.helpers) == maxHelpers: // There would be no room for its successor.
-		case call.thread == 0 && now.Sub(call.since) > deafAfter:
-			c.lost = true
+		case len(c.helpers) == maxHelpers: // There would be no room for a new helper.
+		case call.thread == 0 && now.Sub(call.since) > maxStartDelay:
+			c.failed = true
 			h.kill()
 		case slices.ContainsFunc(call.targets, func(target volume) bool { return !mounted.mayCall(target) }):
 			h.kill() // Only a fatal signal ends a wait for NFS.
@@ -87,13 +88,13 @@ func (c *caller) collect(mounted volumes, now time.Time) []answer {
 	return answers
 }
 
-// settle forgets the calls and the helpers that have ended.
-func (c *caller) settle(now time.Time) {
+// reap forgets the calls and the helpers that have ended.
+func (c *caller) reap(now time.Time) {
 	c.takeAnswers(now)
 	for device, call := range c.calls {
 		switch h := call.helper; {
 		case h.exited.Load():
-			c.lost = c.lost || !h.killed
+			c.failed = c.failed || !h.killed
 			delete(c.calls, device)
 		case h.killed && !h.hasThread(call.thread):
 			delete(c.calls, device)
@@ -115,7 +116,7 @@ func (c *caller) takeAnswers(now time.Time) {
 	}
 	for _, h := range c.helpers {
 		for _, r := range h.take() {
-			c.lost = false
+			c.failed = false
 			switch call := byID[r.ID]; {
 			case call == nil:
 			case r.Thread != 0:
@@ -131,23 +132,23 @@ func (c *caller) takeAnswers(now time.Time) {
 	}
 }
 
-// start replaces the queue with the calls whose filesystem has none, and makes those that it has room for.
+// start replaces the queue with the due calls, leaving out each filesystem that has one under way, and makes as many as there is room for.
 // An error means that some volumes go unchecked.
 func (c *caller) start(mounts facts.Mounts, due []*call, now time.Time) error {
 	due = slices.DeleteFunc(due, func(call *call) bool { return c.calls[call.targets[0].Device] != nil })
 	if c.queue = nil; len(due) > 0 {
-		// Without this, every call would fail at once, and pass for an answer.
+		// Without this, every call would fail at once, and that would be taken for an answer.
 		if _, err := os.Stat(filepath.Join(mounts.Root, mounts.Dir, "pods")); errors.Is(err, fs.ErrPermission) {
 			return fmt.Errorf("cannot reach the kubelet's mounts; run as root, with the capability SYS_PTRACE: %w", err)
 		}
 	}
-	slices.SortStableFunc(due, inTurn)
+	slices.SortStableFunc(due, byPriority)
 	c.root, c.queue = mounts.Root, due
 	if err := c.advance(now); err != nil {
 		return fmt.Errorf("cannot use the helper process that checks mounts: %w", err)
 	}
 	switch {
-	case c.lost:
+	case c.failed:
 		return errors.New("the helper process that checks mounts has died or stalled; check the pod's limits on memory and processes")
 	case len(c.queue) > 0 && len(c.calls) >= maxCalls && (c.alive() == nil || len(c.helpers) >= maxRotating) && !c.rotated.Equal(now):
 		return fmt.Errorf("%d calls on mounts hang and cannot be ended, which is the limit, so other mounts go unchecked; mend those that hang", maxCalls)
@@ -172,7 +173,7 @@ func (c *caller) send(call *call, now time.Time) error {
 		if len(c.helpers) >= maxHelpers {
 			return errors.New("too many earlier ones are held by mounts that hang")
 		}
-		h, err := startHelper(c.executable, c.news)
+		h, err := startHelper(c.executable, c.wake)
 		if err != nil {
 			return err
 		}
@@ -199,15 +200,15 @@ func (c *caller) alive() *helper {
 	return nil
 }
 
-// retireIfIdle is for a node that has nothing more to call.
-func (c *caller) retireIfIdle() {
+// stopIfIdle kills the helper if it has no call under way.
+func (c *caller) stopIfIdle() {
 	h := c.alive()
 	for _, call := range c.calls {
 		if call.helper == h {
 			return
 		}
 	}
-	if c.lost = false; h != nil {
+	if c.failed = false; h != nil {
 		h.kill()
 	}
 }

@@ -34,8 +34,8 @@ const (
 	statOldest   = 14
 )
 
-// readBlockCounters does without procfs, whose Fscanf of every field costs more than the rest of a quiet pass.
-// The file states no size, so a buffer that is kept saves growing one each time.
+// readBlockCounters parses diskstats itself, because procfs's parser costs more than the rest of a quiet pass.
+// The file does not state its size, so the caller keeps a buffer that has already grown to fit.
 func readBlockCounters(procDir string, buffer *bytes.Buffer) ([]blockCounters, error) {
 	file, err := os.Open(filepath.Join(procDir, "diskstats"))
 	if err != nil {
@@ -70,13 +70,13 @@ func readBlockCounters(procDir string, buffer *bytes.Buffer) ([]blockCounters, e
 	return counters, err
 }
 
-// notProgress are the helper's own calls, and those that keep up a lease.
+// notProgress lists the NFS operations that show no useful progress: the helper's own calls, and those that renew a lease.
 var notProgress = []string{"FSSTAT", "STATFS", "NULL", "RENEW", "SEQUENCE"}
 
-// nfsCounters count a filesystem's requests that have succeeded, and all that its server has sent.
+// nfsCounters count a filesystem's successful requests, and all the replies from its server.
 type nfsCounters struct{ succeeded, received uint64 }
 
-// readNFSCounters is by mount point. If they cannot be read, calls alone serve.
+// readNFSCounters returns the counters by mount point. If they cannot be read, the probe relies on its calls alone.
 func readNFSCounters(procDir string, pid int) map[string]nfsCounters {
 	host, err := procfs.NewFS(procDir)
 	if err != nil {

@@ -9,21 +9,23 @@ import (
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/procdir"
+	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
 )
 
 // daemon is a process that has /dev/fuse open.
 type daemon struct {
 	// process is its directory in /proc.
-	process thread
-	// serves is empty if neither the kernel nor its command line tells.
+	process procdir.Dir
+	// serves lists its filesystems. It is empty if neither the kernel nor its command line shows them.
 	serves []facts.DeviceNumber
-	// proof has, by name, the content of the files that stay the same for as long as it has /dev/fuse open.
-	proof map[string]string
+	// fingerprint holds the content of files in its directory, by name, which stay the same for as long as it has /dev/fuse open.
+	fingerprint map[string]string
 }
 
 func (d daemon) lives() bool {
-	for name, content := range d.proof {
-		if d.process.text(name) != content {
+	for name, content := range d.fingerprint {
+		if d.process.Text(name) != content {
 			return false
 		}
 	}
@@ -41,14 +43,14 @@ type daemons struct {
 func (d *daemons) search() {
 	d.all = nil
 	for _, process := range processes(d.procDir) {
-		found := daemon{process: thread(process), proof: proofOfFUSE(thread(process))}
-		for _, info := range found.proof {
+		found := daemon{process: process, fingerprint: fingerprintOf(process)}
+		for _, info := range found.fingerprint {
 			// The kernel has it from Linux 6.16. It is the minor of a filesystem that has no device.
-			if minor, err := strconv.Atoi(field(info, "fuse_connection")); err == nil {
+			if minor, err := strconv.Atoi(procdir.Field(info, "fuse_connection")); err == nil {
 				found.serves = append(found.serves, facts.DeviceNumber{Minor: minor})
 			}
 		}
-		if len(found.proof) > 0 {
+		if len(found.fingerprint) > 0 {
 			if len(found.serves) == 0 {
 				found.serves = d.namedBy(found.process)
 			}
@@ -57,36 +59,37 @@ func (d *daemons) search() {
 	}
 }
 
-func proofOfFUSE(process thread) map[string]string {
-	proof := map[string]string{}
-	descriptors, err := os.ReadDir(string(process) + "/fd")
+func fingerprintOf(process procdir.Dir) map[string]string {
+	fingerprint := map[string]string{}
+	descriptors, err := os.ReadDir(process.Path("fd"))
 	for _, fd := range descriptors {
-		if target, _ := os.Readlink(string(process) + "/fd/" + fd.Name()); strings.HasSuffix(target, "/dev/fuse") {
-			proof["fdinfo/"+fd.Name()] = process.text("fdinfo/" + fd.Name())
+		if strings.HasSuffix(process.Link("fd/"+fd.Name()), "/dev/fuse") {
+			fingerprint["fdinfo/"+fd.Name()] = process.Text("fdinfo/" + fd.Name())
 		}
 	}
 	if !errors.Is(err, fs.ErrPermission) {
-		return proof
+		return fingerprint
 	}
 	// Another user's descriptors are hidden, but from Linux 5.14 their fdinfo is not.
-	for _, fd := range names(string(process) + "/fdinfo") {
-		if info := process.text("fdinfo/" + fd); field(info, "fuse_connection") != "" {
-			proof["fdinfo/"+fd] = info
+	for _, fd := range sysfs.Names(process.Path("fdinfo")) {
+		if info := process.Text("fdinfo/" + fd); procdir.Field(info, "fuse_connection") != "" {
+			fingerprint["fdinfo/"+fd] = info
 		}
 	}
-	if len(proof) == 0 && slices.ContainsFunc(threadsOf(string(process)), func(t thread) bool { return t.sleep() == sleepAsDaemon }) {
-		proof["cgroup"] = process.text("cgroup")
+	if len(fingerprint) == 0 && slices.ContainsFunc(threadsOf(process), func(t thread) bool { return t.sleep() == sleepAsDaemon }) {
+		fingerprint["cgroup"] = process.Text("cgroup")
 	}
-	return proof
+	return fingerprint
 }
 
 // namedBy returns the FUSE filesystems whose mount points are among the process's arguments.
-func (d *daemons) namedBy(process thread) []facts.DeviceNumber {
+func (d *daemons) namedBy(process procdir.Dir) []facts.DeviceNumber {
 	var devices []facts.DeviceNumber
 	args := strings.Split(d.guard.text(process, "cmdline"), "\x00")
-	for _, mount := range process.mounts() {
+	mounts, _ := process.Mounts() // The process may have exited.
+	for _, mount := range mounts {
 		if isFUSE(mount.FSType) && (slices.Contains(args, mount.Mountpoint) || slices.Contains(args, mount.Mountpoint+"/")) {
-			devices = append(devices, deviceOf(mount))
+			devices = append(devices, procdir.DeviceOf(mount))
 		}
 	}
 	return devices
@@ -100,17 +103,17 @@ func (d *daemons) of(device facts.DeviceNumber) []daemon {
 	return slices.DeleteFunc(slices.Clone(d.all), func(found daemon) bool { return !slices.Contains(found.serves, device) })
 }
 
-// unassigned counts the connections that are open, but may be any filesystem's.
+// unassigned counts the open FUSE connections that could not be matched with a filesystem.
 func (d *daemons) unassigned() (count int) {
 	for _, found := range d.all {
 		if len(found.serves) == 0 {
-			count += len(found.proof)
+			count += len(found.fingerprint)
 		}
 	}
 	return count
 }
 
-// traffic counts the bytes that a filesystem's own daemons have read and written. It is 0 if that is not known.
+// traffic counts the bytes read and written by the daemons that serve only this filesystem. It is 0 if that is not known.
 func (d *daemons) traffic(device facts.DeviceNumber) (bytes uint64) {
 	for _, found := range d.of(device) {
 		if slices.ContainsFunc(found.serves, func(other facts.DeviceNumber) bool { return other != device }) {
@@ -118,7 +121,7 @@ func (d *daemons) traffic(device facts.DeviceNumber) (bytes uint64) {
 		}
 		counters := d.guard.text(found.process, "io")
 		for _, key := range []string{"rchar", "wchar"} {
-			count, _ := strconv.ParseUint(field(counters, key), 10, 64)
+			count, _ := strconv.ParseUint(procdir.Field(counters, key), 10, 64)
 			bytes += count
 		}
 	}

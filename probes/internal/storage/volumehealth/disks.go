@@ -24,9 +24,9 @@ type disk struct {
 	rawVolume string
 	// superblock is the inode of its filesystem's directory in sysfs. Only ext4 and xfs have one by the device's name.
 	superblock uint64
-	// mountID is the mount for which that was read.
+	// mountID is the mount that was there when superblock was read.
 	mountID int
-	// unproven marks xfs that may have shut down before the kernel's log begins.
+	// unproven marks an xfs filesystem that may have shut down before the kernel's log begins. asked says that a stat of it has answered.
 	unproven, asked bool
 }
 
@@ -128,9 +128,10 @@ func (d *disk) filesystemLives(sysDir string) bool {
 	return d.superblock != 0 && inodeOf(d.sysfsDir(sysDir)) == d.superblock
 }
 
-// mayBeStill gives an unmount that has just begun to write the time to show whether it hangs. One of the host's own disks is always in use.
-func (d *disk) mayBeStill(hosts bool) bool {
-	return !d.StillSince.IsZero() || (!hosts && d.counters.inFlight > 0)
+// mayBeStalled also counts requests that are merely in flight, so that an unmount which has just begun has time to show whether it hangs.
+// That does not apply to a disk of the host's own, which is always in use.
+func (d *disk) mayBeStalled(isHostDisk bool) bool {
+	return !d.StillSince.IsZero() || (!isHostDisk && d.counters.inFlight > 0)
 }
 
 func (d *disk) hasFailed() bool {

@@ -26,7 +26,7 @@ type connection struct {
 	// known is false unless the host has fusectl mounted, and root made the mount.
 	known   bool
 	waiting uint64
-	// aborted is for good: every call fails with ENOTCONN.
+	// aborted is permanent: every call fails with ENOTCONN.
 	aborted bool
 }
 
@@ -43,22 +43,24 @@ func readConnection(device facts.DeviceNumber, roots ...string) connection {
 	return connection{}
 }
 
-// transfer is the traffic of a daemon, in one pass, that shows an upload or a download rather than a log or a retry.
-const transfer = 256 << 10
+// minTransfer is how many bytes a daemon must move in one pass for that to be an upload or a download, and not a log line or a retry.
+const minTransfer = 256 << 10
 
 // fuseState is what is remembered of a FUSE filesystem.
 type fuseState struct {
 	connection
-	// busySince is the first of the unbroken run of samples with requests waiting, and lowest their least number while a thread was.
+	// busySince is the first of the unbroken run of samples in which requests were waiting.
 	busySince time.Time
-	lowest    uint64
+	// lowest is the least number of waiting requests that was seen while a thread was blocked.
+	lowest uint64
 	// abortedSince is when the daemon was found to have gone.
 	abortedSince time.Time
-	// searched is when the daemons were first searched for its sake, and traffic its own one's count.
+	// searched is when its daemon was first searched for.
 	searched time.Time
-	traffic  uint64
-	// orphaned says that no process in sight can be its daemon. One that then answers a call is outOfSight.
-	orphaned, outOfSight bool
+	// traffic is its daemon's count of bytes at the last pass.
+	traffic uint64
+	// orphaned says that no visible process can be its daemon. hiddenDaemon says that it answered a call all the same.
+	orphaned, hiddenDaemon bool
 }
 
 func (f *fuseState) noteConnection(c connection, now time.Time) {
@@ -71,7 +73,7 @@ func (f *fuseState) noteConnection(c connection, now time.Time) {
 	}
 }
 
-// drains takes only a new low for progress: the count also falls when a waiter is killed.
+// drains reports whether requests are being answered. Only a new low counts, since the number also falls when a waiter is killed.
 func (f *fuseState) drains(w waits) bool {
 	fell := f.waiting < f.lowest
 	if fell || f.lowest == 0 {
@@ -103,9 +105,9 @@ func (r *remote) watchFUSE(w waits, traffic uint64, now time.Time) {
 			w.since = time.Time{}
 		}
 	}
-	// Once nobody waits, any stir of the daemon shows that it is not frozen.
+	// If no thread waits, any traffic at all shows that the daemon is not frozen.
 	moved := r.fuse.moved(traffic)
-	if r.fuse.drains(w) || w.returned || moved >= transfer || (moved > 0 && w.since.IsZero()) {
+	if r.fuse.drains(w) || w.returned || moved >= minTransfer || (moved > 0 && w.since.IsZero()) {
 		r.progressed = now
 		r.endSilence()
 	}
@@ -117,7 +119,7 @@ func (r *remote) needsDaemon() bool {
 	return r.fuse.abortedSince.IsZero() && (!r.fuse.known || !r.unanswered.IsZero())
 }
 
-// findDaemons keeps them up to date. Its error is for a daemon that has gone, and cannot be tied to its mount.
+// findDaemons updates the list of daemons. It returns an error if a daemon has gone and its mount cannot be identified.
 func (r *remotes) findDaemons(mounted volumes, now time.Time) error {
 	var wanted []facts.DeviceNumber
 	search := false
@@ -133,7 +135,7 @@ func (r *remotes) findDaemons(mounted volumes, now time.Time) error {
 	}
 	unassigned, unserved := r.daemons.unassigned(), 0
 	for _, device := range wanted {
-		if state := r.byDevice[device]; !state.fuse.known && !state.fuse.outOfSight && len(r.daemons.of(device)) == 0 {
+		if state := r.byDevice[device]; !state.fuse.known && !state.fuse.hiddenDaemon && len(r.daemons.of(device)) == 0 {
 			state.fuse.orphaned = unassigned == 0
 			if !mounted[device][0].inline() {
 				unserved++
@@ -147,7 +149,7 @@ func (r *remotes) findDaemons(mounted volumes, now time.Time) error {
 	return nil
 }
 
-// mayCallFUSE waits for the second pass, by which a thread that is blocked would show that a daemon lives.
+// mayCallFUSE is false until the pass after the search. By then, a blocked thread would have shown that a daemon is still alive.
 func (r *remote) mayCallFUSE(now time.Time) bool {
 	return r.fuse.orphaned && r.fuse.searched.Before(now) && r.unanswered.IsZero()
 }

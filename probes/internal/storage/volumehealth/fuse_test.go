@@ -115,7 +115,7 @@ func TestHowAFUSEHangEnds(t *testing.T) {
 	t.Run("or nobody has waited for long", func(t *testing.T) {
 		c, s := hung(t)
 		c.exit(s.pid)
-		c.want(unwitnessed + time.Second)
+		c.want(maxUnconfirmed + time.Second)
 	})
 	t.Run("with an abort", func(t *testing.T) {
 		c, _ := hung(t)

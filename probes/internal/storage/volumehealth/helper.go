@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
+
+	"github.com/nodesleuth/nodesleuth/probes/internal/probe"
 )
 
 // sendLimit bounds the wait for a helper that has stopped reading.
@@ -28,7 +30,7 @@ type helper struct {
 
 // startHelper shares no stream with the child: a container runtime would wait for it to close.
 // It signals news, without blocking, after each answer and at its exit.
-func startHelper(executable string, news chan<- struct{}) (*helper, error) {
+func startHelper(executable string, wake chan<- struct{}) (*helper, error) {
 	stdin, requests, err := os.Pipe()
 	if err != nil {
 		return nil, err
@@ -46,15 +48,10 @@ func startHelper(executable string, news chan<- struct{}) (*helper, error) {
 		return nil, errors.Join(err, requests.Close())
 	}
 	h := &helper{process: cmd.Process, requests: requests}
-	tell := func() {
-		select {
-		case news <- struct{}{}:
-		default: // One is already due.
-		}
-	}
+	signal := func() { probe.Signal(wake) }
 	go func() {
-		defer tell()
-		h.receive(json.NewDecoder(output), tell)
+		defer signal()
+		h.receive(json.NewDecoder(output), signal)
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait() // The calls that it left unanswered are made again.
 		h.exited.Store(true)
@@ -93,14 +90,14 @@ func (h *helper) take() []reply {
 	return replies
 }
 
-// kill ends every call that the kernel lets go of. The process stays for as long as any other does.
+// kill ends every call that can be interrupted. The process remains until the other calls have ended too.
 func (h *helper) kill() {
 	h.killed = true
 	_ = h.process.Kill() // It may have exited already.
 	_ = h.requests.Close()
 }
 
-// hasThread tells, of a helper that was killed, whether a call has outlasted that.
+// hasThread reports whether a thread of a killed helper is still in its call.
 func (h *helper) hasThread(id int) bool {
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {

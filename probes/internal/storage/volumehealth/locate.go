@@ -1,77 +1,45 @@
 package volumehealth
 
 import (
-	"os"
 	"path"
 	"slices"
 	"strconv"
-	"strings"
 
-	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/internal/cgroup"
+	"github.com/nodesleuth/nodesleuth/probes/internal/procdir"
 )
 
-// place is where a thread waits.
-type place struct {
-	// devices has the filesystem that it waits for or, if that is guessed, each that it may wait for.
+// location is where a thread waits.
+type location struct {
+	// devices has the filesystem that it waits for. If guessed is set, it has each one that the thread may wait for.
 	devices []facts.DeviceNumber
 	guessed bool
-	// prompt says that a healthy filesystem would have answered its call at once.
-	prompt bool
+	// quick says that a healthy filesystem would have answered its call at once.
+	quick bool
 }
 
-type mountTable []*mountinfo.Info
-
-func (t thread) mounts() mountTable {
-	table, _ := mountinfo.GetMountsFromReader(strings.NewReader(t.text("mountinfo")), nil)
-	return table
-}
-
-func deviceOf(mount *mountinfo.Info) facts.DeviceNumber {
-	return facts.DeviceNumber{Major: mount.Major, Minor: mount.Minor}
-}
-
-// under returns the mount that an absolute path is on, going by its text, or nil.
-func (t mountTable) under(name string) (found *mountinfo.Info) {
-	for _, mount := range t {
-		if strings.HasPrefix(name+"/", strings.TrimSuffix(mount.Mountpoint, "/")+"/") && (found == nil || len(mount.Mountpoint) >= len(found.Mountpoint)) {
-			found = mount
-		}
-	}
-	return found
-}
-
-func (t mountTable) withID(id string) *mountinfo.Info {
-	for _, mount := range t {
-		if strconv.Itoa(mount.ID) == id {
-			return mount
-		}
-	}
-	return nil
-}
-
-// locator works out which filesystem a thread waits for. It serves for one pass.
+// locator works out which filesystem a thread waits for. A new one is made for each pass.
 type locator struct {
 	guard   *guard
 	mounted volumes
 	// connection reads FUSE's counters.
 	connection func(facts.DeviceNumber) connection
-	// tables is by mount namespace and root directory.
-	tables map[string]mountTable
+	// tables caches the mount tables, by mount namespace and root directory.
+	tables map[string]procdir.Mounts
 }
 
-func (l *locator) locate(t thread) place {
-	sleep, call := t.sleep(), parseSystemCall(l.guard.text(t, "syscall"))
-	patience := call.patience()
-	if patience == endless {
-		return place{}
+func (l *locator) locate(t thread) location {
+	sleep, call := t.sleep(), parseSystemCall(l.guard.text(t.Dir, "syscall"))
+	callKind := call.callKind()
+	if callKind == endless {
+		return location{}
 	}
-	pod, _ := cgroup.Place(t.text("cgroup"))
+	pod, _ := cgroup.Place(t.Text("cgroup"))
 	table := l.table(t, pod)
-	found := place{prompt: call.known && patience != lengthy && (patience == prompt || sleep != sleepUnnamed)}
+	found := location{quick: call.known && callKind != slow && (callKind == quick || sleep != sleepUnnamed)}
 	var candidates []facts.DeviceNumber
 	if sleep == sleepOnFUSE || sleep == sleepOnPage {
 		candidates = l.busyFUSE(table, sleep == sleepOnFUSE)
@@ -80,46 +48,45 @@ func (l *locator) locate(t thread) place {
 		found.devices = candidates
 		return found
 	}
-	// Through a link, a path leads elsewhere than its text says.
+	// A path with a symlink in it may lead to another mount than its text says, so a thread that sleeps in FUSE must name a FUSE mount.
 	if mount := l.target(t, call, table); mount != nil && (sleep != sleepOnFUSE || isFUSE(mount.FSType)) {
-		if uses := l.mounted[deviceOf(mount)]; len(uses) > 0 && uses[0].isRemote() {
-			found.devices = []facts.DeviceNumber{deviceOf(mount)}
+		if uses := l.mounted[procdir.DeviceOf(mount)]; len(uses) > 0 && uses[0].isRemote() {
+			found.devices = []facts.DeviceNumber{procdir.DeviceOf(mount)}
 		}
 		return found
 	}
-	// Unless it is in FUSE and the counters narrow them down, a thread speaks only for its own pod's volumes.
-	return place{guessed: true, devices: slices.DeleteFunc(candidates, func(device facts.DeviceNumber) bool {
+	// A guess is limited to the volumes of the thread's own pod, unless the thread sleeps in FUSE and the counters show which mounts are busy.
+	return location{guessed: true, devices: slices.DeleteFunc(candidates, func(device facts.DeviceNumber) bool {
 		own := pod != "" && slices.ContainsFunc(l.mounted[device], func(v volume) bool { return v.PodDirUID == pod })
 		return !own && (sleep != sleepOnFUSE || !l.connection(device).known)
 	})}
 }
 
-// table adds, for a thread outside the pods, the volumes that have left the host's.
-func (l *locator) table(t thread, pod string) mountTable {
-	namespace, err := os.Readlink(string(t) + "/ns/mnt")
-	root, _ := os.Readlink(string(t) + "/root")
+// table returns the thread's mount table. If the thread may be unmounting volumes, it adds those that have already left the table.
+func (l *locator) table(t thread, pod string) procdir.Mounts {
+	namespace, root := t.Link("ns/mnt"), t.Link("root")
 	table, known := l.tables[namespace+root]
-	if !known || err != nil {
-		table = t.mounts()
+	if !known || namespace == "" {
+		table, _ = t.Mounts() // The thread may have exited.
 		l.tables[namespace+root] = table
 	}
-	var gone mountTable
+	var gone procdir.Mounts
 	for _, mounts := range l.mounted {
 		for _, v := range mounts {
 			// A CSI driver unmounts from a pod, at the kubelet's own paths.
-			if v.unmounted && (pod == "" || table.under(v.Path) != table.under("/")) {
-				gone = append(gone, &mountinfo.Info{ID: v.MountID, Major: v.Device.Major, Minor: v.Device.Minor, Mountpoint: v.Path, FSType: v.FSType})
+			if v.unmounted && (pod == "" || table.Under(v.Path) != table.Under("/")) {
+				gone = append(gone, &procdir.Mount{ID: v.MountID, Major: v.Device.Major, Minor: v.Device.Minor, Mountpoint: v.Path, FSType: v.FSType})
 			}
 		}
 	}
 	return slices.Concat(table, gone)
 }
 
-// busyFUSE returns the FUSE filesystems that have requests waiting and, if asked, those that may have.
-func (l *locator) busyFUSE(table mountTable, orUnknown bool) []facts.DeviceNumber {
+// busyFUSE returns the FUSE filesystems that have requests waiting. With orUnknown, it includes those whose counters cannot be read.
+func (l *locator) busyFUSE(table procdir.Mounts, orUnknown bool) []facts.DeviceNumber {
 	var devices []facts.DeviceNumber
 	for _, mount := range table {
-		if device := deviceOf(mount); isFUSE(mount.FSType) && !slices.Contains(devices, device) {
+		if device := procdir.DeviceOf(mount); isFUSE(mount.FSType) && !slices.Contains(devices, device) {
 			if c := l.connection(device); c.waiting > 0 || (orUnknown && !c.known) {
 				devices = append(devices, device)
 			}
@@ -129,7 +96,7 @@ func (l *locator) busyFUSE(table mountTable, orUnknown bool) []facts.DeviceNumbe
 }
 
 // target returns the mount that a call names, or nil. A call on files starts with a descriptor, a path, or AT_FDCWD and a path.
-func (l *locator) target(t thread, call systemCall, table mountTable) *mountinfo.Info {
+func (l *locator) target(t thread, call systemCall, table procdir.Mounts) *procdir.Mount {
 	const maxDescriptor = 1 << 20
 	address := call.args[0]
 	switch {
@@ -138,15 +105,18 @@ func (l *locator) target(t thread, call systemCall, table mountTable) *mountinfo
 	case int32(address) == unix.AT_FDCWD:
 		address = call.args[1]
 	case address < maxDescriptor:
-		return table.withID(field(t.text("fdinfo/"+strconv.FormatUint(address, 10)), "mnt_id"))
+		id, err := strconv.Atoi(procdir.Field(t.Text("fdinfo/"+strconv.FormatUint(address, 10)), "mnt_id"))
+		if err != nil {
+			return nil
+		}
+		return table.WithID(id)
 	}
 	name := l.guard.pathAt(t, address)
 	if name == "" {
 		return nil
 	}
 	if !path.IsAbs(name) {
-		dir, _ := os.Readlink(string(t) + "/cwd")
-		name = dir + "/" + name
+		name = t.Link("cwd") + "/" + name
 	}
-	return table.under(path.Clean(name))
+	return table.Under(path.Clean(name))
 }

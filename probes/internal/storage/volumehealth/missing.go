@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
 )
 
 // mountingPlugins are those whose every volume is a mount of some storage.
@@ -24,7 +25,7 @@ var mountingPlugins = []string{
 // volumeDir is pods/UID/volumes/kubernetes.io~PLUGIN/NAME.
 type volumeDir struct {
 	podDirUID, plugin, name string
-	// raw makes it the link pods/UID/volumeDevices/kubernetes.io~csi/NAME.
+	// raw says that it is instead the link pods/UID/volumeDevices/kubernetes.io~csi/NAME.
 	raw bool
 }
 
@@ -33,14 +34,14 @@ func (v volumeDir) publishPath(mounts facts.Mounts) string {
 	return filepath.Join(mounts.Dir, "plugins/kubernetes.io/csi/volumeDevices/publish", v.name, v.podDirUID)
 }
 
-// isLeftBare is for a volume that is not in the mount table.
-// The kubelet removes the mount point of one that it has unmounted, and the API may not have heard.
-func (v volumeDir) isLeftBare(mounts facts.Mounts) bool {
+// hasBareMountPoint reports whether a volume that is not in the mount table still has its mount point.
+// If it has none, the kubelet has unmounted it on purpose, and the pod's status is merely behind.
+func (v volumeDir) hasBareMountPoint(mounts facts.Mounts) bool {
 	if v.raw { // A driver may put a device node or a link there, and mount nothing.
 		info, err := os.Lstat(filepath.Join(mounts.Root, v.publishPath(mounts)))
 		return err == nil && info.Mode().IsRegular()
 	}
-	return slices.Contains(names(v.parent(mounts)), v.name)
+	return slices.Contains(sysfs.Names(v.parent(mounts)), v.name)
 }
 
 func (v volumeDir) parent(mounts facts.Mounts) string {
@@ -53,7 +54,7 @@ func podDir(mounts facts.Mounts, uid string) string {
 
 // missing compares the mount table with the volumes that started pods have had.
 type missing struct {
-	// had is by Pod.DirUID.
+	// had lists those volumes, by Pod.DirUID.
 	had   map[string][]volumeDir
 	since map[volumeDir]time.Time
 	last  []facts.MissingMount
@@ -87,7 +88,7 @@ func (m *missing) observe(snapshot *facts.Snapshot, kubeletRuns bool, now time.T
 		}
 		had[pod.DirUID] = dirs
 		for _, dir := range dirs {
-			if !mounted[dir] && dir.isLeftBare(snapshot.Mounts) {
+			if !mounted[dir] && dir.hasBareMountPoint(snapshot.Mounts) {
 				since[dir] = cmp.Or(m.since[dir], now)
 				result = append(result, facts.MissingMount{PodDirUID: pod.DirUID, Name: dir.name, Since: since[dir], Raw: dir.raw})
 			}
@@ -97,49 +98,37 @@ func (m *missing) observe(snapshot *facts.Snapshot, kubeletRuns bool, now time.T
 	return result
 }
 
-// startedSince goes by the file for a termination message, which the kubelet makes at each start of a container.
+// startedSince reports whether a container of the pod has started in this boot. The kubelet makes a file for the termination message at each start.
 func startedSince(podDir string, booted time.Time) bool {
-	return slices.ContainsFunc(names(filepath.Join(podDir, "containers")), func(container string) bool {
+	return slices.ContainsFunc(sysfs.Names(filepath.Join(podDir, "containers")), func(container string) bool {
 		info, err := os.Lstat(filepath.Join(podDir, "containers", container))
 		return err == nil && info.ModTime().After(booted)
 	})
 }
 
-// volumeDirs returns the volumes that are mounts, or were: no container starts until all of them are.
+// volumeDirs returns the volumes of a started pod that must have been mounts, since no container starts until all are mounted.
 func volumeDirs(mounts facts.Mounts, uid string, mounted map[volumeDir]bool) []volumeDir {
 	var dirs []volumeDir
-	for _, entry := range names(filepath.Join(podDir(mounts, uid), "volumes")) {
+	for _, entry := range sysfs.Names(filepath.Join(podDir(mounts, uid), "volumes")) {
 		plugin := strings.TrimPrefix(entry, "kubernetes.io~")
 		if !slices.Contains(mountingPlugins, plugin) {
 			continue
 		}
 		parent := volumeDir{podDirUID: uid, plugin: plugin}.parent(mounts)
-		for _, name := range names(parent) {
+		for _, name := range sysfs.Names(parent) {
 			// A CSI driver may give a pod a link, or plain files, and mount nothing.
 			if dir := (volumeDir{podDirUID: uid, plugin: plugin, name: name}); mounted[dir] || plugin != "csi" || isBareMountPoint(filepath.Join(parent, name), "mount") {
 				dirs = append(dirs, dir)
 			}
 		}
 	}
-	for _, name := range names(filepath.Join(podDir(mounts, uid), "volumeDevices/kubernetes.io~csi")) {
+	for _, name := range sysfs.Names(filepath.Join(podDir(mounts, uid), "volumeDevices/kubernetes.io~csi")) {
 		dirs = append(dirs, volumeDir{podDirUID: uid, name: name, raw: true})
 	}
 	return dirs
 }
 
-// names lists a directory, and makes no call on what is in it. One that cannot be read is empty.
-func names(path string) []string {
-	dir, err := os.Open(path)
-	if err != nil {
-		return nil
-	}
-	defer func() { _ = dir.Close() }()
-	found, _ := dir.Readdirnames(0)
-	slices.Sort(found)
-	return found
-}
-
-// isBareMountPoint reports whether name is an empty directory. From Linux 5.6 it cannot stray into a mount that has just come.
+// isBareMountPoint reports whether name is an empty directory. From Linux 5.6, it cannot enter a mount that has just appeared there.
 func isBareMountPoint(parentPath, name string) bool {
 	const flags = unix.O_RDONLY | unix.O_DIRECTORY | unix.O_NOFOLLOW | unix.O_CLOEXEC
 	parent, err := unix.Open(parentPath, flags, 0)

@@ -15,19 +15,9 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/internal/probe"
 )
 
-// Config says where to look.
-type Config struct {
-	// ProcDir and SysDir are the host's.
-	ProcDir, SysDir string
-	// Executable is a program that calls ServeIfHelper first thing.
-	Executable string
-	// NoCalls makes no call on any mount, and NoPtrace looks at no other process.
-	NoCalls, NoPtrace bool
-}
-
 // Probe is safe for concurrent use.
 type Probe struct {
-	config Config
+	env *probe.Env
 
 	mu      sync.Mutex
 	last    facts.VolumeHealth
@@ -41,18 +31,14 @@ type Probe struct {
 
 // NewProbe returns a Probe that starts a helper only when there is a call to make.
 func NewProbe(env *probe.Env) *Probe {
-	config := Config{
-		ProcDir: env.ProcDir(), SysDir: env.SysDir(), Executable: "/proc/self/exe",
-		NoCalls: env.IsOff(facts.MountCallsProbe), NoPtrace: env.IsOff(facts.PtraceProbe),
-	}
 	p := &Probe{
-		config:  config,
-		caller:  caller{executable: config.Executable, calls: map[facts.DeviceNumber]*call{}, news: make(chan struct{}, 1)},
-		disks:   disks{procDir: config.ProcDir, sysDir: config.SysDir},
-		remotes: remotes{config: config},
+		env:     env,
+		caller:  caller{executable: "/proc/self/exe", calls: map[facts.DeviceNumber]*call{}, wake: make(chan struct{}, 1)},
+		disks:   disks{procDir: env.ProcDir(), sysDir: env.SysDir()},
+		remotes: remotes{env: env},
 	}
-	p.remotes.waiters = waiters{procDir: config.ProcDir, guard: &p.remotes.guard}
-	p.remotes.daemons = daemons{procDir: config.ProcDir, guard: &p.remotes.guard}
+	p.remotes.waiters = waiters{procDir: env.ProcDir(), guard: &p.remotes.guard}
+	p.remotes.daemons = daemons{procDir: env.ProcDir(), guard: &p.remotes.guard}
 	return p
 }
 
@@ -61,7 +47,7 @@ func NewProbe(env *probe.Env) *Probe {
 func (p *Probe) Run(ctx context.Context) {
 	for {
 		select {
-		case <-p.caller.news:
+		case <-p.caller.wake:
 			p.advance(time.Now())
 		case <-ctx.Done():
 			p.mu.Lock()
@@ -76,7 +62,7 @@ func (p *Probe) advance(now time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.caller.queue) > 0 {
-		p.caller.settle(now)
+		p.caller.reap(now)
 		_ = p.caller.advance(now) // The next pass meets the same error, and reports it.
 	}
 }
@@ -120,15 +106,15 @@ func (p *Probe) observe(snapshot *facts.Snapshot, kubeletPID int, now time.Time)
 	result.Missing = p.missing.observe(snapshot, kubeletPID != 0, now)
 
 	var due []*call
-	if !p.config.NoCalls {
+	if !p.env.IsOff(facts.MountCallsProbe) {
 		due = append(p.remotes.due(volumes, now), p.disks.due(volumes)...)
 	}
 	err = p.caller.start(snapshot.Mounts, due, now)
 	result.Calls = p.last.Calls.After(cmp.Or(err, unseen), now)
 	if !volumes.anyCalled() {
-		p.caller.retireIfIdle()
+		p.caller.stopIfIdle()
 	}
-	if err == nil && p.last.Calls.WarmingUp() && now.Sub(p.began) < warmUp && (len(p.caller.calls) > 0 || now.Equal(p.began) && p.remotes.anyUnsettled()) {
+	if err == nil && p.last.Calls.WarmingUp() && now.Sub(p.began) < warmUp && (len(p.caller.calls) > 0 || now.Equal(p.began) && p.remotes.needsSecondPass()) {
 		result.Health, result.Calls = facts.Health{}, facts.Health{}
 	}
 	if result.Health.Working && now.Equal(p.began) && p.disks.anyInFlight() {

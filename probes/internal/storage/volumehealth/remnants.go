@@ -7,9 +7,10 @@ import (
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
 )
 
-// follow returns the pods' volumes, and what is left on the node of those that the last pass had.
+// follow returns the pods' volumes, and those of the last pass that are still on the node in some form.
 func (p *Probe) follow(snapshot *facts.Snapshot) volumes {
 	pods := snapshot.Pods.ByDirUID()
 	current := volumesOf(snapshot, pods)
@@ -19,7 +20,7 @@ func (p *Probe) follow(snapshot *facts.Snapshot) volumes {
 			staged = append(staged, mount)
 		}
 	}
-	superblocks := superblocks{sysDir: p.config.SysDir, mounted: current}
+	superblocks := superblocks{sysDir: p.env.SysDir(), mounted: current}
 	var kept []volume
 	for device, before := range p.volumes {
 		for _, v := range before {
@@ -31,11 +32,11 @@ func (p *Probe) follow(snapshot *facts.Snapshot) volumes {
 			if slices.ContainsFunc(current[device], v.isSameVolume) && (!v.podPresent || v.pod.Stage != facts.PodStarted) {
 				continue // Another pod has it.
 			}
-			// It goes on as its staged mount, whose path may not name it.
+			// If only the staged mount is left, the volume keeps its name, which that mount's path may not show.
 			if i := slices.IndexFunc(staged, v.isBoundFrom); i >= 0 {
 				v.Kind, v.Path, v.MountID, v.unmounted = facts.Staged, staged[i].Path, staged[i].MountID, false
 				kept = append(kept, v)
-			} else if v.unmounted = true; p.isLeft(v, current[device], &superblocks, snapshot.Mounts) {
+			} else if v.unmounted = true; p.isRemnant(v, current[device], &superblocks, snapshot.Mounts) {
 				kept = append(kept, v)
 			}
 		}
@@ -57,17 +58,17 @@ func (v volume) isSameVolume(other volume) bool {
 	return v.Name == other.Name || (v.Kind == facts.Staged && v.pod == nil)
 }
 
-// isBoundFrom minds the source, as the volumes of one NFS export have one device number.
+// isBoundFrom also compares the sources, since all volumes of one NFS export have the same device number.
 func (v volume) isBoundFrom(staged facts.VolumeMount) bool {
 	return v.Device == staged.Device && (v.Device.Major != 0 || strings.HasPrefix(v.Source, staged.Source))
 }
 
-// isLeft reports whether a volume that has left the mount table is still on the node, and still matters:
-// a pod's containers may have it, or it is in trouble. It takes the volumes that are mounted under its device number.
-func (p *Probe) isLeft(v volume, mounted []volume, superblocks *superblocks, table facts.Mounts) bool {
+// isRemnant reports whether a volume that has left the mount table is still on the node, and either may be in use by a pod's
+// containers or is in trouble. mounted has the volumes that are mounted under the same device number.
+func (p *Probe) isRemnant(v volume, mounted []volume, superblocks *superblocks, table facts.Mounts) bool {
 	inUse := v.podPresent && !v.pod.Stopped && v.pod.Stage != facts.PodFinished
 	if state := p.remotes.byDevice[v.Device]; state != nil {
-		if len(mounted) > 0 { // They speak for the filesystem.
+		if len(mounted) > 0 { // The mounted ones already show how the filesystem is.
 			return inUse && mounted[0].FSType == v.FSType && !superblocks.isAnother(v, state.superblock)
 		}
 		// An unmount of NFS 4.1 waits for the server even after the filesystem has gone.
@@ -81,16 +82,16 @@ func (p *Probe) isLeft(v volume, mounted []volume, superblocks *superblocks, tab
 		return false
 	}
 	// A local volume may be a directory of one of the host's own filesystems.
-	hosts := slices.ContainsFunc(table.Others, func(other facts.OtherMountPoint) bool { return other.Device == v.Device })
-	return state.mayBeStill(hosts) || (inUse || (!hosts && state.hasFailed())) && state.filesystemLives(p.config.SysDir)
+	isHostDisk := slices.ContainsFunc(table.Others, func(other facts.OtherMountPoint) bool { return other.Device == v.Device })
+	return state.mayBeStalled(isHostDisk) || (inUse || (!isHostDisk && state.hasFailed())) && state.filesystemLives(p.env.SysDir())
 }
 
 // hasEntry lists the directory above, since the path itself may be mounted again at any time.
 func hasEntry(path string) bool {
-	return slices.Contains(names(filepath.Dir(path)), filepath.Base(path))
+	return slices.Contains(sysfs.Names(filepath.Dir(path)), filepath.Base(path))
 }
 
-// remnants returns the volumes that the mount table and the pods do not show between them.
+// remnants returns the volumes that cannot be found by joining the mount table to the pods.
 func (all volumes) remnants() []facts.Remnant {
 	var remnants []facts.Remnant
 	for _, mounts := range all {

@@ -94,7 +94,7 @@ func TestAHungFilesystemOutsideTheMountTable(t *testing.T) {
 	t.Run("until its server is reached", func(t *testing.T) {
 		c := detached(t, "nfs4")
 		c.write("proc/1/net/tcp", tcpHeader+connected+toAnother)
-		c.want(unwitnessed)
+		c.want(maxUnconfirmed)
 		c.wantRemnants(0)
 	})
 	t.Run("on a type whose entries are only numbered", func(t *testing.T) {

@@ -9,23 +9,25 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/probe"
+	"github.com/nodesleuth/nodesleuth/probes/internal/procdir"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
 const (
-	// rest runs from when an answer is taken to the next call, which makes one in two passes of the agent's loop.
-	rest = 3 * time.Second
-	// busyRest is for a filesystem whose counters show progress. One of its volumes may still be stale.
-	busyRest = 15 * time.Second
+	// callInterval is the pause between an answer and the next call. It comes to one call in two passes of the agent's loop.
+	callInterval = 3 * time.Second
+	// busyInterval is the pause for a filesystem whose counters show progress. It is still called, since one of its volumes may be stale.
+	busyInterval = 15 * time.Second
 )
 
 // remote is what is remembered of a network or FUSE filesystem.
 type remote struct {
 	silence
 	superblock superblock
-	// named is the volume whose source names it. One filesystem can have several, and a finding must keep its name.
+	// named is the volume whose source names the filesystem. It does not change during a hang, so that a finding keeps its name.
 	named volume
-	// answered is the last answer to a call, and called the start of the latest that was seen under way.
+	// answered is the time of the last answer to a call. called is the start of the latest call that was seen under way.
 	answered, called time.Time
 	stale            []facts.StaleVolume
 	nfs              nfsCounters
@@ -33,14 +35,14 @@ type remote struct {
 }
 
 type remotes struct {
-	config   Config
+	env      *probe.Env
 	guard    guard
 	waiters  waiters
 	daemons  daemons
 	byDevice map[facts.DeviceNumber]*remote
 }
 
-// observe returns, besides the filesystems in trouble, why some may be stale unseen.
+// observe returns the filesystems that are in trouble. An error says why others may be stale without being seen.
 func (r *remotes) observe(root string, kubeletPID int, mounted volumes, answers []answer, calls *caller, now time.Time) ([]facts.Remote, error) {
 	for _, a := range answers {
 		if state := r.byDevice[a.Device]; state != nil {
@@ -48,10 +50,10 @@ func (r *remotes) observe(root string, kubeletPID int, mounted volumes, answers 
 		}
 	}
 	connection := func(device facts.DeviceNumber) connection {
-		return readConnection(device, root, r.config.ProcDir+"/1/root")
+		return readConnection(device, root, r.env.ProcDir()+"/1/root")
 	}
-	nfs := sync.OnceValue(func() map[string]nfsCounters { return readNFSCounters(r.config.ProcDir, cmp.Or(kubeletPID, 1)) })
-	current, superblocks := map[facts.DeviceNumber]*remote{}, superblocks{sysDir: r.config.SysDir, mounted: mounted}
+	nfs := sync.OnceValue(func() map[string]nfsCounters { return readNFSCounters(r.env.ProcDir(), cmp.Or(kubeletPID, 1)) })
+	current, superblocks := map[facts.DeviceNumber]*remote{}, superblocks{sysDir: r.env.SysDir(), mounted: mounted}
 	for device, mounts := range mounted {
 		mount := mounts[0]
 		if !mount.isRemote() {
@@ -65,7 +67,7 @@ func (r *remotes) observe(root string, kubeletPID int, mounted volumes, answers 
 			state.superblock = superblocks.of(mount)
 		}
 		if state.unanswered.IsZero() {
-			state.named = mount.speakingFor(mounts)
+			state.named = mount.withSharedSource(mounts)
 		}
 		if isFUSE(mount.FSType) {
 			state.fuse.noteConnection(connection(device), now)
@@ -81,26 +83,26 @@ func (r *remotes) observe(root string, kubeletPID int, mounted volumes, answers 
 	}
 	r.byDevice = current
 	var err error
-	if !r.config.NoPtrace {
+	if !r.env.IsOff(facts.PtraceProbe) {
 		err = r.findDaemons(mounted, now)
-		r.watchUncalled(mounted, &locator{guard: &r.guard, mounted: mounted, connection: connection, tables: map[string]mountTable{}}, now)
+		r.watchUncalled(mounted, &locator{guard: &r.guard, mounted: mounted, connection: connection, tables: map[string]procdir.Mounts{}}, now)
 	}
 	return r.report(calls.queue), err
 }
 
-// watchUncalled judges the filesystems that get no call by who else is blocked on them.
+// watchUncalled follows the filesystems that the agent does not call, through the threads that are blocked on them.
 func (r *remotes) watchUncalled(mounted volumes, locator *locator, now time.Time) {
-	in := inNothing
+	scope := searchNone
 	for device, state := range r.byDevice {
 		switch fuse := isFUSE(mounted[device][0].FSType); {
 		case fuse && state.fuse.abortedSince.IsZero() && (!state.fuse.known || state.fuse.waiting > 0):
-			in = max(in, inFUSE)
+			scope = max(scope, searchFUSE)
 		case !fuse && !mounted.isCalled(device):
-			in = inAll
+			scope = searchAll
 		}
 	}
-	waits := r.waiters.observe(in, locator, now)
-	peers := sync.OnceValue(func() []net.TCPAddr { return unansweredPeers(r.config.ProcDir) })
+	waits := r.waiters.observe(scope, locator, now)
+	peers := sync.OnceValue(func() []net.TCPAddr { return unansweredPeers(r.env.ProcDir()) })
 	for device, state := range r.byDevice {
 		switch mount := state.named; {
 		case isFUSE(mount.FSType):
@@ -110,7 +112,7 @@ func (r *remotes) watchUncalled(mounted volumes, locator *locator, now time.Time
 			}
 			state.watchFUSE(waits[device], traffic, now)
 		case !mounted.isCalled(device):
-			// On the types that are otherwise called, a call also returns when a soft mount gives up.
+			// On NFS, SMB and CephFS, a call also returns when a soft mount gives up, so a return does not end a known hang.
 			if waits[device].returned && (!mount.isCallableType() || !state.hangs()) {
 				state.progressed = now
 				state.endSilence()
@@ -120,8 +122,8 @@ func (r *remotes) watchUncalled(mounted volumes, locator *locator, now time.Time
 	}
 }
 
-// anyUnsettled reports whether the first pass has left something for the second.
-func (r *remotes) anyUnsettled() bool {
+// needsSecondPass reports whether the first pass saw something that only a second can confirm.
+func (r *remotes) needsSecondPass() bool {
 	for _, state := range r.byDevice {
 		if state.fuse.orphaned {
 			return true
@@ -132,8 +134,8 @@ func (r *remotes) anyUnsettled() bool {
 
 // serverState sums up the mounts of one server.
 type serverState struct {
-	// silent is the start of its longest silence, and heard the last sign of life from any mount.
-	silent, heard time.Time
+	// silent is the start of its longest silence. lastAnswer is the latest answer or progress on any of its mounts.
+	silent, lastAnswer time.Time
 }
 
 func (r *remotes) servers() map[string]serverState {
@@ -144,22 +146,22 @@ func (r *remotes) servers() map[string]serverState {
 		if silent := state.silentSince(); state.sure && (server.silent.IsZero() || silent.Before(server.silent)) {
 			server.silent = silent
 		}
-		server.heard = later(server.heard, later(state.answered, state.progressed))
+		server.lastAnswer = later(server.lastAnswer, later(state.answered, state.progressed))
 		servers[name] = server
 	}
 	return servers
 }
 
-// report takes the calls for which there was no room.
-func (r *remotes) report(passedOver []*call) []facts.Remote {
+// report returns the filesystems in trouble. One whose call is still queued is inferred to be silent if its server is.
+func (r *remotes) report(queued []*call) []facts.Remote {
 	var result []facts.Remote
 	servers := r.servers()
 	for device, state := range r.byDevice {
 		mount := state.named
 		remote := facts.Remote{Device: device, Type: mount.FSType, SilentSince: state.silentSince(), Stale: slices.Clone(state.stale), AbortedSince: state.fuse.abortedSince}
 		remote.Unsure, remote.Dormant = !remote.SilentSince.IsZero() && !state.sure, state.dormant
-		if server := servers[mount.server()]; remote.SilentSince.IsZero() && mount.isCallableType() && !server.silent.IsZero() && !server.heard.After(server.silent) &&
-			slices.ContainsFunc(passedOver, func(c *call) bool { return c.targets[0].Device == device }) {
+		if server := servers[mount.server()]; remote.SilentSince.IsZero() && mount.isCallableType() && !server.silent.IsZero() && !server.lastAnswer.After(server.silent) &&
+			slices.ContainsFunc(queued, func(c *call) bool { return c.targets[0].Device == device }) {
 			remote.SilentSince, remote.Inferred = server.silent, true
 		}
 		if !remote.SilentSince.IsZero() || len(remote.Stale) > 0 || !remote.AbortedSince.IsZero() {
@@ -176,7 +178,7 @@ func (r *remote) noteCall(call *call, now time.Time) {
 	if call != nil && call.thread != 0 {
 		r.unanswered, r.called = cmp.Or(r.unanswered, call.since), call.since
 	}
-	r.witnessed, r.sure, r.dormant = now, !r.unanswered.IsZero(), false
+	r.lastEvidence, r.sure, r.dormant = now, !r.unanswered.IsZero(), false
 }
 
 func (r *remote) record(a answer, now time.Time) {
@@ -184,7 +186,7 @@ func (r *remote) record(a answer, now time.Time) {
 	case a.errno == syscall.ENOENT, a.errno == syscall.ESRCH: // The kubelet has exited, and its /proc entry with it.
 		return
 	case isFUSE(a.FSType):
-		if r.fuse.outOfSight = a.errno != syscall.ENOTCONN; !r.fuse.outOfSight {
+		if r.fuse.hiddenDaemon = a.errno != syscall.ENOTCONN; !r.fuse.hiddenDaemon {
 			r.fuse.abortedSince = cmp.Or(r.fuse.abortedSince, now)
 		}
 		return
@@ -216,9 +218,9 @@ func (r *remote) noteNFS(counters nfsCounters, called bool, now time.Time) {
 func (r *remotes) due(mounted volumes, now time.Time) []*call {
 	var due []*call
 	for device, state := range r.byDevice {
-		pause := rest
+		pause := callInterval
 		if now.Equal(state.progressed) {
-			pause = busyRest
+			pause = busyInterval
 		}
 		switch targets := mounted.targets(device); {
 		case len(targets) == 0:

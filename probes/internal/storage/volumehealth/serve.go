@@ -12,7 +12,7 @@ import (
 
 const helperEnv = "NODESLEUTH_MOUNT_HELPER"
 
-// request asks for one call on each of the paths in turn, which are on one filesystem.
+// request asks for one call on each of the paths, in order. They are all on one filesystem.
 type request struct {
 	ID    int
 	Paths []string
@@ -37,21 +37,21 @@ func ServeIfHelper() bool {
 	signal.Ignore(syscall.SIGINT, syscall.SIGTERM)
 
 	var mu sync.Mutex
-	in, out := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout)
+	scope, out := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout)
 	for {
 		var req request
-		if in.Decode(&req) != nil {
+		if scope.Decode(&req) != nil {
 			return true
 		}
 		go serve(req, func(r reply) {
 			mu.Lock()
 			defer mu.Unlock()
-			_ = out.Encode(r) // If this fails, there is no one left to tell.
+			_ = out.Encode(r) // If this fails, the parent has gone.
 		})
 	}
 }
 
-// serve opens nothing, so it has a hold on a mount only during a call.
+// serve opens nothing, so it keeps a mount busy only during a call.
 func serve(req request, send func(reply)) {
 	runtime.LockOSThread() // The thread ends with the request, so a hang leaves none behind.
 	send(reply{ID: req.ID, Thread: syscall.Gettid()})

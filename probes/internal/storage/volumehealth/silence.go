@@ -13,19 +13,19 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// unwitnessed is how long a hang outlasts the last sign of it. It spans the kubelet's pauses between its
-// attempts to unmount and between its own statfs, and TCP's between its attempts to reach the server.
-const unwitnessed = 150 * time.Second
+// maxUnconfirmed is how long a hang is believed after the last evidence of it. It is longer than the kubelet's pauses
+// between attempts to unmount and between its own statfs calls, and than TCP's pauses between attempts to reach the server.
+const maxUnconfirmed = 150 * time.Second
 
 // silence is a filesystem's failure to answer.
 type silence struct {
 	// unanswered is the start of the first call, the agent's or another's, since the last answer.
 	unanswered time.Time
-	// progressed is the last sign of an answer to anybody else.
+	// progressed is the last time that another process was seen to get an answer.
 	progressed time.Time
-	// witnessed is the last pass that had a sign of the silence.
-	witnessed time.Time
-	// sure is false if only calls that may rightly take long have waited.
+	// lastEvidence is the last pass that had evidence of the silence.
+	lastEvidence time.Time
+	// sure is false if the only calls that have waited are of a kind that can be slow on a healthy filesystem.
 	sure bool
 	// dormant says that nothing shows the hang just now. It may have ended unseen.
 	dormant bool
@@ -40,22 +40,22 @@ func (s *silence) silentSince() time.Time {
 
 func (s *silence) endSilence() { s.unanswered, s.sure, s.dormant = time.Time{}, false, false }
 
-// hangs reports whether the silence was seen to last. It then outlives the calls that showed it.
+// hangs reports whether the silence has lasted long enough to be a hang. A hang is remembered after the calls that showed it have gone.
 func (s *silence) hangs() bool {
-	return !s.unanswered.IsZero() && s.witnessed.Sub(s.silentSince()) >= facts.HungAfter
+	return !s.unanswered.IsZero() && s.lastEvidence.Sub(s.silentSince()) >= facts.HungAfter
 }
 
-// watch is for a filesystem that the agent does not call. unreachable says that a connection to its server gets no answer.
+// watch updates the silence of a filesystem that the agent does not call. unreachable says that a connection to its server gets no answer.
 func (s *silence) watch(w waits, unreachable bool, now time.Time) {
 	if !s.hangs() {
-		s.endSilence() // It is as old as those who wait now.
+		s.endSilence() // Short of a hang, a silence is only as old as its oldest waiter.
 	}
 	switch {
 	case !w.since.IsZero():
-		s.unanswered, s.witnessed, s.sure = cmp.Or(s.unanswered, w.since), now, s.sure || w.sure
+		s.unanswered, s.lastEvidence, s.sure = cmp.Or(s.unanswered, w.since), now, s.sure || w.sure
 	case unreachable:
-		s.witnessed = now
-	case now.Sub(s.witnessed) > unwitnessed:
+		s.lastEvidence = now
+	case now.Sub(s.lastEvidence) > maxUnconfirmed:
 		s.endSilence()
 	}
 	s.dormant = s.hangs() && !unreachable && (w.since.IsZero() || now.Sub(w.since) < facts.HungAfter)
@@ -82,7 +82,7 @@ func unansweredPeers(procDir string) []net.TCPAddr {
 	return peers
 }
 
-// isServedBy goes by the port alone, unless the mount names its server by one address.
+// isServedBy compares the port, and also the address if the mount names its server by one.
 func (v volume) isServedBy(peer net.TCPAddr) bool {
 	_, server, _ := strings.Cut(v.server(), " ")
 	address, err := netip.ParseAddr(strings.Trim(strings.TrimSuffix(server, ":"), "[]"))

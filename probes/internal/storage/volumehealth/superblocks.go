@@ -5,17 +5,19 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
 )
 
-// superblock is the trace that a filesystem leaves in sysfs for as long as it lives, in any mount table or in none.
+// superblock is a filesystem's entry in sysfs, which exists for as long as the filesystem does, even if it is in no mount table.
 type superblock struct {
 	// inode is that of its own entry, if it has one. A later filesystem gets the same name, but another inode.
 	inode uint64
-	// spare is for the types whose entries are only numbered, as "ceph-7" is. It counts those that are no mounted volume's.
+	// spare is for the types whose entries are only numbered, such as "ceph-7". It counts the entries beyond those of the mounted volumes.
 	spare int
 }
 
-// superblocks reads them for one pass.
+// superblocks reads the entries for one pass.
 type superblocks struct {
 	sysDir  string
 	mounted volumes
@@ -39,7 +41,7 @@ func (s *superblocks) of(v volume) superblock {
 	if known {
 		return superblock{spare: spare}
 	}
-	for _, name := range names(filepath.Join(s.sysDir, "class/bdi")) {
+	for _, name := range sysfs.Names(filepath.Join(s.sysDir, "class/bdi")) {
 		if strings.HasPrefix(name, v.FSType+"-") {
 			spare++
 		}
@@ -61,7 +63,7 @@ func (s *superblocks) isAnother(v volume, seen superblock) bool {
 	return seen.inode != 0 && s.of(v).inode != seen.inode
 }
 
-// lives is for a filesystem that has left the mount table since it was seen.
+// lives reports whether a filesystem that has left the mount table still exists.
 func (s *superblocks) lives(v volume, seen superblock) bool {
 	now := s.of(v)
 	return (seen.inode != 0 && now.inode == seen.inode) || (seen.spare >= 0 && now.spare > seen.spare)

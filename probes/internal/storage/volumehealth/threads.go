@@ -9,43 +9,32 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/nodesleuth/nodesleuth/probes/internal/procdir"
 	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
 )
 
-// thread is a directory /proc/PID/task/TID. What cannot be read of it is empty, as it may exit at any time.
-type thread string
+// thread is a directory /proc/PID/task/TID.
+type thread struct{ procdir.Dir }
 
-func (t thread) text(name string) string {
-	content, _ := os.ReadFile(string(t) + "/" + name)
-	return string(content)
-}
-
-// field returns the value of a line "KEY: VALUE".
-func field(text, key string) string {
-	_, rest, _ := strings.Cut("\n"+text, "\n"+key+":")
-	value, _, _ := strings.Cut(rest, "\n")
-	return strings.TrimSpace(value)
-}
-
-func threadsOf(process string) []thread {
+func threadsOf(process procdir.Dir) []thread {
 	var threads []thread
-	for _, id := range names(process + "/task") {
-		threads = append(threads, thread(process+"/task/"+id))
+	for _, id := range sysfs.Names(process.Path("task")) {
+		threads = append(threads, thread{procdir.Dir(process.Path("task/" + id))})
 	}
 	return threads
 }
 
-func processes(procDir string) []string {
-	var dirs []string
-	for _, name := range names(procDir) {
+func processes(procDir string) []procdir.Dir {
+	var dirs []procdir.Dir
+	for _, name := range sysfs.Names(procDir) {
 		if name[0] >= '1' && name[0] <= '9' {
-			dirs = append(dirs, procDir+"/"+name)
+			dirs = append(dirs, procdir.Dir(procDir+"/"+name))
 		}
 	}
 	return dirs
 }
 
-// sleep is what the kernel function in which a thread sleeps tells of it.
+// sleep classifies the kernel function in which a thread sleeps.
 type sleep int
 
 const (
@@ -56,7 +45,7 @@ const (
 	sleepOnRPC
 	// sleepAsDaemon is a FUSE daemon's wait for a request.
 	sleepAsDaemon
-	// sleepIdle is known to be no wait for storage.
+	// sleepIdle is a wait that has nothing to do with storage.
 	sleepIdle
 	sleepOther
 )
@@ -74,7 +63,7 @@ var sleeps = []struct {
 }
 
 func (t thread) sleep() sleep {
-	function := (&sysfs.Dir{Path: string(t)}).Text("wchan")
+	function := sysfs.Text(string(t.Dir), "wchan")
 	if function == "" || function == "0" {
 		return sleepUnnamed
 	}
@@ -88,7 +77,7 @@ func (t thread) sleep() sleep {
 	return sleepOther
 }
 
-// threadStatus tells one sleep of a thread from the next.
+// threadStatus has what is needed to tell whether a thread has woken since the last pass.
 type threadStatus struct {
 	exists, asleep bool
 	// sleeps counts the times that it has gone to sleep.
@@ -98,20 +87,20 @@ type threadStatus struct {
 }
 
 func (t thread) status() threadStatus {
-	text := t.text("status")
+	text := t.Text("status")
 	mask := func(key string) uint64 {
-		bits, _ := strconv.ParseUint(field(text, key), 16, 64)
+		bits, _ := strconv.ParseUint(procdir.Field(text, key), 16, 64)
 		return bits
 	}
-	state, _, _ := strings.Cut(field(text, "State"), " ")
-	sleeps, err := strconv.ParseUint(field(text, "voluntary_ctxt_switches"), 10, 64)
+	state, _, _ := strings.Cut(procdir.Field(text, "State"), " ")
+	sleeps, err := strconv.ParseUint(procdir.Field(text, "voluntary_ctxt_switches"), 10, 64)
 	return threadStatus{
 		exists: err == nil && state != "Z" && state != "X", asleep: state == "S" || state == "D" || state == "I",
 		sleeps: sleeps, signalled: (mask("SigPnd")|mask("ShdPnd"))&^mask("SigBlk") != 0,
 	}
 }
 
-// systemCall is the one that a thread is in. Only that of a root process is known, as the agent cannot override a file's mode.
+// systemCall is the call that a thread is in. It is known only for a root process, since the agent cannot override a file's mode.
 type systemCall struct {
 	known  bool
 	number int
@@ -132,32 +121,32 @@ func parseSystemCall(text string) (call systemCall) {
 	return call
 }
 
-// patience is how long a system call on a healthy filesystem may take.
-type patience int
+// callKind says how long a system call may take on a healthy filesystem.
+type callKind int
 
 const (
-	notOnFiles patience = iota
-	prompt
-	// promptUnlessPipe may be on a FIFO in the volume.
-	promptUnlessPipe
-	// lengthy may upload or copy a whole file.
-	lengthy
+	notOnFiles callKind = iota
+	quick
+	// quickUnlessPipe may be on a FIFO in the volume.
+	quickUnlessPipe
+	// slow may upload or copy a whole file.
+	slow
 	// endless waits for a lock.
 	endless
 )
 
-func (c systemCall) patience() patience {
+func (c systemCall) callKind() callKind {
 	if !c.known {
 		return notOnFiles
 	}
 	switch c.number {
 	case unix.SYS_STATFS, unix.SYS_FSTATFS, unix.SYS_STATX, unix.SYS_NEWFSTATAT, unix.SYS_FSTAT, unix.SYS_GETDENTS64,
 		unix.SYS_READLINKAT, unix.SYS_FACCESSAT, unix.SYS_MKDIRAT, unix.SYS_UNLINKAT, unix.SYS_PREAD64, unix.SYS_PWRITE64:
-		return prompt
+		return quick
 	case unix.SYS_OPENAT, unix.SYS_READ, unix.SYS_WRITE:
-		return promptUnlessPipe
+		return quickUnlessPipe
 	case unix.SYS_CLOSE, unix.SYS_FSYNC, unix.SYS_FDATASYNC, unix.SYS_SYNCFS, unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2, unix.SYS_UMOUNT2:
-		return lengthy
+		return slow
 	case unix.SYS_FLOCK, unix.SYS_FCNTL:
 		return endless
 	}
@@ -169,7 +158,7 @@ const (
 	maxLocked   = 8
 )
 
-// guard makes the reads of /proc that take a lock of the process, which it may hold while it hangs.
+// guard puts a time limit on the reads of /proc that take a lock of the target process, which a hung process may hold.
 // The kernel ends such a read when the agent exits. The zero value is ready for use.
 type guard struct {
 	mu sync.Mutex
@@ -177,9 +166,9 @@ type guard struct {
 	reading map[string]bool
 }
 
-// read gives up with an empty string. A process that is locked gets no second read.
-func (g *guard) read(t thread, read func() string) string {
-	process, _, _ := strings.Cut(string(t), "/task/")
+// read returns "" if the time is up. It starts no second read of a process until the first has ended.
+func (g *guard) read(dir procdir.Dir, read func() string) string {
+	process, _, _ := strings.Cut(string(dir), "/task/")
 	if !g.begin(process) {
 		return ""
 	}
@@ -212,14 +201,14 @@ func (g *guard) begin(process string) bool {
 	return true
 }
 
-func (g *guard) text(t thread, name string) string {
-	return g.read(t, func() string { return t.text(name) })
+func (g *guard) text(dir procdir.Dir, name string) string {
+	return g.read(dir, func() string { return dir.Text(name) })
 }
 
 // pathAt returns the string that a system call was given. It is only matched with mount points, and never kept.
 func (g *guard) pathAt(t thread, address uint64) string {
-	return g.read(t, func() string {
-		memory, err := os.Open(string(t) + "/mem")
+	return g.read(t.Dir, func() string {
+		memory, err := os.Open(t.Path("mem"))
 		if err != nil {
 			return ""
 		}

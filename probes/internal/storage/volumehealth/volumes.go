@@ -18,13 +18,13 @@ type volume struct {
 	unmounted bool
 }
 
-// callable is false unless the pod is known and staying: the kubelet may be about to unmount any other.
+// callable is false unless the pod is known and is not stopping, since the kubelet may be about to unmount any other pod's volume.
 func (v volume) callable() bool {
 	return v.podPresent && !v.unmounted && v.GivesVolume() && v.pod.Stage != facts.PodLeaving && v.pod.Stage != facts.PodFinished
 }
 
 func (v volume) inline() bool {
-	return v.pod != nil && slices.ContainsFunc(v.pod.Volumes, func(spec facts.Volume) bool { return spec.Name == v.Name && spec.Claim == "" })
+	return v.pod != nil && v.pod.HasInlineVolume(v.Name)
 }
 
 // volumes are grouped by filesystem. Those that are in the mount table come first.
@@ -56,7 +56,7 @@ func (all volumes) mayCall(target volume) bool {
 	return slices.ContainsFunc(all[target.Device], func(v volume) bool { return v.Path == target.Path && v.callable() })
 }
 
-// isCalled reports whether the agent's own calls are what judges a filesystem.
+// isCalled reports whether the agent checks a filesystem with calls of its own.
 func (all volumes) isCalled(device facts.DeviceNumber) bool {
 	return all[device][0].isCallableType() && slices.ContainsFunc(all[device], volume.callable)
 }
@@ -73,7 +73,7 @@ func (all volumes) anyCalled() bool {
 var (
 	// callableTypes wait for statfs in a way that SIGKILL ends.
 	callableTypes = []string{"nfs", "nfs4", "ceph", "cifs", "smb3"}
-	// 9p answers SIGKILL by waiting for the server's word on it. The others are not the kernel's own, and promise nothing.
+	// uncallableTypes may not let a call be killed. 9p waits for the server to confirm it, and the others are outside the kernel's tree.
 	uncallableTypes = []string{"9p", "lustre", "beegfs", "gpfs", "wekafs"}
 )
 
@@ -85,8 +85,8 @@ func (v volume) isRemote() bool {
 	return v.Kind != facts.Block && v.Device.Major == 0 && (isFUSE(v.FSType) || v.isCallableType() || slices.Contains(uncallableTypes, v.FSType))
 }
 
-// speakingFor cuts the source down to its server if the volumes of one NFS export have different paths.
-func (v volume) speakingFor(all []volume) volume {
+// withSharedSource cuts the source down to its server if the volumes of one NFS export have different paths.
+func (v volume) withSharedSource(all []volume) volume {
 	if v.isNFS() && slices.ContainsFunc(all, func(other volume) bool { return other.Source != v.Source }) {
 		v.Source, _, _ = strings.Cut(v.Source, "/")
 	}

@@ -14,20 +14,20 @@ const pausePerThread = 2 * time.Millisecond
 type waiter struct {
 	since  time.Time
 	status threadStatus
-	// located says that it has been seen twice in one sleep, and that its place has been worked out.
+	// located says that it has been seen twice in the same sleep, and that its location has been worked out.
 	located bool
-	place
+	location
 }
 
 // waits is what the node's threads show of one filesystem.
 type waits struct {
-	// since is the first sight of the oldest waiter. It is zero if there is none.
+	// since is when the oldest waiter was first seen. It is zero if there is none.
 	since time.Time
-	// sure says that one is known to wait for this filesystem, in a call that should be prompt or that a signal has failed to end.
+	// sure says that a thread is known to wait for this filesystem, in a call that should be quick or that a signal has failed to end.
 	sure bool
-	// guessed says that each may wait for another filesystem instead.
+	// guessed says that each of the threads may be waiting for another filesystem instead.
 	guessed bool
-	// returned says that the call of one has returned, and vanished that one has exited, which it also does when killed.
+	// returned says that a thread's call has returned. vanished says that a thread has exited, which may be because it was killed.
 	returned, vanished bool
 }
 
@@ -39,21 +39,21 @@ type waiters struct {
 	nextSearch time.Time
 }
 
-// interest is what a search is for.
-type interest int
+// searchScope says which blocked threads a search must find.
+type searchScope int
 
 const (
-	inNothing interest = iota
-	// inFUSE can go by where a thread sleeps, and inAll must read each one's system call.
-	inFUSE
-	inAll
+	searchNone searchScope = iota
+	// searchFUSE needs only the function in which each thread sleeps. searchAll must also read its system call.
+	searchFUSE
+	searchAll
 )
 
-func (w *waiters) observe(in interest, locator *locator, now time.Time) map[facts.DeviceNumber]waits {
+func (w *waiters) observe(scope searchScope, locator *locator, now time.Time) map[facts.DeviceNumber]waits {
 	result := map[facts.DeviceNumber]waits{}
-	searching := in != inNothing && !now.Before(w.nextSearch)
+	searching := scope != searchNone && !now.Before(w.nextSearch)
 	for t, waiter := range w.byThread {
-		if waiter.located && len(waiter.devices) == 0 && !searching && in != inNothing {
+		if waiter.located && len(waiter.devices) == 0 && !searching && scope != searchNone {
 			continue // It waits for something else.
 		}
 		status := t.status()
@@ -61,18 +61,18 @@ func (w *waiters) observe(in interest, locator *locator, now time.Time) map[fact
 		wakes := status.sleeps - waiter.status.sleeps
 		blocked := status.asleep && (wakes == 0 || status.signalled || (wakes == 1 && t.sleep() == sleepOnRPC))
 		if blocked && !waiter.located {
-			waiter.located, waiter.place = true, locator.locate(t)
+			waiter.located, waiter.location = true, locator.locate(t)
 		}
 		waiter.status = status
 		for _, device := range waiter.devices {
 			result[device] = result[device].with(waiter, blocked)
 		}
-		if !blocked || (in == inNothing && len(waiter.devices) == 0) {
+		if !blocked || (scope == searchNone && len(waiter.devices) == 0) {
 			delete(w.byThread, t)
 		}
 	}
 	if searching {
-		w.search(in, now)
+		w.search(scope, now)
 	}
 	return result
 }
@@ -81,7 +81,7 @@ func (w waits) with(waiter *waiter, blocked bool) waits {
 	switch {
 	case blocked:
 		w.guessed = waiter.guessed && (w.guessed || w.since.IsZero())
-		w.sure = w.sure || (!waiter.guessed && (waiter.prompt || waiter.status.signalled))
+		w.sure = w.sure || (!waiter.guessed && (waiter.quick || waiter.status.signalled))
 		if w.since.IsZero() || waiter.since.Before(w.since) {
 			w.since = waiter.since
 		}
@@ -93,14 +93,14 @@ func (w waits) with(waiter *waiter, blocked bool) waits {
 	return w
 }
 
-func (w *waiters) search(in interest, now time.Time) {
+func (w *waiters) search(scope searchScope, now time.Time) {
 	if w.byThread == nil {
 		w.byThread = map[thread]*waiter{}
 	}
 	count := 0
 	for _, process := range processes(w.procDir) {
 		for _, t := range threadsOf(process) {
-			if count++; w.byThread[t] != nil || !w.mayWait(t, in) {
+			if count++; w.byThread[t] != nil || !w.mayWait(t, scope) {
 				continue
 			}
 			if status := t.status(); status.asleep {
@@ -111,12 +111,12 @@ func (w *waiters) search(in interest, now time.Time) {
 	w.nextSearch = now.Add(time.Duration(count) * pausePerThread)
 }
 
-func (w *waiters) mayWait(t thread, in interest) bool {
+func (w *waiters) mayWait(t thread, scope searchScope) bool {
 	switch sleep := t.sleep(); {
 	case sleep == sleepOnFUSE, sleep == sleepOnPage:
 		return true
-	case sleep == sleepUnnamed, (sleep == sleepOther || sleep == sleepOnRPC) && in == inAll:
-		return !slices.Contains([]patience{notOnFiles, endless}, parseSystemCall(w.guard.text(t, "syscall")).patience())
+	case sleep == sleepUnnamed, (sleep == sleepOther || sleep == sleepOnRPC) && scope == searchAll:
+		return !slices.Contains([]callKind{notOnFiles, endless}, parseSystemCall(w.guard.text(t.Dir, "syscall")).callKind())
 	}
 	return false
 }

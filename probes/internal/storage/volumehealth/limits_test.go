@@ -69,7 +69,7 @@ func (c *crowd) reap() {
 			continue
 		}
 		for !h.exited.Load() {
-			<-c.caller.news
+			<-c.caller.wake
 		}
 		if !c.undying {
 			continue
@@ -116,18 +116,18 @@ func TestADeadServerTakesOnlyItsShare(t *testing.T) {
 	stale := c.mount(1, "pv", "nfs4", "other:/#")
 	c.answers[stale] = syscall.ESTALE
 	got, _ := c.after(8 * time.Second)
-	if called, inferred := count(got); called != serverShare || called+inferred != 50 || len(got[stale].Stale) == 0 {
+	if called, inferred := count(got); called != maxPerServer || called+inferred != 50 || len(got[stale].Stale) == 0 {
 		t.Errorf("at first %d called and %d inferred, and of the other server %+v", called, inferred, got[stale])
 	}
 	got, health := c.after(5 * time.Minute)
-	if called, _ := count(got); called != 50 || c.most > serverShare+1 || !health.Working {
+	if called, _ := count(got); called != 50 || c.most > maxPerServer+1 || !health.Working {
 		t.Errorf("in turn %d called, at most %d at once: %+v", called, c.most, health)
 	}
 
 	for minor := range 50 {
 		c.answers[minor] = 0
 	}
-	got, _ = c.after(turn + 8*time.Second)
+	got, _ = c.after(minCallTime + 8*time.Second)
 	if called, inferred := count(got); called+inferred > 0 {
 		t.Errorf("once it answers, %d called and %d inferred", called, inferred)
 	}

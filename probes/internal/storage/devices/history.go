@@ -9,48 +9,49 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
 )
 
 const (
 	// maxPast bounds the mounts that are remembered once they have gone.
 	maxPast = 1024
-	// lockLooks is how many passes look for the loop device with which the kubelet locks a raw volume, just after it binds it.
-	lockLooks = 3
-	csiPlugin = "kubernetes.io/csi"
+	// lockPasses is how many passes search for the loop device that the kubelet puts on a raw volume, as a lock, just after binding it.
+	lockPasses = 3
+	csiPlugin  = "kubernetes.io/csi"
 )
 
-// sighting is one mount of the kubelet's, and what was behind it.
-type sighting struct {
+// seenMount is one of the kubelet's mounts, with the devices that were behind it.
+type seenMount struct {
 	facts.VolumeMount
 	csi csiVolume
-	// devices is empty for a network filesystem, and for a directory of a filesystem that holds more.
+	// devices is empty for a network filesystem, and for a mount of a subdirectory.
 	devices, locks []device
 	// ofClaim or inline is set once its pod has been seen. Anyone can give an inline volume the name of a PersistentVolume.
 	ofClaim, inline bool
 	last            time.Time
-	looks           int
+	passes          int
 }
 
 // csiVolume is the kubelet's vol_data.json.
 type csiVolume struct{ DriverName, VolumeHandle string }
 
 // mayBe reports whether it can be the volume's mount.
-func (s *sighting) mayBe(id facts.VolumeID) bool {
+func (s *seenMount) mayBe(id facts.VolumeID) bool {
 	if s.csi.VolumeHandle != "" && id.Handle != "" {
 		return s.csi.VolumeHandle == id.Handle && (id.Driver == "" || s.csi.DriverName == id.Driver)
 	}
 	return s.Name == id.Name && !s.inline
 }
 
-// surelyIs needs mayBe.
-func (s *sighting) surelyIs(id facts.VolumeID) bool {
+// surelyIs reports whether a mount for which mayBe is true is certainly the volume's.
+func (s *seenMount) surelyIs(id facts.VolumeID) bool {
 	return s.ofClaim || (id.Handle != "" && s.csi.VolumeHandle == id.Handle)
 }
 
 func isRaw(mount facts.VolumeMount) bool { return strings.Contains(mount.Path, "/volumeDevices/") }
 
-// isWorthSighting passes over the thousands of Secrets on a full node.
-func isWorthSighting(mount facts.VolumeMount) bool {
+// isWorthRemembering skips the thousands of Secrets on a full node.
+func isWorthRemembering(mount facts.VolumeMount) bool {
 	return mount.Kind != facts.SubPath && (mount.FSType != "tmpfs" || mount.Plugin == csiPlugin || isRaw(mount))
 }
 
@@ -71,7 +72,7 @@ func (p *Probe) remember(mounts facts.Mounts, pods []facts.Pod, now time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, mount := range mounts.Volumes {
-		if !isWorthSighting(mount) {
+		if !isWorthRemembering(mount) {
 			continue
 		}
 		s := p.current[mount.Path]
@@ -79,12 +80,12 @@ func (p *Probe) remember(mounts facts.Mounts, pods []facts.Pod, now time.Time) {
 			p.past, s = append(p.past, *s), nil
 		}
 		if s == nil {
-			s = p.sight(mount, mounts)
+			s = p.inspect(mount, mounts)
 			p.current[mount.Path] = s
 		}
 		s.last = now
 		s.learnOrigin(pods)
-		if s.looks++; mount.Kind == facts.Block && s.locks == nil && s.looks <= lockLooks {
+		if s.passes++; mount.Kind == facts.Block && s.locks == nil && s.passes <= lockPasses {
 			s.locks = p.sys.loopsOn(mount.Path)
 		}
 	}
@@ -97,8 +98,8 @@ func (p *Probe) remember(mounts facts.Mounts, pods []facts.Pod, now time.Time) {
 	p.past = slices.Delete(p.past, 0, max(0, len(p.past)-maxPast))
 }
 
-// recall returns the volume's sightings, the latest last.
-func (p *Probe) recall(id facts.VolumeID) (found []sighting) {
+// historyOf returns the mounts that may have been the volume's, oldest first.
+func (p *Probe) historyOf(id facts.VolumeID) (found []seenMount) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, s := range p.past {
@@ -111,30 +112,30 @@ func (p *Probe) recall(id facts.VolumeID) (found []sighting) {
 			found = append(found, *s)
 		}
 	}
-	slices.SortStableFunc(found, func(a, b sighting) int { return a.last.Compare(b.last) })
+	slices.SortStableFunc(found, func(a, b seenMount) int { return a.last.Compare(b.last) })
 	return found
 }
 
-func (s *sighting) learnOrigin(pods []facts.Pod) {
+func (s *seenMount) learnOrigin(pods []facts.Pod) {
 	if s.ofClaim || s.inline || s.Kind == facts.Staged {
 		return
 	}
 	if i := slices.IndexFunc(pods, func(pod facts.Pod) bool { return pod.DirUID == s.PodDirUID }); i >= 0 {
-		s.inline = slices.ContainsFunc(pods[i].Volumes, func(volume facts.Volume) bool { return volume.Name == s.Name && volume.Claim == "" })
+		s.inline = pods[i].HasInlineVolume(s.Name)
 		s.ofClaim = !s.inline
 	}
 }
 
-func (p *Probe) sight(mount facts.VolumeMount, table facts.Mounts) *sighting {
-	seen := &sighting{VolumeMount: mount, ofClaim: mount.IsOfClaim()}
+func (p *Probe) inspect(mount facts.VolumeMount, table facts.Mounts) *seenMount {
+	seen := &seenMount{VolumeMount: mount, ofClaim: mount.IsOfClaim()}
 	if path := metadataOf(mount, table.Dir); path != "" {
-		content, _ := os.ReadFile(filepath.Join(table.Root, path)) // Without it, the name has to do.
+		content, _ := os.ReadFile(filepath.Join(table.Root, path)) // If this fails, the volume is matched by its name.
 		_ = json.Unmarshal(content, &seen.csi)
 	}
 	if mount.Root != "/" && !isRaw(mount) {
 		return seen
 	}
-	if name, ok := p.sys.nameOf(mount.Device); ok {
+	if name, ok := sysfs.DeviceName(string(p.sys), mount.Device); ok {
 		seen.devices = p.withLower(name)
 	} else if i := slices.IndexFunc(table.Filesystems, func(fs facts.Filesystem) bool { return fs.Device == mount.Device && fs.Type == "btrfs" }); i >= 0 {
 		seen.devices = p.withLower(table.Filesystems[i].DeviceName) // It has a number of its own.
@@ -158,11 +159,11 @@ func metadataOf(mount facts.VolumeMount, kubeletDir string) string {
 	return ""
 }
 
-// loopsOn gives them no mark, as the path is lost with the mount.
+// loopsOn returns the loop devices on a file. They get no storage ID, since the path is lost when the mount goes.
 func (s sys) loopsOn(path string) (loops []device) {
 	for _, name := range s.list("class/block") {
 		if strings.HasPrefix(name, "loop") && s.text(name, "loop/backing_file") == path {
-			loops = append(loops, device{name: name, life: s.text(name, "diskseq")})
+			loops = append(loops, device{name: name, generation: s.text(name, "diskseq")})
 		}
 	}
 	return loops

@@ -10,21 +10,21 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
-// surveyPeriod is the least time between two walks of the whole tree.
-const surveyPeriod = 10 * time.Second
+// minScanInterval is the least time between two walks of the whole tree.
+const minScanInterval = 10 * time.Second
 
-// survey is the last look at the cgroups of every pod.
-type survey struct {
+// cgroupScan is the last walk of every pod's cgroups.
+type cgroupScan struct {
 	at time.Time
 	// lastStop is the latest end of a container that was known then.
 	lastStop time.Time
-	// reported says that a mismatch was.
+	// reported says that a mismatch of cgroup drivers was reported at that time.
 	reported bool
 	byDirUID map[string]facts.PodCgroup
 }
 
-// cgroups looks at the start, and after a container has ended. It keeps looking while
-// a mismatch is reported, or may begin to do harm, as it does only under cgroup v2.
+// cgroups walks the tree when the agent starts, and after a container has ended. It keeps walking while a mismatch
+// is reported, or while one that was seen may still begin to do harm, which happens only under cgroup v2.
 func (p *Probe) cgroups(now time.Time, pods []facts.Pod, reported bool) (map[string]facts.PodCgroup, error) {
 	var lastStop time.Time
 	for i := range pods {
@@ -34,15 +34,15 @@ func (p *Probe) cgroups(now time.Time, pods []facts.Pod, reported bool) (map[str
 			}
 		}
 	}
-	last := p.survey
+	last := p.cgroupScan
 	due := last.at.IsZero() || !lastStop.Equal(last.lastStop) || reported || (last.byDirUID != nil && (p.tree.unified || last.reported))
-	// A new agent learns what is reported only after its first look, and must not wait to see it confirmed.
-	if !due || (now.Sub(last.at).Abs() < surveyPeriod && reported == last.reported) {
+	// A new agent learns what is reported only after its first pass. It then walks again at once, to confirm that.
+	if !due || (now.Sub(last.at).Abs() < minScanInterval && reported == last.reported) {
 		return last.byDirUID, nil
 	}
 	found, err := p.walk(reported)
 	if err == nil {
-		p.survey = survey{at: now, lastStop: lastStop, reported: reported, byDirUID: found}
+		p.cgroupScan = cgroupScan{at: now, lastStop: lastStop, reported: reported, byDirUID: found}
 	}
 	return found, err
 }
@@ -58,13 +58,13 @@ func (p *Probe) walk(always bool) (map[string]facts.PodCgroup, error) {
 	if err != nil || (!always && !slices.ContainsFunc(slices.Collect(maps.Values(byPod)), func(g groups) bool { return len(g.strays) > 0 })) {
 		return nil, err
 	}
-	booted, err := probe.BootTime(p.host.ProcDir)
+	booted, err := probe.BootTime(p.env.ProcDir())
 	if err != nil {
 		return nil, err
 	}
 	found := map[string]facts.PodCgroup{}
 	for uid, g := range byPod {
-		oldest, runs := oldestOf(p.host.ProcDir, p.tree.firstMembers(g.containers))
+		oldest, runs := oldestOf(p.env.ProcDir(), p.tree.firstMembers(g.containers))
 		if !runs {
 			continue
 		}
