@@ -56,10 +56,10 @@ type Config struct {
 
 // Set runs the probes of one node. Start and Observe must be called from one goroutine, and the other methods may be called from any.
 type Set struct {
-	env       *probe.Env
-	all       []Probe
-	unstarted []Probe
-	changed   chan struct{}
+	env     *probe.Env
+	all     []Probe
+	started map[facts.ProbeName]bool
+	changed chan struct{}
 	// logged has the failure that was last logged of each probe, which is empty if it worked.
 	logged map[facts.ProbeName]string
 
@@ -73,7 +73,7 @@ type Set struct {
 
 // NewSet returns a Set that does nothing until Start.
 func NewSet(config Config) (*Set, error) {
-	s := &Set{changed: make(chan struct{}, 1), logged: map[facts.ProbeName]string{}}
+	s := &Set{changed: make(chan struct{}, 1), started: map[facts.ProbeName]bool{}, logged: map[facts.ProbeName]string{}}
 	env := &probe.Env{
 		HostRoot: config.HostRoot, JournalDir: config.JournalDir, Node: facts.Node{Name: config.NodeName},
 		API: config.API, Targets: config.Targets, Off: config.Off, Wake: s.Wake, Log: config.Log,
@@ -91,7 +91,6 @@ func NewSet(config Config) (*Set, error) {
 	}
 	s.pods, s.servers, s.devices = pods.NewProbe(env, config.Detours), apiservers.NewProbe(env), devices.NewProbe(env.HostRoot, s.blocks)
 	s.all = s.table(config.Patterns)
-	s.unstarted = slices.DeleteFunc(slices.Clone(s.all), func(p Probe) bool { return env.IsOff(p.Name()) })
 	return s, nil
 }
 
@@ -100,13 +99,12 @@ func (s *Set) Node() facts.Node { return s.env.Node }
 
 // Start runs the named probes, or all if none is named, until ctx ends. It skips those that are off or already run.
 func (s *Set) Start(ctx context.Context, running *sync.WaitGroup, only ...facts.ProbeName) {
-	s.unstarted = slices.DeleteFunc(s.unstarted, func(p Probe) bool {
-		wanted := len(only) == 0 || slices.Contains(only, p.Name())
-		if wanted {
+	for _, p := range s.all {
+		if name := p.Name(); !s.started[name] && !s.env.IsOff(name) && (len(only) == 0 || slices.Contains(only, name)) {
+			s.started[name] = true
 			running.Go(func() { p.Run(ctx) })
 		}
-		return wanted
-	})
+	}
 }
 
 // Observe takes a snapshot, and logs each change in a probe's health. It takes what the Node's conditions say so far.
