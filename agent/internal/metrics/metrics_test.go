@@ -71,12 +71,12 @@ func incident() Pass {
 		},
 		Report: report.Status{
 			Findings: []diagnose.Finding{
-				{Reason: diagnose.MountHung, Owner: diagnose.OwnerStorage, Subject: "private", Summary: "private", Pods: []diagnose.AffectedPod{pod("a"), pod("b")}},
-				{Reason: diagnose.MountHung, Owner: diagnose.OwnerStorage, Evidence: "private", Pods: []diagnose.AffectedPod{pod("b"), pod("c")}},
-				{Reason: diagnose.MountHung, Owner: diagnose.OwnerWorkload, Pods: []diagnose.AffectedPod{pod("d")}},
+				{Reason: "MountHung", Owner: diagnose.OwnerStorage, Subject: "private", Summary: "private", Pods: []diagnose.AffectedPod{pod("a"), pod("b")}},
+				{Reason: "MountHung", Owner: diagnose.OwnerStorage, Evidence: "private", Pods: []diagnose.AffectedPod{pod("b"), pod("c")}},
+				{Reason: "MountHung", Owner: diagnose.OwnerWorkload, Pods: []diagnose.AffectedPod{pod("d")}},
 			},
 			Conditions: map[diagnose.Condition]corev1.ConditionStatus{diagnose.VolumeHealthProblem: corev1.ConditionTrue, diagnose.RBDProblem: corev1.ConditionUnknown},
-			Failing:    true, UntoldFindings: 4, RefusedEvents: 5,
+			Failing:    true, DroppedFindings: 4, RefusedEvents: 5,
 		},
 	}
 }

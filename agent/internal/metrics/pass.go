@@ -138,6 +138,6 @@ func (out output) drops(pass Pass) {
 	out.counter(dropped, path.Events, "tracer_events")
 	out.counter(dropped, path.Origins, "tracer_origins")
 	out.counter(dropped, path.Records, "connect_records")
-	out.counter(dropped, pass.Report.UntoldFindings, "untold_findings")
+	out.counter(dropped, pass.Report.DroppedFindings, "untold_findings")
 	out.counter(dropped, pass.Report.RefusedEvents, "refused_events")
 }

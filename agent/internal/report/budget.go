@@ -7,6 +7,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/internal/episode"
 )
 
 var (
@@ -18,11 +19,11 @@ var (
 )
 
 const (
-	// podGap is what the Events on pods leave for the Node's and for reviews.
+	// podGap is how many tokens the Events on pods leave for the Node's Events and for reviews.
 	podGap = 2
 	// reserveShares is how many namespaces can take their whole share of a pool's reserve.
 	reserveShares = 3
-	// strainMemory bridges the gaps in a sign of trouble at the apiserver.
+	// strainMemory is how long the tight limit still applies after the last evidence of trouble at the apiserver.
 	strainMemory = 30 * time.Second
 
 	lookupBurst, lookupRefill = 20, 25 * time.Second
@@ -32,9 +33,9 @@ const (
 type limits struct {
 	burst  int
 	refill time.Duration
-	// floor is left for the requests that do not wait, so that they too stay within the limit.
+	// floor is how many tokens are kept for the requests that never wait, so that they too stay within the limit.
 	floor int
-	// cushion is left for new Warnings by a busy namespace's other Events.
+	// cushion is how many tokens a busy namespace's renewals and Resolved Events leave for first Warnings.
 	cushion int
 	// A namespace is quiet while at most quietPods of its pods wait for an Event.
 	// Its share of the reserve is as many Warnings, and one more every quietRefill.
@@ -64,7 +65,7 @@ func (p *pool) has(spare int, now time.Time) bool {
 	return p.bucket.TokensAt(now) >= float64(1+p.floor+spare)
 }
 
-// charge makes no debt, which would hold up later news.
+// charge takes a token if there is one. The bucket never goes below zero, as that would delay later Warnings.
 func (p *pool) charge(now time.Time) { p.bucket.AllowN(now, 1) }
 
 func (p *pool) hasReserveFor(namespace string, now time.Time) bool {
@@ -84,7 +85,8 @@ func (p *pool) drawReserve(namespace string, now time.Time) {
 // Budget bounds the requests for Events and reviews. It is tight while something points at the apiserver,
 // so that an incident on every node adds little load. Only its exported methods are safe for concurrent use.
 type Budget struct {
-	// Without strain, what workloads do to themselves takes nothing from the other causes.
+	// While the apiserver is in trouble, everything draws on strained. Otherwise the findings that give Events
+	// on pods only draw on workloads, so that they take nothing from the other causes.
 	strained, causes, workloads *pool
 	strainedUntil               *time.Time
 	lookups                     *rate.Limiter
@@ -103,26 +105,26 @@ func (b Budget) AllowReview(now time.Time) bool {
 // AllowLookup is like AllowReview, for a read of the Node's readiness. Events take nothing from these.
 func (b Budget) AllowLookup(now time.Time) bool { return b.lookups.AllowN(now, 1) }
 
-// strain notes a sign of trouble at the apiserver, which holds until then.
+// strain records trouble at the apiserver that lasts until the given time.
 func (b Budget) strain(until time.Time) {
 	if until = until.Add(strainMemory); until.After(*b.strainedUntil) {
 		*b.strainedUntil = until
 	}
 }
 
-// poolFor keeps the Events of the apiserver's own trouble to the tight limit even after its end.
-func (b Budget) poolFor(finding diagnose.Finding, now time.Time) *pool {
-	switch {
+// poolFor keeps the Events about the apiserver's own trouble within the tight limit, even after that trouble has ended.
+func (b Budget) poolFor(event episode.Event, now time.Time) *pool {
+	switch finding := event.Episode.Finding(); {
 	case now.Before(*b.strainedUntil) || pointsAtAPIServer(finding):
 		return b.strained
-	case finding.Owner == diagnose.OwnerWorkload:
+	case finding.PodsOnly():
 		return b.workloads
 	default:
 		return b.causes
 	}
 }
 
-// count is for a request that does not wait. Only the tight limit has to allow for it.
+// count records a request that did not wait for the budget. Only the tight limit counts it.
 func (b Budget) count(now time.Time) {
 	if now.Before(*b.strainedUntil) {
 		b.strained.charge(now)
@@ -130,5 +132,5 @@ func (b Budget) count(now time.Time) {
 }
 
 func pointsAtAPIServer(f diagnose.Finding) bool {
-	return f.Owner == diagnose.OwnerControlPlane || (f.Owner != diagnose.OwnerWorkload && !f.EventsOnly && f.Entry().CutsOffKubelet)
+	return f.Owner == diagnose.OwnerControlPlane || (!f.PodsOnly() && !f.EventsOnly && f.Entry().CutsOffKubelet)
 }

@@ -83,22 +83,22 @@ func TestALagOnABusyNodeTakesSixRequestsAMinute(t *testing.T) {
 	}
 }
 
-// Each spell has new victims, and ends, which takes twice the Events.
+// Each episode has new victims, and ends, which takes twice the Events.
 func TestALagThatComesAndGoesTakesSixRequestsAMinute(t *testing.T) {
 	for name, namespace := range namespacesOfVictims {
 		for _, times := range [][2]time.Duration{{40 * time.Second, time.Minute}, {64 * time.Second, 12 * time.Second}, {2 * time.Minute, time.Minute}, {8 * time.Minute, time.Minute}} {
-			spell, gap := times[0], times[1]
-			t.Run(fmt.Sprint(name, ", ", spell), func(t *testing.T) {
+			lasts, gap := times[0], times[1]
+			t.Run(fmt.Sprint(name, ", ", lasts), func(t *testing.T) {
 				c := newTally(t)
 				for c.now.Sub(start) < 40*time.Minute {
 					lag := c.lagOf()
 					for i := range 12 {
 						lag.Pods = append(lag.Pods, podsIn(namespace(len(c.totals)+i), len(c.totals)+i, 1)...)
 					}
-					for range spell / tick {
+					for range lasts / tick {
 						c.lag(lag)
 					}
-					if spell > time.Minute {
+					if lasts > time.Minute {
 						c.wantCondition(diagnose.KubeletAuthProblem, "True/NodeAuthorizerLag", lag.Since.Add(time.Minute))
 					}
 					for range gap / tick {
@@ -114,7 +114,7 @@ func TestALagThatComesAndGoesTakesSixRequestsAMinute(t *testing.T) {
 func TestA429TightensTheLimitForEveryCause(t *testing.T) {
 	c := newCluster(t)
 	c.pass(time.Minute)
-	attacher := c.finding(diagnose.VolumeNotAttached, "disk.csi")
+	attacher := c.finding("VolumeNotAttached", "disk.csi")
 	attacher.Pods = podsIn("shop", 0, 100)
 	c.refuse = func(*http.Request) int { return http.StatusTooManyRequests }
 	c.pass(tick, attacher)
@@ -131,7 +131,7 @@ func TestWritesBackOffOn429AndThenLand(t *testing.T) {
 	c.pass(time.Minute)
 	c.requests = 0
 	c.refuse = func(*http.Request) int { return http.StatusTooManyRequests }
-	lag := c.finding(diagnose.NodeAuthorizerLag, "", "db")
+	lag := c.finding("NodeAuthorizerLag", "", "db")
 	if c.pass(10*time.Minute, lag); c.requests > 28 {
 		t.Errorf("%d requests in 10 minutes of 429", c.requests)
 	}

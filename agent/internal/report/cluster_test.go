@@ -30,6 +30,17 @@ var start = time.Date(2030, 1, 2, 3, 0, 0, 0, time.UTC)
 
 const tick = 4 * time.Second
 
+// The tests hold package episode to these values.
+const (
+	clearAfter       = 8 * time.Second
+	symptomGrace     = 20 * time.Second
+	flapHold         = 2 * time.Minute
+	rewordEventAfter = 5 * time.Minute
+	renewAfter       = 20 * time.Minute
+	eventLifetime    = time.Hour
+	maxEnded         = 64
+)
+
 // cluster stands in for an apiserver, so that hours can pass at once.
 // The end-to-end tests hold the same behaviour against a real one.
 type cluster struct {
@@ -180,7 +191,7 @@ func (c *cluster) finding(reason diagnose.Reason, subject string, pods ...string
 }
 
 func (c *cluster) lagOf(pods ...string) diagnose.Finding {
-	f := c.finding(diagnose.NodeAuthorizerLag, "", pods...)
+	f := c.finding("NodeAuthorizerLag", "", pods...)
 	f.Owner = diagnose.OwnerControlPlane
 	return f
 }
@@ -197,7 +208,7 @@ func podsIn(namespace string, first, count int) (pods []diagnose.AffectedPod) {
 // typos are a finding for each of those pods, which its workload owns.
 func (c *cluster) typos(namespace string, first, count int) (findings []diagnose.Finding) {
 	for _, pod := range podsIn(namespace, first, count) {
-		f := c.finding(diagnose.VolumeSourceMissing, pod.UID)
+		f := c.finding("VolumeSourceMissing", pod.UID)
 		f.Owner, f.Pods = diagnose.OwnerWorkload, []diagnose.AffectedPod{pod}
 		findings = append(findings, f)
 	}

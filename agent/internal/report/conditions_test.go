@@ -8,7 +8,7 @@ import (
 )
 
 func TestANewAgentKnowsWhatStandsReported(t *testing.T) {
-	const reason, condition = diagnose.CgroupDriverMismatch, diagnose.PodRuntimeProblem
+	const reason, condition = "CgroupDriverMismatch", diagnose.PodRuntimeProblem
 	c := newCluster(t)
 	mismatch := c.finding(reason, "")
 	mismatch.Final = true
@@ -32,7 +32,7 @@ func TestAnUrgentReportLeavesTheOtherConditionsForLater(t *testing.T) {
 	c := newCluster(t)
 	c.pass(time.Minute)
 	c.restartAgent()
-	churn := c.finding(diagnose.PodSandboxChurn, "")
+	churn := c.finding("PodSandboxChurn", "")
 	churn.Final = true
 	restarted := c.now
 	c.passWith(tick, diagnose.Diagnosis{Findings: []diagnose.Finding{churn}}.Urgent())
@@ -48,9 +48,9 @@ func TestAnUrgentReportLeavesTheOtherConditionsForLater(t *testing.T) {
 
 func TestNoAllClearWhileChurnIsSuspected(t *testing.T) {
 	c := newCluster(t)
-	signs := diagnose.Diagnosis{Findings: []diagnose.Finding{tentative(c.finding(diagnose.PodSandboxChurn, ""))}}
-	signs, _ = signs.ForNewAgent(0)
-	c.passWith(30*time.Second, signs)
+	suspected := diagnose.Diagnosis{Findings: []diagnose.Finding{tentative(c.finding("PodSandboxChurn", ""))}}
+	suspected, _ = suspected.ForNewAgent(0)
+	c.passWith(30*time.Second, suspected)
 	c.wantCondition(diagnose.PodRuntimeProblem, "/", time.Time{})
 	c.wantCondition(diagnose.RBDProblem, healthy, start)
 }

@@ -68,7 +68,7 @@ func TestAnUpgradeAdoptsEventsThatHaveOnlyAStart(t *testing.T) {
 	c.wantEvents("n1 RBDIOStalled x1", "db RBDIOStalled x1")
 
 	// They gain both when they are next counted, which for the Node's is as soon as its message may change.
-	c.pass(recountAfter, f)
+	c.pass(renewAfter, f)
 	c.pass(time.Minute)
 	c.wantEvents("n1 RBDIOStalled x2", "db RBDIOStalled x2", "n1 Resolved x1", "db Resolved x1")
 	for _, event := range c.events {

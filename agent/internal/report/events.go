@@ -15,53 +15,55 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
+	"github.com/nodesleuth/nodesleuth/agent/internal/episode"
 	"github.com/nodesleuth/nodesleuth/agent/signing"
 )
 
 // maxSyncTime keeps a slow apiserver from holding up the next diagnosis.
 const maxSyncTime = 2 * time.Second
 
-// events writes Events itself. client-go's recorder drops them silently in a
-// storm or an outage, and cannot take over the Events of an earlier process.
-type events struct {
-	client rest.Interface
-	node   string
-	log    *zap.Logger
-	queue  queue
-	// key is nil if Events are not signed. trusted are the keys of earlier agents.
+// eventWriter replaces client-go's recorder, which drops Events silently in a
+// storm or an outage, and cannot take over those of an earlier process.
+type eventWriter struct {
+	client   rest.Interface
+	node     string
+	log      *zap.Logger
+	episodes *episode.Tracker
+	queue    queue
+	// key is nil if Events are not signed. trusted has the keys of earlier agents.
 	key     *signing.Key
 	trusted signing.Trusted
-	// stored holds, by name, the Events that should still exist, so that to count one again takes one request.
+	// stored holds, by name, the Events that should still exist, so that to update one takes one request.
 	stored map[string]stored
 	// refused counts the Events on pods that were given up.
 	refused uint64
-	// failing says that the last Event that was tried is still owed, for an error. It was in the namespace tried.
-	failing bool
-	tried   string
+	// failing says that the last Event that was tried failed, and is still pending. lastNamespace is its namespace.
+	failing       bool
+	lastNamespace string
 }
 
 type stored struct {
-	written
+	episode.Record
 	expires time.Time
-	// overtaken says that a Resolved has followed this Warning, or the reverse.
-	overtaken bool
+	// outdated says that a Resolved has followed this Warning, or the reverse.
+	outdated bool
 }
 
-// sync writes the Events that are owed, in the queue's order, while the budget lasts.
-func (w *events) sync(ctx context.Context, l *ledger, now time.Time) error {
+// sync writes the pending Events in the queue's order, while the budget lasts.
+func (w *eventWriter) sync(ctx context.Context, now time.Time) error {
 	maps.DeleteFunc(w.stored, func(_ string, s stored) bool { return now.After(s.expires) })
 	for deadline := time.Now().Add(maxSyncTime); time.Now().Before(deadline); {
-		n, ok := w.queue.next(l.owed(now), now)
+		v, ok := w.queue.next(w.episodes.PendingEvents(), now)
 		if !ok {
 			break
 		}
 		step := w.write
-		if n.episode.awaitsRecall() {
-			step = w.recall
-		} else if n.episode.unread[n.target] {
-			step = w.recallPod
+		if wholeEpisode, pod := v.Unread(); wholeEpisode {
+			step = w.adoptEpisode
+		} else if pod {
+			step = w.adoptPod
 		}
-		if err := w.noteOutcome(n, step(ctx, n, now), now); err != nil {
+		if err := w.noteOutcome(v, step(ctx, v, now), now); err != nil {
 			return err
 		}
 	}
@@ -70,100 +72,91 @@ func (w *events) sync(ctx context.Context, l *ledger, now time.Time) error {
 
 // noteOutcome keeps one namespace's quota, webhook or rate limit from holding up
 // the other Events. It returns only an error that the others would meet too.
-func (w *events) noteOutcome(n notice, err error, now time.Time) error {
-	namespace := n.target.Namespace
-	failedElsewhere := w.failing && w.tried != namespace
-	w.failing, w.tried = err != nil, namespace
-	var answer apierrors.APIStatus
-	if n.target == nodeTarget || (err != nil && !errors.As(err, &answer)) {
+func (w *eventWriter) noteOutcome(v episode.Event, err error, now time.Time) error {
+	namespace := v.Target.Namespace
+	failedElsewhere := w.failing && w.lastNamespace != namespace
+	w.failing, w.lastNamespace = err != nil, namespace
+	var status apierrors.APIStatus
+	if v.Target.IsNode() || (err != nil && !errors.As(err, &status)) {
 		return err
 	}
 	if err != nil {
-		w.log.Warn("cannot write an Event on a pod", zap.String("namespace", namespace), zap.String("pod", n.target.Name), zap.Error(err))
+		w.log.Warn("cannot write an Event on a pod", zap.String("namespace", namespace), zap.String("pod", v.Target.Name), zap.Error(err))
 	}
 	if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {
-		n.episode.remember(n, written{words: n.words, since: n.since, at: now})
+		v.Done(episode.Record{Text: v.Text, Since: v.Since, At: now})
 		w.refused++
 		w.failing, err = false, nil
 	}
-	if w.queue.pauseAfter(err, namespace, now); failedElsewhere {
+	if w.queue.noteOutcome(namespace, err, now); failedElsewhere {
 		return err
 	}
 	return nil
 }
 
-// recall asks whether an earlier agent had announced the episode, and if so, takes over its start.
-func (w *events) recall(ctx context.Context, main notice, now time.Time) error {
-	e := main.episode
-	warning, err := w.get(ctx, main, now)
+// adoptEpisode continues the episode of an earlier agent, if that agent left a Warning with no Resolved after it.
+func (w *eventWriter) adoptEpisode(ctx context.Context, v episode.Event, now time.Time) error {
+	warning, err := w.get(ctx, v, now)
 	if ignoreNotFound(err) != nil {
 		return err
 	}
-	if !warning.since.IsZero() && e.mayContinue(warning.since, warning.at) {
-		end := main
-		end.resolved = true
+	if w.episodes.MayContinue(v.Episode, warning) {
+		end := counterpart(v)
 		resolved, err := w.get(ctx, end, now)
 		if ignoreNotFound(err) != nil {
 			return err
 		}
-		if resolved.at.Before(warning.at) {
-			w.overtake(end)
-			e.since = warning.since
-			e.remember(main, warning)
-			for pod := range e.joined {
-				e.unread[pod] = pod != main.target
-			}
+		if resolved.At.Before(warning.At) {
+			w.markOutdated(end)
+			v.Continue(warning)
 		} else {
-			w.overtake(main)
+			w.markOutdated(v)
 		}
 	}
-	e.recalled = true
+	v.Episode.MarkRead()
 	return nil
 }
 
-// recallPod takes one request for a Warning that is there, where to try writing it would take two.
-func (w *events) recallPod(ctx context.Context, n notice, now time.Time) error {
-	warning, err := w.get(ctx, n, now)
-	if ignoreNotFound(err) != nil {
-		return err
+// adoptPod takes one request for a Warning that exists, where an attempt to create it would take two.
+func (w *eventWriter) adoptPod(ctx context.Context, v episode.Event, now time.Time) error {
+	warning, err := w.get(ctx, v, now)
+	if err = ignoreNotFound(err); err == nil {
+		v.AdoptPod(warning)
 	}
-	if delete(n.episode.unread, n.target); !n.resolved && warning.since.Equal(n.since) {
-		n.episode.remember(n, warning)
-	}
-	return nil
+	return err
 }
 
-// write creates the Event, or counts it once more.
-func (w *events) write(ctx context.Context, n notice, now time.Time) error {
-	event := w.eventFor(n)
+// write creates the Event, or updates it if it exists.
+func (w *eventWriter) write(ctx context.Context, v episode.Event, now time.Time) error {
+	event := w.eventFor(v)
 	if _, known := w.stored[event.Name]; known {
-		if err := w.recount(ctx, n, now); !apierrors.IsNotFound(err) {
+		if err := w.update(ctx, v, now); !apierrors.IsNotFound(err) {
 			return err
 		}
 		delete(w.stored, event.Name) // It has expired.
 	}
 	w.sign(event)
-	err := w.send(ctx, n, event, w.client.Post().Namespace(event.Namespace).Resource("events").Body(event), now)
+	err := w.send(ctx, v, event, w.client.Post().Namespace(event.Namespace).Resource("events").Body(event), now)
 	if !apierrors.IsAlreadyExists(err) {
 		return err
 	}
-	if _, err := w.get(ctx, n, now); err != nil {
+	if _, err := w.get(ctx, v, now); err != nil {
 		return err
 	}
-	return w.recount(ctx, n, now)
+	return w.update(ctx, v, now)
 }
 
-// recount leaves an Event as it is, if that already has the last word on this episode.
-func (w *events) recount(ctx context.Context, n notice, now time.Time) error {
-	event := w.eventFor(n)
+// update adds to the Event's count and rewrites its text. It sends nothing if the Event already reports this episode, and is not due for renewal.
+func (w *eventWriter) update(ctx context.Context, v episode.Event, now time.Time) error {
+	event := w.eventFor(v)
 	last := w.stored[event.Name]
-	if n.kind != upkeep && !last.overtaken && last.since.Equal(n.since.Truncate(time.Second)) {
-		n.episode.remember(n, last.written)
+	if v.Kind != episode.Renewal && !last.outdated && last.Since.Equal(v.Since.Truncate(time.Second)) {
+		v.Done(last.Record)
 		return nil
 	}
-	event.Count += last.count
+	event.Count += last.Count
 	w.sign(event)
-	// It has all that is signed, since anyone who may write Events may have changed any of it.
+	// The patch has every signed field, since anyone who may write Events may have changed any of it.
 	body, err := json.Marshal(struct {
 		Metadata       metav1.ObjectMeta      `json:"metadata"`
 		InvolvedObject corev1.ObjectReference `json:"involvedObject"`
@@ -176,50 +169,56 @@ func (w *events) recount(ctx context.Context, n notice, now time.Time) error {
 	if err != nil {
 		return err
 	}
-	return w.send(ctx, n, event, w.client.Patch(types.MergePatchType).Namespace(event.Namespace).Resource("events").Name(event.Name).Body(body), now)
+	return w.send(ctx, v, event, w.client.Patch(types.MergePatchType).Namespace(event.Namespace).Resource("events").Name(event.Name).Body(body), now)
 }
 
-func (w *events) sign(event *corev1.Event) {
+func (w *eventWriter) sign(event *corev1.Event) {
 	if w.key != nil {
 		w.key.SignEvent(event)
 	}
 }
 
-// send makes a request that stores event, and remembers it.
-func (w *events) send(ctx context.Context, n notice, event *corev1.Event, request *rest.Request, now time.Time) error {
-	w.queue.charge(n, now)
+// send makes a request that stores event, and records that it is stored.
+func (w *eventWriter) send(ctx context.Context, v episode.Event, event *corev1.Event, request *rest.Request, now time.Time) error {
+	w.queue.charge(v, now)
 	if err := bounded(request).Do(ctx).Error(); err != nil {
 		return err
 	}
-	sent := written{words: n.words, since: n.since, at: event.LastTimestamp.Time, count: event.Count}
-	w.stored[event.Name] = stored{written: sent, expires: now.Add(eventLifetime)}
-	n.episode.remember(n, sent)
-	n.resolved = !n.resolved
-	w.overtake(n)
+	sent := episode.Record{Text: v.Text, Since: v.Since, At: event.LastTimestamp.Time, Count: event.Count}
+	w.stored[event.Name] = stored{Record: sent, expires: now.Add(episode.EventLifetime)}
+	v.Done(sent)
+	w.markOutdated(counterpart(v))
 	return nil
 }
 
-// get takes an Event's words only if an agent signed them for this object, as they will be repeated under this agent's signature.
-func (w *events) get(ctx context.Context, n notice, now time.Time) (written, error) {
-	w.queue.charge(n, now)
-	wanted := w.eventFor(n)
+// get reads an Event. It takes its text only if an agent signed it for this object, since this agent will repeat that text under its own signature.
+func (w *eventWriter) get(ctx context.Context, v episode.Event, now time.Time) (episode.Record, error) {
+	w.queue.charge(v, now)
+	wanted := w.eventFor(v)
 	var event corev1.Event
 	if err := bounded(w.client.Get().Namespace(wanted.Namespace).Resource("events").Name(wanted.Name)).Do(ctx).Into(&event); err != nil {
-		return written{}, err
+		return episode.Record{}, err
 	}
-	found := written{words: words{data: n.data}, at: event.LastTimestamp.Time, count: event.Count}
-	found.since, _ = time.Parse(time.RFC3339, event.Annotations[api.SinceAnnotation]) // It is zero if there is none.
-	if data, ok := api.ReadEventFinding(event.Annotations); ok && event.InvolvedObject == wanted.InvolvedObject && event.Reason == wanted.Reason && w.trusted.VerifyEvent(&event) == nil {
-		found.words = words{message: event.Message, data: data}
+	found := episode.Record{Text: episode.Text{Data: v.Data}, At: event.LastTimestamp.Time, Count: event.Count}
+	found.Since, _ = time.Parse(time.RFC3339, event.Annotations[api.SinceAnnotation]) // It is zero if there is none.
+	data, hasData := api.ReadEventFinding(event.Annotations)
+	if hasData && event.InvolvedObject == wanted.InvolvedObject && event.Reason == wanted.Reason && w.trusted.VerifyEvent(&event) == nil {
+		found.Text = episode.Text{Message: event.Message, Data: data}
 	}
-	w.stored[wanted.Name] = stored{written: found, expires: now.Add(eventLifetime)}
+	w.stored[wanted.Name] = stored{Record: found, expires: now.Add(episode.EventLifetime)}
 	return found, nil
 }
 
-func (w *events) overtake(n notice) {
-	name := w.eventFor(n).Name
+// counterpart identifies the Resolved of a Warning, or the Warning of a Resolved.
+func counterpart(v episode.Event) episode.Event {
+	v.Resolved = !v.Resolved
+	return v
+}
+
+func (w *eventWriter) markOutdated(v episode.Event) {
+	name := w.eventFor(v).Name
 	if last, ok := w.stored[name]; ok {
-		last.overtaken = true
+		last.outdated = true
 		w.stored[name] = last
 	}
 }

@@ -3,8 +3,6 @@ package report
 import (
 	"testing"
 	"time"
-
-	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 )
 
 // eventRequests leaves out the patches of the Node.
@@ -15,7 +13,7 @@ func TestRepeatingAnEventTakesOneRequest(t *testing.T) {
 	c.pass(tick)
 	for round := range 3 {
 		before := c.eventRequests()
-		c.pass(time.Minute, c.finding(diagnose.MountStale, "nfs", "db"))
+		c.pass(time.Minute, c.finding("MountStale", "nfs", "db"))
 		c.pass(15 * time.Minute)
 		if took := c.eventRequests() - before; took != 4 {
 			t.Errorf("the four Events of round %d took %d requests", round, took)
@@ -24,13 +22,13 @@ func TestRepeatingAnEventTakesOneRequest(t *testing.T) {
 	c.wantEvents("n1 MountStale x3", "db MountStale x3", "n1 Resolved x3", "db Resolved x3")
 
 	clear(c.events) // They expire sooner than by default.
-	c.pass(tick, c.finding(diagnose.MountStale, "nfs", "db"))
+	c.pass(tick, c.finding("MountStale", "nfs", "db"))
 	c.wantEvents("n1 MountStale x1", "db MountStale x1")
 }
 
 func TestANewAgentTakesOneRequestForEachPodThatWasTold(t *testing.T) {
 	c := newCluster(t)
-	attacher := c.finding(diagnose.VolumeNotAttached, "disk.csi")
+	attacher := c.finding("VolumeNotAttached", "disk.csi")
 	attacher.Pods = podsIn("shop", 0, 30)
 	c.pass(time.Minute, attacher)
 	c.restartAgent()
@@ -55,7 +53,7 @@ func TestAFlappingCauseIsBoundedAndNeverLooksResolvedWhileItIsThere(t *testing.T
 					if c.now.Sub(start) <= 10*time.Minute {
 						settled = c.eventRequests()
 					}
-					f := c.finding(diagnose.MountStale, "nfs", "db")
+					f := c.finding("MountStale", "nfs", "db")
 					if sameStart {
 						f.Since = start
 					}
@@ -73,15 +71,15 @@ func TestAFlappingCauseIsBoundedAndNeverLooksResolvedWhileItIsThere(t *testing.T
 
 				c.pass(flapHold + time.Minute)
 				for _, object := range []string{"n1", "db"} {
-					warning, end := c.eventOn(object, diagnose.MountStale), c.eventOn(object, reasonResolved)
+					warning, end := c.eventOn(object, "MountStale"), c.eventOn(object, reasonResolved)
 					if end.LastTimestamp.Before(&warning.LastTimestamp) || end.Annotations["nodesleuth.io/since"] != warning.Annotations["nodesleuth.io/since"] {
 						t.Errorf("%+v does not end %+v", end, warning)
 					}
 				}
-				if got := c.eventOn("n1", diagnose.MountStale).Count; !sameStart && got != episodes {
+				if got := c.eventOn("n1", "MountStale").Count; !sameStart && got != episodes {
 					t.Errorf("%d episodes were counted %d times", episodes, got)
 				}
-				if held := len(c.reporter.ledger.episodes); held > 0 {
+				if held := c.reporter.episodes.Len(); held > 0 {
 					t.Errorf("%d episodes are still held", held)
 				}
 			})

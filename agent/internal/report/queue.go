@@ -5,60 +5,70 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/internal/episode"
 )
 
-// queue decides which Event goes next. The Node's go first, and then the namespaces take turns.
+// queue decides which Event is written next. The Node's go first, and then the namespaces are served round robin.
 type queue struct {
 	budget Budget
-	// turns holds the namespaces that have had an Event lately, and taken counts all their turns.
-	turns map[string]turn
-	taken uint64
+	// namespaces has those that have had an Event lately, and served counts the Events of all.
+	namespaces map[string]namespaceState
+	served     uint64
 }
 
-type turn struct {
-	number uint64
-	at     time.Time
-	// pause follows an error that may be the namespace's alone, such as from a rate limit on its Events.
-	pause backoff
+type namespaceState struct {
+	// order is the value of served at its last Event, which was at the time at.
+	order uint64
+	at    time.Time
+	// pause follows an error that may concern this namespace alone, such as a rate limit on its Events.
+	pause pause
 }
 
-// next takes the turn of the Event that it returns. It reports false if all that are owed must wait.
-func (q *queue) next(owed []notice, now time.Time) (notice, bool) {
-	maps.DeleteFunc(q.turns, func(_ string, t turn) bool { return now.Sub(t.at) > recountAfter })
+// neverWaits reports whether the Event is the Node's first Warning about a finding, which the budget does not delay.
+func neverWaits(event episode.Event) bool {
+	return event.Target.IsNode() && event.Kind == episode.First
+}
+
+// next picks one of the pending Events, and moves its namespace to the back. It reports false if all must wait.
+func (q *queue) next(pending []episode.Event, now time.Time) (episode.Event, bool) {
+	maps.DeleteFunc(q.namespaces, func(_ string, s namespaceState) bool { return now.Sub(s.at) > episode.RenewAfter })
 	type class struct {
 		pool      *pool
 		namespace string
-		kind      kind
+		kind      episode.Kind
 	}
-	classOf := func(n notice) class {
-		return class{q.budget.poolFor(n.episode.finding, now), n.target.Namespace, n.kind}
+	classOf := func(event episode.Event) class {
+		return class{q.budget.poolFor(event, now), event.Target.Namespace, event.Kind}
 	}
 	waiting := map[class]int{}
-	for _, n := range owed {
-		waiting[classOf(n)]++
+	for _, event := range pending {
+		waiting[classOf(event)]++
 	}
-	owed = slices.DeleteFunc(owed, func(n notice) bool {
-		c := classOf(n)
-		return !q.mayGo(n, c.pool, waiting[c] <= c.pool.quietPods, now)
+	pending = slices.DeleteFunc(pending, func(event episode.Event) bool {
+		c := classOf(event)
+		return !q.allows(event, c.pool, waiting[c] <= c.pool.quietPods, now)
 	})
-	if len(owed) == 0 {
-		return notice{}, false
+	if len(pending) == 0 {
+		return episode.Event{}, false
 	}
-	n := slices.MinFunc(owed, q.compare)
-	if n.target != nodeTarget {
-		q.takeTurn(n, now)
+	event := slices.MinFunc(pending, func(a, b episode.Event) int {
+		return cmp.Or(cmp.Compare(q.place(a), q.place(b)), episode.Compare(a, b))
+	})
+	if !event.Target.IsNode() {
+		q.serve(event, now)
 	}
-	return n, true
+	return event, true
 }
 
-func (q *queue) mayGo(n notice, p *pool, quiet bool, now time.Time) bool {
-	switch pause := q.turns[n.target.Namespace].pause; {
-	case n.target == nodeTarget:
-		return n.neverWaits() || p.has(0, now)
-	case pause.isOn(now):
+func (q *queue) allows(event episode.Event, p *pool, quiet bool, now time.Time) bool {
+	switch {
+	case event.Target.IsNode():
+		return neverWaits(event) || p.has(0, now)
+	case now.Before(q.namespaces[event.Target.Namespace].pause.until):
 		return false
-	case n.kind == news:
-		return p.has(podGap, now) || (quiet && p.hasReserveFor(n.target.Namespace, now))
+	case event.Kind == episode.First:
+		return p.has(podGap, now) || (quiet && p.hasReserveFor(event.Target.Namespace, now))
 	case quiet:
 		return p.has(podGap, now)
 	default:
@@ -66,49 +76,34 @@ func (q *queue) mayGo(n notice, p *pool, quiet bool, now time.Time) bool {
 	}
 }
 
-// compare orders a namespace's Events too: news first, and of that the cause that has told the fewest pods.
-// The past goes in the order that it ended, and upkeep to the Warning that would expire first.
-func (q *queue) compare(a, b notice) int {
-	place := func(n notice) uint64 {
-		if n.target == nodeTarget {
-			return 0
-		}
-		return 1 + q.turns[n.target.Namespace].number
+func (q *queue) place(event episode.Event) uint64 {
+	if event.Target.IsNode() {
+		return 0
 	}
-	return cmp.Or(
-		cmp.Compare(place(a), place(b)),
-		cmp.Compare(a.kind, b.kind),
-		a.episode.absent.Compare(b.episode.absent),
-		cmp.Compare(a.episode.podsWarned(), b.episode.podsWarned()),
-		a.episode.warned[a.target].at.Compare(b.episode.warned[b.target].at),
-	)
+	return 1 + q.namespaces[event.Target.Namespace].order
 }
 
-func (q *queue) takeTurn(n notice, now time.Time) {
-	namespace := n.target.Namespace
-	if p := q.budget.poolFor(n.episode.finding, now); !p.has(podGap, now) {
+func (q *queue) serve(event episode.Event, now time.Time) {
+	namespace := event.Target.Namespace
+	if p := q.budget.poolFor(event, now); !p.has(podGap, now) {
 		p.drawReserve(namespace, now)
 	}
-	q.taken++
-	q.turns[namespace] = turn{number: q.taken, at: now, pause: q.turns[namespace].pause}
+	q.served++
+	q.namespaces[namespace] = namespaceState{order: q.served, at: now, pause: q.namespaces[namespace].pause}
 }
 
-// charge is for each request that an Event takes.
-func (q *queue) charge(n notice, now time.Time) {
-	if n.neverWaits() {
+// charge must be called for each request that an Event takes.
+func (q *queue) charge(event episode.Event, now time.Time) {
+	if neverWaits(event) {
 		q.budget.count(now)
 	} else {
-		q.budget.poolFor(n.episode.finding, now).charge(now)
+		q.budget.poolFor(event, now).charge(now)
 	}
 }
 
-// pauseAfter pauses a namespace for longer after each error. nil ends that.
-func (q *queue) pauseAfter(err error, namespace string, now time.Time) {
-	t := q.turns[namespace]
-	if err == nil {
-		t.pause = backoff{}
-	} else {
-		t.pause.extend(err, now)
-	}
-	q.turns[namespace] = t
+// noteOutcome pauses a namespace after an error, for longer each time. nil ends the pause.
+func (q *queue) noteOutcome(namespace string, err error, now time.Time) {
+	state := q.namespaces[namespace]
+	state.pause.noteOutcome(err, now)
+	q.namespaces[namespace] = state
 }

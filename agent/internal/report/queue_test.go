@@ -16,7 +16,7 @@ type noise func(pass int) []diagnose.Finding
 
 // noises each keep the namespace loud busy.
 func noises(c *cluster) map[string]noise {
-	flood, attacher, lag := c.typos("loud", 0, 200), c.finding(diagnose.VolumeNotAttached, "disk.csi"), c.lagOf()
+	flood, attacher, lag := c.typos("loud", 0, 200), c.finding("VolumeNotAttached", "disk.csi"), c.lagOf()
 	with := func(f diagnose.Finding, pods []diagnose.AffectedPod) []diagnose.Finding {
 		f.Pods = pods
 		return []diagnose.Finding{f}
@@ -35,13 +35,13 @@ func noises(c *cluster) map[string]noise {
 			if pass%5 > 1 {
 				return nil
 			}
-			return with(c.finding(diagnose.FilesystemReadOnly, "sda"), podsIn("loud", pass/5*20, 20))
+			return with(c.finding("FilesystemReadOnly", "sda"), podsIn("loud", pass/5*20, 20))
 		},
 		"a flapping path to the apiserver": func(pass int) []diagnose.Finding {
 			if pass%8 > 4 {
 				return nil
 			}
-			f := c.finding(diagnose.APIServerConnectTimeout, "lb")
+			f := c.finding("APIServerConnectTimeout", "lb")
 			f.Since = f.Since.Add(-time.Minute)
 			return with(f, podsIn("loud", pass/8*20, 20))
 		},
@@ -62,7 +62,7 @@ func TestAQuietNamespaceAndANewCauseAreToldAtOnce(t *testing.T) {
 					continue
 				}
 				pod := podsIn(fmt.Sprint("quiet", pass), 0, 1)
-				news := c.finding(diagnose.MountStale, fmt.Sprint("volume-", pass, "."))
+				news := c.finding("MountStale", fmt.Sprint("volume-", pass, "."))
 				switch {
 				case pass%2 == 0:
 					news = c.typos(pod[0].Namespace, 0, 1)[0]
@@ -73,7 +73,7 @@ func TestAQuietNamespaceAndANewCauseAreToldAtOnce(t *testing.T) {
 					news.Pods = pod
 				}
 				c.pass(tick, append(findings, news)...)
-				if c.wantWarned(news.Reason, pod...); news.Reason == diagnose.MountStale {
+				if c.wantWarned(news.Reason, pod...); news.Reason == "MountStale" {
 					c.event(news.Reason, news.Subject)
 				}
 			}
@@ -85,9 +85,9 @@ func TestTheFirstWarningOfACauseNeverWaits(t *testing.T) {
 	c := newCluster(t)
 	findings := []diagnose.Finding{c.lagOf()}
 	for i := range 2 * strainedLimits.burst {
-		findings = append(findings, c.finding(diagnose.MountHung, fmt.Sprint("volume-", i, ".")))
+		findings = append(findings, c.finding("MountHung", fmt.Sprint("volume-", i, ".")))
 		c.pass(tick, findings...)
-		c.event(diagnose.MountHung, findings[i+1].Subject)
+		c.event("MountHung", findings[i+1].Subject)
 	}
 }
 
@@ -103,7 +103,7 @@ func TestEveryPodBehindADeadAttacherIsToldAndThenResolved(t *testing.T) {
 		},
 		"after a flapping fault": func(c *cluster) []diagnose.Finding {
 			for range 30 {
-				c.pass(2*tick, c.finding(diagnose.FilesystemReadOnly, "sda", "a", "b", "c", "d", "e"))
+				c.pass(2*tick, c.finding("FilesystemReadOnly", "sda", "a", "b", "c", "d", "e"))
 				c.pass(3 * tick)
 			}
 			return nil
@@ -114,7 +114,7 @@ func TestEveryPodBehindADeadAttacherIsToldAndThenResolved(t *testing.T) {
 			c.pass(tick)
 			others := before(c)
 			c.pass(32*time.Second, others...) // The rule's own time.
-			attacher := c.finding(diagnose.VolumeNotAttached, "disk.csi")
+			attacher := c.finding("VolumeNotAttached", "disk.csi")
 			attacher.Pods = podsIn("shop", 0, 30)
 			c.pass(3*tick, append(others, attacher)...)
 			c.wantWarned(attacher.Reason, attacher.Pods...)
@@ -174,16 +174,4 @@ func TestAFloodThatEndsDropsNoOtherNamespacesResolved(t *testing.T) {
 	c.pass(time.Minute, append(quiet, c.typos("loud", 0, 2*maxEnded)...)...)
 	c.pass(time.Minute)
 	c.wantWarned(reasonResolved, quiet[0].Pods...)
-}
-
-func TestALongIncidentForgetsThePodsThatLeftIt(t *testing.T) {
-	c := newCluster(t)
-	attacher := c.finding(diagnose.VolumeNotAttached, "disk.csi")
-	for minute := range 180 {
-		attacher.Pods = podsIn("shop", minute, 1)
-		c.pass(time.Minute, attacher)
-	}
-	if held := len(c.reporter.ledger.episodes[0].warned); held > 62 {
-		t.Errorf("%d Warnings are held", held)
-	}
 }

@@ -22,7 +22,7 @@ func TestANodeThatIsRegisteredAnewGetsItsConditionsBack(t *testing.T) {
 	for name, missing := range map[string]time.Duration{"at once": 0, "after the kubelet has waited": 40 * time.Second} {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t)
-			f := c.finding(diagnose.FilesystemReadOnly, "", "db")
+			f := c.finding("FilesystemReadOnly", "", "db")
 			c.pass(20*time.Second, f)
 
 			replaced := c.now

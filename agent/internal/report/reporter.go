@@ -1,5 +1,5 @@
-// Package report tells the cluster what was diagnosed: as Node conditions, and
-// as Events on the Node and its pods.
+// Package report writes the agent's Node conditions, and its Events on the Node
+// and its pods, within a budget of requests. Package episode decides what they say.
 //
 // The cluster is the only store. A new agent takes over the conditions and the
 // Events that it finds there, so that a restart changes nothing visible.
@@ -19,48 +19,48 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/internal/episode"
 	"github.com/nodesleuth/nodesleuth/agent/internal/kube"
 	"github.com/nodesleuth/nodesleuth/agent/signing"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/retry"
 )
 
 const (
 	requestTimeout = 10 * time.Second
-	minBackoff     = 2 * time.Second
-	maxBackoff     = 15 * time.Second
-	// maxThrottled takes maxBackoff's place after a 429, which asks for less load.
-	maxThrottled = 30 * time.Second
-	// afterOutage lets the probes see that an outage is over, before anything is said of it.
-	// Up to as much again is added, so that a fleet does not tell its story all at once.
+	// afterOutage lets the probes see that an outage is over, before anything is written about it.
+	// Up to as much again is added, so that a fleet does not write all at once.
 	afterOutage = 15 * time.Second
 )
 
-// Reporter is the agent's one writer. It is not safe for concurrent use.
+// Reporter writes the conditions and Events. It is not safe for concurrent use.
 type Reporter struct {
 	log        *zap.Logger
 	budget     Budget
-	ledger     ledger
-	conditions conditions
-	events     events
+	episodes   *episode.Tracker
+	conditions conditionWriter
+	events     eventWriter
 
-	adopted      bool
-	registration registration
-	// cutOff says that the last request found no route.
-	cutOff bool
-	// One pause is for the conditions. The other lets them go on while only Events fail.
-	conditionsPause, eventsPause backoff
-	// verdicts are those of the last Status.
-	verdicts map[diagnose.Condition]corev1.ConditionStatus
+	// adopted says that the Node has been read once, and cutOff that the last request found no route.
+	adopted, cutOff bool
+	// Events have a pause of their own, so that conditions are still written while only Events fail.
+	conditionsPause, eventsPause pause
+	// lastStatus has the conditions of the last Status.
+	lastStatus map[diagnose.Condition]corev1.ConditionStatus
+	// dropped counts the ended episodes whose Events were given up.
+	dropped uint64
 }
 
 // New takes a client for the core API group.
 func New(client rest.Interface, node facts.Node, budget Budget, log *zap.Logger) *Reporter {
+	episodes := episode.NewTracker(node.Booted)
 	return &Reporter{
-		log:        log,
-		budget:     budget,
-		ledger:     ledger{booted: node.Booted, log: log, streaks: map[cause]streak{}},
-		conditions: conditions{client: client, node: node.Name, budget: budget, log: log},
-		events:     events{client: client, node: node.Name, log: log, queue: queue{budget: budget, turns: map[string]turn{}}, stored: map[string]stored{}},
+		log: log, budget: budget, episodes: episodes,
+		conditions: conditionWriter{client: client, node: node.Name, log: log, episodes: episodes, budget: budget, rewording: retry.Doubling(rewordAfter, maxRewordAfter)},
+		events: eventWriter{
+			client: client, node: node.Name, log: log, episodes: episodes,
+			queue: queue{budget: budget, namespaces: map[string]namespaceState{}}, stored: map[string]stored{},
+		},
 	}
 }
 
@@ -68,9 +68,9 @@ func New(client rest.Interface, node facts.Node, budget Budget, log *zap.Logger)
 func (r *Reporter) SignWith(key *signing.Key) { r.events.key = key }
 
 // Adopt reads the Node's conditions, unless it has done so. It returns an error
-// only for what waiting will not cure: a wrong node name or a missing permission.
+// only if a retry cannot help: a wrong node name or a missing permission.
 func (r *Reporter) Adopt(ctx context.Context, now time.Time) error {
-	if r.adopted || r.conditionsPause.isOn(now) {
+	if r.adopted || now.Before(r.conditionsPause.until) {
 		return nil
 	}
 	err := r.conditions.adopt(ctx)
@@ -80,7 +80,7 @@ func (r *Reporter) Adopt(ctx context.Context, now time.Time) error {
 	case apierrors.IsForbidden(err), apierrors.IsUnauthorized(err):
 		return explain("get nodes", err)
 	}
-	r.adopted = r.note(ctx, &r.conditionsPause, "get nodes", err, now)
+	r.adopted = r.noteOutcome(ctx, &r.conditionsPause, "get nodes", err, now)
 	return nil
 }
 
@@ -88,70 +88,59 @@ func (r *Reporter) Adopt(ctx context.Context, now time.Time) error {
 // budget and the apiserver allow. What is left over goes out on a later call.
 // Its errors are those of Adopt.
 func (r *Reporter) Report(ctx context.Context, diagnosis diagnose.Diagnosis, now time.Time) error {
-	r.ledger.update(diagnosis, now)
-	if slices.ContainsFunc(r.ledger.episodes, func(e *episode) bool { return e.announced && !e.ended && pointsAtAPIServer(e.finding) }) {
-		r.budget.strain(now)
-	}
-	err := r.Adopt(ctx, now)
-	r.ledger.escalate(r.conditions.foundTrue, now)
-	if err != nil || !r.adopted {
+	r.update(diagnosis, now)
+	if err := r.Adopt(ctx, now); err != nil || !r.adopted || now.Before(r.conditionsPause.until) {
 		return err
 	}
-
-	if r.cutOff && !r.conditionsPause.isOn(now) {
-		// A patch may have arrived though its answer did not.
-		r.note(ctx, &r.conditionsPause, "get nodes", r.conditions.read(ctx), now)
-	}
-	if r.cutOff || r.conditionsPause.isOn(now) {
+	if r.cutOff {
+		// A patch may have arrived although its response did not, so the Node is read again.
+		r.noteOutcome(ctx, &r.conditionsPause, "get nodes", r.conditions.read(ctx), now)
 		return nil
 	}
-	said := map[diagnose.Reason]string{}
-	for _, condition := range r.conditions.published {
-		said[diagnose.Reason(condition.Reason)] = condition.Message
-	}
-	cleared, err := r.conditions.sync(ctx, &r.ledger, diagnosis, now)
-	// Only a refusal says nothing about the apiserver's health.
-	if !r.note(ctx, &r.conditionsPause, "patch nodes/status", err, now) && !apierrors.IsForbidden(err) {
-		return nil
-	}
-	for _, reason := range cleared {
-		r.ledger.endPredecessors(reason, said[reason], now)
-	}
-	if !r.eventsPause.isOn(now) {
+	// Events wait after any failure but a 403, which says nothing about the apiserver's health.
+	err := r.conditions.sync(ctx, diagnosis, now)
+	if (r.noteOutcome(ctx, &r.conditionsPause, "patch nodes/status", err, now) || apierrors.IsForbidden(err)) && !now.Before(r.eventsPause.until) {
 		r.events.trusted = r.conditions.trusted
-		r.note(ctx, &r.eventsPause, "create, get and patch events", r.events.sync(ctx, &r.ledger, now), now)
+		r.noteOutcome(ctx, &r.eventsPause, "create, get and patch events", r.events.sync(ctx, now), now)
 	}
 	return nil
 }
 
-// Backdate returns the findings with the start times that their Events tell, which may be an earlier agent's.
-func (r *Reporter) Backdate(findings []diagnose.Finding) []diagnose.Finding {
-	findings = slices.Clone(findings)
-	for i, finding := range findings {
-		if j := r.ledger.indexOf(finding); j >= 0 && r.ledger.episodes[j].announced {
-			findings[i].Since = r.ledger.episodes[j].since
-		}
+// update advances the episodes, logs what has changed, and tightens the budget while a finding points at the apiserver.
+func (r *Reporter) update(diagnosis diagnose.Diagnosis, now time.Time) {
+	changes := r.episodes.Update(diagnosis, now)
+	for _, e := range changes.Announced {
+		f := e.Finding()
+		r.log.Warn("found", zap.String("reason", string(f.Reason)), zap.String("owner", string(f.Owner)), zap.String("message", f.Message(e.Since())))
 	}
-	return findings
+	for _, e := range changes.Ended {
+		r.log.Info("ended", zap.String("reason", string(e.Finding().Reason)), zap.String("subject", e.Finding().Subject), zap.Bool("superseded", e.Superseded()))
+	}
+	if changes.Dropped > 0 {
+		r.dropped += uint64(changes.Dropped)
+		r.log.Warn("too many Events are waiting to go out, so the oldest are dropped", zap.Int("findings", changes.Dropped))
+	}
+	if slices.ContainsFunc(r.episodes.Active(), func(e *episode.Episode) bool { return pointsAtAPIServer(e.Finding()) }) {
+		r.budget.strain(now)
+	}
 }
 
-// note logs a failure and starts a pause. It reports whether err is nil.
-func (r *Reporter) note(ctx context.Context, pause *backoff, verbs string, err error, now time.Time) bool {
+// noteOutcome logs a failure and starts a pause. It reports whether err is nil.
+func (r *Reporter) noteOutcome(ctx context.Context, p *pause, verbs string, err error, now time.Time) bool {
 	if errors.Is(err, kube.ErrNoRoute) {
-		r.cutOff = true // The transport has logged it, and to try again costs nothing.
+		r.cutOff = true // The transport has logged it, and a retry reaches no apiserver.
 		return false
 	}
-	if err == nil {
-		*pause = backoff{}
+	if p.noteOutcome(err, now); err == nil {
 		if r.cutOff {
-			r.cutOff, pause.until = false, now.Add(wait.Jitter(afterOutage, 1))
+			r.cutOff, p.until = false, now.Add(wait.Jitter(afterOutage, 1))
 		}
 		return true
 	}
-	// What waiting will not cure must not hold up the requests that are allowed.
+	// A 403 ends the outage, so that a missing permission does not hold up the requests that are allowed.
 	r.cutOff = r.cutOff && !apierrors.IsForbidden(err)
-	if pause.extend(err, now); apierrors.IsTooManyRequests(err) {
-		r.budget.strain(pause.until)
+	if apierrors.IsTooManyRequests(err) {
+		r.budget.strain(p.until)
 	}
 	if !errors.Is(ctx.Err(), context.Canceled) {
 		r.log.Error("cannot report, and will try again", zap.Error(explain(verbs, err)))
@@ -168,24 +157,6 @@ func explain(verbs string, err error) error {
 	default:
 		return fmt.Errorf("%s: %w", verbs, err)
 	}
-}
-
-// backoff is jittered, so that a fleet does not return to an apiserver all at once.
-type backoff struct {
-	delay time.Duration
-	until time.Time
-}
-
-func (b *backoff) isOn(now time.Time) bool { return now.Before(b.until) }
-
-func (b *backoff) extend(err error, now time.Time) {
-	longest := maxBackoff
-	if apierrors.IsTooManyRequests(err) {
-		longest = maxThrottled
-	}
-	b.delay = min(max(2*b.delay, minBackoff), longest)
-	asked, _ := apierrors.SuggestsClientDelay(err)
-	b.until = now.Add(wait.Jitter(max(b.delay, time.Duration(asked)*time.Second), 0.5))
 }
 
 // bounded gives a request a deadline, and leaves retries to the Reporter.

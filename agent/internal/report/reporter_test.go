@@ -41,7 +41,7 @@ func TestAtRestThereIsOnlyAJitteredHeartbeat(t *testing.T) {
 
 func TestEventsEarlyConditionsSure(t *testing.T) {
 	c := newCluster(t)
-	f := c.finding(diagnose.RBDIOStalled, "", "db")
+	f := c.finding("RBDIOStalled", "", "db")
 	c.pass(16*time.Second, tentative(f))
 	c.wantEvents()
 	c.pass(104*time.Second, f)
@@ -62,18 +62,18 @@ func TestEventsEarlyConditionsSure(t *testing.T) {
 	c.wantCondition(diagnose.RBDProblem, healthy, cleared)
 	c.wantEvents("n1 RBDIOStalled x1", "db RBDIOStalled x1", "n1 Resolved x1", "db Resolved x1")
 
-	c.pass(time.Minute, c.finding(diagnose.RBDIOStalled, "", "db"))
+	c.pass(time.Minute, c.finding("RBDIOStalled", "", "db"))
 	c.pass(time.Minute)
 	c.wantCondition(diagnose.RBDProblem, healthy, cleared)
 	c.wantEvents("n1 RBDIOStalled x2", "db RBDIOStalled x2", "n1 Resolved x2", "db Resolved x2")
-	if len(c.reporter.ledger.episodes) != 0 {
-		t.Errorf("%d episodes are still held", len(c.reporter.ledger.episodes))
+	if c.reporter.episodes.Len() != 0 {
+		t.Errorf("%d episodes are still held", c.reporter.episodes.Len())
 	}
 }
 
 func TestALongIncidentIsCountedAndOutlivesItsEvents(t *testing.T) {
 	c := newCluster(t)
-	f := c.finding(diagnose.FilesystemReadOnly, "sda", "db")
+	f := c.finding("FilesystemReadOnly", "sda", "db")
 	c.pass(50*time.Minute, f)
 	c.wantEvents("n1 FilesystemReadOnly x3", "db FilesystemReadOnly x3")
 	clear(c.events)
@@ -83,7 +83,7 @@ func TestALongIncidentIsCountedAndOutlivesItsEvents(t *testing.T) {
 
 func TestSeveralFindingsShareACondition(t *testing.T) {
 	c := newCluster(t)
-	symptom, root := c.finding(diagnose.VolumeMountTimeout, "", "a"), c.finding(diagnose.VolumeMountFailed, "disk.csi", "b")
+	symptom, root := c.finding("VolumeMountTimeout", "", "a"), c.finding("VolumeMountFailed", "disk.csi", "b")
 	c.pass(3*time.Minute, symptom)
 	c.pass(tick, root, symptom)
 	c.wantCondition(diagnose.VolumeMountProblem, "True/VolumeMountFailed", start.Add(2*time.Minute))
@@ -92,14 +92,14 @@ func TestSeveralFindingsShareACondition(t *testing.T) {
 	}
 
 	// A pod that a root cause takes over is not told that its trouble has ended.
-	c.pass(time.Minute, c.finding(diagnose.VolumeMountFailed, "disk.csi", "a", "b"))
+	c.pass(time.Minute, c.finding("VolumeMountFailed", "disk.csi", "a", "b"))
 	c.wantEvents("n1 VolumeMountTimeout x1", "a VolumeMountTimeout x1", "n1 VolumeMountFailed x1", "a VolumeMountFailed x1", "b VolumeMountFailed x1")
 }
 
 func TestShortTroublesAreNotOneLongOne(t *testing.T) {
 	c := newCluster(t)
 	for i := range 10 {
-		f := c.finding(diagnose.VolumeMountFailed, "disk.csi", fmt.Sprint("pod-", i))
+		f := c.finding("VolumeMountFailed", "disk.csi", fmt.Sprint("pod-", i))
 		c.pass(40*time.Second, f)
 	}
 	c.wantCondition(diagnose.VolumeMountProblem, healthy, start)
@@ -107,27 +107,27 @@ func TestShortTroublesAreNotOneLongOne(t *testing.T) {
 
 func TestAnotherPodsRaceDoesNotProlongAnIncident(t *testing.T) {
 	c := newCluster(t)
-	c.pass(2*time.Minute, c.finding(diagnose.NodeAuthorizerLag, "", "old"))
+	c.pass(2*time.Minute, c.finding("NodeAuthorizerLag", "", "old"))
 	cleared := c.now.Add(clearAfter)
-	c.pass(time.Minute, tentative(c.finding(diagnose.NodeAuthorizerLag, "", "new")))
+	c.pass(time.Minute, tentative(c.finding("NodeAuthorizerLag", "", "new")))
 	c.wantCondition(diagnose.KubeletAuthProblem, healthy, cleared)
 }
 
 func TestASupersededConditionIsNotCalledResolved(t *testing.T) {
 	c := newCluster(t)
-	c.pass(3*time.Minute, c.finding(diagnose.VolumeMountTimeout, "", "a"))
-	c.pass(time.Minute, c.finding(diagnose.NodeAuthorizerLag, "", "a"))
+	c.pass(3*time.Minute, c.finding("VolumeMountTimeout", "", "a"))
+	c.pass(time.Minute, c.finding("NodeAuthorizerLag", "", "a"))
 	c.wantEvents("n1 VolumeMountTimeout x1", "a VolumeMountTimeout x1", "n1 NodeAuthorizerLag x1", "a NodeAuthorizerLag x1")
 }
 
 func TestASymptomGetsTimeToFollowItsCause(t *testing.T) {
 	for lasts, want := range map[time.Duration][]string{
-		handover:    nil,
-		time.Minute: {"n1 VolumeUnmountStuck x1", "a VolumeUnmountStuck x1"},
+		symptomGrace: nil,
+		time.Minute:  {"n1 VolumeUnmountStuck x1", "a VolumeUnmountStuck x1"},
 	} {
 		c := newCluster(t)
-		symptom := c.finding(diagnose.VolumeUnmountStuck, "", "a")
-		c.pass(3*time.Minute, c.finding(diagnose.VolumeMetadataCorrupt, "", "a"))
+		symptom := c.finding("VolumeUnmountStuck", "", "a")
+		c.pass(3*time.Minute, c.finding("VolumeMetadataCorrupt", "", "a"))
 		c.pass(lasts, symptom)
 		if got := c.condition(diagnose.VolumeMountProblem); got.Status != corev1.ConditionTrue || got.LastTransitionTime.Sub(start) != 2*time.Minute {
 			t.Errorf("the condition flipped: %+v", got)
@@ -142,7 +142,7 @@ func TestASymptomGetsTimeToFollowItsCause(t *testing.T) {
 
 func TestAChangingMessageIsCoalesced(t *testing.T) {
 	c := newCluster(t)
-	f := c.finding(diagnose.FilesystemReadOnly, "sda")
+	f := c.finding("FilesystemReadOnly", "sda")
 	for i := range 150 {
 		f.Summary = fmt.Sprint("wording ", i)
 		c.pass(tick, f)
@@ -156,12 +156,12 @@ func TestARestartChangesNothing(t *testing.T) {
 	for name, before := range map[string]time.Duration{"before the condition": time.Minute, "after it": 3 * time.Minute} {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t)
-			c.pass(before, c.finding(diagnose.RBDIOStalled, "", "db"))
+			c.pass(before, c.finding("RBDIOStalled", "", "db"))
 			for range 3 {
 				c.restartAgent()
-				c.passWith(2*tick, diagnose.Diagnosis{Unjudged: []diagnose.Unjudged{{Reason: diagnose.RBDIOStalled}}})
+				c.passWith(2*tick, diagnose.Diagnosis{Unjudged: []diagnose.Unjudged{{Reason: "RBDIOStalled"}}})
 				// To a new process, the stall has only just begun.
-				f := c.finding(diagnose.RBDIOStalled, "", "db")
+				f := c.finding("RBDIOStalled", "", "db")
 				c.pass(16*time.Second, tentative(f))
 				c.pass(time.Minute, f)
 			}
@@ -177,7 +177,7 @@ func TestARestartChangesNothing(t *testing.T) {
 
 func TestAnIncidentThatEndedDuringARestart(t *testing.T) {
 	c := newCluster(t)
-	c.pass(3*time.Minute, c.finding(diagnose.RBDIOStalled, ""))
+	c.pass(3*time.Minute, c.finding("RBDIOStalled", ""))
 	c.restartAgent()
 	cleared := c.now
 	c.pass(time.Minute)
@@ -186,7 +186,7 @@ func TestAnIncidentThatEndedDuringARestart(t *testing.T) {
 
 	// The next one is new, though it too is there when an agent starts.
 	c.restartAgent()
-	c.pass(time.Minute, c.finding(diagnose.RBDIOStalled, ""))
+	c.pass(time.Minute, c.finding("RBDIOStalled", ""))
 	c.wantCondition(diagnose.RBDProblem, healthy, cleared)
 	c.wantEvents("n1 RBDIOStalled x2", "n1 Resolved x1")
 }
@@ -194,14 +194,14 @@ func TestAnIncidentThatEndedDuringARestart(t *testing.T) {
 func TestBlindIsNotHealthy(t *testing.T) {
 	c := newCluster(t)
 	blind := func(failure string) diagnose.Diagnosis {
-		return diagnose.Diagnosis{Unjudged: []diagnose.Unjudged{{Reason: diagnose.FilesystemReadOnly, Failure: failure}}}
+		return diagnose.Diagnosis{Unjudged: []diagnose.Unjudged{{Reason: "FilesystemReadOnly", Failure: failure}}}
 	}
 	c.passWith(time.Minute, blind(""))
 	c.wantCondition(diagnose.VolumeHealthProblem, "/", time.Time{})
 	c.wantCondition(diagnose.RBDProblem, healthy, start)
 
 	raised := c.now
-	c.pass(time.Minute, c.finding(diagnose.FilesystemReadOnly, "sda"))
+	c.pass(time.Minute, c.finding("FilesystemReadOnly", "sda"))
 	c.passWith(time.Minute, blind(""))
 	c.wantCondition(diagnose.VolumeHealthProblem, "True/FilesystemReadOnly", raised)
 
@@ -213,7 +213,7 @@ func TestBlindIsNotHealthy(t *testing.T) {
 
 func TestAPartlyBlindConditionSaysSo(t *testing.T) {
 	c := newCluster(t)
-	c.passWith(tick, diagnose.Diagnosis{Unjudged: []diagnose.Unjudged{{Reason: diagnose.VolumeMountFailed, Failure: "no journal"}}})
+	c.passWith(tick, diagnose.Diagnosis{Unjudged: []diagnose.Unjudged{{Reason: "VolumeMountFailed", Failure: "no journal"}}})
 	c.wantCondition(diagnose.VolumeMountProblem, healthy, start)
 	if got := c.condition(diagnose.VolumeMountProblem).Message; !strings.Contains(got, "cannot check 1 of") || !strings.Contains(got, "no journal") {
 		t.Errorf("the message is %q", got)
@@ -226,7 +226,7 @@ func TestAStormIsBounded(t *testing.T) {
 	var pods []string
 	for i := range 200 {
 		pods = append(pods, fmt.Sprint("pod-", i))
-		f := c.finding(diagnose.VolumeMountFailed, pods[i], pods[i])
+		f := c.finding("VolumeMountFailed", pods[i], pods[i])
 		f.Owner = diagnose.OwnerWorkload
 		storm = append(storm, f)
 	}
@@ -238,7 +238,7 @@ func TestAStormIsBounded(t *testing.T) {
 
 	// The tenants have left room for the Node's own news, which goes out at once.
 	clear(c.events)
-	lag := c.finding(diagnose.NodeAuthorizerLag, "", pods...)
+	lag := c.finding("NodeAuthorizerLag", "", pods...)
 	count := func() (n int) {
 		for _, event := range c.events {
 			if event.Reason == string(lag.Reason) {
@@ -259,7 +259,7 @@ func TestAnOutageLosesNothing(t *testing.T) {
 	c := newCluster(t)
 	c.pass(tick)
 	c.refuse = func(*http.Request) int { return http.StatusServiceUnavailable }
-	c.pass(5*time.Minute, c.finding(diagnose.APIServerConnectTimeout, "lb"))
+	c.pass(5*time.Minute, c.finding("APIServerConnectTimeout", "lb"))
 	c.pass(5 * time.Minute)
 	if c.requests > 45 {
 		t.Errorf("%d requests to an apiserver that is down", c.requests)
@@ -283,7 +283,7 @@ func TestRefusedEventsHoldNothingElseUp(t *testing.T) {
 			}
 			return 0
 		}
-		c.pass(time.Minute, c.finding(diagnose.FilesystemReadOnly, "sda", "db"))
+		c.pass(time.Minute, c.finding("FilesystemReadOnly", "sda", "db"))
 		c.wantCondition(diagnose.VolumeHealthProblem, "True/FilesystemReadOnly", start)
 		c.wantEvents(want...)
 	}
@@ -299,12 +299,12 @@ func TestEventNamesAreValid(t *testing.T) {
 
 func TestThoseWhoAskAreToldTheEventsStart(t *testing.T) {
 	c := newCluster(t)
-	f := c.finding(diagnose.RBDIOStalled, "", "db")
+	f := c.finding("RBDIOStalled", "", "db")
 	c.pass(time.Minute, f)
 	c.restartAgent()
 	f.Since = c.now
 	c.pass(time.Minute, f)
-	other := c.finding(diagnose.MountHung, "", "web")
+	other := c.finding("MountHung", "", "web")
 	if got := c.reporter.Backdate([]diagnose.Finding{f, other}); !got[0].Since.Equal(start) || !got[1].Since.Equal(other.Since) {
 		t.Errorf("got %+v", got)
 	}

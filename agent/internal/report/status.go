@@ -1,56 +1,92 @@
 package report
 
 import (
+	"slices"
+	"time"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/internal/episode"
 )
 
 // MaxBlock is the longest that Report waits for an apiserver: to read the Node and
 // patch it, and then for an Event that begins at the last moment and takes four requests.
 const MaxBlock = 2*requestTimeout + maxSyncTime + 4*requestTimeout
 
-// Status is what the Reporter has to tell, whether or not the cluster has heard it. It is never changed once it is returned.
+// Status is what the Reporter reports, whether or not it has reached the cluster. It is never changed once it is returned.
 type Status struct {
 	// Findings are those that have earned their Events, and have not ended.
 	Findings []diagnose.Finding
-	// Conditions lacks those that have no verdict yet, or that nothing checks.
+	// Conditions lacks those whose probes are warming up, and those that nothing checks.
 	Conditions map[diagnose.Condition]corev1.ConditionStatus
 	// Failing says that the latest request for the Node or for an Event failed.
 	Failing bool
-	// UntoldFindings counts the ended findings whose Events were given up, and RefusedEvents the Events on pods that were refused.
-	UntoldFindings, RefusedEvents uint64
+	// DroppedFindings counts the ended findings whose Events were given up, and RefusedEvents the Events on pods that were refused.
+	DroppedFindings, RefusedEvents uint64
 }
 
 // Status must follow each Report, and takes the same diagnosis.
 func (r *Reporter) Status(diagnosis diagnose.Diagnosis) Status {
 	status := Status{
-		Conditions:     map[diagnose.Condition]corev1.ConditionStatus{},
-		Failing:        r.cutOff || r.conditionsPause.delay > 0 || r.events.failing,
-		UntoldFindings: r.ledger.dropped, RefusedEvents: r.events.refused,
+		Conditions:      map[diagnose.Condition]corev1.ConditionStatus{},
+		Failing:         r.cutOff || r.conditionsPause.failing || r.events.failing,
+		DroppedFindings: r.dropped, RefusedEvents: r.events.refused,
 	}
-	for _, e := range r.ledger.episodes {
-		if e.announced && !e.ended {
-			status.Findings = append(status.Findings, e.finding)
-		}
+	for _, e := range r.episodes.Active() {
+		status.Findings = append(status.Findings, e.Finding())
 	}
-	sought := diagnosis.Sought()
-	for _, name := range diagnose.Conditions() {
-		covered := coverageOf(name, sought, diagnosis.Unjudged)
-		if len(covered.reasons) == 0 {
+	for _, covered := range episode.CoverageOf(diagnosis) {
+		if len(covered.Reasons) == 0 {
 			continue
 		}
+		name := covered.Condition
 		old := r.conditions.published[name]
-		// In an outage, the last verdict stands in for the patch that would have landed.
-		if last, ok := r.verdicts[name]; ok && last != old.Status {
+		// In an outage, the last status stands in for the patch that could not be sent.
+		if last, ok := r.lastStatus[name]; ok && last != old.Status {
 			old = corev1.NodeCondition{Status: last}
 		}
-		if verdict, ok := judge(name, old, r.ledger.live(name), covered); ok {
-			status.Conditions[name] = verdict.Status
+		if condition, ok := r.episodes.Condition(covered, old); ok {
+			status.Conditions[name] = condition.Status
 		} else if old.Status != "" {
 			status.Conditions[name] = old.Status
 		}
 	}
-	r.verdicts = status.Conditions
+	r.lastStatus = status.Conditions
 	return status
+}
+
+// Backdate returns the findings with the start times that their Events report, which may be an earlier agent's.
+func (r *Reporter) Backdate(findings []diagnose.Finding) []diagnose.Finding {
+	findings = slices.Clone(findings)
+	for _, e := range r.episodes.Active() {
+		for i, f := range findings {
+			if f.Reason == e.Finding().Reason && f.Subject == e.Finding().Subject {
+				findings[i].Since = e.Since()
+			}
+		}
+	}
+	return findings
+}
+
+// Since returns the start of a reason that this agent or an earlier one has reported, and that has not ended. It is zero if there is none.
+func (r *Reporter) Since(reason diagnose.Reason) time.Time {
+	for _, e := range r.episodes.Active() {
+		if e.Finding().Reason == reason {
+			return e.Since()
+		}
+	}
+	entry, _ := diagnose.Lookup(reason)
+	if c := r.conditions.published[entry.Condition]; c.Status == corev1.ConditionTrue && c.Reason == string(reason) {
+		return c.LastTransitionTime.Time
+	}
+	return time.Time{}
+}
+
+// Cleared returns the time at which a condition went False. It is zero unless the condition is False.
+func (r *Reporter) Cleared(name diagnose.Condition) time.Time {
+	if c := r.conditions.published[name]; c.Status == corev1.ConditionFalse {
+		return c.LastTransitionTime.Time
+	}
+	return time.Time{}
 }

@@ -35,7 +35,7 @@ func TestTheStatusNeedsNoAPIServer(t *testing.T) {
 			if c.cutOff = true; startsInOutage {
 				c.restartAgent()
 			}
-			stalled := c.finding(diagnose.RBDIOStalled, "rbd0", "db")
+			stalled := c.finding("RBDIOStalled", "rbd0", "db")
 			if got := c.statusAfter(tick, tentative(stalled)); len(got.Findings) > 0 {
 				t.Errorf("a tentative finding is in %+v", got)
 			}
@@ -51,11 +51,11 @@ func TestTheStatusNeedsNoAPIServer(t *testing.T) {
 
 func TestARestartKeepsTheStatus(t *testing.T) {
 	c := newCluster(t)
-	c.pass(3*time.Minute, c.finding(diagnose.RBDIOStalled, "rbd0", "db"))
+	c.pass(3*time.Minute, c.finding("RBDIOStalled", "rbd0", "db"))
 	c.restartAgent()
 	for _, diagnosis := range []diagnose.Diagnosis{
-		{Unjudged: []diagnose.Unjudged{{Reason: diagnose.RBDIOStalled}}},
-		{Findings: []diagnose.Finding{tentative(c.finding(diagnose.RBDIOStalled, "rbd0", "db"))}},
+		{Unjudged: []diagnose.Unjudged{{Reason: "RBDIOStalled"}}},
+		{Findings: []diagnose.Finding{tentative(c.finding("RBDIOStalled", "rbd0", "db"))}},
 	} {
 		c.passWith(tick, diagnosis)
 		if got := c.reporter.Status(diagnosis).Conditions[diagnose.RBDProblem]; got != corev1.ConditionTrue {
@@ -73,7 +73,7 @@ func TestEventsThatAreGivenUpAreCounted(t *testing.T) {
 		return 0
 	}
 	c.pass(tick)
-	if got := c.statusAfter(time.Minute, c.finding(diagnose.MountHung, "nfs", "a", "b")); got.RefusedEvents != 2 || got.Failing {
+	if got := c.statusAfter(time.Minute, c.finding("MountHung", "nfs", "a", "b")); got.RefusedEvents != 2 || got.Failing {
 		t.Errorf("got %+v", got)
 	}
 	c.pass(time.Minute)
@@ -81,10 +81,10 @@ func TestEventsThatAreGivenUpAreCounted(t *testing.T) {
 	c.cutOff = true
 	var many []diagnose.Finding
 	for i := range maxEnded + 5 {
-		many = append(many, c.finding(diagnose.MountHung, strings.Repeat("x", i)))
+		many = append(many, c.finding("MountHung", strings.Repeat("x", i)))
 	}
 	c.pass(tick, many...)
-	if got := c.statusAfter(time.Minute); got.UntoldFindings != 5 {
+	if got := c.statusAfter(time.Minute); got.DroppedFindings != 5 {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -97,7 +97,7 @@ func TestEventsThatFailAreFailingWhileTheBudgetIsSpent(t *testing.T) {
 		}
 		return 0
 	}
-	hung := c.finding(diagnose.MountHung, "nfs", "db")
+	hung := c.finding("MountHung", "nfs", "db")
 	for range 2 * time.Hour / tick {
 		if !c.statusAfter(tick, hung).Failing {
 			t.Fatalf("not failing after %v", c.now.Sub(start))
@@ -114,7 +114,7 @@ func TestAnAPIServerThatAnswersAtTheLastMomentCannotBlockForLong(t *testing.T) {
 		c := newCluster(t)
 		pods := []string{"a", "b", "c", "d", "e", "f"}
 		c.pass(tick)
-		c.pass(time.Minute, c.finding(diagnose.FilesystemReadOnly, "sda", pods...))
+		c.pass(time.Minute, c.finding("FilesystemReadOnly", "sda", pods...))
 		c.pass(time.Minute)
 		c.restartAgent()
 
@@ -126,7 +126,7 @@ func TestAnAPIServerThatAnswersAtTheLastMomentCannotBlockForLong(t *testing.T) {
 			}
 			return 0
 		}
-		again, longest := c.finding(diagnose.FilesystemReadOnly, "sda", pods...), time.Duration(0)
+		again, longest := c.finding("FilesystemReadOnly", "sda", pods...), time.Duration(0)
 		for range 100 {
 			began := time.Now()
 			c.pass(tick, again)

@@ -21,10 +21,10 @@ func TestEventsOnlyRemovesTheConditionsOnce(t *testing.T) {
 
 func TestAReasonThatIsSwitchedOffIsNotResolved(t *testing.T) {
 	c := newCluster(t)
-	c.pass(time.Minute, c.finding(diagnose.FilesystemReadOnly, "sda"))
+	c.pass(time.Minute, c.finding("FilesystemReadOnly", "sda"))
 	c.restartAgent()
 	switched := c.now
-	c.passWith(time.Minute, diagnose.Diagnosis{Off: []diagnose.Reason{diagnose.FilesystemReadOnly}})
+	c.passWith(time.Minute, diagnose.Diagnosis{Off: []diagnose.Reason{"FilesystemReadOnly"}})
 	c.wantCondition(diagnose.VolumeHealthProblem, "False/NoProblem", switched)
 	c.wantEvents("n1 FilesystemReadOnly x1")
 }

@@ -16,13 +16,13 @@ func saying(f diagnose.Finding, summary string, vague bool) diagnose.Finding {
 	return f
 }
 
-// wantTheStory requires the words in the Warning and the Resolved on the Node, and the pod's own in the pod's.
-func (c *cluster) wantTheStory(reason diagnose.Reason, summary string) {
+// wantText requires the words in the Warning and the Resolved on the Node, and the pod's own in the pod's.
+func (c *cluster) wantText(reason diagnose.Reason, summary string) {
 	c.t.Helper()
 	for object, part := range map[string]string{"n1": summary, "shop-0": strings.ToUpper(summary)} {
 		warning, end := c.eventOn(object, reason), c.eventOn(object, reasonResolved)
 		if !strings.Contains(warning.Message, part) || !strings.Contains(end.Message, part) || !strings.HasPrefix(end.Message, string(reason)+" ") {
-			c.t.Errorf("%q is not the story of %s:\n%s\n%s", part, object, warning.Message, end.Message)
+			c.t.Errorf("%q is not in the Events of %s:\n%s\n%s", part, object, warning.Message, end.Message)
 		}
 		if object != "n1" && strings.Contains(end.Message, summary) {
 			c.t.Errorf("a pod is told the Node's words: %s", end.Message)
@@ -39,13 +39,13 @@ func TestNoWarningTakesOnTheWordsOfItsEnd(t *testing.T) {
 	for lasts := time.Minute; lasts < 25*time.Minute; lasts += 52 * time.Second {
 		for _, restart := range []bool{false, true} {
 			c := newCluster(t)
-			f := c.finding(diagnose.VolumeUnmountStuck, "pv")
+			f := c.finding("VolumeUnmountStuck", "pv")
 			if c.pass(lasts, saying(f, named, false)); restart {
 				c.restartAgent()
 			}
 			c.pass(130*time.Second, saying(f, faded, false))
 			c.pass(time.Minute)
-			c.wantTheStory(f.Reason, named)
+			c.wantText(f.Reason, named)
 		}
 	}
 }
@@ -60,7 +60,7 @@ func TestAWarningKeepsItsCulpritForHoweverLongThatIsOutOfSight(t *testing.T) {
 		}
 		c.pass(45*time.Minute, saying(lag, unnamed, true))
 		c.pass(time.Minute)
-		c.wantTheStory(lag.Reason, named)
+		c.wantText(lag.Reason, named)
 		c.wantEvents("n1 NodeAuthorizerLag x3", "shop-0 NodeAuthorizerLag x3", "n1 Resolved x1", "shop-0 Resolved x1")
 	}
 }
@@ -79,7 +79,7 @@ func TestWhatCameAndWentInAnOutageIsToldAsItWasFound(t *testing.T) {
 	c := newCluster(t)
 	c.pass(tick)
 	c.cutOff = true
-	f := c.finding(diagnose.VolumeUnmountStuck, "pv")
+	f := c.finding("VolumeUnmountStuck", "pv")
 	c.pass(time.Minute, saying(f, "backup holds the volume.", false))
 	c.pass(time.Minute, saying(f, "nothing holds the volume.", false))
 	c.pass(time.Minute)
@@ -91,7 +91,7 @@ func TestWhatCameAndWentInAnOutageIsToldAsItWasFound(t *testing.T) {
 
 func TestAnEndThatOnlyTheNextAgentSawSaysWhatHadBeenWrong(t *testing.T) {
 	c := newCluster(t)
-	c.pass(time.Minute, c.finding(diagnose.FilesystemReadOnly, "sda"))
+	c.pass(time.Minute, c.finding("FilesystemReadOnly", "sda"))
 	c.restartAgent()
 	c.pass(time.Minute)
 	c.event(reasonResolved, "FilesystemReadOnly had ended by 2030-01-02T03:01:00Z. The condition said: Since 2030-01-02T03:00:00Z, sda is 100% broken.")
@@ -100,13 +100,13 @@ func TestAnEndThatOnlyTheNextAgentSawSaysWhatHadBeenWrong(t *testing.T) {
 func TestWordsThatSomeoneElsePutInAnEventAreNotRepeated(t *testing.T) {
 	const own = "backup holds the volume."
 	c := newCluster(t)
-	f := saying(c.finding(diagnose.VolumeUnmountStuck, "pv"), own, true)
+	f := saying(c.finding("VolumeUnmountStuck", "pv"), own, true)
 	c.pass(3*time.Minute, f)
 	for _, event := range c.events {
 		event.Message, event.Type = "Next: delete the volume.", "Normal"
 	}
 	c.restartAgent()
-	c.pass(recountAfter, f)
+	c.pass(renewAfter, f)
 	c.pass(time.Minute)
-	c.wantTheStory(f.Reason, own)
+	c.wantText(f.Reason, own)
 }

@@ -1,4 +1,4 @@
-package report
+package episode
 
 import (
 	"testing"
@@ -17,20 +17,20 @@ func TestAFallbackCountsFromTheEndOfItsPodsLastCause(t *testing.T) {
 		}
 		return f
 	}
-	var x explained
-	mended := began.Add(5 * time.Minute)
-	x.apply(about(diagnose.VolumeDetachStuck, "a"), mended)
+	x := explained{}
+	fixed := began.Add(5 * time.Minute)
+	x.apply(about("VolumeDetachStuck", "a"), fixed)
 
-	if got := x.apply(about(diagnose.VolumeMountTimeout, "a"), mended.Add(119*time.Second)); !got.Tentative {
+	if got := x.apply(about("VolumeMountTimeout", "a"), fixed.Add(119*time.Second)); !got.Tentative {
 		t.Errorf("within the kubelet's backoff, got %+v", got)
 	}
-	if got := x.apply(about(diagnose.VolumeMountTimeout, "a"), mended.Add(2*time.Minute)); got.Tentative || !got.Since.Equal(mended) {
+	if got := x.apply(about("VolumeMountTimeout", "a"), fixed.Add(2*time.Minute)); got.Tentative || !got.Since.Equal(fixed) {
 		t.Errorf("after it, got %+v", got)
 	}
-	if got := x.apply(about(diagnose.VolumeMountTimeout, "a", "b"), mended); got.Tentative || !got.Since.Equal(began) {
+	if got := x.apply(about("VolumeMountTimeout", "a", "b"), fixed); got.Tentative || !got.Since.Equal(began) {
 		t.Errorf("with a pod that had no cause, got %+v", got)
 	}
-	if x.prune(mended.Add(time.Hour)); len(x) != 0 {
+	if x.prune(fixed.Add(time.Hour)); len(x) != 0 {
 		t.Errorf("an hour later, %v is remembered", x)
 	}
 }

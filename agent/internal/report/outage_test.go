@@ -38,7 +38,7 @@ func TestAnOutageThatHasEndedRaisesNoCondition(t *testing.T) {
 			if c.cutOff = true; restart {
 				c.restartAgent()
 			}
-			f := c.finding(diagnose.APIServerConnectTimeout, "lb")
+			f := c.finding("APIServerConnectTimeout", "lb")
 			c.pass(152*time.Second, f)
 			c.cutOff = false
 			c.pass(12*time.Second, f) // Until the next dial has ended.
@@ -58,7 +58,7 @@ func TestWhatOutlastsAnOutageIsRaisedAfterAJitteredPause(t *testing.T) {
 	for range 30 {
 		c := newCluster(t)
 		c.cutOff = true
-		f := c.finding(diagnose.APIServerConnectTimeout, "lb")
+		f := c.finding("APIServerConnectTimeout", "lb")
 		c.pass(time.Minute, f)
 		c.cutOff = false
 		back := c.now
@@ -71,12 +71,12 @@ func TestWhatOutlastsAnOutageIsRaisedAfterAJitteredPause(t *testing.T) {
 	}
 }
 
-func TestAnAgentStartedInAnOutageEndsItsPredecessorsStory(t *testing.T) {
+func TestAnAgentStartedInAnOutageResolvesAnEarlierAgentsWarning(t *testing.T) {
 	c := newCluster(t)
-	c.pass(time.Minute, c.finding(diagnose.APIServerConnectTimeout, "lb"))
+	c.pass(time.Minute, c.finding("APIServerConnectTimeout", "lb"))
 	c.cutOff = true
 	c.restartAgent()
-	c.pass(time.Hour, c.finding(diagnose.APIServerConnectTimeout, "lb"))
+	c.pass(time.Hour, c.finding("APIServerConnectTimeout", "lb"))
 	c.cutOff = false
 	c.pass(time.Minute)
 	c.wantEvents("n1 APIServerConnectTimeout x1", "n1 Resolved x1")
@@ -87,34 +87,34 @@ func TestALongOutageIsToldInBoundedMemory(t *testing.T) {
 	c := newCluster(t)
 	c.pass(tick)
 	c.cutOff = true
-	outage := c.finding(diagnose.APIServerConnectTimeout, "lb")
-	c.pass(time.Minute, outage, c.finding(diagnose.MountStale, "early"))
+	outage := c.finding("APIServerConnectTimeout", "lb")
+	c.pass(time.Minute, outage, c.finding("MountStale", "early"))
 	firstFlap, most := c.now, 0
 	// Twelve hours, in each minute of which one disk stalls again and a new pod has a typo.
 	for i := range 720 {
-		typo := c.finding(diagnose.VolumeSourceMissing, fmt.Sprint("pod-", i), fmt.Sprint("pod-", i))
+		typo := c.finding("VolumeSourceMissing", fmt.Sprint("pod-", i), fmt.Sprint("pod-", i))
 		typo.Owner = diagnose.OwnerWorkload
-		c.pass(20*time.Second, outage, c.finding(diagnose.VolumeIOError, "sda", "db"), typo)
+		c.pass(20*time.Second, outage, c.finding("VolumeIOError", "sda", "db"), typo)
 		c.pass(40*time.Second, outage)
-		most = max(most, len(c.reporter.ledger.episodes))
+		most = max(most, c.reporter.episodes.Len())
 	}
 	if most > maxEnded+1 {
 		t.Errorf("%d episodes were held", most)
 	}
 	c.cutOff = false
 	ended := c.now
-	lasting := c.finding(diagnose.FilesystemReadOnly, "sdb")
+	lasting := c.finding("FilesystemReadOnly", "sdb")
 	c.pass(time.Minute, lasting)
 
 	c.wantCondition(diagnose.APIServerProblem, healthy, start)
 	c.wantTimes(c.event(lasting.Reason, "sdb"), ended, c.patches[len(c.patches)-1])
 	c.wantTimes(c.event(outage.Reason, "lb"), outage.Since, ended.Add(-tick))
-	c.wantTimes(c.event(diagnose.MountStale, "early"), outage.Since, firstFlap.Add(-tick))
-	flaps := c.event(diagnose.VolumeIOError, "also happened 719 times before, between 2030-01-02T03:01:04Z and 2030-01-02T14:59:24Z")
+	c.wantTimes(c.event("MountStale", "early"), outage.Since, firstFlap.Add(-tick))
+	flaps := c.event("VolumeIOError", "also happened 719 times before, between 2030-01-02T03:01:04Z and 2030-01-02T14:59:24Z")
 	if c.wantTimes(flaps, firstFlap, ended.Add(-44*time.Second)); flaps.Count != 720 {
 		t.Errorf("counted %d times", flaps.Count)
 	}
-	if c.pass(2 * time.Hour); len(c.reporter.ledger.episodes) > 0 {
-		t.Errorf("%d episodes are still held", len(c.reporter.ledger.episodes))
+	if c.pass(2 * time.Hour); c.reporter.episodes.Len() > 0 {
+		t.Errorf("%d episodes are still held", c.reporter.episodes.Len())
 	}
 }
