@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
 // The annotations of the agent's Events. Both are covered by the Event's signature.
@@ -38,10 +39,12 @@ type EventFinding struct {
 	Owner    diagnose.Owner `json:"owner,omitempty"`
 	Summary  string         `json:"summary"`
 	Evidence string         `json:"evidence,omitempty"`
-	// Pods has NAMESPACE/NAME for the first 32 pods, and PodCount counts them all.
+	Stage    diagnose.Stage `json:"stage,omitempty"`
+	// Each list has at most 32 items. Pods has NAMESPACE/NAME for each, and PodCount counts them all.
 	Pods     []string `json:"pods,omitempty"`
 	PodCount int      `json:"podCount,omitempty"`
 	Volumes  []string `json:"volumes,omitempty"`
+	Objects  []Object `json:"objects,omitempty"`
 }
 
 // NodeEventFinding describes a whole finding that began at since.
@@ -50,20 +53,24 @@ func NodeEventFinding(f diagnose.Finding, since time.Time) EventFinding {
 	id := sha256.Sum256([]byte(string(f.Reason) + "\x00" + f.Subject))
 	out := EventFinding{
 		Reason: f.Reason, ID: fmt.Sprintf("%x", id[:8]), Since: since.UTC().Truncate(time.Second), Owner: f.Owner,
-		Summary: f.Summary, Evidence: f.Evidence, PodCount: len(f.Pods), Volumes: slices.Compact(slices.Sorted(slices.Values(f.Volumes))),
+		Summary: f.Summary, Evidence: f.Evidence, Stage: f.Stage, PodCount: len(f.Pods), Volumes: f.Volumes,
 	}
 	for _, pod := range f.Pods {
 		out.Pods = append(out.Pods, pod.String())
+	}
+	for _, object := range f.Objects {
+		out.Objects = append(out.Objects, Object(object))
 	}
 	return out
 }
 
 // PodEventFinding describes one pod's part in a finding that began at since.
 func PodEventFinding(f diagnose.Finding, pod diagnose.AffectedPod, since time.Time) EventFinding {
-	if len(f.Pods) > 1 {
-		f.Volumes = nil // Some may be another pod's.
-	}
-	f.Summary, f.Evidence, f.Pods = pod.Summary, pod.Evidence, []diagnose.AffectedPod{pod}
+	// The objects of a finding with several pods may be another pod's.
+	f.Objects = slices.DeleteFunc(slices.Clone(f.Objects), func(object facts.Object) bool {
+		return len(f.Pods) > 1 || (object.Namespace != "" && object.Namespace != pod.Namespace)
+	})
+	f.Summary, f.Evidence, f.Stage, f.Volumes, f.Pods = pod.Summary, pod.Evidence, pod.Stage, pod.Volumes, []diagnose.AffectedPod{pod}
 	return NodeEventFinding(f, since)
 }
 
@@ -71,7 +78,7 @@ func PodEventFinding(f diagnose.Finding, pod diagnose.AffectedPod, since time.Ti
 func (f EventFinding) Annotation() string {
 	f.Version = eventFindingVersion
 	f.Summary, f.Evidence = cutText(f.Summary), cutText(f.Evidence)
-	f.Pods, f.Volumes = cutList(f.Pods), cutList(f.Volumes)
+	f.Pods, f.Volumes, f.Objects = cutList(f.Pods), cutList(f.Volumes), cutList(f.Objects)
 	value, _ := json.Marshal(f) // Only a year after 9999 fails, and ReadEventFinding rejects the empty result.
 	return string(value)
 }

@@ -15,7 +15,8 @@ import (
 var began = time.Date(2030, 1, 2, 3, 0, 0, 0, time.UTC)
 
 func sharedFinding(pods int) diagnose.Finding {
-	f := diagnose.Finding{Reason: "MountHung", Subject: "bank-nfs", Owner: diagnose.OwnerStorage, Summary: "bank's volume hangs.", Evidence: "bank"}
+	f := diagnose.Finding{Reason: "MountHung", Subject: "bank-nfs", Owner: diagnose.OwnerStorage, Summary: "bank's volume hangs.", Evidence: "bank", Stage: "running"}
+	f.Objects = []facts.Object{{Resource: facts.Claims, Namespace: "bank", Name: "data"}}
 	for i := range pods {
 		f.Pods = append(f.Pods, diagnose.AffectedPod{PodRef: facts.PodRef{Namespace: "bank", Name: fmt.Sprint("db-", i)}})
 		f.Volumes = append(f.Volumes, fmt.Sprint("bank-", i))
@@ -37,6 +38,7 @@ func TestAnEventsFindingIsReadAsItWasWritten(t *testing.T) {
 	want := EventFinding{
 		Version: 1, Reason: "MountHung", ID: got.ID, Since: began, Owner: diagnose.OwnerStorage, Summary: "bank's volume hangs.", Evidence: "bank",
 		Pods: []string{"bank/db-0", "bank/db-1"}, PodCount: 2, Volumes: []string{"bank-0", "bank-1"},
+		Stage: "running", Objects: []Object{{Resource: facts.Claims, Namespace: "bank", Name: "data"}},
 	}
 	if diff := cmp.Diff(want, got); diff != "" || got.ID == "" {
 		t.Error(diff, got.ID)
@@ -50,11 +52,18 @@ func TestAnEventsFindingIsReadAsItWasWritten(t *testing.T) {
 
 func TestAPodsEventNamesNothingOfAnotherPod(t *testing.T) {
 	f := sharedFinding(2)
-	own := diagnose.AffectedPod{PodRef: facts.PodRef{Namespace: "shop", Name: "web"}, Summary: "this pod's volume hangs."}
-	f.Pods = append(f.Pods, own)
-	got := PodEventFinding(f, own, began)
-	if value := got.Annotation(); strings.Contains(value, "bank") || !strings.Contains(value, "shop/web") || got.PodCount != 1 || got.ID != NodeEventFinding(f, began).ID {
-		t.Errorf("got %s", value)
+	own := diagnose.AffectedPod{PodRef: facts.PodRef{Namespace: "shop", Name: "web"}, Summary: "this pod's volume hangs.", Stage: "mount", Volumes: []string{"www"}}
+	f.Pods, f.Objects = append(f.Pods, own), append(f.Objects, facts.Object{Resource: facts.PersistentVolumes, Name: "pv"})
+	want := EventFinding{
+		Version: 1, Reason: f.Reason, ID: NodeEventFinding(f, began).ID, Since: began, Owner: f.Owner, Summary: own.Summary,
+		Stage: "mount", Pods: []string{"shop/web"}, PodCount: 1, Volumes: []string{"www"},
+	}
+	if diff := cmp.Diff(want, readBack(t, PodEventFinding(f, own, began))); diff != "" {
+		t.Error(diff)
+	}
+	f.Pods, want.Objects = []diagnose.AffectedPod{own}, []Object{{Resource: facts.PersistentVolumes, Name: "pv"}}
+	if diff := cmp.Diff(want, readBack(t, PodEventFinding(f, own, began))); diff != "" {
+		t.Errorf("as the finding's only pod: %s", diff)
 	}
 }
 

@@ -175,3 +175,13 @@ func TestAFloodThatEndsDropsNoOtherNamespacesResolved(t *testing.T) {
 	c.pass(time.Minute)
 	c.wantWarned(reasonResolved, quiet[0].Pods...)
 }
+
+func TestAFindingWithAnUnknownOwnerPutsNothingOnTheNode(t *testing.T) {
+	c := newCluster(t)
+	f := c.finding("VolumeMountFailed", "uid-db", "db")
+	f.Owner = diagnose.OwnerUnknown
+	c.pass(5*time.Minute, f)
+	c.wantCondition(diagnose.VolumeMountProblem, healthy, start)
+	c.pass(time.Minute)
+	c.wantEvents("db VolumeMountFailed x1", "db Resolved x1")
+}
