@@ -20,9 +20,14 @@ linters:
     depguard:
       rules:
         rules-are-pure:
-          files: ["**/agent/diagnose/*.go", "**/probes/facts/*.go", "!$test"]
+          files: ["**/agent/diagnose/**", "**/probes/facts/*.go", "!$test"]
           list-mode: strict
-          allow: [$gostd, github.com/nodesleuth/nodesleuth/probes/facts, github.com/nodesleuth/nodesleuth/probes/quote]
+          allow:
+            - $gostd
+            - github.com/nodesleuth/nodesleuth/agent/diagnose
+            - github.com/nodesleuth/nodesleuth/agent/internal/words
+            - github.com/nodesleuth/nodesleuth/probes/facts
+            - github.com/nodesleuth/nodesleuth/probes/quote
         probes-do-not-judge:
           files: ["**/probes/**", "**/bpf/**"]
           deny:

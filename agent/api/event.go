@@ -93,6 +93,14 @@ func ReadEventFinding(annotations map[string]string) (EventFinding, bool) {
 	return f, true
 }
 
+// Finding gives it the catalogue's steps for an apiserver of that minor version. A reason that only a newer agent knows gets none.
+func (f EventFinding) Finding(node string, minor int) Finding {
+	own := diagnose.Finding{Reason: f.Reason, Owner: f.Owner, Since: f.Since, Summary: f.Summary, Evidence: f.Evidence, Volumes: f.Volumes}
+	out := NewFinding(diagnose.Restore(own, minor), node)
+	out.Pods = append(out.Pods, f.Pods...)
+	return out
+}
+
 // Ends reports whether f, from a Resolved Event, is about the same episode as a Warning on the same object.
 // The caller must check that the Resolved is not the older Event. One without an ID ends every Warning of its reason.
 func (f EventFinding) Ends(warning EventFinding) bool {

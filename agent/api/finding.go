@@ -87,6 +87,7 @@ func NewFinding(f diagnose.Finding, node string) Finding {
 	if f.Evidence != "" {
 		out.Evidence = append(out.Evidence, f.Evidence)
 	}
+	out.Evidence = append(out.Evidence, f.Notes...)
 	if log := f.Log; log != nil {
 		out.Evidence, out.Count = append(out.Evidence, log.Quotes...), log.Count
 		if facts.IsDated(log.Last) {
@@ -94,4 +95,24 @@ func NewFinding(f diagnose.Finding, node string) Finding {
 		}
 	}
 	return out
+}
+
+// WithAdvice returns the finding with what the cluster shows of it, and with real names in its steps.
+// If it has no steps, as from an agent of another version, it gets the catalogue's.
+func (f Finding) WithAdvice(c *facts.Cluster) Finding {
+	own := diagnose.Finding{Reason: f.Reason, Owner: f.Owner, Node: f.Node, Summary: f.Message, Volumes: f.Volumes}
+	if len(f.Evidence) > 0 {
+		own.Evidence = f.Evidence[0]
+	}
+	for _, object := range f.Objects {
+		own.Objects = append(own.Objects, facts.Object(object))
+	}
+	for _, step := range f.Steps {
+		own.Advice = append(own.Advice, diagnose.Step{ID: step.ID, Text: step.Text, Command: step.Command, Risk: step.Risk})
+	}
+	own = diagnose.Restore(own, c.Version.Minor)
+	diagnose.Advise(c, &own)
+	f.Message, f.Evidence, f.Steps = own.Summary, append(append([]string{}, f.Evidence...), own.Notes...), NewSteps(own.Advice)
+	f.SafeSteps, f.RiskySteps = diagnose.Texts(own.Advice)
+	return f
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
 // VolumeQuery names a PersistentVolume, and says what is known of its storage.
@@ -31,13 +32,13 @@ func ParseVolumeQuery(values url.Values) VolumeQuery {
 }
 
 // Verdict says whether a node still has a volume.
-type Verdict string
+type Verdict = facts.HoldVerdict
 
 // The verdicts. Only Released makes a detach safe.
 const (
-	InUse    Verdict = "in use"
-	Released Verdict = "released"
-	Unknown  Verdict = "unknown"
+	InUse    = facts.InUse
+	Released = facts.Released
+	Unknown  = facts.VerdictUnknown
 )
 
 // Hold is what a node's agent found in a search made for this very request.

@@ -16,20 +16,6 @@ type Report struct {
 	Unseen []string `json:"unseen"`
 }
 
-// NodeState is how a node stands with the control plane.
-type NodeState string
-
-// The states of a node.
-const (
-	Ready    NodeState = "Ready"
-	NotReady NodeState = "NotReady"
-	Deleted  NodeState = "deleted"
-	NotSeen  NodeState = "not seen"
-)
-
-// IsDown reports whether the node is known to be NotReady or deleted.
-func (s NodeState) IsDown() bool { return s == NotReady || s == Deleted }
-
 // FleetReport answers kubectl sleuth nodes. It has a finding and a Cause for each reason, in the same order.
 type FleetReport struct {
 	Report

@@ -1,8 +1,12 @@
 package api
 
 import (
-	"fmt"
+	"maps"
+	"slices"
 	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
 // StorageReport answers kubectl sleuth volume, with no name. Its findings about risks come last, and their messages start with "At risk: ".
@@ -43,15 +47,15 @@ type PersistentVolume struct {
 	DeletionDestroysData *bool  `json:"deletionDestroysData,omitempty"`
 	Deletion             string `json:"deletion,omitempty"`
 	// KeepData is the step that prevents it, for a volume that is no longer bound.
-	KeepData string `json:"keepData,omitempty"`
+	KeepData StepLine `json:"keepData,omitzero"`
 }
 
 // VolumeNode is a node, and its pods that name the volume.
 type VolumeNode struct {
-	Node  string    `json:"node"`
-	State NodeState `json:"state"`
-	Since time.Time `json:"since,omitzero"`
-	Pods  []string  `json:"pods"`
+	Node  string          `json:"node"`
+	State facts.NodeState `json:"state"`
+	Since time.Time       `json:"since,omitzero"`
+	Pods  []string        `json:"pods"`
 }
 
 // Holder is the verdict on one node.
@@ -63,16 +67,16 @@ type Holder struct {
 	// Alive says why the machine is known to run, though its node is down.
 	Alive string `json:"alive,omitempty"`
 	// Fencing has the steps in order, for a node that is down and whose machine is silent. Each says what it costs.
-	Fencing []string `json:"fencing"`
+	Fencing []StepLine `json:"fencing"`
 }
 
 // Attachment is a VolumeAttachment.
 type Attachment struct {
-	Name      string    `json:"name"`
-	Volume    string    `json:"volume"`
-	Driver    string    `json:"driver"`
-	Node      string    `json:"node"`
-	NodeState NodeState `json:"nodeState"`
+	Name      string          `json:"name"`
+	Volume    string          `json:"volume"`
+	Driver    string          `json:"driver"`
+	Node      string          `json:"node"`
+	NodeState facts.NodeState `json:"nodeState"`
 	// State is "untouched", "attaching", "attach failed", "attached" or "detaching".
 	State   string    `json:"state"`
 	Created time.Time `json:"created"`
@@ -82,35 +86,18 @@ type Attachment struct {
 	Finalizers []string  `json:"finalizers"`
 }
 
-// AttacherHealth says whether an attacher can do its work.
-type AttacherHealth string
-
-// The states of an attacher.
-const (
-	Working       AttacherHealth = "working"
-	NotWorking    AttacherHealth = "not working"
-	HealthUnknown AttacherHealth = "unknown"
-)
-
 // Attacher is one driver's external-attacher.
 type Attacher struct {
-	Driver string         `json:"driver"`
-	Health AttacherHealth `json:"health"`
+	Driver string                  `json:"driver"`
+	Health diagnose.AttacherHealth `json:"health"`
 	// Because is a clause about its lease or its pods.
 	Because string        `json:"because"`
 	Lease   *Lease        `json:"lease,omitempty"`
 	Pods    []AttacherPod `json:"pods"`
 	// Risks has "a single replica" and "no disruption budget", where they apply.
 	Risks []string `json:"risks"`
-}
-
-// Sentence says how the attacher stands.
-func (a Attacher) Sentence() string {
-	verb := "is " + string(a.Health)
-	if a.Health == HealthUnknown {
-		verb = "is not known to work"
-	}
-	return fmt.Sprintf("The attacher of %s %s: %s.", a.Driver, verb, a.Because)
+	// Sentence says the Health and Because in one.
+	Sentence string `json:"-"`
 }
 
 // Lease is an attacher's leader lease.
@@ -127,4 +114,76 @@ type AttacherPod struct {
 	Name  string `json:"name"`
 	Node  string `json:"node"`
 	State string `json:"state"`
+}
+
+// StepLine is a step that is one line of text in JSON.
+type StepLine diagnose.Step
+
+// MarshalText implements encoding.TextMarshaler.
+func (s StepLine) MarshalText() ([]byte, error) { return []byte(diagnose.Step(s).String()), nil }
+
+// NewVolumeReport gives all of the report but its findings.
+func NewVolumeReport(c *facts.Cluster, volume *facts.ClusterVolume) VolumeReport {
+	report := VolumeReport{Volume: newPersistentVolume(c, volume), Warnings: []string{}, Attachments: []Attachment{}, Holders: []Holder{}, Waiting: []VolumeNode{}}
+	for _, attachment := range volume.Attachments {
+		report.Attachments = append(report.Attachments, NewAttachment(c, attachment))
+	}
+	if len(c.Attachers) > 0 {
+		report.Attacher = new(NewAttacher(c.Attachers[0]))
+	}
+	for _, name := range slices.Sorted(maps.Keys(volume.Holds)) {
+		node := VolumeNode{Node: name, State: c.Node(name).State, Since: c.Node(name).Since, Pods: []string{}}
+		for _, pod := range c.PodsOn(name, volume) {
+			node.Pods = append(node.Pods, pod.String())
+		}
+		if c.OnlyWaits(name, volume) {
+			report.Waiting = append(report.Waiting, node)
+			continue
+		}
+		verdict := diagnose.JudgeDetach(c, volume, name)
+		holder := Holder{VolumeNode: node, Verdict: verdict.Verdict, Because: append([]string{}, verdict.Because...), Devices: append([]string{}, verdict.Devices...), Alive: verdict.Alive, Fencing: []StepLine{}}
+		for _, step := range verdict.Fencing {
+			holder.Fencing = append(holder.Fencing, StepLine(step))
+		}
+		if report.Holders = append(report.Holders, holder); verdict.Warning != "" {
+			report.Warnings = append(report.Warnings, verdict.Warning)
+		}
+	}
+	return report
+}
+
+func newPersistentVolume(c *facts.Cluster, volume *facts.ClusterVolume) PersistentVolume {
+	out := PersistentVolume{Name: volume.Name, Phase: volume.PVC.Phase, Driver: volume.Driver, ID: volume.ID, StorageClass: volume.ClassName, Zones: append([]string{}, volume.Zones...)}
+	if volume.PVC.Name != "" {
+		out.Claim = volume.PVC.Namespace + "/" + volume.PVC.Name
+	}
+	if volume.Presence == facts.Present {
+		deletion := diagnose.JudgeDeletion(c, volume)
+		out.Phase, out.DeletionDestroysData, out.Deletion = volume.Phase, &deletion.DestroysData, deletion.Sentence
+		if deletion.DestroysData && volume.IsReleased() {
+			out.KeepData = StepLine(deletion.KeepData)
+		}
+	}
+	return out
+}
+
+// NewAttachment converts an attachment for output.
+func NewAttachment(c *facts.Cluster, a facts.VolumeAttachment) Attachment {
+	return Attachment{
+		Name: a.Name, Volume: a.Volume, Driver: a.Driver, Node: a.Node, NodeState: c.Node(a.Node).State, State: a.Progress(),
+		Created: a.Created.UTC(), Since: a.Since.UTC(), Error: a.Error, Finalizers: append([]string{}, a.Finalizers...),
+	}
+}
+
+// NewAttacher converts an attacher for output, with the verdict on it.
+func NewAttacher(a facts.Attacher) Attacher {
+	verdict := diagnose.JudgeAttacher(a)
+	out := Attacher{Driver: a.Driver, Health: verdict.Health, Because: verdict.Because, Sentence: verdict.Sentence, Pods: []AttacherPod{}, Risks: append([]string{}, verdict.Risks...)}
+	if lease := a.Lease; lease.Presence == facts.Present {
+		out.Lease = &Lease{Name: lease.Namespace + "/" + lease.Name, Holder: lease.Holder, Renewed: lease.Renewed}
+	}
+	for _, pod := range a.Pods {
+		out.Pods = append(out.Pods, AttacherPod{Name: pod.String(), Node: pod.Node, State: pod.State})
+	}
+	return out
 }

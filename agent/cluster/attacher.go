@@ -33,8 +33,8 @@ var notInLeases = regexp.MustCompile(`[^a-zA-Z0-9-]`)
 // inLease spells a driver's or a host's name as leader election does.
 func inLease(name string) string { return notInLeases.ReplaceAllString(name, "-") }
 
-// AttacherContainer names the pod's external-attacher. It is empty if there is none.
-func AttacherContainer(pod *corev1.Pod) string {
+// attacherContainer names the pod's external-attacher. It is empty if there is none.
+func attacherContainer(pod *corev1.Pod) string {
 	for _, container := range pod.Spec.Containers {
 		if both := container.Name + " " + container.Image; strings.Contains(both, "csi-attacher") || strings.Contains(both, "external-attacher") {
 			return container.Name
@@ -61,14 +61,14 @@ func (r *reader) attachers(drivers []string) []Attacher {
 		}
 		if _, ok := podsIn[namespace]; !ok {
 			podsIn[namespace] = list(r, query{resource: podResource, namespace: namespace}, func(pod *corev1.Pod) bool {
-				if AttacherContainer(pod) == "" {
+				if attacherContainer(pod) == "" {
 					*pod = corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, Labels: pod.Labels}}
 				}
 				return true
 			})
 		}
 		all := podsIn[namespace]
-		candidates := slices.DeleteFunc(slices.Clone(all.Items), func(pod corev1.Pod) bool { return AttacherContainer(&pod) == "" })
+		candidates := slices.DeleteFunc(slices.Clone(all.Items), func(pod corev1.Pod) bool { return attacherContainer(&pod) == "" })
 		if a.Pods = (List[corev1.Pod]{Items: a.choose(candidates, leases.Items), Known: all.Known}); len(a.Pods.Items) > 0 {
 			namespace, a.Neighbours = a.Pods.Items[0].Namespace, a.neighboursIn(all.Items)
 			if _, ok := budgetsIn[namespace]; !ok {

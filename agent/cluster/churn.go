@@ -24,8 +24,8 @@ const (
 )
 
 // statusesOn reads the pods of a node from the apiserver's cache. It gives nil if it cannot.
-func (r *reader) statusesOn(node *corev1.Node) *diagnose.Statuses {
-	statuses := &diagnose.Statuses{Ready: conditionOf(node, corev1.NodeReady).LastTransitionTime.Time}
+func (r *reader) statusesOn(node *corev1.Node) *facts.Statuses {
+	statuses := &facts.Statuses{Ready: conditionOf(node, corev1.NodeReady).LastTransitionTime.Time}
 	if condition := runtimeCondition(node); condition.Status == corev1.ConditionFalse {
 		statuses.Cleared = condition.LastTransitionTime.Time
 	}
@@ -50,7 +50,7 @@ func (r *reader) isAgent(pod *corev1.Pod) bool {
 }
 
 // neighbours reads the pods beside one that was stopped lately, for a caller that got no answer from the node's agent.
-func (r *reader) neighbours(pod facts.Pod, node *corev1.Node) *diagnose.Statuses {
+func (r *reader) neighbours(pod facts.Pod, node *corev1.Node) *facts.Statuses {
 	if node == nil || !slices.ContainsFunc(pod.Stops, func(stop facts.Stop) bool { return r.now().Sub(stop.Finished) <= facts.StopWindow }) {
 		return nil
 	}
@@ -58,7 +58,7 @@ func (r *reader) neighbours(pod facts.Pod, node *corev1.Node) *diagnose.Statuses
 }
 
 // unwatched reads the pods of the Ready nodes on which no agent stays up, the likeliest to be churning first.
-func (r *reader) unwatched(nodes []corev1.Node, agents []corev1.Pod) map[string]*diagnose.Statuses {
+func (r *reader) unwatched(nodes []corev1.Node, agents []corev1.Pod) map[string]*facts.Statuses {
 	byNode := map[string]agentState{}
 	for i := range agents {
 		name := agents[i].Spec.NodeName
@@ -70,13 +70,13 @@ func (r *reader) unwatched(nodes []corev1.Node, agents []corev1.Pod) map[string]
 		condition := runtimeCondition(node)
 		// An agent with no pod may be a process of its host, and one that keeps being stopped may have told of it.
 		told := r.now().Sub(condition.LastHeartbeatTime.Time) <= missedHeartbeat && (agent == agentAbsent || condition.Status == corev1.ConditionTrue)
-		if agent != agentUp && !told && conditionOf(node, corev1.NodeReady).Status == corev1.ConditionTrue {
+		if agent != agentUp && !told && isReady(node) {
 			suspects = append(suspects, node)
 		}
 	}
 	slices.SortStableFunc(suspects, func(a, b *corev1.Node) int { return cmp.Compare(byNode[b.Name], byNode[a.Name]) })
 
-	found := map[string]*diagnose.Statuses{}
+	found := map[string]*facts.Statuses{}
 	for _, node := range suspects[:min(len(suspects), maxUnwatched)] {
 		statuses := r.statusesOn(node)
 		if statuses == nil {
@@ -114,12 +114,4 @@ func stateOfAgent(pod *corev1.Pod, now time.Time) agentState {
 
 func runtimeCondition(node *corev1.Node) corev1.NodeCondition {
 	return conditionOf(node, corev1.NodeConditionType(diagnose.PodRuntimeProblem))
-}
-
-// conditionOf gives the zero value if the node has none of that type.
-func conditionOf(node *corev1.Node, name corev1.NodeConditionType) corev1.NodeCondition {
-	if i := slices.IndexFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == name }); i >= 0 {
-		return node.Status.Conditions[i]
-	}
-	return corev1.NodeCondition{}
 }

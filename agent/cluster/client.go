@@ -1,4 +1,7 @@
-// Package cluster reads from a cluster what kubectl sleuth needs. It changes nothing and judges nothing.
+// Package cluster gives the answers of kubectl sleuth. It changes nothing in the cluster.
+//
+// Each command has a view: the objects that a Client has read. Its Report method turns those into facts, has
+// package diagnose judge them, and joins the findings to those that the agents report. It does no I/O and has no clock.
 //
 // A read that fails is no error: its result is marked as not known, and Basis.Unseen says why.
 package cluster
@@ -36,6 +39,8 @@ type Client struct {
 	api    *rest.RESTClient
 	config *rest.Config
 	agents Agents
+	// KubectlFlags are passed on in each Basis.
+	KubectlFlags []string
 }
 
 const defaultRequestTimeout = time.Minute
@@ -61,6 +66,8 @@ type Basis struct {
 	Version *version.Version `json:"-"`
 	// Release is Version as text, for a recorded scene.
 	Release string
+	// KubectlFlags choose the cluster, so that a pasted command goes to the same one.
+	KubectlFlags []string `json:"-"`
 	// Unseen has a sentence for each thing that could not be read.
 	Unseen []string
 }
@@ -112,7 +119,7 @@ func (r *reader) now() time.Time { return time.Now().Add(r.skew) }
 
 // end fails if the command was interrupted, since all that followed would look unseen.
 func (r *reader) end() (Basis, error) {
-	return Basis{Now: r.now(), Version: r.version, Release: r.version.String(), Unseen: append([]string{}, r.unseen...)}, r.ctx.Err()
+	return Basis{Now: r.now(), Version: r.version, Release: r.version.String(), KubectlFlags: r.KubectlFlags, Unseen: append([]string{}, r.unseen...)}, r.ctx.Err()
 }
 
 // miss notes that something could not be read.

@@ -5,7 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
 // Fleet is what the agents have told the API of their nodes.
@@ -16,7 +16,7 @@ type Fleet struct {
 	// Events are those on Nodes in the agents' name. A tenant may have written any.
 	Events []corev1.Event
 	// Unwatched has the pods of some of the nodes on which no agent stays up, by name.
-	Unwatched map[string]*diagnose.Statuses
+	Unwatched map[string]*facts.Statuses
 }
 
 // Fleet makes four requests, and up to maxUnwatched more. It asks no agent.
@@ -39,6 +39,3 @@ func (c *Client) Fleet(ctx context.Context) (view Fleet, err error) {
 	view.Basis, err = r.end()
 	return view, err
 }
-
-// EventSource is the component of the agent's Events.
-const EventSource = "nodesleuth"

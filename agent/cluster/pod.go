@@ -9,7 +9,6 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/lookup"
 	"github.com/nodesleuth/nodesleuth/probes/objects"
@@ -29,7 +28,7 @@ type Pod struct {
 	// Agent is nil if the node's agent did not answer.
 	Agent *api.Node
 	// Neighbours are the node's pods. They are read only if the agent did not answer, and the pod was stopped lately.
-	Neighbours *diagnose.Statuses
+	Neighbours *facts.Statuses
 	// Bound is what the agent's own probe makes of the claims of a pod that waits.
 	Bound []facts.BoundVolume
 	// Attachers are those of the volumes that the pod waits to have attached.

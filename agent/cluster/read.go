@@ -8,6 +8,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
 // Object is the result of reading one object.
@@ -19,6 +21,19 @@ type Object[T any] struct {
 
 // Missing reports whether the object is known not to exist.
 func (o Object[T]) Missing() bool { return o.Known && o.Value == nil }
+
+func (o Object[T]) presence() facts.Presence {
+	switch {
+	case o.Value != nil:
+		return facts.Present
+	case o.Known:
+		return facts.Absent
+	default:
+		return facts.NotRead
+	}
+}
+
+func known[T any](value *T) Object[T] { return Object[T]{Value: value, Known: true} }
 
 // List is the result of reading a list. One that is not Known may have some of its items.
 type List[T any] struct {

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
 )
@@ -71,7 +70,7 @@ func (c *Client) Volume(ctx context.Context, namespace, name string, alsoNodes [
 		view.Nodes = make([]VolumeNode, len(names))
 		askEach(len(names), func(i int) { view.Nodes[i] = r.askAbout(view.Chain, names[i]) })
 		if slices.ContainsFunc(view.Nodes, func(node VolumeNode) bool { return node.Agent == nil }) {
-			view.NodeEvents = r.eventsByNode()
+			view.NodeEvents = byObject(r.nodeEvents())
 		}
 		for i, node := range view.Nodes {
 			view.Nodes[i].Node = get[corev1.Node](r, nodeResource, "", node.Name)
@@ -138,24 +137,11 @@ func (v Volume) nodeNames() (names []string) {
 		}
 	}
 	for _, pod := range v.Pods.Items {
-		if pod.Spec.NodeName != "" && !IsFinished(&pod) {
+		if pod.Spec.NodeName != "" && !isFinished(&pod) {
 			names = append(names, pod.Spec.NodeName)
 		}
 	}
 	return names
-}
-
-// IsFinished reports whether the pod has succeeded or failed.
-func IsFinished(pod *corev1.Pod) bool {
-	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-}
-
-// AttachmentTo is nil if there is none.
-func (c Chain) AttachmentTo(node string) *storagev1.VolumeAttachment {
-	if i := slices.IndexFunc(c.Attachments.Items, func(a storagev1.VolumeAttachment) bool { return a.Spec.NodeName == node }); i >= 0 {
-		return &c.Attachments.Items[i]
-	}
-	return nil
 }
 
 func (r *reader) askAbout(chain Chain, name string) VolumeNode {

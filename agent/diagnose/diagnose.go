@@ -61,6 +61,9 @@ func (b Rulebook) Diagnose(snapshot *facts.Snapshot, now time.Time) Diagnosis {
 		if snapshot.Saved == nil {
 			findings = d.runRule(entry, v)
 		}
+		if snapshot.Cluster != nil && entry.ClusterRule != nil {
+			findings = append(findings, entry.ClusterRule(v.For(entry, d.Findings))...)
+		}
 		for i := range findings {
 			findings[i].Complete(entry, versions)
 		}

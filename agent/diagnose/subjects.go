@@ -16,7 +16,7 @@ import (
 )
 
 // The subjects are in order from root causes to symptoms, and so are the reasons in each.
-func register() {
+func init() {
 	rule.Register(slices.Concat(
 		apiserver.Reasons,
 		auth.Reasons,

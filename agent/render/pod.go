@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
 )
@@ -39,20 +40,16 @@ func describePod(page *Page, report api.PodReport) {
 		page.Line(Careful, standing+", and nodesleuth finds no cause in its volumes or its node.")
 	}
 
+	describeStages(page, report.Stages)
 	var rows []Row
 	for _, volume := range report.Volumes {
 		name := volume.Name
 		for _, stage := range volume.Stages {
-			row := Row{Cells: []string{name, string(stage.Name), string(stage.State), stage.Detail}}
-			if name = ""; stage.State == api.Broken {
-				row.Tone, row.Cells[2] = Bad, "BROKEN <--"
-			}
-			rows = append(rows, row)
+			tone, state := markState(stage.State)
+			rows, name = append(rows, Row{Tone: tone, Cells: []string{name, string(stage.Name), state, stage.Detail}}), ""
 		}
 	}
-	if len(rows) > 0 {
-		page.Table([]string{"VOLUME", "STAGE", "STATE", "DETAIL"}, rows)
-	}
+	table(page, []string{"VOLUME", "STAGE", "STATE", "DETAIL"}, rows)
 	adviceOnEach(page, report.Findings)
 	if len(report.Findings) == 0 {
 		page.List(Strong, "Kubernetes' latest warnings", report.Events)
@@ -64,4 +61,29 @@ func describePod(page *Page, report api.PodReport) {
 	}
 	page.List(Strong, "Also on node "+report.Node, capped(others))
 	unseen(page, report.Report)
+}
+
+// describeStages leaves out those that the pod does not need, and all of them once it is through.
+func describeStages(page *Page, stages []api.StageProgress) {
+	var rows []Row
+	for _, stage := range stages {
+		tone, state := markState(stage.State)
+		row := Row{Tone: tone, Cells: []string{string(stage.Name), state, "", string(stage.Reason)}}
+		if !stage.Since.IsZero() {
+			row.Cells[2] = stage.Since.Format(time.RFC3339)
+		}
+		if stage.State != api.NotNeeded {
+			rows = append(rows, row)
+		}
+	}
+	if len(stages) > 0 && stages[len(stages)-1].State != api.Done {
+		table(page, []string{"POD'S STAGE", "STATE", "SINCE", "REASON"}, rows)
+	}
+}
+
+func markState(state api.StageState) (Tone, string) {
+	if state == api.Broken {
+		return Bad, "BROKEN <--"
+	}
+	return Plain, string(state)
 }

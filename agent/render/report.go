@@ -3,18 +3,18 @@ package render
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"unicode"
 	"unicode/utf8"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 )
 
 // maxRows is how long a list may be. JSON has it all.
 const maxRows = 50
 
 // steps gives each command a line of its own, to be copied whole.
-func steps(page *Page, tone Tone, heading string, items []string, numbered bool) {
+func steps(page *Page, tone Tone, heading string, items []api.Step, numbered bool) {
 	if len(items) == 0 {
 		return
 	}
@@ -25,10 +25,11 @@ func steps(page *Page, tone Tone, heading string, items []string, numbered bool)
 		if numbered {
 			bullet = fmt.Sprintf("  %d. ", i+1)
 		}
-		text, command := splitStep(item)
-		page.Step(Plain, bullet+capital(text))
-		if command != "" {
-			page.Step(Strong, "      "+command)
+		if item.Command == "" || item.ID == diagnose.NextStep {
+			page.Step(Plain, bullet+capital(item.Text))
+		} else {
+			page.Step(Plain, bullet+capital(item.Text)+":")
+			page.Step(Strong, "      "+item.Command)
 		}
 	}
 }
@@ -43,8 +44,8 @@ func capital(text string) string {
 
 func advice(page *Page, f api.Finding) {
 	page.List(Strong, "Evidence", f.Evidence)
-	steps(page, Good, "Safe steps", f.SafeSteps, false)
-	steps(page, Careful, "Risky steps", f.RiskySteps, false)
+	steps(page, Good, "Safe steps", slices.DeleteFunc(slices.Clone(f.Steps), func(step api.Step) bool { return step.Risk != "" }), false)
+	steps(page, Careful, "Risky steps", slices.DeleteFunc(slices.Clone(f.Steps), func(step api.Step) bool { return step.Risk == "" }), false)
 }
 
 // adviceOnEach is for findings whose causes were given further up.
@@ -86,13 +87,4 @@ func table(page *Page, header []string, rows []Row) {
 	if more := len(rows) - maxRows; more > 0 {
 		page.Line(Plain, fmt.Sprintf("And %d more, which --output json lists.", more))
 	}
-}
-
-// splitStep parts a step from the command that ends it, if it has one.
-func splitStep(step string) (text, command string) {
-	text, command, ok := strings.Cut(step, ": `")
-	if command, closed := strings.CutSuffix(command, "`"); ok && closed && !strings.Contains(command, "`") {
-		return text + ":", command
-	}
-	return step, ""
 }

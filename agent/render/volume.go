@@ -8,7 +8,9 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/internal/words"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
 // Volume prints the answer of kubectl sleuth volume NAME, and returns its outcome.
@@ -39,12 +41,19 @@ func describeVolume(page *Page, report api.VolumeReport) {
 	adviceOnEach(page, report.Findings)
 	for _, holder := range report.Holders {
 		heading := fmt.Sprintf("Risky steps, to take the volume from %s by force. Keep to this order", holder.Node)
-		if holder.State == api.NotReady {
+		if holder.State == facts.NodeNotReady {
 			heading = fmt.Sprintf("Risky steps, to take the volume from %s by force. NotReady is no proof that it is dead, so keep to this order", holder.Node)
 		}
-		steps(page, Careful, heading, holder.Fencing, true)
+		steps(page, Careful, heading, fromLines(holder.Fencing...), true)
 	}
 	unseen(page, report.Report)
+}
+
+func fromLines(lines ...api.StepLine) (steps []api.Step) {
+	for _, line := range lines {
+		steps = append(steps, api.Step{Text: line.Text, Command: line.Command})
+	}
+	return steps
 }
 
 func describePersistentVolume(page *Page, volume api.PersistentVolume) {
@@ -59,9 +68,9 @@ func describePersistentVolume(page *Page, volume api.PersistentVolume) {
 	}
 	page.Gap()
 	page.Line(Strong, fmt.Sprintf("Volume %s: %s", cmp.Or(volume.Name, "(none yet)"), cmp.Or(strings.Join(about, ", "), "its PersistentVolume is gone")))
-	if volume.KeepData != "" {
+	if volume.KeepData.Text != "" {
 		page.Line(Bad, "  "+volume.Deletion)
-		steps(page, Good, "Safe step", []string{volume.KeepData}, false)
+		steps(page, Good, "Safe step", fromLines(volume.KeepData), false)
 	} else if volume.Deletion != "" {
 		page.Line(Plain, "  "+volume.Deletion)
 	}
@@ -83,7 +92,7 @@ func nodes(page *Page, report api.VolumeReport) {
 	var rows []Row
 	add := func(node api.VolumeNode, tone Tone, verdict string) {
 		standing := string(node.State)
-		if node.State == api.NotReady {
+		if node.State == facts.NodeNotReady {
 			standing += " for " + words.Age(node.Since, report.Time)
 		}
 		rows = append(rows, Row{Tone: tone, Cells: []string{node.Node, standing, verdict, cmp.Or(words.Some(node.Pods, 3), "none")}})
@@ -128,11 +137,11 @@ func verdict(page *Page, holder api.Holder) {
 
 func attacher(page *Page, a api.Attacher) {
 	tone := Strong
-	if a.Health == api.NotWorking {
+	if a.Health == diagnose.AttacherNotWorking {
 		tone = Bad
 	}
 	page.Gap()
-	page.Line(tone, a.Sentence())
+	page.Line(tone, a.Sentence)
 	if a.Lease != nil {
 		page.Line(Plain, fmt.Sprintf("  - Lease %s, last held by %s.", a.Lease.Name, cmp.Or(a.Lease.Holder, "no one")))
 	}

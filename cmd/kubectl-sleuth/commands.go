@@ -34,7 +34,7 @@ func newPodCommand(o *options) *cobra.Command {
 				return err
 			}
 			recordScene(view)
-			return render.Pod(cmd.OutOrStdout(), format, o.judge().Pod(view))
+			return render.Pod(cmd.OutOrStdout(), format, view.Report())
 		},
 	}
 	format.AddFlag(cmd)
@@ -66,14 +66,14 @@ func newVolumeCommand(o *options) *cobra.Command {
 					return err
 				}
 				recordScene(view)
-				return render.Storage(cmd.OutOrStdout(), format, o.judge().Storage(view))
+				return render.Storage(cmd.OutOrStdout(), format, view.Report())
 			}
 			view, err := client.Volume(cmd.Context(), namespace, args[0], nodes)
 			if err != nil {
 				return err
 			}
 			recordScene(view)
-			return render.Volume(cmd.OutOrStdout(), format, o.judge().Volume(view))
+			return render.Volume(cmd.OutOrStdout(), format, view.Report())
 		},
 	}
 	format.AddFlag(cmd)
@@ -99,7 +99,7 @@ func newNodesCommand(o *options) *cobra.Command {
 				return err
 			}
 			recordScene(view)
-			return render.Fleet(cmd.OutOrStdout(), format, o.judge().Fleet(view))
+			return render.Fleet(cmd.OutOrStdout(), format, view.Report())
 		},
 	}
 	format.AddFlag(cmd)

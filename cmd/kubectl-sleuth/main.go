@@ -19,7 +19,6 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/cluster"
-	"github.com/nodesleuth/nodesleuth/agent/cluster/judge"
 	"github.com/nodesleuth/nodesleuth/agent/render"
 	"github.com/nodesleuth/nodesleuth/cmd/internal/version"
 )
@@ -81,20 +80,22 @@ func (o *options) connect() (client *cluster.Client, namespace string, err error
 	if namespace, _, err = o.kubectl.ToRawKubeConfigLoader().Namespace(); err != nil {
 		return nil, "", err
 	}
-	client, err = cluster.NewClient(config, o.agents)
+	if client, err = cluster.NewClient(config, o.agents); err == nil {
+		client.KubectlFlags = o.clusterFlags()
+	}
 	return client, namespace, err
 }
 
-// judge passes on the flags that choose a cluster, and none that can hold a credential.
-func (o *options) judge() (j judge.Judge) {
+// clusterFlags gives the flags that choose a cluster, and none that can hold a credential.
+func (o *options) clusterFlags() (flags []string) {
 	for _, flag := range []struct{ name, value string }{
 		{"kubeconfig", *o.kubectl.KubeConfig}, {"context", *o.kubectl.Context}, {"cluster", *o.kubectl.ClusterName}, {"server", withoutCredentials(*o.kubectl.APIServer)},
 	} {
 		if flag.value != "" {
-			j.KubectlFlags = append(j.KubectlFlags, "--"+flag.name+"="+flag.value)
+			flags = append(flags, "--"+flag.name+"="+flag.value)
 		}
 	}
-	return j
+	return flags
 }
 
 // withoutCredentials leaves out a URL's user, password and parameters, and keeps it fit to paste.

@@ -7,33 +7,31 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/cluster"
-	"github.com/nodesleuth/nodesleuth/agent/cluster/judge"
 	"github.com/nodesleuth/nodesleuth/agent/render"
 )
 
 func (s *scene) replayPlugin() {
-	var j judge.Judge
 	if view, ok := load[cluster.Pod](s, "pod.json"); ok {
 		view.Version, view.Agent = version.MustParseGeneric(view.Release), s.current(view.Agent)
-		printReport(s, "pod", j.Pod(view), render.Pod)
+		printReport(s, "pod", view.Report(), render.Pod)
 	}
 	if view, ok := load[cluster.Volume](s, "volume.json"); ok {
 		view.Version = version.MustParseGeneric(view.Release)
 		for i, node := range view.Nodes {
 			view.Nodes[i].Agent = s.current(node.Agent)
 		}
-		printReport(s, "volume NAME", j.Volume(view), render.Volume)
+		printReport(s, "volume NAME", view.Report(), render.Volume)
 	}
 	if view, ok := load[cluster.Storage](s, "volumes.json"); ok {
 		view.Version = version.MustParseGeneric(view.Release)
 		for name, answer := range view.Agents {
 			view.Agents[name] = s.current(answer)
 		}
-		printReport(s, "volume", j.Storage(view), render.Storage)
+		printReport(s, "volume", view.Report(), render.Storage)
 	}
 	if view, ok := load[cluster.Fleet](s, "nodes.json"); ok {
 		view.Version = version.MustParseGeneric(view.Release)
-		printReport(s, "nodes", j.Fleet(view), render.Fleet)
+		printReport(s, "nodes", view.Report(), render.Fleet)
 	}
 }
 

@@ -33,6 +33,8 @@ type Snapshot struct {
 	PodWatch Health
 	// Matches is by the name of a user's log rule. It is as reliable as Log.
 	Matches map[string]Matches
+	// Cluster is nil on a node. If it is set, the other facts are those that the API shows.
+	Cluster *Cluster
 	// Saved is nil on a live node. If it is set, there are no other facts.
 	Saved *SavedLog
 }

@@ -2,6 +2,7 @@ package attach
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -15,25 +16,25 @@ var volumeAttachedElsewhere = rule.Entry{
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         []rule.Stage{rule.StageAttach},
+	Breaks:         rule.PartAttachment,
 	Hides:          rule.Symptoms{Reasons: []rule.Reason{"VolumeNotAttached"}},
 	Meaning: "A pod's volume is attached to another node that does not let go of it: that node is NotReady or deleted, its pod is stuck Terminating, or the detach does not finish. " +
 		"If that node is Ready and a pod there is running or within its grace period, that is the workload's doing: there is an Event on the pod, and no condition.",
 	ClearedBy: "The volume is attached here, or the pod is deleted.",
 	Steps: []rule.Step{
-		{
-			ID:   "find-holder",
-			Text: "Find the other node with `kubectl sleuth volume PV` or `kubectl get volumeattachments`. If it is alive, read its conditions: an unmount may be stuck there.",
-		},
+		findHolderStep,
 		checkAttacherStep,
-		{ID: "force-detach", Risk: rule.RiskDataLoss, Text: "NotReady does not mean dead. Forcing a detach from a node that still writes corrupts the volume."},
+		forceDetach,
 		{
 			ID: "fence", Risk: rule.RiskDataLoss, RunbookOnly: true,
 			Text: "If that node is dead, confirm that it is powered off. Only then taint it `node.kubernetes.io/out-of-service`, which detaches every volume there. Before Kubernetes 1.26, delete its Node instead: the detach then takes six minutes more.",
 		},
 		removeFinalizer,
 	},
-	Needs: []rule.Need{rule.NeedPods, rule.NeedMounts, rule.NeedStorage, rule.NeedAPI},
-	Rule:  rule.PerWaitingPod(findVolumeAttachedElsewhere),
+	Needs:       []rule.Need{rule.NeedPods, rule.NeedMounts, rule.NeedStorage, rule.NeedAPI},
+	Rule:        rule.PerWaitingPod(findVolumeAttachedElsewhere),
+	ClusterRule: findHeldInCluster,
+	Advise:      adviseOnAttachment,
 	Saved: rule.Saved{
 		Causes: []facts.Cause{facts.AttachedElsewhere},
 		Says:   "a pod's volume is still attached to another node",
@@ -41,11 +42,18 @@ var volumeAttachedElsewhere = rule.Entry{
 	},
 }
 
+var findHolderStep = rule.Step{
+	ID:   "find-holder",
+	Text: "Find the other node with `kubectl sleuth volume PV` or `kubectl get volumeattachments`. If it is alive, read its conditions: an unmount may be stuck there.",
+}
+
+var forceDetach = rule.Step{ID: "force-detach", Risk: rule.RiskDataLoss, Text: "NotReady does not mean dead. Forcing a detach from a node that still writes corrupts the volume."}
+
 func findVolumeAttachedElsewhere(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, bool) {
 	// A volume that is the workload's own matter must not hide one that is not.
 	if volume, b, ok := attachBlockage(v, pod, facts.HeldElsewhere); ok {
 		b.Because, b.Next = whyHeld(volume)
-		b.Because += notThisNode
+		b.Because += notItsNode(v, pod)
 		return b, true
 	}
 	volume, b, ok := attachBlockage(v, pod, facts.SharedWithPod)
@@ -117,4 +125,47 @@ func readMultiAttach(c *rule.Clue) {
 	if c.LoggedOnce = true; c.Ended {
 		c.Lasted = max(c.Lasted, c.EndedAt.Sub(c.First))
 	}
+}
+
+// findHeldInCluster finds the volumes on nodes that are down, and those that can get or already have a second writer.
+func findHeldInCluster(v *rule.View) []rule.Finding {
+	c := v.Cluster
+	findings := stuckAttachments(v, func(a facts.VolumeAttachment, node string) string {
+		return fmt.Sprintf("volume %s is attached to %s. That does not show that the node has stopped writing.", a.Volume, node)
+	}, facts.Attached)
+	for _, volume := range c.Volumes {
+		findings = append(findings, secondWriters(c, volume)...)
+	}
+	for name := range c.Nodes {
+		if m := machineOf(c, name); c.Scope == facts.AllVolumes && m.isTaintedByMistake() {
+			f := atRisk(fmt.Sprintf("node %s has the taint %s, but still runs (%s). Kubernetes detaches its volumes without waiting for their unmount.",
+				name, outOfServiceTaint, m.signOfLife), m.gentleSteps(c)...)
+			f.Node = name
+			findings = append(findings, f)
+		}
+	}
+	return findings
+}
+
+// secondWriters finds the nodes that still use a volume which Kubernetes has given to another, as after a forced detach.
+func secondWriters(c *facts.Cluster, volume *facts.ClusterVolume) (findings []rule.Finding) {
+	attachments := attachmentsOf(volume)
+	i := slices.IndexFunc(attachments, hasBeenAttached)
+	if i < 0 || !volume.SingleNode {
+		return nil
+	}
+	owner := attachments[i].Node
+	for user := range volume.Holds {
+		if verdict, _ := verdictOn(c, volume, user); verdict == facts.InUse && !slices.Contains(volume.Nodes(), user) {
+			findings = append(findings, rule.Finding{
+				Subject: user, Node: user, Since: c.Time, Volumes: []string{volume.Name}, Pods: podsOn(c, user, volume),
+				Summary: fmt.Sprintf("volume %s is attached to node %s, but node %s still uses it. Two writers corrupt it.", volume.Name, owner, user),
+				Advice: []rule.Step{
+					{ID: "stop-writers", Text: fmt.Sprintf("Stop what holds it on %s at once, and the pod on %s. Check the data before either starts again.", user, owner)},
+					forceDetach, removeFinalizer,
+				},
+			})
+		}
+	}
+	return findings
 }

@@ -30,24 +30,6 @@ func attachBlockage(v *rule.View, pod *rule.WaitingPod, states ...facts.AttachSt
 	return facts.BoundVolume{}, rule.Blockage{}, false
 }
 
-const notThisNode = " This node is not at fault."
-
-// Unfinished is the finding for a volume's attachment to a node, whether or not a pod waits for it there.
-// It reports false for one that is attached, or not known.
-func Unfinished(volume facts.BoundVolume, node string) (rule.Finding, bool) {
-	attachment := volume.Attachment
-	f := rule.Finding{Subject: volume.Driver, Owner: rule.OwnerStorage, Since: attachment.Since, Evidence: attachment.Error}
-	switch attachment.State {
-	case facts.AttachNotRequested, facts.AttachUntouched, facts.AttachInProgress, facts.AttachFailed:
-		f.Reason = "VolumeNotAttached"
-		f.Summary = fmt.Sprintf("volume %s is not attached to node %s: %s", volume.Name, node, whyNotAttached(attachment))
-	case facts.Detaching:
-		f.Reason = "VolumeDetachStuck"
-		f.Summary = fmt.Sprintf("volume %s is not yet detached from node %s: VolumeAttachment %s is being deleted, and has not gone.", volume.Name, node, attachment.Name)
-	}
-	return f, f.Reason != ""
-}
-
 func attachmentObjects(attachment facts.Attachment) (objects []facts.Object) {
 	add := func(resource facts.Resource, name string) {
 		if name != "" {
@@ -60,4 +42,12 @@ func attachmentObjects(attachment facts.Attachment) (objects []facts.Object) {
 	add(facts.VolumeAttachments, attachment.Holder.Attachment)
 	add(facts.Nodes, attachment.Holder.Node)
 	return objects
+}
+
+// notItsNode clears the pod's node. In a report on one volume, "this node" could be taken for the one that holds it.
+func notItsNode(v *rule.View, pod *rule.WaitingPod) string {
+	if v.Cluster != nil && v.Cluster.Scope == facts.OneVolume {
+		return fmt.Sprintf(" Node %s, where it waits, is not at fault.", v.Cluster.NodeOf(pod.UID))
+	}
+	return " This node is not at fault."
 }

@@ -2,6 +2,7 @@ package attach
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
@@ -13,20 +14,25 @@ var volumeClaimNotReady = rule.Entry{
 	Owner:      rule.OwnerWorkload,
 	EventAfter: rule.EventDelay,
 	Stages:     []rule.Stage{rule.StageLookup, rule.StageProvisioning},
-	Meaning:    "A pod on this node names a claim that does not exist, is not bound, or is being deleted.",
+	Breaks:     rule.PartClaim,
+	Meaning:    "A pod names a claim that does not exist, is not bound, or is being deleted.",
 	ClearedBy:  "The claim is bound, or the pod is deleted.",
 	Steps: []rule.Step{
-		{ID: "describe-claim", Text: "Read the claim's Events", Command: "kubectl describe pvc"},
+		describeClaim,
 		{ID: "binding-mode", AfterNext: true, Text: "A claim with `WaitForFirstConsumer` never binds for a pod that sets `nodeName`, as that skips the scheduler."},
 		{ID: "remove-claim-finalizer", Risk: rule.RiskDataLoss, Text: "Removing the finalizer of a claim that is being deleted can destroy data that a pod still uses."},
 	},
-	Needs: rule.LogNeeds,
-	Rule:  rule.PerWaitingPod(findVolumeClaimNotReady),
+	Needs:       rule.LogNeeds,
+	Rule:        rule.PerWaitingPod(findVolumeClaimNotReady),
+	ClusterRule: findClaimsInCluster,
+	Advise:      adviseOnClaim,
 	Saved: rule.Saved{
 		Causes: []facts.Cause{facts.ClaimNotReady},
 		Says:   "a pod's claim is missing, unbound or being deleted",
 	},
 }
+
+var describeClaim = rule.Step{ID: "describe-claim", Text: "Read the claim's Events", Command: "kubectl describe pvc"}
 
 // The kubelet reads a claim again every 10 to 15 s, and says nothing once it is bound.
 const claimJustRead, claimRetry = 5 * time.Second, 20 * time.Second
@@ -59,5 +65,57 @@ func claimFaultInWords(fault facts.ClaimFault) string {
 		return "is being deleted"
 	default:
 		return "has no PersistentVolume that is bound to it"
+	}
+}
+
+// findClaimsInCluster reads the claims themselves, and so also explains a pod that has no node.
+func findClaimsInCluster(v *rule.View) (findings []rule.Finding) {
+	for _, pod := range v.Cluster.Pods {
+		for _, volume := range pod.Claimed {
+			fault, ok := claimFault(pod, volume)
+			if !ok || pod.Stage != facts.PodCreating {
+				continue
+			}
+			claim, stage := volume.PVC, rule.StageLookup
+			if pod.Node == "" {
+				stage = rule.StageProvisioning
+			}
+			f := rule.Finding{
+				Subject: pod.UID + claim.Name, Since: rule.Latest(pod.Created, claim.Deleted), Pods: []rule.AffectedPod{{PodRef: pod.PodRef, Stage: stage}},
+				Summary: fmt.Sprintf("pod %s waits because its claim %s %s.", pod, claim.Name, claimFaultInWords(fault)),
+				Objects: []facts.Object{{Resource: facts.Claims, Namespace: claim.Namespace, Name: claim.Name}},
+			}
+			if fault == facts.ClaimUnbound {
+				f.Notes = []string{"The claim is " + claim.Phase + "."}
+			}
+			findings = append(findings, f)
+		}
+	}
+	return findings
+}
+
+// claimFault reports false for a claim that waits for its first consumer, since that does not keep the pod from being scheduled.
+func claimFault(pod facts.ClusterPod, volume *facts.ClusterVolume) (facts.ClaimFault, bool) {
+	switch claim := volume.PVC; {
+	case claim.Presence == facts.Absent:
+		return facts.ClaimMissing, true
+	case claim.Presence == facts.NotRead, claim.IsUsable():
+		return 0, false
+	case !claim.Deleted.IsZero():
+		return facts.ClaimDeleting, true
+	case pod.Node != "", claim.Phase == "Lost", claim.NodeSelected:
+		return facts.ClaimUnbound, true
+	case volume.Class != nil:
+		return facts.ClaimUnbound, volume.Class.Immediate
+	default:
+		return facts.ClaimUnbound, strings.Contains(pod.Refusal, "unbound immediate")
+	}
+}
+
+func adviseOnClaim(c *facts.Cluster, f *rule.Finding) {
+	if volume := rule.VolumeOf(c, f); volume != nil && volume.PVC.Presence != facts.Absent {
+		describe := describeClaim
+		describe.Command = rule.Kubectl(c, "describe", "pvc", volume.PVC.Name, "--namespace", volume.PVC.Namespace)
+		f.ReplaceStep(describe.ID, describe)
 	}
 }

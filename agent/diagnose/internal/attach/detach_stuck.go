@@ -15,6 +15,7 @@ var volumeDetachStuck = rule.Entry{
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         []rule.Stage{rule.StageAttach},
+	Breaks:         rule.PartAttachment,
 	Meaning:        "A pod has come back to this node, and its volume's earlier VolumeAttachment is being deleted but does not go.",
 	ClearedBy:      "The detach finishes, or the pod is deleted.",
 	Steps: []rule.Step{
@@ -22,8 +23,10 @@ var volumeDetachStuck = rule.Entry{
 		{ID: "check-storage", AfterNext: true, Text: "If there is a detach error, look at the volume in the storage system."},
 		removeFinalizer,
 	},
-	Needs: []rule.Need{rule.NeedPods, rule.NeedMounts, rule.NeedStorage, rule.NeedAPI},
-	Rule:  rule.PerWaitingPod(findVolumeDetachStuck),
+	Needs:       []rule.Need{rule.NeedPods, rule.NeedMounts, rule.NeedStorage, rule.NeedAPI},
+	Rule:        rule.PerWaitingPod(findVolumeDetachStuck),
+	ClusterRule: findDetachesInCluster,
+	Advise:      adviseOnAttachment,
 	Saved: rule.Saved{
 		Kinds: []facts.SignalKind{facts.DetachError},
 		Says:  "a volume's detach does not finish",
@@ -33,7 +36,13 @@ var volumeDetachStuck = rule.Entry{
 func findVolumeDetachStuck(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, bool) {
 	volume, b, ok := attachBlockage(v, pod, facts.Detaching)
 	b.Because = fmt.Sprintf("volume %s cannot be attached again until its earlier VolumeAttachment %s is gone, and that detach does not finish.%s",
-		volume.Name, volume.Attachment.Name, notThisNode)
+		volume.Name, volume.Attachment.Name, notItsNode(v, pod))
 	b.Next = rule.CheckAttacher(volume) + ". Leave the finalizer: removing it detaches nothing."
 	return b, ok
+}
+
+func findDetachesInCluster(v *rule.View) []rule.Finding {
+	return stuckAttachments(v, func(a facts.VolumeAttachment, node string) string {
+		return fmt.Sprintf("volume %s is not yet detached from %s: VolumeAttachment %s is being deleted, and has not gone.", a.Volume, node, a.Name)
+	}, facts.Detaching)
 }

@@ -16,6 +16,7 @@ var volumeNotAttached = rule.Entry{
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         []rule.Stage{rule.StageAttach},
+	Breaks:         rule.PartAttachment,
 	Meaning: "A pod's CSI volume is not attached: it has no VolumeAttachment, no attacher has touched it, or the attach fails. " +
 		"An attach that an attacher is working on is no finding for 2 minutes. This node is not at fault.",
 	ClearedBy: "The volume is attached, or the pod is deleted.",
@@ -28,8 +29,10 @@ var volumeNotAttached = rule.Entry{
 		{ID: "reboot", Risk: rule.RiskDisruption, Text: "Rebooting or draining this node does not help, and gives the attacher more to do."},
 		deleteClaim,
 	},
-	Needs: []rule.Need{rule.NeedPods, rule.NeedMounts, rule.NeedStorage, rule.NeedAPI},
-	Rule:  rule.PerWaitingPod(findVolumeNotAttached),
+	Needs:       []rule.Need{rule.NeedPods, rule.NeedMounts, rule.NeedStorage, rule.NeedAPI},
+	Rule:        rule.PerWaitingPod(findVolumeNotAttached),
+	ClusterRule: findUnattachedInCluster,
+	Advise:      adviseOnAttachment,
 	Saved: rule.Saved{
 		Kinds: []facts.SignalKind{facts.AttachPending, facts.AttachError},
 		Says:  "a pod's volume does not get attached to its node",
@@ -39,7 +42,7 @@ var volumeNotAttached = rule.Entry{
 
 func findVolumeNotAttached(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, bool) {
 	volume, b, ok := attachBlockage(v, pod, facts.AttachNotRequested, facts.AttachUntouched, facts.AttachInProgress, facts.AttachFailed)
-	b.Because = fmt.Sprintf("volume %s is not attached: %s%s", volume.Name, whyNotAttached(volume.Attachment), notThisNode)
+	b.Because = fmt.Sprintf("volume %s is not attached: %s%s", volume.Name, whyNotAttached(volume.Attachment), notItsNode(v, pod))
 	b.Next = rule.CheckAttacher(volume) + "."
 	switch volume.Attachment.State {
 	case facts.AttachNotRequested:
@@ -77,4 +80,14 @@ func readPendingAttach(c *rule.Clue) {
 		// A healthy attach may take 30 s. A line without its backoff was picked out by a person.
 		c.Routine, c.Patience = c.Backoff > 0, 30*time.Second
 	}
+}
+
+func findUnattachedInCluster(v *rule.View) []rule.Finding {
+	findings := stuckAttachments(v, func(a facts.VolumeAttachment, node string) string {
+		return fmt.Sprintf("volume %s is not attached to %s: %s", a.Volume, node, whyNotAttached(a.Attachment))
+	}, facts.AttachUntouched, facts.AttachInProgress, facts.AttachFailed)
+	if v.Cluster.Scope == facts.AllVolumes {
+		findings = append(findings, attachersAtRisk(v.Cluster)...)
+	}
+	return findings
 }

@@ -17,7 +17,8 @@ var filesystemCorrupt = rule.Entry{
 	Condition: rule.VolumeHealthProblem,
 	Owner:     rule.OwnerStorage,
 	Stages:    rule.UsingVolumes, Independent: true,
-	Hides: rule.Symptoms{Reasons: []rule.Reason{"VolumeIOError"}},
+	Breaks: rule.PartMount,
+	Hides:  rule.Symptoms{Reasons: []rule.Reason{"VolumeIOError"}},
 	Meaning: "A pod waits for a volume whose filesystem needs repair before it mounts: fsck gave up, or the mount failed and the kernel found damage on that device. " +
 		"Or the kernel has shut down a mounted filesystem, as xfs does after an error, and all reads and writes fail.",
 	ClearedBy: "The volume is mounted afresh, or nothing is left of it on the node and no pod waits for it.",

@@ -14,7 +14,8 @@ var filesystemReadOnly = rule.Entry{
 	Condition: rule.VolumeHealthProblem,
 	Owner:     rule.OwnerStorage,
 	Stages:    []rule.Stage{rule.StageRunning, rule.StageInit}, Independent: true,
-	Hides: rule.Symptoms{Reasons: []rule.Reason{"VolumeIOError"}},
+	Breaks: rule.PartMount,
+	Hides:  rule.Symptoms{Reasons: []rule.Reason{"VolumeIOError"}},
 	Meaning: "The kernel has stopped all writes to a pod's volume after an error. The mount table may still say `rw`. " +
 		"A volume that is meant to be read-only is healthy.",
 	ClearedBy: "The filesystem has been unmounted everywhere on the node.",

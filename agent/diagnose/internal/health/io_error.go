@@ -15,6 +15,7 @@ var volumeIOError = rule.Entry{
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         rule.UsingVolumes, Independent: true,
+	Breaks: rule.PartDevice,
 	Meaning: "The kernel logs failed reads or writes on the block device of a pod's volume. " +
 		"An error from before the device's name passed to this volume does not count, nor does a refused discard.",
 	ClearedBy: "The device serves a request and the kernel logs no error on it for 12 s, or nothing is left of the volume on the node.",

@@ -17,7 +17,8 @@ var mountHung = rule.Entry{
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         rule.UsingVolumes, Independent: true,
-	Hides: rule.Symptoms{Reasons: []rule.Reason{"VolumeUnmountStuck"}},
+	Breaks: rule.PartMount,
+	Hides:  rule.Symptoms{Reasons: []rule.Reason{"VolumeUnmountStuck"}},
 	Meaning: "A call on a pod's network or FUSE volume gets no answer, or its block device has requests in flight and completes none. " +
 		"A volume that is slow but makes progress is healthy, and a wait that may be for a lock or a long transfer gives only Events. A Ceph rbd device gives RBDIOStalled instead.",
 	ClearedBy: "A call is answered, a request completes, or nothing is left of the volume on the node. " +

@@ -15,7 +15,8 @@ var mountMissing = rule.Entry{
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         []rule.Stage{rule.StageRunning}, Independent: true,
-	Hides: rule.Symptoms{Reasons: []rule.Reason{"VolumeUnmountStuck"}},
+	Breaks: rule.PartMount,
+	Hides:  rule.Symptoms{Reasons: []rule.Reason{"VolumeUnmountStuck"}},
 	Meaning: "A volume of a pod that has started is no longer mounted on the node, and the kubelet has not noticed. " +
 		"A running container may still have it, but one that starts now gets a bare directory on the node's own disk.",
 	ClearedBy: "The volume is mounted again, or the pod is deleted.",

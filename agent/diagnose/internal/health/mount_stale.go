@@ -10,6 +10,7 @@ var mountStale = rule.Entry{
 	Condition: rule.VolumeHealthProblem,
 	Owner:     rule.OwnerStorage,
 	Stages:    rule.UsingVolumes, Independent: true,
+	Breaks: rule.PartMount,
 	Meaning: "A pod's network or FUSE volume is still mounted, but calls on it fail with `stale file handle` or `transport endpoint is not connected`. " +
 		"The server no longer has the directory, or the FUSE daemon has ended.",
 	ClearedBy: "A call on the mount succeeds, or it has been unmounted and its pods have stopped.",

@@ -17,6 +17,7 @@ var csiDriverUnavailable = rule.Entry{
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         []rule.Stage{rule.StageMount},
+	Breaks:         rule.PartMount,
 	Meaning: "A pod waits for a volume whose CSI driver is not registered with the kubelet, or does not answer on its socket. " +
 		"The pods whose inline volumes need that driver share one finding, which gives Events on them and no condition.",
 	ClearedBy: "The kubelet's next try reaches the driver, or the pod is deleted.",

@@ -17,6 +17,7 @@ var csiOperationStuck = rule.Entry{
 	AfterBoot:      rule.BootDelay,
 	Fallback:       true,
 	Stages:         []rule.Stage{rule.StageMount},
+	Breaks:         rule.PartMount,
 	Meaning: "A call to a CSI driver has run past the kubelet's 2-minute limit. The `operation already exists` errors that follow are its retries, " +
 		"and are folded under the first error.",
 	ClearedBy: "The volume is mounted, the call ends in another error, or the pod is deleted.",

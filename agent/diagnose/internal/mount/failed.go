@@ -19,6 +19,7 @@ var volumeMountFailed = rule.Entry{
 	AfterBoot:      rule.BootDelay,
 	Fallback:       true,
 	Stages:         []rule.Stage{rule.StageMount, rule.StageLookup},
+	Breaks:         rule.PartMount,
 	Meaning: "A pod waits because the kubelet fails to mount a volume, with an error that no other reason explains. " +
 		"An inline volume is the workload's, and so is a claim that two of its volumes name: those give an Event on the pod, and no condition.",
 	ClearedBy: "The volume is mounted, or the pod is deleted.",

@@ -13,6 +13,7 @@ var volumeOwnershipSlow = rule.Entry{
 	Reason:    "VolumeOwnershipSlow",
 	Owner:     rule.OwnerWorkload,
 	Stages:    []rule.Stage{rule.StageMount},
+	Breaks:    rule.PartMount,
 	Meaning:   "A pod's volume is mounted, and the kubelet has spent over 30 s giving its files to the pod's `fsGroup`. 1.17's warning on every mount is not enough.",
 	ClearedBy: "The pod gets its sandbox, or is deleted.",
 	Steps: []rule.Step{

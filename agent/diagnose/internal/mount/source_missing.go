@@ -13,6 +13,7 @@ var volumeSourceMissing = rule.Entry{
 	Owner:      rule.OwnerWorkload,
 	EventAfter: rule.EventDelay,
 	Stages:     []rule.Stage{rule.StageLookup},
+	Breaks:     rule.PartMount,
 	Meaning:    "A pod's volume names a Secret, a ConfigMap or a key in one that does not exist.",
 	ClearedBy:  "The volume is set up, or the pod is deleted.",
 	Steps: []rule.Step{

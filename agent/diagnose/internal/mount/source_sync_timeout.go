@@ -16,6 +16,7 @@ var volumeSourceSyncTimeout = rule.Entry{
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         []rule.Stage{rule.StageLookup},
+	Breaks:         rule.PartMount,
 	Meaning:        "A pod waits because the kubelet's watch on a Secret or ConfigMap does not sync, again and again, and neither lag nor an outage explains it.",
 	ClearedBy:      "The volume is set up, or the pod is deleted.",
 	Steps: []rule.Step{

@@ -18,6 +18,7 @@ var volumeMountTimeout = rule.Entry{
 	AfterBoot:      rule.BootDelay,
 	Fallback:       true,
 	Stages:         []rule.Stage{rule.StageMount, rule.StageAttach, rule.StageLookup},
+	Breaks:         rule.PartMount,
 	Meaning: "The kubelet has timed out waiting for a pod's volumes, and has logged no error that says why. " +
 		"Most often a mount call hangs, or an in-tree volume that is not migrated to CSI is not attached. If only inline volumes are missing, there is just an Event on the pod.",
 	ClearedBy: "The volumes are mounted, or the pod is deleted.",

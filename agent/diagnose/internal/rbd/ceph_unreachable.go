@@ -16,6 +16,7 @@ var cephUnreachable = rule.Entry{
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         rule.UsingVolumes, Independent: true,
+	Breaks:    rule.PartDevice,
 	Hides:     rule.Symptoms{At: []rule.Stage{rule.StageAttach, rule.StageMount}, Reasons: []rule.Reason{"RBDIOStalled", "RBDMapFailed", "VolumeUnmountStuck"}},
 	Meaning:   "The kernel cannot reach Ceph's monitors, and I/O hangs or a map times out. A lost monitor that harms nothing is not reported.",
 	ClearedBy: "The kernel establishes a session with a monitor, or nothing waits for Ceph any more.",

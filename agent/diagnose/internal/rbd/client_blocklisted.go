@@ -12,7 +12,8 @@ var rbdClientBlocklisted = rule.Entry{
 	Condition: rule.RBDProblem,
 	Owner:     rule.OwnerStorage,
 	Stages:    rule.UsingVolumes, Independent: true,
-	Hides: rule.Symptoms{At: []rule.Stage{rule.StageAttach, rule.StageMount}, Reasons: []rule.Reason{"RBDMapFailed", "FilesystemCorrupt", "FilesystemReadOnly", "VolumeIOError"}},
+	Breaks: rule.PartDevice,
+	Hides:  rule.Symptoms{At: []rule.Stage{rule.StageAttach, rule.StageMount}, Reasons: []rule.Reason{"RBDMapFailed", "FilesystemCorrupt", "FilesystemReadOnly", "VolumeIOError"}},
 	Meaning: "Ceph has fenced the kernel client behind a pod's volume, and fails all of its I/O. " +
 		"Devices with the same options share a client, so they fail together, and so do new maps.",
 	ClearedBy: "The device is unmapped, or I/O to it succeeds again.",

@@ -18,6 +18,7 @@ var rbdDeviceLeaked = rule.Entry{
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         []rule.Stage{rule.StageUnmount}, Independent: true,
+	Breaks: rule.PartDevice,
 	Meaning: "A volume's image is still mapped, though it is mounted nowhere on the host and no pod waits for it. " +
 		"Its watch can keep the pod from starting on another node. The message names who holds it. An image that was mapped for something other than Kubernetes is left alone.",
 	ClearedBy: "The device is unmapped, or used again.",

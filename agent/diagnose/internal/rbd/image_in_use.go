@@ -17,25 +17,29 @@ var rbdImageInUse = rule.Entry{
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         []rule.Stage{rule.StageMount}, Independent: true,
+	Breaks:    rule.PartDevice,
 	Hides:     rule.Symptoms{At: []rule.Stage{rule.StageAttach, rule.StageMount}},
 	Meaning:   "The driver will not map a pod's image, because another client watches it. That is usually the node where the pod last ran.",
 	ClearedBy: "The volume is mounted, or the pod is gone.",
 	Steps: []rule.Step{
-		{ID: "find-watcher", Text: "Find the node that has the watcher's address", Command: "rbd status POOL/IMAGE"},
+		findWatcher,
 		{ID: "release-image", Text: "There, stop the pod that uses the image, or `rbd unmap` it if none does. The watch of a node that is off ends by itself in 30 s."},
 		{
 			ID: "blocklist-watcher", Risk: rule.RiskDataLoss,
 			Text: "`ceph osd blocklist add` on a watcher that is alive loses its unwritten data, and fails every image that shares its client.",
 		},
 	},
-	Needs: []rule.Need{rule.NeedRBD, rule.NeedPods, rule.NeedLog, rule.NeedMounts},
-	Rule:  findRBDImageInUse,
+	Needs:  []rule.Need{rule.NeedRBD, rule.NeedPods, rule.NeedLog, rule.NeedMounts},
+	Rule:   findRBDImageInUse,
+	Advise: adviseOnImage,
 	Saved: rule.Saved{
 		Kernel: []facts.KernelKind{facts.ImageLocked},
 		Claims: isImageInUse,
 		Says:   "another client, probably on the last node to use it, still has the rbd image open",
 	},
 }
+
+var findWatcher = rule.Step{ID: "find-watcher", Text: "Find the node that has the watcher's address", Command: "rbd status POOL/IMAGE"}
 
 func findRBDImageInUse(v *rule.View) []rule.Finding {
 	const next = "run rbd status POOL/IMAGE to see the watcher's address, and stop the pod or unmap the image there. " +
@@ -64,4 +68,14 @@ var mapInUse = &mapCause{pattern: regexp.MustCompile(`rbd image (\S+) is still b
 func isImageInUse(run facts.Run) bool {
 	s := run.Signal
 	return s.Kind == facts.MountFailed && (mapInUse.pattern.MatchString(s.Error) || strings.HasSuffix(s.Error, " is locked by other nodes"))
+}
+
+// adviseOnImage names the image, which only the PersistentVolume gives.
+func adviseOnImage(c *facts.Cluster, f *rule.Finding) {
+	if volume := rule.VolumeOf(c, f); volume != nil && volume.RBDImage != "" {
+		find := findWatcher
+		find.Command = rule.Shell("rbd", "status", volume.RBDImage)
+		f.ReplaceNext(c)
+		f.ReplaceStep(find.ID, find)
+	}
 }

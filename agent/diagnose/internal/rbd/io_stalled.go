@@ -16,6 +16,7 @@ var rbdIOStalled = rule.Entry{
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         rule.UsingVolumes, Independent: true,
+	Breaks:    rule.PartDevice,
 	Hides:     rule.Symptoms{At: []rule.Stage{rule.StageAttach, rule.StageMount}, Reasons: []rule.Reason{"VolumeUnmountStuck"}},
 	Meaning:   "A mapped Ceph rbd device has requests in flight, and completes none. A device that is slow but makes progress is healthy.",
 	ClearedBy: "A request completes, or the device is unmapped.",

@@ -19,7 +19,8 @@ var rbdMapFailed = rule.Entry{
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         []rule.Stage{rule.StageMount}, Independent: true,
-	Hides: rule.Symptoms{At: []rule.Stage{rule.StageAttach, rule.StageMount}},
+	Breaks: rule.PartDevice,
+	Hides:  rule.Symptoms{At: []rule.Stage{rule.StageAttach, rule.StageMount}},
 	Meaning: "A pod waits because its image cannot be mapped. The message names the cause: no rbd module, a feature that the kernel lacks, " +
 		"credentials, a missing image, a blocklisted node or a timeout.",
 	ClearedBy: "The volume is mounted, or the pod is gone.",

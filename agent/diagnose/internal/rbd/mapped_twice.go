@@ -17,6 +17,7 @@ var rbdMappedTwice = rule.Entry{
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         []rule.Stage{rule.StageRunning}, Independent: true,
+	Breaks: rule.PartDevice,
 	Meaning: "An image that a pod writes to has two writable devices on this node. Each has its own cache, so writes through both corrupt it. " +
 		"Snapshots and read-only maps do not count.",
 	ClearedBy: "One writable device is left, or no pod writes to the image.",

@@ -4,6 +4,8 @@ package rule
 import (
 	"slices"
 	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
 // Reason names a cause. It is the reason of Events and of Node conditions.
@@ -60,6 +62,8 @@ type Entry struct {
 	// Stages are those at which the reason can hold up a pod, the usual one first.
 	// The rule is not shown the pods that wait at any other.
 	Stages []Stage
+	// Breaks is the part of a volume's way to its pod that the reason is about. It is empty if it is not about a volume.
+	Breaks VolumePart
 	// Hides names the later reasons that must leave this one's pods alone.
 	Hides Symptoms
 	// Independent marks a reason with evidence of its own. It is hidden only by name, and not by its stages.
@@ -83,6 +87,10 @@ type Entry struct {
 	Needs []Need
 	// Rule must be pure. The engine fills in each finding's Reason, Owner and Stage, and applies EventAfter.
 	Rule func(*View) []Finding
+	// ClusterRule is optional. It runs beside Rule for kubectl sleuth, on View.Cluster, and has no Needs and no delay.
+	ClusterRule func(*View) []Finding
+	// Advise is optional. It adds what the cluster shows to a finding's Summary, Notes and Advice, whoever made the finding.
+	Advise func(*facts.Cluster, *Finding)
 	// Saved says how the reason shows in a saved log. It is zero if it does not.
 	Saved Saved
 

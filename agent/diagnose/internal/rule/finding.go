@@ -52,6 +52,15 @@ type Finding struct {
 	Objects   []facts.Object
 	Processes []facts.Process
 
+	// Node is for a ClusterRule's finding. If it is empty, that of the first pod stands in.
+	Node string
+	// AtRisk marks a ClusterRule's finding about harm that has not yet come.
+	AtRisk bool
+	// Notes are sentences that follow the Evidence.
+	Notes []string
+	// Advice, unless it is nil, takes the place of Next and all the entry's steps.
+	Advice []Step
+
 	// Log is nil unless the finding is from a saved log.
 	Log *LogLines
 
@@ -89,7 +98,7 @@ func (f *Finding) Complete(entry *Entry, versions Versions) {
 	for _, pod := range f.Pods {
 		f.Stage, f.Volumes = cmp.Or(f.Stage, pod.Stage), append(f.Volumes, pod.Volumes...)
 	}
-	if f.Stage == "" && len(entry.Stages) > 0 && !entry.NodeWide {
+	if f.Stage == "" && len(entry.Stages) > 0 && !entry.NodeWide && !f.AtRisk {
 		f.Stage = entry.Stages[0]
 	}
 	f.Volumes, f.Objects, f.Processes = SortedSet(f.Volumes), WithoutRepeats(f.Objects), WithoutRepeats(f.Processes)
@@ -106,6 +115,9 @@ func (f Finding) Entry() Entry {
 
 // Steps gives those that apply, starting with Next.
 func (f Finding) Steps() (steps []Step) {
+	if f.Advice != nil {
+		return f.Advice
+	}
 	if f.Next != "" {
 		steps = append(steps, Step{ID: NextStep, Text: f.Next, Command: f.Command})
 	}

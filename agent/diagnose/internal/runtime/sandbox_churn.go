@@ -30,8 +30,9 @@ var podSandboxChurn = rule.Entry{
 		{ID: "roll-back", Risk: rule.RiskDisruption, Text: "Rolling the applications back, or loosening their probes, does not help."},
 		{ID: "reboot", Risk: rule.RiskDisruption, Text: "A reboot wipes the evidence, and the cause may come back with it."},
 	},
-	Needs: []rule.Need{rule.NeedPods, rule.NeedSandboxes, rule.NeedAPI},
-	Rule:  findPodSandboxChurn,
+	Needs:       []rule.Need{rule.NeedPods, rule.NeedSandboxes, rule.NeedAPI},
+	Rule:        findPodSandboxChurn,
+	ClusterRule: findChurnInCluster,
 	Saved: rule.Saved{
 		Kinds: []facts.SignalKind{facts.SandboxLost},
 		Says:  "pods lose their sandboxes again and again, which neither a crash nor a failed probe does",

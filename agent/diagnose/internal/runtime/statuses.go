@@ -11,25 +11,29 @@ import (
 // bootWave is how long after a node turns Ready its containers may start for the first time in that boot.
 const bootWave = time.Minute
 
-// Statuses is what the API shows of a node's pods, to one who cannot ask its agent.
-type Statuses struct {
-	Pods []facts.Pod
-	// AgentPod and Cleared are as in facts.Runtime.
-	AgentPod string
-	Cleared  time.Time
-	// Ready is when the Node last became Ready. It stands in for the time of boot.
-	Ready time.Time
+// findChurnInCluster is for the nodes whose agent does not run, as churn can stop it too.
+func findChurnInCluster(v *rule.View) (findings []rule.Finding) {
+	for name, node := range v.Cluster.Nodes {
+		if node.Statuses == nil {
+			continue
+		}
+		if f, ok := churnIn(*node.Statuses, v.Now); ok {
+			f.Subject, f.Node, f.Notes = name, name, []string{"This is from the pods' statuses. No agent on the node has reported it."}
+			findings = append(findings, f)
+		}
+	}
+	return findings
 }
 
-// Churn applies the rule of PodSandboxChurn. It cannot see the cgroups, which may hold the cause.
-func (s Statuses) Churn(now time.Time) (rule.Finding, bool) {
+// churnIn applies the rule of PodSandboxChurn to the pods' statuses. It cannot see the cgroups, which may hold the cause.
+func churnIn(s facts.Statuses, now time.Time) (rule.Finding, bool) {
 	snapshot := &facts.Snapshot{
 		Node: facts.Node{Booted: s.Ready}, Pods: facts.Pods{Items: s.Pods},
 		Runtime: facts.Runtime{Sandboxes: map[string]facts.Sandboxes{}, AgentPod: s.AgentPod, Reported: facts.Reported{Cleared: s.Cleared}},
 	}
 	for _, pod := range s.Pods {
 		if pod.Stage != facts.PodLeaving && pod.Stage != facts.PodFinished {
-			snapshot.Runtime.Sandboxes[pod.DirUID] = s.sandboxesOf(pod)
+			snapshot.Runtime.Sandboxes[pod.DirUID] = sandboxesOf(s, pod)
 		}
 	}
 	// A status never shows two sandboxes. That the kubelet can have ended the run stands in for the second.
@@ -38,12 +42,11 @@ func (s Statuses) Churn(now time.Time) (rule.Finding, bool) {
 		victims[i].proof = lostAgain
 	}
 	finding, ok := churn(victims)
-	finding.Reason, finding.Owner = "PodSandboxChurn", rule.OwnerNode
 	finding.Next = "cordon the node, and look there for a mismatch of cgroup drivers, which shows as names with .slice: in /sys/fs/cgroup/system.slice."
 	return finding, ok && !finding.Tentative
 }
 
-func (s Statuses) sandboxesOf(pod facts.Pod) facts.Sandboxes {
+func sandboxesOf(s facts.Statuses, pod facts.Pod) facts.Sandboxes {
 	node, started := facts.Sandboxes{Runs: map[string][]time.Time{}}, pod.SandboxReady
 	for _, stop := range pod.Stops {
 		if stop.Started.After(s.Ready.Add(bootWave)) {

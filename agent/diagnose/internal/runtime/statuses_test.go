@@ -4,9 +4,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/ruletest"
-	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/runtime"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
@@ -23,36 +23,38 @@ func TestChurnInStatuses(t *testing.T) {
 			{Container: "app", Started: ruletest.At(started), Finished: ruletest.At(finished), Resumed: orNever(resumed), Earlier: earlier, ExitCode: exitCode},
 		}}
 	}
-	three := func(started, finished, resumed, ready, earlier, exitCode int, more ...facts.Pod) runtime.Statuses {
-		s := runtime.Statuses{Ready: ruletest.At(-5000), Pods: more}
+	three := func(started, finished, resumed, ready, earlier, exitCode int, more ...facts.Pod) facts.Statuses {
+		s := facts.Statuses{Ready: ruletest.At(-5000), Pods: more}
 		for _, name := range []string{"a", "b", "c"} {
 			s.Pods = append(s.Pods, pod(name, started, finished, resumed, ready, earlier, exitCode))
 		}
 		return s
 	}
-	with := func(s runtime.Statuses, change func(*runtime.Statuses)) runtime.Statuses { change(&s); return s }
+	with := func(s facts.Statuses, change func(*facts.Statuses)) facts.Statuses { change(&s); return s }
 	for name, test := range map[string]struct {
-		statuses runtime.Statuses
+		statuses facts.Statuses
 		want     bool
 	}{
 		// These are the statuses of a real mismatch of cgroup drivers, 80 s after its first kill.
-		"recorded": {runtime.Statuses{Ready: ruletest.At(-5000), Pods: []facts.Pod{
+		"recorded": {facts.Statuses{Ready: ruletest.At(-5000), Pods: []facts.Pod{
 			pod("web", 59, 62, 94, 78, 2, 143), pod("cache", 30, 31, 60, 62, 1, 143), pod("api", 39, 72, 94, 80, 1, 137),
 			{PodRef: ruletest.Ref("sure"), DirUID: "sure", Stage: facts.PodStarted, Admitted: ruletest.At(-25), SandboxReady: ruletest.At(15)},
 		}}, true},
 		"a kill every 20 s, and an agent that cannot start": {three(62, 80, 0, 101, 3, 0, pod("agent", -4000, 1, 0, 101, 0, 0)), true},
-		"before 1.29, with the agent among them":            {with(three(62, 80, 0, 0, 3, 0), func(s *runtime.Statuses) { s.AgentPod = "a" }), true},
+		"before 1.29, with the agent among them":            {with(three(62, 80, 0, 0, 3, 0), func(s *facts.Statuses) { s.AgentPod = "a" }), true},
 
 		"pods that exit, before 1.29":  {three(62, 80, 0, 0, 3, 0), false},
 		"pods that exit":               {three(62, 80, 0, -4000, 3, 0), false},
 		"one event":                    {three(-4000, 80, 82, 82, 0, 0), false},
 		"pods that crash, and then it": {three(62, 70, 0, 81, 3, 1), false},
 		"pods that exit, and then it":  {three(62, 70, 0, 81, 3, 0, pod("steady", -4000, 80, 82, 82, 0, 255)), false},
-		"a reboot, and then one event": {with(three(20, 80, 82, 82, 1, 0), func(s *runtime.Statuses) { s.Ready = ruletest.At(10) }), false},
-		"the agent has seen it end":    {with(three(62, 80, 0, 81, 3, 0), func(s *runtime.Statuses) { s.Cleared = ruletest.At(90) }), false},
+		"a reboot, and then one event": {with(three(20, 80, 82, 82, 1, 0), func(s *facts.Statuses) { s.Ready = ruletest.At(10) }), false},
+		"the agent has seen it end":    {with(three(62, 80, 0, 81, 3, 0), func(s *facts.Statuses) { s.Cleared = ruletest.At(90) }), false},
 	} {
-		if f, got := test.statuses.Churn(ruletest.At(110)); got != test.want || (got && (len(f.Pods) != 3 || f.Condition() != rule.PodRuntimeProblem)) {
-			t.Errorf("%s: got %t, and %+v", name, got, f)
+		cluster := &facts.Cluster{Nodes: map[string]facts.ClusterNode{"n1": {Statuses: &test.statuses}}}
+		found := diagnose.Diagnose(&facts.Snapshot{Cluster: cluster}, ruletest.At(110)).Findings
+		if got := len(found) > 0; got != test.want || (got && (len(found[0].Pods) != 3 || found[0].Condition() != rule.PodRuntimeProblem)) {
+			t.Errorf("%s: got %+v", name, found)
 		}
 	}
 }

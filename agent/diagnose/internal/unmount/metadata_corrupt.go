@@ -15,7 +15,8 @@ var volumeMetadataCorrupt = rule.Entry{
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         []rule.Stage{rule.StageUnmount}, Independent: true,
-	Hides: rule.Symptoms{Reasons: []rule.Reason{"VolumeUnmountStuck"}},
+	Breaks: rule.PartMount,
+	Hides:  rule.Symptoms{Reasons: []rule.Reason{"VolumeUnmountStuck"}},
 	Meaning: "A CSI volume of a pod that is leaving is still mounted, and the `vol_data.json` beside it is missing, empty or not valid. " +
 		"Without it the kubelet cannot tell which driver to call.",
 	ClearedBy: "The file is written again, or the volume is unmounted.",

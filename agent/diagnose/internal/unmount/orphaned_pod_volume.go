@@ -13,6 +13,7 @@ import (
 var orphanedPodVolume = rule.Entry{
 	Reason:     "OrphanedPodVolume",
 	Owner:      rule.OwnerNode,
+	Breaks:     rule.PartMount,
 	EventAfter: rule.EventDelay,
 	Meaning: "The kubelet cannot remove the directory of a pod that is gone, because files are left where a volume was mounted. " +
 		"It blocks no pod, but the kubelet logs it every 2 seconds, and names only one such pod at a time.",

@@ -18,6 +18,7 @@ var volumeUnmountStuck = rule.Entry{
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         []rule.Stage{rule.StageUnmount},
+	Breaks:         rule.PartMount,
 	Meaning: "A pod has stopped or is gone, and its volume stays mounted, staged or mapped. The pod stays Terminating, or the volume " +
 		"cannot move to another node. The message names who holds it. An inline volume gives an Event on the pod, and no condition.",
 	ClearedBy: "The kubelet has taken the volume down, or a pod uses it again.",
@@ -29,8 +30,9 @@ var volumeUnmountStuck = rule.Entry{
 		{ID: "force-delete", Risk: rule.RiskDataLoss, Text: "Deleting the pod by force unmounts nothing, and lets its successor start while this node still has the volume."},
 		{ID: "remove-directory", Risk: rule.RiskDataLoss, Text: "Removing directories under the kubelet's root deletes the data of whatever is mounted there."},
 	},
-	Needs: rule.LogNeeds,
-	Rule:  findVolumeUnmountStuck,
+	Needs:  rule.LogNeeds,
+	Rule:   findVolumeUnmountStuck,
+	Advise: rule.AskWhoHolds,
 	Saved: rule.Saved{
 		Kinds: []facts.SignalKind{facts.UnmountFailed},
 		Says:  "the kubelet fails to unmount or unmap a volume, so its pod stays Terminating or the volume cannot move",

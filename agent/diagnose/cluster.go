@@ -1,0 +1,50 @@
+package diagnose
+
+import (
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/attach"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+)
+
+// These are for kubectl sleuth, whose facts are a facts.Cluster. They are documented where they are defined.
+type (
+	VolumePart     = rule.VolumePart
+	AttacherHealth = attach.AttacherHealth
+)
+
+// The values that a report tells apart.
+const (
+	PartClaim      = rule.PartClaim
+	PartVolume     = rule.PartVolume
+	PartAttachment = rule.PartAttachment
+	PartDevice     = rule.PartDevice
+	PartMount      = rule.PartMount
+
+	StageRunning         = rule.StageRunning
+	StageProvisioning    = rule.StageProvisioning
+	StageAttach          = rule.StageAttach
+	StageNetwork         = rule.StageNetwork
+	StageInit            = rule.StageInit
+	StageNetworkTeardown = rule.StageNetworkTeardown
+
+	AttacherNotWorking = attach.AttacherNotWorking
+)
+
+// The stages, in order.
+var BeforeNode, Starting, Stopping = rule.BeforeNode, rule.Starting, rule.Stopping
+
+// The judgements that a report needs beside the findings.
+var (
+	Advise        = rule.Advise
+	IsStuck       = attach.IsStuck
+	JudgeDetach   = attach.JudgeDetach
+	JudgeAttacher = attach.JudgeAttacher
+	JudgeDeletion = attach.JudgeDeletion
+)
+
+// Restore completes a finding that an agent has reported, for an apiserver of that minor version. The catalogue may lack its reason.
+func Restore(f Finding, minor int) Finding {
+	entry, _ := Lookup(f.Reason)
+	entry.Reason = f.Reason
+	f.Complete(&entry, rule.Exactly(minor))
+	return f
+}

@@ -1,0 +1,99 @@
+package rule
+
+import (
+	"slices"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// VolumePart is a part of a volume's way to a pod.
+type VolumePart string
+
+// The parts, in order.
+const (
+	PartClaim      VolumePart = "claim"
+	PartVolume     VolumePart = "PV"
+	PartAttachment VolumePart = "attachment"
+	PartDevice     VolumePart = "device"
+	PartMount      VolumePart = "mount"
+)
+
+// Advise adds what the cluster shows to a finding, and puts real names into its steps. It takes a finding of any source, once.
+func Advise(c *facts.Cluster, f *Finding) {
+	entry := f.Entry()
+	if f.Advice = f.Steps(); entry.Advise != nil && !f.AtRisk {
+		entry.Advise(c, f)
+	}
+	if entry.Breaks == PartDevice {
+		AskWhoHolds(c, f)
+	}
+	switch {
+	case c.Scope == facts.AllNodes:
+		f.Advice = append(f.Advice, DescribeNode(c, f.Node))
+	case c.Scope != facts.OnePod, f.Node == "", f.PodsOnly(), entry.Condition == "", entry.Condition == VolumeAttachProblem:
+	case entry.Condition == APIServerProblem, entry.Condition == KubeletAuthProblem:
+		f.Advice = append(f.Advice, Step{ID: "list-nodes", Text: "See how many nodes have the same", Command: Kubectl(c, "sleuth", "nodes")})
+	case entry.Condition == VolumeMountProblem:
+		f.Advice = append(f.Advice, Step{
+			ID: "find-driver", Text: "Find the driver's pod on the node", Command: Kubectl(c, "get", "pods", "--all-namespaces", "--field-selector", "spec.nodeName="+f.Node),
+		})
+	default:
+		f.Advice = append(f.Advice, DescribeNode(c, f.Node))
+	}
+}
+
+// ReplaceStep puts steps in the place of the one in Advice that has the ID, and reports whether there is one.
+func (f *Finding) ReplaceStep(id string, steps ...Step) bool {
+	i := slices.IndexFunc(f.Advice, func(step Step) bool { return step.ID == id })
+	if i >= 0 {
+		f.Advice = slices.Concat(f.Advice[:i], steps, f.Advice[i+1:])
+	}
+	return i >= 0
+}
+
+// ReplaceNext puts the runbook's steps, which can each be spelled out, in the place of a Next that sums them up.
+func (f *Finding) ReplaceNext(c *facts.Cluster) {
+	if len(f.Advice) == 0 || f.Advice[0].ID == NextStep {
+		f.Advice = Finding{Reason: f.Reason, versions: Exactly(c.Version.Minor)}.Steps()
+	}
+}
+
+// VolumeOf gives the volume that a finding is first of all about. It is nil if there is none, or it was not read.
+func VolumeOf(c *facts.Cluster, f *Finding) *facts.ClusterVolume {
+	for _, object := range f.Objects {
+		for _, volume := range c.Volumes {
+			isClaim := object == facts.Object{Resource: facts.Claims, Namespace: volume.PVC.Namespace, Name: volume.PVC.Name}
+			if isClaim || slices.ContainsFunc(volume.Attachments, func(a facts.VolumeAttachment) bool {
+				return object == facts.Object{Resource: facts.VolumeAttachments, Name: a.Name}
+			}) {
+				return volume
+			}
+		}
+	}
+	if i := slices.IndexFunc(c.Volumes, func(volume *facts.ClusterVolume) bool { return slices.Contains(f.Volumes, volume.Name) }); i >= 0 {
+		return c.Volumes[i]
+	}
+	return nil
+}
+
+// Kubectl makes a command for the same cluster. The flags come last, where a plugin needs them.
+func Kubectl(c *facts.Cluster, args ...string) string {
+	return Shell(slices.Concat([]string{"kubectl"}, args, c.KubectlFlags)...)
+}
+
+// DescribeNode is the step that shows a node's conditions.
+func DescribeNode(c *facts.Cluster, node string) Step {
+	return Step{ID: "describe-node", Text: "Read the conditions and Events of node " + node, Command: Kubectl(c, "describe", "node", node)}
+}
+
+// WhoHolds is the step that gives the verdict on a volume.
+func WhoHolds(c *facts.Cluster, volume *facts.ClusterVolume) Step {
+	return Step{ID: "who-holds", Text: "See which nodes have the volume, and whether a detach is safe", Command: Kubectl(c, "sleuth", "volume", "pv/"+volume.Name)}
+}
+
+// AskWhoHolds adds that step for the finding's volume, unless the command at hand gives the verdict itself.
+func AskWhoHolds(c *facts.Cluster, f *Finding) {
+	if volume := VolumeOf(c, f); volume != nil && c.Scope != facts.OneVolume {
+		f.Advice = append(f.Advice, WhoHolds(c, volume))
+	}
+}
