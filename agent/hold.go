@@ -54,6 +54,6 @@ func (a *answers) gather(ctx context.Context, volume facts.VolumeID) diagnose.In
 	a.probes.Wake()
 	latest, _ := a.passAfter(ctx, inquiry.Asked)
 	listing.Wait()
-	inquiry.Snapshot, inquiry.Looked, inquiry.StalePods = latest.Snapshot, latest.Time, latest.Snapshot.StalePods() != ""
+	inquiry.Snapshot, inquiry.Observed, inquiry.StalePods = latest.Snapshot, latest.Time, latest.Snapshot.StalePods() != ""
 	return inquiry
 }

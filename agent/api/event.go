@@ -95,9 +95,9 @@ func ReadEventFinding(annotations map[string]string) (EventFinding, bool) {
 
 // Finding gives it the catalogue's steps for an apiserver of that minor version. A reason that only a newer agent knows gets none.
 func (f EventFinding) Finding(node string, minor int) Finding {
-	own := diagnose.Finding{Reason: f.Reason, Owner: f.Owner, Since: f.Since, Summary: f.Summary, Evidence: f.Evidence, Volumes: f.Volumes}
+	own := diagnose.Finding{Reason: f.Reason, Owner: f.Owner, Since: f.Since, Summary: f.Summary, Evidence: f.Evidence, Stage: f.Stage, Volumes: f.Volumes}
 	out := NewFinding(diagnose.Restore(own, minor), node)
-	out.Pods = append(out.Pods, f.Pods...)
+	out.Pods, out.Objects = append(out.Pods, f.Pods...), append(out.Objects, f.Objects...)
 	return out
 }
 

@@ -50,18 +50,18 @@ type Hold struct {
 	Verdict Verdict   `json:"verdict"`
 	// Devices are those that are known to be, or to have been, the volume.
 	Devices []string `json:"devices"`
-	// Because has a sentence for each user of the volume, or each doubt, or else for what was checked.
+	// Because has a sentence for each user of the volume, or for each thing that is uncertain, or else for what was checked.
 	Because []string `json:"because"`
 }
 
 // NewHold gives the verdict on an inquiry that ended at now.
 func NewHold(inquiry diagnose.Inquiry, now time.Time) Hold {
-	custody := inquiry.Judge()
-	hold := Hold{Node: inquiry.Snapshot.Node.Name, Volume: inquiry.Volume.Name, Time: now.UTC(), Verdict: Unknown, Devices: []string{}, Because: custody.Doubts}
-	if len(custody.Uses) > 0 {
-		hold.Verdict, hold.Because = InUse, custody.Uses
-	} else if len(custody.Release) > 0 {
-		hold.Verdict, hold.Because = Released, custody.Release
+	verdict := inquiry.Judge()
+	hold := Hold{Node: inquiry.Snapshot.Node.Name, Volume: inquiry.Volume.Name, Time: now.UTC(), Verdict: Unknown, Devices: []string{}, Because: verdict.Doubts}
+	if len(verdict.Uses) > 0 {
+		hold.Verdict, hold.Because = InUse, verdict.Uses
+	} else if len(verdict.Release) > 0 {
+		hold.Verdict, hold.Because = Released, verdict.Release
 	}
 	for _, device := range inquiry.Search.Devices {
 		hold.Devices = append(hold.Devices, "/dev/"+device.Name)

@@ -15,7 +15,7 @@ const (
 	HoldPath = "/v1/hold"
 )
 
-// Node is one look at a node.
+// Node is what an agent knows of its node at one moment.
 type Node struct {
 	Node string    `json:"node"`
 	Time time.Time `json:"time"`

@@ -67,7 +67,7 @@ func askAgent[T any](r *reader, node, path string, parameters url.Values) (*T, e
 // steadiest picks among a node's pods in a rollout. They share its network, so any of them leads to the
 // agent that reports. But a port-forward needs a sandbox, which a pod that leaves or crashes may have lost.
 func steadiest(pods []corev1.Pod) corev1.Pod {
-	doubt := func(pod corev1.Pod) int {
+	rank := func(pod corev1.Pod) int {
 		switch {
 		case pod.DeletionTimestamp != nil:
 			return 2
@@ -77,7 +77,7 @@ func steadiest(pods []corev1.Pod) corev1.Pod {
 			return 0
 		}
 	}
-	return slices.MinFunc(pods, func(a, b corev1.Pod) int { return doubt(a) - doubt(b) })
+	return slices.MinFunc(pods, func(a, b corev1.Pod) int { return rank(a) - rank(b) })
 }
 
 // agentRole is in deploy/nodesleuth.yaml.
@@ -120,6 +120,7 @@ func within[T any](ctx context.Context, limit time.Duration, failure string, do 
 }
 
 // forward opens a port-forward by SPDY, which every version speaks. If a proxy is in the way of that, it tries a WebSocket.
+// client-go's SPDY dialer is of no use here: it turns a refusal into plain text, and the user must be told of the Role.
 func (c *Client) forward(ctx context.Context, pod string) (httpstream.Connection, error) {
 	address := c.api.Get().AbsPath(core[0]).Namespace(c.agents.Namespace).Resource("pods").Name(pod).SubResource("portforward").URL()
 	address.RawQuery = ""

@@ -9,13 +9,13 @@ import (
 	"net/url"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/signing"
 )
-
-// An agent that has only just started may answer a moment before its key is listed.
-const keyTries, keyPause = 4, 500 * time.Millisecond
 
 // reply is what came from the state port. None of it may be used or printed until it has been verified.
 type reply struct {
@@ -41,12 +41,9 @@ func (r *reply) complete(stream io.ReadWriter, address *url.URL) error {
 
 // verify returns nil only if the node's agent gave the reply.
 func (r *reader) verify(node string, got reply) error {
-	err := r.verifyOnce(node, got)
-	for try := 1; try < keyTries && errors.Is(err, signing.ErrUnknownKey); try++ {
-		time.Sleep(keyPause)
-		err = r.verifyOnce(node, got)
-	}
-	return err
+	// An agent that has only just started may answer a moment before its key is listed.
+	isUnlisted := func(err error) bool { return errors.Is(err, signing.ErrUnknownKey) }
+	return retry.OnError(wait.Backoff{Steps: 4, Duration: 500 * time.Millisecond}, isUnlisted, func() error { return r.verifyOnce(node, got) })
 }
 
 func (r *reader) verifyOnce(name string, got reply) error {

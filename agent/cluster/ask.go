@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"fmt"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,20 +14,6 @@ const eventSource = "nodesleuth"
 
 // agentsAtOnce bounds the port-forwards.
 const agentsAtOnce = 16
-
-// askEach calls ask for each of n nodes, some at a time.
-func askEach(n int, ask func(i int)) {
-	var asking sync.WaitGroup
-	turns := make(chan struct{}, agentsAtOnce)
-	for i := range n {
-		turns <- struct{}{}
-		asking.Go(func() {
-			ask(i)
-			<-turns
-		})
-	}
-	asking.Wait()
-}
 
 // askNode is nil if the node's agent does not answer.
 func (r *reader) askNode(node string) *api.Node {

@@ -143,7 +143,7 @@ func (c Chain) AttachedTo(node *corev1.Node) bool {
 	return node != nil && slices.ContainsFunc(node.Status.VolumesAttached, func(v corev1.AttachedVolume) bool { return c.isCalled(v.Name) })
 }
 
-// isCalled knows the names in a Node's status. An in-tree volume's has several forms,
+// isCalled reports whether a name in a Node's status means this volume. An in-tree volume's has several forms,
 // before and after migration to CSI, so it errs towards a match.
 func (c Chain) isCalled(unique corev1.UniqueVolumeName) bool {
 	if c.Volume.Value == nil {

@@ -17,7 +17,7 @@ import (
 const (
 	// maxUnwatched bounds the nodes whose pods are read in their agents' place, with a request for each.
 	maxUnwatched = 20
-	// settled is how long a restarted agent must have run to have had its say.
+	// settled is how long a restarted agent must have run to have reported what it finds.
 	settled = time.Minute
 	// missedHeartbeat is longer than an agent leaves its conditions alone.
 	missedHeartbeat = 6 * time.Minute
@@ -49,7 +49,7 @@ func (r *reader) isAgent(pod *corev1.Pod) bool {
 	return pod.Namespace == r.agents.Namespace && selector.Matches(labels.Set(pod.Labels))
 }
 
-// neighbours reads the pods beside one that was stopped lately, for a caller that got no answer from the node's agent.
+// neighbours reads the other pods on the node, if this one was stopped lately. It is for when the agent has not answered.
 func (r *reader) neighbours(pod facts.Pod, node *corev1.Node) *facts.Statuses {
 	if node == nil || !slices.ContainsFunc(pod.Stops, func(stop facts.Stop) bool { return r.now().Sub(stop.Finished) <= facts.StopWindow }) {
 		return nil
@@ -68,9 +68,9 @@ func (r *reader) unwatched(nodes []corev1.Node, agents []corev1.Pod) map[string]
 	for i := range nodes {
 		node, agent := &nodes[i], byNode[nodes[i].Name]
 		condition := runtimeCondition(node)
-		// An agent with no pod may be a process of its host, and one that keeps being stopped may have told of it.
-		told := r.now().Sub(condition.LastHeartbeatTime.Time) <= missedHeartbeat && (agent == agentAbsent || condition.Status == corev1.ConditionTrue)
-		if agent != agentUp && !told && isReady(node) {
+		// An agent with no pod may be a process of its host, and one that keeps being stopped may have reported it.
+		reported := r.now().Sub(condition.LastHeartbeatTime.Time) <= missedHeartbeat && (agent == agentAbsent || condition.Status == corev1.ConditionTrue)
+		if agent != agentUp && !reported && isReady(node) {
 			suspects = append(suspects, node)
 		}
 	}

@@ -117,12 +117,12 @@ func (c *Client) begin(ctx context.Context) (*reader, error) {
 
 func (r *reader) now() time.Time { return time.Now().Add(r.skew) }
 
-// end fails if the command was interrupted, since all that followed would look unseen.
+// end fails if the command was interrupted, since every later read has then failed for that reason alone.
 func (r *reader) end() (Basis, error) {
 	return Basis{Now: r.now(), Version: r.version, Release: r.version.String(), KubectlFlags: r.KubectlFlags, Unseen: append([]string{}, r.unseen...)}, r.ctx.Err()
 }
 
-// miss notes that something could not be read.
+// miss records that something could not be read.
 func (r *reader) miss(what string, err error) {
 	sentence := fmt.Sprintf("%s: %s.", what, explain(err))
 	r.mu.Lock()

@@ -92,7 +92,7 @@ func fetch[T any](r *reader, q query, into *T, refine func(*rest.Request) *rest.
 	return err
 }
 
-// tryGet leaves it to the caller to tell of a failure.
+// tryGet leaves it to the caller to report a failure.
 func tryGet[T any](r *reader, kind resource, namespace, name string) (Object[T], error) {
 	value := new(T)
 	switch err := fetch(r, query{resource: kind, namespace: namespace}, value, func(request *rest.Request) *rest.Request { return request.Name(name) }); {

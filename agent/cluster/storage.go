@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/client-go/util/workqueue"
+
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
@@ -70,7 +72,7 @@ const (
 	maxAsked      = 3 * agentsAtOnce
 )
 
-// askWherePodsWait is for what is a workload's own doing, of which an agent puts nothing on its Node.
+// askWherePodsWait asks the agents themselves, since they put nothing on the Node about a workload's own fault.
 func (r *reader) askWherePodsWait(view Storage) map[string]*api.Node {
 	waits := map[string]bool{}
 	for _, pod := range view.Pending.Items {
@@ -88,7 +90,7 @@ func (r *reader) askWherePodsWait(view Storage) map[string]*api.Node {
 		nodes = nodes[:maxAsked]
 	}
 	answers := make([]*api.Node, len(nodes))
-	askEach(len(nodes), func(i int) { answers[i] = r.askNode(nodes[i]) })
+	workqueue.ParallelizeUntil(r.ctx, agentsAtOnce, len(nodes), func(i int) { answers[i] = r.askNode(nodes[i]) })
 	byNode := map[string]*api.Node{}
 	for i, node := range nodes {
 		byNode[node] = answers[i]

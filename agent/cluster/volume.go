@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/client-go/util/workqueue"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
@@ -68,7 +70,7 @@ func (c *Client) Volume(ctx context.Context, namespace, name string, alsoNodes [
 		slices.Sort(names)
 		names = slices.Compact(names)
 		view.Nodes = make([]VolumeNode, len(names))
-		askEach(len(names), func(i int) { view.Nodes[i] = r.askAbout(view.Chain, names[i]) })
+		workqueue.ParallelizeUntil(ctx, agentsAtOnce, len(names), func(i int) { view.Nodes[i] = r.askAbout(view.Chain, names[i]) })
 		if slices.ContainsFunc(view.Nodes, func(node VolumeNode) bool { return node.Agent == nil }) {
 			view.NodeEvents = byObject(r.nodeEvents())
 		}

@@ -76,8 +76,8 @@ func blocklist(c *facts.Cluster, volume *facts.ClusterVolume, m machine) []rule.
 	}
 
 	const instead = "Or, if it cannot be powered off, fence it at Ceph."
-	doubt := doubtCephAddress(c, volume, m)
-	if doubt == "" {
+	whyNot := whyNotByAddress(c, volume, m)
+	if whyNot == "" {
 		return []rule.Step{{
 			ID: "blocklist", Risk: rule.RiskDataLoss,
 			Text: fmt.Sprintf("%s Its agent saw that Ceph knows it as %s. This fences every client at that address, so behind NAT also other machines. %s", instead, m.CephAddress, blocklistCost),
@@ -85,7 +85,7 @@ func blocklist(c *facts.Cluster, volume *facts.ClusterVolume, m machine) []rule.
 			Command: rule.Shell("ceph", "osd", "blocklist", "add", netip.AddrPortFrom(m.CephAddress, 0).String()+"/0", blocklistSeconds),
 		}}
 	}
-	text := fmt.Sprintf("%s %s The Node's own addresses may not be the ones that Ceph sees, so look for the watcher of each of its images", instead, doubt)
+	text := fmt.Sprintf("%s %s The Node's own addresses may not be the ones that Ceph sees, so look for the watcher of each of its images", instead, whyNot)
 	find := rule.Step{ID: "find-watcher", Text: text + ", with rbd status."}
 	if volume.RBDImage != "" {
 		find.Text, find.Command = text+", such as this one", rule.Shell("rbd", "status", volume.RBDImage)
@@ -94,8 +94,8 @@ func blocklist(c *facts.Cluster, volume *facts.ClusterVolume, m machine) []rule.
 		"No watcher is no proof that the node is off: then only a power-off will do. " + blocklistCost + "."}}
 }
 
-// doubtCephAddress is empty if blocklisting the machine's CephAddress is known to fence that machine and no other node.
-func doubtCephAddress(c *facts.Cluster, volume *facts.ClusterVolume, m machine) string {
+// whyNotByAddress is empty if blocklisting the machine's CephAddress is known to fence that machine and no other node.
+func whyNotByAddress(c *facts.Cluster, volume *facts.ClusterVolume, m machine) string {
 	switch {
 	case !m.CephAddress.IsValid():
 		return "Its agent has left no address."

@@ -36,7 +36,7 @@ func JudgeDetach(c *facts.Cluster, volume *facts.ClusterVolume, node string) (ou
 	if out.Verdict, out.Because = verdictOn(c, volume, node); out.Verdict != facts.Released {
 		out.Warning = forcedDetach(c, volume, m, out.Verdict)
 	}
-	if doubtAnswer(c, volume, node) == "" {
+	if answerFault(c, volume, node) == "" {
 		out.Devices = volume.Holds[node].Devices
 	}
 	if m.isSilent() {
@@ -49,24 +49,24 @@ func JudgeDetach(c *facts.Cluster, volume *facts.ClusterVolume, node string) (ou
 
 // verdictOn says released only if the agent and the API both do, and all of both was seen.
 func verdictOn(c *facts.Cluster, volume *facts.ClusterVolume, node string) (facts.HoldVerdict, []string) {
-	switch answer, doubt, doubts := volume.Holds[node], doubtAnswer(c, volume, node), doubtsFromAPI(c, volume, node); {
-	case doubt != "":
-		return facts.VerdictUnknown, append([]string{doubt}, doubts...)
+	switch answer, fault, objections := volume.Holds[node], answerFault(c, volume, node), objectionsFromAPI(c, volume, node); {
+	case fault != "":
+		return facts.VerdictUnknown, append([]string{fault}, objections...)
 	case answer.Verdict == facts.InUse:
 		return facts.InUse, answer.Because
 	case answer.Verdict != facts.Released:
-		return facts.VerdictUnknown, slices.Concat(answer.Because, doubts)
+		return facts.VerdictUnknown, slices.Concat(answer.Because, objections)
 	case len(answer.Devices) == 0:
-		return facts.VerdictUnknown, slices.Concat(answer.Because, []string{"That is not enough: the agent does not say which device the volume is."}, doubts)
-	case len(doubts) > 0:
-		return facts.VerdictUnknown, append([]string{"The agent finds no use of it, but that is not enough."}, doubts...)
+		return facts.VerdictUnknown, slices.Concat(answer.Because, []string{"That is not enough: the agent does not say which device the volume is."}, objections)
+	case len(objections) > 0:
+		return facts.VerdictUnknown, append([]string{"The agent finds no use of it, but that is not enough."}, objections...)
 	default:
 		return facts.Released, slices.Concat(answer.Because, []string{"In the API, neither a pod on the node nor its volumesInUse names the volume."})
 	}
 }
 
-// doubtAnswer is empty if the answer is from that very node, for that volume, just now.
-func doubtAnswer(c *facts.Cluster, volume *facts.ClusterVolume, node string) string {
+// answerFault is empty if the answer is from that very node, for that volume, just now.
+func answerFault(c *facts.Cluster, volume *facts.ClusterVolume, node string) string {
 	switch answer := volume.Holds[node]; {
 	case !answer.Given:
 		return "Its agent could not be asked: " + answer.Silence + "."
@@ -83,25 +83,26 @@ func doubtAnswer(c *facts.Cluster, volume *facts.ClusterVolume, node string) str
 	}
 }
 
-func doubtsFromAPI(c *facts.Cluster, volume *facts.ClusterVolume, node string) (doubts []string) {
+// objectionsFromAPI has a sentence for each thing in the API that keeps the volume from being called released.
+func objectionsFromAPI(c *facts.Cluster, volume *facts.ClusterVolume, node string) (objections []string) {
 	if volume.Presence != facts.Present {
-		doubts = append(doubts, "The PersistentVolume could not be read, so it is not known which storage to look for.")
+		objections = append(objections, "The PersistentVolume could not be read, so it is not known which storage to look for.")
 	}
 	switch state := c.Node(node).State; {
 	case state == facts.NodeDeleted:
-		doubts = append(doubts, "The Node is deleted, and the machine may still run.")
+		objections = append(objections, "The Node is deleted, and the machine may still run.")
 	case state == facts.NodeNotSeen:
-		doubts = append(doubts, "The Node could not be read, so its volumesInUse is not known.")
+		objections = append(objections, "The Node could not be read, so its volumesInUse is not known.")
 	case slices.Contains(volume.InUseOn, node):
-		doubts = append(doubts, "The Node's volumesInUse names the volume.")
+		objections = append(objections, "The Node's volumesInUse names the volume.")
 	}
 	if !c.AllPods {
-		doubts = append(doubts, "The pods could not be read, so one on the node may name the volume.")
+		objections = append(objections, "The pods could not be read, so one on the node may name the volume.")
 	}
 	for _, pod := range c.PodsOn(node, volume) {
-		doubts = append(doubts, fmt.Sprintf("Pod %s (%s) is on the node, and names the volume.", pod, pod.State))
+		objections = append(objections, fmt.Sprintf("Pod %s (%s) is on the node, and names the volume.", pod, pod.State))
 	}
-	return doubts
+	return objections
 }
 
 // forcedDetach is empty unless Kubernetes is going to take the volume from the node without waiting for its unmount.

@@ -12,16 +12,16 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// maxSentences bounds each list of a Custody.
+// maxSentences bounds each list of a Verdict.
 const maxSentences = 12
 
 // Inquiry is the facts that were gathered to answer one question about one volume.
 type Inquiry struct {
 	Volume facts.VolumeID
 	Asked  time.Time
-	// Snapshot was taken at Looked. StalePods says that its watch was broken.
+	// Snapshot was taken at Observed. StalePods says that its watch was broken.
 	Snapshot  *facts.Snapshot
-	Looked    time.Time
+	Observed  time.Time
 	StalePods bool
 	// Listed are the pods that the API gave after Asked.
 	Listed facts.Pods
@@ -38,7 +38,7 @@ type Verdict struct {
 
 // Judge calls a volume released only on proof: a detach on a wrong answer gives it two writers.
 func (q Inquiry) Judge() Verdict {
-	v := rule.NewView(q.Snapshot, q.Looked)
+	v := rule.NewView(q.Snapshot, q.Observed)
 	for i, pod := range q.Listed.Items {
 		v.PodByDirUID[pod.DirUID] = &q.Listed.Items[i]
 	}
@@ -257,8 +257,8 @@ func (q Inquiry) blindSpots() (doubts []string) {
 	if s.Runtime.KubeletStopped {
 		doubts = append(doubts, "The kubelet is not running, and may mount the volume when it starts.")
 	}
-	if q.Looked.Before(q.Asked) {
-		doubts = append(doubts, fmt.Sprintf("The agent has not read the kubelet's log since %s.", rule.Stamp(q.Looked)))
+	if q.Observed.Before(q.Asked) {
+		doubts = append(doubts, fmt.Sprintf("The agent has not read the kubelet's log since %s.", rule.Stamp(q.Observed)))
 	}
 	return doubts
 }

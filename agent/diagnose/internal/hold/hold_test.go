@@ -82,7 +82,7 @@ func TestOnlyProofReleasesAVolume(t *testing.T) {
 		"old look":             {func(q *hold.Inquiry) { q.Asked = ruletest.At(61) }, unknown, "has not read"},
 	} {
 		q := hold.Inquiry{
-			Volume: facts.VolumeID{Name: "pv", Claim: "shop/db", Handle: "vol-1"}, Asked: ruletest.At(59), Looked: ruletest.At(60),
+			Volume: facts.VolumeID{Name: "pv", Claim: "shop/db", Handle: "vol-1"}, Asked: ruletest.At(59), Observed: ruletest.At(60),
 			Snapshot: &ruletest.NewScene().Snapshot, Listed: facts.Pods{Health: facts.Healthy()},
 			Search: facts.VolumeSearch{Identified: true, Devices: []facts.VolumeDevice{{Name: "sdb", Openers: facts.NoOpener}}, Past: []facts.PastMount{{Last: ruletest.At(10)}}},
 		}
