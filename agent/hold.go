@@ -50,7 +50,7 @@ func (a *answers) gather(ctx context.Context, volume facts.VolumeID) diagnose.In
 	inquiry := diagnose.Inquiry{Volume: volume, Asked: time.Now()}
 	var listing sync.WaitGroup
 	// The pods are listed afresh, because a watch on a dead path seems open for a while.
-	listing.Go(func() { inquiry.Listed = a.probes.ListPods(ctx) })
+	listing.Go(func() { inquiry.Listed, inquiry.ListHealth = a.probes.ListPods(ctx) })
 	a.probes.Wake()
 	latest, _ := a.passAfter(ctx, inquiry.Asked)
 	listing.Wait()

@@ -10,7 +10,6 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/internal/keys"
 	"github.com/nodesleuth/nodesleuth/agent/internal/report"
 	"github.com/nodesleuth/nodesleuth/probes"
-	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
 const (
@@ -56,9 +55,8 @@ func (l *loop) pass(ctx context.Context) (time.Duration, error) {
 	if err := l.reporter.Adopt(ctx, time.Now()); err != nil {
 		return 0, err
 	}
-	reported := facts.Reported{Mismatch: l.reporter.Since("CgroupDriverMismatch"), Cleared: l.reporter.Cleared(diagnose.PodRuntimeProblem)}
 	now := time.Now()
-	snapshot := l.probes.Observe(reported, now)
+	snapshot := l.probes.Observe(l.reporter.Reported(), now)
 	if now.Before(l.warmUpEnd) {
 		// The pods have only just been listed, so a watch that is still catching up does not weaken an urgent finding.
 		urgent := l.rules.Diagnose(snapshot, now).Urgent()

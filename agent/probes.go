@@ -19,6 +19,7 @@ var targets = probes.Targets{
 		return append(diagnose.StuckTargets(leftovers, snapshot.Log, now), diagnose.LeakTargets(snapshot, now)...)
 	},
 	Review:  diagnose.RefusedObject,
+	Cgroups: diagnose.IsMismatchReported,
 	Runtime: diagnose.RuntimeDoubts,
 }
 

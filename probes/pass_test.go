@@ -77,8 +77,10 @@ func BenchmarkPass(b *testing.B) {
 	now := time.Now()
 	pass := func() {
 		now = now.Add(4 * time.Second)
-		s := &facts.Snapshot{Health: map[facts.ProbeName]facts.Health{}, Kubelet: facts.Kubelet{Dir: "/var/lib/kubelet"}, Pods: facts.Pods{Health: facts.Healthy(), Items: pods}}
-		s.Log.Health, s.Kernel.Health, s.Storage.Health = facts.Healthy(), facts.Healthy(), facts.Healthy()
+		s := &facts.Snapshot{Health: map[facts.ProbeName]facts.Health{}, Kubelet: facts.Kubelet{Dir: "/var/lib/kubelet"}, Pods: facts.Pods{Items: pods}}
+		for _, name := range []facts.ProbeName{facts.PodsProbe, facts.KubeletLogProbe, facts.KernelLogProbe, facts.StorageLookupsProbe} {
+			s.Health[name] = facts.Healthy()
+		}
 		for _, p := range storage {
 			s.Health[p.Name()] = p.Observe(s, now)
 		}

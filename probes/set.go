@@ -107,10 +107,9 @@ func (s *Set) Start(ctx context.Context, running *sync.WaitGroup, only ...facts.
 	}
 }
 
-// Observe takes a snapshot, and logs each change in a probe's health. It takes what the Node's conditions say so far.
+// Observe takes a snapshot, and logs each change in a probe's health. It takes what the agent has reported so far.
 func (s *Set) Observe(reported facts.Reported, now time.Time) *facts.Snapshot {
-	snapshot := &facts.Snapshot{Health: make(map[facts.ProbeName]facts.Health, len(s.all)), NoAPI: s.env.API.Missing, Node: s.env.Node}
-	snapshot.Runtime.Reported = reported
+	snapshot := &facts.Snapshot{Health: make(map[facts.ProbeName]facts.Health, len(s.all)), NoAPI: s.env.API.Missing, Reported: reported, Node: s.env.Node}
 	for _, p := range s.all {
 		name := p.Name()
 		health := facts.SwitchedOff(s.env.Off[name])
@@ -119,33 +118,10 @@ func (s *Set) Observe(reported facts.Reported, now time.Time) *facts.Snapshot {
 		}
 		if !health.Idle {
 			snapshot.Health[name] = health
-			copyHealth(snapshot, name, health)
 			s.logChange(name, health)
 		}
 	}
 	return snapshot
-}
-
-// copyHealth serves the rules that still read a probe's health from its facts.
-func copyHealth(s *facts.Snapshot, name facts.ProbeName, health facts.Health) {
-	switch name {
-	case facts.KubeletLogProbe:
-		s.Log.Health = health
-	case facts.KernelLogProbe:
-		s.Kernel.Health = health
-	case facts.PodWatchProbe:
-		s.PodWatch = health
-	case facts.APIServerPathProbe:
-		s.APIPath.Health = health
-	case facts.EBPFProbe:
-		s.APIPath.Tracer = health
-	case facts.RBDProbe:
-		s.RBD.Health = health
-	case facts.MountCallsProbe:
-		s.VolumeHealth.Calls = health
-	case facts.StorageLookupsProbe:
-		s.Storage.Health = health
-	}
 }
 
 func (s *Set) logChange(name facts.ProbeName, health facts.Health) {
@@ -176,11 +152,11 @@ func (s *Set) Addresses() (servers facts.APIServers, ofKubelet string) {
 }
 
 // ListPods asks the API for the node's pods once, apart from the watch.
-func (s *Set) ListPods(ctx context.Context) facts.Pods { return s.pods.List(ctx) }
+func (s *Set) ListPods(ctx context.Context) (facts.Pods, facts.Health) { return s.pods.List(ctx) }
 
 // SearchVolume searches the node afresh for all that holds a volume. If ctx ends first, the result has a gap.
 func (s *Set) SearchVolume(ctx context.Context, volume facts.VolumeID, pods []facts.Pod) facts.VolumeSearch {
-	return s.devices.Search(ctx, volume, pods, func() facts.Mounts {
+	return s.devices.Search(ctx, volume, pods, func() (facts.Mounts, facts.Health) {
 		found := s.kubelet.Find(time.Now())
 		return mounts.Read(s.env, facts.Kubelet{PID: found.PID, Dir: found.Dir})
 	})

@@ -17,7 +17,6 @@ func diagnoseCluster(snapshot *facts.Snapshot) (findings, risks []api.Finding, p
 	c := snapshot.Cluster
 	snapshot.Node.ServerMinor = c.Version.Minor
 	snapshot.Health = map[facts.ProbeName]facts.Health{facts.PodsProbe: facts.Healthy(), facts.MountsProbe: facts.Healthy(), facts.StorageLookupsProbe: facts.Healthy()}
-	snapshot.Pods.Health, snapshot.Mounts.Health, snapshot.Storage.Health = facts.Healthy(), facts.Healthy(), facts.Healthy()
 	for _, pod := range c.Pods {
 		snapshot.Pods.Items = append(snapshot.Pods.Items, pod.Pod)
 	}

@@ -78,8 +78,9 @@ func JudgeConnect(c facts.Connect) (hung, rejected bool, took time.Duration) {
 
 // The rules ask the probes for facts that cost too much to gather all the time.
 var (
-	RefusedObject = auth.RefusedObject
-	RuntimeDoubts = runtime.RuntimeDoubts
-	LeakTargets   = rbd.LeakTargets
-	StuckTargets  = unmount.StuckTargets
+	RefusedObject      = auth.RefusedObject
+	IsMismatchReported = runtime.IsMismatchReported
+	RuntimeDoubts      = runtime.RuntimeDoubts
+	LeakTargets        = rbd.LeakTargets
+	StuckTargets       = unmount.StuckTargets
 )

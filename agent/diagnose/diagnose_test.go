@@ -30,7 +30,7 @@ func TestCatalogue(t *testing.T) {
 // A rule that finds nothing without the pods would clear its condition at each start.
 func TestRulesWaitForThePods(t *testing.T) {
 	s := ruletest.NewScene()
-	s.Pods.Health = facts.Health{}
+	s.Health[facts.PodsProbe] = facts.Health{}
 	if got := diagnose.Diagnose(&s.Snapshot, ruletest.Start).Unjudged; !slices.Contains(got, diagnose.Unjudged{Reason: "FilesystemReadOnly"}) {
 		t.Errorf("got %+v", got)
 	}
@@ -51,7 +51,7 @@ func TestRulesWithoutTheirProbes(t *testing.T) {
 		"neither":                 {broken, broken, 60, []diagnose.Unjudged{{"APIServerConnectTimeout", "broken; and broken"}, {"NodeAuthorizerLag", "broken"}}},
 	} {
 		s := ruletest.NewScene()
-		s.Log.Health, s.APIPath.Tracer = test.log, test.tracer
+		s.Health[facts.KubeletLogProbe], s.Health[facts.EBPFProbe] = test.log, test.tracer
 		got := slices.DeleteFunc(diagnose.Diagnose(&s.Snapshot, ruletest.At(test.now)).Unjudged, func(u diagnose.Unjudged) bool {
 			return u.Reason != "APIServerConnectTimeout" && u.Reason != "NodeAuthorizerLag"
 		})

@@ -25,7 +25,7 @@ func TestStalePodsProveNothing(t *testing.T) {
 
 func TestABlindWatchLeavesWhatTheNodeShowsJudged(t *testing.T) {
 	s := ruletest.NewScene()
-	s.PodWatch = facts.Health{Failure: "it has stopped", FailingSince: ruletest.At(0)}
+	s.Health[facts.PodWatchProbe] = facts.Health{Failure: "it has stopped", FailingSince: ruletest.At(0)}
 	unjudged := diagnose.Diagnose(&s.Snapshot, ruletest.At(15)).Unjudged
 	for reason, want := range map[rule.Reason]bool{"NodeAuthorizerLag": true, "VolumeMountFailed": true, "FilesystemReadOnly": false, "APIServerSlow": false} {
 		if got := slices.Contains(unjudged, diagnose.Unjudged{reason, "it has stopped"}); got != want {

@@ -14,7 +14,7 @@ import (
 
 func TestAProbesFailureIsRedacted(t *testing.T) {
 	s := ruletest.NewScene()
-	s.Pods.Health = facts.Health{}.After(errors.New("proxyconnect http://u:zqxv@192.0.2.1:3128\x1b: refused"), ruletest.Start)
+	s.Health[facts.PodsProbe] = facts.Health{}.After(errors.New("proxyconnect http://u:zqxv@192.0.2.1:3128\x1b: refused"), ruletest.Start)
 	unjudged := diagnose.Diagnose(&s.Snapshot, ruletest.At(60)).Unjudged
 	if len(unjudged) == 0 || unjudged[0].Failure != "proxyconnect http://u:REDACTED@192.0.2.1:3128 : refused" {
 		t.Errorf("got %+v", unjudged)

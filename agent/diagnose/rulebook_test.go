@@ -67,7 +67,7 @@ func TestAGivenDelayHoldsForFinalEvidence(t *testing.T) {
 
 func TestAProbeThatIsOffIsNoFailure(t *testing.T) {
 	s := ruletest.NewScene()
-	s.VolumeHealth.Health, s.VolumeHealth.Calls, s.APIPath.Tracer = facts.Healthy(), facts.SwitchedOff("off"), facts.SwitchedOff("off")
+	s.Health[facts.VolumeHealthProbe], s.Health[facts.MountCallsProbe], s.Health[facts.EBPFProbe] = facts.Healthy(), facts.SwitchedOff("off"), facts.SwitchedOff("off")
 	got := diagnose.Diagnose(&s.Snapshot, ruletest.Start)
 	if len(got.Unjudged) > 0 || !slices.Equal(got.Off, []rule.Reason{"MountStale"}) || len(got.Sought()) != len(rule.Catalogue())-1 {
 		t.Errorf("got unjudged %v and off %v", got.Unjudged, got.Off)

@@ -16,8 +16,7 @@ type Access struct {
 
 // Lease is the node's heartbeat, as the apiserver has it.
 type Lease struct {
-	Health Health
-	// Renewals are the latest that were seen, oldest first, by this node's clock. There is one at least while Health is working.
+	// Renewals are the latest that were seen, oldest first, by this node's clock. There is one at least while NodeLeaseProbe works.
 	Renewals []time.Time
 	// Duration is four times the interval at which the kubelet renews it.
 	Duration time.Duration

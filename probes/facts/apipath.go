@@ -7,10 +7,6 @@ import (
 
 // APIPath is the state of this node's routes to the apiserver.
 type APIPath struct {
-	// Health is that of finding and dialling the kubelet's address.
-	Health Health
-	// Tracer is the health of the eBPF program.
-	Tracer Health
 	// Server is the HOST:PORT that the kubelet connects to.
 	Server string
 	// KubeletPID identifies the kubelet's sockets. It is 0 while no kubelet runs.

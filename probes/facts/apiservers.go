@@ -5,10 +5,8 @@ import (
 	"time"
 )
 
-// APIServers is the Service "kubernetes", as last seen.
+// APIServers is the Service "kubernetes", as last seen. The addresses are kept while their probe fails.
 type APIServers struct {
-	// Health fails while the addresses may be stale, or may not be read. The last ones seen stand.
-	Health Health
 	// Service is its cluster IP. It is zero while unknown.
 	Service netip.AddrPort
 	// Endpoints is sorted.
@@ -17,7 +15,6 @@ type APIServers struct {
 
 // Reviews is what each apiserver says about an object that the kubelet is not allowed to read.
 type Reviews struct {
-	Health Health
 	// Pending says that the first reviews have been sent, and not yet answered.
 	Pending bool
 	// Answers has one for each endpoint, in their order, while refusals last.

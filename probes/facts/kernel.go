@@ -4,7 +4,6 @@ import "time"
 
 // KernelLog holds the kernel's recent messages about storage.
 type KernelLog struct {
-	Health Health
 	// Lines are oldest first.
 	Lines []KernelLine
 	// Dropped counts the lines about storage that were never in Lines, because too many came at once.

@@ -4,7 +4,6 @@ import "time"
 
 // Log holds the kubelet's recent errors.
 type Log struct {
-	Health Health
 	// Series is ordered from the least to the most recently repeated.
 	Series []Series
 	// Evicted counts the series that were forgotten early, for want of room.

@@ -15,7 +15,6 @@ func (d DeviceNumber) String() string { return fmt.Sprintf("%d:%d", d.Major, d.M
 
 // Mounts is what the kubelet has set up for its pods.
 type Mounts struct {
-	Health Health
 	// Root is the path by which this process sees the kubelet's /, and Dir is the kubelet's root directory in it.
 	Root, Dir string
 	// Volumes are the mounts under the kubelet's root directory.

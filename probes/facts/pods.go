@@ -7,7 +7,6 @@ import (
 
 // Pods are the pods that the API binds to this node.
 type Pods struct {
-	Health Health
 	// Items is sorted by namespace and name.
 	Items []Pod
 	// Awaited has the UIDs of the pods that the kubelet has just taken on, and that the watch has yet to show.

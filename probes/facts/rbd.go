@@ -4,7 +4,6 @@ import "time"
 
 // RBD lists the Ceph images that the kernel has mapped.
 type RBD struct {
-	Health   Health
 	Devices  []RBDDevice
 	Monitors MonitorOutage
 }

@@ -4,16 +4,13 @@ import "time"
 
 // Runtime is what the node shows of its container runtime, and of its pods' sandboxes and cgroups.
 type Runtime struct {
-	// Health is that of Sandboxes and Cgroups.
-	Health Health
 	// Sandboxes has the pods that were stopped within StopWindow, by DirUID. It is empty unless there are several, or the agent's is one.
 	Sandboxes map[string]Sandboxes
-	// Cgroups has the pods that have a process, by DirUID. It is empty unless one has a stray cgroup, or a mismatch is Reported.
+	// Cgroups has the pods that have a process, by DirUID. It is empty unless one has a stray cgroup, or a mismatch of cgroup drivers is reported.
 	Cgroups  map[string]PodCgroup
 	CgroupV2 bool
 	// AgentPod is the DirUID of the agent's own pod. It is empty for a process of the host.
 	AgentPod string
-	Reported Reported
 	// Readiness and Socket are zero unless the kubelet logs trouble with the runtime.
 	Readiness Readiness
 	Socket    RuntimeSocket
@@ -46,14 +43,6 @@ type PodCgroup struct {
 	Stray string
 	// LostControllers are as in Sandboxes.
 	LostControllers []string
-}
-
-// Reported is what this agent, or an earlier one, has reported about the runtime.
-type Reported struct {
-	// Mismatch is the start of a mismatch of cgroup drivers that is still reported. It is zero if there is none.
-	Mismatch time.Time
-	// Cleared is when the Node's condition went False. It is zero unless it is False.
-	Cleared time.Time
 }
 
 // Readiness is the Node's Ready condition. It is zero until that has been read.

@@ -11,7 +11,8 @@ type Snapshot struct {
 	// Health has an entry for each probe that is not idle.
 	Health map[ProbeName]Health
 	// NoAPI is set if the snapshot was taken without the API. Pods then has only those that the node itself shows.
-	NoAPI NoAPI
+	NoAPI    NoAPI
+	Reported Reported
 
 	Node    Node
 	Kubelet Kubelet
@@ -29,8 +30,6 @@ type Snapshot struct {
 	Reviews      Reviews
 	Access       Access
 	Runtime      Runtime
-	// PodWatch fails while Pods is known to lack what has happened on the node. It is zero otherwise.
-	PodWatch Health
 	// Matches is by the name of a user's log rule. It is as reliable as Log.
 	Matches map[string]Matches
 	// Cluster is nil on a node. If it is set, the other facts are those that the API shows.
@@ -59,6 +58,14 @@ func (s *Snapshot) StalePods() string {
 
 // BrokenPodWatch is why the list of pods goes stale.
 const BrokenPodWatch = "the watch on this node's pods is broken, so they may have changed"
+
+// Reported is what this agent, or an earlier one, has reported about the node.
+type Reported struct {
+	// Since has the start of each finding that is still reported, by reason.
+	Since map[string]time.Time
+	// Cleared has the time at which each condition went False, for those that are False now.
+	Cleared map[string]time.Time
+}
 
 // NoAPI says why a check did without the API.
 type NoAPI struct {

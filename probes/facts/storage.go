@@ -7,7 +7,6 @@ import (
 
 // Storage is what the API says of the claims of pods that have waited a while.
 type Storage struct {
-	Health Health
 	// Volumes has an entry for each such claim whose PersistentVolume has been read.
 	Volumes []BoundVolume
 }

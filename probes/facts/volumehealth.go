@@ -46,11 +46,9 @@ const IOErrorQuiet = 12 * time.Second
 
 // VolumeHealth is how the mounted volumes behave.
 type VolumeHealth struct {
-	// Health is that of the passive sources, and Calls that of the helper process.
-	Health, Calls Health
-	Disks         []Disk
-	Remotes       []Remote
-	Missing       []MissingMount
+	Disks   []Disk
+	Remotes []Remote
+	Missing []MissingMount
 	// Remnants are the volumes on Disks and Remotes that no current pod has mounted.
 	Remnants []Remnant
 	// Damage has the kernel's latest report of corruption for each device, mounted or not.

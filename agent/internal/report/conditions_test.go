@@ -15,16 +15,16 @@ func TestANewAgentKnowsWhatStandsReported(t *testing.T) {
 	c.pass(time.Minute, mismatch)
 	c.restartAgent()
 	c.must(c.reporter.Adopt(t.Context(), c.now))
-	if since := c.reporter.Since(reason); !since.Equal(start) || !c.reporter.Cleared(condition).IsZero() {
-		t.Errorf("it is reported since %s, and was cleared at %s", since, c.reporter.Cleared(condition))
+	if since := c.reporter.Reported().Since[string(reason)]; !since.Equal(start) || !c.reporter.Reported().Cleared[string(condition)].IsZero() {
+		t.Errorf("it is reported since %s, and was cleared at %s", since, c.reporter.Reported().Cleared[string(condition)])
 	}
 	c.pass(time.Hour, tentative(mismatch))
 	c.wantCondition(condition, "True/"+string(reason), start)
 
 	ended := c.now
 	c.pass(time.Minute)
-	if since := c.reporter.Since(reason); !since.IsZero() || c.reporter.Cleared(condition).Before(ended) {
-		t.Errorf("it is reported since %s, and was cleared at %s", since, c.reporter.Cleared(condition))
+	if since := c.reporter.Reported().Since[string(reason)]; !since.IsZero() || c.reporter.Reported().Cleared[string(condition)].Before(ended) {
+		t.Errorf("it is reported since %s, and was cleared at %s", since, c.reporter.Reported().Cleared[string(condition)])
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/internal/episode"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
 // MaxBlock is the longest that Report waits for an apiserver: to read the Node and
@@ -69,24 +70,20 @@ func (r *Reporter) Backdate(findings []diagnose.Finding) []diagnose.Finding {
 	return findings
 }
 
-// Since returns the start of a reason that this agent or an earlier one has reported, and that has not ended. It is zero if there is none.
-func (r *Reporter) Since(reason diagnose.Reason) time.Time {
-	for _, e := range r.episodes.Active() {
-		if e.Finding().Reason == reason {
-			return e.Since()
+// Reported returns what this agent, or an earlier one, has reported and not taken back.
+func (r *Reporter) Reported() facts.Reported {
+	reported := facts.Reported{Since: map[string]time.Time{}, Cleared: map[string]time.Time{}}
+	for name, c := range r.conditions.published {
+		switch c.Status {
+		case corev1.ConditionTrue:
+			reported.Since[c.Reason] = c.LastTransitionTime.Time
+		case corev1.ConditionFalse:
+			reported.Cleared[string(name)] = c.LastTransitionTime.Time
 		}
 	}
-	entry, _ := diagnose.Lookup(reason)
-	if c := r.conditions.published[entry.Condition]; c.Status == corev1.ConditionTrue && c.Reason == string(reason) {
-		return c.LastTransitionTime.Time
+	// An episode knows the start better than a condition does. Of several with one reason, the first counts.
+	for _, e := range slices.Backward(r.episodes.Active()) {
+		reported.Since[string(e.Finding().Reason)] = e.Since()
 	}
-	return time.Time{}
-}
-
-// Cleared returns the time at which a condition went False. It is zero unless the condition is False.
-func (r *Reporter) Cleared(name diagnose.Condition) time.Time {
-	if c := r.conditions.published[name]; c.Status == corev1.ConditionFalse {
-		return c.LastTransitionTime.Time
-	}
-	return time.Time{}
+	return reported
 }

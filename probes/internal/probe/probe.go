@@ -48,6 +48,8 @@ type Targets struct {
 	Holders func(snapshot *facts.Snapshot, leftovers []facts.Leftover, now time.Time) []facts.HoldTarget
 	// Review returns the object to ask each apiserver about, or zero.
 	Review func(snapshot *facts.Snapshot, now time.Time) facts.Object
+	// Cgroups says whether to keep reading every pod's cgroups.
+	Cgroups func(snapshot *facts.Snapshot) bool
 	// Runtime says whether to read the Node's readiness, and which socket to look up, if any.
 	Runtime func(log facts.Log, now time.Time) (node bool, socket string)
 }

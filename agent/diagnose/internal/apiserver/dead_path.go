@@ -45,7 +45,7 @@ func mostTelling(dials []facts.Dial) facts.Dial {
 func halfRecovered(v *rule.View) (outage, bool) {
 	path, lease := v.APIPath, v.Access.Lease
 	if len(path.LastDown) == 0 || v.Now.Sub(path.Recovered) > comeback+rule.OutageDelay ||
-		!lease.Health.Working || !rule.HasStopped(lease, v.Now.Sub(lastRenewal(lease))) {
+		!v.Health[facts.NodeLeaseProbe].Working || !rule.HasStopped(lease, v.Now.Sub(lastRenewal(lease))) {
 		return outage{}, false
 	}
 	o := unreachable(v, mostTelling(path.LastDown), lastRenewal(lease))

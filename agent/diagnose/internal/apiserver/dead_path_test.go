@@ -32,7 +32,7 @@ func dial(s *ruletest.Scene, address string, outcome facts.DialOutcome, since in
 
 // survey gives the Service the endpoints 192.0.2.11 and up, and their outcomes.
 func survey(s *ruletest.Scene, when int, outcomes ...facts.DialOutcome) {
-	s.APIServers = facts.APIServers{Health: facts.Healthy(), Service: addr(serviceIP)}
+	s.APIServers, s.Health[facts.APIServerAddressesProbe] = facts.APIServers{Service: addr(serviceIP)}, facts.Healthy()
 	for i, outcome := range outcomes {
 		endpoint := netip.AddrPortFrom(netip.AddrFrom4([4]byte{192, 0, 2, byte(11 + i)}), 6443)
 		s.APIServers.Endpoints = append(s.APIServers.Endpoints, endpoint)
@@ -138,7 +138,7 @@ func TestTheHopAtFault(t *testing.T) {
 		},
 		"(192.0.2.1:6443) is silent. The route": func(s *ruletest.Scene) {
 			survey(s, 11, answers, silent)
-			s.APIServers.Health = facts.Health{Failure: "stale"}
+			s.Health[facts.APIServerAddressesProbe] = facts.Health{Failure: "stale"}
 		},
 	} {
 		examples = append(examples, ruletest.Example{

@@ -102,9 +102,9 @@ func failingHeartbeat(v *rule.View) (outage, bool) {
 	}
 	o, witnessed := explainHeartbeat(v, h)
 	o.Since, o.Final = h.since, witnessed
-	last, lease := h.last().Time, v.Access.Lease
+	last, lease, watch := h.last().Time, v.Access.Lease, v.Health[facts.NodeLeaseProbe]
 	switch {
-	case lease.Health.Working:
+	case watch.Working:
 		renewed, slipped := lastRenewal(lease), slips(lease)
 		switch {
 		case renewed.Before(last) && rule.HasStopped(lease, v.Now.Sub(renewed)):
@@ -118,9 +118,9 @@ func failingHeartbeat(v *rule.View) (outage, bool) {
 		default:
 			o.Tentative = true
 		}
-	case lease.Health.WarmingUp(), last.Sub(h.since) < rule.OutageDelay:
+	case watch.WarmingUp(), last.Sub(h.since) < rule.OutageDelay:
 		o.Tentative = true
-	case !witnessed && len(lease.Renewals) > 0 && v.Now.Sub(lease.Health.FailingSince) < leasePatience:
+	case !witnessed && len(lease.Renewals) > 0 && v.Now.Sub(watch.FailingSince) < leasePatience:
 		o.Tentative = true // What the Lease had confirmed does not end with the watch on it.
 	case !witnessed:
 		o.downgrade("That rests on the kubelet's log alone.")
@@ -128,7 +128,7 @@ func failingHeartbeat(v *rule.View) (outage, bool) {
 	// An earlier kubelet's failures cannot be explained by this one's sockets, address and credentials.
 	isStale := last.Before(v.APIPath.KubeletReplaced.Add(restartMargin))
 	// The log alone makes a dead path look like a slow apiserver, so the agent's own dial is worth a short wait.
-	awaitsDial := !witnessed && isOfThePath(h.last().Cause) && v.APIPath.Health.Working && v.Now.Sub(h.since) < heartbeatTimeout+dialWait &&
+	awaitsDial := !witnessed && isOfThePath(h.last().Cause) && v.Health[facts.APIServerPathProbe].Working && v.Now.Sub(h.since) < heartbeatTimeout+dialWait &&
 		!slices.ContainsFunc(v.APIPath.Dials, func(d facts.Dial) bool { return !d.At.Before(h.since) })
 	o.Tentative = o.Tentative || isStale || awaitsDial || v.Now.Sub(o.Since) < rule.OutageDelay
 	return o, true

@@ -9,7 +9,7 @@ import (
 )
 
 func renewed(s *ruletest.Scene, times ...int) {
-	s.Access.Lease = facts.Lease{Health: facts.Healthy(), Duration: 40 * time.Second}
+	s.Access.Lease, s.Health[facts.NodeLeaseProbe] = facts.Lease{Duration: 40 * time.Second}, facts.Healthy()
 	for _, when := range times {
 		s.Access.Lease.Renewals = append(s.Access.Lease.Renewals, ruletest.At(when))
 	}
@@ -28,7 +28,7 @@ func stopped(cause facts.Cause, outcome facts.DialOutcome, more ...func(*ruletes
 }
 
 func unseenLease(s *ruletest.Scene) {
-	s.Access.Lease = facts.Lease{Health: facts.Health{Failure: "no route"}}
+	s.Access.Lease, s.Health[facts.NodeLeaseProbe] = facts.Lease{}, facts.Health{Failure: "no route"}
 }
 
 func TestWhyTheHeartbeatHasStopped(t *testing.T) {
@@ -125,9 +125,9 @@ func TestAHeartbeatMustHaveStopped(t *testing.T) {
 		{Name: "one failure, and the kubelet is stopped", Now: 40, Build: func(s *ruletest.Scene) { failing(10, 10, 0)(s); s.Runtime.KubeletStopped = true }},
 		{Name: "the watch on the Lease has just broken", Now: 60, Build: func(s *ruletest.Scene) {
 			failing(10, 55, 0)(s)
-			s.Access.Lease.Health = facts.Health{Failure: "EOF", FailingSince: ruletest.At(50)}
+			s.Health[facts.NodeLeaseProbe] = facts.Health{Failure: "EOF", FailingSince: ruletest.At(50)}
 		}},
-		{Name: "the Lease has not been read yet", Now: 25, Build: stopped(facts.APITooSlow, facts.DialStalled, func(s *ruletest.Scene) { s.Access = facts.Access{} })},
+		{Name: "the Lease has not been read yet", Now: 25, Build: stopped(facts.APITooSlow, facts.DialStalled, func(s *ruletest.Scene) { s.Access, s.Health[facts.NodeLeaseProbe] = facts.Access{}, facts.Health{} })},
 		{Name: "the log has gone quiet", Now: 71, Build: stopped(facts.APITooSlow, facts.DialStalled, unseenLease)},
 		{Name: "a conflict is no outage", Now: 25, Build: stopped(facts.OtherCause, answers)},
 		{Name: "the kubelet is finding its way back", Now: 54, Build: func(s *ruletest.Scene) { failing(10, 50, 0)(s); s.APIPath.Recovered = ruletest.At(25) }},

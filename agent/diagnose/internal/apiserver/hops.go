@@ -98,7 +98,7 @@ func surveySince(v *rule.View, since time.Time) survey {
 		}
 	}
 	// A list that may be stale may still have one that has left.
-	if !v.APIServers.Health.Working && len(s.answering) > 0 && len(s.failing) > 0 {
+	if !v.Health[facts.APIServerAddressesProbe].Working && len(s.answering) > 0 && len(s.failing) > 0 {
 		return survey{}
 	}
 	return s

@@ -43,7 +43,7 @@ func findVolumeIOError(v *rule.View) []rule.Finding {
 	for _, disk := range v.VolumeHealth.Disks {
 		run := disk.Kernel.IOErrors
 		quiet := v.Now.Sub(run.Last) > facts.IOErrorQuiet
-		if run.Last.IsZero() || (quiet && !disk.HasUnendedIOErrors() && v.Kernel.Health.Working) {
+		if run.Last.IsZero() || (quiet && !disk.HasUnendedIOErrors() && v.Health[facts.KernelLogProbe].Working) {
 			continue
 		}
 		ailments = append(ailments, fault{

@@ -41,7 +41,7 @@ func TestIOErrorsEndOnlyOnceARequestIsServed(t *testing.T) {
 		s := ruletest.NewScene()
 		errors := facts.IOErrors{First: facts.KernelLine{Time: ruletest.At(5)}, Last: ruletest.At(10)}
 		ruletest.OnDisk(facts.Disk{CompletedAfter: ruletest.At(test.completedAfter), Kernel: facts.KernelReport{IOErrors: errors}})(s)
-		s.Kernel.Health.Working = !test.blind
+		s.Health[facts.KernelLogProbe] = facts.Health{Working: !test.blind}
 		// It keeps an episode open, and earns no condition.
 		if got := diagnose.Diagnose(&s.Snapshot, ruletest.At(600)).Findings; (len(got) == 1 && got[0].Tentative) != test.lasts || (!test.lasts && len(got) > 0) {
 			t.Errorf("%s: got %+v", name, got)

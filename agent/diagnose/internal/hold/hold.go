@@ -23,9 +23,10 @@ type Inquiry struct {
 	Snapshot  *facts.Snapshot
 	Observed  time.Time
 	StalePods bool
-	// Listed are the pods that the API gave after Asked.
-	Listed facts.Pods
-	Search facts.VolumeSearch
+	// Listed are the pods that the API gave after Asked, if ListHealth is working.
+	Listed     facts.Pods
+	ListHealth facts.Health
+	Search     facts.VolumeSearch
 }
 
 // Verdict says, in sentences, whether the node still has a volume.
@@ -246,7 +247,7 @@ func (q Inquiry) blindSpots() (doubts []string) {
 	for _, probe := range []struct {
 		source string
 		health facts.Health
-	}{{"a fresh list of this node's pods", q.Listed.Health}, {"the watch on this node's pods", s.Pods.Health}, {"the kubelet's log", s.Log.Health}, {"the mounts", s.Mounts.Health}, {"the rbd devices", s.RBD.Health}} {
+	}{{"a fresh list of this node's pods", q.ListHealth}, {"the watch on this node's pods", s.Health[facts.PodsProbe]}, {"the kubelet's log", s.Health[facts.KubeletLogProbe]}, {"the mounts", s.Health[facts.MountsProbe]}, {"the rbd devices", s.Health[facts.RBDProbe]}} {
 		if !probe.health.Working {
 			doubts = append(doubts, fmt.Sprintf("The agent lacks %s: %s.", probe.source, cmp.Or(probe.health.Failure, "no answer yet")))
 		}

@@ -72,18 +72,18 @@ func TestOnlyProofReleasesAVolume(t *testing.T) {
 		"unmount failed once":  {logs(facts.Signal{Kind: facts.UnmountFailed, Volume: "pv"}, -300), released, ""},
 		"mount fails":          {logs(facts.Signal{Kind: facts.MountFailed, Volume: "pv"}, 50), unknown, "may be retried"},
 		"mount failed earlier": {logs(facts.Signal{Kind: facts.MountFailed, Volume: "pv"}, 5), released, ""},
-		"no list":              {func(q *hold.Inquiry) { q.Listed.Health = broken }, unknown, "fresh list"},
-		"no watch":             {func(q *hold.Inquiry) { q.Snapshot.Pods.Health = facts.Health{} }, unknown, "no answer yet"},
+		"no list":              {func(q *hold.Inquiry) { q.ListHealth = broken }, unknown, "fresh list"},
+		"no watch":             {func(q *hold.Inquiry) { q.Snapshot.Health[facts.PodsProbe] = facts.Health{} }, unknown, "no answer yet"},
 		"stale watch":          {func(q *hold.Inquiry) { q.StalePods = true }, unknown, "is broken"},
-		"no log":               {func(q *hold.Inquiry) { q.Snapshot.Log.Health = broken }, unknown, "it broke"},
-		"no mounts":            {func(q *hold.Inquiry) { q.Snapshot.Mounts.Health = broken }, unknown, "it broke"},
-		"no sysfs":             {func(q *hold.Inquiry) { q.Snapshot.RBD.Health = broken }, unknown, "it broke"},
+		"no log":               {func(q *hold.Inquiry) { q.Snapshot.Health[facts.KubeletLogProbe] = broken }, unknown, "it broke"},
+		"no mounts":            {func(q *hold.Inquiry) { q.Snapshot.Health[facts.MountsProbe] = broken }, unknown, "it broke"},
+		"no sysfs":             {func(q *hold.Inquiry) { q.Snapshot.Health[facts.RBDProbe] = broken }, unknown, "it broke"},
 		"no kubelet":           {func(q *hold.Inquiry) { q.Snapshot.Runtime.KubeletStopped = true }, unknown, "not running"},
 		"old look":             {func(q *hold.Inquiry) { q.Asked = ruletest.At(61) }, unknown, "has not read"},
 	} {
 		q := hold.Inquiry{
 			Volume: facts.VolumeID{Name: "pv", Claim: "shop/db", Handle: "vol-1"}, Asked: ruletest.At(59), Observed: ruletest.At(60),
-			Snapshot: &ruletest.NewScene().Snapshot, Listed: facts.Pods{Health: facts.Healthy()},
+			Snapshot: &ruletest.NewScene().Snapshot, ListHealth: facts.Healthy(),
 			Search: facts.VolumeSearch{Identified: true, Devices: []facts.VolumeDevice{{Name: "sdb", Openers: facts.NoOpener}}, Past: []facts.PastMount{{Last: ruletest.At(10)}}},
 		}
 		c.change(&q)

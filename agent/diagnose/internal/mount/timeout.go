@@ -65,7 +65,7 @@ func findVolumeMountTimeout(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, 
 		b.Shared, b.EventsOnly = "unread", true
 		b.Because += " The agent has yet to look it up, but volumes that it has looked up on this node are not attached, so that is the likely cause."
 		b.Next = "see whether the volume is attached (kubectl get volumeattachments). If it is not, " + rule.CheckAttacher(other) + "."
-	} else if v.Storage.Health.Working && pod.UnreadClaims(v) > 0 && v.Now.Sub(b.Since) < lookupPatience {
+	} else if v.Health[facts.StorageLookupsProbe].Working && pod.UnreadClaims(v) > 0 && v.Now.Sub(b.Since) < lookupPatience {
 		b.Tentative = true
 	}
 	return b, true

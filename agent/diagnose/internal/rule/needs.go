@@ -7,28 +7,34 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// A Need is a source of facts that a rule depends on. While it fails, the rule is not run.
-type Need int
+// A Need is a probe that a rule depends on. While the probe fails, the rule is not run.
+// Any probe's name will do, as in Need(facts.RBDProbe).
+type Need facts.ProbeName
 
-// The needs.
+// The needs that several rules share.
 const (
-	// NeedPods is a current list of the node's pods. NeedPodNames is for a rule that takes only names from it, so a stale list will do.
-	NeedPods Need = iota
-	NeedPodNames
+	NeedLog          = Need(facts.KubeletLogProbe)
+	NeedMounts       = Need(facts.MountsProbe)
+	NeedStorage      = Need(facts.StorageLookupsProbe)
+	NeedVolumeHealth = Need(facts.VolumeHealthProbe)
+	NeedMountCalls   = Need(facts.MountCallsProbe)
+	NeedSandboxes    = Need(facts.RuntimeProbe)
+	NeedRBD          = Need(facts.RBDProbe)
+	NeedAPIPath      = Need(facts.APIServerPathProbe)
+	// NeedPodNames is for a rule that takes only names from the list of pods, so a stale list will do.
+	NeedPodNames = Need(facts.PodsProbe)
+)
+
+// The needs that are not simply one probe.
+const (
+	// NeedPods is a current list of the node's pods.
+	NeedPods Need = "current pods"
 	// NeedAPI is for a rule that cannot make do with the pods that the node's own directories show.
-	NeedAPI
-	NeedLog
-	NeedMounts
-	NeedStorage
-	NeedVolumeHealth
-	NeedMountCalls
-	NeedSandboxes
-	NeedRBD
+	NeedAPI Need = "API"
 	// NeedKernelLogWithRBD is met on a node without rbd devices, whether or not its kernel's log can be read.
-	NeedKernelLogWithRBD
-	NeedAPIPath
+	NeedKernelLogWithRBD Need = "kernel log with rbd"
 	// NeedTracerOrLog is met by either.
-	NeedTracerOrLog
+	NeedTracerOrLog Need = "tracer or log"
 )
 
 // LogNeeds are those of a rule that joins the kubelet's errors to the pods that wait.
@@ -37,36 +43,22 @@ var LogNeeds = []Need{NeedLog, NeedPods, NeedMounts}
 func (n Need) health(s *facts.Snapshot) facts.Health {
 	switch n {
 	case NeedPods:
-		if s.PodWatch.Failure != "" && s.Pods.Health.Failure == "" {
-			return s.PodWatch
+		if watch := s.Health[facts.PodWatchProbe]; watch.Failure != "" && s.Health[facts.PodsProbe].Failure == "" {
+			return watch
 		}
-		return s.Pods.Health
-	case NeedPodNames:
-		return s.Pods.Health
-	case NeedLog:
-		return s.Log.Health
-	case NeedMounts:
-		return s.Mounts.Health
-	case NeedStorage:
-		return s.Storage.Health
-	case NeedVolumeHealth:
-		return s.VolumeHealth.Health
-	case NeedMountCalls:
-		return s.VolumeHealth.Calls
-	case NeedSandboxes:
-		return s.Runtime.Health
-	case NeedRBD:
-		return s.RBD.Health
+		return s.Health[facts.PodsProbe]
+	case NeedAPI:
+		return facts.Healthy()
 	case NeedKernelLogWithRBD:
-		if len(s.RBD.Devices) > 0 {
-			return s.Kernel.Health
+		if len(s.RBD.Devices) == 0 {
+			return facts.Healthy()
 		}
-	case NeedAPIPath:
-		return s.APIPath.Health
+		return s.Health[facts.KernelLogProbe]
 	case NeedTracerOrLog:
-		return either(s.APIPath.Tracer, s.Log.Health)
+		return either(s.Health[facts.EBPFProbe], s.Health[facts.KubeletLogProbe])
+	default:
+		return s.Health[facts.ProbeName(n)]
 	}
-	return facts.Healthy()
 }
 
 func either(tracer, log facts.Health) facts.Health {

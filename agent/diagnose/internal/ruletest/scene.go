@@ -18,8 +18,12 @@ type Scene struct{ facts.Snapshot }
 func NewScene() *Scene {
 	s := new(Scene)
 	s.Node = facts.Node{Name: "n1", Booted: Start.Add(-24 * time.Hour)}
-	for _, health := range []*facts.Health{&s.Pods.Health, &s.Log.Health, &s.Mounts.Health, &s.RBD.Health, &s.APIPath.Health, &s.APIPath.Tracer, &s.Kernel.Health, &s.Storage.Health, &s.Runtime.Health} {
-		*health = facts.Healthy()
+	s.Health = map[facts.ProbeName]facts.Health{}
+	for _, name := range []facts.ProbeName{
+		facts.PodsProbe, facts.KubeletLogProbe, facts.MountsProbe, facts.RBDProbe, facts.APIServerPathProbe,
+		facts.EBPFProbe, facts.KernelLogProbe, facts.StorageLookupsProbe, facts.RuntimeProbe,
+	} {
+		s.Health[name] = facts.Healthy()
 	}
 	s.Mounts.Progress = map[string]facts.PodProgress{}
 	return s

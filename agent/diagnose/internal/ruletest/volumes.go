@@ -14,7 +14,7 @@ var (
 
 // Watched makes the probe of mounted volumes work.
 func (s *Scene) Watched() *facts.VolumeHealth {
-	s.VolumeHealth.Health, s.VolumeHealth.Calls = facts.Healthy(), facts.Healthy()
+	s.Health[facts.VolumeHealthProbe], s.Health[facts.MountCallsProbe] = facts.Healthy(), facts.Healthy()
 	return &s.VolumeHealth
 }
 

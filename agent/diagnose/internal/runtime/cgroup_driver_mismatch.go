@@ -11,7 +11,7 @@ import (
 )
 
 var cgroupDriverMismatch = rule.Entry{
-	Reason:         "CgroupDriverMismatch",
+	Reason:         mismatchReason,
 	Condition:      rule.PodRuntimeProblem,
 	Owner:          rule.OwnerNode,
 	ConditionAfter: rule.ConditionDelay,
@@ -49,7 +49,7 @@ var cgroupDriverMismatch = rule.Entry{
 
 // findCgroupDriverMismatch needs harm to begin. It ends only when a pod is seen to start in its place, since the harm has lulls.
 func findCgroupDriverMismatch(v *rule.View) []rule.Finding {
-	pods, reported := placedPods(v), v.Runtime.Reported.Mismatch
+	pods, reported := placedPods(v), mismatchReported(v.Snapshot)
 	if finding, ok := strayPods(v, pods); ok {
 		return []rule.Finding{finding}
 	}
@@ -114,7 +114,7 @@ func strayPods(v *rule.View, pods []placedPod) (rule.Finding, bool) {
 	const cause = "the kubelet uses the systemd cgroup driver and the runtime uses cgroupfs"
 	const podSummary = "this pod is being stopped by its node, where " + cause + ". That is not a crash or a failed probe."
 	finding := rule.Finding{
-		Final: true, Since: v.Runtime.Reported.Mismatch,
+		Final: true, Since: mismatchReported(v.Snapshot),
 		Next: "drain the node, set SystemdCgroup = true in containerd's runc options, restart containerd and the kubelet, and delete the pods that are left.",
 	}
 	told := map[string]bool{}
@@ -189,3 +189,11 @@ func driverRefused(v *rule.View) []rule.Finding {
 	}
 	return []rule.Finding{finding}
 }
+
+const mismatchReason = "CgroupDriverMismatch"
+
+// mismatchReported is the start of the mismatch that is reported now, or zero.
+func mismatchReported(s *facts.Snapshot) time.Time { return s.Reported.Since[mismatchReason] }
+
+// IsMismatchReported reports whether the rule needs the pods' cgroups to see a mismatch end.
+func IsMismatchReported(s *facts.Snapshot) bool { return !mismatchReported(s).IsZero() }

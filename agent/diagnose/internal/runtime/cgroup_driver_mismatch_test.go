@@ -2,6 +2,7 @@ package runtime_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/ruletest"
@@ -90,7 +91,7 @@ func TestAMismatchEndsOnlyWhenItIsSeenMended(t *testing.T) {
 		}, ended},
 	} {
 		s := ruletest.NewScene()
-		s.Runtime.Reported.Mismatch = ruletest.At(31)
+		s.Reported.Since = map[string]time.Time{"CgroupDriverMismatch": ruletest.At(31)}
 		test.build(s)
 		got := ended
 		for _, f := range diagnose.Diagnose(&s.Snapshot, ruletest.At(3600)).Findings {

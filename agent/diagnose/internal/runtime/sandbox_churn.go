@@ -46,7 +46,7 @@ const minWorkloads = 3
 
 func findPodSandboxChurn(v *rule.View) []rule.Finding {
 	// Its victims are in backoff for minutes after a mismatch is mended.
-	if !v.Runtime.Reported.Mismatch.IsZero() {
+	if IsMismatchReported(v.Snapshot) {
 		return nil
 	}
 	victims := victims(v)

@@ -87,7 +87,10 @@ func TestPodSandboxChurn(t *testing.T) {
 			Build: threePods(past{runs: []int{0, 42, 200}, finished: 210, resumed: 250, sandboxes: []int{41, 211}})},
 		{Name: "a lull, as a new agent sees it", Now: 400, Want: raised,
 			Build: threePods(past{runs: []int{0, 42, 200}, finished: 210, resumed: 250, sandboxes: []int{211}})},
-		{Name: "stopped before the condition was cleared", Now: 110, Build: func(s *ruletest.Scene) { threePods(churned)(s); s.Runtime.Reported.Cleared = ruletest.At(90) }},
+		{Name: "stopped before the condition was cleared", Now: 110, Build: func(s *ruletest.Scene) {
+			threePods(churned)(s)
+			s.Reported.Cleared = map[string]time.Time{"PodRuntimeProblem": ruletest.At(90)}
+		}},
 		{Name: "no pod can have run through it", Now: 82, Build: threePods(churned), Want: raised},
 		{Name: "a pod that was stopped once and cannot start explains nothing", Now: 110, Want: raised, Build: func(s *ruletest.Scene) {
 			threePods(churned)(s)

@@ -29,7 +29,8 @@ func findChurnInCluster(v *rule.View) (findings []rule.Finding) {
 func churnIn(s facts.Statuses, now time.Time) (rule.Finding, bool) {
 	snapshot := &facts.Snapshot{
 		Node: facts.Node{Booted: s.Ready}, Pods: facts.Pods{Items: s.Pods},
-		Runtime: facts.Runtime{Sandboxes: map[string]facts.Sandboxes{}, AgentPod: s.AgentPod, Reported: facts.Reported{Cleared: s.Cleared}},
+		Runtime:  facts.Runtime{Sandboxes: map[string]facts.Sandboxes{}, AgentPod: s.AgentPod},
+		Reported: facts.Reported{Cleared: map[string]time.Time{string(rule.PodRuntimeProblem): s.Cleared}},
 	}
 	for _, pod := range s.Pods {
 		if pod.Stage != facts.PodLeaving && pod.Stage != facts.PodFinished {

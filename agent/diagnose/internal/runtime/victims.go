@@ -99,7 +99,7 @@ func isAgentCutShort(v *rule.View) bool {
 // horizon is the time before which a run is too old to count, or has been accounted for.
 func horizon(v *rule.View) time.Time {
 	horizon := v.Now.Add(-facts.StopWindow)
-	if cleared := v.Runtime.Reported.Cleared; cleared.After(horizon) && !cleared.After(v.Now) {
+	if cleared := v.Reported.Cleared[string(rule.PodRuntimeProblem)]; cleared.After(horizon) && !cleared.After(v.Now) {
 		return cleared
 	}
 	return horizon

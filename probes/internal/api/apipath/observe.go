@@ -54,20 +54,20 @@ func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
 		h.kubeletPID, h.replaced = pid, h.observed
 	}
 	h.observed = now
-	snapshot.APIPath = p.current(now)
+	state := p.current(now)
+	snapshot.APIPath = state.APIPath
 	snapshot.APIPath.KubeletPID, snapshot.APIPath.KubeletReplaced = snapshot.Kubelet.PID, h.replaced
 
-	health := snapshot.APIPath.Health
 	if p.config.NoPtrace {
 		if server, _ := p.config.Server(); server == "" {
 			return facts.SwitchedOff("without the probe ptrace, the kubelet's address is known only from --kubelet-apiserver")
 		}
 	}
 	// Until a request has been tried, the reason might not be the one that the last agent gave.
-	if len(failures) > 0 && health.Working && snapshot.APIPath.Requested.Before(h.inherited) {
+	if len(failures) > 0 && state.Health.Working && snapshot.APIPath.Requested.Before(h.inherited) {
 		return facts.Health{}
 	}
-	return health
+	return state.Health
 }
 
 // TracerHealth is the health of facts.EBPFProbe.

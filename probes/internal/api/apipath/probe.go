@@ -64,6 +64,12 @@ type origin struct {
 	to       netip.AddrPort
 }
 
+// pathState is the facts, with the health of the dials and that of the eBPF program.
+type pathState struct {
+	facts.APIPath
+	Health, Tracer facts.Health
+}
+
 // Probe is safe for concurrent use.
 type Probe struct {
 	config Config
@@ -73,7 +79,7 @@ type Probe struct {
 	history history
 
 	mu          sync.Mutex
-	state       facts.APIPath
+	state       pathState
 	others      []netip.AddrPort
 	suspicion   suspicion
 	reached     map[netip.AddrPort]bool
@@ -115,7 +121,7 @@ func (p *Probe) Follow(servers facts.APIServers) {
 }
 
 // current returns the state of the routes. It is warming up until the first dial ends.
-func (p *Probe) current(now time.Time) facts.APIPath {
+func (p *Probe) current(now time.Time) pathState {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.state.Samples = slices.DeleteFunc(p.state.Samples, func(s facts.FlowSample) bool { return now.Sub(s.At) > retention })
@@ -132,7 +138,7 @@ func (p *Probe) current(now time.Time) facts.APIPath {
 	return state
 }
 
-func (p *Probe) update(change func(*facts.APIPath)) {
+func (p *Probe) update(change func(*pathState)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	change(&p.state)
@@ -167,7 +173,7 @@ func (p *Probe) Run(ctx context.Context) {
 			r.connectOnce(ctx, slices.DeleteFunc(slices.Clone(others), func(a netip.AddrPort) bool { return slices.Contains(traced, a) }))
 			traced = all
 		}
-		p.update(func(s *facts.APIPath) {
+		p.update(func(s *pathState) {
 			if s.Server, s.Unresolved = kubelet.name, kubelet.failing; err != nil {
 				s.Health, s.Dials, s.DownSince = s.Health.After(err, time.Now()), nil, time.Time{}
 				p.suspicion |= why // It is kept until there is an address to dial.
@@ -193,7 +199,7 @@ func (p *Probe) Run(ctx context.Context) {
 
 // keepOnly forgets the addresses that are no longer the apiserver's.
 func (p *Probe) keepOnly(all, others []netip.AddrPort) {
-	p.update(func(s *facts.APIPath) {
+	p.update(func(s *pathState) {
 		p.tallies.follow(all)
 		maps.DeleteFunc(p.reached, func(address netip.AddrPort, _ bool) bool { return !slices.Contains(all, address) })
 		maps.DeleteFunc(p.lastTrouble, func(o origin, _ time.Time) bool { return !slices.Contains(all, o.to) })

@@ -53,10 +53,10 @@ func (r *rounds) connectOnce(ctx context.Context, addresses []netip.AddrPort) {
 			began := time.Now()
 			first := connect(ctx, address)
 			dial := facts.Dial{Address: address, Outcome: first.outcome, Took: time.Since(began)}
-			r.probe.update(func(*facts.APIPath) { r.probe.tallies.addDial(dial) })
+			r.probe.update(func(*pathState) { r.probe.tallies.addDial(dial) })
 			if first.conn != nil {
 				_ = first.conn.Close()
-				r.probe.update(func(*facts.APIPath) { r.probe.reached[address] = true })
+				r.probe.update(func(*pathState) { r.probe.reached[address] = true })
 			}
 		})
 	}
@@ -131,7 +131,7 @@ func tryAll(ctx context.Context, deadline time.Time, addresses []netip.AddrPort,
 // record takes nil for others that were not dialled.
 func (r *rounds) record(dials, others []facts.Dial, samples []facts.FlowSample, requested bool) {
 	var changed bool
-	r.probe.update(func(s *facts.APIPath) {
+	r.probe.update(func(s *pathState) {
 		for _, dial := range slices.Concat(dials, others) {
 			r.probe.tallies.addDial(dial)
 		}

@@ -38,7 +38,7 @@ func TestRoundsAskOnlyWhenThePathLooksBroken(t *testing.T) {
 	closed := netip.AddrPortFrom(netip.MustParseAddr("127.0.0.2"), kubelets.Port())
 	p := newProbe(Config{Trust: func() *Trust { return trust }, Changed: func() {}}, zap.NewNop())
 	r := rounds{probe: p}
-	round := func(why suspicion, address netip.AddrPort) facts.APIPath {
+	round := func(why suspicion, address netip.AddrPort) pathState {
 		r.run(t.Context(), why, []netip.AddrPort{address}, []netip.AddrPort{endpoint})
 		return p.current(time.Now())
 	}

@@ -36,7 +36,7 @@ func (p *Probe) startTracing() *tracing {
 }
 
 func (t *tracing) record(err error) {
-	t.probe.update(func(s *facts.APIPath) { s.Tracer = s.Tracer.After(err, time.Now()) })
+	t.probe.update(func(s *pathState) { s.Tracer = s.Tracer.After(err, time.Now()) })
 }
 
 func (t *tracing) read() {
@@ -106,7 +106,7 @@ func (t *tracing) noteDrops() {
 	}
 	if drops, err := t.tracer.Drops(); err == nil && drops != t.drops {
 		t.drops = drops
-		t.probe.update(func(s *facts.APIPath) { s.Lost.Events, s.Lost.Origins = drops.Events, drops.Origins })
+		t.probe.update(func(s *pathState) { s.Lost.Events, s.Lost.Origins = drops.Events, drops.Origins })
 		t.probe.log.Warn("the tracer has dropped data", zap.Uint64("events", drops.Events), zap.Uint64("origins", drops.Origins))
 	}
 }

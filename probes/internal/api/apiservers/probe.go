@@ -46,12 +46,13 @@ func (p *Probe) Run(ctx context.Context) {
 
 // Observe fills in APIServers and Node.ServerMinor. No rule waits for them.
 func (p *Probe) Observe(snapshot *facts.Snapshot, _ time.Time) facts.Health {
-	snapshot.APIServers, snapshot.Node.ServerMinor = p.Latest(), int(p.minor.Load())
-	return snapshot.APIServers.Health.OrIdle()
+	state := p.watcher.Observe()
+	snapshot.APIServers, snapshot.Node.ServerMinor = state.APIServers, int(p.minor.Load())
+	return state.Health.OrIdle()
 }
 
 // Latest returns the addresses as last seen.
-func (p *Probe) Latest() facts.APIServers { return p.watcher.Observe() }
+func (p *Probe) Latest() facts.APIServers { return p.watcher.Observe().APIServers }
 
 // readVersion tries until it has an answer. The version only sharpens advice, so a failure is not reported.
 func (p *Probe) readVersion(ctx context.Context) {

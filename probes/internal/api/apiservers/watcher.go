@@ -36,13 +36,19 @@ const (
 
 type endpointsObject = corev1.Endpoints //nolint:staticcheck // EndpointSlice v1 is unknown before 1.21.
 
+// State is the facts with their health.
+type State struct {
+	facts.APIServers
+	Health facts.Health
+}
+
 // Watcher keeps one watch, on the Endpoints default/kubernetes. An apiserver
 // writes those itself in every version, and they need no second API group.
 type Watcher struct {
 	client rest.Interface
 
 	mu    sync.Mutex
-	known facts.APIServers
+	known State
 }
 
 // NewWatcher takes a client for the core API group. It does nothing until Run.
@@ -50,13 +56,13 @@ func NewWatcher(client rest.Interface) *Watcher { return &Watcher{client: client
 
 // Observe returns the addresses as last seen. They are kept when the watch fails, and Health then says so.
 // It is safe for concurrent use.
-func (w *Watcher) Observe() facts.APIServers {
+func (w *Watcher) Observe() State {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.known
 }
 
-func (w *Watcher) change(apply func(*facts.APIServers)) {
+func (w *Watcher) change(apply func(*State)) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	apply(&w.known)
@@ -81,7 +87,7 @@ func (w *Watcher) request(ctx context.Context) (_ *rest.Request, err error) {
 
 func (w *Watcher) recordEndpoints(endpoints *endpointsObject) {
 	addresses := addressesOf(cmp.Or(endpoints, new(endpointsObject)))
-	w.change(func(known *facts.APIServers) { known.Health, known.Endpoints = facts.Healthy(), addresses })
+	w.change(func(known *State) { known.Health, known.Endpoints = facts.Healthy(), addresses })
 }
 
 func (w *Watcher) recordEnd(err error) {
@@ -93,7 +99,7 @@ func (w *Watcher) recordEnd(err error) {
 	default:
 		err = fmt.Errorf("the list of apiservers may be stale: %w", err)
 	}
-	w.change(func(known *facts.APIServers) { known.Health = known.Health.After(err, time.Now()) })
+	w.change(func(known *State) { known.Health = known.Health.After(err, time.Now()) })
 }
 
 // get hides warnings: from 1.33, each response about Endpoints says that they are deprecated.
@@ -108,7 +114,7 @@ func (w *Watcher) readService(ctx context.Context) error {
 	}
 	for _, port := range service.Spec.Ports {
 		if address, ok := addressOf(service.Spec.ClusterIP, port.Port); ok && (port.Name == portName || len(service.Spec.Ports) == 1) {
-			w.change(func(known *facts.APIServers) { known.Service = address })
+			w.change(func(known *State) { known.Service = address })
 		}
 	}
 	return nil

@@ -47,7 +47,7 @@ func TestThirtyPodsBehindADeadAttacher(t *testing.T) {
 	s := newEmptyServer(t)
 	s.addPods("shop", 30, 0)
 	for seconds := 12; seconds < 1200; seconds += 4 {
-		if got := len(explained(s.at(t, seconds))); seconds >= 28 && got != 30 {
+		if got := len(explained(s.at(t, seconds).Storage)); seconds >= 28 && got != 30 {
 			t.Fatalf("at %d s, %d pods have their cause", seconds, got)
 		}
 	}
@@ -67,7 +67,7 @@ func TestANewPodGoesBeforeRefreshesAndBeforeAFlood(t *testing.T) {
 	}
 	s.addPods("quiet", 1, 590)
 	s.at(t, 600)
-	if !slices.Contains(explained(s.at(t, 604)), "quiet-590-0") {
+	if !slices.Contains(explained(s.at(t, 604).Storage), "quiet-590-0") {
 		t.Error("the quiet namespace's pod has no cause after 14 s")
 	}
 }
@@ -80,7 +80,7 @@ func TestALaggingAPIServerIsSpared(t *testing.T) {
 	for seconds := 12; seconds < 612; seconds += 4 {
 		refused.Time = start.Add(time.Duration(seconds) * time.Second)
 		s.snapshot.Log.Series = []facts.Series{{Signal: refused, First: start}}
-		got = s.at(t, seconds)
+		got = s.at(t, seconds).Storage
 	}
 	if s.requests > 6 || len(got.Volumes) == 0 {
 		t.Errorf("%d requests in 10 minutes gave %+v", s.requests, got)

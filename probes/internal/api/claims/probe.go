@@ -36,6 +36,7 @@ type Probe struct {
 	waiting  []facts.Pod
 	strained bool
 	state    facts.Storage
+	health   facts.Health
 }
 
 // NewProbe returns a Probe that does nothing until Run.
@@ -65,12 +66,12 @@ func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !snapshot.Pods.Health.WarmingUp() {
+	if !snapshot.Health[facts.PodsProbe].WarmingUp() {
 		p.waiting, p.strained = waiting, strained
 		probe.Signal(p.wake)
 	}
 	snapshot.Storage = p.state
-	return p.state.Health
+	return p.health
 }
 
 func inTrouble(pod facts.Pod, snapshot *facts.Snapshot, now time.Time) bool {
@@ -141,7 +142,7 @@ func (p *Probe) pass(ctx context.Context, now time.Time) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.state = facts.Storage{Health: p.state.Health.After(err, now), Volumes: volumes}
+	p.state, p.health = facts.Storage{Volumes: volumes}, p.health.After(err, now)
 }
 
 // LookUp follows the claims of one pod on a node, at once and with no budget.

@@ -74,18 +74,25 @@ func newServer(t *testing.T, changes map[string]string) *server {
 		t.Fatal(err)
 	}
 	s.probe = NewProbe(&probe.Env{API: probe.API{Client: client}, Node: facts.Node{Name: "n1"}})
-	s.snapshot.Pods = facts.Pods{Health: facts.Healthy(), Items: []facts.Pod{{
+	s.snapshot.Health = map[facts.ProbeName]facts.Health{facts.PodsProbe: facts.Healthy()}
+	s.snapshot.Pods = facts.Pods{Items: []facts.Pod{{
 		PodRef: facts.PodRef{Namespace: "shop", Name: "a", UID: "u1"}, Admitted: start, Volumes: []facts.Volume{{Name: "tmp"}, {Name: "data", Claim: "db"}},
 	}}}
 	return s
 }
 
-func (s *server) at(t *testing.T, seconds int) facts.Storage {
+// observed is the facts with their health.
+type observed struct {
+	facts.Storage
+	Health facts.Health
+}
+
+func (s *server) at(t *testing.T, seconds int) observed {
 	now := start.Add(time.Duration(seconds) * time.Second)
 	s.probe.Observe(&s.snapshot, now)
 	s.probe.pass(t.Context(), now)
-	s.probe.Observe(&s.snapshot, now)
-	return s.snapshot.Storage
+	health := s.probe.Observe(&s.snapshot, now)
+	return observed{s.snapshot.Storage, health}
 }
 
 func TestAttachStates(t *testing.T) {

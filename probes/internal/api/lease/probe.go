@@ -25,8 +25,9 @@ func (*Probe) Name() facts.ProbeName { return facts.NodeLeaseProbe }
 // Observe fills in Access. It needs the kubelet's log.
 func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
 	failing := len(snapshot.HeartbeatFailures(now)) > 0
-	if snapshot.Access.Lease = p.Watcher.Observe(failing); failing {
+	state := p.Watcher.Observe(failing)
+	if snapshot.Access.Lease = state.Lease; failing {
 		snapshot.Access.Certificate = p.kubelet.Credentials(p.kubelet.Last()).Client
 	}
-	return snapshot.Access.Lease.Health.OrIdle()
+	return state.Health.OrIdle()
 }

@@ -30,6 +30,12 @@ const (
 	minRetryDelay, maxRetryDelay = 5 * time.Second, time.Minute
 )
 
+// State is the facts with their health.
+type State struct {
+	facts.Lease
+	Health facts.Health
+}
+
 // Watcher is safe for concurrent use.
 type Watcher struct {
 	client rest.Interface
@@ -40,7 +46,7 @@ type Watcher struct {
 	// end stops the latest watch. It is nil before the first.
 	end    context.CancelFunc
 	wanted bool
-	lease  facts.Lease
+	lease  State
 }
 
 // NewWatcher takes a client for any API group. It does nothing until Run.
@@ -49,12 +55,12 @@ func NewWatcher(client rest.Interface, node string) *Watcher {
 }
 
 // Observe starts or ends the watch. The Lease is warming up until the apiserver answers, and zero while it is not wanted.
-func (w *Watcher) Observe(wanted bool) facts.Lease {
+func (w *Watcher) Observe(wanted bool) State {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.wanted = wanted; wanted {
 		probe.Signal(w.begin)
-	} else if w.lease = (facts.Lease{}); w.end != nil {
+	} else if w.lease = (State{}); w.end != nil {
 		w.end()
 	}
 	return w.lease
@@ -88,7 +94,7 @@ type leaseObject struct {
 
 // watch blocks until ctx ends.
 func (w *Watcher) watch(ctx context.Context) {
-	update := func(change func(*facts.Lease)) {
+	update := func(change func(*State)) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		if ctx.Err() == nil {
@@ -101,12 +107,12 @@ func (w *Watcher) watch(ctx context.Context) {
 			return w.client.Get().AbsPath("/apis/coordination.k8s.io/v1/namespaces", corev1.NamespaceNodeLease, "leases"), nil
 		},
 		Name: w.node, FirstEventTimeout: firstEventWait, Backoff: backoff, Throttled: backoff,
-		Changed: func(object *leaseObject) { update(func(l *facts.Lease) { recordRenewal(l, object) }) },
-		Ended:   func(err error) { update(func(l *facts.Lease) { recordEnd(l, err) }) },
+		Changed: func(object *leaseObject) { update(func(l *State) { recordRenewal(l, object) }) },
+		Ended:   func(err error) { update(func(l *State) { recordEnd(l, err) }) },
 	}.Run(ctx)
 }
 
-func recordRenewal(l *facts.Lease, object *leaseObject) {
+func recordRenewal(l *State, object *leaseObject) {
 	if object == nil {
 		l.Health = l.Health.After(errors.New("the node's Lease has been deleted"), time.Now())
 		return
@@ -117,7 +123,7 @@ func recordRenewal(l *facts.Lease, object *leaseObject) {
 	}
 }
 
-func recordEnd(l *facts.Lease, err error) {
+func recordEnd(l *State, err error) {
 	if apierrors.IsForbidden(err) {
 		err = fmt.Errorf("the agent needs watch on leases in %s; apply the RBAC in deploy/nodesleuth.yaml: %w", corev1.NamespaceNodeLease, err)
 	}

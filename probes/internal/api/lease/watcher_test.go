@@ -13,8 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/rest/fake"
-
-	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
 func TestTheLeaseIsWatchedOnlyWhileItIsWanted(t *testing.T) {
@@ -48,7 +46,7 @@ func TestTheLeaseIsWatchedOnlyWhileItIsWanted(t *testing.T) {
 		}
 		w := NewWatcher(client, "n1")
 		go w.Run(t.Context())
-		after := func(d time.Duration, wanted bool) facts.Lease {
+		after := func(d time.Duration, wanted bool) State {
 			w.Observe(wanted)
 			time.Sleep(d)
 			synctest.Wait()

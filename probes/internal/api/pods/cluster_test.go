@@ -69,7 +69,7 @@ func refOf(name string) facts.PodRef {
 func inCluster(t *testing.T, servers int, test func(*cluster)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		c := &cluster{t: t, bookmarks: true, onNode: OnNode{HostRoot: t.TempDir(), KubeletDir: t.TempDir(), Log: facts.Log{Health: facts.Healthy()}}}
+		c := &cluster{t: t, bookmarks: true, onNode: OnNode{HostRoot: t.TempDir(), KubeletDir: t.TempDir()}}
 		for range servers {
 			c.servers = append(c.servers, new(apiserver))
 		}

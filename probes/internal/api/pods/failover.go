@@ -67,7 +67,7 @@ func (w *Watcher) Compare(onNode OnNode, now time.Time) facts.Health {
 	defer m.mu.Unlock()
 	m.symptoms = m.symptoms.compare(w.node, onNode, seen, now)
 	// An agent that starts on a lagging apiserver would otherwise clear the condition for the pods that it lacks.
-	if !m.compared && !seen.listed.IsZero() && !onNode.Log.Health.WarmingUp() {
+	if !m.compared && !seen.listed.IsZero() && !onNode.LogWarmingUp {
 		if m.compared = true; m.symptoms.makeDueIfConfirmed() {
 			m.heldBack = now.Add(firstListHold)
 		}

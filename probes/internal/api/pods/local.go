@@ -20,13 +20,10 @@ const unknownNamespace = "?"
 
 // Local works out the pods without the API: from the kubelet's directories, the cgroups of processes, and the kubelet's log.
 // It gives those that run, and those that the log complains of. It assumes that each volume with storage behind it has a claim.
-func Local(hostRoot, kubeletDir string, log facts.Log, now time.Time) facts.Pods {
-	if log.Health.WarmingUp() {
-		return facts.Pods{}
-	}
+func Local(hostRoot, kubeletDir string, log facts.Log, now time.Time) State {
 	entries, err := os.ReadDir(filepath.Join(kubeletDir, "pods"))
 	if err != nil {
-		return facts.Pods{Health: facts.Health{}.After(fmt.Errorf("cannot list the kubelet's pods, which takes root and the right --kubelet-root: %w", err), now)}
+		return State{Health: facts.Health{}.After(fmt.Errorf("cannot list the kubelet's pods, which takes root and the right --kubelet-root: %w", err), now)}
 	}
 	live := slices.DeleteFunc(slices.Clone(log.Series), func(s facts.Series) bool { return now.Sub(s.Time) > s.Kind.MaxQuiet() })
 	names, running := namesByUID(hostRoot, log.Series), runningPods(hostRoot)
@@ -58,7 +55,7 @@ func Local(hostRoot, kubeletDir string, log facts.Log, now time.Time) facts.Pods
 	slices.SortFunc(found, func(a, b facts.Pod) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
-	return facts.Pods{Health: facts.Healthy(), Items: found}
+	return State{facts.Pods{Items: found}, facts.Healthy()}
 }
 
 // withNamed adds the pods whose lines give no UID. Each needs a directory that can be its own, to show that it is still here.

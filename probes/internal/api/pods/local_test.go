@@ -37,17 +37,17 @@ func TestTheNodeItselfShowsItsPods(t *testing.T) {
 	refused := func(name string) facts.Series {
 		return facts.Series{Signal: facts.Signal{Kind: facts.VolumeLookupFailed, Time: now, Pod: facts.PodRef{Namespace: "shop", Name: name}, Volume: "data", Object: claim}}
 	}
-	log := facts.Log{Health: facts.Healthy(), Series: []facts.Series{
+	log := facts.Log{Series: []facts.Series{
 		{Signal: facts.Signal{Kind: facts.MountFailed, Time: now, Pod: facts.PodRef{UID: "failing"}, Volume: "key", Driver: "kubernetes.io/secret", Object: secret}},
 		refused("db"), refused("web"), {Signal: facts.Signal{Kind: facts.UnmountFailed, Time: now, Pod: facts.PodRef{UID: stuck}}},
 	}}
-	want := facts.Pods{Health: facts.Healthy(), Items: []facts.Pod{
+	want := facts.Pods{Items: []facts.Pod{
 		{PodRef: facts.PodRef{Namespace: "?", Name: "failing", UID: "failing"}, DirUID: "failing", Volumes: []facts.Volume{{Name: "key", Needs: []facts.Object{secret}}}},
 		{PodRef: facts.PodRef{Namespace: "shop", Name: "db", UID: "shop_db"}, DirUID: "shop_db", Volumes: []facts.Volume{{Name: "data", Claim: "data", Needs: []facts.Object{claim}}}},
 		{PodRef: facts.PodRef{Namespace: "shop", Name: "old", UID: stuck}, DirUID: stuck, Stage: facts.PodFinished, Stopped: true},
 		{PodRef: facts.PodRef{Namespace: "shop", Name: "web", UID: running}, DirUID: running, Stage: facts.PodStarted, Volumes: []facts.Volume{{Name: "pv-web", Claim: "pv-web"}, {Name: "token"}}},
 	}}
-	if diff := cmp.Diff(want, Local(root, root+"/k", log, now)); diff != "" {
+	if diff := cmp.Diff(State{want, facts.Healthy()}, Local(root, root+"/k", log, now)); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 	// Two more names, and only one directory that can be either's.

@@ -36,14 +36,20 @@ func (p *Probe) Run(ctx context.Context) {
 func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
 	// The path leads through the kubelet's own view of the mounts.
 	kubeletDir := filepath.Join(p.env.ProcDir(), strconv.Itoa(max(snapshot.Kubelet.PID, 1)), "root", snapshot.Kubelet.Dir)
+	logWarmingUp := snapshot.Health[facts.KubeletLogProbe].WarmingUp()
 	if p.env.API.Missing.Cause != "" {
-		snapshot.Pods = Local(p.env.HostRoot, kubeletDir, snapshot.Log, now)
-		return snapshot.Pods.Health
+		if logWarmingUp {
+			return facts.Health{}
+		}
+		local := Local(p.env.HostRoot, kubeletDir, snapshot.Log, now)
+		snapshot.Pods = local.Pods
+		return local.Health
 	}
-	p.watch = p.Compare(OnNode{HostRoot: p.env.HostRoot, KubeletDir: kubeletDir, Log: snapshot.Log}, now)
-	snapshot.Pods = p.Watcher.Observe()
+	p.watch = p.Compare(OnNode{HostRoot: p.env.HostRoot, KubeletDir: kubeletDir, Log: snapshot.Log, LogWarmingUp: logWarmingUp}, now)
+	state := p.Watcher.Observe()
+	snapshot.Pods = state.Pods
 	snapshot.Pods.Awaited = p.Awaited(now)
-	health := snapshot.Pods.Health
+	health := state.Health
 	if p.watch.Failure == "" && p.IsStale(now) {
 		health.Stale = facts.BrokenPodWatch
 	}

@@ -236,7 +236,7 @@ func (s *store) isStale(now time.Time) bool {
 	return now.Before(s.caughtUp) || !s.interrupted.IsZero() || isPast(s.endsBy, now)
 }
 
-func (s *store) snapshot() facts.Pods {
+func (s *store) snapshot() State {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.sorted == nil {
@@ -244,5 +244,5 @@ func (s *store) snapshot() facts.Pods {
 			return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 		}))
 	}
-	return facts.Pods{Health: s.health, Items: s.sorted}
+	return State{facts.Pods{Items: s.sorted}, s.health}
 }

@@ -27,7 +27,7 @@ func TestASnapshotHasEachChangeBeforeItAndNoneAfter(t *testing.T) {
 		if err := step.change(); err != nil {
 			t.Fatal(err)
 		}
-		snapshots = append(snapshots, s.snapshot())
+		snapshots = append(snapshots, s.snapshot().Pods)
 	}
 	for i, snapshot := range snapshots {
 		if !slices.EqualFunc(snapshot.Items, steps[i].want, func(pod facts.Pod, name string) bool { return pod.Name == name }) {

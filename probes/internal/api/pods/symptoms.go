@@ -28,6 +28,8 @@ type OnNode struct {
 	// KubeletDir is the kubelet's root directory, by a path that the agent can read.
 	KubeletDir string
 	Log        facts.Log
+	// LogWarmingUp says that the log has not been read yet.
+	LogWarmingUp bool
 }
 
 // A symptom is a difference between the node and the watch, or a silence of the watch.

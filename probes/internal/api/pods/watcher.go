@@ -34,6 +34,12 @@ const (
 	maxBehind = 30 * time.Minute
 )
 
+// State is the facts with their health.
+type State struct {
+	facts.Pods
+	Health facts.Health
+}
+
 // Watcher follows the pods bound to a node.
 type Watcher struct {
 	client   rest.Interface
@@ -170,21 +176,20 @@ func (w *Watcher) noteRefusal(err error) {
 }
 
 // Observe returns the pods as last seen, which the caller must not change. It is warming up until the first list.
-func (w *Watcher) Observe() facts.Pods {
+func (w *Watcher) Observe() State {
 	if w.failover.isHoldingBack(time.Now()) {
-		return facts.Pods{}
+		return State{}
 	}
 	return w.store.snapshot()
 }
 
 // List asks the apiserver's cache once. It does not need the watch, and does not change it.
-func (w *Watcher) List(ctx context.Context) facts.Pods {
+func (w *Watcher) List(ctx context.Context) (listed facts.Pods, _ facts.Health) {
 	list, err := w.list(ctx)
-	listed := facts.Pods{Health: facts.Health{}.After(err, time.Now())}
 	for i := range list.Items {
 		listed.Items = append(listed.Items, objects.PodOnNode(&list.Items[i], w.store.booted))
 	}
-	return listed
+	return listed, facts.Health{}.After(err, time.Now())
 }
 
 // IsStale reports whether the pods may have changed unseen, as the watch is broken, has stopped or is catching up.

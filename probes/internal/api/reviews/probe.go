@@ -66,7 +66,9 @@ func (*Probe) Name() facts.ProbeName { return facts.AccessReviewsProbe }
 // Observe fills in Reviews. It needs the kubelet's log, the pods, the mounts and the apiservers' addresses.
 func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
 	snapshot.Reviews = p.observe(p.env.Targets.Review(snapshot, now), snapshot.APIServers.Endpoints, now)
-	return snapshot.Reviews.Health
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.health
 }
 
 // observe asks about refused, unless it is zero, and returns what is known so far. It does not block.
@@ -82,7 +84,7 @@ func (p *Probe) observe(refused facts.Object, endpoints []netip.AddrPort, now ti
 	if !lull && !p.asking {
 		p.begin(refused, endpoints, now)
 	}
-	reviews := facts.Reviews{Health: p.health, Pending: p.asking && !p.answered}
+	reviews := facts.Reviews{Pending: p.asking && !p.answered}
 	if len(p.endpoints) > 0 {
 		for _, address := range endpoints {
 			answer := p.endpoints[address].answer

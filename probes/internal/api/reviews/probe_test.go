@@ -136,8 +136,8 @@ func TestEachAPIServerIsAskedSeldom(t *testing.T) {
 		}
 		reviews := s.pass(16*time.Second, secret)
 		wantVerdicts(t, reviews, facts.Linked, facts.Linked, facts.NoVerdict, facts.NoVerdict, facts.NoVerdict)
-		if len(s.asked) > 10 || !reviews.Health.Working {
-			t.Errorf("%d reviews in 10 minutes, and %+v", len(s.asked), reviews.Health)
+		if len(s.asked) > 10 || !s.health.Working {
+			t.Errorf("%d reviews in 10 minutes, and %+v", len(s.asked), s.health)
 		}
 		wantVerdicts(t, s.pass(6*time.Minute, facts.Object{}))
 	})
@@ -183,8 +183,8 @@ func TestWithoutTheBudgetOrThePermissionNothingWaits(t *testing.T) {
 		s.budget = 1000
 		reviews := s.pass(9*time.Minute, secret)
 		wantVerdicts(t, reviews, facts.NoVerdict, facts.NoVerdict)
-		if len(s.asked) != 2 || !strings.Contains(reviews.Health.Failure, "create on subjectaccessreviews") {
-			t.Errorf("%d reviews, and %+v", len(s.asked), reviews.Health)
+		if len(s.asked) != 2 || !strings.Contains(s.health.Failure, "create on subjectaccessreviews") {
+			t.Errorf("%d reviews, and %+v", len(s.asked), s.health)
 		}
 	})
 }

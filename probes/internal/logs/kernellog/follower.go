@@ -35,6 +35,7 @@ type Follower struct {
 	tail    []byte
 
 	log              facts.KernelLog
+	health           facts.Health
 	lastLine         []byte
 	polled, lastRead time.Time
 }
@@ -57,11 +58,11 @@ func newFollower(booted time.Time, read func([]byte) (int, error)) *Follower {
 func (f *Follower) Observe(now time.Time) facts.KernelLog {
 	var text []byte
 	var err error
-	if !f.isQuiet() || !f.log.Health.Working || now.Sub(f.lastRead) >= maxUnread {
+	if !f.isQuiet() || !f.health.Working || now.Sub(f.lastRead) >= maxUnread {
 		f.lastRead = now
 		text, err = f.unseen()
 	}
-	f.log.Health = f.log.Health.After(err, now)
+	f.health = f.health.After(err, now)
 	var added []facts.KernelLine
 	for line := range bytes.Lines(text) {
 		f.lastLine = append(f.lastLine[:0], line...)

@@ -76,8 +76,8 @@ func TestAQuietLogIsReadOnceAMinute(t *testing.T) {
 		reads  int
 	}{{0, true, 1}, {4, true, 1}, {8, false, 2}, {64, true, 2}, {68, true, 3}} {
 		f.isQuiet = func() bool { return step.quiet }
-		if log := f.Observe(booted.Add(time.Duration(step.second) * time.Second)); reads != step.reads || !log.Health.Working {
-			t.Errorf("%+v: got %d reads, and %+v", step, reads, log.Health)
+		if f.Observe(booted.Add(time.Duration(step.second) * time.Second)); reads != step.reads || !f.health.Working {
+			t.Errorf("%+v: got %d reads, and %+v", step, reads, f.health)
 		}
 	}
 }

@@ -24,5 +24,5 @@ func (*Probe) Name() facts.ProbeName { return facts.KernelLogProbe }
 // Observe fills in Kernel.
 func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
 	snapshot.Kernel = p.follower.Observe(now)
-	return snapshot.Kernel.Health
+	return p.follower.health
 }

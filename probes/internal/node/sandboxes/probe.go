@@ -59,16 +59,10 @@ func NewProbe(env *probe.Env) *Probe {
 // Name implements probes.Probe.
 func (*Probe) Name() facts.ProbeName { return facts.RuntimeProbe }
 
-// Observe fills in Runtime. It needs the pods and the mounts.
+// Observe fills in the sandboxes and cgroups of Runtime. It needs the kubelet, the pods and the mounts.
+// While nothing changes, it reads one file for each pod that was stopped lately.
 func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
-	snapshot.Runtime.KubeletStopped = snapshot.Kubelet.PID == 0
-	p.observe(&snapshot.Runtime, now, snapshot.Pods.Items, filepath.Join(snapshot.Mounts.Root, snapshot.Mounts.Dir))
-	return p.health
-}
-
-// observe fills in Health, Sandboxes, Cgroups, CgroupV2 and AgentPod, and reads Reported. It takes the kubelet's root
-// directory, as this process reaches it. While nothing changes, it reads one file for each pod that was stopped lately.
-func (p *Probe) observe(runtime *facts.Runtime, now time.Time, pods []facts.Pod, kubeletDir string) {
+	runtime, pods := &snapshot.Runtime, snapshot.Pods.Items
 	if p.began.IsZero() {
 		p.began = now
 	}
@@ -77,13 +71,14 @@ func (p *Probe) observe(runtime *facts.Runtime, now time.Time, pods []facts.Pod,
 		p.tree, err = findTree(filepath.Join(p.env.SysDir(), "fs/cgroup"))
 	}
 	if err == nil {
-		runtime.Sandboxes, err = p.follow(now, stoppedLately(pods, now), kubeletDir)
+		runtime.Sandboxes, err = p.follow(now, stoppedLately(pods, now), filepath.Join(snapshot.Mounts.Root, snapshot.Mounts.Dir))
 	}
 	if err == nil {
-		runtime.Cgroups, err = p.cgroups(now, pods, !runtime.Reported.Mismatch.IsZero())
+		runtime.Cgroups, err = p.cgroups(now, pods, p.env.Targets.Cgroups(snapshot))
 	}
 	p.health = p.health.After(err, now)
-	runtime.Health, runtime.CgroupV2, runtime.AgentPod = p.health, p.tree.unified, p.agentPod
+	runtime.KubeletStopped, runtime.CgroupV2, runtime.AgentPod = snapshot.Kubelet.PID == 0, p.tree.unified, p.agentPod
+	return p.health
 }
 
 func (p *Probe) follow(now time.Time, stopped []*facts.Pod, kubeletDir string) (_ map[string]facts.Sandboxes, err error) {

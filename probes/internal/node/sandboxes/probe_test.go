@@ -74,15 +74,22 @@ func (h *host) process(group string, pid, started int, mounts string) {
 	h.write(fmt.Sprint("proc/", pid, "/mountinfo"), mounts)
 }
 
-func (h *host) sample(now int, reported facts.Reported) facts.Runtime {
-	runtime := facts.Runtime{Reported: reported}
-	h.probe.observe(&runtime, at(now), h.pods, h.root+"/kubelet")
-	return runtime
+// observed is the facts with their health.
+type observed struct {
+	facts.Runtime
+	Health facts.Health
+}
+
+func (h *host) sample(now int, reported bool) observed {
+	h.probe.env.Targets.Cgroups = func(*facts.Snapshot) bool { return reported }
+	snapshot := facts.Snapshot{Pods: facts.Pods{Items: h.pods}, Mounts: facts.Mounts{Root: h.root, Dir: "/kubelet"}}
+	health := h.probe.Observe(&snapshot, at(now))
+	return observed{snapshot.Runtime, health}
 }
 
 func (h *host) observe(now int) facts.Sandboxes {
 	h.tb.Helper()
-	got := h.sample(now, facts.Reported{})
+	got := h.sample(now, false)
 	if !got.Health.Working {
 		h.tb.Fatal(got.Health.Failure)
 	}
@@ -161,7 +168,7 @@ func TestRunsOfThisBoot(t *testing.T) {
 
 func TestWithoutCgroups(t *testing.T) {
 	h := newHost(t)
-	if health := h.sample(100, facts.Reported{}).Health; !strings.Contains(health.Failure, "--host-root") {
+	if health := h.sample(100, false).Health; !strings.Contains(health.Failure, "--host-root") {
 		t.Errorf("got %+v", health)
 	}
 	h.unified()
@@ -199,27 +206,27 @@ func TestStrayCgroups(t *testing.T) {
 	h.write("sys/fs/cgroup/cgroup.controllers", "cpuset cpu io memory hugetlb pids rdma misc")
 	h.write("sys/fs/cgroup/"+inSlices+"/cgroup.controllers", "cpu io memory hugetlb pids rdma misc")
 	h.process(stray, 20, 81, sandboxMounts)
-	want := func(now int, reported facts.Reported, cgroups map[string]facts.PodCgroup) {
+	want := func(now int, reported bool, cgroups map[string]facts.PodCgroup) {
 		t.Helper()
 		got := h.sample(now, reported)
 		if diff := cmp.Diff(cgroups, got.Cgroups); diff != "" || !got.CgroupV2 {
 			t.Errorf("at %d s, with v2 %t (-want +got):\n%s", now, got.CgroupV2, diff)
 		}
 	}
-	want(100, facts.Reported{}, map[string]facts.PodCgroup{uid: {Started: at(81), Stray: "/" + stray, LostControllers: []string{"cpuset"}}})
+	want(100, false, map[string]facts.PodCgroup{uid: {Started: at(81), Stray: "/" + stray, LostControllers: []string{"cpuset"}}})
 
 	// Mended, with the old cgroup left behind.
 	h.write("sys/fs/cgroup/"+stray+"/cgroup.procs", "")
 	h.write("sys/fs/cgroup/"+inSlices+"/cgroup.controllers", "cpuset cpu io memory hugetlb pids rdma misc")
 	h.process(inSlices+"/cri-containerd-bb.scope", 30, 105, sandboxMounts)
-	want(110, facts.Reported{Mismatch: at(90)}, map[string]facts.PodCgroup{uid: {Started: at(105)}})
-	want(114, facts.Reported{}, nil)
+	want(110, true, map[string]facts.PodCgroup{uid: {Started: at(105)}})
+	want(114, false, nil)
 
 	// At rest it does not look, until a container has ended.
 	h.process(stray, 40, 120, sandboxMounts)
-	want(200, facts.Reported{}, nil)
+	want(200, false, nil)
 	h.pods = []facts.Pod{{DirUID: uid, Stops: []facts.Stop{{Finished: at(201)}}}}
-	want(204, facts.Reported{}, map[string]facts.PodCgroup{uid: {Started: at(105), Stray: "/" + stray}})
+	want(204, false, map[string]facts.PodCgroup{uid: {Started: at(105), Stray: "/" + stray}})
 }
 
 func TestPodOfMounts(t *testing.T) {

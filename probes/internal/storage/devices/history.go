@@ -60,15 +60,14 @@ func (*Probe) Name() facts.ProbeName { return facts.DevicesProbe }
 
 // Observe adds no facts. It remembers the devices behind the kubelet's mounts, for a later Search.
 func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
-	p.remember(snapshot.Mounts, snapshot.Pods.Items, now)
+	if snapshot.Health[facts.MountsProbe].Working {
+		p.remember(snapshot.Mounts, snapshot.Pods.Items, now)
+	}
 	return facts.Idle()
 }
 
 // remember reads sysfs only for a mount that is new.
 func (p *Probe) remember(mounts facts.Mounts, pods []facts.Pod, now time.Time) {
-	if !mounts.Health.Working {
-		return
-	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, mount := range mounts.Volumes {

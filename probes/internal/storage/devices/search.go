@@ -37,7 +37,7 @@ func NewProbe(hostRoot string, kernel blockdev.Reader) *Probe {
 
 // Search searches the node afresh, with the mounts that readMounts returns. If ctx ends first, or an earlier
 // search is still running, it returns a result that has only a gap.
-func (p *Probe) Search(ctx context.Context, id facts.VolumeID, pods []facts.Pod, readMounts func() facts.Mounts) facts.VolumeSearch {
+func (p *Probe) Search(ctx context.Context, id facts.VolumeID, pods []facts.Pod, readMounts func() (facts.Mounts, facts.Health)) facts.VolumeSearch {
 	if !p.searching.CompareAndSwap(false, true) {
 		return facts.VolumeSearch{Gaps: []string{"an earlier search has not finished"}}
 	}
@@ -55,15 +55,15 @@ func (p *Probe) Search(ctx context.Context, id facts.VolumeID, pods []facts.Pod,
 	}
 }
 
-func (p *Probe) search(id facts.VolumeID, pods []facts.Pod, readMounts func() facts.Mounts) (result facts.VolumeSearch) {
+func (p *Probe) search(id facts.VolumeID, pods []facts.Pod, readMounts func() (facts.Mounts, facts.Health)) (result facts.VolumeSearch) {
 	note := func(what string, err error) {
 		if err != nil {
 			result.Gaps = append(result.Gaps, quote.Clean(fmt.Sprintf("%s cannot be read: %v", what, err)))
 		}
 	}
-	table := readMounts()
-	if !table.Health.Working {
-		return facts.VolumeSearch{Gaps: []string{table.Health.Failure}}
+	table, health := readMounts()
+	if !health.Working {
+		return facts.VolumeSearch{Gaps: []string{health.Failure}}
 	}
 	history := p.historyOf(id)
 	var mounted []string

@@ -232,14 +232,14 @@ func (h *host) Backing(name string) (blockdev.File, error) {
 
 func newHost(t *testing.T) *host {
 	h := &host{t: t, root: t.TempDir()}
-	h.probe, h.table = NewProbe(h.root, h), facts.Mounts{Health: facts.Healthy(), Root: h.path("proc/1/root"), Dir: "/k"}
+	h.probe, h.table = NewProbe(h.root, h), facts.Mounts{Root: h.path("proc/1/root"), Dir: "/k"}
 	h.path("proc/1/root/k/pods/none")
 	h.path("sys/class/block/none")
 	return h
 }
 
 func (h *host) search(id facts.VolumeID) facts.VolumeSearch {
-	return h.probe.Search(h.t.Context(), id, nil, func() facts.Mounts { return h.table })
+	return h.probe.Search(h.t.Context(), id, nil, func() (facts.Mounts, facts.Health) { return h.table, facts.Healthy() })
 }
 
 func TestIOThatNoProcessExplainsIsSeen(t *testing.T) {
@@ -271,7 +271,7 @@ func TestASearchThatHangsIsAGap(t *testing.T) {
 	h, release := newHost(t), make(chan struct{})
 	defer close(release)
 	ctx, cancel := context.WithCancel(t.Context())
-	first := h.probe.Search(ctx, facts.VolumeID{}, nil, func() facts.Mounts { cancel(); <-release; return facts.Mounts{} })
+	first := h.probe.Search(ctx, facts.VolumeID{}, nil, func() (facts.Mounts, facts.Health) { cancel(); <-release; return facts.Mounts{}, facts.Health{} })
 	if got := fmt.Sprint(first.Gaps, h.search(facts.VolumeID{}).Gaps); got != "[the search did not finish in time] [an earlier search has not finished]" {
 		t.Error(got)
 	}

@@ -28,7 +28,7 @@ type machine struct {
 func newMachine(t *testing.T) *machine {
 	m := &machine{host: &host{t: t, root: t.TempDir()}}
 	m.must(os.Symlink("/sys", m.path("sys")))
-	m.probe, m.table = NewProbe(m.root, blockdev.NewReader("/sys")), facts.Mounts{Health: facts.Healthy(), Root: m.path("proc/1/root"), Dir: "/k"}
+	m.probe, m.table = NewProbe(m.root, blockdev.NewReader("/sys")), facts.Mounts{Root: m.path("proc/1/root"), Dir: "/k"}
 	m.path("proc/1/root/k/pods/none")
 	m.image = m.path("image")
 	m.run("mkfs.ext4", "-q", m.image, "8M")

@@ -32,7 +32,7 @@ type tracked struct {
 
 // Observe returns the leftovers, sorted by path. The scans are those of the last pass.
 func (t *tracker) Observe(s *facts.Snapshot, scans map[facts.HoldTarget]facts.HolderScan, now time.Time) []facts.Leftover {
-	if !s.Pods.Health.Working || !s.Mounts.Health.Working {
+	if !s.Health[facts.PodsProbe].Working || !s.Health[facts.MountsProbe].Working {
 		return nil
 	}
 	if t.byPath == nil {

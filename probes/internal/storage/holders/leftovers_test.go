@@ -24,10 +24,11 @@ func at(seconds int) time.Time { return time.Unix(int64(seconds), 0) }
 func newStory(t *testing.T) *story {
 	s := &story{tree: tree{t, t.TempDir()}}
 	device := facts.DeviceNumber{Major: 8}
-	s.Pods = facts.Pods{Health: facts.Healthy(), Items: []facts.Pod{{
+	s.Health = map[facts.ProbeName]facts.Health{facts.PodsProbe: facts.Healthy(), facts.MountsProbe: facts.Healthy()}
+	s.Pods = facts.Pods{Items: []facts.Pod{{
 		PodRef: facts.PodRef{Name: "db", UID: "a"}, DirUID: "a", Stage: facts.PodStarted, Volumes: []facts.Volume{{Name: "data", Claim: "db"}},
 	}}}
-	s.Mounts = facts.Mounts{Health: facts.Healthy(), Root: s.root, Volumes: []facts.VolumeMount{
+	s.Mounts = facts.Mounts{Root: s.root, Volumes: []facts.VolumeMount{
 		{Kind: facts.Staged, Name: "pv", Path: stagedPath, Device: device},
 		{PodDirUID: "a", Name: "pv", Path: "/k/pods/a/pv", Device: device},
 	}}
@@ -124,7 +125,7 @@ func TestADeviceIsForgottenOnceItIsFree(t *testing.T) {
 }
 
 func BenchmarkTrackerWith5000Mounts(b *testing.B) {
-	s := facts.Snapshot{Pods: facts.Pods{Health: facts.Healthy()}, Mounts: facts.Mounts{Health: facts.Healthy()}}
+	s := facts.Snapshot{Health: map[facts.ProbeName]facts.Health{facts.PodsProbe: facts.Healthy(), facts.MountsProbe: facts.Healthy()}}
 	for pod := range 250 {
 		uid := fmt.Sprint("uid-", pod)
 		s.Pods.Items = append(s.Pods.Items, facts.Pod{DirUID: uid, Stage: facts.PodStarted})

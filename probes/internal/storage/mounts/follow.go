@@ -31,9 +31,9 @@ type follower struct {
 
 // follow returns the mounts. It reads the table and the filesystems' counters again only if the kernel has signalled
 // a change, has logged something about one of them, or its log cannot be read.
-func (p *Probe) follow(now time.Time, kubelet facts.Kubelet, pods []facts.Pod, kernel facts.KernelLog) facts.Mounts {
+func (p *Probe) follow(now time.Time, kubelet facts.Kubelet, pods []facts.Pod, kernel facts.KernelLog, kernelWorks bool) facts.Mounts {
 	f, lost := &p.follower, kernel.Dropped+kernel.Overruns
-	isCurrent := kubelet == f.kubelet && now.Sub(f.read) < maxAge && kernel.Health.Working && lost == f.lost &&
+	isCurrent := kubelet == f.kubelet && now.Sub(f.read) < maxAge && kernelWorks && lost == f.lost &&
 		!isMentioned(p.last.Filesystems, kernel.Lines, f.lastPass.Add(-settleTime)) && isUnchanged(f.table)
 	f.lastPass, f.lost = now, lost
 	if !isCurrent {
@@ -42,7 +42,7 @@ func (p *Probe) follow(now time.Time, kubelet facts.Kubelet, pods []facts.Pod, k
 		}
 		// It is opened first, so that a change during the read is signalled.
 		f.kubelet, f.read, f.table = kubelet, now, openToPoll(p.process(kubelet)+"/mountinfo")
-		if p.read(now, kubelet, kernel.Lines); !p.last.Health.Working {
+		if p.read(now, kubelet, kernel.Lines); !p.health.Working {
 			f.read = time.Time{}
 		}
 	}

@@ -36,11 +36,11 @@ func TestFollowReadsOnlyWhenSomethingMayHaveChanged(t *testing.T) {
 	}
 	run("mkfs.ext4 -q disk 8M >/dev/null")
 
-	probe, now, kernel := NewProbe(&probe.Env{HostRoot: root}), booted, facts.KernelLog{Health: facts.Healthy()}
+	probe, now, kernel, kernelWorks := NewProbe(&probe.Env{HostRoot: root}), booted, facts.KernelLog{}, true
 	kubelet := facts.Kubelet{PID: shell.Process.Pid, Dir: root + "/kubelet"}
 	observe := func() facts.Mounts {
 		now = now.Add(4 * time.Second)
-		return probe.follow(now, kubelet, nil, kernel)
+		return probe.follow(now, kubelet, nil, kernel, kernelWorks)
 	}
 	observe()
 	run("mount -o loop disk " + volume)
@@ -64,7 +64,7 @@ func TestFollowReadsOnlyWhenSomethingMayHaveChanged(t *testing.T) {
 		{"a minute", func() { now = now.Add(maxAge) }, true},
 		{"nothing, later", func() {}, false},
 		{"lost lines", func() { kernel.Overruns++ }, true},
-		{"no kernel log", func() { kernel.Health = facts.Health{} }, true},
+		{"no kernel log", func() { kernelWorks = false }, true},
 	} {
 		run(fmt.Sprintf("mkdir -p sys/fs/ext4/%s; echo %d >sys/fs/ext4/%[1]s/errors_count", device, errors+1))
 		step.do()
@@ -73,7 +73,7 @@ func TestFollowReadsOnlyWhenSomethingMayHaveChanged(t *testing.T) {
 		}
 	}
 
-	kernel.Health, kubelet.PID = facts.Healthy(), os.Getpid()
+	kernelWorks, kubelet.PID = true, os.Getpid()
 	if got := observe(); len(got.Volumes) != 0 {
 		t.Errorf("another kubelet has %+v", got.Volumes)
 	}

@@ -23,6 +23,7 @@ type Probe struct {
 	env *probe.Env
 	// last is the latest reading, without the parts that depend on the pods.
 	last         facts.Mounts
+	health       facts.Health
 	lastBad      []facts.BadMetadata
 	lastProgress map[string]facts.PodProgress
 	follower     follower
@@ -37,19 +38,15 @@ func (*Probe) Name() facts.ProbeName { return facts.MountsProbe }
 // Observe fills in Mounts. It needs the kubelet, the pods and the kernel's log.
 // If no kubelet runs, the mounts are those of pid 1.
 func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
-	snapshot.Mounts = p.follow(now, snapshot.Kubelet, snapshot.Pods.Items, snapshot.Kernel)
-	return snapshot.Mounts.Health
+	snapshot.Mounts = p.follow(now, snapshot.Kubelet, snapshot.Pods.Items, snapshot.Kernel, snapshot.Health[facts.KernelLogProbe].Working)
+	return p.health
 }
 
 // Read reads the mount table once, apart from any Probe.
-func Read(env *probe.Env, kubelet facts.Kubelet) facts.Mounts {
-	return NewProbe(env).observe(time.Now(), kubelet, nil, nil)
-}
-
-// observe reads the mount table once, and the directories of those pods that are being created.
-func (p *Probe) observe(now time.Time, kubelet facts.Kubelet, pods []facts.Pod, kernel []facts.KernelLine) facts.Mounts {
-	p.read(now, kubelet, kernel)
-	return p.withPods(now, pods)
+func Read(env *probe.Env, kubelet facts.Kubelet) (facts.Mounts, facts.Health) {
+	p := NewProbe(env)
+	p.read(time.Now(), kubelet, nil)
+	return p.last, p.health
 }
 
 func (p *Probe) process(kubelet facts.Kubelet) string {
@@ -66,7 +63,7 @@ func (p *Probe) read(now time.Time, kubelet facts.Kubelet, kernel []facts.Kernel
 		err = fmt.Errorf("cannot read the host's mounts; the agent needs the host's /proc under --host-root, unconfined by AppArmor and SELinux: %w", err)
 	}
 
-	result := facts.Mounts{Health: p.last.Health.After(err, now), Root: filepath.Join(process, "root"), Dir: kubelet.Dir}
+	result := facts.Mounts{Root: filepath.Join(process, "root"), Dir: kubelet.Dir}
 	seen := map[facts.DeviceNumber]bool{}
 	for _, mount := range table {
 		volume, ok := p.volumeOf(mount, kubelet.Dir)
@@ -84,7 +81,7 @@ func (p *Probe) read(now time.Time, kubelet facts.Kubelet, kernel []facts.Kernel
 	}
 	nameStaged(result.Volumes)
 	annotate(result.Filesystems, kernel)
-	p.last = result
+	p.last, p.health = result, p.health.After(err, now)
 }
 
 func (p *Probe) withPods(now time.Time, pods []facts.Pod) facts.Mounts {

@@ -68,7 +68,6 @@ func TestObserve(t *testing.T) {
 	const dir = "/data/k let"
 	want := facts.Mounts{
 		Others: []facts.OtherMountPoint{{Device: facts.DeviceNumber{Major: 8, Minor: 1}, Source: "/dev/sda1"}},
-		Health: facts.Healthy(),
 		Root:   root + "/proc/1/root", Dir: dir,
 		Filesystems: []facts.Filesystem{
 			{Device: luks, DeviceName: "dm-2", Type: "ext4", EmergencyReadOnly: true, Errors: 3, LastError: erred, Kernel: facts.KernelReport{ForcedReadOnly: erred}},
@@ -77,15 +76,15 @@ func TestObserve(t *testing.T) {
 		Progress: map[string]facts.PodProgress{"u4": {Sandbox: true, Changed: booted}, "u5": {ConfigMaps: []string{"settings"}, Changed: booted}},
 	}
 	// That kubelet has exited, so the mounts are those of pid 1.
-	if diff := cmp.Diff(want, probe.observe(booted, facts.Kubelet{PID: 77, Dir: dir}, pods, kernel), cmpopts.IgnoreFields(want, "Volumes")); diff != "" {
+	if diff := cmp.Diff(want, probe.observe(booted, facts.Kubelet{PID: 77, Dir: dir}, pods, kernel), cmpopts.IgnoreFields(want, "Volumes")); diff != "" || !probe.health.Working {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }
 
 func TestNoMountTable(t *testing.T) {
-	got := NewProbe(&probe.Env{HostRoot: t.TempDir()}).observe(booted, facts.Kubelet{Dir: "/var/lib/kubelet"}, nil, nil)
-	if !strings.Contains(got.Health.Failure, "--host-root") {
-		t.Errorf("got %+v", got.Health)
+	_, health := Read(&probe.Env{HostRoot: t.TempDir()}, facts.Kubelet{Dir: "/var/lib/kubelet"})
+	if !strings.Contains(health.Failure, "--host-root") {
+		t.Errorf("got %+v", health)
 	}
 }
 
@@ -98,4 +97,10 @@ func BenchmarkObserve5000Mounts(b *testing.B) {
 	for b.Loop() {
 		probe.observe(booted, facts.Kubelet{Dir: "/var/lib/kubelet"}, nil, nil)
 	}
+}
+
+// observe reads the table whether or not it has changed.
+func (p *Probe) observe(now time.Time, kubelet facts.Kubelet, pods []facts.Pod, kernel []facts.KernelLine) facts.Mounts {
+	p.read(now, kubelet, kernel)
+	return p.withPods(now, pods)
 }

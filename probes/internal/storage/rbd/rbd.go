@@ -23,11 +23,17 @@ import (
 // minInterval keeps samples far enough apart for a healthy device to finish a request.
 const minInterval = 2 * time.Second
 
+// state is the facts with their health.
+type state struct {
+	facts.RBD
+	Health facts.Health
+}
+
 // Probe compares each sample with the one before. It is not safe for concurrent use.
 type Probe struct {
 	probe.Passive
 	sys     string
-	last    facts.RBD
+	last    state
 	sampled time.Time
 	// byName indexes the devices of last.
 	byName map[string]*facts.RBDDevice
@@ -43,13 +49,14 @@ func (*Probe) Name() facts.ProbeName { return facts.RBDProbe }
 
 // Observe fills in RBD. It needs the pods, the mounts and the kernel's log.
 func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
-	snapshot.RBD = p.sample(snapshot, now)
-	return snapshot.RBD.Health
+	sample := p.sample(snapshot, now)
+	snapshot.RBD = sample.RBD
+	return sample.Health
 }
 
 // sample reads every device. A node without the rbd module has none, and is healthy.
 // If the first sample finds I/O in flight or a refused client, the probe warms up until the second.
-func (p *Probe) sample(snapshot *facts.Snapshot, now time.Time) facts.RBD {
+func (p *Probe) sample(snapshot *facts.Snapshot, now time.Time) state {
 	if now.Sub(p.sampled) < minInterval {
 		p.noteUsers(snapshot)
 		return p.last
@@ -79,7 +86,7 @@ func (p *Probe) sample(snapshot *facts.Snapshot, now time.Time) facts.RBD {
 			health = facts.Health{}
 		}
 	}
-	p.last = facts.RBD{Health: health, Devices: devices, Monitors: monitorOutage(snapshot.Kernel.Lines)}
+	p.last = state{facts.RBD{Devices: devices, Monitors: monitorOutage(snapshot.Kernel.Lines)}, health}
 	p.sampled, p.refusals, p.byName = now, refusals, map[string]*facts.RBDDevice{}
 	for i, device := range devices {
 		p.byName[device.Name] = &devices[i]

@@ -90,14 +90,14 @@ func TestDevices(t *testing.T) {
 		txtar.File{Name: "block/rbd0/stat", Data: []byte("14 1 48 58 24 1 16396 83 0 104 142\n")}, // Before Linux 4.18.
 	)
 	must(t, os.Remove(filepath.Join(dir, "bus/rbd/devices/0/pool_ns")))
-	want := facts.RBD{Health: facts.Healthy(), Devices: []facts.RBDDevice{
+	want := facts.RBD{Devices: []facts.RBDDevice{
 		{Name: "rbd0", Device: facts.DeviceNumber{Major: 254}, Pool: "kube", Image: "img1", Completed: 38, Writes: 24, Appeared: start},
 		{
 			Name: "rbd1", Device: facts.DeviceNumber{Major: 254, Minor: 16}, Pool: "kube", Namespace: "tenant", Image: "idle", Completed: 3, Appeared: start,
 			Holders: []facts.DeviceNumber{{Major: 253}},
 		},
 	}}
-	if diff := cmp.Diff(want, (&Probe{sys: dir}).sample(new(facts.Snapshot), start), cmpopts.IgnoreFields(facts.RBDDevice{}, "Use")); diff != "" {
+	if diff := cmp.Diff(state{want, facts.Healthy()}, (&Probe{sys: dir}).sample(new(facts.Snapshot), start), cmpopts.IgnoreFields(facts.RBDDevice{}, "Use")); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }
@@ -167,7 +167,7 @@ func (h *host) log(lines ...string) {
 	}
 }
 
-func (h *host) sample() facts.RBD {
+func (h *host) sample() state {
 	h.now = h.now.Add(4 * time.Second)
 	return h.probe.sample(&h.Snapshot, h.now)
 }

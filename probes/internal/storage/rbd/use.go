@@ -54,7 +54,7 @@ func mountsOf(devices []facts.RBDDevice, table facts.Mounts) []mounted {
 
 func (p *Probe) use(device, before facts.RBDDevice, mounts mounted, snapshot *facts.Snapshot, now time.Time) facts.RBDUse {
 	use := usedBy(before.Use, mounts.volumes, snapshot.Pods.Items)
-	if use.UnmountedSince = cmp.Or(use.UnmountedSince, now); len(mounts.volumes) > 0 || mounts.elsewhere || !snapshot.Mounts.Health.Working {
+	if use.UnmountedSince = cmp.Or(use.UnmountedSince, now); len(mounts.volumes) > 0 || mounts.elsewhere || !snapshot.Health[facts.MountsProbe].Working {
 		use.UnmountedSince = time.Time{}
 	}
 	if use.UnwrittenSince.IsZero() || device.Writes != before.Writes {

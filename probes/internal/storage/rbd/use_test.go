@@ -10,7 +10,8 @@ import (
 
 func (h *host) mount(table string) {
 	h.write("proc/1/mountinfo", table)
-	h.Mounts = mounts.Read(&probe.Env{HostRoot: h.root}, facts.Kubelet{Dir: "/data/kubelet"})
+	h.Health = map[facts.ProbeName]facts.Health{}
+	h.Mounts, h.Health[facts.MountsProbe] = mounts.Read(&probe.Env{HostRoot: h.root}, facts.Kubelet{Dir: "/data/kubelet"})
 }
 
 func TestUse(t *testing.T) {
@@ -66,7 +67,7 @@ func TestSignsOfUseWithoutAMount(t *testing.T) {
 		t.Errorf("without a mount table: %+v", use)
 	}
 	first := h.now
-	h.Mounts.Health = facts.Healthy()
+	h.Health = map[facts.ProbeName]facts.Health{facts.MountsProbe: facts.Healthy()}
 	h.complete(1, 0)
 	if use := h.sample().Devices[0].Use; !use.IdleSince.Equal(h.now) || !use.UnwrittenSince.Equal(first) || use.Filesystem {
 		t.Errorf("after a read: %+v", use)

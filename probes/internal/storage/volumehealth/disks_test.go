@@ -53,7 +53,7 @@ func TestXFSIsAskedOnce(t *testing.T) {
 	n := newNode(t)
 	n.count(0, 0)
 	n.Mounts.Volumes = []facts.VolumeMount{{PodDirUID: "uid", FSType: "xfs", Path: "/sys", Device: sdb}}
-	n.await(func(got facts.VolumeHealth) bool { return got.Calls.Working })
+	n.await(func(got result) bool { return got.Calls.Working })
 	if got := n.pass(); n.caller.lastID != 1 || n.caller.alive() != nil || !got.Disks[0].RefusesSince.IsZero() {
 		t.Errorf("after %d calls: %+v", n.caller.lastID, got)
 	}

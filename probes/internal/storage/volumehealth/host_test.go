@@ -129,7 +129,7 @@ func (n *node) moveBytes(pid, total int) {
 }
 
 // run makes the passes of a stretch of time, and returns the last.
-func (n *node) run(stretch time.Duration) (got facts.VolumeHealth) {
+func (n *node) run(stretch time.Duration) (got result) {
 	for end := n.now.Add(stretch); n.now.Before(end); {
 		got = n.pass()
 	}

@@ -47,7 +47,7 @@ func (c *crowd) mount(count int, name, fsType, source string) int {
 
 // after runs the passes of a stretch of time, and returns what the last says of each mount.
 func (c *crowd) after(stretch time.Duration) (byMinor map[int]facts.Remote, calls facts.Health) {
-	var got facts.VolumeHealth
+	var got result
 	for end := c.now.Add(stretch); c.now.Before(end); {
 		got = c.pass()
 		c.reap()

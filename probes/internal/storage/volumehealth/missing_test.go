@@ -17,7 +17,7 @@ func TestMissing(t *testing.T) {
 	}
 	n.write("kubelet/pods/uid/containers/app/", "")
 	n.Mounts.Volumes = []facts.VolumeMount{{PodDirUID: "uid", Name: "there", Plugin: "kubernetes.io/csi"}}
-	want := func(why string, got facts.VolumeHealth, names ...string) {
+	want := func(why string, got result, names ...string) {
 		t.Helper()
 		if !slices.EqualFunc(got.Missing, names, func(m facts.MissingMount, name string) bool { return m.Name == name }) {
 			t.Errorf("%s: got %+v, want %v", why, got.Missing, names)

@@ -15,12 +15,18 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/internal/probe"
 )
 
+// result is the facts, with the health of the passive sources and that of the helper process.
+type result struct {
+	facts.VolumeHealth
+	Health, Calls facts.Health
+}
+
 // Probe is safe for concurrent use.
 type Probe struct {
 	env *probe.Env
 
 	mu      sync.Mutex
-	last    facts.VolumeHealth
+	last    result
 	began   time.Time
 	volumes volumes
 	caller  caller
@@ -75,18 +81,19 @@ func (*Probe) Name() facts.ProbeName { return facts.VolumeHealthProbe }
 
 // Observe fills in VolumeHealth. It needs the kubelet, the pods, the mounts and the kernel's log.
 func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
-	snapshot.VolumeHealth = p.observe(snapshot, snapshot.Kubelet.PID, now)
-	return snapshot.VolumeHealth.Health
+	latest := p.observe(snapshot, snapshot.Kubelet.PID, now)
+	snapshot.VolumeHealth = latest.VolumeHealth
+	return latest.Health
 }
 
 // CallsHealth is the health of facts.MountCallsProbe, as of the last Observe.
 func (p *Probe) CallsHealth() facts.Health { return p.last.Calls }
 
 // observe takes the answers that have come, and starts the calls that are due. It waits for none.
-func (p *Probe) observe(snapshot *facts.Snapshot, kubeletPID int, now time.Time) facts.VolumeHealth {
+func (p *Probe) observe(snapshot *facts.Snapshot, kubeletPID int, now time.Time) result {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !snapshot.Mounts.Health.Working || snapshot.Pods.Health.WarmingUp() {
+	if !snapshot.Health[facts.MountsProbe].Working || snapshot.Health[facts.PodsProbe].WarmingUp() {
 		p.caller.abandon() // Its pods may be leaving by now.
 		return p.last
 	}
@@ -96,30 +103,30 @@ func (p *Probe) observe(snapshot *facts.Snapshot, kubeletPID int, now time.Time)
 	volumes := p.follow(snapshot)
 	answers := p.caller.collect(volumes, now)
 
-	var result facts.VolumeHealth
+	var next result
 	var err, unseen error
-	result.Disks, err = p.disks.observe(snapshot, volumes, answers, now)
-	result.Health = p.last.Health.After(err, now)
-	result.Damage = p.disks.kernel.Damage()
-	result.Remotes, unseen = p.remotes.observe(snapshot.Mounts.Root, kubeletPID, volumes, answers, &p.caller, now)
-	result.Remnants = volumes.remnants()
-	result.Missing = p.missing.observe(snapshot, kubeletPID != 0, now)
+	next.Disks, err = p.disks.observe(snapshot, volumes, answers, now)
+	next.Health = p.last.Health.After(err, now)
+	next.Damage = p.disks.kernel.Damage()
+	next.Remotes, unseen = p.remotes.observe(snapshot.Mounts.Root, kubeletPID, volumes, answers, &p.caller, now)
+	next.Remnants = volumes.remnants()
+	next.Missing = p.missing.observe(snapshot, kubeletPID != 0, now)
 
 	var due []*call
 	if !p.env.IsOff(facts.MountCallsProbe) {
 		due = append(p.remotes.due(volumes, now), p.disks.due(volumes)...)
 	}
 	err = p.caller.start(snapshot.Mounts, due, now)
-	result.Calls = p.last.Calls.After(cmp.Or(err, unseen), now)
+	next.Calls = p.last.Calls.After(cmp.Or(err, unseen), now)
 	if !volumes.anyCalled() {
 		p.caller.stopIfIdle()
 	}
 	if err == nil && p.last.Calls.WarmingUp() && now.Sub(p.began) < warmUp && (len(p.caller.calls) > 0 || now.Equal(p.began) && p.remotes.needsSecondPass()) {
-		result.Health, result.Calls = facts.Health{}, facts.Health{}
+		next.Health, next.Calls = facts.Health{}, facts.Health{}
 	}
-	if result.Health.Working && now.Equal(p.began) && p.disks.anyInFlight() {
-		result.Health = facts.Health{} // It takes two samples to tell busy from stuck.
+	if next.Health.Working && now.Equal(p.began) && p.disks.anyInFlight() {
+		next.Health = facts.Health{} // It takes two samples to tell busy from stuck.
 	}
-	p.last = result
-	return result
+	p.last = next
+	return next
 }

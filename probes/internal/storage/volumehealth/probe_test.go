@@ -33,8 +33,9 @@ func newNode(tb testing.TB) *node {
 	n.Probe = NewProbe(&probe.Env{HostRoot: root})
 	tb.Cleanup(n.caller.close)
 	n.Node.Booted = n.now.Add(-time.Hour)
-	n.Pods = facts.Pods{Health: facts.Healthy(), Items: []facts.Pod{{PodRef: facts.PodRef{UID: "uid"}, DirUID: "uid", Stage: facts.PodStarted}}}
-	n.Mounts = facts.Mounts{Health: facts.Healthy(), Root: root, Dir: "/kubelet"}
+	n.Health = map[facts.ProbeName]facts.Health{facts.PodsProbe: facts.Healthy(), facts.MountsProbe: facts.Healthy()}
+	n.Pods = facts.Pods{Items: []facts.Pod{{PodRef: facts.PodRef{UID: "uid"}, DirUID: "uid", Stage: facts.PodStarted}}}
+	n.Mounts = facts.Mounts{Root: root, Dir: "/kubelet"}
 	n.write("proc/diskstats", "")
 	n.write("sys/block/", "")
 	return n
@@ -53,13 +54,13 @@ func (n *node) write(name, content string) {
 	}
 }
 
-func (n *node) pass() facts.VolumeHealth {
+func (n *node) pass() result {
 	n.now = n.now.Add(4 * time.Second)
 	return n.observe(&n.Snapshot, 7, n.now)
 }
 
 // await repeats a pass, with the clock held, until done.
-func (n *node) await(done func(facts.VolumeHealth) bool) {
+func (n *node) await(done func(result) bool) {
 	n.tb.Helper()
 	poll := time.NewTicker(5 * time.Millisecond)
 	defer poll.Stop()

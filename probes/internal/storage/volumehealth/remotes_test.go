@@ -92,7 +92,7 @@ func TestCallsEndWhenThePodsAreOutOfSight(t *testing.T) {
 	c := newCrowd(t)
 	c.mount(1, "pv", "nfs4", "dead:/")
 	c.after(20 * time.Second)
-	c.Mounts.Health.Working = false
+	c.Health[facts.MountsProbe] = facts.Health{}
 	if got := c.pass(); c.caller.alive() != nil || len(got.Remotes) != 1 {
 		t.Errorf("helper %+v, with %+v", c.caller.alive(), got)
 	}
@@ -109,7 +109,7 @@ func TestWhoIsCalled(t *testing.T) {
 		t.Fatal("a helper was started for pods that are leaving or gone")
 	}
 	n.Pods.Items[0].Stage = facts.PodStarted
-	answered := func(got facts.VolumeHealth) bool {
+	answered := func(got result) bool {
 		return got.Calls.Working && n.remotes.byDevice[share].answered.Equal(n.now)
 	}
 	n.await(answered)
@@ -125,5 +125,5 @@ func TestWhoIsCalled(t *testing.T) {
 	n.await(answered)
 
 	n.Mounts.Volumes = nil
-	n.await(func(facts.VolumeHealth) bool { return len(n.caller.helpers) == 0 })
+	n.await(func(result) bool { return len(n.caller.helpers) == 0 })
 }
