@@ -190,8 +190,8 @@ func (c *cluster) finding(reason diagnose.Reason, subject string, pods ...string
 	return f
 }
 
-func (c *cluster) lagOf(pods ...string) diagnose.Finding {
-	f := c.finding("NodeAuthorizerLag", "", pods...)
+func (c *cluster) lagOf() diagnose.Finding {
+	f := c.finding("NodeAuthorizerLag", "")
 	f.Owner = diagnose.OwnerControlPlane
 	return f
 }

@@ -59,6 +59,9 @@ func TestTheEndOfAnEarlierAgentsConditionEndsItsWarning(t *testing.T) {
 func TestAnUpgradeAdoptsEventsThatHaveOnlyAStart(t *testing.T) {
 	c := newCluster(t)
 	c.pass(3*time.Minute, c.finding("RBDIOStalled", "rbd0", "db"))
+	if c.events["n1.nodesleuth-4811adb09fa02a97"] == nil {
+		t.Fatal("the Node's Warning does not have the name that the first release gave it")
+	}
 	for _, event := range c.events {
 		event.Annotations = map[string]string{"nodesleuth.io/since": "2030-01-02T03:00:00Z"}
 	}

@@ -62,19 +62,19 @@ func TestAQuietNamespaceAndANewCauseAreToldAtOnce(t *testing.T) {
 					continue
 				}
 				pod := podsIn(fmt.Sprint("quiet", pass), 0, 1)
-				news := c.finding("MountStale", fmt.Sprint("volume-", pass, "."))
+				latest := c.finding("MountStale", fmt.Sprint("volume-", pass, "."))
 				switch {
 				case pass%2 == 0:
-					news = c.typos(pod[0].Namespace, 0, 1)[0]
+					latest = c.typos(pod[0].Namespace, 0, 1)[0]
 				case len(findings) == 1: // It is the last of the loud namespace's finding.
-					news, findings = findings[0], nil
-					news.Pods = append(news.Pods, pod...)
+					latest, findings = findings[0], nil
+					latest.Pods = append(latest.Pods, pod...)
 				default:
-					news.Pods = pod
+					latest.Pods = pod
 				}
-				c.pass(tick, append(findings, news)...)
-				if c.wantWarned(news.Reason, pod...); news.Reason == "MountStale" {
-					c.event(news.Reason, news.Subject)
+				c.pass(tick, append(findings, latest)...)
+				if c.wantWarned(latest.Reason, pod...); latest.Reason == "MountStale" {
+					c.event(latest.Reason, latest.Subject)
 				}
 			}
 		})
@@ -92,27 +92,30 @@ func TestTheFirstWarningOfACauseNeverWaits(t *testing.T) {
 }
 
 func TestEveryPodBehindADeadAttacherIsToldAndThenResolved(t *testing.T) {
-	for name, before := range map[string]func(*cluster) []diagnose.Finding{
-		"on a quiet node":                  func(*cluster) []diagnose.Finding { return nil },
-		"beside its own namespace's flood": func(c *cluster) []diagnose.Finding { return c.typos("shop", 100, 50) },
-		"after a lag that spent its budget": func(c *cluster) []diagnose.Finding {
+	for name, test := range map[string]struct {
+		before func(*cluster)
+		flood  int
+	}{
+		"on a quiet node":                  {},
+		"beside its own namespace's flood": {flood: 50},
+		"after a lag that spent its budget": {before: func(c *cluster) {
 			lag := c.lagOf()
 			lag.Pods = podsIn("shop", 100, 50)
 			c.pass(5*time.Minute, lag)
-			return nil
-		},
-		"after a flapping fault": func(c *cluster) []diagnose.Finding {
+		}},
+		"after a flapping fault": {before: func(c *cluster) {
 			for range 30 {
 				c.pass(2*tick, c.finding("FilesystemReadOnly", "sda", "a", "b", "c", "d", "e"))
 				c.pass(3 * tick)
 			}
-			return nil
-		},
+		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t)
-			c.pass(tick)
-			others := before(c)
+			if c.pass(tick); test.before != nil {
+				test.before(c)
+			}
+			others := c.typos("shop", 100, test.flood)
 			c.pass(32*time.Second, others...) // The rule's own time.
 			attacher := c.finding("VolumeNotAttached", "disk.csi")
 			attacher.Pods = podsIn("shop", 0, 30)
@@ -129,12 +132,12 @@ func TestBusyNamespacesTakeTurnsUntilEveryPodIsTold(t *testing.T) {
 	c.pass(tick)
 	findings := slices.Concat(c.typos("a", 0, 50), c.typos("b", 0, 40))
 	c.pass(5*time.Minute, findings...)
-	told := map[string]int{}
+	warned := map[string]int{}
 	for _, event := range c.events {
-		told[event.Namespace]++
+		warned[event.Namespace]++
 	}
-	if told["a"] < 20 || told["a"]-told["b"] > 1 || told["b"]-told["a"] > 1 {
-		t.Errorf("got %v", told)
+	if warned["a"] < 20 || warned["a"]-warned["b"] > 1 || warned["b"]-warned["a"] > 1 {
+		t.Errorf("got %v", warned)
 	}
 	c.pass(90*time.Minute, findings...)
 	for _, f := range findings {

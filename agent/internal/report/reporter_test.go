@@ -236,7 +236,7 @@ func TestAStormIsBounded(t *testing.T) {
 		t.Errorf("10 minutes took %d requests, for %d Events", c.requests, len(c.events))
 	}
 
-	// The tenants have left room for the Node's own news, which goes out at once.
+	// The tenants have left room for the Node's own Warning, which goes out at once.
 	clear(c.events)
 	lag := c.finding("NodeAuthorizerLag", "", pods...)
 	count := func() (n int) {
