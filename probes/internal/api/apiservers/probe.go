@@ -6,7 +6,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
@@ -20,15 +19,16 @@ import (
 
 // Probe puts the apiservers' addresses and version in the snapshot. It is safe for concurrent use.
 type Probe struct {
-	api     probe.API
-	watcher *Watcher
-	minor   atomic.Int32
+	api probe.API
+
+	mu     sync.Mutex
+	known  facts.APIServers
+	health facts.Health
+	minor  int
 }
 
 // NewProbe returns a Probe that does nothing until Run.
-func NewProbe(env *probe.Env) *Probe {
-	return &Probe{api: env.API, watcher: NewWatcher(env.API.Client)}
-}
+func NewProbe(env *probe.Env) *Probe { return &Probe{api: env.API} }
 
 // Name implements probes.Probe.
 func (*Probe) Name() facts.ProbeName { return facts.APIServerAddressesProbe }
@@ -40,19 +40,30 @@ func (p *Probe) Run(ctx context.Context) {
 	}
 	var running sync.WaitGroup
 	defer running.Wait()
-	running.Go(func() { p.watcher.Run(ctx) })
+	running.Go(func() { p.watchEndpoints(ctx) })
 	wait.JitterUntilWithContext(ctx, p.readVersion, time.Hour, 0.5, true)
 }
 
 // Observe fills in APIServers and Node.ServerMinor. No rule waits for them.
 func (p *Probe) Observe(snapshot *facts.Snapshot, _ time.Time) facts.Health {
-	state := p.watcher.Observe()
-	snapshot.APIServers, snapshot.Node.ServerMinor = state.APIServers, int(p.minor.Load())
-	return state.Health.OrIdle()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	snapshot.APIServers, snapshot.Node.ServerMinor = p.known, p.minor
+	return p.health.OrIdle()
 }
 
-// Latest returns the addresses as last seen.
-func (p *Probe) Latest() facts.APIServers { return p.watcher.Observe().APIServers }
+// Latest returns the addresses as last seen. They are kept when the watch fails.
+func (p *Probe) Latest() facts.APIServers {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.known
+}
+
+func (p *Probe) update(change func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	change()
+}
 
 // readVersion tries until it has an answer. The version only sharpens advice, so a failure is not reported.
 func (p *Probe) readVersion(ctx context.Context) {
@@ -60,7 +71,7 @@ func (p *Probe) readVersion(ctx context.Context) {
 	defer done()
 	wait.JitterUntilWithContext(ctx, func(ctx context.Context) {
 		if minor, err := serverMinor(ctx, p.api.Client); err == nil {
-			p.minor.Store(int32(minor))
+			p.update(func() { p.minor = minor })
 			done()
 		}
 	}, time.Minute, 0.5, true)

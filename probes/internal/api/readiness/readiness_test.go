@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/rest/fake"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/probe"
 )
 
 func TestSocket(t *testing.T) {
@@ -57,16 +58,16 @@ func TestNodeIsReadOnlyWhileItIsWanted(t *testing.T) {
 				return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(strings.NewReader(body))}, nil
 			}),
 		}
-		node := NewNode(client, "n1", func(time.Time) bool { return allowed })
+		node := NewProbe(&probe.Env{Node: facts.Node{Name: "n1"}, Wake: func() {}, API: probe.API{Client: client, AllowLookup: func(time.Time) bool { return allowed }}})
 		ctx, stop := context.WithCancel(t.Context())
 		defer stop()
-		go node.Run(ctx, func() {})
+		go node.Run(ctx)
 
 		want := func(wanted bool, readiness facts.Readiness, total int) {
 			t.Helper()
 			var got facts.Readiness
 			for range 10 {
-				got = node.Observe(wanted, time.Now())
+				got = node.readiness(wanted, time.Now())
 				time.Sleep(4 * time.Second)
 				synctest.Wait()
 			}

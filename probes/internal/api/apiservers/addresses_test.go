@@ -15,6 +15,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/rest"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/probe"
 )
 
 const unreachable = -1
@@ -56,13 +59,15 @@ func TestItFollowsTheEndpointsAndSaysWhenItCannot(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		w := NewWatcher(client)
+		w := NewProbe(&probe.Env{API: probe.API{Client: client}})
 		want := func(addresses, failure string) {
 			t.Helper()
 			time.Sleep(4 * time.Minute)
-			got := w.Observe()
-			if fmt.Sprint(got.Service, got.Endpoints) != addresses || got.Health.Working != (failure == "") || !strings.Contains(got.Health.Failure, failure) {
-				t.Errorf("got %+v, want %s and the failure %q", got, addresses, failure)
+			var snapshot facts.Snapshot
+			health := w.Observe(&snapshot, time.Now())
+			got := snapshot.APIServers
+			if fmt.Sprint(got.Service, got.Endpoints) != addresses || health.Working != (failure == "") || !strings.Contains(health.Failure, failure) {
+				t.Errorf("got %+v and %+v, want %s and the failure %q", got, health, addresses, failure)
 			}
 		}
 		send := func(watch io.Writer, addresses string) {
@@ -71,7 +76,7 @@ func TestItFollowsTheEndpointsAndSaysWhenItCannot(t *testing.T) {
 		}
 
 		s.status.Store(http.StatusForbidden)
-		go w.Run(t.Context())
+		go w.watchEndpoints(t.Context())
 		if want("invalid AddrPort []", "deploy/nodesleuth.yaml"); s.requests.Load() != 1 {
 			t.Errorf("asked %d times without the permission", s.requests.Load())
 		}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -36,61 +35,31 @@ const (
 
 type endpointsObject = corev1.Endpoints //nolint:staticcheck // EndpointSlice v1 is unknown before 1.21.
 
-// State is the facts with their health.
-type State struct {
-	facts.APIServers
-	Health facts.Health
-}
-
-// Watcher keeps one watch, on the Endpoints default/kubernetes. An apiserver
-// writes those itself in every version, and they need no second API group.
-type Watcher struct {
-	client rest.Interface
-
-	mu    sync.Mutex
-	known State
-}
-
-// NewWatcher takes a client for the core API group. It does nothing until Run.
-func NewWatcher(client rest.Interface) *Watcher { return &Watcher{client: client} }
-
-// Observe returns the addresses as last seen. They are kept when the watch fails, and Health then says so.
-// It is safe for concurrent use.
-func (w *Watcher) Observe() State {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.known
-}
-
-func (w *Watcher) change(apply func(*State)) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	apply(&w.known)
-}
-
-// Run blocks until ctx ends.
-func (w *Watcher) Run(ctx context.Context) {
+// watchEndpoints blocks until ctx ends. An apiserver writes the Endpoints
+// default/kubernetes itself in every version, and they need no second API group.
+func (p *Probe) watchEndpoints(ctx context.Context) {
 	objectwatch.Watch[endpointsObject]{
-		Request: w.request, Name: name, Changed: w.recordEndpoints, Ended: w.recordEnd,
+		Request: p.request, Name: name, Changed: p.recordEndpoints, Ended: p.recordEnd,
 		Backoff: retry.NewBackoff(minPause, maxPause), ResetAfter: time.Minute,
 		Throttled: retry.NewBackoff(minThrottled, maxThrottled), ForbiddenPause: refusedPause,
 	}.Run(ctx)
 }
 
 // request reads the Service first, unless its address is known.
-func (w *Watcher) request(ctx context.Context) (_ *rest.Request, err error) {
-	if !w.Observe().Service.IsValid() {
-		err = w.readService(ctx)
+func (p *Probe) request(ctx context.Context) (_ *rest.Request, err error) {
+	if !p.Latest().Service.IsValid() {
+		err = p.readService(ctx)
 	}
-	return w.get("endpoints"), err
+	return p.get("endpoints"), err
 }
 
-func (w *Watcher) recordEndpoints(endpoints *endpointsObject) {
-	addresses := addressesOf(cmp.Or(endpoints, new(endpointsObject)))
-	w.change(func(known *State) { known.Health, known.Endpoints = facts.Healthy(), addresses })
+func (p *Probe) recordEndpoints(endpoints *endpointsObject) {
+	p.update(func() {
+		p.health, p.known.Endpoints = facts.Healthy(), addressesOf(cmp.Or(endpoints, new(endpointsObject)))
+	})
 }
 
-func (w *Watcher) recordEnd(err error) {
+func (p *Probe) recordEnd(err error) {
 	switch {
 	case err == nil:
 		return
@@ -99,22 +68,22 @@ func (w *Watcher) recordEnd(err error) {
 	default:
 		err = fmt.Errorf("the list of apiservers may be stale: %w", err)
 	}
-	w.change(func(known *State) { known.Health = known.Health.After(err, time.Now()) })
+	p.update(func() { p.health = p.health.After(err, time.Now()) })
 }
 
 // get hides warnings: from 1.33, each response about Endpoints says that they are deprecated.
-func (w *Watcher) get(resource string) *rest.Request {
-	return w.client.Get().Namespace(metav1.NamespaceDefault).Resource(resource).WarningHandler(rest.NoWarnings{}).MaxRetries(0)
+func (p *Probe) get(resource string) *rest.Request {
+	return p.api.Client.Get().Namespace(metav1.NamespaceDefault).Resource(resource).WarningHandler(rest.NoWarnings{}).MaxRetries(0)
 }
 
-func (w *Watcher) readService(ctx context.Context) error {
+func (p *Probe) readService(ctx context.Context) error {
 	var service corev1.Service
-	if err := w.get("services").Name(name).Param("resourceVersion", "0").Timeout(requestTimeout).Do(ctx).Into(&service); err != nil {
+	if err := p.get("services").Name(name).Param("resourceVersion", "0").Timeout(requestTimeout).Do(ctx).Into(&service); err != nil {
 		return err
 	}
 	for _, port := range service.Spec.Ports {
 		if address, ok := addressOf(service.Spec.ClusterIP, port.Port); ok && (port.Name == portName || len(service.Spec.Ports) == 1) {
-			w.change(func(known *State) { known.Service = address })
+			p.update(func() { p.known.Service = address })
 		}
 	}
 	return nil

@@ -13,6 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/rest/fake"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/probe"
 )
 
 func TestTheLeaseIsWatchedOnlyWhileItIsWanted(t *testing.T) {
@@ -44,13 +47,13 @@ func TestTheLeaseIsWatchedOnlyWhileItIsWanted(t *testing.T) {
 				return &http.Response{StatusCode: http.StatusOK, Body: body}, nil
 			}),
 		}
-		w := NewWatcher(client, "n1")
+		w := NewProbe(&probe.Env{API: probe.API{Client: client}, Node: facts.Node{Name: "n1"}}, nil)
 		go w.Run(t.Context())
-		after := func(d time.Duration, wanted bool) State {
-			w.Observe(wanted)
+		after := func(d time.Duration, wanted bool) state {
+			w.observe(wanted)
 			time.Sleep(d)
 			synctest.Wait()
-			return w.Observe(wanted)
+			return w.observe(wanted)
 		}
 
 		if after(time.Hour, false); requests.Load() != 0 {
