@@ -78,7 +78,7 @@ func (l *loop) report(ctx context.Context, pass api.Pass) (time.Duration, error)
 	l.publisher.NoteKubelet(pass.Snapshot.APIPath.KubeletReplaced)
 
 	// An agent that has only just started cannot rule out the sandbox churn that it suspects.
-	diagnosis, pause := pass.Diagnosis, period
+	diagnosis, pause := pass.Diagnosis.ForReport(), period
 	l.firstFullPass = cmp.Or(l.firstFullPass, pass.Time)
 	if cautious, undecided := diagnosis.ForNewAgent(pass.Time.Sub(l.firstFullPass)); undecided {
 		diagnosis, pause = cautious, warmUpPeriod

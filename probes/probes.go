@@ -60,6 +60,7 @@ func (s *Set) table(patterns []LogPattern) []Probe {
 		holders.NewProbe(env, s.blocks),
 
 		sandboxes.NewProbe(env),
+		sandboxes.NewProgressProbe(env),
 		readiness.NewProbe(env),
 		reviews.NewProbe(env),
 	}

@@ -19,6 +19,12 @@ func (d Diagnosis) WithStalePods() Diagnosis {
 	return d
 }
 
+// ForReport leaves out the findings that only the commands show.
+func (d Diagnosis) ForReport() Diagnosis {
+	d.Findings = slices.DeleteFunc(slices.Clone(d.Findings), func(f Finding) bool { return f.NoEvent })
+	return d
+}
+
 // WithoutAPI returns the diagnosis as far as it holds with only the pods that the node's own directories show.
 func (d Diagnosis) WithoutAPI() Diagnosis {
 	d.Findings = slices.DeleteFunc(slices.Clone(d.Findings), func(f rule.Finding) bool { return f.Entry().RestsOnAPI() })

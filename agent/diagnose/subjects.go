@@ -8,6 +8,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/attach"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/auth"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/health"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/lifecycle"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/mount"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rbd"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
@@ -27,6 +28,7 @@ func init() {
 		mount.Reasons,
 		unmount.Reasons,
 		mount.Fallbacks,
+		lifecycle.Fallbacks,
 	))
 }
 

@@ -96,6 +96,9 @@ func (s *scene) replayAgent() {
 	s.section("the agent")
 	for _, f := range diagnose.Diagnose(recorded.Snapshot, recorded.Time).Findings {
 		switch {
+		case f.NoEvent:
+			fmt.Fprintf(&s.out, "%s: no Event\n", f.Reason)
+			continue
 		case f.Tentative:
 			fmt.Fprintf(&s.out, "%s: tentative\n", f.Reason)
 			continue

@@ -104,15 +104,24 @@ const (
 	// CgroupDriverRefused is a kubelet that exits, or with a Pod a sandbox that fails, because the cgroup drivers differ.
 	CgroupDriverRefused
 
-	// The rest are read only from a saved log. The agent sees such things for itself.
+	// The next three are read only from a saved log. The agent sees such things for itself.
 
 	// RequestFailed is any other request to the apiserver.
 	RequestFailed
 	// AttachError and DetachError are the attach controller's errors, and the kubelet's about a VolumeAttachment.
 	AttachError
 	DetachError
-	// SandboxFailed is a sandbox that cannot be made.
-	SandboxFailed
+
+	// PodSyncFailed is any other error that ends an attempt to start or stop a pod. Its Error has only the runtime's own words.
+	PodSyncFailed
+)
+
+// The values of Step in a PodSyncFailed. It is empty for an error of the kubelet's own.
+const (
+	CreatePodSandbox = "CreatePodSandbox"
+	StartContainer   = "StartContainer"
+	KillContainer    = "KillContainer"
+	KillPodSandbox   = "KillPodSandbox"
 )
 
 // VolumeWait is how long the kubelet waits for a pod's volumes before it logs a timeout.

@@ -57,7 +57,11 @@ type Pod struct {
 	// DeleteBy is the end of the grace period of a pod that is being deleted.
 	DeleteBy time.Time
 	// Stopped says that the status has a container that has ended, and none that runs.
-	Stopped bool
+	Stopped    bool
+	Scheduling Scheduling
+	Deletion   Deletion
+	// Next is the first container that neither runs nor has finished its work. It is zero if there is none.
+	Next    Container
 	Volumes []Volume
 	// Needs lists the objects that the pod reads for its environment and its images.
 	Needs []Object
@@ -72,6 +76,40 @@ type Pod struct {
 	SandboxReady time.Time
 	// Stops has the latest run to have ended of each container, if it began in this boot. Init containers are left out.
 	Stops []Stop
+}
+
+// Scheduling is zero for a pod that has a node.
+type Scheduling struct {
+	Pending bool
+	Gates   []string
+	// Refusal is the scheduler's message, fit to quote.
+	Refusal string
+}
+
+// Deletion is zero for a pod that is not being deleted.
+type Deletion struct {
+	// Asked is when the grace period began, and Stopped when the last container ended.
+	Asked, Stopped time.Time
+	// Released says that the grace period has been set to 0, as the kubelet does when it has finished with the pod.
+	Released bool
+	// Finalizers are in a list that is fit to quote.
+	Finalizers string
+	HasPreStop bool
+}
+
+// Container is the status of one that holds its pod back. Its texts are fit to quote.
+type Container struct {
+	Name, Image string
+	Init        bool
+	// Running is only ever true of an init container.
+	Running bool
+	// Since is when it began to run, or else when the one before it let it start. It is zero for the first.
+	Since time.Time
+	// Reason and Message are the kubelet's, if it cannot start the container.
+	Reason, Message string
+	// Exited and ExitCode are of its last run, if it has had one.
+	Exited             time.Time
+	ExitCode, Restarts int
 }
 
 // Stop is a run of a container that has ended. Its times are cut to the second.

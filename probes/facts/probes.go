@@ -19,6 +19,7 @@ const (
 	MountCallsProbe         ProbeName = "mountCalls"
 	MountsProbe             ProbeName = "mounts"
 	NodeLeaseProbe          ProbeName = "nodeLease"
+	PodProgressProbe        ProbeName = "podProgress"
 	PodsProbe               ProbeName = "pods"
 	// PodWatchProbe fails while the list of pods is known to lack what has happened on the node.
 	PodWatchProbe       ProbeName = "podWatch"

@@ -34,6 +34,10 @@ type Snapshot struct {
 	Matches map[string]Matches
 	// Cluster is nil on a node. If it is set, the other facts are those that the API shows.
 	Cluster *Cluster
+	// Sandboxes has, by DirUID, the pods that have been starting or stopping for a few seconds.
+	Sandboxes map[string]SandboxState
+	// Events are given only by one who cannot see the node.
+	Events []PodEvent
 	// Saved is nil on a live node. If it is set, there are no other facts.
 	Saved *SavedLog
 }

@@ -18,12 +18,15 @@ func Pod(pod *corev1.Pod) facts.Pod { return PodOnNode(pod, time.Time{}) }
 func PodOnNode(pod *corev1.Pod, booted time.Time) facts.Pod {
 	staticUID, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
 	converted := facts.Pod{
-		PodRef:   facts.PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID)},
-		Mirror:   mirror,
-		DirUID:   string(pod.UID),
-		Admitted: pod.CreationTimestamp.Time,
-		Stage:    stageOf(pod, booted),
-		Needs:    containerNeeds(pod),
+		PodRef:     facts.PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID)},
+		Mirror:     mirror,
+		DirUID:     string(pod.UID),
+		Admitted:   pod.CreationTimestamp.Time,
+		Stage:      stageOf(pod, booted),
+		Needs:      containerNeeds(pod),
+		Scheduling: schedulingOf(pod),
+		Deletion:   deletionOf(pod),
+		Next:       nextContainer(pod),
 
 		Controller:      controllerOf(pod),
 		HostNetwork:     pod.Spec.HostNetwork,

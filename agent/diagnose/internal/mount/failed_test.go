@@ -15,7 +15,7 @@ func TestVolumeMountFailed(t *testing.T) {
 		{Name: "20 s", Build: failing, Now: 20, Want: ruletest.Lines("event VolumeMountFailed since 0 a"), Says: []string{"disk.csi", "wrong fs type"}},
 		{Name: "2 minutes", Build: failing, Now: 120, Want: ruletest.Lines("condition VolumeMountFailed since 0 a")},
 		{Name: "the longest silence of a live failure", Build: failing, Now: 16 + 245, Want: ruletest.Lines("condition VolumeMountFailed since 0 a")},
-		{Name: "long forgotten", Build: failing, Now: 600},
+		{Name: "long forgotten", Build: failing, Now: 600, Want: ruletest.Lines("pod-event PodStuck since 0 a")},
 		{Name: "just after boot", Now: 200, Want: ruletest.Lines("event VolumeMountFailed since 0 a"), Build: func(s *ruletest.Scene) { failing(s); s.Node.Booted = ruletest.At(-99) }},
 		{Name: "mounted since", Now: 120, Build: func(s *ruletest.Scene) { failing(s); s.Mount("a", "pv-a", facts.DeviceNumber{}) }},
 		{Name: "the refresh of a running pod", Now: 120, Build: func(s *ruletest.Scene) { failing(s); s.Pods.Items[0].Stage = facts.PodStarted }},

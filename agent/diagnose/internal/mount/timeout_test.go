@@ -62,7 +62,7 @@ func TestATimeoutOutlastsAKubeletRestart(t *testing.T) {
 	s := ruletest.NewScene()
 	s.Pod("a")
 	s.Logged(ruletest.TimedOut("a", "data"), 123, 123)
-	if got := diagnose.Diagnose(&s.Snapshot, ruletest.At(380)).Findings; len(got) != 1 || !got[0].Tentative {
+	if got := diagnose.Diagnose(&s.Snapshot, ruletest.At(380)).ForReport().Findings; len(got) != 1 || !got[0].Tentative {
 		t.Errorf("got %+v, want one tentative finding", got)
 	}
 }

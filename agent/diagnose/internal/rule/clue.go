@@ -38,6 +38,8 @@ type Clue struct {
 	// Subject is what the clues of one finding have in common.
 	Subject string
 	Owner   Owner
+	// Stage is empty for the reason's usual one.
+	Stage Stage
 	// Says is the finding's first sentence. Aside and Next may be empty.
 	Says, Aside, Next string
 	// Thing is the volume, device or address that the clue is about, and Noun says which of those.

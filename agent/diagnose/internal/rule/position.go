@@ -8,31 +8,64 @@ import (
 )
 
 // Position is where a pod is.
+//
+// The order of the stages is that of the kubelet's syncPod in 1.17, and of SyncPod, SyncTerminatingPod and SyncTerminatedPod in 1.34.
+// They differ in one thing: 1.17 goes on to unmount after the network's teardown has failed.
 type Position struct {
-	// Stage is the likeliest of Possible, which are those that the facts do not rule out.
+	// Stage is the likeliest of Possible, which are all that the facts do not rule out. It is empty for a pod that has finished.
 	Stage    Stage
 	Possible []Stage
-	// Since is when the pod reached that stage. It is zero for a pod that runs.
+	// Since is when the pod reached that stage, as far as the facts show. It is zero for a pod that runs.
 	Since time.Time
+}
+
+func at(stage Stage, since time.Time, also ...Stage) Position {
+	return Position{Stage: stage, Possible: append([]Stage{stage}, also...), Since: since}
 }
 
 // Position gives where one of the snapshot's pods is.
 func (v *View) Position(pod *facts.Pod) Position {
-	switch waiting := v.waitingByUID[pod.UID]; {
-	case waiting != nil && waiting.NeedsVolumes:
-		return Position{StageMount, VolumeStages, waiting.Since}
-	case waiting != nil:
-		return Position{StageSandbox, Starting[len(VolumeStages):], waiting.Since}
-	case !pod.DeleteBy.IsZero():
-		return Position{StageUnmount, Stopping, pod.DeleteBy}
+	position, known := v.positions[pod.UID]
+	if !known {
+		position = v.locate(pod)
+		v.positions[pod.UID] = position
 	}
-	return Position{Stage: StageRunning, Possible: []Stage{StageRunning}}
+	return position
+}
+
+func (v *View) locate(pod *facts.Pod) Position {
+	switch {
+	case pod.Stage == facts.PodLeaving || !pod.DeleteBy.IsZero():
+		return v.locateStopping(pod)
+	case pod.Stage == facts.PodFinished:
+		return Position{Possible: []Stage{StageUnmount}} // The kubelet takes its volumes down.
+	case pod.Scheduling.Pending:
+		return at(StageScheduling, pod.Admitted, StageProvisioning)
+	case pod.Stage == facts.PodStarted && !pod.Next.Init && (pod.Next.Name == "" || !pod.Next.Exited.IsZero()):
+		return at(StageRunning, time.Time{})
+	default:
+		return v.locateStarting(pod)
+	}
+}
+
+// Positions has the pods that are starting or stopping, by UID.
+func (v *View) Positions() map[string]Position {
+	positions := map[string]Position{}
+	for uid, pod := range v.podByUID {
+		if position := v.Position(pod); position.Stage != StageRunning && position.Stage != "" {
+			positions[uid] = position
+		}
+	}
+	return positions
 }
 
 // Blames reports whether the reason whose rule has this view can hold the pod up where it is.
 func (v *View) Blames(pod *facts.Pod) bool {
-	return len(v.stages) == 0 || sharesStage(v.stages, v.Position(pod).Possible)
+	return len(v.stages) == 0 || v.Position(pod).MayBeAt(v.stages...)
 }
+
+// MayBeAt reports whether any of the stages is Possible.
+func (p Position) MayBeAt(stages ...Stage) bool { return sharesStage(stages, p.Possible) }
 
 // BlamedStage gives the stage at which the reason holds up or harms the pod with that UID.
 func (v *View) BlamedStage(uid string) Stage {
@@ -40,20 +73,32 @@ func (v *View) BlamedStage(uid string) Stage {
 	if pod == nil || len(v.stages) == 0 {
 		return ""
 	}
-	at := v.Position(pod)
-	if slices.Contains(v.stages, at.Stage) {
-		return at.Stage
+	position := v.Position(pod)
+	if slices.Contains(v.stages, position.Stage) {
+		return position.Stage
 	}
-	return v.stages[max(0, slices.IndexFunc(v.stages, func(stage Stage) bool { return slices.Contains(at.Possible, stage) }))]
+	return v.stages[max(0, slices.IndexFunc(v.stages, func(stage Stage) bool { return position.MayBeAt(stage) }))]
 }
 
-// Positions has the pods that are starting or stopping, by UID.
-func (v *View) Positions() map[string]Position {
-	positions := map[string]Position{}
-	for uid, pod := range v.podByUID {
-		if at := v.Position(pod); at.Stage != StageRunning {
-			positions[uid] = at
+// SyncError returns the error with which the kubelet's latest attempt to start or stop the pod ended, if it may still be current.
+func (v *View) SyncError(pod *facts.Pod) (facts.Series, bool) {
+	since := Latest(pod.Admitted, pod.Deletion.Asked, v.Node.Booted)
+	for _, series := range slices.Backward(v.Log.Series) {
+		// The kubelet logs a static pod under the UID of its directory.
+		if series.Kind == facts.PodSyncFailed && series.Pod.Matches(facts.PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: pod.DirUID}) {
+			series.First = Latest(series.First, since)
+			return series, v.IsLive(series) && !series.Time.Before(since)
 		}
 	}
-	return positions
+	return facts.Series{}, false
+}
+
+// LastEvent returns the latest of Kubernetes' own Events on the pod that has one of the reasons or, with none given, is a Warning.
+func (v *View) LastEvent(pod *facts.Pod, reasons ...string) (last facts.PodEvent, ok bool) {
+	for _, event := range v.Events {
+		if event.PodUID == pod.UID && !event.Time.Before(last.Time) && (slices.Contains(reasons, event.Reason) || (len(reasons) == 0 && event.Warning)) {
+			last, ok = event, true
+		}
+	}
+	return last, ok
 }

@@ -24,7 +24,8 @@ type Teardown struct {
 	Failure facts.Series
 }
 
-func (t Teardown) failed() bool { return t.Failure.Kind != 0 }
+// Failed reports whether the kubelet has logged a failure.
+func (t Teardown) Failed() bool { return t.Failure.Kind != 0 }
 
 func Teardowns(leftovers []facts.Leftover, log facts.Log, now time.Time) []Teardown {
 	failures := slices.DeleteFunc(slices.Clone(log.Series), func(s facts.Series) bool {
@@ -76,7 +77,7 @@ func (t Teardown) IsUnfinished(v *View) bool {
 	switch {
 	case !t.Unmounted:
 		return true
-	case !t.failed():
+	case !t.Failed():
 		return slices.ContainsFunc(holders, func(h facts.Holder) bool { return h.Hold == facts.Unmounting })
 	}
 	return t.DirRemains || len(holders) > 0 || slices.ContainsFunc(v.RBD.Devices, func(d facts.RBDDevice) bool { return slices.Contains(d.Stack(), t.Device) })

@@ -25,12 +25,14 @@ type View struct {
 
 	podByUID     map[string]*facts.Pod
 	waitingByUID map[string]*WaitingPod
+	// positions is a cache that all of a snapshot's views share.
+	positions map[string]Position
 	// stages are those of the reason whose rule has the view.
 	stages []Stage
 }
 
 func NewView(snapshot *facts.Snapshot, now time.Time) *View {
-	v := &View{Snapshot: snapshot, Now: now, PodByDirUID: snapshot.Pods.ByDirUID(), podByUID: map[string]*facts.Pod{}, waitingByUID: map[string]*WaitingPod{}}
+	v := &View{Snapshot: snapshot, Now: now, PodByDirUID: snapshot.Pods.ByDirUID(), podByUID: map[string]*facts.Pod{}, waitingByUID: map[string]*WaitingPod{}, positions: map[string]Position{}}
 	waitingByDirUID := map[string]*WaitingPod{}
 	for i := range snapshot.Pods.Items {
 		pod := &snapshot.Pods.Items[i]

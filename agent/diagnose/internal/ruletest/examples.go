@@ -31,7 +31,7 @@ func Run(t *testing.T, examples []Example) {
 			s := NewScene()
 			e.Build(s)
 			var got, messages []string
-			for _, f := range diagnose.Diagnose(&s.Snapshot, At(e.Now)).Findings {
+			for _, f := range diagnose.Diagnose(&s.Snapshot, At(e.Now)).ForReport().Findings {
 				if f.Tentative {
 					continue
 				}
@@ -39,7 +39,7 @@ func Run(t *testing.T, examples []Example) {
 				level := "event"
 				if f.RaisesCondition(f.Since, s.Node.Booted, At(e.Now)) {
 					level = "condition"
-				} else if f.Owner == rule.OwnerWorkload {
+				} else if f.PodsOnly() {
 					level = "pod-event"
 				}
 				line := fmt.Sprintf("%s %s since %.0f", level, f.Reason, f.Since.Sub(Start).Seconds())

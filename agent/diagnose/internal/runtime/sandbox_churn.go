@@ -126,7 +126,7 @@ func readSandboxLoss(c *rule.Clue) {
 func weighSandboxLosses(log facts.SavedLog, own, _ []*rule.Clue) {
 	cannotStart, victims := map[string]bool{}, map[facts.PodRef]bool{}
 	for _, run := range log.Runs {
-		if run.Signal.Kind == facts.SandboxFailed || run.Signal.Kind == facts.NetworkNotReady {
+		if run.Signal.Step == facts.CreatePodSandbox || run.Signal.Kind == facts.NetworkNotReady {
 			cannotStart[run.Signal.Pod.Name] = true
 		}
 	}

@@ -54,7 +54,7 @@ func findingOf(log facts.SavedLog, group []*rule.Clue, symptoms map[*rule.Clue][
 	// A clue that goes on speaks before one that is over.
 	slices.SortStableFunc(group, func(a, b *rule.Clue) int { return falseFirst(isOver(log, a), isOver(log, b)) })
 	first, lines := group[0], &rule.LogLines{Over: true}
-	f := rule.Finding{Subject: first.Subject, Owner: first.Owner, Next: first.Next, Log: lines}
+	f := rule.Finding{Subject: first.Subject, Owner: first.Owner, Stage: first.Stage, Next: first.Next, Log: lines}
 	var lookalikes []string
 	for _, c := range group {
 		lines.Add(c.Span)

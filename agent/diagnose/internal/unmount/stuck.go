@@ -55,8 +55,12 @@ func StuckTargets(leftovers []facts.Leftover, log facts.Log, now time.Time) []fa
 func findVolumeUnmountStuck(v *rule.View) []rule.Finding {
 	bySubject := map[string][]rule.Teardown{}
 	for _, t := range rule.Teardowns(v.Holders.Leftovers, v.Log, v.Now) {
-		if v.Explained[t.Pod.UID] || !t.IsUnfinished(v) {
+		pod := v.PodByDirUID[t.PodDirUID]
+		if v.Explained[t.Pod.UID] || !t.IsUnfinished(v) || (pod != nil && !v.Blames(pod)) {
 			continue
+		}
+		if pod != nil && !t.Failed() { // Its volumes were not due while it was at an earlier stage.
+			t.Since = rule.Latest(t.Since, v.Position(pod).Since)
 		}
 		subject := cmp.Or(t.Name, t.Path)
 		if isWorkloads(t, v) {

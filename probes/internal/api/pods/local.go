@@ -33,7 +33,12 @@ func Local(hostRoot, kubeletDir string, log facts.Log, now time.Time) State {
 		uid := entry.Name()
 		ref := cmp.Or(names[uid], facts.PodRef{Namespace: unknownNamespace, Name: uid, UID: uid})
 		pod := facts.Pod{PodRef: ref, DirUID: uid, Volumes: volumesIn(filepath.Join(kubeletDir, "pods", uid))}
+		failure := slices.IndexFunc(live, func(s facts.Series) bool {
+			return s.Kind == facts.PodSyncFailed && s.Pod.Matches(ref) && now.Sub(s.Time) <= syncRetry
+		})
 		switch {
+		case failure >= 0:
+			fromSyncError(&pod, live[failure], len(dirsIn(hostRoot, "var/log/pods", ref.Namespace+"_"+ref.Name+"_"+uid)) > 0)
 		case running[uid]:
 			pod.Stage = facts.PodStarted
 		case slices.ContainsFunc(live, func(s facts.Series) bool { return s.Kind == facts.UnmountFailed && s.Pod.UID == uid }):
@@ -56,6 +61,19 @@ func Local(hostRoot, kubeletDir string, log facts.Log, now time.Time) State {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
 	return State{facts.Pods{Items: found}, facts.Healthy()}
+}
+
+// syncRetry is longer than the kubelet takes to try a pod again.
+const syncRetry = 30 * time.Second
+
+// fromSyncError works out a pod's state from its error. The kubelet also stops a sandbox to replace it, if the pod has yet to run.
+func fromSyncError(pod *facts.Pod, failure facts.Series, hasRun bool) {
+	switch pod.Admitted = failure.First; {
+	case hasRun && (failure.Step == facts.KillPodSandbox || failure.Step == facts.KillContainer):
+		pod.Stage, pod.DeleteBy, pod.Stopped = facts.PodLeaving, failure.First, failure.Step == facts.KillPodSandbox
+	case failure.Step == facts.StartContainer:
+		pod.Stage, pod.Next = facts.PodConfiguring, facts.Container{Name: "?", Reason: "an error", Message: failure.Error}
+	}
 }
 
 // withNamed adds the pods whose lines give no UID. Each needs a directory that can be its own, to show that it is still here.
@@ -152,6 +170,12 @@ func addAwaited(pod *facts.Pod, log []facts.Series) {
 	for _, s := range log {
 		if !isWait(s) || !s.Pod.Matches(pod.PodRef) {
 			continue
+		}
+		if s.Kind == facts.VolumeWaitTimedOut {
+			s.First = s.First.Add(-facts.VolumeWait)
+		}
+		if pod.Admitted.IsZero() || s.First.Before(pod.Admitted) {
+			pod.Admitted = s.First
 		}
 		if timedOut = append(timedOut, s.Unmounted...); s.Volume == "" {
 			continue

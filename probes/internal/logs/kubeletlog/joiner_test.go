@@ -59,12 +59,12 @@ func TestForgedHeaders(t *testing.T) {
 		"a pod closes the quote":        {{ms, textLine(0, pid, `REAL for "x"`)}, fake(ms, time.Second)},
 		"a raw value":                   {{ms, textLine(0, pid, `"REAL" err="e" cmd=[sh]`)}, fake(ms, time.Second)},
 
-		"a burst, out of order":          {carrier, honest(ms, 0), honest(ms, -20*ms), honest(ms, 10*ms)},
-		"a backlog":                      {honest(9*time.Second, 0), honest(9*time.Second, 4*time.Second), honest(9*time.Second, time.Second)},
-		"a thread that was held up":      {{ms, textLine(0, pid, `"REAL" err="e" tries=3`)}, honest(ms, -time.Second)},
-		"a restart":                      {carrier, {time.Second, textLine(time.Second-ms, pid+1, "REAL")}},
-		"a restart into JSON":            {carrier, {time.Second, jsonLine(time.Second-ms, "REAL")}, {time.Second, jsonLine(0, "REAL")}},
-		"summer time begins":             {carrier, honest(2*ms, time.Hour+ms)},
+		"a burst, out of order":             {carrier, honest(ms, 0), honest(ms, -20*ms), honest(ms, 10*ms)},
+		"a backlog":                         {honest(9*time.Second, 0), honest(9*time.Second, 4*time.Second), honest(9*time.Second, time.Second)},
+		"a thread that was held up":         {{ms, textLine(0, pid, `"REAL" err="e" tries=3`)}, honest(ms, -time.Second)},
+		"a restart":                         {carrier, {time.Second, textLine(time.Second-ms, pid+1, "REAL")}},
+		"a restart into JSON":               {carrier, {time.Second, jsonLine(time.Second-ms, "REAL")}, {time.Second, jsonLine(0, "REAL")}},
+		"summer time begins":                {carrier, honest(2*ms, time.Hour+ms)},
 		"a busy log, after a forged header": busy,
 	} {
 		var got, want []string

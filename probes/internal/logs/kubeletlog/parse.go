@@ -2,6 +2,7 @@ package kubeletlog
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,6 +18,9 @@ var recognizers = []recognizer{
 	volumeOperation, volumeLookup, volumeWait, heartbeat, reflector, certificate, orphanedPod, ownership,
 	runtimeHealth, syncSkipped, networkNotReady, sandboxLost, cgroupDriver,
 }
+
+// liveRecognizers end with the one for any error about a pod. In a saved log, looser recognizers come before that.
+var liveRecognizers = append(slices.Clip(recognizers), podSync)
 
 // Parse types a whole message in printf, structured or JSON klog format, as
 // Kubernetes 1.17 to 1.37 write them. It reports false for any other message.
@@ -38,7 +42,7 @@ func parseRaw(at time.Time, message string) (facts.Signal, bool) {
 	if !ok {
 		return facts.Signal{}, false
 	}
-	for _, recognize := range recognizers {
+	for _, recognize := range liveRecognizers {
 		if signal, ok := recognize(rec); ok {
 			signal.Time = at
 			return detach(signal), true

@@ -18,7 +18,7 @@ import (
 var update = flag.Bool("update", false, "rewrite the .signals files")
 
 var (
-	kindNames  = []string{"", "reflector", "lookup", "attach-pending", "mount", "unmount", "wait-timeout", "heartbeat", "orphan", "ownership", "certificate"}
+	kindNames  = []string{"", "reflector", "lookup", "attach-pending", "mount", "unmount", "wait-timeout", "heartbeat", "orphan", "ownership", "certificate", facts.PodSyncFailed: "sync"}
 	causeNames = []string{"other", "no-relationship", "unanswered", "refused", "no-route", "unresolved", "lost", "too-slow", "failing",
 		"throttled", "untrusted", "unauthorized", "forbidden", "cache-not-synced", "bad-spec",
 		"claim-not-ready", "source-missing", "not-registered", "socket-dead", "timed-out", "still-running"}
@@ -28,7 +28,7 @@ var (
 func describe(s facts.Signal) string {
 	text := kindNames[s.Kind] + " " + causeNames[s.Cause]
 	for _, field := range [][2]string{
-		{"pod", strings.Trim(s.Pod.String(), "/")}, {"uid", s.Pod.UID}, {"volume", s.Volume}, {"driver", s.Driver}, {"step", s.Step},
+		{"pod", strings.Trim(s.Pod.Namespace+"/"+s.Pod.Name, "/")}, {"uid", s.Pod.UID}, {"volume", s.Volume}, {"driver", s.Driver}, {"step", s.Step},
 		{"unmounted", strings.Join(s.Unmounted, ",")},
 		{"object", strings.Trim(string(s.Object.Resource)+"/"+s.Object.Namespace+"/"+s.Object.Name, "/")},
 	} {

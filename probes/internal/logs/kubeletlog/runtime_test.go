@@ -59,7 +59,7 @@ func TestRuntimeSignals(t *testing.T) {
 
 		// The same words, where a pod can have put them.
 		structured("CreatePodSandbox for pod failed", "rpc error: code = Unknown desc = failed to setup network: "+runc) + ofCart: {},
-		structured("Error syncing pod, skipping", "failed to start: network is not ready: "+dial) + ofCart:                        {},
+		structured("Error syncing pod, skipping", "failed to start: network is not ready: "+dial) + ofCart:                        {Kind: facts.PodSyncFailed, Pod: named},
 		structured("ExecSync cmd from runtime service failed", dial):                                                              {},
 		info + `"Probe failed" output="No ready sandbox for pod can be found. Need to start a new one"` + ofCart:                  {},
 	} {

@@ -38,7 +38,7 @@ func ReadSaved(body string) (Reading, bool) {
 	if text = unescape(text); isOfOthers(text) {
 		return Reading{}, false
 	}
-	for _, recognize := range []looseRecognizer{looseOperation, looseLookup, looseRuntime, strictly, looseVolume, looseRequest} {
+	for _, recognize := range []looseRecognizer{looseOperation, looseLookup, looseRuntime, strictly, looseVolume, looseRequest, looseSync} {
 		if r, ok := recognize(rec, text); ok {
 			if r.Pod == (facts.PodRef{}) && r.Kind != facts.RequestFailed {
 				r.Pod = podIn(rec, text)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
 var runtimeSocket = regexp.MustCompile(`/[\w./-]*(?:containerd|crio|docker|dockershim|cri-dockerd)\.sock`)
@@ -43,7 +44,10 @@ func looseRuntime(_ record, text string) (Reading, bool) {
 	case containsAny(text, "Pod sandbox changed, it will be killed"):
 		s.Kind = facts.SandboxLost
 	case containsAny(text, "reatePodSandbox for pod", "Failed to create pod sandbox", "Failed create pod sandbox"):
-		s.Kind = facts.SandboxFailed
+		_, inner, wrapped := strings.Cut(text, "rpc error: ")
+		if s.Kind, s.Step = facts.PodSyncFailed, facts.CreatePodSandbox; wrapped {
+			s.Error = quote.Innermost("rpc error: " + inner)
+		}
 	}
 	return Reading{Signal: s}, s.Kind != 0
 }

@@ -1,0 +1,24 @@
+package quote
+
+import (
+	"regexp"
+	"strings"
+)
+
+var (
+	// wrapper matches what the kubelet and gRPC put before a runtime's error.
+	wrapper = regexp.MustCompile(`^(?:error killing pod: |\[|failed to "\w+" for "[^"]*" with \w+: "|` +
+		`(?:Failed to create sandbox|CreatePodSandbox) for pod \\?"[^"]*"(?: failed)?: |Failed (?:to )?create pod sandbox: |Error: |rpc error: code = \w+ desc = )`)
+	// containerID changes at each retry.
+	containerID = regexp.MustCompile(` \\?"[0-9a-f]{64}\\?"`)
+)
+
+// Innermost takes an error of the kubelet's about a pod, and leaves the runtime's own words. The result is not yet fit to quote.
+func Innermost(text string) string {
+	for prefix := wrapper.FindString(text); prefix != ""; prefix = wrapper.FindString(text) {
+		if text = text[len(prefix):]; strings.HasSuffix(prefix, `"`) { // The rest is a Go string.
+			text = strings.ReplaceAll(strings.TrimSuffix(strings.TrimSuffix(text, "]"), `"`), `\"`, `"`)
+		}
+	}
+	return containerID.ReplaceAllString(text, "")
+}
