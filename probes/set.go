@@ -21,12 +21,16 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/internal/storage/mounts"
 )
 
-// These types configure a Set.
 type (
-	API             = probe.API
-	Targets         = probe.Targets
-	Route           = pods.Route
-	LogPattern      = kubeletlog.Pattern
+	// API is the agent's connection to the apiservers.
+	API = probe.API
+	// Targets let the rules say what is worth a closer look.
+	Targets = probe.Targets
+	// Route is a way to an apiserver, on a connection of its own.
+	Route = pods.Route
+	// LogPattern is the pattern of one of the user's log rules.
+	LogPattern = kubeletlog.Pattern
+	// KubeletSettings override what is found out about the kubelet.
 	KubeletSettings = kubelet.Settings
 )
 

@@ -24,7 +24,7 @@ func TestFilesystems(t *testing.T) {
 <6>[  900.000000] BTRFS info (device dm-3: state EA): forced readonly
 <2>EXT4-fs error (device sdc): ext4_lookup:1855: inode #2: comm ` + "\x1b[2J" + `: deleted inode referenced
 `)
-	got := Filesystems(newFollower(booted, ringOf(&ring)).Observe(booted.Add(time.Hour)).Lines)
+	got := Filesystems(newFollower(booted, ringOf(&ring)).poll(booted.Add(time.Hour)).Lines)
 
 	want := map[string]facts.KernelReport{
 		"sdb": {ForcedReadOnly: booted.Add(9 * time.Second)},

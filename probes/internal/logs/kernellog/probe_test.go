@@ -30,7 +30,7 @@ func TestEachLineOnce(t *testing.T) {
 			written++
 		}
 		now := booted.Add(time.Duration(pass+1) * time.Hour)
-		lines := follower.Observe(now).Lines
+		lines := follower.poll(now).Lines
 		last := lines[len(lines)-1]
 		if len(lines) != written || last.Text != fmt.Sprint("I/O error, dev sdb, sector ", written-1) {
 			t.Fatalf("pass %d: %d lines of %d, ending in %q", pass, len(lines), written, last.Text)
@@ -40,7 +40,7 @@ func TestEachLineOnce(t *testing.T) {
 		}
 	}
 	ring = append(ring, bytes.Repeat([]byte("<3>[9999.0] rbd: flood\n"), 2*maxLines)...)
-	if got := follower.Observe(booted.Add(24 * time.Hour)); len(got.Lines) != maxLines || got.Dropped != maxLines || got.Overruns != 0 {
+	if got := follower.poll(booted.Add(24 * time.Hour)); len(got.Lines) != maxLines || got.Dropped != maxLines || got.Overruns != 0 {
 		t.Errorf("a flood left %d lines, with %d dropped and %d overruns", len(got.Lines), got.Dropped, got.Overruns)
 	}
 }
@@ -60,7 +60,7 @@ func TestEachOverrunIsCountedOnce(t *testing.T) {
 		{"<6>[5.0] e\n", 2},
 	} {
 		ring = []byte(step.ring)
-		if got := follower.Observe(time.Now()).Overruns; got != step.overruns {
+		if got := follower.poll(time.Now()).Overruns; got != step.overruns {
 			t.Errorf("step %d: %d overruns, want %d", i, got, step.overruns)
 		}
 	}
@@ -76,7 +76,7 @@ func TestAQuietLogIsReadOnceAMinute(t *testing.T) {
 		reads  int
 	}{{0, true, 1}, {4, true, 1}, {8, false, 2}, {64, true, 2}, {68, true, 3}} {
 		f.isQuiet = func() bool { return step.quiet }
-		if f.Observe(booted.Add(time.Duration(step.second) * time.Second)); reads != step.reads || !f.health.Working {
+		if f.poll(booted.Add(time.Duration(step.second) * time.Second)); reads != step.reads || !f.health.Working {
 			t.Errorf("%+v: got %d reads, and %+v", step, reads, f.health)
 		}
 	}
