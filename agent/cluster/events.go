@@ -11,6 +11,8 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/signing"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/objects"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
@@ -65,6 +67,16 @@ func resolves(end, warning corev1.Event) bool {
 		return ended.Ends(began)
 	}
 	return end.Annotations[api.SinceAnnotation] == warning.Annotations[api.SinceAnnotation] && (!endHasData || string(ended.Reason) == warning.Reason)
+}
+
+// kubernetesEvents gives those that are not in the agent's name.
+func kubernetesEvents(events []corev1.Event) (converted []facts.PodEvent) {
+	for i, event := range events {
+		if !isInAgentsName(event) {
+			converted = append(converted, objects.Event(&events[i]))
+		}
+	}
+	return converted
 }
 
 // kubernetesWarnings gives the latest warning of each reason that is not in the agent's name, the newest first.

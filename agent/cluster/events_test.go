@@ -45,11 +45,11 @@ func TestTheAgentsEventsStandInForIt(t *testing.T) {
 	view.Events = []corev1.Event{told, signedOn(node, resolved("db-0", 2*time.Minute))}
 	wantText(t, "an earlier end", answerTo(view), "VolumeMountFailed: ")
 	view.Events = []corev1.Event{told, signedOn(node, resolved("db-0", 0))}
-	wantText(t, "resolved by the next agent", answerTo(view))
+	wantNoCause(t, "resolved by the next agent", view)
 	view.Events = []corev1.Event{signedOn(node, warning("db-0", mountFailed, time.Hour))}
-	wantText(t, "too old", answerTo(view))
+	wantNoCause(t, "too old", view)
 	view.Events[0].Series = &corev1.EventSeries{LastObservedTime: metav1.NewMicroTime(now)}
-	wantText(t, "made to look new", answerTo(view))
+	wantNoCause(t, "made to look new", view)
 	view.Events = []corev1.Event{told}
 	view.Pod.Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}
 	wantText(t, "the pod has started since", answerTo(view))
@@ -75,6 +75,8 @@ func TestAnEventThatIsNotTheAgentsIsOnlyQuoted(t *testing.T) {
 	} {
 		view := podView("b")
 		view.Events = []corev1.Event{write(view), resolved("db-0", 0)}
+		wantNoCause(t, cause, view)
+		running(view.Pod)
 		report := view.Report()
 		if !report.CannotTell() || len(report.Events) > 0 || len(report.Unverified) != 2 || strings.Contains(strings.Join(report.Unverified, ""), "\n") {
 			t.Errorf("%s: got %+v", cause, report)

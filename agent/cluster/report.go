@@ -55,6 +55,10 @@ func hides(root, f api.Finding) bool {
 	return slices.Contains(entryOf(f).HiddenBy, root.Reason) && !isEventsOnly
 }
 
+func only(findings []api.Finding, keep func(api.Finding) bool) []api.Finding {
+	return slices.DeleteFunc(slices.Clone(findings), func(f api.Finding) bool { return !keep(f) })
+}
+
 func sortFindings(findings []api.Finding) []api.Finding {
 	slices.SortStableFunc(findings, func(a, b api.Finding) int { return diagnose.CompareReasons(a.Reason, b.Reason) })
 	return findings

@@ -46,7 +46,7 @@ func (view Fleet) Report() api.FleetReport {
 		if len(quotes) > 0 {
 			report.Unverified = append(report.Unverified, api.Gap{Node: node.Name, Detail: words.Some(quotes, 3)})
 		}
-		findings = withUnreported(findings, slices.DeleteFunc(slices.Clone(fromStatuses), func(f api.Finding) bool { return f.Node != node.Name }))
+		findings = withUnreported(findings, only(fromStatuses, func(f api.Finding) bool { return f.Node == node.Name }))
 		if all = append(all, findings...); len(findings)+len(quotes) == 0 && gaps == nil && isReady(&node) {
 			report.Healthy++
 		}

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -27,13 +26,16 @@ func (view Pod) Report() api.PodReport {
 	warnings, unverified := agentEvents(view.Events, node, c.Time)
 	report.Unverified = append([]string{}, unverified...)
 
-	fromAPI, _, positions := diagnoseCluster(&facts.Snapshot{Cluster: c, Storage: facts.Storage{Volumes: append(boundVolumes(c), view.Bound...)}})
-	at := view.position(positions)
+	fromAPI, _, positions := diagnoseCluster(&facts.Snapshot{Cluster: c, Events: kubernetesEvents(view.Events), Storage: facts.Storage{Volumes: append(boundVolumes(c), view.Bound...)}})
+	at, agentSees := view.position(positions)
 	var own, onNode, fromStatuses []api.Finding
 	for _, f := range fromAPI {
-		if entryOf(f).Condition == diagnose.PodRuntimeProblem {
+		switch {
+		case entryOf(f).Condition == diagnose.PodRuntimeProblem:
 			fromStatuses = append(fromStatuses, f)
-		} else if slices.Contains(f.Pods, report.Pod) {
+		case isUnexplained(f) && agentSees && view.agentChecks(f.Reason) && !report.NodeState.IsDown():
+			// The agent knows better how long the pod has been at its stage.
+		case slices.Contains(f.Pods, report.Pod):
 			own = append(own, f)
 		}
 	}
@@ -44,20 +46,20 @@ func (view Pod) Report() api.PodReport {
 		onNode = withUnreported(withoutReasonsOf(reported, fromConditions(c, node)), fromStatuses)
 	}
 	for _, f := range onNode {
-		if slices.Contains(f.Pods, report.Pod) || view.holdsUpUnlisted(f, at) {
+		if slices.Contains(f.Pods, report.Pod) || view.holdsUpUnlisted(f, at, report.NodeState) {
 			reported = append(reported, f)
 		} else {
 			report.AlsoOnNode = append(report.AlsoOnNode, f)
 		}
 	}
 	// What the API shows comes first, as it is the newer, and is worded for this pod alone.
-	findings := rootCauses(append(own, slices.DeleteFunc(reported, func(f api.Finding) bool { return isOvertaken(c, f) })...))
+	findings := rootCauses(at, append(own, slices.DeleteFunc(reported, func(f api.Finding) bool { return isOvertaken(c, f) })...))
 
 	var unchecked []string
 	for _, gap := range ptr.Deref(view.Agent, api.Node{}).Unchecked {
 		unchecked = append(unchecked, fmt.Sprintf("The agent cannot check %s: %s.", words.Some(gap.Reasons, 3), strings.TrimSuffix(gap.Because, ".")))
 	}
-	report.Report, report.Volumes, report.Stages = newReport(c, findings, view.Unseen, unchecked), podVolumes(c, view.Agent, findings), view.stages(at, findings)
+	report.Report, report.Volumes, report.Stages = newReport(c, findings, view.Unseen, unchecked), podVolumes(c, view.Agent, findings), view.stages(c, at, findings)
 	return report
 }
 
@@ -99,12 +101,18 @@ func fromPodEvents(c *facts.Cluster, warnings []corev1.Event, at diagnose.Positi
 	return findings
 }
 
-// holdsUpUnlisted reports whether a finding that lists no pod, as a condition never does, holds up every pod at this one's stage.
-func (view Pod) holdsUpUnlisted(f api.Finding, at diagnose.Position) bool {
+// holdsUpUnlisted reports whether a finding that lists no pod, as a condition never does, holds up every pod at this one's stage, or can be why its node is down.
+func (view Pod) holdsUpUnlisted(f api.Finding, at diagnose.Position, node facts.NodeState) bool {
 	entry := entryOf(f)
 	isNodeWide := entry.NodeWide || (view.Agent == nil && entry.Breaks == "")
-	return len(f.Pods) == 0 && isNodeWide && at.Stage != diagnose.StageRunning &&
-		slices.ContainsFunc(at.Possible, func(stage diagnose.Stage) bool { return slices.Contains(entry.Stages, stage) })
+	return len(f.Pods) == 0 && isNodeWide && (node.IsDown() || (at.Stage != diagnose.StageRunning && at.MayBeAt(entry.Stages...)))
+}
+
+// isUnexplained reports whether the finding says only where a pod is stuck.
+func isUnexplained(f api.Finding) bool { return entryOf(f).Owner == diagnose.OwnerUnknown }
+
+func (view Pod) agentChecks(reason diagnose.Reason) bool {
+	return !slices.ContainsFunc(view.Agent.Unchecked, func(gap api.Unchecked) bool { return slices.Contains(gap.Reasons, reason) })
 }
 
 // isOvertaken reports whether the API shows every volume past the part that an agent's finding is about.
@@ -123,77 +131,16 @@ func isOvertaken(c *facts.Cluster, f api.Finding) bool {
 }
 
 // rootCauses keeps the first of one pod's findings of each reason, and the first about an attachment. It drops the symptoms of the others.
-func rootCauses(all []api.Finding) (kept []api.Finding) {
+func rootCauses(at diagnose.Position, all []api.Finding) (kept []api.Finding) {
 	for i, f := range sortFindings(all) {
 		if !slices.ContainsFunc(all[:i], func(root api.Finding) bool {
+			if entry := entryOf(root); isUnexplained(f) {
+				return entry.NodeWide || len(entry.Stages) == 0 || at.MayBeAt(entry.Stages...)
+			}
 			return root.Reason == f.Reason || hides(root, f) || (entryOf(f).Breaks == diagnose.PartAttachment && entryOf(root).Breaks == diagnose.PartAttachment)
 		}) {
 			kept = append(kept, f)
 		}
 	}
 	return kept
-}
-
-// position prefers the agent's, since the agent sees the mounts and the sandbox.
-func (view Pod) position(fromAPI map[string]diagnose.Position) diagnose.Position {
-	at, ok := fromAPI[string(view.Pod.UID)]
-	if !ok {
-		return diagnose.Position{Stage: diagnose.StageRunning, Possible: []diagnose.Stage{diagnose.StageRunning}}
-	}
-	for _, pod := range ptr.Deref(view.Agent, api.Node{}).Pods {
-		// Its answer may be from before the pod was deleted.
-		if pod.UID == string(view.Pod.UID) && slices.Contains(diagnose.Stopping, pod.Stage) == slices.Contains(diagnose.Stopping, at.Stage) {
-			return diagnose.Position{Stage: pod.Stage, Possible: pod.Possible, Since: pod.Since}
-		}
-	}
-	return at
-}
-
-// stages lists those of a pod that starts, or of one that stops. The root cause says which is broken, where the position leaves that open.
-func (view Pod) stages(at diagnose.Position, findings []api.Finding) (stages []api.StageProgress) {
-	current := api.StageProgress{Name: at.Stage, State: api.InProgress, Since: at.Since}
-	if len(findings) > 0 {
-		root := findings[0]
-		if current.State, current.Reason = api.Broken, root.Reason; root.Stage != at.Stage && slices.Contains(at.Possible, root.Stage) {
-			current.Name, current.Since = root.Stage, root.Since
-		}
-		current.Since = cmp.Or(current.Since, root.Since)
-	} else if at.Stage == diagnose.StageRunning {
-		current.State = api.Done
-	}
-	current.Since = utc(current.Since)
-
-	order := slices.Concat(diagnose.BeforeNode, diagnose.Starting, []diagnose.Stage{diagnose.StageRunning})
-	if slices.Contains(diagnose.Stopping, current.Name) {
-		order = diagnose.Stopping
-	}
-	state := api.Done
-	for _, name := range order {
-		switch {
-		case name == current.Name:
-			stages, state = append(stages, current), api.NotYet
-		case !view.needs(name):
-			stages = append(stages, api.StageProgress{Name: name, State: api.NotNeeded})
-		case slices.Contains(at.Possible, name) && (current.Reason == "" || entryOf(findings[0]).Breaks == ""):
-			stages = append(stages, api.StageProgress{Name: name, State: api.Unseen})
-		default:
-			stages = append(stages, api.StageProgress{Name: name, State: state})
-		}
-	}
-	return stages
-}
-
-func (view Pod) needs(stage diagnose.Stage) bool {
-	switch stage {
-	case diagnose.StageProvisioning:
-		return len(view.Chains) > 0
-	case diagnose.StageAttach:
-		return slices.ContainsFunc(slices.Collect(maps.Values(view.Chains)), func(chain Chain) bool { return !chain.NoAttach })
-	case diagnose.StageNetwork, diagnose.StageNetworkTeardown:
-		return !view.Pod.Spec.HostNetwork
-	case diagnose.StageInit:
-		return len(view.Pod.Spec.InitContainers) > 0
-	default:
-		return true
-	}
 }

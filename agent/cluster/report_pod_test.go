@@ -34,6 +34,14 @@ func answerTo(view Pod) []string {
 	return texts
 }
 
+// wantNoCause requires that the pod is called stuck, and that nothing is blamed for it.
+func wantNoCause(t *testing.T, name string, view Pod) {
+	t.Helper()
+	if found := view.Report().Findings; len(found) != 1 || found[0].Reason != "PodStuck" {
+		t.Errorf("%s: want only PodStuck, got %q", name, textOf(found))
+	}
+}
+
 func unschedulable(message string, nodes ...corev1.Node) Pod {
 	view := podView("")
 	view.AllNodes, view.Pod.Status.Conditions = all(nodes...), []corev1.PodCondition{{Type: corev1.PodScheduled, Reason: corev1.PodReasonUnschedulable, Message: message}}
@@ -47,7 +55,7 @@ func TestStrandedByZone(t *testing.T) {
 	near, far := newNode("near", "eu-1a", corev1.ConditionTrue), newNode("far", "eu-1b", corev1.ConditionTrue)
 	wantText(t, "no node there", answerTo(unschedulable("1 Insufficient cpu", far)), "VolumeNodeAffinityConflict: ", "aws://eu-1a/vol-1", "is eu-1a, and no node has that",
 		"eu-1b (1 node)", "gp2 has Immediate binding", "Retain", "create-snapshot --volume-id vol-1`", "restore it in eu-1b", "broken PV")
-	wantText(t, "the zone is not the trouble", answerTo(unschedulable("2 Insufficient cpu", near, far)))
+	wantNoCause(t, "the zone is not the trouble", unschedulable("2 Insufficient cpu", near, far))
 	near.Spec.Unschedulable = true
 	wantText(t, "cordoned", answerTo(unschedulable("1 node(s) had no available volume zone", near, far)), "near (cordoned)")
 
@@ -77,19 +85,20 @@ func TestUnboundClaims(t *testing.T) {
 	view.Chains["db"] = chain
 	wantText(t, "Immediate", answerTo(view), "VolumeClaimNotReady: ", "describe pvc db --namespace shop", "broken claim")
 	chain.Class.Value.VolumeBindingMode = new(storagev1.VolumeBindingWaitForFirstConsumer)
-	wantText(t, "it waits for the pod", answerTo(view))
+	wantNoCause(t, "it waits for the pod", view)
 }
 
 func TestTheAgentsCauseComesFirst(t *testing.T) {
 	view := podView("b")
 	view.Agent = &api.Node{Findings: []api.Finding{{Reason: "MountHung", Pods: []string{"shop/other"}}}}
-	if report := view.Report(); len(report.Findings) > 0 || len(report.AlsoOnNode) != 1 {
+	wantNoCause(t, "another pod's finding", view)
+	if report := view.Report(); len(report.AlsoOnNode) != 1 {
 		t.Errorf("another pod's finding gave %+v", report)
 	}
 	view.Agent.Findings = []api.Finding{{Reason: "CSIOperationStuck", Condition: diagnose.VolumeMountProblem, Node: "b", Volumes: []string{"pv-1"}, Pods: []string{"shop/db-0"}}}
 	wantText(t, "the driver", answerTo(view), "CSIOperationStuck: ", "spec.nodeName=b", "broken mount")
 	view.Agent.Findings = []api.Finding{{Reason: "VolumeClaimNotReady", Pods: []string{"shop/db-0"}}}
-	wantText(t, "the claim has been bound since", answerTo(view))
+	wantNoCause(t, "the claim has been bound since", view)
 
 	view.Bound = []facts.BoundVolume{{PodUID: "uid", Name: "pv-1", Attachment: facts.Attachment{State: facts.AttachUntouched}}}
 	view.Agent.Findings = []api.Finding{{Reason: "NodeAuthorizerLag", Condition: diagnose.KubeletAuthProblem, Pods: []string{"shop/db-0"}}}

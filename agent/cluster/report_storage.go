@@ -36,7 +36,7 @@ func (view Storage) Report() api.StorageReport {
 	var unseen, unwatched []string
 	for i, node := range view.Nodes.Items {
 		findings, gaps := reportedOn(c, &view.Nodes.Items[i], view.Agents[node.Name], view.NodeEvents[node.Name])
-		reported, unseen = append(reported, aboutVolumes(findings)...), append(unseen, gaps...)
+		reported, unseen = append(reported, only(findings, isAboutVolumes)...), append(unseen, gaps...)
 		if c.Time.Sub(c.Node(node.Name).Heartbeat) > staleHeartbeat && isReady(&node) && len(node.Status.VolumesInUse) > 0 {
 			unwatched = append(unwatched, node.Name)
 		}
@@ -45,15 +45,11 @@ func (view Storage) Report() api.StorageReport {
 		unseen = append(unseen, "No agent reports on the volumes of "+words.Some(unwatched, 3)+".")
 	}
 	fromAPI, risks, _ := diagnoseCluster(&facts.Snapshot{Cluster: c, Storage: facts.Storage{Volumes: boundVolumes(c)}})
-	fromAPI = aboutVolumes(fromAPI)
+	fromAPI = only(fromAPI, breaksVolume)
 	reported = withoutOutdated(c, reported, fromAPI)
 	report.Report = newReport(c, sortFindings(slices.Concat(fold(fromAPI), fold(reported))), view.Unseen, unseen)
 	report.Findings = append(report.Findings, risks...)
 	return report
-}
-
-func aboutVolumes(findings []api.Finding) []api.Finding {
-	return slices.DeleteFunc(findings, func(f api.Finding) bool { return !isAboutVolumes(f.Reason) })
 }
 
 func (view Storage) facts() *facts.Cluster {

@@ -22,14 +22,14 @@ func (view Volume) Report() api.VolumeReport {
 		for _, f := range findings {
 			if view.bearsOn(f, c.PodsOn(node.Name, volume), node.Agent) {
 				reported = append(reported, f)
-			} else if node.Agent == nil && isAboutVolumes(f.Reason) && len(f.Volumes)+len(f.Pods) == 0 {
+			} else if node.Agent == nil && isAboutVolumes(f) && len(f.Volumes)+len(f.Pods) == 0 {
 				gaps = append(gaps, fmt.Sprintf("Node %s reports %s, and it is not known for which volume: see kubectl describe node %[1]s.", node.Name, f.Reason))
 			}
 		}
 		unseen = append(unseen, slices.Compact(gaps)...)
 	}
 	fromAPI, _, _ := diagnoseCluster(&facts.Snapshot{Cluster: c, Storage: facts.Storage{Volumes: boundVolumes(c)}})
-	fromAPI = aboutVolumes(fromAPI)
+	fromAPI = only(fromAPI, breaksVolume)
 	// What goes wrong on a node is why the volume does not leave it, and so comes first.
 	report.Report = newReport(c, append(fold(withoutOutdated(c, reported, fromAPI)), fromAPI...), view.Unseen, unseen)
 	return report
@@ -75,7 +75,7 @@ func (view Volume) bearsOn(f api.Finding, pods []facts.ClusterPod, agent *api.No
 	return slices.ContainsFunc(harmed, func(pod facts.ClusterPod) bool {
 		waits := len(f.Volumes) == 0 && pod.Stage == facts.PodCreating
 		if agent == nil {
-			return waits && isAboutVolumes(f.Reason)
+			return waits && isAboutVolumes(f)
 		}
 		if i := slices.IndexFunc(agent.Volumes, func(v api.Volume) bool { return v.Name == view.VolumeName && v.PodUID == pod.UID }); i >= 0 {
 			// A pod that names a claim twice can wait for it though it is mounted.

@@ -79,7 +79,7 @@ func withoutReasonsOf(known, findings []api.Finding) []api.Finding {
 func reportedOn(c *facts.Cluster, node *corev1.Node, answer *api.Node, events []corev1.Event) (findings []api.Finding, unseen []string) {
 	if answer != nil {
 		for _, gap := range answer.Unchecked {
-			if i := slices.IndexFunc(gap.Reasons, isAboutVolumes); i >= 0 {
+			if i := slices.IndexFunc(gap.Reasons, func(reason diagnose.Reason) bool { return breaksVolume(api.Finding{Reason: reason}) }); i >= 0 {
 				unseen = append(unseen, fmt.Sprintf("The agent on %s cannot check every reason, such as %s: %s.", answer.Node, gap.Reasons[i], strings.TrimSuffix(gap.Because, ".")))
 			}
 		}
@@ -94,7 +94,9 @@ func reportedOn(c *facts.Cluster, node *corev1.Node, answer *api.Node, events []
 	return findings, unseen
 }
 
-func isAboutVolumes(reason diagnose.Reason) bool {
-	entry, _ := diagnose.Lookup(reason)
-	return entry.Breaks != ""
+func breaksVolume(f api.Finding) bool { return entryOf(f).Breaks != "" }
+
+// isAboutVolumes is for an agent's finding. Only an agent can see that a pod whose cause is not known waits for its volumes.
+func isAboutVolumes(f api.Finding) bool {
+	return breaksVolume(f) || (isUnexplained(f) && slices.Contains(diagnose.VolumeStages, f.Stage))
 }

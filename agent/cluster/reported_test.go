@@ -31,7 +31,7 @@ func announce(node *corev1.Node, f diagnose.Finding) map[string][]corev1.Event {
 
 func TestBothFormsGiveEveryReasonAboutAVolume(t *testing.T) {
 	for _, entry := range diagnose.Catalogue() {
-		f := api.Finding{Reason: entry.Reason, Owner: entry.Owner, Node: "a", Pods: []string{"shop/db-0"}}
+		f := api.Finding{Reason: entry.Reason, Owner: entry.Owner, Stage: "mount", Node: "a", Pods: []string{"shop/db-0"}}
 		wantText(t, "why its pod lacks it", textOf(usedOnA(f).Report().Findings), string(entry.Reason))
 
 		want := []string{string(entry.Reason)}

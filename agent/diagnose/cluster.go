@@ -19,6 +19,8 @@ const (
 	PartDevice     = rule.PartDevice
 	PartMount      = rule.PartMount
 
+	StageScheduling      = rule.StageScheduling
+	StagePreStop         = rule.StagePreStop
 	StageRunning         = rule.StageRunning
 	StageProvisioning    = rule.StageProvisioning
 	StageAttach          = rule.StageAttach
@@ -30,7 +32,7 @@ const (
 )
 
 // The stages, in order.
-var BeforeNode, Starting, Stopping = rule.BeforeNode, rule.Starting, rule.Stopping
+var BeforeNode, VolumeStages, Starting, Stopping = rule.BeforeNode, rule.VolumeStages, rule.Starting, rule.Stopping
 
 // The judgements that a report needs beside the findings.
 var (

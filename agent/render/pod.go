@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/internal/words"
 )
 
 // Pod prints the answer of kubectl sleuth pod, and returns its outcome.
@@ -27,17 +30,21 @@ func describePod(page *Page, report api.PodReport) {
 		standing += fmt.Sprintf(" on node %s (%s)", report.Node, report.NodeState)
 	}
 	page.Gap()
-	switch settled := (report.State == "Running" || report.State == "Succeeded") && !report.NodeState.IsDown(); {
+	switch current := slices.IndexFunc(report.Stages, func(stage api.StageProgress) bool { return stage.State == api.InProgress }); {
 	case len(report.Findings) > 0:
 		page.Line(Plain, standing+".")
-	case report.CannotTell() && !report.NodeState.IsDown():
+	case report.CannotTell():
 		page.Line(Careful, standing+", and nodesleuth cannot tell whether anything is wrong: an Event says so, but it cannot be verified.")
-	case settled:
+	case current >= 0:
+		stage, doing := report.Stages[current], "starting"
+		if slices.Contains(diagnose.Stopping, stage.Name) {
+			doing = "stopping"
+		}
+		nothingFound(page, report.Report, fmt.Sprintf("%s. It is %s, and is not stuck so far: it has been at the stage %q for %s.", standing, doing, stage.Name, words.Age(stage.Since, report.Time)))
+	case report.State == "Running" || report.State == "Succeeded":
 		nothingFound(page, report.Report, standing+", and nodesleuth finds no problem.")
-	case report.NodeState.IsDown():
-		page.Line(Careful, standing+". Nothing about the pod can change until that node is back, and its status may be out of date.")
 	default:
-		page.Line(Careful, standing+", and nodesleuth finds no cause in its volumes or its node.")
+		page.Line(Careful, standing+". It is not stuck, and nodesleuth finds no cause in its volumes or its node.")
 	}
 
 	describeStages(page, report.Stages)
@@ -51,7 +58,7 @@ func describePod(page *Page, report api.PodReport) {
 	}
 	table(page, []string{"VOLUME", "STAGE", "STATE", "DETAIL"}, rows)
 	adviceOnEach(page, report.Findings)
-	if len(report.Findings) == 0 {
+	if !slices.ContainsFunc(report.Findings, func(f api.Finding) bool { return f.Owner != diagnose.OwnerUnknown }) {
 		page.List(Strong, "Kubernetes' latest warnings", report.Events)
 	}
 	page.Unverified(capped(report.Unverified))

@@ -55,7 +55,7 @@ func findPodStuck(v *rule.View) (findings []rule.Finding) {
 			what += ruledOut(v, position)
 		}
 		findings = append(findings, rule.Finding{
-			Subject: pod.UID + "/" + string(position.Stage), Since: w.since,
+			Subject: pod.UID + "/" + string(position.Stage), Owner: w.owner, Since: w.since,
 			NoEvent: w.plain || w.noEvent || suspect != "" || v.Now.Sub(rule.Latest(w.since, lastNodeTrouble(v))) < w.eventAfter,
 			Summary: fmt.Sprintf("pod %s %s", pod, what), Evidence: w.evidence, Next: w.next, Command: w.command,
 			Pods: []rule.AffectedPod{{PodRef: pod.PodRef, Stage: position.Stage, Summary: "this pod " + what, Evidence: w.evidence}},
@@ -113,7 +113,7 @@ func ruledOut(v *rule.View, position rule.Position) string {
 			cleared = append(cleared, string(condition))
 		}
 	}
-	if len(cleared) == 0 {
+	if len(cleared) == 0 || v.Cluster != nil {
 		return " No cause on its node could be ruled out."
 	}
 	return " Ruled out: " + strings.Join(cleared, ", ") + "."

@@ -24,6 +24,8 @@ type wait struct {
 	patience, eventAfter time.Duration
 	// plain says that Kubernetes itself gives the cause. noEvent is for a wait that can rightly last for ever.
 	plain, noEvent bool
+	// owner is empty unless it is known.
+	owner rule.Owner
 	// what is a sentence about the pod. command is the one in next.
 	what, evidence, next, command string
 }
@@ -38,6 +40,10 @@ var failures = map[rule.Stage]string{
 
 // waitOf reports false for a pod that runs or has finished.
 func waitOf(v *rule.View, pod *facts.Pod, position rule.Position) (w wait, ok bool) {
+	// Finalizers are the one thing that does not wait for the kubelet.
+	if node := nodeOf(v, pod); node.State.IsDown() && position.Stage != "" && position.Stage != rule.StageFinalizers {
+		return downNodeWait(v, pod, node), true
+	}
 	switch position.Stage {
 	case "":
 		return w, false
@@ -58,6 +64,28 @@ func waitOf(v *rule.View, pod *facts.Pod, position rule.Position) (w wait, ok bo
 	w.since = rule.Latest(w.since, position.Since)
 	// A static pod stops when its manifest goes, and not when its copy in the API does.
 	return w, !pod.Mirror || pod.DeleteBy.IsZero()
+}
+
+// nodeOf is zero on an agent, which does not see how its node stands with the control plane.
+func nodeOf(v *rule.View, pod *facts.Pod) facts.ClusterNode {
+	if v.Cluster == nil {
+		return facts.ClusterNode{}
+	}
+	return v.Cluster.Node(v.Cluster.NodeOf(pod.UID))
+}
+
+func downNodeWait(v *rule.View, pod *facts.Pod, node facts.ClusterNode) wait {
+	command := rule.Kubectl(v.Cluster, "describe", "node", node.Name)
+	w := wait{
+		plain: true, owner: rule.OwnerNode, since: rule.Latest(node.Since, pod.Admitted, pod.Deletion.Asked), command: command,
+		what: fmt.Sprintf("its node %s is NotReady. Nothing about the pod can change until that node is back, and its status may be out of date.", node.Name),
+		next: "read the node's conditions (" + command + "), and try to log in to it. The pod may still be running there.",
+	}
+	if node.State == facts.NodeDeleted {
+		w.what, w.command = fmt.Sprintf("its Node %s does not exist.", node.Name), ""
+		w.next = "wait a minute for Kubernetes to remove the pod, and check that the machine is off: the pod may still be running there."
+	}
+	return w
 }
 
 func describe(pod *facts.Pod) string {
