@@ -110,7 +110,7 @@ func zonesOf(terms []corev1.NodeSelectorTerm) (zones []string) {
 	return slices.Compact(slices.DeleteFunc(zones, func(zone string) bool { return zone == "" }))
 }
 
-// boundVolumes gives what an agent's claims probe would find for each pod that waits on a node, as far as the facts show it.
+// boundVolumes gives what an agent's claims probe would find for each pod that waits on a node, where the facts show a conflict or an attachment.
 func boundVolumes(c *facts.Cluster) (all []facts.BoundVolume) {
 	for _, pod := range c.Pods {
 		for _, volume := range pod.Claimed {
@@ -125,7 +125,9 @@ func boundVolumes(c *facts.Cluster) (all []facts.BoundVolume) {
 			if c.Scope == facts.OneVolume && bound.Conflict.Label == "" && !c.Node(pod.Node).State.IsDown() {
 				bound.Driver, bound.Attachment = volume.Attacher, attachmentFor(c, pod.Node, volume)
 			}
-			all = append(all, bound)
+			if bound.Conflict.Label != "" || bound.Attachment.State != facts.AttachUnknown {
+				all = append(all, bound)
+			}
 		}
 	}
 	return all

@@ -18,16 +18,22 @@ func diagnoseCluster(snapshot *facts.Snapshot) (findings, risks []api.Finding, p
 	snapshot.Node.ServerMinor = c.Version.Minor
 	snapshot.Health = map[facts.ProbeName]facts.Health{facts.PodsProbe: facts.Healthy(), facts.MountsProbe: facts.Healthy(), facts.StorageLookupsProbe: facts.Healthy()}
 	for _, pod := range c.Pods {
-		snapshot.Pods.Items = append(snapshot.Pods.Items, pod.Pod)
+		// The rules for one node's pods would be slow on a whole cluster's, and need only those that have such a volume.
+		if c.Scope == facts.OnePod || slices.ContainsFunc(snapshot.Storage.Volumes, func(volume facts.BoundVolume) bool { return volume.PodUID == pod.UID }) {
+			snapshot.Pods.Items = append(snapshot.Pods.Items, pod.Pod)
+		}
 	}
 	diagnosis := diagnose.Diagnose(snapshot, c.Time)
 	for _, f := range diagnosis.Findings {
 		if f.Node == "" && len(f.Pods) > 0 {
 			f.Node = c.NodeOf(f.Pods[0].UID)
 		}
-		if f.AtRisk {
+		switch {
+		case f.AtRisk:
 			risks = append(risks, api.NewFinding(f, f.Node))
-		} else {
+		case c.Scope == facts.OnePod && f.Entry().Breaks == diagnose.PartAttachment && !f.IsEvident() && f.Evidence == "" && c.Time.Sub(f.Since) < ordinaryStart:
+			// Every pod that starts has an attach under way for a moment.
+		default:
 			findings = append(findings, api.NewFinding(f, f.Node))
 		}
 	}

@@ -28,13 +28,15 @@ func (view Pod) Report() api.PodReport {
 
 	fromAPI, _, positions := diagnoseCluster(&facts.Snapshot{Cluster: c, Events: kubernetesEvents(view.Events), Storage: facts.Storage{Volumes: append(boundVolumes(c), view.Bound...)}})
 	at, agentSees := view.position(positions)
+	// The agent knows better how long the pod has been at its stage, unless it blames the wait on something that is over.
+	agentJudges := agentSees && !report.NodeState.IsDown() &&
+		!slices.ContainsFunc(view.Agent.Findings, func(f api.Finding) bool { return slices.Contains(f.Pods, report.Pod) && isOvertaken(c, f) })
 	var own, onNode, fromStatuses []api.Finding
 	for _, f := range fromAPI {
 		switch {
 		case entryOf(f).Condition == diagnose.PodRuntimeProblem:
 			fromStatuses = append(fromStatuses, f)
-		case isUnexplained(f) && agentSees && view.agentChecks(f.Reason) && !report.NodeState.IsDown():
-			// The agent knows better how long the pod has been at its stage.
+		case isUnexplained(f) && agentJudges && view.agentChecks(f.Reason):
 		case slices.Contains(f.Pods, report.Pod):
 			own = append(own, f)
 		}

@@ -97,10 +97,14 @@ func TestNoStuckPodGetsExitStatusZero(t *testing.T) {
 func TestAPodThatIsNotStuck(t *testing.T) {
 	pulling := plainPod(waiting("ContainerCreating"))
 	pulling.Agent = &api.Node{Time: now, Pods: []api.PodStage{{UID: "uid", Stage: "image", Possible: []diagnose.Stage{"image"}, Since: now.Add(-40 * time.Second)}}}
+	attaching := podView("b")
+	attaching.Pod.CreationTimestamp = ago(4 * time.Second)
+	attaching.Bound = []facts.BoundVolume{{PodUID: "uid", Name: "pv-1", Attachment: facts.Attachment{State: facts.AttachInProgress}}}
 	for says, view := range map[string]Pod{
 		`It is starting, and is not stuck so far: it has been at the stage "mount" for 5s`:  plainPod(func(pod *corev1.Pod) { pod.CreationTimestamp = ago(5 * time.Second) }),
 		`It is starting, and is not stuck so far: it has been at the stage "image" for 40s`: pulling,
 		`It is stopping, and is not stuck so far: it has been at the stage "stop" for 10s`:  plainPod(deleted(-20*time.Second, 30)),
+		`It is starting, and is not stuck so far: it has been at the stage "attach" for 4s`: attaching,
 		"finds no problem": plainPod(running),
 		"is Succeeded on node a (NotReady), and nodesleuth finds no problem": plainPod(func(pod *corev1.Pod) { pod.Spec.NodeName, pod.Status.Phase = "a", corev1.PodSucceeded }),
 	} {

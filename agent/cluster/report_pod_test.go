@@ -99,6 +99,9 @@ func TestTheAgentsCauseComesFirst(t *testing.T) {
 	wantText(t, "the driver", answerTo(view), "CSIOperationStuck: ", "spec.nodeName=b", "broken mount")
 	view.Agent.Findings = []api.Finding{{Reason: "VolumeClaimNotReady", Pods: []string{"shop/db-0"}}}
 	wantNoCause(t, "the claim has been bound since", view)
+	view.Agent.Time, view.Agent.Pods = now, []api.PodStage{{UID: "uid", Stage: "lookup", Possible: []diagnose.Stage{"lookup"}}}
+	wantNoCause(t, "and the agent sees the pod", view)
+	view.Agent.Pods = nil
 
 	view.Bound = []facts.BoundVolume{{PodUID: "uid", Name: "pv-1", Attachment: facts.Attachment{State: facts.AttachUntouched}}}
 	view.Agent.Findings = []api.Finding{{Reason: "NodeAuthorizerLag", Condition: diagnose.KubeletAuthProblem, Pods: []string{"shop/db-0"}}}

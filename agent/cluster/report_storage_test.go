@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -82,4 +83,49 @@ func TestAttacherRisks(t *testing.T) {
 	wantText(t, "another's budget", of(newAttacher(time.Second, 2), budget("web")), "no disruption budget", "!a single replica")
 	wantText(t, "scaled to nothing", of(newAttacher(time.Hour, 0)), "is not working", "no pod of it runs", "get deployments")
 	wantText(t, "a second replica would let a detach through", of(newAttacher(time.Hour, 1)), "a single replica", "!two replicas")
+}
+
+func TestAVolumeOfAnyKindOnANodeThatIsDown(t *testing.T) {
+	inline := func(driver string) storagev1.VolumeAttachment {
+		a := newAttachment("down", time.Hour, true)
+		a.Name, a.Spec.Attacher, a.Spec.Source.PersistentVolumeName = "csi-"+driver, driver, nil
+		return a
+	}
+	wantText(t, "inline", survey(func(s *Storage) {
+		stopped := newAttacher(time.Hour, 0)
+		s.Attachments, s.Attachers = all(inline("other.csi"), inline("disk.csi")), []Attacher{stopped}
+	}), "volume (inline) is attached to node down", "The attacher of disk.csi is not working", "Node down still runs", "!pv/")
+
+	wantText(t, "two in-tree", survey(func(s *Storage) {
+		for _, id := range []string{"1", "2"} {
+			volume := *unschedulable("").Chains["db"].Volume.Value
+			volume.Name, volume.Spec.AWSElasticBlockStore.VolumeID = "pv-"+id, "vol-"+id
+			status := &s.Nodes.Items[1].Status
+			s.Volumes.Items, status.VolumesAttached = append(s.Volumes.Items, volume), append(status.VolumesAttached, corev1.AttachedVolume{Name: corev1.UniqueVolumeName("kubernetes.io/aws-ebs/vol-" + id)})
+		}
+	}), "volume pv-1 is attached to node down", "The same goes for pv-2.", "sleuth volume pv/pv-1", "kube-controller-manager")
+}
+
+// BenchmarkStorageReport is a large cluster in which a tenth of the pods wait, and some have no node.
+func BenchmarkStorageReport(b *testing.B) {
+	view := Storage{Basis: Basis{Now: now}, Nodes: all[corev1.Node]()}
+	for i := range 1000 {
+		view.Nodes.Items = append(view.Nodes.Items, newNode(fmt.Sprint("n", i), fmt.Sprint("eu-", i%3), corev1.ConditionTrue))
+	}
+	for i := range 20000 {
+		name, node := fmt.Sprint("db-", i), fmt.Sprint("n", i%1000)
+		volume, attachment, pod := newChain().Volume.Value, newAttachment(node, time.Hour, i%10 != 0), newPod(name, node)
+		volume.Name, volume.Spec.ClaimRef.Name, volume.Labels = name, name, map[string]string{corev1.LabelTopologyZone: "eu-9"}
+		attachment.Name, attachment.Spec.Source.PersistentVolumeName, pod.Spec.Volumes[0].PersistentVolumeClaim.ClaimName = name, &name, name
+		view.Volumes.Items, view.Attachments.Items = append(view.Volumes.Items, *volume), append(view.Attachments.Items, attachment)
+		if i%100 == 0 {
+			pod.Spec.NodeName, pod.Status = "", unschedulable("volume node affinity conflict").Pod.Status
+		}
+		if i%10 == 0 {
+			view.Pending.Items = append(view.Pending.Items, pod)
+		}
+	}
+	for b.Loop() {
+		view.Report()
+	}
 }

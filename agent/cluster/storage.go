@@ -67,7 +67,7 @@ func (c *Client) Storage(ctx context.Context) (view Storage, err error) {
 }
 
 const (
-	// ordinaryStart is how long a pod is left to start before its node's agent is asked why it has not.
+	// ordinaryStart is how long a pod is left to start before anyone is asked why it has not.
 	ordinaryStart = 20 * time.Second
 	maxAsked      = 3 * agentsAtOnce
 )

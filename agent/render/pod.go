@@ -44,7 +44,7 @@ func describePod(page *Page, report api.PodReport) {
 	case report.State == "Running" || report.State == "Succeeded":
 		nothingFound(page, report.Report, standing+", and nodesleuth finds no problem.")
 	default:
-		page.Line(Careful, standing+". It is not stuck, and nodesleuth finds no cause in its volumes or its node.")
+		page.Line(Careful, standing+", and nodesleuth finds no cause in its volumes or its node.")
 	}
 
 	describeStages(page, report.Stages)
