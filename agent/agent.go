@@ -100,11 +100,11 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 
 func newClient(cluster *rest.Config, dryRun bool, log *zap.Logger) (transport *kube.Transport, client rest.Interface, err error) {
 	if transport, err = kube.NewTransport(cluster, log); err == nil {
-		var carrier http.RoundTripper = transport
+		var next http.RoundTripper = transport
 		if dryRun {
-			carrier = kube.DryRun{Next: transport, Log: log}
+			next = kube.DryRun{Next: transport, Log: log}
 		}
-		client, err = kube.NewClient(cluster, carrier)
+		client, err = kube.NewClient(cluster, next)
 	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("cannot make a client for %s: %w", cluster.Host, err)

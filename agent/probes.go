@@ -20,7 +20,7 @@ var targets = probes.Targets{
 	},
 	Review:  diagnose.RefusedObject,
 	Cgroups: diagnose.IsMismatchReported,
-	Runtime: diagnose.RuntimeDoubts,
+	Runtime: diagnose.RuntimeChecks,
 }
 
 // newProbes gives the probes all that they need from the agent. With readOnly, they send nothing but GET requests.

@@ -41,7 +41,7 @@ func fullNode(b *testing.B) (root string, pods []facts.Pod) {
 	}
 	for i := range 250 {
 		uid, disk, device := fmt.Sprintf("%036d", i), fmt.Sprint("rbd", i), fmt.Sprint("259:", i)
-		pod := facts.Pod{PodRef: facts.PodRef{Namespace: "shop", Name: uid, UID: uid}, DirUID: uid, Stage: facts.PodStarted}
+		pod := facts.Pod{PodRef: facts.PodRef{Namespace: "shop", Name: uid, UID: uid}, DirUID: uid, State: facts.PodStarted}
 		pod.Volumes = []facts.Volume{{Name: "data", Claim: disk}}
 		mount(device, fmt.Sprintf("plugins/kubernetes.io/csi/disk.csi/%064d/globalmount", i), "ext4 /dev/"+disk+" rw")
 		mount(device, "pods/"+uid+"/volumes/kubernetes.io~csi/pv-"+disk+"/mount", "ext4 /dev/"+disk+" rw")

@@ -57,7 +57,7 @@ type Hold struct {
 // NewHold gives the verdict on an inquiry that ended at now.
 func NewHold(inquiry diagnose.Inquiry, now time.Time) Hold {
 	verdict := inquiry.Judge()
-	hold := Hold{Node: inquiry.Snapshot.Node.Name, Volume: inquiry.Volume.Name, Time: now.UTC(), Verdict: Unknown, Devices: []string{}, Because: verdict.Doubts}
+	hold := Hold{Node: inquiry.Snapshot.Node.Name, Volume: inquiry.Volume.Name, Time: now.UTC(), Verdict: Unknown, Devices: []string{}, Because: verdict.Unknowns}
 	if len(verdict.Uses) > 0 {
 		hold.Verdict, hold.Because = InUse, verdict.Uses
 	} else if len(verdict.Release) > 0 {

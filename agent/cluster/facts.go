@@ -68,7 +68,7 @@ func addStatuses(c *facts.Cluster, name string, statuses *facts.Statuses) {
 // addPod takes the nodes that the pod might be given.
 func addPod(c *facts.Cluster, pod *corev1.Pod, claimed []*facts.ClusterVolume, nodes []corev1.Node) {
 	out := facts.ClusterPod{
-		Pod: objects.Pod(pod), Node: pod.Spec.NodeName, State: podState(pod), Created: pod.CreationTimestamp.Time, KeepsAttached: keepsAttached(pod), Claimed: claimed,
+		Pod: objects.Pod(pod), Node: pod.Spec.NodeName, Status: podState(pod), Created: pod.CreationTimestamp.Time, KeepsAttached: keepsAttached(pod), Claimed: claimed,
 	}
 	if refused := refusal(pod); refused != nil {
 		out.Refused, out.Refusal, out.RefusedSince = true, refused.Message, refused.LastTransitionTime.Time

@@ -114,7 +114,7 @@ func zonesOf(terms []corev1.NodeSelectorTerm) (zones []string) {
 func boundVolumes(c *facts.Cluster) (all []facts.BoundVolume) {
 	for _, pod := range c.Pods {
 		for _, volume := range pod.Claimed {
-			if pod.Node == "" || pod.Stage != facts.PodCreating || volume.Presence != facts.Present {
+			if pod.Node == "" || pod.State != facts.PodCreating || volume.Presence != facts.Present {
 				continue
 			}
 			bound := volume.BoundVolume

@@ -58,8 +58,8 @@ func (c *Client) Pod(ctx context.Context, namespace, name string) (view Pod, err
 
 	if node != "" {
 		view.Nodes[node] = get[corev1.Node](r, nodeResource, "", node)
-		r.addAttachments(&view, pod.Stage == facts.PodCreating)
-		if pod.Stage == facts.PodCreating {
+		r.addAttachments(&view, pod.State == facts.PodCreating)
+		if pod.State == facts.PodCreating {
 			// Whatever it cannot read has been missed above.
 			view.Bound, _ = lookup.Volumes(ctx, c.api, node, pod, r.now())
 		}

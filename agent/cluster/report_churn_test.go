@@ -16,7 +16,7 @@ func TestFleetWhoseAgentsCannotRun(t *testing.T) {
 	churning := &facts.Statuses{}
 	for _, name := range []string{"a", "b", "c"} {
 		churning.Pods = append(churning.Pods, facts.Pod{
-			PodRef: facts.PodRef{Namespace: name, Name: name}, DirUID: name, Stage: facts.PodStarted, SandboxReady: now.Add(-5 * time.Second),
+			PodRef: facts.PodRef{Namespace: name, Name: name}, DirUID: name, State: facts.PodStarted, SandboxReady: now.Add(-5 * time.Second),
 			Stops: []facts.Stop{{Started: now.Add(-time.Minute), Finished: now.Add(-50 * time.Second), Earlier: 2}},
 		})
 	}

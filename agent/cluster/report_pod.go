@@ -19,7 +19,7 @@ import (
 func (view Pod) Report() api.PodReport {
 	c := view.facts()
 	pod, node := c.Pods[0], view.Nodes[view.Pod.Spec.NodeName].Value
-	report := api.PodReport{Pod: pod.String(), State: pod.State, Node: pod.Node, Events: kubernetesWarnings(view.Events), AlsoOnNode: []api.Finding{}}
+	report := api.PodReport{Pod: pod.String(), State: pod.Status, Node: pod.Node, Events: kubernetesWarnings(view.Events), AlsoOnNode: []api.Finding{}}
 	if pod.Node != "" {
 		report.NodeState = c.Node(pod.Node).State
 	}
@@ -90,7 +90,7 @@ func fromPodEvents(c *facts.Cluster, warnings []corev1.Event, at diagnose.Positi
 	for _, event := range warnings {
 		f := fromEvent(c, event, pod.Node)
 		// The agent may have died before it could say that the wait was over.
-		if waits := pod.Stage == facts.PodCreating || pod.Stage == facts.PodConfiguring; !waits && slices.Contains(diagnose.Starting, f.Stage) && !slices.Contains(at.Possible, f.Stage) {
+		if waits := pod.State == facts.PodCreating || pod.State == facts.PodConfiguring; !waits && slices.Contains(diagnose.Starting, f.Stage) && !slices.Contains(at.Possible, f.Stage) {
 			continue
 		}
 		if len(f.Volumes) == 0 && len(c.Volumes) == 1 && f.Condition != "" && entryOf(f).Breaks == diagnose.PartDevice {

@@ -120,7 +120,7 @@ func partsOnNode(pod facts.ClusterPod, agent *api.Node, name string, hasClaim bo
 		}
 	}
 	// The agent sees no mount of a hostPath volume, and a pod cannot start without its volumes.
-	hasVolumes := pod.Stage == facts.PodStarted || pod.Stage == facts.PodConfiguring
+	hasVolumes := pod.State == facts.PodStarted || pod.State == facts.PodConfiguring
 	if device.State == api.NotYet && pod.Node != "" && (agent == nil || hasVolumes) {
 		device.State, mount.State = api.Unseen, api.Unseen
 	}

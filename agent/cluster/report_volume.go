@@ -73,7 +73,7 @@ func (view Volume) bearsOn(f api.Finding, pods []facts.ClusterPod, agent *api.No
 		return true
 	}
 	return slices.ContainsFunc(harmed, func(pod facts.ClusterPod) bool {
-		waits := len(f.Volumes) == 0 && pod.Stage == facts.PodCreating
+		waits := len(f.Volumes) == 0 && pod.State == facts.PodCreating
 		if agent == nil {
 			return waits && isAboutVolumes(f)
 		}

@@ -80,7 +80,7 @@ func JudgeConnect(c facts.Connect) (hung, rejected bool, took time.Duration) {
 var (
 	RefusedObject      = auth.RefusedObject
 	IsMismatchReported = runtime.IsMismatchReported
-	RuntimeDoubts      = runtime.RuntimeDoubts
+	RuntimeChecks      = runtime.WantedChecks
 	LeakTargets        = rbd.LeakTargets
 	StuckTargets       = unmount.StuckTargets
 )

@@ -104,8 +104,8 @@ func (d *Diagnosis) runRule(entry *rule.Entry, v *rule.View) []rule.Finding {
 	return findings
 }
 
-// Sought returns the reasons that were looked for, or would have been had their probes worked.
-func (d Diagnosis) Sought() []rule.Entry {
+// Enabled returns the reasons that were looked for, or would have been had their probes worked.
+func (d Diagnosis) Enabled() []rule.Entry {
 	return slices.DeleteFunc(d.rules.Entries(), func(entry rule.Entry) bool { return slices.Contains(d.Off, entry.Reason) })
 }
 

@@ -23,7 +23,7 @@ func TestAPersonWaitsForEvidenceButForNoDelay(t *testing.T) {
 	} {
 		s := ruletest.NewScene()
 		pod := s.Pod("db")
-		pod.Stage, pod.Stopped = facts.PodLeaving, c.stopped
+		pod.State, pod.Stopped = facts.PodLeaving, c.stopped
 		s.Mounts.BadMetadata = []facts.BadMetadata{{Mount: facts.VolumeMount{PodDirUID: pod.DirUID, Name: "pv-1"}, Since: ruletest.Start}}
 		diagnosis := diagnose.Diagnose(&s.Snapshot, ruletest.At(c.now))
 		if c.stale {

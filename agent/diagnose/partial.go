@@ -35,7 +35,7 @@ func (d Diagnosis) WithoutAPI() Diagnosis {
 func (d Diagnosis) Urgent() Diagnosis {
 	d.Findings = slices.DeleteFunc(slices.Clone(d.Findings), func(f rule.Finding) bool { return !f.Entry().StopsAgent || !f.Final || f.Tentative })
 	d.Unjudged = nil
-	for _, entry := range d.Sought() {
+	for _, entry := range d.Enabled() {
 		if !slices.ContainsFunc(d.Findings, func(f rule.Finding) bool { return f.Reason == entry.Reason }) {
 			d.Unjudged = append(d.Unjudged, Unjudged{Reason: entry.Reason})
 		}

@@ -125,8 +125,8 @@ type Statuses struct {
 type ClusterPod struct {
 	Pod
 	Node string
-	// State is much like kubectl's STATUS.
-	State   string
+	// Status is much like kubectl's STATUS.
+	Status  string
 	Created time.Time
 	// Refused says that the scheduler has found no node for the pod, and Refusal is its message.
 	Refused      bool
@@ -164,7 +164,7 @@ func (c *Cluster) OnlyWaits(node string, volume *ClusterVolume) bool {
 	pods := c.PodsOn(node, volume)
 	return !volume.NoAttach && volume.Presence == Present && volume.AllAttachments && c.Node(node).State == NodeReady &&
 		!slices.Contains(volume.Nodes(), node) && volume.Holds[node].Verdict != InUse &&
-		len(pods) > 0 && !slices.ContainsFunc(pods, func(pod ClusterPod) bool { return pod.Stage != PodCreating })
+		len(pods) > 0 && !slices.ContainsFunc(pods, func(pod ClusterPod) bool { return pod.State != PodCreating })
 }
 
 // ClusterVolume is a PersistentVolume with its claim and its attachments. Any of them can exist without the others.

@@ -53,7 +53,7 @@ type Pod struct {
 	DirUID string
 	// Admitted is when the kubelet took the pod on, or else when it was created.
 	Admitted time.Time
-	Stage    PodStage
+	State    PodState
 	// DeleteBy is the end of the grace period of a pod that is being deleted.
 	DeleteBy time.Time
 	// Stopped says that the status has a container that has ended, and none that runs.
@@ -124,13 +124,13 @@ type Stop struct {
 	Resumed time.Time
 }
 
-// PodStage is how far a pod has come, according to its status.
-type PodStage int
+// PodState is how far a pod has come, according to its status.
+type PodState int
 
-// The stages of a pod.
+// The states of a pod.
 const (
 	// PodCreating has no container yet, and no error from making one.
-	PodCreating PodStage = iota
+	PodCreating PodState = iota
 	// PodConfiguring has its volumes, but lacks an image or a container's configuration.
 	PodConfiguring
 	// PodStarted has run a container.

@@ -22,7 +22,7 @@ func PodOnNode(pod *corev1.Pod, booted time.Time) facts.Pod {
 		Mirror:     mirror,
 		DirUID:     string(pod.UID),
 		Admitted:   pod.CreationTimestamp.Time,
-		Stage:      stageOf(pod, booted),
+		State:      stageOf(pod, booted),
 		Needs:      containerNeeds(pod),
 		Scheduling: schedulingOf(pod),
 		Deletion:   deletionOf(pod),
@@ -70,7 +70,7 @@ func IsPathElement(uid string) bool {
 	return uid != "" && !slices.ContainsFunc([]byte(uid), func(c byte) bool { return c == '/' || c == '.' })
 }
 
-func stageOf(pod *corev1.Pod, booted time.Time) facts.PodStage {
+func stageOf(pod *corev1.Pod, booted time.Time) facts.PodState {
 	switch {
 	case pod.Status.Phase == corev1.PodSucceeded, pod.Status.Phase == corev1.PodFailed:
 		return facts.PodFinished

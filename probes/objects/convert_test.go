@@ -22,7 +22,7 @@ func convert(t *testing.T, manifest string) facts.Pod {
 
 func TestStage(t *testing.T) {
 	const withInit = "spec: {initContainers: [{name: i}]}\n"
-	for manifest, want := range map[string]facts.PodStage{
+	for manifest, want := range map[string]facts.PodState{
 		`status: {}`: facts.PodCreating,
 		`status: {containerStatuses: [{state: {waiting: {reason: ContainerCreating}}}]}`:                                                facts.PodCreating,
 		`status: {containerStatuses: [{state: {waiting: {reason: CreateContainerConfigError}}}]}`:                                       facts.PodConfiguring,
@@ -36,7 +36,7 @@ func TestStage(t *testing.T) {
 		`metadata: {deletionTimestamp: "2030-01-02T03:04:05Z"}`:                                                                         facts.PodLeaving,
 		`status: {phase: Succeeded}`: facts.PodFinished,
 	} {
-		if got := convert(t, manifest).Stage; got != want {
+		if got := convert(t, manifest).State; got != want {
 			t.Errorf("got stage %d, want %d, for %s", got, want, manifest)
 		}
 	}

@@ -24,7 +24,7 @@ type Coverage struct {
 
 // CoverageOf returns the coverage of each of the agent's conditions.
 func CoverageOf(diagnosis diagnose.Diagnosis) (all []Coverage) {
-	sought := diagnosis.Sought()
+	sought := diagnosis.Enabled()
 	for _, name := range diagnose.Conditions() {
 		c := Coverage{Condition: name}
 		for _, entry := range sought {

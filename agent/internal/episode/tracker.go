@@ -51,7 +51,7 @@ func (t *Tracker) Update(diagnosis diagnose.Diagnosis, now time.Time) (changes C
 			changes.Announced = append(changes.Announced, e)
 		}
 	}
-	for _, entry := range diagnosis.Sought() {
+	for _, entry := range diagnosis.Enabled() {
 		t.judged[entry.Reason] = t.judged[entry.Reason] || !isUnjudged(diagnosis.Unjudged, entry.Reason)
 	}
 	for _, e := range t.episodes {

@@ -49,7 +49,7 @@ func (c passCollector) Collect(to chan<- prometheus.Metric) {
 	if c.passes == 0 {
 		return // A zero would say that all is well.
 	}
-	out.findings(c.latest.Diagnosis.Sought(), c.latest.Report.Findings)
+	out.findings(c.latest.Diagnosis.Enabled(), c.latest.Report.Findings)
 	for name, actual := range c.latest.Report.Conditions {
 		for _, status := range []corev1.ConditionStatus{corev1.ConditionTrue, corev1.ConditionFalse, corev1.ConditionUnknown} {
 			out.flag(condition, status == actual, string(name), strings.ToLower(string(status)))

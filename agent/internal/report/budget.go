@@ -12,10 +12,10 @@ import (
 
 var (
 	// strainedLimits allow 47 requests in 10 minutes. Watches and lookups take the rest of 6 a minute.
-	strainedLimits = limits{burst: 24, refill: 26 * time.Second, floor: 7, cushion: 3, quietPods: 2, quietRefill: 3 * time.Minute}
+	strainedLimits = limits{burst: 24, refill: 26 * time.Second, floor: 7, headroom: 3, quietPods: 2, quietRefill: 3 * time.Minute}
 	// causeLimits have room for a Warning on every pod of a full node.
-	causeLimits    = limits{burst: 120, refill: 6 * time.Second, cushion: 40, quietPods: 10, quietRefill: time.Minute}
-	workloadLimits = limits{burst: 32, refill: 20 * time.Second, cushion: 5, quietPods: 10, quietRefill: time.Minute}
+	causeLimits    = limits{burst: 120, refill: 6 * time.Second, headroom: 40, quietPods: 10, quietRefill: time.Minute}
+	workloadLimits = limits{burst: 32, refill: 20 * time.Second, headroom: 5, quietPods: 10, quietRefill: time.Minute}
 )
 
 const (
@@ -35,8 +35,8 @@ type limits struct {
 	refill time.Duration
 	// floor is how many tokens are kept for the requests that never wait, so that they too stay within the limit.
 	floor int
-	// cushion is how many tokens a busy namespace's renewals and Resolved Events leave for first Warnings.
-	cushion int
+	// headroom is how many tokens a busy namespace's renewals and Resolved Events leave for first Warnings.
+	headroom int
 	// A namespace is quiet while at most quietPods of its pods wait for an Event.
 	// Its share of the reserve is as many Warnings, and one more every quietRefill.
 	quietPods   int

@@ -72,7 +72,7 @@ func (q *queue) allows(event episode.Event, p *pool, quiet bool, now time.Time) 
 	case quiet:
 		return p.has(podGap, now)
 	default:
-		return p.has(podGap+p.cushion, now)
+		return p.has(podGap+p.headroom, now)
 	}
 }
 

@@ -29,7 +29,7 @@ var apiServerCertificateInvalid = rule.Entry{
 			ID: "skip-verification", Risk: rule.RiskSecurity,
 			Text: "Setting `insecure-skip-tls-verify` lets anyone on the path act as the apiserver, and so run anything on this node.",
 		},
-		keepTheNode,
+		rebootNode,
 	},
 	Needs: []rule.Need{rule.NeedLog},
 	Rule:  cutOff("APIServerCertificateInvalid"),

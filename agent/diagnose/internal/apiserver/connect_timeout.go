@@ -25,8 +25,8 @@ var apiServerConnectTimeout = rule.Entry{
 		{ID: "check-lossy-path", Text: "If only some connects hang, look at ECMP or bonded links, the load balancer's backends, and `conntrack -S`."},
 		{ID: "check-network-policy", Text: "For one pod, look for a NetworkPolicy: its egress must allow the addresses in `kubectl get endpoints kubernetes`."},
 		{ID: "try-connect", AfterNext: true, Text: "On the node, see whether a connect gets through", Command: "nc -vz -w5 ADDRESS PORT"},
-		keepTheNode,
-		keepThePods,
+		rebootNode,
+		forceDeletePods,
 	},
 	Needs: dialNeeds,
 	Rule:  cutOff("APIServerConnectTimeout", hangingConnects, podsConnects(hasHung)),
@@ -44,13 +44,13 @@ func hangingConnects(v *rule.View) (findings []rule.Finding) {
 		f := rule.Finding{Subject: "connects to " + address.String(), Since: since, EventsOnly: true, Summary: hung.describe(to), Next: partialPathAdvice}
 		f.Processes = hung.processes()
 		// The first word should name the hop.
-		f.Tentative = v.Now.Sub(since) < surveyWait && slices.ContainsFunc(v.APIServers.Endpoints, func(endpoint netip.AddrPort) bool {
+		f.Tentative = v.Now.Sub(since) < directDialWait && slices.ContainsFunc(v.APIServers.Endpoints, func(endpoint netip.AddrPort) bool {
 			return lastDial(v, endpoint).At.Before(since)
 		})
 		// What ended with an outage is not worth a word of its own afterwards.
 		f.Tentative = f.Tentative || !hung.goesOnAfter(v.LastOutage())
 		f.Summary += routeSentence(lastDial(v, address).Route)
-		if behind := surveySince(v, since); !slices.Contains(v.APIServers.Endpoints, address) && behind.clause() != "" {
+		if behind := directDialsSince(v, since); !slices.Contains(v.APIServers.Endpoints, address) && behind.clause() != "" {
 			f.Summary += " Each address was tried afresh" + behind.clause() + "."
 			f.Next = behind.connectAdvice(f.Next)
 		}

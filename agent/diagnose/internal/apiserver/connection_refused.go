@@ -18,9 +18,9 @@ var apiServerConnectionRefused = rule.Entry{
 	ClearedBy: clearedByDial,
 	Steps: []rule.Step{
 		{ID: "check-listener", Text: "On the machine that holds the address, read the log of the load balancer or apiserver, and check that it listens", Command: "ss -ltn"},
-		compareNodes.Further(),
-		keepTheNode,
-		keepThePods,
+		compareNodes.FollowingNext(),
+		rebootNode,
+		forceDeletePods,
 	},
 	Needs: dialNeeds,
 	Rule:  cutOff("APIServerConnectionRefused", podsConnects(isRejected)),

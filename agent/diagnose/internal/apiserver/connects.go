@@ -20,8 +20,8 @@ const (
 	minBursts   = 3
 	// connectsQuiet ends a finding. A connect that still waits resends its SYN within synPause.
 	connectsQuiet, synPause = 45 * time.Second, 70 * time.Second
-	// The addresses are dialled within surveyWait of new trouble, and every surveyPause while it lasts.
-	surveyWait, surveyPause = 20 * time.Second, 2 * time.Minute
+	// The addresses are dialled within directDialWait of new trouble, and every directDialPause while it lasts.
+	directDialWait, directDialPause = 20 * time.Second, 2 * time.Minute
 )
 
 // waited allows for a caller whose timer began just before its connect.
@@ -38,17 +38,17 @@ func JudgeConnect(c facts.Connect) (hung, rejected bool, took time.Duration) {
 	return hasHung(c), isRejected(c), waited(c)
 }
 
-// A tally sums up some connects to one address.
-type tally struct {
+// A connectStats sums up some connects to one address.
+type connectStats struct {
 	// failed is in the order of their starts, and prompt were answered at once.
 	failed, prompt []facts.Connect
 	total          int
 }
 
-func hangingOf(connects []facts.Connect) tally { return tallyOf(connects, hasHung) }
+func hangingOf(connects []facts.Connect) connectStats { return statsOf(connects, hasHung) }
 
-func tallyOf(connects []facts.Connect, fails func(facts.Connect) bool) tally {
-	var t tally
+func statsOf(connects []facts.Connect, fails func(facts.Connect) bool) connectStats {
+	var t connectStats
 	for _, c := range connects {
 		t.total += c.Count
 		if fails(c) {
@@ -62,36 +62,38 @@ func tallyOf(connects []facts.Connect, fails func(facts.Connect) bool) tally {
 }
 
 // isHarmful tells a fault that stays from one short break.
-func (t tally) isHarmful(now time.Time) bool {
+func (t connectStats) isHarmful(now time.Time) bool {
 	if !slices.ContainsFunc(t.failed, func(c facts.Connect) bool {
 		return now.Sub(c.Last) <= connectsQuiet || (c.Outcome == 0 && now.Sub(c.Last) <= synPause)
 	}) {
 		return false
 	}
-	spells, spellBegan := 0, time.Time{}
+	bursts, burstBegan := 0, time.Time{}
 	for _, c := range t.failed {
 		// The path was still failing this one when its first SYN was resent, a second in.
-		othersWorked := hasHung(c) && t.worksBetween(spellBegan, c.Began.Add(time.Second))
-		if othersWorked || c.Began.Sub(spellBegan) >= burstLength {
-			spells, spellBegan = spells+1, c.Began
+		othersWorked := hasHung(c) && t.worksBetween(burstBegan, c.Began.Add(time.Second))
+		if othersWorked || c.Began.Sub(burstBegan) >= burstLength {
+			bursts, burstBegan = bursts+1, c.Began
 		}
 	}
-	return spells >= minBursts || t.longest() >= longHang
+	return bursts >= minBursts || t.longest() >= longHang
 }
 
 // goesOnAfter reports whether a connect has failed that began after a time.
-func (t tally) goesOnAfter(at time.Time) bool { return t.failed[len(t.failed)-1].Began.After(at) }
+func (t connectStats) goesOnAfter(at time.Time) bool {
+	return t.failed[len(t.failed)-1].Began.After(at)
+}
 
-func (t tally) worksBetween(from, to time.Time) bool {
+func (t connectStats) worksBetween(from, to time.Time) bool {
 	return slices.ContainsFunc(t.prompt, func(c facts.Connect) bool { return c.Last.After(from) && c.Began.Before(to) })
 }
 
-func (t tally) longest() time.Duration {
+func (t connectStats) longest() time.Duration {
 	return waited(slices.MaxFunc(t.failed, func(a, b facts.Connect) int { return cmp.Compare(waited(a), waited(b)) }))
 }
 
 // describe gives `3 of 9 connects to X hung, for up to 7 s. They were made by "curl" (pid 12).`
-func (t tally) describe(to string) string {
+func (t connectStats) describe(to string) string {
 	var failed int
 	var who []string
 	for _, c := range t.failed {
@@ -102,10 +104,10 @@ func (t tally) describe(to string) string {
 	}
 	how := "hung, for up to " + rule.NameDuration(t.longest())
 	if !hasHung(t.failed[0]) {
-		how = rule.Agree(failed, "was", "were") + " rejected"
+		how = rule.Plural(failed, "was", "were") + " rejected"
 	}
 	return fmt.Sprintf("%d of %d %s to %s %s. %s made by %s.",
-		failed, t.total, rule.Agree(t.total, "connect", "connects"), to, how, rule.Agree(failed, "It was", "They were"), rule.List(who))
+		failed, t.total, rule.Plural(t.total, "connect", "connects"), to, how, rule.Plural(failed, "It was", "They were"), rule.List(who))
 }
 
 // connectsByAddress leaves out those that an outage explains, and those to an endpoint that the host has never reached.
@@ -126,20 +128,20 @@ func connectsByAddress(v *rule.View) (addresses []netip.AddrPort, connects map[n
 
 func isPods(c facts.Connect) bool { return c.PodDirUID != "" }
 
-// hostSuffers reports whether the agent's own dials show a fault at the address or behind it.
-func hostSuffers(v *rule.View, address netip.AddrPort, since time.Time) bool {
+// hostIsAffected reports whether the agent's own dials show a fault at the address or behind it.
+func hostIsAffected(v *rule.View, address netip.AddrPort, since time.Time) bool {
 	dial := lastDial(v, address)
 	return (!dial.At.Before(since) && !dial.Outcome.Connects()) ||
-		(!slices.Contains(v.APIServers.Endpoints, address) && len(surveySince(v, since).failing) > 0)
+		(!slices.Contains(v.APIServers.Endpoints, address) && len(directDialsSince(v, since).failing) > 0)
 }
 
 // nodesHanging counts the pods' connects only if the host suffers too: a pod can break its own network.
-func nodesHanging(v *rule.View, address netip.AddrPort, connects []facts.Connect) (tally, bool) {
+func nodesHanging(v *rule.View, address netip.AddrPort, connects []facts.Connect) (connectStats, bool) {
 	if host := hangingOf(slices.DeleteFunc(slices.Clone(connects), isPods)); host.isHarmful(v.Now) {
 		return hangingOf(slices.DeleteFunc(slices.Clone(connects), func(c facts.Connect) bool { return c.Began.Before(host.failed[0].Began) })), true
 	}
 	all := hangingOf(connects)
-	return all, all.isHarmful(v.Now) && hostSuffers(v, address, all.failed[0].Began)
+	return all, all.isHarmful(v.Now) && hostIsAffected(v, address, all.failed[0].Began)
 }
 
 func podsOf(v *rule.View, connects []facts.Connect) (pods []*facts.Pod) {
@@ -160,17 +162,17 @@ func podsConnects(fails func(facts.Connect) bool) func(*rule.View) []rule.Findin
 			if _, isNodes := nodesHanging(v, address, connects[address]); isNodes {
 				continue
 			}
-			for _, pod := range podsOf(v, tallyOf(connects[address], fails).failed) {
-				own := tallyOf(slices.DeleteFunc(slices.Clone(connects[address]), func(c facts.Connect) bool { return c.PodDirUID != pod.DirUID }), fails)
+			for _, pod := range podsOf(v, statsOf(connects[address], fails).failed) {
+				own := statsOf(slices.DeleteFunc(slices.Clone(connects[address]), func(c facts.Connect) bool { return c.PodDirUID != pod.DirUID }), fails)
 				since := own.failed[0].Began
-				if !own.isHarmful(v.Now) || hostSuffers(v, address, since) || pod.Stage == facts.PodLeaving {
+				if !own.isHarmful(v.Now) || hostIsAffected(v, address, since) || pod.State == facts.PodLeaving {
 					continue
 				}
 				what := own.describe(roleOf(v, address)+" "+address.String()) + " The node itself connects there."
 				findings = append(findings, rule.Finding{
 					Subject: pod.UID + " " + address.String(), Owner: rule.OwnerWorkload, EventsOnly: true, Since: since, Processes: own.processes(),
 					// The node has yet to be seen to connect, or the pod to fail since an outage.
-					Tentative: lastDial(v, address).At.Before(since.Add(-surveyPause)) || !own.goesOnAfter(v.LastOutage()),
+					Tentative: lastDial(v, address).At.Before(since.Add(-directDialPause)) || !own.goesOnAfter(v.LastOutage()),
 					Summary:   fmt.Sprintf("from inside pod %s, %s", pod, what),
 					Pods:      []rule.AffectedPod{{PodRef: pod.PodRef, Summary: "from inside this pod, " + what}},
 					Next:      "a NetworkPolicy may be at work: allow egress to the apiservers' own addresses (kubectl get endpoints kubernetes). If there is none, check the CNI on this node.",
@@ -182,7 +184,7 @@ func podsConnects(fails func(facts.Connect) bool) func(*rule.View) []rule.Findin
 }
 
 // processes gives the latest of each name that made a failed connect.
-func (t tally) processes() (processes []facts.Process) {
+func (t connectStats) processes() (processes []facts.Process) {
 	for _, c := range slices.Backward(t.failed) {
 		if !slices.ContainsFunc(processes, func(p facts.Process) bool { return p.Name == c.Process.Name }) {
 			processes = append(processes, c.Process)

@@ -12,8 +12,8 @@ import (
 const (
 	// leadTime is how long before the first failed dial a sign of trouble still belongs to the same outage.
 	leadTime = 15 * time.Second
-	// Within signWait, a kubelet whose path is dead shows it, even to an agent that has just started.
-	signWait = 3 * time.Minute
+	// Within evidenceWait, a kubelet whose path is dead shows it, even to an agent that has just started.
+	evidenceWait = 3 * time.Minute
 	// deadAfter timeouts in a row are more than lost packets. They take under 2 s on a LAN.
 	deadAfter = 3
 )
@@ -30,13 +30,13 @@ func deadPath(v *rule.View) (outage, bool) {
 	if evidence != "" {
 		since = rule.Earliest(since, began)
 	}
-	o := unreachable(v, mostTelling(path.Dials), since)
+	o := unreachable(v, mostInformative(path.Dials), since)
 	o.Evidence, o.Tentative = evidence, evidence == ""
-	return o, evidence != "" || v.Now.Sub(since) < signWait
+	return o, evidence != "" || v.Now.Sub(since) < evidenceWait
 }
 
-// mostTelling prefers a name's IPv4 address that is silent to its IPv6 address with no route.
-func mostTelling(dials []facts.Dial) facts.Dial {
+// mostInformative prefers a name's IPv4 address that is silent to its IPv6 address with no route.
+func mostInformative(dials []facts.Dial) facts.Dial {
 	return slices.MinFunc(dials, func(a, b facts.Dial) int { return int(a.Outcome - b.Outcome) })
 }
 
@@ -44,11 +44,11 @@ func mostTelling(dials []facts.Dial) facts.Dial {
 // apiserver in a crash loop does, until the Lease is renewed or the heartbeat has another reason.
 func halfRecovered(v *rule.View) (outage, bool) {
 	path, lease := v.APIPath, v.Access.Lease
-	if len(path.LastDown) == 0 || v.Now.Sub(path.Recovered) > comeback+rule.OutageDelay ||
+	if len(path.LastDown) == 0 || v.Now.Sub(path.Recovered) > recoveryDelay+rule.OutageDelay ||
 		!v.Health[facts.NodeLeaseProbe].Working || !rule.HasStopped(lease, v.Now.Sub(lastRenewal(lease))) {
 		return outage{}, false
 	}
-	o := unreachable(v, mostTelling(path.LastDown), lastRenewal(lease))
+	o := unreachable(v, mostInformative(path.LastDown), lastRenewal(lease))
 	o.Tentative = true
 	return o, true
 }

@@ -30,8 +30,8 @@ func dial(s *ruletest.Scene, address string, outcome facts.DialOutcome, since in
 	}
 }
 
-// survey gives the Service the endpoints 192.0.2.11 and up, and their outcomes.
-func survey(s *ruletest.Scene, when int, outcomes ...facts.DialOutcome) {
+// directDials gives the Service the endpoints 192.0.2.11 and up, and their outcomes.
+func directDials(s *ruletest.Scene, when int, outcomes ...facts.DialOutcome) {
 	s.APIServers, s.Health[facts.APIServerAddressesProbe] = facts.APIServers{Service: addr(serviceIP)}, facts.Healthy()
 	for i, outcome := range outcomes {
 		endpoint := netip.AddrPortFrom(netip.AddrFrom4([4]byte{192, 0, 2, byte(11 + i)}), 6443)
@@ -69,7 +69,7 @@ func TestAPIServerConnectTimeout(t *testing.T) {
 	ruletest.Run(t, []ruletest.Example{
 		{
 			Name: "retransmits and a failed dial", Build: down, Now: 17, Want: raised,
-			Says: []string{
+			Contains: []string{
 				"api.invalid:6443 (192.0.2.1:6443) is silent.", `"kubelet" (pid 7) has retransmitted`, "ip route get 192.0.2.1",
 				"from 192.0.2.9 on eth0, through the gateway 192.0.2.254",
 			},
@@ -91,9 +91,9 @@ func TestAPIServerConnectTimeout(t *testing.T) {
 			},
 		},
 		{
-			Name: "the log in place of the tracer", Now: 30, Want: ruletest.Lines("condition APIServerConnectTimeout since 10"), Says: []string{"Evidence: Put"},
+			Name: "the log in place of the tracer", Now: 30, Want: ruletest.Lines("condition APIServerConnectTimeout since 10"), Contains: []string{"Evidence: Put"},
 			Build: func(s *ruletest.Scene) {
-				s.Logged(ruletest.Beat(facts.APITooSlow), 20, 20)
+				s.Logged(ruletest.HeartbeatFailed(facts.APITooSlow), 20, 20)
 				dial(s, balancer, silent, 22)
 			},
 		},
@@ -115,34 +115,34 @@ func TestAPIServerConnectTimeout(t *testing.T) {
 
 func TestTheHopAtFault(t *testing.T) {
 	var examples []ruletest.Example
-	for says, build := range map[string]func(*ruletest.Scene){
-		"the load balancer at api.invalid:6443 (192.0.2.1:6443) is silent, and all 3 apiservers answer directly.": func(s *ruletest.Scene) { survey(s, 11, answers, answers, answers) },
+	for summary, build := range map[string]func(*ruletest.Scene){
+		"the load balancer at api.invalid:6443 (192.0.2.1:6443) is silent, and all 3 apiservers answer directly.": func(s *ruletest.Scene) { directDials(s, 11, answers, answers, answers) },
 		"the other answers directly. The node goes NotReady while this lasts, though its pods keep running. Next: check what holds": func(s *ruletest.Scene) {
-			survey(s, 11, answers, facts.DialNoEtcd)
+			directDials(s, 11, answers, facts.DialNoEtcd)
 			s.APIPath.Dials[0].Route = facts.Route{}
 		},
-		"is silent, and the apiserver answers directly.":                         func(s *ruletest.Scene) { survey(s, 11, answers) },
-		"is silent, and none of the 2 apiservers answers directly.":              func(s *ruletest.Scene) { survey(s, 11, silent, facts.DialRefused) },
-		"and 1 of 3 apiservers (192.0.2.12:6443) is unreachable from this node.": func(s *ruletest.Scene) { survey(s, 11, answers, silent, answers) },
-		"and 1 of 2 apiservers (192.0.2.12:6443) does not answer this node.":     func(s *ruletest.Scene) { survey(s, 11, answers, facts.DialStalled) },
-		"Next: check 192.0.2.12:6443, and the route":                             func(s *ruletest.Scene) { survey(s, 11, answers, silent) },
-		"is silent, and the apiserver known to this node answers directly.":      func(s *ruletest.Scene) { survey(s, 11, answers, silent); s.APIPath.Others[1].Reached = false },
+		"is silent, and the apiserver answers directly.":                         func(s *ruletest.Scene) { directDials(s, 11, answers) },
+		"is silent, and none of the 2 apiservers answers directly.":              func(s *ruletest.Scene) { directDials(s, 11, silent, facts.DialRefused) },
+		"and 1 of 3 apiservers (192.0.2.12:6443) is unreachable from this node.": func(s *ruletest.Scene) { directDials(s, 11, answers, silent, answers) },
+		"and 1 of 2 apiservers (192.0.2.12:6443) does not answer this node.":     func(s *ruletest.Scene) { directDials(s, 11, answers, facts.DialStalled) },
+		"Next: check 192.0.2.12:6443, and the route":                             func(s *ruletest.Scene) { directDials(s, 11, answers, silent) },
+		"is silent, and the apiserver known to this node answers directly.":      func(s *ruletest.Scene) { directDials(s, 11, answers, silent); s.APIPath.Others[1].Reached = false },
 		"is silent, and all 2 apiservers answer directly.": func(s *ruletest.Scene) {
-			survey(s, 11, answers, answers, silent)
+			directDials(s, 11, answers, answers, silent)
 			s.APIServers.Endpoints = s.APIServers.Endpoints[:2]
 		},
-		"the load balancer at api.invalid:6443 (192.0.2.1:6443) is silent. The ": func(s *ruletest.Scene) { survey(s, -100, answers, silent) },
+		"the load balancer at api.invalid:6443 (192.0.2.1:6443) is silent. The ": func(s *ruletest.Scene) { directDials(s, -100, answers, silent) },
 		"the apiserver at api.invalid:6443 (192.0.2.1:6443) is silent, and the other apiserver answers": func(s *ruletest.Scene) {
-			survey(s, 11, answers)
+			directDials(s, 11, answers)
 			s.APIServers.Endpoints = append(s.APIServers.Endpoints, addr(balancer))
 		},
 		"(192.0.2.1:6443) is silent. The route": func(s *ruletest.Scene) {
-			survey(s, 11, answers, silent)
+			directDials(s, 11, answers, silent)
 			s.Health[facts.APIServerAddressesProbe] = facts.Health{Failure: "stale"}
 		},
 	} {
 		examples = append(examples, ruletest.Example{
-			Name: says, Now: 17, Want: ruletest.Lines("condition APIServerConnectTimeout since 10"), Says: []string{says},
+			Name: summary, Now: 17, Want: ruletest.Lines("condition APIServerConnectTimeout since 10"), Contains: []string{summary},
 			Build: func(s *ruletest.Scene) { retransmit(s, "kubelet", 10, 14); dial(s, balancer, silent, 11); build(s) },
 		})
 	}
@@ -160,9 +160,9 @@ func TestRejectedConnects(t *testing.T) {
 		{Name: "a load balancer that restarts", Now: 24, Build: rejected(facts.DialRefused)},
 		{
 			Name: "refused", Now: 25, Build: rejected(facts.DialRefused), Want: ruletest.Lines("condition APIServerConnectionRefused since 10"),
-			Says: []string{"refuses connections", `"kubelet" (pid 7) has failed to connect`},
+			Contains: []string{"refuses connections", `"kubelet" (pid 7) has failed to connect`},
 		},
-		{Name: "no route", Now: 25, Build: rejected(facts.DialNoRoute), Want: ruletest.Lines("condition APIServerNoRoute since 10"), Says: []string{"there is no route to"}},
+		{Name: "no route", Now: 25, Build: rejected(facts.DialNoRoute), Want: ruletest.Lines("condition APIServerNoRoute since 10"), Contains: []string{"there is no route to"}},
 		{
 			Name: "only another process is refused", Now: 100,
 			Build: func(s *ruletest.Scene) {

@@ -21,8 +21,8 @@ var apiServerDNSFailure = rule.Entry{
 	Steps: []rule.Step{
 		{ID: "resolve-name", Text: "On the node, check `/etc/resolv.conf` and `/etc/hosts`, and look the name up", Command: "getent hosts NAME"},
 		{ID: "check-kubeconfig", Text: "Check the `server` in the kubelet's kubeconfig, and that the record still exists."},
-		keepTheNode,
-		keepThePods,
+		rebootNode,
+		forceDeletePods,
 	},
 	Needs: []rule.Need{rule.NeedLog},
 	Rule:  cutOff("APIServerDNSFailure"),
@@ -31,7 +31,7 @@ var apiServerDNSFailure = rule.Entry{
 
 func unresolved(v *rule.View, _ heartbeat, _ facts.Series) (outage, bool) {
 	return outage{"APIServerDNSFailure", rule.Finding{
-		Summary: fmt.Sprintf("the kubelet cannot resolve the name in its apiserver address %s%s.", v.APIPath.Server, surveySince(v, v.Now.Add(-time.Hour)).clause()),
+		Summary: fmt.Sprintf("the kubelet cannot resolve the name in its apiserver address %s%s.", v.APIPath.Server, directDialsSince(v, v.Now.Add(-time.Hour)).clause()),
 		Next:    "on the node, run getent hosts with that name, and check /etc/resolv.conf, /etc/hosts and the server in the kubelet's kubeconfig.",
 	}}, !v.APIPath.Unresolved.IsZero()
 }

@@ -11,16 +11,16 @@ import (
 const (
 	// heartbeatTimeout is how long the kubelet waits before it logs a heartbeat that has no answer.
 	heartbeatTimeout = 10 * time.Second
-	// comeback is how long the kubelet's requests may go on failing once a dead path is back.
-	comeback = 15 * time.Second
+	// recoveryDelay is how long the kubelet's requests may go on failing once a dead path is back.
+	recoveryDelay = 15 * time.Second
 	// restartMargin is longer than the agent takes to notice a new kubelet.
 	restartMargin = 5 * time.Second
-	// leasePatience outlasts the longest pause before the Lease is watched again.
-	leasePatience = 2 * time.Minute
+	// leaseWatchGrace outlasts the longest pause before the Lease is watched again.
+	leaseWatchGrace = 2 * time.Minute
 	// dialWait is longer than a round of dials takes after the kubelet has logged a failure.
 	dialWait = 15 * time.Second
-	// minSlips late renewals are worth an Event.
-	minSlips = 3
+	// minLateRenewals late renewals are worth an Event.
+	minLateRenewals = 3
 )
 
 // heartbeat is the kubelet's current run of failures to renew its Lease and post its status.
@@ -52,7 +52,7 @@ func failingFrom(series facts.Series) time.Time {
 }
 
 func currentHeartbeat(v *rule.View) (heartbeat, bool) {
-	after := v.APIPath.Recovered.Add(comeback)
+	after := v.APIPath.Recovered.Add(recoveryDelay)
 	var h heartbeat
 	for _, series := range v.Log.Series {
 		if series.Kind.IsHeartbeat() && series.Cause.FailsAnyRequest() && v.IsLive(series) && series.Time.After(after) {
@@ -83,8 +83,8 @@ func isLate(lease facts.Lease, gap time.Duration) bool { return gap >= lease.Dur
 
 func lastRenewal(lease facts.Lease) time.Time { return lease.Renewals[len(lease.Renewals)-1] }
 
-// slips gives the start of each recent gap between renewals that was late, but too short to be an outage.
-func slips(lease facts.Lease) (starts []time.Time) {
+// lateRenewals gives the start of each recent gap between renewals that was late, but too short to be an outage.
+func lateRenewals(lease facts.Lease) (starts []time.Time) {
 	for i, before := range lease.Renewals[:len(lease.Renewals)-1] {
 		if gap := lease.Renewals[i+1].Sub(before); isLate(lease, gap) && !rule.HasStopped(lease, gap) {
 			starts = append(starts, before)
@@ -100,18 +100,18 @@ func failingHeartbeat(v *rule.View) (outage, bool) {
 	if !ok {
 		return outage{}, false
 	}
-	o, witnessed := explainHeartbeat(v, h)
-	o.Since, o.Final = h.since, witnessed
+	o, observed := explainHeartbeat(v, h)
+	o.Since, o.Final = h.since, observed
 	last, lease, watch := h.last().Time, v.Access.Lease, v.Health[facts.NodeLeaseProbe]
 	switch {
 	case watch.Working:
-		renewed, slipped := lastRenewal(lease), slips(lease)
+		renewed, late := lastRenewal(lease), lateRenewals(lease)
 		switch {
 		case renewed.Before(last) && rule.HasStopped(lease, v.Now.Sub(renewed)):
 			// A kubelet that was stopped just after one failure renews nothing either.
 			o.Tentative = v.Runtime.KubeletStopped && !rule.HasStopped(lease, last.Sub(renewed))
-		case len(slipped) >= minSlips:
-			o.Since = slipped[0]
+		case len(late) >= minLateRenewals:
+			o.Since = late[0]
 			o.downgrade("Its heartbeats get through, but late.")
 		case !renewed.Before(last):
 			return outage{}, false
@@ -120,15 +120,15 @@ func failingHeartbeat(v *rule.View) (outage, bool) {
 		}
 	case watch.WarmingUp(), last.Sub(h.since) < rule.OutageDelay:
 		o.Tentative = true
-	case !witnessed && len(lease.Renewals) > 0 && v.Now.Sub(watch.FailingSince) < leasePatience:
+	case !observed && len(lease.Renewals) > 0 && v.Now.Sub(watch.FailingSince) < leaseWatchGrace:
 		o.Tentative = true // What the Lease had confirmed does not end with the watch on it.
-	case !witnessed:
+	case !observed:
 		o.downgrade("That rests on the kubelet's log alone.")
 	}
 	// An earlier kubelet's failures cannot be explained by this one's sockets, address and credentials.
 	isStale := last.Before(v.APIPath.KubeletReplaced.Add(restartMargin))
 	// The log alone makes a dead path look like a slow apiserver, so the agent's own dial is worth a short wait.
-	awaitsDial := !witnessed && isOfThePath(h.last().Cause) && v.Health[facts.APIServerPathProbe].Working && v.Now.Sub(h.since) < heartbeatTimeout+dialWait &&
+	awaitsDial := !observed && isOfThePath(h.last().Cause) && v.Health[facts.APIServerPathProbe].Working && v.Now.Sub(h.since) < heartbeatTimeout+dialWait &&
 		!slices.ContainsFunc(v.APIPath.Dials, func(d facts.Dial) bool { return !d.At.Before(h.since) })
 	o.Tentative = o.Tentative || isStale || awaitsDial || v.Now.Sub(o.Since) < rule.OutageDelay
 	return o, true

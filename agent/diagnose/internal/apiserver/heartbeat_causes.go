@@ -8,7 +8,7 @@ import (
 )
 
 // explainHeartbeat gives the reason and the words. It reports whether the agent has seen the cause for itself.
-func explainHeartbeat(v *rule.View, h heartbeat) (o outage, witnessed bool) {
+func explainHeartbeat(v *rule.View, h heartbeat) (o outage, observed bool) {
 	// The kubelet's errors vary while one fault lasts, so those that settle the matter go first.
 	for _, explain := range []struct {
 		cause facts.Cause
@@ -17,14 +17,14 @@ func explainHeartbeat(v *rule.View, h heartbeat) (o outage, witnessed bool) {
 		{facts.Unauthorized, unauthorized}, {facts.Forbidden, forbidden}, {facts.APIUntrusted, untrusted}, {facts.APIUnresolved, unresolved},
 	} {
 		if series, ok := h.with(explain.cause); ok {
-			o, witnessed = explain.as(v, h, series)
+			o, observed = explain.as(v, h, series)
 			o.Evidence = series.Error
-			return o, witnessed
+			return o, observed
 		}
 	}
-	o, witnessed = unanswered(v, h)
+	o, observed = unanswered(v, h)
 	o.Evidence = h.last().Error
-	return o, witnessed
+	return o, observed
 }
 
 // kubeletsDial is the latest dial of the kubelet's address that has a bearing on the heartbeat, a faulty one if there is any.
@@ -38,7 +38,7 @@ func (h heartbeat) kubeletsDial(v *rule.View) (found facts.Dial) {
 }
 
 // unanswered tells apart the faults that the kubelet sees alike, as timeouts and broken connections.
-func unanswered(v *rule.View, h heartbeat) (o outage, witnessed bool) {
+func unanswered(v *rule.View, h heartbeat) (o outage, observed bool) {
 	dial := h.kubeletsDial(v)
 	path := pathOf(v, dial, h.since)
 	_, throttled := h.with(facts.APIThrottled)

@@ -18,7 +18,7 @@ func renewed(s *ruletest.Scene, times ...int) {
 // stopped has heartbeats fail from 10 s to 25 s, after a last renewal at 0 s.
 func stopped(cause facts.Cause, outcome facts.DialOutcome, more ...func(*ruletest.Scene)) func(*ruletest.Scene) {
 	return func(s *ruletest.Scene) {
-		s.Logged(ruletest.Beat(cause), 10, 25)
+		s.Logged(ruletest.HeartbeatFailed(cause), 10, 25)
 		renewed(s, 0)
 		dial(s, balancer, outcome, 11)
 		for _, change := range more {
@@ -48,19 +48,19 @@ func TestWhyTheHeartbeatHasStopped(t *testing.T) {
 
 	var examples []ruletest.Example
 	for _, e := range []struct {
-		want, says string
-		build      func(*ruletest.Scene)
+		want, summary string
+		build         func(*ruletest.Scene)
 	}{
 		{"condition APIServerDNSFailure since 10", "cannot resolve the name in its apiserver address api.invalid:6443", stopped(facts.APIUnresolved, answers)},
 		{"condition APIServerSlow since 0", "takes connections but does not answer, and all 2 apiservers answer directly",
 			stopped(facts.APITooSlow, facts.DialStalled, func(s *ruletest.Scene) {
-				survey(s, 11, answers, answers)
-				s.Logged(ruletest.Beat(facts.APIConnectionLost), 25, 25)
+				directDials(s, 11, answers, answers)
+				s.Logged(ruletest.HeartbeatFailed(facts.APIConnectionLost), 25, 25)
 			})},
 		{"condition APIServerSlow since 10", "server errors", stopped(facts.APIFailing, facts.DialFailing)},
 		{"condition APIServerSlow since 0", "answers that the apiserver's check of etcd fails. ", stopped(facts.APITooSlow, facts.DialNoEtcd)},
 		{"event APIServerSlow since 0", "etcd fails at 1 of 2 apiservers (192.0.2.12:6443) while the other answers directly. ",
-			stopped(facts.APITooSlow, answers, func(s *ruletest.Scene) { survey(s, 11, answers, facts.DialNoEtcd) })},
+			stopped(facts.APITooSlow, answers, func(s *ruletest.Scene) { directDials(s, 11, answers, facts.DialNoEtcd) })},
 		{"event APIServerSlow since 0", "etcd's latency", stopped(facts.APITooSlow, answers)},
 		{"condition APIServerThrottling since 0", "429", stopped(facts.APITooSlow, facts.DialThrottled)},
 		{"event APIServerThrottling since 10", "429", stopped(facts.APIThrottled, answers)},
@@ -72,7 +72,7 @@ func TestWhyTheHeartbeatHasStopped(t *testing.T) {
 		{"condition APIServerConnectTimeout since 0", "stop at its proxy api.invalid:6443, and none of the 2 apiservers answers",
 			stopped(facts.APITooSlow, facts.DialStalled, func(s *ruletest.Scene) {
 				s.APIPath.Dials[0].Address = addr("127.0.0.1:6444")
-				survey(s, 11, silent, silent)
+				directDials(s, 11, silent, silent)
 			})},
 		{"condition APIServerConnectionRefused since 10", "are refused", stopped(facts.APIRefused, answers)},
 		{"condition APIServerCertificateInvalid since 10", "compare that certificate's issuer", certificate(facts.ServerCertificate{})},
@@ -83,7 +83,7 @@ func TestWhyTheHeartbeatHasStopped(t *testing.T) {
 		{"condition APIServerCertificateInvalid since 10", "this node's clock is 3 days behind",
 			certificate(facts.ServerCertificate{OutOfDate: true, NotBefore: ruletest.At(day), NotAfter: ruletest.At(9 * day), ClockKnown: true, ClockAhead: -72 * time.Hour})},
 		{"condition KubeletUnauthorized since 10", "/pki/client.pem expired at 2030-01-02T03:00:05Z",
-			stopped(facts.Unauthorized, answers, client("system:node:n1", 5), func(s *ruletest.Scene) { s.Logged(ruletest.Beat(facts.APIConnectionLost), 25, 25) })},
+			stopped(facts.Unauthorized, answers, client("system:node:n1", 5), func(s *ruletest.Scene) { s.Logged(ruletest.HeartbeatFailed(facts.APIConnectionLost), 25, 25) })},
 		{"condition KubeletUnauthorized since 10", "no credentials that the apiserver accepts", stopped(facts.Unauthorized, answers, client("system:node:n1", day))},
 		{"condition KubeletUnauthorized since 10", "arrive without credentials", stopped(facts.Unauthorized, answers, as(facts.Anonymous))},
 		{"condition KubeletForbidden since 10", `those of "system:node:old" and this node needs "system:node:n1"`,
@@ -92,14 +92,14 @@ func TestWhyTheHeartbeatHasStopped(t *testing.T) {
 		{"condition APIServerSlow since 0", "does not answer", stopped(facts.APITooSlow, facts.DialStalled, unseenLease)},
 		{"event KubeletUnauthorized since 10", "log alone", stopped(facts.Unauthorized, answers, unseenLease)},
 	} {
-		examples = append(examples, ruletest.Example{Name: e.want + ": " + e.says, Build: e.build, Now: 25, Want: ruletest.Lines(e.want), Says: []string{e.says}})
+		examples = append(examples, ruletest.Example{Name: e.want + ": " + e.summary, Build: e.build, Now: 25, Want: ruletest.Lines(e.want), Contains: []string{e.summary}})
 	}
 	ruletest.Run(t, examples)
 }
 
 func TestTheRestartOfAHungServerIsNoNewFault(t *testing.T) {
 	breaksUntil := func(last int, dial facts.DialOutcome) func(*ruletest.Scene) {
-		return stopped(facts.APITooSlow, dial, func(s *ruletest.Scene) { s.Logged(ruletest.Beat(facts.APIConnectionLost), 34, last) })
+		return stopped(facts.APITooSlow, dial, func(s *ruletest.Scene) { s.Logged(ruletest.HeartbeatFailed(facts.APIConnectionLost), 34, last) })
 	}
 	ruletest.Run(t, []ruletest.Example{
 		{Name: "it drops the agent's dial", Now: 36, Build: breaksUntil(36, facts.DialDropped), Want: ruletest.Lines("condition APIServerSlow since 0")},
@@ -111,7 +111,7 @@ func TestTheRestartOfAHungServerIsNoNewFault(t *testing.T) {
 func TestAHeartbeatMustHaveStopped(t *testing.T) {
 	failing := func(first, last int, renewals ...int) func(*ruletest.Scene) {
 		return func(s *ruletest.Scene) {
-			s.Logged(ruletest.Beat(facts.Unauthorized), first, last)
+			s.Logged(ruletest.HeartbeatFailed(facts.Unauthorized), first, last)
 			renewed(s, renewals...)
 		}
 	}
@@ -132,20 +132,20 @@ func TestAHeartbeatMustHaveStopped(t *testing.T) {
 		{Name: "a conflict is no outage", Now: 25, Build: stopped(facts.OtherCause, answers)},
 		{Name: "the kubelet is finding its way back", Now: 54, Build: func(s *ruletest.Scene) { failing(10, 50, 0)(s); s.APIPath.Recovered = ruletest.At(25) }},
 		{Name: "and has not", Now: 55, Want: ruletest.Lines("condition KubeletUnauthorized since 40"), Build: func(s *ruletest.Scene) { failing(10, 50, 0)(s); s.APIPath.Recovered = ruletest.At(25) }},
-		{Name: "now and then, for good", Now: 600, Build: failing(1, 595, 530, 550, 560, 580, 598), Want: ruletest.Lines("event KubeletUnauthorized since 530"), Says: []string{"but late"}},
+		{Name: "now and then, for good", Now: 600, Build: failing(1, 595, 530, 550, 560, 580, 598), Want: ruletest.Lines("event KubeletUnauthorized since 530"), Contains: []string{"but late"}},
 		{Name: "each is retried in time", Now: 600, Build: failing(1, 595, 560, 570, 580, 590, 600)},
 		{Name: "one outage after another", Now: 142, Build: failing(1, 141, 0, 30, 40, 70, 80, 110, 120, 130, 140)},
 		{Name: "and each from its own start", Now: 70, Want: ruletest.Lines("event KubeletForbidden since 45"), Build: func(s *ruletest.Scene) {
 			failing(5, 29, 0, 30, 40)(s)
-			s.Logged(ruletest.Beat(facts.Forbidden), 45, 69)
+			s.Logged(ruletest.HeartbeatFailed(facts.Forbidden), 45, 69)
 		}},
-		{Name: "slow for two minutes", Now: 120, Want: ruletest.Lines("condition APIServerSlow since 0"), Build: func(s *ruletest.Scene) { s.Logged(ruletest.Beat(facts.APITooSlow), 10, 120); renewed(s, 0) }},
+		{Name: "slow for two minutes", Now: 120, Want: ruletest.Lines("condition APIServerSlow since 0"), Build: func(s *ruletest.Scene) { s.Logged(ruletest.HeartbeatFailed(facts.APITooSlow), 10, 120); renewed(s, 0) }},
 		{
 			Name: "another node's credentials are not lag", Now: 90, Want: ruletest.Lines("event KubeletForbidden since 10 a"),
 			Build: func(s *ruletest.Scene) {
 				s.Pod("a").Admitted = ruletest.At(12)
 				s.Logged(ruletest.ClaimDenied, 12, 90)
-				s.Logged(ruletest.Beat(facts.Forbidden), 10, 90)
+				s.Logged(ruletest.HeartbeatFailed(facts.Forbidden), 10, 90)
 				renewed(s, 0)
 			},
 		},
@@ -159,19 +159,19 @@ func TestSomeRequestsAreRefused(t *testing.T) {
 	}
 	watch := facts.Signal{Kind: facts.ReflectorFailed}
 	ruletest.Run(t, []ruletest.Example{
-		{Name: "throttled", Now: 120, Build: refused(ruletest.ClaimDenied, facts.APIThrottled, "", 115), Want: ruletest.Lines("condition APIServerThrottling since 0 a"), Says: []string{"429"}},
+		{Name: "throttled", Now: 120, Build: refused(ruletest.ClaimDenied, facts.APIThrottled, "", 115), Want: ruletest.Lines("condition APIServerThrottling since 0 a"), Contains: []string{"429"}},
 		{Name: "two apiservers restart", Now: 45, Build: func(s *ruletest.Scene) { refused(watch, facts.APIThrottled, "", 40)(s); s.Log.Series[0].Count = 2 }},
 		{Name: "once", Now: 19, Build: refused(ruletest.ClaimDenied, facts.APIThrottled, "", 0)},
 		{Name: "forbidden", Now: 20, Build: refused(ruletest.ConfigMapDenied, facts.Forbidden, "system:node:n1", 15), Want: ruletest.Lines("event KubeletForbidden since 0 a")},
-		{Name: "no pod waits", Now: 200, Build: refused(watch, facts.Forbidden, "system:node:n1", 190), Want: ruletest.Lines("event KubeletForbidden since 0"), Says: []string{"No pod"}},
+		{Name: "no pod waits", Now: 200, Build: refused(watch, facts.Forbidden, "system:node:n1", 190), Want: ruletest.Lines("event KubeletForbidden since 0"), Contains: []string{"No pod"}},
 		{Name: "another component of k3s", Now: 200, Build: refused(watch, facts.Forbidden, "system:kube-scheduler", 190)},
 		{Name: "left over from an outage", Now: 100, Build: func(s *ruletest.Scene) {
 			refused(watch, facts.APIThrottled, "", 60)(s)
-			s.Logged(ruletest.Beat(facts.APIThrottled), 0, 50)
+			s.Logged(ruletest.HeartbeatFailed(facts.APIThrottled), 0, 50)
 		}},
 		{Name: "left over from an outage that only the Lease shows to have lasted", Now: 28, Build: func(s *ruletest.Scene) {
 			refused(watch, facts.APIThrottled, "", 22)(s)
-			s.Logged(ruletest.Beat(facts.APIThrottled), 15, 22)
+			s.Logged(ruletest.HeartbeatFailed(facts.APIThrottled), 15, 22)
 			renewed(s, -5, 25)
 		}},
 	})
@@ -189,15 +189,15 @@ func TestAPathThatLosesFlowsIsNoForgottenFlow(t *testing.T) {
 	lossy, forgotten := ruletest.Lines("condition APIServerConnectTimeout since 0"), ruletest.Lines("condition APIServerConnectionLost since 0")
 	ruletest.Run(t, []ruletest.Example{
 		{
-			Name: "the agent's own connects", Now: 25, Want: lossy, Says: []string{"5 of 24 fresh connects", "ECMP"},
+			Name: "the agent's own connects", Now: 25, Want: lossy, Contains: []string{"5 of 24 fresh connects", "ECMP"},
 			Build: dead(func(s *ruletest.Scene) { sample(s, 11, 5); sample(s, 21, 0) }),
 		},
-		{Name: "connects that hung before", Now: 25, Want: lossy, Says: []string{"3 of this node's 3 connects"}, Build: dead(func(s *ruletest.Scene) {
+		{Name: "connects that hung before", Now: 25, Want: lossy, Contains: []string{"3 of this node's 3 connects"}, Build: dead(func(s *ruletest.Scene) {
 			for _, began := range []float64{-30, -20, -10} {
 				connect(s, "curl", balancer, began, 3, silent)
 			}
 		})},
-		{Name: "no flow is lost", Now: 25, Want: forgotten, Says: []string{"forgot the flow"}, Build: dead(func(s *ruletest.Scene) { sample(s, 11, 0) })},
+		{Name: "no flow is lost", Now: 25, Want: forgotten, Contains: []string{"forgot the flow"}, Build: dead(func(s *ruletest.Scene) { sample(s, 11, 0) })},
 		{Name: "a floating IP has moved", Now: 25, Want: forgotten, Build: dead(func(s *ruletest.Scene) { move(s, 1); sample(s, 3, 12) })},
 		{Name: "flows were lost long ago", Now: 25, Want: forgotten, Build: dead(func(s *ruletest.Scene) { sample(s, -100, 5) })},
 		{Name: "a pod's connects hang", Now: 25, Want: forgotten, Build: dead(func(s *ruletest.Scene) { connect(s, "app", balancer, -10, 31, 0).Isolated = true })},

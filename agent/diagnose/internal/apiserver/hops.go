@@ -75,16 +75,16 @@ func addressesOf(dials []facts.Dial) []string {
 	return addresses
 }
 
-// A survey is how the other apiservers answered when they were dialled directly.
+// A directDials is how the other apiservers answered when they were dialled directly.
 // It leaves out those that have left the Service, and those that this node has never reached.
-type survey struct {
+type directDials struct {
 	answering, failing []facts.Dial
 	// partial says that some were left out, and other that the kubelet's own address is an apiserver too.
 	partial, other bool
 }
 
-func surveySince(v *rule.View, since time.Time) survey {
-	var s survey
+func directDialsSince(v *rule.View, since time.Time) directDials {
+	var s directDials
 	for _, endpoint := range v.APIServers.Endpoints {
 		switch dial := lastDial(v, endpoint); {
 		case hasAddress(v.APIPath.Dials, endpoint):
@@ -99,15 +99,15 @@ func surveySince(v *rule.View, since time.Time) survey {
 	}
 	// A list that may be stale may still have one that has left.
 	if !v.Health[facts.APIServerAddressesProbe].Working && len(s.answering) > 0 && len(s.failing) > 0 {
-		return survey{}
+		return directDials{}
 	}
 	return s
 }
 
 // clause gives ", and all 3 apiservers answer directly", or nothing if none was tried.
-func (s survey) clause() string {
+func (s directDials) clause() string {
 	total := len(s.answering) + len(s.failing)
-	noun := rule.Agree(total, "apiserver", "apiservers")
+	noun := rule.Plural(total, "apiserver", "apiservers")
 	if s.other {
 		noun = "other " + noun
 	}
@@ -120,25 +120,25 @@ func (s survey) clause() string {
 	case s.lacksEtcd():
 		clause := fmt.Sprintf(", and etcd fails at %d of %d %s (%s)", failing, total, noun, rule.List(addressesOf(s.failing)))
 		if failing < total {
-			clause += " while " + rule.Agree(total-failing, "the other answers", "the others answer") + " directly"
+			clause += " while " + rule.Plural(total-failing, "the other answers", "the others answer") + " directly"
 		}
 		return clause
 	case total == 1:
-		return fmt.Sprintf(", and the %s %s directly", noun, rule.Agree(failing, "does not answer", "answers"))
+		return fmt.Sprintf(", and the %s %s directly", noun, rule.Plural(failing, "does not answer", "answers"))
 	case failing == 0:
 		return fmt.Sprintf(", and all %d %s answer directly", total, noun)
 	case failing == total:
 		return fmt.Sprintf(", and none of the %d %s answers directly", total, noun)
 	default:
-		verb := rule.Agree(failing, "does", "do") + " not answer"
+		verb := rule.Plural(failing, "does", "do") + " not answer"
 		if isUnreachable(s.failing) {
-			verb = rule.Agree(failing, "is", "are") + " unreachable from"
+			verb = rule.Plural(failing, "is", "are") + " unreachable from"
 		}
 		return fmt.Sprintf(", and %d of %d %s (%s) %s this node", failing, total, noun, rule.List(addressesOf(s.failing)), verb)
 	}
 }
 
-func (s survey) lacksEtcd() bool {
+func (s directDials) lacksEtcd() bool {
 	return len(s.failing) > 0 && !slices.ContainsFunc(s.failing, func(d facts.Dial) bool { return d.Outcome != facts.DialNoEtcd })
 }
 
@@ -147,7 +147,7 @@ func isUnreachable(dials []facts.Dial) bool {
 }
 
 // connectAdvice is advice for a connect that fails. Trouble with etcd at some apiservers cannot cause that while another works.
-func (s survey) connectAdvice(usual string) string {
+func (s directDials) connectAdvice(usual string) string {
 	if s.lacksEtcd() && len(s.answering) > 0 {
 		return usual
 	}
@@ -155,7 +155,7 @@ func (s survey) connectAdvice(usual string) string {
 }
 
 // advice gives the next step: the usual one, unless the fault lies beyond the first hop.
-func (s survey) advice(usual string) string {
+func (s directDials) advice(usual string) string {
 	switch {
 	case len(s.failing) == 0:
 		return usual
@@ -189,14 +189,14 @@ func nameProcess(process facts.Process) string {
 // A path is the kubelet's first hop, and the apiservers behind it.
 type apiPath struct {
 	hop    string
-	behind survey
+	behind directDials
 	// route is the kernel's, to the address that was dialled.
 	route   facts.Route
 	address netip.Addr
 }
 
 func pathOf(v *rule.View, dial facts.Dial, since time.Time) apiPath {
-	return apiPath{hop: kubeletsHop(v), behind: surveySince(v, since), route: dial.Route, address: dial.Address.Addr()}
+	return apiPath{hop: kubeletsHop(v), behind: directDialsSince(v, since), route: dial.Route, address: dial.Address.Addr()}
 }
 
 // requestsFail words an outage in which the hop takes connections.

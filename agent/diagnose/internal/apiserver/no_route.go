@@ -18,8 +18,8 @@ var apiServerNoRoute = rule.Entry{
 	Steps: []rule.Step{
 		{ID: "check-route", Text: "On the node, check that its links are up, and which route it takes", Command: "ip route get ADDRESS"},
 		{ID: "check-firewall", Text: "Look for a firewall rule that rejects with ICMP, as firewalld's default does."},
-		keepTheNode,
-		keepThePods,
+		rebootNode,
+		forceDeletePods,
 	},
 	Needs: dialNeeds,
 	Rule:  cutOff("APIServerNoRoute"),

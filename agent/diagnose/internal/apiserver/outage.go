@@ -100,14 +100,14 @@ var decisiveFirst = []rule.Reason{
 }
 
 // savedOutage is how each of the reasons shows in a saved log.
-func savedOutage(says string, causes ...facts.Cause) rule.Saved {
-	return rule.Saved{Causes: causes, Says: says, Explains: rule.FollowsNodeFault, Read: func(c *rule.Clue) {
-		_, address, _ := strings.Cut(c.Signal.Error, "://")
-		c.Noun, c.Thing = "server", address[:max(0, strings.IndexByte(address, '/'))]
-		if c.Signal.User != "" {
-			c.Noun, c.Thing = "user", c.Signal.User
+func savedOutage(summary string, causes ...facts.Cause) rule.Saved {
+	return rule.Saved{Causes: causes, Summary: summary, Explains: rule.FollowsNodeFault, Read: func(e *rule.LoggedError) {
+		_, address, _ := strings.Cut(e.Signal.Error, "://")
+		e.TargetKind, e.Target = "server", address[:max(0, strings.IndexByte(address, '/'))]
+		if e.Signal.User != "" {
+			e.TargetKind, e.Target = "user", e.Signal.User
 		}
-		c.Final = c.Signal.Kind == facts.CertificateFailed && !c.Ended
-		c.HiddenBy = decisiveFirst[:max(0, slices.Index(decisiveFirst, c.Reason))]
+		e.Final = e.Signal.Kind == facts.CertificateFailed && !e.Ended
+		e.HiddenBy = decisiveFirst[:max(0, slices.Index(decisiveFirst, e.Reason))]
 	}}
 }

@@ -33,11 +33,11 @@ var (
 		ID:   "compare-nodes",
 		Text: "See whether other nodes have the same condition. If all do, look at the load balancer and the control plane; if only this one, at its route.",
 	}
-	keepTheNode = rule.Step{
+	rebootNode = rule.Step{
 		ID: "reboot", Risk: rule.RiskDisruption,
 		Text: "Rebooting or draining the node stops pods that are still serving, and they cannot start here again until this is mended.",
 	}
-	keepThePods = rule.Step{
+	forceDeletePods = rule.Step{
 		ID: "force-delete", Risk: rule.RiskDataLoss,
 		Text: "Force-deleting its pods once it is NotReady can start a second copy of a pod that is still running and writing.",
 	}

@@ -17,7 +17,7 @@ const minRefusals = 3
 func someRefused(cause facts.Cause, what, next string) func(*rule.View) []rule.Finding {
 	return func(v *rule.View) []rule.Finding {
 		// What an outage caused counts only if it goes on.
-		after := v.LastOutage().Add(comeback)
+		after := v.LastOutage().Add(recoveryDelay)
 		isRefused := func(s facts.Series) bool {
 			// Where the kubelet shares its process, as in k3s, other components' refusals are in its log.
 			return s.Cause == cause && v.IsLive(s) && s.Time.After(after) && (cause != facts.Forbidden || strings.HasPrefix(s.User, facts.NodeUser("")))

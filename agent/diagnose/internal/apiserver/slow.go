@@ -20,7 +20,7 @@ var apiServerSlow = rule.Entry{
 		{ID: "check-load-balancer", Text: "If the apiservers answer directly, check the load balancer or proxy. If connects work and TLS stalls, check the path's MTU."},
 		{ID: "check-control-plane", Text: "Otherwise check the apiservers' CPU and memory, etcd's latency, and admission webhooks on leases and nodes."},
 		{ID: "restart-kubelets", Risk: rule.RiskDisruption, Text: "Restarting kubelets makes each list everything again, and adds to the load."},
-		keepThePods,
+		forceDeletePods,
 	},
 	Needs: requestNeeds,
 	Rule:  cutOff("APIServerSlow"),

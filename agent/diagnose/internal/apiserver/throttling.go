@@ -20,7 +20,7 @@ var apiServerThrottling = rule.Entry{
 		{ID: "find-flooding-client", Text: "Find the client that floods the apiservers: see the metric `apiserver_flowcontrol_rejected_requests_total`, and the audit log."},
 		{ID: "check-proxy-limit", Text: "Check any rate limit on a proxy in front of them."},
 		{ID: "raise-qps", Risk: rule.RiskDisruption, Text: "Raising the kubelets' QPS, or restarting them, adds to the load."},
-		keepThePods,
+		forceDeletePods,
 	},
 	Needs: requestNeeds,
 	Rule:  cutOff("APIServerThrottling", someRefused(facts.APIThrottled, "some of the kubelet's requests are answered with 429 Too Many Requests", throttlingAdvice)),

@@ -26,7 +26,7 @@ var kubeletUnauthorized = rule.Entry{
 			Command: "openssl x509 -noout -subject -dates -in /var/lib/kubelet/pki/kubelet-client-current.pem",
 		},
 		{ID: "copy-admin-kubeconfig", Risk: rule.RiskSecurity, Text: "Copying an administrator's kubeconfig to the node gives the whole cluster to whoever takes the node."},
-		keepTheNode,
+		rebootNode,
 	},
 	Needs: []rule.Need{rule.NeedLog},
 	Rule:  cutOff("KubeletUnauthorized"),

@@ -36,9 +36,9 @@ var volumeAttachedElsewhere = rule.Entry{
 	ClusterRule: findHeldInCluster,
 	Advise:      adviseOnAttachment,
 	Saved: rule.Saved{
-		Causes: []facts.Cause{facts.AttachedElsewhere},
-		Says:   "a pod's volume is still attached to another node",
-		Read:   readMultiAttach,
+		Causes:  []facts.Cause{facts.AttachedElsewhere},
+		Summary: "a pod's volume is still attached to another node",
+		Read:    readMultiAttach,
 	},
 }
 
@@ -49,15 +49,15 @@ var findHolderStep = rule.Step{
 
 var forceDetach = rule.Step{ID: "force-detach", Risk: rule.RiskDataLoss, Text: "NotReady does not mean dead. Forcing a detach from a node that still writes corrupts the volume."}
 
-func findVolumeAttachedElsewhere(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, bool) {
+func findVolumeAttachedElsewhere(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
 	// A volume that is the workload's own matter must not hide one that is not.
-	if volume, b, ok := attachBlockage(v, pod, facts.HeldElsewhere); ok {
+	if volume, b, ok := attachCause(v, pod, facts.HeldElsewhere); ok {
 		b.Because, b.Next = whyHeld(volume)
 		b.Because += notItsNode(v, pod)
 		return b, true
 	}
-	volume, b, ok := attachBlockage(v, pod, facts.SharedWithPod)
-	b.Workloads = true
+	volume, b, ok := attachCause(v, pod, facts.SharedWithPod)
+	b.WorkloadFault = true
 	b.Because, b.Next = whyShared(volume)
 	return b, ok
 }
@@ -121,9 +121,9 @@ func whyShared(volume facts.BoundVolume) (because, next string) {
 	}
 }
 
-func readMultiAttach(c *rule.Clue) {
-	if c.LoggedOnce = true; c.Ended {
-		c.Lasted = max(c.Lasted, c.EndedAt.Sub(c.First))
+func readMultiAttach(e *rule.LoggedError) {
+	if e.LoggedOnce = true; e.Ended {
+		e.Lasted = max(e.Lasted, e.EndedAt.Sub(e.First))
 	}
 }
 
@@ -139,7 +139,7 @@ func findHeldInCluster(v *rule.View) []rule.Finding {
 	for name := range c.Nodes {
 		if m := machineOf(c, name); c.Scope == facts.AllVolumes && m.isTaintedByMistake() {
 			f := atRisk(fmt.Sprintf("node %s has the taint %s, but still runs (%s). Kubernetes detaches its volumes without waiting for their unmount.",
-				name, outOfServiceTaint, m.signOfLife), m.gentleSteps(c)...)
+				name, outOfServiceTaint, m.runningBecause), m.safeSteps(c)...)
 			f.Node = name
 			findings = append(findings, f)
 		}

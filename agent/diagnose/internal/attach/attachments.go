@@ -8,8 +8,8 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// attachBlockage starts the blockage of the pod's first volume whose attachment is in one of the states.
-func attachBlockage(v *rule.View, pod *rule.WaitingPod, states ...facts.AttachState) (facts.BoundVolume, rule.Blockage, bool) {
+// attachCause starts the blockage of the pod's first volume whose attachment is in one of the states.
+func attachCause(v *rule.View, pod *rule.WaitingPod, states ...facts.AttachState) (facts.BoundVolume, rule.WaitCause, bool) {
 	for _, volume := range pod.Bound(v) {
 		attachment := volume.Attachment
 		// The kubelet tries to mount only what is attached, and may know it before the agent does.
@@ -17,8 +17,8 @@ func attachBlockage(v *rule.View, pod *rule.WaitingPod, states ...facts.AttachSt
 			return s.Kind == facts.MountFailed && s.Volume == volume.Name && v.IsLive(s) && s.Step != rule.WaitForAttach
 		})
 		if slices.Contains(states, attachment.State) && !mounting {
-			return volume, rule.Blockage{
-				Shared:    volume.Driver,
+			return volume, rule.WaitCause{
+				Subject:   volume.Driver,
 				Volumes:   []string{volume.Name},
 				Objects:   attachmentObjects(attachment),
 				Since:     rule.Latest(pod.Since, attachment.Since),
@@ -27,7 +27,7 @@ func attachBlockage(v *rule.View, pod *rule.WaitingPod, states ...facts.AttachSt
 			}, true
 		}
 	}
-	return facts.BoundVolume{}, rule.Blockage{}, false
+	return facts.BoundVolume{}, rule.WaitCause{}, false
 }
 
 func attachmentObjects(attachment facts.Attachment) (objects []facts.Object) {

@@ -27,8 +27,8 @@ var volumeClaimNotReady = rule.Entry{
 	ClusterRule: findClaimsInCluster,
 	Advise:      adviseOnClaim,
 	Saved: rule.Saved{
-		Causes: []facts.Cause{facts.ClaimNotReady},
-		Says:   "a pod's claim is missing, unbound or being deleted",
+		Causes:  []facts.Cause{facts.ClaimNotReady},
+		Summary: "a pod's claim is missing, unbound or being deleted",
 	},
 }
 
@@ -37,15 +37,15 @@ var describeClaim = rule.Step{ID: "describe-claim", Text: "Read the claim's Even
 // The kubelet reads a claim again every 10 to 15 s, and says nothing once it is bound.
 const claimJustRead, claimRetry = 5 * time.Second, 20 * time.Second
 
-func findVolumeClaimNotReady(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, bool) {
+func findVolumeClaimNotReady(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
 	failure, ok := pod.FirstFailure(v, facts.ClaimNotReady)
 	claim, age := pod.Volume(failure.Volume).Claim, v.Now.Sub(failure.Time)
 	command := rule.Shell("kubectl", "describe", "pvc", "--namespace", pod.Namespace, claim)
-	return rule.Blockage{
-		Volumes:   []string{failure.Volume},
-		Workloads: true,
-		Replicas:  pod.Namespace + "/" + claim,
-		Since:     failure.First,
+	return rule.WaitCause{
+		Volumes:         []string{failure.Volume},
+		WorkloadFault:   true,
+		WorkloadSubject: pod.Namespace + "/" + claim,
+		Since:           failure.First,
 		// The Event waits for an answer that is new.
 		Tentative: age > claimRetry || (age > claimJustRead && failure.Time.Sub(failure.First) < rule.EventDelay-claimJustRead),
 		Because:   fmt.Sprintf("claim %s, of its volume %s, %s.", claim, failure.Volume, claimFaultInWords(failure.Claim)),
@@ -73,7 +73,7 @@ func findClaimsInCluster(v *rule.View) (findings []rule.Finding) {
 	for _, pod := range v.Cluster.Pods {
 		for _, volume := range pod.Claimed {
 			fault, ok := claimFault(pod, volume)
-			if !ok || pod.Stage != facts.PodCreating {
+			if !ok || pod.State != facts.PodCreating {
 				continue
 			}
 			claim, stage := volume.PVC, rule.StageLookup

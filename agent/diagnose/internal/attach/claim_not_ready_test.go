@@ -23,7 +23,7 @@ func TestVolumeClaimNotReady(t *testing.T) {
 	told := ruletest.Lines("pod-event VolumeClaimNotReady since 0 a")
 	ruletest.Run(t, []ruletest.Example{
 		{Name: "being provisioned", Build: unboundUntil(15), Now: 19},
-		{Name: "unbound", Build: unboundUntil(15), Now: 20, Want: told, Says: []string{"claim db, of its volume data, is not bound", "describe pvc --namespace shop db"}},
+		{Name: "unbound", Build: unboundUntil(15), Now: 20, Want: told, Contains: []string{"claim db, of its volume data, is not bound", "describe pvc --namespace shop db"}},
 		{Name: "bound just after the one lookup", Build: unboundUntil(0), Now: 20},
 		{Name: "the last lookup is not new", Build: unboundUntil(12), Now: 20},
 		{Name: "between two lookups", Build: unboundUntil(26), Now: 40, Want: told},

@@ -90,7 +90,7 @@ func hasWaitingPod(v *rule.View, volume *facts.ClusterVolume, a facts.VolumeAtta
 
 func podsOn(c *facts.Cluster, node string, volume *facts.ClusterVolume) (pods []rule.AffectedPod) {
 	for _, pod := range c.PodsOn(node, volume) {
-		if pod.Stage != facts.PodFinished {
+		if pod.State != facts.PodFinished {
 			pods = append(pods, rule.AffectedPod{PodRef: pod.PodRef})
 		}
 	}
@@ -117,7 +117,7 @@ func adviseOnAttachment(c *facts.Cluster, f *rule.Finding) {
 	var first, find []rule.Step
 	for _, node := range holdersOf(volume, f) {
 		m := machineOf(c, node)
-		first = append(first, m.gentleSteps(c)...)
+		first = append(first, m.safeSteps(c)...)
 		if c.Scope == facts.OneVolume {
 			f.Summary += verdictSentence(c, volume, node)
 			if m.State != facts.NodeDeleted {

@@ -28,13 +28,13 @@ var volumeDetachStuck = rule.Entry{
 	ClusterRule: findDetachesInCluster,
 	Advise:      adviseOnAttachment,
 	Saved: rule.Saved{
-		Kinds: []facts.SignalKind{facts.DetachError},
-		Says:  "a volume's detach does not finish",
+		Kinds:   []facts.SignalKind{facts.DetachError},
+		Summary: "a volume's detach does not finish",
 	},
 }
 
-func findVolumeDetachStuck(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, bool) {
-	volume, b, ok := attachBlockage(v, pod, facts.Detaching)
+func findVolumeDetachStuck(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
+	volume, b, ok := attachCause(v, pod, facts.Detaching)
 	b.Because = fmt.Sprintf("volume %s cannot be attached again until its earlier VolumeAttachment %s is gone, and that detach does not finish.%s",
 		volume.Name, volume.Attachment.Name, notItsNode(v, pod))
 	b.Next = rule.CheckAttacher(volume) + ". Leave the finalizer: removing it detaches nothing."

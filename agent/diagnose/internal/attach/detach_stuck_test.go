@@ -11,6 +11,6 @@ func TestVolumeDetachStuck(t *testing.T) {
 	detaching := func(s *ruletest.Scene) { s.Attaching("a", facts.Detaching).Attachment.Since = ruletest.At(-3600) }
 	ruletest.Run(t, []ruletest.Example{
 		{Name: "it has held the pod up only briefly", Build: detaching, Now: 19},
-		{Name: "2 minutes", Build: detaching, Now: 120, Want: ruletest.Lines("condition VolumeDetachStuck since 0 a"), Says: []string{"csi-a", "Leave the finalizer"}},
+		{Name: "2 minutes", Build: detaching, Now: 120, Want: ruletest.Lines("condition VolumeDetachStuck since 0 a"), Contains: []string{"csi-a", "Leave the finalizer"}},
 	})
 }

@@ -22,8 +22,8 @@ const (
 // machine is what is known of the machine behind a node.
 type machine struct {
 	facts.ClusterNode
-	// signOfLife is a clause that shows the machine to be running. It is empty if nothing does.
-	signOfLife string
+	// runningBecause is a clause that shows the machine to be running. It is empty if nothing does.
+	runningBecause string
 }
 
 func machineOf(c *facts.Cluster, name string) machine {
@@ -40,19 +40,19 @@ func machineOf(c *facts.Cluster, name string) machine {
 }
 
 // isSilent reports whether nothing gentler than fencing can make the machine let go of a volume.
-func (m machine) isSilent() bool { return m.State.IsDown() && m.signOfLife == "" }
+func (m machine) isSilent() bool { return m.State.IsDown() && m.runningBecause == "" }
 
 // isTaintedByMistake reports whether Kubernetes may take volumes from the machine while it writes to them.
 func (m machine) isTaintedByMistake() bool { return m.OutOfService != "" && !m.isSilent() }
 
-// gentleSteps are those that force nothing. A Ready node with no taint needs none.
-func (m machine) gentleSteps(c *facts.Cluster) (steps []rule.Step) {
+// safeSteps are those that force nothing. A Ready node with no taint needs none.
+func (m machine) safeSteps(c *facts.Cluster) (steps []rule.Step) {
 	switch {
 	case m.isSilent():
 		steps = append(steps, rule.Step{ID: "log-in", Text: fmt.Sprintf("Try to log in to %s. If you can, force nothing: once its kubelet is mended, it lets go by itself.", m.Name)})
 	case m.State.IsDown():
 		steps = append(steps, rule.Step{ID: "mend-kubelet", Text: fmt.Sprintf("Node %s still runs (%s), so force nothing. Log in, and start or mend its kubelet: "+
-			"it then lets go of what its pods no longer need. If that fails, shut it down and ask again, up to %.0f minutes later.", m.Name, m.signOfLife, heartbeatDue.Minutes())})
+			"it then lets go of what its pods no longer need. If that fails, shut it down and ask again, up to %.0f minutes later.", m.Name, m.runningBecause, heartbeatDue.Minutes())})
 	}
 	if m.isTaintedByMistake() {
 		steps = append(steps, m.untaint(c, "Take the out-of-service taint off "+m.Name+", which is not known to be off"))

@@ -31,9 +31,9 @@ var volumeNodeAffinityConflict = rule.Entry{
 	ClusterRule: findZonesInCluster,
 	Advise:      adviseOnZone,
 	Saved: rule.Saved{
-		Causes: []facts.Cause{facts.WrongNode},
-		Says:   "a volume's node affinity, most often its zone, rules out the nodes that its pod can have",
-		Read:   rule.ProofByItself,
+		Causes:  []facts.Cause{facts.WrongNode},
+		Summary: "a volume's node affinity, most often its zone, rules out the nodes that its pod can have",
+		Read:    rule.MarkFinal,
 	},
 }
 
@@ -41,7 +41,7 @@ var moveToZone = rule.Step{ID: "move-to-zone", Text: "Run the pod on a node in t
 
 var bindLate = rule.Step{ID: "binding-mode", Text: "For new volumes, use a StorageClass with `volumeBindingMode: WaitForFirstConsumer`."}
 
-func findVolumeNodeAffinityConflict(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, bool) {
+func findVolumeNodeAffinityConflict(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
 	for _, volume := range pod.Bound(v) {
 		conflict := volume.Conflict
 		if conflict.Label == "" {
@@ -51,8 +51,8 @@ func findVolumeNodeAffinityConflict(v *rule.View, pod *rule.WaitingPod) (rule.Bl
 		if conflict.Has == "" {
 			has = "this node lacks that label"
 		}
-		b := rule.Blockage{
-			Shared:  volume.Name,
+		b := rule.WaitCause{
+			Subject: volume.Name,
 			Volumes: []string{volume.Name},
 			Since:   pod.Since,
 			Because: misplaced(volume, has),
@@ -63,7 +63,7 @@ func findVolumeNodeAffinityConflict(v *rule.View, pod *rule.WaitingPod) (rule.Bl
 		}
 		return b, true
 	}
-	return rule.Blockage{}, false
+	return rule.WaitCause{}, false
 }
 
 func misplaced(volume facts.BoundVolume, nodes string) string {
@@ -156,7 +156,7 @@ func stranded(c *facts.Cluster, pod facts.ClusterPod, volume *facts.ClusterVolum
 		f.Summary += fmt.Sprintf(" Its volume %s is in %s, so adding a node cannot help: one of the two must move to the other's zone.", other.Name, strings.Join(other.Zones, " or "))
 		steps = []rule.Step{snapshotStep(c, volume, "Snapshot", other.Zones[0])}
 	}
-	spellOutZone(c, &f, volume, steps)
+	addZoneSteps(c, &f, volume, steps)
 	return f
 }
 
@@ -213,12 +213,12 @@ func whereNodesAre(c *facts.Cluster, pod facts.ClusterPod, label string, admitte
 func adviseOnZone(c *facts.Cluster, f *rule.Finding) {
 	if volume := rule.VolumeOf(c, f); volume != nil && f.Node != "" && volume.Conflicts[f.Node].Label != "" {
 		conflict := volume.Conflicts[f.Node]
-		spellOutZone(c, f, volume, reachVolume(c, volume, conflict.Label, conflict.Has))
+		addZoneSteps(c, f, volume, reachVolume(c, volume, conflict.Label, conflict.Has))
 	}
 }
 
-// spellOutZone puts the steps that bring a pod and its volume together between those that protect the data and new volumes.
-func spellOutZone(c *facts.Cluster, f *rule.Finding, volume *facts.ClusterVolume, steps []rule.Step) {
+// addZoneSteps puts the steps that bring a pod and its volume together between those that protect the data and new volumes.
+func addZoneSteps(c *facts.Cluster, f *rule.Finding, volume *facts.ClusterVolume, steps []rule.Step) {
 	deletion := JudgeDeletion(c, volume)
 	if f.Notes = append(f.Notes, deletion.Sentence); deletion.DestroysData {
 		steps = slices.Insert(steps, 0, deletion.KeepData)

@@ -15,7 +15,7 @@ func TestVolumeNodeAffinityConflict(t *testing.T) {
 	ruletest.Run(t, []ruletest.Example{
 		{
 			Name: "never a condition", Build: elsewhere, Now: 130, Want: ruletest.Lines("event VolumeNodeAffinityConflict since 0 a"),
-			Says: []string{"pv-a (vol-0a1b) needs a node whose zone is eu-1a, and this node has eu-1b", "gp2 has Immediate binding", "WaitForFirstConsumer", "may destroy"},
+			Contains: []string{"pv-a (vol-0a1b) needs a node whose zone is eu-1a, and this node has eu-1b", "gp2 has Immediate binding", "WaitForFirstConsumer", "may destroy"},
 		},
 		{Name: "the pod is gone", Now: 130, Build: func(s *ruletest.Scene) { elsewhere(s); s.Pods.Items = nil }},
 	})

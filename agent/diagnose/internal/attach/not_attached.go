@@ -34,14 +34,14 @@ var volumeNotAttached = rule.Entry{
 	ClusterRule: findUnattachedInCluster,
 	Advise:      adviseOnAttachment,
 	Saved: rule.Saved{
-		Kinds: []facts.SignalKind{facts.AttachPending, facts.AttachError},
-		Says:  "a pod's volume does not get attached to its node",
-		Read:  readPendingAttach,
+		Kinds:   []facts.SignalKind{facts.AttachPending, facts.AttachError},
+		Summary: "a pod's volume does not get attached to its node",
+		Read:    readPendingAttach,
 	},
 }
 
-func findVolumeNotAttached(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, bool) {
-	volume, b, ok := attachBlockage(v, pod, facts.AttachNotRequested, facts.AttachUntouched, facts.AttachInProgress, facts.AttachFailed)
+func findVolumeNotAttached(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
+	volume, b, ok := attachCause(v, pod, facts.AttachNotRequested, facts.AttachUntouched, facts.AttachInProgress, facts.AttachFailed)
 	b.Because = fmt.Sprintf("volume %s is not attached: %s%s", volume.Name, whyNotAttached(volume.Attachment), notItsNode(v, pod))
 	b.Next = rule.CheckAttacher(volume) + "."
 	switch volume.Attachment.State {
@@ -70,15 +70,15 @@ func whyNotAttached(attachment facts.Attachment) string {
 	}
 }
 
-func readPendingAttach(c *rule.Clue) {
-	c.EndsByItself = true
+func readPendingAttach(e *rule.LoggedError) {
+	e.EndsByItself = true
 	switch {
-	case c.Signal.Cause == facts.NotMarkedInUse:
-		c.Subject, c.Aside = "not in use", "The kubelet has not written it to the Node's volumesInUse, so look for failed updates of the Node's status."
-		c.Routine, c.Patience = true, time.Minute
-	case c.Signal.Kind == facts.AttachPending:
+	case e.Signal.Cause == facts.NotMarkedInUse:
+		e.Subject, e.Note = "not in use", "The kubelet has not written it to the Node's volumesInUse, so look for failed updates of the Node's status."
+		e.Routine, e.Tolerance = true, time.Minute
+	case e.Signal.Kind == facts.AttachPending:
 		// A healthy attach may take 30 s. A line without its backoff was picked out by a person.
-		c.Routine, c.Patience = c.Backoff > 0, 30*time.Second
+		e.Routine, e.Tolerance = e.Backoff > 0, 30*time.Second
 	}
 }
 

@@ -42,7 +42,7 @@ func JudgeDetach(c *facts.Cluster, volume *facts.ClusterVolume, node string) (ou
 	if m.isSilent() {
 		out.Fencing = fencing(c, volume, m)
 	} else if m.State.IsDown() {
-		out.Alive = m.signOfLife
+		out.Alive = m.runningBecause
 	}
 	return out
 }
@@ -100,7 +100,7 @@ func objectionsFromAPI(c *facts.Cluster, volume *facts.ClusterVolume, node strin
 		objections = append(objections, "The pods could not be read, so one on the node may name the volume.")
 	}
 	for _, pod := range c.PodsOn(node, volume) {
-		objections = append(objections, fmt.Sprintf("Pod %s (%s) is on the node, and names the volume.", pod, pod.State))
+		objections = append(objections, fmt.Sprintf("Pod %s (%s) is on the node, and names the volume.", pod, pod.Status))
 	}
 	return objections
 }

@@ -35,10 +35,10 @@ var nodeAuthorizerLag = rule.Entry{
 	Rule:  findNodeAuthorizerLag,
 	Saved: rule.Saved{
 		Causes:   []facts.Cause{facts.NoRelationship},
-		Says:     "an apiserver does not know that pods are on this node, and refuses the kubelet what they need: its Node authorizer is behind",
+		Summary:  "an apiserver does not know that pods are on this node, and refuses the kubelet what they need: its Node authorizer is behind",
 		Read:     readRefusal,
-		Weigh:    weighRefusals,
-		Explains: func(c *rule.Clue) bool { return c.Signal.Cause == facts.CacheNotSynced },
+		Confirm:  confirmRefusals,
+		Explains: func(e *rule.LoggedError) bool { return e.Signal.Cause == facts.CacheNotSynced },
 	},
 }
 
@@ -80,19 +80,19 @@ func findNodeAuthorizerLag(v *rule.View) []rule.Finding {
 	}
 	slices.SortFunc(pods, func(a, b rule.AffectedPod) int { return rule.ComparePods(a.PodRef, b.PodRef) })
 
-	laggards := laggardsOf(v.Reviews)
+	reviewSummary := summarizeReviews(v.Reviews)
 	finding := rule.Finding{
 		Since: sureSince,
 		// The first Event is worth a few seconds' wait for the apiserver's name.
 		Tentative: len(sure) == 0 || v.Reviews.Pending,
-		Vague:     len(laggards.behind) == 0,
+		Vague:     len(reviewSummary.behind) == 0,
 		Pods:      pods,
 		Objects:   refused,
 		Summary: fmt.Sprintf("%s cannot start because %s%s: %s behind. Storage is not at fault.",
-			rule.NamePods(pods), laggards.doNotKnow(rule.Agree(len(pods), "it is", "they are")), laggards.others(),
-			rule.Agree(max(1, len(laggards.behind)), "its Node authorizer is", "their Node authorizers are")),
+			rule.NamePods(pods), reviewSummary.doNotKnow(rule.Plural(len(pods), "it is", "they are")), reviewSummary.others(),
+			rule.Plural(max(1, len(reviewSummary.behind)), "its Node authorizer is", "their Node authorizers are")),
 		Evidence: pods[0].Evidence,
-		Next:     laggards.next(),
+		Next:     reviewSummary.next(),
 	}
 	if len(sure) == 0 {
 		finding.Since = unsureSince
@@ -155,26 +155,26 @@ func nameObject(object facts.Object) string {
 	}
 }
 
-func readRefusal(c *rule.Clue) {
-	c.Thing, c.Aside, c.FollowsNode = "", "Storage is not at fault.", true
+func readRefusal(e *rule.LoggedError) {
+	e.Target, e.Note, e.FollowsNode = "", "Storage is not at fault.", true
 	// A pod that is gone is refused like one that the apiserver has not heard of.
-	if resource := c.Signal.Object.Resource; resource == "pods" || resource == "nodes" {
-		c.Reason = ""
+	if resource := e.Signal.Object.Resource; resource == "pods" || resource == "nodes" {
+		e.Reason = ""
 	}
 }
 
-// weighRefusals requires a pod that waits. The kubelet's watches outlive a pod that was deleted by force, and are refused for as long.
-func weighRefusals(log facts.SavedLog, own, all []*rule.Clue) {
+// confirmRefusals requires a pod that waits. The kubelet's watches outlive a pod that was deleted by force, and are refused for as long.
+func confirmRefusals(log facts.SavedLog, own, all []*rule.LoggedError) {
 	if rule.IsExcerpt(log) {
 		return
 	}
 	var waits rule.Timeline
-	for _, c := range all {
-		if c.Pod != (facts.PodRef{}) && (c.Signal.Cause == facts.NoRelationship || c.Signal.Cause == facts.CacheNotSynced) {
-			waits.Add(c)
+	for _, e := range all {
+		if e.Pod != (facts.PodRef{}) && (e.Signal.Cause == facts.NoRelationship || e.Signal.Cause == facts.CacheNotSynced) {
+			waits.Add(e)
 		}
 	}
-	for _, c := range own {
-		c.Proven = c.Proven && (c.Pod != (facts.PodRef{}) || waits.IsNear(c))
+	for _, e := range own {
+		e.Confirmed = e.Confirmed && (e.Pod != (facts.PodRef{}) || waits.IsNear(e))
 	}
 }

@@ -37,7 +37,7 @@ func TestNodeAuthorizerLag(t *testing.T) {
 		{Name: "59 s", Build: denied(0, 50), Now: 59, Want: ruletest.Lines("event NodeAuthorizerLag since 0 a")},
 		{
 			Name: "a minute", Build: denied(0, 50), Now: 60, Want: ruletest.Lines("condition NodeAuthorizerLag since 0 a"),
-			Says: []string{"Since 2030-01-02T03:00:00Z, pod shop/a cannot start", "Storage is not at fault", "Evidence: no relationship found"},
+			Contains: []string{"Since 2030-01-02T03:00:00Z, pod shop/a cannot start", "Storage is not at fault", "Evidence: no relationship found"},
 		},
 		{Name: "the denials stopped, and the attach is slow", Build: denied(0, 25), Now: 60},
 		{Name: "denials of an earlier pod of that name", Now: 105, Build: but(func(_ *ruletest.Scene, p *facts.Pod) { p.Admitted = ruletest.At(85) })},
@@ -45,8 +45,8 @@ func TestNodeAuthorizerLag(t *testing.T) {
 			s.Logged(ruletest.ClaimDenied, 0, 90)
 			s.Logged(ruletest.ConfigMapDenied, 0, 90)
 		}},
-		{Name: "a pod that is leaving", Now: 90, Build: but(func(_ *ruletest.Scene, p *facts.Pod) { p.Stage = facts.PodLeaving })},
-		{Name: "a pod that runs", Now: 90, Build: but(func(_ *ruletest.Scene, p *facts.Pod) { p.Stage = facts.PodStarted })},
+		{Name: "a pod that is leaving", Now: 90, Build: but(func(_ *ruletest.Scene, p *facts.Pod) { p.State = facts.PodLeaving })},
+		{Name: "a pod that runs", Now: 90, Build: but(func(_ *ruletest.Scene, p *facts.Pod) { p.State = facts.PodStarted })},
 		{Name: "a mirror pod", Now: 90, Build: but(func(_ *ruletest.Scene, p *facts.Pod) { p.Mirror = true })},
 		{Name: "objects that the pod does not name", Now: 90, Build: but(func(_ *ruletest.Scene, p *facts.Pod) { p.Volumes = []facts.Volume{{Name: "data"}} })},
 		{Name: "a pod that is pulling its image", Now: 90, Build: but(func(s *ruletest.Scene, p *facts.Pod) { s.Mounts.Progress[p.DirUID] = facts.PodProgress{Sandbox: true} })},
@@ -59,7 +59,7 @@ func TestNodeAuthorizerLag(t *testing.T) {
 			Name: "a Secret in the environment", Now: 60, Want: ruletest.Lines("condition NodeAuthorizerLag since 0 a"),
 			Build: func(s *ruletest.Scene) {
 				pod := s.Pod("a")
-				pod.Stage, pod.Volumes, pod.Needs = facts.PodConfiguring, nil, []facts.Object{ruletest.ConfigMap}
+				pod.State, pod.Volumes, pod.Needs = facts.PodConfiguring, nil, []facts.Object{ruletest.ConfigMap}
 				s.Logged(ruletest.ConfigMapDenied, 0, 40)
 			},
 		},
@@ -97,7 +97,7 @@ func TestNodeAuthorizerLag(t *testing.T) {
 		},
 		{
 			Name: "one cause for many pods and their symptoms, on 1.17", Now: 130, Want: ruletest.Lines("condition NodeAuthorizerLag since 0 a b c d e"),
-			Says: []string{"5 pods (shop/a, shop/b, shop/c and 2 more)", "fixed in 1.18"},
+			Contains: []string{"5 pods (shop/a, shop/b, shop/c and 2 more)", "fixed in 1.18"},
 			Build: func(s *ruletest.Scene) {
 				s.Node.ServerMinor = 17
 				s.Logged(ruletest.ConfigMapDenied, 0, 120)

@@ -51,15 +51,15 @@ func lastRefusal(v *rule.View, denial facts.Series) time.Time {
 	return last
 }
 
-// laggards is what the apiservers said when each was asked.
-type laggards struct {
+// reviewSummary is what the apiservers said when each was asked.
+type reviewSummary struct {
 	behind []string
 	// current counts those that know of the pod, and unknown those that gave no verdict.
 	current, unknown int
 }
 
-func laggardsOf(reviews facts.Reviews) laggards {
-	var l laggards
+func summarizeReviews(reviews facts.Reviews) reviewSummary {
+	var l reviewSummary
 	for _, answer := range reviews.Answers {
 		switch answer.Verdict {
 		case facts.Unlinked:
@@ -73,22 +73,22 @@ func laggardsOf(reviews facts.Reviews) laggards {
 	return l
 }
 
-func (l laggards) areAll() bool { return len(l.behind) > 1 && l.current+l.unknown == 0 }
+func (l reviewSummary) areAll() bool { return len(l.behind) > 1 && l.current+l.unknown == 0 }
 
 // doNotKnow says who does not yet know that it is, or they are, on this node.
-func (l laggards) doNotKnow(itIs string) string {
+func (l reviewSummary) doNotKnow(itIs string) string {
 	who := "an apiserver does not yet know"
 	switch n := len(l.behind); {
 	case l.areAll():
 		who = fmt.Sprintf("none of the %d apiservers knows yet", n)
 	case n > 0:
-		who = fmt.Sprintf("%s %s %s not yet know", rule.Agree(n, "apiserver", "apiservers"), rule.List(l.behind), rule.Agree(n, "does", "do"))
+		who = fmt.Sprintf("%s %s %s not yet know", rule.Plural(n, "apiserver", "apiservers"), rule.List(l.behind), rule.Plural(n, "does", "do"))
 	}
 	return fmt.Sprintf("%s that %s on this node", who, itIs)
 }
 
 // others is an aside on the apiservers that are not named. It may be empty.
-func (l laggards) others() string {
+func (l reviewSummary) others() string {
 	var parts []string
 	switch {
 	case len(l.behind) == 0 && l.current > 0 && l.unknown == 0:
@@ -97,7 +97,7 @@ func (l laggards) others() string {
 	case len(l.behind) == 0 || l.current+l.unknown == 0:
 		return ""
 	case l.current > 0:
-		parts = append(parts, fmt.Sprintf("%d other %s", l.current, rule.Agree(l.current, "apiserver does", "apiservers do")))
+		parts = append(parts, fmt.Sprintf("%d other %s", l.current, rule.Plural(l.current, "apiserver does", "apiservers do")))
 	}
 	if l.unknown > 0 {
 		parts = append(parts, fmt.Sprintf("%d more could not be checked", l.unknown))
@@ -105,15 +105,15 @@ func (l laggards) others() string {
 	return " (" + rule.List(parts) + ")"
 }
 
-func (l laggards) next() string {
-	const futile = " Longer timeouts will not help, and a kubelet restart only draws another apiserver."
+func (l reviewSummary) next() string {
+	const noRestart = " Longer timeouts will not help, and a kubelet restart only draws another apiserver."
 	switch n := len(l.behind); {
 	case l.areAll():
 		return "check the apiservers' load and etcd latency, and slow down any mass creation or deletion of pods. Neither longer timeouts nor a kubelet restart will help."
 	case n > 0 && l.current > 0:
 		return fmt.Sprintf("check the load and etcd latency of %s, and take %s out of the load balancer if the others can bear it.",
-			rule.Agree(n, "that apiserver", "those apiservers"), rule.Agree(n, "it", "them")) + futile
+			rule.Plural(n, "that apiserver", "those apiservers"), rule.Plural(n, "it", "them")) + noRestart
 	default:
-		return "check the apiservers' load and etcd latency." + futile
+		return "check the apiservers' load and etcd latency." + noRestart
 	}
 }

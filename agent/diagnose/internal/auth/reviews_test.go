@@ -13,7 +13,7 @@ import (
 func TestTheLaggingAPIServerIsNamed(t *testing.T) {
 	const knows, lags, unknown = facts.Linked, facts.Unlinked, facts.NoVerdict
 	told := func(name string, verdicts []facts.Verdict, says ...string) ruletest.Example {
-		return ruletest.Example{Name: name, Now: 15, Want: ruletest.Lines("event NodeAuthorizerLag since 0 a"), Says: says, Build: func(s *ruletest.Scene) {
+		return ruletest.Example{Name: name, Now: 15, Want: ruletest.Lines("event NodeAuthorizerLag since 0 a"), Contains: says, Build: func(s *ruletest.Scene) {
 			s.Pod("a")
 			s.Logged(ruletest.ClaimDenied, 0, 15)
 			for i, verdict := range verdicts {

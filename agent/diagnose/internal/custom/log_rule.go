@@ -30,7 +30,7 @@ func (r LogRule) Entry() rule.Entry {
 	return rule.Entry{
 		Reason:    r.Reason,
 		Owner:     r.Owner,
-		Meaning:   fmt.Sprintf("A rule of the config file: the kubelet's log matches `%s` %s.", r.Pattern, rule.Agree(r.Count, "once", fmt.Sprint(r.Count, " times"))),
+		Meaning:   fmt.Sprintf("A rule of the config file: the kubelet's log matches `%s` %s.", r.Pattern, rule.Plural(r.Count, "once", fmt.Sprint(r.Count, " times"))),
 		ClearedBy: "No line has matched for " + rule.NameDuration(r.ClearAfter) + ".",
 		Steps:     []rule.Step{{ID: rule.NextStep, Text: next}},
 		Needs:     []rule.Need{rule.NeedLog},

@@ -11,14 +11,14 @@ import (
 
 // fault is what is wrong with one mounted volume, or with the volumes on one filesystem.
 type fault struct {
-	// subject is shared by the ailments that are likely to have one cause.
+	// subject is shared by the faults that are likely to have one cause.
 	subject string
 	since   time.Time
 	uses    []rule.VolumeUse
 	// where is the device or the server. It may be empty.
 	where          string
 	evidence, next string
-	// guess replaces the predicate of an ailment that is not sure, and so earns no condition by itself.
+	// guess replaces the predicate of a fault that is not sure, and so earns no condition by itself.
 	guess predicate
 	// dormant says that it shows no more, but has not been seen to end.
 	dormant bool
@@ -27,45 +27,45 @@ type fault struct {
 // predicate is what is said of one volume, and of several.
 type predicate struct{ one, many string }
 
-// faultGroup is a finding while its ailments are gathered.
+// faultGroup is a finding while its faults are gathered.
 type faultGroup struct {
 	rule.Finding
-	says predicate
+	wording predicate
 	// used and unused name the volumes that its pods have, and those that no pod does.
 	used, unused []string
 	whyUnused    string
 }
 
 // findingsOf gives one finding for each subject, and one for each pod whose own spec defines its volume.
-// Each sentence is the volumes followed by the predicate. An ailment younger than ripe adds nothing to older ones.
-func findingsOf(v *rule.View, ailments []fault, ripe time.Duration, one, many string) []rule.Finding {
-	slices.SortStableFunc(ailments, func(a, b fault) int { return a.since.Compare(b.since) })
-	var stories []*faultGroup
-	for _, a := range ailments {
+// Each sentence is the volumes followed by the predicate. A fault younger than minAge adds nothing to older ones.
+func findingsOf(v *rule.View, faults []fault, minAge time.Duration, one, many string) []rule.Finding {
+	slices.SortStableFunc(faults, func(a, b fault) int { return a.since.Compare(b.since) })
+	var groups []*faultGroup
+	for _, a := range faults {
 		for _, use := range a.uses {
 			first := rule.Finding{Subject: a.subject, Since: a.since, Evidence: a.evidence, Next: a.next, EventsOnly: true, Tentative: true}
 			if rule.IsInline(use.Pod, use.Mount.Name) {
 				first.Subject, first.Owner = use.Pod.UID, rule.OwnerWorkload
 			}
-			i := slices.IndexFunc(stories, func(s *faultGroup) bool { return s.Subject == first.Subject })
+			i := slices.IndexFunc(groups, func(s *faultGroup) bool { return s.Subject == first.Subject })
 			if i < 0 {
-				i, stories = len(stories), append(stories, &faultGroup{Finding: first, says: a.guess})
-			} else if v.Now.Sub(a.since) < ripe {
+				i, groups = len(groups), append(groups, &faultGroup{Finding: first, wording: a.guess})
+			} else if v.Now.Sub(a.since) < minAge {
 				continue
 			}
-			stories[i].add(a, use, v.IsHarmed(use), predicate{one, many})
+			groups[i].add(a, use, v.IsHarmed(use), predicate{one, many})
 		}
 	}
 	var findings []rule.Finding
-	for _, s := range stories {
+	for _, s := range groups {
 		findings = append(findings, s.finding())
 	}
 	return findings
 }
 
-func (s *faultGroup) add(a fault, use rule.VolumeUse, harmed bool, says predicate) {
+func (s *faultGroup) add(a fault, use rule.VolumeUse, harmed bool, wording predicate) {
 	if a.guess == (predicate{}) {
-		s.says, s.EventsOnly = says, s.EventsOnly && use.MayBeInline()
+		s.wording, s.EventsOnly = wording, s.EventsOnly && use.MayBeInline()
 	}
 	s.Tentative, s.Volumes = s.Tentative && a.dormant, append(s.Volumes, use.Mount.Name)
 	volume := use.Mount.Name
@@ -78,7 +78,7 @@ func (s *faultGroup) add(a fault, use rule.VolumeUse, harmed bool, says predicat
 	}
 	s.used = append(s.used, volume)
 	s.Pods = append(s.Pods, rule.AffectedPod{
-		PodRef: use.Pod.PodRef, Volumes: []string{use.Mount.Name}, Summary: fmt.Sprintf("this pod's volume %s %s.", volume, cmp.Or(a.guess, says).one), Evidence: a.evidence,
+		PodRef: use.Pod.PodRef, Volumes: []string{use.Mount.Name}, Summary: fmt.Sprintf("this pod's volume %s %s.", volume, cmp.Or(a.guess, wording).one), Evidence: a.evidence,
 	})
 }
 
@@ -87,10 +87,10 @@ func (s *faultGroup) finding() rule.Finding {
 	used := rule.SortedSet(s.used)
 	unused := slices.DeleteFunc(rule.SortedSet(s.unused), func(name string) bool { return slices.Contains(used, name) })
 	if len(used) == 0 {
-		s.Summary = fmt.Sprintf("%s, %s, %s.", nameVolumes(unused), s.whyUnused, rule.Agree(len(unused), s.says.one, s.says.many))
+		s.Summary = fmt.Sprintf("%s, %s, %s.", nameVolumes(unused), s.whyUnused, rule.Plural(len(unused), s.wording.one, s.wording.many))
 		return s.Finding
 	}
-	s.Summary = fmt.Sprintf("%s of %s %s.", nameVolumes(used), rule.NamePods(s.Pods), rule.Agree(len(used), s.says.one, s.says.many))
+	s.Summary = fmt.Sprintf("%s of %s %s.", nameVolumes(used), rule.NamePods(s.Pods), rule.Plural(len(used), s.wording.one, s.wording.many))
 	if len(unused) > 0 {
 		s.Summary += fmt.Sprintf(" The same goes for %s, %s.", nameVolumes(unused), s.whyUnused)
 	}
@@ -98,5 +98,5 @@ func (s *faultGroup) finding() rule.Finding {
 }
 
 func nameVolumes(names []string) string {
-	return rule.Agree(len(names), "volume ", "volumes ") + rule.List(names)
+	return rule.Plural(len(names), "volume ", "volumes ") + rule.List(names)
 }

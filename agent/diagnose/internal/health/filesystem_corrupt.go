@@ -40,11 +40,11 @@ var filesystemCorrupt = rule.Entry{
 	Rule:  findFilesystemCorrupt,
 	Saved: rule.Saved{
 		Kernel: []facts.KernelKind{facts.FilesystemShutDown, facts.FilesystemDamaged},
-		Claims: func(run facts.Run) bool {
+		Matches: func(run facts.Run) bool {
 			return run.Signal.Kind == facts.MountFailed && needsRepair.MatchString(run.Signal.Error)
 		},
-		Says: "a filesystem is damaged, and needs repair",
-		Read: readDamage,
+		Summary: "a filesystem is damaged, and needs repair",
+		Read:    readDamage,
 	},
 }
 
@@ -53,13 +53,13 @@ func findFilesystemCorrupt(v *rule.View) []rule.Finding {
 }
 
 func shutDownFilesystems(v *rule.View) []rule.Finding {
-	var ailments []fault
+	var faults []fault
 	for _, disk := range v.VolumeHealth.Disks {
 		since := cmp.Or(disk.Kernel.ShutDown.Time, disk.RefusesSince)
 		if since.IsZero() {
 			continue
 		}
-		ailments = append(ailments, fault{
+		faults = append(faults, fault{
 			subject: disk.Name, since: since, uses: v.MountsOf(disk.Device, ""), where: "/dev/" + disk.Name,
 			evidence: cmp.Or(disk.Kernel.ShutDown.Text, "stat: input/output error"),
 			next: fmt.Sprintf("find the first error (journalctl -k | grep %s) and mend its cause. Then snapshot the volume, "+
@@ -67,7 +67,7 @@ func shutDownFilesystems(v *rule.View) []rule.Finding {
 		})
 	}
 	const harm = " shut down by the kernel: all reads and writes fail"
-	return findingsOf(v, ailments, 0, "has been"+harm, "have been"+harm)
+	return findingsOf(v, faults, 0, "has been"+harm, "have been"+harm)
 }
 
 var (
@@ -125,13 +125,13 @@ func damageBehind(v *rule.View, failure facts.Series) string {
 	return ""
 }
 
-func readDamage(c *rule.Clue) {
-	switch c.Kernel.Kind {
+func readDamage(e *rule.LoggedError) {
+	switch e.Kernel.Kind {
 	case facts.FilesystemShutDown:
-		c.Says = "the kernel has shut a filesystem down: all reads and writes fail"
+		e.Summary = "the kernel has shut a filesystem down: all reads and writes fail"
 	case facts.FilesystemDamaged: // The kernel also logs damage as it makes a filesystem read-only.
-		c.HiddenBy = append([]rule.Reason{"FilesystemReadOnly"}, c.HiddenBy...)
+		e.HiddenBy = append([]rule.Reason{"FilesystemReadOnly"}, e.HiddenBy...)
 	default:
-		rule.ProofByItself(c)
+		rule.MarkFinal(e)
 	}
 }

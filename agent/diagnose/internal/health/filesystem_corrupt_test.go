@@ -28,15 +28,15 @@ func TestFilesystemCorrupt(t *testing.T) {
 	}})
 	raised := ruletest.Lines("condition FilesystemCorrupt since 2 a")
 	ruletest.Run(t, []ruletest.Example{
-		{Name: "fsck gives up", Build: failing("pv-a", fsck), Now: 10, Want: raised, Says: []string{"pod shop/a cannot start", "pv-a", fsck}},
+		{Name: "fsck gives up", Build: failing("pv-a", fsck), Now: 10, Want: raised, Contains: []string{"pod shop/a cannot start", "pv-a", fsck}},
 		{Name: "it hides the failed mount", Build: failing("pv-a", fsck), Now: 200, Want: raised},
-		{Name: "the kernel refuses it", Build: failing("pv-a", refused, damage("sdb", 10)), Now: 10, Want: raised, Says: []string{"Evidence: group descriptors"}},
+		{Name: "the kernel refuses it", Build: failing("pv-a", refused, damage("sdb", 10)), Now: 10, Want: raised, Contains: []string{"Evidence: group descriptors"}},
 		{Name: "a bad option", Build: failing("pv-a", refused), Now: 10},
 		{Name: "another device is damaged", Build: failing("pv-a", refused, damage("sd", 10)), Now: 10},
 		{Name: "the name's last volume was", Build: failing("pv-a", refused, damage("sdb", -60)), Now: 10},
 		{Name: "repaired and mounted", Now: 10, Build: func(s *ruletest.Scene) { failing("pv-a", fsck)(s); s.Mount("a", "pv-a", ruletest.Sdb) }},
 		{Name: "an inline volume is the tenant's", Build: failing("config", fsck), Now: 10, Want: ruletest.Lines("pod-event FilesystemCorrupt since 2 a")},
-		{Name: "shut down", Build: shutDown, Now: 10, Want: raised, Says: []string{"pv-a (/dev/sdb)", "Evidence: Shutting down"}},
+		{Name: "shut down", Build: shutDown, Now: 10, Want: raised, Contains: []string{"pv-a (/dev/sdb)", "Evidence: Shutting down"}},
 		{Name: "shut down before the log begins", Build: ruletest.OnDisk(facts.Disk{RefusesSince: ruletest.At(2)}), Now: 10, Want: raised},
 		{Name: "shut down and unmounted", Build: ruletest.Unmounted(shutDown), Now: 10},
 	})

@@ -35,8 +35,8 @@ var filesystemReadOnly = rule.Entry{
 	Needs: []rule.Need{rule.NeedPodNames, rule.NeedMounts},
 	Rule:  findFilesystemReadOnly,
 	Saved: rule.Saved{
-		Kernel: []facts.KernelKind{facts.ForcedReadOnly},
-		Says:   "the kernel has made a filesystem read-only after an error",
+		Kernel:  []facts.KernelKind{facts.ForcedReadOnly},
+		Summary: "the kernel has made a filesystem read-only after an error",
 	},
 }
 

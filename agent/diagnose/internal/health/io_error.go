@@ -32,26 +32,26 @@ var volumeIOError = rule.Entry{
 	Needs: []rule.Need{rule.NeedPodNames, rule.NeedMounts, rule.NeedVolumeHealth},
 	Rule:  findVolumeIOError,
 	Saved: rule.Saved{
-		Kernel: []facts.KernelKind{facts.IOFailed},
-		Says:   "reads or writes fail",
+		Kernel:  []facts.KernelKind{facts.IOFailed},
+		Summary: "reads or writes fail",
 	},
 }
 
 // findVolumeIOError ends once the device has served a request, and the log has been quiet: the kernel logs no recovery.
 func findVolumeIOError(v *rule.View) []rule.Finding {
-	var ailments []fault
+	var faults []fault
 	for _, disk := range v.VolumeHealth.Disks {
 		run := disk.Kernel.IOErrors
 		quiet := v.Now.Sub(run.Last) > facts.IOErrorQuiet
 		if run.Last.IsZero() || (quiet && !disk.HasUnendedIOErrors() && v.Health[facts.KernelLogProbe].Working) {
 			continue
 		}
-		ailments = append(ailments, fault{
+		faults = append(faults, fault{
 			subject: disk.Name, since: run.First.Time, where: "/dev/" + disk.Name, evidence: run.First.Text, dormant: quiet,
 			// What ended before a pod came is not its trouble, and may be another volume's.
 			uses: slices.DeleteFunc(v.MountsOf(disk.Device, ""), func(use rule.VolumeUse) bool { return run.Last.Before(use.Pod.Admitted) }),
 			next: fmt.Sprintf("read the errors (journalctl -k | grep %s), check the disk or this node's path to it, and snapshot the volume while it can be read.", disk.Name),
 		})
 	}
-	return findingsOf(v, ailments, 0, "has I/O errors: the device fails requests", "have I/O errors: the device fails requests")
+	return findingsOf(v, faults, 0, "has I/O errors: the device fails requests", "have I/O errors: the device fails requests")
 }

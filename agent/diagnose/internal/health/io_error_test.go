@@ -15,7 +15,7 @@ func TestVolumeIOError(t *testing.T) {
 		}})
 	}
 	ruletest.Run(t, []ruletest.Example{
-		{Name: "one error", Build: failing(5, 5), Now: 5, Want: ruletest.Lines("event VolumeIOError since 5 a"), Says: []string{"pv-a (/dev/sdb)", "Evidence: I/O error, dev sdb"}},
+		{Name: "one error", Build: failing(5, 5), Now: 5, Want: ruletest.Lines("event VolumeIOError since 5 a"), Contains: []string{"pv-a (/dev/sdb)", "Evidence: I/O error, dev sdb"}},
 		{Name: "for two minutes", Build: failing(5, 120), Now: 125, Want: ruletest.Lines("condition VolumeIOError since 5 a")},
 		{Name: "they have stopped", Build: failing(5, 120), Now: 136},
 		{Name: "they ended before the pod came", Build: failing(-9, -2), Now: 5},

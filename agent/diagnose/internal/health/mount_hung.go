@@ -33,10 +33,10 @@ var mountHung = rule.Entry{
 	Needs: []rule.Need{rule.NeedPodNames, rule.NeedMounts, rule.NeedVolumeHealth},
 	Rule:  findMountHung,
 	Saved: rule.Saved{
-		Kernel: []facts.KernelKind{facts.ServerSilent, facts.TaskHung, facts.TaskBlocked},
-		Says:   "calls on a mount get no answer",
-		Read:   readHang,
-		Weigh:  weighBlockedTasks,
+		Kernel:  []facts.KernelKind{facts.ServerSilent, facts.TaskHung, facts.TaskBlocked},
+		Summary: "calls on a mount get no answer",
+		Read:    readHang,
+		Confirm: confirmBlockedTasks,
 	},
 }
 
@@ -104,21 +104,21 @@ func describeRemote(remote facts.Remote) string {
 	return fmt.Sprintf("%s from %s", remote.Type, remote.Source)
 }
 
-func readHang(c *rule.Clue) {
-	switch c.Kernel.Kind {
+func readHang(e *rule.LoggedError) {
+	switch e.Kernel.Kind {
 	case facts.ServerSilent:
-		c.Noun, c.Final = "server", !c.Ended
+		e.TargetKind, e.Final = "server", !e.Ended
 	case facts.TaskHung:
-		rule.NameHungTask(c)
+		rule.NameHungTask(e)
 	case facts.TaskBlocked:
-		c.Subject, c.Says = "blocked", "a task has been blocked for minutes, as on storage that does not answer; these lines do not show on what"
-		c.Weak, c.Routine = true, true
+		e.Subject, e.Summary = "blocked", "a task has been blocked for minutes, as on storage that does not answer; these lines do not show on what"
+		e.Weak, e.Routine = true, true
 	}
 }
 
-// weighBlockedTasks counts a task without a call trace only in an excerpt that has nothing better.
-func weighBlockedTasks(log facts.SavedLog, own, all []*rule.Clue) {
+// confirmBlockedTasks counts a task without a call trace only in an excerpt that has nothing better.
+func confirmBlockedTasks(log facts.SavedLog, own, all []*rule.LoggedError) {
 	if len(all) == 1 && len(own) == 1 && own[0].Kernel.Kind == facts.TaskBlocked {
-		own[0].Proven = !own[0].Ended && log.Kernel.Count < rule.ExcerptLines
+		own[0].Confirmed = !own[0].Ended && log.Kernel.Count < rule.ExcerptLines
 	}
 }

@@ -21,7 +21,7 @@ func TestMountHung(t *testing.T) {
 	inferred := func(s *ruletest.Scene) { second("filer:/b", 0)(s); s.VolumeHealth.Remotes[1].Inferred = true }
 	ruletest.Run(t, []ruletest.Example{
 		{Name: "a slow answer", Build: silent, Now: 14},
-		{Name: "no answer", Build: silent, Now: 15, Want: ruletest.Lines("event MountHung since 0 a"), Says: []string{"volume pv-a (nfs4 from filer:/a) of pod shop/a hangs", "file server"}},
+		{Name: "no answer", Build: silent, Now: 15, Want: ruletest.Lines("event MountHung since 0 a"), Contains: []string{"volume pv-a (nfs4 from filer:/a) of pod shop/a hangs", "file server"}},
 		{Name: "for two minutes", Build: silent, Now: 120, Want: ruletest.Lines("condition MountHung since 0 a")},
 		{Name: "just after boot", Now: 120, Want: ruletest.Lines("event MountHung since 0 a"), Build: func(s *ruletest.Scene) { silent(s); s.Node.Booted = ruletest.At(-60) }},
 		{Name: "its waiters have gone, perhaps with an answer", Build: ruletest.OnShare(facts.Remote{SilentSince: ruletest.At(0), Dormant: true}), Now: 120},
@@ -29,20 +29,20 @@ func TestMountHung(t *testing.T) {
 		{Name: "unmounted", Build: ruletest.Unmounted(silent), Now: 120},
 		{Name: "it holds up a deletion", Now: 15, Want: ruletest.Lines("event MountHung since 0 a"), Build: func(s *ruletest.Scene) {
 			silent(s)
-			s.Pods.Items[0].Stage, s.Pods.Items[0].DeleteBy = facts.PodFinished, ruletest.At(5)
+			s.Pods.Items[0].State, s.Pods.Items[0].DeleteBy = facts.PodFinished, ruletest.At(5)
 		}},
-		{Name: "one server is one cause", Build: second("filer:/b", 4), Now: 20, Want: ruletest.Lines("event MountHung since 0 a b"), Says: []string{"2 pods", "hang:"}},
+		{Name: "one server is one cause", Build: second("filer:/b", 4), Now: 20, Want: ruletest.Lines("event MountHung since 0 a b"), Contains: []string{"2 pods", "hang:"}},
 		{Name: "a young call does not join it", Build: second("filer:/b", 16), Now: 20, Want: ruletest.Lines("event MountHung since 0 a")},
 		{Name: "a mount that had no call joins it", Build: inferred, Now: 20, Want: ruletest.Lines("event MountHung since 0 a b")},
 		{Name: "but not a tenant's hang", Build: ruletest.MadeInline(inferred), Now: 120, Want: ruletest.Lines("pod-event MountHung since 0 a")},
-		{Name: "a wait that may be rightly long", Build: unsure, Now: 600, Want: ruletest.Lines("event MountHung since 0 a"), Says: []string{"may hang"}},
-		{Name: "beside one that is not", Now: 120, Want: ruletest.Lines("condition MountHung since 0 a b"), Says: []string{"get no answer"}, Build: func(s *ruletest.Scene) {
+		{Name: "a wait that may be rightly long", Build: unsure, Now: 600, Want: ruletest.Lines("event MountHung since 0 a"), Contains: []string{"may hang"}},
+		{Name: "beside one that is not", Now: 120, Want: ruletest.Lines("condition MountHung since 0 a b"), Contains: []string{"get no answer"}, Build: func(s *ruletest.Scene) {
 			second("filer:/b", 4)(s)
 			s.VolumeHealth.Remotes[0].Unsure = true
 		}},
 		{Name: "two servers", Build: second("other:/b", 4), Now: 20, Want: ruletest.Lines("event MountHung since 0 a", "event MountHung since 4 b")},
 		{Name: "an inline volume is the tenant's", Build: ruletest.MadeInline(silent), Now: 120, Want: ruletest.Lines("pod-event MountHung since 0 a")},
-		{Name: "a disk", Build: still, Now: 120, Want: ruletest.Lines("condition MountHung since 0 a"), Says: []string{"/dev/sdb", "I/O in flight"}},
+		{Name: "a disk", Build: still, Now: 120, Want: ruletest.Lines("condition MountHung since 0 a"), Contains: []string{"/dev/sdb", "I/O in flight"}},
 		{Name: "a disk that makes progress", Build: ruletest.OnDisk(facts.Disk{}), Now: 120},
 		{Name: "rbd has its own reason", Now: 120, Build: func(s *ruletest.Scene) { still(s); s.VolumeHealth.Disks[0].Name = "rbd0" }},
 		{Name: "so has LUKS on rbd", Now: 120, Build: func(s *ruletest.Scene) {

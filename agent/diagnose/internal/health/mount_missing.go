@@ -36,7 +36,7 @@ const missingAfter = 15 * time.Second
 func findMountMissing(v *rule.View) []rule.Finding {
 	var mounted, raw []fault
 	for _, missing := range v.VolumeHealth.Missing {
-		if pod := v.PodByDirUID[missing.PodDirUID]; pod != nil && pod.Stage == facts.PodStarted {
+		if pod := v.PodByDirUID[missing.PodDirUID]; pod != nil && pod.State == facts.PodStarted {
 			a := fault{
 				since: missing.Since,
 				uses:  []rule.VolumeUse{{Pod: pod, Mount: facts.VolumeMount{Name: missing.Name}}},

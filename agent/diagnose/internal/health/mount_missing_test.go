@@ -8,17 +8,17 @@ import (
 )
 
 func TestMountMissing(t *testing.T) {
-	gone := func(name string, stage facts.PodStage) func(*ruletest.Scene) {
+	gone := func(name string, stage facts.PodState) func(*ruletest.Scene) {
 		return func(s *ruletest.Scene) {
 			s.Watched().Missing = []facts.MissingMount{{PodDirUID: ruletest.Ref("a").UID, Name: name, Since: ruletest.At(0)}}
-			s.Pod("a").Stage = stage
+			s.Pod("a").State = stage
 		}
 	}
 	ruletest.Run(t, []ruletest.Example{
 		{Name: "a driver may be remounting it", Build: gone("pv-a", facts.PodStarted), Now: 14},
-		{Name: "gone", Build: gone("pv-a", facts.PodStarted), Now: 15, Want: ruletest.Lines("event MountMissing since 0 a"), Says: []string{"volume pv-a of pod shop/a is no longer mounted"}},
+		{Name: "gone", Build: gone("pv-a", facts.PodStarted), Now: 15, Want: ruletest.Lines("event MountMissing since 0 a"), Contains: []string{"volume pv-a of pod shop/a is no longer mounted"}},
 		{Name: "for two minutes", Build: gone("pv-a", facts.PodStarted), Now: 120, Want: ruletest.Lines("condition MountMissing since 0 a")},
-		{Name: "a raw device", Now: 15, Want: ruletest.Lines("event MountMissing since 0 a"), Says: []string{"cannot get the device"}, Build: func(s *ruletest.Scene) {
+		{Name: "a raw device", Now: 15, Want: ruletest.Lines("event MountMissing since 0 a"), Contains: []string{"cannot get the device"}, Build: func(s *ruletest.Scene) {
 			gone("pv-a", facts.PodStarted)(s)
 			s.VolumeHealth.Missing[0].Raw = true
 		}},

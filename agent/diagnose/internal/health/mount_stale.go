@@ -22,36 +22,36 @@ var mountStale = rule.Entry{
 	Needs: []rule.Need{rule.NeedPodNames, rule.NeedMounts, rule.NeedMountCalls},
 	Rule:  findMountStale,
 	Saved: rule.Saved{
-		Causes: []facts.Cause{facts.StaleMount},
-		Kernel: []facts.KernelKind{facts.HandleStale},
-		Says:   "a mount is stale: it is still there, but calls on it fail",
-		Read:   readStaleHandle,
+		Causes:  []facts.Cause{facts.StaleMount},
+		Kernel:  []facts.KernelKind{facts.HandleStale},
+		Summary: "a mount is stale: it is still there, but calls on it fail",
+		Read:    readStaleHandle,
 	},
 }
 
 func findMountStale(v *rule.View) []rule.Finding {
 	const afresh = " Then delete the pod, so that the volume is mounted afresh; restarting a container does not do that."
-	var ailments []fault
+	var faults []fault
 	for _, remote := range v.VolumeHealth.Remotes {
 		if !remote.AbortedSince.IsZero() {
-			ailments = append(ailments, fault{
+			faults = append(faults, fault{
 				subject: remote.Server(), since: remote.AbortedSince, uses: v.MountsOf(remote.Device, ""), where: describeRemote(remote),
 				evidence: "the kernel has closed the FUSE connection (transport endpoint is not connected)",
 				next:     "find why the FUSE daemon ended, most often a restart of the CSI driver's pod." + afresh,
 			})
 		}
 		for _, stale := range remote.Stale {
-			ailments = append(ailments, fault{
+			faults = append(faults, fault{
 				subject: remote.Server(), since: stale.Since, uses: v.MountsOf(remote.Device, stale.Name), where: describeRemote(remote),
 				evidence: "statfs: " + stale.Error, next: "check that the server still exports that path." + afresh,
 			})
 		}
 	}
-	return findingsOf(v, ailments, 0, "is stale: it is still mounted, but calls on it fail", "are stale: they are still mounted, but calls on them fail")
+	return findingsOf(v, faults, 0, "is stale: it is still mounted, but calls on it fail", "are stale: they are still mounted, but calls on them fail")
 }
 
-func readStaleHandle(c *rule.Clue) {
-	if c.Kernel.Kind == facts.HandleStale {
-		c.Noun = "server"
+func readStaleHandle(e *rule.LoggedError) {
+	if e.Kernel.Kind == facts.HandleStale {
+		e.TargetKind = "server"
 	}
 }

@@ -13,12 +13,12 @@ func TestMountStale(t *testing.T) {
 	}
 	raised := ruletest.Lines("condition MountStale since 5 a")
 	ruletest.Run(t, []ruletest.Example{
-		{Name: "at once", Build: named("pv-a"), Now: 5, Want: raised, Says: []string{"pv-a", "filer:/a", "Evidence: statfs: stale file handle"}},
+		{Name: "at once", Build: named("pv-a"), Now: 5, Want: raised, Contains: []string{"pv-a", "filer:/a", "Evidence: statfs: stale file handle"}},
 		{Name: "its neighbour on the export is sound", Now: 5, Want: raised, Build: func(s *ruletest.Scene) { named("pv-a")(s); s.StartedOn("b", ruletest.SomeShare) }},
 		{Name: "answered", Build: ruletest.OnShare(facts.Remote{}), Now: 5},
 		{Name: "unmounted", Build: ruletest.Unmounted(named("pv-a")), Now: 5},
-		{Name: "a FUSE daemon has ended", Build: ruletest.OnShare(facts.Remote{AbortedSince: ruletest.At(5)}), Now: 5, Want: raised, Says: []string{"pv-a", "FUSE daemon ended"}},
-		{Name: "its pod has finished", Now: 5, Want: ruletest.Lines("condition MountStale since 5"), Build: func(s *ruletest.Scene) { named("pv-a")(s); s.Pods.Items[0].Stage = facts.PodFinished }},
+		{Name: "a FUSE daemon has ended", Build: ruletest.OnShare(facts.Remote{AbortedSince: ruletest.At(5)}), Now: 5, Want: raised, Contains: []string{"pv-a", "FUSE daemon ended"}},
+		{Name: "its pod has finished", Now: 5, Want: ruletest.Lines("condition MountStale since 5"), Build: func(s *ruletest.Scene) { named("pv-a")(s); s.Pods.Items[0].State = facts.PodFinished }},
 		{Name: "an inline volume is the tenant's", Build: ruletest.MadeInline(named("config")), Now: 5, Want: ruletest.Lines("pod-event MountStale since 5 a")},
 	})
 }

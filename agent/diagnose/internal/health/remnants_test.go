@@ -76,10 +76,10 @@ func TestRemnants(t *testing.T) {
 	ruletest.Run(t, []ruletest.Example{
 		{
 			Name: "it says that no pod is left", Build: podGone(silent), Now: 120, Want: ruletest.Lines("condition MountHung since 0"),
-			Says: []string{"volume pv-a (nfs4 from filer:/a), which no pod uses but this node still has, hangs"},
+			Contains: []string{"volume pv-a (nfs4 from filer:/a), which no pod uses but this node still has, hangs"},
 		},
 		{
-			Name: "beside a pod's", Now: 120, Want: ruletest.Lines("condition MountHung since 0 b"), Says: []string{"of pod shop/b hangs", "The same goes for volume pv-a"},
+			Name: "beside a pod's", Now: 120, Want: ruletest.Lines("condition MountHung since 0 b"), Contains: []string{"of pod shop/b hangs", "The same goes for volume pv-a"},
 			Build: podGone(func(s *ruletest.Scene) { silent(s); s.StartedOn("b", ruletest.SomeShare) }),
 		},
 		{Name: "an inline volume stays the tenant's", Build: podGone(ruletest.MadeInline(silent)), Now: 120, Want: ruletest.Lines("pod-event MountHung since 0")},
@@ -103,6 +103,6 @@ func TestAVolumeOfAPodThatTheWatchLacks(t *testing.T) {
 	}
 	ruletest.Run(t, []ruletest.Example{
 		{Name: "the watch may yet show it", Now: 5, Build: func(s *ruletest.Scene) { unseen(s); s.Pods.Awaited = []string{ruletest.Ref("a").UID} }},
-		{Name: "it does not", Now: 60, Build: unseen, Want: ruletest.Lines("event FilesystemCorrupt since 0"), Says: []string{"mounted for a pod that the agent has not seen"}},
+		{Name: "it does not", Now: 60, Build: unseen, Want: ruletest.Lines("event FilesystemCorrupt since 0"), Contains: []string{"mounted for a pod that the agent has not seen"}},
 	})
 }

@@ -32,7 +32,7 @@ type Inquiry struct {
 // Verdict says, in sentences, whether the node still has a volume.
 type Verdict struct {
 	// Uses prove that it has. Doubts are all that keeps a volume with no use from being called released.
-	Uses, Doubts []string
+	Uses, Unknowns []string
 	// Release says what was checked. It is empty unless the volume is released.
 	Release []string
 }
@@ -43,8 +43,8 @@ func (q Inquiry) Judge() Verdict {
 	for i, pod := range q.Listed.Items {
 		v.PodByDirUID[pod.DirUID] = &q.Listed.Items[i]
 	}
-	c := Verdict{Uses: sentences(q.uses(v)), Doubts: sentences(slices.Concat(q.identityDoubts(), q.deviceDoubts(), q.clientDoubts(v), q.pending(v), q.namingPods(v), q.blindSpots()))}
-	if len(c.Uses)+len(c.Doubts) > 0 {
+	c := Verdict{Uses: sentences(q.uses(v)), Unknowns: sentences(slices.Concat(q.unidentified(), q.busyDevices(), q.userspaceClients(v), q.pending(v), q.namingPods(v), q.missingFacts()))}
+	if len(c.Uses)+len(c.Unknowns) > 0 {
 		return c
 	}
 	device := fmt.Sprintf("Going by %s, no device on this node is the volume.", q.Search.By)
@@ -63,7 +63,7 @@ func sentences(all []string) (kept []string) {
 		}
 	}
 	if more := len(kept) - maxSentences; more > 0 {
-		return append(kept[:maxSentences], fmt.Sprintf("There %s %d more.", rule.Agree(more, "is", "are"), more))
+		return append(kept[:maxSentences], fmt.Sprintf("There %s %d more.", rule.Plural(more, "is", "are"), more))
 	}
 	return kept
 }
@@ -140,7 +140,7 @@ func (q Inquiry) suspects(v *rule.View) (all []string) {
 	return all
 }
 
-func (q Inquiry) identityDoubts() []string {
+func (q Inquiry) unidentified() []string {
 	s := q.Search
 	switch {
 	case s.Identified, len(s.Gaps) > 0:
@@ -155,10 +155,10 @@ func (q Inquiry) identityDoubts() []string {
 	return []string{"The agent does not know which device the volume is: it has not seen it mounted since it started, and no device bears its name."}
 }
 
-func (q Inquiry) deviceDoubts() (doubts []string) {
+func (q Inquiry) busyDevices() (unknowns []string) {
 	for _, d := range q.Search.Devices {
-		if doubt := whyNotIdle(d); doubt != "" {
-			doubts = append(doubts, fmt.Sprintf("/dev/%s %s.", d.Name, doubt))
+		if why := whyNotIdle(d); why != "" {
+			unknowns = append(unknowns, fmt.Sprintf("/dev/%s %s.", d.Name, why))
 		}
 	}
 	for _, d := range q.Search.Related {
@@ -166,11 +166,11 @@ func (q Inquiry) deviceDoubts() (doubts []string) {
 		if d.IsDisk {
 			relation = "is the disk that the volume is a part of"
 		}
-		if doubt := whyNotIdle(d.VolumeDevice); doubt != "" {
-			doubts = append(doubts, fmt.Sprintf("/dev/%s, which %s, %s.", d.Name, relation, doubt))
+		if why := whyNotIdle(d.VolumeDevice); why != "" {
+			unknowns = append(unknowns, fmt.Sprintf("/dev/%s, which %s, %s.", d.Name, relation, why))
 		}
 	}
-	return doubts
+	return unknowns
 }
 
 // whyNotIdle is empty only for a device that is proved idle.
@@ -188,28 +188,28 @@ func whyNotIdle(d facts.VolumeDevice) string {
 	return ""
 }
 
-func (q Inquiry) clientDoubts(v *rule.View) (doubts []string) {
+func (q Inquiry) userspaceClients(v *rule.View) (unknowns []string) {
 	for _, client := range q.Search.Users.Clients {
-		doubts = append(doubts, fmt.Sprintf("The process %s has a client library for this kind of storage, with which it may use the volume without a device.", rule.DescribeProcess(v, client, true)))
+		unknowns = append(unknowns, fmt.Sprintf("The process %s has a client library for this kind of storage, with which it may use the volume without a device.", rule.DescribeProcess(v, client, true)))
 	}
-	return doubts
+	return unknowns
 }
 
-func (q Inquiry) pending(v *rule.View) (doubts []string) {
+func (q Inquiry) pending(v *rule.View) (unknowns []string) {
 	for _, path := range q.Search.Directories {
-		doubts = append(doubts, fmt.Sprintf("The kubelet is setting it up, or has not finished taking it down: %s is there.", path))
+		unknowns = append(unknowns, fmt.Sprintf("The kubelet is setting it up, or has not finished taking it down: %s is there.", path))
 	}
 	for _, series := range v.Log.Series {
 		// A set-up that failed is over once the volume has been mounted.
-		mended := series.Kind == facts.MountFailed && slices.ContainsFunc(q.Search.Past, func(past facts.PastMount) bool {
+		recovered := series.Kind == facts.MountFailed && slices.ContainsFunc(q.Search.Past, func(past facts.PastMount) bool {
 			return past.GivesVolume() && past.Last.After(series.Time)
 		})
-		if (series.Kind == facts.MountFailed || series.Kind == facts.UnmountFailed) && v.IsLive(series) && q.isNamedIn(series) && !mended {
-			doubts = append(doubts, fmt.Sprintf("An operation on it failed at %s, and may be retried or still be running until %s: %s",
+		if (series.Kind == facts.MountFailed || series.Kind == facts.UnmountFailed) && v.IsLive(series) && q.isNamedIn(series) && !recovered {
+			unknowns = append(unknowns, fmt.Sprintf("An operation on it failed at %s, and may be retried or still be running until %s: %s",
 				rule.Stamp(series.Time), rule.Stamp(series.Time.Add(series.Kind.MaxQuiet())), series.Error))
 		}
 	}
-	return doubts
+	return unknowns
 }
 
 func (q Inquiry) isNamedIn(series facts.Series) bool {
@@ -221,27 +221,27 @@ func (q Inquiry) isNamedIn(series facts.Series) bool {
 }
 
 // namingPods asks both lists, as either may come from an apiserver that is behind.
-func (q Inquiry) namingPods(v *rule.View) (doubts []string) {
+func (q Inquiry) namingPods(v *rule.View) (unknowns []string) {
 	for _, pod := range slices.Concat(q.Listed.Items, v.Pods.Items) {
 		for _, volume := range pod.Volumes {
 			switch {
 			case volume.Claim == "":
 			case pod.Namespace+"/"+volume.Claim == q.Volume.Claim:
-				doubts = append(doubts, fmt.Sprintf("Pod %s is on this node and names its claim.", pod))
-			case q.Volume.Claim == "" && pod.Stage == facts.PodCreating:
-				doubts = append(doubts, fmt.Sprintf("Pod %s waits on this node for a claim, and the volume's claim was not given.", pod))
+				unknowns = append(unknowns, fmt.Sprintf("Pod %s is on this node and names its claim.", pod))
+			case q.Volume.Claim == "" && pod.State == facts.PodCreating:
+				unknowns = append(unknowns, fmt.Sprintf("Pod %s waits on this node for a claim, and the volume's claim was not given.", pod))
 			}
 		}
 	}
-	return doubts
+	return unknowns
 }
 
-func (q Inquiry) blindSpots() (doubts []string) {
+func (q Inquiry) missingFacts() (unknowns []string) {
 	for _, gap := range q.Search.Gaps {
-		doubts = append(doubts, "The search is incomplete: "+gap+".")
+		unknowns = append(unknowns, "The search is incomplete: "+gap+".")
 	}
 	if q.Search.Users.Partial {
-		doubts = append(doubts, "Some processes could not be searched. Before Linux 5.14, the agent needs the capability DAC_READ_SEARCH for that.")
+		unknowns = append(unknowns, "Some processes could not be searched. Before Linux 5.14, the agent needs the capability DAC_READ_SEARCH for that.")
 	}
 	s := q.Snapshot
 	for _, probe := range []struct {
@@ -249,17 +249,17 @@ func (q Inquiry) blindSpots() (doubts []string) {
 		health facts.Health
 	}{{"a fresh list of this node's pods", q.ListHealth}, {"the watch on this node's pods", s.Health[facts.PodsProbe]}, {"the kubelet's log", s.Health[facts.KubeletLogProbe]}, {"the mounts", s.Health[facts.MountsProbe]}, {"the rbd devices", s.Health[facts.RBDProbe]}} {
 		if !probe.health.Working {
-			doubts = append(doubts, fmt.Sprintf("The agent lacks %s: %s.", probe.source, cmp.Or(probe.health.Failure, "no answer yet")))
+			unknowns = append(unknowns, fmt.Sprintf("The agent lacks %s: %s.", probe.source, cmp.Or(probe.health.Failure, "no answer yet")))
 		}
 	}
 	if q.StalePods {
-		doubts = append(doubts, "The watch on this node's pods is broken.")
+		unknowns = append(unknowns, "The watch on this node's pods is broken.")
 	}
 	if s.Runtime.KubeletStopped {
-		doubts = append(doubts, "The kubelet is not running, and may mount the volume when it starts.")
+		unknowns = append(unknowns, "The kubelet is not running, and may mount the volume when it starts.")
 	}
 	if q.Observed.Before(q.Asked) {
-		doubts = append(doubts, fmt.Sprintf("The agent has not read the kubelet's log since %s.", rule.Stamp(q.Observed)))
+		unknowns = append(unknowns, fmt.Sprintf("The agent has not read the kubelet's log since %s.", rule.Stamp(q.Observed)))
 	}
-	return doubts
+	return unknowns
 }

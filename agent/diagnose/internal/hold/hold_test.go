@@ -15,7 +15,7 @@ func TestOnlyProofReleasesAVolume(t *testing.T) {
 	const inUse, unknown, released = "in use", "unknown", "released"
 	broken := facts.Health{Failure: "it broke"}
 	writer := facts.Holder{Hold: facts.OpenFile, Process: facts.Process{PID: 7, Name: "pg"}, Unit: "pg.service"}
-	db := facts.Pod{PodRef: ruletest.Ref("db"), DirUID: "uid-db", Stage: facts.PodFinished, Volumes: []facts.Volume{{Name: "data", Claim: "db"}}}
+	db := facts.Pod{PodRef: ruletest.Ref("db"), DirUID: "uid-db", State: facts.PodFinished, Volumes: []facts.Volume{{Name: "data", Claim: "db"}}}
 	logs := func(signal facts.Signal, when int) func(*hold.Inquiry) {
 		signal.Time = ruletest.At(when)
 		return func(q *hold.Inquiry) { q.Snapshot.Log.Series = []facts.Series{{Signal: signal}} }
@@ -88,7 +88,7 @@ func TestOnlyProofReleasesAVolume(t *testing.T) {
 		}
 		c.change(&q)
 		got := q.Judge()
-		told := strings.Join(slices.Concat(got.Uses, got.Doubts, got.Release), " ")
+		told := strings.Join(slices.Concat(got.Uses, got.Unknowns, got.Release), " ")
 		if (len(got.Uses) > 0) != (c.verdict == inUse) || (len(got.Release) > 0) != (c.verdict == released) || !strings.Contains(told, c.says) {
 			t.Errorf("%s: want %s and %q, got %+v", name, c.verdict, c.says, got)
 		}

@@ -119,19 +119,19 @@ func ruledOut(v *rule.View, position rule.Position) string {
 	return " Ruled out: " + strings.Join(cleared, ", ") + "."
 }
 
-func readSyncError(c *rule.Clue) {
-	stopping, network := c.Signal.Step == facts.KillPodSandbox || c.Signal.Step == facts.KillContainer, rule.NetworkError.MatchString(c.Signal.Error)
+func readSyncError(e *rule.LoggedError) {
+	stopping, network := e.Signal.Step == facts.KillPodSandbox || e.Signal.Step == facts.KillContainer, rule.NetworkError.MatchString(e.Signal.Error)
 	switch {
 	case stopping && network:
-		c.Stage = rule.StageNetworkTeardown
+		e.Stage = rule.StageNetworkTeardown
 	case stopping:
-		c.Stage = rule.StageStop
+		e.Stage = rule.StageStop
 	case network:
-		c.Stage = rule.StageNetwork
+		e.Stage = rule.StageNetwork
 	default:
-		c.Stage = rule.StageSandbox
+		e.Stage = rule.StageSandbox
 	}
-	c.Subject, c.Says = string(c.Stage), fmt.Sprintf("a pod is stuck at the stage %q: %s", c.Stage, failures[c.Stage])
+	e.Subject, e.Summary = string(e.Stage), fmt.Sprintf("a pod is stuck at the stage %q: %s", e.Stage, failures[e.Stage])
 	// The kubelet retries within seconds, and a single failure is often mended by that.
-	c.FollowsNode, c.Routine = true, c.AtStart
+	e.FollowsNode, e.Routine = true, e.AtStart
 }

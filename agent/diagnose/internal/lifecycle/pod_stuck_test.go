@@ -46,14 +46,14 @@ func failing(step, text string, last int) change {
 	}
 }
 
-func status(stage facts.PodStage, next facts.Container) change {
-	return func(_ *ruletest.Scene, pod *facts.Pod) { pod.Stage, pod.Next = stage, next }
+func status(stage facts.PodState, next facts.Container) change {
+	return func(_ *ruletest.Scene, pod *facts.Pod) { pod.State, pod.Next = stage, next }
 }
 
 // deleted gives the pod a grace period from 0 s, and has its claim and its token mounted.
 func deleted(grace int, stopped bool) change {
 	return func(s *ruletest.Scene, pod *facts.Pod) {
-		pod.Stage, pod.Stopped, pod.DeleteBy, pod.Deletion.Asked = facts.PodLeaving, stopped, ruletest.At(grace), ruletest.Start
+		pod.State, pod.Stopped, pod.DeleteBy, pod.Deletion.Asked = facts.PodLeaving, stopped, ruletest.At(grace), ruletest.Start
 		claim := facts.VolumeMount{PodDirUID: uid, Name: "pv-a", Plugin: "kubernetes.io/csi", Path: "/pv-a"}
 		s.Mounts.Volumes = []facts.VolumeMount{claim, {PodDirUID: uid, Name: "token", Plugin: "kubernetes.io/projected"}}
 		if stopped {
@@ -109,8 +109,12 @@ func TestEachStage(t *testing.T) {
 			p.Stopped, p.Deletion.Released, p.Deletion.Finalizers = true, true, "example.com/keep"
 		}), 900, rule.StageFinalizers, command, "example.com/keep"},
 
-		"no node fits": {podWith(func(_ *ruletest.Scene, p *facts.Pod) { p.Scheduling = facts.Scheduling{Pending: true, Refusal: "0/3 nodes"} }), 3, rule.StageScheduling, command, "0/3 nodes"},
-		"a gate":       {podWith(func(_ *ruletest.Scene, p *facts.Pod) { p.Scheduling = facts.Scheduling{Pending: true, Gates: []string{"quota"}} }), 15, rule.StageScheduling, command, "gate quota"},
+		"no node fits": {podWith(func(_ *ruletest.Scene, p *facts.Pod) {
+			p.Scheduling = facts.Scheduling{Pending: true, Refusal: "0/3 nodes"}
+		}), 3, rule.StageScheduling, command, "0/3 nodes"},
+		"a gate": {podWith(func(_ *ruletest.Scene, p *facts.Pod) {
+			p.Scheduling = facts.Scheduling{Pending: true, Gates: []string{"quota"}}
+		}), 15, rule.StageScheduling, command, "gate quota"},
 		"only its Events": {
 			podWith(fromAPI(facts.PodEvent{PodUID: uid, Reason: "FailedCreatePodSandBox", Warning: true, Message: addFailed, Time: ruletest.At(14)})), 15, rule.StageNetwork, command, addFailed,
 		},
@@ -140,7 +144,7 @@ func TestAnUnmountIsTimedFromTheNetworksTeardown(t *testing.T) {
 	mended := func(s *ruletest.Scene) {
 		*s = *podWith(deleted(2, true), failing(facts.KillPodSandbox, delFailed, 290))
 		s.Sandboxes = map[string]facts.SandboxState{uid: {HasCgroup: true, Network: facts.NetworkDown, Changed: ruletest.At(300)}}
-		s.Pods.Items[0].Stage, s.Mounts.Volumes = facts.PodFinished, s.Mounts.Volumes[:1]
+		s.Pods.Items[0].State, s.Mounts.Volumes = facts.PodFinished, s.Mounts.Volumes[:1]
 		s.Holders.Scans = map[facts.HoldTarget]facts.HolderScan{s.Holders.Leftovers[0].Target(): {}}
 	}
 	ruletest.Run(t, []ruletest.Example{
@@ -162,7 +166,9 @@ func TestWhatCouldNotBeCheckedIsNotRuledOut(t *testing.T) {
 	s := podWith(onNode(0, facts.NetworkDown))
 	s.Health[facts.KubeletLogProbe] = facts.Health{}
 	findings := diagnose.Diagnose(&s.Snapshot, ruletest.At(60)).Evident()
-	if !slices.ContainsFunc(findings, func(f rule.Finding) bool { return strings.Contains(f.Summary, "No cause on its node could be ruled out") }) {
+	if !slices.ContainsFunc(findings, func(f rule.Finding) bool {
+		return strings.Contains(f.Summary, "No cause on its node could be ruled out")
+	}) {
 		t.Errorf("got %+v", findings)
 	}
 }

@@ -95,7 +95,7 @@ func describe(pod *facts.Pod) string {
 func schedulingWait(pod *facts.Pod) wait {
 	switch scheduling := pod.Scheduling; {
 	case len(scheduling.Gates) > 0:
-		return wait{plain: true, patience: rule.RaceSpan, what: fmt.Sprintf("it has the scheduling %s %s.", rule.Agree(len(scheduling.Gates), "gate", "gates"), rule.List(scheduling.Gates)),
+		return wait{plain: true, patience: rule.RaceSpan, what: fmt.Sprintf("it has the scheduling %s %s.", rule.Plural(len(scheduling.Gates), "gate", "gates"), rule.List(scheduling.Gates)),
 			next: "find the controller that should remove that, and read its log."}
 	case scheduling.Refusal != "":
 		return wait{plain: true, what: "no node can take it.", evidence: scheduling.Refusal,

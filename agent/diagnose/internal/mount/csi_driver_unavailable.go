@@ -39,18 +39,18 @@ func driverOf(p *rule.WaitingPod, failure facts.Series) string {
 	return cmp.Or(p.Volume(failure.Volume).Driver, failure.Driver)
 }
 
-func findCSIDriverUnavailable(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, bool) {
+func findCSIDriverUnavailable(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
 	failure, ok := pod.FirstFailure(v, facts.DriverNotRegistered, facts.DriverSocketDead)
 	driver := driverOf(pod, failure)
-	return rule.Blockage{
-		Volumes:   []string{failure.Volume},
-		Shared:    driver,
-		Workloads: pod.IsAtFault(failure),
-		Replicas:  inlineOf(driver),
-		Since:     pod.FailingSince(failure, v),
-		Because:   fmt.Sprintf("CSI driver %s, which volume %s needs, %s.", driver, failure.Volume, driverState(failure.Cause)),
-		Evidence:  failure.Error,
-		Next:      "check that the driver's pod runs on this node, tolerates its taints, and uses the kubelet's root directory.",
+	return rule.WaitCause{
+		Volumes:         []string{failure.Volume},
+		Subject:         driver,
+		WorkloadFault:   pod.IsAtFault(failure),
+		WorkloadSubject: inlineOf(driver),
+		Since:           pod.FailingSince(failure, v),
+		Because:         fmt.Sprintf("CSI driver %s, which volume %s needs, %s.", driver, failure.Volume, driverState(failure.Cause)),
+		Evidence:        failure.Error,
+		Next:            "check that the driver's pod runs on this node, tolerates its taints, and uses the kubelet's root directory.",
 	}, ok
 }
 
@@ -64,9 +64,9 @@ func driverState(cause facts.Cause) string {
 	return "is not registered with the kubelet"
 }
 
-func readAbsentDriver(c *rule.Clue) {
-	c.Subject, c.Says, c.FollowsNode = c.Signal.Driver, strings.TrimSpace("CSI driver "+c.Signal.Driver)+" "+driverState(c.Signal.Cause), true
-	if c.AtStart { // The driver's pod has yet to start.
-		c.Routine, c.Patience = true, rule.ConditionDelay
+func readAbsentDriver(e *rule.LoggedError) {
+	e.Subject, e.Summary, e.FollowsNode = e.Signal.Driver, strings.TrimSpace("CSI driver "+e.Signal.Driver)+" "+driverState(e.Signal.Cause), true
+	if e.AtStart { // The driver's pod has yet to start.
+		e.Routine, e.Tolerance = true, rule.ConditionDelay
 	}
 }

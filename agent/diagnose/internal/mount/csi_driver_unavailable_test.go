@@ -10,14 +10,14 @@ import (
 func TestCSIDriverUnavailable(t *testing.T) {
 	absent := func(s *ruletest.Scene) {
 		s.Pod("a")
-		s.Logged(ruletest.CsiFailed(facts.DriverNotRegistered, ""), 0, 16)
+		s.Logged(ruletest.CSIFailed(facts.DriverNotRegistered, ""), 0, 16)
 	}
 	ruletest.Run(t, []ruletest.Example{
 		{Name: "a rollout", Build: absent, Now: 19},
-		{Name: "not registered", Build: absent, Now: 120, Want: ruletest.Lines("condition CSIDriverUnavailable since 0 a"), Says: []string{"disk.csi", "not registered"}},
+		{Name: "not registered", Build: absent, Now: 120, Want: ruletest.Lines("condition CSIDriverUnavailable since 0 a"), Contains: []string{"disk.csi", "not registered"}},
 		{
-			Name: "a dead socket", Now: 20, Want: ruletest.Lines("event CSIDriverUnavailable since 0 a"), Says: []string{"socket"},
-			Build: func(s *ruletest.Scene) { s.Pod("a"); s.Logged(ruletest.CsiFailed(facts.DriverSocketDead, ""), 0, 16) },
+			Name: "a dead socket", Now: 20, Want: ruletest.Lines("event CSIDriverUnavailable since 0 a"), Contains: []string{"socket"},
+			Build: func(s *ruletest.Scene) { s.Pod("a"); s.Logged(ruletest.CSIFailed(facts.DriverSocketDead, ""), 0, 16) },
 		},
 		{Name: "mounted since", Now: 120, Build: func(s *ruletest.Scene) { absent(s); s.Mount("a", "pv-a", facts.DeviceNumber{}) }},
 		{
@@ -29,7 +29,7 @@ func TestCSIDriverUnavailable(t *testing.T) {
 
 func TestAMissingDriverOfInlineVolumes(t *testing.T) {
 	ruletest.Run(t, []ruletest.Example{{
-		Name: "replicas", Now: 200, Want: ruletest.Lines("pod-event CSIDriverUnavailable since 0 a b c"), Says: []string{"CSI driver secrets.csi, which volume vault needs"},
+		Name: "replicas", Now: 200, Want: ruletest.Lines("pod-event CSIDriverUnavailable since 0 a b c"), Contains: []string{"CSI driver secrets.csi, which volume vault needs"},
 		Build: func(s *ruletest.Scene) {
 			for _, name := range []string{"a", "b", "c"} {
 				s.Pod(name).Volumes = []facts.Volume{{Name: "vault", Driver: "secrets.csi"}}

@@ -30,36 +30,36 @@ var csiOperationStuck = rule.Entry{
 	Needs: rule.LogNeeds,
 	Rule:  rule.PerWaitingPod(findCSIOperationStuck),
 	Saved: rule.Saved{
-		Causes: []facts.Cause{facts.CallTimedOut, facts.CallStillRunning},
-		Says:   "a call to a CSI driver does not return",
-		Read:   readStuckCall,
+		Causes:  []facts.Cause{facts.CallTimedOut, facts.CallStillRunning},
+		Summary: "a call to a CSI driver does not return",
+		Read:    readStuckCall,
 	},
 }
 
-func findCSIOperationStuck(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, bool) {
+func findCSIOperationStuck(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
 	failure, ok := pod.FirstFailure(v, facts.CallTimedOut, facts.CallStillRunning)
 	if !ok {
 		return mayBeInFirstCall(v, pod)
 	}
 	since := failure.First
 	if failure.Cause == facts.CallTimedOut {
-		since = rule.Latest(pod.Since, since.Add(-rule.CsiCallLimit))
+		since = rule.Latest(pod.Since, since.Add(-rule.CSICallLimit))
 	}
 	driver := driverOf(pod, failure)
-	b := rule.Blockage{
-		Volumes:   []string{failure.Volume},
-		Shared:    driver,
-		Workloads: pod.IsAtFault(failure),
-		Replicas:  inlineOf(driver),
-		Since:     since,
-		Because:   fmt.Sprintf("a call to CSI driver %s for volume %s does not return.", driver, failure.Volume),
-		Evidence:  failure.Error,
-		Next:      "read the log of the driver's pod on this node from before that time, and look for a map, mount, mkfs or fsck that hangs in it.",
+	b := rule.WaitCause{
+		Volumes:         []string{failure.Volume},
+		Subject:         driver,
+		WorkloadFault:   pod.IsAtFault(failure),
+		WorkloadSubject: inlineOf(driver),
+		Since:           since,
+		Because:         fmt.Sprintf("a call to CSI driver %s for volume %s does not return.", driver, failure.Volume),
+		Evidence:        failure.Error,
+		Next:            "read the log of the driver's pod on this node from before that time, and look for a map, mount, mkfs or fsck that hangs in it.",
 	}
 	// The first error says the most. It is not repeated once the driver refuses the retries.
 	for _, series := range pod.Series {
 		if series.Cause == facts.CallTimedOut && series.Volume == failure.Volume && series.First.Before(failure.First) {
-			b.Since, b.Evidence = rule.Latest(pod.Since, series.First.Add(-rule.CsiCallLimit)), series.Error
+			b.Since, b.Evidence = rule.Latest(pod.Since, series.First.Add(-rule.CSICallLimit)), series.Error
 		}
 	}
 	if len(pod.Failures(v, facts.CallStillRunning)) > 0 {
@@ -69,22 +69,22 @@ func findCSIOperationStuck(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, b
 }
 
 // mayBeInFirstCall holds back the vaguer reasons while the kubelet's first call may still be running, in silence.
-func mayBeInFirstCall(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, bool) {
+func mayBeInFirstCall(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
 	const slack = 30 * time.Second
 	for _, volume := range pod.Bound(v) {
 		attachment := volume.Attachment
 		since := rule.Latest(pod.Since, attachment.Since)
 		if (attachment.State == facts.Attached || attachment.State == facts.AttachNotNeeded) &&
-			v.Now.Sub(since) < rule.CsiCallLimit+slack && len(pod.Failures(v)) == 0 {
-			return rule.Blockage{Shared: volume.Driver, Since: since, Tentative: true}, true
+			v.Now.Sub(since) < rule.CSICallLimit+slack && len(pod.Failures(v)) == 0 {
+			return rule.WaitCause{Subject: volume.Driver, Since: since, Tentative: true}, true
 		}
 	}
-	return rule.Blockage{}, false
+	return rule.WaitCause{}, false
 }
 
-func readStuckCall(c *rule.Clue) {
-	c.Subject, c.Aside = c.Signal.Driver, `Any "already exists" errors are only its retries.`
-	if c.Signal.Driver != "" {
-		c.Says = fmt.Sprintf("a call to CSI driver %s does not return", c.Signal.Driver)
+func readStuckCall(e *rule.LoggedError) {
+	e.Subject, e.Note = e.Signal.Driver, `Any "already exists" errors are only its retries.`
+	if e.Signal.Driver != "" {
+		e.Summary = fmt.Sprintf("a call to CSI driver %s does not return", e.Signal.Driver)
 	}
 }

@@ -32,27 +32,27 @@ var volumeMountFailed = rule.Entry{
 	Needs: rule.LogNeeds,
 	Rule:  rule.PerWaitingPod(findVolumeMountFailed),
 	Saved: rule.Saved{
-		Kinds: []facts.SignalKind{facts.MountFailed, facts.VolumeLookupFailed},
-		Says:  "the kubelet fails to set up a pod's volume",
-		Read:  readMountError,
+		Kinds:   []facts.SignalKind{facts.MountFailed, facts.VolumeLookupFailed},
+		Summary: "the kubelet fails to set up a pod's volume",
+		Read:    readMountError,
 	},
 }
 
-func findVolumeMountFailed(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, bool) {
+func findVolumeMountFailed(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
 	failure, ok := pod.FirstFailure(v)
 	if !ok {
 		return claimNamedTwice(v, pod)
 	} else if failure.Cause == facts.NoRelationship {
-		return rule.Blockage{}, false
+		return rule.WaitCause{}, false
 	}
-	b := rule.Blockage{
-		Volumes:   []string{failure.Volume},
-		Shared:    failure.Driver,
-		Workloads: pod.IsAtFault(failure),
-		Since:     pod.FailingSince(failure, v),
-		Because:   fmt.Sprintf("the kubelet fails to set up its volume %s.", failure.Volume),
-		Evidence:  failure.Error,
-		Next:      "read the error; the kubelet retries within 2 minutes of its cause being mended.",
+	b := rule.WaitCause{
+		Volumes:       []string{failure.Volume},
+		Subject:       failure.Driver,
+		WorkloadFault: pod.IsAtFault(failure),
+		Since:         pod.FailingSince(failure, v),
+		Because:       fmt.Sprintf("the kubelet fails to set up its volume %s.", failure.Volume),
+		Evidence:      failure.Error,
+		Next:          "read the error; the kubelet retries within 2 minutes of its cause being mended.",
 	}
 	// What an outage or a lagging apiserver caused counts only if it happens again afterwards.
 	if rule.IsFromAPI(failure) {
@@ -66,7 +66,7 @@ func findVolumeMountFailed(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, b
 	switch driver := pod.Volume(failure.Volume).Driver; {
 	case driver != "":
 		b.Next = fmt.Sprintf("check that volume in the pod's spec, and read the log of the pod of CSI driver %s on this node.", driver)
-	case b.Workloads:
+	case b.WorkloadFault:
 		b.Next = "check that volume in the pod's spec, and what it refers to; the kubelet retries within 2 minutes."
 	case failure.Driver != "" && !strings.Contains(failure.Driver, "/"):
 		b.Next = fmt.Sprintf("read the log of the pod of CSI driver %s on this node.", failure.Driver)
@@ -76,9 +76,9 @@ func findVolumeMountFailed(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, b
 
 // claimNamedTwice is for the kubelet that keeps one name for each volume, and so waits for ever for the other.
 // It logs nothing until that wait times out, and the claim is mounted all the while.
-func claimNamedTwice(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, bool) {
+func claimNamedTwice(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
 	if _, slow := pod.LastOf(facts.OwnershipSlow); slow || !pod.NeedsVolumes {
-		return rule.Blockage{}, false
+		return rule.WaitCause{}, false
 	}
 	timeout, _ := pod.LastOf(facts.VolumeWaitTimedOut)
 	for _, claim := range pod.Claims() {
@@ -97,21 +97,21 @@ func claimNamedTwice(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, bool) {
 		if !timedOut && (pod.Lacks(names[0]) || (len(timeout.Unmounted) > 0 && len(awaited) == 0)) {
 			continue
 		}
-		return rule.Blockage{
-			Workloads: true,
-			Volumes:   names,
-			Replicas:  pod.Namespace + "/" + claim,
-			Since:     pod.Since,
-			Tentative: !timedOut && v.Now.Sub(v.Mounts.Progress[pod.DirUID].Changed) < sandboxPatience,
-			Because:   fmt.Sprintf("its volumes %s name the same claim, %s. The kubelet sets it up under one name, and waits for ever for the other.", rule.List(names), claim),
-			Next:      "in the pod's template, name the claim in one volume only, and mount that volume at each path. Then replace the pod.",
+		return rule.WaitCause{
+			WorkloadFault:   true,
+			Volumes:         names,
+			WorkloadSubject: pod.Namespace + "/" + claim,
+			Since:           pod.Since,
+			Tentative:       !timedOut && v.Now.Sub(v.Mounts.Progress[pod.DirUID].Changed) < sandboxStartLimit,
+			Because:         fmt.Sprintf("its volumes %s name the same claim, %s. The kubelet sets it up under one name, and waits for ever for the other.", rule.List(names), claim),
+			Next:            "in the pod's template, name the claim in one volume only, and mount that volume at each path. Then replace the pod.",
 		}, true
 	}
-	return rule.Blockage{}, false
+	return rule.WaitCause{}, false
 }
 
-// sandboxPatience is far longer than a kubelet takes to begin the sandbox once it has every volume.
-const sandboxPatience = 15 * time.Second
+// sandboxStartLimit is far longer than a kubelet takes to begin the sandbox once it has every volume.
+const sandboxStartLimit = 15 * time.Second
 
 // attachedAfter reports whether the failure was a wait for a VolumeAttachment that has been made and attached since.
 // The pod then waits only for the kubelet's next try, which can be over 2 minutes away.
@@ -122,9 +122,9 @@ func attachedAfter(p *rule.WaitingPod, failure facts.Series, v *rule.View) bool 
 	})
 }
 
-func readMountError(c *rule.Clue) {
-	c.Subject, c.Routine = c.Signal.Driver, c.AtStart && c.Signal.Cause == facts.SourceNotWatched
-	if c.Signal.Cause == facts.BadSpec {
-		c.Subject, c.Owner = "spec", rule.OwnerWorkload
+func readMountError(e *rule.LoggedError) {
+	e.Subject, e.Routine = e.Signal.Driver, e.AtStart && e.Signal.Cause == facts.SourceNotWatched
+	if e.Signal.Cause == facts.BadSpec {
+		e.Subject, e.Owner = "spec", rule.OwnerWorkload
 	}
 }

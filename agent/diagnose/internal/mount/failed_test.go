@@ -12,13 +12,13 @@ func TestVolumeMountFailed(t *testing.T) {
 	failing := func(s *ruletest.Scene) { s.Pod("a"); s.Logged(ruletest.MountFailed("a", "disk.csi"), 0, 16) }
 	ruletest.Run(t, []ruletest.Example{
 		{Name: "a driver's restart", Build: failing, Now: 19},
-		{Name: "20 s", Build: failing, Now: 20, Want: ruletest.Lines("event VolumeMountFailed since 0 a"), Says: []string{"disk.csi", "wrong fs type"}},
+		{Name: "20 s", Build: failing, Now: 20, Want: ruletest.Lines("event VolumeMountFailed since 0 a"), Contains: []string{"disk.csi", "wrong fs type"}},
 		{Name: "2 minutes", Build: failing, Now: 120, Want: ruletest.Lines("condition VolumeMountFailed since 0 a")},
 		{Name: "the longest silence of a live failure", Build: failing, Now: 16 + 245, Want: ruletest.Lines("condition VolumeMountFailed since 0 a")},
 		{Name: "long forgotten", Build: failing, Now: 600, Want: ruletest.Lines("pod-event PodStuck since 0 a")},
 		{Name: "just after boot", Now: 200, Want: ruletest.Lines("event VolumeMountFailed since 0 a"), Build: func(s *ruletest.Scene) { failing(s); s.Node.Booted = ruletest.At(-99) }},
 		{Name: "mounted since", Now: 120, Build: func(s *ruletest.Scene) { failing(s); s.Mount("a", "pv-a", facts.DeviceNumber{}) }},
-		{Name: "the refresh of a running pod", Now: 120, Build: func(s *ruletest.Scene) { failing(s); s.Pods.Items[0].Stage = facts.PodStarted }},
+		{Name: "the refresh of a running pod", Now: 120, Build: func(s *ruletest.Scene) { failing(s); s.Pods.Items[0].State = facts.PodStarted }},
 		{Name: "a wait for the attach", Now: 60, Build: func(s *ruletest.Scene) {
 			s.Pod("a")
 			s.Logged(facts.Signal{Kind: facts.AttachPending, Pod: ruletest.Ref("a"), Volume: "pv-a"}, 0, 60)
@@ -98,7 +98,7 @@ func TestOneClaimInTwoVolumes(t *testing.T) {
 	}
 	told := ruletest.Lines("pod-event VolumeMountFailed since 0 a")
 	ruletest.Run(t, []ruletest.Example{
-		{Name: "mounted, and no sandbox", Build: mountedAt(2), Now: 20, Want: told, Says: []string{"volumes data and logs name the same claim, db", "in one volume only"}},
+		{Name: "mounted, and no sandbox", Build: mountedAt(2), Now: 20, Want: told, Contains: []string{"volumes data and logs name the same claim, db", "in one volume only"}},
 		{Name: "only just mounted", Build: mountedAt(58), Now: 60},
 		{Name: "not mounted yet", Build: twice, Now: 60},
 		{Name: "a kubelet that copes", Now: 60, Build: func(s *ruletest.Scene) {
@@ -119,7 +119,7 @@ func TestAResizeThatFailsAfterTheMount(t *testing.T) {
 		s.Logged(failure, 0, 16)
 	}
 	ruletest.Run(t, []ruletest.Example{
-		{Name: "the pod waits", Build: failing, Now: 20, Want: ruletest.Lines("event VolumeMountFailed since 0 a"), Says: []string{"fails to resize"}},
+		{Name: "the pod waits", Build: failing, Now: 20, Want: ruletest.Lines("event VolumeMountFailed since 0 a"), Contains: []string{"fails to resize"}},
 		{Name: "and goes on", Now: 20, Build: func(s *ruletest.Scene) {
 			failing(s)
 			s.Mounts.Progress[ruletest.Ref("a").UID] = facts.PodProgress{Sandbox: true}

@@ -24,33 +24,33 @@ var volumeOwnershipSlow = rule.Entry{
 	Needs: rule.LogNeeds,
 	Rule:  rule.PerWaitingPod(findVolumeOwnershipSlow),
 	Saved: rule.Saved{
-		Kinds: []facts.SignalKind{facts.OwnershipSlow},
-		Says:  "the kubelet is giving each file of a volume to the pod's fsGroup, which takes long if there are many",
-		Read:  func(c *rule.Clue) { c.LoggedOnce = true },
+		Kinds:   []facts.SignalKind{facts.OwnershipSlow},
+		Summary: "the kubelet is giving each file of a volume to the pod's fsGroup, which takes long if there are many",
+		Read:    func(e *rule.LoggedError) { e.LoggedOnce = true },
 	},
 }
 
-// ownershipPatience is how long current kubelets take to warn. 1.17 warns as it starts, on every mount.
-const ownershipPatience = 30 * time.Second
+// ownershipWarningDelay is how long current kubelets take to warn. 1.17 warns as it starts, on every mount.
+const ownershipWarningDelay = 30 * time.Second
 
-func findVolumeOwnershipSlow(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, bool) {
+func findVolumeOwnershipSlow(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
 	warning, warned := pod.LastOf(facts.OwnershipSlow)
 	// The kubelet logs no end, but the pod moves on at once if nothing else is lacking.
 	if !warned || !pod.NeedsVolumes || !slices.Contains(pod.SetUp, warning.Volume) || len(pod.Failures(v)) > 0 ||
 		slices.ContainsFunc(pod.Volumes, func(volume facts.Volume) bool { return volume.Claim != "" && pod.Lacks(volume.Name) }) {
-		return rule.Blockage{}, false
+		return rule.WaitCause{}, false
 	}
 	next := "wait: deleting the pod starts it over."
 	if hasChangePolicy.Overlaps(rule.Exactly(v.Node.ServerMinor)) {
 		next += " For next time, set fsGroupChangePolicy: OnRootMismatch."
 	}
-	return rule.Blockage{
-		Volumes:   []string{warning.Volume},
-		Workloads: true,
-		Since:     pod.Since,
-		Tentative: v.Now.Sub(pod.Since) < ownershipPatience || v.Now.Sub(warning.Time) < ownershipPatience/3,
-		Because:   fmt.Sprintf("volume %s is mounted, but the kubelet is still giving each of its files to the pod's fsGroup.", warning.Volume),
-		Next:      next,
+	return rule.WaitCause{
+		Volumes:       []string{warning.Volume},
+		WorkloadFault: true,
+		Since:         pod.Since,
+		Tentative:     v.Now.Sub(pod.Since) < ownershipWarningDelay || v.Now.Sub(warning.Time) < ownershipWarningDelay/3,
+		Because:       fmt.Sprintf("volume %s is mounted, but the kubelet is still giving each of its files to the pod's fsGroup.", warning.Volume),
+		Next:          next,
 	}, true
 }
 

@@ -24,7 +24,7 @@ func TestVolumeOwnershipSlow(t *testing.T) {
 			s.Pods.Items[0].Volumes = append(s.Pods.Items[0].Volumes, facts.Volume{Name: "logs", Claim: "logs"})
 		}},
 		{
-			Name: "slow", Now: 130, Want: ruletest.Lines("pod-event VolumeOwnershipSlow since 0 a"), Says: []string{"OnRootMismatch"},
+			Name: "slow", Now: 130, Want: ruletest.Lines("pod-event VolumeOwnershipSlow since 0 a"), Contains: []string{"OnRootMismatch"},
 			Build: func(s *ruletest.Scene) { warned(s); s.Logged(ruletest.TimedOut("a", "data"), 123, 123) },
 		},
 	})

@@ -27,19 +27,19 @@ var volumeSourceMissing = rule.Entry{
 	},
 }
 
-func findVolumeSourceMissing(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, bool) {
+func findVolumeSourceMissing(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
 	failure, ok := pod.FirstFailure(v, facts.SourceMissing)
-	b := rule.Blockage{
-		Volumes:   []string{failure.Volume},
-		Workloads: true,
-		Since:     failure.First,
-		Because:   fmt.Sprintf("its volume %s names %s.", failure.Volume, missingSource(failure.Signal, pod.Volume(failure.Volume).Needs)),
-		Evidence:  failure.Error,
-		Next:      "create it; the kubelet retries within 2 minutes. If the name is wrong, mend it in the pod's template and replace the pod.",
+	b := rule.WaitCause{
+		Volumes:       []string{failure.Volume},
+		WorkloadFault: true,
+		Since:         failure.First,
+		Because:       fmt.Sprintf("its volume %s names %s.", failure.Volume, missingSource(failure.Signal, pod.Volume(failure.Volume).Needs)),
+		Evidence:      failure.Error,
+		Next:          "create it; the kubelet retries within 2 minutes. If the name is wrong, mend it in the pod's template and replace the pod.",
 	}
 	if failure.Object.Name != "" {
 		b.Objects = []facts.Object{{Resource: failure.Object.Resource, Namespace: pod.Namespace, Name: failure.Object.Name}}
-		b.Replicas = fmt.Sprintf("%s/%s/%s", pod.Namespace, failure.Object.Resource, failure.Object.Name)
+		b.WorkloadSubject = fmt.Sprintf("%s/%s/%s", pod.Namespace, failure.Object.Resource, failure.Object.Name)
 	}
 	return b, ok
 }
@@ -63,7 +63,7 @@ func missingSource(failure facts.Signal, needs []facts.Object) string {
 	}
 }
 
-func readMissingSource(c *rule.Clue) {
-	s := c.Signal
-	c.Subject, c.Says = string(s.Object.Resource)+"/"+s.Object.Name+"/"+s.Key, "a pod's volume names "+missingSource(s, nil)
+func readMissingSource(e *rule.LoggedError) {
+	s := e.Signal
+	e.Subject, e.Summary = string(s.Object.Resource)+"/"+s.Object.Name+"/"+s.Key, "a pod's volume names "+missingSource(s, nil)
 }

@@ -22,8 +22,8 @@ func TestVolumeSourceMissing(t *testing.T) {
 	missing, told := lacking(settings, "", "a"), ruletest.Lines("pod-event VolumeSourceMissing since 0 a")
 	ruletest.Run(t, []ruletest.Example{
 		{Name: "applied a moment after the pod", Build: missing, Now: 19},
-		{Name: "never a condition", Build: missing, Now: 200, Want: told, Says: []string{"names ConfigMap settings, which does not exist"}},
-		{Name: "a key", Build: lacking(facts.Object{Resource: facts.ConfigMaps}, "app.ini", "a"), Now: 20, Want: told, Says: []string{"the key app.ini, which ConfigMap settings does not have"}},
+		{Name: "never a condition", Build: missing, Now: 200, Want: told, Contains: []string{"names ConfigMap settings, which does not exist"}},
+		{Name: "a key", Build: lacking(facts.Object{Resource: facts.ConfigMaps}, "app.ini", "a"), Now: 20, Want: told, Contains: []string{"the key app.ini, which ConfigMap settings does not have"}},
 		{Name: "replicas", Build: lacking(settings, "", "a", "b"), Now: 200, Want: ruletest.Lines("pod-event VolumeSourceMissing since 0 a b")},
 		{Name: "created since", Now: 200, Build: func(s *ruletest.Scene) { missing(s); ruletest.ConfigReady(s) }},
 	})

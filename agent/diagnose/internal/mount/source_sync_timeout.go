@@ -29,15 +29,15 @@ var volumeSourceSyncTimeout = rule.Entry{
 	Needs: rule.LogNeeds,
 	Rule:  rule.PerWaitingPod(findVolumeSourceSyncTimeout),
 	Saved: rule.Saved{
-		Causes: []facts.Cause{facts.CacheNotSynced},
-		Says:   "the kubelet cannot get a pod's Secret or ConfigMap from the apiserver in time",
-		Read:   func(c *rule.Clue) { c.Routine = c.AtStart },
+		Causes:  []facts.Cause{facts.CacheNotSynced},
+		Summary: "the kubelet cannot get a pod's Secret or ConfigMap from the apiserver in time",
+		Read:    func(e *rule.LoggedError) { e.Routine = e.AtStart },
 	},
 }
 
-func findVolumeSourceSyncTimeout(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, bool) {
+func findVolumeSourceSyncTimeout(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
 	failure, ok := pod.FirstFailure(v, facts.CacheNotSynced)
-	b := rule.Blockage{
+	b := rule.WaitCause{
 		Volumes: []string{failure.Volume},
 		Objects: pod.Volume(failure.Volume).Needs,
 		// What an outage or a lagging apiserver caused counts only if it happens again afterwards.
@@ -53,7 +53,7 @@ func findVolumeSourceSyncTimeout(v *rule.View, pod *rule.WaitingPod) (rule.Block
 			b.Evidence = series.Error
 		}
 	}
-	if b.Workloads = slices.ContainsFunc(pod.Volume(failure.Volume).Needs, rule.CannotExist); b.Workloads {
+	if b.WorkloadFault = slices.ContainsFunc(pod.Volume(failure.Volume).Needs, rule.CannotExist); b.WorkloadFault {
 		b.Because = fmt.Sprintf("its volume %s gives a name that no Secret or ConfigMap can have.", failure.Volume)
 		b.Next = "mend that name in the pod's template and replace the pod: its own volumes cannot be edited."
 	}

@@ -15,9 +15,9 @@ func TestVolumeSourceSyncTimeout(t *testing.T) {
 	}
 	ruletest.Run(t, []ruletest.Example{
 		{Name: "one miss", Now: 120, Build: func(s *ruletest.Scene) { s.Pod("a"); s.Logged(ruletest.ConfigFailed("a", facts.CacheNotSynced), 1, 1) }},
-		{Name: "again and again", Build: unsynced, Now: 120, Want: ruletest.Lines("condition VolumeSourceSyncTimeout since 0 a"), Says: []string{"Evidence: too many requests"}},
+		{Name: "again and again", Build: unsynced, Now: 120, Want: ruletest.Lines("condition VolumeSourceSyncTimeout since 0 a"), Contains: []string{"Evidence: too many requests"}},
 		{Name: "left behind by an outage", Now: 120, Build: func(s *ruletest.Scene) { unsynced(s); s.APIPath.Recovered = ruletest.At(80) }},
-		{Name: "a name that a tenant made up", Now: 120, Want: ruletest.Lines("pod-event VolumeSourceSyncTimeout since 0 a"), Says: []string{"mend that name"}, Build: func(s *ruletest.Scene) {
+		{Name: "a name that a tenant made up", Now: 120, Want: ruletest.Lines("pod-event VolumeSourceSyncTimeout since 0 a"), Contains: []string{"mend that name"}, Build: func(s *ruletest.Scene) {
 			unsynced(s)
 			misnamed := ruletest.Object(facts.ConfigMaps, "no,such\nname")
 			s.Pods.Items[0].Volumes[1].Needs = []facts.Object{misnamed}

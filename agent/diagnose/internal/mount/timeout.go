@@ -31,41 +31,41 @@ var volumeMountTimeout = rule.Entry{
 	Needs: rule.LogNeeds,
 	Rule:  rule.PerWaitingPod(findVolumeMountTimeout),
 	Saved: rule.Saved{
-		Kinds: []facts.SignalKind{facts.VolumeWaitTimedOut},
-		Says:  "the kubelet has timed out waiting for a pod's volumes, and these lines give no cause",
+		Kinds:   []facts.SignalKind{facts.VolumeWaitTimedOut},
+		Summary: "the kubelet has timed out waiting for a pod's volumes, and these lines give no cause",
 	},
 }
 
-// lookupPatience lets a spent budget or a slow apiserver allow the lookups that may give a better reason.
-const lookupPatience = 5 * time.Minute
+// lookupGrace lets a spent budget or a slow apiserver allow the lookups that may give a better reason.
+const lookupGrace = 5 * time.Minute
 
-func findVolumeMountTimeout(v *rule.View, pod *rule.WaitingPod) (rule.Blockage, bool) {
+func findVolumeMountTimeout(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
 	timeout, _ := pod.LastOf(facts.VolumeWaitTimedOut)
 	missing := slices.DeleteFunc(slices.Clone(timeout.Unmounted), func(name string) bool {
 		return !pod.Lacks(name) || !slices.ContainsFunc(pod.Volumes, func(volume facts.Volume) bool { return volume.Name == name })
 	})
 	if len(missing) == 0 {
-		return rule.Blockage{}, false
+		return rule.WaitCause{}, false
 	}
 	slices.Sort(missing)
-	b := rule.Blockage{
-		Volumes:   missing,
-		Workloads: !slices.ContainsFunc(missing, func(name string) bool { return !rule.IsInline(pod.Pod, name) }),
-		Since:     pod.WaitBefore(timeout, v),
+	b := rule.WaitCause{
+		Volumes:       missing,
+		WorkloadFault: !slices.ContainsFunc(missing, func(name string) bool { return !rule.IsInline(pod.Pod, name) }),
+		Since:         pod.WaitBefore(timeout, v),
 		// A kubelet that restarts begins its wait again, in silence.
 		Tentative: !v.IsLive(timeout),
 		Because: fmt.Sprintf("%s %s %s not mounted, and the kubelet has logged no cause.",
-			rule.Agree(len(missing), "volume", "volumes"), rule.List(missing), rule.Agree(len(missing), "is", "are")),
+			rule.Plural(len(missing), "volume", "volumes"), rule.List(missing), rule.Plural(len(missing), "is", "are")),
 		Next: "look on the node for a mount process in state D, and see whether the volume is attached (kubectl get volumeattachments).",
 	}
-	if b.Workloads {
+	if b.WorkloadFault {
 		b.Next = "check that the server or driver named in the pod's spec answers from this node."
 	} else if other, ok := failedAttachment(v); ok && pod.UnreadClaims(v) > 0 {
 		// Until its own lookup, this is no second problem for the node.
-		b.Shared, b.EventsOnly = "unread", true
+		b.Subject, b.EventsOnly = "unread", true
 		b.Because += " The agent has yet to look it up, but volumes that it has looked up on this node are not attached, so that is the likely cause."
 		b.Next = "see whether the volume is attached (kubectl get volumeattachments). If it is not, " + rule.CheckAttacher(other) + "."
-	} else if v.Health[facts.StorageLookupsProbe].Working && pod.UnreadClaims(v) > 0 && v.Now.Sub(b.Since) < lookupPatience {
+	} else if v.Health[facts.StorageLookupsProbe].Working && pod.UnreadClaims(v) > 0 && v.Now.Sub(b.Since) < lookupGrace {
 		b.Tentative = true
 	}
 	return b, true

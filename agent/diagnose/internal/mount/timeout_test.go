@@ -21,7 +21,7 @@ func TestVolumeMountTimeout(t *testing.T) {
 		{Name: "not looked up yet", Build: waiting, Now: 123},
 		{Name: "looked up, but not its attachment yet", Now: 123, Build: func(s *ruletest.Scene) { lookedUp(s); s.Storage.Volumes[0].Partial = true }},
 		{Name: "never looked up", Now: 300, Build: func(s *ruletest.Scene) { s.Pod("a"); s.Logged(ruletest.TimedOut("a", "data"), 123, 260) }, Want: ruletest.Lines("condition VolumeMountTimeout since 0 a")},
-		{Name: "a timeout", Build: lookedUp, Now: 123, Want: ruletest.Lines("condition VolumeMountTimeout since 0 a"), Says: []string{"pod shop/a waits because volume data is not mounted"}},
+		{Name: "a timeout", Build: lookedUp, Now: 123, Want: ruletest.Lines("condition VolumeMountTimeout since 0 a"), Contains: []string{"pod shop/a waits because volume data is not mounted"}},
 		{Name: "mounted since", Now: 130, Build: func(s *ruletest.Scene) { waiting(s); s.Mount("a", "pv-a", facts.DeviceNumber{}) }},
 		{Name: "one claim under two names has a better reason", Want: ruletest.Lines("pod-event VolumeMountFailed since 0 a"), Now: 130, Build: func(s *ruletest.Scene) {
 			waiting(s)
@@ -44,7 +44,7 @@ func TestVolumeMountTimeout(t *testing.T) {
 			},
 		},
 		{
-			Name: "many pods", Now: 130, Want: ruletest.Lines("condition VolumeMountTimeout since 0 a b"), Says: []string{"The same holds up pod shop/b."},
+			Name: "many pods", Now: 130, Want: ruletest.Lines("condition VolumeMountTimeout since 0 a b"), Contains: []string{"The same holds up pod shop/b."},
 			Build: func(s *ruletest.Scene) {
 				lookedUp(s)
 				s.Storage.Volumes = append(s.Storage.Volumes, facts.BoundVolume{PodUID: s.Pod("b").UID, Name: "pv-b"})

@@ -12,7 +12,7 @@ var cephUnreachable = rule.Entry{
 	Reason:         "CephUnreachable",
 	Condition:      rule.RBDProblem,
 	Owner:          rule.OwnerNetwork,
-	EventAfter:     monitorHunt,
+	EventAfter:     monitorFailover,
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         rule.UsingVolumes, Independent: true,
@@ -37,38 +37,38 @@ var cephUnreachable = rule.Entry{
 	Rule:  findCephUnreachable,
 	Saved: rule.Saved{
 		Kernel:   []facts.KernelKind{facts.MonitorLost, facts.MonitorUnreachable, facts.OSDUnreachable},
-		Says:     "the kernel cannot reach Ceph",
+		Summary:  "the kernel cannot reach Ceph",
 		Read:     readCephOutage,
-		Explains: func(c *rule.Clue) bool { return c.Kernel.Kind != 0 || c.Reason == "RBDMapFailed" || isOfRBD(c) },
+		Explains: func(e *rule.LoggedError) bool { return e.Kernel.Kind != 0 || e.Reason == "RBDMapFailed" || isOfRBD(e) },
 	},
 }
 
 // findCephUnreachable needs harm: a client that has lost only its monitor goes on with its I/O.
 func findCephUnreachable(v *rule.View) []rule.Finding {
 	outage := v.RBD.Monitors
-	var harms []rbdHarm
+	var faults []imageFault
 	for _, device := range v.RBD.Devices {
 		if isCutOff(v, device) {
-			harms = append(harms, deviceHarm(v, device, usesOfImage(v, device), rule.Latest(outage.Since, device.StillSince), outage.Evidence, func(volume, image string) string {
+			faults = append(faults, deviceFault(v, device, usesOfImage(v, device), rule.Latest(outage.Since, device.StillSince), outage.Evidence, func(volume, image string) string {
 				return fmt.Sprintf("I/O to this pod's volume %s, image %s, hangs: this node cannot reach Ceph's monitors.", volume, image)
 			}))
 		}
 	}
 	// A client that hunts behind dropped packets is silent, while a map that gave up says no more until its retry.
-	hunting := outage.SessionLost && len(v.RBD.Devices) > 0
-	if hunting || v.Now.Sub(outage.Last) <= facts.MountFailed.MaxQuiet() {
+	reconnecting := outage.SessionLost && len(v.RBD.Devices) > 0
+	if reconnecting || v.Now.Sub(outage.Last) <= facts.MountFailed.MaxQuiet() {
 		for _, failure := range mapFailures(v, mapTimedOut, mapUnanswered) {
 			if failure.Time.After(outage.Since) {
-				harm := failure.harm("this node cannot reach Ceph's monitors")
-				harm.since, harm.evidence = rule.Latest(harm.since, outage.Since), outage.Evidence
-				harms = append(harms, harm)
+				fault := failure.fault("this node cannot reach Ceph's monitors")
+				fault.since, fault.evidence = rule.Latest(fault.since, outage.Since), outage.Evidence
+				faults = append(faults, fault)
 			}
 		}
 	}
 	const next = "run ceph -s from another machine. If it answers, check this node's route and firewall to those addresses, and that they are still the monitors'."
-	return gatherRBD(harms, "", next, func(images string) string {
+	return groupFaults(faults, "", next, func(images string) string {
 		return fmt.Sprintf("this node cannot reach Ceph's %s at %s, and gets no answer for %s.",
-			rule.Agree(len(outage.Addresses), "monitor", "monitors"), rule.List(outage.Addresses), images)
+			rule.Plural(len(outage.Addresses), "monitor", "monitors"), rule.List(outage.Addresses), images)
 	})
 }
 
@@ -77,11 +77,11 @@ func isCutOff(v *rule.View, device facts.RBDDevice) bool {
 	return !device.StillSince.IsZero() && v.RBD.Monitors.SessionLost
 }
 
-// monitorHunt is how long a client may take to find another monitor before its stalled I/O is put down to that.
-const monitorHunt = 15 * time.Second
+// monitorFailover is how long a client may take to find another monitor before its stalled I/O is put down to that.
+const monitorFailover = 15 * time.Second
 
-func readCephOutage(c *rule.Clue) {
-	c.Noun, c.Final, c.Links = "server", false, []string{monitorsLink}
-	c.Weak, c.Routine = c.Kernel.Kind == facts.MonitorLost, c.Kernel.Kind == facts.OSDUnreachable && c.Count == 1
-	c.HiddenBy = []rule.Reason{"RBDMapFailed"} // A monitor hangs up on a client that it refuses.
+func readCephOutage(e *rule.LoggedError) {
+	e.TargetKind, e.Final, e.Links = "server", false, []string{monitorsLink}
+	e.Weak, e.Routine = e.Kernel.Kind == facts.MonitorLost, e.Kernel.Kind == facts.OSDUnreachable && e.Count == 1
+	e.HiddenBy = []rule.Reason{"RBDMapFailed"} // A monitor hangs up on a client that it refuses.
 }

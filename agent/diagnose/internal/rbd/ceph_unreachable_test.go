@@ -16,7 +16,7 @@ func TestCephUnreachable(t *testing.T) {
 	ruletest.Run(t, []ruletest.Example{
 		{Name: "I/O goes on", Build: func(s *ruletest.Scene) { s.OnRBD("a"); outage(s, 0, 0, true) }, Now: 600},
 		{Name: "a monitor fails over during a stall", Build: cutOff, Now: 44, Want: ruletest.Lines("event RBDIOStalled since 0 a")},
-		{Name: "one cause", Build: cutOff, Now: 45, Want: ruletest.Lines("event CephUnreachable since 30 a"), Says: []string{"monitor at 10.0.0.1:6789", "/dev/rbd0", "pod shop/a"}},
+		{Name: "one cause", Build: cutOff, Now: 45, Want: ruletest.Lines("event CephUnreachable since 30 a"), Contains: []string{"monitor at 10.0.0.1:6789", "/dev/rbd0", "pod shop/a"}},
 		{Name: "2 minutes", Build: cutOff, Now: 150, Want: ruletest.Lines("condition CephUnreachable since 30 a")},
 		{Name: "a session again", Build: func(s *ruletest.Scene) { s.OnRBD("a") }, Now: 150},
 		{Name: "inline", Build: func(s *ruletest.Scene) { cutOff(s); s.Mounts.Volumes[0].Name = "config" }, Now: 150, Want: ruletest.Lines("pod-event CephUnreachable since 30 a")},

@@ -34,13 +34,13 @@ var rbdClientBlocklisted = rule.Entry{
 	Rule:  findRBDClientBlocklisted,
 	Saved: rule.Saved{
 		Kernel:   []facts.KernelKind{facts.CephBlocklisted},
-		Says:     "Ceph has blocklisted the kernel's client, and fails all of its I/O",
-		Explains: func(c *rule.Clue) bool { return c.Reason == "RBDMapFailed" || isOfRBD(c) },
+		Summary:  "Ceph has blocklisted the kernel's client, and fails all of its I/O",
+		Explains: func(e *rule.LoggedError) bool { return e.Reason == "RBDMapFailed" || isOfRBD(e) },
 	},
 }
 
 func findRBDClientBlocklisted(v *rule.View) []rule.Finding {
-	var harms []rbdHarm
+	var faults []imageFault
 	var clients []string
 	for _, device := range v.RBD.Devices {
 		refusal := device.Blocklisting
@@ -52,22 +52,22 @@ func findRBDClientBlocklisted(v *rule.View) []rule.Finding {
 		if len(uses) == 0 && !device.Use.ByKubelet && !provisionedImage.MatchString(device.Image) {
 			continue
 		}
-		harm := deviceHarm(v, device, uses, refusal.Since, refusal.Evidence, func(volume, image string) string {
+		fault := deviceFault(v, device, uses, refusal.Since, refusal.Evidence, func(volume, image string) string {
 			return fmt.Sprintf("I/O to this pod's volume %s fails: Ceph has blocklisted this node's client of image %s.", volume, image)
 		})
-		if harms = append(harms, harm); harm.inlineKey == "" {
+		if faults = append(faults, fault); fault.inlineKey == "" {
 			clients = append(clients, device.ClientAddress)
 		}
 	}
 	// A new map shares the refused client.
 	if len(clients) > 0 {
 		for _, failure := range mapFailures(v, mapBlocklisted) {
-			harms = append(harms, failure.harm("Ceph has blocklisted this node's client"))
+			faults = append(faults, failure.fault("Ceph has blocklisted this node's client"))
 		}
 	}
 	const next = "run ceph osd blocklist ls, and find out who fenced this node. Then stop every pod that uses these images, so that all are unmapped. " +
 		"Do not lift the entry while they are mapped: another node may have written to them."
-	findings := gatherRBD(harms, "", next, func(images string) string {
+	findings := groupFaults(faults, "", next, func(images string) string {
 		return fmt.Sprintf("Ceph refuses all I/O to %s, because it has blocklisted this node's client.", images)
 	})
 	for i, finding := range findings {

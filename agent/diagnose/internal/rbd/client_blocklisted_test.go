@@ -16,7 +16,7 @@ func TestRBDClientBlocklisted(t *testing.T) {
 	ruletest.Run(t, []ruletest.Example{
 		{
 			Name: "at once", Build: fenced, Want: ruletest.Lines("condition RBDClientBlocklisted since 0 a"),
-			Says: []string{"kube/team/img0 (/dev/rbd0, volume pv-a)", "pod shop/a", "10.0.0.9:0/77", "result -108"},
+			Contains: []string{"kube/team/img0 (/dev/rbd0, volume pv-a)", "pod shop/a", "10.0.0.9:0/77", "result -108"},
 		},
 		{Name: "its filesystem's stop is no second finding", Want: ruletest.Lines("condition RBDClientBlocklisted since 0 a"), Build: func(s *ruletest.Scene) {
 			fenced(s)

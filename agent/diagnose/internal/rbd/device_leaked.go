@@ -70,7 +70,7 @@ func findRBDDeviceLeaked(v *rule.View) []rule.Finding {
 		finding := rule.Finding{
 			Subject:   device.Name + " " + device.Spec(),
 			Since:     since,
-			Tentative: kubeletMayWant(v, device) || isInTeardown(v, device) || (!held.Scanned && v.Now.Sub(since) < rule.ScanPatience),
+			Tentative: kubeletMayWant(v, device) || isInTeardown(v, device) || (!held.Scanned && v.Now.Sub(since) < rule.ScanTimeout),
 			Summary: fmt.Sprintf("the image %s stays mapped although no pod here uses it, which can keep its pod from starting on another node. %s",
 				nameDevice(device, device.Use.Volume), held.Describe(v, true)),
 			Evidence:  failure.Error,
@@ -110,11 +110,11 @@ func afterLeak(device facts.RBDDevice, held rule.HolderSearch) string {
 func unusedSince(v *rule.View, device facts.RBDDevice) (time.Time, bool) {
 	use, pod := device.Use, v.PodByDirUID[device.Use.PodDirUID]
 	switch {
-	case use.UnmountedSince.IsZero(), !device.StillSince.IsZero(), len(usesOfTwins(v, writersOf(v, device))) > 0,
+	case use.UnmountedSince.IsZero(), !device.StillSince.IsZero(), len(usesIfMappedTwice(v, writersOf(v, device))) > 0,
 		// The probe may have sampled before the mount table was read.
 		slices.ContainsFunc(v.Mounts.Volumes, func(mount facts.VolumeMount) bool { return slices.Contains(device.Stack(), mount.Device) }):
 		return time.Time{}, false
-	case pod != nil && pod.Stage == facts.PodStarted: // Its containers keep a volume that the host has lost.
+	case pod != nil && pod.State == facts.PodStarted: // Its containers keep a volume that the host has lost.
 		return time.Time{}, false
 	case use.ByKubelet, unmapFailure(v, device).Kind != 0:
 		return rule.Latest(use.UnmountedSince, use.UnwrittenSince), true

@@ -52,7 +52,7 @@ func TestRBDDeviceLeaked(t *testing.T) {
 	leaked := ruletest.Lines("condition RBDDeviceLeaked since 0")
 	ruletest.Run(t, []ruletest.Example{
 		{Name: "an unmap in progress", Build: left(), Now: 19},
-		{Name: "20 s", Build: left(), Now: 20, Want: ruletest.Lines("event RBDDeviceLeaked since 0"), Says: []string{"kube/team/img0 (/dev/rbd0, volume pv-a)", "rbd unmap /dev/rbd0", "last user was pod shop/a"}},
+		{Name: "20 s", Build: left(), Now: 20, Want: ruletest.Lines("event RBDDeviceLeaked since 0"), Contains: []string{"kube/team/img0 (/dev/rbd0, volume pv-a)", "rbd unmap /dev/rbd0", "last user was pod shop/a"}},
 		{Name: "2 minutes", Build: left(), Now: 120, Want: leaked},
 		{Name: "unmapped", Build: left(func(s *ruletest.Scene, _ *facts.RBDDevice) { s.RBD.Devices = nil }), Now: 120},
 		{Name: "mounted anywhere", Build: left(func(_ *ruletest.Scene, d *facts.RBDDevice) { d.Use.UnmountedSince = time.Time{} }), Now: 120},
@@ -60,19 +60,19 @@ func TestRBDDeviceLeaked(t *testing.T) {
 		{Name: "an unmount that flushes", Build: left(func(_ *ruletest.Scene, d *facts.RBDDevice) { d.Use.UnwrittenSince = ruletest.At(116) }), Now: 120},
 		{Name: "an unmount that hangs", Build: left(func(_ *ruletest.Scene, d *facts.RBDDevice) { d.StillSince = ruletest.Start }), Now: 120, Want: ruletest.Lines("condition RBDIOStalled since 0")},
 		{Name: "its pod still runs", Now: 120, Build: left(held, func(s *ruletest.Scene, d *facts.RBDDevice) {
-			s.Pod("a").Stage, d.Use.PodDirUID = facts.PodStarted, ruletest.Ref("a").UID
+			s.Pod("a").State, d.Use.PodDirUID = facts.PodStarted, ruletest.Ref("a").UID
 		})},
-		{Name: "another namespace has it", Build: left(held), Now: 120, Want: leaked, Says: []string{"another mount namespace"}},
-		{Name: "encrypted, and left open", Build: left(encrypted), Now: 120, Want: leaked, Says: []string{"device-mapper"}},
+		{Name: "another namespace has it", Build: left(held), Now: 120, Want: leaked, Contains: []string{"another mount namespace"}},
+		{Name: "encrypted, and left open", Build: left(encrypted), Now: 120, Want: leaked, Contains: []string{"device-mapper"}},
 
 		{Name: "its scan is on the way", Now: 24, Build: left(func(s *ruletest.Scene, _ *facts.RBDDevice) { s.Holders.Scans = nil })},
-		{Name: "held open", Build: left(heldBy(ruletest.HeldDevice, ruletest.Backup)), Now: 120, Want: leaked, Says: []string{`an open file of "tar" (pid 42, backup.service)`, "let go. Then run rbd unmap"}},
+		{Name: "held open", Build: left(heldBy(ruletest.HeldDevice, ruletest.Backup)), Now: 120, Want: leaked, Contains: []string{`an open file of "tar" (pid 42, backup.service)`, "let go. Then run rbd unmap"}},
 		{
-			Name: "held through LUKS", Now: 120, Want: leaked, Says: []string{"backup.service) and device dm-0"},
+			Name: "held through LUKS", Now: 120, Want: leaked, Contains: []string{"backup.service) and device dm-0"},
 			Build: left(encrypted, heldBy(ruletest.HeldDevice, facts.Holder{Hold: facts.StackedDevice, Name: "dm-0"}), heldBy(facts.DeviceNumber{Major: 253}, ruletest.Backup)),
 		},
 		{
-			Name: "an unmap that has failed since before the agent started", Now: 120, Want: leaked, Says: []string{"backup.service", "Evidence: rbd: unmap"},
+			Name: "an unmap that has failed since before the agent started", Now: 120, Want: leaked, Contains: []string{"backup.service", "Evidence: rbd: unmap"},
 			Build: left(unseen, held, heldBy(ruletest.HeldDevice, ruletest.Backup), unmapFails("rbd: unmap for spec (kube/team/img0) failed")),
 		},
 		{Name: "another device's unmap", Build: left(unseen, held, unmapFails("rbd: failed to unmap device /dev/rbd01")), Now: 120},

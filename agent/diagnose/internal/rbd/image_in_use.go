@@ -33,9 +33,9 @@ var rbdImageInUse = rule.Entry{
 	Rule:   findRBDImageInUse,
 	Advise: adviseOnImage,
 	Saved: rule.Saved{
-		Kernel: []facts.KernelKind{facts.ImageLocked},
-		Claims: isImageInUse,
-		Says:   "another client, probably on the last node to use it, still has the rbd image open",
+		Kernel:  []facts.KernelKind{facts.ImageLocked},
+		Matches: isImageInUse,
+		Summary: "another client, probably on the last node to use it, still has the rbd image open",
 	},
 }
 
@@ -44,20 +44,20 @@ var findWatcher = rule.Step{ID: "find-watcher", Text: "Find the node that has th
 func findRBDImageInUse(v *rule.View) []rule.Finding {
 	const next = "run rbd status POOL/IMAGE to see the watcher's address, and stop the pod or unmap the image there. " +
 		"Blocklisting a watcher that is alive loses its unwritten data."
-	var elsewhere, here []rbdHarm
+	var elsewhere, here []imageFault
 	for _, failure := range mapFailures(v, mapInUse) {
 		if i := slices.IndexFunc(v.RBD.Devices, func(d facts.RBDDevice) bool { return d.Spec() == failure.image }); i >= 0 {
 			failure.image += " on /dev/" + v.RBD.Devices[i].Name
-			here = append(here, failure.harm("this node has it mapped already"))
+			here = append(here, failure.fault("this node has it mapped already"))
 		} else {
-			elsewhere = append(elsewhere, failure.harm("another client still has it open"))
+			elsewhere = append(elsewhere, failure.fault("another client still has it open"))
 		}
 	}
 	return slices.Concat(
-		gatherRBD(elsewhere, "elsewhere", next, func(images string) string {
+		groupFaults(elsewhere, "elsewhere", next, func(images string) string {
 			return fmt.Sprintf("another client, probably on the last node to use it, still watches the rbd %s. This node's kernel is not the watcher.", images)
 		}),
-		gatherRBD(here, "here", next, func(images string) string {
+		groupFaults(here, "here", next, func(images string) string {
 			return fmt.Sprintf("the driver finds a watcher on the rbd %s, which this node has mapped already.", images)
 		}),
 	)

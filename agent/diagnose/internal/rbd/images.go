@@ -22,8 +22,8 @@ func usesOutOfTable(v *rule.View, devices ...facts.DeviceNumber) []rule.VolumeUs
 	return uses
 }
 
-// rbdHarm is one image's part in a finding.
-type rbdHarm struct {
+// imageFault is one image's part in a finding.
+type imageFault struct {
 	// image is how a message names it.
 	image    string
 	since    time.Time
@@ -76,23 +76,23 @@ func volumeOn(p *rule.WaitingPod, v *rule.View, device facts.RBDDevice) string {
 	return ""
 }
 
-// deviceHarm tells each pod that uses the device what tell makes of its volume and the image.
-func deviceHarm(v *rule.View, device facts.RBDDevice, uses []rule.VolumeUse, since time.Time, evidence string, tell func(volume, image string) string) rbdHarm {
-	harm := rbdHarm{image: nameDevice(device, ""), since: since, evidence: evidence, volumes: lastVolume(device)}
+// deviceFault tells each pod that uses the device what tell makes of its volume and the image.
+func deviceFault(v *rule.View, device facts.RBDDevice, uses []rule.VolumeUse, since time.Time, evidence string, summary func(volume, image string) string) imageFault {
+	fault := imageFault{image: nameDevice(device, ""), since: since, evidence: evidence, volumes: lastVolume(device)}
 	for _, use := range uses {
-		harm.volumes = append(harm.volumes, use.Mount.Name)
-		harm.pods = append(harm.pods, rule.AffectedPod{PodRef: use.Pod.PodRef, Volumes: []string{use.Mount.Name}, Summary: tell(use.Mount.Name, harm.image), Evidence: evidence})
+		fault.volumes = append(fault.volumes, use.Mount.Name)
+		fault.pods = append(fault.pods, rule.AffectedPod{PodRef: use.Pod.PodRef, Volumes: []string{use.Mount.Name}, Summary: summary(use.Mount.Name, fault.image), Evidence: evidence})
 	}
 	if len(uses) > 0 {
-		harm.image = nameDevice(device, uses[0].Mount.Name)
+		fault.image = nameDevice(device, uses[0].Mount.Name)
 	}
 	switch origin := originOf(v, device); {
 	case rule.OnlyInline(uses), len(uses) == 0 && origin == facts.FromPodSpec:
-		harm.inlineKey = device.Spec()
+		fault.inlineKey = device.Spec()
 	case len(uses) == 0 && origin == facts.OriginUnseen:
-		harm.unseen = true
+		fault.unseen = true
 	}
-	return harm
+	return fault
 }
 
 // lastVolume is empty if the agent has not seen the device mounted for one.
@@ -103,7 +103,7 @@ func lastVolume(device facts.RBDDevice) []string {
 	return []string{device.Use.Volume}
 }
 
-func (h rbdHarm) key() string {
+func (h imageFault) key() string {
 	if h.unseen {
 		return rule.UnseenKey
 	}
@@ -117,12 +117,12 @@ func nameDevice(device facts.RBDDevice, volume string) string {
 	return fmt.Sprintf("%s (/dev/%s, volume %s)", device.Spec(), device.Name, volume)
 }
 
-// gatherRBD gives one finding for all of the harms, since they share a cause, but one to each inline
+// groupFaults gives one finding for all of the harms, since they share a cause, but one to each inline
 // volume, as its tenant chose the cluster. The summary is given "image X" or "images X and Y".
-func gatherRBD(harms []rbdHarm, subject, next string, summary func(images string) string) []rule.Finding {
+func groupFaults(faults []imageFault, subject, next string, summary func(images string) string) []rule.Finding {
 	var keys []string
-	for _, harm := range harms {
-		keys = append(keys, harm.key())
+	for _, fault := range faults {
+		keys = append(keys, fault.key())
 	}
 	var findings []rule.Finding
 	for _, key := range rule.SortedSet(keys) {
@@ -131,18 +131,18 @@ func gatherRBD(harms []rbdHarm, subject, next string, summary func(images string
 			finding.Owner = rule.OwnerWorkload
 		}
 		var images []string
-		for _, harm := range harms {
-			if harm.key() != key {
+		for _, fault := range faults {
+			if fault.key() != key {
 				continue
 			}
-			if finding.Since.IsZero() || harm.since.Before(finding.Since) {
-				finding.Since, finding.Evidence = harm.since, harm.evidence
+			if finding.Since.IsZero() || fault.since.Before(finding.Since) {
+				finding.Since, finding.Evidence = fault.since, fault.evidence
 			}
-			images, finding.Pods = append(images, harm.image), append(finding.Pods, harm.pods...)
-			finding.Volumes = append(finding.Volumes, harm.volumes...)
+			images, finding.Pods = append(images, fault.image), append(finding.Pods, fault.pods...)
+			finding.Volumes = append(finding.Volumes, fault.volumes...)
 		}
 		images, finding.Pods = rule.SortedSet(images), rule.EachPodOnce(finding.Pods)
-		finding.Summary = summary(rule.Agree(len(images), "image ", "images ") + rule.List(images))
+		finding.Summary = summary(rule.Plural(len(images), "image ", "images ") + rule.List(images))
 		if len(finding.Pods) > 0 {
 			finding.Summary += fmt.Sprintf(" That blocks %s.", rule.NamePods(finding.Pods))
 		}
@@ -174,7 +174,7 @@ func namesImage(id string, device facts.RBDDevice) bool {
 		(len(id) > uuidLength && strings.HasSuffix(device.Image, id[len(id)-uuidLength:]))
 }
 
-func isOfRBD(c *rule.Clue) bool { return isRBDDriver(c.Signal.Driver) }
+func isOfRBD(e *rule.LoggedError) bool { return isRBDDriver(e.Signal.Driver) }
 
 // monitorsLink ties together the kernel's lines about Ceph's monitors in a saved log.
 const monitorsLink = "monitors"

@@ -31,29 +31,29 @@ var rbdIOStalled = rule.Entry{
 	Needs: []rule.Need{rule.NeedRBD},
 	Rule:  findRBDIOStalled,
 	Saved: rule.Saved{
-		Claims:   isHungOnCeph,
-		Says:     "I/O to Ceph does not finish: a task has waited for minutes",
+		Matches:  isHungOnCeph,
+		Summary:  "I/O to Ceph does not finish: a task has waited for minutes",
 		Read:     rule.NameHungTask,
 		Explains: isOfRBD,
 	},
 }
 
 func findRBDIOStalled(v *rule.View) []rule.Finding {
-	var harms []rbdHarm
+	var faults []imageFault
 	osds := map[string][]string{}
 	v = v.WithAllUsers() // It hides by device, and so keeps the pods that have one mounted.
 	for _, device := range v.RBD.Devices {
-		if device.StillSince.IsZero() || (isCutOff(v, device) && v.Now.Sub(v.RBD.Monitors.Since) >= monitorHunt) {
+		if device.StillSince.IsZero() || (isCutOff(v, device) && v.Now.Sub(v.RBD.Monitors.Since) >= monitorFailover) {
 			continue
 		}
 		uses := append(usesOfImage(v, device), usesOutOfTable(v, device.Stack()...)...)
-		harm := deviceHarm(v, device, uses, device.StillSince, "", func(volume, image string) string {
+		fault := deviceFault(v, device, uses, device.StillSince, "", func(volume, image string) string {
 			return fmt.Sprintf("I/O to this pod's volume %s hangs: Ceph completes no request to image %s.%s", volume, image, waitsFor(nameOSDs(device)))
 		})
-		harms, osds[harm.key()] = append(harms, harm), append(osds[harm.key()], nameOSDs(device)...)
+		faults, osds[fault.key()] = append(faults, fault), append(osds[fault.key()], nameOSDs(device)...)
 	}
 	const next = "run ceph health detail, then check this node's network to the OSDs. I/O resumes by itself; a forced unmap or a reboot loses writes."
-	findings := gatherRBD(harms, "", next, func(images string) string {
+	findings := groupFaults(faults, "", next, func(images string) string {
 		return fmt.Sprintf("Ceph completes none of the I/O in flight to %s.", images)
 	})
 	for i, finding := range findings {

@@ -10,24 +10,24 @@ import (
 
 func TestRBDIOStalled(t *testing.T) {
 	stalled := func(s *ruletest.Scene) {
-		s.Pod("a").Stage = facts.PodStarted
+		s.Pod("a").State = facts.PodStarted
 		s.Mount("a", "pv-a", s.MapImage(ruletest.Start).Device)
 	}
 	unseen := func(s *ruletest.Scene) { s.MapImage(ruletest.Start).Use.Origin = facts.OriginUnseen }
 	ruletest.Run(t, []ruletest.Example{
 		{Name: "busy", Now: 600, Build: func(s *ruletest.Scene) { s.MapImage(time.Time{}) }},
 		{Name: "a pause", Build: stalled, Now: 14},
-		{Name: "15 s", Build: stalled, Now: 15, Want: ruletest.Lines("event RBDIOStalled since 0 a"), Says: []string{"kube/team/img0 (/dev/rbd0, volume pv-a)", "pod shop/a"}},
+		{Name: "15 s", Build: stalled, Now: 15, Want: ruletest.Lines("event RBDIOStalled since 0 a"), Contains: []string{"kube/team/img0 (/dev/rbd0, volume pv-a)", "pod shop/a"}},
 		{Name: "an OSD's restart", Build: stalled, Now: 119, Want: ruletest.Lines("event RBDIOStalled since 0 a")},
 		{Name: "2 minutes", Build: stalled, Now: 120, Want: ruletest.Lines("condition RBDIOStalled since 0 a")},
 		{Name: "no pod", Now: 120, Want: ruletest.Lines("condition RBDIOStalled since 0"), Build: func(s *ruletest.Scene) { s.MapImage(ruletest.Start) }},
 		{
-			Name: "one finding for all, through encryption too", Now: 120, Want: ruletest.Lines("condition RBDIOStalled since 0 a b"), Says: []string{"img0", "img1"},
+			Name: "one finding for all, through encryption too", Now: 120, Want: ruletest.Lines("condition RBDIOStalled since 0 a b"), Contains: []string{"img0", "img1"},
 			Build: func(s *ruletest.Scene) {
 				stalled(s)
 				luks := facts.DeviceNumber{Major: 253}
 				s.MapImage(ruletest.At(30)).Holders = []facts.DeviceNumber{luks}
-				s.Pod("b").Stage = facts.PodLeaving
+				s.Pod("b").State = facts.PodLeaving
 				s.Mount("b", "pv-b", luks)
 			},
 		},
@@ -58,7 +58,7 @@ func TestRBDIOStalledNamesTheOSD(t *testing.T) {
 	}
 	want := ruletest.Lines("event RBDIOStalled since 0 a")
 	ruletest.Run(t, []ruletest.Example{
-		{Name: "frozen", Build: waiting(facts.OSD{ID: 3, Address: "10.0.0.3:6801"}), Now: 15, Want: want, Says: []string{"wait for osd.3 at 10.0.0.3:6801."}},
-		{Name: "down", Build: waiting(facts.OSD{ID: facts.NoOSD}), Now: 15, Want: want, Says: []string{"no OSD up"}},
+		{Name: "frozen", Build: waiting(facts.OSD{ID: 3, Address: "10.0.0.3:6801"}), Now: 15, Want: want, Contains: []string{"wait for osd.3 at 10.0.0.3:6801."}},
+		{Name: "down", Build: waiting(facts.OSD{ID: facts.NoOSD}), Now: 15, Want: want, Contains: []string{"no OSD up"}},
 	})
 }

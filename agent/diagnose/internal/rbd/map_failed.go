@@ -33,8 +33,8 @@ var rbdMapFailed = rule.Entry{
 	Needs: []rule.Need{rule.NeedRBD, rule.NeedPods, rule.NeedLog, rule.NeedMounts},
 	Rule:  findRBDMapFailed,
 	Saved: rule.Saved{
-		Claims: func(run facts.Run) bool { return refusalIn(run) != nil },
-		Read:   readMapRefusal,
+		Matches: func(run facts.Run) bool { return refusalIn(run) != nil },
+		Read:    readMapRefusal,
 	},
 }
 
@@ -140,29 +140,29 @@ func mapFailures(v *rule.View, causes ...*mapCause) []mapFailure {
 	return failures
 }
 
-func (f mapFailure) harm(because string) rbdHarm {
-	harm := rbdHarm{image: "of volume " + f.Volume, since: f.First, evidence: f.Error, volumes: []string{f.Volume}}
+func (f mapFailure) fault(because string) imageFault {
+	fault := imageFault{image: "of volume " + f.Volume, since: f.First, evidence: f.Error, volumes: []string{f.Volume}}
 	if f.image != "" {
-		harm.image = fmt.Sprintf("%s (volume %s)", f.image, f.Volume)
+		fault.image = fmt.Sprintf("%s (volume %s)", f.image, f.Volume)
 	}
-	harm.pods = []rule.AffectedPod{{
-		PodRef: f.pod.PodRef, Volumes: harm.volumes, Evidence: f.Error,
-		Summary: fmt.Sprintf("this pod waits for the rbd image %s, which cannot be mapped because %s.", harm.image, because),
+	fault.pods = []rule.AffectedPod{{
+		PodRef: f.pod.PodRef, Volumes: fault.volumes, Evidence: f.Error,
+		Summary: fmt.Sprintf("this pod waits for the rbd image %s, which cannot be mapped because %s.", fault.image, because),
 	}}
 	if rule.IsInline(f.pod.Pod, f.Volume) {
-		harm.inlineKey = f.pod.UID
+		fault.inlineKey = f.pod.UID
 	}
-	return harm
+	return fault
 }
 
 func findRBDMapFailed(v *rule.View) []rule.Finding {
 	var findings []rule.Finding
 	for _, cause := range mapRefusals {
-		var harms []rbdHarm
+		var faults []imageFault
 		for _, failure := range mapFailures(v, cause) {
-			harms = append(harms, failure.harm(cause.because))
+			faults = append(faults, failure.fault(cause.because))
 		}
-		for _, finding := range gatherRBD(harms, cause.subject, cause.next, func(images string) string {
+		for _, finding := range groupFaults(faults, cause.subject, cause.next, func(images string) string {
 			return fmt.Sprintf("the rbd %s cannot be mapped because %s.", images, cause.because)
 		}) {
 			finding.Owner = cmp.Or(finding.Owner, cause.owner)
@@ -182,14 +182,14 @@ func refusalIn(run facts.Run) *mapCause {
 	return nil
 }
 
-func readMapRefusal(c *rule.Clue) {
-	cause := refusalIn(c.Run)
-	c.Subject, c.Owner, c.Next, c.Says = cause.subject, cause.owner, cause.next, "an rbd image cannot be mapped because "+cause.because
-	if c.Kernel.Kind == 0 {
+func readMapRefusal(e *rule.LoggedError) {
+	cause := refusalIn(e.Run)
+	e.Subject, e.Owner, e.Next, e.Summary = cause.subject, cause.owner, cause.next, "an rbd image cannot be mapped because "+cause.because
+	if e.Kernel.Kind == 0 {
 		return
 	}
-	c.Noun, c.HiddenBy = "image", nil
-	if c.Kernel.Subject == "" { // The line is libceph's, which serves both.
-		c.Says, c.Links = "the kernel cannot map an rbd image, or mount CephFS, because "+cause.because, []string{monitorsLink}
+	e.TargetKind, e.HiddenBy = "image", nil
+	if e.Kernel.Subject == "" { // The line is libceph's, which serves both.
+		e.Summary, e.Links = "the kernel cannot map an rbd image, or mount CephFS, because "+cause.because, []string{monitorsLink}
 	}
 }

@@ -35,7 +35,7 @@ func TestRBDMapFailed(t *testing.T) {
 	} {
 		examples = append(examples, ruletest.Example{
 			Name: says, Build: func(s *ruletest.Scene) { mapFails(s, "a", text, 100) }, Now: 120,
-			Want: ruletest.Lines("condition RBDMapFailed since 0 a"), Says: []string{says, "volume pv-a", "pod shop/a"},
+			Want: ruletest.Lines("condition RBDMapFailed since 0 a"), Contains: []string{says, "volume pv-a", "pod shop/a"},
 		})
 	}
 	denied := func(s *ruletest.Scene) { mapFails(s, "a", mapError("rbd: map failed: (13) Permission denied"), 10) }
@@ -50,7 +50,7 @@ func TestRBDMapFailed(t *testing.T) {
 		{Name: "the pod is gone", Build: func(s *ruletest.Scene) { denied(s); s.Pods.Items = nil }, Now: 60},
 		{Name: "inline", Build: func(s *ruletest.Scene) { denied(s); s.Log.Series[0].Volume = "config" }, Now: 120, Want: ruletest.Lines("pod-event RBDMapFailed since 0 a")},
 		{
-			Name: "the image is named", Now: 15, Want: ruletest.Lines("event RBDMapFailed since 0 a"), Says: []string{"image kube/db (volume pv-a)"},
+			Name: "the image is named", Now: 15, Want: ruletest.Lines("event RBDMapFailed since 0 a"), Contains: []string{"image kube/db (volume pv-a)"},
 			Build: func(s *ruletest.Scene) {
 				denied(s)
 				s.Storage.Volumes = []facts.BoundVolume{{PodUID: ruletest.Ref("a").UID, Name: "pv-a", ID: "kube/db"}}

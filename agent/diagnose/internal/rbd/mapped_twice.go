@@ -42,14 +42,14 @@ func writersOf(v *rule.View, device facts.RBDDevice) []facts.RBDDevice {
 	return writers
 }
 
-// usesOfTwins is empty unless the image has two writable devices, and a pod may write to it.
-func usesOfTwins(v *rule.View, twins []facts.RBDDevice) []rule.VolumeUse {
-	if len(twins) < 2 {
+// usesIfMappedTwice is empty unless the image has two writable devices, and a pod may write to it.
+func usesIfMappedTwice(v *rule.View, writers []facts.RBDDevice) []rule.VolumeUse {
+	if len(writers) < 2 {
 		return nil
 	}
 	var numbers []facts.DeviceNumber
-	for _, twin := range twins {
-		numbers = append(numbers, twin.Stack()...)
+	for _, writer := range writers {
+		numbers = append(numbers, writer.Stack()...)
 	}
 	return slices.DeleteFunc(v.UsesOf(numbers...), func(use rule.VolumeUse) bool { return use.Mount.ReadOnly })
 }
@@ -57,15 +57,15 @@ func usesOfTwins(v *rule.View, twins []facts.RBDDevice) []rule.VolumeUse {
 func findRBDMappedTwice(v *rule.View) []rule.Finding {
 	var findings []rule.Finding
 	for _, device := range v.RBD.Devices {
-		twins := writersOf(v, device)
-		uses := usesOfTwins(v, twins)
-		if len(uses) == 0 || twins[0].Name != device.Name {
+		writers := writersOf(v, device)
+		uses := usesIfMappedTwice(v, writers)
+		if len(uses) == 0 || writers[0].Name != device.Name {
 			continue
 		}
 		var paths []string
 		var appeared []time.Time
-		for _, twin := range twins {
-			paths, appeared = append(paths, "/dev/"+twin.Name), append(appeared, twin.Appeared)
+		for _, writer := range writers {
+			paths, appeared = append(paths, "/dev/"+writer.Name), append(appeared, writer.Appeared)
 		}
 		slices.SortFunc(appeared, time.Time.Compare)
 		mapped := fmt.Sprintf("is mapped for writing as %s. Writes through more than one corrupt it.", rule.List(paths))

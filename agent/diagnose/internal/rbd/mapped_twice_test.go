@@ -24,7 +24,7 @@ func TestRBDMappedTwice(t *testing.T) {
 	}
 	ruletest.Run(t, []ruletest.Example{
 		{Name: "a moment", Build: plain, Now: 14},
-		{Name: "15 s", Build: plain, Now: 15, Want: ruletest.Lines("event RBDMappedTwice since 0 a"), Says: []string{"kube/team/img0 (volume pv-a)", "/dev/rbd0 and /dev/rbd1"}},
+		{Name: "15 s", Build: plain, Now: 15, Want: ruletest.Lines("event RBDMappedTwice since 0 a"), Contains: []string{"kube/team/img0 (volume pv-a)", "/dev/rbd0 and /dev/rbd1"}},
 		{Name: "not a leak as well", Build: plain, Now: 120, Want: ruletest.Lines("condition RBDMappedTwice since 0 a")},
 		{Name: "unmapped", Build: twice(func(s *ruletest.Scene, _ *facts.RBDDevice) { s.RBD.Devices = s.RBD.Devices[:1] }), Now: 120},
 		{Name: "read-only", Build: other(func(d *facts.RBDDevice) { d.ReadOnly = true }), Now: 120},
@@ -37,7 +37,7 @@ func TestRBDMappedTwice(t *testing.T) {
 		{
 			Name: "a tenant's second map", Now: 120, Want: ruletest.Lines("pod-event RBDMappedTwice since 0 a b"),
 			Build: twice(func(s *ruletest.Scene, d *facts.RBDDevice) {
-				s.Pod("b").Stage = facts.PodStarted
+				s.Pod("b").State = facts.PodStarted
 				s.Mount("b", "config", d.Device)
 			}),
 		},

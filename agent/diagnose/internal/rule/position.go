@@ -35,13 +35,13 @@ func (v *View) Position(pod *facts.Pod) Position {
 
 func (v *View) locate(pod *facts.Pod) Position {
 	switch {
-	case pod.Stage == facts.PodLeaving || !pod.DeleteBy.IsZero():
+	case pod.State == facts.PodLeaving || !pod.DeleteBy.IsZero():
 		return v.locateStopping(pod)
-	case pod.Stage == facts.PodFinished:
+	case pod.State == facts.PodFinished:
 		return Position{Possible: []Stage{StageUnmount}} // The kubelet takes its volumes down.
 	case pod.Scheduling.Pending:
 		return at(StageScheduling, pod.Admitted, StageProvisioning)
-	case pod.Stage == facts.PodStarted && !pod.Next.Init && (pod.Next.Name == "" || !pod.Next.Exited.IsZero()):
+	case pod.State == facts.PodStarted && !pod.Next.Init && (pod.Next.Name == "" || !pod.Next.Exited.IsZero()):
 		return at(StageRunning, time.Time{})
 	default:
 		return v.locateStarting(pod)

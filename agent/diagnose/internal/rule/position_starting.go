@@ -20,11 +20,11 @@ func (v *View) locateStarting(pod *facts.Pod) Position {
 	switch {
 	case slices.Contains(imageReasons, next.Reason):
 		return at(StageImage, Latest(since, next.Since, pod.SandboxReady))
-	case pod.Stage == facts.PodStarted && next.Init && (next.Running || !next.Exited.IsZero()):
+	case pod.State == facts.PodStarted && next.Init && (next.Running || !next.Exited.IsZero()):
 		return at(StageInit, Latest(since, next.Since, pod.SandboxReady))
-	case next.Reason != "" || pod.Stage == facts.PodConfiguring:
+	case next.Reason != "" || pod.State == facts.PodConfiguring:
 		return at(containerStage(next), Latest(since, next.Since, pod.SandboxReady))
-	case pod.Stage == facts.PodStarted: // An earlier container runs.
+	case pod.State == facts.PodStarted: // An earlier container runs.
 		return at(StageImage, Latest(since, next.Since), containerStage(next))
 	case progress.Sandbox:
 		return v.locateSandbox(pod, since)

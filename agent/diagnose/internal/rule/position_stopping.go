@@ -13,7 +13,7 @@ func (v *View) locateStopping(pod *facts.Pod) Position {
 	failure, failed := v.SyncError(pod)
 	event, _ := v.LastEvent(pod, "FailedKillPod")
 	networkFailed := (failed && NetworkError.MatchString(failure.Error)) || NetworkError.MatchString(event.Message)
-	unmounting, holdsOwnVolumes := v.unmountSigns(pod)
+	unmounting, holdsOwnVolumes := v.unmountEvidence(pod)
 
 	switch running := node.Running > 0 || (!node.HasCgroup && !pod.Stopped); {
 	case deletion.Released && deletion.Finalizers != "" && !running:
@@ -21,7 +21,7 @@ func (v *View) locateStopping(pod *facts.Pod) Position {
 	case deletion.Released && deletion.Finalizers != "":
 		return at(StageFinalizers, ended)
 	// 1.22 and later end a pod's phase only once its sandbox has stopped.
-	case unmounting, pod.Stage == facts.PodFinished && !running:
+	case unmounting, pod.State == facts.PodFinished && !running:
 		return at(StageUnmount, ended)
 	case networkFailed:
 		return at(StageNetworkTeardown, Latest(asked, deletion.Stopped))
@@ -42,9 +42,9 @@ func (v *View) locateStopping(pod *facts.Pod) Position {
 	}
 }
 
-// unmountSigns reports whether the kubelet is known to have begun on the pod's volumes, and whether one of its own is still mounted.
+// unmountEvidence reports whether the kubelet is known to have begun on the pod's volumes, and whether one of its own is still mounted.
 // It takes them all down at once, and those that it has made itself, such as a token's, go in an instant.
-func (v *View) unmountSigns(pod *facts.Pod) (begun, holdsOwn bool) {
+func (v *View) unmountEvidence(pod *facts.Pod) (begun, holdsOwn bool) {
 	begun = slices.ContainsFunc(v.Log.Series, func(s facts.Series) bool {
 		return s.Kind == facts.UnmountFailed && s.Pod.UID == pod.DirUID && v.IsLive(s) && !s.Time.Before(pod.Deletion.Asked)
 	}) || slices.ContainsFunc(v.Holders.Leftovers, func(l facts.Leftover) bool {

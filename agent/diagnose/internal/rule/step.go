@@ -45,8 +45,8 @@ func (s Step) String() string {
 	return s.Text + ": `" + s.Command + "`"
 }
 
-// Further returns the step with AfterNext set.
-func (s Step) Further() Step {
+// FollowingNext returns the step with AfterNext set.
+func (s Step) FollowingNext() Step {
 	s.AfterNext = true
 	return s
 }

@@ -12,8 +12,8 @@ import (
 const (
 	// ScanAfter spares a normal teardown the scan, and has a stuck one's holders ready for its Event.
 	ScanAfter = 6 * time.Second
-	// ScanPatience is how long a finding waits for its scan.
-	ScanPatience = 30 * time.Second
+	// ScanTimeout is how long a finding waits for its scan.
+	ScanTimeout = 30 * time.Second
 )
 
 // Teardown is a leftover that the kubelet fails to take down, or should have by now.

@@ -42,7 +42,7 @@ func (v *View) MountsOf(device facts.DeviceNumber, name string) []VolumeUse {
 
 // IsHarmed reports whether the use's pod is there to suffer. One that is being deleted cannot go until the volume is unmounted.
 func (v *View) IsHarmed(use VolumeUse) bool {
-	return v.PodByDirUID[use.Pod.DirUID] != nil && (use.Pod.Stage != facts.PodFinished || !use.Pod.DeleteBy.IsZero())
+	return v.PodByDirUID[use.Pod.DirUID] != nil && (use.Pod.State != facts.PodFinished || !use.Pod.DeleteBy.IsZero())
 }
 
 // MayBeInline is true of a volume whose pod was never seen, unless only a claim gives such a mount.

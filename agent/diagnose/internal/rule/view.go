@@ -38,14 +38,14 @@ func NewView(snapshot *facts.Snapshot, now time.Time) *View {
 		pod := &snapshot.Pods.Items[i]
 		v.podByUID[pod.UID] = pod
 		// The kubelet runs a static pod without the API, and logs it under another UID.
-		if pod.Mirror || (pod.Stage != facts.PodCreating && pod.Stage != facts.PodConfiguring) {
+		if pod.Mirror || (pod.State != facts.PodCreating && pod.State != facts.PodConfiguring) {
 			continue
 		}
 		progress := snapshot.Mounts.Progress[pod.DirUID]
 		waiting := &WaitingPod{
 			Pod:          pod,
 			Since:        Latest(pod.Admitted, snapshot.Node.Booted),
-			NeedsVolumes: pod.Stage == facts.PodCreating && !progress.Sandbox,
+			NeedsVolumes: pod.State == facts.PodCreating && !progress.Sandbox,
 			SetUp:        slices.Clone(progress.ConfigMaps),
 		}
 		for _, series := range snapshot.Log.Series {

@@ -28,7 +28,7 @@ func (p *WaitingPod) UnreadClaims(v *View) int {
 
 // IsHeldBy reports whether the pod, going by its spec and by the node, still lacks the refused object.
 func (p *WaitingPod) IsHeldBy(denial facts.Series) bool {
-	if denial.Kind == facts.ReflectorFailed && p.Stage == facts.PodConfiguring {
+	if denial.Kind == facts.ReflectorFailed && p.State == facts.PodConfiguring {
 		return slices.Contains(p.Needs, denial.Object)
 	}
 	return slices.ContainsFunc(p.Volumes, func(volume facts.Volume) bool {

@@ -33,11 +33,11 @@ func (p *WaitingPod) FirstFailure(v *View, causes ...facts.Cause) (facts.Series,
 }
 
 func (p *WaitingPod) IsAtFault(failure facts.Series) bool {
-	return IsSpecs(failure.Cause) || IsInline(p.Pod, failure.Volume)
+	return IsSpecFault(failure.Cause) || IsInline(p.Pod, failure.Volume)
 }
 
-// IsSpecs reports whether the cause lies in what the pod asks for.
-func IsSpecs(cause facts.Cause) bool {
+// IsSpecFault reports whether the cause lies in what the pod asks for.
+func IsSpecFault(cause facts.Cause) bool {
 	return cause == facts.BadSpec || cause == facts.ClaimNotReady || cause == facts.SourceMissing
 }
 
@@ -67,7 +67,7 @@ func (p *WaitingPod) WaitBefore(timeout facts.Series, v *View) time.Time {
 func (p *WaitingPod) Unblocked(v *View) time.Time {
 	at := Latest(p.Since, v.LastOutage())
 	for _, series := range p.Series {
-		if series.Cause == facts.NoRelationship || IsSpecs(series.Cause) {
+		if series.Cause == facts.NoRelationship || IsSpecFault(series.Cause) {
 			at = Latest(at, series.Time)
 		}
 	}
@@ -101,6 +101,6 @@ func (p *WaitingPod) IsSuperseded(series facts.Series, volume string) bool {
 const (
 	// RaceSpan is far longer than any race that a healthy pod loses just after it is bound.
 	RaceSpan = 15 * time.Second
-	// CsiCallLimit is how long the kubelet gives a call to a CSI driver.
-	CsiCallLimit = 2 * time.Minute
+	// CSICallLimit is how long the kubelet gives a call to a CSI driver.
+	CSICallLimit = 2 * time.Minute
 )

@@ -59,8 +59,8 @@ func NamePods(pods []AffectedPod) string {
 	return fmt.Sprintf("%d pods (%s)", len(pods), List(names))
 }
 
-// Agree picks the wording for a subject of n items.
-func Agree(n int, one, many string) string {
+// Plural picks the wording for a subject of n items.
+func Plural(n int, one, many string) string {
 	if n == 1 {
 		return one
 	}

@@ -20,8 +20,8 @@ type Example struct {
 	Now   int
 	// Want has a line "event|condition|pod-event REASON since N PODS" for each finding that is not tentative.
 	Want []string
-	// Says are parts of the first one's message.
-	Says []string
+	// Contains are parts of the first one's message.
+	Contains []string
 }
 
 func Run(t *testing.T, examples []Example) {
@@ -54,7 +54,7 @@ func Run(t *testing.T, examples []Example) {
 			if diff := cmp.Diff(e.Want, got); diff != "" {
 				t.Fatalf("(-want +got):\n%s", diff)
 			}
-			for _, part := range e.Says {
+			for _, part := range e.Contains {
 				if !strings.Contains(messages[0], part) {
 					t.Errorf("%q is missing from: %s", part, messages[0])
 				}

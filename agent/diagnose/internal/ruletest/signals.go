@@ -13,7 +13,7 @@ func ConfigFailed(pod string, cause facts.Cause) facts.Signal {
 	return facts.Signal{Kind: facts.MountFailed, Cause: cause, Pod: facts.PodRef{UID: Ref(pod).UID}, Volume: "config", Driver: "kubernetes.io/configmap"}
 }
 
-func CsiFailed(cause facts.Cause, text string) facts.Signal {
+func CSIFailed(cause facts.Cause, text string) facts.Signal {
 	signal := MountFailed("a", "disk.csi")
 	signal.Cause, signal.Error = cause, text
 	return signal
@@ -27,7 +27,7 @@ func TimedOut(pod string, unmounted ...string) facts.Signal {
 	return facts.Signal{Kind: facts.VolumeWaitTimedOut, Pod: Ref(pod), Unmounted: unmounted}
 }
 
-func Beat(cause facts.Cause) facts.Signal {
+func HeartbeatFailed(cause facts.Cause) facts.Signal {
 	return facts.Signal{Kind: facts.HeartbeatFailed, Cause: cause, Error: "Put ...", User: "system:node:n1"}
 }
 

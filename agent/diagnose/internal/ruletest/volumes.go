@@ -20,7 +20,7 @@ func (s *Scene) Watched() *facts.VolumeHealth {
 
 // StartedOn adds a running pod that has the volume pv-NAME mounted.
 func (s *Scene) StartedOn(name string, device facts.DeviceNumber) {
-	s.Pod(name).Stage = facts.PodStarted
+	s.Pod(name).State = facts.PodStarted
 	s.Mount(name, "pv-"+name, device)
 }
 
@@ -73,7 +73,7 @@ func (s *Scene) MapImage(stillSince time.Time) *facts.RBDDevice {
 // OnRBD adds a running pod with a claim on a new, healthy device.
 func (s *Scene) OnRBD(pod string) *facts.RBDDevice {
 	device := s.MapImage(time.Time{})
-	s.Pod(pod).Stage = facts.PodStarted
+	s.Pod(pod).State = facts.PodStarted
 	s.Mount(pod, "pv-"+pod, device.Device)
 	return device
 }
@@ -86,7 +86,7 @@ var (
 // Leave adds a pod that stopped at 0 s, and whose volume pv-a is still mounted.
 func (s *Scene) Leave(name string) *facts.Leftover {
 	pod := s.Pod(name)
-	pod.Stage, pod.Stopped = facts.PodLeaving, true
+	pod.State, pod.Stopped = facts.PodLeaving, true
 	s.Holders.Leftovers = append(s.Holders.Leftovers, facts.Leftover{
 		VolumeMount: facts.VolumeMount{PodDirUID: pod.DirUID, Name: "pv-a", Plugin: "kubernetes.io/csi", Path: "/k/pods/" + name, Device: HeldDevice},
 		Pod:         *pod, Needed: At(-4), Seen: Start, Due: Start,

@@ -41,8 +41,8 @@ var cgroupDriverMismatch = rule.Entry{
 	Rule:  findCgroupDriverMismatch,
 	Saved: rule.Saved{
 		Kinds:    []facts.SignalKind{facts.CgroupDriverRefused},
-		Says:     "the kubelet and the container runtime use different cgroup drivers",
-		Read:     rule.ProofByItself,
+		Summary:  "the kubelet and the container runtime use different cgroup drivers",
+		Read:     rule.MarkFinal,
 		Explains: rule.FollowsNodeFault,
 	},
 }
@@ -56,8 +56,8 @@ func findCgroupDriverMismatch(v *rule.View) []rule.Finding {
 	if refused := driverRefused(v); len(refused) > 0 || reported.IsZero() {
 		return refused
 	}
-	mended := slices.ContainsFunc(pods, func(p placedPod) bool { return p.Stray == "" && p.Started.After(reported) })
-	if mended && !slices.ContainsFunc(pods, placedPod.isStillHarmed) {
+	fixed := slices.ContainsFunc(pods, func(p placedPod) bool { return p.Stray == "" && p.Started.After(reported) })
+	if fixed && !slices.ContainsFunc(pods, placedPod.isStillHarmed) {
 		return nil
 	}
 	return []rule.Finding{{Since: reported, Tentative: true, Summary: "the kubelet and the runtime have not been seen to agree on a cgroup driver again."}}
@@ -78,12 +78,12 @@ func placedPods(v *rule.View) (pods []placedPod) {
 	return pods
 }
 
-// isDoomed reports whether the pod's slice, which holds no process, fails the check that the kubelet makes at its next sync.
-func (p placedPod) isDoomed() bool { return p.Stray != "" && len(p.LostControllers) > 0 }
+// willBeStopped reports whether the pod's slice, which holds no process, fails the check that the kubelet makes at its next sync.
+func (p placedPod) willBeStopped() bool { return p.Stray != "" && len(p.LostControllers) > 0 }
 
 // isStillHarmed is for a pod from before a mismatch was mended. One that is in backoff will run in its old sandbox.
 func (p placedPod) isStillHarmed() bool {
-	return p.isDoomed() || (p.Stray != "" && slices.ContainsFunc(p.Stops, func(stop facts.Stop) bool {
+	return p.willBeStopped() || (p.Stray != "" && slices.ContainsFunc(p.Stops, func(stop facts.Stop) bool {
 		return stop.Resumed.IsZero() && endedWithSandbox(stop, p.Started)
 	}))
 }
@@ -117,10 +117,10 @@ func strayPods(v *rule.View, pods []placedPod) (rule.Finding, bool) {
 		Final: true, Since: mismatchReported(v.Snapshot),
 		Next: "drain the node, set SystemdCgroup = true in containerd's runc options, restart containerd and the kubelet, and delete the pods that are left.",
 	}
-	told := map[string]bool{}
-	tell := func(pod facts.PodRef, since time.Time, evidence string) {
-		if finding.Since = rule.Earliest(finding.Since, since); !told[pod.UID] {
-			told[pod.UID], finding.Pods = true, append(finding.Pods, rule.AffectedPod{PodRef: pod, Summary: podSummary, Evidence: evidence})
+	added := map[string]bool{}
+	addPod := func(pod facts.PodRef, since time.Time, evidence string) {
+		if finding.Since = rule.Earliest(finding.Since, since); !added[pod.UID] {
+			added[pod.UID], finding.Pods = true, append(finding.Pods, rule.AffectedPod{PodRef: pod, Summary: podSummary, Evidence: evidence})
 		}
 	}
 	sure := !finding.Since.IsZero()
@@ -130,19 +130,19 @@ func strayPods(v *rule.View, pods []placedPod) (rule.Finding, bool) {
 	}) {
 		sure = true
 		for _, pod := range churned.Pods {
-			tell(pod.PodRef, churned.Since, pod.Evidence)
+			addPod(pod.PodRef, churned.Since, pod.Evidence)
 		}
 	}
 	for _, p := range strays {
 		// A tenant can choose a RuntimeClass, and cgroup v1 takes no controllers away.
 		counts := p.RuntimeClass == "" && v.Runtime.CgroupV2
 		if stop, lost := p.lostRun(); lost && v.Now.Sub(stop.Finished) <= facts.StopWindow {
-			tell(p.PodRef, stop.Finished, describeLoss(stop, p.Started))
+			addPod(p.PodRef, stop.Finished, describeLoss(stop, p.Started))
 			// One event, such as a restart of the runtime, would have spared no sandbox.
 			sure = sure || (counts && slices.ContainsFunc(pods, func(other placedPod) bool { return other.Started.Before(stop.Started) }))
 		}
-		if p.isDoomed() {
-			tell(p.PodRef, p.Started, lacking(p.Pod, p.LostControllers))
+		if p.willBeStopped() {
+			addPod(p.PodRef, p.Started, lacking(p.Pod, p.LostControllers))
 			sure = sure || counts
 		}
 	}
@@ -153,7 +153,7 @@ func strayPods(v *rule.View, pods []placedPod) (rule.Finding, bool) {
 		finding.Summary += fmt.Sprintf(" That hits %s.", rule.NamePods(finding.Pods))
 	}
 	finding.Evidence = fmt.Sprintf("a container of %s is outside its pod's slice, in %s.", strays[0].PodRef, strays[0].Stray)
-	if i := slices.IndexFunc(strays, placedPod.isDoomed); i >= 0 {
+	if i := slices.IndexFunc(strays, placedPod.willBeStopped); i >= 0 {
 		finding.Evidence += " " + lacking(strays[i].Pod, strays[i].LostControllers)
 	}
 	return finding, sure
@@ -162,7 +162,7 @@ func strayPods(v *rule.View, pods []placedPod) (rule.Finding, bool) {
 // driverRefused is for a mismatch that the kubelet or the runtime notices by itself.
 func driverRefused(v *rule.View) []rule.Finding {
 	const next = "drain the node, give the kubelet (cgroupDriver) and the runtime the same driver, normally systemd, and restart both."
-	if exit := complaint(v, facts.CgroupDriverRefused); v.IsLive(exit) {
+	if exit := nodeError(v, facts.CgroupDriverRefused); v.IsLive(exit) {
 		finding := rule.Finding{
 			Since: exit.First, Tentative: !v.Runtime.Readiness.NotReady || !lasts(exit), Evidence: exit.Error, Next: next,
 			Summary: "the kubelet exits at each start, because its cgroup driver is not Docker's.",
@@ -174,7 +174,7 @@ func driverRefused(v *rule.View) []rule.Finding {
 	finding := rule.Finding{Tentative: true, Next: next, Summary: "the runtime refuses new sandboxes, because its cgroup driver is not the kubelet's."}
 	var refused []*facts.Pod
 	for _, pod := range v.Waiting {
-		if refusal, ok := pod.LastOf(facts.CgroupDriverRefused); ok && pod.Stage == facts.PodCreating && v.IsLive(refusal) {
+		if refusal, ok := pod.LastOf(facts.CgroupDriverRefused); ok && pod.State == facts.PodCreating && v.IsLive(refusal) {
 			refused = append(refused, pod.Pod)
 			finding.Since, finding.Evidence = rule.Earliest(finding.Since, refusal.First), cmp.Or(finding.Evidence, refusal.Error)
 			finding.Tentative = finding.Tentative && !lasts(refusal)

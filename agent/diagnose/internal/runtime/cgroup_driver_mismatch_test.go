@@ -46,7 +46,7 @@ func TestCgroupDriverMismatch(t *testing.T) {
 	}
 	ruletest.Run(t, []ruletest.Example{
 		{Name: "a slice that the kubelet will reject", Now: 5, Build: func(s *ruletest.Scene) { place(s, "web", 0, strayPath, "cpuset") },
-			Want: ruletest.Lines("condition CgroupDriverMismatch since 0 web"), Says: []string{strayPath, "lacks cpuset", "SystemdCgroup = true"}},
+			Want: ruletest.Lines("condition CgroupDriverMismatch since 0 web"), Contains: []string{strayPath, "lacks cpuset", "SystemdCgroup = true"}},
 		{Name: "the first kill", Now: 38, Build: firstKill, Want: ruletest.Lines("condition CgroupDriverMismatch since 31 web")},
 		{Name: "churn", Now: 110, Build: everyPod(churned), Want: ruletest.Lines("condition CgroupDriverMismatch since 42 a b c")},
 
@@ -62,17 +62,17 @@ func TestCgroupDriverMismatch(t *testing.T) {
 		}},
 
 		{Name: "sandboxes refused", Now: 130, Build: func(s *ruletest.Scene) { s.Pod("web"); refuse(s) },
-			Want: ruletest.Lines("condition CgroupDriverMismatch since 0 web"), Says: []string{"expected cgroupsPath"}},
-		{Name: "the pod has started since", Now: 130, Build: func(s *ruletest.Scene) { s.Pod("web").Stage = facts.PodStarted; refuse(s) }},
+			Want: ruletest.Lines("condition CgroupDriverMismatch since 0 web"), Contains: []string{"expected cgroupsPath"}},
+		{Name: "the pod has started since", Now: 130, Build: func(s *ruletest.Scene) { s.Pod("web").State = facts.PodStarted; refuse(s) }},
 		{Name: "the kubelet exits", Now: 130, Build: func(s *ruletest.Scene) { exit(s); s.Runtime.Readiness.NotReady = true },
-			Want: ruletest.Lines("condition CgroupDriverMismatch since 0"), Says: []string{"misconfiguration"}},
+			Want: ruletest.Lines("condition CgroupDriverMismatch since 0"), Contains: []string{"misconfiguration"}},
 		{Name: "the log alone", Now: 130, Build: exit},
 	})
 }
 
 func TestAMismatchEndsOnlyWhenItIsSeenMended(t *testing.T) {
 	const announced, held, ended = "announced", "held", "ended"
-	mended := func(s *ruletest.Scene) { firstKill(s); place(s, "new", 500, "") }
+	fixed := func(s *ruletest.Scene) { firstKill(s); place(s, "new", 500, "") }
 	for name, test := range map[string]struct {
 		build func(*ruletest.Scene)
 		want  string
@@ -81,10 +81,10 @@ func TestAMismatchEndsOnlyWhenItIsSeenMended(t *testing.T) {
 		"its victims are gone":                 {func(s *ruletest.Scene) { place(s, "sure", 0, strayPath) }, announced},
 		"no pod runs, as after a reboot":       {func(*ruletest.Scene) {}, held},
 		"only pods from before it are left":    {func(s *ruletest.Scene) { place(s, "old", -100, "") }, held},
-		"a new pod of another runtime is fine": {func(s *ruletest.Scene) { mended(s); s.Pods.Items[2].RuntimeClass = "other" }, announced},
-		"an old pod has yet to be killed":      {func(s *ruletest.Scene) { mended(s); place(s, "sure", 0, strayPath, "cpuset") }, held},
-		"an old pod is in backoff":             {mended, held},
-		"mended, with old pods that run":       {func(s *ruletest.Scene) { mended(s); s.Pods.Items[0].Stops[0].Resumed = ruletest.At(45) }, ended},
+		"a new pod of another runtime is fine": {func(s *ruletest.Scene) { fixed(s); s.Pods.Items[2].RuntimeClass = "other" }, announced},
+		"an old pod has yet to be killed":      {func(s *ruletest.Scene) { fixed(s); place(s, "sure", 0, strayPath, "cpuset") }, held},
+		"an old pod is in backoff":             {fixed, held},
+		"mended, with old pods that run":       {func(s *ruletest.Scene) { fixed(s); s.Pods.Items[0].Stops[0].Resumed = ruletest.At(45) }, ended},
 		"mended, with its victims in backoff": {func(s *ruletest.Scene) {
 			threePods(past{runs: []int{3000, 3400}, finished: 3500, sandboxes: []int{3501}})(s)
 			place(s, "a", 3501, "")

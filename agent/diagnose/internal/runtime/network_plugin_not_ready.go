@@ -30,14 +30,14 @@ var networkPluginNotReady = rule.Entry{
 	Rule:  findNetworkPluginNotReady,
 	Saved: rule.Saved{
 		Kinds:    []facts.SignalKind{facts.NetworkNotReady},
-		Says:     "the container runtime has no working network plugin (CNI), so only pods on the host's network can start",
+		Summary:  "the container runtime has no working network plugin (CNI), so only pods on the host's network can start",
 		Read:     readNetworkError,
 		Explains: rule.FollowsNodeFault,
 	},
 }
 
 func findNetworkPluginNotReady(v *rule.View) []rule.Finding {
-	down, failed := complaint(v, facts.NetworkNotReady), runtimeLastFailed(v)
+	down, failed := nodeError(v, facts.NetworkNotReady), runtimeLastFailed(v)
 	if !isRepeating(v, down) || !down.Time.After(failed) {
 		return nil
 	}
@@ -51,16 +51,16 @@ func findNetworkPluginNotReady(v *rule.View) []rule.Finding {
 	if agreed && !v.Runtime.Readiness.PLEGStalled {
 		finding.Evidence = cmp.Or(v.Runtime.Readiness.Message, down.Error)
 	}
-	waiting := slices.DeleteFunc(awaitingKubelet(v, finding.Since), func(pod *facts.Pod) bool { return pod.HostNetwork || pod.Stage != facts.PodCreating })
+	waiting := slices.DeleteFunc(awaitingKubelet(v, finding.Since), func(pod *facts.Pod) bool { return pod.HostNetwork || pod.State != facts.PodCreating })
 	// Every new node is without a network until the plugin's pod has started.
 	finding.Tentative = !agreed || !lasts(down) || (len(waiting) == 0 && v.Now.Sub(v.Node.Booted) < rule.BootDelay)
 	rule.HoldUp(&finding, "its node's network plugin (CNI) is not ready", waiting)
 	return []rule.Finding{finding}
 }
 
-func readNetworkError(c *rule.Clue) {
-	c.FollowsNode, c.HiddenBy = true, []rule.Reason{"ContainerRuntimeUnavailable"}
-	if c.AtStart { // The plugin's pod has yet to start.
-		c.Routine, c.Patience = true, rule.ConditionDelay
+func readNetworkError(e *rule.LoggedError) {
+	e.FollowsNode, e.HiddenBy = true, []rule.Reason{"ContainerRuntimeUnavailable"}
+	if e.AtStart { // The plugin's pod has yet to start.
+		e.Routine, e.Tolerance = true, rule.ConditionDelay
 	}
 }

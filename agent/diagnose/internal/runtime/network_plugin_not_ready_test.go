@@ -16,7 +16,7 @@ func loseNetwork(s *ruletest.Scene, first, last int) {
 func TestNetworkPluginNotReady(t *testing.T) {
 	ruletest.Run(t, []ruletest.Example{
 		{Name: "no configuration", Now: 130, Build: func(s *ruletest.Scene) { loseNetwork(s, 0, 128); s.Pod("web"); s.Pod("proxy").HostNetwork = true },
-			Want: ruletest.Lines("condition NetworkPluginNotReady since 0 web"), Says: []string{"cni plugin not initialized"}},
+			Want: ruletest.Lines("condition NetworkPluginNotReady since 0 web"), Contains: []string{"cni plugin not initialized"}},
 		{Name: "the log alone", Now: 130, Build: func(s *ruletest.Scene) { loseNetwork(s, 0, 128); s.Runtime.Readiness = facts.Readiness{} }},
 		{Name: "a rollout of the plugin", Now: 16, Build: func(s *ruletest.Scene) { loseNetwork(s, 0, 15) }},
 		{Name: "recovered", Now: 150, Build: func(s *ruletest.Scene) { loseNetwork(s, 0, 128) }},

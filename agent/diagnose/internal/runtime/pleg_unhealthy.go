@@ -33,15 +33,15 @@ var plegUnhealthy = rule.Entry{
 	Rule:  findPLEGUnhealthy,
 	Saved: rule.Saved{
 		Kinds:    []facts.SignalKind{facts.PLEGStalled, facts.RelistFailed},
-		Says:     "the kubelet cannot list the node's containers (PLEG), so no pod can start, stop or restart",
+		Summary:  "the kubelet cannot list the node's containers (PLEG), so no pod can start, stop or restart",
 		Read:     readPLEGError,
 		Explains: rule.FollowsNodeFault,
 	},
 }
 
 func findPLEGUnhealthy(v *rule.View) []rule.Finding {
-	stalled, failed := complaint(v, facts.PLEGStalled), runtimeLastFailed(v)
-	if !isRepeating(v, stalled) || (stalled.Stalled == 0 && !lasts(stalled)) || stalled.Time.Sub(failed) <= complaintQuiet {
+	stalled, failed := nodeError(v, facts.PLEGStalled), runtimeLastFailed(v)
+	if !isRepeating(v, stalled) || (stalled.Stalled == 0 && !lasts(stalled)) || stalled.Time.Sub(failed) <= errorQuiet {
 		return nil
 	}
 	finding := rule.Finding{
@@ -51,7 +51,7 @@ func findPLEGUnhealthy(v *rule.View) []rule.Finding {
 		Evidence:  "PLEG is not healthy",
 		Next:      "see whether crictl pods and crictl ps -a fail or are slow, and look for a container whose crictl inspect hangs, or a process in state D.",
 	}
-	if relist := complaint(v, facts.RelistFailed); v.IsLive(relist) {
+	if relist := nodeError(v, facts.RelistFailed); v.IsLive(relist) {
 		finding.Evidence += ": " + relist.Error
 	}
 	rule.HoldUp(&finding, "its node's kubelet cannot list the containers (PLEG is not healthy)", awaitingKubelet(v, finding.Since))
@@ -59,10 +59,10 @@ func findPLEGUnhealthy(v *rule.View) []rule.Finding {
 	return []rule.Finding{finding}
 }
 
-func readPLEGError(c *rule.Clue) {
-	stalled := c.Signal.Kind == facts.PLEGStalled
-	c.Routine, c.FollowsNode, c.HiddenBy = stalled || c.AtStart, true, []rule.Reason{"ContainerRuntimeUnavailable"}
-	if stalled && c.Signal.Stalled == 0 {
-		c.Patience = firstRelistPatience
+func readPLEGError(e *rule.LoggedError) {
+	stalled := e.Signal.Kind == facts.PLEGStalled
+	e.Routine, e.FollowsNode, e.HiddenBy = stalled || e.AtStart, true, []rule.Reason{"ContainerRuntimeUnavailable"}
+	if stalled && e.Signal.Stalled == 0 {
+		e.Tolerance = firstRelistLimit
 	}
 }

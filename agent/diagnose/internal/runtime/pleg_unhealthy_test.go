@@ -19,7 +19,7 @@ func TestPLEGUnhealthy(t *testing.T) {
 			s.Logged(facts.Signal{Kind: facts.RelistFailed, Error: "message larger than max"}, 0, 194)
 			stallPLEG(s, 180, 194, 194)
 			s.Pod("new")
-		}, Want: ruletest.Lines("condition PLEGUnhealthy since 0 new"), Says: []string{"message larger than max"}},
+		}, Want: ruletest.Lines("condition PLEGUnhealthy since 0 new"), Contains: []string{"message larger than max"}},
 		{Name: "one slow relist", Now: 184, Build: func(s *ruletest.Scene) { stallPLEG(s, 180, 183, 183) }},
 		{Name: "the log alone", Now: 195, Build: func(s *ruletest.Scene) { stallPLEG(s, 180, 194, 194); s.Runtime.Readiness = facts.Readiness{} }},
 		{Name: "recovered", Now: 220, Build: func(s *ruletest.Scene) { stallPLEG(s, 180, 200, 200) }},

@@ -34,10 +34,10 @@ var podSandboxChurn = rule.Entry{
 	Rule:        findPodSandboxChurn,
 	ClusterRule: findChurnInCluster,
 	Saved: rule.Saved{
-		Kinds: []facts.SignalKind{facts.SandboxLost},
-		Says:  "pods lose their sandboxes again and again, which neither a crash nor a failed probe does",
-		Read:  readSandboxLoss,
-		Weigh: weighSandboxLosses,
+		Kinds:   []facts.SignalKind{facts.SandboxLost},
+		Summary: "pods lose their sandboxes again and again, which neither a crash nor a failed probe does",
+		Read:    readSandboxLoss,
+		Confirm: confirmSandboxLosses,
 	},
 }
 
@@ -67,12 +67,12 @@ func churn(victims []loss) (rule.Finding, bool) {
 	if unrelated(victims) < minWorkloads-1 && !slices.ContainsFunc(victims, func(l loss) bool { return l.isAgent }) {
 		return rule.Finding{}, false
 	}
-	witnesses := slices.DeleteFunc(slices.Clone(victims), func(l loss) bool { return l.proof < lostAfterStops })
-	finding := rule.Finding{Final: true, Tentative: unrelated(witnesses) < minWorkloads}
+	confirmed := slices.DeleteFunc(slices.Clone(victims), func(l loss) bool { return l.history < lostAfterStops })
+	finding := rule.Finding{Final: true, Tentative: unrelated(confirmed) < minWorkloads}
 	for _, l := range victims {
 		finding.Since = rule.Earliest(finding.Since, l.since)
 		// A pod that only crashes is not told that it is blameless.
-		if l.proof >= lostAfterStops || finding.Tentative {
+		if l.history >= lostAfterStops || finding.Tentative {
 			finding.Pods = append(finding.Pods, rule.AffectedPod{
 				PodRef:   l.PodRef,
 				Summary:  "this pod keeps being stopped and losing its sandbox, as do unrelated pods on its node. That is the node, not a crash or a failed probe.",
@@ -81,8 +81,8 @@ func churn(victims []loss) (rule.Finding, bool) {
 		}
 	}
 	if !finding.Tentative {
-		finding.Since = slices.MinFunc(witnesses, func(a, b loss) int { return a.since.Compare(b.since) }).since
-		finding.Evidence = fmt.Sprintf("in %s, %s", witnesses[0].PodRef, finding.Pods[0].Evidence)
+		finding.Since = slices.MinFunc(confirmed, func(a, b loss) int { return a.since.Compare(b.since) }).since
+		finding.Evidence = fmt.Sprintf("in %s, %s", confirmed[0].PodRef, finding.Pods[0].Evidence)
 	}
 	finding.Summary = rule.NamePods(finding.Pods) + " of unrelated workloads keep being stopped and losing their sandboxes. It is the node, not the applications or their probes."
 	return finding, true
@@ -94,7 +94,7 @@ func unrelated(losses []loss) int {
 	oneNamespace := !slices.ContainsFunc(losses, func(l loss) bool { return l.Namespace != losses[0].Namespace })
 	workloads := map[[2]string]bool{}
 	for _, l := range losses {
-		if !oneNamespace || l.proof == lostAgain {
+		if !oneNamespace || l.history == lostAgain {
 			workloads[[2]string{l.Namespace, cmp.Or(l.Controller, l.Name)}] = true
 		}
 	}
@@ -116,14 +116,14 @@ func lacking(pod *facts.Pod, controllers []string) string {
 	return fmt.Sprintf("The cgroup of %s lacks %s.", pod.PodRef, strings.Join(controllers, ", "))
 }
 
-func readSandboxLoss(c *rule.Clue) {
+func readSandboxLoss(e *rule.LoggedError) {
 	// That is more than the syncs that follow the loss of one sandbox take.
-	c.Patience, c.FollowsNode = 30*time.Second, true
-	c.Next = "run nodesleuth check on the node: a log does not show the commonest cause, a cgroup driver mismatch."
+	e.Tolerance, e.FollowsNode = 30*time.Second, true
+	e.Next = "run nodesleuth check on the node: a log does not show the commonest cause, a cgroup driver mismatch."
 }
 
-// weighSandboxLosses requires repeats, since every pod loses one sandbox at a reboot. Unless the log is an excerpt, it also requires several pods.
-func weighSandboxLosses(log facts.SavedLog, own, _ []*rule.Clue) {
+// confirmSandboxLosses requires repeats, since every pod loses one sandbox at a reboot. Unless the log is an excerpt, it also requires several pods.
+func confirmSandboxLosses(log facts.SavedLog, own, _ []*rule.LoggedError) {
 	cannotStart, victims := map[string]bool{}, map[facts.PodRef]bool{}
 	for _, run := range log.Runs {
 		if run.Signal.Step == facts.CreatePodSandbox || run.Signal.Kind == facts.NetworkNotReady {
@@ -131,15 +131,15 @@ func weighSandboxLosses(log facts.SavedLog, own, _ []*rule.Clue) {
 		}
 	}
 	var most int
-	for _, c := range own {
+	for _, e := range own {
 		// A pod whose new sandbox fails logs its loss at each retry.
-		if c.Proven = c.IsSure() && !cannotStart[c.Signal.Pod.Name]; c.Proven {
-			victims[c.Pod], most = true, max(most, c.Count)
+		if e.Confirmed = e.IsSure() && !cannotStart[e.Signal.Pod.Name]; e.Confirmed {
+			victims[e.Pod], most = true, max(most, e.Count)
 		}
 	}
 	if len(victims) < minWorkloads && (!rule.IsExcerpt(log) || (len(victims) < 2 && most < 3)) {
-		for _, c := range own {
-			c.Proven = false
+		for _, e := range own {
+			e.Confirmed = false
 		}
 	}
 }

@@ -34,7 +34,7 @@ func stopped(s *ruletest.Scene, p past, names ...string) {
 	}
 	for _, name := range names {
 		pod := s.Pod(name)
-		pod.Namespace, pod.Stage, pod.Admitted = name, facts.PodStarted, s.Node.Booted.Add(-time.Hour)
+		pod.Namespace, pod.State, pod.Admitted = name, facts.PodStarted, s.Node.Booted.Add(-time.Hour)
 		pod.Stops = []facts.Stop{{Container: "app", Started: ruletest.At(p.runs[len(p.runs)-1]), Finished: ruletest.At(p.finished), Earlier: len(p.runs)}}
 		if p.resumed != 0 {
 			pod.Stops[0].Resumed = ruletest.At(p.resumed)
@@ -50,7 +50,7 @@ func stopped(s *ruletest.Scene, p past, names ...string) {
 // running adds a pod whose status says that it has run for long.
 func running(s *ruletest.Scene, name string) {
 	pod := s.Pod(name)
-	pod.Stage, pod.Admitted = facts.PodStarted, ruletest.At(-5000)
+	pod.State, pod.Admitted = facts.PodStarted, ruletest.At(-5000)
 }
 
 // addAgent gives the agent's own pod a past.
@@ -76,7 +76,7 @@ func TestPodSandboxChurn(t *testing.T) {
 	noProcess := past{runs: []int{0, 42}, finished: 80}
 	ruletest.Run(t, []ruletest.Example{
 		{Name: "a new agent, just after boot", Now: 110, Build: func(s *ruletest.Scene) { s.Node.Booted = ruletest.At(-30); threePods(churned)(s) },
-			Want: raised, Says: []string{"3 pods (a/a, b/b and c/c)", "It is the node", "ran for 38s and exited 0 at 03:01:20Z", "replaced at 03:01:21Z"}},
+			Want: raised, Contains: []string{"3 pods (a/a, b/b and c/c)", "It is the node", "ran for 38s and exited 0 at 03:01:20Z", "replaced at 03:01:21Z"}},
 		{Name: "seen to happen, whatever other pods show", Now: 110, Build: func(s *ruletest.Scene) {
 			threePods(past{runs: []int{0, 42}, finished: 80, sandboxes: []int{41, 81}})(s)
 			stopped(s, bystander, "steady")
@@ -98,7 +98,7 @@ func TestPodSandboxChurn(t *testing.T) {
 		}},
 		{Name: "recovered", Now: 182, Build: threePods(churned.resumedAt(100))},
 		{Name: "a lost controller", Now: 110, Build: threePods(churned.with(func(_ *facts.Pod, n *facts.Sandboxes) { n.LostControllers = []string{"cpuset"} })),
-			Want: raised, Says: []string{"lacks cpuset", "takes controllers"}},
+			Want: raised, Contains: []string{"lacks cpuset", "takes controllers"}},
 		{Name: "sandboxes with no process, at -v=2", Now: 110, Build: func(s *ruletest.Scene) {
 			threePods(noProcess)(s)
 			for _, name := range []string{"a", "b", "c"} {

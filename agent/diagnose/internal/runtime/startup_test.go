@@ -15,7 +15,7 @@ func TestOnlyWhatStopsTheAgentIsUrgent(t *testing.T) {
 	}
 	stopped(s, churned, "b", "c")
 	urgent := diagnose.Diagnose(&s.Snapshot, ruletest.At(110)).Urgent()
-	if len(urgent.Findings) != 1 || len(urgent.Unjudged) != len(urgent.Sought())-1 {
+	if len(urgent.Findings) != 1 || len(urgent.Unjudged) != len(urgent.Enabled())-1 {
 		t.Fatalf("got %+v", urgent)
 	}
 	for _, u := range urgent.Unjudged {

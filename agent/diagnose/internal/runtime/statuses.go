@@ -8,8 +8,8 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// bootWave is how long after a node turns Ready its containers may start for the first time in that boot.
-const bootWave = time.Minute
+// bootStartWindow is how long after a node turns Ready its containers may start for the first time in that boot.
+const bootStartWindow = time.Minute
 
 // findChurnInCluster is for the nodes whose agent does not run, as churn can stop it too.
 func findChurnInCluster(v *rule.View) (findings []rule.Finding) {
@@ -33,14 +33,14 @@ func churnIn(s facts.Statuses, now time.Time) (rule.Finding, bool) {
 		Reported: facts.Reported{Cleared: map[string]time.Time{string(rule.PodRuntimeProblem): s.Cleared}},
 	}
 	for _, pod := range s.Pods {
-		if pod.Stage != facts.PodLeaving && pod.Stage != facts.PodFinished {
+		if pod.State != facts.PodLeaving && pod.State != facts.PodFinished {
 			snapshot.Runtime.Sandboxes[pod.DirUID] = sandboxesOf(s, pod)
 		}
 	}
 	// A status never shows two sandboxes. That the kubelet can have ended the run stands in for the second.
-	victims := slices.DeleteFunc(victims(rule.NewView(snapshot, now)), func(l loss) bool { return l.proof < lostAfterStops || !wasSignalled(l.stop, false) })
+	victims := slices.DeleteFunc(victims(rule.NewView(snapshot, now)), func(l loss) bool { return l.history < lostAfterStops || !wasSignalled(l.stop, false) })
 	for i := range victims {
-		victims[i].proof = lostAgain
+		victims[i].history = lostAgain
 	}
 	finding, ok := churn(victims)
 	finding.Next = "cordon the node, and look there for a mismatch of cgroup drivers, which shows as names with .slice: in /sys/fs/cgroup/system.slice."
@@ -50,7 +50,7 @@ func churnIn(s facts.Statuses, now time.Time) (rule.Finding, bool) {
 func sandboxesOf(s facts.Statuses, pod facts.Pod) facts.Sandboxes {
 	node, started := facts.Sandboxes{Runs: map[string][]time.Time{}}, pod.SandboxReady
 	for _, stop := range pod.Stops {
-		if stop.Started.After(s.Ready.Add(bootWave)) {
+		if stop.Started.After(s.Ready.Add(bootStartWindow)) {
 			node.Runs[stop.Container] = []time.Time{s.Ready, stop.Started}
 		}
 		// The kubelet posts the condition only after it has started the containers.

@@ -19,7 +19,7 @@ func TestChurnInStatuses(t *testing.T) {
 			}
 			return ruletest.At(seconds)
 		}
-		return facts.Pod{PodRef: ruletest.Ref(name), DirUID: name, Stage: facts.PodStarted, Admitted: ruletest.At(-9000), SandboxReady: orNever(ready), Stops: []facts.Stop{
+		return facts.Pod{PodRef: ruletest.Ref(name), DirUID: name, State: facts.PodStarted, Admitted: ruletest.At(-9000), SandboxReady: orNever(ready), Stops: []facts.Stop{
 			{Container: "app", Started: ruletest.At(started), Finished: ruletest.At(finished), Resumed: orNever(resumed), Earlier: earlier, ExitCode: exitCode},
 		}}
 	}
@@ -38,7 +38,7 @@ func TestChurnInStatuses(t *testing.T) {
 		// These are the statuses of a real mismatch of cgroup drivers, 80 s after its first kill.
 		"recorded": {facts.Statuses{Ready: ruletest.At(-5000), Pods: []facts.Pod{
 			pod("web", 59, 62, 94, 78, 2, 143), pod("cache", 30, 31, 60, 62, 1, 143), pod("api", 39, 72, 94, 80, 1, 137),
-			{PodRef: ruletest.Ref("sure"), DirUID: "sure", Stage: facts.PodStarted, Admitted: ruletest.At(-25), SandboxReady: ruletest.At(15)},
+			{PodRef: ruletest.Ref("sure"), DirUID: "sure", State: facts.PodStarted, Admitted: ruletest.At(-25), SandboxReady: ruletest.At(15)},
 		}}, true},
 		"a kill every 20 s, and an agent that cannot start": {three(62, 80, 0, 101, 3, 0, pod("agent", -4000, 1, 0, 101, 0, 0)), true},
 		"before 1.29, with the agent among them":            {with(three(62, 80, 0, 0, 3, 0), func(s *facts.Statuses) { s.AgentPod = "a" }), true},

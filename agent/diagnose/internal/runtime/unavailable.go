@@ -38,14 +38,14 @@ var containerRuntimeUnavailable = rule.Entry{
 	Rule:  findContainerRuntimeUnavailable,
 	Saved: rule.Saved{
 		Kinds:    []facts.SignalKind{facts.RuntimeRefused, facts.RuntimeDown},
-		Says:     "the kubelet cannot call the container runtime, so no pod can start, stop or restart",
+		Summary:  "the kubelet cannot call the container runtime, so no pod can start, stop or restart",
 		Read:     readRuntimeError,
 		Explains: rule.FollowsNodeFault,
 	},
 }
 
 func findContainerRuntimeUnavailable(v *rule.View) []rule.Finding {
-	refused, down, socket := complaint(v, facts.RuntimeRefused), complaint(v, facts.RuntimeDown), v.Runtime.Socket
+	refused, down, socket := nodeError(v, facts.RuntimeRefused), nodeError(v, facts.RuntimeDown), v.Runtime.Socket
 	var finding rule.Finding
 	switch {
 	case socket.Closed && (isRepeating(v, refused) || v.Runtime.KubeletStopped):
@@ -54,14 +54,14 @@ func findContainerRuntimeUnavailable(v *rule.View) []rule.Finding {
 			Summary: fmt.Sprintf("the container runtime is not running: nothing listens on %s.", socket.Path),
 			Next:    "see why the runtime stopped (systemctl status containerd, or crio), and start it.",
 		}
-	case v.Now.Sub(refused.Time) <= complaintSpan && lasts(refused):
+	case v.Now.Sub(refused.Time) <= restartSpan && lasts(refused):
 		// An old kubelet can take 2 minutes to connect again.
 		finding = rule.Finding{
 			Since: refused.First, Tentative: !v.Runtime.Readiness.RuntimeDown, Evidence: refused.Error,
 			Summary: fmt.Sprintf("the kubelet fails to connect to the container runtime at %s.", refused.Socket),
 			Next:    "check that the runtime stays up (systemctl status containerd, or crio), and that crictl info answers.",
 		}
-	case isRepeating(v, down) && down.Time.Sub(refused.Time) > complaintQuiet:
+	case isRepeating(v, down) && down.Time.Sub(refused.Time) > errorQuiet:
 		finding = rule.Finding{
 			Since: down.First, Tentative: !v.Runtime.Readiness.RuntimeDown || !lasts(down), Evidence: down.Error,
 			Summary: "the container runtime does not answer the kubelet's status check, or fails it.",
@@ -75,9 +75,9 @@ func findContainerRuntimeUnavailable(v *rule.View) []rule.Finding {
 	return []rule.Finding{finding}
 }
 
-func readRuntimeError(c *rule.Clue) {
-	c.Routine = c.AtStart && c.Signal.Kind == facts.RuntimeDown
-	if c.Signal.Socket != "" {
-		c.Noun, c.Thing = "socket", c.Signal.Socket
+func readRuntimeError(e *rule.LoggedError) {
+	e.Routine = e.AtStart && e.Signal.Kind == facts.RuntimeDown
+	if e.Signal.Socket != "" {
+		e.TargetKind, e.Target = "socket", e.Signal.Socket
 	}
 }

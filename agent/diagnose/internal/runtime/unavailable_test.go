@@ -24,7 +24,7 @@ func TestContainerRuntimeUnavailable(t *testing.T) {
 	ruletest.Run(t, []ruletest.Example{
 		{Name: "a restart", Now: 12, Build: func(s *ruletest.Scene) { stopRuntime(s, 12) }},
 		{Name: "stopped", Now: 20, Build: func(s *ruletest.Scene) { stopRuntime(s, 20) },
-			Want: ruletest.Lines("event ContainerRuntimeUnavailable since 0"), Says: []string{"nothing listens on " + runtimeSocket, "connection refused"}},
+			Want: ruletest.Lines("event ContainerRuntimeUnavailable since 0"), Contains: []string{"nothing listens on " + runtimeSocket, "connection refused"}},
 		{Name: "soon after boot", Now: 130, Build: func(s *ruletest.Scene) { stopRuntime(s, 130); s.Node.Booted = ruletest.At(-30) },
 			Want: ruletest.Lines("event ContainerRuntimeUnavailable since 0")},
 		{Name: "it is the cause of PLEG, the network and a timeout", Now: 200, Build: func(s *ruletest.Scene) {
@@ -34,7 +34,7 @@ func TestContainerRuntimeUnavailable(t *testing.T) {
 			stallPLEG(s, 180, 199, 199)
 			stopRuntime(s, 200)
 			old := s.Pod("old")
-			old.Stage, old.DeleteBy = facts.PodLeaving, ruletest.At(30)
+			old.State, old.DeleteBy = facts.PodLeaving, ruletest.At(30)
 		}, Want: ruletest.Lines("condition ContainerRuntimeUnavailable since 0 new old")},
 		{Name: "it is the cause of a volume that stays mounted, and of a driver that is not back", Now: 130, Build: func(s *ruletest.Scene) {
 			s.Scanned(s.Leave("old"))
@@ -52,9 +52,9 @@ func TestContainerRuntimeUnavailable(t *testing.T) {
 		{Name: "a kubelet that is slow to connect again", Now: 130, Build: func(s *ruletest.Scene) {
 			stopRuntime(s, 130)
 			s.Runtime.Socket.Closed, s.Runtime.Readiness.RuntimeDown = false, true
-		}, Want: ruletest.Lines("condition ContainerRuntimeUnavailable since 0"), Says: []string{"fails to connect"}},
+		}, Want: ruletest.Lines("condition ContainerRuntimeUnavailable since 0"), Contains: []string{"fails to connect"}},
 		{Name: "frozen", Now: 130, Build: func(s *ruletest.Scene) { silent(s); s.Runtime.Readiness.RuntimeDown = true },
-			Want: ruletest.Lines("condition ContainerRuntimeUnavailable since 0"), Says: []string{"does not answer"}},
+			Want: ruletest.Lines("condition ContainerRuntimeUnavailable since 0"), Contains: []string{"does not answer"}},
 		{Name: "frozen, by the log alone", Now: 130, Build: silent},
 		{Name: "back, while the Node and PLEG lag", Now: 210, Build: func(s *ruletest.Scene) {
 			stopRuntime(s, 200)
@@ -89,7 +89,7 @@ func TestRuntimeDoubts(t *testing.T) {
 	} {
 		s := ruletest.NewScene()
 		test.build(s)
-		if node, socket := runtime.RuntimeDoubts(s.Log, ruletest.At(60)); node != test.node || socket != test.socket {
+		if node, socket := runtime.WantedChecks(s.Log, ruletest.At(60)); node != test.node || socket != test.socket {
 			t.Errorf("%s: got %t and %q", name, node, socket)
 		}
 	}

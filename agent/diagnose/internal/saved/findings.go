@@ -17,25 +17,25 @@ const maxQuotes = 3
 
 // Findings gives each reason's findings, and counts the lines of errors that were routine, or too brief to have done harm.
 func Findings(log facts.SavedLog) (findings map[rule.Reason][]rule.Finding, passedOver int) {
-	clues := readClues(log)
-	weigh(log, clues)
-	for _, c := range clues {
-		if !c.Proven && c.Kernel.Kind != facts.TaskBlocked { // The call trace that follows is counted in its place.
-			passedOver += c.Count + c.Unlisted.Count
+	errs := readErrors(log)
+	confirm(log, errs)
+	for _, e := range errs {
+		if !e.Confirmed && e.Kernel.Kind != facts.TaskBlocked { // The call trace that follows is counted in its place.
+			passedOver += e.Count + e.Unlisted.Count
 		}
 	}
-	clues = slices.DeleteFunc(clues, func(c *rule.Clue) bool { return !c.Proven })
+	errs = slices.DeleteFunc(errs, func(e *rule.LoggedError) bool { return !e.Confirmed })
 
 	type key struct {
 		reason  rule.Reason
 		subject string
 	}
-	causes, symptoms, found := map[key][]*rule.Clue{}, map[*rule.Clue][]*rule.Clue{}, findRoots(clues)
-	for _, c := range clues {
-		if root := found.of(c); root != c {
-			symptoms[root] = append(symptoms[root], c)
+	causes, symptoms, found := map[key][]*rule.LoggedError{}, map[*rule.LoggedError][]*rule.LoggedError{}, findRoots(errs)
+	for _, e := range errs {
+		if root := found.of(e); root != e {
+			symptoms[root] = append(symptoms[root], e)
 		} else {
-			causes[key{c.Reason, c.Subject}] = append(causes[key{c.Reason, c.Subject}], c)
+			causes[key{e.Reason, e.Subject}] = append(causes[key{e.Reason, e.Subject}], e)
 		}
 	}
 	findings = map[rule.Reason][]rule.Finding{}
@@ -46,35 +46,35 @@ func Findings(log facts.SavedLog) (findings map[rule.Reason][]rule.Finding, pass
 }
 
 // isOver reports whether the log shows a recovery, or the silence that means one.
-func isOver(log facts.SavedLog, c *rule.Clue) bool {
-	return c.Ended || (c.Kernel.Kind == 0 && !rule.IsExcerpt(log) && facts.IsDated(c.Last) && log.Kubelet.Last.Sub(c.Last) > c.Signal.Kind.MaxQuiet())
+func isOver(log facts.SavedLog, e *rule.LoggedError) bool {
+	return e.Ended || (e.Kernel.Kind == 0 && !rule.IsExcerpt(log) && facts.IsDated(e.Last) && log.Kubelet.Last.Sub(e.Last) > e.Signal.Kind.MaxQuiet())
 }
 
-func findingOf(log facts.SavedLog, group []*rule.Clue, symptoms map[*rule.Clue][]*rule.Clue) rule.Finding {
+func findingOf(log facts.SavedLog, group []*rule.LoggedError, symptoms map[*rule.LoggedError][]*rule.LoggedError) rule.Finding {
 	// A clue that goes on speaks before one that is over.
-	slices.SortStableFunc(group, func(a, b *rule.Clue) int { return falseFirst(isOver(log, a), isOver(log, b)) })
+	slices.SortStableFunc(group, func(a, b *rule.LoggedError) int { return falseFirst(isOver(log, a), isOver(log, b)) })
 	first, lines := group[0], &rule.LogLines{Over: true}
 	f := rule.Finding{Subject: first.Subject, Owner: first.Owner, Stage: first.Stage, Next: first.Next, Log: lines}
-	var lookalikes []string
-	for _, c := range group {
-		lines.Add(c.Span)
-		lines.Add(c.Unlisted)
-		addQuote(lines, c)
-		for _, part := range append([]*rule.Clue{c}, symptoms[c]...) {
-			lines.Over = lines.Over && (c.Ended || isOver(log, part))
+	var hidden []string
+	for _, e := range group {
+		lines.Add(e.Span)
+		lines.Add(e.Unlisted)
+		addQuote(lines, e)
+		for _, part := range append([]*rule.LoggedError{e}, symptoms[e]...) {
+			lines.Over = lines.Over && (e.Ended || isOver(log, part))
 			if part.Pod != (facts.PodRef{}) {
 				f.Pods = append(f.Pods, rule.AffectedPod{PodRef: part.Pod})
 			}
 			if part.Reason != first.Reason {
-				lookalikes = append(lookalikes, string(part.Reason))
+				hidden = append(hidden, string(part.Reason))
 			}
 		}
-		if c.Noun == "volume" && c.Thing != "" {
-			f.Volumes = append(f.Volumes, c.Thing)
+		if e.TargetKind == "volume" && e.Target != "" {
+			f.Volumes = append(f.Volumes, e.Target)
 		}
 	}
-	for _, c := range group {
-		for _, symptom := range symptoms[c] {
+	for _, e := range group {
+		for _, symptom := range symptoms[e] {
 			addQuote(lines, symptom)
 			// An outage starts with its first error, which may be a vaguer one.
 			if entry, _ := rule.Lookup(symptom.Reason); entry.CutsOffKubelet {
@@ -87,23 +87,23 @@ func findingOf(log facts.SavedLog, group []*rule.Clue, symptoms map[*rule.Clue][
 	if facts.IsDated(lines.First) {
 		f.Since = lines.First
 	}
-	f.Summary = summarize(log, group, lines, rule.SortedSet(lookalikes))
+	f.Summary = summarize(log, group, lines, rule.SortedSet(hidden))
 	return f
 }
 
-func summarize(log facts.SavedLog, group []*rule.Clue, lines *rule.LogLines, lookalikes []string) string {
-	var things []string
+func summarize(log facts.SavedLog, group []*rule.LoggedError, lines *rule.LogLines, hidden []string) string {
+	var targets []string
 	var endedAt time.Time
 	recovered, unlisted := true, false
-	for _, c := range group {
-		recovered, endedAt, unlisted = recovered && c.Ended, rule.Latest(endedAt, c.EndedAt), unlisted || c.Unlisted.Count > 0
-		if c.Thing != "" {
-			things = append(things, c.Thing)
+	for _, e := range group {
+		recovered, endedAt, unlisted = recovered && e.Ended, rule.Latest(endedAt, e.EndedAt), unlisted || e.Unlisted.Count > 0
+		if e.Target != "" {
+			targets = append(targets, e.Target)
 		}
 	}
-	first, summary := group[0], group[0].Says
-	if things = rule.SortedSet(things); len(things) > 0 {
-		summary += fmt.Sprintf(" (%s %s)", rule.Agree(len(things), first.Noun, first.Noun+"s"), rule.List(things))
+	first, summary := group[0], group[0].Summary
+	if targets = rule.SortedSet(targets); len(targets) > 0 {
+		summary += fmt.Sprintf(" (%s %s)", rule.Plural(len(targets), first.TargetKind, first.TargetKind+"s"), rule.List(targets))
 	}
 	summary += "."
 	add := func(applies bool, sentence string) {
@@ -111,19 +111,19 @@ func summarize(log facts.SavedLog, group []*rule.Clue, lines *rule.LogLines, loo
 			summary += " " + sentence
 		}
 	}
-	add(first.Aside != "", first.Aside)
-	add(len(lookalikes) > 0, "That explains the lines that look like "+rule.List(lookalikes)+".")
+	add(first.Note != "", first.Note)
+	add(len(hidden) > 0, "That explains the lines that look like "+rule.List(hidden)+".")
 	add(unlisted, "The log has more of this than can be listed.")
 	add(!facts.IsDated(lines.First) && !lines.Last.IsZero(), fmt.Sprintf("Its lines are from %s to %s.", nameTime(lines.First), nameTime(lines.Last)))
 	add(recovered && endedAt.IsZero(), "It is over: the log shows a recovery.")
 	add(recovered && !endedAt.IsZero(), "It is over: the log shows a recovery at "+nameTime(endedAt)+".")
 	add(lines.Over && !recovered, "It seems to be over: the log goes on for "+rule.NameDuration(log.Kubelet.Last.Sub(lines.Last))+" without it.")
-	add(!lines.Over && !slices.ContainsFunc(group, (*rule.Clue).IsSure), "The lines span too little time to show whether it lasted.")
+	add(!lines.Over && !slices.ContainsFunc(group, (*rule.LoggedError).IsSure), "The lines span too little time to show whether it lasted.")
 	return summary
 }
 
-func addQuote(lines *rule.LogLines, c *rule.Clue) {
-	if text := c.Signal.Error; len(lines.Quotes) < maxQuotes && text != "" && !slices.ContainsFunc(lines.Quotes, func(quoted string) bool {
+func addQuote(lines *rule.LogLines, e *rule.LoggedError) {
+	if text := e.Signal.Error; len(lines.Quotes) < maxQuotes && text != "" && !slices.ContainsFunc(lines.Quotes, func(quoted string) bool {
 		return strings.Contains(quoted, text) || strings.Contains(text, quoted)
 	}) {
 		lines.Quotes = append(lines.Quotes, text)

@@ -28,9 +28,9 @@ var volumeMetadataCorrupt = rule.Entry{
 	Needs: []rule.Need{rule.NeedPods, rule.NeedMounts},
 	Rule:  findVolumeMetadataCorrupt,
 	Saved: rule.Saved{
-		Causes: []facts.Cause{facts.MetadataUnreadable},
-		Says:   "the kubelet cannot unmount a CSI volume, because its vol_data.json is missing or not valid",
-		Read:   func(c *rule.Clue) { c.Routine = c.AtStart },
+		Causes:  []facts.Cause{facts.MetadataUnreadable},
+		Summary: "the kubelet cannot unmount a CSI volume, because its vol_data.json is missing or not valid",
+		Read:    func(e *rule.LoggedError) { e.Routine = e.AtStart },
 	},
 }
 

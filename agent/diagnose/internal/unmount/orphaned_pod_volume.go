@@ -33,8 +33,8 @@ var orphanedPodVolume = rule.Entry{
 	Needs: rule.LogNeeds,
 	Rule:  findOrphanedPodVolume,
 	Saved: rule.Saved{
-		Kinds: []facts.SignalKind{facts.OrphanedPod},
-		Says:  "the kubelet cannot remove the directory of a pod that is gone; no pod waits for it",
+		Kinds:   []facts.SignalKind{facts.OrphanedPod},
+		Summary: "the kubelet cannot remove the directory of a pod that is gone; no pod waits for it",
 	},
 }
 

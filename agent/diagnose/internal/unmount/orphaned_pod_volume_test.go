@@ -15,11 +15,11 @@ func TestOrphanedPodVolume(t *testing.T) {
 		}
 	}
 	ruletest.Run(t, []ruletest.Example{
-		{Name: "it lasts", Build: until(20), Now: 21, Want: ruletest.Lines("event OrphanedPodVolume since 0"), Says: []string{"/var/lib/kubelet/pods/uid-a", "Evidence: directory not empty", "move each volume's directory"}},
+		{Name: "it lasts", Build: until(20), Now: 21, Want: ruletest.Lines("event OrphanedPodVolume since 0"), Contains: []string{"/var/lib/kubelet/pods/uid-a", "Evidence: directory not empty", "move each volume's directory"}},
 		{Name: "never a condition", Build: until(900), Now: 900, Want: ruletest.Lines("event OrphanedPodVolume since 0")},
 		{Name: "mended", Build: until(60), Now: 73},
 		{Name: "a few rounds of a normal teardown", Build: until(14), Now: 22},
 		{Name: "a volume is still mounted there", Now: 60, Build: func(s *ruletest.Scene) { until(60)(s); s.Mount("a", "pv-a", facts.DeviceNumber{}) }},
-		{Name: "the pod exists", Now: 60, Build: func(s *ruletest.Scene) { until(60)(s); s.Pod("a").Stage = facts.PodStarted }},
+		{Name: "the pod exists", Now: 60, Build: func(s *ruletest.Scene) { until(60)(s); s.Pod("a").State = facts.PodStarted }},
 	})
 }

@@ -34,9 +34,11 @@ var volumeUnmountStuck = rule.Entry{
 	Rule:   findVolumeUnmountStuck,
 	Advise: rule.AskWhoHolds,
 	Saved: rule.Saved{
-		Kinds: []facts.SignalKind{facts.UnmountFailed},
-		Says:  "the kubelet fails to unmount or unmap a volume, so its pod stays Terminating or the volume cannot move",
-		Read:  func(c *rule.Clue) { c.Next = "run nodesleuth check on the node, which names what holds the volume." },
+		Kinds:   []facts.SignalKind{facts.UnmountFailed},
+		Summary: "the kubelet fails to unmount or unmap a volume, so its pod stays Terminating or the volume cannot move",
+		Read: func(e *rule.LoggedError) {
+			e.Next = "run nodesleuth check on the node, which names what holds the volume."
+		},
 	},
 }
 
@@ -63,7 +65,7 @@ func findVolumeUnmountStuck(v *rule.View) []rule.Finding {
 			t.Since = rule.Latest(t.Since, v.Position(pod).Since)
 		}
 		subject := cmp.Or(t.Name, t.Path)
-		if isWorkloads(t, v) {
+		if isInlineVolume(t, v) {
 			subject = t.PodDirUID + "/" + subject
 		} else if mayBeInline(t) {
 			subject += " " + rule.UnseenKey
@@ -82,8 +84,8 @@ func findVolumeUnmountStuck(v *rule.View) []rule.Finding {
 	return findings
 }
 
-// isWorkloads takes a volume of a pod that was never seen for inline, unless it cannot be.
-func isWorkloads(t rule.Teardown, v *rule.View) bool {
+// isInlineVolume takes a volume of a pod that was never seen for inline, unless it cannot be.
+func isInlineVolume(t rule.Teardown, v *rule.View) bool {
 	if t.Pod.UID != "" {
 		return rule.IsInline(&t.Pod, t.Name)
 	}
@@ -103,7 +105,7 @@ func unmountFinding(v *rule.View, subject string, group []rule.Teardown) rule.Fi
 	if first.Name != "" {
 		finding.Volumes = []string{first.Name}
 	}
-	if isWorkloads(first, v) {
+	if isInlineVolume(first, v) {
 		finding.Owner = rule.OwnerWorkload
 	}
 	var targets []facts.HoldTarget
@@ -111,7 +113,7 @@ func unmountFinding(v *rule.View, subject string, group []rule.Teardown) rule.Fi
 		targets, finding.Evidence = append(targets, t.Target()), cmp.Or(finding.Evidence, t.Failure.Error)
 	}
 	held := v.HoldersOf(targets...)
-	finding.Tentative = !held.Scanned && v.Now.Sub(rule.Latest(first.Since, first.Seen)) < rule.ScanPatience
+	finding.Tentative = !held.Scanned && v.Now.Sub(rule.Latest(first.Since, first.Seen)) < rule.ScanTimeout
 	finding.Next, finding.Processes = held.Next(), held.Processes()
 
 	state := "volume " + cmp.Or(first.Name, first.Path) + " " + state(first)
@@ -133,7 +135,7 @@ func unmountFinding(v *rule.View, subject string, group []rule.Teardown) rule.Fi
 
 	switch n := len(finding.Pods); {
 	case n > 0:
-		finding.Summary = fmt.Sprintf("%s %s %s.", rule.NamePods(finding.Pods), rule.Agree(n, "has stopped, but its", "have stopped, but their"), state)
+		finding.Summary = fmt.Sprintf("%s %s %s.", rule.NamePods(finding.Pods), rule.Plural(n, "has stopped, but its", "have stopped, but their"), state)
 	case first.Pod.UID != "":
 		finding.Summary = fmt.Sprintf("%s. Its last user was pod %s.", state, first.Pod)
 	default:

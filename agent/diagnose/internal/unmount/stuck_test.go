@@ -24,19 +24,19 @@ func TestVolumeUnmountStuck(t *testing.T) {
 	event, condition := ruletest.Lines("event VolumeUnmountStuck since 0 a"), ruletest.Lines("condition VolumeUnmountStuck since 0 a")
 	ruletest.Run(t, []ruletest.Example{
 		{Name: "a few retries", Build: plain, Now: 19},
-		{Name: "busy", Build: plain, Now: 20, Want: event, Says: []string{
+		{Name: "busy", Build: plain, Now: 20, Want: event, Contains: []string{
 			"pod shop/a has stopped, but its volume pv-a stays mounted", `an open file of "tar" (pid 42, backup.service)`, "Evidence: target is busy",
 		}},
 		{Name: "for two minutes", Build: plain, Now: 120, Want: condition},
 		{Name: "unmounted, while a finalizer keeps the pod", Now: 120, Build: busy(func(s *ruletest.Scene, _ *facts.Leftover) { s.Holders.Leftovers = nil })},
 		{Name: "its scan is on the way", Now: 24, Build: busy(func(s *ruletest.Scene, _ *facts.Leftover) { s.Holders.Scans = nil })},
-		{Name: "its scan never ends", Now: 30, Want: event, Says: []string{"has not finished"}, Build: busy(func(s *ruletest.Scene, _ *facts.Leftover) { s.Holders.Scans = nil })},
+		{Name: "its scan never ends", Now: 30, Want: event, Contains: []string{"has not finished"}, Build: busy(func(s *ruletest.Scene, _ *facts.Leftover) { s.Holders.Scans = nil })},
 		{Name: "it stopped early in a long grace period, and fails", Now: 20, Want: event, Build: busy(func(_ *ruletest.Scene, l *facts.Leftover) { l.Due = ruletest.At(600) })},
 		{Name: "in its grace period", Now: 300, Build: func(s *ruletest.Scene) { s.Leave("a").Due = ruletest.At(600) }},
-		{Name: "a hung call", Now: 120, Want: condition, Says: []string{"logged no cause", "No process holds it"}, Build: func(s *ruletest.Scene) { s.Scanned(s.Leave("a")) }},
+		{Name: "a hung call", Now: 120, Want: condition, Contains: []string{"logged no cause", "No process holds it"}, Build: func(s *ruletest.Scene) { s.Scanned(s.Leave("a")) }},
 		{Name: "a hung call that gives up", Now: 121, Want: condition, Build: func(s *ruletest.Scene) { s.Leave("a"); s.UnmountFails("uid-a", "data", 120, 120) }},
 		{
-			Name: "an umount that hangs after it has left the table", Now: 20, Want: event, Says: []string{`"umount" (pid 7), which has not returned`},
+			Name: "an umount that hangs after it has left the table", Now: 20, Want: event, Contains: []string{`"umount" (pid 7), which has not returned`},
 			Build: func(s *ruletest.Scene) {
 				l := s.Leave("a")
 				l.Unmounted, l.DirRemains = true, true
@@ -50,7 +50,7 @@ func TestVolumeUnmountStuck(t *testing.T) {
 		},
 		{Name: "an inline volume's error is not the claim's", Now: 200, Build: func(s *ruletest.Scene) { s.Leave("a").Due = ruletest.At(600); s.UnmountFails("uid-a", "token", 0, 190) }},
 		{
-			Name: "its pod was removed by force", Now: 120, Want: ruletest.Lines("condition VolumeUnmountStuck since 0"), Says: []string{"Its last user was pod shop/a"},
+			Name: "its pod was removed by force", Now: 120, Want: ruletest.Lines("condition VolumeUnmountStuck since 0"), Contains: []string{"Its last user was pod shop/a"},
 			Build: busy(func(s *ruletest.Scene, l *facts.Leftover) { s.Pods.Items, l.Due = nil, time.Time{} }),
 		},
 		{
@@ -73,10 +73,10 @@ func TestAVolumeThatStaysStaged(t *testing.T) {
 	}
 	raised := ruletest.Lines("condition VolumeUnmountStuck since 0")
 	ruletest.Run(t, []ruletest.Example{
-		{Name: "in silence", Now: 120, Want: raised, Says: []string{"volume pv-a stays staged"}, Build: func(s *ruletest.Scene) { s.LeaveStaged() }},
+		{Name: "in silence", Now: 120, Want: raised, Contains: []string{"volume pv-a stays staged"}, Build: func(s *ruletest.Scene) { s.LeaveStaged() }},
 		{Name: "for a pod that is starting", Now: 120, Build: func(s *ruletest.Scene) { s.LeaveStaged().Due = time.Time{} }},
 		{Name: "an error from before its last use", Now: 120, Build: func(s *ruletest.Scene) { s.LeaveStaged().Due = time.Time{}; s.UnmountFails("", "pv-a", -90, -60) }},
-		{Name: "since before the agent started", Now: 120, Want: raised, Says: []string{"volume pv-a stays staged"}, Build: func(s *ruletest.Scene) {
+		{Name: "since before the agent started", Now: 120, Want: raised, Contains: []string{"volume pv-a stays staged"}, Build: func(s *ruletest.Scene) {
 			l := s.LeaveStaged()
 			*l = facts.Leftover{VolumeMount: l.VolumeMount, Seen: ruletest.At(118)}
 			l.Name = ""
@@ -87,7 +87,7 @@ func TestAVolumeThatStaysStaged(t *testing.T) {
 			l := s.LeaveStaged()
 			l.Pod, l.Plugin = facts.Pod{}, "kubernetes.io/rbd"
 		}},
-		{Name: "unmounted, but held", Now: 120, Want: raised, Says: []string{"device 254:0", "held by device dm-0"}, Build: unmapFails(func(s *ruletest.Scene, l *facts.Leftover) {
+		{Name: "unmounted, but held", Now: 120, Want: raised, Contains: []string{"device 254:0", "held by device dm-0"}, Build: unmapFails(func(s *ruletest.Scene, l *facts.Leftover) {
 			s.Scanned(l, facts.Holder{Hold: facts.StackedDevice, Name: "dm-0"})
 		})},
 		{Name: "unmounted, but mapped", Now: 120, Want: raised, Build: unmapFails(func(s *ruletest.Scene, _ *facts.Leftover) {
@@ -99,7 +99,7 @@ func TestAVolumeThatStaysStaged(t *testing.T) {
 
 func TestOnlyTheNodeIsToldWhichPodHolds(t *testing.T) {
 	s := ruletest.NewScene()
-	s.Pod("spy").Stage = facts.PodStarted
+	s.Pod("spy").State = facts.PodStarted
 	s.Scanned(s.Leave("a"), facts.Holder{Hold: facts.WorkingDirectory, Process: facts.Process{PID: 9, Name: "sh"}, PodDirUID: "uid-spy"})
 	f := diagnose.Diagnose(&s.Snapshot, ruletest.At(30)).Findings[0]
 	if !strings.Contains(f.Summary, "pod shop/spy") || strings.Contains(f.PodMessage(f.Pods[0], ruletest.Start), "spy") {

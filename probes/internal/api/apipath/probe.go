@@ -45,12 +45,12 @@ type Config struct {
 	NoTracer bool
 }
 
-// A suspicion is a set of reasons to dial.
-type suspicion int
+// A dialReasons is a set of reasons to dial.
+type dialReasons int
 
 const (
 	// suspectKubelet is trouble at the kubelet's address, and suspectOthers trouble elsewhere.
-	suspectKubelet suspicion = 1 << iota
+	suspectKubelet dialReasons = 1 << iota
 	suspectOthers
 	// suspectRequests is the kubelet's requests failing.
 	suspectRequests
@@ -81,7 +81,7 @@ type Probe struct {
 	mu          sync.Mutex
 	state       pathState
 	others      []netip.AddrPort
-	suspicion   suspicion
+	dialReasons dialReasons
 	reached     map[netip.AddrPort]bool
 	lastTrouble map[origin]time.Time
 	sockets     sockets
@@ -104,8 +104,8 @@ func (p *Probe) Suspect(isNew bool) {
 }
 
 // raise needs p.mu.
-func (p *Probe) raise(s suspicion) {
-	p.suspicion |= s
+func (p *Probe) raise(s dialReasons) {
+	p.dialReasons |= s
 	probe.Signal(p.woken)
 }
 
@@ -157,8 +157,8 @@ func (p *Probe) Run(ctx context.Context) {
 	var traced []netip.AddrPort
 	for {
 		p.mu.Lock()
-		why, others := p.suspicion, p.others
-		p.suspicion = 0
+		why, others := p.dialReasons, p.others
+		p.dialReasons = 0
 		p.mu.Unlock()
 
 		before := kubelet.addresses
@@ -176,7 +176,7 @@ func (p *Probe) Run(ctx context.Context) {
 		p.update(func(s *pathState) {
 			if s.Server, s.Unresolved = kubelet.name, kubelet.failing; err != nil {
 				s.Health, s.Dials, s.DownSince = s.Health.After(err, time.Now()), nil, time.Time{}
-				p.suspicion |= why // It is kept until there is an address to dial.
+				p.dialReasons |= why // It is kept until there is an address to dial.
 			}
 		})
 		if err == nil {

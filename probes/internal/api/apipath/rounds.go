@@ -64,7 +64,7 @@ func (r *rounds) connectOnce(ctx context.Context, addresses []netip.AddrPort) {
 
 // run dials the kubelet's addresses if they are suspect or down. It may also dial all the other
 // addresses at the same time, which is called a survey, to show at once which hop is at fault.
-func (r *rounds) run(ctx context.Context, why suspicion, kubelets, others []netip.AddrPort) {
+func (r *rounds) run(ctx context.Context, why dialReasons, kubelets, others []netip.AddrPort) {
 	now, isNew := time.Now(), why&suspectNew != 0
 	takeSurvey := func(force bool) bool { return r.surveys.take(firstSurveyGap, lastSurveyGap, force, now) }
 	survey := (why&(suspectOthers|suspectRequests) != 0 || r.down) && takeSurvey(isNew)

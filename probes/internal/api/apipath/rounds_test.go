@@ -38,7 +38,7 @@ func TestRoundsAskOnlyWhenThePathLooksBroken(t *testing.T) {
 	closed := netip.AddrPortFrom(netip.MustParseAddr("127.0.0.2"), kubelets.Port())
 	p := newProbe(Config{Trust: func() *Trust { return trust }, Changed: func() {}}, zap.NewNop())
 	r := rounds{probe: p}
-	round := func(why suspicion, address netip.AddrPort) pathState {
+	round := func(why dialReasons, address netip.AddrPort) pathState {
 		r.run(t.Context(), why, []netip.AddrPort{address}, []netip.AddrPort{endpoint})
 		return p.current(time.Now())
 	}
@@ -72,7 +72,7 @@ func TestFlowsAreSampledOnlyWhenTheKubeletFailsAndTheAgentDoesNot(t *testing.T) 
 		address, trust := serve(t, time.Now(), status(code))
 		p := newProbe(Config{Trust: func() *Trust { return trust }, Changed: func() {}}, zap.NewNop())
 		r := rounds{probe: p}
-		for _, why := range []suspicion{suspectKubelet, suspectKubelet | suspectRequests, suspectKubelet} {
+		for _, why := range []dialReasons{suspectKubelet, suspectKubelet | suspectRequests, suspectKubelet} {
 			r.run(t.Context(), why, []netip.AddrPort{address}, nil)
 		}
 		if got := p.current(time.Now()).Samples; len(got) != want || (want > 0 && (got[0].Tried != sampleSize || got[0].Lost != 0)) {

@@ -56,7 +56,7 @@ func isStrained(snapshot *facts.Snapshot, now time.Time) bool {
 			return false
 		}
 		if s.Cause == facts.NoRelationship {
-			return slices.ContainsFunc(snapshot.Pods.Items, func(pod facts.Pod) bool { return pod.Stage != facts.PodLeaving && s.Pod.Matches(pod.PodRef) })
+			return slices.ContainsFunc(snapshot.Pods.Items, func(pod facts.Pod) bool { return pod.State != facts.PodLeaving && s.Pod.Matches(pod.PodRef) })
 		}
 		return s.Kind.IsHeartbeat() && (s.Cause == facts.APIThrottled || s.Cause == facts.APITooSlow || s.Cause == facts.APIFailing)
 	})

@@ -82,7 +82,7 @@ func (p *pass) holdOf(name string, pod facts.Pod, claim string, volume *corev1.P
 	held := facts.Attachment{State: facts.HeldElsewhere, Holder: facts.VolumeHolder{Node: name}}
 	holder := &held.Holder
 	// Another PersistentVolume of the same disk has users that cannot be found by this claim.
-	isTwin := false
+	isOtherPV := false
 	if csi != nil {
 		holder.Attachment = objects.AttachmentName(csi, name)
 		object, _ := get[storagev1.VolumeAttachment](p, attachmentAt(holder.Attachment), freshAfter)
@@ -91,7 +91,7 @@ func (p *pass) holdOf(name string, pod facts.Pod, claim string, volume *corev1.P
 		}
 		state := objects.StateOf(object)
 		holder.Detaching, held.Error = state.State == facts.Detaching, state.Error
-		isTwin = object.Spec.Source.PersistentVolumeName != nil && *object.Spec.Source.PersistentVolumeName != volume.Name
+		isOtherPV = object.Spec.Source.PersistentVolumeName != nil && *object.Spec.Source.PersistentVolumeName != volume.Name
 	}
 	node, nodeRead := get[corev1.Node](p, nodeAt(name), freshAfter)
 	there, podsRead := getWith(p, podsAt(pod.Namespace, "spec.nodeName="+name), freshAfter, decodePods)
@@ -104,15 +104,15 @@ func (p *pass) holdOf(name string, pod facts.Pod, claim string, volume *corev1.P
 		})
 		holder.OutOfService = slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService })
 	}
-	hasRight := isTwin
+	hasRight := isOtherPV
 	for _, other := range *there {
 		if !other.uses(claim) {
 			continue
 		}
 		// The deadline is compared with the time of the answer, as the pod may have gone since.
-		inTime := other.Stage != facts.PodLeaving || podsRead.Before(other.DeleteBy.Add(overdue))
+		inTime := other.State != facts.PodLeaving || podsRead.Before(other.DeleteBy.Add(overdue))
 		if !hasRight {
-			holder.Pod, holder.PodLeaving = other.PodRef, other.Stage == facts.PodLeaving
+			holder.Pod, holder.PodLeaving = other.PodRef, other.State == facts.PodLeaving
 		}
 		hasRight = hasRight || inTime
 	}
@@ -131,7 +131,7 @@ type placedPod struct {
 
 // uses reports whether the attach controller keeps the claim's volume attached for the pod.
 func (p placedPod) uses(claim string) bool {
-	return slices.Contains(p.Claims(), claim) && p.Stage != facts.PodFinished && (p.Stage != facts.PodLeaving || !p.Stopped)
+	return slices.Contains(p.Claims(), claim) && p.State != facts.PodFinished && (p.State != facts.PodLeaving || !p.Stopped)
 }
 
 func podsAt(namespace, selector string) url.URL {

@@ -75,7 +75,7 @@ func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
 }
 
 func inTrouble(pod facts.Pod, snapshot *facts.Snapshot, now time.Time) bool {
-	if pod.Stage != facts.PodCreating || pod.Mirror || snapshot.Mounts.Progress[pod.DirUID].Sandbox ||
+	if pod.State != facts.PodCreating || pod.Mirror || snapshot.Mounts.Progress[pod.DirUID].Sandbox ||
 		now.Sub(pod.Admitted) < troubleAfter || now.Sub(snapshot.Node.Booted) < troubleAfter {
 		return false
 	}

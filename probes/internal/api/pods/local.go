@@ -40,9 +40,9 @@ func Local(hostRoot, kubeletDir string, log facts.Log, now time.Time) State {
 		case failure >= 0:
 			fromSyncError(&pod, live[failure], len(dirsIn(hostRoot, "var/log/pods", ref.Namespace+"_"+ref.Name+"_"+uid)) > 0)
 		case running[uid]:
-			pod.Stage = facts.PodStarted
+			pod.State = facts.PodStarted
 		case slices.ContainsFunc(live, func(s facts.Series) bool { return s.Kind == facts.UnmountFailed && s.Pod.UID == uid }):
-			pod.Stage, pod.Stopped = facts.PodFinished, true
+			pod.State, pod.Stopped = facts.PodFinished, true
 		case !slices.ContainsFunc(live, func(s facts.Series) bool { return isWait(s) && s.Pod.Matches(ref) }):
 			if ref.Namespace == unknownNamespace {
 				spare++
@@ -53,7 +53,7 @@ func Local(hostRoot, kubeletDir string, log facts.Log, now time.Time) State {
 	}
 	found = withNamed(found, spare, live)
 	for i := range found {
-		if found[i].Stage == facts.PodCreating {
+		if found[i].State == facts.PodCreating {
 			addAwaited(&found[i], live)
 		}
 	}
@@ -70,9 +70,9 @@ const syncRetry = 30 * time.Second
 func fromSyncError(pod *facts.Pod, failure facts.Series, hasRun bool) {
 	switch pod.Admitted = failure.First; {
 	case hasRun && (failure.Step == facts.KillPodSandbox || failure.Step == facts.KillContainer):
-		pod.Stage, pod.DeleteBy, pod.Stopped = facts.PodLeaving, failure.First, failure.Step == facts.KillPodSandbox
+		pod.State, pod.DeleteBy, pod.Stopped = facts.PodLeaving, failure.First, failure.Step == facts.KillPodSandbox
 	case failure.Step == facts.StartContainer:
-		pod.Stage, pod.Next = facts.PodConfiguring, facts.Container{Name: "?", Reason: "an error", Message: failure.Error}
+		pod.State, pod.Next = facts.PodConfiguring, facts.Container{Name: "?", Reason: "an error", Message: failure.Error}
 	}
 }
 
@@ -83,7 +83,7 @@ func withNamed(found []facts.Pod, spare int, log []facts.Series) []facts.Pod {
 	for _, s := range log {
 		lines[s.Pod.UID]++
 	}
-	nameless := slices.DeleteFunc(slices.Clone(found), func(pod facts.Pod) bool { return pod.Namespace != unknownNamespace || pod.Stage != facts.PodCreating })
+	nameless := slices.DeleteFunc(slices.Clone(found), func(pod facts.Pod) bool { return pod.Namespace != unknownNamespace || pod.State != facts.PodCreating })
 	slices.SortStableFunc(nameless, func(a, b facts.Pod) int { return lines[a.UID] - lines[b.UID] })
 	for _, s := range slices.Backward(log) {
 		switch {

@@ -44,8 +44,8 @@ func TestTheNodeItselfShowsItsPods(t *testing.T) {
 	want := facts.Pods{Items: []facts.Pod{
 		{PodRef: facts.PodRef{Namespace: "?", Name: "failing", UID: "failing"}, DirUID: "failing", Volumes: []facts.Volume{{Name: "key", Needs: []facts.Object{secret}}}},
 		{PodRef: facts.PodRef{Namespace: "shop", Name: "db", UID: "shop_db"}, DirUID: "shop_db", Volumes: []facts.Volume{{Name: "data", Claim: "data", Needs: []facts.Object{claim}}}},
-		{PodRef: facts.PodRef{Namespace: "shop", Name: "old", UID: stuck}, DirUID: stuck, Stage: facts.PodFinished, Stopped: true},
-		{PodRef: facts.PodRef{Namespace: "shop", Name: "web", UID: running}, DirUID: running, Stage: facts.PodStarted, Volumes: []facts.Volume{{Name: "pv-web", Claim: "pv-web"}, {Name: "token"}}},
+		{PodRef: facts.PodRef{Namespace: "shop", Name: "old", UID: stuck}, DirUID: stuck, State: facts.PodFinished, Stopped: true},
+		{PodRef: facts.PodRef{Namespace: "shop", Name: "web", UID: running}, DirUID: running, State: facts.PodStarted, Volumes: []facts.Volume{{Name: "pv-web", Claim: "pv-web"}, {Name: "token"}}},
 	}}
 	if diff := cmp.Diff(State{want, facts.Healthy()}, Local(root, root+"/k", log, now)); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)

@@ -169,7 +169,7 @@ func (c *comparison) compareLog(unexplainedDir bool) {
 				wait.proof = "the kubelet keeps trying to start a pod that it does not show"
 			}
 		case s.Kind == facts.UnmountFailed && slices.ContainsFunc(c.pods, func(pod facts.Pod) bool {
-			return pod.UID == s.Pod.UID && pod.Stage < facts.PodLeaving
+			return pod.UID == s.Pod.UID && pod.State < facts.PodLeaving
 		}):
 			c.note(symptomKey{teardown, s.Pod}, 2)
 		}

@@ -76,12 +76,12 @@ func (p *Probe) observe(refused facts.Object, endpoints []netip.AddrPort, now ti
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	// An answer is kept until its apiserver is due again, even if the refusals pause.
-	lull := refused == facts.Object{}
+	idle := refused == facts.Object{}
 	maps.DeleteFunc(p.endpoints, func(address netip.AddrPort, e endpoint) bool {
-		return !slices.Contains(endpoints, address) || (lull && !now.Before(e.due))
+		return !slices.Contains(endpoints, address) || (idle && !now.Before(e.due))
 	})
 	p.answered = p.answered && len(p.endpoints) > 0
-	if !lull && !p.asking {
+	if !idle && !p.asking {
 		p.begin(refused, endpoints, now)
 	}
 	reviews := facts.Reviews{Pending: p.asking && !p.answered}

@@ -76,7 +76,7 @@ func looseOperation(rec record, text string) (Reading, bool) {
 		r.Pod.Name = ""
 	}
 	r.Backoff, _ = time.ParseDuration(between(head, "(durationBeforeRetry ", ")")) // Not every line has one.
-	if r.Error = spellOut(r.Error); r.Error == "" || r.Cause == facts.AttachedElsewhere {
+	if r.Error = decodeByteLists(r.Error); r.Error == "" || r.Cause == facts.AttachedElsewhere {
 		r.Error = strings.TrimSpace(r.Step + " " + r.Error)
 	}
 	if r.Kind == facts.UnmountFailed {
@@ -90,8 +90,8 @@ func looseOperation(rec record, text string) (Reading, bool) {
 
 var byteList = regexp.MustCompile(`\[\d{2,3}(?: \d{1,3}){7,}\]`)
 
-// spellOut mends the in-tree rbd plugin's quotes of its tool, which are lists of bytes.
-func spellOut(text string) string {
+// decodeByteLists mends the in-tree rbd plugin's quotes of its tool, which are lists of bytes.
+func decodeByteLists(text string) string {
 	if !strings.Contains(text, "output: [") {
 		return text
 	}
@@ -232,9 +232,9 @@ func looseVolume(_ record, text string) (Reading, bool) {
 	case strings.Contains(text, "peration with the given Volume ID"):
 		s.Cause = facts.CallStillRunning
 	case containsAny(text, "rbd: map failed", " is still being used", "' found errors on device", "Mount failed: ", "mount failed: exit status") && !strings.Contains(text, "nmount failed"):
-		s.Error = spellOut(text)
+		s.Error = decodeByteLists(text)
 	case containsAny(text, "rbd: failed to unmap", "rbd: unmap failed", "nmount failed: exit status", "is still mounted by other references"):
-		s.Kind, s.Error = facts.UnmountFailed, spellOut(text)
+		s.Kind, s.Error = facts.UnmountFailed, decodeByteLists(text)
 	default:
 		return Reading{}, false
 	}

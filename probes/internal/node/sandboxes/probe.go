@@ -121,7 +121,7 @@ func stoppedLately(pods []facts.Pod, now time.Time) []*facts.Pod {
 	var stopped []*facts.Pod
 	for i := range pods {
 		pod := &pods[i]
-		if pod.Stage != facts.PodLeaving && pod.Stage != facts.PodFinished &&
+		if pod.State != facts.PodLeaving && pod.State != facts.PodFinished &&
 			slices.ContainsFunc(pod.Stops, func(stop facts.Stop) bool { return now.Sub(stop.Finished) <= facts.StopWindow }) {
 			stopped = append(stopped, pod)
 		}

@@ -39,7 +39,7 @@ func newHost(tb testing.TB) *host {
 	h.probe = NewProbe(&probe.Env{HostRoot: h.root, Node: facts.Node{Booted: booted}})
 	h.write("proc/stat", fmt.Sprintln("btime", booted.Unix()))
 	for _, uid := range []string{uid, "other"} {
-		h.pods = append(h.pods, facts.Pod{DirUID: uid, Stage: facts.PodStarted, Stops: []facts.Stop{{Container: "app", Started: at(42), Finished: at(80)}}})
+		h.pods = append(h.pods, facts.Pod{DirUID: uid, State: facts.PodStarted, Stops: []facts.Stop{{Container: "app", Started: at(42), Finished: at(80)}}})
 	}
 	return h
 }

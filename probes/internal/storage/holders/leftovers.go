@@ -115,7 +115,7 @@ func (t *tracker) followPod(m *tracked, pod *facts.Pod, now time.Time) {
 			m.Due = slices.MaxFunc([]time.Time{pod.DeleteBy, now}, time.Time.Compare)
 		}
 		m.Pod = *pod
-	case pod.Stage == facts.PodFinished:
+	case pod.State == facts.PodFinished:
 		t.markUnneeded(m, now)
 		m.Pod = *pod
 	default:
@@ -126,7 +126,7 @@ func (t *tracker) followPod(m *tracked, pod *facts.Pod, now time.Time) {
 // followStaged handles a staged mount that no pod has mounted. That is also its state just before a pod mounts it.
 func (t *tracker) followStaged(m *tracked, pods []facts.Pod, now time.Time) {
 	t.markUnneeded(m, now)
-	if slices.ContainsFunc(pods, func(pod facts.Pod) bool { return pod.Stage == facts.PodCreating && shareClaim(pod, m.Pod) }) {
+	if slices.ContainsFunc(pods, func(pod facts.Pod) bool { return pod.State == facts.PodCreating && shareClaim(pod, m.Pod) }) {
 		m.used, m.Due = false, time.Time{}
 	} else if m.used {
 		m.Due = m.Seen

@@ -26,7 +26,7 @@ func newStory(t *testing.T) *story {
 	device := facts.DeviceNumber{Major: 8}
 	s.Health = map[facts.ProbeName]facts.Health{facts.PodsProbe: facts.Healthy(), facts.MountsProbe: facts.Healthy()}
 	s.Pods = facts.Pods{Items: []facts.Pod{{
-		PodRef: facts.PodRef{Name: "db", UID: "a"}, DirUID: "a", Stage: facts.PodStarted, Volumes: []facts.Volume{{Name: "data", Claim: "db"}},
+		PodRef: facts.PodRef{Name: "db", UID: "a"}, DirUID: "a", State: facts.PodStarted, Volumes: []facts.Volume{{Name: "data", Claim: "db"}},
 	}}}
 	s.Mounts = facts.Mounts{Root: s.root, Volumes: []facts.VolumeMount{
 		{Kind: facts.Staged, Name: "pv", Path: stagedPath, Device: device},
@@ -64,7 +64,7 @@ func (s *story) want(now int, want ...string) {
 func TestAVolumeIsFollowedToItsEnd(t *testing.T) {
 	s := newStory(t)
 	pod := &s.Pods.Items[0]
-	pod.Stage, pod.DeleteBy = facts.PodLeaving, at(30)
+	pod.State, pod.DeleteBy = facts.PodLeaving, at(30)
 	s.want(40)
 	pod.Stopped = true
 	s.want(44, "pv of db due 44")
@@ -99,7 +99,7 @@ func TestAPodRemovedByForceMayStillRun(t *testing.T) {
 func TestAVolumeStaysStagedForTheNextPod(t *testing.T) {
 	s := newStory(t)
 	s.unpublish()
-	s.Pods.Items[0].Stage, s.Pods.Items[0].DirUID = facts.PodCreating, "b"
+	s.Pods.Items[0].State, s.Pods.Items[0].DirUID = facts.PodCreating, "b"
 	s.want(4, "pv of db staged")
 	s.Pods.Items = nil
 	s.want(8, "pv of db staged")
@@ -128,7 +128,7 @@ func BenchmarkTrackerWith5000Mounts(b *testing.B) {
 	s := facts.Snapshot{Health: map[facts.ProbeName]facts.Health{facts.PodsProbe: facts.Healthy(), facts.MountsProbe: facts.Healthy()}}
 	for pod := range 250 {
 		uid := fmt.Sprint("uid-", pod)
-		s.Pods.Items = append(s.Pods.Items, facts.Pod{DirUID: uid, Stage: facts.PodStarted})
+		s.Pods.Items = append(s.Pods.Items, facts.Pod{DirUID: uid, State: facts.PodStarted})
 		for volume := range 20 {
 			s.Mounts.Volumes = append(s.Mounts.Volumes, facts.VolumeMount{
 				PodDirUID: uid, Path: fmt.Sprint("/k/pods/", uid, "/", volume), Device: facts.DeviceNumber{Major: pod, Minor: volume},

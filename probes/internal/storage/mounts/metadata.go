@@ -16,7 +16,7 @@ import (
 func (p *Probe) badMetadata(now time.Time, mounts facts.Mounts, pods []facts.Pod) []facts.BadMetadata {
 	staying := make(map[string]bool, len(pods))
 	for _, pod := range pods {
-		staying[pod.DirUID] = pod.Stage != facts.PodLeaving && pod.Stage != facts.PodFinished
+		staying[pod.DirUID] = pod.State != facts.PodLeaving && pod.State != facts.PodFinished
 	}
 	var found []facts.BadMetadata
 	for _, mount := range mounts.Volumes {

@@ -23,7 +23,7 @@ func TestBadMetadata(t *testing.T) {
 		}
 	}
 	probe := NewProbe(&probe.Env{HostRoot: tree(t, files)})
-	pods := []facts.Pod{{DirUID: "running", Stage: facts.PodStarted}, {DirUID: "leaving", Stage: facts.PodLeaving}}
+	pods := []facts.Pod{{DirUID: "running", State: facts.PodStarted}, {DirUID: "leaving", State: facts.PodLeaving}}
 	for _, now := range []time.Time{booted, booted.Add(time.Minute)} {
 		var got []string
 		for _, bad := range probe.observe(now, facts.Kubelet{Dir: "/kubelet"}, pods, nil).BadMetadata {

@@ -59,7 +59,7 @@ func TestObserve(t *testing.T) {
 		{Time: booted.Add(100 * time.Second), Text: "EXT4-fs (dm-2): Remounting filesystem read-only"},
 	}
 	pods := []facts.Pod{
-		{PodRef: facts.PodRef{Namespace: "shop", Name: "running"}, DirUID: "u1", Stage: facts.PodStarted},
+		{PodRef: facts.PodRef{Namespace: "shop", Name: "running"}, DirUID: "u1", State: facts.PodStarted},
 		{PodRef: facts.PodRef{Namespace: "shop", Name: "pulling"}, DirUID: "u4"},
 		{PodRef: facts.PodRef{Namespace: "shop", Name: "waiting"}, DirUID: "u5"},
 	}

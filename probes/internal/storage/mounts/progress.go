@@ -15,7 +15,7 @@ import (
 func (p *Probe) progress(now time.Time, pods []facts.Pod) map[string]facts.PodProgress {
 	kubeletDir, all := filepath.Join(p.last.Root, p.last.Dir), map[string]facts.PodProgress{}
 	for _, pod := range pods {
-		if pod.Stage != facts.PodCreating {
+		if pod.State != facts.PodCreating {
 			continue
 		}
 		var progress facts.PodProgress

@@ -75,7 +75,7 @@ func (m *missing) observe(snapshot *facts.Snapshot, kubeletRuns bool, now time.T
 	had, since := make(map[string][]volumeDir, len(m.had)), map[volumeDir]time.Time{}
 	var result []facts.MissingMount
 	for _, pod := range snapshot.Pods.Items {
-		if pod.Stage != facts.PodStarted {
+		if pod.State != facts.PodStarted {
 			continue
 		}
 		dirs, known := m.had[pod.DirUID]

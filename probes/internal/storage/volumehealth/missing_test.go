@@ -39,7 +39,7 @@ func TestMissing(t *testing.T) {
 		t.Fatal(err)
 	}
 	want("the kubelet tore one down", n.pass(), "gone", "there")
-	n.Pods.Items[0].Stage = facts.PodLeaving
+	n.Pods.Items[0].State = facts.PodLeaving
 	want("the pod is leaving", n.pass())
 }
 

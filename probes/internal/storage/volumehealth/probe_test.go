@@ -34,7 +34,7 @@ func newNode(tb testing.TB) *node {
 	tb.Cleanup(n.caller.close)
 	n.Node.Booted = n.now.Add(-time.Hour)
 	n.Health = map[facts.ProbeName]facts.Health{facts.PodsProbe: facts.Healthy(), facts.MountsProbe: facts.Healthy()}
-	n.Pods = facts.Pods{Items: []facts.Pod{{PodRef: facts.PodRef{UID: "uid"}, DirUID: "uid", Stage: facts.PodStarted}}}
+	n.Pods = facts.Pods{Items: []facts.Pod{{PodRef: facts.PodRef{UID: "uid"}, DirUID: "uid", State: facts.PodStarted}}}
 	n.Mounts = facts.Mounts{Root: root, Dir: "/kubelet"}
 	n.write("proc/diskstats", "")
 	n.write("sys/block/", "")
@@ -87,7 +87,7 @@ func BenchmarkObserve250Pods5000Mounts(b *testing.B) {
 	var stats strings.Builder
 	for i := range 250 {
 		uid, name, device := fmt.Sprint("uid-", i), fmt.Sprint("dm-", i), facts.DeviceNumber{Major: 253, Minor: i}
-		n.Pods.Items = append(n.Pods.Items, facts.Pod{DirUID: uid, Stage: facts.PodStarted})
+		n.Pods.Items = append(n.Pods.Items, facts.Pod{DirUID: uid, State: facts.PodStarted})
 		n.write("kubelet/pods/"+uid+"/containers/app/", "")
 		n.write("kubelet/pods/"+uid+"/volumes/kubernetes.io~csi/pv/mount/", "")
 		fmt.Fprintf(&stats, "253 %d %s 1 0 0 0 1 0 0 0 0 0 0 0 0 0 0 0 0\n", i, name)

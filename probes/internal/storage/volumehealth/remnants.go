@@ -29,7 +29,7 @@ func (p *Probe) follow(snapshot *facts.Snapshot) volumes {
 				continue
 			}
 			v.pod, v.podPresent = cmp.Or(pods[v.PodDirUID], v.pod), pods[v.PodDirUID] != nil
-			if slices.ContainsFunc(current[device], v.isSameVolume) && (!v.podPresent || v.pod.Stage != facts.PodStarted) {
+			if slices.ContainsFunc(current[device], v.isSameVolume) && (!v.podPresent || v.pod.State != facts.PodStarted) {
 				continue // Another pod has it.
 			}
 			// If only the staged mount is left, the volume keeps its name, which that mount's path may not show.
@@ -66,7 +66,7 @@ func (v volume) isBoundFrom(staged facts.VolumeMount) bool {
 // isRemnant reports whether a volume that has left the mount table is still on the node, and either may be in use by a pod's
 // containers or is in trouble. mounted has the volumes that are mounted under the same device number.
 func (p *Probe) isRemnant(v volume, mounted []volume, superblocks *superblocks, table facts.Mounts) bool {
-	inUse := v.podPresent && !v.pod.Stopped && v.pod.Stage != facts.PodFinished
+	inUse := v.podPresent && !v.pod.Stopped && v.pod.State != facts.PodFinished
 	if state := p.remotes.byDevice[v.Device]; state != nil {
 		if len(mounted) > 0 { // The mounted ones already show how the filesystem is.
 			return inUse && mounted[0].FSType == v.FSType && !superblocks.isAnother(v, state.superblock)

@@ -24,7 +24,7 @@ func hungThenDeleted(t *testing.T, fsType string) (*crowd, facts.VolumeMount) {
 	c := newCrowd(t)
 	mount := c.mountRemote("pv-idle", fsType, "10.97.0.1:/srv/idle")
 	c.after(24 * time.Second)
-	c.Pods.Items = []facts.Pod{{PodRef: facts.PodRef{UID: "uid"}, DirUID: podUID, Stage: facts.PodLeaving}}
+	c.Pods.Items = []facts.Pod{{PodRef: facts.PodRef{UID: "uid"}, DirUID: podUID, State: facts.PodLeaving}}
 	if c.after(4 * time.Second); c.caller.alive() != nil {
 		t.Fatal("the agent's call keeps the mount busy")
 	}
@@ -59,7 +59,7 @@ func TestAHungNFSMountOutlastsItsPodsDeletion(t *testing.T) {
 func TestANewAgentFindsTheHangOfAPodThatIsLeaving(t *testing.T) {
 	c := newCrowd(t)
 	mount := c.mountRemote("pv-idle", "nfs", "10.97.0.1:/srv/idle")
-	c.Pods.Items[0].Stage = facts.PodLeaving
+	c.Pods.Items[0].State = facts.PodLeaving
 	kubelet := sleeper{pid: 7, wchan: "rpc_wait_bit_killable", call: unix.SYS_STATFS, path: mount.Path}
 	c.block(kubelet)
 	if got := c.pass(); !got.Health.WarmingUp() {

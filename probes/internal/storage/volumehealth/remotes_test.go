@@ -104,11 +104,11 @@ func TestWhoIsCalled(t *testing.T) {
 		{PodDirUID: "uid", Path: "/sys", FSType: "nfs", Device: share},
 		{PodDirUID: "unknown", Path: "/proc", FSType: "nfs", Device: facts.DeviceNumber{Minor: 51}},
 	}
-	n.Pods.Items[0].Stage = facts.PodLeaving
+	n.Pods.Items[0].State = facts.PodLeaving
 	if n.pass(); len(n.caller.helpers) > 0 {
 		t.Fatal("a helper was started for pods that are leaving or gone")
 	}
-	n.Pods.Items[0].Stage = facts.PodStarted
+	n.Pods.Items[0].State = facts.PodStarted
 	answered := func(got result) bool {
 		return got.Calls.Working && n.remotes.byDevice[share].answered.Equal(n.now)
 	}

@@ -20,7 +20,7 @@ type volume struct {
 
 // callable is false unless the pod is known and is not stopping, since the kubelet may be about to unmount any other pod's volume.
 func (v volume) callable() bool {
-	return v.podPresent && !v.unmounted && v.GivesVolume() && v.pod.Stage != facts.PodLeaving && v.pod.Stage != facts.PodFinished
+	return v.podPresent && !v.unmounted && v.GivesVolume() && v.pod.State != facts.PodLeaving && v.pod.State != facts.PodFinished
 }
 
 func (v volume) inline() bool {

@@ -9,15 +9,15 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// A Blockage is why one pod waits for a volume.
-type Blockage struct {
-	// Shared names what pods with the same cause have in common, such as a driver.
-	Shared string
-	// Workloads says that the pod's own spec is at fault. It then shares only what replicas names, such as a missing object.
-	Workloads bool
-	Replicas  string
-	Since     time.Time
-	Tentative bool
+// A WaitCause is why one pod waits for a volume.
+type WaitCause struct {
+	// Subject names what pods with the same cause have in common, such as a driver.
+	Subject string
+	// WorkloadFault says that the pod's own spec is at fault. It then shares only what replicas names, such as a missing object.
+	WorkloadFault   bool
+	WorkloadSubject string
+	Since           time.Time
+	Tentative       bool
 	// Volumes are those that the pod waits for, by any name that the kubelet uses. objects are others that hold it up.
 	Volumes []string
 	Objects []facts.Object
@@ -32,38 +32,38 @@ type Blockage struct {
 
 // PerWaitingPod makes a rule of a question about one pod. Pods that share a cause
 // share a finding, and the one that has waited longest speaks for them.
-func PerWaitingPod(ask func(*View, *WaitingPod) (Blockage, bool)) func(*View) []Finding {
+func PerWaitingPod(ask func(*View, *WaitingPod) (WaitCause, bool)) func(*View) []Finding {
 	return func(v *View) []Finding {
 		var findings []Finding
-		var speakers []facts.PodRef
+		var longestWaiting []facts.PodRef
 		for _, pod := range v.Waiting {
 			b, ok := ask(v, pod)
 			if !ok {
 				continue
 			}
 			f := Finding{
-				Subject: b.Shared, Since: b.Since, Tentative: b.Tentative, EventsOnly: b.EventsOnly, Evidence: b.Evidence, Next: b.Next,
+				Subject: b.Subject, Since: b.Since, Tentative: b.Tentative, EventsOnly: b.EventsOnly, Evidence: b.Evidence, Next: b.Next,
 				Summary: fmt.Sprintf("pod %s waits because %s", pod, b.Because),
 				Pods:    []AffectedPod{{PodRef: pod.PodRef, Summary: "this pod waits because " + b.Because, Evidence: b.Evidence, Next: b.Next}},
 			}
 			f.Pods[0].Volumes, f.Objects = pod.identify(v, b.Volumes)
 			f.Objects, f.Command = append(f.Objects, b.Objects...), b.Command
-			if b.Workloads {
-				f.Subject, f.Owner = cmp.Or(b.Replicas, pod.UID), OwnerWorkload
+			if b.WorkloadFault {
+				f.Subject, f.Owner = cmp.Or(b.WorkloadSubject, pod.UID), OwnerWorkload
 			}
 			i := slices.IndexFunc(findings, func(other Finding) bool { return other.Subject == f.Subject })
 			if i < 0 {
-				findings, speakers = append(findings, f), append(speakers, pod.PodRef)
+				findings, longestWaiting = append(findings, f), append(longestWaiting, pod.PodRef)
 				continue
 			}
 			pods, objects := slices.Concat(findings[i].Pods, f.Pods), slices.Concat(findings[i].Objects, f.Objects)
 			if old := findings[i]; (old.Tentative && !f.Tentative) || (old.Tentative == f.Tentative && f.Since.Before(old.Since)) {
-				findings[i], speakers[i] = f, pod.PodRef
+				findings[i], longestWaiting[i] = f, pod.PodRef
 			}
 			findings[i].Pods, findings[i].Objects = pods, objects
 		}
 		for i, f := range findings {
-			if others := slices.DeleteFunc(slices.Clone(f.Pods), func(p AffectedPod) bool { return p.PodRef == speakers[i] }); len(others) > 0 {
+			if others := slices.DeleteFunc(slices.Clone(f.Pods), func(p AffectedPod) bool { return p.PodRef == longestWaiting[i] }); len(others) > 0 {
 				findings[i].Summary += fmt.Sprintf(" The same holds up %s.", NamePods(others))
 			}
 		}
@@ -75,7 +75,7 @@ func PerWaitingPod(ask func(*View, *WaitingPod) (Blockage, bool)) func(*View) []
 func HoldUp(finding *Finding, because string, pods []*facts.Pod) {
 	for _, pod := range pods {
 		summary := "this pod waits because " + because + "."
-		if pod.Stage == facts.PodLeaving {
+		if pod.State == facts.PodLeaving {
 			summary = "this pod stays Terminating because " + because + "."
 		}
 		finding.Pods = append(finding.Pods, AffectedPod{PodRef: pod.PodRef, Summary: summary, Evidence: finding.Evidence})

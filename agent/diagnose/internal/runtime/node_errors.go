@@ -9,16 +9,16 @@ import (
 )
 
 const (
-	// complaintSpan is longer than the complaints of a runtime's restart last.
-	complaintSpan = 8 * time.Second
-	// complaintQuiet is three of the kubelet's checks of its runtime.
-	complaintQuiet = 15 * time.Second
-	// firstRelistPatience is how long a kubelet that has just started may take to list the containers.
-	firstRelistPatience = 90 * time.Second
+	// restartSpan is longer than the complaints of a runtime's restart last.
+	restartSpan = 8 * time.Second
+	// errorQuiet is three of the kubelet's checks of its runtime.
+	errorQuiet = 15 * time.Second
+	// firstRelistLimit is how long a kubelet that has just started may take to list the containers.
+	firstRelistLimit = 90 * time.Second
 )
 
-// RuntimeDoubts says what the rules want checked: the Node's Ready condition, and a socket if the path is not empty.
-func RuntimeDoubts(log facts.Log, now time.Time) (node bool, socket string) {
+// WantedChecks says what the rules want checked: the Node's Ready condition, and a socket if the path is not empty.
+func WantedChecks(log facts.Log, now time.Time) (node bool, socket string) {
 	for _, s := range log.Series {
 		switch s.Kind {
 		case facts.RuntimeRefused:
@@ -33,13 +33,13 @@ func RuntimeDoubts(log facts.Log, now time.Time) (node bool, socket string) {
 // lasts tells a fault from the lines of a start or a restart.
 func lasts(s facts.Series) bool {
 	if s.Kind == facts.PLEGStalled && s.Stalled == 0 {
-		return s.Time.Sub(s.First) >= firstRelistPatience
+		return s.Time.Sub(s.First) >= firstRelistLimit
 	}
-	return s.Time.Sub(s.First) >= complaintSpan
+	return s.Time.Sub(s.First) >= restartSpan
 }
 
-// complaint returns the latest series of a kind that names no pod. It is zero if there is none.
-func complaint(v *rule.View, kind facts.SignalKind) facts.Series {
+// nodeError returns the latest series of a kind that names no pod. It is zero if there is none.
+func nodeError(v *rule.View, kind facts.SignalKind) facts.Series {
 	for _, s := range slices.Backward(v.Log.Series) {
 		if s.Kind == kind && s.Pod == (facts.PodRef{}) {
 			return s
@@ -48,11 +48,11 @@ func complaint(v *rule.View, kind facts.SignalKind) facts.Series {
 	return facts.Series{}
 }
 
-func isRepeating(v *rule.View, s facts.Series) bool { return v.Now.Sub(s.Time) <= complaintQuiet }
+func isRepeating(v *rule.View, s facts.Series) bool { return v.Now.Sub(s.Time) <= errorQuiet }
 
 // runtimeLastFailed is the last time at which the runtime itself was at fault, which explains any other complaint.
 func runtimeLastFailed(v *rule.View) time.Time {
-	return rule.Latest(complaint(v, facts.RuntimeRefused).Time, complaint(v, facts.RuntimeDown).Time)
+	return rule.Latest(nodeError(v, facts.RuntimeRefused).Time, nodeError(v, facts.RuntimeDown).Time)
 }
 
 // awaitingKubelet returns the pods that have yet to start or to go, less those
@@ -61,13 +61,13 @@ func awaitingKubelet(v *rule.View, since time.Time) []*facts.Pod {
 	var pods []*facts.Pod
 	for _, pod := range v.Waiting {
 		if !slices.ContainsFunc(pod.Series, func(s facts.Series) bool {
-			return isOfVolume(s) && v.IsLive(s) && (s.First.Before(since) || rule.IsSpecs(s.Cause))
+			return isOfVolume(s) && v.IsLive(s) && (s.First.Before(since) || rule.IsSpecFault(s.Cause))
 		}) {
 			pods = append(pods, pod.Pod)
 		}
 	}
 	for i, pod := range v.Pods.Items {
-		if pod.Stage == facts.PodLeaving && (!pod.Stopped || pod.DeleteBy.After(since)) {
+		if pod.State == facts.PodLeaving && (!pod.Stopped || pod.DeleteBy.After(since)) {
 			pods = append(pods, &v.Pods.Items[i])
 		}
 	}

@@ -14,10 +14,10 @@ const (
 	stampError = 2 * time.Second
 	// minRun is the least that a container must run to have recovered.
 	minRun = time.Minute
-	// minCalm is the least that its sandbox must last. The kubelet checks a pod's cgroup every 60 to 90 s.
-	minCalm = 100 * time.Second
-	// oneWave is how far apart the new sandboxes can be, after one event that took them all.
-	oneWave = 2 * time.Minute
+	// minSandboxAge is the least that its sandbox must last. The kubelet checks a pod's cgroup every 60 to 90 s.
+	minSandboxAge = 100 * time.Second
+	// oneEventSpan is how far apart the new sandboxes can be, after one event that took them all.
+	oneEventSpan = 2 * time.Minute
 	// statusLag is how long it can take the status of some other pod to show such an event, on a busy node.
 	statusLag = 25 * time.Second
 )
@@ -25,9 +25,9 @@ const (
 // A loss is a pod whose container's last run ended along with its sandbox.
 type loss struct {
 	*facts.Pod
-	stop  facts.Stop
-	node  facts.Sandboxes
-	proof lossProof
+	stop    facts.Stop
+	node    facts.Sandboxes
+	history lossHistory
 	// isAgent marks the agent's own pod, which no tenant can stop.
 	isAgent bool
 	// replaced is when its latest sandbox began. It is zero while it has none.
@@ -36,12 +36,12 @@ type loss struct {
 	since time.Time
 }
 
-// lossProof is how much is known of the stops before the last.
-type lossProof int
+// lossHistory is how much is known of the stops before the last.
+type lossHistory int
 
 const (
 	// lostOnce has no earlier stop, or had it inside the same sandbox.
-	lostOnce lossProof = iota
+	lostOnce lossHistory = iota
 	// lostPerhaps was stopped before, but it is too soon to tell more, or its times disagree.
 	lostPerhaps
 	// lostAfterStops was stopped before, when no agent was there to see how.
@@ -69,17 +69,17 @@ func victims(v *rule.View) []loss {
 		}
 		// A container that was stopped only once shows that its neighbour's other stops were not the sandbox's.
 		if len(own) > 0 {
-			losses = append(losses, slices.MinFunc(own, func(a, b loss) int { return cmp.Compare(a.proof, b.proof) }))
+			losses = append(losses, slices.MinFunc(own, func(a, b loss) int { return cmp.Compare(a.history, b.history) }))
 		}
 	}
 
 	var victims []loss
 	for _, l := range losses {
-		if l.proof == lostOnce || l.hasRecovered(v.Now) || mayBeOwnDoing(l.Pod, l.stop) {
+		if l.history == lostOnce || l.hasRecovered(v.Now) || mayBeOwnDoing(l.Pod, l.stop) {
 			continue
 		}
-		if l.proof == lostAfterStops && slices.ContainsFunc(losses, l.isExplainedBy) {
-			l.proof = lostPerhaps
+		if l.history == lostAfterStops && slices.ContainsFunc(losses, l.isExplainedBy) {
+			l.history = lostPerhaps
 		}
 		victims = append(victims, l)
 	}
@@ -92,31 +92,31 @@ func isAgentCutShort(v *rule.View) bool {
 	pod, node := v.PodByDirUID[v.Runtime.AgentPod], v.Runtime.Sandboxes[v.Runtime.AgentPod]
 	return pod != nil && slices.ContainsFunc(pod.Stops, func(stop facts.Stop) bool {
 		l, lost := lossOf(v, pod, stop, node, true)
-		return lost && l.proof >= lostAfterStops && stop.Finished.Sub(stop.Started) < minRun && !l.hasRecovered(v.Now) && !mayBeOwnDoing(pod, stop)
+		return lost && l.history >= lostAfterStops && stop.Finished.Sub(stop.Started) < minRun && !l.hasRecovered(v.Now) && !mayBeOwnDoing(pod, stop)
 	})
 }
 
-// horizon is the time before which a run is too old to count, or has been accounted for.
-func horizon(v *rule.View) time.Time {
-	horizon := v.Now.Add(-facts.StopWindow)
-	if cleared := v.Reported.Cleared[string(rule.PodRuntimeProblem)]; cleared.After(horizon) && !cleared.After(v.Now) {
+// cutoff is the time before which a run is too old to count, or has been accounted for.
+func cutoff(v *rule.View) time.Time {
+	cutoff := v.Now.Add(-facts.StopWindow)
+	if cleared := v.Reported.Cleared[string(rule.PodRuntimeProblem)]; cleared.After(cutoff) && !cleared.After(v.Now) {
 		return cleared
 	}
-	return horizon
+	return cutoff
 }
 
 // lossOf reports false for a container that ended inside a sandbox that lives on, as after a crash or a failed probe.
 func lossOf(v *rule.View, pod *facts.Pod, stop facts.Stop, node facts.Sandboxes, agentCutShort bool) (loss, bool) {
 	l := loss{Pod: pod, stop: stop, node: node, since: stop.Finished, isAgent: pod.DirUID == v.Runtime.AgentPod}
-	runs, horizon := node.Runs[stop.Container], horizon(v)
+	runs, cutoff := node.Runs[stop.Container], cutoff(v)
 	firstRun := stop.Started
 	if len(runs) > 0 {
 		firstRun = rule.Earliest(firstRun, runs[0])
 	}
-	isRestart := stop.Started.After(horizon) && stop.Earlier > 0 && (len(runs) > 1 || pod.Admitted.After(v.Node.Booted))
+	isRestart := stop.Started.After(cutoff) && stop.Earlier > 0 && (len(runs) > 1 || pod.Admitted.After(v.Node.Booted))
 	if isRestart {
 		l.since = stop.Started
-		if i := slices.IndexFunc(runs, func(run time.Time) bool { return run.After(firstRun) && run.After(horizon) }); i >= 0 {
+		if i := slices.IndexFunc(runs, func(run time.Time) bool { return run.After(firstRun) && run.After(cutoff) }); i >= 0 {
 			l.since = rule.Earliest(l.since, runs[i])
 		}
 	}
@@ -125,16 +125,16 @@ func lossOf(v *rule.View, pod *facts.Pod, stop facts.Stop, node facts.Sandboxes,
 
 	if !node.Alive {
 		// A container that is slow to end runs on after its second sandbox has gone.
-		stoppedAgain := isRestart || (!l.isAgent && stop.Resumed.After(horizon))
+		stoppedAgain := isRestart || (!l.isAgent && stop.Resumed.After(cutoff))
 		switch {
 		case loggedAgain && len(node.Started) == 0:
-			l.proof, l.replaced = lostAgain, last
+			l.history, l.replaced = lostAgain, last
 		case agentCutShort && stoppedAgain && wasSignalled(stop, l.isAgent):
-			l.proof = lostAfterStops
+			l.history = lostAfterStops
 		case isRestart:
-			l.proof = lostPerhaps
+			l.history = lostPerhaps
 		}
-		return l, l.proof != lostOnce
+		return l, l.history != lostOnce
 	}
 
 	l.replaced = node.Started[len(node.Started)-1]
@@ -142,21 +142,21 @@ func lossOf(v *rule.View, pod *facts.Pod, stop facts.Stop, node facts.Sandboxes,
 		return loss{}, false
 	}
 	replacements := slices.DeleteFunc(slices.Clone(node.Started), func(started time.Time) bool {
-		return !started.After(firstRun.Add(stampError)) || started.Before(horizon)
+		return !started.After(firstRun.Add(stampError)) || started.Before(cutoff)
 	})
 	switch {
 	case len(replacements) > 1:
-		l.proof, l.since = lostAgain, rule.Earliest(stop.Finished, replacements[0])
+		l.history, l.since = lostAgain, rule.Earliest(stop.Finished, replacements[0])
 	case loggedAgain:
-		l.proof, l.since = lostAgain, first
+		l.history, l.since = lostAgain, first
 	case !isRestart || len(node.Started) > 1:
-		l.proof = lostOnce
+		l.history = lostOnce
 	case !stop.Resumed.IsZero() && stop.Resumed.Before(l.replaced.Add(-stampError)):
-		l.proof = lostPerhaps // No container is older than its sandbox: the status is behind, or the clock was set.
+		l.history = lostPerhaps // No container is older than its sandbox: the status is behind, or the clock was set.
 	case v.Now.Sub(l.replaced) < statusLag && !agentCutShort && mayHaveRunThrough(v, stop):
-		l.proof = lostPerhaps
+		l.history = lostPerhaps
 	default:
-		l.proof = lostAfterStops
+		l.history = lostAfterStops
 	}
 	return l, true
 }
@@ -165,10 +165,10 @@ func lossOf(v *rule.View, pod *facts.Pod, stop facts.Stop, node facts.Sandboxes,
 func mayHaveRunThrough(v *rule.View, run facts.Stop) bool {
 	return slices.ContainsFunc(v.Pods.Items, func(pod facts.Pod) bool {
 		if len(pod.Stops) == 0 {
-			return pod.Stage == facts.PodStarted && pod.Admitted.Before(run.Started)
+			return pod.State == facts.PodStarted && pod.Admitted.Before(run.Started)
 		}
 		return slices.ContainsFunc(pod.Stops, func(stop facts.Stop) bool {
-			steady := stop.Earlier == 0 || stop.Started.Before(horizon(v))
+			steady := stop.Earlier == 0 || stop.Started.Before(cutoff(v))
 			return (steady && ranThrough(stop, run)) || (!stop.Resumed.IsZero() && stop.Resumed.Before(run.Started))
 		})
 	})
@@ -211,7 +211,7 @@ func (l loss) hasRecovered(now time.Time) bool {
 	if n := len(starts); n > 1 && !starts[n-2].Before(l.since) {
 		period = max(period, starts[n-1].Sub(starts[n-2]))
 	}
-	return now.Sub(cmp.Or(l.replaced, l.stop.Resumed)) > min(max(minCalm, 2*period), facts.StopWindow/2)
+	return now.Sub(cmp.Or(l.replaced, l.stop.Resumed)) > min(max(minSandboxAge, 2*period), facts.StopWindow/2)
 }
 
 // mayBeOwnDoing reports whether the pod can have killed its own sandbox, by a signal or by using up its memory.
@@ -222,7 +222,7 @@ func mayBeOwnDoing(pod *facts.Pod, stop facts.Stop) bool {
 // isExplainedBy reports whether other ran through l's earlier stop, and then lost its sandbox along with l.
 // That is one event on the node, and a pod that was crashing anyway.
 func (l loss) isExplainedBy(other loss) bool {
-	return other.proof == lostOnce && ranThrough(other.stop, l.stop) && other.replaced.Sub(l.replaced).Abs() <= oneWave
+	return other.history == lostOnce && ranThrough(other.stop, l.stop) && other.replaced.Sub(l.replaced).Abs() <= oneEventSpan
 }
 
 // ranThrough reports whether one run was under way when another began.

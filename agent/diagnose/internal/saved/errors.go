@@ -9,23 +9,23 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// readClues gives each run that some reason selects to that reason.
-func readClues(log facts.SavedLog) (clues []*rule.Clue) {
+// readErrors gives each run that some reason selects to that reason.
+func readErrors(log facts.SavedLog) (errs []*rule.LoggedError) {
 	completePod := podCompleter(log)
 	for _, run := range log.Runs {
 		entry := selectReason(run)
 		if entry == nil {
 			continue
 		}
-		c := newClue(run, entry, completePod(run.Signal.Pod))
+		e := newLoggedError(run, entry, completePod(run.Signal.Pod))
 		if entry.Saved.Read != nil {
-			entry.Saved.Read(c)
+			entry.Saved.Read(e)
 		}
-		if c.Reason != "" {
-			clues = append(clues, c)
+		if e.Reason != "" {
+			errs = append(errs, e)
 		}
 	}
-	return clues
+	return errs
 }
 
 // selectReason is nil for a run that points to none.
@@ -43,40 +43,40 @@ func selectReason(run facts.Run) *rule.Entry {
 	if byCause != nil && !byCause.Fallback {
 		return byCause
 	}
-	return cmp.Or(first(func(s rule.Saved) bool { return s.Claims != nil && s.Claims(run) }), byCause,
+	return cmp.Or(first(func(s rule.Saved) bool { return s.Matches != nil && s.Matches(run) }), byCause,
 		first(func(s rule.Saved) bool {
 			return slices.Contains(s.Kinds, run.Signal.Kind) || slices.Contains(s.Kernel, run.Kernel.Kind)
 		}))
 }
 
-func newClue(run facts.Run, entry *rule.Entry, pod facts.PodRef) *rule.Clue {
+func newLoggedError(run facts.Run, entry *rule.Entry, pod facts.PodRef) *rule.LoggedError {
 	s := run.Signal
-	c := &rule.Clue{
-		Run: run, Reason: entry.Reason, Pod: pod, Says: entry.Saved.Says, Noun: "volume", Thing: s.Volume,
-		Lasted: max(run.Length(), run.Backoff, s.Stalled), Patience: max(entry.EventAfter, rule.RaceSpan), HiddenBy: entry.HiddenBy,
+	e := &rule.LoggedError{
+		Run: run, Reason: entry.Reason, Pod: pod, Summary: entry.Saved.Summary, TargetKind: "volume", Target: s.Volume,
+		Lasted: max(run.Length(), run.Backoff, s.Stalled), Tolerance: max(entry.EventAfter, rule.RaceSpan), HiddenBy: entry.HiddenBy,
 		FollowsNode: rule.IsFromAPI(facts.Series{Signal: s}) || s.Kind == facts.VolumeWaitTimedOut || s.Kind == facts.AttachPending || s.Cause == facts.SourceNotWatched,
 	}
 	if len(s.Unmounted) == 1 { // The evidence has a longer list.
-		c.Thing = s.Unmounted[0]
+		e.Target = s.Unmounted[0]
 	}
 	if s.Kind == facts.VolumeWaitTimedOut || s.Cause == facts.CallTimedOut { // These are logged only at the end of a wait.
-		c.Lasted += rule.CsiCallLimit
+		e.Lasted += rule.CSICallLimit
 	}
 	if pod != (facts.PodRef{}) {
-		c.Links = append(c.Links, "pod "+pod.String())
+		e.Links = append(e.Links, "pod "+pod.String())
 	}
 	switch _, device, namesDevice := strings.Cut(s.Error, "superblock on /dev/"); {
 	case run.Kernel.Kind != 0:
-		c.Noun, c.Thing, c.Final, c.LoggedOnce, c.Links = "device", run.Kernel.Subject, true, true, []string{"device " + run.Kernel.Subject}
+		e.TargetKind, e.Target, e.Final, e.LoggedOnce, e.Links = "device", run.Kernel.Subject, true, true, []string{"device " + run.Kernel.Subject}
 		if run.Ended {
-			c.Lasted = max(c.Lasted, run.EndedAt.Sub(run.First))
+			e.Lasted = max(e.Lasted, run.EndedAt.Sub(run.First))
 		}
 	case namesDevice && s.Kind == facts.MountFailed:
-		c.Links = append(c.Links, "device "+device[:strings.IndexAny(device+" ", " ,.")])
-	case len(c.Links) == 0 && s.Volume != "":
-		c.Links = append(c.Links, "volume "+s.Volume)
+		e.Links = append(e.Links, "device "+device[:strings.IndexAny(device+" ", " ,.")])
+	case len(e.Links) == 0 && s.Volume != "":
+		e.Links = append(e.Links, "volume "+s.Volume)
 	}
-	return c
+	return e
 }
 
 // podCompleter fills in a reference from the other lines: an operation gives no namespace, and an unmount only the UID.

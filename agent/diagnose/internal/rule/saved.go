@@ -10,25 +10,25 @@ import (
 
 // Saved says how a reason shows in a saved log, where how long an error lasts must stand in for the node's state.
 type Saved struct {
-	// Claims, Causes, Kinds and Kernel select the reason's runs of errors. A run goes to the first reason that lists its
+	// Matches, Causes, Kinds and Kernel select the reason's runs of errors. A run goes to the first reason that lists its
 	// cause, unless that is a Fallback; else to the first that Claims it; else by its cause, its kind or its kernel's kind.
-	Claims func(facts.Run) bool
-	Causes []facts.Cause
-	Kinds  []facts.SignalKind
-	Kernel []facts.KernelKind
-	// Says completes "Since TIME, ...", without a full stop.
-	Says string
+	Matches func(facts.Run) bool
+	Causes  []facts.Cause
+	Kinds   []facts.SignalKind
+	Kernel  []facts.KernelKind
+	// Summary completes "Since TIME, ...", without a full stop.
+	Summary string
 
 	// Read, if set, adjusts the clue that the engine has made of one run.
-	Read func(*Clue)
-	// Weigh, if set, may change which of the reason's own clues are Proven. It is given all of the log's clues too.
-	Weigh func(log facts.SavedLog, own, all []*Clue)
+	Read func(*LoggedError)
+	// Confirm, if set, may change which of the reason's own clues are Proven. It is given all of the log's clues too.
+	Confirm func(log facts.SavedLog, own, all []*LoggedError)
 	// Explains, if set, reports whether this cause can explain a clue that it hides, although the two share no pod or device.
-	Explains func(*Clue) bool
+	Explains func(*LoggedError) bool
 }
 
-// A Clue is a run of one error in a saved log, with the reason that it points to.
-type Clue struct {
+// A LoggedError is a run of one error in a saved log, with the reason that it points to.
+type LoggedError struct {
 	facts.Run
 	// Reason may be emptied by Read, to drop the clue.
 	Reason Reason
@@ -40,13 +40,13 @@ type Clue struct {
 	Owner   Owner
 	// Stage is empty for the reason's usual one.
 	Stage Stage
-	// Says is the finding's first sentence. Aside and Next may be empty.
-	Says, Aside, Next string
+	// Summary is the finding's first sentence. Aside and Next may be empty.
+	Summary, Note, Next string
 	// Thing is the volume, device or address that the clue is about, and Noun says which of those.
-	Noun, Thing string
+	TargetKind, Target string
 
 	// Lasted is how long the harm is known to have gone on. Patience is how long such errors go on in a healthy cluster.
-	Lasted, Patience time.Duration
+	Lasted, Tolerance time.Duration
 	// Final says that one such line is proof.
 	Final bool
 	// Routine says that healthy nodes log this so often that even an excerpt must show it lasting.
@@ -57,8 +57,8 @@ type Clue struct {
 	EndsByItself bool
 	// LoggedOnce says that the harm goes on although the line is not repeated.
 	LoggedOnce bool
-	// Proven says that the clue shows harm.
-	Proven bool
+	// Confirmed says that the clue shows harm.
+	Confirmed bool
 
 	// HiddenBy are the reasons that can explain it, and Links what it can have in common with their clues.
 	HiddenBy []Reason
@@ -68,18 +68,18 @@ type Clue struct {
 }
 
 // IsSure reports whether the clue needs no other to show harm.
-func (c *Clue) IsSure() bool { return c.Final || c.Lasted >= c.Patience }
+func (e *LoggedError) IsSure() bool { return e.Final || e.Lasted >= e.Tolerance }
 
-// ProofByItself is a Saved.Read for an error that a healthy node never logs.
-func ProofByItself(c *Clue) { c.Final = !c.Ended }
+// MarkFinal is a Saved.Read for an error that a healthy node never logs.
+func MarkFinal(e *LoggedError) { e.Final = !e.Ended }
 
 // FollowsNodeFault is a Saved.Explains for a cause that holds up pods which its own lines do not name.
-func FollowsNodeFault(c *Clue) bool { return c.FollowsNode }
+func FollowsNodeFault(e *LoggedError) bool { return e.FollowsNode }
 
 // NameHungTask is a Saved.Read for the kernel's report of a hung task. Only a device's own threads have its name.
-func NameHungTask(c *Clue) {
-	if !strings.Contains(c.Signal.Error, "/"+c.Kernel.Subject) {
-		c.Noun = "driver"
+func NameHungTask(e *LoggedError) {
+	if !strings.Contains(e.Signal.Error, "/"+e.Kernel.Subject) {
+		e.TargetKind = "driver"
 	}
 }
 
@@ -101,24 +101,24 @@ type Timeline struct{ periods []period }
 
 type period struct {
 	facts.Span
-	first *Clue
+	first *LoggedError
 }
 
 // Add takes a clue that starts no earlier than the last.
-func (t *Timeline) Add(c *Clue) {
-	span := c.Span
-	if c.LoggedOnce {
-		span.Last = cmp.Or(c.EndedAt, c.Last.Add(time.Hour))
+func (t *Timeline) Add(e *LoggedError) {
+	span := e.Span
+	if e.LoggedOnce {
+		span.Last = cmp.Or(e.EndedAt, e.Last.Add(time.Hour))
 	}
-	if n := len(t.periods); n > 0 && Overlap(t.periods[n-1].Span, span, c.Signal.Kind.MaxQuiet()) {
+	if n := len(t.periods); n > 0 && Overlap(t.periods[n-1].Span, span, e.Signal.Kind.MaxQuiet()) {
 		t.periods[n-1].Add(span)
 	} else {
-		t.periods = append(t.periods, period{span, c})
+		t.periods = append(t.periods, period{span, e})
 	}
 }
 
 // Find returns the first clue of the first period that matches, or nil.
-func (t Timeline) Find(matches func(facts.Span) bool) *Clue {
+func (t Timeline) Find(matches func(facts.Span) bool) *LoggedError {
 	for _, p := range t.periods {
 		if matches(p.Span) {
 			return p.first
@@ -128,6 +128,6 @@ func (t Timeline) Find(matches func(facts.Span) bool) *Clue {
 }
 
 // IsNear reports whether the clue falls in one of the periods, or within seconds of it.
-func (t Timeline) IsNear(c *Clue) bool {
-	return t.Find(func(s facts.Span) bool { return Overlap(c.Span, s, RaceSpan) }) != nil
+func (t Timeline) IsNear(e *LoggedError) bool {
+	return t.Find(func(s facts.Span) bool { return Overlap(e.Span, s, RaceSpan) }) != nil
 }
