@@ -2,6 +2,9 @@
 //
 // It streams its input in bounded memory, and builds on every platform. It trusts its input more than
 // the agent trusts the journal: a pod's text that the kubelet echoed can pass for a message.
+//
+// It keeps about 8,000 runs and 2,000 nodes. Beyond that it keeps the longest and the newest runs, and still counts the
+// lines of the rest.
 package savedlog
 
 import (

@@ -1,5 +1,9 @@
 // Package kube makes the agent's client for the core API group, and keeps it on a route that works.
 // The full clientset and its scheme would cost every node memory for types it never uses.
+//
+// The routes are the configured address, the Service IP, the kubelet's address and each apiserver, in that order. A route
+// works if it gives the agent's own Node, which takes credentials, permissions and etcd. One that answers 429 works too,
+// since leaving it would only move its load. Without a CA, only the first route is used. An HTTP proxy applies to it alone.
 package kube
 
 import (

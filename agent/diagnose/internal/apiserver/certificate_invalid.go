@@ -16,7 +16,8 @@ var apiServerCertificateInvalid = rule.Entry{
 	Stages:         rule.Starting, NodeWide: true, Independent: true, CutsOffKubelet: true,
 	Hides: rule.Symptoms{At: rule.VolumeStages},
 	Meaning: "The kubelet rejects the certificate at its apiserver address: it has expired, comes from another CA or lacks the name, or this node's clock is wrong. " +
-		"The message says which, where the agent can tell.",
+		"The message says which, where the agent can tell. " +
+		"If the agent's own TLS fails too, the cause is in its log at once, and in Events afterwards.",
 	ClearedBy: clearedByLease,
 	Steps: []rule.Step{
 		{

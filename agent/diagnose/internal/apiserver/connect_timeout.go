@@ -17,7 +17,8 @@ var apiServerConnectTimeout = rule.Entry{
 	Hides: rule.Symptoms{At: rule.VolumeStages},
 	Meaning: "The kubelet's packets to its apiserver address get no answer, and neither do fresh connects for 6 s. " +
 		"If only other processes' connects hang, several of them or one for 30 s, there is an Event on the Node and no condition. " +
-		"If they hang only inside a pod's own network, there is an Event on that pod.",
+		"If they hang only inside a pod's own network, there is an Event on that pod. " +
+		"A connect has hung once it has resent its SYN and waited 2 s. Without eBPF, other processes' connects are not seen.",
 	ClearedBy: clearedByDial + " For the Events, no connect hangs for 45 s.",
 	Steps: []rule.Step{
 		compareNodes,

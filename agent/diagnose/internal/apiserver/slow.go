@@ -14,7 +14,8 @@ var apiServerSlow = rule.Entry{
 	Stages:         rule.Starting, NodeWide: true, Independent: true, CutsOffKubelet: true,
 	Hides: rule.Symptoms{At: rule.VolumeStages},
 	Meaning: "The kubelet connects, but its heartbeats time out or meet server errors. " +
-		"The condition comes with the Event if the agent's own request to that address fares no better. If they get through, but late, there is only an Event.",
+		"The condition comes with the Event if the agent's own request to that address fares no better. If they get through, but late, there is only an Event. " +
+		"Without eBPF, a dead connection gives this reason until the kubelet logs its loss. A failing etcd is named only if the apiservers answer anonymous requests.",
 	ClearedBy: clearedByLease,
 	Steps: []rule.Step{
 		{ID: "check-load-balancer", Text: "If the apiservers answer directly, check the load balancer or proxy. If connects work and TLS stalls, check the path's MTU."},

@@ -14,7 +14,8 @@ var apiServerThrottling = rule.Entry{
 	Stages:         rule.Starting, NodeWide: true, Independent: true, CutsOffKubelet: true,
 	Hides: rule.Symptoms{At: rule.VolumeStages},
 	Meaning: "The kubelet's requests are answered with 429, so that its heartbeat stops or a pod waits. " +
-		"The condition comes with the Event if the agent's own request to that address is throttled too.",
+		"The condition comes with the Event if the agent's own request to that address is throttled too. " +
+		"The kubelet's own client-side rate limit is not reported.",
 	ClearedBy: clearedByLease + " For a pod, it gets what it waited for.",
 	Steps: []rule.Step{
 		{ID: "find-flooding-client", Text: "Find the client that floods the apiservers: see the metric `apiserver_flowcontrol_rejected_requests_total`, and the audit log."},

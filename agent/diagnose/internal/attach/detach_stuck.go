@@ -16,8 +16,9 @@ var volumeDetachStuck = rule.Entry{
 	AfterBoot:      rule.BootDelay,
 	Stages:         []rule.Stage{rule.StageAttach},
 	Breaks:         rule.PartAttachment,
-	Meaning:        "A pod has come back to this node, and its volume's earlier VolumeAttachment is being deleted but does not go.",
-	ClearedBy:      "The detach finishes, or the pod is deleted.",
+	Meaning: "A pod has come back to this node, and its volume's earlier VolumeAttachment is being deleted but does not go. " +
+		"The agent sees a stuck detach only where a pod waits for it; `kubectl sleuth volume` lists the others.",
+	ClearedBy: "The detach finishes, or the pod is deleted.",
 	Steps: []rule.Step{
 		checkAttacherStep,
 		{ID: "check-storage", AfterNext: true, Text: "If there is a detach error, look at the volume in the storage system."},

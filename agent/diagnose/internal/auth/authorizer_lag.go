@@ -18,7 +18,8 @@ var nodeAuthorizerLag = rule.Entry{
 	Hides:          rule.Symptoms{At: rule.VolumeStages},
 	Meaning: "An apiserver has not yet learned that a pod is on this node, so it refuses the kubelet that pod's Secrets, ConfigMaps, claims or token " +
 		"with `no relationship found`. The refusals span at least 15 s, and the pod is waiting. Storage is not at fault. " +
-		"The message names the apiservers that lag, if the agent can reach them directly and may create SubjectAccessReviews.",
+		"The message names the apiservers that lag, if the agent can reach them directly and may create SubjectAccessReviews. " +
+		"An endpoint that is itself a load balancer answers from whichever apiserver it picks.",
 	ClearedBy: "The pod gets the object, starts or is deleted.",
 	Steps: []rule.Step{
 		{ID: "check-control-plane", Text: "Check each apiserver's CPU, memory and etcd latency, and look for one that has just restarted."},

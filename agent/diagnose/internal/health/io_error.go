@@ -17,7 +17,8 @@ var volumeIOError = rule.Entry{
 	Stages:         rule.UsingVolumes, Independent: true,
 	Breaks: rule.PartDevice,
 	Meaning: "The kernel logs failed reads or writes on the block device of a pod's volume. " +
-		"An error from before the device's name passed to this volume does not count, nor does a refused discard.",
+		"An error from before the device's name passed to this volume does not count, nor does a refused discard. " +
+		"An error on a whole disk is tied to a partition only if the filesystem logs one too. Only the first device of a btrfs filesystem is watched.",
 	ClearedBy: "The device serves a request and the kernel logs no error on it for 12 s, or nothing is left of the volume on the node.",
 	Steps: []rule.Step{
 		{

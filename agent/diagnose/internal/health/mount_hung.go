@@ -20,7 +20,8 @@ var mountHung = rule.Entry{
 	Breaks: rule.PartMount,
 	Hides:  rule.Symptoms{Reasons: []rule.Reason{"VolumeUnmountStuck"}},
 	Meaning: "A call on a pod's network or FUSE volume gets no answer, or its block device has requests in flight and completes none. " +
-		"A volume that is slow but makes progress is healthy, and a wait that may be for a lock or a long transfer gives only Events. A Ceph rbd device gives RBDIOStalled instead.",
+		"A volume that is slow but makes progress is healthy, and a wait that may be for a lock or a long transfer gives only Events. A Ceph rbd device gives RBDIOStalled instead. " +
+		"The agent makes no call on FUSE, virtiofs, 9p, Lustre, BeeGFS, GPFS or WekaFS, so it reports those only once a thread has been blocked on them for 15 s. On CephFS, its call reaches a monitor and not the metadata server.",
 	ClearedBy: "A call is answered, a request completes, or nothing is left of the volume on the node. " +
 		"Where the agent makes no call of its own, also 150 s in which no process waits for it and no connection to its server goes unanswered.",
 	Steps: []rule.Step{

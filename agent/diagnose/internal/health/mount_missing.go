@@ -18,7 +18,8 @@ var mountMissing = rule.Entry{
 	Breaks: rule.PartMount,
 	Hides:  rule.Symptoms{Reasons: []rule.Reason{"VolumeUnmountStuck"}},
 	Meaning: "A volume of a pod that has started is no longer mounted on the node, and the kubelet has not noticed. " +
-		"A running container may still have it, but one that starts now gets a bare directory on the node's own disk.",
+		"A running container may still have it, but one that starts now gets a bare directory on the node's own disk. " +
+		"A CSI driver that mounts nothing and leaves its directory empty looks the same. A subPath's own bind mount is not checked.",
 	ClearedBy: "The volume is mounted again, or the pod is deleted.",
 	Steps: []rule.Step{
 		{ID: "find-unmounter", Text: "Find what unmounted it: a cleanup script, a CSI driver's restart, or systemd after its device went away."},

@@ -12,7 +12,8 @@ var mountStale = rule.Entry{
 	Stages:    rule.UsingVolumes, Independent: true,
 	Breaks: rule.PartMount,
 	Meaning: "A pod's network or FUSE volume is still mounted, but calls on it fail with `stale file handle` or `transport endpoint is not connected`. " +
-		"The server no longer has the directory, or the FUSE daemon has ended.",
+		"The server no longer has the directory, or the FUSE daemon has ended. " +
+		"It is not found on virtiofs, 9p, Lustre, BeeGFS, GPFS or WekaFS.",
 	ClearedBy: "A call on the mount succeeds, or it has been unmounted and its pods have stopped.",
 	Steps: []rule.Step{
 		{ID: "check-server", Text: "For NFS, check that the server still exports the path. For FUSE, find why the daemon ended: most often the CSI driver's pod restarted."},

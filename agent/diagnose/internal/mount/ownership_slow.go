@@ -10,11 +10,12 @@ import (
 )
 
 var volumeOwnershipSlow = rule.Entry{
-	Reason:    "VolumeOwnershipSlow",
-	Owner:     rule.OwnerWorkload,
-	Stages:    []rule.Stage{rule.StageMount},
-	Breaks:    rule.PartMount,
-	Meaning:   "A pod's volume is mounted, and the kubelet has spent over 30 s giving its files to the pod's `fsGroup`. 1.17's warning on every mount is not enough.",
+	Reason: "VolumeOwnershipSlow",
+	Owner:  rule.OwnerWorkload,
+	Stages: []rule.Stage{rule.StageMount},
+	Breaks: rule.PartMount,
+	Meaning: "A pod's volume is mounted, and the kubelet has spent over 30 s giving its files to the pod's `fsGroup`. 1.17's warning on every mount is not enough. " +
+		"It rests on one warning of the kubelet's, and ends 10 minutes after that at the latest.",
 	ClearedBy: "The pod gets its sandbox, or is deleted.",
 	Steps: []rule.Step{
 		{ID: "wait", Text: "Wait for the kubelet to finish."},

@@ -20,7 +20,8 @@ var volumeMountTimeout = rule.Entry{
 	Stages:         []rule.Stage{rule.StageMount, rule.StageAttach, rule.StageLookup},
 	Breaks:         rule.PartMount,
 	Meaning: "The kubelet has timed out waiting for a pod's volumes, and has logged no error that says why. " +
-		"Most often a mount call hangs, or an in-tree volume that is not migrated to CSI is not attached. If only inline volumes are missing, there is just an Event on the pod.",
+		"Most often a mount call hangs, or an in-tree volume that is not migrated to CSI is not attached. If only inline volumes are missing, there is just an Event on the pod. " +
+		"While an apiserver is in trouble, the agent looks up few attachments, so pods that wait for one appear here too.",
 	ClearedBy: "The volumes are mounted, or the pod is deleted.",
 	Steps: []rule.Step{
 		{ID: "check-attachment", Text: "See whether the volume is attached to this node, or still to another", Command: "kubectl get volumeattachments"},

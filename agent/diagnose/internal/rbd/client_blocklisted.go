@@ -15,7 +15,8 @@ var rbdClientBlocklisted = rule.Entry{
 	Breaks: rule.PartDevice,
 	Hides:  rule.Symptoms{At: []rule.Stage{rule.StageAttach, rule.StageMount}, Reasons: []rule.Reason{"RBDMapFailed", "FilesystemCorrupt", "FilesystemReadOnly", "VolumeIOError"}},
 	Meaning: "Ceph has fenced the kernel client behind a pod's volume, and fails all of its I/O. " +
-		"Devices with the same options share a client, so they fail together, and so do new maps.",
+		"Devices with the same options share a client, so they fail together, and so do new maps. " +
+		"The kernel does not log the end of a blocklisting, so an idle device stays reported.",
 	ClearedBy: "The device is unmapped, or I/O to it succeeds again.",
 	Steps: []rule.Step{
 		{

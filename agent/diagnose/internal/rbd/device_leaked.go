@@ -20,7 +20,8 @@ var rbdDeviceLeaked = rule.Entry{
 	Stages:         []rule.Stage{rule.StageUnmount}, Independent: true,
 	Breaks: rule.PartDevice,
 	Meaning: "A volume's image is still mapped, though it is mounted nowhere on the host and no pod waits for it. " +
-		"Its watch can keep the pod from starting on another node. The message names who holds it. An image that was mapped for something other than Kubernetes is left alone.",
+		"Its watch can keep the pod from starting on another node. The message names who holds it. An image that was mapped for something other than Kubernetes is left alone. " +
+		"A restarted agent knows a leaked image only by a provisioner's name, or by the kubelet's failure to unmap it.",
 	ClearedBy: "The device is unmapped, or used again.",
 	Steps: []rule.Step{
 		{ID: "unmap", Text: "On the node, unmap the device. That is refused while it is open", Command: "rbd unmap /dev/rbdN"},

@@ -16,9 +16,10 @@ var rbdIOStalled = rule.Entry{
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         rule.UsingVolumes, Independent: true,
-	Breaks:    rule.PartDevice,
-	Hides:     rule.Symptoms{At: []rule.Stage{rule.StageAttach, rule.StageMount}, Reasons: []rule.Reason{"VolumeUnmountStuck"}},
-	Meaning:   "A mapped Ceph rbd device has requests in flight, and completes none. A device that is slow but makes progress is healthy.",
+	Breaks: rule.PartDevice,
+	Hides:  rule.Symptoms{At: []rule.Stage{rule.StageAttach, rule.StageMount}, Reasons: []rule.Reason{"VolumeUnmountStuck"}},
+	Meaning: "A mapped Ceph rbd device has requests in flight, and completes none. A device that is slow but makes progress is healthy. " +
+		"The message names the OSD only if debugfs is mounted. An rbd-nbd device gives MountHung instead.",
 	ClearedBy: "A request completes, or the device is unmapped.",
 	Steps: []rule.Step{
 		{ID: "check-ceph", Text: "Look for OSDs that are down or have slow ops, inactive placement groups and full pools", Command: "ceph health detail"},

@@ -1,4 +1,7 @@
 // Package rbd has the reasons about Ceph rbd.
+//
+// A device that may be an inline volume's gives no condition, unless the agent saw a claim on it or in its Ceph cluster.
+// From Kubernetes 1.34 no kubelet has the in-tree plugin, so every device is a claim's.
 package rbd
 
 import "github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"

@@ -20,8 +20,9 @@ var cgroupDriverMismatch = rule.Entry{
 	Hides: rule.Symptoms{At: []rule.Stage{rule.StageSandbox, rule.StageNetwork}, Reasons: []rule.Reason{"PodSandboxChurn"}},
 	Meaning: "The kubelet and the runtime use different cgroup drivers, and pods suffer. Either containers are outside their pods' cgroups, " +
 		"and pods lose their sandboxes or the controllers that the kubelet requires, which raises the condition at once; or the runtime refuses new sandboxes; " +
-		"or the kubelet refuses to start. A mismatch that harms no pod is not reported.",
-	ClearedBy: "A pod starts inside its own cgroup. Pods that merely stay up do not clear it, since the harm has lulls.",
+		"or the kubelet refuses to start. A mismatch that harms no pod is not reported. " +
+		"Short of churn, lost sandboxes and controllers count only on cgroup v2, and only for pods with no RuntimeClass.",
+	ClearedBy: "A pod starts inside its own cgroup. Pods that merely stay up do not clear it, since the harm has lulls. On an idle node, delete a pod to show that it is mended.",
 	Steps: []rule.Step{
 		{ID: "drain", Text: "Cordon and drain the node."},
 		{
@@ -47,7 +48,7 @@ var cgroupDriverMismatch = rule.Entry{
 	},
 }
 
-// findCgroupDriverMismatch needs harm to begin. It ends only when a pod is seen to start in its place, since the harm has lulls.
+// findCgroupDriverMismatch needs harm to begin. It ends only when a pod is seen to start in its place, since the harm has lulls. On an idle node, delete a pod to show that it is mended.
 func findCgroupDriverMismatch(v *rule.View) []rule.Finding {
 	pods, reported := placedPods(v), mismatchReported(v.Snapshot)
 	if finding, ok := strayPods(v, pods); ok {

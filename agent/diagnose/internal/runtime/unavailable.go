@@ -17,7 +17,8 @@ var containerRuntimeUnavailable = rule.Entry{
 	Stages:         rule.OnNode, NodeWide: true, Independent: true,
 	Hides: rule.Symptoms{At: rule.AfterVolumes, Reasons: []rule.Reason{"CSIDriverUnavailable"}},
 	Meaning: "The kubelet cannot call the container runtime, so no pod starts, stops or restarts. Nothing listens on the runtime's socket, " +
-		"or the runtime does not answer and the Node is NotReady for that. Containers that already run usually go on.",
+		"or the runtime does not answer and the Node is NotReady for that. Containers that already run usually go on. " +
+		"A runtime that hangs with its socket open is noticed only when the kubelet's calls time out, by default after 2 minutes.",
 	ClearedBy: "The kubelet reaches the runtime again.",
 	Steps: []rule.Step{
 		{

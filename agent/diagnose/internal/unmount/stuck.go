@@ -20,7 +20,8 @@ var volumeUnmountStuck = rule.Entry{
 	Stages:         []rule.Stage{rule.StageUnmount},
 	Breaks:         rule.PartMount,
 	Meaning: "A pod has stopped or is gone, and its volume stays mounted, staged or mapped. The pod stays Terminating, or the volume " +
-		"cannot move to another node. The message names who holds it. An inline volume gives an Event on the pod, and no condition.",
+		"cannot move to another node. The message names who holds it. An inline volume gives an Event on the pod, and no condition. " +
+		"A namespace with no process, a file under a lazy unmount, or a user in the kernel such as an NFS export cannot be named.",
 	ClearedBy: "The kubelet has taken the volume down, or a pod uses it again.",
 	Steps: []rule.Step{
 		{ID: "stop-holder", Text: "Stop the process that is named, or make it let go. Then wait: the kubelet retries within 2 minutes."},

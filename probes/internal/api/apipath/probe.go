@@ -3,6 +3,13 @@
 // The eBPF tracer, or the kubelet's log, says when traffic goes unanswered, and
 // fresh dials then say which addresses answer. While all is well, each address
 // is connected to once, to learn whether this node can reach it at all.
+//
+// While heartbeats fail, it sends GET /version and /readyz with no credentials, verified with the kubelet's CA. If those
+// succeed, it makes 12 connects at once, each from its own port, to see whether the path loses some flows. Behind an HTTP
+// proxy, the proxy gets a bare connect and no request.
+//
+// The kubelet's server is resolved with the resolv.conf and hosts that the agent's pod started with. A process that exits
+// before its pod is looked up is not counted.
 package apipath
 
 import (

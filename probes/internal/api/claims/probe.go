@@ -2,6 +2,9 @@
 //
 // It reads claims, PersistentVolumes, VolumeAttachments and the node that has a volume,
 // one request at a time, within a budget, and never on behalf of a pod that starts promptly.
+//
+// The kubelet says nothing of an attachment for two minutes, so a pod is looked up once it has waited 10 s. The node that
+// has its volume is taken from the Multi-Attach Event or, after a minute, from one list of all VolumeAttachments.
 package claims
 
 import (

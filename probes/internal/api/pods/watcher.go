@@ -1,4 +1,8 @@
 // Package pods keeps one watch, on the pods of one node.
+//
+// A watch can fall silent on a live connection, so each pass compares it with the node's pod directories and the kubelet's
+// log. When they disagree, the pods are listed by another route, in at most 4 requests in 10 minutes. Without SYS_PTRACE
+// the directories cannot be read, so a cache that has stopped does not fail the probe.
 package pods
 
 import (

@@ -3,6 +3,9 @@
 // libsystemd maps the journal's files into memory, so a file that shrinks under
 // it kills the process with SIGBUS. It therefore runs in a child process, a copy
 // of this executable, which is started again after the last line delivered.
+//
+// A quiet kubelet and a stuck journald leave the journal alike, so journald is also checked from outside: its process must
+// not be stopped, and must read the kubelet's socket. The latter needs SYS_PTRACE and unix_diag.
 package journal
 
 import (

@@ -2,6 +2,10 @@
 //
 // It does no I/O. A Joiner joins lines into messages, Parse turns a message into a signal,
 // and a Store counts repeated signals.
+//
+// The kubelet echoes a pod's text with its newlines, so a pod can imitate a header. A header therefore counts only if its
+// pid and its time fit the message before it. A first guess that is right to about 50 ms (2 s in a log file) passes once,
+// and a real message that arrives with an imitation is lost until the kubelet repeats it.
 package kubeletlog
 
 import (

@@ -1,4 +1,8 @@
 // Package logfile follows a log file across rotation, on a host that has no journal for it.
+//
+// It reads a renamed file to its end, and takes the lines that it missed from the copy of a truncated one. It reads a
+// deleted file until that has been quiet for a minute. At the start it looks back 10 minutes, into the last rotated file
+// too.
 package logfile
 
 import (

@@ -2,6 +2,9 @@
 // started, and whether the pods' processes are in the pods' cgroups.
 //
 // It reads the cgroup tree, /proc and the kubelet's directory, and never calls the runtime.
+//
+// A restart that meets the kubelet's garbage collection can erase a pod's last run, and that pod then counts only once it
+// stops again.
 package sandboxes
 
 import (

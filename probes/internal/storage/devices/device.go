@@ -2,6 +2,10 @@
 //
 // The kernel gives a device's name and number to another as soon as they are
 // free, so neither identifies a volume. It opens no device, and makes no call on a volume.
+//
+// A device is identified by its rbd image, by a cloud disk's serial number (EBS, GCE, Cinder, Hetzner), or by a mount that
+// this agent saw. Only an image, an EBS serial, or a mount whose device had a WWID, a device-mapper UUID or a backing file
+// can prove that no device is the volume. Past mounts are forgotten at a restart.
 package devices
 
 import (

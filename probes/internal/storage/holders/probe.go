@@ -2,6 +2,12 @@
 //
 // It reads links and tables in /proc and /sys, and follows none into a volume,
 // so a hung mount cannot block it, and it keeps none busy.
+//
+// It finds open and mapped files, working directories, other mounts and mount namespaces, loop and device-mapper devices,
+// and an umount that hangs. It misses a device that is opened through a container's own device file.
+//
+// A new agent does not know the pods that went before it started. It follows their staged, raw and local volumes once the
+// kubelet logs an error, and of what is already unmounted it knows only rbd devices.
 package holders
 
 import (

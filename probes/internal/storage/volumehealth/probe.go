@@ -3,6 +3,13 @@
 // It reads counters, the kernel's log, and where other processes are blocked.
 // It calls only the network filesystems whose calls SIGKILL ends, and leaves that
 // to a helper process, so a mount that hangs holds none of the agent's threads.
+//
+// Before Linux 5.16, a kernel without frame pointers has no wchan, so only root's blocked threads are seen. The same holds
+// for 9p, Lustre, BeeGFS, GPFS and WekaFS on any kernel. Before Linux 6.16 and without fusectl, a FUSE daemon that does
+// not name its mount point hides the end of one other.
+//
+// A new agent does not know of a volume that has already left the mount table, unless it is an rbd image. It finds a
+// missing CSI mount only while the directory is empty.
 package volumehealth
 
 import (
