@@ -12,7 +12,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 )
 
-// pluginResources are those that docs/plugin.md asks for.
+// pluginResources are those that docs/install.md asks for.
 const pluginResources = "pods,nodes,events,persistentvolumeclaims,persistentvolumes,volumeattachments,storageclasses,csidrivers,leases,poddisruptionbudgets"
 
 func (n *node) kubectl(args ...string) {

@@ -53,7 +53,7 @@ func sleuthJSON[Report any](n *node, args ...string) (report Report, err error) 
 	return report, nil
 }
 
-// pluginReport has some of the fields of each command's JSON, spelled here as docs/plugin.md gives them.
+// pluginReport has some of the fields of each command's JSON, spelled here as docs/commands.md gives them.
 type pluginReport struct {
 	Findings []api.Finding
 	Unseen   []string

@@ -62,7 +62,7 @@ func TestTheSystemdUnit(t *testing.T) {
 	n.awaitUnit("Result=success", "SubState=dead")
 }
 
-// installUnit follows docs/release.md.
+// installUnit follows docs/install.md.
 func (n *node) installUnit() {
 	t, ctx := n.t, n.t.Context()
 	_, err := n.tryHelm("install", "nodesleuth", n.absolute(chartPath), "--create-namespace", "--set=hostAgents.enabled=true,daemonSet.enabled=false")

@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// newestGlibc is the one that docs/release.md asks of a host.
+// newestGlibc is the one that docs/compatibility.md asks of a host.
 const newestGlibc = "2.34"
 
 func TestDist(t *testing.T) {
@@ -63,7 +63,7 @@ func testArchive(t *testing.T, dist, commit, arch, machine string) {
 	wantBuild(t, build{tag, commit, "clean", "linux/" + arch, true}, program("nodesleuth")...)
 	wantBuild(t, build{tag, commit, "clean", "linux/" + arch, false}, program("kubectl-sleuth")...)
 	wantDiagnosis(t, program("nodesleuth")...)
-	shell(t, dir, `ls LICENSE docs/release.md deploy/{nodesleuth.yaml,chart/nodesleuth/Chart.yaml,systemd/nodesleuth.service}
+	shell(t, dir, `ls LICENSE docs/install.md deploy/{nodesleuth.yaml,chart/nodesleuth/Chart.yaml,systemd/nodesleuth.service}
 		test -x deploy/systemd/make-kubeconfig.sh; test -x bin/kubectl_complete-sleuth`)
 
 	agent, err := elf.Open(filepath.Join(dir, "bin/nodesleuth"))

@@ -73,7 +73,7 @@ admissionPolicy:
   # On Kubernetes 1.30 and later, confine each agent to its own Node, conditions and Events.
   enabled: true
 
-# For agents that systemd runs on the hosts: see docs/release.md.
+# For agents that systemd runs on the hosts: see docs/install.md.
 hostAgents:
   # Give the group nodesleuth:hosts the agent's permissions, under the same policy.
   enabled: false
