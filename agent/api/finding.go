@@ -100,7 +100,7 @@ func NewFinding(f diagnose.Finding, node string) Finding {
 // WithAdvice returns the finding with what the cluster shows of it, and with real names in its steps.
 // If it has no steps, as from an agent of another version, it gets the catalogue's.
 func (f Finding) WithAdvice(c *facts.Cluster) Finding {
-	own := diagnose.Finding{Reason: f.Reason, Owner: f.Owner, Node: f.Node, Summary: f.Message, Volumes: f.Volumes}
+	own := diagnose.Finding{Reason: f.Reason, Owner: f.Owner, Stage: f.Stage, Node: f.Node, Summary: f.Message, Volumes: f.Volumes}
 	if len(f.Evidence) > 0 {
 		own.Evidence = f.Evidence[0]
 	}

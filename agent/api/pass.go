@@ -57,7 +57,7 @@ func (p Pass) Check(isRoot bool) Check {
 		}
 		gap := Unchecked{Reasons: []diagnose.Reason{f.Reason}, Because: "there are signs of it, but too few to be sure; look again in a minute"}
 		// The kubelet can take a minute to show what a dial shows at once.
-		if entry, _ := diagnose.Lookup(f.Reason); entry.Condition == diagnose.APIServerProblem && !f.EventsOnly && f.Owner != diagnose.OwnerWorkload {
+		if entry, _ := diagnose.Lookup(f.Reason); entry.Condition == diagnose.APIServerProblem && !f.EventsOnly && !f.PodsOnly() {
 			gap.Because, checked.Blind = gap.Because+". It seems that "+f.Summary, true
 		}
 		if !slices.ContainsFunc(checked.Unchecked, func(known Unchecked) bool { return slices.Contains(known.Reasons, f.Reason) }) {

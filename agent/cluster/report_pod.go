@@ -55,7 +55,7 @@ func (view Pod) Report() api.PodReport {
 		}
 	}
 	// What the API shows comes first, as it is the newer, and is worded for this pod alone.
-	findings := rootCauses(at, append(own, slices.DeleteFunc(reported, func(f api.Finding) bool { return isOvertaken(c, f) })...))
+	findings := rootCauses(at, append(own, slices.DeleteFunc(reported, func(f api.Finding) bool { return isOvertaken(c, f) || hasMovedOn(at, f) })...))
 
 	var unchecked []string
 	for _, gap := range ptr.Deref(view.Agent, api.Node{}).Unchecked {
@@ -115,6 +115,11 @@ func isUnexplained(f api.Finding) bool { return entryOf(f).Owner == diagnose.Own
 
 func (view Pod) agentChecks(reason diagnose.Reason) bool {
 	return !slices.ContainsFunc(view.Agent.Unchecked, func(gap api.Unchecked) bool { return slices.Contains(gap.Reasons, reason) })
+}
+
+// hasMovedOn reports whether the pod has started, or is being deleted, since an agent last saw it wait.
+func hasMovedOn(at diagnose.Position, f api.Finding) bool {
+	return len(f.Pods) > 0 && slices.Contains(diagnose.Starting, f.Stage) && !at.MayBeAt(diagnose.Starting...) && (isUnexplained(f) || !at.MayBeAt(entryOf(f).Stages...))
 }
 
 // isOvertaken reports whether the API shows every volume past the part that an agent's finding is about.

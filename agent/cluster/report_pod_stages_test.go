@@ -135,3 +135,13 @@ func TestTheStagesAreInOrder(t *testing.T) {
 	wantText(t, "", []string{strings.Join(got, ", ")}, "scheduling ok, provisioning ok, lookup ok, attach broken, mount not yet, sandbox not yet, "+
 		"network not yet, image not yet, init not needed, start not yet, running not yet")
 }
+
+func TestTheAgentsAnswerMayBeFromBeforeThePodStarted(t *testing.T) {
+	for reason, outlasts := range map[diagnose.Reason]bool{"PodStuck": false, "VolumeMountFailed": false, "MountHung": true} {
+		view := plainPod(running)
+		view.Agent = &api.Node{Time: now, Findings: []api.Finding{{Reason: reason, Stage: "mount", Pods: []string{"shop/db-0"}}}}
+		if found := view.Report().Findings; (len(found) > 0) != outlasts {
+			t.Errorf("%s gave %q", reason, textOf(found))
+		}
+	}
+}

@@ -26,7 +26,7 @@ var podStuck = rule.Entry{
 		{ID: "describe-pod", Text: "Read the pod's status and Events", Command: "kubectl describe pod NAME"},
 		{ID: "read-runtime-log", Text: "On the node, look for the pod's name in the logs of the kubelet and the runtime", Command: "journalctl --unit kubelet --unit containerd --unit crio"},
 		{
-			ID: "force-delete", Risk: rule.RiskDataLoss,
+			ID: "force-delete", Risk: rule.RiskDataLoss, Stopping: true,
 			Text: "Deleting the pod by force only removes it from the API. It may go on running and writing, while its successor starts.",
 		},
 	},

@@ -123,7 +123,7 @@ func (f Finding) Steps() (steps []Step) {
 	}
 	for _, step := range f.Entry().Steps {
 		coveredByNext := f.Next != "" && step.Risk == "" && !step.AfterNext
-		if !coveredByNext && !step.RunbookOnly && step.Versions.Overlaps(f.versions) {
+		if !coveredByNext && !step.RunbookOnly && (!step.Stopping || slices.Contains(Stopping, f.Stage)) && step.Versions.Overlaps(f.versions) {
 			steps = append(steps, step)
 		}
 	}

@@ -19,6 +19,8 @@ type Step struct {
 	Versions Versions
 	// AfterNext marks a safe step that a finding's Next does not cover, and that therefore follows it.
 	AfterNext bool
+	// Stopping marks a step that is only for a pod which is being deleted.
+	Stopping bool
 	// RunbookOnly marks a step that no finding gets, since no node can see whether it is called for.
 	RunbookOnly bool
 }
