@@ -28,6 +28,18 @@ linters:
             - github.com/nodesleuth/nodesleuth/agent/internal/words
             - github.com/nodesleuth/nodesleuth/probes/facts
             - github.com/nodesleuth/nodesleuth/probes/quote
+          deny:
+            - {pkg: os, desc: a rule reads only its snapshot}
+            - {pkg: syscall, desc: a rule reads only its snapshot}
+            - {pkg: net/http, desc: a rule reads only its snapshot}
+            - {pkg: math/rand, desc: the same facts must give the same findings}
+        subjects-are-independent:
+          files: ["**/agent/diagnose/internal/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule$
+          deny:
+            - {pkg: github.com/nodesleuth/nodesleuth/agent/diagnose/internal/, desc: what two subjects share belongs in package rule}
         probes-do-not-judge:
           files: ["**/probes/**", "**/bpf/**"]
           deny:
