@@ -2,13 +2,15 @@ package volumehealth
 
 import (
 	"cmp"
+	"encoding/binary"
+	"fmt"
 	"net"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/prometheus/procfs"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
@@ -65,18 +67,21 @@ func (s *silence) watch(w waits, unreachable bool, now time.Time) {
 var serverPorts = map[string][]uint64{"nfs": {2049}, "nfs4": {2049}, "cifs": {445}, "smb3": {445}, "ceph": {3300, 6789}}
 
 // unansweredPeers returns the far ends of the host's TCP connections that are being opened, or have data that is not acknowledged.
-func unansweredPeers(procDir string) []net.TCPAddr {
+// It reads the host's tables itself: procfs has deprecated its reader, and netlink would show the agent's own network namespace.
+func unansweredPeers(procDir string) (peers []net.TCPAddr) {
 	const established, synSent = 1, 2
-	host, err := procfs.NewFS(procDir + "/1")
-	if err != nil {
-		return nil
-	}
-	v4, _ := host.NetTCP()
-	v6, _ := host.NetTCP6() // The kernel may lack IPv6.
-	var peers []net.TCPAddr
-	for _, socket := range slices.Concat(v4, v6) {
-		if socket.St == synSent || (socket.St == established && socket.TxQueue > 0) {
-			peers = append(peers, net.TCPAddr{IP: socket.RemAddr, Port: int(socket.RemPort)})
+	for _, name := range []string{"tcp", "tcp6"} {
+		table, _ := os.ReadFile(filepath.Join(procDir, "1/net", name)) // The kernel may lack IPv6.
+		for line := range strings.Lines(string(table)) {
+			var ip []byte
+			var port, state, queued int
+			_, err := fmt.Sscanf(line, "%s %s %x:%x %x %x:", new(string), new(string), &ip, &port, &state, &queued)
+			if err == nil && len(ip)%4 == 0 && (state == synSent || (state == established && queued > 0)) {
+				for word := range slices.Chunk(ip, 4) { // The kernel prints each 32 bits as a number.
+					binary.NativeEndian.PutUint32(word, binary.BigEndian.Uint32(word))
+				}
+				peers = append(peers, net.TCPAddr{IP: ip, Port: port})
+			}
 		}
 	}
 	return peers
