@@ -24,7 +24,7 @@ import (
 type (
 	// API is the agent's connection to the apiservers.
 	API = probe.API
-	// Targets let the rules say what is worth a closer look.
+	// Targets are the functions by which the rules ask the probes for costly facts.
 	Targets = probe.Targets
 	// Route is a way to an apiserver, on a connection of its own.
 	Route = pods.Route

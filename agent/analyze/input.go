@@ -25,7 +25,7 @@ type Options struct {
 	savedlog.Options
 	// Stdin is read for the name "-".
 	Stdin io.Reader
-	// Progress is told how much has been read, if it is a terminal.
+	// Progress shows how much has been read, if it is a terminal.
 	Progress io.Writer
 }
 

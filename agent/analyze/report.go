@@ -25,7 +25,7 @@ type Report struct {
 	Unverified []string `json:"unverified"`
 }
 
-// Outcome does not pass over an Event that tells of a problem, though it cannot be verified.
+// Outcome counts an Event that reports a problem, even if the Event cannot be verified.
 func (a *Report) Outcome() error {
 	if len(a.Findings) == 0 && len(a.Unverified) > 0 {
 		return render.ErrUnverified
@@ -72,7 +72,7 @@ func (f savedFinding) place() string {
 	}
 }
 
-// Print goes by node, starting with the one that has the root-most cause. It gives a reason's steps once.
+// Print prints node by node, starting with the node whose cause is first in the catalogue. It gives a reason's steps once.
 func (a *Report) Print(page *render.Page) error {
 	var places []string
 	byPlace := map[string][]savedFinding{}

@@ -130,7 +130,7 @@ func (c *checker) newReason(name located[string]) diagnose.Reason {
 }
 
 func (c *checker) pattern(text located[string]) *regexp.Regexp {
-	// No message has a backspace or a final newline. YAML makes the one of \b in double quotes, and puts the other after a block.
+	// No message has a backspace or a final newline. YAML reads \b in double quotes as a backspace, and ends a block with a newline.
 	pattern, err := regexp.Compile(strings.ReplaceAll(strings.TrimRight(text.value, "\n"), "\b", `\b`))
 	if err != nil {
 		c.fail(text.line, "the pattern is not in RE2 syntax: %s", strings.TrimPrefix(err.Error(), "error parsing regexp: "))

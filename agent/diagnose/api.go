@@ -19,7 +19,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// The types that callers need. They are documented where they are defined.
+// Reason and the other types that callers need are documented where they are defined.
 type (
 	Reason      = rule.Reason
 	Condition   = rule.Condition
@@ -71,12 +71,12 @@ func Texts(steps []Step) (safe, risky []string) { return rule.Texts(steps) }
 // CompareLogged orders the findings of any number of saved logs: root causes first, and last those that are over.
 func CompareLogged(a, b Finding) int { return saved.Compare(a, b) }
 
-// JudgeConnect says of one connect what the rules would: whether it hung or was turned away at once, and how long it took.
+// JudgeConnect classifies one connect as the rules do, and returns how long it took.
 func JudgeConnect(c facts.Connect) (hung, rejected bool, took time.Duration) {
 	return apiserver.JudgeConnect(c)
 }
 
-// The rules ask the probes for facts that cost too much to gather all the time.
+// These tell the probes when to gather the facts that cost too much to gather all the time.
 var (
 	RefusedObject      = auth.RefusedObject
 	IsMismatchReported = runtime.IsMismatchReported

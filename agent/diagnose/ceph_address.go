@@ -8,7 +8,8 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// cephAddress leaves out inline volumes: a client learns its address from its monitor, which their tenant chose.
+// cephAddress returns the address of the node's Ceph clients, if they all have the same. It skips inline volumes, because
+// a client learns its address from its monitor, and the tenant chose that monitor.
 func cephAddress(rbd facts.RBD) (address netip.Addr) {
 	for _, device := range rbd.Devices {
 		if device.Use.Origin != facts.FromClaim {
@@ -24,10 +25,10 @@ func cephAddress(rbd facts.RBD) (address netip.Addr) {
 	return address
 }
 
-// A node that must be fenced cannot be asked, so it leaves its address on the Node beforehand. A condition has no field for that but its message.
+// A node that must be fenced cannot be asked for its address. So the agent records it beforehand, in the message of the RBDProblem condition.
 const cephRemark = ". Ceph knows this node as "
 
-// Remark ends the message of a condition that is False. It is most often empty.
+// Remark returns the text to append to the message of a condition that is False. It is usually empty.
 func (d Diagnosis) Remark(condition rule.Condition) string {
 	if condition != rule.RBDProblem || !d.CephAddress.IsValid() {
 		return ""
@@ -35,7 +36,7 @@ func (d Diagnosis) Remark(condition rule.Condition) string {
 	return cephRemark + d.CephAddress.String()
 }
 
-// CephAddressIn reads back the Remark in a message of RBDProblem. It is zero if there is none.
+// CephAddressIn parses the address that Remark put in a message of RBDProblem. It returns zero if there is none.
 func CephAddressIn(message string) netip.Addr {
 	_, remark, _ := strings.Cut(message, cephRemark)
 	address, _ := netip.ParseAddr(remark)

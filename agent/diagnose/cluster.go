@@ -5,7 +5,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 )
 
-// These are for kubectl sleuth, whose facts are a facts.Cluster. They are documented where they are defined.
+// VolumePart and the rest of this file are for kubectl sleuth. They are documented where they are defined.
 type (
 	VolumePart     = rule.VolumePart
 	AttacherHealth = attach.AttacherHealth
@@ -32,7 +32,12 @@ const (
 )
 
 // The stages, in order.
-var BeforeNode, VolumeStages, Starting, Stopping = rule.BeforeNode, rule.VolumeStages, rule.Starting, rule.Stopping
+var (
+	BeforeNode   = rule.BeforeNode
+	VolumeStages = rule.VolumeStages
+	Starting     = rule.Starting
+	Stopping     = rule.Stopping
+)
 
 // The judgements that a report needs beside the findings.
 var (

@@ -21,24 +21,24 @@ type Diagnosis struct {
 	Unjudged []Unjudged
 	// Off lists the reasons that are switched off, or whose probes are.
 	Off []rule.Reason
-	// PassedOver counts a saved log's lines of errors that were routine, or too brief to have done harm.
+	// PassedOver counts the error lines of a saved log that were routine, or too brief to have done harm.
 	PassedOver int
 	// KubeletStopped says that no kubelet was found running.
 	KubeletStopped bool
-	// CephAddress is the one by which Ceph knows this node. It is zero unless the claims' images show exactly one.
+	// CephAddress is the address by which Ceph knows this node. It is zero unless all the claims' images show the same one.
 	CephAddress netip.Addr
 
 	rules Rulebook
 }
 
-// Unjudged is a reason that lacks a probe.
+// Unjudged is a reason whose rule could not run, because a probe that it needs does not work.
 type Unjudged struct {
 	Reason rule.Reason
 	// Failure says what is wrong. It is empty while the probe may yet answer.
 	Failure string
 }
 
-// minAge is the least that is evidence: two samples of a busy disk that are closer can look like a hang.
+// minAge is the age from which a command shows a finding. Two samples of a busy disk that are closer together can look like a hang.
 const minAge = 2 * time.Second
 
 // Diagnose runs the catalogue as it is, with no config file.
@@ -72,14 +72,14 @@ func (b Rulebook) Diagnose(snapshot *facts.Snapshot, now time.Time) Diagnosis {
 		})
 		d.Findings = append(d.Findings, findings...)
 	}
-	// Until here, the reasons that are off have hidden their symptoms.
+	// Reasons that are switched off are dropped only now, so that they still hide their symptoms.
 	d.Findings = slices.DeleteFunc(d.Findings, func(f rule.Finding) bool { return f.Entry().Off })
 	d.Positions = v.Positions()
 	d.redact()
 	return d
 }
 
-// runRule notes a reason that lacks its facts, and finds nothing for it.
+// runRule runs one reason's rule. If the rule is switched off or lacks its facts, runRule records that in d.
 func (d *Diagnosis) runRule(entry *rule.Entry, v *rule.View) []rule.Finding {
 	ready, failure := entry.Ready(v.Snapshot, v.Now)
 	if entry.SwitchedOff(v.Snapshot) != "" {
@@ -104,7 +104,7 @@ func (d *Diagnosis) runRule(entry *rule.Entry, v *rule.View) []rule.Finding {
 	return findings
 }
 
-// Enabled returns the reasons that were looked for, or would have been had their probes worked.
+// Enabled returns the reasons that are not switched off, whether or not their probes work.
 func (d Diagnosis) Enabled() []rule.Entry {
 	return slices.DeleteFunc(d.rules.Entries(), func(entry rule.Entry) bool { return slices.Contains(d.Off, entry.Reason) })
 }

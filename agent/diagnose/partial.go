@@ -7,8 +7,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 )
 
-// WithStalePods returns the diagnosis as far as it holds if pods have come, started
-// and gone unseen: a finding that rests on the list of pods becomes tentative.
+// WithStalePods adjusts the diagnosis for a list of pods that may be out of date: each finding that depends on the list becomes tentative.
 func (d Diagnosis) WithStalePods() Diagnosis {
 	d.Findings = slices.Clone(d.Findings)
 	for i, finding := range d.Findings {
@@ -25,7 +24,7 @@ func (d Diagnosis) ForReport() Diagnosis {
 	return d
 }
 
-// WithoutAPI returns the diagnosis as far as it holds with only the pods that the node's own directories show.
+// WithoutAPI leaves out the findings whose rules need more than the node's own directories show of its pods.
 func (d Diagnosis) WithoutAPI() Diagnosis {
 	d.Findings = slices.DeleteFunc(slices.Clone(d.Findings), func(f rule.Finding) bool { return f.Entry().RestsOnAPI() })
 	return d
@@ -43,7 +42,8 @@ func (d Diagnosis) Urgent() Diagnosis {
 	return d
 }
 
-// ForNewAgent takes how long the agent has been judging. A reason that it sees signs of, and is too new to rule out, becomes Unjudged.
+// ForNewAgent adjusts the diagnosis for an agent that has run for only age. A reason with a tentative finding becomes
+// Unjudged until its SureAfter has passed, and undecided is then true.
 func (d Diagnosis) ForNewAgent(age time.Duration) (_ Diagnosis, undecided bool) {
 	for _, f := range d.Findings {
 		if f.Tentative && age < f.Entry().SureAfter {

@@ -24,7 +24,7 @@ type Override struct {
 	// Off silences the reason. It still hides its symptoms, so that no other alarm takes its place.
 	Off        bool
 	EventsOnly bool
-	// A ConditionAfter or AfterBoot that is given holds for final evidence too.
+	// If ConditionAfter or AfterBoot is set, it applies to Final findings too.
 	EventAfter, ConditionAfter, AfterBoot *time.Duration
 }
 

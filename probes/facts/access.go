@@ -16,7 +16,7 @@ type Access struct {
 
 // Lease is the node's heartbeat, as the apiserver has it.
 type Lease struct {
-	// Renewals are the latest that were seen, oldest first, by this node's clock. There is one at least while NodeLeaseProbe works.
+	// Renewals has the latest renewals that were seen, oldest first, by this node's clock. It is not empty while NodeLeaseProbe works.
 	Renewals []time.Time
 	// Duration is four times the interval at which the kubelet renews it.
 	Duration time.Duration
@@ -29,7 +29,7 @@ type ClientCertificate struct {
 	NotAfter   time.Time
 }
 
-// HeartbeatFailures returns the series that show the kubelet's heartbeat to be failing for a cause that would fail any request.
+// HeartbeatFailures returns the series of failed heartbeats whose cause would fail any request.
 func (s *Snapshot) HeartbeatFailures(now time.Time) (failures []Series) {
 	if !s.Health[KubeletLogProbe].Working {
 		return nil

@@ -11,7 +11,7 @@ type APIPath struct {
 	Server string
 	// KubeletPID identifies the kubelet's sockets. It is 0 while no kubelet runs.
 	KubeletPID int
-	// KubeletReplaced is the last pass before a new kubelet process took over. It is zero if none has.
+	// KubeletReplaced is the time of the last snapshot before a new kubelet process took over. It is zero if none has.
 	KubeletReplaced time.Time
 	// Unresolved is when the name in Server began to fail to resolve. It is zero while it resolves.
 	Unresolved time.Time
@@ -25,7 +25,7 @@ type APIPath struct {
 	LastDown []Dial
 	// Requested is the start of the latest dials that were made because the kubelet logged a failure.
 	Requested time.Time
-	// Samples are the recent samples of the addresses of Server. One is taken when the kubelet's requests fail and the agent's own succeeds.
+	// Samples has the recent flow samples of Server's addresses. One is taken when the kubelet's requests fail but the agent's succeed.
 	Samples []FlowSample
 	// Connects are the recent connects to any of those addresses, except for the agent's own.
 	Connects []Connect
@@ -100,7 +100,7 @@ type FlowSample struct {
 // DialOutcome is how a dial or a connect ended.
 type DialOutcome int
 
-// The outcomes. Those after DialNoRoute are of the requests for /version and /readyz, without credentials, that followed the connect.
+// The outcomes. Those after DialNoRoute describe the anonymous requests for /version and /readyz that follow a successful connect.
 const (
 	DialConnected DialOutcome = iota + 1
 	// DialTimedOut means that no attempt had any answer.
@@ -153,9 +153,9 @@ type Connect struct {
 	// Outcome is zero while it waits, and DialTimedOut also if its caller gave up.
 	Outcome DialOutcome
 	Count   int
-	// Began is when the first began, and Last is the latest event of any.
+	// Began is when the first of the merged connects began, and Last is the latest event of any.
 	Began, Last time.Time
-	// Retransmits counts resent SYNs. With any, Count is 1.
+	// Retransmits counts resent SYNs. A connect that has any is not merged, so its Count is 1.
 	Retransmits int
 }
 

@@ -17,7 +17,7 @@ type APIServers struct {
 type Reviews struct {
 	// Pending says that the first reviews have been sent, and not yet answered.
 	Pending bool
-	// Answers has one for each endpoint, in their order, while refusals last.
+	// Answers has an element for each endpoint, in the endpoints' order. It is empty once the refusals have ended.
 	Answers []Review
 }
 

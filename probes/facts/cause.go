@@ -27,9 +27,9 @@ const (
 	APIUntrusted
 	// Unauthorized is a 401, or a refusal of the anonymous user.
 	Unauthorized
-	// Forbidden is any other 403 but NoRelationship.
+	// Forbidden is any 403 that is not one of the above.
 	Forbidden
-	// CacheNotSynced is a Secret or ConfigMap that had not arrived. Its reflector has the reason.
+	// CacheNotSynced is a Secret or ConfigMap that has not reached the kubelet's cache. Its reflector's error says why.
 	CacheNotSynced
 	// BadSpec is a pod that cannot work as it is written.
 	BadSpec
@@ -66,7 +66,7 @@ const (
 // ClaimFault is what the kubelet found wrong with a claim.
 type ClaimFault int
 
-// The faults of a claim. The zero value is one in its PersistentVolume.
+// The faults of a claim. The zero value means that its PersistentVolume is at fault.
 const (
 	ClaimMissing ClaimFault = iota + 1
 	ClaimUnbound

@@ -158,8 +158,8 @@ func (c *Cluster) PodsOn(node string, volume *ClusterVolume) (pods []ClusterPod)
 	return pods
 }
 
-// OnlyWaits reports whether pods on a node wait for a volume which that node is known never to have been given.
-// The Node's volumesInUse says nothing of that, since a kubelet lists a volume there before it is attached.
+// OnlyWaits reports whether a node's pods wait for a volume that is known never to have been attached there. It ignores
+// volumesInUse, since a kubelet lists a volume there before it is attached.
 func (c *Cluster) OnlyWaits(node string, volume *ClusterVolume) bool {
 	pods := c.PodsOn(node, volume)
 	return !volume.NoAttach && volume.Presence == Present && volume.AllAttachments && c.Node(node).State == NodeReady &&
@@ -179,8 +179,8 @@ type ClusterVolume struct {
 	ClassName string
 	Class     *StorageClass
 	Zones     []string
-	// Conflicts says, by the name of each node that a pod of the volume has or might be given, how the volume's placement rules it out.
-	// Its entry for the empty name is for a node that has no labels.
+	// Conflicts says how the volume's placement rules out each node that its pods have or might get, by the node's name. The
+	// empty name stands for a node with no labels.
 	Conflicts map[string]AffinityConflict
 	// HasAffinity is false for a volume that is placed only by a zone label, which the kubelet does not enforce.
 	HasAffinity bool
@@ -250,7 +250,7 @@ type Claim struct {
 // IsUsable reports whether the claim is known to be bound, and is not being deleted.
 func (c Claim) IsUsable() bool { return c.Phase == "Bound" && c.Deleted.IsZero() }
 
-// StorageClass is what bears on where a class puts its volumes.
+// StorageClass has the fields that decide where a class puts its volumes.
 type StorageClass struct {
 	Name, Provisioner string
 	Parameters        map[string]string

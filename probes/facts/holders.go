@@ -17,7 +17,7 @@ type Leftover struct {
 	VolumeMount
 	// Pod is its last user, as last seen. It is zero if that was never seen.
 	Pod Pod
-	// Seen is the first pass that found it left over. Needed is the pass before that, or zero if there was none.
+	// Seen is the first snapshot in which it was left over. Needed is the snapshot before that, or zero if there was none.
 	Seen, Needed time.Time
 	// Due is when the kubelet should have begun to unmount it. It is zero if only the kubelet knows.
 	Due time.Time
@@ -28,7 +28,7 @@ type Leftover struct {
 
 // Target returns what must be free before the leftover can go.
 func (l Leftover) Target() HoldTarget {
-	// The kernel soon gives the number of a filesystem without a device to another.
+	// Once a filesystem without a device is unmounted, the kernel soon reuses its number.
 	whole := (l.Kind == Staged || l.Kind == Block) && (!l.Unmounted || l.Device.Major != 0)
 	return HoldTarget{Path: l.Path, Device: l.Device, Whole: whole}
 }
@@ -85,7 +85,7 @@ const (
 	LoopDevice
 	// StackedDevice is device-mapper, or the like of md.
 	StackedDevice
-	// OtherMount is one on top of the target, or another of its filesystem, in the kubelet's namespace.
+	// OtherMount is a mount in the kubelet's namespace that covers the target, or has the same filesystem.
 	OtherMount
 	// MountNamespace has a copy of the mount that an unmount does not reach. The holder is the namespace's first process.
 	MountNamespace

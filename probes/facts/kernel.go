@@ -35,7 +35,7 @@ const (
 	// DeviceMounted and DeviceAttached show that earlier messages about the device's name no longer apply.
 	DeviceMounted KernelKind = iota + 1
 	DeviceAttached
-	// PeerBack is a file server or a Ceph daemon that answers again, or that Ceph has given up.
+	// PeerBack is a file server or a Ceph daemon that answers again, or a daemon that Ceph no longer waits for.
 	PeerBack
 	ForcedReadOnly
 	FilesystemShutDown

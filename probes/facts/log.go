@@ -13,8 +13,7 @@ type Log struct {
 	Reading   LogReading
 }
 
-// LogReading is how the reader of the kubelet's log fares. Its counts, and
-// those of Log, start again from 0 if the kubelet turns out to log elsewhere.
+// LogReading is the progress of the reader of the kubelet's log. Its counts, and those of Log, restart from 0 if the log's source changes.
 type LogReading struct {
 	// Lines counts those that were read, ordinary ones too.
 	Lines uint64
@@ -64,7 +63,7 @@ type Signal struct {
 	Error string
 }
 
-// SignalKind is the part of the kubelet that complained.
+// SignalKind is the part of the kubelet that logged an error.
 type SignalKind int
 
 // The kinds of signal.
@@ -97,7 +96,7 @@ const (
 	RelistFailed
 	// PLEGStalled is a kubelet that syncs no pod for want of a relist. Every start logs a few.
 	PLEGStalled
-	// NetworkNotReady is the runtime's word that it has no pod network. It may name a pod that waits for that.
+	// NetworkNotReady is the runtime's report that it has no pod network. It may name a pod that waits for that.
 	NetworkNotReady
 	// SandboxLost is a pod whose sandbox is dead or unfit. It is logged from -v=2, at each sync until there is a new one.
 	SandboxLost

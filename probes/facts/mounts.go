@@ -23,7 +23,7 @@ type Mounts struct {
 	Others []OtherMountPoint
 	// Filesystems are the block device filesystems behind Volumes.
 	Filesystems []Filesystem
-	// Progress has an entry, by Pod.DirUID, for each pod in the stage PodCreating.
+	// Progress has an entry, by Pod.DirUID, for each pod in the state PodCreating.
 	Progress map[string]PodProgress
 	// BadMetadata is looked for only in the volumes of pods that are leaving or gone.
 	BadMetadata []BadMetadata

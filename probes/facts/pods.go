@@ -36,6 +36,11 @@ func (r PodRef) String() string {
 	return r.Namespace + "/" + r.Name
 }
 
+// Compare orders pods by namespace and name.
+func (r PodRef) Compare(other PodRef) int {
+	return cmp.Or(cmp.Compare(r.Namespace, other.Namespace), cmp.Compare(r.Name, other.Name))
+}
+
 // Matches reports whether the partial reference r can mean pod.
 func (r PodRef) Matches(pod PodRef) bool {
 	if r.UID != "" {
@@ -74,7 +79,7 @@ type Pod struct {
 	RuntimeClass string
 	// SandboxReady is when the status first showed the present sandbox. It is zero while there is none, and before Kubernetes 1.29.
 	SandboxReady time.Time
-	// Stops has the latest run to have ended of each container, if it began in this boot. Init containers are left out.
+	// Stops has each container's last finished run, if that began in this boot. Init containers are left out.
 	Stops []Stop
 }
 
@@ -97,7 +102,7 @@ type Deletion struct {
 	HasPreStop bool
 }
 
-// Container is the status of one that holds its pod back. Its texts are fit to quote.
+// Container is the status of a container that holds its pod back. Its texts are fit to quote.
 type Container struct {
 	Name, Image string
 	Init        bool

@@ -28,7 +28,7 @@ const (
 	RuntimeProbe        ProbeName = "runtime"
 	StorageLookupsProbe ProbeName = "storageLookups"
 	VolumeHealthProbe   ProbeName = "volumeHealth"
-	// PtraceProbe is only a switch. It stands for all that needs the capability SYS_PTRACE, which includes MountCallsProbe.
+	// PtraceProbe is only a switch. It covers everything that needs the capability SYS_PTRACE, including MountCallsProbe.
 	PtraceProbe ProbeName = "ptrace"
 )
 
@@ -46,7 +46,7 @@ type Health struct {
 	FailingSince time.Time
 	// Off marks a Failure that is no fault: the probe has been switched off.
 	Off bool
-	// Idle marks a probe that has nothing to say of its health. The snapshot leaves it out, so the agent does not wait for it.
+	// Idle marks a probe with no health to report. The snapshot leaves it out, so the agent does not wait for it.
 	Idle bool
 	// Stale says why the facts of a probe that works may be out of date.
 	Stale string

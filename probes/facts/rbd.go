@@ -27,8 +27,7 @@ type RBDDevice struct {
 
 	// InFlight and Completed count requests, and Writes the completed ones that were writes.
 	InFlight, Completed, Writes uint64
-	// StillSince is the first of the unbroken run of samples, up to this one,
-	// with requests in flight and none completed. It is zero unless there were two.
+	// StillSince is when the device began to have requests in flight without completing any. It is zero until two samples in a row show that.
 	StillSince time.Time
 	// WaitsFor lists the OSDs that hold the requests of a device whose StillSince is set. It is empty without debugfs.
 	WaitsFor []OSD
@@ -76,15 +75,15 @@ type RBDUse struct {
 	Origin RBDOrigin
 	// Filesystem says that ext4 or xfs is live on it although the host has no mount, as in another mount namespace.
 	Filesystem bool
-	// UnmountedSince, UnwrittenSince and IdleSince are each the first of a run of samples, up to this one:
-	// with no mount on the host, with no write, and with no I/O at all. UnmountedSince is zero while it is mounted.
+	// UnmountedSince, UnwrittenSince and IdleSince say since when the device has had no mount on the host, no write, and no
+	// I/O. UnmountedSince is zero while it is mounted.
 	UnmountedSince, UnwrittenSince, IdleSince time.Time
 }
 
 // RBDOrigin is what a device was seen to be mounted for. It outlasts the mount and the pod.
 type RBDOrigin int
 
-// The origins. Of two that were seen, the later in this list counts.
+// The origins. If two were seen, the later in this list counts.
 const (
 	OriginUnseen RBDOrigin = iota
 	// FromPodSpec is an inline volume, whose tenant chose the Ceph cluster.
@@ -97,7 +96,7 @@ type MonitorOutage struct {
 	Since, Last time.Time
 	// Addresses is sorted.
 	Addresses []string
-	// SessionLost says that a client that had a monitor is hunting for another.
+	// SessionLost says that a client has lost its monitor, and is looking for another.
 	SessionLost bool
 	Evidence    string
 }

@@ -21,7 +21,7 @@ type Runtime struct {
 // StopWindow is how long a container's stop is remembered. It spans two of the kubelet's longest backoffs.
 const StopWindow = 15 * time.Minute
 
-// Sandboxes is one pod's past in this boot, as far as the node shows it.
+// Sandboxes is the history of one pod's sandboxes in this boot, as far as the node shows it.
 type Sandboxes struct {
 	// Started has the start of each sandbox that this agent has seen, oldest first.
 	// It is empty for a runtime that gives a sandbox no process.
@@ -30,13 +30,13 @@ type Sandboxes struct {
 	Alive bool
 	// Runs has the known starts of each container in this boot, oldest first.
 	Runs map[string][]time.Time
-	// LostControllers are those that the kubelet requires of the pod's cgroup, and that it lacked when last seen. It is for cgroup v2.
+	// LostControllers are the cgroup v2 controllers that the kubelet requires, and that the pod's cgroup lacked when last seen.
 	LostControllers []string
 }
 
 // PodCgroup is where a pod's processes are.
 type PodCgroup struct {
-	// Started is the start of the oldest, which is the sandbox if that has a process.
+	// Started is the start of the pod's oldest process. That is the sandbox, if the sandbox has a process.
 	Started time.Time
 	// Stray is the path of a container's cgroup that lies outside the pod's. A runtime with the cgroupfs driver makes one
 	// when the kubelet gives it the name of a systemd slice. It is empty if all is in place.

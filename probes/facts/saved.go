@@ -4,7 +4,7 @@ import "time"
 
 // SavedLog is what saved or pasted logs say of one node.
 type SavedLog struct {
-	// Node is empty if the lines do not name it. Input then tells it from others.
+	// Node is empty if the lines do not name it. Input, the name of the file, then distinguishes the node from others.
 	Node, Input string
 	// Kubelet and Kernel cover every message of each, harmless or not. Events count as the kubelet's.
 	Kubelet, Kernel Span
@@ -14,13 +14,13 @@ type SavedLog struct {
 	Runs []Run
 }
 
-// Span is a number of lines. A time that IsDated denies is the zero time plus the uptime, if the line gave that.
+// Span is a number of lines and their times. A line without a date has the zero time plus its uptime, if it gave one. See IsDated.
 type Span struct {
 	First, Last time.Time
 	Count       int
 }
 
-// Uptimes lie before these, and only a damaged line after.
+// A time before firstDate is an uptime. Only a damaged line has one after lastDate.
 var firstDate, lastDate = time.Unix(0, 0), time.Unix(1<<34, 0)
 
 // IsDated reports whether a saved line's time is a date.
@@ -34,7 +34,7 @@ func (s Span) Length() time.Duration {
 	return s.Last.Sub(s.First)
 }
 
-// Add takes in more lines, from any time. Dates go before uptimes.
+// Add extends the span with more lines, from any time. It prefers dates to uptimes.
 func (s *Span) Add(more Span) {
 	switch {
 	case more.Count == 0:
@@ -54,7 +54,7 @@ func (s *Span) Add(more Span) {
 // Run is one error, repeated without a long silence. It is the kubelet's or the kernel's.
 type Run struct {
 	Span
-	// Signal is that of the first line. Of the kernel's, it has only the Error.
+	// Signal is that of the first line. For the kernel's lines, only its Error is set.
 	Signal Signal
 	Kernel KernelSignal
 	// Backoff is the longest wait before a retry that the lines give. It doubles from 500 ms, so the operation has failed for about as long.
@@ -64,6 +64,6 @@ type Run struct {
 	// Ended says that a later line shows the recovery, at EndedAt.
 	Ended   bool
 	EndedAt time.Time
-	// Unlisted are the lines of lesser runs of the same kind and cause, for which there was no room.
+	// Unlisted counts the lines of smaller runs with the same kind and cause, which were dropped for lack of room.
 	Unlisted Span
 }

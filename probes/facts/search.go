@@ -19,7 +19,7 @@ type VolumeSearch struct {
 	// By says how they were identified, such as "its rbd image".
 	By      string
 	Devices []VolumeDevice
-	// Related may reach the volume's data, and are not known to be the volume.
+	// Related are devices that may reach the volume's data, but are not known to be the volume.
 	Related []RelatedDevice
 	// Gone names the devices that were the volume, and no longer are.
 	Gone []string

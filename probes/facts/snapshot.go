@@ -36,7 +36,7 @@ type Snapshot struct {
 	Cluster *Cluster
 	// Sandboxes has, by DirUID, the pods that have been starting or stopping for a few seconds.
 	Sandboxes map[string]SandboxState
-	// Events are given only by one who cannot see the node.
+	// Events are set only by kubectl sleuth, which cannot see the node.
 	Events []PodEvent
 	// Saved is nil on a live node. If it is set, there are no other facts.
 	Saved *SavedLog

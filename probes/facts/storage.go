@@ -51,7 +51,7 @@ type Attachment struct {
 	Since time.Time
 	// Error is the attacher's or, for HeldElsewhere and SharedWithPod, the controller's. It is fit to quote.
 	Error string
-	// Stale says that it must be read again: the last reading is old, or was taken just as this state began.
+	// Stale says that the attachment must be read again: the last reading is old, or was taken just as this state began.
 	Stale bool
 	// Holder is for HeldElsewhere and SharedWithPod. It is zero until the other node has been found.
 	Holder VolumeHolder
@@ -68,7 +68,7 @@ type VolumeHolder struct {
 	Attachment string
 	// Detaching says that the VolumeAttachment is being deleted.
 	Detaching bool
-	// Pod is the one there that has the same claim, and has not ended. It is zero if there is none.
+	// Pod is the pod on that node that has the same claim and has not ended. It is zero if there is none.
 	Pod PodRef
 	// PodLeaving says that Pod is being deleted.
 	PodLeaving bool
@@ -111,6 +111,7 @@ const (
 )
 
 // HasInlineVolume reports whether the pod's spec has a volume of that name which is not a claim.
+// Anyone who can create a pod can make such a volume fail.
 func (p Pod) HasInlineVolume(name string) bool {
 	return slices.ContainsFunc(p.Volumes, func(volume Volume) bool { return volume.Name == name && volume.Claim == "" })
 }

@@ -61,8 +61,6 @@ type Remnant struct {
 	VolumeMount
 	// Pod is its last user, as last seen. It is zero if that was never seen.
 	Pod Pod
-	// Unmounted says that it is in no mount table of the kubelet's, as after a lazy unmount or in one that hangs.
-	Unmounted bool
 }
 
 // HungAfter is how long a volume may be silent before it is said to hang.
@@ -74,8 +72,7 @@ type Disk struct {
 	Device DeviceNumber
 	// Name is the kernel's.
 	Name string
-	// StillSince is the first of the unbroken run of samples, up to this one,
-	// with requests in flight and none completed. It is zero unless there were two.
+	// StillSince is when the device began to have requests in flight without completing any. It is zero until two samples in a row show that.
 	StillSince time.Time
 	// CompletedAfter is the sample after which a request was last seen to complete, with or without an error.
 	CompletedAfter time.Time
@@ -100,10 +97,10 @@ type Remote struct {
 	Device DeviceNumber
 	// Type and Source are the mount table's, fit to quote.
 	Type, Source string
-	// SilentSince is when an unanswered call was first seen or, if later, the last progress. The call may be the agent's or
-	// another process's. A silence that has lasted for HungAfter is remembered after the call has gone.
+	// SilentSince is when an unanswered call, of any process, was first seen, or the last progress if that is later. A silence
+	// that has lasted for HungAfter is remembered after the call has gone.
 	SilentSince time.Time
-	// Inferred says that it was not called, to save a thread, and that SilentSince comes from other mounts of its Server.
+	// Inferred says that the agent did not call this mount, to save a thread. SilentSince then comes from other mounts of its Server.
 	Inferred bool
 	// Unsure says that the calls that wait may be on another filesystem, or of a kind that can rightly take long.
 	Unsure bool

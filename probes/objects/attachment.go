@@ -18,7 +18,7 @@ func AttachmentName(csi *corev1.CSIPersistentVolumeSource, node string) string {
 	return fmt.Sprintf("csi-%x", sha256.Sum256([]byte(csi.VolumeHandle+csi.Driver+node)))
 }
 
-// StateOf says how far a VolumeAttachment has come. It may be nil.
+// StateOf says how far a VolumeAttachment has come. object is nil if there is none.
 func StateOf(object *storagev1.VolumeAttachment) facts.Attachment {
 	if object == nil {
 		return facts.Attachment{State: facts.AttachNotRequested}

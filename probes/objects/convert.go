@@ -53,8 +53,8 @@ func PodOnNode(pod *corev1.Pod, booted time.Time) facts.Pod {
 	return converted
 }
 
-// hasStopped is false for a pod that has yet to run. A kubelet that is waiting
-// for its volumes or its image may take minutes to notice that it was deleted.
+// hasStopped reports whether the pod has run and no longer does. A pod that never ran does not count, because a kubelet
+// that waits for its volumes or its image may take minutes to notice its deletion.
 func hasStopped(pod *corev1.Pod) (ran bool) {
 	for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		if container.State.Running != nil {
@@ -65,7 +65,7 @@ func hasStopped(pod *corev1.Pod) (ran bool) {
 	return ran
 }
 
-// IsPathElement guards the probes, which build paths, against an annotation that anyone can write.
+// IsPathElement reports whether a UID is safe to use in a path. It may come from an annotation that anyone can write.
 func IsPathElement(uid string) bool {
 	return uid != "" && !slices.ContainsFunc([]byte(uid), func(c byte) bool { return c == '/' || c == '.' })
 }
@@ -82,7 +82,7 @@ func stageOf(pod *corev1.Pod, booted time.Time) facts.PodState {
 		state := container.State
 		switch {
 		case state.Terminated != nil && (state.Terminated.Reason == "Unknown" || state.Terminated.FinishedAt.Time.Before(booted)):
-			// A reboot took it, and its volumes must be mounted again.
+			// A reboot stopped this container, and the pod's volumes must be mounted again.
 		case state.Terminated != nil && isInit(pod, container.Name) && state.Terminated.ExitCode == 0:
 			// The next container may still lack its configuration.
 		case state.Waiting == nil && (state.Running != nil || state.Terminated != nil),

@@ -10,7 +10,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// controllerOf takes the ReplicaSets of one Deployment for one workload.
+// controllerOf names the pod's workload. The ReplicaSets of one Deployment count as one.
 func controllerOf(pod *corev1.Pod) string {
 	owner := metav1.GetControllerOfNoCopy(pod)
 	if owner == nil || owner.Kind == "Node" {
@@ -31,7 +31,7 @@ func sandboxReady(pod *corev1.Pod) time.Time {
 	return time.Time{}
 }
 
-// stopsOf goes by a run's start: one that a reboot took is stamped as having finished after it.
+// stopsOf returns the runs that began in this boot. It goes by the start, because a run that a reboot ended has a finish time after the boot.
 func stopsOf(pod *corev1.Pod, booted time.Time) []facts.Stop {
 	var stops []facts.Stop
 	for _, container := range pod.Status.ContainerStatuses {

@@ -60,7 +60,7 @@ func idOf(source corev1.PersistentVolumeSource) string {
 	}
 }
 
-// BindsImmediately reports whether the class places a volume before its pod is scheduled. It may be nil.
+// BindsImmediately reports whether the class places a volume before its pod is scheduled. class may be nil.
 func BindsImmediately(class *storagev1.StorageClass) bool {
 	return class != nil && (class.VolumeBindingMode == nil || *class.VolumeBindingMode == storagev1.VolumeBindingImmediate)
 }

@@ -78,8 +78,8 @@ func (e *Episode) keepUnreadPods(latest diagnose.Finding, now time.Time) diagnos
 	return latest
 }
 
-// NoteCleared takes the reason and message of a condition that has been set to False. If an
-// earlier agent raised it and this one never saw the finding, the Node is due a Resolved.
+// NoteCleared takes the reason and message of a condition that has been set to False. If an earlier agent raised it and
+// this one never saw the finding, the Node needs a Resolved Event.
 func (t *Tracker) NoteCleared(reason diagnose.Reason, message string) {
 	if t.found[reason] {
 		return

@@ -32,7 +32,7 @@ type Episode struct {
 	finding diagnose.Finding
 	history history
 
-	// since is the start that is reported. It is firstSince, the finding's own start when it was announced, unless an earlier agent reported another.
+	// since is the start that is reported. It is firstSince, the finding's start when it was announced, unless an earlier agent reported another.
 	since, firstSince time.Time
 	// announcedAt is when it left the tentative phase. joined has the time at which each of its pods became part of it.
 	announcedAt time.Time

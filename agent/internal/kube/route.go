@@ -163,14 +163,14 @@ func (r *route) check(ctx context.Context, node string) error {
 	}
 	defer func() { _ = response.Body.Close() }()
 	_, _ = io.CopyN(io.Discard, response.Body, 1<<20) // So that HTTP/1 can keep the connection.
-	// To leave an apiserver that throttles would only pass its load on to the next.
+	// Leaving an apiserver that throttles would only pass its load on to the next.
 	if status := response.StatusCode; status != http.StatusOK && status != http.StatusTooManyRequests {
 		return checkError{r, status}
 	}
 	return nil
 }
 
-// isRefusal reports whether a status turns a request away. It may come from the apiserver, or from a gateway in its place.
+// isRefusal reports whether a status refuses a request. It may come from the apiserver, or from a gateway in front of it.
 func isRefusal(status int) bool {
 	return status >= http.StatusMultipleChoices && status <= http.StatusMethodNotAllowed && status != http.StatusBadRequest
 }

@@ -41,7 +41,7 @@ type API struct {
 	AllowReview, AllowLookup func(now time.Time) bool
 }
 
-// Targets let the rules say what is worth a closer look, since a probe does not judge.
+// Targets are the functions by which the rules ask for costly facts, since a probe does not judge.
 // Each function gets the snapshot as far as the earlier probes have filled it in.
 type Targets struct {
 	// Holders returns the mounts and devices whose holders are wanted.

@@ -44,11 +44,11 @@ func hangingConnects(v *rule.View) (findings []rule.Finding) {
 		since, to := hung.failed[0].Began, roleOf(v, address)+" "+address.String()
 		f := rule.Finding{Subject: "connects to " + address.String(), Since: since, EventsOnly: true, Summary: hung.describe(to), Next: partialPathAdvice}
 		f.Processes = hung.processes()
-		// The first word should name the hop.
+		// The first Event should name the failing hop, so it waits for the direct dials.
 		f.Tentative = v.Now.Sub(since) < directDialWait && slices.ContainsFunc(v.APIServers.Endpoints, func(endpoint netip.AddrPort) bool {
 			return lastDial(v, endpoint).At.Before(since)
 		})
-		// What ended with an outage is not worth a word of its own afterwards.
+		// Hangs that ended together with an outage need no Event of their own.
 		f.Tentative = f.Tentative || !hung.goesOnAfter(v.LastOutage())
 		f.Summary += routeSentence(lastDial(v, address).Route)
 		if behind := directDialsSince(v, since); !slices.Contains(v.APIServers.Endpoints, address) && behind.clause() != "" {
@@ -63,8 +63,8 @@ func hangingConnects(v *rule.View) (findings []rule.Finding) {
 	return findings
 }
 
-// lostFlows gives the evidence, if there is any, that the path drops some flows whole. The kubelet's open connection
-// is then dead for that reason, though it has yet to make a connect and a dial finds a flow that works.
+// lostFlows returns any evidence that the path drops all packets of some flows. That also explains a kubelet whose open
+// connection is dead while the agent's dials work.
 func (h heartbeat) lostFlows(v *rule.View, hop string) string {
 	hosts := slices.DeleteFunc(slices.Clone(v.APIPath.Connects), func(c facts.Connect) bool {
 		return c.Isolated || !hasAddress(v.APIPath.Dials, c.Destination)
@@ -72,7 +72,7 @@ func (h heartbeat) lostFlows(v *rule.View, hop string) string {
 	own := hangingOf(slices.DeleteFunc(slices.Clone(hosts), func(c facts.Connect) bool {
 		return !isKubelets(v, c.Process, c.Destination) || c.Last.Before(h.since)
 	}))
-	// One short break is no such evidence: a load balancer that has just taken over a floating IP does forget every flow.
+	// One short break does not count: a load balancer that has just taken over a floating IP forgets every flow.
 	all := hangingOf(slices.DeleteFunc(hosts, func(c facts.Connect) bool { return wasPathDead(v, c) }))
 	tried, lost := sampledSince(v, h.since.Add(-connectsQuiet))
 	const losesSome = "the kubelet's connection is dead because the path loses some flows: "
@@ -93,7 +93,7 @@ func hopIsSilent(p apiPath) outage {
 		"check what holds that address, then the route and firewalls from this node ("+command+").", command)
 }
 
-// pathLosesFlows takes what lostFlows gives.
+// pathLosesFlows describes an outage for which lostFlows has returned the evidence what.
 func pathLosesFlows(p apiPath, what string) outage {
 	o := p.requestsFail("APIServerConnectTimeout", what, partialPathAdvice)
 	o.Summary += routeSentence(p.route)

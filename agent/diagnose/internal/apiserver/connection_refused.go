@@ -32,7 +32,7 @@ func hopRefuses(p apiPath) outage {
 		"check that something listens at that address, and that no firewall rejects this node.", "")
 }
 
-// someConnectsAreRefused rests on the kubelet's log: the agent's own connects get through.
+// someConnectsAreRefused describes refusals that only the kubelet's log shows. The agent's own connects get through.
 func someConnectsAreRefused(p apiPath) outage {
 	return p.requestsFail("APIServerConnectionRefused", "the kubelet's connects to "+p.hop+" are refused", partialPathAdvice)
 }

@@ -13,18 +13,18 @@ import (
 )
 
 const (
-	// shortHang is past the answer to a first resent SYN, and longHang is a finding by itself.
+	// A connect has hung after shortHang, which is longer than one resent SYN takes. A single hang of longHang is a finding.
 	shortHang, longHang = 2 * time.Second, 30 * time.Second
-	// A floating IP that moves fails every connect, for less than spellLength. There and back again makes two spells.
+	// A floating IP that moves fails every connect for less than burstLength. If it moves back, that makes two bursts.
 	burstLength = 10 * time.Second
 	minBursts   = 3
-	// connectsQuiet ends a finding. A connect that still waits resends its SYN within synPause.
+	// A finding ends after connectsQuiet without a failure. A connect that still waits resends its SYN within synPause.
 	connectsQuiet, synPause = 45 * time.Second, 70 * time.Second
-	// The addresses are dialled within directDialWait of new trouble, and every directDialPause while it lasts.
+	// The apiservers are dialled directly within directDialWait of new trouble, and every directDialPause while it lasts.
 	directDialWait, directDialPause = 20 * time.Second, 2 * time.Minute
 )
 
-// waited allows for a caller whose timer began just before its connect.
+// waited returns how long the connect took. It rounds, because a caller's timer begins just before its connect.
 func waited(c facts.Connect) time.Duration { return c.Last.Sub(c.Began).Round(100 * time.Millisecond) }
 
 func hasHung(c facts.Connect) bool { return c.Retransmits > 0 && waited(c) >= shortHang }
@@ -33,14 +33,14 @@ func isRejected(c facts.Connect) bool {
 	return !hasHung(c) && (c.Outcome == facts.DialRefused || c.Outcome == facts.DialNoRoute)
 }
 
-// JudgeConnect says of one connect what the rules would: whether it hung or was turned away at once, and how long it took.
+// JudgeConnect classifies one connect as the rules do, and returns how long it took.
 func JudgeConnect(c facts.Connect) (hung, rejected bool, took time.Duration) {
 	return hasHung(c), isRejected(c), waited(c)
 }
 
-// A connectStats sums up some connects to one address.
+// connectStats sums up connects to one address.
 type connectStats struct {
-	// failed is in the order of their starts, and prompt were answered at once.
+	// failed is sorted by start. prompt has the connects that were answered at once.
 	failed, prompt []facts.Connect
 	total          int
 }
@@ -61,7 +61,7 @@ func statsOf(connects []facts.Connect, fails func(facts.Connect) bool) connectSt
 	return t
 }
 
-// isHarmful tells a fault that stays from one short break.
+// isHarmful reports whether the failures are recent, and more than one short break.
 func (t connectStats) isHarmful(now time.Time) bool {
 	if !slices.ContainsFunc(t.failed, func(c facts.Connect) bool {
 		return now.Sub(c.Last) <= connectsQuiet || (c.Outcome == 0 && now.Sub(c.Last) <= synPause)
@@ -70,7 +70,7 @@ func (t connectStats) isHarmful(now time.Time) bool {
 	}
 	bursts, burstBegan := 0, time.Time{}
 	for _, c := range t.failed {
-		// The path was still failing this one when its first SYN was resent, a second in.
+		// This connect was still failing when its first SYN was resent, one second after it began.
 		othersWorked := hasHung(c) && t.worksBetween(burstBegan, c.Began.Add(time.Second))
 		if othersWorked || c.Began.Sub(burstBegan) >= burstLength {
 			bursts, burstBegan = bursts+1, c.Began
@@ -79,7 +79,7 @@ func (t connectStats) isHarmful(now time.Time) bool {
 	return bursts >= minBursts || t.longest() >= longHang
 }
 
-// goesOnAfter reports whether a connect has failed that began after a time.
+// goesOnAfter reports whether a failed connect began after that time.
 func (t connectStats) goesOnAfter(at time.Time) bool {
 	return t.failed[len(t.failed)-1].Began.After(at)
 }
@@ -110,7 +110,7 @@ func (t connectStats) describe(to string) string {
 		failed, t.total, rule.Plural(t.total, "connect", "connects"), to, how, rule.Plural(failed, "It was", "They were"), rule.List(who))
 }
 
-// connectsByAddress leaves out those that an outage explains, and those to an endpoint that the host has never reached.
+// connectsByAddress groups the connects. It skips those that an outage explains, and those to an endpoint that the host has never reached.
 func connectsByAddress(v *rule.View) (addresses []netip.AddrPort, connects map[netip.AddrPort][]facts.Connect) {
 	connects = map[netip.AddrPort][]facts.Connect{}
 	isExplained := outageExplains(v)
@@ -135,7 +135,8 @@ func hostIsAffected(v *rule.View, address netip.AddrPort, since time.Time) bool 
 		(!slices.Contains(v.APIServers.Endpoints, address) && len(directDialsSince(v, since).failing) > 0)
 }
 
-// nodesHanging counts the pods' connects only if the host suffers too: a pod can break its own network.
+// nodesHanging reports whether the hanging connects are the node's problem. Those of pods count only if the host is
+// affected too, since a pod can break its own network.
 func nodesHanging(v *rule.View, address netip.AddrPort, connects []facts.Connect) (connectStats, bool) {
 	if host := hangingOf(slices.DeleteFunc(slices.Clone(connects), isPods)); host.isHarmful(v.Now) {
 		return hangingOf(slices.DeleteFunc(slices.Clone(connects), func(c facts.Connect) bool { return c.Began.Before(host.failed[0].Began) })), true
@@ -150,7 +151,7 @@ func podsOf(v *rule.View, connects []facts.Connect) (pods []*facts.Pod) {
 			pods = append(pods, pod)
 		}
 	}
-	slices.SortFunc(pods, func(a, b *facts.Pod) int { return rule.ComparePods(a.PodRef, b.PodRef) })
+	slices.SortFunc(pods, func(a, b *facts.Pod) int { return a.Compare(b.PodRef) })
 	return pods
 }
 
@@ -171,7 +172,7 @@ func podsConnects(fails func(facts.Connect) bool) func(*rule.View) []rule.Findin
 				what := own.describe(roleOf(v, address)+" "+address.String()) + " The node itself connects there."
 				findings = append(findings, rule.Finding{
 					Subject: pod.UID + " " + address.String(), Owner: rule.OwnerWorkload, EventsOnly: true, Since: since, Processes: own.processes(),
-					// The node has yet to be seen to connect, or the pod to fail since an outage.
+					// To be sure, the node must have connected lately, and the pod must have failed after any outage.
 					Tentative: lastDial(v, address).At.Before(since.Add(-directDialPause)) || !own.goesOnAfter(v.LastOutage()),
 					Summary:   fmt.Sprintf("from inside pod %s, %s", pod, what),
 					Pods:      []rule.AffectedPod{{PodRef: pod.PodRef, Summary: "from inside this pod, " + what}},
@@ -183,7 +184,7 @@ func podsConnects(fails func(facts.Connect) bool) func(*rule.View) []rule.Findin
 	}
 }
 
-// processes gives the latest of each name that made a failed connect.
+// processes returns the processes that made a failed connect, and only the latest of each name.
 func (t connectStats) processes() (processes []facts.Process) {
 	for _, c := range slices.Backward(t.failed) {
 		if !slices.ContainsFunc(processes, func(p facts.Process) bool { return p.Name == c.Process.Name }) {

@@ -10,15 +10,15 @@ import (
 )
 
 const (
-	// leadTime is how long before the first failed dial a sign of trouble still belongs to the same outage.
+	// leadTime is how long before the first failed dial an error still belongs to the same outage.
 	leadTime = 15 * time.Second
 	// Within evidenceWait, a kubelet whose path is dead shows it, even to an agent that has just started.
 	evidenceWait = 3 * time.Minute
-	// deadAfter timeouts in a row are more than lost packets. They take under 2 s on a LAN.
+	// deadAfter is how many timeouts in a row mean more than lost packets. They take under 2 s on a LAN.
 	deadAfter = 3
 )
 
-// deadPath is an outage in which no address of the kubelet's takes a connection. It falls back on any that does.
+// deadPath finds an outage in which none of the kubelet's addresses takes a connection. If one did, the kubelet would use it.
 func deadPath(v *rule.View) (outage, bool) {
 	path := v.APIPath
 	if path.DownSince.IsZero() || len(path.Dials) == 0 {
@@ -35,13 +35,13 @@ func deadPath(v *rule.View) (outage, bool) {
 	return o, evidence != "" || v.Now.Sub(since) < evidenceWait
 }
 
-// mostInformative prefers a name's IPv4 address that is silent to its IPv6 address with no route.
+// mostInformative picks the dial to report. A silent IPv4 address says more than an IPv6 address with no route.
 func mostInformative(dials []facts.Dial) facts.Dial {
 	return slices.MinFunc(dials, func(a, b facts.Dial) int { return int(a.Outcome - b.Outcome) })
 }
 
-// halfRecovered keeps an outage from ending when the address takes connections again, as that of an
-// apiserver in a crash loop does, until the Lease is renewed or the heartbeat has another reason.
+// halfRecovered keeps an outage open although the address takes connections again, as it does for an apiserver in a crash
+// loop. The outage ends when the Lease is renewed, or the heartbeat fails for another reason.
 func halfRecovered(v *rule.View) (outage, bool) {
 	path, lease := v.APIPath, v.Access.Lease
 	if len(path.LastDown) == 0 || v.Now.Sub(path.Recovered) > recoveryDelay+rule.OutageDelay ||
@@ -53,7 +53,7 @@ func halfRecovered(v *rule.View) (outage, bool) {
 	return o, true
 }
 
-// kubeletsTraffic returns the best sign, from after onwards, that the kubelet's own traffic suffers.
+// kubeletsTraffic returns the best evidence that the kubelet's own traffic has failed after that time.
 func kubeletsTraffic(v *rule.View, after time.Time) (began time.Time, evidence string) {
 	if socket, ok := kubeletsDeadSocket(v, v.APIPath.DownSince); ok {
 		return rule.Latest(socket.First, after), fmt.Sprintf("%s has retransmitted on its connection from %s.", nameProcess(socket.Process), socket.Source)

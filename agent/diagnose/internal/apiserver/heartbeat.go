@@ -15,11 +15,11 @@ const (
 	recoveryDelay = 15 * time.Second
 	// restartMargin is longer than the agent takes to notice a new kubelet.
 	restartMargin = 5 * time.Second
-	// leaseWatchGrace outlasts the longest pause before the Lease is watched again.
+	// leaseWatchGrace is longer than the longest pause before the Lease is watched again.
 	leaseWatchGrace = 2 * time.Minute
 	// dialWait is longer than a round of dials takes after the kubelet has logged a failure.
 	dialWait = 15 * time.Second
-	// minLateRenewals late renewals are worth an Event.
+	// minLateRenewals is how many late renewals give an Event.
 	minLateRenewals = 3
 )
 
@@ -83,7 +83,7 @@ func isLate(lease facts.Lease, gap time.Duration) bool { return gap >= lease.Dur
 
 func lastRenewal(lease facts.Lease) time.Time { return lease.Renewals[len(lease.Renewals)-1] }
 
-// lateRenewals gives the start of each recent gap between renewals that was late, but too short to be an outage.
+// lateRenewals returns the start of each recent gap between renewals that was long, but too short to be an outage.
 func lateRenewals(lease facts.Lease) (starts []time.Time) {
 	for i, before := range lease.Renewals[:len(lease.Renewals)-1] {
 		if gap := lease.Renewals[i+1].Sub(before); isLate(lease, gap) && !rule.HasStopped(lease, gap) {
@@ -93,8 +93,8 @@ func lateRenewals(lease facts.Lease) (starts []time.Time) {
 	return starts
 }
 
-// failingHeartbeat is an outage that the kubelet's log tells of. It earns a condition
-// only if the Lease has stopped or, where that cannot be seen, the agent sees the cause for itself.
+// failingHeartbeat finds an outage in the kubelet's log. It raises a condition only if the Lease has stopped or, when the
+// Lease cannot be read, if the agent sees the cause for itself.
 func failingHeartbeat(v *rule.View) (outage, bool) {
 	h, ok := currentHeartbeat(v)
 	if !ok {
@@ -121,13 +121,13 @@ func failingHeartbeat(v *rule.View) (outage, bool) {
 	case watch.WarmingUp(), last.Sub(h.since) < rule.OutageDelay:
 		o.Tentative = true
 	case !observed && len(lease.Renewals) > 0 && v.Now.Sub(watch.FailingSince) < leaseWatchGrace:
-		o.Tentative = true // What the Lease had confirmed does not end with the watch on it.
+		o.Tentative = true // An outage that the Lease confirmed does not end because the watch on the Lease fails.
 	case !observed:
 		o.downgrade("That rests on the kubelet's log alone.")
 	}
 	// An earlier kubelet's failures cannot be explained by this one's sockets, address and credentials.
 	isStale := last.Before(v.APIPath.KubeletReplaced.Add(restartMargin))
-	// The log alone makes a dead path look like a slow apiserver, so the agent's own dial is worth a short wait.
+	// In the log, a dead path looks like a slow apiserver. So the finding waits briefly for the agent's own dial.
 	awaitsDial := !observed && isOfThePath(h.last().Cause) && v.Health[facts.APIServerPathProbe].Working && v.Now.Sub(h.since) < heartbeatTimeout+dialWait &&
 		!slices.ContainsFunc(v.APIPath.Dials, func(d facts.Dial) bool { return !d.At.Before(h.since) })
 	o.Tentative = o.Tentative || isStale || awaitsDial || v.Now.Sub(o.Since) < rule.OutageDelay

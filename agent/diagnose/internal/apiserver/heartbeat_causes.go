@@ -7,9 +7,9 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// explainHeartbeat gives the reason and the words. It reports whether the agent has seen the cause for itself.
+// explainHeartbeat picks the reason and the text. observed says that the agent has seen the cause for itself.
 func explainHeartbeat(v *rule.View, h heartbeat) (o outage, observed bool) {
-	// The kubelet's errors vary while one fault lasts, so those that settle the matter go first.
+	// The kubelet's errors vary while one fault lasts, so the conclusive ones are checked first.
 	for _, explain := range []struct {
 		cause facts.Cause
 		as    func(*rule.View, heartbeat, facts.Series) (outage, bool)
@@ -27,7 +27,7 @@ func explainHeartbeat(v *rule.View, h heartbeat) (o outage, observed bool) {
 	return o, observed
 }
 
-// kubeletsDial is the latest dial of the kubelet's address that has a bearing on the heartbeat, a faulty one if there is any.
+// kubeletsDial returns a dial of the kubelet's address that connected after the heartbeat began to fail. It prefers one that found a fault.
 func (h heartbeat) kubeletsDial(v *rule.View) (found facts.Dial) {
 	for _, dial := range v.APIPath.Dials {
 		if !dial.At.Before(h.since) && dial.Outcome.Connects() && dial.Outcome > found.Outcome {
@@ -37,12 +37,12 @@ func (h heartbeat) kubeletsDial(v *rule.View) (found facts.Dial) {
 	return found
 }
 
-// unanswered tells apart the faults that the kubelet sees alike, as timeouts and broken connections.
+// unanswered distinguishes the faults that the kubelet sees only as timeouts and broken connections.
 func unanswered(v *rule.View, h heartbeat) (o outage, observed bool) {
 	dial := h.kubeletsDial(v)
 	path := pathOf(v, dial, h.since)
 	_, throttled := h.with(facts.APIThrottled)
-	// The restart of a server that hangs breaks every connection to it. That is the end of a fault, not another.
+	// When a hung server restarts, every connection to it breaks. That is the end of the first fault, and not a new one.
 	_, lost := h.with(facts.APIConnectionLost)
 	lost = lost && !h.timesOut
 	_, retransmits := kubeletsDeadSocket(v, h.since)

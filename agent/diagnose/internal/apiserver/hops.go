@@ -75,11 +75,11 @@ func addressesOf(dials []facts.Dial) []string {
 	return addresses
 }
 
-// A directDials is how the other apiservers answered when they were dialled directly.
-// It leaves out those that have left the Service, and those that this node has never reached.
+// directDials is how the other apiservers answered when the agent dialled each of them. It leaves out those that have left
+// the Service, and those that this node has never reached.
 type directDials struct {
 	answering, failing []facts.Dial
-	// partial says that some were left out, and other that the kubelet's own address is an apiserver too.
+	// partial says that some were left out. other says that the kubelet's own address is an apiserver too.
 	partial, other bool
 }
 
@@ -97,7 +97,7 @@ func directDialsSince(v *rule.View, since time.Time) directDials {
 			s.failing = append(s.failing, dial)
 		}
 	}
-	// A list that may be stale may still have one that has left.
+	// If the list of endpoints may be stale, a failing one may simply have left the Service.
 	if !v.Health[facts.APIServerAddressesProbe].Working && len(s.answering) > 0 && len(s.failing) > 0 {
 		return directDials{}
 	}
@@ -146,7 +146,7 @@ func isUnreachable(dials []facts.Dial) bool {
 	return !slices.ContainsFunc(dials, func(d facts.Dial) bool { return d.Outcome.Connects() })
 }
 
-// connectAdvice is advice for a connect that fails. Trouble with etcd at some apiservers cannot cause that while another works.
+// connectAdvice is like advice, for a connect that fails. Trouble with etcd cannot cause that while some apiserver works.
 func (s directDials) connectAdvice(usual string) string {
 	if s.lacksEtcd() && len(s.answering) > 0 {
 		return usual
@@ -186,7 +186,7 @@ func nameProcess(process facts.Process) string {
 	return fmt.Sprintf("%q (pid %d)", process.Name, process.PID)
 }
 
-// A path is the kubelet's first hop, and the apiservers behind it.
+// apiPath is the kubelet's first hop, and the apiservers behind it.
 type apiPath struct {
 	hop    string
 	behind directDials
@@ -199,12 +199,12 @@ func pathOf(v *rule.View, dial facts.Dial, since time.Time) apiPath {
 	return apiPath{hop: kubeletsHop(v), behind: directDialsSince(v, since), route: dial.Route, address: dial.Address.Addr()}
 }
 
-// requestsFail words an outage in which the hop takes connections.
+// requestsFail describes an outage in which the hop takes connections.
 func (p apiPath) requestsFail(reason rule.Reason, what, next string) outage {
 	return outage{reason, rule.Finding{Summary: what + p.behind.clause() + ".", Next: p.behind.advice(next)}}
 }
 
-// connectsFail words an outage in which it takes none. The command is part of next.
+// connectsFail describes an outage in which the hop takes no connections. command is the command in next.
 func (p apiPath) connectsFail(reason rule.Reason, what, next, command string) outage {
 	o := outage{reason, rule.Finding{Summary: what + p.behind.clause() + "." + routeSentence(p.route), Next: p.behind.connectAdvice(next)}}
 	if o.Next == next {

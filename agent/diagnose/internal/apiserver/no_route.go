@@ -32,7 +32,7 @@ func noRouteToHop(p apiPath) outage {
 		"check this node's interfaces and routes ("+command+"), and any firewall that rejects with ICMP.", command)
 }
 
-// someConnectsFindNoRoute rests on the kubelet's log: the agent's own connects get through.
+// someConnectsFindNoRoute describes errors that only the kubelet's log shows. The agent's own connects get through.
 func someConnectsFindNoRoute(p apiPath) outage {
 	return p.requestsFail("APIServerNoRoute", "the kubelet finds no route to "+p.hop, partialPathAdvice)
 }

@@ -13,7 +13,7 @@ import (
 // An outage is the one reason why the kubelet's requests fail, whatever they ask for.
 type outage struct {
 	reason rule.Reason
-	// Its Summary is yet to tell of the pods. It needs no Subject, even if the kubelet is given another address meanwhile.
+	// withPods adds the pods to the Summary. The Subject is empty, so the finding goes on if the kubelet is given another address.
 	rule.Finding
 }
 
@@ -33,15 +33,15 @@ func kubeletsOutage(v *rule.View) (outage, bool) {
 	return down, isDown
 }
 
-// cutOff makes the rule that reports the kubelet's outage if it has this reason, and what the other rules find.
+// cutOff makes a rule that reports the kubelet's outage if it has this reason, together with the findings of the other rules.
 func cutOff(reason rule.Reason, others ...func(*rule.View) []rule.Finding) func(*rule.View) []rule.Finding {
 	return func(v *rule.View) (findings []rule.Finding) {
 		o, ok := kubeletsOutage(v)
 		if ok && o.reason == reason {
 			findings = append(findings, o.withPods(v))
 		}
-		// Lesser trouble is a symptom of an outage that there is any sign of. It has not ended for that,
-		// if it began earlier or some connects still get through.
+		// During an outage that has evidence, the other findings are its symptoms and are dropped. One that gives only Events
+		// stays, as tentative, if it began earlier or some connects still get through.
 		isSymptom := ok && o.Evidence != "" && !o.EventsOnly
 		for _, find := range others {
 			for _, f := range find(v) {
@@ -73,7 +73,7 @@ func (o outage) withPods(v *rule.View) rule.Finding {
 	return f
 }
 
-// wasPathDead reports whether a connect fell in the last time that no address of the kubelet's took any.
+// wasPathDead reports whether a connect fell in the last period in which none of the kubelet's addresses took connections.
 func wasPathDead(v *rule.View, c facts.Connect) bool {
 	return overlaps(c, v.APIPath.WentDown.Add(-leadTime), v.APIPath.Recovered)
 }
@@ -82,7 +82,8 @@ func overlaps(c facts.Connect, from, to time.Time) bool {
 	return !c.Last.Before(from) && !c.Began.After(to)
 }
 
-// outageExplains reports whether a connect fell in an outage. One that lost flows have caused explains none: they explain it.
+// outageExplains returns a function that reports whether a connect fell in an outage. If flows are being lost, the logged
+// outages do not count, because the lost connects are then their cause.
 func outageExplains(v *rule.View) func(facts.Connect) bool {
 	var outages []facts.Series
 	if _, lost := sampledSince(v, time.Time{}); lost == 0 {

@@ -9,11 +9,11 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// minRefusals are more than the restart of an apiserver or two gives.
+// minRefusals is more than the restart of one or two apiservers causes.
 const minRefusals = 3
 
-// someRefused makes a rule for requests that are refused while the heartbeat gets through.
-// It earns the condition only where a pod waits for one.
+// someRefused makes a rule for requests that are refused while the heartbeat gets through. It raises the condition only if
+// a pod waits for such a request.
 func someRefused(cause facts.Cause, what, next string) func(*rule.View) []rule.Finding {
 	return func(v *rule.View) []rule.Finding {
 		// What an outage caused counts only if it goes on.

@@ -50,7 +50,7 @@ var findHolderStep = rule.Step{
 var forceDetach = rule.Step{ID: "force-detach", Risk: rule.RiskDataLoss, Text: "NotReady does not mean dead. Forcing a detach from a node that still writes corrupts the volume."}
 
 func findVolumeAttachedElsewhere(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
-	// A volume that is the workload's own matter must not hide one that is not.
+	// HeldElsewhere is checked first, so that a volume which is the workload's own fault does not hide it.
 	if volume, b, ok := attachCause(v, pod, facts.HeldElsewhere); ok {
 		b.Because, b.Next = whyHeld(volume)
 		b.Because += notItsNode(v, pod)
@@ -127,7 +127,7 @@ func readMultiAttach(e *rule.LoggedError) {
 	}
 }
 
-// findHeldInCluster finds the volumes on nodes that are down, and those that can get or already have a second writer.
+// findHeldInCluster finds the volumes on nodes that are down, and those that have or could get a second writer.
 func findHeldInCluster(v *rule.View) []rule.Finding {
 	c := v.Cluster
 	findings := stuckAttachments(v, func(a facts.VolumeAttachment, node string) string {

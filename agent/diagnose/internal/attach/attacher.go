@@ -27,10 +27,10 @@ const (
 	leaseSlack = 30 * time.Second
 )
 
-// AttacherVerdict is how one driver's external-attacher stands.
+// AttacherVerdict is the state of one driver's external-attacher.
 type AttacherVerdict struct {
 	Health AttacherHealth
-	// Because is a clause about its lease or its pods, and Sentence says that together with its health.
+	// Because is a clause about its lease or its pods. Sentence gives both Health and Because.
 	Because, Sentence string
 	// Risks has "a single replica" and "no disruption budget", where they apply.
 	Risks []string
@@ -97,7 +97,7 @@ var reviveAttacher = rule.Step{
 	Text: "Reviving the attacher carries out every detach that is waiting, even from a NotReady node that still writes. Get a verdict on each such volume first.",
 }
 
-// blameAttacher adds the attacher's part to a finding whose steps say to check it.
+// blameAttacher adds the attacher's state, and commands to inspect it, to a finding whose steps say to check it.
 func blameAttacher(c *facts.Cluster, f *rule.Finding, volume *facts.ClusterVolume) {
 	a, ok := attacherOf(c, volume)
 	if !ok {

@@ -30,7 +30,7 @@ func attachersAtRisk(c *facts.Cluster) (findings []rule.Finding) {
 	return findings
 }
 
-// protectAttacher takes an attacher that has a replica.
+// protectAttacher returns the steps that remove the verdict's risks. The attacher must have at least one pod.
 func protectAttacher(c *facts.Cluster, a facts.Attacher, verdict AttacherVerdict, risk rule.Risk) (steps []rule.Step) {
 	add := func(id, text, command string) {
 		steps = append(steps, rule.Step{ID: id, Text: text, Command: command, Risk: risk})

@@ -8,7 +8,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// attachCause starts the blockage of the pod's first volume whose attachment is in one of the states.
+// attachCause finds the pod's first volume whose attachment is in one of the states. The caller fills in Because and Next.
 func attachCause(v *rule.View, pod *rule.WaitingPod, states ...facts.AttachState) (facts.BoundVolume, rule.WaitCause, bool) {
 	for _, volume := range pod.Bound(v) {
 		attachment := volume.Attachment
@@ -44,7 +44,7 @@ func attachmentObjects(attachment facts.Attachment) (objects []facts.Object) {
 	return objects
 }
 
-// notItsNode clears the pod's node. In a report on one volume, "this node" could be taken for the one that holds it.
+// notItsNode says that the pod's node is not at fault. A report on one volume names it, since "this node" could there mean the holder.
 func notItsNode(v *rule.View, pod *rule.WaitingPod) string {
 	if v.Cluster != nil && v.Cluster.Scope == facts.OneVolume {
 		return fmt.Sprintf(" Node %s, where it waits, is not at fault.", v.Cluster.NodeOf(pod.UID))

@@ -46,7 +46,7 @@ func findVolumeClaimNotReady(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause
 		WorkloadFault:   true,
 		WorkloadSubject: pod.Namespace + "/" + claim,
 		Since:           failure.First,
-		// The Event waits for an answer that is new.
+		// The Event waits until the kubelet has just read the claim again.
 		Tentative: age > claimRetry || (age > claimJustRead && failure.Time.Sub(failure.First) < rule.EventDelay-claimJustRead),
 		Because:   fmt.Sprintf("claim %s, of its volume %s, %s.", claim, failure.Volume, claimFaultInWords(failure.Claim)),
 		Evidence:  failure.Error,

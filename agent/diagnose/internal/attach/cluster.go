@@ -12,16 +12,16 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// unmovedAfter is longer than an attach, and than Kubernetes' wait before a forced detach.
+// unmovedAfter is longer than an attach takes, and longer than Kubernetes waits before a forced detach.
 const unmovedAfter = 15 * time.Minute
 
-// IsStuck reports whether an attachment is on a node that is down, or is unfinished.
-// In a list of all volumes, where some are always on the move, it must have been unfinished for long.
+// IsStuck reports whether an attachment is unfinished, or on a node that is down. In a list of all volumes some are always
+// unfinished, so there it must have been so for unmovedAfter.
 func IsStuck(c *facts.Cluster, a facts.VolumeAttachment) bool {
 	return c.Node(a.Node).State.IsDown() || (a.State != facts.Attached && (c.Scope != facts.AllVolumes || c.Time.Sub(a.Since) >= unmovedAfter))
 }
 
-// attachmentsOf adds those that have no VolumeAttachment, but only a line in a Node's status.
+// attachmentsOf returns the volume's attachments, including those that only a Node's status shows.
 func attachmentsOf(volume *facts.ClusterVolume) []facts.VolumeAttachment {
 	all := slices.Clone(volume.Attachments)
 	for _, node := range volume.AttachedTo {
@@ -32,8 +32,8 @@ func attachmentsOf(volume *facts.ClusterVolume) []facts.VolumeAttachment {
 	return all
 }
 
-// stuckAttachments finds those in one of the states, whether or not a pod waits for them. say takes the node in words.
-// In a list of all volumes, those of one driver share a finding, as do a node's in-tree volumes. The oldest speaks for them.
+// stuckAttachments finds the stuck attachments in one of the states that no waiting pod accounts for. say makes the summary.
+// In a list of all volumes, those of one driver share a finding, as do a node's in-tree volumes. The oldest gives the text.
 func stuckAttachments(v *rule.View, say func(a facts.VolumeAttachment, node string) string, states ...facts.AttachState) (findings []rule.Finding) {
 	c, groups := v.Cluster, map[string][]facts.VolumeAttachment{}
 	for _, volume := range c.Volumes {
@@ -145,7 +145,7 @@ func adviseOnAttachment(c *facts.Cluster, f *rule.Finding) {
 	blameAttacher(c, f, volume)
 }
 
-// holdersOf names the nodes that a finding is about: its own if that has the volume, or else those that keep it from there.
+// holdersOf returns the finding's node if that has the volume, and otherwise the nodes that keep the volume from it.
 func holdersOf(volume *facts.ClusterVolume, f *rule.Finding) []string {
 	switch nodes := volume.Nodes(); {
 	case slices.Contains(nodes, f.Node), volume.Holds[f.Node].Verdict == facts.InUse:

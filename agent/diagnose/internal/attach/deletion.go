@@ -15,7 +15,7 @@ type Deletion struct {
 	KeepData rule.Step
 }
 
-// JudgeDeletion takes a volume that was read.
+// JudgeDeletion says what a deletion would do to the data. The PersistentVolume must have been read.
 func JudgeDeletion(c *facts.Cluster, volume *facts.ClusterVolume) Deletion {
 	policy, storage := volume.ReclaimPolicy, "the storage system"
 	if volume.ID != "" {

@@ -12,7 +12,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// fencing says, in order, how to make sure that a silent machine cannot write, and only then how to take the volume from it.
+// fencing returns the steps that make sure that a silent machine cannot write, and then those that take the volume from it.
 func fencing(c *facts.Cluster, volume *facts.ClusterVolume, m machine) []rule.Step {
 	const cost = " (every volume there is then detached, so a node that still writes corrupts them)"
 	steps := append([]rule.Step{stopMachine(m)}, blocklist(c, volume, m)...)
@@ -63,7 +63,7 @@ const (
 		"The entry expires, here after 7 days and by default after 1 hour: reboot the node before then, or it can write again"
 )
 
-// blocklist gives the steps that fence a node at Ceph. There are none if that would leave the node a volume to write to.
+// blocklist returns the steps that fence a node at Ceph. It returns none if the node could then still write to some volume.
 func blocklist(c *facts.Cluster, volume *facts.ClusterVolume, m machine) []rule.Step {
 	own := "kubernetes.io/rbd/"
 	if volume.ServedBy != "" {
@@ -94,7 +94,7 @@ func blocklist(c *facts.Cluster, volume *facts.ClusterVolume, m machine) []rule.
 		"No watcher is no proof that the node is off: then only a power-off will do. " + blocklistCost + "."}}
 }
 
-// whyNotByAddress is empty if blocklisting the machine's CephAddress is known to fence that machine and no other node.
+// whyNotByAddress says why blocklisting the machine's CephAddress might miss it, or hit another node. It is empty if that is safe.
 func whyNotByAddress(c *facts.Cluster, volume *facts.ClusterVolume, m machine) string {
 	switch {
 	case !m.CephAddress.IsValid():

@@ -10,10 +10,10 @@ import (
 )
 
 const (
-	// outlivedKubelet is less than a kubelet must be silent before its node is NotReady.
-	// So a heartbeat that is closer than this to that moment came after the kubelet's last report.
+	// outlivedKubelet is less than the time for which a kubelet is silent before its node becomes NotReady. So an agent's
+	// heartbeat within this time before that moment came after the kubelet's last report.
 	outlivedKubelet = 25 * time.Second
-	// heartbeatDue is more than a running agent leaves between two heartbeats.
+	// heartbeatDue is longer than the time between two heartbeats of a running agent.
 	heartbeatDue = 6 * time.Minute
 
 	outOfServiceTaint = "node.kubernetes.io/out-of-service"
@@ -39,13 +39,13 @@ func machineOf(c *facts.Cluster, name string) machine {
 	}
 }
 
-// isSilent reports whether nothing gentler than fencing can make the machine let go of a volume.
+// isSilent reports whether the node is down and its machine is not known to run. Only fencing can then release a volume.
 func (m machine) isSilent() bool { return m.State.IsDown() && m.runningBecause == "" }
 
 // isTaintedByMistake reports whether Kubernetes may take volumes from the machine while it writes to them.
 func (m machine) isTaintedByMistake() bool { return m.OutOfService != "" && !m.isSilent() }
 
-// safeSteps are those that force nothing. A Ready node with no taint needs none.
+// safeSteps returns the steps that force nothing. A Ready node with no taint needs none.
 func (m machine) safeSteps(c *facts.Cluster) (steps []rule.Step) {
 	switch {
 	case m.isSilent():

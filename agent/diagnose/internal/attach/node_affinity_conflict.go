@@ -97,8 +97,8 @@ func findZonesInCluster(v *rule.View) (findings []rule.Finding) {
 	return append(findings, classesAtRisk(v.Cluster)...)
 }
 
-// strandedByAny picks among a pod's volumes, since the scheduler does not say which of them rules a node out.
-// One that no node can reach comes first.
+// strandedByAny picks the volume that keeps the pod from being scheduled, since the scheduler does not name it. It prefers
+// one that no node can reach.
 func strandedByAny(c *facts.Cluster, pod facts.ClusterPod) (f rule.Finding, found bool) {
 	if !pod.Refused {
 		return f, false
@@ -117,7 +117,7 @@ func strandedByAny(c *facts.Cluster, pod facts.ClusterPod) (f rule.Finding, foun
 	return f, found
 }
 
-// conflictsOf gives how the volume rules nodes out, if it does, and the nodes that it admits.
+// conflictsOf returns the requirement by which the volume rules nodes out, if any, and the nodes that it admits.
 func conflictsOf(c *facts.Cluster, volume *facts.ClusterVolume) (conflict facts.AffinityConflict, admitted []string) {
 	for _, node := range slices.Sorted(maps.Keys(volume.Conflicts)) {
 		switch with := volume.ConflictWith(node); {
@@ -170,7 +170,8 @@ const (
 	hostnameLabel = "kubernetes.io/hostname"
 )
 
-// whereNodesAre also gives the label's value on the most Ready nodes that the volume rules out.
+// whereNodesAre describes the cluster's nodes in a clause. elsewhere is the label's most common value among the Ready
+// nodes that the volume rules out.
 func whereNodesAre(c *facts.Cluster, pod facts.ClusterPod, label string, admitted []string) (clause, elsewhere string) {
 	clause = "no node has that"
 	var names []string
@@ -217,7 +218,7 @@ func adviseOnZone(c *facts.Cluster, f *rule.Finding) {
 	}
 }
 
-// addZoneSteps puts the steps that bring a pod and its volume together between those that protect the data and new volumes.
+// addZoneSteps puts steps into the finding's advice, after the step that protects the data and before the one for new volumes.
 func addZoneSteps(c *facts.Cluster, f *rule.Finding, volume *facts.ClusterVolume, steps []rule.Step) {
 	deletion := JudgeDeletion(c, volume)
 	if f.Notes = append(f.Notes, deletion.Sentence); deletion.DestroysData {
@@ -232,7 +233,7 @@ func addZoneSteps(c *facts.Cluster, f *rule.Finding, volume *facts.ClusterVolume
 	}
 }
 
-// reachVolume takes a zone that has nodes, if one is known.
+// reachVolume returns the steps that bring a pod and its volume together. elsewhere is a zone that has nodes, or empty.
 func reachVolume(c *facts.Cluster, volume *facts.ClusterVolume, label, elsewhere string) []rule.Step {
 	addNode := rule.Step{ID: "add-node", Text: "Run the pod on a node that the volume allows, bringing one back if there is none", Command: rule.Kubectl(c, "get", "nodes", "--label-columns", label)}
 	if len(volume.Zones) == 0 || !facts.IsZoneLabel(label) {
@@ -244,7 +245,7 @@ func reachVolume(c *facts.Cluster, volume *facts.ClusterVolume, label, elsewhere
 
 const gceDriver = "pd.csi.storage.gke.io"
 
-// ebsDrivers has that of EKS Auto Mode too.
+// ebsDrivers includes the driver of EKS Auto Mode.
 var ebsDrivers = []string{"ebs.csi.aws.com", "ebs.csi.eks.amazonaws.com"}
 
 // snapshotStep uses the cloud's own tool where the volume's id is that cloud's, since that works for an in-tree volume too.
@@ -297,7 +298,7 @@ var zonalProvisioners = slices.Concat(ebsDrivers, []string{
 	"blockvolume.csi.oraclecloud.com", "csi.scaleway.com", "diskplugin.csi.alibabacloud.com", "vpc.block.csi.ibm.io",
 })
 
-// makesZonalDisks goes by the provisioner. Azure's disks are zonal only where its nodes are, and unless they are of a zone-redundant kind.
+// makesZonalDisks goes by the provisioner. Azure's disks are zonal only if its nodes are in zones, and the disks are not zone-redundant.
 func makesZonalDisks(c *facts.Cluster, class facts.StorageClass) bool {
 	if class.Provisioner != "disk.csi.azure.com" && class.Provisioner != "kubernetes.io/azure-disk" {
 		return slices.Contains(zonalProvisioners, class.Provisioner)

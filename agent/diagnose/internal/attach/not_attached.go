@@ -77,7 +77,7 @@ func readPendingAttach(e *rule.LoggedError) {
 		e.Subject, e.Note = "not in use", "The kubelet has not written it to the Node's volumesInUse, so look for failed updates of the Node's status."
 		e.Routine, e.Tolerance = true, time.Minute
 	case e.Signal.Kind == facts.AttachPending:
-		// A healthy attach may take 30 s. A line without its backoff was picked out by a person.
+		// A healthy attach may take 30 s. A line that lacks its backoff was cut out by a person, so it is not taken for routine.
 		e.Routine, e.Tolerance = e.Backoff > 0, 30*time.Second
 	}
 }

@@ -3,7 +3,7 @@ package attach
 
 import "github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 
-// Reasons are in the order of a volume's way to the node.
+// Reasons are in the order of the steps by which a volume reaches the node.
 var Reasons = []rule.Entry{
 	volumeClaimNotReady,
 	volumeNodeAffinityConflict,

@@ -13,14 +13,14 @@ import (
 const (
 	// clockSlack is how far a node's clock may be from the apiserver's.
 	clockSlack = 30 * time.Second
-	// answerLife is how long an answer counts as given just now, while slower nodes are waited for.
+	// answerLife is how long an answer stays valid while the plugin waits for slower nodes.
 	answerLife = 2 * time.Minute
 )
 
 // DetachVerdict says whether a volume can safely be taken from one node.
 type DetachVerdict struct {
 	Verdict facts.HoldVerdict
-	// Because has the sentences that bear the verdict out, and Devices the volume's devices on the node.
+	// Because has the sentences that support the verdict. Devices are the volume's devices on the node.
 	Because, Devices []string
 	// Alive says why the machine is known to run, though its node is down.
 	Alive string
@@ -47,7 +47,7 @@ func JudgeDetach(c *facts.Cluster, volume *facts.ClusterVolume, node string) (ou
 	return out
 }
 
-// verdictOn says released only if the agent and the API both do, and all of both was seen.
+// verdictOn returns the verdict and its grounds. It is Released only if the agent and the API both say so, and both were read in full.
 func verdictOn(c *facts.Cluster, volume *facts.ClusterVolume, node string) (facts.HoldVerdict, []string) {
 	switch answer, fault, objections := volume.Holds[node], answerFault(c, volume, node), objectionsFromAPI(c, volume, node); {
 	case fault != "":
@@ -65,7 +65,7 @@ func verdictOn(c *facts.Cluster, volume *facts.ClusterVolume, node string) (fact
 	}
 }
 
-// answerFault is empty if the answer is from that very node, for that volume, just now.
+// answerFault says why the agent's answer cannot be used. It is empty for a fresh answer from that node about that volume.
 func answerFault(c *facts.Cluster, volume *facts.ClusterVolume, node string) string {
 	switch answer := volume.Holds[node]; {
 	case !answer.Given:
@@ -105,7 +105,7 @@ func objectionsFromAPI(c *facts.Cluster, volume *facts.ClusterVolume, node strin
 	return objections
 }
 
-// forcedDetach is empty unless Kubernetes is going to take the volume from the node without waiting for its unmount.
+// forcedDetach warns if Kubernetes is going to take the volume from the node without waiting for its unmount.
 func forcedDetach(c *facts.Cluster, volume *facts.ClusterVolume, m machine, verdict facts.HoldVerdict) (warning string) {
 	attachment := volume.AttachmentTo(m.Name)
 	kubeletLetGo := volume.Presence == facts.Present && (m.State == facts.NodeReady || m.State == facts.NodeNotReady) && !slices.Contains(volume.InUseOn, m.Name)

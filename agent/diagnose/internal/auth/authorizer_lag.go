@@ -44,7 +44,7 @@ var nodeAuthorizerLag = rule.Entry{
 }
 
 const (
-	// lookupRetry is the populator's pace. After a longer silence, it has probably been allowed.
+	// lookupRetry is the longest gap between the populator's retries. After a longer silence, the read has probably been allowed.
 	lookupRetry = 20 * time.Second
 	// mountBackoff is how long the kubelet can take to retry a mount once it has the object.
 	mountBackoff = 125 * time.Second
@@ -74,17 +74,17 @@ func findNodeAuthorizerLag(v *rule.View) []rule.Finding {
 			unsure, unsureSince = append(unsure, affected), rule.Earliest(unsureSince, denial.First)
 		}
 	}
-	// Once the lag is plain, a pod that has only begun to be refused is its victim too.
+	// Once the lag is confirmed for one pod, the pods that have only just been refused are listed too.
 	pods := slices.Concat(sure, unsure)
 	if len(pods) == 0 {
 		return nil
 	}
-	slices.SortFunc(pods, func(a, b rule.AffectedPod) int { return rule.ComparePods(a.PodRef, b.PodRef) })
+	slices.SortFunc(pods, func(a, b rule.AffectedPod) int { return a.Compare(b.PodRef) })
 
 	reviewSummary := summarizeReviews(v.Reviews)
 	finding := rule.Finding{
 		Since: sureSince,
-		// The first Event is worth a few seconds' wait for the apiserver's name.
+		// The first Event waits a few seconds for the reviews, which name the apiserver.
 		Tentative: len(sure) == 0 || v.Reviews.Pending,
 		Vague:     len(reviewSummary.behind) == 0,
 		Pods:      pods,
@@ -124,7 +124,7 @@ func isLagging(v *rule.View, pod *rule.WaitingPod, series facts.Series) bool {
 	if series.Kind == facts.ReflectorFailed {
 		remembered += mountBackoff
 	}
-	// Another node's credentials have no claim to this node's pods, however long they wait.
+	// With another node's credentials the refusal is correct, and no lag.
 	asThisNode := series.User == "" || series.User == "system:node:"+v.Node.Name
 	return series.Cause == facts.NoRelationship && asThisNode && v.Now.Sub(series.Time) <= remembered && pod.IsHeldBy(series)
 }
@@ -158,13 +158,13 @@ func nameObject(object facts.Object) string {
 
 func readRefusal(e *rule.LoggedError) {
 	e.Target, e.Note, e.FollowsNode = "", "Storage is not at fault.", true
-	// A pod that is gone is refused like one that the apiserver has not heard of.
+	// The apiserver refuses a deleted pod in the same words as one that it has yet to learn of.
 	if resource := e.Signal.Object.Resource; resource == "pods" || resource == "nodes" {
 		e.Reason = ""
 	}
 }
 
-// confirmRefusals requires a pod that waits. The kubelet's watches outlive a pod that was deleted by force, and are refused for as long.
+// confirmRefusals requires a pod that waits. The kubelet's watches outlive a pod that was deleted by force, and are refused all that time.
 func confirmRefusals(log facts.SavedLog, own, all []*rule.LoggedError) {
 	if rule.IsExcerpt(log) {
 		return

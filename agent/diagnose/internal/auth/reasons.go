@@ -1,4 +1,4 @@
-// Package auth has the reasons why an apiserver refuses a sound kubelet what its pods need.
+// Package auth has the reasons why an apiserver refuses a healthy kubelet the objects that its pods need.
 package auth
 
 import "github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"

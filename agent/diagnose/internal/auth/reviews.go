@@ -9,11 +9,11 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// reviewSpan is past most races after binding, and leaves time for answers before raceSpan.
+// reviewSpan is longer than most races after a pod is bound, and leaves time for the answers before rule.RaceSpan.
 const reviewSpan = 4 * time.Second
 
-// RefusedObject returns what to ask the apiservers about: the object that holds up a pod,
-// and was refused last. It is zero unless the refusals span some seconds.
+// RefusedObject returns the object to ask the apiservers about: the most recently refused one that holds up a pod. It
+// returns zero unless the refusals span reviewSpan.
 func RefusedObject(snapshot *facts.Snapshot, now time.Time) facts.Object {
 	if !slices.ContainsFunc(snapshot.Log.Series, func(s facts.Series) bool { return s.Cause == facts.NoRelationship }) {
 		return facts.Object{}
@@ -31,13 +31,13 @@ func RefusedObject(snapshot *facts.Snapshot, now time.Time) facts.Object {
 }
 
 func isWorthReview(v *rule.View, denial facts.Series) bool {
-	// A lookup's third refusal can take 30 s. So its review is held until the answer can stand for that refusal.
+	// A lookup's third refusal can take 30 s. Its review waits for rule.RaceSpan, so that the answer can count as that refusal.
 	held := denial.Kind == facts.VolumeLookupFailed && v.Now.Sub(denial.First) < rule.RaceSpan
 	// Without a name, it was not the authorizer that refused, so a review would allow it.
 	return !held && denial.Object.Name != "" && isRecent(v, denial) && denial.Time.Sub(denial.First) >= reviewSpan
 }
 
-// lastRefusal is the kubelet's, or that of an apiserver that was asked about the same object since.
+// lastRefusal returns when an apiserver last refused the object, to the kubelet or in a review.
 func lastRefusal(v *rule.View, denial facts.Series) time.Time {
 	last := denial.Time
 	if denial.Time.Sub(denial.First) < reviewSpan {
@@ -51,7 +51,7 @@ func lastRefusal(v *rule.View, denial facts.Series) time.Time {
 	return last
 }
 
-// reviewSummary is what the apiservers said when each was asked.
+// reviewSummary sums up the apiservers' answers to the reviews.
 type reviewSummary struct {
 	behind []string
 	// current counts those that know of the pod, and unknown those that gave no verdict.
@@ -75,7 +75,7 @@ func summarizeReviews(reviews facts.Reviews) reviewSummary {
 
 func (l reviewSummary) areAll() bool { return len(l.behind) > 1 && l.current+l.unknown == 0 }
 
-// doNotKnow says who does not yet know that it is, or they are, on this node.
+// doNotKnow says which apiservers do not yet know of the pods. itIs is "it is" or "they are".
 func (l reviewSummary) doNotKnow(itIs string) string {
 	who := "an apiserver does not yet know"
 	switch n := len(l.behind); {
@@ -87,7 +87,7 @@ func (l reviewSummary) doNotKnow(itIs string) string {
 	return fmt.Sprintf("%s that %s on this node", who, itIs)
 }
 
-// others is an aside on the apiservers that are not named. It may be empty.
+// others returns a remark in brackets about the apiservers that are not behind. It may be empty.
 func (l reviewSummary) others() string {
 	var parts []string
 	switch {

@@ -16,7 +16,7 @@ type LogRule struct {
 	Reason  rule.Reason
 	Owner   rule.Owner
 	Pattern *regexp.Regexp
-	// Count matches make a finding, if no gap between them exceeds ClearAfter. Such a gap ends it.
+	// A finding takes Count matches with no gap longer than ClearAfter, and ends at the first such gap.
 	Count      int
 	ClearAfter time.Duration
 	// Message and Next are sentences. Either may be empty.

@@ -18,16 +18,16 @@ type fault struct {
 	// where is the device or the server. It may be empty.
 	where          string
 	evidence, next string
-	// guess replaces the predicate of a fault that is not sure, and so earns no condition by itself.
+	// guess replaces the predicate if the fault is not certain. Such a fault raises no condition by itself.
 	guess predicate
-	// dormant says that it shows no more, but has not been seen to end.
+	// dormant says that the fault does not show at present, but has not been seen to end.
 	dormant bool
 }
 
-// predicate is what is said of one volume, and of several.
+// predicate ends a sentence about one volume, or about several.
 type predicate struct{ one, many string }
 
-// faultGroup is a finding while its faults are gathered.
+// faultGroup collects the faults of one finding.
 type faultGroup struct {
 	rule.Finding
 	wording predicate
@@ -36,15 +36,15 @@ type faultGroup struct {
 	whyUnused    string
 }
 
-// findingsOf gives one finding for each subject, and one for each pod whose own spec defines its volume.
-// Each sentence is the volumes followed by the predicate. A fault younger than minAge adds nothing to older ones.
+// findingsOf returns one finding for each subject, and one for each pod with a faulty inline volume. one and many are the predicate.
+// A fault that is younger than minAge is not added to an older one's finding.
 func findingsOf(v *rule.View, faults []fault, minAge time.Duration, one, many string) []rule.Finding {
 	slices.SortStableFunc(faults, func(a, b fault) int { return a.since.Compare(b.since) })
 	var groups []*faultGroup
 	for _, a := range faults {
 		for _, use := range a.uses {
 			first := rule.Finding{Subject: a.subject, Since: a.since, Evidence: a.evidence, Next: a.next, EventsOnly: true, Tentative: true}
-			if rule.IsInline(use.Pod, use.Mount.Name) {
+			if use.Pod.HasInlineVolume(use.Mount.Name) {
 				first.Subject, first.Owner = use.Pod.UID, rule.OwnerWorkload
 			}
 			i := slices.IndexFunc(groups, func(s *faultGroup) bool { return s.Subject == first.Subject })

@@ -71,9 +71,9 @@ func shutDownFilesystems(v *rule.View) []rule.Finding {
 }
 
 var (
-	// A long error loses its middle, so fsck's verdict is known by either end. The last is EUCLEAN, from the kernel itself.
+	// A long error is cut in the middle, so both ends of fsck's verdict are matched. The last wording is the kernel's EUCLEAN.
 	needsRepair = regexp.MustCompile(`'(?:fsck|xfs_repair)' found errors on device|UNEXPECTED INCONSISTENCY; RUN fsck MANUALLY|system call failed: Structure needs cleaning`)
-	// mount says these of a bad option too, so they need the kernel's word.
+	// mount also says these of a bad option, so the kernel's log must confirm the damage.
 	refusedMount = regexp.MustCompile(`bad superblock on /dev/|can't read superblock on /dev/|system call failed: Bad message`)
 )
 
@@ -94,7 +94,7 @@ func unmountableFilesystems(v *rule.View) []rule.Finding {
 				Subject: failure.Volume, Since: failure.First, Evidence: evidence,
 				Next: "snapshot the volume, and check a copy of it with e2fsck -n, xfs_repair -n or btrfs check. Another node would fail in the same way.",
 			}
-			if rule.IsInline(pod.Pod, failure.Volume) {
+			if pod.HasInlineVolume(failure.Volume) {
 				finding.Subject, finding.Owner = pod.UID+"/"+failure.Volume, rule.OwnerWorkload
 			}
 			i := slices.IndexFunc(findings, func(f rule.Finding) bool { return f.Subject == finding.Subject && f.Owner == "" && finding.Owner == "" })
@@ -113,7 +113,8 @@ func unmountableFilesystems(v *rule.View) []rule.Finding {
 	return findings
 }
 
-// damageBehind returns what the kernel said of the failure's device at that time. At any other, the name may have been another volume's.
+// damageBehind returns the kernel's report of damage to the failure's device. It must be from about the same time, since
+// device names are reused.
 func damageBehind(v *rule.View, failure facts.Series) string {
 	const near = 30 * time.Second
 	words := strings.FieldsFunc(failure.Error, func(r rune) bool { return strings.ContainsRune(` ,.:"`, r) })

@@ -86,7 +86,8 @@ func findFilesystemReadOnly(v *rule.View) []rule.Finding {
 	return findings
 }
 
-// filesystems adds to the mount table's those that live on outside it, and to each what has since left the kernel's log.
+// filesystems returns those in the mount table, and those that are still live outside it. Each has the kernel's report as
+// the probe remembers it, since the lines may have left the log.
 func filesystems(v *rule.View) []facts.Filesystem {
 	all := slices.Clone(v.Mounts.Filesystems)
 	for _, disk := range v.VolumeHealth.Disks {
@@ -101,8 +102,8 @@ func filesystems(v *rule.View) []facts.Filesystem {
 	return all
 }
 
-// stoppedByError knows three generations of kernel. New ones set emergency_ro.
-// Old ones, and btrfs, set the superblock's ro. Those between only log it.
+// stoppedByError reports whether the kernel has stopped writes after an error. New kernels set emergency_ro. Old ones, and
+// btrfs, set the superblock's ro flag. Those in between only log it.
 func stoppedByError(fs facts.Filesystem, booted time.Time) (stopped, sure bool) {
 	erredThisBoot := fs.Errors > 0 && fs.LastError.After(booted)
 	switch {

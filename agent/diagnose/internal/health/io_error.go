@@ -38,7 +38,7 @@ var volumeIOError = rule.Entry{
 	},
 }
 
-// findVolumeIOError ends once the device has served a request, and the log has been quiet: the kernel logs no recovery.
+// findVolumeIOError ends a finding once the device has served a request and the log is quiet, since the kernel logs no recovery.
 func findVolumeIOError(v *rule.View) []rule.Finding {
 	var faults []fault
 	for _, disk := range v.VolumeHealth.Disks {
@@ -49,7 +49,7 @@ func findVolumeIOError(v *rule.View) []rule.Finding {
 		}
 		faults = append(faults, fault{
 			subject: disk.Name, since: run.First.Time, where: "/dev/" + disk.Name, evidence: run.First.Text, dormant: quiet,
-			// What ended before a pod came is not its trouble, and may be another volume's.
+			// Errors that ended before a pod arrived did not harm it, and may be about another volume.
 			uses: slices.DeleteFunc(v.MountsOf(disk.Device, ""), func(use rule.VolumeUse) bool { return run.Last.Before(use.Pod.Admitted) }),
 			next: fmt.Sprintf("read the errors (journalctl -k | grep %s), check the disk or this node's path to it, and snapshot the volume while it can be read.", disk.Name),
 		})

@@ -13,7 +13,7 @@ var mountHung = rule.Entry{
 	Reason:         "MountHung",
 	Condition:      rule.VolumeHealthProblem,
 	Owner:          rule.OwnerStorage,
-	EventAfter:     hungAfter,
+	EventAfter:     facts.HungAfter,
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         rule.UsingVolumes, Independent: true,
@@ -40,8 +40,6 @@ var mountHung = rule.Entry{
 		Confirm: confirmBlockedTasks,
 	},
 }
-
-const hungAfter = facts.HungAfter
 
 // findMountHung gives one finding for each server or kind of FUSE daemon, and one for all block devices.
 func findMountHung(v *rule.View) []rule.Finding {
@@ -78,7 +76,7 @@ func findMountHung(v *rule.View) []rule.Finding {
 			next: "check the disk, or this node's path to it (journalctl -k). I/O resumes by itself; a forced detach or a reboot loses writes.",
 		})
 	}
-	// What is only inferred joins a finding, and makes none: the mount that hangs may be a tenant's.
+	// An inferred hang only joins the finding of a claim's volume that was seen to hang, since a tenant can make an inline volume hang.
 	for _, a := range inferred {
 		if rule.OnlyInline(a.uses) || slices.ContainsFunc(silent, func(called fault) bool {
 			return called.subject == a.subject && len(called.uses) > 0 && !rule.OnlyInline(called.uses)
@@ -86,8 +84,8 @@ func findMountHung(v *rule.View) []rule.Finding {
 			silent = append(silent, a)
 		}
 	}
-	findings := findingsOf(v, silent, hungAfter, "hangs: a call on the mount gets no answer", "hang: calls on the mounts get no answer")
-	for _, f := range findingsOf(v, still, hungAfter, "hangs: the device completes none of the I/O in flight", "hang: the devices complete none of the I/O in flight") {
+	findings := findingsOf(v, silent, facts.HungAfter, "hangs: a call on the mount gets no answer", "hang: calls on the mounts get no answer")
+	for _, f := range findingsOf(v, still, facts.HungAfter, "hangs: the device completes none of the I/O in flight", "hang: the devices complete none of the I/O in flight") {
 		if f.Owner == rule.OwnerWorkload {
 			f.Subject += "/block" // The pod may have a remote volume that hangs too.
 		}
@@ -117,7 +115,7 @@ func readHang(e *rule.LoggedError) {
 	}
 }
 
-// confirmBlockedTasks counts a task without a call trace only in an excerpt that has nothing better.
+// confirmBlockedTasks counts a hung task without a call trace only if it is the one error of an excerpt.
 func confirmBlockedTasks(log facts.SavedLog, own, all []*rule.LoggedError) {
 	if len(all) == 1 && len(own) == 1 && own[0].Kernel.Kind == facts.TaskBlocked {
 		own[0].Confirmed = !own[0].Ended && log.Kernel.Count < rule.ExcerptLines

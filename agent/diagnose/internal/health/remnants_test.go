@@ -14,7 +14,7 @@ import (
 func lazilyUnmounted(build func(*ruletest.Scene)) func(*ruletest.Scene) {
 	return func(s *ruletest.Scene) {
 		build(s)
-		s.Watched().Remnants = []facts.Remnant{{VolumeMount: s.Mounts.Volumes[0], Pod: s.Pods.Items[0], Unmounted: true}}
+		s.Watched().Remnants = []facts.Remnant{{VolumeMount: s.Mounts.Volumes[0], Pod: s.Pods.Items[0]}}
 		s.Mounts.Volumes, s.Mounts.Filesystems = s.Mounts.Volumes[1:], nil
 	}
 }

@@ -31,7 +31,7 @@ type Inquiry struct {
 
 // Verdict says, in sentences, whether the node still has a volume.
 type Verdict struct {
-	// Uses prove that it has. Doubts are all that keeps a volume with no use from being called released.
+	// Uses prove that the node has the volume. Unknowns are the reasons why it cannot be called released, even with no use.
 	Uses, Unknowns []string
 	// Release says what was checked. It is empty unless the volume is released.
 	Release []string
@@ -55,13 +55,9 @@ func (q Inquiry) Judge() Verdict {
 	return c
 }
 
-// sentences drops repeats, and counts what is too much to read.
-func sentences(all []string) (kept []string) {
-	for _, sentence := range all {
-		if !slices.Contains(kept, sentence) {
-			kept = append(kept, sentence)
-		}
-	}
+// sentences drops repeats, and replaces all after maxSentences with their number.
+func sentences(all []string) []string {
+	kept := rule.WithoutRepeats(all)
 	if more := len(kept) - maxSentences; more > 0 {
 		return append(kept[:maxSentences], fmt.Sprintf("There %s %d more.", rule.Plural(more, "is", "are"), more))
 	}
@@ -220,7 +216,7 @@ func (q Inquiry) isNamedIn(series facts.Series) bool {
 	})
 }
 
-// namingPods asks both lists, as either may come from an apiserver that is behind.
+// namingPods finds the pods that name the volume's claim. It checks both lists, as either may come from an apiserver that is behind.
 func (q Inquiry) namingPods(v *rule.View) (unknowns []string) {
 	for _, pod := range slices.Concat(q.Listed.Items, v.Pods.Items) {
 		for _, volume := range pod.Volumes {

@@ -54,7 +54,8 @@ func findCSIDriverUnavailable(v *rule.View, pod *rule.WaitingPod) (rule.WaitCaus
 	}, ok
 }
 
-// inlineOf is the subject of a driver's inline volumes. They are one cause, but anyone can name a driver that does not exist.
+// inlineOf returns the subject for a driver's inline volumes. They share a cause, but are the workload's fault, since
+// anyone can name a driver that does not exist.
 func inlineOf(driver string) string { return "inline/" + driver }
 
 func driverState(cause facts.Cause) string {

@@ -68,7 +68,8 @@ func findCSIOperationStuck(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, 
 	return b, true
 }
 
-// mayBeInFirstCall holds back the vaguer reasons while the kubelet's first call may still be running, in silence.
+// mayBeInFirstCall gives a tentative cause while the kubelet's first call may still be running. Nothing is logged in that
+// time, and the cause hides the vaguer reasons.
 func mayBeInFirstCall(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
 	const slack = 30 * time.Second
 	for _, volume := range pod.Bound(v) {

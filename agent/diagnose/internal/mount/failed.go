@@ -74,8 +74,8 @@ func findVolumeMountFailed(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, 
 	return b, true
 }
 
-// claimNamedTwice is for the kubelet that keeps one name for each volume, and so waits for ever for the other.
-// It logs nothing until that wait times out, and the claim is mounted all the while.
+// claimNamedTwice finds a pod that has one claim under two volume names. The kubelet sets up only one name, and waits for
+// ever for the other. It logs nothing until that wait times out.
 func claimNamedTwice(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
 	if _, slow := pod.LastOf(facts.OwnershipSlow); slow || !pod.NeedsVolumes {
 		return rule.WaitCause{}, false
@@ -91,7 +91,7 @@ func claimNamedTwice(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) 
 		if len(names) < 2 {
 			continue
 		}
-		// One that is set up shows in the mount table, or else by its absence from the kubelet's list.
+		// A name that is set up shows in the mount table, or is missing from the kubelet's list of unmounted volumes.
 		awaited := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !slices.Contains(timeout.Unmounted, name) })
 		timedOut := len(awaited) > 0 && len(awaited) < len(names)
 		if !timedOut && (pod.Lacks(names[0]) || (len(timeout.Unmounted) > 0 && len(awaited) == 0)) {

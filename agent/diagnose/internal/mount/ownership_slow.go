@@ -31,7 +31,7 @@ var volumeOwnershipSlow = rule.Entry{
 	},
 }
 
-// ownershipWarningDelay is how long current kubelets take to warn. 1.17 warns as it starts, on every mount.
+// ownershipWarningDelay is how long current kubelets take to warn. 1.17 warns at once, on every mount.
 const ownershipWarningDelay = 30 * time.Second
 
 func findVolumeOwnershipSlow(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {

@@ -44,7 +44,8 @@ func findVolumeSourceMissing(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause
 	return b, ok
 }
 
-// missingSource names what an error says is missing. The kubelet does not say which object lacks a key, but needs may.
+// missingSource describes the missing object or key. The kubelet does not say which object lacks a key, so that is taken
+// from needs if only one fits.
 func missingSource(failure facts.Signal, needs []facts.Object) string {
 	kind := "ConfigMap"
 	if failure.Object.Resource == facts.Secrets {

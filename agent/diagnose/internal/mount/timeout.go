@@ -37,7 +37,7 @@ var volumeMountTimeout = rule.Entry{
 	},
 }
 
-// lookupGrace lets a spent budget or a slow apiserver allow the lookups that may give a better reason.
+// lookupGrace is how long the finding waits for the lookups, which may give a better reason. The budget or a slow apiserver can delay them.
 const lookupGrace = 5 * time.Minute
 
 func findVolumeMountTimeout(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
@@ -51,7 +51,7 @@ func findVolumeMountTimeout(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause,
 	slices.Sort(missing)
 	b := rule.WaitCause{
 		Volumes:       missing,
-		WorkloadFault: !slices.ContainsFunc(missing, func(name string) bool { return !rule.IsInline(pod.Pod, name) }),
+		WorkloadFault: !slices.ContainsFunc(missing, func(name string) bool { return !pod.HasInlineVolume(name) }),
 		Since:         pod.WaitBefore(timeout, v),
 		// A kubelet that restarts begins its wait again, in silence.
 		Tentative: !v.IsLive(timeout),
@@ -62,7 +62,7 @@ func findVolumeMountTimeout(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause,
 	if b.WorkloadFault {
 		b.Next = "check that the server or driver named in the pod's spec answers from this node."
 	} else if other, ok := failedAttachment(v); ok && pod.UnreadClaims(v) > 0 {
-		// Until its own lookup, this is no second problem for the node.
+		// This pod probably has the other pod's problem, so it raises no second condition before its own lookup.
 		b.Subject, b.EventsOnly = "unread", true
 		b.Because += " The agent has yet to look it up, but volumes that it has looked up on this node are not attached, so that is the likely cause."
 		b.Next = "see whether the volume is attached (kubectl get volumeattachments). If it is not, " + rule.CheckAttacher(other) + "."

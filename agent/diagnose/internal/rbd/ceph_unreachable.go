@@ -44,7 +44,7 @@ var cephUnreachable = rule.Entry{
 	},
 }
 
-// findCephUnreachable needs harm: a client that has lost only its monitor goes on with its I/O.
+// findCephUnreachable requires stalled I/O or a failed map, since a client that has lost only its monitor goes on working.
 func findCephUnreachable(v *rule.View) []rule.Finding {
 	outage := v.RBD.Monitors
 	var faults []imageFault
@@ -55,7 +55,7 @@ func findCephUnreachable(v *rule.View) []rule.Finding {
 			}))
 		}
 	}
-	// A client that hunts behind dropped packets is silent, while a map that gave up says no more until its retry.
+	// A client whose packets are dropped logs nothing while it looks for a monitor. A map that gave up logs nothing until its retry.
 	reconnecting := outage.SessionLost && len(v.RBD.Devices) > 0
 	if reconnecting || v.Now.Sub(outage.Last) <= facts.MountFailed.MaxQuiet() {
 		for _, failure := range mapFailures(v, mapTimedOut, mapUnanswered) {
@@ -78,7 +78,7 @@ func isCutOff(v *rule.View, device facts.RBDDevice) bool {
 	return !device.StillSince.IsZero() && v.RBD.Monitors.SessionLost
 }
 
-// monitorFailover is how long a client may take to find another monitor before its stalled I/O is put down to that.
+// monitorFailover is how long a client may take to find another monitor. After that, its stalled I/O is blamed on the lost monitor.
 const monitorFailover = 15 * time.Second
 
 func readCephOutage(e *rule.LoggedError) {

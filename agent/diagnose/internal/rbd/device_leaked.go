@@ -43,7 +43,7 @@ func LeakTargets(snapshot *facts.Snapshot, now time.Time) []facts.HoldTarget {
 	v := rule.NewView(snapshot, now)
 	var targets []facts.HoldTarget
 	for _, device := range v.RBD.Devices {
-		// One that the kubelet may want is scanned too, as it is announced the moment that doubt ends.
+		// A device that the kubelet may still want is scanned too, so that its holders are known as soon as it counts as leaked.
 		if since, unused := unusedSince(v, device); unused && now.Sub(since) >= rule.ScanAfter {
 			targets = append(targets, holdTargets(device)...)
 		}
@@ -106,8 +106,8 @@ func afterLeak(device facts.RBDDevice, held rule.HolderSearch) string {
 	return unmap
 }
 
-// unusedSince passes over what may be someone else's. A device that the agent never saw the
-// kubelet use or fail to unmap must have a provisioner's name, and show no sign of any other use.
+// unusedSince reports whether the device is the kubelet's and unused, and since when. If the agent never saw the kubelet
+// use it or fail to unmap it, it must have a provisioner's name and show no other use.
 func unusedSince(v *rule.View, device facts.RBDDevice) (time.Time, bool) {
 	use, pod := device.Use, v.PodByDirUID[device.Use.PodDirUID]
 	switch {
@@ -140,7 +140,7 @@ func unmapFailure(v *rule.View, device facts.RBDDevice) facts.Series {
 	return facts.Series{}
 }
 
-// isInTeardown reports whether VolumeUnmountStuck tells of the device.
+// isInTeardown reports whether VolumeUnmountStuck already covers the device.
 func isInTeardown(v *rule.View, device facts.RBDDevice) bool {
 	return slices.ContainsFunc(rule.Teardowns(v.Holders.Leftovers, v.Log, v.Now), func(t rule.Teardown) bool {
 		return slices.Contains(device.Stack(), t.Device) && t.IsUnfinished(v)

@@ -30,16 +30,17 @@ type imageFault struct {
 	evidence string
 	pods     []rule.AffectedPod
 	volumes  []string
-	// inlineKey is empty unless a pod's own spec defines the volume. It then tells that volume from others.
+	// inlineKey identifies an inline volume. It is empty for any other.
 	inlineKey string
-	// unseen says that it may be an inline volume, for all that the agent has seen.
+	// unseen says that the agent has not seen whether the volume is inline.
 	unseen bool
 }
 
-// lastInlineRBD is the last apiserver that can have a kubelet with the in-tree plugin, which went in 1.31. ceph-csi has no inline volumes.
+// lastInlineRBD is the last apiserver version whose kubelets can have inline rbd volumes. The in-tree plugin was removed
+// in 1.31, and ceph-csi has none.
 const lastInlineRBD = 33
 
-// originOf takes a device for a claim's once it cannot be a tenant's own.
+// originOf returns the device's origin. If that was not seen, it is FromClaim wherever an inline volume can be ruled out.
 func originOf(v *rule.View, device facts.RBDDevice) facts.RBDOrigin {
 	if device.Use.Origin != facts.OriginUnseen {
 		return device.Use.Origin
@@ -55,7 +56,7 @@ func originOf(v *rule.View, device facts.RBDDevice) facts.RBDOrigin {
 	return facts.OriginUnseen
 }
 
-// usesOfImage adds, to the pods that have the device mounted, those that wait for it to be.
+// usesOfImage returns the pods that have the device mounted, and those that wait for its mount.
 func usesOfImage(v *rule.View, device facts.RBDDevice) []rule.VolumeUse {
 	uses := v.UsesOf(device.Stack()...)
 	for _, pod := range v.Waiting {
@@ -76,7 +77,7 @@ func volumeOn(p *rule.WaitingPod, v *rule.View, device facts.RBDDevice) string {
 	return ""
 }
 
-// deviceFault tells each pod that uses the device what tell makes of its volume and the image.
+// deviceFault makes the fault of a mapped image. summary gives the text for each pod that uses it.
 func deviceFault(v *rule.View, device facts.RBDDevice, uses []rule.VolumeUse, since time.Time, evidence string, summary func(volume, image string) string) imageFault {
 	fault := imageFault{image: nameDevice(device, ""), since: since, evidence: evidence, volumes: lastVolume(device)}
 	for _, use := range uses {
@@ -95,7 +96,7 @@ func deviceFault(v *rule.View, device facts.RBDDevice, uses []rule.VolumeUse, si
 	return fault
 }
 
-// lastVolume is empty if the agent has not seen the device mounted for one.
+// lastVolume returns the volume for which the device was last mounted, if the agent saw that.
 func lastVolume(device facts.RBDDevice) []string {
 	if device.Use.Volume == "" {
 		return nil
@@ -117,8 +118,8 @@ func nameDevice(device facts.RBDDevice, volume string) string {
 	return fmt.Sprintf("%s (/dev/%s, volume %s)", device.Spec(), device.Name, volume)
 }
 
-// groupFaults gives one finding for all of the harms, since they share a cause, but one to each inline
-// volume, as its tenant chose the cluster. The summary is given "image X" or "images X and Y".
+// groupFaults returns one finding for all the faults, since they share a cause. Each inline volume gets its own, because
+// its tenant chose the Ceph cluster. summary is passed "image X" or "images X and Y".
 func groupFaults(faults []imageFault, subject, next string, summary func(images string) string) []rule.Finding {
 	var keys []string
 	for _, fault := range faults {

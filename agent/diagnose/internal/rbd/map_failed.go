@@ -55,7 +55,7 @@ type mapCause struct {
 const mapFailed = `(?:rbd: map failed|rbd: sysfs write failed).*`
 
 var (
-	// mapUnanswered says nothing of its cause, and counts only beside the kernel's word.
+	// mapUnanswered does not show its cause, and counts only if the kernel's log does.
 	mapUnanswered  = &mapCause{pattern: regexp.MustCompile(`code = DeadlineExceeded|an operation with the given Volume ID \S+ already exists`)}
 	mapBlocklisted = &mapCause{
 		subject: "blocklisted", pattern: regexp.MustCompile(mapFailed + `\(108\) `),
@@ -109,11 +109,11 @@ func causeOfMapFailure(series facts.Series) *mapCause {
 	return mapCauses[i]
 }
 
-// mapFailure is the kubelet's latest word on a volume that a pod still lacks.
+// mapFailure is the kubelet's latest error about a volume that a pod still lacks.
 type mapFailure struct {
 	facts.Series
 	pod *rule.WaitingPod
-	// image is the best name there is for it. It may be a CSI volume handle, or empty.
+	// image is the best known name of the image. It may be a CSI volume handle, or empty.
 	image string
 }
 
@@ -149,7 +149,7 @@ func (f mapFailure) fault(because string) imageFault {
 		PodRef: f.pod.PodRef, Volumes: fault.volumes, Evidence: f.Error,
 		Summary: fmt.Sprintf("this pod waits for the rbd image %s, which cannot be mapped because %s.", fault.image, because),
 	}}
-	if rule.IsInline(f.pod.Pod, f.Volume) {
+	if f.pod.HasInlineVolume(f.Volume) {
 		fault.inlineKey = f.pod.UID
 	}
 	return fault
@@ -172,7 +172,7 @@ func findRBDMapFailed(v *rule.View) []rule.Finding {
 	return findings
 }
 
-// refusalIn gives the one of mapRefusals that a run in a saved log shows, or nil.
+// refusalIn returns the element of mapRefusals that matches a run in a saved log, or nil.
 func refusalIn(run facts.Run) *mapCause {
 	for _, cause := range mapRefusals {
 		if (run.Kernel.Kind != 0 && run.Kernel.Kind == cause.kernel) || (run.Signal.Kind == facts.MountFailed && cause.pattern.MatchString(run.Signal.Error)) {

@@ -42,7 +42,7 @@ func writersOf(v *rule.View, device facts.RBDDevice) []facts.RBDDevice {
 	return writers
 }
 
-// usesIfMappedTwice is empty unless the image has two writable devices, and a pod may write to it.
+// usesIfMappedTwice returns the pods that may write to the image, if it has two or more writable devices.
 func usesIfMappedTwice(v *rule.View, writers []facts.RBDDevice) []rule.VolumeUse {
 	if len(writers) < 2 {
 		return nil
@@ -81,7 +81,7 @@ func findRBDMappedTwice(v *rule.View) []rule.Finding {
 				Summary: fmt.Sprintf("the image %s of this pod's volume %s %s", device.Spec(), use.Mount.Name, mapped),
 			})
 			// One inline volume is enough to have made the second map.
-			if rule.IsInline(use.Pod, use.Mount.Name) {
+			if use.Pod.HasInlineVolume(use.Mount.Name) {
 				finding.Owner = rule.OwnerWorkload
 			}
 		}

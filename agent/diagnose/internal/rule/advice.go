@@ -6,7 +6,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// VolumePart is a part of a volume's way to a pod.
+// VolumePart is one link in the chain from a pod's claim to its mount.
 type VolumePart string
 
 // The parts, in order.
@@ -18,7 +18,7 @@ const (
 	PartMount      VolumePart = "mount"
 )
 
-// Advise adds what the cluster shows to a finding, and puts real names into its steps. It takes a finding of any source, once.
+// Advise adds what the cluster shows to a finding, and puts real names into its steps. Call it once for each finding, whoever made it.
 func Advise(c *facts.Cluster, f *Finding) {
 	entry := f.Entry()
 	if f.Advice = f.Steps(); entry.Advise != nil && !f.AtRisk {
@@ -42,7 +42,7 @@ func Advise(c *facts.Cluster, f *Finding) {
 	}
 }
 
-// ReplaceStep puts steps in the place of the one in Advice that has the ID, and reports whether there is one.
+// ReplaceStep replaces the step in Advice that has the ID, and reports whether there was one.
 func (f *Finding) ReplaceStep(id string, steps ...Step) bool {
 	i := slices.IndexFunc(f.Advice, func(step Step) bool { return step.ID == id })
 	if i >= 0 {
@@ -51,14 +51,14 @@ func (f *Finding) ReplaceStep(id string, steps ...Step) bool {
 	return i >= 0
 }
 
-// ReplaceNext puts the runbook's steps, which can each be spelled out, in the place of a Next that sums them up.
+// ReplaceNext replaces Next in Advice with the runbook's steps that it sums up, so that ReplaceStep can fill in each of them.
 func (f *Finding) ReplaceNext(c *facts.Cluster) {
 	if len(f.Advice) == 0 || f.Advice[0].ID == NextStep {
 		f.Advice = Finding{Reason: f.Reason, versions: Exactly(c.Version.Minor)}.Steps()
 	}
 }
 
-// VolumeOf gives the volume that a finding is first of all about. It is nil if there is none, or it was not read.
+// VolumeOf returns the finding's main volume. It returns nil if there is none, or if the volume was not read.
 func VolumeOf(c *facts.Cluster, f *Finding) *facts.ClusterVolume {
 	for _, object := range f.Objects {
 		for _, volume := range c.Volumes {
@@ -91,7 +91,7 @@ func WhoHolds(c *facts.Cluster, volume *facts.ClusterVolume) Step {
 	return Step{ID: "who-holds", Text: "See which nodes have the volume, and whether a detach is safe", Command: Kubectl(c, "sleuth", "volume", "pv/"+volume.Name)}
 }
 
-// AskWhoHolds adds that step for the finding's volume, unless the command at hand gives the verdict itself.
+// AskWhoHolds adds the step WhoHolds for the finding's volume, unless that is the command which is running.
 func AskWhoHolds(c *facts.Cluster, f *Finding) {
 	if volume := VolumeOf(c, f); volume != nil && c.Scope != facts.OneVolume {
 		f.Advice = append(f.Advice, WhoHolds(c, volume))

@@ -28,7 +28,7 @@ const (
 // Owner is who can end a problem.
 type Owner string
 
-// The owners. A finding of the last two gives Events on its pods, and nothing on the Node.
+// The owners. A finding of OwnerWorkload or OwnerUnknown gives Events on its pods, and nothing on the Node.
 const (
 	OwnerNode         Owner = "node"
 	OwnerNetwork      Owner = "network"
@@ -62,11 +62,11 @@ type Entry struct {
 	// Stages are those at which the reason can hold up a pod, the usual one first.
 	// The rule is not shown the pods that wait at any other.
 	Stages []Stage
-	// Breaks is the part of a volume's way to its pod that the reason is about. It is empty if it is not about a volume.
+	// Breaks is the part of the chain from claim to mount that fails. It is empty for a reason that is not about a volume.
 	Breaks VolumePart
-	// Hides names the later reasons that must leave this one's pods alone.
+	// Hides selects the later reasons that are this one's symptoms. Their rules are not shown the pods that it explains.
 	Hides Symptoms
-	// Independent marks a reason with evidence of its own. It is hidden only by name, and not by its stages.
+	// Independent marks a reason with evidence of its own. An earlier reason can hide it by name, but not by stage.
 	Independent bool
 	// Fallback marks a vague reason, which every earlier one hides.
 	Fallback bool

@@ -16,7 +16,7 @@ type Finding struct {
 	Subject string
 	// Owner is the entry's, unless the rule knows better, as when a workload's own spec is at fault.
 	Owner Owner
-	// Stage is that of the first pod or, with no pod, the reason's usual one. It is empty for a node-wide cause with no pod.
+	// Stage is the first pod's stage. With no pod, it is the reason's usual stage, or empty for a node-wide cause.
 	Stage Stage
 	// Since is when the harm began, as far as the facts show.
 	Since time.Time
@@ -28,31 +28,31 @@ type Finding struct {
 	Young bool
 	// NoEvent marks a finding that only the commands show, as when Kubernetes' own Event is already plain.
 	NoEvent bool
-	// EventsOnly marks harm that never earns the reason's condition, and hides nothing. Such a finding has a Subject of its own.
+	// EventsOnly marks a finding that never raises the reason's condition, and hides nothing. It needs a Subject of its own.
 	EventsOnly bool
 	// Final marks evidence so sure that the condition need not wait for the entry's delays.
 	Final bool
-	// Vague marks a finding that cannot name its culprit just now. Its words replace none that are already in an Event.
+	// Vague marks a finding that cannot name its culprit at present. Its text does not replace that of an existing Event.
 	Vague bool
 
 	// Summary completes the sentence "Since TIME, ...". It holds nothing that changes as time passes.
 	Summary string
 	// Evidence is a quote from the kubelet or the kernel. It may be empty.
 	Evidence string
-	// Next completes "Next: ...". It sums up the entry's safe steps with the real names, and so takes their place.
+	// Next completes "Next: ...". It sums up the entry's safe steps with real names, and is shown instead of them.
 	Next string
-	// Command is the one in Next, if it is ready to paste.
+	// Command is the command in Next, if that is ready to paste.
 	Command string
 
 	Pods []AffectedPod
 	// Volumes has the PersistentVolume's name for each volume that is harmed, or the name in the spec of an inline one.
 	// The engine adds those of the Pods.
 	Volumes []string
-	// Objects and Processes are the others that the finding is about.
+	// Objects and Processes are the API objects and the processes that the finding is about.
 	Objects   []facts.Object
 	Processes []facts.Process
 
-	// Node is for a ClusterRule's finding. If it is empty, that of the first pod stands in.
+	// Node is set by a ClusterRule. If it is empty, the finding is about the node of its first pod.
 	Node string
 	// AtRisk marks a ClusterRule's finding about harm that has not yet come.
 	AtRisk bool
@@ -64,7 +64,7 @@ type Finding struct {
 	// Log is nil unless the finding is from a saved log.
 	Log *LogLines
 
-	// entry is nil, and versions open, until Complete is called.
+	// Complete sets entry and versions.
 	entry    *Entry
 	versions Versions
 }
@@ -76,14 +76,13 @@ type AffectedPod struct {
 	Stage Stage
 	// Volumes are this pod's part of the finding's.
 	Volumes []string
-	// Summary and Evidence stand in for the finding's in an Event on this pod,
-	// whose readers may have no business with the other pods.
+	// Summary and Evidence replace the finding's in an Event on this pod, so that its readers learn nothing of other pods.
 	Summary, Evidence string
-	// Next is empty if the finding's suits every pod.
+	// Next replaces the finding's for this pod, unless it is empty.
 	Next string
 }
 
-// LogLines is what a saved log has of a finding.
+// LogLines describes the lines of a saved log that a finding rests on.
 type LogLines struct {
 	// Span covers the lines that show the cause itself, and not those of the pods that it holds up.
 	facts.Span
@@ -92,7 +91,7 @@ type LogLines struct {
 	Over bool
 }
 
-// Complete fills in what follows from the entry, for a cluster of one of the versions. The engine calls it on each finding.
+// Complete fills in the fields that follow from the entry and the cluster's possible versions. The engine calls it on each finding.
 func (f *Finding) Complete(entry *Entry, versions Versions) {
 	f.Reason, f.Owner, f.entry, f.versions = entry.Reason, cmp.Or(f.Owner, entry.Owner), entry, versions
 	for _, pod := range f.Pods {
@@ -104,7 +103,7 @@ func (f *Finding) Complete(entry *Entry, versions Versions) {
 	f.Volumes, f.Objects, f.Processes = SortedSet(f.Volumes), WithoutRepeats(f.Objects), WithoutRepeats(f.Processes)
 }
 
-// Entry is that of the finding's reason, with any changes that the config file makes.
+// Entry returns the entry of the finding's reason, with any changes that the config file makes.
 func (f Finding) Entry() Entry {
 	if f.entry != nil {
 		return *f.entry
@@ -113,7 +112,7 @@ func (f Finding) Entry() Entry {
 	return entry
 }
 
-// Steps gives those that apply, starting with Next.
+// Steps returns the steps that apply to the finding, starting with Next.
 func (f Finding) Steps() (steps []Step) {
 	if f.Advice != nil {
 		return f.Advice
@@ -130,12 +129,12 @@ func (f Finding) Steps() (steps []Step) {
 	return steps
 }
 
-// Message tells the whole finding, as having begun at since.
+// Message returns the text of the Event on the Node, with since as the start.
 func (f Finding) Message(since time.Time) string {
 	return message(since, f.Summary, f.Evidence, f.Next)
 }
 
-// PodMessage tells one pod's part of the finding.
+// PodMessage returns the text of the Event on one of the finding's pods.
 func (f Finding) PodMessage(pod AffectedPod, since time.Time) string {
 	return message(since, pod.Summary, pod.Evidence, cmp.Or(pod.Next, f.Next))
 }
@@ -148,7 +147,7 @@ func message(since time.Time, summary, evidence, next string) string {
 	return text
 }
 
-// RaisesCondition reports whether the finding, having lasted from since, has earned its Node condition at now.
+// RaisesCondition reports whether a finding that began at since should have its Node condition by now.
 func (f Finding) RaisesCondition(since, booted, now time.Time) bool {
 	entry := f.Entry()
 	after, afterBoot := entry.ConditionAfter, entry.AfterBoot
@@ -158,7 +157,7 @@ func (f Finding) RaisesCondition(since, booted, now time.Time) bool {
 	return !f.Tentative && f.Condition() != "" && max(now.Sub(since), 0) >= after && now.Sub(booted) >= afterBoot
 }
 
-// Condition is the one that the finding can raise. It is empty if it gives only Events.
+// Condition returns the condition that the finding can raise. It is empty if the finding gives only Events.
 func (f Finding) Condition() Condition {
 	if f.EventsOnly || f.PodsOnly() {
 		return ""
@@ -169,7 +168,7 @@ func (f Finding) Condition() Condition {
 // PodsOnly reports whether a tenant may have caused the finding, so that it must put nothing on the Node.
 func (f Finding) PodsOnly() bool { return f.Owner == OwnerWorkload || f.Owner == OwnerUnknown }
 
-// IsEvident reports whether to show the finding to a person who asks. They wait for no delay, but the evidence must not be thin.
+// IsEvident reports whether a command should show the finding. A command skips the Event's delay, but still needs sound evidence.
 func (f Finding) IsEvident() bool { return !f.Tentative || f.Young }
 
 // Pod returns the finding's part for the pod with that UID.
@@ -180,13 +179,13 @@ func (f Finding) Pod(uid string) (AffectedPod, bool) {
 	return AffectedPod{}, false
 }
 
-// Harms reports whether the finding is about that volume of the pod. With no UID, it may be any pod's volume, or none's.
+// Harms reports whether the finding is about that volume of the pod. With an empty podUID, it checks all the finding's volumes.
 func (f Finding) Harms(podUID, volume string) bool {
 	pod, _ := f.Pod(podUID)
 	return slices.Contains(pod.Volumes, volume) || (podUID == "" && slices.Contains(f.Volumes, volume))
 }
 
-// WithoutRepeats keeps the order, and drops zero values too.
+// WithoutRepeats returns the items in order, without repeats and without zero values.
 func WithoutRepeats[T comparable](items []T) (kept []T) {
 	var zero T
 	for _, item := range items {

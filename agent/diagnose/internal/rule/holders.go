@@ -8,12 +8,13 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// HolderSearch is what the scans say of one volume.
+// HolderSearch combines the scans for whatever keeps one volume busy.
 type HolderSearch struct {
 	facts.HolderScan
 	Scanned bool
 }
 
+// HoldersOf merges the scans of the targets, with the strongest evidence first.
 func (v *View) HoldersOf(targets ...facts.HoldTarget) HolderSearch {
 	var h HolderSearch
 	for _, target := range targets {
@@ -29,7 +30,7 @@ func (v *View) HoldersOf(targets ...facts.HoldTarget) HolderSearch {
 	return h
 }
 
-// Describe gives a sentence. An Event on a pod must not name other pods.
+// Describe returns a sentence about the holders. Pass false for withPods in an Event on a pod, which must not name other pods.
 func (h HolderSearch) Describe(v *View, withPods bool) string {
 	switch {
 	case !h.Scanned:
@@ -46,6 +47,7 @@ func (h HolderSearch) Describe(v *View, withPods bool) string {
 	return "It is held by " + List(names) + "."
 }
 
+// DescribeProcess names a holder's process and where it runs. It names the pod only if withPods is true.
 func DescribeProcess(v *View, h facts.Holder, withPods bool) string {
 	var place string
 	switch pod := v.PodByDirUID[h.PodDirUID]; {
@@ -61,6 +63,7 @@ func DescribeProcess(v *View, h facts.Holder, withPods bool) string {
 	return fmt.Sprintf("%q (pid %d%s)", h.Process.Name, h.Process.PID, place)
 }
 
+// DescribeHolder returns a noun phrase, such as `an open file of "tar" (pid 42)`.
 func DescribeHolder(v *View, h facts.Holder, withPods bool) string {
 	who := DescribeProcess(v, h, withPods)
 	switch h.Hold {
@@ -81,6 +84,7 @@ func DescribeHolder(v *View, h facts.Holder, withPods bool) string {
 	}
 }
 
+// Next returns the Finding.Next for a volume that cannot be unmounted.
 func (h HolderSearch) Next() string {
 	if len(h.Holders) == 0 {
 		return "check that the volume's storage answers, and read the log of its driver on this node; the kubelet retries within 2 minutes."
@@ -91,7 +95,7 @@ func (h HolderSearch) Next() string {
 	return h.Release() + "; the kubelet retries within 2 minutes. Do not unmount the volume lazily."
 }
 
-// Release says how to end the first hold. There must be one.
+// Release says how to make the first holder let go. There must be at least one holder.
 func (h HolderSearch) Release() string {
 	switch h.Holders[0].Hold {
 	case facts.Unmounting:

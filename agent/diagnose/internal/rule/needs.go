@@ -29,11 +29,11 @@ const (
 const (
 	// NeedPods is a current list of the node's pods.
 	NeedPods Need = "current pods"
-	// NeedAPI is for a rule that cannot make do with the pods that the node's own directories show.
+	// NeedAPI is for a rule that needs more than the node's own directories show of its pods.
 	NeedAPI Need = "API"
 	// NeedKernelLogWithRBD is met on a node without rbd devices, whether or not its kernel's log can be read.
 	NeedKernelLogWithRBD Need = "kernel log with rbd"
-	// NeedTracerOrLog is met by either.
+	// NeedTracerOrLog is met if the eBPF tracer or the kubelet's log works.
 	NeedTracerOrLog Need = "tracer or log"
 )
 
@@ -74,7 +74,7 @@ func either(tracer, log facts.Health) facts.Health {
 // failureGrace lets a probe restart without its conditions going Unknown.
 const failureGrace = 15 * time.Second
 
-// Ready reports whether the rule can run. If not, failure is that of a probe that has been failing for a while, or else empty.
+// Ready reports whether the rule can run. If it cannot, failure is the error of a probe that has failed for failureGrace, or else empty.
 func (e Entry) Ready(snapshot *facts.Snapshot, now time.Time) (ready bool, failure string) {
 	ready = true
 	for _, need := range e.Needs {
@@ -100,7 +100,7 @@ func (e Entry) Lacks(snapshot *facts.Snapshot) (because string) {
 	return because
 }
 
-// SwitchedOff says why the reason is not looked for, if that is by choice.
+// SwitchedOff says why the reason, or a probe that it needs, is switched off. It is empty if neither is.
 func (e Entry) SwitchedOff(snapshot *facts.Snapshot) (because string) {
 	if e.Off {
 		return "the config file switches it off"

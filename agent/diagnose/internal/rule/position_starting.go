@@ -72,10 +72,11 @@ func (v *View) locateSandbox(pod *facts.Pod, since time.Time) Position {
 	failed = failed && failure.Step != facts.StartContainer
 	// containerd starts the sandbox's process once its network is up. CRI-O may give it no process, and the host's network takes no call.
 	isUp := node.Running > 0 || (node.Network == facts.NetworkUp && !failed) || (!node.HasCgroup && !pod.SandboxReady.IsZero())
+	killFails := failed && failure.Time.After(Latest(node.Changed, node.Connected)) && failure.Step == facts.KillPodSandbox
 	switch begun := Latest(since, node.Begun); {
 	case isUp && slices.Contains(node.Created, next.Name):
 		return at(containerStage(next), Latest(begun, next.Since))
-	case isUp && !(failed && failure.Time.After(Latest(node.Changed, node.Connected)) && failure.Step == facts.KillPodSandbox):
+	case isUp && !killFails:
 		return at(StageImage, Latest(begun, node.Connected, next.Since))
 	case failed && NetworkError.MatchString(failure.Error):
 		return at(StageNetwork, begun)

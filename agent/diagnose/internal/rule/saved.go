@@ -8,10 +8,11 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// Saved says how a reason shows in a saved log, where how long an error lasts must stand in for the node's state.
+// Saved says how to recognise a reason in a saved log. The node's state is unknown there, so the engine goes by how long an error lasts.
 type Saved struct {
-	// Matches, Causes, Kinds and Kernel select the reason's runs of errors. A run goes to the first reason that lists its
-	// cause, unless that is a Fallback; else to the first that Claims it; else by its cause, its kind or its kernel's kind.
+	// Matches, Causes, Kinds and Kernel select the reason's runs of errors. Each run goes to one reason: the first that lists
+	// its cause and is no Fallback, else the first that Matches it, else a Fallback that lists its cause, else the first that
+	// lists its kind.
 	Matches func(facts.Run) bool
 	Causes  []facts.Cause
 	Kinds   []facts.SignalKind
@@ -19,55 +20,55 @@ type Saved struct {
 	// Summary completes "Since TIME, ...", without a full stop.
 	Summary string
 
-	// Read, if set, adjusts the clue that the engine has made of one run.
+	// Read is optional. It adjusts the LoggedError that the engine has made of one run.
 	Read func(*LoggedError)
-	// Confirm, if set, may change which of the reason's own clues are Proven. It is given all of the log's clues too.
+	// Confirm is optional. It may change Confirmed in the reason's own errors, and may read all the errors of the log.
 	Confirm func(log facts.SavedLog, own, all []*LoggedError)
-	// Explains, if set, reports whether this cause can explain a clue that it hides, although the two share no pod or device.
+	// Explains is optional. It reports whether this cause can explain an error that it hides, although the two share no pod or device.
 	Explains func(*LoggedError) bool
 }
 
 // A LoggedError is a run of one error in a saved log, with the reason that it points to.
 type LoggedError struct {
 	facts.Run
-	// Reason may be emptied by Read, to drop the clue.
+	// Read may clear Reason, to drop the error.
 	Reason Reason
 	// Pod is as complete as the log allows.
 	Pod facts.PodRef
 
-	// Subject is what the clues of one finding have in common.
+	// Subject groups errors: those of one reason with the same Subject make one finding.
 	Subject string
 	Owner   Owner
 	// Stage is empty for the reason's usual one.
 	Stage Stage
-	// Summary is the finding's first sentence. Aside and Next may be empty.
+	// Summary is the finding's first sentence, and Note an optional second. Next is optional too.
 	Summary, Note, Next string
-	// Thing is the volume, device or address that the clue is about, and Noun says which of those.
+	// Target names the volume, device or address that the error is about, and TargetKind says which of those it is.
 	TargetKind, Target string
 
-	// Lasted is how long the harm is known to have gone on. Patience is how long such errors go on in a healthy cluster.
+	// Lasted is how long the harm is known to have gone on. Tolerance is how long such errors can go on in a healthy cluster.
 	Lasted, Tolerance time.Duration
 	// Final says that one such line is proof.
 	Final bool
 	// Routine says that healthy nodes log this so often that even an excerpt must show it lasting.
 	Routine bool
-	// Weak says that it proves nothing by itself, however long it lasts.
+	// Weak says that the error proves nothing by itself, however long it lasts.
 	Weak bool
-	// EndsByItself says that, once it has ended, it counts only if it lasted for minutes.
+	// EndsByItself says that an error which has ended counts only if it lasted for minutes.
 	EndsByItself bool
 	// LoggedOnce says that the harm goes on although the line is not repeated.
 	LoggedOnce bool
-	// Confirmed says that the clue shows harm.
+	// Confirmed says that the error shows harm, and so is part of a finding.
 	Confirmed bool
 
-	// HiddenBy are the reasons that can explain it, and Links what it can have in common with their clues.
+	// HiddenBy lists the reasons that can explain the error. Links names the pod, device or volume that it can share with their errors.
 	HiddenBy []Reason
 	Links    []string
 	// FollowsNode says that a fault of the whole node, such as its path to the apiserver or its runtime, can cause it.
 	FollowsNode bool
 }
 
-// IsSure reports whether the clue needs no other to show harm.
+// IsSure reports whether the error shows harm without support from other errors.
 func (e *LoggedError) IsSure() bool { return e.Final || e.Lasted >= e.Tolerance }
 
 // MarkFinal is a Saved.Read for an error that a healthy node never logs.
@@ -83,7 +84,7 @@ func NameHungTask(e *LoggedError) {
 	}
 }
 
-// A log of ExcerptLines that spans a minute shows whether an error lasted. Anything less is an excerpt, picked for what it says.
+// ExcerptLines is how many lines a log needs to show whether an error lasted. A shorter one is taken for a chosen excerpt.
 const ExcerptLines = 50
 
 // IsExcerpt reports whether the kubelet's part of the log is too short to show whether an error lasted.
@@ -91,12 +92,12 @@ func IsExcerpt(log facts.SavedLog) bool {
 	return log.Kubelet.Count < ExcerptLines || log.Kubelet.Length() < time.Minute
 }
 
-// Overlap reports whether two spans are within slack of each other. It is true of lines whose times cannot be compared.
+// Overlap reports whether two spans are within slack of each other. It also reports true if their times cannot be compared.
 func Overlap(a, b facts.Span, slack time.Duration) bool {
 	return facts.IsDated(a.First) != facts.IsDated(b.First) || (a.First.Sub(b.Last) <= slack && b.First.Sub(a.Last) <= slack)
 }
 
-// A Timeline merges clues, in the order of their starts, into the periods in which they follow each other closely.
+// A Timeline merges errors that follow each other closely into periods.
 type Timeline struct{ periods []period }
 
 type period struct {
@@ -104,7 +105,7 @@ type period struct {
 	first *LoggedError
 }
 
-// Add takes a clue that starts no earlier than the last.
+// Add adds an error. Errors must be added in the order of their starts.
 func (t *Timeline) Add(e *LoggedError) {
 	span := e.Span
 	if e.LoggedOnce {
@@ -117,7 +118,7 @@ func (t *Timeline) Add(e *LoggedError) {
 	}
 }
 
-// Find returns the first clue of the first period that matches, or nil.
+// Find returns the first error of the first period that matches, or nil.
 func (t Timeline) Find(matches func(facts.Span) bool) *LoggedError {
 	for _, p := range t.periods {
 		if matches(p.Span) {
@@ -127,7 +128,7 @@ func (t Timeline) Find(matches func(facts.Span) bool) *LoggedError {
 	return nil
 }
 
-// IsNear reports whether the clue falls in one of the periods, or within seconds of it.
+// IsNear reports whether the error falls in one of the periods, or within RaceSpan of it.
 func (t Timeline) IsNear(e *LoggedError) bool {
 	return t.Find(func(s facts.Span) bool { return Overlap(e.Span, s, RaceSpan) }) != nil
 }

@@ -33,20 +33,20 @@ const (
 // Lists of stages, each in order.
 var (
 	BeforeNode = []Stage{StageScheduling, StageProvisioning}
-	// VolumeStages are passed by each volume separately, so a pod can be at all three.
+	// Each volume goes through the VolumeStages separately, so a pod can be at all three at once.
 	VolumeStages = []Stage{StageLookup, StageAttach, StageMount}
 	Starting     = slices.Concat(VolumeStages, []Stage{StageSandbox, StageNetwork, StageImage, StageInit, StageStart})
 	Stopping     = []Stage{StagePreStop, StageStop, StageNetworkTeardown, StageUnmount, StageFinalizers}
-	// OnNode are those at which a pod waits for its kubelet.
+	// OnNode are the stages at which a pod waits for its kubelet.
 	OnNode = slices.Concat(Starting, Stopping[:len(Stopping)-1])
-	// AfterVolumes are the OnNode that follow the VolumeStages.
+	// AfterVolumes are the stages of OnNode that follow the VolumeStages.
 	AfterVolumes = OnNode[len(VolumeStages):]
 )
 
 // Lists of stages for Entry.Stages, with the usual one first.
 var (
 	StartingOrRunning = slices.Concat([]Stage{StageRunning}, Starting)
-	// UsingVolumes are those that a volume which does not answer can hold up.
+	// UsingVolumes are the stages that an unresponsive volume can hold up.
 	UsingVolumes = []Stage{StageRunning, StageMount, StageInit, StageStart, StagePreStop, StageStop, StageUnmount}
 )
 

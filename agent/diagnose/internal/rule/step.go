@@ -15,7 +15,7 @@ type Step struct {
 	// Command is ready to paste, once any word in capitals is replaced.
 	Command string
 	Risk    Risk
-	// Versions are those that the step applies to. Its Text must name them too, for a cluster whose version is not known.
+	// Versions limits the step to some Kubernetes versions. Text must name them too, since the cluster's version may be unknown.
 	Versions Versions
 	// AfterNext marks a safe step that a finding's Next does not cover, and that therefore follows it.
 	AfterNext bool
@@ -25,7 +25,7 @@ type Step struct {
 	RunbookOnly bool
 }
 
-// NextStep is the ID of a finding's own first step. Its Text is complete, and spells out its Command.
+// NextStep is the ID of the step that holds a finding's Next. Its Text already includes its Command.
 const NextStep = "next"
 
 // Risk is what a step can cost. It is empty for a safe step.
@@ -72,7 +72,7 @@ type Versions struct{ First, Last int }
 // KubeletSkew is how many minor versions a kubelet before 1.25 may be older than its apiserver.
 const KubeletSkew = 2
 
-// Exactly takes 0 for a version that is not known, which may be any.
+// Exactly returns the range of one minor version. For 0, which is an unknown version, it returns the range of all.
 func Exactly(minor int) Versions { return Versions{minor, minor} }
 
 // Overlaps reports whether some version is in both ranges.
@@ -82,7 +82,7 @@ func (v Versions) Overlaps(other Versions) bool {
 
 var needsNoQuotes = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
 
-// Shell makes a command of words. It quotes each that needs it, since some come from fields that a tenant or a driver wrote.
+// Shell joins words into a shell command. It quotes them as needed, since some come from fields that a tenant or a driver wrote.
 func Shell(words ...string) string {
 	quoted := slices.Clone(words)
 	for i, word := range quoted {

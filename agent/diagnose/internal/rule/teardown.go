@@ -10,13 +10,14 @@ import (
 )
 
 const (
-	// ScanAfter spares a normal teardown the scan, and has a stuck one's holders ready for its Event.
+	// ScanAfter is how long a teardown runs before its holders are searched for. A normal one has ended by then, and the
+	// search for a stuck one ends before its Event.
 	ScanAfter = 6 * time.Second
 	// ScanTimeout is how long a finding waits for its scan.
 	ScanTimeout = 30 * time.Second
 )
 
-// Teardown is a leftover that the kubelet fails to take down, or should have by now.
+// Teardown is a leftover mount that the kubelet fails to remove, or should have removed by now.
 type Teardown struct {
 	facts.Leftover
 	Since time.Time
@@ -27,6 +28,7 @@ type Teardown struct {
 // Failed reports whether the kubelet has logged a failure.
 func (t Teardown) Failed() bool { return t.Failure.Kind != 0 }
 
+// Teardowns returns the leftovers that are overdue or have a recent failure in the log.
 func Teardowns(leftovers []facts.Leftover, log facts.Log, now time.Time) []Teardown {
 	failures := slices.DeleteFunc(slices.Clone(log.Series), func(s facts.Series) bool {
 		return s.Kind != facts.UnmountFailed || now.Sub(s.Time) > s.Kind.MaxQuiet()
@@ -49,7 +51,7 @@ func Teardowns(leftovers []facts.Leftover, log facts.Log, now time.Time) []Teard
 	return found
 }
 
-// failureOf returns the latest failure that names the leftover, or else the latest that can only be loosely tied to it.
+// failureOf returns the latest failure that names the leftover. If none does, it returns the latest that fits its pod or its plugin.
 func failureOf(l facts.Leftover, failures []facts.Series, all []facts.Leftover) (loose facts.Series, ok bool) {
 	for _, s := range slices.Backward(failures) {
 		ofPod := s.Pod.UID != "" && s.Pod.UID == l.PodDirUID
@@ -62,9 +64,9 @@ func failureOf(l facts.Leftover, failures []facts.Series, all []facts.Leftover) 
 		case ok || !ofPlugin:
 		case ofPod:
 			// The log has the name in the pod's spec, and the path has the PersistentVolume's.
-			loose, ok = s, !IsInline(&l.Pod, l.Name) && !IsInline(&l.Pod, s.Volume)
+			loose, ok = s, !l.Pod.HasInlineVolume(l.Name) && !l.Pod.HasInlineVolume(s.Volume)
 		case l.Name == "" && strings.Contains(l.Path, "/"+s.Driver+"/"):
-			// A staging path has only a hash, and the pod's mount that had the name went before the agent started.
+			// A staging path has only a hash. The name was in the pod's mount, which went before the agent started.
 			loose, ok = s, !slices.ContainsFunc(all, func(other facts.Leftover) bool { return other.Name == s.Volume })
 		}
 	}

@@ -7,9 +7,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// A volume's trouble does not end with its pod, nor with its line in the mount table. It ends when nothing is left of the volume.
-
-// WithoutPod is a clause for a volume that harms no pod in the list.
+// WithoutPod returns a clause that describes a volume which none of the listed pods uses.
 func (u VolumeUse) WithoutPod() string {
 	if u.Pod.UID == "" && u.Mount.GivesVolume() {
 		return "which is mounted for a pod that the agent has not seen"
@@ -17,8 +15,9 @@ func (u VolumeUse) WithoutPod() string {
 	return "which no pod uses but this node still has"
 }
 
-// MountsOf is usesOf, but with each of a pod's volumes on the device, or only the named one, and with their remnants.
-// The pod of a use may have gone, or be the zero Pod.
+// MountsOf returns a use for each volume on the device, or only for the named one if name is not empty. Unlike UsesOf, it
+// includes remnants, since a volume's trouble outlasts its pod and its mount. So the pod of a use may be gone, or be the
+// zero Pod.
 func (v *View) MountsOf(device facts.DeviceNumber, name string) []VolumeUse {
 	var uses []VolumeUse
 	add := func(pod *facts.Pod, mount facts.VolumeMount) {
@@ -33,19 +32,19 @@ func (v *View) MountsOf(device facts.DeviceNumber, name string) []VolumeUse {
 	}
 	for i := range v.VolumeHealth.Remnants {
 		remnant := &v.VolumeHealth.Remnants[i]
-		if !slices.Contains(v.Pods.Awaited, remnant.PodDirUID) { // Its pod is worth the wait.
+		if !slices.Contains(v.Pods.Awaited, remnant.PodDirUID) { // Otherwise, wait until the watch shows its pod.
 			add(cmp.Or(v.PodByDirUID[remnant.PodDirUID], &remnant.Pod), remnant.VolumeMount)
 		}
 	}
 	return uses
 }
 
-// IsHarmed reports whether the use's pod is there to suffer. One that is being deleted cannot go until the volume is unmounted.
+// IsHarmed reports whether the use's pod exists and still needs the volume. A finished pod that is being deleted needs it unmounted.
 func (v *View) IsHarmed(use VolumeUse) bool {
 	return v.PodByDirUID[use.Pod.DirUID] != nil && (use.Pod.State != facts.PodFinished || !use.Pod.DeleteBy.IsZero())
 }
 
-// MayBeInline is true of a volume whose pod was never seen, unless only a claim gives such a mount.
+// MayBeInline reports whether the volume's pod was never seen, and its mount is of a kind that an inline volume can have.
 func (u VolumeUse) MayBeInline() bool {
 	return u.Pod.UID == "" && !u.Mount.IsOfClaim() && u.Mount.Plugin != "kubernetes.io/local-volume"
 }
@@ -54,7 +53,7 @@ func (u VolumeUse) MayBeInline() bool {
 func (v *View) lastUsers(finding Finding) []string {
 	var uids []string
 	for _, remnant := range v.VolumeHealth.Remnants {
-		// The name of an inline volume is any tenant's to choose.
+		// A tenant can give an inline volume any name, so a workload's finding matches no remnant.
 		if remnant.Pod.UID != "" && finding.Owner != OwnerWorkload && slices.Contains(finding.Volumes, remnant.Name) {
 			uids = append(uids, remnant.Pod.UID)
 		}
@@ -62,7 +61,7 @@ func (v *View) lastUsers(finding Finding) []string {
 	return uids
 }
 
-// UnseenKey tells apart the findings about devices of unseen origin.
+// UnseenKey is added to the Subject of a finding about a volume that may be a claim's or inline, because the agent never saw its pod.
 const UnseenKey = "of unseen origin"
 
 // VolumeUse is a pod that has a volume mounted.
@@ -71,7 +70,7 @@ type VolumeUse struct {
 	Mount facts.VolumeMount
 }
 
-// UsesOf returns the uses of the devices, in the order of the pods' names, less those that a root cause explains.
+// UsesOf returns one use for each pod that has one of the devices mounted, sorted by name. It skips the pods that a root cause explains.
 func (v *View) UsesOf(devices ...facts.DeviceNumber) []VolumeUse {
 	var uses []VolumeUse
 	for _, mount := range v.Mounts.Volumes {
@@ -79,11 +78,11 @@ func (v *View) UsesOf(devices ...facts.DeviceNumber) []VolumeUse {
 			uses = append(uses, VolumeUse{Pod: pod, Mount: mount})
 		}
 	}
-	slices.SortStableFunc(uses, func(a, b VolumeUse) int { return ComparePods(a.Pod.PodRef, b.Pod.PodRef) })
+	slices.SortStableFunc(uses, func(a, b VolumeUse) int { return a.Pod.Compare(b.Pod.PodRef) })
 	return slices.CompactFunc(uses, func(a, b VolumeUse) bool { return a.Pod == b.Pod })
 }
 
-// OnlyInline reports whether there are uses, and the pods' own specs define them all.
+// OnlyInline reports whether there is at least one use, and all are of inline volumes.
 func OnlyInline(uses []VolumeUse) bool {
-	return len(uses) > 0 && !slices.ContainsFunc(uses, func(use VolumeUse) bool { return !IsInline(use.Pod, use.Mount.Name) })
+	return len(uses) > 0 && !slices.ContainsFunc(uses, func(use VolumeUse) bool { return !use.Pod.HasInlineVolume(use.Mount.Name) })
 }

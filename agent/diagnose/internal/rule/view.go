@@ -11,10 +11,10 @@ import (
 type View struct {
 	*facts.Snapshot
 	Now time.Time
-	// Waiting are the pods that have yet to start, less those that a root cause explains and those at other stages.
+	// Waiting has the pods that have yet to start. It leaves out those that a root cause explains, and those at other stages.
 	Waiting []*WaitingPod
 
-	// AllWaiting leaves out none. It is for evidence, and not for blame.
+	// AllWaiting has every pod that has yet to start. A rule may use it as evidence, but must not blame its pods.
 	AllWaiting []*WaitingPod
 
 	PodByDirUID map[string]*facts.Pod
@@ -31,6 +31,7 @@ type View struct {
 	stages []Stage
 }
 
+// NewView joins the snapshot's pods to their errors and mounts. It does not change the snapshot.
 func NewView(snapshot *facts.Snapshot, now time.Time) *View {
 	v := &View{Snapshot: snapshot, Now: now, PodByDirUID: snapshot.Pods.ByDirUID(), podByUID: map[string]*facts.Pod{}, waitingByUID: map[string]*WaitingPod{}, positions: map[string]Position{}}
 	waitingByDirUID := map[string]*WaitingPod{}
@@ -90,16 +91,17 @@ func (v *View) WithAllUsers() *View {
 	return &all
 }
 
-// IsLive reports whether the kubelet can still be expected to repeat the series.
+// IsLive reports whether the series is recent enough that its error may still be going on.
 func (v *View) IsLive(series facts.Series) bool {
 	return v.Now.Sub(series.Time) <= series.Kind.MaxQuiet()
 }
 
+// Latest returns the latest of the times.
 func Latest(first time.Time, rest ...time.Time) time.Time {
 	return slices.MaxFunc(append(rest, first), time.Time.Compare)
 }
 
-// Earliest treats a zero time as unset.
+// Earliest returns the earlier time, or b if a is zero.
 func Earliest(a, b time.Time) time.Time {
 	if a.IsZero() || b.Before(a) {
 		return b

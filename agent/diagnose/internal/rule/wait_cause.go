@@ -11,27 +11,28 @@ import (
 
 // A WaitCause is why one pod waits for a volume.
 type WaitCause struct {
-	// Subject names what pods with the same cause have in common, such as a driver.
+	// Subject names what pods with the same cause have in common, such as a driver. They share one finding.
 	Subject string
-	// WorkloadFault says that the pod's own spec is at fault. It then shares only what replicas names, such as a missing object.
+	// WorkloadFault says that the pod's own spec is at fault. The subject is then WorkloadSubject, such as a missing object,
+	// or else the pod's UID.
 	WorkloadFault   bool
 	WorkloadSubject string
 	Since           time.Time
 	Tentative       bool
-	// Volumes are those that the pod waits for, by any name that the kubelet uses. objects are others that hold it up.
+	// Volumes are those that the pod waits for, by any name that the kubelet uses. Objects are the API objects that hold it up.
 	Volumes []string
 	Objects []facts.Object
-	// EventsOnly needs a value of shared of its own.
+	// EventsOnly is as in Finding, and needs a Subject of its own.
 	EventsOnly bool
 	// Because completes "the pod waits because ...".
 	Because        string
 	Evidence, Next string
-	// Command is the one in next, if it is ready to paste.
+	// Command is the command in Next, if that is ready to paste.
 	Command string
 }
 
-// PerWaitingPod makes a rule of a question about one pod. Pods that share a cause
-// share a finding, and the one that has waited longest speaks for them.
+// PerWaitingPod makes a rule that calls ask for each waiting pod. Pods with the same subject share a finding, which takes
+// its text from the one that has waited longest.
 func PerWaitingPod(ask func(*View, *WaitingPod) (WaitCause, bool)) func(*View) []Finding {
 	return func(v *View) []Finding {
 		var findings []Finding
@@ -71,7 +72,7 @@ func PerWaitingPod(ask func(*View, *WaitingPod) (WaitCause, bool)) func(*View) [
 	}
 }
 
-// HoldUp gives a finding the pods that wait because of it.
+// HoldUp adds pods to a finding. because completes "this pod waits because ...", without a full stop.
 func HoldUp(finding *Finding, because string, pods []*facts.Pod) {
 	for _, pod := range pods {
 		summary := "this pod waits because " + because + "."

@@ -15,7 +15,7 @@ func (p *WaitingPod) Bound(v *View) []facts.BoundVolume {
 	})
 }
 
-// UnreadClaims counts the pod's claims that have not been followed to the end.
+// UnreadClaims counts the pod's claims whose volume or attachment has yet to be looked up.
 func (p *WaitingPod) UnreadClaims(v *View) int {
 	unread := len(p.Claims())
 	for _, volume := range v.Storage.Volumes {
@@ -26,7 +26,7 @@ func (p *WaitingPod) UnreadClaims(v *View) int {
 	return unread
 }
 
-// IsHeldBy reports whether the pod, going by its spec and by the node, still lacks the refused object.
+// IsHeldBy reports whether the pod still lacks the object that the apiserver refused.
 func (p *WaitingPod) IsHeldBy(denial facts.Series) bool {
 	if denial.Kind == facts.ReflectorFailed && p.State == facts.PodConfiguring {
 		return slices.Contains(p.Needs, denial.Object)
@@ -42,10 +42,10 @@ func (p *WaitingPod) IsHeldBy(denial facts.Series) bool {
 
 var objectName = regexp.MustCompile(`^[a-z0-9.-]{1,253}$`)
 
-// CannotExist reports whether a pod's spec, which may give any text for a name, is why the request for an object fails.
+// CannotExist reports whether the object's name is invalid. A pod's spec may give any text as a name.
 func CannotExist(object facts.Object) bool { return !objectName.MatchString(object.Name) }
 
-// Volume is zero if the spec has none of that name.
+// Volume returns the volume of that name in the pod's spec, or zero.
 func (p *WaitingPod) Volume(name string) facts.Volume {
 	if i := slices.IndexFunc(p.Volumes, func(volume facts.Volume) bool { return volume.Name == name }); i >= 0 {
 		return p.Volumes[i]
@@ -66,12 +66,6 @@ type WaitingPod struct {
 	Series []facts.Series
 }
 
-// IsInline reports whether a name that the kubelet uses is that of a volume
-// without a claim. Anyone who can create a pod can make such a volume fail.
-func IsInline(pod *facts.Pod, name string) bool {
-	return slices.ContainsFunc(pod.Volumes, func(volume facts.Volume) bool { return volume.Name == name && volume.Claim == "" })
-}
-
 func (p *WaitingPod) isConcernedBy(series facts.Series) bool {
 	if series.Time.Before(p.Since) {
 		return false // About an earlier pod of the same name, or another user of the object.
@@ -88,15 +82,15 @@ func (p *WaitingPod) Lacks(name string) bool {
 	if !p.NeedsVolumes || slices.Contains(p.SetUp, name) {
 		return false
 	}
-	if IsInline(p.Pod, name) {
+	if p.HasInlineVolume(name) {
 		return true
 	}
 	// A claim's volume is mounted under its PersistentVolume's name, which the
 	// spec does not give. It is known to be there only when all of them are.
-	return len(slices.DeleteFunc(slices.Clone(p.SetUp), func(ready string) bool { return IsInline(p.Pod, ready) })) < len(p.Claims())
+	return len(slices.DeleteFunc(slices.Clone(p.SetUp), func(ready string) bool { return p.HasInlineVolume(ready) })) < len(p.Claims())
 }
 
-// identify takes the kubelet's names for some of the pod's volumes. It gives their names as in Finding.Volumes, where known, and their claims.
+// identify translates the kubelet's names for the pod's volumes into the names of Finding.Volumes, where known. It also returns their claims.
 func (p *WaitingPod) identify(v *View, names []string) (volumes []string, claims []facts.Object) {
 	for _, name := range names {
 		claim := p.Volume(name).Claim

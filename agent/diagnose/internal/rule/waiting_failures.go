@@ -7,7 +7,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// Failures returns the live errors, of any of the causes, about volumes that the pod still lacks, oldest first.
+// Failures returns the live errors about volumes that the pod still lacks, oldest first. If causes are given, it returns only theirs.
 func (p *WaitingPod) Failures(v *View, causes ...facts.Cause) []facts.Series {
 	failures := slices.DeleteFunc(slices.Clone(p.Series), func(s facts.Series) bool {
 		return (s.Kind != facts.MountFailed && s.Kind != facts.VolumeLookupFailed) ||
@@ -23,7 +23,7 @@ func (p *WaitingPod) isHeldUpBy(failure facts.Series) bool {
 	return p.Lacks(failure.Volume) || (p.NeedsVolumes && failure.Cause == facts.ResizeFailed)
 }
 
-// FirstFailure returns the oldest of them, one that is not the workload's if there is any.
+// FirstFailure returns the oldest of the Failures. It prefers one that is not the workload's fault.
 func (p *WaitingPod) FirstFailure(v *View, causes ...facts.Cause) (facts.Series, bool) {
 	failures := p.Failures(v, causes...)
 	if len(failures) == 0 {
@@ -32,8 +32,9 @@ func (p *WaitingPod) FirstFailure(v *View, causes ...facts.Cause) (facts.Series,
 	return failures[max(0, slices.IndexFunc(failures, func(s facts.Series) bool { return !p.IsAtFault(s) }))], true
 }
 
+// IsAtFault reports whether the pod's own spec is to blame for the failure.
 func (p *WaitingPod) IsAtFault(failure facts.Series) bool {
-	return IsSpecFault(failure.Cause) || IsInline(p.Pod, failure.Volume)
+	return IsSpecFault(failure.Cause) || p.HasInlineVolume(failure.Volume)
 }
 
 // IsSpecFault reports whether the cause lies in what the pod asks for.
@@ -41,7 +42,8 @@ func IsSpecFault(cause facts.Cause) bool {
 	return cause == facts.BadSpec || cause == facts.ClaimNotReady || cause == facts.SourceMissing
 }
 
-// FailingSince is when the harm behind a failure began. A call that hangs is logged only when it gives up.
+// FailingSince returns when the harm behind a failure began. That can be before its first line, since a call that hangs is
+// logged only when it gives up.
 func (p *WaitingPod) FailingSince(failure facts.Series, v *View) time.Time {
 	if timeout, ok := p.LastOf(facts.VolumeWaitTimedOut); ok {
 		return Earliest(failure.First, p.WaitBefore(timeout, v))
@@ -49,6 +51,7 @@ func (p *WaitingPod) FailingSince(failure facts.Series, v *View) time.Time {
 	return failure.First
 }
 
+// LastOf returns the pod's most recently repeated series of that kind.
 func (p *WaitingPod) LastOf(kind facts.SignalKind) (facts.Series, bool) {
 	for _, series := range slices.Backward(p.Series) {
 		if series.Kind == kind {
@@ -58,7 +61,7 @@ func (p *WaitingPod) LastOf(kind facts.SignalKind) (facts.Series, bool) {
 	return facts.Series{}, false
 }
 
-// WaitBefore is when the pod began the wait for its volumes alone that ended in timeout.
+// WaitBefore returns the start of the wait that ended in timeout, not counting any time for which something else held the pod up.
 func (p *WaitingPod) WaitBefore(timeout facts.Series, v *View) time.Time {
 	return Latest(timeout.First.Add(-facts.VolumeWait), p.Unblocked(v))
 }
@@ -92,7 +95,7 @@ func (p *WaitingPod) claimBoundAfter(failure facts.Series, v *View) bool {
 // IsSuperseded reports whether a later error about the same volume shows that the kubelet got past series.
 func (p *WaitingPod) IsSuperseded(series facts.Series, volume string) bool {
 	return slices.ContainsFunc(p.Series, func(later facts.Series) bool {
-		// An unsynced cache is only the echo of its reflector's error.
+		// An unsynced cache only follows from its reflector's error.
 		return later.Time.After(series.Time) && later.Volume == volume && later.Cause != series.Cause &&
 			later.Cause != facts.CacheNotSynced && later.Kind != facts.OwnershipSlow
 	})

@@ -1,7 +1,6 @@
 package rule
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,6 +9,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
+// CheckAttacher returns the clause that says how to check whatever attaches the volume.
 func CheckAttacher(volume facts.BoundVolume) string {
 	if volume.Driver == "" {
 		return "read the log of kube-controller-manager, which attaches this kind of volume"
@@ -17,11 +17,12 @@ func CheckAttacher(volume facts.BoundVolume) string {
 	return fmt.Sprintf("check that the external-attacher of %s runs and holds its lease, and read its log", volume.Driver)
 }
 
+// SortedSet returns a sorted copy without repeats.
 func SortedSet(items []string) []string { return slices.Compact(slices.Sorted(slices.Values(items))) }
 
-// EachPodOnce sorts the pods. Of a pod's repeats, it keeps the first, with the volumes of all.
+// EachPodOnce sorts the pods and merges repeats. A merged pod has the text of its first entry, and the volumes of all.
 func EachPodOnce(pods []AffectedPod) (once []AffectedPod) {
-	slices.SortStableFunc(pods, func(a, b AffectedPod) int { return ComparePods(a.PodRef, b.PodRef) })
+	slices.SortStableFunc(pods, func(a, b AffectedPod) int { return a.Compare(b.PodRef) })
 	for _, pod := range pods {
 		if last := len(once) - 1; last >= 0 && once[last].PodRef == pod.PodRef {
 			once[last].Volumes = slices.Concat(once[last].Volumes, pod.Volumes)
@@ -32,7 +33,7 @@ func EachPodOnce(pods []AffectedPod) (once []AffectedPod) {
 	return once
 }
 
-// maxNamed is how many items a message spells out.
+// maxNamed is how many items a message names.
 const maxNamed = 3
 
 // List gives "a", "a and b", "a, b and c" or "a, b, c and 2 more".
@@ -59,7 +60,7 @@ func NamePods(pods []AffectedPod) string {
 	return fmt.Sprintf("%d pods (%s)", len(pods), List(names))
 }
 
-// Plural picks the wording for a subject of n items.
+// Plural returns one if n is 1, and many otherwise.
 func Plural(n int, one, many string) string {
 	if n == 1 {
 		return one
@@ -67,13 +68,10 @@ func Plural(n int, one, many string) string {
 	return many
 }
 
-func ComparePods(a, b facts.PodRef) int {
-	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
-}
-
+// Stamp formats a time for a message.
 func Stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }
 
-// NameDuration rounds, so that a message does not change with each measurement.
+// NameDuration formats a duration coarsely, so that a message does not change with each measurement.
 func NameDuration(d time.Duration) string {
 	switch {
 	case d < 2*time.Minute:

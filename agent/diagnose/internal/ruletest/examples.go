@@ -7,23 +7,22 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 )
 
-// Example is a scene, and what must be told of it at one time.
+// Example is a scene, and the findings that it must give at one time.
 type Example struct {
 	Name  string
 	Build func(*Scene)
 	Now   int
 	// Want has a line "event|condition|pod-event REASON since N PODS" for each finding that is not tentative.
 	Want []string
-	// Contains are parts of the first one's message.
+	// Contains lists parts of the first finding's message.
 	Contains []string
 }
 
+// Run diagnoses each example with the whole catalogue, in a subtest.
 func Run(t *testing.T, examples []Example) {
 	t.Helper()
 	for _, e := range examples {
@@ -51,8 +50,8 @@ func Run(t *testing.T, examples []Example) {
 				}
 				got, messages = append(got, line), append(messages, f.Message(f.Since))
 			}
-			if diff := cmp.Diff(e.Want, got); diff != "" {
-				t.Fatalf("(-want +got):\n%s", diff)
+			if !slices.Equal(e.Want, got) {
+				t.Fatalf("\nwant %q\n got %q", e.Want, got)
 			}
 			for _, part := range e.Contains {
 				if !strings.Contains(messages[0], part) {
@@ -63,11 +62,12 @@ func Run(t *testing.T, examples []Example) {
 	}
 }
 
+// Lines makes an Example's Want.
 func Lines(want ...string) []string { return want }
 
 var longWord = regexp.MustCompile(`[a-z0-9]{4,}`)
 
-// WantEachStepOnce is applied to the findings of every scene. A step repeats Next if it has half of its words from there.
+// WantEachStepOnce fails if a safe step repeats the finding's Next, by taking half of its words from there. Run calls it on every finding.
 func WantEachStepOnce(t *testing.T, f rule.Finding) {
 	t.Helper()
 	said := longWord.FindAllString(strings.ToLower(f.Next), -1)

@@ -8,6 +8,7 @@ import (
 )
 
 var (
+	// Sdb and SomeShare are the devices of OnDisk and OnShare.
 	Sdb       = facts.DeviceNumber{Major: 8, Minor: 16}
 	SomeShare = facts.DeviceNumber{Minor: 50}
 )
@@ -24,7 +25,7 @@ func (s *Scene) StartedOn(name string, device facts.DeviceNumber) {
 	s.Mount(name, "pv-"+name, device)
 }
 
-// OnDisk is pod a, on /dev/sdb.
+// OnDisk builds a scene in which pod a runs on /dev/sdb.
 func OnDisk(disk facts.Disk) func(*Scene) {
 	return func(s *Scene) {
 		disk.Device, disk.Name = Sdb, "sdb"
@@ -33,7 +34,7 @@ func OnDisk(disk facts.Disk) func(*Scene) {
 	}
 }
 
-// OnShare is pod a, on NFS.
+// OnShare builds a scene in which pod a runs on NFS.
 func OnShare(remote facts.Remote) func(*Scene) {
 	return func(s *Scene) {
 		remote.Device, remote.Type, remote.Source = SomeShare, "nfs4", "filer:/a"
@@ -42,10 +43,12 @@ func OnShare(remote facts.Remote) func(*Scene) {
 	}
 }
 
+// MadeInline is build, with its first mount changed to an inline volume.
 func MadeInline(build func(*Scene)) func(*Scene) {
 	return func(s *Scene) { build(s); s.Mounts.Volumes[0].Name = "config" }
 }
 
+// Unmounted is build without its mounts.
 func Unmounted(build func(*Scene)) func(*Scene) {
 	return func(s *Scene) { build(s); s.Mounts.Volumes = nil }
 }
@@ -60,6 +63,7 @@ func (s *Scene) Attaching(pod string, state facts.AttachState) *facts.BoundVolum
 	return &s.Storage.Volumes[len(s.Storage.Volumes)-1]
 }
 
+// MapImage adds an rbd device with I/O in flight, which has stalled unless stillSince is zero.
 func (s *Scene) MapImage(stillSince time.Time) *facts.RBDDevice {
 	id := len(s.RBD.Devices)
 	s.RBD.Devices = append(s.RBD.Devices, facts.RBDDevice{
@@ -79,6 +83,7 @@ func (s *Scene) OnRBD(pod string) *facts.RBDDevice {
 }
 
 var (
+	// HeldDevice is the device of Leave's volume, and Backup is a process that can hold it.
 	HeldDevice = facts.DeviceNumber{Major: 254}
 	Backup     = facts.Holder{Hold: facts.OpenFile, Process: facts.Process{PID: 42, Name: "tar"}, Unit: "backup.service"}
 )
@@ -102,6 +107,7 @@ func (s *Scene) LeaveStaged() *facts.Leftover {
 	return l
 }
 
+// Scanned records a finished search for the leftover's holders.
 func (s *Scene) Scanned(l *facts.Leftover, holders ...facts.Holder) {
 	s.Holders.Scans = map[facts.HoldTarget]facts.HolderScan{l.Target(): {Holders: holders}}
 }

@@ -48,7 +48,8 @@ var cgroupDriverMismatch = rule.Entry{
 	},
 }
 
-// findCgroupDriverMismatch needs harm to begin. It ends only when a pod is seen to start in its place, since the harm has lulls. On an idle node, delete a pod to show that it is mended.
+// findCgroupDriverMismatch begins a finding only once a pod is harmed. The harm comes and goes, so the finding ends only
+// when a new pod starts in the right cgroup. On an idle node, deleting a pod shows the fix.
 func findCgroupDriverMismatch(v *rule.View) []rule.Finding {
 	pods, reported := placedPods(v), mismatchReported(v.Snapshot)
 	if finding, ok := strayPods(v, pods); ok {
@@ -64,7 +65,7 @@ func findCgroupDriverMismatch(v *rule.View) []rule.Finding {
 	return []rule.Finding{{Since: reported, Tentative: true, Summary: "the kubelet and the runtime have not been seen to agree on a cgroup driver again."}}
 }
 
-// placedPod is a pod that runs, and where.
+// placedPod is a running pod with its cgroup.
 type placedPod struct {
 	*facts.Pod
 	facts.PodCgroup
@@ -79,17 +80,17 @@ func placedPods(v *rule.View) (pods []placedPod) {
 	return pods
 }
 
-// willBeStopped reports whether the pod's slice, which holds no process, fails the check that the kubelet makes at its next sync.
+// willBeStopped reports whether the pod's empty slice fails the check that the kubelet makes at its next sync.
 func (p placedPod) willBeStopped() bool { return p.Stray != "" && len(p.LostControllers) > 0 }
 
-// isStillHarmed is for a pod from before a mismatch was mended. One that is in backoff will run in its old sandbox.
+// isStillHarmed reports whether a pod from before the fix still suffers. One that is in backoff will run in its old sandbox.
 func (p placedPod) isStillHarmed() bool {
 	return p.willBeStopped() || (p.Stray != "" && slices.ContainsFunc(p.Stops, func(stop facts.Stop) bool {
 		return stop.Resumed.IsZero() && endedWithSandbox(stop, p.Started)
 	}))
 }
 
-// lostRun gives a run that ended along with the sandbox before this one.
+// lostRun returns a container's run that ended together with the pod's previous sandbox.
 func (p placedPod) lostRun() (facts.Stop, bool) {
 	for _, stop := range p.Stops {
 		if endedWithSandbox(stop, p.Started) && !mayBeOwnDoing(p.Pod, stop) {
@@ -99,7 +100,7 @@ func (p placedPod) lostRun() (facts.Stop, bool) {
 	return facts.Stop{}, false
 }
 
-// strayPods is for a runtime that still puts pods outside their slices, as its newest pod shows.
+// strayPods finds a runtime that still puts pods outside their slices, judging by its newest pod.
 func strayPods(v *rule.View, pods []placedPod) (rule.Finding, bool) {
 	newest := map[string]placedPod{}
 	for _, p := range pods {
@@ -147,7 +148,7 @@ func strayPods(v *rule.View, pods []placedPod) (rule.Finding, bool) {
 			sure = sure || counts
 		}
 	}
-	slices.SortFunc(finding.Pods, func(a, b rule.AffectedPod) int { return rule.ComparePods(a.PodRef, b.PodRef) })
+	slices.SortFunc(finding.Pods, func(a, b rule.AffectedPod) int { return a.Compare(b.PodRef) })
 
 	finding.Summary = cause + ", so the kubelet stops pods again and again. It is the node, not the applications or their probes."
 	if len(finding.Pods) > 0 {

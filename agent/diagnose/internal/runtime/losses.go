@@ -14,11 +14,11 @@ const (
 	stampError = 2 * time.Second
 	// minRun is the least that a container must run to have recovered.
 	minRun = time.Minute
-	// minSandboxAge is the least that its sandbox must last. The kubelet checks a pod's cgroup every 60 to 90 s.
+	// minSandboxAge is how long its sandbox must last for that. The kubelet checks a pod's cgroup every 60 to 90 s.
 	minSandboxAge = 100 * time.Second
-	// oneEventSpan is how far apart the new sandboxes can be, after one event that took them all.
+	// oneEventSpan is how far apart the new sandboxes can start, after one event has killed all the old ones.
 	oneEventSpan = 2 * time.Minute
-	// statusLag is how long it can take the status of some other pod to show such an event, on a busy node.
+	// statusLag is how long another pod's status can take to show such an event, on a busy node.
 	statusLag = 25 * time.Second
 )
 
@@ -36,7 +36,7 @@ type loss struct {
 	since time.Time
 }
 
-// lossHistory is how much is known of the stops before the last.
+// lossHistory is what is known of a container's stops before the last.
 type lossHistory int
 
 const (
@@ -50,8 +50,8 @@ const (
 	lostAgain
 )
 
-// victims returns the pods that keep being stopped and have not recovered. Those
-// whose proof is lostAfterStops or better bear witness against the node.
+// victims returns the pods that keep being stopped and have not recovered. Only those with a history of lostAfterStops or
+// lostAgain count as evidence against the node.
 func victims(v *rule.View) []loss {
 	var losses []loss
 	agentCutShort := isAgentCutShort(v)
@@ -67,7 +67,7 @@ func victims(v *rule.View) []loss {
 				own = append(own, l)
 			}
 		}
-		// A container that was stopped only once shows that its neighbour's other stops were not the sandbox's.
+		// The weakest history counts. If one container was stopped only once, the pod has lost only one sandbox.
 		if len(own) > 0 {
 			losses = append(losses, slices.MinFunc(own, func(a, b loss) int { return cmp.Compare(a.history, b.history) }))
 		}
@@ -86,8 +86,8 @@ func victims(v *rule.View) []loss {
 	return victims
 }
 
-// isAgentCutShort reports whether the agent's last run was a restart, and was soon stopped again from outside.
-// The agent does not end by itself, so that is no single event, and this run may be too short to wait for more.
+// isAgentCutShort reports whether the agent's last run was itself a restart, and was soon stopped from outside. The agent
+// never exits by itself, so the node keeps stopping it, and this run may be too short to wait for more evidence.
 func isAgentCutShort(v *rule.View) bool {
 	pod, node := v.PodByDirUID[v.Runtime.AgentPod], v.Runtime.Sandboxes[v.Runtime.AgentPod]
 	return pod != nil && slices.ContainsFunc(pod.Stops, func(stop facts.Stop) bool {
@@ -96,7 +96,7 @@ func isAgentCutShort(v *rule.View) bool {
 	})
 }
 
-// cutoff is the time before which a run is too old to count, or has been accounted for.
+// cutoff returns the time before which a run is too old to count, or has already been reported.
 func cutoff(v *rule.View) time.Time {
 	cutoff := v.Now.Add(-facts.StopWindow)
 	if cleared := v.Reported.Cleared[string(rule.PodRuntimeProblem)]; cleared.After(cutoff) && !cleared.After(v.Now) {
@@ -161,7 +161,7 @@ func lossOf(v *rule.View, pod *facts.Pod, stop facts.Stop, node facts.Sandboxes,
 	return l, true
 }
 
-// mayHaveRunThrough reports whether some pod was running steadily when the run began, and may yet show one loss only.
+// mayHaveRunThrough reports whether another pod was running steadily when the run began. Its status may yet show that there was only one loss.
 func mayHaveRunThrough(v *rule.View, run facts.Stop) bool {
 	return slices.ContainsFunc(v.Pods.Items, func(pod facts.Pod) bool {
 		if len(pod.Stops) == 0 {
@@ -184,7 +184,7 @@ func loggedLosses(v *rule.View, pod *facts.Pod) (first, last time.Time) {
 	return first, last
 }
 
-// endedWithSandbox takes the start of the pod's present sandbox.
+// endedWithSandbox reports whether the run ended when its sandbox was replaced. sandbox is the start of the present one.
 func endedWithSandbox(stop facts.Stop, sandbox time.Time) bool {
 	return sandbox.After(stop.Started.Add(stampError)) && !sandbox.Before(stop.Finished.Add(-stampError))
 }
@@ -219,8 +219,8 @@ func mayBeOwnDoing(pod *facts.Pod, stop facts.Stop) bool {
 	return pod.SharesProcesses || stop.OutOfMemory
 }
 
-// isExplainedBy reports whether other ran through l's earlier stop, and then lost its sandbox along with l.
-// That is one event on the node, and a pod that was crashing anyway.
+// isExplainedBy reports whether other kept running through l's earlier stop, and then lost its sandbox together with l.
+// Then l was crashing anyway, and the node had only one event.
 func (l loss) isExplainedBy(other loss) bool {
 	return other.history == lostOnce && ranThrough(other.stop, l.stop) && other.replaced.Sub(l.replaced).Abs() <= oneEventSpan
 }

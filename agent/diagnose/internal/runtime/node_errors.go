@@ -9,15 +9,15 @@ import (
 )
 
 const (
-	// restartSpan is longer than the complaints of a runtime's restart last.
+	// restartSpan is longer than the kubelet logs errors during a restart of the runtime.
 	restartSpan = 8 * time.Second
-	// errorQuiet is three of the kubelet's checks of its runtime.
+	// errorQuiet spans three of the kubelet's checks of its runtime.
 	errorQuiet = 15 * time.Second
 	// firstRelistLimit is how long a kubelet that has just started may take to list the containers.
 	firstRelistLimit = 90 * time.Second
 )
 
-// WantedChecks says what the rules want checked: the Node's Ready condition, and a socket if the path is not empty.
+// WantedChecks says what the probes should check for the rules: the Node's Ready condition, and a socket if its path is not empty.
 func WantedChecks(log facts.Log, now time.Time) (node bool, socket string) {
 	for _, s := range log.Series {
 		switch s.Kind {
@@ -30,7 +30,7 @@ func WantedChecks(log facts.Log, now time.Time) (node bool, socket string) {
 	return node, socket
 }
 
-// lasts tells a fault from the lines of a start or a restart.
+// lasts reports whether the series is too long to come from a start or a restart.
 func lasts(s facts.Series) bool {
 	if s.Kind == facts.PLEGStalled && s.Stalled == 0 {
 		return s.Time.Sub(s.First) >= firstRelistLimit
@@ -50,13 +50,12 @@ func nodeError(v *rule.View, kind facts.SignalKind) facts.Series {
 
 func isRepeating(v *rule.View, s facts.Series) bool { return v.Now.Sub(s.Time) <= errorQuiet }
 
-// runtimeLastFailed is the last time at which the runtime itself was at fault, which explains any other complaint.
+// runtimeLastFailed returns when the runtime itself last failed. Such a failure explains the kubelet's other errors.
 func runtimeLastFailed(v *rule.View) time.Time {
 	return rule.Latest(nodeError(v, facts.RuntimeRefused).Time, nodeError(v, facts.RuntimeDown).Time)
 }
 
-// awaitingKubelet returns the pods that have yet to start or to go, less those
-// whose volumes were in trouble before since, or cannot work as they are written.
+// awaitingKubelet returns the pods that have yet to start or to stop. It skips those whose volumes failed before since, or have a bad spec.
 func awaitingKubelet(v *rule.View, since time.Time) []*facts.Pod {
 	var pods []*facts.Pod
 	for _, pod := range v.Waiting {
@@ -71,7 +70,7 @@ func awaitingKubelet(v *rule.View, since time.Time) []*facts.Pod {
 			pods = append(pods, &v.Pods.Items[i])
 		}
 	}
-	slices.SortFunc(pods, func(a, b *facts.Pod) int { return rule.ComparePods(a.PodRef, b.PodRef) })
+	slices.SortFunc(pods, func(a, b *facts.Pod) int { return a.Compare(b.PodRef) })
 	return pods
 }
 

@@ -42,11 +42,11 @@ var podSandboxChurn = rule.Entry{
 	},
 }
 
-// minWorkloads are enough to blame the node. One fewer, or the agent alone, keeps a finding from ending.
+// minWorkloads is how many affected workloads show that the node is at fault. One fewer, or the agent alone, keeps a finding from ending.
 const minWorkloads = 3
 
 func findPodSandboxChurn(v *rule.View) []rule.Finding {
-	// Its victims are in backoff for minutes after a mismatch is mended.
+	// Pods stay in backoff for minutes after a mismatch is fixed.
 	if IsMismatchReported(v.Snapshot) {
 		return nil
 	}
@@ -63,7 +63,7 @@ func findPodSandboxChurn(v *rule.View) []rule.Finding {
 	return []rule.Finding{finding}
 }
 
-// churn tells of the victims, if they are enough to suspect the node.
+// churn makes the finding, if there are enough victims to suspect the node.
 func churn(victims []loss) (rule.Finding, bool) {
 	if unrelated(victims) < minWorkloads-1 && !slices.ContainsFunc(victims, func(l loss) bool { return l.isAgent }) {
 		return rule.Finding{}, false
@@ -72,7 +72,7 @@ func churn(victims []loss) (rule.Finding, bool) {
 	finding := rule.Finding{Final: true, Tentative: unrelated(confirmed) < minWorkloads}
 	for _, l := range victims {
 		finding.Since = rule.Earliest(finding.Since, l.since)
-		// A pod that only crashes is not told that it is blameless.
+		// A pod that may only be crashing gets no Event, since the Event says that the pod is not at fault.
 		if l.history >= lostAfterStops || finding.Tentative {
 			finding.Pods = append(finding.Pods, rule.AffectedPod{
 				PodRef:   l.PodRef,
@@ -89,8 +89,8 @@ func churn(victims []loss) (rule.Finding, bool) {
 	return finding, true
 }
 
-// unrelated counts the workloads. Within one namespace, where they may all be crashing
-// for one reason, it counts only those that were seen to lose more than one sandbox.
+// unrelated counts the workloads. If all are in one namespace, they may be crashing for a shared reason, so it counts only
+// those that lost more than one sandbox.
 func unrelated(losses []loss) int {
 	oneNamespace := !slices.ContainsFunc(losses, func(l loss) bool { return l.Namespace != losses[0].Namespace })
 	workloads := map[[2]string]bool{}
@@ -102,7 +102,7 @@ func unrelated(losses []loss) int {
 	return len(workloads)
 }
 
-// describeLoss takes a zero time for a sandbox that has not been replaced.
+// describeLoss returns the evidence for one pod. replaced is zero if the pod has no new sandbox yet.
 func describeLoss(stop facts.Stop, replaced time.Time) string {
 	const clock = "15:04:05Z"
 	text := fmt.Sprintf("container %s ran for %s and exited %d at %s",
@@ -118,7 +118,7 @@ func lacking(pod *facts.Pod, controllers []string) string {
 }
 
 func readSandboxLoss(e *rule.LoggedError) {
-	// That is more than the syncs that follow the loss of one sandbox take.
+	// The syncs that follow the loss of a single sandbox take less time than this.
 	e.Tolerance, e.FollowsNode = 30*time.Second, true
 	e.Next = "run nodesleuth check on the node: a log does not show the commonest cause, a cgroup driver mismatch."
 }

@@ -37,7 +37,7 @@ func churnIn(s facts.Statuses, now time.Time) (rule.Finding, bool) {
 			snapshot.Runtime.Sandboxes[pod.DirUID] = sandboxesOf(s, pod)
 		}
 	}
-	// A status never shows two sandboxes. That the kubelet can have ended the run stands in for the second.
+	// A status shows only one sandbox. So a run that the kubelet can have ended counts as proof of an earlier loss.
 	victims := slices.DeleteFunc(victims(rule.NewView(snapshot, now)), func(l loss) bool { return l.history < lostAfterStops || !wasSignalled(l.stop, false) })
 	for i := range victims {
 		victims[i].history = lostAgain

@@ -11,11 +11,11 @@ import (
 const (
 	// firstBackoff follows an operation's first failure.
 	firstBackoff = 500 * time.Millisecond
-	// minKernelRepeats are proof in a kernel's log that is no excerpt.
+	// minKernelRepeats is how often a full kernel log must have an error to confirm it.
 	minKernelRepeats = 3
 )
 
-// confirm marks the clues that show harm as Proven.
+// confirm marks the errors that show harm as Confirmed.
 func confirm(log facts.SavedLog, errs []*rule.LoggedError) {
 	excerpt, timeouts, byReason := rule.IsExcerpt(log), map[facts.PodRef][]*rule.LoggedError{}, map[rule.Reason][]*rule.LoggedError{}
 	var missBackoff time.Duration
@@ -58,7 +58,7 @@ func isCacheMiss(e *rule.LoggedError) bool {
 	return e.Signal.Cause == facts.CacheNotSynced || e.Signal.Cause == facts.SourceNotWatched
 }
 
-// joinBriefErrors takes one reason's clues. Once a cause is plain, its briefer errors at that time are part of it.
+// joinBriefErrors takes one reason's errors, and also confirms the brief ones that are close in time to a confirmed one.
 func joinBriefErrors(errs []*rule.LoggedError) {
 	var confirmed rule.Timeline
 	for _, e := range errs {

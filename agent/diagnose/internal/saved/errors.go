@@ -9,7 +9,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// readErrors gives each run that some reason selects to that reason.
+// readErrors makes a LoggedError of each run that some reason selects.
 func readErrors(log facts.SavedLog) (errs []*rule.LoggedError) {
 	completePod := podCompleter(log)
 	for _, run := range log.Runs {
@@ -28,7 +28,7 @@ func readErrors(log facts.SavedLog) (errs []*rule.LoggedError) {
 	return errs
 }
 
-// selectReason is nil for a run that points to none.
+// selectReason returns the reason that selects the run, or nil.
 func selectReason(run facts.Run) *rule.Entry {
 	first := func(selects func(rule.Saved) bool) *rule.Entry {
 		entries := rule.Catalogue()
@@ -79,8 +79,9 @@ func newLoggedError(run facts.Run, entry *rule.Entry, pod facts.PodRef) *rule.Lo
 	return e
 }
 
-// podCompleter fills in a reference from the other lines: an operation gives no namespace, and an unmount only the UID.
-// The result keeps the UID only where it has no name, so that it is the same for all of a pod's lines.
+// podCompleter returns a function that completes a pod's reference from other lines: a mount error has no namespace, and
+// an unmount error only the UID. Its result has a UID only if it has no name, so that all of a pod's lines get the same
+// reference.
 func podCompleter(log facts.SavedLog) func(facts.PodRef) facts.PodRef {
 	byUID, namespaces := map[string]facts.PodRef{}, map[string]string{}
 	for _, run := range log.Runs {

@@ -1,4 +1,4 @@
-// Package saved judges a saved log by what each reason's entry says of it. How long an error lasts stands in for the node's state.
+// Package saved finds the reasons in a saved log, as each entry's Saved describes them.
 package saved
 
 import (
@@ -15,7 +15,7 @@ import (
 // maxQuotes is how many different lines a finding gives as evidence.
 const maxQuotes = 3
 
-// Findings gives each reason's findings, and counts the lines of errors that were routine, or too brief to have done harm.
+// Findings returns each reason's findings. passedOver counts the error lines that were routine, or too brief to have done harm.
 func Findings(log facts.SavedLog) (findings map[rule.Reason][]rule.Finding, passedOver int) {
 	errs := readErrors(log)
 	confirm(log, errs)
@@ -51,7 +51,7 @@ func isOver(log facts.SavedLog, e *rule.LoggedError) bool {
 }
 
 func findingOf(log facts.SavedLog, group []*rule.LoggedError, symptoms map[*rule.LoggedError][]*rule.LoggedError) rule.Finding {
-	// A clue that goes on speaks before one that is over.
+	// The finding takes its text from an error that goes on, if there is one.
 	slices.SortStableFunc(group, func(a, b *rule.LoggedError) int { return falseFirst(isOver(log, a), isOver(log, b)) })
 	first, lines := group[0], &rule.LogLines{Over: true}
 	f := rule.Finding{Subject: first.Subject, Owner: first.Owner, Stage: first.Stage, Next: first.Next, Log: lines}

@@ -8,7 +8,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// roots maps each symptom to the clue that explains it.
+// roots maps each symptom to the error that explains it.
 type roots map[*rule.LoggedError]*rule.LoggedError
 
 // of follows the chain to its end. A root cause is its own root.
@@ -19,11 +19,11 @@ func (r roots) of(e *rule.LoggedError) *rule.LoggedError {
 	return e
 }
 
-// findRoots gives each clue to one that hides it, and whose time covers its own.
+// findRoots maps each error to one that hides it and covers its time, if there is any.
 func findRoots(errs []*rule.LoggedError) roots {
 	type key struct {
 		reason rule.Reason
-		// link is empty for the timeline of all the reason's clues.
+		// link is empty for the timeline of all the reason's errors.
 		link string
 	}
 	timelines, found := map[key]rule.Timeline{}, roots{}

@@ -34,7 +34,7 @@ var volumeMetadataCorrupt = rule.Entry{
 	},
 }
 
-// findVolumeMetadataCorrupt matters only when the pod leaves: that is when the kubelet reads the file.
+// findVolumeMetadataCorrupt is tentative until the pod has stopped, since the kubelet reads the file only then.
 func findVolumeMetadataCorrupt(v *rule.View) []rule.Finding {
 	var findings []rule.Finding
 	for _, broken := range v.Mounts.BadMetadata {

@@ -45,7 +45,7 @@ const orphanQuiet = 12 * time.Second
 func findOrphanedPodVolume(v *rule.View) []rule.Finding {
 	var oldest facts.Series
 	for _, s := range v.Log.Series {
-		// A pod that still has a mount is VolumeUnmountStuck's, and its directory must be left alone.
+		// If the pod still has a mount, VolumeUnmountStuck reports it, and its directory must be left alone.
 		if s.Kind == facts.OrphanedPod && v.Now.Sub(s.Time) <= orphanQuiet && v.PodByDirUID[s.Pod.UID] == nil &&
 			!slices.ContainsFunc(v.Mounts.Volumes, func(m facts.VolumeMount) bool { return m.PodDirUID == s.Pod.UID }) &&
 			(oldest.First.IsZero() || s.First.Before(oldest.First)) {

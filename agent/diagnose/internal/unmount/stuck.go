@@ -85,16 +85,16 @@ func findVolumeUnmountStuck(v *rule.View) []rule.Finding {
 	return findings
 }
 
-// isInlineVolume takes a volume of a pod that was never seen for inline, unless it cannot be.
+// isInlineVolume reports whether the volume is inline. If its pod was never seen, it counts as inline unless it is staged, raw or local.
 func isInlineVolume(t rule.Teardown, v *rule.View) bool {
 	if t.Pod.UID != "" {
-		return rule.IsInline(&t.Pod, t.Name)
+		return t.Pod.HasInlineVolume(t.Name)
 	}
 	return !t.Target().Whole && t.Plugin != "kubernetes.io/local-volume" &&
 		!slices.ContainsFunc(v.Mounts.Volumes, func(m facts.VolumeMount) bool { return m.Kind == facts.Staged && m.Device == t.Device })
 }
 
-// mayBeInline is for the rest of those: an in-tree plugin stages an inline volume as it does a claim's.
+// mayBeInline reports whether a staged volume of an unseen pod can be inline. An in-tree plugin stages inline volumes too.
 func mayBeInline(t rule.Teardown) bool {
 	return t.Pod.UID == "" && t.Kind != facts.Block && t.Plugin != "kubernetes.io/csi" && t.Plugin != "kubernetes.io/local-volume"
 }
@@ -132,7 +132,7 @@ func unmountFinding(v *rule.View, subject string, group []rule.Teardown) rule.Fi
 			})
 		}
 	}
-	slices.SortFunc(finding.Pods, func(a, b rule.AffectedPod) int { return rule.ComparePods(a.PodRef, b.PodRef) })
+	slices.SortFunc(finding.Pods, func(a, b rule.AffectedPod) int { return a.Compare(b.PodRef) })
 
 	switch n := len(finding.Pods); {
 	case n > 0:

@@ -57,9 +57,7 @@ func Local(hostRoot, kubeletDir string, log facts.Log, now time.Time) State {
 			addAwaited(&found[i], live)
 		}
 	}
-	slices.SortFunc(found, func(a, b facts.Pod) int {
-		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
-	})
+	slices.SortFunc(found, func(a, b facts.Pod) int { return a.Compare(b.PodRef) })
 	return State{facts.Pods{Items: found}, facts.Healthy()}
 }
 

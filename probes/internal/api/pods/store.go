@@ -1,7 +1,6 @@
 package pods
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -240,9 +239,7 @@ func (s *store) snapshot() State {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.sorted == nil {
-		s.sorted = slices.Clip(slices.SortedFunc(maps.Values(s.byName), func(a, b facts.Pod) int {
-			return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
-		}))
+		s.sorted = slices.Clip(slices.SortedFunc(maps.Values(s.byName), func(a, b facts.Pod) int { return a.Compare(b.PodRef) }))
 	}
 	return State{facts.Pods{Items: s.sorted}, s.health}
 }

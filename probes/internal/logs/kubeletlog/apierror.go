@@ -13,7 +13,7 @@ type wording struct {
 }
 
 var (
-	// A request that had no answer starts with its URL, which has no spaces. The first wording that fits the rest counts.
+	// The error of an unanswered request starts with its URL, which has no spaces. The first wording that matches the rest counts.
 	requestFailed = regexp.MustCompile(`^(?:(?:Get|Put|Post|Patch|Delete) "?https?://\S+` +
 		`|an error on the server \("unable to decode an event from the watch stream|unexpected error when reading response body[^:]*): `)
 	transportWordings = []wording{
@@ -39,7 +39,7 @@ var (
 	// From 1.37 the reason starts with the authorizer's name.
 	noRelationship = regexp.MustCompile(
 		`^\w+ resource "[^"]+" in API group "[^"]*" (?:in the namespace "([^"]+)"|at the cluster scope): (?:node: )?no relationship found between node ['"]`)
-	// The NodeRestriction admission plugin names no user, but the node in the credentials.
+	// The NodeRestriction admission plugin does not name the user, only the node in the credentials.
 	otherNode = regexp.MustCompile(`^[a-z]+\S* "[^"]+" is forbidden: node "([^"]+)" (?:is not allowed to|cannot) modify node `)
 )
 

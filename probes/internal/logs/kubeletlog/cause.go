@@ -8,13 +8,13 @@ import (
 )
 
 var (
-	// A projected volume reports all of its sources, as "[first, second]". Only
-	// errors without a pod's own text, such as a key, may come before the token's.
+	// A projected volume reports the errors of all its sources, as "[first, second]". The token's error counts only if those
+	// before it cannot contain a pod's own text, such as a key.
 	tokenError     = regexp.MustCompile(`^\[?(?:(?:failed to sync \w+ cache: [a-z ]+|\w+ "[a-z0-9.-]+" not found), )*failed to fetch token: `)
 	cacheNotSynced = regexp.MustCompile(`^\[?failed to sync (?:secret|configmap) cache: `)
 	sourceMissing  = regexp.MustCompile(`^\[?(?:(?:secrets?|configmaps?) "(?:[^"\\]|\\.)*" not found|(?:configmap )?references non-existent )`)
-	// A lagging apiserver's Node authorizer allows a token if an older pod on the node has the same service
-	// account. NodeRestriction then misses the pod in the same cache. etcd's answer would say "pods".
+	// A lagging apiserver's Node authorizer allows a token if an older pod on the node has the same service account.
+	// NodeRestriction then fails to find the pod in the same stale cache. An answer from etcd would say "pods".
 	podUnknown = regexp.MustCompile(`^pod "[a-z0-9.-]+" not found(?:$|[,\]])`)
 )
 
@@ -66,7 +66,7 @@ func classifyOperation(s *facts.Signal) {
 	}
 }
 
-// These take only what a name or a key can be, since a pod's spec may give any text.
+// These match only valid names and keys, since a pod's spec may give any text.
 var (
 	missingName = regexp.MustCompile(`\b(secret|configmap)s? "([a-z0-9.-]{1,253})" not found`)
 	missingKey  = regexp.MustCompile(`references non-existent (secret|config) key: ([\w.-]{1,253})(?:$|[,\]"])`)

@@ -17,7 +17,8 @@ const (
 	shortPause = 2 * time.Millisecond
 	// restartPause is shorter than a kubelet takes to restart.
 	restartPause = 100 * time.Millisecond
-	// maxRealLines is more lines than a real message needs. Further ones may be padding, which gives a guessed time longer to come true.
+	// maxRealLines is more lines than a real message needs. A pod could pad its text with more, to delay a forged header until
+	// its time is plausible.
 	maxRealLines = 100
 	maxForgeries = 1024
 )

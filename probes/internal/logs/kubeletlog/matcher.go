@@ -25,7 +25,7 @@ type Matcher struct {
 	runs map[string]run
 }
 
-// run keeps its latest message raw until Matches is called, so that a flood is not redacted line by line.
+// run keeps its latest message unredacted until Matches is called, so that a flood is not redacted line by line.
 type run struct {
 	facts.Matches
 	raw     string

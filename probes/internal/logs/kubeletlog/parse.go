@@ -19,12 +19,11 @@ var recognizers = []recognizer{
 	runtimeHealth, syncSkipped, networkNotReady, sandboxLost, cgroupDriver,
 }
 
-// liveRecognizers end with the one for any error about a pod. In a saved log, looser recognizers come before that.
+// liveRecognizers ends with podSync, which matches any error about a pod. In a saved log, the loose recognizers come before it.
 var liveRecognizers = append(slices.Clip(recognizers), podSync)
 
-// Parse types a whole message in printf, structured or JSON klog format, as
-// Kubernetes 1.17 to 1.37 write them. It reports false for any other message.
-// The signal shares no memory with the message.
+// Parse returns the signal in a whole message in printf, structured or JSON klog format, as Kubernetes 1.17 to 1.37 write
+// them. It reports false for any other message. The signal shares no memory with the message.
 func Parse(at time.Time, message string) (facts.Signal, bool) {
 	signal, ok := parseRaw(at, message)
 	if ok {
@@ -51,8 +50,8 @@ func parseRaw(at time.Time, message string) (facts.Signal, bool) {
 	return facts.Signal{}, false
 }
 
-// matchStart is FindStringSubmatch for a pattern that is anchored at the start, with the rest of the text as one more group.
-// Most of the cost of a pattern that ends in (.*) is that group's.
+// matchStart is FindStringSubmatch for a pattern that is anchored at the start, and appends the rest of the text as one
+// more group. That is much faster than a pattern that ends in (.*).
 func matchStart(pattern *regexp.Regexp, text string) []string {
 	m := pattern.FindStringSubmatch(text)
 	if m == nil {

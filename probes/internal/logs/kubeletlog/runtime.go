@@ -13,7 +13,7 @@ const (
 	networkDown      = "Container runtime network not ready"
 )
 
-// mayBeOfRuntime finds the lines that hold no word of failure. The second is information from 1.37.
+// mayBeOfRuntime matches the runtime's errors that have no word of failure in them. 1.37 logs the second as information.
 func mayBeOfRuntime(message string) bool {
 	return strings.Contains(message, newSandboxNeeded) || strings.Contains(message, "Container runtime n")
 }
@@ -26,7 +26,7 @@ func errorAfter(rec record, msg string) (string, bool) {
 	return strings.CutPrefix(rec.msg, msg+": ")
 }
 
-// exitError gives the last words of a kubelet that cannot start.
+// exitError returns the error with which a kubelet exits when it cannot start.
 func exitError(rec record) (string, bool) {
 	text := rec.msg
 	if text == "command failed" || text == "Failed to run kubelet" {
@@ -37,7 +37,7 @@ func exitError(rec record) (string, bool) {
 
 var runtimeDial = regexp.MustCompile(`^(?:[^=]*: )?rpc error: code = Unavailable desc = [^/]*[Ee]rror while dialing:? dial unix (/[\w./@-]{1,107}): connect: `)
 
-// runtimeHealth reads only the calls that concern no pod, and so hold none of its text.
+// runtimeHealth reads only the calls that concern no pod, and so cannot contain a pod's text.
 func runtimeHealth(rec record) (facts.Signal, bool) {
 	var signal facts.Signal
 	if text, ok := errorAfter(rec, "GenericPLEG: Unable to retrieve pods"); ok {
@@ -57,7 +57,7 @@ func runtimeHealth(rec record) (facts.Signal, bool) {
 
 var plegStalled = regexp.MustCompile(`PLEG is not healthy: pleg (?:was last seen active (\S+) ago|has yet to be successful)`)
 
-// syncSkipped gives the root-most of the faults that the line lists.
+// syncSkipped reads the line that says why pods are not synced. Of several faults, it returns the one that causes the others.
 func syncSkipped(rec record) (facts.Signal, bool) {
 	text := rec.err
 	if rec.msg != "Skipping pod synchronization" {

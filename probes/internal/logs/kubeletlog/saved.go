@@ -20,7 +20,7 @@ type Reading struct {
 // A looseRecognizer finds a family of messages anywhere in text, which is the record without its quoting.
 type looseRecognizer func(rec record, text string) (Reading, bool)
 
-// ReadSaved types a message without its header: printf, structured or JSON, or the text of an Event.
+// ReadSaved classifies a message without its header: printf, structured or JSON, or the text of an Event.
 //
 // It knows more than Parse does: Kubernetes before 1.17, fragments, and what the agent sees for itself.
 // A pod's text can mislead it, so nothing that raises a condition may rest on it.
@@ -50,7 +50,7 @@ func ReadSaved(body string) (Reading, bool) {
 	return Reading{}, false
 }
 
-// MayHaveSignal spares most messages of the severity I, and of JSON, the cost of ReadSaved.
+// MayHaveSignal is a cheap test that rules out most informational and JSON messages before ReadSaved.
 func MayHaveSignal(body string) bool {
 	return strings.Contains(body, "ailed") || strings.Contains(body, "rror") || strings.Contains(body, " ready") ||
 		strings.Contains(body, "kipping pod") || strings.Contains(body, newSandboxNeeded) || strings.Contains(body, " 429 ") ||

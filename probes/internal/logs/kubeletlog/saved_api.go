@@ -11,7 +11,7 @@ var (
 	// The path tells the apiserver from a registry, a cloud or a probed pod.
 	apiRequest = regexp.MustCompile(`(Get|Put|Post|Patch|Delete) +"?(https?://[^/\s]+/(?:api/v1/(?:watch/)?(?:nodes|pods|services|namespaces|persistentvolumes|events)|` +
 		`apis/(?:coordination|storage|node|certificates|authentication|authorization|resource|events)\.k8s\.io/)[^\s"]*)"? ?: (?s:(.*))`)
-	// ofAPIClient are the messages whose error can only be the apiserver's, even where it has no URL.
+	// ofAPIClient matches the messages whose error can only come from the apiserver, even if it has no URL.
 	ofAPIClient = regexp.MustCompile(`(?i)(?:with|from|to|contact) api ?server|node status|\blease\b|failed to (?:list|watch) \*|status for pod|(?:write|rejected) event|csinode|` +
 		`certificate signing request|mirror pod|(?:fetch|update) token|watch stream|webhook authorizer request|getting node`)
 	trailer = regexp.MustCompile(`(?:'? ?\((?:may retry after sleeping|will not retry!)\)|; skipping pod|" \w+=.*|["'\]\s]+)$`)
@@ -63,7 +63,7 @@ func classifyLoosely(s *facts.Signal, text string, sure bool) {
 	}
 }
 
-// refusalIn gives text from `RESOURCE "NAME" is forbidden: User "USER" cannot` on, of which the first parts are optional.
+// refusalIn returns the text from `RESOURCE "NAME" is forbidden: User "USER" cannot` onwards. The first parts of that may be missing.
 func refusalIn(text string) (string, bool) {
 	before, after, ok := strings.Cut(text, " is forbidden: ")
 	if !ok || !hasAnyPrefix(after, `User "`, `node "`) {

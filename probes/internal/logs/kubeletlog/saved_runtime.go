@@ -11,7 +11,7 @@ import (
 
 var runtimeSocket = regexp.MustCompile(`/[\w./-]*(?:containerd|crio|docker|dockershim|cri-dockerd)\.sock`)
 
-// never is less than the 292 years that old kubelets give as the age of a relist that has not happened.
+// never is a threshold for the age of a relist. Old kubelets give 292 years if there has been none.
 const never = 100 * 365 * 24 * time.Hour
 
 func looseRuntime(_ record, text string) (Reading, bool) {

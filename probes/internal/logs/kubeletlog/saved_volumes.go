@@ -90,7 +90,7 @@ func looseOperation(rec record, text string) (Reading, bool) {
 
 var byteList = regexp.MustCompile(`\[\d{2,3}(?: \d{1,3}){7,}\]`)
 
-// decodeByteLists mends the in-tree rbd plugin's quotes of its tool, which are lists of bytes.
+// decodeByteLists restores the output of the rbd tool, which the in-tree plugin logs as a list of bytes.
 func decodeByteLists(text string) string {
 	if !strings.Contains(text, "output: [") {
 		return text
@@ -144,7 +144,7 @@ func classifySavedOperation(s *facts.Signal) {
 		s.Cause = facts.CallStillRunning
 	case strings.Contains(text, "attachment is being deleted"):
 		s.Kind = facts.DetachError
-	// A VolumeAttachment that does not exist yet is refused like one that the apiserver has not heard of.
+	// The apiserver refuses a VolumeAttachment that does not exist yet in the same words as one that it has yet to learn of.
 	case containsAny(text, "attachdetachment timeout", "attachment timeout", "for external-attacher", "is not attached for volume attachment", "has GET error for volume attachment"),
 		strings.Contains(text, "volumeattachments.storage.k8s.io \"") && containsAny(text, "no relationship", "not found"):
 		s.Kind = facts.AttachError

@@ -31,7 +31,7 @@ func volumeLookup(rec record) (facts.Signal, bool) {
 	}
 	signal := facts.Signal{Kind: facts.VolumeLookupFailed, Pod: rec.pod, Volume: rec.volume, Error: rec.err}
 
-	// Short of a failed request, the populator objects only to the pod's spec or the claim's state.
+	// Unless a request failed, the populator's error is about the pod's spec or the claim's state.
 	inner := rec.err[len(claimPrefix.FindString(rec.err)):]
 	apiError := inner[len(fetchPrefix.FindString(inner)):]
 	if apiError == inner || notFound.MatchString(apiError) {

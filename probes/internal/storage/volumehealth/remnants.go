@@ -97,7 +97,7 @@ func (all volumes) remnants() []facts.Remnant {
 	for _, mounts := range all {
 		for _, v := range mounts {
 			if v.unmounted || !v.podPresent || !v.GivesVolume() {
-				remnant := facts.Remnant{VolumeMount: v.VolumeMount, Unmounted: v.unmounted}
+				remnant := facts.Remnant{VolumeMount: v.VolumeMount}
 				if v.pod != nil {
 					remnant.Pod = *v.pod
 				}
