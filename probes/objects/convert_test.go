@@ -20,7 +20,7 @@ func convert(t *testing.T, manifest string) facts.Pod {
 	return PodOnNode(&pod, time.Date(2030, 1, 2, 0, 0, 0, 0, time.UTC))
 }
 
-func TestStage(t *testing.T) {
+func TestState(t *testing.T) {
 	const withInit = "spec: {initContainers: [{name: i}]}\n"
 	for manifest, want := range map[string]facts.PodState{
 		`status: {}`: facts.PodCreating,
@@ -37,7 +37,7 @@ func TestStage(t *testing.T) {
 		`status: {phase: Succeeded}`: facts.PodFinished,
 	} {
 		if got := convert(t, manifest).State; got != want {
-			t.Errorf("got stage %d, want %d, for %s", got, want, manifest)
+			t.Errorf("got state %d, want %d, for %s", got, want, manifest)
 		}
 	}
 }
@@ -46,6 +46,7 @@ func TestNeeds(t *testing.T) {
 	got := convert(t, `
 metadata: {namespace: shop, name: cart, uid: u1}
 spec:
+  nodeName: n1
   serviceAccountName: app
   imagePullSecrets: [{name: pull}]
   initContainers: [{envFrom: [{secretRef: {name: pull}}, {configMapRef: {name: env}}], volumeMounts: [{name: api}]}]
