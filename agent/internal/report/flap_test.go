@@ -26,7 +26,7 @@ func TestRepeatingAnEventTakesOneRequest(t *testing.T) {
 	c.wantEvents("n1 MountStale x1", "db MountStale x1")
 }
 
-func TestANewAgentTakesOneRequestForEachPodThatWasTold(t *testing.T) {
+func TestANewAgentTakesOneRequestForEachWarnedPod(t *testing.T) {
 	c := newCluster(t)
 	attacher := c.finding("VolumeNotAttached", "disk.csi")
 	attacher.Pods = podsIn("shop", 0, 30)

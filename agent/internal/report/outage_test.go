@@ -83,7 +83,7 @@ func TestAnAgentStartedInAnOutageResolvesAnEarlierAgentsWarning(t *testing.T) {
 	c.event(reasonResolved, "ended at 2030-01-02T04:01:00Z. It began at 2030-01-02T03:00:00Z.")
 }
 
-func TestALongOutageIsToldInBoundedMemory(t *testing.T) {
+func TestALongOutageIsReportedInBoundedMemory(t *testing.T) {
 	c := newCluster(t)
 	c.pass(tick)
 	c.cutOff = true

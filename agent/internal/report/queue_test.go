@@ -49,7 +49,7 @@ func noises(c *cluster) map[string]noise {
 }
 
 // A rule takes up to 20 of the 30 s, so the Event must go out in the pass that announces it.
-func TestAQuietNamespaceAndANewCauseAreToldAtOnce(t *testing.T) {
+func TestAQuietNamespaceAndANewCauseAreReportedAtOnce(t *testing.T) {
 	for name := range noises(newCluster(t)) {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t)
@@ -91,7 +91,7 @@ func TestTheFirstWarningOfACauseNeverWaits(t *testing.T) {
 	}
 }
 
-func TestEveryPodBehindADeadAttacherIsToldAndThenResolved(t *testing.T) {
+func TestEveryPodBehindADeadAttacherIsWarnedAndThenResolved(t *testing.T) {
 	for name, test := range map[string]struct {
 		before func(*cluster)
 		flood  int
@@ -127,7 +127,7 @@ func TestEveryPodBehindADeadAttacherIsToldAndThenResolved(t *testing.T) {
 	}
 }
 
-func TestBusyNamespacesTakeTurnsUntilEveryPodIsTold(t *testing.T) {
+func TestBusyNamespacesAlternateUntilEveryPodIsWarned(t *testing.T) {
 	c := newCluster(t)
 	c.pass(tick)
 	findings := slices.Concat(c.typos("a", 0, 50), c.typos("b", 0, 40))

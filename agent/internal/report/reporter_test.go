@@ -297,7 +297,7 @@ func TestEventNamesAreValid(t *testing.T) {
 	}
 }
 
-func TestThoseWhoAskAreToldTheEventsStart(t *testing.T) {
+func TestThoseWhoAskGetTheEventsStart(t *testing.T) {
 	c := newCluster(t)
 	f := c.finding("RBDIOStalled", "", "db")
 	c.pass(time.Minute, f)

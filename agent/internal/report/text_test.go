@@ -75,7 +75,7 @@ func TestAWarningLearnsItsCulpritAndFollowsAChangeThatLasts(t *testing.T) {
 	c.event(lag.Reason, "10.0.0.4")
 }
 
-func TestWhatCameAndWentInAnOutageIsToldAsItWasFound(t *testing.T) {
+func TestWhatCameAndWentInAnOutageIsReportedAsItWasFound(t *testing.T) {
 	c := newCluster(t)
 	c.pass(tick)
 	c.cutOff = true

@@ -152,7 +152,7 @@ func TestTheNetworkCannotUnseatTheKubelet(t *testing.T) {
 	}
 }
 
-func TestScrapesTakeTurnsAndLivenessDoesNot(t *testing.T) {
+func TestScrapesAreLimitedAndLivenessIsNot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var gathered, refused atomic.Int32
 		var wedged error

@@ -44,7 +44,7 @@ func TestVolumeNotAttached(t *testing.T) {
 	})
 }
 
-func TestEachPodIsToldOfItsOwnVolume(t *testing.T) {
+func TestEachPodsEventNamesItsOwnVolume(t *testing.T) {
 	s := ruletest.NewScene()
 	s.Attaching("a", facts.HeldElsewhere)
 	s.Attaching("b", facts.HeldElsewhere)

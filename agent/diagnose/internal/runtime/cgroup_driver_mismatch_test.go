@@ -70,7 +70,7 @@ func TestCgroupDriverMismatch(t *testing.T) {
 	})
 }
 
-func TestAMismatchEndsOnlyWhenItIsSeenMended(t *testing.T) {
+func TestAMismatchEndsOnlyWhenItIsSeenFixed(t *testing.T) {
 	const announced, held, ended = "announced", "held", "ended"
 	fixed := func(s *ruletest.Scene) { firstKill(s); place(s, "new", 500, "") }
 	for name, test := range map[string]struct {

@@ -76,7 +76,7 @@ func TestAStoppedKubeletDoesNotEndARuntimeOutage(t *testing.T) {
 	}
 }
 
-func TestRuntimeDoubts(t *testing.T) {
+func TestWantedChecks(t *testing.T) {
 	for name, test := range map[string]struct {
 		build  func(*ruletest.Scene)
 		node   bool

@@ -97,7 +97,7 @@ func TestAVolumeThatStaysStaged(t *testing.T) {
 	})
 }
 
-func TestOnlyTheNodeIsToldWhichPodHolds(t *testing.T) {
+func TestOnlyTheNodesEventNamesTheHoldingPod(t *testing.T) {
 	s := ruletest.NewScene()
 	s.Pod("spy").State = facts.PodStarted
 	s.Scanned(s.Leave("a"), facts.Holder{Hold: facts.WorkingDirectory, Process: facts.Process{PID: 9, Name: "sh"}, PodDirUID: "uid-spy"})

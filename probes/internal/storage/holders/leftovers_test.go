@@ -12,8 +12,8 @@ import (
 
 const stagedPath = "/k/plugins/hash/globalmount/handle"
 
-// story is a node with one running pod, whose volume is staged and published.
-type story struct {
+// fixture is a node with one running pod, whose volume is staged and published.
+type fixture struct {
 	facts.Snapshot
 	tree
 	tracker tracker
@@ -21,8 +21,8 @@ type story struct {
 
 func at(seconds int) time.Time { return time.Unix(int64(seconds), 0) }
 
-func newStory(t *testing.T) *story {
-	s := &story{tree: tree{t, t.TempDir()}}
+func newFixture(t *testing.T) *fixture {
+	s := &fixture{tree: tree{t, t.TempDir()}}
 	device := facts.DeviceNumber{Major: 8}
 	s.Health = map[facts.ProbeName]facts.Health{facts.PodsProbe: facts.Healthy(), facts.MountsProbe: facts.Healthy()}
 	s.Pods = facts.Pods{Items: []facts.Pod{{
@@ -36,12 +36,12 @@ func newStory(t *testing.T) *story {
 	return s
 }
 
-func (s *story) unpublish() {
+func (s *fixture) unpublish() {
 	s.Mounts.Volumes = s.Mounts.Volumes[:1]
 	s.Mounts.Volumes[0].Name = ""
 }
 
-func (s *story) want(now int, want ...string) {
+func (s *fixture) want(now int, want ...string) {
 	s.t.Helper()
 	var got []string
 	for _, l := range s.tracker.Observe(&s.Snapshot, s.Holders.Scans, at(now)) {
@@ -62,7 +62,7 @@ func (s *story) want(now int, want ...string) {
 }
 
 func TestAVolumeIsFollowedToItsEnd(t *testing.T) {
-	s := newStory(t)
+	s := newFixture(t)
 	pod := &s.Pods.Items[0]
 	pod.State, pod.DeleteBy = facts.PodLeaving, at(30)
 	s.want(40)
@@ -85,19 +85,19 @@ func TestAVolumeIsFollowedToItsEnd(t *testing.T) {
 }
 
 func TestNothingIsDueInTheGracePeriod(t *testing.T) {
-	s := newStory(t)
+	s := newFixture(t)
 	s.Pods.Items[0].Stopped, s.Pods.Items[0].DeleteBy = true, at(300)
 	s.want(4, "pv of db due 300")
 }
 
 func TestAPodRemovedByForceMayStillRun(t *testing.T) {
-	s := newStory(t)
+	s := newFixture(t)
 	s.Pods.Items = nil
 	s.want(4, "pv of db")
 }
 
 func TestAVolumeStaysStagedForTheNextPod(t *testing.T) {
-	s := newStory(t)
+	s := newFixture(t)
 	s.unpublish()
 	s.Pods.Items[0].State, s.Pods.Items[0].DirUID = facts.PodCreating, "b"
 	s.want(4, "pv of db staged")
@@ -106,7 +106,7 @@ func TestAVolumeStaysStagedForTheNextPod(t *testing.T) {
 }
 
 func TestADeviceThatIsMountedAgainIsNoLeftover(t *testing.T) {
-	s := newStory(t)
+	s := newFixture(t)
 	published := s.Mounts.Volumes[1:]
 	s.Mounts.Volumes = nil
 	s.want(4, "pv of db staged unmounted due 4")
@@ -115,7 +115,7 @@ func TestADeviceThatIsMountedAgainIsNoLeftover(t *testing.T) {
 }
 
 func TestADeviceIsForgottenOnceItIsFree(t *testing.T) {
-	s := newStory(t)
+	s := newFixture(t)
 	device := s.Mounts.Volumes[0].Device
 	s.Mounts.Volumes, s.RBD.Devices = nil, []facts.RBDDevice{{Device: device}}
 	s.Holders.Scans = map[facts.HoldTarget]facts.HolderScan{{Path: stagedPath, Device: device, Whole: true}: {}}

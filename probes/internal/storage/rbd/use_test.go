@@ -61,7 +61,7 @@ func TestUse(t *testing.T) {
 	}
 }
 
-func TestSignsOfUseWithoutAMount(t *testing.T) {
+func TestEvidenceOfUseWithoutAMount(t *testing.T) {
 	h := newHost(t)
 	if use := h.sample().Devices[0].Use; !use.UnmountedSince.IsZero() {
 		t.Errorf("without a mount table: %+v", use)
