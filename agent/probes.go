@@ -15,6 +15,7 @@ import (
 
 // targets are the functions by which the rules steer the probes.
 var targets = probes.Targets{
+	Errors: diagnose.Patterns(),
 	Holders: func(snapshot *facts.Snapshot, leftovers []facts.Leftover, now time.Time) []facts.HoldTarget {
 		return append(diagnose.StuckTargets(leftovers, snapshot.Log, now), diagnose.LeakTargets(snapshot, now)...)
 	},

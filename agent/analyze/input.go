@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/render"
 	"github.com/nodesleuth/nodesleuth/probes/journalfile"
 	"github.com/nodesleuth/nodesleuth/probes/savedlog"
@@ -31,6 +32,7 @@ type Options struct {
 
 // Run fails if a file cannot be read, or if none has a line that it recognises.
 func Run(ctx context.Context, files []string, options Options) (*Report, error) {
+	options.Patterns = diagnose.Patterns()
 	reader := savedlog.NewReader(options.Options)
 	report, err := readInputs(ctx, options, reader, files)
 	if err == nil {

@@ -3,6 +3,7 @@ package diagnose_test
 import (
 	"errors"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
@@ -57,6 +58,14 @@ func TestRulesWithoutTheirProbes(t *testing.T) {
 		})
 		if !slices.Equal(got, test.want) {
 			t.Errorf("%s: got %v, want %v", name, got, test.want)
+		}
+	}
+}
+
+func TestAMarkerSurvivesEscaping(t *testing.T) {
+	for _, pattern := range diagnose.Patterns() {
+		if pattern.Marker == "" || strings.ContainsAny(pattern.Marker, "\"\\\n") {
+			t.Errorf("%s has the marker %q", pattern.Name, pattern.Marker)
 		}
 	}
 }

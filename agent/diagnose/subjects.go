@@ -14,6 +14,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/runtime"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/unmount"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
 // The subjects are in order from root causes to symptoms, and so are the reasons in each.
@@ -41,4 +42,15 @@ func Conditions() (conditions []rule.Condition) {
 		conditions = append(conditions, entry.Condition)
 	}
 	return rule.WithoutRepeats(conditions)
+}
+
+// Patterns returns those of every reason, for the readers of logs.
+func Patterns() (patterns facts.ErrorPatterns) {
+	for _, entry := range rule.Catalogue() {
+		for _, pattern := range entry.Patterns {
+			pattern.Name = string(entry.Reason)
+			patterns = append(patterns, pattern)
+		}
+	}
+	return patterns
 }

@@ -58,6 +58,8 @@ type Signal struct {
 	Socket string
 	// Stalled is how long ago the last relist was, in a PLEGStalled. It is 0 if there has been none.
 	Stalled time.Duration
+	// Pattern is the Name of the first ErrorPattern that the message fits, if any.
+	Pattern string
 	// Error is the kubelet's own text: on one line, bounded, and free of
 	// control characters and recognisable credentials.
 	Error string
@@ -113,6 +115,8 @@ const (
 
 	// PodSyncFailed is any other error that ends an attempt to start or stop a pod. Its Error has only the runtime's own words.
 	PodSyncFailed
+	// OtherError is a message of none of these kinds that fits an ErrorPattern.
+	OtherError
 )
 
 // The values of Step in a PodSyncFailed. It is empty for an error of the kubelet's own.

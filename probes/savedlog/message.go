@@ -176,7 +176,7 @@ func (s *inputState) flush() {
 	if !p.known {
 		_, reaches := kubeletlog.Reached(p.lines[0])
 		if p.known = reaches; !reaches && (p.writer.tag == "" || kubeletlog.MayHaveSignal(p.lines[0])) {
-			_, p.known = p.read()
+			_, p.known = p.read(s.table.patterns)
 		}
 		if p.known {
 			p.node, p.at = s.nodeOf(p.writer.host), s.calendar.timeOf(p.writer.stamp, stamp{})
@@ -193,9 +193,9 @@ func (s *inputState) flush() {
 }
 
 // read tries each way to join the lines, and returns the reading with the most detail.
-func (m *message) read() (best kubeletlog.Reading, ok bool) {
+func (m *message) read(patterns facts.ErrorPatterns) (best kubeletlog.Reading, ok bool) {
 	if len(m.lines) == 1 {
-		return kubeletlog.ReadSaved(strings.TrimRight(m.lines[0], " \t`"))
+		return kubeletlog.ReadSaved(strings.TrimRight(m.lines[0], " \t`"), patterns)
 	}
 	joined := []string{strings.Join(m.lines, "\n")}
 	if m.wrapped {
@@ -208,7 +208,7 @@ func (m *message) read() (best kubeletlog.Reading, ok bool) {
 	}
 	bestScore := 0
 	for _, text := range joined {
-		if r, found := kubeletlog.ReadSaved(text); found && score(r.Signal) > bestScore {
+		if r, found := kubeletlog.ReadSaved(text, patterns); found && score(r.Signal) > bestScore {
 			best, bestScore = r, score(r.Signal)
 		}
 	}
@@ -218,6 +218,9 @@ func (m *message) read() (best kubeletlog.Reading, ok bool) {
 func score(s facts.Signal) int {
 	points := 1
 	if s.Cause != facts.OtherCause {
+		points += 8
+	}
+	if s.Pattern != "" {
 		points += 8
 	}
 	if s.Kind != facts.RequestFailed {

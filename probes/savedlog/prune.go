@@ -38,10 +38,11 @@ func bounded(s facts.Signal) facts.Signal {
 // The lines of a dropped run are counted in the longest run of its kind and cause.
 func (t *runTable) prune() {
 	type class struct {
-		node   *node
-		kind   facts.SignalKind
-		cause  facts.Cause
-		kernel facts.KernelKind
+		node    *node
+		kind    facts.SignalKind
+		cause   facts.Cause
+		kernel  facts.KernelKind
+		pattern string
 	}
 	byWeight := slices.Clone(t.runs[:len(t.runs)-maxRuns/4])
 	slices.SortStableFunc(byWeight, func(a, b *run) int {
@@ -49,7 +50,7 @@ func (t *runTable) prune() {
 	})
 	longest, dropped := map[class]*run{}, map[*run]bool{}
 	for i, r := range byWeight {
-		c := class{r.node, r.Signal.Kind, r.Signal.Cause, r.Kernel.Kind}
+		c := class{r.node, r.Signal.Kind, r.Signal.Cause, r.Kernel.Kind, r.Signal.Pattern}
 		if kept := longest[c]; kept == nil {
 			longest[c] = r
 		} else if i >= maxRuns/4 {

@@ -49,6 +49,7 @@ type milestone struct {
 
 // runTable groups messages into runs. Its maps are keyed by hashes, so that they keep no line in memory.
 type runTable struct {
+	patterns     facts.ErrorPatterns
 	seed         maphash.Seed
 	nodes        []*node
 	byID         map[nodeID]*node
@@ -62,9 +63,9 @@ type runTable struct {
 	milestones        map[uint64]*milestone
 }
 
-func newRunTable() *runTable {
+func newRunTable(patterns facts.ErrorPatterns) *runTable {
 	return &runTable{
-		seed: maphash.MakeSeed(), byID: map[nodeID]*node{}, pruneAt: maxRuns,
+		patterns: patterns, seed: maphash.MakeSeed(), byID: map[nodeID]*node{}, pruneAt: maxRuns,
 		latest: map[uint64]*run{}, byMessage: map[uint64]*run{}, milestones: map[uint64]*milestone{},
 	}
 }
@@ -124,7 +125,7 @@ func (t *runTable) add(m *message) {
 		return
 	}
 	var r *run
-	if reading, ok := m.read(); ok {
+	if reading, ok := m.read(t.patterns); ok {
 		r = t.addReading(n, lines, reading)
 	}
 	t.cache(messageKey, r)
@@ -166,7 +167,7 @@ func (t *runTable) addEvent(m *message) {
 	if e.reason == "Pulling" || e.reason == "Pulled" || e.reason == "Started" {
 		t.reach(hashOn(t, m.node, started), e.Last)
 	}
-	if reading, ok := m.read(); ok && slices.Contains(relevantReasons, e.reason) {
+	if reading, ok := m.read(t.patterns); ok && (reading.Pattern != "" || slices.Contains(relevantReasons, e.reason)) {
 		if e.pod.Name != "" {
 			reading.Pod.Namespace, reading.Pod.Name = e.pod.Namespace, e.pod.Name
 		}
@@ -185,10 +186,11 @@ func (t *runTable) addReading(n *node, lines facts.Span, reading kubeletlog.Read
 		pod                  facts.PodRef
 		object               facts.Object
 		volume, driver, step string
+		pattern              string
 		wording              uint64
 		isFirstRelist        bool
 	}
-	id := identity{s.Kind, s.Cause, s.Pod, s.Object, s.Volume, s.Driver, s.Step, 0, s.Stalled == 0}
+	id := identity{s.Kind, s.Cause, s.Pod, s.Object, s.Volume, s.Driver, s.Step, s.Pattern, 0, s.Stalled == 0}
 	if s.Kind == facts.MountFailed && s.Cause == facts.OtherCause {
 		id.wording = wordingOf(s.Error)
 	}

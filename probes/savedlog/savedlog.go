@@ -19,8 +19,10 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// Options supply the parts of a time that lines leave out.
+// Options say what to look for, and supply the parts of a time that lines leave out.
 type Options struct {
+	// Patterns are the wordings to look for, beside those that the reader knows itself.
+	Patterns facts.ErrorPatterns
 	// Year is that of each input's first line. If it is 0, it is guessed.
 	Year int
 	// Zone is that of times without one. If it is nil, it is guessed.
@@ -52,7 +54,9 @@ type Reader struct {
 }
 
 // NewReader returns a Reader that has read nothing.
-func NewReader(options Options) *Reader { return &Reader{options: options, table: newRunTable()} }
+func NewReader(options Options) *Reader {
+	return &Reader{options: options, table: newRunTable(options.Patterns)}
+}
 
 // Logs returns what has been read for each node, in the order in which the nodes first appeared.
 func (r *Reader) Logs() []facts.SavedLog { return r.table.logs() }

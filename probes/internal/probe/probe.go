@@ -44,6 +44,8 @@ type API struct {
 // Targets are the functions by which the rules ask for costly facts, since a probe does not judge.
 // Each function gets the snapshot as far as the earlier probes have filled it in.
 type Targets struct {
+	// Errors are the wordings to look for in the logs, beside those that the probes know themselves.
+	Errors facts.ErrorPatterns
 	// Holders returns the mounts and devices whose holders are wanted.
 	Holders func(snapshot *facts.Snapshot, leftovers []facts.Leftover, now time.Time) []facts.HoldTarget
 	// Review returns the object to ask each apiserver about, or zero.

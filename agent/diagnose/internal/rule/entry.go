@@ -83,6 +83,9 @@ type Entry struct {
 	Meaning, ClearedBy string
 	Steps              []Step
 
+	// Patterns are the wordings of the errors that point to the reason. An error that fits those of two reasons goes to the earlier.
+	// The Rule finds them with View.Errors and View.PodError. A saved log needs only Saved.Summary beside them.
+	Patterns []facts.ErrorPattern
 	// Needs are the facts without which the rule cannot judge.
 	Needs []Need
 	// Rule must be pure. The engine fills in each finding's Reason, Owner and Stage, and applies EventAfter.

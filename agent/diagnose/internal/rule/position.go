@@ -80,25 +80,12 @@ func (v *View) BlamedStage(uid string) Stage {
 	return v.stages[max(0, slices.IndexFunc(v.stages, func(stage Stage) bool { return position.MayBeAt(stage) }))]
 }
 
-// SyncError returns the error with which the kubelet's latest attempt to start or stop the pod ended, if it may still be current.
-func (v *View) SyncError(pod *facts.Pod) (facts.Series, bool) {
-	since := Latest(pod.Admitted, pod.Deletion.Asked, v.Node.Booted)
-	for _, series := range slices.Backward(v.Log.Series) {
-		// The kubelet logs a static pod under the UID of its directory.
-		if series.Kind == facts.PodSyncFailed && series.Pod.Matches(facts.PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: pod.DirUID}) {
-			series.First = Latest(series.First, since)
-			return series, v.IsLive(series) && !series.Time.Before(since)
+// Unexplained returns the pods that may be at one of the reason's stages, less those that a root cause explains.
+func (v *View) Unexplained() (pods []*facts.Pod) {
+	for i := range v.Pods.Items {
+		if pod := &v.Pods.Items[i]; !v.Explained[pod.UID] && v.Blames(pod) {
+			pods = append(pods, pod)
 		}
 	}
-	return facts.Series{}, false
-}
-
-// LastEvent returns the latest of Kubernetes' own Events on the pod that has one of the reasons or, with none given, is a Warning.
-func (v *View) LastEvent(pod *facts.Pod, reasons ...string) (last facts.PodEvent, ok bool) {
-	for _, event := range v.Events {
-		if event.PodUID == pod.UID && !event.Time.Before(last.Time) && (slices.Contains(reasons, event.Reason) || (len(reasons) == 0 && event.Warning)) {
-			last, ok = event, true
-		}
-	}
-	return last, ok
+	return pods
 }

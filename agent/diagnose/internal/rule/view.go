@@ -27,7 +27,8 @@ type View struct {
 	waitingByUID map[string]*WaitingPod
 	// positions is a cache that all of a snapshot's views share.
 	positions map[string]Position
-	// stages are those of the reason whose rule has the view.
+	// reason is the one whose rule has the view, and stages are its own.
+	reason Reason
 	stages []Stage
 }
 
@@ -69,7 +70,7 @@ func NewView(snapshot *facts.Snapshot, now time.Time) *View {
 // For returns the view for one reason's rule. It leaves out the pods that wait at other stages, and those that a root cause explains.
 func (v *View) For(entry *Entry, earlier []Finding) *View {
 	own := *v
-	own.Earlier, own.stages, own.Explained = earlier, entry.Stages, map[string]bool{}
+	own.Earlier, own.reason, own.stages, own.Explained = earlier, entry.Reason, entry.Stages, map[string]bool{}
 	for _, finding := range earlier {
 		if !finding.EventsOnly && slices.Contains(entry.HiddenBy, finding.Reason) {
 			for _, pod := range finding.Pods {

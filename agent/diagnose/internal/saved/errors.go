@@ -30,6 +30,14 @@ func readErrors(log facts.SavedLog) (errs []*rule.LoggedError) {
 
 // selectReason returns the reason that selects the run, or nil.
 func selectReason(run facts.Run) *rule.Entry {
+	entry, byPattern := selectByKind(run), rule.Rank(rule.Reason(run.Signal.Pattern))
+	if byPattern >= 0 && (entry == nil || byPattern < rule.Rank(entry.Reason)) {
+		return &rule.Catalogue()[byPattern]
+	}
+	return entry
+}
+
+func selectByKind(run facts.Run) *rule.Entry {
 	first := func(selects func(rule.Saved) bool) *rule.Entry {
 		entries := rule.Catalogue()
 		for i := range entries {

@@ -25,7 +25,7 @@ var liveRecognizers = append(slices.Clip(recognizers), podSync)
 // Parse returns the signal in a whole message in printf, structured or JSON klog format, as Kubernetes 1.17 to 1.37 write
 // them. It reports false for any other message. The signal shares no memory with the message.
 func Parse(at time.Time, message string) (facts.Signal, bool) {
-	signal, ok := parseRaw(at, message)
+	signal, ok := parseRaw(at, message, nil)
 	if ok {
 		signal.Error = strings.Clone(quote.Clean(signal.Error))
 	}
@@ -33,7 +33,7 @@ func Parse(at time.Time, message string) (facts.Signal, bool) {
 }
 
 // parseRaw leaves the signal's Error as it is in the message, and not fit to quote.
-func parseRaw(at time.Time, message string) (facts.Signal, bool) {
+func parseRaw(at time.Time, message string, patterns facts.ErrorPatterns) (facts.Signal, bool) {
 	if !mayBeError(message) {
 		return facts.Signal{}, false
 	}
@@ -41,13 +41,21 @@ func parseRaw(at time.Time, message string) (facts.Signal, bool) {
 	if !ok {
 		return facts.Signal{}, false
 	}
+	var signal facts.Signal
 	for _, recognize := range liveRecognizers {
-		if signal, ok := recognize(rec); ok {
-			signal.Time = at
-			return detach(signal), true
+		if known, ok := recognize(rec); ok {
+			signal = known
+			break
 		}
 	}
-	return facts.Signal{}, false
+	if patterns.MayMatch(message) {
+		signal = withPattern(signal, rec, rec.text(), patterns)
+	}
+	if signal.Kind == 0 {
+		return signal, false
+	}
+	signal.Time = at
+	return detach(signal), true
 }
 
 // matchStart is FindStringSubmatch for a pattern that is anchored at the start, and appends the rest of the text as one

@@ -24,7 +24,7 @@ type looseRecognizer func(rec record, text string) (Reading, bool)
 //
 // It knows more than Parse does: Kubernetes before 1.17, fragments, and what the agent sees for itself.
 // A pod's text can mislead it, so nothing that raises a condition may rest on it.
-func ReadSaved(body string) (Reading, bool) {
+func ReadSaved(body string, patterns facts.ErrorPatterns) (Reading, bool) {
 	rec := decodeText(body)
 	if strings.HasPrefix(body, `{"`) {
 		rec, _ = decodeJSON(body) // What it cannot decode is read as a fragment.
@@ -35,19 +35,29 @@ func ReadSaved(body string) (Reading, bool) {
 	} else if rec.msg != "" && body[0] == '{' {
 		text = rec.msg
 	}
-	if text = unescape(text); isOfOthers(text) {
+	text = unescape(text)
+	r := recognizeLoosely(rec, text)
+	if r.Signal = withPattern(r.Signal, rec, text, patterns); r.Kind == 0 {
 		return Reading{}, false
+	}
+	if r.Pod == (facts.PodRef{}) && r.Kind != facts.RequestFailed {
+		r.Pod = podIn(rec, text)
+	}
+	r.Awaits = append(r.Awaits, awaitedBy(r.Signal)...)
+	return r, true
+}
+
+// recognizeLoosely is zero for a message of no known kind.
+func recognizeLoosely(rec record, text string) Reading {
+	if isOfOthers(text) {
+		return Reading{}
 	}
 	for _, recognize := range []looseRecognizer{looseOperation, looseLookup, looseRuntime, strictly, looseVolume, looseRequest, looseSync} {
 		if r, ok := recognize(rec, text); ok {
-			if r.Pod == (facts.PodRef{}) && r.Kind != facts.RequestFailed {
-				r.Pod = podIn(rec, text)
-			}
-			r.Awaits = append(r.Awaits, awaitedBy(r.Signal)...)
-			return r, r.Kind != 0
+			return r
 		}
 	}
-	return Reading{}, false
+	return Reading{}
 }
 
 // MayHaveSignal is a cheap test that rules out most informational and JSON messages before ReadSaved.
@@ -77,7 +87,7 @@ func containsAny(text string, parts ...string) bool {
 
 // isOfOthers reports whether the message quotes a pod's spec or output, or is about an image or another component.
 func isOfOthers(text string) bool {
-	return containsAny(text, "&Container{", "robe failed", " probe for ", "robe errored", "lifecycle hook", "StartHook", "StopHook", "ExecSync", "ErrImagePull", "ImagePullBackOff",
+	return quotesPod(text) || containsAny(text, "lifecycle hook", "StartHook", "StopHook", "ErrImagePull", "ImagePullBackOff",
 		"resource lock", "metrics.k8s.io", "PartialObjectMetadata", "leader lease", `User "system:kube-`, `User "system:serviceaccount:`, `User "system:k3s-`)
 }
 

@@ -26,11 +26,12 @@ const (
 )
 
 type seriesKey struct {
-	kind   facts.SignalKind
-	cause  facts.Cause
-	pod    facts.PodRef
-	volume string
-	object facts.Object
+	kind    facts.SignalKind
+	cause   facts.Cause
+	pod     facts.PodRef
+	volume  string
+	object  facts.Object
+	pattern string
 }
 
 // entry is a stored series. Its sequence is the Store's at the last repeat.
@@ -63,6 +64,8 @@ type bucket struct {
 type Store struct {
 	// Pods returns this node's pods. It may be set before the first Add, and is called only when the Store is full.
 	Pods func() []facts.Pod
+	// Patterns may be set before the first Add.
+	Patterns facts.ErrorPatterns
 
 	evicted, truncated atomic.Uint64
 
@@ -81,11 +84,11 @@ func (s *Store) Add(at time.Time, message string) {
 	if len(message) >= maxMessage {
 		s.truncated.Add(1)
 	}
-	signal, ok := parseRaw(at, message)
+	signal, ok := parseRaw(at, message, s.Patterns)
 	if !ok {
 		return
 	}
-	key := seriesKey{signal.Kind, signal.Cause, signal.Pod, signal.Volume, signal.Object}
+	key := seriesKey{signal.Kind, signal.Cause, signal.Pod, signal.Volume, signal.Object, signal.Pattern}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -1,6 +1,7 @@
 package kubeletlog
 
 import (
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -32,6 +33,35 @@ func TestAFailedSyncKeepsOnlyTheRuntimesWords(t *testing.T) {
 		got, ok := Parse(time.Time{}, strings.ReplaceAll(line, `"ID`, `"`+strings.Repeat("0f", 32)))
 		if [2]string{got.Step, got.Error} != want || (ok && (got.Kind != facts.PodSyncFailed || got.Pod != facts.PodRef{Namespace: "shop", Name: "db", UID: "u1"})) {
 			t.Errorf("got %+v from %s", got, line)
+		}
+	}
+}
+
+func TestPatterns(t *testing.T) {
+	patterns := facts.ErrorPatterns{
+		{Name: "Handler", Marker: "no runtime for", Regexp: regexp.MustCompile(`no runtime for "\w+" is configured`)},
+		{Name: "Full", Marker: "no space left"},
+	}
+	const header = "E0102 03:04:05.000000      64 kubelet.go:1] "
+	for body, want := range map[string]facts.Signal{
+		`"Error syncing pod, skipping" err="failed to \"CreatePodSandbox\" for \"a_b(u)\" with CreatePodSandboxError: \"no runtime for \\\"kata\\\" is configured\"" pod="b/a"`: {
+			Kind: facts.PodSyncFailed, Pattern: "Handler",
+		},
+		`"Failed to write a checkpoint" err="write /var/lib/kubelet/x: no space left on device"`: {Kind: facts.OtherError, Pattern: "Full"},
+		`could not write: no space left on device`:                                               {Kind: facts.OtherError, Pattern: "Full"},
+		`"Failed to look" err="there is no runtime for that"`:                                    {},
+		`container &Container{Name:app,Command:[echo no space left]} start failed`:               {},
+	} {
+		store := NewStore()
+		store.Patterns = patterns
+		store.Add(time.Time{}, header+body)
+		var live facts.Signal
+		for _, series := range store.Series(time.Time{}) {
+			live = series.Signal
+		}
+		saved, _ := ReadSaved(body, patterns)
+		if live.Kind != want.Kind || live.Pattern != want.Pattern || saved.Pattern != want.Pattern {
+			t.Errorf("got %+v live and %+v saved, of %s", live, saved.Signal, body)
 		}
 	}
 }

@@ -33,7 +33,7 @@ func TestOnlyATeardownIsAFailedUnmount(t *testing.T) {
 	} {
 		line := failedOperation(step, "rpc error: code = Internal desc = resize2fs: bad magic number")
 		live, _ := Parse(time.Time{}, line)
-		saved, _ := ReadSaved(line[len("E0102 03:00:00.000000    1505 nestedpendingoperations.go:348] "):])
+		saved, _ := ReadSaved(line[len("E0102 03:00:00.000000    1505 nestedpendingoperations.go:348] "):], nil)
 		if (reading{live.Kind, live.Cause}) != want || saved.Kind != want.kind {
 			t.Errorf("%s: got %+v, and from a saved log %+v", step, live, saved)
 		}

@@ -98,7 +98,7 @@ func (p *Probe) follow(now time.Time) {
 		return
 	}
 	signals, matcher := kubeletlog.NewStore(), kubeletlog.NewMatcher(p.patterns)
-	signals.Pods = p.pods
+	signals.Pods, signals.Patterns = p.pods, p.env.Targets.Errors
 	p.source, p.signals, p.matcher = source, signals, matcher
 	since := slices.MaxFunc([]time.Time{p.env.Node.Booted, now.Add(-lookBack)}, time.Time.Compare)
 	joiner := kubeletlog.NewJoiner(func(at time.Time, message string) {
