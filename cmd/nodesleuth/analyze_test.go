@@ -63,8 +63,7 @@ func excerpts(t testing.TB) map[string]string {
 }
 
 func TestAnalyzeGivesEachExcerptItsOneCause(t *testing.T) {
-	// Nothing logs these.
-	covered := []diagnose.Reason{"RBDMappedTwice", "RBDDeviceLeaked", "MountMissing"}
+	var covered []diagnose.Reason
 	header := regexp.MustCompile(`(?m)^[EIW]0301 .*?\] `)
 	for title, lines := range excerpts(t) {
 		var want []diagnose.Reason
@@ -85,7 +84,9 @@ func TestAnalyzeGivesEachExcerptItsOneCause(t *testing.T) {
 		}
 	}
 	for _, entry := range diagnose.Catalogue() {
-		if !slices.Contains(covered, entry.Reason) {
+		// A reason that has only its own Patterns tests them itself.
+		saved := entry.Saved
+		if isTyped := saved.Matches != nil || len(saved.Causes)+len(saved.Kinds)+len(saved.Kernel) > 0; isTyped && !slices.Contains(covered, entry.Reason) {
 			t.Errorf("no excerpt gives %s", entry.Reason)
 		}
 	}

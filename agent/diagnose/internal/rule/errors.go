@@ -6,11 +6,14 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// Errors returns the live series that fit the Patterns of the reason whose rule has this view, the latest last.
+// Fits reports whether an error fits the Patterns of the reason whose rule has this view.
+func (v *View) Fits(series facts.Series) bool { return series.Pattern == string(v.reason) }
+
+// Errors returns the live series that fit the reason's Patterns, the latest last.
 // A pod's own text can be in them, so they must not raise a condition by themselves.
 func (v *View) Errors() (errors []facts.Series) {
 	for _, series := range v.Log.Series {
-		if series.Pattern == string(v.reason) && v.IsLive(series) {
+		if v.Fits(series) && v.IsLive(series) {
 			errors = append(errors, series)
 		}
 	}
@@ -20,7 +23,7 @@ func (v *View) Errors() (errors []facts.Series) {
 // PodError returns the pod's SyncError if it fits the reason's Patterns.
 func (v *View) PodError(pod *facts.Pod) (facts.Series, bool) {
 	series, ok := v.SyncError(pod)
-	return series, ok && series.Pattern == string(v.reason)
+	return series, ok && v.Fits(series)
 }
 
 // SyncError returns the error with which the kubelet's latest attempt to start or stop the pod ended, if it may still be current.
