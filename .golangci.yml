@@ -20,7 +20,7 @@ linters:
     depguard:
       rules:
         rules-are-pure:
-          files: ["**/agent/diagnose/**", "**/probes/facts/*.go", "!$test"]
+          files: ["**/agent/diagnose/**", "**/probes/facts/*.go", "!$test", "!**/ruletest/*.go"]
           list-mode: strict
           allow:
             - $gostd

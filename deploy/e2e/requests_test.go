@@ -34,7 +34,7 @@ func TestTheAgentAsksForLittle(t *testing.T) {
 		log, err := os.ReadFile(n.cluster.AuditLog())
 		entries = nil
 		for line := range bytes.Lines(log) {
-			if entry := (auditEntry{}); json.Unmarshal(line, &entry) == nil && entry.UserAgent != "nodesleuth-lab" {
+			if entry := (auditEntry{}); json.Unmarshal(line, &entry) == nil && entry.UserAgent != "nodesleuth-lab" && !strings.HasPrefix(entry.UserAgent, "kubectl") {
 				entries = append(entries, entry)
 			}
 		}

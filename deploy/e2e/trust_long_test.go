@@ -22,7 +22,8 @@ func TestOnlyTheAgentsEventsAreANodesFindings(t *testing.T) {
 
 	// A Node that is registered anew has no key, until the agent sees the new kubelet.
 	n.kubectl("annotate", "node", n.Name, signing.KeysAnnotation+"-")
-	must(t, mentions(n.sleuth(1, "pod", n.Name+"/db"), "the answer is signed with a key that the Node does not list"))
+	// Only the condition can still be trusted, and that does not say which pod it is about.
+	must(t, mentions(n.sleuth(2, "pod", n.Name+"/db"), "the answer is signed with a key that the Node does not list", reason+": the node's condition says"))
 	must(t, n.RestartKubelet(t.Context()))
 	await(t, func(ctx context.Context) error {
 		var node corev1.Node
