@@ -12,7 +12,7 @@ import (
 type Saved struct {
 	// Matches, Causes, Kinds and Kernel select the reason's runs of errors. Each run goes to one reason: the first that lists
 	// its cause and is no Fallback, else the first that Matches it, else a Fallback that lists its cause, else the first that
-	// lists its kind.
+	// lists its kind. A run that fits the Patterns of an earlier reason goes to that one instead.
 	Matches func(facts.Run) bool
 	Causes  []facts.Cause
 	Kinds   []facts.SignalKind
