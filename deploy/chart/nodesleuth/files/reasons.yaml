@@ -35,11 +35,12 @@
 - VolumeNotAttached
 - CSIDriverUnavailable
 - CSIOperationStuck
-- VolumeMetadataCorrupt
 - VolumeSourceMissing
 - VolumeSourceSyncTimeout
 - VolumeOwnershipSlow
+- VolumeMetadataCorrupt
 - VolumeUnmountStuck
 - OrphanedPodVolume
 - VolumeMountFailed
 - VolumeMountTimeout
+- PodStuck
