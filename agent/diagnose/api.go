@@ -19,20 +19,32 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// Reason and the other types that callers need are documented where they are defined.
+// The types that callers need. Their fields and methods are documented where they are defined.
 type (
-	Reason      = rule.Reason
-	Condition   = rule.Condition
-	Owner       = rule.Owner
-	Stage       = rule.Stage
-	Position    = rule.Position
-	Entry       = rule.Entry
-	Finding     = rule.Finding
+	// Reason names a cause.
+	Reason = rule.Reason
+	// Condition is the type of a Node condition.
+	Condition = rule.Condition
+	// Owner is who can end a problem.
+	Owner = rule.Owner
+	// Stage is one step in the life of a pod.
+	Stage = rule.Stage
+	// Position is the stage at which a pod is, and since when.
+	Position = rule.Position
+	// Entry defines a reason.
+	Entry = rule.Entry
+	// Finding is one cause of harm.
+	Finding = rule.Finding
+	// AffectedPod is a pod that suffers from a Finding.
 	AffectedPod = rule.AffectedPod
-	Step        = rule.Step
-	Risk        = rule.Risk
-	LogRule     = custom.LogRule
-	Inquiry     = hold.Inquiry
+	// Step is one thing for the operator to do.
+	Step = rule.Step
+	// Risk is what a Step can cost.
+	Risk = rule.Risk
+	// LogRule is a user's own reason.
+	LogRule = custom.LogRule
+	// Inquiry is the facts that show whether a node still has a volume.
+	Inquiry = hold.Inquiry
 )
 
 // The condition types.

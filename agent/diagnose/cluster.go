@@ -5,9 +5,11 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 )
 
-// VolumePart and the rest of this file are for kubectl sleuth. They are documented where they are defined.
+// This file has what kubectl sleuth needs, whose facts are a facts.Cluster.
 type (
-	VolumePart     = rule.VolumePart
+	// VolumePart is one link in the chain from a pod's claim to its mount.
+	VolumePart = rule.VolumePart
+	// AttacherHealth says whether an attacher can do its work.
 	AttacherHealth = attach.AttacherHealth
 )
 

@@ -7,8 +7,8 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
+// Sdb and SomeShare are the devices of OnDisk and OnShare.
 var (
-	// Sdb and SomeShare are the devices of OnDisk and OnShare.
 	Sdb       = facts.DeviceNumber{Major: 8, Minor: 16}
 	SomeShare = facts.DeviceNumber{Minor: 50}
 )
@@ -82,8 +82,8 @@ func (s *Scene) OnRBD(pod string) *facts.RBDDevice {
 	return device
 }
 
+// HeldDevice is the device of Leave's volume, and Backup is a process that can hold it.
 var (
-	// HeldDevice is the device of Leave's volume, and Backup is a process that can hold it.
 	HeldDevice = facts.DeviceNumber{Major: 254}
 	Backup     = facts.Holder{Hold: facts.OpenFile, Process: facts.Process{PID: 42, Name: "tar"}, Unit: "backup.service"}
 )
