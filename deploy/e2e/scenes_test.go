@@ -33,6 +33,10 @@ func (n *node) recordScene(reason string) {
 	if *scenes == "" || reason == "Resolved" {
 		return
 	}
+	// A test may look for the Event again after the incident.
+	if _, err := os.Stat(n.scenePath(reason, "snapshot.json")); err == nil {
+		return
+	}
 	ctx := n.t.Context()
 	n.recordSnapshot(reason)
 	if log, err := n.Run(ctx, "sh", "-c", `journalctl --unit=kubelet --all --output=short-iso | grep -E ': [EW][0-9]{4} ' | tail -n 30`); err == nil {
