@@ -18,6 +18,7 @@ type Condition string
 const (
 	APIServerProblem    Condition = "APIServerProblem"
 	KubeletAuthProblem  Condition = "KubeletAuthProblem"
+	PodLifecycleProblem Condition = "PodLifecycleProblem"
 	PodRuntimeProblem   Condition = "PodRuntimeProblem"
 	RBDProblem          Condition = "RBDProblem"
 	VolumeAttachProblem Condition = "VolumeAttachProblem"
