@@ -11,6 +11,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/internal/procdir"
 	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
+	"github.com/nodesleuth/nodesleuth/probes/internal/threads"
 )
 
 // daemon is a process that has /dev/fuse open.
@@ -35,14 +36,14 @@ func (d daemon) lives() bool {
 // daemons finds the processes that serve FUSE.
 type daemons struct {
 	procDir string
-	guard   *guard
+	guard   *threads.Guard
 	all     []daemon
 }
 
 // search reads every open file of every process, so it is only for a new mount, or after a daemon has gone.
 func (d *daemons) search() {
 	d.all = nil
-	for _, process := range processes(d.procDir) {
+	for _, process := range threads.Processes(d.procDir) {
 		found := daemon{process: process, fingerprint: fingerprintOf(process)}
 		for _, info := range found.fingerprint {
 			// The kernel has it from Linux 6.16. It is the minor of a filesystem that has no device.
@@ -76,7 +77,7 @@ func fingerprintOf(process procdir.Dir) map[string]string {
 			fingerprint["fdinfo/"+fd] = info
 		}
 	}
-	if len(fingerprint) == 0 && slices.ContainsFunc(threadsOf(process), func(t thread) bool { return t.sleep() == sleepAsDaemon }) {
+	if len(fingerprint) == 0 && slices.ContainsFunc(threads.Of(process), func(t threads.Thread) bool { return t.Sleep() == threads.SleepAsDaemon }) {
 		fingerprint["cgroup"] = process.Text("cgroup")
 	}
 	return fingerprint
@@ -85,7 +86,7 @@ func fingerprintOf(process procdir.Dir) map[string]string {
 // namedBy returns the FUSE filesystems whose mount points are among the process's arguments.
 func (d *daemons) namedBy(process procdir.Dir) []facts.DeviceNumber {
 	var devices []facts.DeviceNumber
-	args := strings.Split(d.guard.text(process, "cmdline"), "\x00")
+	args := strings.Split(d.guard.Text(process, "cmdline"), "\x00")
 	mounts, _ := process.Mounts() // The process may have exited.
 	for _, mount := range mounts {
 		if isFUSE(mount.FSType) && (slices.Contains(args, mount.Mountpoint) || slices.Contains(args, mount.Mountpoint+"/")) {
@@ -119,7 +120,7 @@ func (d *daemons) traffic(device facts.DeviceNumber) (bytes uint64) {
 		if slices.ContainsFunc(found.serves, func(other facts.DeviceNumber) bool { return other != device }) {
 			continue
 		}
-		counters := d.guard.text(found.process, "io")
+		counters := d.guard.Text(found.process, "io")
 		for _, key := range []string{"rchar", "wchar"} {
 			count, _ := strconv.ParseUint(procdir.Field(counters, key), 10, 64)
 			bytes += count

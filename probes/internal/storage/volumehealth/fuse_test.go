@@ -2,7 +2,6 @@ package volumehealth
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"strings"
 	"syscall"
 	"testing"
@@ -188,33 +187,4 @@ func TestANewFilesystemInheritsNothingFromItsNumber(t *testing.T) {
 	c.must(unix.Rename(c.root+"/sys/class/bdi/next", c.root+"/sys/class/bdi/0:48"))
 	c.connect(first.Device, 0)
 	c.want(time.Second)
-}
-
-func TestAProcessThatIsLockedHoldsUpNoPass(t *testing.T) {
-	var g guard
-	unlock := make(chan string)
-	defer close(unlock)
-	if got := g.read("/proc/7/task/7", func() string { return <-unlock }); got != "" {
-		t.Errorf("got %q", got)
-	}
-	g.read("/proc/7/task/8", func() string { t.Error("it was read again"); return "" })
-}
-
-func TestParseSystemCall(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2))
-	for range 200 {
-		want := systemCall{known: true, number: random.IntN(500), args: [2]uint64{random.Uint64(), random.Uint64() >> random.IntN(65)}}
-		text := fmt.Sprintf("%d %#x %#x 0x0 0x0 0x0 0x0 0x7ffc 0x7f12\n", want.number, want.args[0], want.args[1])
-		if got := parseSystemCall(text); got != want {
-			t.Fatalf("%q gave %+v", text, got)
-		}
-		if cut := text[:random.IntN(strings.LastIndex(text, " "))]; parseSystemCall(cut).known {
-			t.Fatalf("%q was taken for a call", cut)
-		}
-	}
-	for _, text := range []string{"running\n", "-1 0x7ffc 0x7f12\n"} {
-		if parseSystemCall(text).known {
-			t.Errorf("%q was taken for a call", text)
-		}
-	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/internal/probe"
 	"github.com/nodesleuth/nodesleuth/probes/internal/procdir"
+	"github.com/nodesleuth/nodesleuth/probes/internal/threads"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
@@ -36,7 +37,7 @@ type remote struct {
 
 type remotes struct {
 	env      *probe.Env
-	guard    guard
+	guard    threads.Guard
 	waiters  waiters
 	daemons  daemons
 	byDevice map[facts.DeviceNumber]*remote

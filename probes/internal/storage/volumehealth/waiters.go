@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/threads"
 )
 
 // pausePerThread spaces out the searches of a large node, which then take under 1% of a core.
@@ -13,7 +14,7 @@ const pausePerThread = 2 * time.Millisecond
 // waiter is a thread that is blocked in what may be a call on a filesystem.
 type waiter struct {
 	since  time.Time
-	status threadStatus
+	status threads.Status
 	// located says that it has been seen twice in the same sleep, and that its location has been worked out.
 	located bool
 	location
@@ -34,8 +35,8 @@ type waits struct {
 // waiters follows the threads that are blocked on the filesystems that the agent does not call.
 type waiters struct {
 	procDir    string
-	guard      *guard
-	byThread   map[thread]*waiter
+	guard      *threads.Guard
+	byThread   map[threads.Thread]*waiter
 	nextSearch time.Time
 }
 
@@ -56,10 +57,10 @@ func (w *waiters) observe(scope searchScope, locator *locator, now time.Time) ma
 		if waiter.located && len(waiter.devices) == 0 && !searching && scope != searchNone {
 			continue // It waits for something else.
 		}
-		status := t.status()
+		status := t.Status()
 		// A signal wakes a thread, which then sleeps again in the same call. So does each resend to an NFS server.
-		wakes := status.sleeps - waiter.status.sleeps
-		blocked := status.asleep && (wakes == 0 || status.signalled || (wakes == 1 && t.sleep() == sleepOnRPC))
+		wakes := status.Sleeps - waiter.status.Sleeps
+		blocked := status.Asleep && (wakes == 0 || status.Signalled || (wakes == 1 && t.Sleep() == threads.SleepOnRPC))
 		if blocked && !waiter.located {
 			waiter.located, waiter.location = true, locator.locate(t)
 		}
@@ -81,11 +82,11 @@ func (w waits) with(waiter *waiter, blocked bool) waits {
 	switch {
 	case blocked:
 		w.guessed = waiter.guessed && (w.guessed || w.since.IsZero())
-		w.sure = w.sure || (!waiter.guessed && (waiter.quick || waiter.status.signalled))
+		w.sure = w.sure || (!waiter.guessed && (waiter.quick || waiter.status.Signalled))
 		if w.since.IsZero() || waiter.since.Before(w.since) {
 			w.since = waiter.since
 		}
-	case waiter.status.exists:
+	case waiter.status.Exists:
 		w.returned = w.returned || !waiter.guessed
 	default:
 		w.vanished = true
@@ -95,15 +96,15 @@ func (w waits) with(waiter *waiter, blocked bool) waits {
 
 func (w *waiters) search(scope searchScope, now time.Time) {
 	if w.byThread == nil {
-		w.byThread = map[thread]*waiter{}
+		w.byThread = map[threads.Thread]*waiter{}
 	}
 	count := 0
-	for _, process := range processes(w.procDir) {
-		for _, t := range threadsOf(process) {
+	for _, process := range threads.Processes(w.procDir) {
+		for _, t := range threads.Of(process) {
 			if count++; w.byThread[t] != nil || !w.mayWait(t, scope) {
 				continue
 			}
-			if status := t.status(); status.asleep {
+			if status := t.Status(); status.Asleep {
 				w.byThread[t] = &waiter{since: now, status: status}
 			}
 		}
@@ -111,12 +112,12 @@ func (w *waiters) search(scope searchScope, now time.Time) {
 	w.nextSearch = now.Add(time.Duration(count) * pausePerThread)
 }
 
-func (w *waiters) mayWait(t thread, scope searchScope) bool {
-	switch sleep := t.sleep(); {
-	case sleep == sleepOnFUSE, sleep == sleepOnPage:
+func (w *waiters) mayWait(t threads.Thread, scope searchScope) bool {
+	switch sleep := t.Sleep(); {
+	case sleep == threads.SleepOnFUSE, sleep == threads.SleepOnPage:
 		return true
-	case sleep == sleepUnnamed, (sleep == sleepOther || sleep == sleepOnRPC) && scope == searchAll:
-		return !slices.Contains([]callKind{notOnFiles, endless}, parseSystemCall(w.guard.text(t.Dir, "syscall")).callKind())
+	case sleep == threads.SleepUnnamed, (sleep == threads.SleepOther || sleep == threads.SleepOnRPC) && scope == searchAll:
+		return !slices.Contains([]threads.CallKind{threads.NotOnFiles, threads.Endless}, w.guard.Call(t).Kind())
 	}
 	return false
 }
