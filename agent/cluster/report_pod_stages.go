@@ -34,7 +34,8 @@ func (view Pod) position(fromAPI map[string]diagnose.Position) (_ diagnose.Posit
 func (view Pod) stages(c *facts.Cluster, at diagnose.Position, findings []api.Finding) (stages []api.StageProgress) {
 	current, uncertain := api.StageProgress{Name: at.Stage, State: api.InProgress, Since: at.Since}, at.Possible
 	if len(findings) > 0 {
-		root := findings[0]
+		// A pod on a node that is down may hold a volume that others wait for, but that is not what stops this one.
+		root := findings[max(0, slices.IndexFunc(findings, func(f api.Finding) bool { return len(entryOf(f).Stages) == 0 || at.MayBeAt(entryOf(f).Stages...) }))]
 		if current.State, current.Reason = api.Broken, root.Reason; root.Stage != at.Stage && at.MayBeAt(root.Stage) && !entryOf(root).NodeWide {
 			current.Name, current.Since = root.Stage, root.Since
 		}

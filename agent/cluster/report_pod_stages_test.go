@@ -145,3 +145,14 @@ func TestTheAgentsAnswerMayBeFromBeforeThePodStarted(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyACauseAtItsStageBreaksIt(t *testing.T) {
+	view, chain := podView("a"), newChain()
+	chain.Attachments = all(newAttachment("a", time.Hour, true))
+	view.Chains["db"] = chain
+	deleted(time.Minute, 30)(view.Pod)
+	text, _, at := printed(view)
+	if wantText(t, "", text, "VolumeAttachedElsewhere: "); at.Name != "stop" || at.Reason != "PodStuck" {
+		t.Errorf("got %+v", at)
+	}
+}
