@@ -76,7 +76,7 @@ func (view Pod) stateFromSpec(c *facts.Cluster, stage diagnose.Stage) api.StageS
 		stage == diagnose.StageAttach && !anyVolume(func(volume *facts.ClusterVolume) bool { return !volume.NoAttach }),
 		(stage == diagnose.StageNetwork || stage == diagnose.StageNetworkTeardown) && spec.HostNetwork,
 		stage == diagnose.StageInit && len(spec.InitContainers) == 0,
-		stage == diagnose.StagePreStop && !c.Pods[0].Deletion.HasPreStop:
+		stage == diagnose.StagePreStop && len(c.Pods[0].Deletion.PreStop) == 0:
 		return api.NotNeeded
 	case stage == diagnose.StageScheduling && spec.NodeName == "", stage == diagnose.StageProvisioning && anyVolume(isUnbound):
 		return api.NotYet

@@ -66,7 +66,11 @@ type Pod struct {
 	Scheduling Scheduling
 	Deletion   Deletion
 	// Next is the first container that neither runs nor has finished its work. It is zero if there is none.
-	Next    Container
+	Next Container
+	// Later are the app containers that wait for Next, if that is one too.
+	Later   []Container
+	Unready Unready
+	Failure Failure
 	Volumes []Volume
 	// Needs lists the objects that the pod reads for its environment and its images.
 	Needs []Object
@@ -96,25 +100,9 @@ type Deletion struct {
 	// Asked is when the grace period began, and Stopped when the last container ended.
 	Asked, Stopped time.Time
 	// Released says that the grace period has been set to 0, as the kubelet does when it has finished with the pod.
-	Released bool
-	// Finalizers are in a list that is fit to quote.
-	Finalizers string
-	HasPreStop bool
-}
-
-// Container is the status of a container that holds its pod back. Its texts are fit to quote.
-type Container struct {
-	Name, Image string
-	Init        bool
-	// Running is only ever true of an init container.
-	Running bool
-	// Since is when it began to run, or else when the one before it let it start. It is zero for the first.
-	Since time.Time
-	// Reason and Message are the kubelet's, if it cannot start the container.
-	Reason, Message string
-	// Exited and ExitCode are of its last run, if it has had one.
-	Exited             time.Time
-	ExitCode, Restarts int
+	Released   bool
+	Finalizers []string
+	PreStop    []Hook
 }
 
 // Stop is a run of a container that has ended. Its times are cut to the second.

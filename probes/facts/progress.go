@@ -15,6 +15,8 @@ type SandboxState struct {
 	Connected time.Time
 	// Created names the containers that the kubelet has begun to create, which it does once it has the image.
 	Created []string
+	// Execs are looked for only in a pod that may be in a hook. The oldest comes first.
+	Execs []Exec
 	// Changed is when any of this, or the number of the pod's mounts, was last seen to change. It is zero if it never was.
 	Changed time.Time
 }

@@ -36,6 +36,9 @@ type Snapshot struct {
 	Cluster *Cluster
 	// Sandboxes has, by DirUID, the pods that have been starting or stopping for a few seconds.
 	Sandboxes map[string]SandboxState
+	Pulls     Pulls
+	// HookCalls are the host's connections to the servers of preStop hooks, while those may be running.
+	HookCalls []Connection
 	// Events are set only by kubectl sleuth, which cannot see the node.
 	Events []PodEvent
 	// Saved is nil on a live node. If it is set, there are no other facts.

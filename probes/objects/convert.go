@@ -14,7 +14,7 @@ import (
 // Pod converts a pod for a caller that is not on its node, and so knows of no reboot.
 func Pod(pod *corev1.Pod) facts.Pod { return PodOnNode(pod, time.Time{}) }
 
-// PodOnNode keeps the part of a pod that the rules need, which has no commands and no values.
+// PodOnNode keeps the part of a pod that the rules need, which has no values of variables, and no commands but those of hooks and probes.
 func PodOnNode(pod *corev1.Pod, booted time.Time) facts.Pod {
 	staticUID, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
 	converted := facts.Pod{
@@ -26,7 +26,8 @@ func PodOnNode(pod *corev1.Pod, booted time.Time) facts.Pod {
 		Needs:      containerNeeds(pod),
 		Scheduling: schedulingOf(pod),
 		Deletion:   deletionOf(pod),
-		Next:       nextContainer(pod),
+		Unready:    unreadyOf(pod),
+		Failure:    failureOf(pod),
 
 		Controller:      controllerOf(pod),
 		HostNetwork:     pod.Spec.HostNetwork,
@@ -34,6 +35,7 @@ func PodOnNode(pod *corev1.Pod, booted time.Time) facts.Pod {
 		SandboxReady:    sandboxReady(pod),
 		Stops:           stopsOf(pod, booted),
 	}
+	converted.Next, converted.Later = nextContainers(pod)
 	if mirror && IsPathElement(staticUID) {
 		converted.DirUID = staticUID
 	}
@@ -88,7 +90,7 @@ func stageOf(pod *corev1.Pod, booted time.Time) facts.PodState {
 		case state.Waiting == nil && (state.Running != nil || state.Terminated != nil),
 			state.Waiting != nil && state.Waiting.Reason == "CrashLoopBackOff":
 			return facts.PodStarted
-		case state.Waiting != nil && !slices.Contains([]string{"", "ContainerCreating", "PodInitializing"}, state.Waiting.Reason):
+		case state.Waiting != nil && !isPlainWait(state.Waiting.Reason):
 			stage = facts.PodConfiguring
 		}
 	}

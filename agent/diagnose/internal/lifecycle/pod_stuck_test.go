@@ -99,14 +99,14 @@ func TestEachStage(t *testing.T) {
 		"finished":              {podWith(status(facts.PodFinished, facts.Container{})), 900, "", nothing, ""},
 
 		"a long grace period": {podWith(onNode(2, facts.NetworkUp), deleted(600, false)), 599, rule.StageStop, nothing, ""},
-		"a preStop hook":      {podWith(onNode(2, facts.NetworkUp), deleted(600, false), func(_ *ruletest.Scene, p *facts.Pod) { p.Deletion.HasPreStop = true }), 599, rule.StagePreStop, nothing, ""},
+		"a preStop hook":      {podWith(onNode(2, facts.NetworkUp), deleted(600, false), func(_ *ruletest.Scene, p *facts.Pod) { p.Deletion.PreStop = []facts.Hook{{Container: "app"}} }), 599, rule.StagePreStop, nothing, ""},
 		"it will not die":     {podWith(onNode(2, facts.NetworkUp), deleted(2, false)), 122, rule.StageStop, event, "state D"},
 		"DEL fails":           {podWith(onNode(0, facts.NetworkUp), deleted(2, true), failing(facts.KillPodSandbox, delFailed, 194)), 200, rule.StageNetworkTeardown, event, delFailed},
 		"DEL hangs":           {podWith(onNode(0, facts.NetworkUp), deleted(2, false)), 120, rule.StageNetworkTeardown, event, "not been torn down"},
 		"and has timed out":   {podWith(onNode(0, facts.NetworkUp), deleted(2, true), failing(facts.KillPodSandbox, "context deadline exceeded", 2)), 200, rule.StageNetworkTeardown, event, ""},
 		"with no CNI cache":   {podWith(onNode(0, facts.NetworkUnknown), deleted(2, true)), 200, rule.StageNetworkTeardown, event, ""},
 		"a finalizer": {podWith(deleted(0, false), func(_ *ruletest.Scene, p *facts.Pod) {
-			p.Stopped, p.Deletion.Released, p.Deletion.Finalizers = true, true, "example.com/keep"
+			p.Stopped, p.Deletion.Released, p.Deletion.Finalizers = true, true, []string{"example.com/keep"}
 		}), 900, rule.StageFinalizers, command, "example.com/keep"},
 
 		"no node fits": {podWith(func(_ *ruletest.Scene, p *facts.Pod) {

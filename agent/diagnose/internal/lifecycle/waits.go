@@ -56,7 +56,7 @@ func waitOf(v *rule.View, pod *facts.Pod, position rule.Position) (w wait, ok bo
 	case rule.StageImage, rule.StageInit, rule.StageStart:
 		w = containerWait(v, pod, position)
 	case rule.StageFinalizers:
-		w = wait{plain: true, patience: rule.RaceSpan, what: "the kubelet has let go of it, and only its finalizers keep it: " + pod.Deletion.Finalizers + ".",
+		w = wait{plain: true, patience: rule.RaceSpan, what: "the kubelet has let go of it, and only its finalizers keep it: " + rule.List(pod.Deletion.Finalizers) + ".",
 			next: "find the controller that owns each finalizer, and read its log. Removing a finalizer by hand skips the cleanup that it stands for."}
 	default:
 		w = runtimeWait(v, pod, position)

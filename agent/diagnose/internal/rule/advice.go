@@ -2,6 +2,7 @@ package rule
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
@@ -21,7 +22,7 @@ const (
 // Advise adds what the cluster shows to a finding, and puts real names into its steps. Call it once for each finding, whoever made it.
 func Advise(c *facts.Cluster, f *Finding) {
 	entry := f.Entry()
-	if f.Advice = f.Steps(); entry.Advise != nil && !f.AtRisk {
+	if f.Advice = forCluster(c, f.Steps()); entry.Advise != nil && !f.AtRisk {
 		entry.Advise(c, f)
 	}
 	if entry.Breaks == PartDevice {
@@ -42,6 +43,27 @@ func Advise(c *facts.Cluster, f *Finding) {
 	}
 }
 
+// forCluster points each kubectl command at the plugin's cluster. A rule cannot do that, since it may have run on an agent.
+func forCluster(c *facts.Cluster, steps []Step) []Step {
+	steps, flags := slices.Clone(steps), " "+Shell(c.KubectlFlags...)
+	for i, step := range steps {
+		// Flags that follow a pipe or a -- would go to another program.
+		isKubectl := strings.HasPrefix(step.Command, "kubectl ") && !strings.Contains(step.Command, " | ") && !strings.Contains(step.Command, " -- ")
+		if len(c.KubectlFlags) > 0 && isKubectl && !strings.HasSuffix(step.Command, flags) {
+			steps[i].Command += flags
+			if step.ID == NextStep {
+				steps[i].Text = strings.Replace(step.Text, step.Command, steps[i].Command, 1)
+			}
+		}
+	}
+	return steps
+}
+
+// KubectlForPod makes a command about one pod, such as "kubectl logs --namespace shop db-0". Advise adds the flags that choose the cluster.
+func KubectlForPod(verb string, pod facts.PodRef, flags ...string) string {
+	return Shell(slices.Concat([]string{"kubectl"}, strings.Fields(verb), []string{"--namespace", pod.Namespace, pod.Name}, flags)...)
+}
+
 // ReplaceStep replaces the step in Advice that has the ID, and reports whether there was one.
 func (f *Finding) ReplaceStep(id string, steps ...Step) bool {
 	i := slices.IndexFunc(f.Advice, func(step Step) bool { return step.ID == id })
@@ -54,7 +76,7 @@ func (f *Finding) ReplaceStep(id string, steps ...Step) bool {
 // ReplaceNext replaces Next in Advice with the runbook's steps that it sums up, so that ReplaceStep can fill in each of them.
 func (f *Finding) ReplaceNext(c *facts.Cluster) {
 	if len(f.Advice) == 0 || f.Advice[0].ID == NextStep {
-		f.Advice = Finding{Reason: f.Reason, versions: Exactly(c.Version.Minor)}.Steps()
+		f.Advice = forCluster(c, Finding{Reason: f.Reason, versions: Exactly(c.Version.Minor)}.Steps())
 	}
 }
 

@@ -17,6 +17,8 @@ type Position struct {
 	Possible []Stage
 	// Since is when the pod reached that stage, as far as the facts show. It is zero for a pod that runs.
 	Since time.Time
+	// Progress is as View.Progress gives it. Only View.Positions sets it.
+	Progress string
 }
 
 func at(stage Stage, since time.Time, also ...Stage) Position {
@@ -53,6 +55,7 @@ func (v *View) Positions() map[string]Position {
 	positions := map[string]Position{}
 	for uid, pod := range v.podByUID {
 		if position := v.Position(pod); position.Stage != StageRunning && position.Stage != "" {
+			position.Progress = v.Progress(pod)
 			positions[uid] = position
 		}
 	}

@@ -25,7 +25,7 @@ func (v *View) locateStarting(pod *facts.Pod) Position {
 	case next.Reason != "" || pod.State == facts.PodConfiguring:
 		return at(containerStage(next), Latest(since, next.Since, pod.SandboxReady))
 	case pod.State == facts.PodStarted: // An earlier container runs.
-		return at(StageImage, Latest(since, next.Since), containerStage(next))
+		return v.locateContainer(pod, Latest(since, v.Sandboxes[pod.DirUID].Begun), containerStage(next))
 	case progress.Sandbox:
 		return v.locateSandbox(pod, since)
 	case seenOnNode:
@@ -74,10 +74,8 @@ func (v *View) locateSandbox(pod *facts.Pod, since time.Time) Position {
 	isUp := node.Running > 0 || (node.Network == facts.NetworkUp && !failed) || (!node.HasCgroup && !pod.SandboxReady.IsZero())
 	killFails := failed && failure.Time.After(Latest(node.Changed, node.Connected)) && failure.Step == facts.KillPodSandbox
 	switch begun := Latest(since, node.Begun); {
-	case isUp && slices.Contains(node.Created, next.Name):
-		return at(containerStage(next), Latest(begun, next.Since))
-	case isUp && !killFails:
-		return at(StageImage, Latest(begun, node.Connected, next.Since))
+	case isUp && (!killFails || slices.Contains(node.Created, next.Name)):
+		return v.locateContainer(pod, begun)
 	case failed && NetworkError.MatchString(failure.Error):
 		return at(StageNetwork, begun)
 	case pod.HostNetwork && !failed:
@@ -88,6 +86,19 @@ func (v *View) locateSandbox(pod *facts.Pod, since time.Time) Position {
 		return at(StageNetwork, begun, StageSandbox)
 	default:
 		return at(StageSandbox, begun, StageNetwork, StageImage, containerStage(next))
+	}
+}
+
+// locateContainer is for a pod whose sandbox is up. also are stages that an image's absence from the node's records does not rule out.
+func (v *View) locateContainer(pod *facts.Pod, since time.Time, also ...Stage) Position {
+	node, current := v.Sandboxes[pod.DirUID], v.Current(pod)
+	switch since = Latest(since, pod.Next.Since); {
+	case slices.Contains(node.Created, current.Name):
+		return at(containerStage(current), since)
+	case current.Name != pod.Next.Name: // The container before it has a process, but the runtime's call may not have returned.
+		return at(StageImage, since, StageStart)
+	default:
+		return at(StageImage, Latest(since, node.Connected), also...)
 	}
 }
 

@@ -16,16 +16,16 @@ func (v *View) locateStopping(pod *facts.Pod) Position {
 	unmounting, holdsOwnVolumes := v.unmountEvidence(pod)
 
 	switch running := node.Running > 0 || (!node.HasCgroup && !pod.Stopped); {
-	case deletion.Released && deletion.Finalizers != "" && !running:
+	case deletion.Released && len(deletion.Finalizers) > 0 && !running:
 		return at(StageFinalizers, ended, StageUnmount) // A forced deletion does not wait for the unmount.
-	case deletion.Released && deletion.Finalizers != "":
+	case deletion.Released && len(deletion.Finalizers) > 0:
 		return at(StageFinalizers, ended)
 	// 1.22 and later end a pod's phase only once its sandbox has stopped.
 	case unmounting, pod.State == facts.PodFinished && !running:
 		return at(StageUnmount, ended)
 	case networkFailed:
 		return at(StageNetworkTeardown, Latest(asked, deletion.Stopped))
-	case running && deletion.HasPreStop && v.Now.Before(pod.DeleteBy):
+	case running && len(deletion.PreStop) > 0 && v.Now.Before(pod.DeleteBy):
 		return at(StagePreStop, asked, StageStop)
 	case running && node.HasCgroup:
 		return at(StageStop, asked)
