@@ -75,7 +75,7 @@ func readInputs(ctx context.Context, options Options, reader *savedlog.Reader, a
 	case report.Lines == 0:
 		return nil, errors.New(strings.Join(append([]string{"the input is empty or unreadable, so nothing was checked."}, report.Warnings...), " "))
 	default:
-		return nil, errors.New(strings.Join(append([]string{"no line is recognised as a kubelet's, a kernel's or an Event, so nothing was checked. " +
+		return nil, errors.New(strings.Join(append([]string{"no line is recognised as a kubelet's, a container runtime's, a kernel's or an Event, so nothing was checked. " +
 			"Give it the output of journalctl --unit kubelet, dmesg or kubectl describe pod."}, report.Warnings...), " "))
 	}
 }

@@ -23,6 +23,9 @@ type Report struct {
 	Warnings   []string `json:"warnings"`
 	// Unverified quotes the Events in nodesleuth's name.
 	Unverified []string `json:"unverified"`
+
+	// lacksKubelet is true if some node has a runtime's lines and none of its kubelet's.
+	lacksKubelet bool
 }
 
 // Outcome counts an Event that reports a problem, even if the Event cannot be verified.
@@ -48,6 +51,7 @@ func (a *Report) judge(logs []facts.SavedLog) {
 		if log.Node != "" {
 			a.Nodes = append(a.Nodes, log.Node)
 		}
+		a.lacksKubelet = a.lacksKubelet || (log.Runtime.Count > 0 && log.Kubelet.Count == 0)
 		diagnosis := diagnose.Diagnose(&facts.Snapshot{Saved: &log}, time.Time{})
 		a.PassedOver += diagnosis.PassedOver
 		for _, found := range diagnosis.Findings {
@@ -57,6 +61,9 @@ func (a *Report) judge(logs []facts.SavedLog) {
 			}
 			a.Findings = append(a.Findings, f)
 		}
+	}
+	if a.lacksKubelet {
+		a.Warnings = append(a.Warnings, "A runtime's log came without its kubelet's, so volumes, the apiserver and the kubelet were not checked there: add journalctl --unit kubelet.")
 	}
 	slices.SortStableFunc(a.Findings, func(a, b savedFinding) int { return diagnose.CompareLogged(a.found, b.found) })
 }
@@ -100,6 +107,8 @@ func (a *Report) Print(page *render.Page) error {
 	if len(a.Findings) == 0 && len(a.Unverified) > 0 {
 		page.Gap()
 		page.Line(render.Careful, "Nothing else in these lines shows a cause. kubectl sleuth pod NAME can verify those Events.")
+	} else if len(a.Findings) == 0 && a.lacksKubelet {
+		page.Line(render.Careful, "These lines show no fault of the container runtime. Most causes of a stuck pod show only in the kubelet's log.")
 	} else if len(a.Findings) == 0 {
 		page.Line(render.Good, "No cause found in these lines. A hung mount or a missing attacher may log nothing: kubectl sleuth pod NAME looks further.")
 	}

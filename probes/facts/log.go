@@ -31,7 +31,7 @@ type Series struct {
 	Count int
 }
 
-// Signal is one kubelet error, typed.
+// Signal is one error of the kubelet's or of the container runtime's, typed.
 type Signal struct {
 	Kind SignalKind
 	Time time.Time
@@ -60,7 +60,9 @@ type Signal struct {
 	Stalled time.Duration
 	// Pattern is the Name of the first ErrorPattern that the message fits, if any.
 	Pattern string
-	// Error is the kubelet's own text: on one line, bounded, and free of
+	// Runtime names the program that logged the error, such as "containerd" or "crio". It is empty for the kubelet.
+	Runtime string
+	// Error is the program's own text: on one line, bounded, and free of
 	// control characters and recognisable credentials.
 	Error string
 }
@@ -119,7 +121,7 @@ const (
 	OtherError
 )
 
-// The values of Step in a PodSyncFailed. It is empty for an error of the kubelet's own.
+// The values of Step in a PodSyncFailed, and in a runtime's error about such a call. It is empty for an error of the kubelet's own.
 const (
 	CreatePodSandbox = "CreatePodSandbox"
 	StartContainer   = "StartContainer"

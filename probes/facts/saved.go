@@ -6,12 +6,21 @@ import "time"
 type SavedLog struct {
 	// Node is empty if the lines do not name it. Input, the name of the file, then distinguishes the node from others.
 	Node, Input string
-	// Kubelet and Kernel cover every message of each, harmless or not. Events count as the kubelet's.
-	Kubelet, Kernel Span
+	// Kubelet, Runtime and Kernel cover every message of each, harmless or not. Events count as the kubelet's.
+	Kubelet, Runtime, Kernel Span
 	// LeastMinor is the oldest minor version of Kubernetes that can have written the kubelet's messages, or 0.
 	LeastMinor int
 	// Runs are in the order of their first lines.
 	Runs []Run
+}
+
+// Around returns the messages among which a run would have been repeated. A runtime can be silent for hours, so the kubelet's count for it too.
+func (l SavedLog) Around(run Run) Span {
+	span := l.Kubelet
+	if run.Signal.Runtime != "" {
+		span.Add(l.Runtime)
+	}
+	return span
 }
 
 // Span is a number of lines and their times. A line without a date has the zero time plus its uptime, if it gave one. See IsDated.
@@ -51,7 +60,7 @@ func (s *Span) Add(more Span) {
 	s.Count += more.Count
 }
 
-// Run is one error, repeated without a long silence. It is the kubelet's or the kernel's.
+// Run is one error, repeated without a long silence. It is the kubelet's, the runtime's or the kernel's.
 type Run struct {
 	Span
 	// Signal is that of the first line. For the kernel's lines, only its Error is set.

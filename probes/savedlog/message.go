@@ -40,8 +40,13 @@ var otherPrograms = []string{"kube-proxy", "kube-apiserver", "kube-scheduler", "
 
 func (s *inputState) addEntry(e entry) {
 	e, ok := s.unwrap(e)
+	if !ok || s.continueRuntime(e) {
+		return
+	}
 	switch {
-	case !ok, slices.Contains(otherPrograms, strings.TrimSuffix(e.tag, ".service")):
+	case slices.Contains(otherPrograms, strings.TrimSuffix(e.tag, ".service")):
+	case isLogrus(e.text), isLogrusJSON(e.text):
+		s.runtime.pending = e
 	case e.tag == kernel:
 		s.addKernel(e)
 	case isKlog(e.text):
@@ -64,7 +69,7 @@ func (s *inputState) addEntry(e entry) {
 	}
 }
 
-// unwrap returns the whole line within an entry. It reports false for a part of a line, and for another program's line.
+// unwrap returns the whole line within an entry. It reports false for a part of a line.
 func (s *inputState) unwrap(e entry) (_ entry, ok bool) {
 	if isJSON(e.text) {
 		if e, ok = unwrapJSON(e); ok {
@@ -83,11 +88,12 @@ func (s *inputState) unwrap(e entry) (_ entry, ok bool) {
 		e.text, s.partial = string(s.partial), s.partial[:0]
 	}
 	if isLogrus(e.text) {
-		e.stamp, e.prefixed = parseStamp(strings.TrimPrefix(e.text, `time="`)), true
-		if e.text, ok = kubeletlog.UnwrapK0s(e.text); !ok && (e.tag == "k3s" || e.tag == "rke2" || e.tag == "k0s") {
-			s.Recognised++
+		e.stamp, e.prefixed = cmp.Or(parseStamp(strings.TrimPrefix(e.text, `time="`)), e.stamp), true
+		if component, inner := kubeletlog.UnwrapK0s(e.text); component == "kubelet" {
+			e.text = inner
+		} else if component == "containerd" && isLogrus(inner) {
+			e.tag, e.text = component, inner
 		}
-		return e, ok
 	}
 	return e, true
 }

@@ -26,8 +26,12 @@ const (
 	quoteMarks = " \t>|`\x1e"
 )
 
-func isJSON(text string) bool   { return strings.HasPrefix(text, `{"`) }
-func isLogrus(text string) bool { return strings.HasPrefix(text, `time="`) }
+func isJSON(text string) bool { return strings.HasPrefix(text, `{"`) }
+
+// isLogrus accepts a line without its time, which some units switch off.
+func isLogrus(text string) bool {
+	return strings.HasPrefix(text, `time="`) || (strings.HasPrefix(text, "level=") && strings.Contains(text[:min(len(text), len("level=warning msg="))], " msg="))
+}
 
 // cutPrefixes removes a line's prefixes, which can be nested: grep's, then syslog's, then the kernel's.
 func cutPrefixes(line string) entry {
@@ -67,7 +71,7 @@ func (e *entry) cutPrefix() bool {
 	}
 	for i := range min(len(text), maxPrefix) {
 		switch rest := text[i:]; text[i] {
-		case '{', 't':
+		case '{', 't', 'l':
 			if isJSON(rest) || isLogrus(rest) {
 				if e.readLead(text[:i]) {
 					e.text = rest

@@ -75,7 +75,7 @@ func (t *runTable) prune() {
 }
 
 func (t *runTable) logs() []facts.SavedLog {
-	// dmesg names no node. If there is the log of exactly one kubelet, the kernel's lines belong to its node.
+	// dmesg and a runtime's file name no node. If there is the log of exactly one kubelet, their lines belong to its node.
 	var kubelets []*node
 	for _, n := range t.nodes {
 		if n.Kubelet.Count > 0 {
@@ -94,6 +94,7 @@ func (t *runTable) logs() []facts.SavedLog {
 		}
 		if place[n] = place[owner]; n != owner {
 			logs[place[n]].Kernel.Add(n.Kernel)
+			logs[place[n]].Runtime.Add(n.Runtime)
 		}
 	}
 	for _, r := range t.runs {

@@ -9,6 +9,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/internal/logs/kernellog"
 	"github.com/nodesleuth/nodesleuth/probes/internal/logs/kubeletlog"
+	"github.com/nodesleuth/nodesleuth/probes/internal/logs/runtimelog"
 )
 
 const (
@@ -61,11 +62,13 @@ type runTable struct {
 	// latest has the last run of each error. byMessage has the run of each message, or nil for a message without a signal.
 	latest, byMessage map[uint64]*run
 	milestones        map[uint64]*milestone
+	// runtime serves all nodes, since the ids that it remembers are random.
+	runtime *runtimelog.Reader
 }
 
 func newRunTable(patterns facts.ErrorPatterns) *runTable {
 	return &runTable{
-		patterns: patterns, seed: maphash.MakeSeed(), byID: map[nodeID]*node{}, pruneAt: maxRuns,
+		patterns: patterns, seed: maphash.MakeSeed(), byID: map[nodeID]*node{}, pruneAt: maxRuns, runtime: runtimelog.NewReader(patterns, maxRuntimeIDs),
 		latest: map[uint64]*run{}, byMessage: map[uint64]*run{}, milestones: map[uint64]*milestone{},
 	}
 }
@@ -200,6 +203,9 @@ func (t *runTable) addReading(n *node, lines facts.Span, reading kubeletlog.Read
 		r = t.open(n, key, facts.Run{Span: lines, Signal: bounded(s), AtStart: n.hasStarted && lines.First.Sub(n.started).Abs() <= startUp})
 		for _, awaited := range reading.Awaits {
 			t.await(r, hashOn(t, n, awaited))
+		}
+		if s.Step == facts.CreatePodSandbox && s.Pod.Name != "" {
+			t.await(r, hashOn(t, n, runtimelog.SandboxStarted(s.Pod)))
 		}
 	}
 	r.Backoff = max(r.Backoff, reading.Backoff)

@@ -39,7 +39,7 @@ type Input struct {
 
 // Summary describes how an Input was read.
 type Summary struct {
-	// Lines counts the lines that are not blank. Recognised counts the kubelet's messages, the kernel's messages and Events.
+	// Lines counts the lines that are not blank. Recognised counts Events, and the messages of the kubelet, the runtime and the kernel.
 	Lines, Recognised int
 	// Warnings are sentences about what was lost or guessed.
 	Warnings []string
@@ -72,6 +72,7 @@ type inputState struct {
 	// fields is the journal entry that is being read, and pending is the message that is being joined.
 	fields   journalEntry
 	pending  message
+	runtime  runtimeInput
 	events   eventContext
 	prefixes prefixCache
 	// partial is the start of a line that a runtime or journald has split.
@@ -100,6 +101,7 @@ func (r *Reader) Read(in Input) (Summary, error) {
 	}
 	s.endFields()
 	s.flush()
+	s.flushRuntime()
 
 	if err := s.lines.err; isDamage(err) {
 		s.warn(true, "it is damaged or cut short (%v), and was read only up to there", err)

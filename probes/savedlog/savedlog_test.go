@@ -195,7 +195,7 @@ func FuzzRead(f *testing.F) {
 		summary, _ := reader.Read(Input{Reader: strings.NewReader(text), Saved: saved})
 		var messages int
 		for _, log := range reader.Logs() {
-			messages += log.Kubelet.Count + log.Kernel.Count
+			messages += log.Kubelet.Count + log.Runtime.Count + log.Kernel.Count
 			for _, run := range log.Runs {
 				if run.Count < 1 || run.Last.Before(run.First) || strings.ContainsAny(run.Signal.Error, "\n\x1b") || (run.Signal.Kind == 0) == (run.Kernel.Kind == 0) {
 					t.Fatalf("got %+v", run)

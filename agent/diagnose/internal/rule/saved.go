@@ -88,8 +88,13 @@ func NameHungTask(e *LoggedError) {
 const ExcerptLines = 50
 
 // IsExcerpt reports whether the kubelet's part of the log is too short to show whether an error lasted.
-func IsExcerpt(log facts.SavedLog) bool {
-	return log.Kubelet.Count < ExcerptLines || log.Kubelet.Length() < time.Minute
+func IsExcerpt(log facts.SavedLog) bool { return isShort(log.Kubelet) }
+
+// IsInExcerpt is IsExcerpt for the part of the log that has this error, which may be the runtime's.
+func (e *LoggedError) IsInExcerpt(log facts.SavedLog) bool { return isShort(log.Around(e.Run)) }
+
+func isShort(lines facts.Span) bool {
+	return lines.Count < ExcerptLines || lines.Length() < time.Minute
 }
 
 // Overlap reports whether two spans are within slack of each other. It also reports true if their times cannot be compared.

@@ -17,7 +17,7 @@ const (
 
 // confirm marks the errors that show harm as Confirmed.
 func confirm(log facts.SavedLog, errs []*rule.LoggedError) {
-	excerpt, timeouts, byReason := rule.IsExcerpt(log), map[facts.PodRef][]*rule.LoggedError{}, map[rule.Reason][]*rule.LoggedError{}
+	timeouts, byReason := map[facts.PodRef][]*rule.LoggedError{}, map[rule.Reason][]*rule.LoggedError{}
 	var missBackoff time.Duration
 	for _, e := range errs {
 		byReason[e.Reason] = append(byReason[e.Reason], e)
@@ -31,7 +31,7 @@ func confirm(log facts.SavedLog, errs []*rule.LoggedError) {
 	for _, e := range errs {
 		// A pod that times out shows that the error before it did harm.
 		timedOut := !e.Ended && !e.Routine && slices.ContainsFunc(timeouts[e.Pod], func(t *rule.LoggedError) bool { return rule.Overlap(e.Span, t.Span, facts.VolumeWait+time.Minute) })
-		switch {
+		switch excerpt := e.IsInExcerpt(log); {
 		case e.Weak:
 		case e.Ended && !e.Final && (e.EndsByItself || excerpt) && e.Kernel.Kind == 0:
 			e.Confirmed = e.Lasted >= rule.ConditionDelay

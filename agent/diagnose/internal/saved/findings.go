@@ -47,7 +47,7 @@ func Findings(log facts.SavedLog) (findings map[rule.Reason][]rule.Finding, pass
 
 // isOver reports whether the log shows a recovery, or the silence that means one.
 func isOver(log facts.SavedLog, e *rule.LoggedError) bool {
-	return e.Ended || (e.Kernel.Kind == 0 && !rule.IsExcerpt(log) && facts.IsDated(e.Last) && log.Kubelet.Last.Sub(e.Last) > e.Signal.Kind.MaxQuiet())
+	return e.Ended || (e.Kernel.Kind == 0 && !e.IsInExcerpt(log) && facts.IsDated(e.Last) && log.Around(e.Run).Last.Sub(e.Last) > e.Signal.Kind.MaxQuiet())
 }
 
 func findingOf(log facts.SavedLog, group []*rule.LoggedError, symptoms map[*rule.LoggedError][]*rule.LoggedError) rule.Finding {
@@ -117,7 +117,7 @@ func summarize(log facts.SavedLog, group []*rule.LoggedError, lines *rule.LogLin
 	add(!facts.IsDated(lines.First) && !lines.Last.IsZero(), fmt.Sprintf("Its lines are from %s to %s.", nameTime(lines.First), nameTime(lines.Last)))
 	add(recovered && endedAt.IsZero(), "It is over: the log shows a recovery.")
 	add(recovered && !endedAt.IsZero(), "It is over: the log shows a recovery at "+nameTime(endedAt)+".")
-	add(lines.Over && !recovered, "It seems to be over: the log goes on for "+rule.NameDuration(log.Kubelet.Last.Sub(lines.Last))+" without it.")
+	add(lines.Over && !recovered, "It seems to be over: the log goes on for "+rule.NameDuration(log.Around(first.Run).Last.Sub(lines.Last))+" without it.")
 	add(!lines.Over && !slices.ContainsFunc(group, (*rule.LoggedError).IsSure), "The lines span too little time to show whether it lasted.")
 	return summary
 }

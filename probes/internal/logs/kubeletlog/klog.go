@@ -10,11 +10,10 @@ package kubeletlog
 
 import (
 	"encoding/json"
-	"iter"
-	"strconv"
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/logs/logfmt"
 )
 
 // record is a klog message in any format. A printf message has only msg.
@@ -61,7 +60,7 @@ func decode(message string) (record, bool) {
 }
 
 func decodeText(body string) record {
-	if msg, rest, ok := cutQuoted(body); ok {
+	if msg, rest, ok := logfmt.CutQuoted(body); ok {
 		return decodePairs(msg, rest)
 	}
 	return record{msg: body}
@@ -69,7 +68,7 @@ func decodeText(body string) record {
 
 func decodePairs(msg, text string) record {
 	rec := record{msg: msg}
-	for key, value := range pairs(text) {
+	for key, value := range logfmt.Pairs(text) {
 		switch key {
 		case "err":
 			rec.err = value
@@ -86,49 +85,6 @@ func decodePairs(msg, text string) record {
 		}
 	}
 	return rec
-}
-
-// pairs yields the key=value pairs that klog and logrus write, as far as they are well formed.
-// A logfmt library would refuse klog's values of several lines, and its JSON values without quotes.
-func pairs(text string) iter.Seq2[string, string] {
-	return func(yield func(key, value string) bool) {
-		for {
-			key, rest, ok := strings.Cut(strings.TrimLeft(text, " "), "=")
-			if !ok {
-				return
-			}
-			var value string
-			if value, text = cutValue(rest); !yield(key, value) {
-				return
-			}
-		}
-	}
-}
-
-func cutValue(s string) (value, rest string) {
-	if value, rest, ok := cutQuoted(s); ok {
-		return value, rest
-	}
-	if lines, ok := strings.CutPrefix(s, "<\n"); ok {
-		value, rest, _ = strings.Cut(lines, "\n >")
-		return strings.ReplaceAll(strings.TrimPrefix(value, "\t"), "\n\t", "\n"), rest
-	}
-	value, rest, _ = strings.Cut(s, " ")
-	return value, rest
-}
-
-// cutQuoted removes one Go string from the start of s. One that was cut short
-// runs to the end of s.
-func cutQuoted(s string) (value, rest string, ok bool) {
-	if !strings.HasPrefix(s, `"`) {
-		return "", s, false
-	}
-	if quoted, err := strconv.QuotedPrefix(s); err == nil {
-		value, err = strconv.Unquote(quoted)
-		return value, s[len(quoted):], err == nil
-	}
-	value, err := strconv.Unquote(strings.TrimRight(s, `\`) + `"`)
-	return value, "", err == nil
 }
 
 func decodeJSON(message string) (record, bool) {

@@ -3,6 +3,8 @@ package kubeletlog
 import (
 	"regexp"
 	"strings"
+
+	"github.com/nodesleuth/nodesleuth/probes/internal/logs/logfmt"
 )
 
 // Layout says what else is in the kubelet's log, and how its lines are wrapped.
@@ -38,14 +40,18 @@ func (l Layout) pieceOf(line string) (piece, bool) {
 	}
 }
 
-// unwrap reads `time="..." level=info msg="LINE" chunk=2 component=kubelet stream=stderr`.
+// unwrap returns the kubelet's line within one of k0s's. It reports false for a line of any other component.
 func unwrap(line string) (piece, bool) {
-	if !strings.HasPrefix(line, logrusStart) {
-		return piece{}, false
+	component, found := decodeK0s(line)
+	return found, component == "kubelet"
+}
+
+// decodeK0s reads `time="..." level=info msg="LINE" chunk=2 component=kubelet stream=stderr`.
+func decodeK0s(line string) (component string, found piece) {
+	if !strings.HasPrefix(line, logrusStart) || !strings.Contains(line, " component=") {
+		return "", piece{}
 	}
-	var found piece
-	var component string
-	for key, value := range pairs(line) {
+	for key, value := range logfmt.Pairs(line) {
 		switch key {
 		case "msg":
 			found.text = value
@@ -55,13 +61,13 @@ func unwrap(line string) (piece, bool) {
 			component = value
 		}
 	}
-	return found, component == "kubelet"
+	return component, found
 }
 
-// UnwrapK0s returns the kubelet's line within one of k0s's. It reports false for a line of any other component.
-func UnwrapK0s(line string) (string, bool) {
-	inner, ok := unwrap(line)
-	return inner.text, ok
+// UnwrapK0s returns the line within one of k0s's, and the component that wrote it. That is empty for any other line.
+func UnwrapK0s(line string) (component, text string) {
+	component, inner := decodeK0s(line)
+	return component, inner.text
 }
 
 var (

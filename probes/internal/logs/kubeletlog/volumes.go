@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/logs/logfmt"
 )
 
 // printfPod is NAME_NAMESPACE(UID), which is how a pod is written up to 1.20.
@@ -92,7 +93,7 @@ func volumeOperation(rec record) (facts.Signal, bool) {
 		return facts.Signal{}, false
 	}
 	detail := rec.msg[len(prefix):]
-	if unquoted, _, ok := cutQuoted(detail); ok { // Up to 1.21.
+	if unquoted, _, ok := logfmt.CutQuoted(detail); ok { // Up to 1.21.
 		detail = unquoted
 	}
 	m := matchStart(operationDetail, detail)

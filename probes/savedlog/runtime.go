@@ -1,0 +1,129 @@
+package savedlog
+
+import (
+	"cmp"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/logs/kubeletlog"
+	"github.com/nodesleuth/nodesleuth/probes/internal/logs/runtimelog"
+)
+
+const (
+	// maxRuntimeIDs is for all nodes together. It takes about 10 MB.
+	maxRuntimeIDs = 1 << 15
+	// maxWraps bounds the lines that are joined to a runtime's line.
+	maxWraps = 40
+	// someRuntime is the program of an error that fits a pattern, in an input that does not show whose log it is.
+	someRuntime = "the runtime"
+)
+
+// runtimeInput is the state of an input's logrus lines. It is apart from the kubelet's message, within which they can come.
+type runtimeInput struct {
+	// pending is the line that a terminal may have wrapped.
+	pending entry
+	wraps   int
+	// untagged is the program that the wording of earlier lines without a tag has shown.
+	untagged string
+}
+
+// isLogrusJSON tells logrus from the kubelet and etcd, which call their time "ts".
+func isLogrusJSON(text string) bool {
+	return isJSON(text) && !strings.HasPrefix(text, `{"ts":`) && strings.Contains(text, `"level":`) && strings.Contains(text, `"msg":`) && !strings.Contains(text, `"ts":`)
+}
+
+var wrappedField = regexp.MustCompile(`^ ?(?:[a-z]* ?[a-z]*=|"[^"]*$)`)
+
+// continueRuntime joins the entry to the pending line if it is the rest of that. Otherwise it reads the pending line, and reports false.
+func (s *inputState) continueRuntime(e entry) bool {
+	r := &s.runtime
+	if r.pending.text == "" {
+		return false
+	}
+	if e.prefixed || e.text == "" || r.wraps == maxWraps || isKlog(e.text) || isJSON(e.text) || (!isInQuote(r.pending.text) && !wrappedField.MatchString(e.text)) {
+		s.flushRuntime()
+		return false
+	}
+	// A terminal wraps within words, at a common width. A mail program wraps between them.
+	if r.pending.width%terminalWidths != 0 && len(e.text) != r.pending.width {
+		r.pending.text += " "
+	}
+	r.pending.text, r.wraps = r.pending.text+strings.TrimPrefix(e.text, "> "), r.wraps+1
+	return true
+}
+
+// terminalWidths divides the usual widths of a terminal, such as 80, 120 and 132.
+const terminalWidths = 4
+
+func (s *inputState) flushRuntime() {
+	e := s.runtime.pending
+	s.runtime.pending, s.runtime.wraps = entry{}, 0
+	line, ok := runtimelog.Decode(e.text)
+	if !ok {
+		return
+	}
+	program, known := s.runtime.programOf(e.tag, line)
+	if program == "" {
+		if isSupervisor(e.tag) {
+			s.Recognised++
+		}
+		return
+	}
+	reading := s.table.runtime.Read(program, line)
+	if known || reading.Kind != 0 {
+		s.Recognised++
+		s.table.addRuntime(s.nodeOf(e.host), s.calendar.timeOf(cmp.Or(parseStamp(line.Time), e.stamp), stamp{}), reading)
+	}
+}
+
+func isSupervisor(tag string) bool { return tag == "k3s" || tag == "rke2" || tag == "k0s" }
+
+// programOf is empty for a line that is no runtime's. known is false if only a pattern can show that it is one.
+func (r *runtimeInput) programOf(tag string, line runtimelog.Line) (program string, known bool) {
+	if program = runtimelog.ProgramOf(tag); program != "" {
+		return program, true
+	}
+	program = line.Program()
+	switch {
+	case runtimelog.IsSupervisors(line) && isSupervisor(tag):
+		return strings.Clone(tag), true
+	case tag != "", runtimelog.IsSupervisors(line):
+		return program, true
+	}
+	r.untagged = cmp.Or(program, r.untagged)
+	return cmp.Or(r.untagged, someRuntime), r.untagged != ""
+}
+
+func (t *runTable) addRuntime(n *node, at time.Time, reading runtimelog.Reading) {
+	line := facts.Span{First: at, Last: at, Count: 1}
+	n.Runtime.Add(line)
+	for _, success := range reading.Reached {
+		t.reach(hashOn(t, n, success), at)
+	}
+	s := reading.Signal
+	if s.Kind == 0 {
+		return
+	}
+	if s.Kind == facts.OtherError && s.Pattern == "" {
+		s.Kind = kindOfFailedCall(s.Error)
+	}
+	type identity struct {
+		kind          facts.SignalKind
+		step, pattern string
+		awaits        runtimelog.Success
+	}
+	key := hashOn(t, n, identity{s.Kind, s.Step, s.Pattern, reading.Awaits})
+	if r := t.latest[key]; r == nil || !r.extend(line) {
+		t.await(t.open(n, key, facts.Run{Span: line, Signal: bounded(s)}), hashOn(t, n, reading.Awaits))
+	}
+}
+
+// kindOfFailedCall is the kind that the error has when the kubelet logs it.
+func kindOfFailedCall(text string) facts.SignalKind {
+	if r, _ := kubeletlog.ReadSaved(text, nil); r.Kind == facts.CgroupDriverRefused || r.Kind == facts.NetworkNotReady {
+		return r.Kind
+	}
+	return facts.PodSyncFailed
+}
