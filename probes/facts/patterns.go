@@ -12,6 +12,8 @@ type ErrorPattern struct {
 	Marker string
 	// Regexp is optional. It is tried on the whole unescaped message, and only if that has the Marker.
 	Regexp *regexp.Regexp
+	// Unless is optional. A message that it matches does not fit, and is left to the later patterns.
+	Unless *regexp.Regexp
 	// Name is what a Signal that matches has as its Pattern. The engine sets it to the reason.
 	Name string
 }
@@ -27,7 +29,7 @@ func (patterns ErrorPatterns) MayMatch(line string) bool {
 // Match returns the first pattern that fits a message.
 func (patterns ErrorPatterns) Match(message string) (ErrorPattern, bool) {
 	for _, p := range patterns {
-		if strings.Contains(message, p.Marker) && (p.Regexp == nil || p.Regexp.MatchString(message)) {
+		if strings.Contains(message, p.Marker) && (p.Regexp == nil || p.Regexp.MatchString(message)) && (p.Unless == nil || !p.Unless.MatchString(message)) {
 			return p, true
 		}
 	}

@@ -25,6 +25,7 @@ const (
 	PodWatchProbe       ProbeName = "podWatch"
 	RBDProbe            ProbeName = "rbd"
 	ReadinessProbe      ProbeName = "readiness"
+	ResourcesProbe      ProbeName = "resources"
 	RuntimeProbe        ProbeName = "runtime"
 	StorageLookupsProbe ProbeName = "storageLookups"
 	VolumeHealthProbe   ProbeName = "volumeHealth"
@@ -35,6 +36,11 @@ const (
 // OptionalProbes are those that the config can switch off.
 var OptionalProbes = []ProbeName{
 	AccessReviewsProbe, EBPFProbe, KernelLogProbe, KubeletLogProbe, MountCallsProbe, PtraceProbe, RBDProbe, StorageLookupsProbe,
+}
+
+// RestingProbes are idle until there is trouble. A rule that needs one of them can run while it is idle.
+var RestingProbes = []ProbeName{
+	ResourcesProbe,
 }
 
 // Health says whether a probe's facts can be relied on.

@@ -57,7 +57,11 @@ func (n Need) health(s *facts.Snapshot) facts.Health {
 	case NeedTracerOrLog:
 		return either(s.Health[facts.EBPFProbe], s.Health[facts.KubeletLogProbe])
 	default:
-		return s.Health[facts.ProbeName(n)]
+		health, reports := s.Health[facts.ProbeName(n)]
+		if !reports && slices.Contains(facts.RestingProbes, facts.ProbeName(n)) {
+			return facts.Healthy()
+		}
+		return health
 	}
 }
 
