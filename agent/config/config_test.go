@@ -113,7 +113,6 @@ func TestMistakesNameTheirLine(t *testing.T) {
 		rule + "  pattern: a\n  owner: workload":                   `4: there is no owner "workload"`,
 		rule + "  pattern: a\n  next: " + strings.Repeat("x", 301): "4: the text is over 300",
 		rule + "  pattern: a\n- {reason: Mine, pattern: b}":        "4: an earlier rule has the reason Mine",
-		"logRules:\n- {reason: MountHung, pattern: a}":             "2: MountHung is one of nodesleuth's own",
 		"logRules:\n- {reason: Resolved, pattern: a}":              "2: Resolved is one of nodesleuth's own",
 		"logRules:\n- {reason: my rule, pattern: a}":               `2: "my rule" cannot be a reason`,
 

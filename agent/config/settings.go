@@ -121,7 +121,7 @@ func (c *checker) logRule(r logRule) diagnose.LogRule {
 
 func (c *checker) newReason(name located[string]) diagnose.Reason {
 	reason := diagnose.Reason(name.value)
-	if _, builtIn := lookupInAnyCase(name.value); builtIn || slices.Contains(reservedReasons, reason) {
+	if slices.Contains(reservedReasons, reason) {
 		c.fail(name.line, "%s is one of nodesleuth's own reasons; choose another name", reason)
 	} else if !reasonShape.MatchString(name.value) {
 		c.fail(name.line, "%q cannot be a reason: give one word of up to 63 letters and digits, such as ImageGCFailing", reason)

@@ -27,6 +27,11 @@ type LogRule struct {
 func (r LogRule) Entry() rule.Entry {
 	summary := cmp.Or(r.Message, "the kubelet has logged what the rule "+string(r.Reason)+" looks for.")
 	next := cmp.Or(r.Next, "read the kubelet's log from that time on.")
+	// A later release may have given the name to a reason of its own. Both then report, and the subject tells them apart.
+	var subject string
+	if _, builtIn := rule.Lookup(r.Reason); builtIn {
+		subject = "log rule"
+	}
 	return rule.Entry{
 		Reason:    r.Reason,
 		Owner:     r.Owner,
@@ -39,7 +44,7 @@ func (r LogRule) Entry() rule.Entry {
 			if run.Count == 0 || v.Now.Sub(run.Last) > r.ClearAfter {
 				return nil
 			}
-			return []rule.Finding{{Since: run.First, Tentative: run.Count < r.Count, Summary: summary, Evidence: run.Text, Next: next}}
+			return []rule.Finding{{Subject: subject, Since: run.First, Tentative: run.Count < r.Count, Summary: summary, Evidence: run.Text, Next: next}}
 		},
 	}
 }

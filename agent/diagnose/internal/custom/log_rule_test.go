@@ -34,3 +34,17 @@ func TestALogRule(t *testing.T) {
 		t.Error("a user's reason must come after the catalogue's")
 	}
 }
+
+func TestALogRuleWithTheNameOfABuiltInReason(t *testing.T) {
+	rules := diagnose.NewRulebook(diagnose.Tuning{LogRules: []custom.LogRule{{
+		Reason: "VolumeMountFailed", Owner: rule.OwnerNode, Pattern: regexp.MustCompile("x"), Count: 1, ClearAfter: time.Hour, Next: "ask Ops.",
+	}}})
+	s := ruletest.NewScene()
+	s.Pod("a")
+	s.Logged(ruletest.MountFailed("a", "disk.csi"), 0, 200)
+	s.Matches = map[string]facts.Matches{"VolumeMountFailed": {First: ruletest.Start, Last: ruletest.Start, Count: 1, Text: "x"}}
+	got := rules.Diagnose(&s.Snapshot, ruletest.At(200)).Evident()
+	if len(got) != 2 || got[0].Condition() != rule.VolumeMountProblem || got[1].Condition() != "" || got[1].Next != "ask Ops." || got[1].Subject == "" {
+		t.Errorf("got %+v", got)
+	}
+}
