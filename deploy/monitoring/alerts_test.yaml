@@ -183,7 +183,7 @@ tests:
       - eval_time: 17m
         alertname: NodesleuthProbeFailing
         exp_alerts:
-          - exp_labels: {severity: warning, probe: kubelet log}
+          - exp_labels: {severity: warning, probe: kubeletLog}
             exp_annotations:
               summary: 'Nodes where the probe "kubeletLog" has failed or lagged for 10 minutes: 2'
               next_step: Find one on the dashboard. Its agent's log names the cause and the fix. Switch off a probe that cannot work on these nodes.
