@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -35,8 +36,8 @@ func TestBothFormsGiveEveryReasonAboutAVolume(t *testing.T) {
 		wantText(t, "why its pod lacks it", textOf(usedOnA(f).Report().Findings), string(entry.Reason))
 
 		want := []string{string(entry.Reason)}
-		switch entry.Condition {
-		case diagnose.APIServerProblem, diagnose.KubeletAuthProblem, diagnose.PodRuntimeProblem:
+		isStorage := strings.HasPrefix(string(entry.Condition), "Volume") || entry.Condition == diagnose.RBDProblem
+		if !isStorage && entry.Breaks == "" && entry.Owner != diagnose.OwnerUnknown {
 			want = nil
 		}
 		view := usedOnA()

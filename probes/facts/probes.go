@@ -38,11 +38,6 @@ var OptionalProbes = []ProbeName{
 	AccessReviewsProbe, EBPFProbe, KernelLogProbe, KubeletLogProbe, MountCallsProbe, PtraceProbe, RBDProbe, StorageLookupsProbe,
 }
 
-// RestingProbes are idle until there is trouble. A rule that needs one of them can run while it is idle.
-var RestingProbes = []ProbeName{
-	ResourcesProbe,
-}
-
 // Health says whether a probe's facts can be relied on.
 // The zero value is a probe that has no answer yet.
 type Health struct {

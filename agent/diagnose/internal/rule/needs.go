@@ -7,7 +7,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// A Need is a probe that a rule depends on. While the probe fails, the rule is not run.
+// A Need is a probe that a rule depends on. While the probe fails or warms up, the rule is not run. An idle probe meets the need.
 // Any probe's name will do, as in Need(facts.RBDProbe).
 type Need facts.ProbeName
 
@@ -57,8 +57,9 @@ func (n Need) health(s *facts.Snapshot) facts.Health {
 	case NeedTracerOrLog:
 		return either(s.Health[facts.EBPFProbe], s.Health[facts.KubeletLogProbe])
 	default:
-		health, reports := s.Health[facts.ProbeName(n)]
-		if !reports && slices.Contains(facts.RestingProbes, facts.ProbeName(n)) {
+		// A node's snapshot leaves out the probes that are idle. The plugin's leaves out those that it does not have.
+		health, listed := s.Health[facts.ProbeName(n)]
+		if !listed && s.Cluster == nil {
 			return facts.Healthy()
 		}
 		return health

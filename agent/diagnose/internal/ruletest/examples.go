@@ -34,6 +34,9 @@ func Run(t *testing.T, examples []Example) {
 				if f.Tentative {
 					continue
 				}
+				if f.Summary == "" || f.Next == "" || f.Since.IsZero() {
+					t.Errorf("%s lacks its Summary, Next or Since: %+v", f.Reason, f)
+				}
 				WantEachStepOnce(t, f)
 				level := "event"
 				if f.RaisesCondition(f.Since, s.Node.Booted, At(e.Now)) {
