@@ -14,6 +14,8 @@ import (
 
 const (
 	period = 4 * time.Second
+	// retryPeriod keeps the loop from adding to the delay of an Event that waits for the kubelet's next attempt.
+	retryPeriod = time.Second
 	// While probes warm up, the loop runs more often, and reports only what is urgent.
 	// A symptom would otherwise be reported before the probe that explains it had answered.
 	warmUpPeriod = 500 * time.Millisecond
@@ -79,6 +81,9 @@ func (l *loop) report(ctx context.Context, pass api.Pass) (time.Duration, error)
 
 	// An agent that has only just started cannot rule out the sandbox churn that it suspects.
 	diagnosis, pause := pass.Diagnosis.ForReport(), period
+	if diagnosis.AwaitsRetry(pass.Time) {
+		pause = retryPeriod
+	}
 	l.firstFullPass = cmp.Or(l.firstFullPass, pass.Time)
 	if cautious, undecided := diagnosis.ForNewAgent(pass.Time.Sub(l.firstFullPass)); undecided {
 		diagnosis, pause = cautious, warmUpPeriod

@@ -16,6 +16,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/internal/api/reviews"
 	"github.com/nodesleuth/nodesleuth/probes/internal/logs/kernellog"
 	"github.com/nodesleuth/nodesleuth/probes/internal/logs/kubelettail"
+	"github.com/nodesleuth/nodesleuth/probes/internal/node/cni"
 	"github.com/nodesleuth/nodesleuth/probes/internal/node/kubelet"
 	"github.com/nodesleuth/nodesleuth/probes/internal/node/sandboxes"
 	"github.com/nodesleuth/nodesleuth/probes/internal/probe"
@@ -61,6 +62,7 @@ func (s *Set) table(patterns []LogPattern) []Probe {
 
 		sandboxes.NewProbe(env),
 		sandboxes.NewProgressProbe(env),
+		cni.NewProbe(env),
 		readiness.NewProbe(env),
 		reviews.NewProbe(env),
 	}

@@ -51,6 +51,7 @@ type (
 const (
 	APIServerProblem    = rule.APIServerProblem
 	KubeletAuthProblem  = rule.KubeletAuthProblem
+	PodNetworkProblem   = rule.PodNetworkProblem
 	PodRuntimeProblem   = rule.PodRuntimeProblem
 	RBDProblem          = rule.RBDProblem
 	VolumeAttachProblem = rule.VolumeAttachProblem

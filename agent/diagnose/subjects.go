@@ -10,6 +10,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/health"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/lifecycle"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/mount"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/network"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rbd"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/runtime"
@@ -27,6 +28,7 @@ func init() {
 		health.Reasons,
 		attach.Reasons,
 		mount.Reasons,
+		network.Reasons,
 		unmount.Reasons,
 		mount.Fallbacks,
 		lifecycle.Fallbacks,

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -69,19 +70,17 @@ func TestAStuckPodIsReportedAtItsStage(t *testing.T) {
 	// The pods that get an Event are the last to get stuck, so a wrong Event about another pod would come before theirs.
 	_, err = fault.FailCNI(ctx, n.Worker, fault.CNIAdd, addError, "no-network")
 	must(t, err)
-	must(t, n.cluster.Create(ctx, n.Pod("no-network", corev1.VolumeSource{})))
-	events := []string{"Pod/no-network PodStuck"}
+	began := n.createPods("no-network")
+	events := []string{"Pod/no-network CNIAddFailed"}
 	// An older kubelet removes a pod even if DEL fails.
 	if n.cluster.Release.Minor >= 22 {
 		_, err = fault.FailCNI(ctx, n.Worker, fault.CNIDel, delError, "db")
 		must(t, err)
 		n.deletePods("db")
-		must(t, mentions(n.awaitEvent("Pod/db", "PodStuck").Message, delError))
-		n.awaitStage("db", "networkTeardown")
-		events = append(events, "Pod/db PodStuck")
+		n.awaitPodTold("db", "CNIDeleteFailed", time.Now(), delError)
+		events = append(events, "Pod/db CNIDeleteFailed")
 	}
-	must(t, mentions(n.awaitEvent("Pod/no-network", "PodStuck").Message, addError))
-	n.awaitStage("no-network", "network")
+	n.awaitPodTold("no-network", "CNIAddFailed", began, addError)
 
 	// Kubernetes already explains these, so only the command reports them.
 	n.awaitStage("no-node", "scheduling")

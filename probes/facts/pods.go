@@ -2,6 +2,7 @@ package facts
 
 import (
 	"cmp"
+	"net/netip"
 	"time"
 )
 
@@ -81,6 +82,9 @@ type Pod struct {
 	SharesProcesses bool
 	// RuntimeClass is empty for the node's default runtime.
 	RuntimeClass string
+	Sandbox      SandboxSpec
+	// Addresses are those in the status, which has none until the attempt that made the sandbox has ended.
+	Addresses []netip.Addr
 	// SandboxReady is when the status first showed the present sandbox. It is zero while there is none, and before Kubernetes 1.29.
 	SandboxReady time.Time
 	// Stops has each container's last finished run, if that began in this boot. Init containers are left out.

@@ -10,6 +10,7 @@ const (
 	AccessReviewsProbe      ProbeName = "accessReviews"
 	APIServerAddressesProbe ProbeName = "apiserverAddresses"
 	APIServerPathProbe      ProbeName = "apiserverPath"
+	CNIProbe                ProbeName = "cni"
 	DevicesProbe            ProbeName = "devices"
 	EBPFProbe               ProbeName = "ebpf"
 	HoldersProbe            ProbeName = "holders"

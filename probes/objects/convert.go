@@ -32,6 +32,8 @@ func PodOnNode(pod *corev1.Pod, booted time.Time) facts.Pod {
 		Controller:      controllerOf(pod),
 		HostNetwork:     pod.Spec.HostNetwork,
 		SharesProcesses: pod.Spec.ShareProcessNamespace != nil && *pod.Spec.ShareProcessNamespace,
+		Sandbox:         sandboxSpecOf(pod),
+		Addresses:       addressesOf(pod),
 		SandboxReady:    sandboxReady(pod),
 		Stops:           stopsOf(pod, booted),
 	}

@@ -21,15 +21,20 @@ const (
 	CNIDel CNICommand = "DEL"
 )
 
+// AllPods stands for every pod in a list of their names.
+const AllPods = "ALL"
+
 // cniFaultDir has a file for each fault, named COMMAND.POD.hang or COMMAND.POD.error.
 const cniFaultDir = "/run/cni-faults"
 
 // faultyBridge applies the calling pod's fault, if it has one, and otherwise runs the real plugin.
 const faultyBridge = `#!/bin/sh
 pod=${CNI_ARGS##*K8S_POD_NAME=}
-fault=` + cniFaultDir + `/$CNI_COMMAND.${pod%%;*}
-while [ -e "$fault.hang" ]; do sleep 1; done
-if cat "$fault.error" 2>/dev/null; then exit 1; fi
+for name in "${pod%%;*}" ` + AllPods + `; do
+	fault=` + cniFaultDir + `/$CNI_COMMAND.$name
+	while [ -e "$fault.hang" ]; do sleep 1; done
+	if cat "$fault.error" 2>/dev/null; then exit 1; fi
+done
 exec /usr/lib/cni/bridge
 `
 

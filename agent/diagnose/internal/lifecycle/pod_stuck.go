@@ -103,7 +103,8 @@ func ruledOut(v *rule.View, position rule.Position) string {
 		if !slices.Contains(conditions, entry.Condition) {
 			conditions = append(conditions, entry.Condition)
 		}
-		if entry.Lacks(v.Snapshot) != "" || slices.ContainsFunc(v.Earlier, func(f rule.Finding) bool { return f.Condition() == entry.Condition }) {
+		unseen := entry.Condition == rule.PodNetworkProblem && v.CNI.Unseen
+		if unseen || entry.Lacks(v.Snapshot) != "" || slices.ContainsFunc(v.Earlier, func(f rule.Finding) bool { return f.Condition() == entry.Condition }) {
 			open = append(open, entry.Condition)
 		}
 	}

@@ -19,6 +19,7 @@ const (
 	APIServerProblem    Condition = "APIServerProblem"
 	KubeletAuthProblem  Condition = "KubeletAuthProblem"
 	PodLifecycleProblem Condition = "PodLifecycleProblem"
+	PodNetworkProblem   Condition = "PodNetworkProblem"
 	PodRuntimeProblem   Condition = "PodRuntimeProblem"
 	RBDProblem          Condition = "RBDProblem"
 	VolumeAttachProblem Condition = "VolumeAttachProblem"

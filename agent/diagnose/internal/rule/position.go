@@ -43,6 +43,11 @@ func (v *View) locate(pod *facts.Pod) Position {
 		return Position{Possible: []Stage{StageUnmount}} // The kubelet takes its volumes down.
 	case pod.Scheduling.Pending:
 		return at(StageScheduling, pod.Admitted, StageProvisioning)
+	case pod.Stopped && pod.Next.Name == "" && v.failsOnSandbox(pod): // The phase ends only once the sandbox has stopped.
+		return v.locateCompleting(pod)
+	case pod.Next.Name != "" && !pod.Next.Running && v.failsOnSandbox(pod):
+		// No status shows this if the pod has lost its sandbox, and no directory does after a reboot.
+		return v.locateSandbox(pod, Latest(pod.Admitted, v.Node.Booted, pod.Next.Exited))
 	case pod.State == facts.PodStarted && !pod.Next.Init && (pod.Next.Name == "" || !pod.Next.Exited.IsZero()):
 		return at(StageRunning, time.Time{})
 	default:

@@ -3,6 +3,7 @@ package rule
 import (
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -17,6 +18,7 @@ var imageReasons = []string{"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPu
 func (v *View) locateStarting(pod *facts.Pod) Position {
 	since, next := Latest(pod.Admitted, v.Node.Booted), pod.Next
 	progress, seenOnNode := v.Mounts.Progress[pod.DirUID]
+	_, callsPlugin := v.CNICall(pod)
 	switch {
 	case slices.Contains(imageReasons, next.Reason):
 		return at(StageImage, Latest(since, next.Since, pod.SandboxReady))
@@ -26,7 +28,7 @@ func (v *View) locateStarting(pod *facts.Pod) Position {
 		return at(containerStage(next), Latest(since, next.Since, pod.SandboxReady))
 	case pod.State == facts.PodStarted: // An earlier container runs.
 		return v.locateContainer(pod, Latest(since, v.Sandboxes[pod.DirUID].Begun), containerStage(next))
-	case progress.Sandbox:
+	case progress.Sandbox, callsPlugin:
 		return v.locateSandbox(pod, since)
 	case seenOnNode:
 		return Position{Stage: v.volumeStage(pod), Possible: VolumeStages, Since: since}
@@ -80,7 +82,7 @@ func (v *View) locateSandbox(pod *facts.Pod, since time.Time) Position {
 		return at(StageNetwork, begun)
 	case pod.HostNetwork && !failed:
 		return at(StageSandbox, begun, StageImage)
-	case pod.HostNetwork || (failed && !isTimeout(failure)):
+	case pod.HostNetwork || (failed && !IsTimeout(failure)):
 		return at(StageSandbox, begun)
 	case node.Network == facts.NetworkDown:
 		return at(StageNetwork, begun, StageSandbox)
@@ -102,8 +104,29 @@ func (v *View) locateContainer(pod *facts.Pod, since time.Time, also ...Stage) P
 	}
 }
 
-// isTimeout is true of the error that ends a call which has hung. It does not say where.
-func isTimeout(failure facts.Series) bool { return failure.Error == "context deadline exceeded" }
+// IsTimeout is true of the error that ends a call which has hung. It need not say where.
+func IsTimeout(failure facts.Series) bool {
+	return failure.Error == "context deadline exceeded" || strings.HasSuffix(failure.Error, "signal: killed") && NetworkError.MatchString(failure.Error)
+}
+
+// failsOnSandbox reports whether the kubelet's latest attempt has just failed to create or to stop the pod's sandbox.
+func (v *View) failsOnSandbox(pod *facts.Pod) bool {
+	if _, inTransit := v.Sandboxes[pod.DirUID]; !inTransit { // This spares the pods that run a search of the log.
+		return false
+	}
+	failure, failed := v.SyncError(pod)
+	return failed && failure.IsOfSandbox() && v.Now.Sub(failure.Time) <= facts.SandboxRetry && v.Sandboxes[pod.DirUID].Running == 0
+}
+
+// CNICall returns the plugin that runs for the pod.
+func (v *View) CNICall(pod *facts.Pod) (facts.CNICall, bool) {
+	for _, call := range v.CNI.Calls {
+		if call.Pod.Matches(facts.PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: pod.DirUID}) {
+			return call, true
+		}
+	}
+	return facts.CNICall{}, false
+}
 
 // locateByEvents is for one who cannot see the node. Kubernetes' own Events suggest a stage, but rule none out.
 func (v *View) locateByEvents(pod *facts.Pod, since time.Time) Position {

@@ -55,3 +55,12 @@ func (v *View) unmountEvidence(pod *facts.Pod) (begun, holdsOwn bool) {
 	})
 	return begun, holdsOwn
 }
+
+// locateCompleting is for a pod that is not being deleted, whose containers have finished and whose sandbox does not stop.
+func (v *View) locateCompleting(pod *facts.Pod) Position {
+	failure, _ := v.SyncError(pod)
+	if NetworkError.MatchString(failure.Error) {
+		return at(StageNetworkTeardown, failure.First)
+	}
+	return at(StageStop, failure.First)
+}

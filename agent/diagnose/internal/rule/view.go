@@ -109,3 +109,6 @@ func Earliest(a, b time.Time) time.Time {
 	}
 	return a
 }
+
+// IsReported reports whether a finding of the reason whose rule has this view is being reported.
+func (v *View) IsReported() bool { return !v.Reported.Since[string(v.reason)].IsZero() }

@@ -38,6 +38,8 @@
 - VolumeSourceMissing
 - VolumeSourceSyncTimeout
 - VolumeOwnershipSlow
+- CNIAddFailed
+- CNIDeleteFailed
 - VolumeMetadataCorrupt
 - VolumeUnmountStuck
 - OrphanedPodVolume

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,6 +15,9 @@ import (
 type cniResults struct {
 	// byFile is nil if the directory cannot be read.
 	byFile map[string]cniResult
+	// added and deleted say when the latest files came and went.
+	added, deleted []facts.Span
+	refreshed      time.Time
 }
 
 type cniResult struct {
@@ -21,8 +25,18 @@ type cniResult struct {
 	written time.Time
 }
 
+// maxCalls is more than a node makes between two of the kubelet's retries.
+const maxCalls = 64
+
+// withCalls returns a new slice, since the old one has been handed out.
+func withCalls(calls []facts.Span, more ...facts.Span) []facts.Span {
+	calls = slices.SortedFunc(slices.Values(slices.Concat(calls, more)), func(a, b facts.Span) int { return a.Last.Compare(b.Last) })
+	return calls[max(0, len(calls)-maxCalls):]
+}
+
 // refresh reads only the files that are new.
-func (c *cniResults) refresh(dir string, booted time.Time) {
+func (c *cniResults) refresh(dir string, booted, now time.Time) {
+	var added []facts.Span
 	entries, err := os.ReadDir(dir)
 	if err != nil {
 		c.byFile = nil
@@ -35,11 +49,17 @@ func (c *cniResults) refresh(dir string, booted time.Time) {
 			current[entry.Name()] = result
 		} else if info, err := entry.Info(); err == nil && info.ModTime().After(booted) && !strings.HasSuffix(entry.Name(), "-lo") {
 			if pod, ok := podOfResult(filepath.Join(dir, entry.Name())); ok {
-				current[entry.Name()] = cniResult{pod, info.ModTime()}
+				current[entry.Name()], added = cniResult{pod, info.ModTime()}, append(added, facts.Span{First: info.ModTime(), Last: info.ModTime()})
 			}
 		}
 	}
-	c.byFile = current
+	for name := range c.byFile {
+		if _, stays := current[name]; !stays {
+			c.deleted = withCalls(c.deleted, facts.Span{First: c.refreshed, Last: now})
+			break
+		}
+	}
+	c.byFile, c.added, c.refreshed = current, withCalls(c.added, added...), now
 }
 
 // podOfResult reports false for a file that has gone, or is being written. Old runtimes leave out the UID.
@@ -50,14 +70,7 @@ func podOfResult(path string) (pod facts.PodRef, ok bool) {
 		return pod, false
 	}
 	for _, arg := range result.CNIArgs {
-		switch arg[0] {
-		case "K8S_POD_NAMESPACE":
-			pod.Namespace = arg[1]
-		case "K8S_POD_NAME":
-			pod.Name = arg[1]
-		case "K8S_POD_UID":
-			pod.UID = arg[1]
-		}
+		pod.SetCNIArg(arg[0], arg[1])
 	}
 	return pod, true
 }

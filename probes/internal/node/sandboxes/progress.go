@@ -53,16 +53,22 @@ func (p *ProgressProbe) Observe(snapshot *facts.Snapshot, now time.Time) facts.H
 		p.last, p.mounts, p.read = p.readAll(snapshot, pods, mounts, now), mounts, now
 	}
 	snapshot.Sandboxes = p.last
+	snapshot.CNI.Added, snapshot.CNI.Deleted, snapshot.CNI.HasCache = p.networks.added, p.networks.deleted, p.networks.byFile != nil
 	return facts.Idle()
 }
 
-// inTransit returns, by DirUID, the pods that have their volumes and have not started, and those that are being deleted.
+// inTransit returns, by DirUID, the pods that have their volumes and have not started, those whose sandboxes fail, and those that are being deleted.
 func inTransit(snapshot *facts.Snapshot, now time.Time) map[string]*facts.Pod {
-	pods := map[string]*facts.Pod{}
+	pods, failing := map[string]*facts.Pod{}, map[string]bool{}
+	for i := range snapshot.Log.Series {
+		if series := &snapshot.Log.Series[i]; series.IsOfSandbox() && now.Sub(series.Time) <= facts.SandboxRetry {
+			failing[series.Pod.UID] = true
+		}
+	}
 	for i := range snapshot.Pods.Items {
 		pod := &snapshot.Pods.Items[i]
 		starting := snapshot.Mounts.Progress[pod.DirUID].Sandbox && now.Sub(pod.Admitted) >= progressAfter
-		if starting || (!pod.DeleteBy.IsZero() && !pod.Deletion.Released && now.Sub(pod.Deletion.Asked) >= progressAfter) {
+		if starting || failing[pod.DirUID] || (!pod.DeleteBy.IsZero() && !pod.Deletion.Released && now.Sub(pod.Deletion.Asked) >= progressAfter) {
 			pods[pod.DirUID] = pod
 		}
 	}
@@ -75,7 +81,7 @@ func (p *ProgressProbe) readAll(snapshot *facts.Snapshot, pods map[string]*facts
 	if err == nil {
 		byPod, _ = cgroups.podGroups(func(uid string) bool { return pods[uid] != nil }) // The probe "runtime" reports these errors.
 	}
-	p.networks.refresh(filepath.Join(snapshot.Mounts.Root, "var/lib/cni/results"), p.env.Node.Booted)
+	p.networks.refresh(filepath.Join(snapshot.Mounts.Root, "var/lib/cni/results"), p.env.Node.Booted, now)
 
 	states := make(map[string]facts.SandboxState, len(pods))
 	for uid, pod := range pods {

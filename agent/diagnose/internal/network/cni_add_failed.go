@@ -1,0 +1,52 @@
+package network
+
+import (
+	"regexp"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+const setUp = "set up networks"
+
+var cniAddFailed = rule.Entry{
+	Reason:         "CNIAddFailed",
+	Condition:      rule.PodNetworkProblem,
+	Owner:          rule.OwnerNetwork,
+	EventAfter:     rule.EventDelay,
+	ConditionAfter: rule.ConditionDelay,
+	AfterBoot:      rule.BootDelay,
+	Stages:         []rule.Stage{rule.StageNetwork},
+	Hides:          rule.Symptoms{At: []rule.Stage{rule.StageNetwork}, Reasons: []rule.Reason{"CNIDeleteFailed"}},
+	Meaning: "A pod cannot start because a CNI plugin fails to set up its network, or has hung for 30 s. The message names the plugin, and its error or its pid. " +
+		"The node is held at fault only if the pod has no network annotation, network resource or hostPort, and no other pod has got a network meanwhile. " +
+		"An error of an unknown kind must also happen to two workloads, or to two namespaces if the pods have annotations. Otherwise only the pod gets an Event. " +
+		"Without the probe `ptrace`, a hang is reported as PodStuck.",
+	ClearedBy: "The pod gets its network, or is deleted.",
+	Steps: []rule.Step{
+		{ID: "check-network-plugin", Text: "Check that the network plugin's pod is ready on this node, and read its log."},
+		{ID: "restart-network-plugin", Text: "For refused credentials or a missing binary, delete that pod. Most plugins install both as their pod starts."},
+		{ID: "check-annotations", Text: "If only some pods fail, check their network annotations and the NetworkAttachmentDefinitions that those name."},
+		deleteBridge,
+		killPlugin,
+	},
+	Patterns: []facts.ErrorPattern{
+		{Marker: "failed to setup network for sandbox"},  // containerd
+		{Marker: "failed to create pod network sandbox"}, // CRI-O
+		{Marker: "failed to set up pod", Regexp: rule.NetworkError},
+		{Marker: "rror adding", Regexp: addingToNetwork},
+	},
+	Needs:       []rule.Need{rule.NeedLog, rule.NeedPods},
+	Rule:        findCNIAddFailed,
+	ClusterRule: fromEvents(setUp, "FailedCreatePodSandBox"),
+	Saved:       fromSavedLog(setUp),
+}
+
+// addingToNetwork matches the lines in which dockershim and CRI-O log a plugin's error themselves.
+var addingToNetwork = regexp.MustCompile(`[Ee]rror adding (?:network: |\S+ to network |pod \S+ to CNI network )`)
+
+// findCNIAddFailed also takes the errors of DEL for a pod that is starting: a plugin that cannot undo its failed ADD is never asked for another.
+func findCNIAddFailed(v *rule.View) []rule.Finding {
+	successes := added(v)
+	return v.SandboxFindings(findFailures(v, setUp, successes), successes)
+}

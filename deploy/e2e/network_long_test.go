@@ -1,0 +1,83 @@
+//go:build root && long
+
+package e2e
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
+)
+
+func TestAPluginThatFailsForATenantAndThenForTheNode(t *testing.T) {
+	const networks = "k8s.v1.cni.cncf.io/networks"
+	n, ctx := newNode(t, current, "cni-fails"), t.Context()
+	n.createPods("old")
+	must(t, n.cluster.AwaitRunning(ctx, n.Name, "old"))
+
+	// This pod fails throughout, for longer than the condition's delay, and with words that blame the node.
+	_, err := fault.FailCNI(ctx, n.Worker, fault.CNIAdd, "dial unix /run/net.sock: connect: connection refused", "tenant")
+	must(t, err)
+	tenant := n.Pod("tenant", corev1.VolumeSource{})
+	tenant.Annotations = map[string]string{networks: "absent"}
+	began := time.Now()
+	must(t, n.cluster.Create(ctx, tenant))
+
+	// The sleep is the fault: a daemon that takes 15 s to restart.
+	restarted, err := fault.FailCNI(ctx, n.Worker, fault.CNIAdd, refusedToken, fault.AllPods)
+	must(t, err)
+	n.createPods("patient")
+	time.Sleep(15 * time.Second)
+	must(t, restarted(ctx))
+	n.awaitPodTold("tenant", "CNIAddFailed", began, networks)
+	must(t, n.cluster.AwaitRunning(ctx, n.Name, "patient"))
+	n.wantNoEventsOn("patient", n.Name)
+
+	undoAdd, err := fault.FailCNI(ctx, n.Worker, fault.CNIAdd, refusedToken, fault.AllPods)
+	must(t, err)
+	undoDel, err := fault.FailCNI(ctx, n.Worker, fault.CNIDel, refusedToken, "web", "old")
+	must(t, err)
+	began = n.createPods("web")
+	n.deletePods("old")
+	n.awaitPodTold("web", "CNIAddFailed", began, "bridge", "credentials", refusedToken)
+	if n.cluster.Release.Minor >= 22 { // An older kubelet removes a pod even if DEL fails.
+		n.awaitPodTold("old", "CNIDeleteFailed", began, "bridge", "credentials", refusedToken)
+	}
+	must(t, undoDel(ctx))
+	must(t, n.cluster.AwaitGone(ctx, n.Name, "old"))
+	n.awaitRaised("CNIAddFailed", began, "whole node", "pod cni-fails/web.")
+	n.killAgent("CNIAddFailed")
+
+	must(t, undoAdd(ctx))
+	n.awaitCleared("CNIAddFailed", time.Now())
+	n.sleuth(0, "pod", n.Name+"/web")
+	n.wantHistory("CNIAddFailed")
+}
+
+// While a plugin hangs, the kubelet logs nothing, and the deleted pod is still Ready.
+func TestAPluginThatHangs(t *testing.T) {
+	n, ctx := newNode(t, current, "cni-hangs"), t.Context()
+	n.startOnDisk("db")
+	undoAdd, err := fault.HangCNI(ctx, n.Worker, fault.CNIAdd, fault.AllPods)
+	must(t, err)
+	undoDel, err := fault.HangCNI(ctx, n.Worker, fault.CNIDel, fault.AllPods)
+	must(t, err)
+	began := n.createPods("web")
+	n.deletePods("db")
+
+	for _, hung := range []struct{ pod, reason, command string }{{"web", "CNIAddFailed", "ADD"}, {"db", "CNIDeleteFailed", "DEL"}} {
+		finding := n.awaitPodTold(hung.pod, hung.reason, began, "bridge (pid ", "hangs in "+hung.command)
+		environ, err := n.Run(ctx, "cat", fmt.Sprintf("/proc/%d/environ", finding.Processes[0].PID))
+		must(t, err)
+		must(t, mentions(environ, "CNI_COMMAND="+hung.command, "K8S_POD_NAME="+hung.pod))
+	}
+	must(t, undoAdd(ctx))
+	must(t, undoDel(ctx))
+	must(t, n.cluster.AwaitRunning(ctx, n.Name, "web"))
+	must(t, n.cluster.AwaitGone(ctx, n.Name, "db"))
+	n.wantEvents(append(n.oneEpisode("CNIAddFailed", "web"), n.oneEpisode("CNIDeleteFailed", "db")...)...)
+	n.wantHistory()
+}

@@ -1,0 +1,121 @@
+package cni
+
+import (
+	"maps"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/cgroup"
+	"github.com/nodesleuth/nodesleuth/probes/internal/probe"
+	"github.com/nodesleuth/nodesleuth/probes/internal/procdir"
+	"github.com/nodesleuth/nodesleuth/probes/internal/threads"
+	"github.com/nodesleuth/nodesleuth/probes/quote"
+)
+
+// callers are the programs that run CNI plugins. The last two do so as dockershim.
+var callers = []string{"containerd", "crio", "cri-dockerd", "k3s-server", "k3s-agent", "kubelet", "hyperkube"}
+
+const (
+	// tick is the unit of a start time in /proc.
+	tick = 10 * time.Millisecond
+	// maxDelegation bounds the search for a plugin's innermost child.
+	maxDelegation = 4
+)
+
+// processTable remembers each process's parent, so that a scan reads only the processes that are new and those that have children.
+type processTable struct {
+	procDir string
+	parents map[int]int
+	guard   threads.Guard
+}
+
+// calls returns the plugins that run now. A process that cannot be read is left out, since it may have ended.
+func (t *processTable) calls() (calls []facts.CNICall) {
+	children := t.refresh()
+	for _, parent := range slices.Sorted(maps.Keys(children)) {
+		if !t.isCaller(parent) {
+			continue
+		}
+		for _, pid := range children[parent] {
+			call, ok := callIn(t.guard.Text(t.dir(pid), "environ"))
+			if !ok {
+				continue
+			}
+			call.Process, call.Started = t.process(pid), t.started(pid)
+			for depth := 0; depth < maxDelegation && len(children[pid]) > 0; depth++ {
+				pid = children[pid][0]
+				call.Child = t.process(pid)
+			}
+			if !call.Started.IsZero() {
+				calls = append(calls, call)
+			}
+		}
+	}
+	return calls
+}
+
+// refresh returns each process's children.
+func (t *processTable) refresh() map[int][]int {
+	parents, children := make(map[int]int, len(t.parents)), map[int][]int{}
+	for _, dir := range threads.Processes(t.procDir) {
+		pid, _ := strconv.Atoi(filepath.Base(string(dir)))
+		parent, known := t.parents[pid]
+		if !known {
+			parent, _ = strconv.Atoi(procdir.Field(dir.Text("status"), "PPid")) // It is 0 for a process that has ended.
+		}
+		parents[pid], children[parent] = parent, append(children[parent], pid)
+	}
+	t.parents = parents
+	return children
+}
+
+// started is zero for a process that has ended.
+func (t *processTable) started(pid int) time.Time {
+	// The fields are counted from the end of the process's name, which may have spaces.
+	const startTime = 19
+	stat := t.guard.Text(t.dir(pid), "stat")
+	fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
+	booted, err := probe.BootTime(t.procDir)
+	if err != nil || len(fields) <= startTime {
+		return time.Time{}
+	}
+	ticks, _ := strconv.ParseInt(fields[startTime], 10, 64)
+	return booted.Add(time.Duration(ticks) * tick)
+}
+
+func (t *processTable) dir(pid int) procdir.Dir {
+	return procdir.Dir(filepath.Join(t.procDir, strconv.Itoa(pid)))
+}
+
+func (t *processTable) process(pid int) facts.Process {
+	return facts.Process{PID: pid, Name: quote.Clean(t.dir(pid).Text("comm"))}
+}
+
+// isCaller leaves out the processes of pods, which can take any name.
+func (t *processTable) isCaller(pid int) bool {
+	if !slices.Contains(callers, t.dir(pid).Text("comm")) {
+		return false
+	}
+	pod, _ := cgroup.Place(t.dir(pid).Text("cgroup"))
+	return pod == ""
+}
+
+// callIn reads the command and the pod from a plugin's environment, and keeps nothing else of it.
+func callIn(environ string) (call facts.CNICall, ok bool) {
+	for variable := range strings.SplitSeq(environ, "\x00") {
+		switch name, value, _ := strings.Cut(variable, "="); name {
+		case "CNI_COMMAND":
+			call.Command = quote.Clean(value)
+		case "CNI_ARGS":
+			for arg := range strings.SplitSeq(value, ";") {
+				key, value, _ := strings.Cut(arg, "=")
+				call.Pod.SetCNIArg(key, strings.Clone(value))
+			}
+		}
+	}
+	return call, call.Command != "" && call.Pod.Name != ""
+}
