@@ -19,9 +19,10 @@ var targets = probes.Targets{
 	Holders: func(snapshot *facts.Snapshot, leftovers []facts.Leftover, now time.Time) []facts.HoldTarget {
 		return append(diagnose.StuckTargets(leftovers, snapshot.Log, now), diagnose.LeakTargets(snapshot, now)...)
 	},
-	Review:  diagnose.RefusedObject,
-	Cgroups: diagnose.IsMismatchReported,
-	Runtime: diagnose.RuntimeChecks,
+	Resources: diagnose.ResourceChecks,
+	Review:    diagnose.RefusedObject,
+	Cgroups:   diagnose.IsMismatchReported,
+	Runtime:   diagnose.RuntimeChecks,
 }
 
 // newProbes gives the probes all that they need from the agent. With readOnly, they send nothing but GET requests.

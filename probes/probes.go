@@ -18,6 +18,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/internal/logs/kubelettail"
 	"github.com/nodesleuth/nodesleuth/probes/internal/node/cni"
 	"github.com/nodesleuth/nodesleuth/probes/internal/node/kubelet"
+	"github.com/nodesleuth/nodesleuth/probes/internal/node/resources"
 	"github.com/nodesleuth/nodesleuth/probes/internal/node/sandboxes"
 	"github.com/nodesleuth/nodesleuth/probes/internal/probe"
 	"github.com/nodesleuth/nodesleuth/probes/internal/storage/holders"
@@ -52,6 +53,7 @@ func (s *Set) table(patterns []LogPattern) []Probe {
 		part{name: facts.EBPFProbe, health: path.TracerHealth},
 		lease.NewProbe(env, s.kubelet),
 
+		resources.NewProbe(env),
 		mounts.NewProbe(env),
 		s.devices,
 		rbd.NewProbe(env),

@@ -12,6 +12,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/custom"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/hold"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rbd"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/resources"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/runtime"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/saved"
@@ -94,6 +95,7 @@ var (
 	RefusedObject      = auth.RefusedObject
 	IsMismatchReported = runtime.IsMismatchReported
 	RuntimeChecks      = runtime.WantedChecks
+	ResourceChecks     = resources.WantedChecks
 	LeakTargets        = rbd.LeakTargets
 	StuckTargets       = unmount.StuckTargets
 )

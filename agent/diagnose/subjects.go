@@ -12,6 +12,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/mount"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/network"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rbd"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/resources"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/runtime"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/unmount"
@@ -23,6 +24,7 @@ func init() {
 	rule.Register(slices.Concat(
 		apiserver.Reasons,
 		auth.Reasons,
+		resources.Reasons,
 		runtime.Reasons,
 		rbd.Reasons,
 		health.Reasons,

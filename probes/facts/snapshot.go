@@ -30,6 +30,7 @@ type Snapshot struct {
 	Reviews      Reviews
 	Access       Access
 	Runtime      Runtime
+	Resources    Resources
 	// Matches is by the name of a user's log rule. It is as reliable as Log.
 	Matches map[string]Matches
 	// Cluster is nil on a node. If it is set, the other facts are those that the API shows.

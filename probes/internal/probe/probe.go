@@ -48,6 +48,8 @@ type Targets struct {
 	Errors facts.ErrorPatterns
 	// Holders returns the mounts and devices whose holders are wanted.
 	Holders func(snapshot *facts.Snapshot, leftovers []facts.Leftover, now time.Time) []facts.HoldTarget
+	// Resources returns the disks and the limits to measure.
+	Resources func(snapshot *facts.Snapshot, now time.Time) facts.ResourceChecks
 	// Review returns the object to ask each apiserver about, or zero.
 	Review func(snapshot *facts.Snapshot, now time.Time) facts.Object
 	// Cgroups says whether to keep reading every pod's cgroups.

@@ -77,7 +77,7 @@ func TestEachStage(t *testing.T) {
 		says  string
 	}{
 		"just created":          {podWith(), 29, rule.StageMount, nothing, ""},
-		"volumes, in silence":   {podWith(), 299, rule.StageMount, command, "Ruled out: APIServerProblem, KubeletAuthProblem, PodRuntimeProblem"},
+		"volumes, in silence":   {podWith(), 299, rule.StageMount, command, "Ruled out: APIServerProblem, KubeletAuthProblem, NodeResourceProblem, PodRuntimeProblem"},
 		"volumes, for long":     {podWith(), 300, rule.StageMount, event, ""},
 		"ADD has failed once":   {podWith(onNode(0, facts.NetworkDown), failing(facts.CreatePodSandbox, addFailed, 2)), 10, rule.StageNetwork, nothing, ""},
 		"ADD hangs":             {podWith(onNode(0, facts.NetworkDown)), 30, rule.StageNetwork, command, "has not returned"},

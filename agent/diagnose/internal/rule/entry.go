@@ -18,6 +18,7 @@ type Condition string
 const (
 	APIServerProblem    Condition = "APIServerProblem"
 	KubeletAuthProblem  Condition = "KubeletAuthProblem"
+	NodeResourceProblem Condition = "NodeResourceProblem"
 	PodLifecycleProblem Condition = "PodLifecycleProblem"
 	PodNetworkProblem   Condition = "PodNetworkProblem"
 	PodRuntimeProblem   Condition = "PodRuntimeProblem"

@@ -10,6 +10,8 @@
 - KubeletUnauthorized
 - KubeletForbidden
 - NodeAuthorizerLag
+- NodeLimitReached
+- NodeDiskFull
 - ContainerRuntimeUnavailable
 - CgroupDriverMismatch
 - PLEGUnhealthy
