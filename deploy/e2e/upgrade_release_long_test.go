@@ -85,7 +85,11 @@ func TestInstallAnUpgradeFromTheLastRelease(t *testing.T) {
 	if log := n.logOf(agent); strings.Contains(log, `"level":"error"`) {
 		t.Errorf("the new agent has a fault:\n%s", log)
 	}
-	n.wantPluginToReachTheAgent("db")
+	// Only the new agent's signed answer can tell the plugin what the config switches off.
+	await(t, func(context.Context) error {
+		answer, _ := n.trySleuth("pod", n.Name+"/db")
+		return mentions(answer, reason+": ", "the config file switches off the probe rbd")
+	})
 
 	n.deletePods("db")
 	n.awaitCleared(reason, time.Now())
