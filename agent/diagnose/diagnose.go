@@ -105,8 +105,15 @@ func (d *Diagnosis) runRule(entry *rule.Entry, v *rule.View) []rule.Finding {
 }
 
 // Enabled returns the reasons that are not switched off, whether or not their probes work.
-func (d Diagnosis) Enabled() []rule.Entry {
-	return slices.DeleteFunc(d.rules.Entries(), func(entry rule.Entry) bool { return slices.Contains(d.Off, entry.Reason) })
+func (d Diagnosis) Enabled() []*rule.Entry {
+	all := d.rules.all()
+	enabled := make([]*rule.Entry, 0, len(all))
+	for i := range all {
+		if !slices.Contains(d.Off, all[i].Reason) {
+			enabled = append(enabled, &all[i])
+		}
+	}
+	return enabled
 }
 
 // Evident returns the findings to show a person who asks.

@@ -42,8 +42,8 @@ func CompareReasons(a, b rule.Reason) int { return cmp.Compare(uint(rule.Rank(a)
 
 // Conditions returns the condition types that some reason can raise.
 func Conditions() (conditions []rule.Condition) {
-	for _, entry := range rule.Catalogue() {
-		conditions = append(conditions, entry.Condition)
+	for i := range rule.Catalogue() {
+		conditions = append(conditions, rule.Catalogue()[i].Condition)
 	}
 	return rule.WithoutRepeats(conditions)
 }

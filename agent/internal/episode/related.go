@@ -36,8 +36,8 @@ func (e *Episode) isMaskedByOutage(findings []diagnose.Finding) bool {
 // noteSiblings records the other findings of its reason that its pods have at the same time, such as for a second volume.
 func (e *Episode) noteSiblings(findings []diagnose.Finding) {
 	e.siblings = nil
-	for _, other := range findings {
-		if other.Reason == e.finding.Reason && sharePod(other, e.finding) {
+	for i := range findings {
+		if other := &findings[i]; other.Reason == e.finding.Reason && sharePod(*other, e.finding) {
 			e.siblings = append(e.siblings, other.Subject)
 		}
 	}

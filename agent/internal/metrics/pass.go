@@ -85,7 +85,7 @@ func (out output) counter(desc *prometheus.Desc, value uint64, labels ...string)
 	out <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(value), labels...)
 }
 
-func (out output) findings(reasons []diagnose.Entry, live []diagnose.Finding) {
+func (out output) findings(reasons []*diagnose.Entry, live []diagnose.Finding) {
 	type kind struct {
 		reason    diagnose.Reason
 		owner     diagnose.Owner

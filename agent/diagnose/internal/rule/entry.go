@@ -120,12 +120,16 @@ func (e Entry) hides(later Entry) bool {
 	return later.Fallback || slices.Contains(e.Hides.Reasons, later.Reason) || (!later.Independent && sharesStage(e.Hides.At, later.Stages))
 }
 
-var catalogue []Entry
+var (
+	catalogue []Entry
+	ranks     = map[Reason]int{}
+)
 
 // Register sets the catalogue, with root causes before their symptoms. Package diagnose calls it once, as the program starts.
 func Register(entries []Entry) {
 	catalogue = entries
 	for i := range entries {
+		ranks[entries[i].Reason] = i
 		for _, earlier := range entries[:i] {
 			if earlier.hides(entries[i]) {
 				entries[i].HiddenBy = append(entries[i].HiddenBy, earlier.Reason)
@@ -139,7 +143,10 @@ func Catalogue() []Entry { return catalogue }
 
 // Rank is a reason's place in the Catalogue, or -1.
 func Rank(reason Reason) int {
-	return slices.IndexFunc(catalogue, func(entry Entry) bool { return entry.Reason == reason })
+	if rank, ok := ranks[reason]; ok {
+		return rank
+	}
+	return -1
 }
 
 // Lookup returns a reason's entry.

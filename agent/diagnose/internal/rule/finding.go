@@ -103,13 +103,14 @@ func (f *Finding) Complete(entry *Entry, versions Versions) {
 	f.Volumes, f.Objects, f.Processes = SortedSet(f.Volumes), WithoutRepeats(f.Objects), WithoutRepeats(f.Processes)
 }
 
-// Entry returns the entry of the finding's reason, with any changes that the config file makes.
-func (f Finding) Entry() Entry {
+// Entry returns the entry of the finding's reason, with any changes that the config file makes. The caller must not change it.
+func (f Finding) Entry() *Entry {
 	if f.entry != nil {
-		return *f.entry
+		return f.entry
+	} else if rank := Rank(f.Reason); rank >= 0 {
+		return &catalogue[rank]
 	}
-	entry, _ := Lookup(f.Reason)
-	return entry
+	return &Entry{}
 }
 
 // Steps returns the steps that apply to the finding, starting with Next.
