@@ -18,6 +18,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/internal/logs/kubelettail"
 	"github.com/nodesleuth/nodesleuth/probes/internal/node/cni"
 	"github.com/nodesleuth/nodesleuth/probes/internal/node/kubelet"
+	"github.com/nodesleuth/nodesleuth/probes/internal/node/pulls"
 	"github.com/nodesleuth/nodesleuth/probes/internal/node/resources"
 	"github.com/nodesleuth/nodesleuth/probes/internal/node/sandboxes"
 	"github.com/nodesleuth/nodesleuth/probes/internal/probe"
@@ -65,6 +66,7 @@ func (s *Set) table(patterns []LogPattern) []Probe {
 		sandboxes.NewProbe(env),
 		sandboxes.NewProgressProbe(env),
 		cni.NewProbe(env),
+		pulls.NewProbe(env),
 		readiness.NewProbe(env),
 		reviews.NewProbe(env),
 	}

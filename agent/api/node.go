@@ -38,6 +38,8 @@ type PodStage struct {
 	Since time.Time      `json:"since"`
 	// Possible are all the stages that the facts do not rule out.
 	Possible []diagnose.Stage `json:"possible"`
+	// Progress says why a long wait is no fault, if the node shows that.
+	Progress string `json:"progress,omitempty"`
 }
 
 // Unchecked is the reasons that one gap in the facts leaves open.

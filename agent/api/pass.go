@@ -116,7 +116,7 @@ func (p Pass) pods() []PodStage {
 	pods := []PodStage{}
 	for _, pod := range p.Snapshot.Pods.Items {
 		if at, ok := p.Diagnosis.Positions[pod.UID]; ok {
-			pods = append(pods, PodStage{Pod: pod.String(), UID: pod.UID, Stage: at.Stage, Since: at.Since.UTC().Truncate(time.Second), Possible: at.Possible})
+			pods = append(pods, PodStage{Pod: pod.String(), UID: pod.UID, Stage: at.Stage, Since: at.Since.UTC().Truncate(time.Second), Possible: at.Possible, Progress: at.Progress})
 		}
 	}
 	return pods

@@ -16,6 +16,8 @@ type PodReport struct {
 	State     string          `json:"state"`
 	Node      string          `json:"node"`
 	NodeState facts.NodeState `json:"nodeState,omitempty"`
+	// Progress says why a pod that has no finding is not yet running or Ready, if that is known.
+	Progress string `json:"progress,omitempty"`
 	// Stages are those of a pod that starts, or else of one that stops, in order.
 	Stages  []StageProgress `json:"stages"`
 	Volumes []PodVolume     `json:"volumes"`

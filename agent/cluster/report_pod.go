@@ -29,7 +29,8 @@ func (view Pod) Report() api.PodReport {
 	fromAPI, _, positions := diagnoseCluster(&facts.Snapshot{Cluster: c, Events: kubernetesEvents(view.Events), Storage: facts.Storage{Volumes: append(boundVolumes(c), view.Bound...)}})
 	at, agentSees := view.position(positions)
 	// The agent knows better how long the pod has been at its stage, unless it blames the wait on something that is over.
-	agentJudges := agentSees && !report.NodeState.IsDown() &&
+	// Where the status has an error, the plugin knows more, since it also reads Kubernetes' Events.
+	agentJudges := agentSees && !report.NodeState.IsDown() && (pod.Next.Reason == "" || pod.State == facts.PodLeaving) &&
 		!slices.ContainsFunc(view.Agent.Findings, func(f api.Finding) bool { return slices.Contains(f.Pods, report.Pod) && isOvertaken(c, f) })
 	var own, onNode, fromStatuses []api.Finding
 	for _, f := range fromAPI {
@@ -37,6 +38,7 @@ func (view Pod) Report() api.PodReport {
 		case entryOf(f).Condition == diagnose.PodRuntimeProblem:
 			fromStatuses = append(fromStatuses, f)
 		case isUnexplained(f) && agentJudges && view.agentChecks(f.Reason):
+		case agentJudges && view.agentNamesProcess(f.Reason, report.Pod):
 		case slices.Contains(f.Pods, report.Pod):
 			own = append(own, f)
 		}
@@ -62,6 +64,12 @@ func (view Pod) Report() api.PodReport {
 		unchecked = append(unchecked, fmt.Sprintf("The agent cannot check %s: %s.", words.Some(gap.Reasons, 3), strings.TrimSuffix(gap.Because, ".")))
 	}
 	report.Report, report.Volumes, report.Stages = newReport(c, findings, view.Unseen, unchecked), podVolumes(c, view.Agent, findings), view.stages(c, at, findings)
+	if len(findings) == 0 {
+		report.Progress = at.Progress
+		if !pod.Unready.Since.IsZero() {
+			report.Progress = "It is not Ready, but no probe or gate has failed for longer than is normal."
+		}
+	}
 	return report
 }
 
@@ -115,6 +123,13 @@ func isUnexplained(f api.Finding) bool { return entryOf(f).Owner == diagnose.Own
 
 func (view Pod) agentChecks(reason diagnose.Reason) bool {
 	return !slices.ContainsFunc(view.Agent.Unchecked, func(gap api.Unchecked) bool { return slices.Contains(gap.Reasons, reason) })
+}
+
+// agentNamesProcess reports whether the agent has the same finding about the pod, with a process that the API cannot show.
+func (view Pod) agentNamesProcess(reason diagnose.Reason, pod string) bool {
+	return slices.ContainsFunc(view.Agent.Findings, func(f api.Finding) bool {
+		return f.Reason == reason && len(f.Processes) > 0 && slices.Contains(f.Pods, pod)
+	})
 }
 
 // hasMovedOn reports whether the pod has started, or is being deleted, since an agent last saw it wait.

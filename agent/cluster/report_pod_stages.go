@@ -24,7 +24,7 @@ func (view Pod) position(fromAPI map[string]diagnose.Position) (_ diagnose.Posit
 	for _, pod := range view.Agent.Pods {
 		// The answer may be from before the pod was deleted.
 		if pod.UID == string(view.Pod.UID) && slices.Contains(diagnose.Stopping, pod.Stage) == slices.Contains(diagnose.Stopping, at.Stage) {
-			return diagnose.Position{Stage: pod.Stage, Possible: pod.Possible, Since: pod.Since}, true
+			return diagnose.Position{Stage: pod.Stage, Possible: pod.Possible, Since: pod.Since, Progress: pod.Progress}, true
 		}
 	}
 	return at, false

@@ -75,9 +75,17 @@ func TestNoStuckPodGetsExitStatusZero(t *testing.T) {
 			waiting("CrashLoopBackOff")(pod)
 			pod.Status.ContainerStatuses[0].LastTerminationState.Terminated = &corev1.ContainerStateTerminated{ExitCode: 3, FinishedAt: ago(time.Second)}
 		}, "running", "exit code 3"},
+		"out of memory": {func(pod *corev1.Pod) {
+			waiting("CrashLoopBackOff")(pod)
+			pod.Status.ContainerStatuses[0].LastTerminationState.Terminated = &corev1.ContainerStateTerminated{ExitCode: 137, Reason: "OOMKilled", FinishedAt: ago(time.Second)}
+		}, "running", "its container app keeps ending, last OOMKilled"},
 		"past its grace period": {deleted(time.Minute, 30), "stop", "grace period is over"},
 		"a finalizer":           {func(pod *corev1.Pod) { deleted(time.Minute, 0)(pod); pod.Finalizers = []string{"example.com/hold"} }, "finalizers", "example.com/hold"},
 	} {
+		reason := "PodStuck"
+		if test.stage == "finalizers" {
+			reason = "PodFinalizerStuck"
+		}
 		// An agent that answers may have missed the pod, have stalled, or have the reason switched off.
 		sees := []api.PodStage{{UID: "uid", Stage: test.stage, Possible: []diagnose.Stage{test.stage}, Since: now.Add(-time.Hour)}}
 		for agentIs, agent := range map[string]*api.Node{
@@ -87,7 +95,7 @@ func TestNoStuckPodGetsExitStatusZero(t *testing.T) {
 			view := plainPod(test.change)
 			view.Agent = agent
 			text, status, at := printed(view)
-			if wantText(t, name+", "+agentIs, text, "PodStuck: ", test.says, "BROKEN <--"); status != 1 || at.Name != test.stage || at.State != api.Broken || at.Since.IsZero() {
+			if wantText(t, name+", "+agentIs, text, reason+": ", test.says, "BROKEN <--"); status != 1 || at.Name != test.stage || at.State != api.Broken || at.Since.IsZero() {
 				t.Errorf("%s, %s: the exit status is %d, at %+v", name, agentIs, status, at)
 			}
 		}
@@ -154,5 +162,43 @@ func TestOnlyACauseAtItsStageBreaksIt(t *testing.T) {
 	text, _, at := printed(view)
 	if wantText(t, "", text, "VolumeAttachedElsewhere: "); at.Name != "stop" || at.Reason != "PodStuck" {
 		t.Errorf("got %+v", at)
+	}
+}
+
+// The agent says nothing of these pods, since they are neither starting nor stopping.
+func TestAPodThatHasFailedOrIsNotReady(t *testing.T) {
+	failed := func(reason, message string) func(*corev1.Pod) {
+		return func(pod *corev1.Pod) {
+			pod.Status = corev1.PodStatus{Phase: corev1.PodFailed, Reason: reason, Message: message}
+		}
+	}
+	unready := func(since time.Duration, probe *corev1.Probe, gates ...corev1.PodReadinessGate) func(*corev1.Pod) {
+		return func(pod *corev1.Pod) {
+			running(pod)
+			pod.Spec.Containers, pod.Spec.ReadinessGates = []corev1.Container{{Name: "app", ReadinessProbe: probe}}, gates
+			pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionFalse, LastTransitionTime: ago(since)}}
+		}
+	}
+	check := corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"pg_isready"}}}
+	for says, test := range map[string]struct {
+		change func(*corev1.Pod)
+		status int
+	}{
+		"was Evicted: The node was low on resource: memory.":                     {failed("Evicted", "The node was low on resource: memory."), 1},
+		"was refused by its node's kubelet: UnexpectedAdmissionError: no GPU.":   {failed("UnexpectedAdmissionError", "no GPU"), 1},
+		"has failed: DeadlineExceeded.":                                          {failed("DeadlineExceeded", ""), 1},
+		"is not Ready: its container app fails its readiness probe (pg_isready)": {unready(time.Minute, &corev1.Probe{ProbeHandler: check}), 1},
+		"its readiness gate balancer is not True":                                {unready(time.Minute, nil, corev1.PodReadinessGate{ConditionType: "balancer"}), 1},
+		"none fails a probe":   {unready(time.Minute, nil), 1},
+		"It is not Ready, but": {unready(time.Hour, &corev1.Probe{ProbeHandler: check, InitialDelaySeconds: 7200}), 0},
+	} {
+		for _, agent := range []*api.Node{nil, {Time: now}} {
+			view := plainPod(test.change)
+			view.Agent = agent
+			text, status, _ := printed(view)
+			if wantText(t, "", text, says); status != test.status {
+				t.Errorf("%s: the exit status is %d", says, status)
+			}
+		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/apiserver"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/attach"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/auth"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/container"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/health"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/lifecycle"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/mount"
@@ -31,6 +32,7 @@ func init() {
 		attach.Reasons,
 		mount.Reasons,
 		network.Reasons,
+		container.Reasons,
 		unmount.Reasons,
 		mount.Fallbacks,
 		lifecycle.Fallbacks,

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
@@ -40,7 +41,10 @@ func describePod(page *Page, report api.PodReport) {
 		if slices.Contains(diagnose.Stopping, stage.Name) {
 			doing = "stopping"
 		}
-		nothingFound(page, report.Report, fmt.Sprintf("%s. It is %s, and is not stuck so far: it has been at the stage %q for %s.", standing, doing, stage.Name, words.Age(stage.Since, report.Time)))
+		sentence := fmt.Sprintf("%s. It is %s, and is not stuck so far: it has been at the stage %q for %s.", standing, doing, stage.Name, words.Age(stage.Since, report.Time))
+		nothingFound(page, report.Report, strings.TrimSpace(sentence+" "+report.Progress))
+	case report.Progress != "":
+		nothingFound(page, report.Report, standing+". "+report.Progress)
 	case report.State == "Running" || report.State == "Succeeded":
 		nothingFound(page, report.Report, standing+", and nodesleuth finds no problem.")
 	default:

@@ -93,6 +93,15 @@ func (n *node) awaitEvent(object, reason string) (event corev1.Event) {
 	return event
 }
 
+// awaitPodEvent logs how long after began the Event came.
+func (n *node) awaitPodEvent(pod, reason string, began time.Time, parts ...string) corev1.Event {
+	n.t.Helper()
+	event := n.awaitEvent("Pod/"+pod, reason)
+	n.t.Logf("%s on %s after %.0f s: %s", reason, pod, event.FirstTimestamp.Sub(began.Truncate(time.Second)).Seconds(), event.Message)
+	must(n.t, mentions(event.Message, parts...))
+	return event
+}
+
 // wantEvents requires these Events, each counted as often as it is named, and no others.
 func (n *node) wantEvents(keys ...string) {
 	n.t.Helper()

@@ -29,9 +29,7 @@ func (n *node) createPods(names ...string) time.Time {
 // awaitPodTold waits for the reason's Event on the pod, and for the plugin to give that reason first. Both must mention the parts.
 func (n *node) awaitPodTold(pod, reason string, began time.Time, parts ...string) api.Finding {
 	n.t.Helper()
-	event := n.awaitEvent("Pod/"+pod, reason)
-	n.t.Logf("%s on %s: Event after %.0f s: %s", reason, pod, event.FirstTimestamp.Sub(began.Truncate(time.Second)).Seconds(), event.Message)
-	must(n.t, mentions(event.Message, parts...))
+	n.awaitPodEvent(pod, reason, began, parts...)
 	var first api.Finding
 	await(n.t, func(context.Context) error {
 		report, err := sleuthJSON[api.PodReport](n, "pod", n.Name+"/"+pod)

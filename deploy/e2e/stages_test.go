@@ -81,13 +81,14 @@ func TestAStuckPodIsReportedAtItsStage(t *testing.T) {
 		events = append(events, "Pod/db CNIDeleteFailed")
 	}
 	n.awaitPodTold("no-network", "CNIAddFailed", began, addError)
+	n.awaitPodTold("no-config", "ContainerStartFailed", began, "its envFrom needs ConfigMap absent")
+	n.awaitPodTold("finalized", "PodFinalizerStuck", began, "lab.invalid/hold")
+	events = append(events, "Pod/no-config ContainerStartFailed", "Pod/finalized PodFinalizerStuck")
 
 	// Kubernetes already explains these, so only the command reports them.
 	n.awaitStage("no-node", "scheduling")
 	n.awaitStage("no-image", "image")
-	n.awaitStage("no-config", "start")
 	n.awaitStage("crashing", "running")
-	n.awaitStage("finalized", "finalizers")
 
 	n.sleuth(0, "pod", n.Name+"/draining")
 	// Any other Event fails these, such as VolumeUnmountStuck for db, whose volume is still mounted.

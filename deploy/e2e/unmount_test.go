@@ -95,7 +95,7 @@ func TestVolumeUnmountStuck(t *testing.T) {
 	must(t, err)
 	for key, found := range events {
 		for _, event := range found {
-			if text := key + event.Message; strings.Contains(text, "slow") || strings.Contains(text, "kept") || strings.Contains(event.Message, "unmount/inline") {
+			if text := key + event.Message; strings.Contains(text, "slow") || (strings.Contains(text, "kept") && event.Reason != "PodFinalizerStuck") || strings.Contains(event.Message, "unmount/inline") {
 				t.Errorf("%s: %s", key, event.Message)
 			}
 		}

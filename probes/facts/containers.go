@@ -29,6 +29,11 @@ type Container struct {
 	SubPaths []ContainerSubPath
 }
 
+// IsUnderWay reports whether the container waits for its first start, and nothing has failed so far.
+func (c Container) IsUnderWay() bool {
+	return c.Name != "" && c.Reason == "" && !c.Running && c.Exited.IsZero()
+}
+
 // EnvSource is a Secret or a ConfigMap that a container's environment requires. Variable and Key are empty for envFrom.
 type EnvSource struct {
 	Object        Object
@@ -36,7 +41,11 @@ type EnvSource struct {
 }
 
 // ContainerSubPath is a volumeMount that has a subPath or a subPathExpr.
-type ContainerSubPath struct{ Volume, SubPath, MountPath string }
+type ContainerSubPath struct {
+	// Index is its place among the container's volumeMounts, after which the kubelet names its bind mount.
+	Index                      int
+	Volume, SubPath, MountPath string
+}
 
 // Hook is a container's postStart or preStop hook. It is zero if there is none, and its texts are fit to quote.
 type Hook struct {
@@ -87,8 +96,8 @@ type Exec struct {
 type Pulls struct {
 	// Runtime is zero if no runtime's open files could be read.
 	Runtime Process
-	// Progressed is the last time that the runtime is known to have downloaded or unpacked part of an image.
-	Progressed time.Time
+	// Watched is the first sample. Progressed is the last time that the runtime is known to have downloaded or unpacked part of an image.
+	Watched, Progressed time.Time
 	// Downloading and Unpacking say that it has a layer's file open for that.
 	Downloading, Unpacking bool
 	// Connections are those that it has opened, the least recently used first.
@@ -100,8 +109,9 @@ type Connection struct {
 	Peer netip.AddrPort
 	// Connecting says that the peer has yet to accept it.
 	Connecting bool
-	// Received counts bytes.
+	// Received counts bytes. Unread says that some still wait for the process to read them.
 	Received uint64
-	// LastSent and LastReceived are about data. Without any, they are the connection's start.
+	Unread   bool
+	// LastSent and LastReceived are about data. Without any, they are the connection's start. While Connecting, they are the time of the sample.
 	LastSent, LastReceived time.Time
 }

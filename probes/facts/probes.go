@@ -14,6 +14,7 @@ const (
 	DevicesProbe            ProbeName = "devices"
 	EBPFProbe               ProbeName = "ebpf"
 	HoldersProbe            ProbeName = "holders"
+	ImagePullsProbe         ProbeName = "imagePulls"
 	KernelLogProbe          ProbeName = "kernelLog"
 	KubeletProbe            ProbeName = "kubelet"
 	KubeletLogProbe         ProbeName = "kubeletLog"

@@ -2,6 +2,7 @@ package objects
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"time"
 
@@ -10,6 +11,9 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
+
+// runcCulprit finds the part of a long error of runc's that must not be cut out.
+var runcCulprit = regexp.MustCompile(`/volume-subpaths/|\bexec: `)
 
 // nextContainers finds the first container, in the order in which the kubelet starts them, that neither runs nor has finished its work.
 // later has those that the kubelet goes on to start before it writes the status again.
@@ -55,14 +59,14 @@ func convertContainer(pod *corev1.Pod, status corev1.ContainerStatus, init bool)
 	case state.Running != nil:
 		c.Running, c.Since = true, state.Running.StartedAt.Time
 	case state.Waiting != nil && !isPlainWait(state.Waiting.Reason):
-		c.Reason, c.Message = quote.Clean(state.Waiting.Reason), quote.Clean(quote.Innermost(state.Waiting.Message))
+		c.Reason, c.Message = quote.Clean(state.Waiting.Reason), quote.Around(quote.Innermost(state.Waiting.Message), runcCulprit)
 		ended = status.LastTerminationState.Terminated
 	}
 	if ended != nil {
 		c.Exited, c.ExitCode, c.ExitReason = ended.FinishedAt.Time, int(ended.ExitCode), quote.Clean(ended.Reason)
 		// After any other end, the message is the container's own output.
 		if ended.Reason == "StartError" || ended.Reason == "ContainerCannotRun" {
-			c.StartError = quote.Clean(ended.Message)
+			c.StartError = quote.Around(ended.Message, runcCulprit)
 		}
 	}
 	if c.Reason != "" || c.StartError != "" {
@@ -122,9 +126,9 @@ func envSources(namespace string, spec *corev1.Container) (sources []facts.EnvSo
 }
 
 func subPaths(spec *corev1.Container) (paths []facts.ContainerSubPath) {
-	for _, mount := range spec.VolumeMounts {
+	for i, mount := range spec.VolumeMounts {
 		if path := cmp.Or(mount.SubPath, mount.SubPathExpr); path != "" {
-			paths = append(paths, facts.ContainerSubPath{Volume: mount.Name, SubPath: quote.Clean(path), MountPath: quote.Clean(mount.MountPath)})
+			paths = append(paths, facts.ContainerSubPath{Index: i, Volume: mount.Name, SubPath: quote.Clean(path), MountPath: quote.Clean(mount.MountPath)})
 		}
 	}
 	return paths

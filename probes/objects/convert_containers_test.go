@@ -61,7 +61,7 @@ spec:
 status:
   containerStatuses: [{name: app, state: {waiting: {reason: CreateContainerConfigError}}}, {name: proxy, state: {waiting: {}}}]`)
 	wantEqual(t, facts.Container{
-		Name: "app", Image: "shop:1", Reason: "CreateContainerConfigError", SubPaths: []facts.ContainerSubPath{{Volume: "config", SubPath: "app", MountPath: "/etc/app"}},
+		Name: "app", Image: "shop:1", Reason: "CreateContainerConfigError", SubPaths: []facts.ContainerSubPath{{Index: 1, Volume: "config", SubPath: "app", MountPath: "/etc/app"}},
 		Env: []facts.EnvSource{
 			{Object: facts.Object{Resource: facts.ConfigMaps, Namespace: "shop", Name: "all"}},
 			{Object: facts.Object{Resource: facts.Secrets, Namespace: "shop", Name: "db"}, Variable: "B", Key: "user"},

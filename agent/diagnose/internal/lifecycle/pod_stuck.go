@@ -20,7 +20,8 @@ var podStuck = rule.Entry{
 	Meaning: "A pod does not get past a stage, and no other reason explains why. The message gives the stage, the runtime's innermost error if there is one, and what was ruled out. " +
 		"The commands tell of it as soon as there is an error, and otherwise after 30 s, or a minute for an image or an init container. " +
 		"The pod gets an Event once an error has lasted, or after 2 minutes of silence, 5 for its volumes. " +
-		"It gets none where Kubernetes' own Event is plain, as for an image that does not exist, or where a long wait can be normal.",
+		"It gets none where Kubernetes' own Event is plain, as for an image that does not exist, or where a long wait can be normal. " +
+		"`kubectl sleuth pod` also gives this reason for a pod that has failed, has been evicted or does not become Ready.",
 	ClearedBy: "The pod moves on to the next stage, or is gone.",
 	Steps: []rule.Step{
 		{ID: "describe-pod", Text: "Read the pod's status and Events", Command: "kubectl describe pod NAME"},
@@ -47,7 +48,7 @@ func findPodStuck(v *rule.View) (findings []rule.Finding) {
 		if explained {
 			continue
 		}
-		what := fmt.Sprintf("is stuck at the stage %q: %s", position.Stage, w.what)
+		what := cmp.Or(w.state, fmt.Sprintf("is stuck at the stage %q", position.Stage)) + ": " + w.what
 		switch {
 		case suspect != "":
 			what += fmt.Sprintf(" There are signs of %s, which may be the cause.", suspect)
@@ -58,7 +59,7 @@ func findPodStuck(v *rule.View) (findings []rule.Finding) {
 			Subject: pod.UID + "/" + string(position.Stage), Owner: w.owner, Since: w.since,
 			NoEvent: w.plain || w.noEvent || suspect != "" || v.Now.Sub(rule.Latest(w.since, lastNodeTrouble(v))) < w.eventAfter,
 			Summary: fmt.Sprintf("pod %s %s", pod, what), Evidence: w.evidence, Next: w.next, Command: w.command,
-			Pods: []rule.AffectedPod{{PodRef: pod.PodRef, Stage: position.Stage, Summary: "this pod " + what, Evidence: w.evidence}},
+			Pods: []rule.AffectedPod{{PodRef: pod.PodRef, Stage: cmp.Or(position.Stage, rule.StageRunning), Summary: "this pod " + what, Evidence: w.evidence}},
 		})
 	}
 	return findings

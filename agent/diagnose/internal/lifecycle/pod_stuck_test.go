@@ -86,15 +86,18 @@ func TestEachStage(t *testing.T) {
 		"ADD worked in the end": {podWith(onNode(1, facts.NetworkUp), failing(facts.CreatePodSandbox, addFailed, 14)), 40, rule.StageImage, nothing, ""},
 		"a silent pull":         {podWith(onNode(1, facts.NetworkUp)), 900, rule.StageImage, command, "the image shop:1 of its container app"},
 		"and with CRI-O":        {podWith(onNode(0, facts.NetworkUp)), 60, rule.StageImage, command, "shop:1"},
-		"a postStart hook":      {podWith(onNode(2, facts.NetworkUp, "app")), 900, rule.StageStart, command, "postStart"},
-		"no such image":         {podWith(status(facts.PodConfiguring, facts.Container{Name: "app", Reason: "ErrImagePull", Message: "not found"})), 900, rule.StageImage, command, "not found"},
-		"a missing key":         {podWith(status(facts.PodConfiguring, facts.Container{Name: "app", Reason: "CreateContainerConfigError", Message: "no key"})), 3, rule.StageStart, command, "no key"},
-		"a brief init":          {podWith(status(facts.PodStarted, facts.Container{Name: "wait", Init: true, Running: true})), 59, rule.StageInit, nothing, ""},
-		"an endless init":       {podWith(status(facts.PodStarted, facts.Container{Name: "wait", Init: true, Running: true})), 900, rule.StageInit, command, "init container wait runs"},
-		"a crash loop":          {podWith(status(facts.PodStarted, facts.Container{Name: "app", Exited: ruletest.At(890), ExitCode: 3, Restarts: 2})), 900, rule.StageRunning, command, "exit code 3"},
-		"one restart":           {podWith(status(facts.PodStarted, facts.Container{Name: "app", Exited: ruletest.At(890)})), 900, rule.StageRunning, nothing, ""},
-		"running":               {podWith(status(facts.PodStarted, facts.Container{})), 900, rule.StageRunning, nothing, ""},
-		"finished":              {podWith(status(facts.PodFinished, facts.Container{})), 900, "", nothing, ""},
+		"a start that hangs":    {podWith(onNode(1, facts.NetworkUp, "app")), 120, rule.StageStart, event, "creating or starting its container app"},
+		"a hook that is not seen": {podWith(onNode(2, facts.NetworkUp, "app"), func(_ *ruletest.Scene, p *facts.Pod) {
+			p.Next.PostStart = facts.Hook{Container: "app", Command: "register"}
+		}), 60, rule.StageStart, command, "postStart"},
+		"no such image":   {podWith(status(facts.PodConfiguring, facts.Container{Name: "app", Reason: "ErrImagePull", Message: "not found"})), 900, rule.StageImage, command, "not found"},
+		"a missing key":   {podWith(status(facts.PodConfiguring, facts.Container{Name: "app", Reason: "CreateContainerConfigError", Message: "no key"})), 3, rule.StageStart, command, "no key"},
+		"a brief init":    {podWith(status(facts.PodStarted, facts.Container{Name: "wait", Init: true, Running: true})), 59, rule.StageInit, nothing, ""},
+		"an endless init": {podWith(status(facts.PodStarted, facts.Container{Name: "wait", Init: true, Running: true})), 900, rule.StageInit, command, "init container wait runs"},
+		"a crash loop":    {podWith(status(facts.PodStarted, facts.Container{Name: "app", Exited: ruletest.At(890), ExitCode: 3, Restarts: 2})), 900, rule.StageRunning, command, "exit code 3"},
+		"one restart":     {podWith(status(facts.PodStarted, facts.Container{Name: "app", Exited: ruletest.At(890)})), 900, rule.StageRunning, nothing, ""},
+		"running":         {podWith(status(facts.PodStarted, facts.Container{})), 900, rule.StageRunning, nothing, ""},
+		"finished":        {podWith(status(facts.PodFinished, facts.Container{})), 900, "", nothing, ""},
 
 		"a long grace period": {podWith(onNode(2, facts.NetworkUp), deleted(600, false)), 599, rule.StageStop, nothing, ""},
 		"a preStop hook":      {podWith(onNode(2, facts.NetworkUp), deleted(600, false), func(_ *ruletest.Scene, p *facts.Pod) { p.Deletion.PreStop = []facts.Hook{{Container: "app"}} }), 599, rule.StagePreStop, nothing, ""},
@@ -102,9 +105,6 @@ func TestEachStage(t *testing.T) {
 		"DEL hangs":           {podWith(onNode(0, facts.NetworkUp), deleted(2, false)), 120, rule.StageNetworkTeardown, event, "not been torn down"},
 		"and has timed out":   {podWith(onNode(0, facts.NetworkUp), deleted(2, true), failing(facts.KillPodSandbox, "context deadline exceeded", 2)), 200, rule.StageNetworkTeardown, event, ""},
 		"with no CNI cache":   {podWith(onNode(0, facts.NetworkUnknown), deleted(2, true)), 200, rule.StageNetworkTeardown, event, ""},
-		"a finalizer": {podWith(deleted(0, false), func(_ *ruletest.Scene, p *facts.Pod) {
-			p.Stopped, p.Deletion.Released, p.Deletion.Finalizers = true, true, []string{"example.com/keep"}
-		}), 900, rule.StageFinalizers, command, "example.com/keep"},
 
 		"no node fits": {podWith(func(_ *ruletest.Scene, p *facts.Pod) {
 			p.Scheduling = facts.Scheduling{Pending: true, Refusal: "0/3 nodes"}

@@ -26,8 +26,8 @@ type wait struct {
 	plain, noEvent bool
 	// owner is empty unless it is known.
 	owner rule.Owner
-	// what is a sentence about the pod. command is the one in next.
-	what, evidence, next, command string
+	// what is a sentence about the pod, and command is the one in next. state takes the place of "is stuck at the stage" before it.
+	state, what, evidence, next, command string
 }
 
 // failures say what an error at each stage is.
@@ -38,7 +38,7 @@ var failures = map[rule.Stage]string{
 	rule.StageNetworkTeardown: "the CNI plugin fails to tear down its network",
 }
 
-// waitOf reports false for a pod that runs or has finished.
+// waitOf reports false for a pod that runs as it should, makes progress or has succeeded.
 func waitOf(v *rule.View, pod *facts.Pod, position rule.Position) (w wait, ok bool) {
 	// Finalizers are the one thing that does not wait for the kubelet.
 	if node := nodeOf(v, pod); node.State.IsDown() && position.Stage != "" && position.Stage != rule.StageFinalizers {
@@ -46,18 +46,23 @@ func waitOf(v *rule.View, pod *facts.Pod, position rule.Position) (w wait, ok bo
 	}
 	switch position.Stage {
 	case "":
-		return w, false
+		return failedPod(v, pod)
 	case rule.StageRunning:
-		return crashLoop(v, pod)
+		if w, ok = crashLoop(v, pod); ok {
+			return w, true
+		}
+		return notReady(v, pod)
 	case rule.StageScheduling:
 		w = schedulingWait(pod)
 	case rule.StageLookup, rule.StageAttach, rule.StageMount:
 		w = volumeWait(v, pod, position)
 	case rule.StageImage, rule.StageInit, rule.StageStart:
+		if v.Progress(pod) != "" {
+			return w, false
+		}
 		w = containerWait(v, pod, position)
 	case rule.StageFinalizers:
-		w = wait{plain: true, patience: rule.RaceSpan, what: "the kubelet has let go of it, and only its finalizers keep it: " + rule.List(pod.Deletion.Finalizers) + ".",
-			next: "find the controller that owns each finalizer, and read its log. Removing a finalizer by hand skips the cleanup that it stands for."}
+		return w, false // PodFinalizerStuck has every such pod.
 	default:
 		w = runtimeWait(v, pod, position)
 	}
@@ -88,25 +93,8 @@ func downNodeWait(v *rule.View, pod *facts.Pod, node facts.ClusterNode) wait {
 	return w
 }
 
-func describe(pod *facts.Pod) string {
-	return rule.Shell("kubectl", "describe", "pod", "--namespace", pod.Namespace, pod.Name)
-}
-
-func schedulingWait(pod *facts.Pod) wait {
-	switch scheduling := pod.Scheduling; {
-	case len(scheduling.Gates) > 0:
-		return wait{plain: true, patience: rule.RaceSpan, what: fmt.Sprintf("it has the scheduling %s %s.", rule.Plural(len(scheduling.Gates), "gate", "gates"), rule.List(scheduling.Gates)),
-			next: "find the controller that should remove that, and read its log."}
-	case scheduling.Refusal != "":
-		return wait{plain: true, what: "no node can take it.", evidence: scheduling.Refusal,
-			next: "add a node that fits, or change the pod's requests, selectors or tolerations: the scheduler's message says what rules each node out."}
-	default:
-		return wait{plain: true, patience: ordinaryWait, what: "no scheduler has looked at it.", next: "check that the scheduler which the pod's schedulerName names is running."}
-	}
-}
-
 func volumeWait(v *rule.View, pod *facts.Pod, position rule.Position) wait {
-	w := wait{patience: ordinaryWait, eventAfter: volumeEvent, what: "the kubelet has not set up all of its volumes.", command: describe(pod)}
+	w := wait{patience: ordinaryWait, eventAfter: volumeEvent, what: "the kubelet has not set up all of its volumes.", command: rule.KubectlForPod("describe pod", pod.PodRef)}
 	if position.MayBeAt(rule.StageSandbox) {
 		w.what = "it has no container yet, and without its node's agent the stage is only a guess."
 	}
@@ -119,71 +107,6 @@ func volumeWait(v *rule.View, pod *facts.Pod, position rule.Position) wait {
 		}
 	}
 	return withError(v, pod, w, "")
-}
-
-func containerWait(v *rule.View, pod *facts.Pod, position rule.Position) wait {
-	c := pod.Next
-	name := "its container " + c.Name
-	if c.Init {
-		name = "its init container " + c.Name
-	}
-	logs := rule.Shell("kubectl", "logs", "--namespace", pod.Namespace, pod.Name, "--container", c.Name)
-	switch {
-	case position.Stage == rule.StageImage && c.Reason != "":
-		return wait{plain: true, what: fmt.Sprintf("the image %s of %s cannot be pulled (%s).", c.Image, name, c.Reason), evidence: lastError(v, pod, c.Message),
-			next: "check the image's name and tag, the pod's imagePullSecrets, and that the node reaches the registry."}
-	case position.Stage == rule.StageImage:
-		return wait{patience: longWait, noEvent: true, what: fmt.Sprintf("it waits for the image %s of %s. Nothing shows whether the pull makes progress.", c.Image, name),
-			next: "a large image may only need more time. If not, check that the node reaches the registry, and look for an earlier pull on that node: by default the kubelet makes one at a time."}
-	case c.Running:
-		return wait{patience: longWait, noEvent: true, what: name + " runs, and has not finished.", next: "read its log (" + logs + ") to see what it waits for.", command: logs}
-	case c.Reason == "CrashLoopBackOff" || (c.Reason == "" && !c.Exited.IsZero()):
-		w := crashing(pod, name, c.Name, c.ExitCode)
-		if c.Restarts == 0 {
-			w.patience = ordinaryWait
-		}
-		return w
-	case c.Reason != "":
-		return wait{plain: true, what: fmt.Sprintf("%s cannot start (%s).", name, c.Reason), evidence: c.Message, next: "mend what the error names. The kubelet retries by itself."}
-	}
-	w := wait{patience: ordinaryWait, eventAfter: silentEvent, what: "the runtime has not finished creating or starting " + name + ".",
-		next: "on the node, run crictl ps --all and read the runtime's log."}
-	if v.Sandboxes[pod.DirUID].Running > 1 {
-		w.noEvent, w.what, w.next = true, name+" has a process, but the kubelet still waits for it, most likely in its postStart hook.", "see what that hook waits for."
-	}
-	return withError(v, pod, w, "")
-}
-
-// lastError prefers the kubelet's own error to a status that only says that it is backing off.
-func lastError(v *rule.View, pod *facts.Pod, status string) string {
-	if event, ok := v.LastEvent(pod, "Failed"); ok && len(event.Message) > len(status) {
-		return event.Message
-	}
-	return status
-}
-
-// crashLoop is for a pod that has started. A container that has only just come back is between two crashes.
-func crashLoop(v *rule.View, pod *facts.Pod) (wait, bool) {
-	c := pod.Next
-	if c.Reason == "CrashLoopBackOff" || (c.Restarts > 0 && !c.Exited.IsZero() && v.Now.Sub(c.Exited) < facts.StopWindow) {
-		w := crashing(pod, "its container "+c.Name, c.Name, c.ExitCode)
-		w.since = c.Exited
-		return w, true
-	}
-	for _, stop := range pod.Stops {
-		ran := stop.Finished.Sub(stop.Started)
-		if stop.Earlier >= 2 && ran < longWait && !stop.Resumed.IsZero() && v.Now.Sub(stop.Resumed) < ran+rule.RaceSpan {
-			w := crashing(pod, "its container "+stop.Container, stop.Container, stop.ExitCode)
-			w.since = stop.Finished
-			return w, true
-		}
-	}
-	return wait{}, false
-}
-
-func crashing(pod *facts.Pod, name, container string, exitCode int) wait {
-	logs := rule.Shell("kubectl", "logs", "--previous", "--namespace", pod.Namespace, pod.Name, "--container", container)
-	return wait{plain: true, what: fmt.Sprintf("%s keeps ending, last with exit code %d.", name, exitCode), next: "read the log of its last run (" + logs + ").", command: logs}
 }
 
 // runtimeWait is for the stages that are calls to the runtime, and for the unmount that follows the last.
@@ -201,6 +124,11 @@ func runtimeWait(v *rule.View, pod *facts.Pod, position rule.Position) wait {
 		w.what, w.next = "its containers have stopped, but the kubelet has not finished removing its volumes and its cgroup.", "look for its UID in the kubelet's log."
 	default:
 		w.since, w.patience = pod.DeleteBy, rule.RaceSpan
+		if v.StartPosition(pod).Stage == rule.StageImage && v.Now.Sub(v.Pulls.Progressed) < rule.UnpackSilence {
+			w.what, w.noEvent = "the kubelet still waits for the image "+v.Current(pod).Image+", and stops the pod only once that pull has ended.", true
+			w.next = "wait for the pull to end."
+			return w
+		}
 		w.what = "its grace period is over, and it has not been seen to stop."
 		w.next = "on the node, check that the kubelet runs, and look for one of the pod's processes in state D (ps -eo pid,stat,wchan,comm)."
 	}

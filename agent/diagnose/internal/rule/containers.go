@@ -1,7 +1,9 @@
 package rule
 
 import (
+	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -75,6 +77,29 @@ func PostStartTime(hook facts.Hook) time.Duration {
 		return HookTime
 	}
 	return HookTime + hook.Sleep
+}
+
+// StartPosition is the pod's Position. For a pod that was deleted while the kubelet waited for an image or a postStart hook, it is where that wait goes on.
+func (v *View) StartPosition(pod *facts.Pod) Position {
+	position, node := v.Position(pod), v.Sandboxes[pod.DirUID]
+	if pod.State == facts.PodLeaving && pod.Next.IsUnderWay() && node.Running > 0 {
+		return v.locateContainer(pod, Latest(pod.Admitted, node.Begun))
+	}
+	return position
+}
+
+// PullError gives the cause of a failed pull. A status that says only that the kubelet is backing off lacks it.
+func (v *View) PullError(pod *facts.Pod) string {
+	var last facts.PodEvent
+	for _, event := range v.Events {
+		if event.PodUID == pod.UID && strings.HasPrefix(event.Message, `Failed to pull image "`+pod.Next.Image+`"`) && !event.Time.Before(last.Time) {
+			last = event
+		}
+	}
+	if pod.Next.Reason == "ImagePullBackOff" && !strings.Contains(pod.Next.Message, "ErrImagePull") {
+		return cmp.Or(last.Message, pod.Next.Message)
+	}
+	return pod.Next.Message
 }
 
 // Progress says, in a sentence, why a pod that is starting is not stuck, however long it has waited. It is empty unless the node shows that.

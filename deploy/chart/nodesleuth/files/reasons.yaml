@@ -42,6 +42,10 @@
 - VolumeOwnershipSlow
 - CNIAddFailed
 - CNIDeleteFailed
+- ImagePullStuck
+- ContainerStartFailed
+- PodHookStuck
+- PodFinalizerStuck
 - VolumeMetadataCorrupt
 - VolumeUnmountStuck
 - OrphanedPodVolume

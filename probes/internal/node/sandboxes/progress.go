@@ -8,6 +8,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/internal/probe"
+	"github.com/nodesleuth/nodesleuth/probes/internal/threads"
 )
 
 const (
@@ -22,6 +23,7 @@ type ProgressProbe struct {
 	probe.Passive
 	env      *probe.Env
 	networks cniResults
+	guard    threads.Guard
 	last     map[string]facts.SandboxState
 	// mounts counts each pod's, as of the last read.
 	mounts        map[string]int
@@ -67,7 +69,8 @@ func inTransit(snapshot *facts.Snapshot, now time.Time) map[string]*facts.Pod {
 	}
 	for i := range snapshot.Pods.Items {
 		pod := &snapshot.Pods.Items[i]
-		starting := snapshot.Mounts.Progress[pod.DirUID].Sandbox && now.Sub(pod.Admitted) >= progressAfter
+		// In the second case, a sidecar or another container already runs.
+		starting := (snapshot.Mounts.Progress[pod.DirUID].Sandbox || (pod.State == facts.PodStarted && pod.Next.IsUnderWay())) && now.Sub(pod.Admitted) >= progressAfter
 		if starting || failing[pod.DirUID] || (!pod.DeleteBy.IsZero() && !pod.Deletion.Released && now.Sub(pod.Deletion.Asked) >= progressAfter) {
 			pods[pod.DirUID] = pod
 		}
@@ -88,6 +91,9 @@ func (p *ProgressProbe) readAll(snapshot *facts.Snapshot, pods map[string]*facts
 		state := readLogDir(filepath.Join(p.env.HostRoot, "var/log/pods", pod.Namespace+"_"+pod.Name+"_"+uid))
 		state.Running, state.HasCgroup = len(cgroups.firstMembers(byPod[uid].containers)), byPod[uid].pod != ""
 		state.Network, state.Connected = p.networks.stateOf(pod)
+		if mayBeInExecHook(pod) {
+			state.Execs = p.readExecs(cgroups, byPod[uid].containers, uid)
+		}
 
 		before, known := p.last[uid]
 		if state.Changed = before.Changed; known && (state.Running != before.Running || state.Network != before.Network ||

@@ -1,0 +1,67 @@
+// Package container has the reasons for which one pod's own containers hold it up: their images, configuration and hooks, and its finalizers.
+// They give only Events, because a tenant can cause each of them.
+package container
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// Reasons are in the order of a pod's life.
+var Reasons = []rule.Entry{imagePullStuck, containerStartFailed, podHookStuck, podFinalizerStuck}
+
+// unexplained also leaves out the pods that any earlier finding holds up at the stage where they are, and those on a node that is down.
+func unexplained(v *rule.View) []*facts.Pod {
+	return slices.DeleteFunc(v.Unexplained(), func(pod *facts.Pod) bool {
+		position := v.Position(pod)
+		if v.Cluster != nil && position.Stage != rule.StageFinalizers && v.Cluster.Node(v.Cluster.NodeOf(pod.UID)).State.IsDown() {
+			return true
+		}
+		return slices.ContainsFunc(v.Earlier, func(f rule.Finding) bool {
+			affected, listed := f.Pod(pod.UID)
+			return listed && f.IsEvident() && affected.Stage == position.Stage
+		})
+	})
+}
+
+// aboutPod completes a finding about one pod. what follows the pod's name, and is whole sentences.
+func aboutPod(pod *facts.Pod, stage rule.Stage, what string, f rule.Finding) rule.Finding {
+	f.Summary = fmt.Sprintf("pod %s %s", pod, what)
+	f.Pods = []rule.AffectedPod{{PodRef: pod.PodRef, Stage: stage, Summary: "this pod " + what, Evidence: f.Evidence, Next: f.Next}}
+	return f
+}
+
+// merge makes one finding of those that have the same Subject. It takes the text of the oldest.
+func merge(each []rule.Finding) (merged []rule.Finding) {
+	slices.SortStableFunc(each, func(a, b rule.Finding) int { return a.Since.Compare(b.Since) })
+	for _, f := range each {
+		if i := slices.IndexFunc(merged, func(other rule.Finding) bool { return other.Subject == f.Subject }); i >= 0 {
+			merged[i].Pods = append(merged[i].Pods, f.Pods...)
+		} else {
+			merged = append(merged, f)
+		}
+	}
+	for i, f := range merged {
+		if len(f.Pods) > 1 {
+			merged[i].Summary += fmt.Sprintf(" The same holds up %s.", rule.NamePods(f.Pods[1:]))
+		}
+	}
+	return merged
+}
+
+func nameProcess(p facts.Process) string { return fmt.Sprintf("%q (pid %d)", p.Name, p.PID) }
+
+// nameHook gives what a hook does, in brackets.
+func nameHook(hook facts.Hook) string {
+	switch {
+	case hook.Command != "":
+		return "(" + hook.Command + ")"
+	case hook.URL != "":
+		return "(GET " + hook.URL + ")"
+	default:
+		return "(a sleep of " + rule.NameDuration(hook.Sleep) + ")"
+	}
+}
