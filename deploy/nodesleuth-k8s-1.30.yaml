@@ -93,7 +93,7 @@ metadata:
   name: nodesleuth
   namespace: kube-node-lease
 rules:
-  # Its own node's, and only while the kubelet logs trouble with the apiserver.
+  # Its own node's, and only while the kubelet is down or idle, or logs trouble with the apiserver.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [watch]
@@ -300,7 +300,7 @@ spec:
         request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
     - name: own
       expression: >-
-        ['APIServerProblem', 'KubeletAuthProblem', 'NodeResourceProblem', 'PodNetworkProblem', 'PodRuntimeProblem', 'RBDProblem',
+        ['APIServerProblem', 'KubeletAuthProblem', 'KubeletHealthProblem', 'NodeResourceProblem', 'PodNetworkProblem', 'PodRuntimeProblem', 'RBDProblem',
         'VolumeAttachProblem', 'VolumeHealthProblem', 'VolumeMountProblem']
     # As maps, whose keys can be walked. That covers the fields of later versions too.
     - {name: after, expression: dyn(object)}

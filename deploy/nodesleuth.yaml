@@ -93,7 +93,7 @@ metadata:
   name: nodesleuth
   namespace: kube-node-lease
 rules:
-  # Its own node's, and only while the kubelet logs trouble with the apiserver.
+  # Its own node's, and only while the kubelet is down or idle, or logs trouble with the apiserver.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [watch]

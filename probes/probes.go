@@ -42,8 +42,11 @@ type Probe interface {
 func (s *Set) table(patterns []LogPattern) []Probe {
 	env := s.env
 	path, health := apipath.NewProbe(env, s.kubelet), volumehealth.NewProbe(env)
+	process := kubelet.NewProbe(env, s.kubelet)
 	return []Probe{
-		kubelet.NewProbe(s.kubelet, env.Log),
+		process,
+		part{name: facts.KubeletActivityProbe, health: process.ActivityHealth},
+		kubelet.NewCertificateProbe(env, s.kubelet),
 		kubelettail.NewProbe(env, s.kubelet, s.pods.Latest, patterns),
 		kernellog.NewProbe(env),
 

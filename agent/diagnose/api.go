@@ -50,14 +50,15 @@ type (
 
 // The condition types.
 const (
-	APIServerProblem    = rule.APIServerProblem
-	KubeletAuthProblem  = rule.KubeletAuthProblem
-	PodNetworkProblem   = rule.PodNetworkProblem
-	PodRuntimeProblem   = rule.PodRuntimeProblem
-	RBDProblem          = rule.RBDProblem
-	VolumeAttachProblem = rule.VolumeAttachProblem
-	VolumeHealthProblem = rule.VolumeHealthProblem
-	VolumeMountProblem  = rule.VolumeMountProblem
+	APIServerProblem     = rule.APIServerProblem
+	KubeletAuthProblem   = rule.KubeletAuthProblem
+	KubeletHealthProblem = rule.KubeletHealthProblem
+	PodNetworkProblem    = rule.PodNetworkProblem
+	PodRuntimeProblem    = rule.PodRuntimeProblem
+	RBDProblem           = rule.RBDProblem
+	VolumeAttachProblem  = rule.VolumeAttachProblem
+	VolumeHealthProblem  = rule.VolumeHealthProblem
+	VolumeMountProblem   = rule.VolumeMountProblem
 )
 
 // The owners.

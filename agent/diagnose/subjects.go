@@ -9,6 +9,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/auth"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/container"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/health"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/kubelet"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/lifecycle"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/mount"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/network"
@@ -27,6 +28,7 @@ func init() {
 		auth.Reasons,
 		resources.Reasons,
 		runtime.Reasons,
+		kubelet.Reasons,
 		rbd.Reasons,
 		health.Reasons,
 		attach.Reasons,

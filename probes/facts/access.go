@@ -8,7 +8,8 @@ const Anonymous = "system:anonymous"
 // NodeUser is the user that a node's kubelet must be.
 func NodeUser(node string) string { return "system:node:" + node }
 
-// Access is the state of the kubelet's heartbeat and credentials. It is zero unless the kubelet has just logged a failed heartbeat.
+// Access is the state of the kubelet's heartbeat and credentials. It is zero unless the kubelet has just logged a failed heartbeat,
+// or its process is absent or idle.
 type Access struct {
 	Lease       Lease
 	Certificate ClientCertificate
@@ -25,8 +26,13 @@ type Lease struct {
 // ClientCertificate is the kubelet's. It is zero if the kubelet has none, or if it cannot be read.
 type ClientCertificate struct {
 	// Path is that of the file that holds it. Path and User are fit to quote.
-	Path, User string
-	NotAfter   time.Time
+	Path, User          string
+	NotBefore, NotAfter time.Time
+}
+
+// RenewBy is when a kubelet that rotates its certificate has done so at the latest. It picks a time between 70% and 90% of the lifetime.
+func (c ClientCertificate) RenewBy() time.Time {
+	return c.NotAfter.Add(-c.NotAfter.Sub(c.NotBefore) / 10)
 }
 
 // HeartbeatFailures returns the series of failed heartbeats whose cause would fail any request.

@@ -58,6 +58,8 @@ type Signal struct {
 	Socket string
 	// Stalled is how long ago the last relist was, in a PLEGStalled. It is 0 if there has been none.
 	Stalled time.Duration
+	// Exit is set if the kubelet ended with this message. The Kind is then KubeletExited, unless the error has a kind of its own.
+	Exit ExitKind
 	// Pattern is the Name of the first ErrorPattern that the message fits, if any.
 	Pattern string
 	// Runtime names the program that logged the error, such as "containerd" or "crio". It is empty for the kubelet.
@@ -119,6 +121,8 @@ const (
 	PodSyncFailed
 	// OtherError is a message of none of these kinds that fits an ErrorPattern.
 	OtherError
+	// KubeletExited is an error or a panic with which the kubelet ends.
+	KubeletExited
 )
 
 // The values of Step in a PodSyncFailed, and in a runtime's error about such a call. It is empty for an error of the kubelet's own.
@@ -142,6 +146,8 @@ func (k SignalKind) MaxQuiet() time.Duration {
 		return 15 * time.Second // Logged every second, or at each start of a kubelet that exits for it.
 	case RuntimeDown, PLEGStalled, NetworkNotReady, CgroupDriverRefused:
 		return 30 * time.Second // Logged every 5 s, or at each retry of a sandbox or of the kubelet itself.
+	case KubeletExited:
+		return 2 * time.Minute // A kubelet can run for a while before it fails again.
 	case SandboxLost:
 		return 7 * time.Minute // A container's backoff of 5 minutes, then a sync.
 	case ReflectorFailed:

@@ -17,6 +17,8 @@ const (
 	ImagePullsProbe         ProbeName = "imagePulls"
 	KernelLogProbe          ProbeName = "kernelLog"
 	KubeletProbe            ProbeName = "kubelet"
+	KubeletActivityProbe    ProbeName = "kubeletActivity"
+	KubeletCertificateProbe ProbeName = "kubeletCertificate"
 	KubeletLogProbe         ProbeName = "kubeletLog"
 	MountCallsProbe         ProbeName = "mountCalls"
 	MountsProbe             ProbeName = "mounts"

@@ -96,11 +96,3 @@ type Node struct {
 	ServerMinor int
 	Booted      time.Time
 }
-
-// Kubelet is the kubelet's process.
-type Kubelet struct {
-	// PID is 0 while no kubelet runs.
-	PID int
-	// Dir is its root directory, with symlinks resolved.
-	Dir string
-}

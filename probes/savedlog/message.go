@@ -36,7 +36,7 @@ type message struct {
 const maxMessage = 64 << 10
 
 // otherPrograms also log with klog, or use the kubelet's words.
-var otherPrograms = []string{"kube-proxy", "kube-apiserver", "kube-scheduler", "flanneld", "etcd", "systemd", "init.scope", "sshd", "sudo", "nodesleuth", "node-problem-detector"}
+var otherPrograms = []string{"kube-proxy", "kube-apiserver", "kube-scheduler", "flanneld", "etcd", "sshd", "sudo", "nodesleuth", "node-problem-detector"}
 
 func (s *inputState) addEntry(e entry) {
 	e, ok := s.unwrap(e)
@@ -44,6 +44,8 @@ func (s *inputState) addEntry(e entry) {
 		return
 	}
 	switch {
+	case e.tag == "systemd", e.tag == "init.scope":
+		s.addSystemd(e)
 	case slices.Contains(otherPrograms, strings.TrimSuffix(e.tag, ".service")):
 	case isLogrus(e.text), isLogrusJSON(e.text):
 		s.runtime.pending = e
@@ -120,6 +122,9 @@ func (s *inputState) continues(e entry) bool {
 func (s *inputState) addHeaderless(e entry) {
 	text := strings.Trim(e.text, quoteMarks)
 	if !e.prefixed {
+		if text == "" && len(s.pending.lines) > 0 && kubeletlog.StartsExit(s.pending.lines[0]) {
+			return // A blank line comes before a panic's stack.
+		}
 		if text == "" || strings.HasPrefix(text, "-- ") || s.events.read(text) {
 			s.flush()
 			return
@@ -136,7 +141,7 @@ func (s *inputState) addHeaderless(e entry) {
 		}
 	}
 	body, hasSource := cutSource(text)
-	if hasSource || !s.continues(e) || (s.pending.severity == 0 && s.pending.event.reason == "" && startsMessage(text)) {
+	if hasSource || !s.continues(e) || s.pending.isCutOffBy(e) || (s.pending.severity == 0 && s.pending.event.reason == "" && startsMessage(text)) {
 		s.start(e, stamp{}, body, hasSource || strings.Contains(e.tag, "kubelet") || isStructured(text))
 		return
 	}
@@ -198,8 +203,8 @@ func (s *inputState) flush() {
 	*p = message{lines: p.lines[:0]}
 }
 
-// read tries each way to join the lines, and returns the reading with the most detail.
-func (m *message) read(patterns facts.ErrorPatterns) (best kubeletlog.Reading, ok bool) {
+// readError tries each way to join the lines, and returns the reading with the most detail.
+func (m *message) readError(patterns facts.ErrorPatterns) (best kubeletlog.Reading, ok bool) {
 	if len(m.lines) == 1 {
 		return kubeletlog.ReadSaved(strings.TrimRight(m.lines[0], " \t`"), patterns)
 	}

@@ -25,11 +25,11 @@ func (e *Episode) hasLeftSymptom(symptom diagnose.Finding, now time.Time) bool {
 	return e.isActive() && e.seen.Before(now) && now.Sub(e.seen) <= symptomGrace && explains(e.finding, symptom)
 }
 
-// isMaskedByOutage reports whether the finding is missing only because a later API outage holds up its pods too.
+// isMaskedByOutage reports whether the finding is missing only because a later outage of the API or the kubelet holds up its pods too.
 // That outage is not its cause, and to end the episode would clear its condition while those pods still wait.
 func (e *Episode) isMaskedByOutage(findings []diagnose.Finding) bool {
 	return e.phase == raised && slices.ContainsFunc(findings, func(outage diagnose.Finding) bool {
-		return outage.Entry().CutsOffKubelet && outage.Since.After(e.since) && explains(outage, e.finding)
+		return (outage.Entry().CutsOffKubelet || outage.Entry().StopsKubelet) && outage.Since.After(e.since) && explains(outage, e.finding)
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodesleuth/nodesleuth/deploy/lab"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/host"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/install"
 )
@@ -169,12 +170,20 @@ func (w *Worker) RestartKubelet(context.Context) error {
 	return w.RelaunchKubelet("kubelet", "systemd-cat", "--identifier=kubelet", "kubelet")
 }
 
-// RelaunchKubelet is RestartKubelet as another distribution would do it: in the unit NAME.service, by a
-// Command that is given the kubelet's flags, and that passes SIGTERM on.
-func (w *Worker) RelaunchKubelet(name string, command ...string) (err error) {
+// StopKubelet stops the kubelet if it runs, and leaves its containers running.
+func (w *Worker) StopKubelet() {
 	if w.kubelet != nil {
 		_ = w.kubelet.Stop(syscall.SIGTERM) // Its exit status varies by version.
 	}
+}
+
+// FreezeKubelet stops the kubelet with SIGSTOP.
+func (w *Worker) FreezeKubelet() (lab.Undo, error) { return w.kubelet.Freeze() }
+
+// RelaunchKubelet is RestartKubelet as another distribution would do it: in the unit NAME.service, by a
+// Command that is given the kubelet's flags, and that passes SIGTERM on.
+func (w *Worker) RelaunchKubelet(name string, command ...string) (err error) {
+	w.StopKubelet()
 	args := []string{
 		"--config=/var/lib/kubelet/config.yaml",
 		"--kubeconfig=" + w.Cluster.kubeconfigPath(w.User()), "--node-ip=" + w.IP, "--resolv-conf=",

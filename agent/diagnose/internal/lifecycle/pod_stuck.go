@@ -85,7 +85,7 @@ func earlierCause(v *rule.View, pod *facts.Pod, position rule.Position) (explain
 
 // lastNodeTrouble is when the kubelet last could not work on any pod. A pod's wait from before then earns no Event.
 func lastNodeTrouble(v *rule.View) time.Time {
-	last := rule.Latest(v.LastOutage(), v.APIPath.KubeletReplaced)
+	last := rule.Latest(v.LastOutage(), v.APIPath.KubeletReplaced, v.Kubelet.Interrupted)
 	for _, s := range v.Log.Series {
 		if slices.Contains([]facts.SignalKind{facts.RuntimeRefused, facts.RuntimeDown, facts.PLEGStalled, facts.NetworkNotReady}, s.Kind) {
 			last = rule.Latest(last, s.Time)

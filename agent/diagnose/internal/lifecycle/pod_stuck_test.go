@@ -162,6 +162,7 @@ func TestASuspicionIsNoAllClear(t *testing.T) {
 func TestWhatCouldNotBeCheckedIsNotRuledOut(t *testing.T) {
 	s := podWith(onNode(0, facts.NetworkDown))
 	s.Health[facts.KubeletLogProbe] = facts.Health{}
+	s.Health[facts.KubeletProbe] = facts.Health{}
 	findings := diagnose.Diagnose(&s.Snapshot, ruletest.At(60)).Evident()
 	if !slices.ContainsFunc(findings, func(f rule.Finding) bool {
 		return strings.Contains(f.Summary, "No cause on its node could be ruled out")

@@ -16,16 +16,17 @@ type Condition string
 
 // The condition types.
 const (
-	APIServerProblem    Condition = "APIServerProblem"
-	KubeletAuthProblem  Condition = "KubeletAuthProblem"
-	NodeResourceProblem Condition = "NodeResourceProblem"
-	PodLifecycleProblem Condition = "PodLifecycleProblem"
-	PodNetworkProblem   Condition = "PodNetworkProblem"
-	PodRuntimeProblem   Condition = "PodRuntimeProblem"
-	RBDProblem          Condition = "RBDProblem"
-	VolumeAttachProblem Condition = "VolumeAttachProblem"
-	VolumeHealthProblem Condition = "VolumeHealthProblem"
-	VolumeMountProblem  Condition = "VolumeMountProblem"
+	APIServerProblem     Condition = "APIServerProblem"
+	KubeletAuthProblem   Condition = "KubeletAuthProblem"
+	KubeletHealthProblem Condition = "KubeletHealthProblem"
+	NodeResourceProblem  Condition = "NodeResourceProblem"
+	PodLifecycleProblem  Condition = "PodLifecycleProblem"
+	PodNetworkProblem    Condition = "PodNetworkProblem"
+	PodRuntimeProblem    Condition = "PodRuntimeProblem"
+	RBDProblem           Condition = "RBDProblem"
+	VolumeAttachProblem  Condition = "VolumeAttachProblem"
+	VolumeHealthProblem  Condition = "VolumeHealthProblem"
+	VolumeMountProblem   Condition = "VolumeMountProblem"
 )
 
 // Owner is who can end a problem.
@@ -77,6 +78,8 @@ type Entry struct {
 	NodeWide bool
 	// CutsOffKubelet marks a cause for which the kubelet's requests fail, whatever they ask for.
 	CutsOffKubelet bool
+	// StopsKubelet marks a cause for which the kubelet does nothing at all, so that its silence about other faults proves nothing.
+	StopsKubelet bool
 	// StopsAgent marks a cause that can end an agent within seconds. Its Final findings do not wait for the probes to warm up.
 	StopsAgent bool
 	// SureAfter is how long a new agent may need to confirm a tentative finding. Until then it leaves the condition as it is.

@@ -36,3 +36,26 @@ func wasStoppedAt(lease facts.Lease, at time.Time) bool {
 
 // OutageDelay outlasts a load balancer's restart, and leaves time to report before the node is NotReady.
 const OutageDelay = 15 * time.Second
+
+// AwaitingKubelet returns the pods that have yet to start or to stop. It skips those whose volumes failed before since, or have a bad spec.
+func (v *View) AwaitingKubelet(since time.Time) []*facts.Pod {
+	var pods []*facts.Pod
+	for _, pod := range v.Waiting {
+		if !slices.ContainsFunc(pod.Series, func(s facts.Series) bool {
+			return isOfVolume(s) && v.IsLive(s) && (s.First.Before(since) || IsSpecFault(s.Cause))
+		}) {
+			pods = append(pods, pod.Pod)
+		}
+	}
+	for i, pod := range v.Pods.Items {
+		if pod.State == facts.PodLeaving && (!pod.Stopped || pod.DeleteBy.After(since)) {
+			pods = append(pods, &v.Pods.Items[i])
+		}
+	}
+	slices.SortFunc(pods, func(a, b *facts.Pod) int { return a.Compare(b.PodRef) })
+	return pods
+}
+
+func isOfVolume(s facts.Series) bool {
+	return s.Kind == facts.MountFailed || s.Kind == facts.VolumeLookupFailed || s.Kind == facts.VolumeWaitTimedOut
+}

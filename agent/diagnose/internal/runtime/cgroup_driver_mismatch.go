@@ -169,7 +169,7 @@ func driverRefused(v *rule.View) []rule.Finding {
 			Since: exit.First, Tentative: !v.Runtime.Readiness.NotReady || !lasts(exit), Evidence: exit.Error, Next: next,
 			Summary: "the kubelet exits at each start, because its cgroup driver is not Docker's.",
 		}
-		rule.HoldUp(&finding, "its node's kubelet and runtime use different cgroup drivers", awaitingKubelet(v, finding.Since))
+		rule.HoldUp(&finding, "its node's kubelet and runtime use different cgroup drivers", v.AwaitingKubelet(finding.Since))
 		return []rule.Finding{finding}
 	}
 

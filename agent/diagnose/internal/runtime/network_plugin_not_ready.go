@@ -51,7 +51,7 @@ func findNetworkPluginNotReady(v *rule.View) []rule.Finding {
 	if agreed && !v.Runtime.Readiness.PLEGStalled {
 		finding.Evidence = cmp.Or(v.Runtime.Readiness.Message, down.Error)
 	}
-	waiting := slices.DeleteFunc(awaitingKubelet(v, finding.Since), func(pod *facts.Pod) bool { return pod.HostNetwork || pod.State != facts.PodCreating })
+	waiting := slices.DeleteFunc(v.AwaitingKubelet(finding.Since), func(pod *facts.Pod) bool { return pod.HostNetwork || pod.State != facts.PodCreating })
 	// Every new node is without a network until the plugin's pod has started.
 	finding.Tentative = !agreed || !lasts(down) || (len(waiting) == 0 && v.Now.Sub(v.Node.Booted) < rule.BootDelay)
 	rule.HoldUp(&finding, "its node's network plugin (CNI) is not ready", waiting)

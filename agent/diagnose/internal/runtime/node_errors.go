@@ -54,26 +54,3 @@ func isRepeating(v *rule.View, s facts.Series) bool { return v.Now.Sub(s.Time) <
 func runtimeLastFailed(v *rule.View) time.Time {
 	return rule.Latest(nodeError(v, facts.RuntimeRefused).Time, nodeError(v, facts.RuntimeDown).Time)
 }
-
-// awaitingKubelet returns the pods that have yet to start or to stop. It skips those whose volumes failed before since, or have a bad spec.
-func awaitingKubelet(v *rule.View, since time.Time) []*facts.Pod {
-	var pods []*facts.Pod
-	for _, pod := range v.Waiting {
-		if !slices.ContainsFunc(pod.Series, func(s facts.Series) bool {
-			return isOfVolume(s) && v.IsLive(s) && (s.First.Before(since) || rule.IsSpecFault(s.Cause))
-		}) {
-			pods = append(pods, pod.Pod)
-		}
-	}
-	for i, pod := range v.Pods.Items {
-		if pod.State == facts.PodLeaving && (!pod.Stopped || pod.DeleteBy.After(since)) {
-			pods = append(pods, &v.Pods.Items[i])
-		}
-	}
-	slices.SortFunc(pods, func(a, b *facts.Pod) int { return a.Compare(b.PodRef) })
-	return pods
-}
-
-func isOfVolume(s facts.Series) bool {
-	return s.Kind == facts.MountFailed || s.Kind == facts.VolumeLookupFailed || s.Kind == facts.VolumeWaitTimedOut
-}

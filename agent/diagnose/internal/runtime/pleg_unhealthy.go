@@ -54,7 +54,7 @@ func findPLEGUnhealthy(v *rule.View) []rule.Finding {
 	if relist := nodeError(v, facts.RelistFailed); v.IsLive(relist) {
 		finding.Evidence += ": " + relist.Error
 	}
-	rule.HoldUp(&finding, "its node's kubelet cannot list the containers (PLEG is not healthy)", awaitingKubelet(v, finding.Since))
+	rule.HoldUp(&finding, "its node's kubelet cannot list the containers (PLEG is not healthy)", v.AwaitingKubelet(finding.Since))
 	finding.Summary += " No pod here can start, stop or restart."
 	return []rule.Finding{finding}
 }

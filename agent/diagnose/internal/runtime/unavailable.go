@@ -71,7 +71,7 @@ func findContainerRuntimeUnavailable(v *rule.View) []rule.Finding {
 	default:
 		return nil
 	}
-	rule.HoldUp(&finding, "its node's container runtime is unavailable", awaitingKubelet(v, finding.Since))
+	rule.HoldUp(&finding, "its node's container runtime is unavailable", v.AwaitingKubelet(finding.Since))
 	finding.Summary += " No pod here can start, stop or restart."
 	return []rule.Finding{finding}
 }

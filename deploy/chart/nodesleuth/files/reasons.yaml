@@ -17,6 +17,9 @@
 - PLEGUnhealthy
 - PodSandboxChurn
 - NetworkPluginNotReady
+- KubeletDown
+- KubeletHung
+- KubeletCertificateExpiring
 - RBDClientBlocklisted
 - CephUnreachable
 - RBDIOStalled

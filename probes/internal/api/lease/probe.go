@@ -36,7 +36,7 @@ type state struct {
 	Health facts.Health
 }
 
-// Probe reads the Lease and the kubelet's certificate while the kubelet logs failed heartbeats.
+// Probe reads the Lease and the kubelet's certificate while the kubelet logs failed heartbeats, and the Lease alone while it is absent or idle.
 type Probe struct {
 	env     *probe.Env
 	kubelet *kubelet.Finder
@@ -60,7 +60,7 @@ func (*Probe) Name() facts.ProbeName { return facts.NodeLeaseProbe }
 // Observe fills in Access. It needs the kubelet's log.
 func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
 	failing := len(snapshot.HeartbeatFailures(now)) > 0
-	current := p.observe(failing)
+	current := p.observe(failing || (snapshot.NoAPI.Cause == "" && snapshot.Kubelet.MayMissHeartbeats(now)))
 	if snapshot.Access.Lease = current.Lease; failing {
 		snapshot.Access.Certificate = p.kubelet.Credentials(p.kubelet.Last()).Client
 	}

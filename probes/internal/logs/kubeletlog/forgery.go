@@ -50,6 +50,10 @@ func newHeaderFilter() *headerFilter {
 
 // startsMessage reports whether the line has a real header. It must be called for every line, in order.
 func (f *headerFilter) startsMessage(at time.Time, line string) bool {
+	// A new kubelet writes these before its first header. They must not hide the pause that shows the restart.
+	if strings.HasPrefix(line, "Flag --") && at.Sub(f.latest) >= restartPause {
+		return false
+	}
 	head, isHeader := readHeader(line)
 	var written time.Time
 	if isHeader {

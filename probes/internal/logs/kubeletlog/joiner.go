@@ -18,7 +18,8 @@ type Joiner struct {
 	emit    func(at time.Time, message string)
 	headers *headerFilter
 
-	at time.Time
+	// at is the message's time, and received is when its first line came.
+	at, received time.Time
 	// first is the message's first line and rest its others. Most messages have one line, which is then not copied.
 	first string
 	rest  []byte
@@ -38,20 +39,27 @@ func (j *Joiner) Add(at time.Time, line string) {
 	case part.resumesLine:
 		j.extend(at, "", part.text)
 	case j.headers.startsMessage(at, part.text):
-		j.Flush()
-		j.at, j.first = at, part.text[:min(len(part.text), maxMessage)]
+		j.start(at, part.text)
 		// Talos buffers lines before it writes them. A JSON line's own time has a zone, so it is the better one.
 		if lag := at.Sub(j.headers.written); isJSON(part.text) && lag > 0 && lag < maxLag {
 			j.at = j.headers.written
 		}
-	case !j.headers.forged: // The lines after a forged header are dropped, since they may be the pod's text.
+	case j.headers.forged: // The lines after a forged header are dropped, since they may be the pod's text.
+	case (j.first == "" || at.Sub(j.received) > maxLineGap) && isLastWords(part.text):
+		j.start(at, part.text)
+	default:
 		j.extend(at, "\n", part.text)
 	}
 }
 
+func (j *Joiner) start(at time.Time, line string) {
+	j.Flush()
+	j.at, j.received, j.first = at, at, line[:min(len(line), maxMessage)]
+}
+
 func (j *Joiner) extend(at time.Time, separator, text string) {
 	room := maxMessage - len(j.first) - len(j.rest) - len(separator)
-	if j.first != "" && room > 0 && at.Sub(j.headers.received) <= maxLineGap {
+	if j.first != "" && room > 0 && at.Sub(j.received) <= maxLineGap {
 		j.rest = append(append(j.rest, separator...), text[:min(len(text), room)]...)
 	}
 }

@@ -26,6 +26,7 @@ const (
 	podStarted
 	unmounted
 	cleanedUp
+	machineStopped
 )
 
 // KubeletStarted is reached by each new kubelet.
@@ -41,6 +42,8 @@ func awaitedBy(s facts.Signal) (awaited []Milestone) {
 		if s.Cause != facts.NoRelationship {
 			awaited = append(awaited, Milestone{kind: registered})
 		}
+	case facts.KubeletExited:
+		awaited = append(awaited, Milestone{kind: registered})
 	case facts.RuntimeRefused, facts.RuntimeDown, facts.RelistFailed, facts.PLEGStalled, facts.NetworkNotReady:
 		awaited = append(awaited, Milestone{kind: nodeReady})
 	case facts.OrphanedPod:

@@ -34,28 +34,38 @@ func Parse(at time.Time, message string) (facts.Signal, bool) {
 
 // parseRaw leaves the signal's Error as it is in the message, and not fit to quote.
 func parseRaw(at time.Time, message string, patterns facts.ErrorPatterns) (facts.Signal, bool) {
+	signal := recognize(message, patterns)
+	if signal.Kind == 0 {
+		return signal, false
+	}
+	signal.Time = at
+	return detach(signal), true
+}
+
+// recognize is zero for a message of no known kind.
+func recognize(message string, patterns facts.ErrorPatterns) (signal facts.Signal) {
 	if !mayBeError(message) {
-		return facts.Signal{}, false
+		return signal
 	}
-	rec, ok := decode(message)
-	if !ok {
-		return facts.Signal{}, false
+	rec, fatal := startFailure(message)
+	if !fatal {
+		var ok bool
+		if rec, ok = decode(message); !ok {
+			return signal
+		}
+		fatal = message[0] == 'F'
 	}
-	var signal facts.Signal
 	for _, recognize := range liveRecognizers {
 		if known, ok := recognize(rec); ok {
 			signal = known
 			break
 		}
 	}
+	signal = withExit(signal, exitOf(rec, fatal))
 	if patterns.MayMatch(message) {
 		signal = withPattern(signal, rec, rec.text(), patterns)
 	}
-	if signal.Kind == 0 {
-		return signal, false
-	}
-	signal.Time = at
-	return detach(signal), true
+	return signal
 }
 
 // matchStart is FindStringSubmatch for a pattern that is anchored at the start, and appends the rest of the text as one

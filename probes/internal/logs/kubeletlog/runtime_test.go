@@ -33,7 +33,7 @@ func TestRuntimeSignals(t *testing.T) {
 		structured("Container runtime sanity check failed", dial):    refused,
 		header + "GenericPLEG: Unable to retrieve pods: " + oldDial:  refused,
 		structured("GenericPLEG: Unable to retrieve pods", deadline): {Kind: facts.RelistFailed},
-		structured("command failed", `failed to run Kubelet: validate service connection: validate CRI v1 runtime API for endpoint "unix://`+socket+`": `+dial): refused,
+		structured("command failed", `failed to run Kubelet: validate service connection: validate CRI v1 runtime API for endpoint "unix://`+socket+`": `+dial): {Kind: facts.RuntimeRefused, Socket: socket, Exit: facts.ExitError},
 
 		header + "Container runtime sanity check failed: " + deadline:                                           {Kind: facts.RuntimeDown},
 		structured("Skipping pod synchronization", "[container runtime is down, "+stalled+"]"):                  {Kind: facts.RuntimeDown},
@@ -52,8 +52,8 @@ func TestRuntimeSignals(t *testing.T) {
 		`{"ts":1.5,"msg":"Sandbox for pod has changed. Need to start a new one","v":2,"pod":{"name":"cart","namespace":"shop"}}`: {Kind: facts.SandboxLost, Pod: named},
 		info + `"No sandbox for pod can be found. Need to start a new one"` + ofCart:                                             {},
 
-		"F" + header[1:] + "failed to run Kubelet: failed to create kubelet: " + docker: {Kind: facts.CgroupDriverRefused},
-		structured("Failed to run kubelet", "failed to run Kubelet: "+docker):           {Kind: facts.CgroupDriverRefused},
+		"F" + header[1:] + "failed to run Kubelet: failed to create kubelet: " + docker: {Kind: facts.CgroupDriverRefused, Exit: facts.ExitError},
+		structured("Failed to run kubelet", "failed to run Kubelet: "+docker):           {Kind: facts.CgroupDriverRefused, Exit: facts.ExitError},
 		structured("CreatePodSandbox for pod failed", runc) + ofCart:                    {Kind: facts.CgroupDriverRefused, Pod: named},
 		header + `createPodSandbox for pod "cart_shop(u1)" failed: ` + runc:             {Kind: facts.CgroupDriverRefused, Pod: whole},
 

@@ -84,10 +84,18 @@ func (s *Store) Add(at time.Time, message string) {
 	if len(message) >= maxMessage {
 		s.truncated.Add(1)
 	}
-	signal, ok := parseRaw(at, message, s.Patterns)
-	if !ok {
-		return
+	if signal, ok := parseRaw(at, message, s.Patterns); ok {
+		s.add(signal, len(message))
 	}
+	if crash, ok := crashIn(message); ok {
+		crash.Time = at
+		s.add(crash, len(message))
+	}
+}
+
+// add takes the size of the message that the signal's Error is part of.
+func (s *Store) add(signal facts.Signal, size int) {
+	at := signal.Time
 	key := seriesKey{signal.Kind, signal.Cause, signal.Pod, signal.Volume, signal.Object, signal.Pattern}
 
 	s.mu.Lock()
@@ -106,7 +114,7 @@ func (s *Store) Add(at time.Time, message string) {
 	s.sequence++
 	e.Signal, e.sequence, e.raw = signal, s.sequence, true
 	e.Count++
-	if len(message) > maxRaw {
+	if size > maxRaw {
 		e.clean()
 	}
 	if !known {

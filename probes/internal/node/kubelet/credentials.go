@@ -48,11 +48,16 @@ func (f *Finder) Credentials(found Kubelet) Credentials {
 	if roots := x509.NewCertPool(); roots.AppendCertsFromPEM(authorities) {
 		credentials.Roots = roots
 	}
-	content, where := read(user.ClientCertificateData, user.ClientCertificate)
-	if leaf := firstCertificate(content); leaf != nil {
-		credentials.Client = facts.ClientCertificate{Path: quote.Clean(where), User: quote.Clean(leaf.Subject.CommonName), NotAfter: leaf.NotAfter}
-	}
+	credentials.Client = clientCertificate(read(user.ClientCertificateData, user.ClientCertificate))
 	return credentials
+}
+
+func clientCertificate(content []byte, path string) facts.ClientCertificate {
+	leaf := firstCertificate(content)
+	if leaf == nil {
+		return facts.ClientCertificate{}
+	}
+	return facts.ClientCertificate{Path: quote.Clean(path), User: quote.Clean(leaf.Subject.CommonName), NotBefore: leaf.NotBefore, NotAfter: leaf.NotAfter}
 }
 
 func firstCertificate(content []byte) *x509.Certificate {

@@ -1,5 +1,5 @@
 // Package kubelet finds the running kubelet, and learns from it where its log,
-// its root directory and its apiserver are.
+// its root directory and its apiserver are. Its probes tell whether the kubelet stays up and works, and when its certificate expires.
 package kubelet
 
 import (
@@ -21,8 +21,8 @@ import (
 const (
 	defaultDir  = "/var/lib/kubelet"
 	defaultUnit = "kubelet.service"
-	// rescanPeriod spaces out the scans of all processes while there is no kubelet.
-	rescanPeriod = 10 * time.Second
+	// rescanPeriod spaces out the scans of all processes while no kubelet has been found. Once one has been lost, each pass may scan.
+	rescanPeriod, lostRescanPeriod = 10 * time.Second, 2 * time.Second
 )
 
 // Settings are where the kubelet keeps things.
@@ -49,6 +49,8 @@ type Kubelet struct {
 	LogsToUnit bool
 	// Kubeconfig is the path of its credentials, as it sees it. It may be empty.
 	Kubeconfig string
+	// CertDir is its --cert-dir. It is empty for the default.
+	CertDir string
 	// NoServer says why Server is empty.
 	NoServer error
 }
@@ -83,7 +85,11 @@ func (f *Finder) Find(now time.Time) Kubelet {
 	if f.last.PID != 0 && f.startTime(f.last.PID) != f.started {
 		f.last.PID, f.scanned = 0, time.Time{}
 	}
-	if (f.last.PID != 0 && f.last.Server != "" && !f.starting) || now.Sub(f.scanned) < rescanPeriod {
+	period := rescanPeriod
+	if f.last.PID == 0 && f.started != 0 {
+		period = lostRescanPeriod
+	}
+	if (f.last.PID != 0 && f.last.Server != "" && !f.starting) || now.Sub(f.scanned) < period {
 		return f.last
 	}
 	f.scanned = now
@@ -107,21 +113,27 @@ func (f *Finder) Last() Kubelet {
 }
 
 func (f *Finder) startTime(pid int) uint64 {
+	stat, _ := f.stat(pid)
+	return stat.Starttime
+}
+
+// stat reports false for a process that has ended.
+func (f *Finder) stat(pid int) (procfs.ProcStat, bool) {
 	process, err := f.proc.Proc(pid)
 	if err != nil {
-		return 0
+		return procfs.ProcStat{}, false
 	}
 	stat, err := process.Stat()
 	if err != nil || stat.State == "Z" {
-		return 0
+		return procfs.ProcStat{}, false
 	}
-	return stat.Starttime
+	return stat, true
 }
 
 func (f *Finder) inspect(c candidate) Kubelet {
 	found := Kubelet{PID: c.PID, Embedded: c.program != standalone}
 	args, err := f.kubeletArgs(c)
-	found.Dir, found.Kubeconfig = flagValue(args, "root-dir"), flagValue(args, "kubeconfig")
+	found.Dir, found.Kubeconfig, found.CertDir = flagValue(args, "root-dir"), flagValue(args, "kubeconfig"), flagValue(args, "cert-dir")
 	if f.starting = c.program == k3s && found.Dir == ""; f.starting {
 		found.Dir = f.last.Dir
 	}

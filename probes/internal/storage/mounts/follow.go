@@ -33,7 +33,7 @@ type follower struct {
 // a change, has logged something about one of them, or its log cannot be read.
 func (p *Probe) follow(now time.Time, kubelet facts.Kubelet, pods []facts.Pod, kernel facts.KernelLog, kernelWorks bool) facts.Mounts {
 	f, lost := &p.follower, kernel.Dropped+kernel.Overruns
-	isCurrent := kubelet == f.kubelet && now.Sub(f.read) < maxAge && kernelWorks && lost == f.lost &&
+	isCurrent := kubelet.PID == f.kubelet.PID && kubelet.Dir == f.kubelet.Dir && now.Sub(f.read) < maxAge && kernelWorks && lost == f.lost &&
 		!isMentioned(p.last.Filesystems, kernel.Lines, f.lastPass.Add(-settleTime)) && isUnchanged(f.table)
 	f.lastPass, f.lost = now, lost
 	if !isCurrent {

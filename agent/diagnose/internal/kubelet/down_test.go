@@ -1,0 +1,133 @@
+package kubelet_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/ruletest"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+type build = func(*ruletest.Scene)
+
+func with(builds ...build) build {
+	return func(s *ruletest.Scene) {
+		for _, b := range builds {
+			b(s)
+		}
+	}
+}
+
+// exited has the agent see the kubelet end at those times.
+func exited(times ...int) build {
+	return func(s *ruletest.Scene) {
+		s.Kubelet = facts.Kubelet{Unit: "kubelet.service", Absence: facts.KubeletAbsence{Since: ruletest.At(times[0]), Expected: true}}
+		for _, at := range times {
+			s.Kubelet.Exits = append(s.Kubelet.Exits, ruletest.At(at))
+		}
+	}
+}
+
+func restarted(at int) build {
+	return func(s *ruletest.Scene) {
+		s.Kubelet.PID, s.Kubelet.Started, s.Kubelet.Absence.Starting = 77, ruletest.At(at), true
+	}
+}
+
+func renewed(at int) build {
+	return func(s *ruletest.Scene) {
+		s.Health[facts.NodeLeaseProbe] = facts.Healthy()
+		s.Access.Lease = facts.Lease{Renewals: []time.Time{ruletest.At(at)}, Duration: 40 * time.Second}
+	}
+}
+
+func logged(signal facts.Signal, first, last int) build {
+	return func(s *ruletest.Scene) { s.Repeats(signal, first, last) }
+}
+
+func exitError(text string) facts.Signal {
+	return facts.Signal{Kind: facts.KubeletExited, Exit: facts.ExitError, Error: text}
+}
+
+var (
+	swapOn = exitError("failed to run Kubelet: running with swap on is not supported, please disable swap")
+	crash  = facts.Signal{Kind: facts.KubeletExited, Exit: facts.ExitPanic, Error: "panic: assignment to entry in nil map, in cm.(*manager).Add"}
+)
+
+func TestKubeletDown(t *testing.T) {
+	event := ruletest.Lines("event KubeletDown since 0")
+	neverSeen := func(expected bool) build {
+		return func(s *ruletest.Scene) {
+			s.Kubelet.Absence = facts.KubeletAbsence{Since: ruletest.At(100), Inherited: true, Expected: expected}
+		}
+	}
+	settled := func(s *ruletest.Scene) { s.Kubelet.Absence = facts.KubeletAbsence{} }
+	ruletest.Run(t, []ruletest.Example{
+		{Name: "a restart", Build: exited(0), Now: 19},
+		{Name: "a restart that has just ended", Build: with(exited(0), restarted(16)), Now: 24},
+		{Name: "restarts in a row", Build: with(exited(0, 8, 16, 24), renewed(20)), Now: 24},
+		{Name: "stopped", Build: exited(0), Now: 20, Want: event, Contains: []string{"is not running", "systemctl status kubelet.service"}},
+		{
+			Name: "a minute, with a pod", Build: with(exited(0), renewed(-3), func(s *ruletest.Scene) { s.Pod("a") }), Now: 60,
+			Want: ruletest.Lines("condition KubeletDown since 0 a"),
+		},
+		{Name: "a shutdown", Build: with(exited(0), func(s *ruletest.Scene) { s.Kubelet.Absence.ShuttingDown = true }), Now: 90},
+		{Name: "replaced by one that cannot be found", Build: with(exited(0), renewed(25)), Now: 30},
+		{
+			Name: "an error at each start", Build: with(exited(0), logged(swapOn, 0, 20)), Now: 21, Want: event,
+			Contains: []string{"at each start", "swapoff -a", "systemctl restart kubelet.service", "Evidence: failed to run Kubelet"},
+		},
+		{Name: "between two exits", Build: with(exited(0, 11, 21), restarted(22), logged(crash, 0, 20), renewed(22)), Now: 23, Want: event, Contains: []string{"Go panic"}},
+		{Name: "mended in time", Build: with(exited(0, 11), restarted(18), logged(swapOn, 0, 10)), Now: 22},
+		{Name: "a panic that an earlier kubelet logged", Build: with(exited(0), logged(crash, -100, -100)), Now: 20, Want: event, Contains: []string{"no last error"}},
+		{Name: "killed at each start", Build: with(exited(0, 8, 16, 24), renewed(-2)), Now: 25, Want: event, Contains: []string{"OOM killer"}},
+		{
+			Name: "a panic 30 s after each start", Build: with(exited(1, 31, 61), restarted(62), settled, logged(crash, 0, 60)), Now: 63,
+			Want: ruletest.Lines("condition KubeletDown since 0"),
+		},
+		{Name: "it then stays up", Build: with(exited(1, 31, 61), restarted(62), settled, logged(crash, 0, 60)), Now: 125},
+		{Name: "a pod imitates the error", Build: with(restarted(-500), settled, logged(crash, 0, 200)), Now: 200},
+		{Name: "no kubelet belongs here", Build: neverSeen(false), Now: 300},
+		{Name: "only the log knows of one", Build: with(neverSeen(false), logged(swapOn, 0, 100)), Now: 101, Want: event},
+		{Name: "stopped before the agent began", Build: with(neverSeen(true), renewed(-10)), Now: 101, Want: ruletest.Lines("condition KubeletDown since 0")},
+		{Name: "not yet started after a boot", Build: with(neverSeen(true), func(s *ruletest.Scene) { s.Node.Booted = ruletest.At(90) }), Now: 200},
+	})
+}
+
+func TestAnExitWithAReasonOfItsOwnIsOneFinding(t *testing.T) {
+	refused := facts.Signal{Kind: facts.RuntimeRefused, Exit: facts.ExitError, Socket: "/run/crio/crio.sock", Error: "connection refused"}
+	socket := func(closed bool) build {
+		return func(s *ruletest.Scene) {
+			s.Runtime.KubeletStopped, s.Runtime.Socket = true, facts.RuntimeSocket{Path: refused.Socket, Closed: closed}
+		}
+	}
+	expired := facts.Signal{Kind: facts.CertificateFailed, Cause: facts.Unauthorized, Error: "part of the existing bootstrap client certificate is expired"}
+	noBootstrap := exitError("failed to run Kubelet: unable to load bootstrap kubeconfig: no such file or directory")
+	ruletest.Run(t, []ruletest.Example{
+		{Name: "the runtime", Build: with(exited(0), logged(refused, 0, 30), socket(true)), Now: 31, Want: ruletest.Lines("event ContainerRuntimeUnavailable since 0")},
+		{Name: "the runtime is back, and the kubelet is about to be", Build: with(exited(0), logged(refused, 0, 90), socket(false)), Now: 100},
+		{
+			Name: "the runtime is back, and systemd has given up", Build: with(exited(0), logged(refused, 0, 90), socket(false)), Now: 110,
+			Want: ruletest.Lines("event KubeletDown since 90"),
+		},
+		{
+			Name: "its credentials", Build: with(exited(0), logged(expired, 0, 40), logged(noBootstrap, 0, 40), renewed(-5)), Now: 41,
+			Want: ruletest.Lines("condition KubeletUnauthorized since 0"),
+		},
+		{Name: "its kubeconfig is gone", Build: with(exited(0), logged(noBootstrap, 0, 20)), Now: 21, Want: ruletest.Lines("event KubeletDown since 0")},
+	})
+}
+
+func TestARestartHidesOnlyThePodsThatCameDuringIt(t *testing.T) {
+	s := ruletest.NewScene()
+	exited(100)(s)
+	s.Pod("before")
+	s.Pod("during").Admitted = ruletest.At(101)
+	for _, f := range diagnose.Diagnose(&s.Snapshot, ruletest.At(110)).Findings {
+		if f.Reason == "KubeletDown" && len(f.Pods) == 1 && f.Pods[0].Name == "during" {
+			return
+		}
+	}
+	t.Error("no finding has only the new pod")
+}

@@ -1,0 +1,142 @@
+package kubeletlog
+
+import (
+	"regexp"
+	"strings"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// fatalMessages are the structured messages after which the kubelet exits. Before 1.21 they had the severity F.
+var fatalMessages = []string{
+	"Failed to run kubelet", "Failed to load kubelet config file", "Failed to parse kubelet flag", "Failed to validate kubelet",
+	"Failed to construct kubelet dependencies", "Failed to start ContainerManager", "Failed to start cAdvisor", "Failed to initialize internal modules",
+	"Failed to start Plugin Manager", "Failed to listen and serve", "Failed to precedence kubeletConfigFlag", "Failed to set feature gates from",
+}
+
+const (
+	commandFailed = "command failed"
+	observedPanic = "Observed a panic"
+	// cobraError starts the line of a kubelet that exits before it has set up its log.
+	cobraError = "Error: "
+)
+
+// crashLines start the report that Go writes as a process dies.
+var crashLines = []string{"panic: ", "fatal error: "}
+
+// isLastWords reports whether a line without a header can be the start of what the kubelet writes as it exits.
+func isLastWords(line string) bool {
+	return hasAnyPrefix(line, crashLines...) || strings.HasPrefix(line, cobraError)
+}
+
+// exitOf reads the message with which a kubelet ends. fatal says that it has the severity F. The signal is zero for any other message.
+func exitOf(rec record, fatal bool) facts.Signal {
+	if fatal || rec.msg == commandFailed || hasAnyPrefix(rec.msg, fatalMessages...) {
+		text := rec.text()
+		if rec.msg == commandFailed {
+			text = unescape(rec.err)
+		}
+		text, _, _ = strings.Cut(text, "\ngoroutine ") // Kubelets 1.19 to 1.23 add every stack.
+		return facts.Signal{Kind: facts.KubeletExited, Exit: facts.ExitError, Error: text}
+	}
+	return facts.Signal{}
+}
+
+// startFailure reads the line of a kubelet that exits before it has set up its log. Its usage may follow.
+func startFailure(message string) (record, bool) {
+	text, ok := strings.CutPrefix(message, cobraError)
+	text, _, _ = strings.Cut(text, "\n")
+	return record{msg: text}, ok
+}
+
+// crashIn finds Go's report of a crash. That has no header, so it may have been joined to any message.
+func crashIn(message string) (facts.Signal, bool) {
+	for rest, more := message, true; more; _, rest, more = strings.Cut(rest, "\n") {
+		if hasAnyPrefix(rest, crashLines...) {
+			return panicIn(rest), true
+		}
+	}
+	return facts.Signal{}, false
+}
+
+// stackFrame matches a function in a goroutine's stack.
+var stackFrame = regexp.MustCompile(`(?m)^\s*([\w.~/-]+\.[\w.()*\[\]-]+)\(.*\)\r?$`)
+
+// panicIn gives the first line of a panic's report, with the function that panicked.
+func panicIn(report string) facts.Signal {
+	text, stack, _ := strings.Cut(report, "\n")
+	text, _, _ = strings.Cut(text, " [recovered")
+	for _, frame := range stackFrame.FindAllStringSubmatch(stack, 32) {
+		if name := frame[1]; !hasAnyPrefix(name, "runtime.", "internal/", "sync.") && !strings.Contains(name, "/util/runtime.") {
+			text += ", in " + name[strings.LastIndexByte(name, '/')+1:]
+			break
+		}
+	}
+	return facts.Signal{Kind: facts.KubeletExited, Exit: facts.ExitPanic, Error: text}
+}
+
+// withExit marks a signal as the kubelet's last message. One that is already known, such as a dead socket, keeps its kind.
+func withExit(signal, exit facts.Signal) facts.Signal {
+	if signal.Kind == 0 {
+		return exit
+	}
+	signal.Exit = exit.Exit
+	return signal
+}
+
+// StartsExit reports whether a saved line without a header starts what the kubelet writes as it exits.
+func StartsExit(line string) bool {
+	return hasAnyPrefix(line, crashLines...) || (strings.HasPrefix(line, cobraError+"failed to ") && namesKubelet(line))
+}
+
+func namesKubelet(text string) bool {
+	return containsAny(text, "Kubelet", "kubelet config", "kubelet flag", "kubelet dependencies", "/pkg/kubelet", "/cmd/kubelet")
+}
+
+// ReadExit adds to the reading of a saved message, which may be zero, that the kubelet ended with it. fatal is for the severity F.
+// Other programs end in the same words, so unless the message is known to be fromKubelet, it must name the kubelet.
+func ReadExit(r Reading, body string, fatal, fromKubelet bool) Reading {
+	rec := decodeText(body)
+	if strings.HasPrefix(body, `{"`) {
+		rec, _ = decodeJSON(body) // What it cannot decode is no exit.
+	} else if failure, ok := startFailure(body); ok && StartsExit(body) {
+		rec, fatal = failure, true
+	}
+	exit := exitOf(rec, fatal || strings.HasPrefix(rec.msg, "failed to run Kubelet: "))
+	if hasAnyPrefix(body, crashLines...) || strings.HasPrefix(rec.msg, observedPanic) {
+		exit = panicIn(unescape(body))
+	}
+	if exit.Kind == 0 || (!fromKubelet && !namesKubelet(body) && !hasAnyPrefix(rec.msg, "Failed to start ContainerManager", "Failed to start cAdvisor")) {
+		return r
+	}
+	if r.Kind == 0 || r.Kind == facts.OtherError {
+		exit.Pattern = r.Pattern
+		return Reading{Signal: exit, Awaits: awaitedBy(exit)}
+	}
+	r.Exit = exit.Exit
+	return r
+}
+
+var (
+	unitFailed = regexp.MustCompile(`^(?:kubelet\.service: (?:[Mm]ain process exited, code=(?:exited, status=[1-9]|dumped|killed, status=(?:[2-9]|1[0-4])/)` +
+		`|Failed with result '(?:exit-code|oom-kill|watchdog|resources|start-limit)|Failed (?:at step|to (?:execute|locate executable|load environment|run 'start))` +
+		`|Start request repeated too quickly|Watchdog timeout)|start request repeated too quickly for kubelet\.service)`)
+	unitStopped = regexp.MustCompile(`^Stopped (?:kubelet(?:\.service\b|: |\.$)|Kubernetes [Kk]ubelet(?: Server| Service)?\.$)`)
+	unitStarted = regexp.MustCompile(`^Start(?:ed|ing) (?:kubelet(?:\.service\b|: |\.)|Kubernetes [Kk]ubelet(?: Server| Service)?\.)`)
+	shutdown    = regexp.MustCompile(`^(?:Reached target .*(?:Shutdown|Reboot|Power.Off|Halt)|Shutting down\.)`)
+)
+
+// ReadSystemd reads one of systemd's own lines. It returns what the line says of the kubelet's unit: an exit, a milestone, or neither.
+func ReadSystemd(line string) (exit Reading, reached Milestone) {
+	switch {
+	case unitFailed.MatchString(line):
+		exit.Signal, exit.Awaits = facts.Signal{Kind: facts.KubeletExited, Exit: facts.UnitFailed, Error: line}, []Milestone{{kind: registered}}
+	case unitStopped.MatchString(line):
+		exit.Signal, exit.Awaits = facts.Signal{Kind: facts.KubeletExited, Exit: facts.UnitStopped, Error: line}, []Milestone{KubeletStarted, {kind: machineStopped}}
+	case unitStarted.MatchString(line):
+		reached = KubeletStarted
+	case shutdown.MatchString(line):
+		reached = Milestone{kind: machineStopped}
+	}
+	return exit, reached
+}

@@ -1,0 +1,47 @@
+package savedlog
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/logs/kubeletlog"
+)
+
+// addSystemd takes what systemd says of the kubelet's unit, and ignores its other lines.
+func (s *inputState) addSystemd(e entry) {
+	exit, reached := kubeletlog.ReadSystemd(e.text)
+	if exit.Kind == 0 && reached == (kubeletlog.Milestone{}) {
+		return
+	}
+	s.flush()
+	n, at := s.nodeOf(e.host), s.calendar.timeOf(e.stamp, stamp{})
+	if exit.Kind == 0 {
+		s.table.reach(hashOn(s.table, n, reached), at)
+		return
+	}
+	s.Recognised++
+	line := facts.Span{First: at, Last: at, Count: 1}
+	n.Kubelet.Add(line)
+	s.table.addReading(n, line, exit)
+}
+
+// isCutOffBy reports whether a line without a header is the kubelet's crash, and not the output of a helper that the message quotes.
+func (m *message) isCutOffBy(e entry) bool {
+	text := e.text
+	if !e.prefixed {
+		text = strings.TrimLeft(text, "> ")
+	}
+	return kubeletlog.StartsExit(text) && !slices.ContainsFunc(m.lines, func(line string) bool {
+		return strings.Contains(line, "utput:") || strings.Contains(line, "stderr:") || strings.Contains(line, "exit status")
+	})
+}
+
+// read returns the message's error, and marks one with which the kubelet ended.
+func (m *message) read(patterns facts.ErrorPatterns) (kubeletlog.Reading, bool) {
+	reading, _ := m.readError(patterns)
+	if m.event.reason == "" {
+		reading = kubeletlog.ReadExit(reading, strings.Join(m.lines, "\n"), m.severity == 'F', strings.Contains(m.writer.tag, "kubelet"))
+	}
+	return reading, reading.Kind != 0
+}
