@@ -39,7 +39,7 @@ func RedactJSON(document []byte) []byte {
 
 // holdsSteps knows the fields that have steps, by their names in JSON.
 func holdsSteps(field string) bool {
-	return strings.HasSuffix(field, "Steps") || field == "fencing" || field == "keepData"
+	return strings.HasSuffix(field, "Steps") || field == "command" || field == "text" || field == "fencing" || field == "keepData"
 }
 
 // A JSONWriter passes each Write through RedactJSON. Each Write must hold whole values, as those of a json.Encoder and a logger do.
