@@ -38,7 +38,7 @@ func (view Pod) Report() api.PodReport {
 		case entryOf(f).Condition == diagnose.PodRuntimeProblem:
 			fromStatuses = append(fromStatuses, f)
 		case isUnexplained(f) && agentJudges && view.agentChecks(f.Reason):
-		case agentJudges && view.agentNamesProcess(f.Reason, report.Pod):
+		case agentJudges && (at.Progress != "" || view.agentNamesProcess(f.Reason, report.Pod)):
 		case slices.Contains(f.Pods, report.Pod):
 			own = append(own, f)
 		}

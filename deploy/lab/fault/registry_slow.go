@@ -22,7 +22,7 @@ import (
 
 // SlowImage starts a registry that sends the layer of a working image evenly over some time, and returns that image's name.
 func SlowImage(ctx context.Context, w *cluster.Worker, takes time.Duration) (image string, err error) {
-	image, _, err = serveImage(ctx, w, 5002, func(out http.ResponseWriter, r *http.Request, layer []byte) {
+	return serveImage(ctx, w, 5002, func(out http.ResponseWriter, r *http.Request, layer []byte) {
 		const parts = 200
 		ticker := time.NewTicker(takes / parts)
 		defer ticker.Stop()
@@ -33,13 +33,12 @@ func SlowImage(ctx context.Context, w *cluster.Worker, takes time.Duration) (ima
 			<-ticker.C
 		}
 	})
-	return image, err
 }
 
 // StallingImage starts a registry that sends half of a working image's layer, and the rest only after undo.
 func StallingImage(ctx context.Context, w *cluster.Worker) (image string, undo lab.Undo, err error) {
 	stalled, resume := context.WithCancel(ctx)
-	image, _, err = serveImage(ctx, w, 5003, func(out http.ResponseWriter, _ *http.Request, layer []byte) {
+	image, err = serveImage(ctx, w, 5003, func(out http.ResponseWriter, _ *http.Request, layer []byte) {
 		_, _ = out.Write(layer[:len(layer)/2]) // The runtime reports a short layer.
 		<-stalled.Done()
 		_, _ = out.Write(layer[len(layer)/2:])
@@ -48,17 +47,17 @@ func StallingImage(ctx context.Context, w *cluster.Worker) (image string, undo l
 }
 
 // serveImage serves busybox in a layer that has the port in it, so that no worker has that layer already.
-func serveImage(ctx context.Context, w *cluster.Worker, port int, send func(http.ResponseWriter, *http.Request, []byte)) (string, lab.Undo, error) {
+func serveImage(ctx context.Context, w *cluster.Worker, port int, send func(http.ResponseWriter, *http.Request, []byte)) (string, error) {
 	busybox, err := os.ReadFile(install.BusyboxPath)
 	if err != nil {
-		return "", nil, err
+		return "", err
 	}
 	var layer bytes.Buffer
 	archive := tar.NewWriter(&layer)
 	headerErr := archive.WriteHeader(&tar.Header{Name: "bin/busybox", Mode: 0o755, Size: int64(len(busybox)), ModTime: time.Unix(int64(port), 0)})
 	_, err = archive.Write(busybox)
 	if err := errors.Join(headerErr, err, archive.Close()); err != nil {
-		return "", nil, err
+		return "", err
 	}
 	const media = "application/vnd.oci.image."
 	digest := func(content []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum256(content)) }
@@ -69,7 +68,7 @@ func serveImage(ctx context.Context, w *cluster.Worker, port int, send func(http
 		runtime.GOARCH, digest(layer.Bytes()))
 	manifest := fmt.Appendf(nil, `{"schemaVersion": 2, "config": %s, "layers": [%s]}`, describe("config.v1+json", config), describe("layer.v1.tar", layer.Bytes()))
 
-	return startRegistry(ctx, w, port, func(out http.ResponseWriter, r *http.Request) {
+	image, _, err := startRegistry(ctx, w, port, func(out http.ResponseWriter, r *http.Request) {
 		content := manifest
 		switch path.Base(r.URL.Path) {
 		case digest(layer.Bytes()):
@@ -84,4 +83,5 @@ func serveImage(ctx context.Context, w *cluster.Worker, port int, send func(http
 		out.Header().Set("Docker-Content-Digest", digest(content))
 		_, _ = out.Write(content) // The runtime retries.
 	})
+	return image, err
 }

@@ -139,3 +139,15 @@ func wantOnlyForCommands(t *testing.T, s *ruletest.Scene, now int, reason diagno
 		t.Errorf("got %+v", found)
 	}
 }
+
+func TestASecondContainersPullWhereTheSandboxHasNoProcess(t *testing.T) {
+	s := ruletest.NewScene()
+	pod := creating(s, "a", "shop:1", 0)
+	pod.Later = []facts.Container{{Name: "model", Image: "model:1"}}
+	s.Sandboxes[pod.DirUID] = facts.SandboxState{Begun: at(0), HasCgroup: true, Running: 1, Network: facts.NetworkUp, Created: []string{"app"}}
+	s.Pulls.Progressed = at(590)
+	d := diagnose.Diagnose(&s.Snapshot, at(600))
+	if progress := d.Positions[pod.UID].Progress; len(d.Findings) > 0 || !strings.Contains(progress, "model:1") {
+		t.Errorf("got %q and %+v", progress, d.Findings)
+	}
+}

@@ -35,8 +35,9 @@ func NameContainer(c facts.Container) string {
 func (v *View) Current(pod *facts.Pod) facts.Container {
 	node, current := v.Sandboxes[pod.DirUID], pod.Next
 	for i, later := range pod.Later {
-		// The sandbox has a process too.
-		runs := node.Running > i+1 && !v.mayBeInPostStart(pod, current)
+		// The sandbox has a process too, except with CRI-O, and a container may have ended at once. So a pull that is under way also counts.
+		isPulling := len(v.Pulls.Connections) > 0 || v.Pulls.Unpacking || v.Now.Sub(v.Pulls.Progressed) < PullSilence
+		runs := (node.Running > i+1 || isPulling) && !v.mayBeInPostStart(pod, current)
 		if !slices.Contains(node.Created, later.Name) && (!runs || !slices.Contains(node.Created, current.Name)) {
 			break
 		}
@@ -82,7 +83,7 @@ func PostStartTime(hook facts.Hook) time.Duration {
 // StartPosition is the pod's Position. For a pod that was deleted while the kubelet waited for an image or a postStart hook, it is where that wait goes on.
 func (v *View) StartPosition(pod *facts.Pod) Position {
 	position, node := v.Position(pod), v.Sandboxes[pod.DirUID]
-	if pod.State == facts.PodLeaving && pod.Next.IsUnderWay() && node.Running > 0 {
+	if pod.State == facts.PodLeaving && pod.Next.IsUnderWay() && (node.Running > 0 || node.Network == facts.NetworkUp) {
 		return v.locateContainer(pod, Latest(pod.Admitted, node.Begun))
 	}
 	return position
