@@ -300,7 +300,7 @@ spec:
         request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
     - name: own
       expression: >-
-        ['APIServerProblem', 'KubeletAuthProblem', 'KubeletHealthProblem', 'NodeResourceProblem', 'PodNetworkProblem', 'PodRuntimeProblem', 'RBDProblem',
+        ['APIServerProblem', 'KubeletAuthProblem', 'KubeletHealthProblem', 'NodeResourceProblem', 'PodLifecycleProblem', 'PodNetworkProblem', 'PodRuntimeProblem', 'RBDProblem',
         'VolumeAttachProblem', 'VolumeHealthProblem', 'VolumeMountProblem']
     # As maps, whose keys can be walked. That covers the fields of later versions too.
     - {name: after, expression: dyn(object)}

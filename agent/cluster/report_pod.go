@@ -56,6 +56,12 @@ func (view Pod) Report() api.PodReport {
 			report.AlsoOnNode = append(report.AlsoOnNode, f)
 		}
 	}
+	// Kubernetes' Events say less of a sandbox or its network than the agent's do, such as whether the whole node is affected.
+	own = slices.DeleteFunc(own, func(f api.Finding) bool {
+		condition := entryOf(f).Condition
+		return (condition == diagnose.PodNetworkProblem || condition == diagnose.PodLifecycleProblem) &&
+			slices.ContainsFunc(reported, func(other api.Finding) bool { return other.Reason == f.Reason && len(other.Pods) > 0 })
+	})
 	// What the API shows comes first, as it is the newer, and is worded for this pod alone.
 	findings := rootCauses(at, append(own, slices.DeleteFunc(reported, func(f api.Finding) bool { return isOvertaken(c, f) || hasMovedOn(at, f) })...))
 

@@ -53,6 +53,7 @@ const (
 	APIServerProblem     = rule.APIServerProblem
 	KubeletAuthProblem   = rule.KubeletAuthProblem
 	KubeletHealthProblem = rule.KubeletHealthProblem
+	PodLifecycleProblem  = rule.PodLifecycleProblem
 	PodNetworkProblem    = rule.PodNetworkProblem
 	PodRuntimeProblem    = rule.PodRuntimeProblem
 	RBDProblem           = rule.RBDProblem

@@ -34,6 +34,7 @@ func init() {
 		attach.Reasons,
 		mount.Reasons,
 		network.Reasons,
+		lifecycle.Reasons,
 		container.Reasons,
 		unmount.Reasons,
 		mount.Fallbacks,

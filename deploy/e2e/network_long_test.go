@@ -4,11 +4,14 @@ package e2e
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodesleuth/nodesleuth/deploy/lab"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/fault"
 )
 
@@ -58,7 +61,7 @@ func TestAPluginThatFailsForATenantAndThenForTheNode(t *testing.T) {
 }
 
 // While a plugin hangs, the kubelet logs nothing, and the deleted pod is still Ready.
-func TestAPluginThatHangs(t *testing.T) {
+func TestAPluginThatHangsOrIsBroken(t *testing.T) {
 	n, ctx := newNode(t, current, "cni-hangs"), t.Context()
 	n.startOnDisk("db")
 	undoAdd, err := fault.HangCNI(ctx, n.Worker, fault.CNIAdd, fault.AllPods)
@@ -79,5 +82,48 @@ func TestAPluginThatHangs(t *testing.T) {
 	must(t, n.cluster.AwaitRunning(ctx, n.Name, "web"))
 	must(t, n.cluster.AwaitGone(ctx, n.Name, "db"))
 	n.wantEvents(append(n.oneEpisode("CNIAddFailed", "web"), n.oneEpisode("CNIDeleteFailed", "db")...)...)
+
+	for _, broken := range []struct {
+		pod, says string
+		cause     func() (lab.Undo, error)
+	}{
+		{"no-binary", "the binary host-local is missing from " + cluster.CNIPluginDir, func() (lab.Undo, error) { return fault.RemoveCNIPlugin(ctx, n.Worker, "host-local") }},
+		{"old-bridge", "the bridge cni0 still has an old address", func() (lab.Undo, error) { return fault.StaleBridge(ctx, n.Worker) }},
+	} {
+		undo, err := broken.cause()
+		must(t, err)
+		n.awaitPodTold(broken.pod, "CNIAddFailed", n.createPods(broken.pod), broken.says)
+		must(t, undo(ctx))
+		n.awaitEvent("Pod/"+broken.pod, "Resolved")
+	}
 	n.wantHistory()
+}
+
+func TestPodIPsExhausted(t *testing.T) {
+	const reason = "PodIPsExhausted"
+	n, ctx := newNode(t, current, "no-ips"), t.Context()
+	n.createPods("old")
+	must(t, n.cluster.AwaitRunning(ctx, n.Name, "old"))
+
+	// The sleep is the fault: a rollout in which the new pod must wait for an old one's address.
+	undo, err := fault.ExhaustPodIPs(ctx, n.Worker)
+	must(t, err)
+	n.createPods("patient")
+	time.Sleep(10 * time.Second)
+	n.deletePods("old")
+	must(t, n.cluster.AwaitRunning(ctx, n.Name, "patient"))
+	n.wantNoEventsOn("patient", n.Name)
+
+	began := n.createPods("web", "db")
+	finding := n.awaitPodTold("web", reason, began, "253 of the 253 pod addresses in "+cluster.PodSubnet, "no live pod holds 252")
+	// The lab has ctr in place of crictl.
+	leaked, err := n.Run(ctx, "sh", "-c", strings.Replace(finding.Steps[0].Command, "crictl pods --quiet", "ctr -n k8s.io containers ls -q", 1)+" | wc -l")
+	if must(t, err); strings.TrimSpace(leaked) != "252" {
+		t.Errorf("%s lists %s files", finding.Steps[0].Command, leaked)
+	}
+	n.awaitRaised(reason, began, "no-ips/db and no-ips/web")
+	must(t, undo(ctx))
+	n.awaitCleared(reason, time.Now())
+	n.wantEvents(n.oneEpisode(reason, "web", "db")...)
+	n.wantHistory(reason)
 }

@@ -8,7 +8,7 @@ import (
 var (
 	// wrapper matches what the kubelet and gRPC put before a runtime's error.
 	wrapper = regexp.MustCompile(`^(?:error killing pod: |\[|failed to "\w+" for "[^"]*" with \w+: "|` +
-		`(?:Failed to create sandbox|CreatePodSandbox) for pod \\?"[^"]*"(?: failed)?: |Failed (?:to )?create pod sandbox: |Error: |rpc error: code = \w+ desc = )`)
+		`\(combined from similar events\): |(?:Failed to create sandbox|Failed to generate sandbox config|CreatePodSandbox|GeneratePodSandboxConfig) for pod \\?"[^"]*"(?: failed)?: |Failed (?:to )?create pod sandbox: |Error: |rpc error: code = \w+ desc = )`)
 	// containerID changes at each retry.
 	containerID = regexp.MustCompile(` \\?"[0-9a-f]{64}\\?"`)
 )

@@ -87,6 +87,19 @@ func ExhaustPodIPs(ctx context.Context, w *cluster.Worker) (lab.Undo, error) {
 		for address in $(seq -f %s%%g 2 254); do [ -e $address ] || printf %s >$address; done`, reservations, cluster.PodSubnet, owner)
 }
 
+// RemoveCNIPlugin takes one plugin's binary off the worker.
+func RemoveCNIPlugin(ctx context.Context, w *cluster.Worker, name string) (lab.Undo, error) {
+	const move = "cd %s; mv %s %s"
+	undo := func(ctx context.Context) error { return w.Script(ctx, move, cluster.CNIPluginDir, name+".gone", name) }
+	return undo, w.Script(ctx, move, cluster.CNIPluginDir, name, name+".gone")
+}
+
+// StaleBridge gives the pods' bridge the address of another range, as a node has that rejoins with a new one. A pod must have run before.
+func StaleBridge(ctx context.Context, w *cluster.Worker) (lab.Undo, error) {
+	const readdress = "ip -4 address flush dev cni0; ip address add %s1/24 dev cni0"
+	return func(ctx context.Context) error { return w.Script(ctx, readdress, cluster.PodSubnet) }, w.Script(ctx, readdress, "10.78.1.")
+}
+
 // RemoveCNIConfig deletes the worker's only network configuration.
 func RemoveCNIConfig(ctx context.Context, w *cluster.Worker) (lab.Undo, error) {
 	path := w.Root() + "/run/cni/lab.conflist"

@@ -34,6 +34,16 @@ func FreezeContainerd(w *cluster.Worker) (lab.Undo, error) {
 
 // SwitchCgroupDriver restarts containerd with the systemd driver, while the kubelet keeps cgroupfs.
 func SwitchCgroupDriver(w *cluster.Worker) (lab.Undo, error) {
+	return reconfigureContainerd(w, func(config string) string {
+		return config + `
+		[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+		runtime_type = "io.containerd.runc.v2"
+		options = {SystemdCgroup = true}`
+	})
+}
+
+// reconfigureContainerd restarts containerd with a changed configuration.
+func reconfigureContainerd(w *cluster.Worker, change func(string) string) (lab.Undo, error) {
 	path := w.Root() + "/run/containerd.toml"
 	config, err := os.ReadFile(path)
 	if err != nil {
@@ -48,10 +58,7 @@ func SwitchCgroupDriver(w *cluster.Worker) (lab.Undo, error) {
 		}
 		return w.SpawnContainerd()
 	}
-	return func(context.Context) error { return restart(string(config)) }, restart(string(config) + `
-		[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
-		runtime_type = "io.containerd.runc.v2"
-		options = {SystemdCgroup = true}`)
+	return func(context.Context) error { return restart(string(config)) }, restart(change(string(config)))
 }
 
 // FailRelists restarts the kubelet behind a proxy to containerd that refuses to list sandboxes. Every other call works.

@@ -82,7 +82,6 @@ func TestEachStage(t *testing.T) {
 		"ADD has failed once":   {podWith(onNode(0, facts.NetworkDown), failing(facts.CreatePodSandbox, addFailed, 2)), 10, rule.StageNetwork, nothing, ""},
 		"ADD hangs":             {podWith(onNode(0, facts.NetworkDown)), 30, rule.StageNetwork, command, "has not returned"},
 		"ADD hangs for long":    {podWith(onNode(0, facts.NetworkDown), failing(facts.CreatePodSandbox, "context deadline exceeded", 2)), 120, rule.StageNetwork, event, ""},
-		"no such handler":       {podWith(onNode(0, facts.NetworkDown), failing(facts.CreatePodSandbox, "no runtime for kata", 14)), 22, rule.StageSandbox, event, "kata"},
 		"ADD worked in the end": {podWith(onNode(1, facts.NetworkUp), failing(facts.CreatePodSandbox, addFailed, 14)), 40, rule.StageImage, nothing, ""},
 		"a silent pull":         {podWith(onNode(1, facts.NetworkUp)), 900, rule.StageImage, command, "the image shop:1 of its container app"},
 		"and with CRI-O":        {podWith(onNode(0, facts.NetworkUp)), 60, rule.StageImage, command, "shop:1"},

@@ -3,6 +3,11 @@ package lifecycle
 
 import "github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 
+// Reasons are ordered from root causes to symptoms.
+var Reasons = []rule.Entry{
+	sandboxStartFailed,
+}
+
 // Fallbacks come last of all.
 var Fallbacks = []rule.Entry{
 	podStuck,

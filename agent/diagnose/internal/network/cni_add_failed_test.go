@@ -97,6 +97,13 @@ func TestOnlyTheNodesFaultRaisesPodNetworkProblem(t *testing.T) {
 		},
 		{Name: "one tenant's pods have annotations", Build: with(failing(odd, 190, "a", "b"), eachPod(func(p *facts.Pod) { p.Sandbox.Annotated = true })), Now: 200, Want: ofPods},
 		{Name: "an annotation is echoed as a node's error", Build: with(failing(refused, 190, "a", "b"), usingMultus), Now: 200, Want: ofPods, Contains: []string{multus}},
+		{Name: "a sysctl's value imitates the plugin", Now: 200, Want: ruletest.Lines("pod-event PodStuck since 0 a"), Build: func(s *ruletest.Scene) {
+			s.SandboxFails("a", `failed to create containerd task: failed to write "`+addFailed+refused+`"`, 0, 190)
+		}},
+		{
+			Name: "Multus lacks their network", Build: with(failing("GetNetworkDelegates: failed getting the delegate", 190, "a", "b"), usingMultus), Now: 200, Want: ofPods,
+			Contains: []string{"own spec", "NetworkAttachmentDefinition"},
+		},
 		{Name: "another pod has got a network", Build: with(failing(refused, 190, "a", "b"), addedAt(60)), Now: 200, Want: ofPods, Contains: []string{"works for other pods"}},
 		{Name: "one got it before", Build: with(failing(refused, 190, "a", "b"), addedAt(-1)), Now: 200, Want: ofNode},
 		{Name: "one has recovered first", Build: with(failing(refused, 190, "a", "b"), addedAt(195)), Now: 200, Want: ofNode},

@@ -11,13 +11,13 @@ import (
 
 const readPluginLog = "read the log of the network plugin's pod on this node."
 
-// A pluginError is a kind of error that comes from the node. In its texts, $1 and $2 stand for the pattern's groups.
+// A pluginError is a kind of error. In its texts, $1 and $2 stand for the pattern's groups.
 type pluginError struct {
 	pattern   *regexp.Regexp
 	why, next string
-	// restart says that the remedy is to restart the plugin's pod.
-	restart bool
-	risky   []rule.Step
+	// restart says that the remedy is to restart the plugin's pod. ofPod marks an error that does not come from the node.
+	restart, ofPod bool
+	risky          []rule.Step
 }
 
 const reinstall = "restart the network plugin's pod on this node, which usually installs it."
@@ -57,6 +57,10 @@ var pluginErrors = []pluginError{
 		pattern: regexp.MustCompile(`incompatible CNI versions|unsupported CNI result version`), why: "it does not support the cniVersion of its configuration",
 		next: "upgrade the binaries in /opt/cni/bin, or lower cniVersion in /etc/cni/net.d.",
 	},
+	{
+		pattern: regexp.MustCompile(`GetNetworkDelegates: |cannot find a network-attachment-definition`), why: "it cannot load a network that the pod names", ofPod: true,
+		next: "check the annotation k8s.v1.cni.cncf.io/networks, and that each NetworkAttachmentDefinition exists in the pod's namespace.",
+	},
 }
 
 var deleteBridge = rule.Step{
@@ -77,7 +81,10 @@ func pluginOf(text string) string {
 	if all := pluginType.FindAllStringSubmatch(text, -1); all != nil {
 		return all[len(all)-1][1]
 	}
-	return strings.ToLower(strings.Trim(pluginWord.FindString(text), "/"))
+	if all := pluginWord.FindAllString(text, -1); all != nil {
+		return strings.ToLower(strings.Trim(all[len(all)-1], "/"))
+	}
+	return ""
 }
 
 func namePlugin(plugin string) string { return strings.TrimSpace("the CNI plugin " + plugin) }
@@ -93,7 +100,9 @@ func explain(text, task string, pods []facts.Pod) rule.Cause {
 		if match := kind.pattern.FindStringSubmatchIndex(text); match != nil {
 			expand := func(template string) string { return string(kind.pattern.ExpandString(nil, template, text, match)) }
 			cause = rule.Cause{What: cause.What + ": " + expand(kind.why), Fault: rule.FaultLikelyNode, Next: expand(kind.next), Risky: kind.risky}
-			restart = kind.restart
+			if restart = kind.restart; kind.ofPod {
+				cause.Fault = rule.FaultWorkload
+			}
 			break
 		}
 	}

@@ -9,6 +9,7 @@ import "github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 
 // Reasons are ordered from root causes to symptoms.
 var Reasons = []rule.Entry{
+	podIPsExhausted,
 	cniAddFailed,
 	cniDeleteFailed,
 }

@@ -12,6 +12,9 @@ import (
 // NetworkError matches how containerd, CRI-O and dockershim say that a CNI plugin has failed, in ADD or in DEL.
 var NetworkError = regexp.MustCompile(`failed to (?:setup|destroy) network for|failed to create pod network sandbox|[Nn]etworkPlugin \S+ failed to (?:set up|teardown)`)
 
+// startsAsNetworkError is not misled by a pod's own text, such as a sysctl's value, in another of the runtime's errors.
+var startsAsNetworkError = regexp.MustCompile(`^\[?(?:failed to start sandbox: )?(?:failed to set up sandbox container|` + NetworkError.String() + `)`)
+
 // imageReasons are those with which a container waits for its image.
 var imageReasons = []string{"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError", "RegistryUnavailable", "SignatureValidationFailed"}
 
@@ -78,7 +81,7 @@ func (v *View) locateSandbox(pod *facts.Pod, since time.Time) Position {
 	switch begun := Latest(since, node.Begun); {
 	case isUp && (!killFails || slices.Contains(node.Created, next.Name)):
 		return v.locateContainer(pod, begun)
-	case failed && NetworkError.MatchString(failure.Error):
+	case failed && startsAsNetworkError.MatchString(failure.Error):
 		return at(StageNetwork, begun)
 	case pod.HostNetwork && !failed:
 		return at(StageSandbox, begun, StageImage)

@@ -43,8 +43,10 @@
 - VolumeSourceMissing
 - VolumeSourceSyncTimeout
 - VolumeOwnershipSlow
+- PodIPsExhausted
 - CNIAddFailed
 - CNIDeleteFailed
+- SandboxStartFailed
 - ImagePullStuck
 - ContainerStartFailed
 - PodHookStuck

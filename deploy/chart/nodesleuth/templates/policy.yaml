@@ -38,7 +38,7 @@ spec:
   {{- include "nodesleuth.policyPreamble" . | nindent 2 }}
     - name: own
       expression: >-
-        ['APIServerProblem', 'KubeletAuthProblem', 'KubeletHealthProblem', 'NodeResourceProblem', 'PodNetworkProblem', 'PodRuntimeProblem', 'RBDProblem',
+        ['APIServerProblem', 'KubeletAuthProblem', 'KubeletHealthProblem', 'NodeResourceProblem', 'PodLifecycleProblem', 'PodNetworkProblem', 'PodRuntimeProblem', 'RBDProblem',
         'VolumeAttachProblem', 'VolumeHealthProblem', 'VolumeMountProblem']
     # As maps, whose keys can be walked. That covers the fields of later versions too.
     - {name: after, expression: dyn(object)}

@@ -1,0 +1,229 @@
+package network
+
+import (
+	"fmt"
+	"maps"
+	"math/big"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var podIPsExhausted = rule.Entry{
+	Reason:         "PodIPsExhausted",
+	Condition:      rule.PodNetworkProblem,
+	Owner:          rule.OwnerNetwork,
+	EventAfter:     rule.EventDelay,
+	ConditionAfter: rule.ConditionDelay,
+	AfterBoot:      rule.BootDelay,
+	Stages:         []rule.Stage{rule.StageNetwork},
+	Hides:          rule.Symptoms{At: []rule.Stage{rule.StageNetwork}, Reasons: []rule.Reason{"CNIDeleteFailed"}},
+	Meaning: "A pod cannot start because the CNI plugin has no address to give it. For host-local, the message has the range, how much of it is reserved, and how many " +
+		"of those addresses no live pod holds. For the AWS and Azure CNIs, Calico, Cilium and Whereabouts, it rests on the plugin's error. " +
+		"A pod with a network annotation may use a pool of its own, so it alone raises no condition.",
+	ClearedBy: "The pod gets an address, or is deleted.",
+	Steps: []rule.Step{
+		{ID: "cordon", Text: "Cordon the node, since the scheduler does not count addresses and will send it more pods."},
+		{ID: "find-leaks", Text: "For host-local, list the reservations whose sandbox is gone", Command: leakedFiles("/var/lib/cni/networks/NETWORK")},
+		{ID: "add-addresses", Text: "If none has leaked, enlarge the range, pool or subnet, or lower the kubelet's `maxPods` to fit it."},
+		deleteReservations,
+	},
+	Patterns:    exhaustionPatterns(),
+	Needs:       []rule.Need{rule.NeedLog, rule.NeedPods},
+	Rule:        findPodIPsExhausted,
+	ClusterRule: rule.FromEvents(func(_ *facts.Pod, text string) (rule.Cause, bool) { return explainExhaustion(text) }, "FailedCreatePodSandBox"),
+	Saved: rule.Saved{
+		Summary: noAddress.What,
+		Read: func(e *rule.LoggedError) {
+			cause, _ := explainExhaustion(e.Signal.Error)
+			rule.ReadSandboxError(e, cause)
+		},
+		Confirm: rule.ConfirmByPod,
+	},
+}
+
+var deleteReservations = rule.Step{
+	ID: "delete-reservations", Risk: rule.RiskDisruption, RunbookOnly: true,
+	Text: "Deleting an address's file frees it at once. If a sandbox still has that address, two pods will share it, so delete only the files whose sandbox is gone.",
+}
+
+// leakedFiles lists host-local's files that have the id of no sandbox which the runtime knows.
+func leakedFiles(dir string) string {
+	return "crictl pods --quiet | grep -LFf - " + rule.Shell(dir) + "/[0-9a-f]*"
+}
+
+const hostLocal = "no IP addresses available in"
+
+// noAddress is for an error that was too long to be kept whole.
+var noAddress = rule.Cause{What: "the CNI plugin has no free pod address", Fault: rule.FaultLikelyNode, Next: readPluginLog}
+
+// allocators has each one's wordings. The pools of Calico, Cilium and Whereabouts can be a namespace's own.
+var allocators = []struct {
+	markers []string
+	rule.Cause
+}{
+	{[]string{hostLocal}, rule.Cause{
+		What: "host-local has no free pod address", Fault: rule.FaultLikelyNode,
+		Next: "compare the files in /var/lib/cni/networks with the node's pods. Either addresses have leaked, or the range is too small for the kubelet's maxPods.",
+	}},
+	{[]string{"failed to assign an IP address to container", "no available IP/Prefix addresses"}, rule.Cause{
+		What: "the AWS VPC CNI has no free pod address", Fault: rule.FaultNode,
+		Next: "check the subnet's free addresses, and that maxPods fits the instance type. /var/log/aws-routed-eni/ipamd.log on the node says why it gets no more.",
+	}},
+	{[]string{"No available address", "not enough IPs available", "no IPs available"}, rule.Cause{
+		What: "the Azure CNI has no free pod address", Fault: rule.FaultNode,
+		Next: "check the subnet's free addresses, and the node's NodeNetworkConfig if it has one. /var/log/azure-vnet.log on the node shows each allocation.",
+	}},
+	{[]string{"IPAM allocated only", "Assigned 0 out of"}, rule.Cause{
+		What: "Calico has no free pod address", Fault: rule.FaultLikelyNode,
+		Next: "see how full the pools are (calicoctl ipam show --show-blocks), and look for leaks (calicoctl ipam check).",
+	}},
+	{[]string{"range is full", "No more IPs available", "no IPs currently available", "CIDR ranges are exhausted"}, rule.Cause{
+		What: "Cilium has no free pod address", Fault: rule.FaultLikelyNode,
+		Next: "run cilium-dbg status --all-addresses in the node's Cilium pod to see who holds them, and read cilium-operator's log.",
+	}},
+	{[]string{"Could not allocate IP in range"}, rule.Cause{
+		What: "Whereabouts has no free pod address", Fault: rule.FaultLikelyNode,
+		Next: "compare the allocations in its IPPool with the pods that exist, and check that its reconciler runs.",
+	}},
+	{[]string{"no available IPv4 addresses on this network"}, rule.Cause{
+		What: "Docker's bridge has no free address", Fault: rule.FaultNode, Next: "compare docker network inspect bridge with the containers that run.",
+	}},
+}
+
+// aboutPodNetwork keeps out the same words from a storage driver or a load balancer.
+var aboutPodNetwork = regexp.MustCompile(`(?i)network|sandbox|cni|ipam|allocate|add cmd`)
+
+func exhaustionPatterns() (patterns []facts.ErrorPattern) {
+	for _, allocator := range allocators {
+		for _, marker := range allocator.markers {
+			patterns = append(patterns, facts.ErrorPattern{Marker: marker, Regexp: aboutPodNetwork})
+		}
+	}
+	return patterns
+}
+
+func explainExhaustion(text string) (rule.Cause, bool) {
+	for _, allocator := range allocators {
+		if slices.ContainsFunc(allocator.markers, func(marker string) bool { return strings.Contains(text, marker) }) {
+			if ranges := rangesIn(text); len(ranges) > 0 {
+				allocator.What += " in " + ranges.String()
+			}
+			return allocator.Cause, true
+		}
+	}
+	return noAddress, false
+}
+
+func findPodIPsExhausted(v *rule.View) []rule.Finding {
+	var failures []rule.SandboxFailure
+	for _, pod := range v.Unexplained() {
+		series, ok := v.PodError(pod)
+		if !ok || v.Position(pod).Stage != rule.StageNetwork {
+			continue
+		}
+		cause, _ := explainExhaustion(series.Error)
+		f := newFailure(pod, series, withDaemon(cause, pluginOf(series.Error), false, v.Pods.Items))
+		if use, ok := useOf(v, rangesIn(series.Error)); ok {
+			// With an address free, the next attempt may work.
+			f.Cause, f.Unsure = use.cause(), f.Unsure || use.reserved < use.size
+		}
+		failures = append(failures, f)
+	}
+	return v.SandboxFindings(failures, added(v))
+}
+
+// addressRange includes both ends.
+type addressRange struct{ first, last netip.Addr }
+
+// rangeSet is what host-local takes one address from.
+type rangeSet []addressRange
+
+var rangeSetText = regexp.MustCompile(`range set: ((?:[0-9a-f.:]+-[0-9a-f.:]*[0-9a-f],?)+)`)
+
+// rangesIn is empty unless the text is host-local's error.
+func rangesIn(text string) (set rangeSet) {
+	match := rangeSetText.FindStringSubmatch(text)
+	if match == nil {
+		return nil
+	}
+	for part := range strings.SplitSeq(match[1], ",") {
+		from, to, _ := strings.Cut(part, "-")
+		first, _ := netip.ParseAddr(from)
+		if last, _ := netip.ParseAddr(to); first.IsValid() && first.Compare(last) <= 0 {
+			set = append(set, addressRange{first, last})
+		}
+	}
+	return set
+}
+
+func (set rangeSet) String() string {
+	var parts []string
+	for _, r := range set {
+		parts = append(parts, r.first.String()+"-"+r.last.String())
+	}
+	return rule.List(parts)
+}
+
+func (set rangeSet) has(address netip.Addr) bool {
+	return slices.ContainsFunc(set, func(r addressRange) bool { return r.first.Compare(address) <= 0 && address.Compare(r.last) <= 0 })
+}
+
+// size leaves out one address of each range, which is usually its gateway.
+func (set rangeSet) size() (size int) {
+	const huge = 1 << 30
+	for _, r := range set {
+		span := new(big.Int).SetBytes(r.last.AsSlice())
+		if span.Sub(span, new(big.Int).SetBytes(r.first.AsSlice())).Cmp(big.NewInt(huge)) >= 0 {
+			return huge
+		}
+		size += int(span.Int64())
+	}
+	return size
+}
+
+// rangeUse is what host-local's directory shows of a range set.
+type rangeUse struct {
+	set                    rangeSet
+	dir                    string
+	size, reserved, leaked int
+}
+
+// useOf reports false if no directory has an address of the set. If several do, as after a network was renamed, it takes the fullest.
+func useOf(v *rule.View, set rangeSet) (use rangeUse, ok bool) {
+	var reserved []netip.Addr
+	for _, dir := range slices.Sorted(maps.Keys(v.CNI.Reserved)) {
+		if inSet := slices.DeleteFunc(slices.Clone(v.CNI.Reserved[dir]), func(a netip.Addr) bool { return !set.has(a) }); len(inSet) > len(reserved) {
+			reserved, use.dir = inSet, dir
+		}
+	}
+	held := 0
+	for i := range v.Pods.Items {
+		switch pod := &v.Pods.Items[i]; {
+		case pod.HostNetwork, pod.State == facts.PodFinished:
+		case v.Sandboxes[pod.DirUID].Network == facts.NetworkUp || v.Sandboxes[pod.DirUID].Running > 0:
+			held++ // Its status has no address until its first container has started.
+		case v.Position(pod).Stage != rule.StageNetwork && slices.ContainsFunc(pod.Addresses, func(a netip.Addr) bool { return slices.Contains(reserved, a) }):
+			held++
+		}
+	}
+	use.set, use.size, use.reserved, use.leaked = set, max(set.size(), len(reserved)), len(reserved), max(0, len(reserved)-held)
+	return use, len(reserved) > 0
+}
+
+func (use rangeUse) cause() rule.Cause {
+	cause := rule.Cause{What: fmt.Sprintf("host-local has reserved %d of the %d pod addresses in %s", use.reserved, use.size, use.set), Fault: rule.FaultNode}
+	if use.leaked == 0 {
+		cause.What += ", and live pods hold them all"
+		cause.Next = fmt.Sprintf("cordon the node. Give it a larger pod CIDR, or set the kubelet's maxPods to %d or less.", use.size)
+		return cause
+	}
+	cause.What += fmt.Sprintf(", and no live pod holds %d of them", use.leaked)
+	cause.Command, cause.Risky = leakedFiles(use.dir), []rule.Step{deleteReservations}
+	cause.Next = "on the node, list the reservations that have leaked (" + cause.Command + ")."
+	return cause
+}
