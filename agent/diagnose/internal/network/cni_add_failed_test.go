@@ -72,6 +72,10 @@ func TestCNIAddFailedWaitsForTheFailureToLast(t *testing.T) {
 		{Name: "the network is up", Now: 130, Build: with(failing(refused, 110, "a"), func(s *ruletest.Scene) {
 			s.Sandboxes["uid-a"] = facts.SandboxState{HasCgroup: true, Running: 1, Network: facts.NetworkUp, Connected: ruletest.At(122)}
 		})},
+		{Name: "so it is with CRI-O, which starts no process", Now: 130, Build: with(failing(refused, 110, "a"), func(s *ruletest.Scene) {
+			s.Sandboxes["uid-a"] = facts.SandboxState{HasCgroup: true, Network: facts.NetworkUp, Connected: ruletest.At(122)}
+		})},
+		{Name: "the errors have stopped, and nothing shows why", Build: with(failing(refused, 21, "a")), Now: 120},
 		{Name: "only the cleanup is retried", Now: 21, Want: ruletest.Lines("event CNIAddFailed since 0 a"), Build: func(s *ruletest.Scene) {
 			s.AtSandbox("a")
 			s.Repeats(facts.Signal{Kind: facts.PodSyncFailed, Pod: ruletest.Ref("a"), Step: facts.KillPodSandbox, Error: delFailed + refused}, 0, 21)
@@ -157,6 +161,10 @@ func TestAPluginHangsInAdd(t *testing.T) {
 		},
 		{Name: "it queues behind calls that succeed", Build: with(waiting, calling("ADD", 0), addedAt(10)), Now: 59},
 		{Name: "it alone hangs", Build: with(waiting, calling("ADD", 0), addedAt(10)), Now: 120, Want: ruletest.Lines("pod-event CNIAddFailed since 0 a")},
+		{
+			Name: "it hangs once another error is mended", Build: with(func(s *ruletest.Scene) { s.SandboxFails("a", "failed to get sandbox image", 0, 20) }, calling("ADD", 32)), Now: 62,
+			Want: ruletest.Lines("event CNIAddFailed since 32 a"),
+		},
 		{Name: "it hangs again after the timeout", Build: with(timedOut, calling("ADD", 252)), Now: 262, Want: ruletest.Lines("condition CNIAddFailed since 0 a")},
 	})
 

@@ -45,7 +45,7 @@ func failureOf(v *rule.View, pod *facts.Pod, task string, successes []facts.Span
 		return f, v.Position(pod).Stage == rule.StageNetwork || v.Position(pod).Stage == rule.StageNetworkTeardown
 	case running:
 		f := hang(v, pod, call)
-		if failed { // The call is a retry.
+		if timedOut || (failed && rule.NetworkError.MatchString(series.Error)) { // The call is a retry.
 			f.First = rule.Earliest(f.First, series.First)
 			if timedOut {
 				f.First = rule.Earliest(f.First, v.Position(pod).Since)
@@ -86,7 +86,7 @@ func hang(v *rule.View, pod *facts.Pod, call facts.CNICall) rule.SandboxFailure 
 
 // added gives the times at which pods have got their networks.
 func added(v *rule.View) []facts.Span {
-	if v.CNI.HasCache {
+	if v.CNI.HasCache || len(v.Sandboxes) == 0 { // No pod is failing in the second case.
 		return v.CNI.Added
 	}
 	return v.StartedPods(func(pod *facts.Pod) bool { return !pod.HostNetwork })

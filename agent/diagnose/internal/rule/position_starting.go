@@ -76,12 +76,13 @@ func (v *View) locateSandbox(pod *facts.Pod, since time.Time) Position {
 	failure, failed := v.SyncError(pod)
 	failed = failed && failure.Step != facts.StartContainer
 	// containerd starts the sandbox's process once its network is up. CRI-O may give it no process, and the host's network takes no call.
-	isUp := node.Running > 0 || (node.Network == facts.NetworkUp && !failed) || (!node.HasCgroup && !pod.SandboxReady.IsZero())
+	isUp := node.Running > 0 || (node.Network == facts.NetworkUp && (!failed || node.Connected.After(failure.Time))) || (!node.HasCgroup && !pod.SandboxReady.IsZero())
+	call, callsPlugin := v.CNICall(pod)
 	killFails := failed && failure.Time.After(Latest(node.Changed, node.Connected)) && failure.Step == facts.KillPodSandbox
 	switch begun := Latest(since, node.Begun); {
 	case isUp && (!killFails || slices.Contains(node.Created, next.Name)):
 		return v.locateContainer(pod, begun)
-	case failed && startsAsNetworkError.MatchString(failure.Error):
+	case failed && startsAsNetworkError.MatchString(failure.Error), callsPlugin && v.Now.Sub(call.Started) >= RaceSpan:
 		return at(StageNetwork, begun)
 	case pod.HostNetwork && !failed:
 		return at(StageSandbox, begun, StageImage)

@@ -177,7 +177,7 @@ func (f SandboxFailure) verdict(successes []facts.Span) (Owner, string) {
 func (v *View) lasting(failures []SandboxFailure) Finding {
 	finding, last := Finding{Since: failures[0].First, Evidence: failures[0].Evidence}, time.Time{}
 	for _, f := range failures {
-		if !f.Unsure {
+		if !f.Unsure && v.Now.Sub(f.Last) <= 2*facts.SandboxRetry { // After a longer silence, the retry has probably worked.
 			last = Latest(last, f.Last)
 		}
 	}
