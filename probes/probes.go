@@ -70,6 +70,7 @@ func (s *Set) table(patterns []LogPattern) []Probe {
 		sandboxes.NewProgressProbe(env),
 		cni.NewProbe(env),
 		pulls.NewProbe(env),
+		sandboxes.NewBlockedProbe(env),
 		readiness.NewProbe(env),
 		reviews.NewProbe(env),
 	}

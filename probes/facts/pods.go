@@ -145,6 +145,8 @@ type Volume struct {
 	Claim string
 	// Driver is the CSI driver of an inline volume.
 	Driver string
+	// HostPath is the path of a hostPath volume, as the spec has it.
+	HostPath string
 	// Unused says that no container mounts it or has it as a device, so the kubelet does not set it up.
 	Unused bool
 	// Needs lists the objects that the kubelet must read to set the volume up.

@@ -11,6 +11,7 @@ const (
 	APIServerAddressesProbe ProbeName = "apiserverAddresses"
 	APIServerPathProbe      ProbeName = "apiserverPath"
 	CNIProbe                ProbeName = "cni"
+	BlockedProcessesProbe   ProbeName = "blockedProcesses"
 	DevicesProbe            ProbeName = "devices"
 	EBPFProbe               ProbeName = "ebpf"
 	HoldersProbe            ProbeName = "holders"

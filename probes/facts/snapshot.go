@@ -41,6 +41,7 @@ type Snapshot struct {
 	// HookCalls are the host's connections to the servers of preStop hooks, while those may be running.
 	HookCalls []Connection
 	CNI       CNI
+	Blocked   Blocked
 	// Events are set only by kubectl sleuth, which cannot see the node.
 	Events []PodEvent
 	// Saved is nil on a live node. If it is set, there are no other facts.

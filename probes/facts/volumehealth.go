@@ -51,6 +51,8 @@ type VolumeHealth struct {
 	Missing []MissingMount
 	// Remnants are the volumes on Disks and Remotes that no current pod has mounted.
 	Remnants []Remnant
+	// HostPaths are the hostPath volumes on Remotes that the host has mounted for itself. Path is that of the host's mount, fit to quote.
+	HostPaths []VolumeMount
 	// Damage has the kernel's latest report of corruption for each device, mounted or not.
 	Damage []Damage
 }

@@ -127,6 +127,8 @@ func convertVolume(pod *corev1.Pod, volume corev1.Volume) facts.Volume {
 		n.add(facts.Claims, converted.Claim)
 	case volume.CSI != nil:
 		converted.Driver = volume.CSI.Driver
+	case volume.HostPath != nil:
+		converted.HostPath = volume.HostPath.Path
 	case volume.Secret != nil:
 		n.add(facts.Secrets, volume.Secret.SecretName)
 	case volume.ConfigMap != nil:

@@ -2,6 +2,7 @@ package threads
 
 import (
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -66,6 +67,14 @@ func (c Call) Kind() CallKind {
 		return Endless
 	}
 	return NotOnFiles
+}
+
+// NamesFile reports whether Target can tell what the call is on.
+func (c Call) NamesFile() bool {
+	return c.Kind() != NotOnFiles || (c.Known && slices.Contains([]int{
+		unix.SYS_READV, unix.SYS_WRITEV, unix.SYS_PREADV, unix.SYS_PWRITEV, unix.SYS_PREADV2, unix.SYS_PWRITEV2, unix.SYS_SENDFILE, unix.SYS_SYNC_FILE_RANGE,
+		unix.SYS_FTRUNCATE, unix.SYS_FALLOCATE, unix.SYS_IOCTL, unix.SYS_FCHOWNAT, unix.SYS_FCHMODAT, unix.SYS_OPENAT2, unix.SYS_CHDIR, unix.SYS_EXECVE,
+	}, c.number))
 }
 
 // Target returns the file that a call names, and its mount in the thread's table, or nil. The name is the thread's own, and not fit to quote.

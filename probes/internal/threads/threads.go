@@ -98,11 +98,15 @@ type Status struct {
 	Signalled bool
 	// Killed says that this signal is SIGKILL.
 	Killed bool
+	// Exiting says that it has given up its memory, as a thread does early in its exit. A kernel thread never had any.
+	Exiting bool
 }
 
 // Status is zero for a thread that has gone.
-func (t Thread) Status() Status {
-	text := t.Text("status")
+func (t Thread) Status() Status { return ParseStatus(t.Text("status")) }
+
+// ParseStatus reads the file status of a thread or a process.
+func ParseStatus(text string) Status {
 	mask := func(key string) uint64 {
 		bits, _ := strconv.ParseUint(procdir.Field(text, key), 16, 64)
 		return bits
@@ -111,7 +115,7 @@ func (t Thread) Status() Status {
 	sleeps, err := strconv.ParseUint(procdir.Field(text, "voluntary_ctxt_switches"), 10, 64)
 	pending := mask("SigPnd") | mask("ShdPnd")
 	return Status{
-		State: state, Exists: err == nil && state != "Z" && state != "X", Asleep: state == "S" || state == "D" || state == "I",
+		State: strings.Clone(state), Exiting: err == nil && procdir.Field(text, "VmSize") == "", Exists: err == nil && state != "Z" && state != "X", Asleep: state == "S" || state == "D" || state == "I",
 		Sleeps: sleeps, Signalled: pending&^mask("SigBlk") != 0, Killed: pending&(1<<(unix.SIGKILL-1)) != 0,
 	}
 }

@@ -18,9 +18,10 @@ var mountHung = rule.Entry{
 	AfterBoot:      rule.BootDelay,
 	Stages:         rule.UsingVolumes, Independent: true,
 	Breaks: rule.PartMount,
-	Hides:  rule.Symptoms{Reasons: []rule.Reason{"VolumeUnmountStuck"}},
+	Hides:  rule.Symptoms{Reasons: []rule.Reason{"VolumeUnmountStuck", "ContainerStopStuck", "RuntimeCallStuck", "ContainerStartFailed", "PodHookStuck"}},
 	Meaning: "A call on a pod's network or FUSE volume gets no answer, or its block device has requests in flight and completes none. " +
 		"A volume that is slow but makes progress is healthy, and a wait that may be for a lock or a long transfer gives only Events. A Ceph rbd device gives RBDIOStalled instead. " +
+		"A network or FUSE mount of the host's own counts if a pod that waits to start or stop has it as a hostPath. The agent never calls such a mount. " +
 		"The agent makes no call on FUSE, virtiofs, 9p, Lustre, BeeGFS, GPFS or WekaFS, so it reports those only once a thread has been blocked on them for 15 s. On CephFS, its call reaches a monitor and not the metadata server.",
 	ClearedBy: "A call is answered, a request completes, or nothing is left of the volume on the node. " +
 		"Where the agent makes no call of its own, also 150 s in which no process waits for it and no connection to its server goes unanswered.",
@@ -91,7 +92,7 @@ func findMountHung(v *rule.View) []rule.Finding {
 		}
 		findings = append(findings, f)
 	}
-	return findings
+	return append(findings, findHostMountsHung(v)...)
 }
 
 func isOnRBD(v *rule.View, disk facts.Disk) bool {
@@ -120,4 +121,44 @@ func confirmBlockedTasks(log facts.SavedLog, own, all []*rule.LoggedError) {
 	if len(all) == 1 && len(own) == 1 && own[0].Kernel.Kind == facts.TaskBlocked {
 		own[0].Confirmed = !own[0].Ended && log.Kernel.Count < rule.ExcerptLines
 	}
+}
+
+// findHostMountsHung gives one finding for each of the host's own mounts that hangs, and that pods have as a hostPath.
+// The node has made such a mount, so it can raise the condition although a hostPath is an inline volume.
+func findHostMountsHung(v *rule.View) (findings []rule.Finding) {
+	for _, remote := range v.VolumeHealth.Remotes {
+		if remote.SilentSince.IsZero() {
+			continue
+		}
+		f := rule.Finding{Since: remote.SilentSince, Tentative: remote.Dormant, EventsOnly: remote.Unsure}
+		hangs := "hangs: a call on it gets no answer"
+		if remote.Unsure {
+			hangs = "may hang: a process waits for an answer, though perhaps for a long transfer, a lock or another mount"
+		}
+		var where string
+		for _, use := range v.VolumeHealth.HostPaths {
+			pod := v.PodByDirUID[use.PodDirUID]
+			if use.Device != remote.Device || pod == nil || v.Explained[pod.UID] {
+				continue
+			}
+			own := fmt.Sprintf("%s (%s)", use.Path, describeRemote(remote))
+			if where == "" || own < where {
+				where, f.Subject = own, "host "+use.Path
+			}
+			f.Pods = append(f.Pods, rule.AffectedPod{
+				PodRef: pod.PodRef, Volumes: []string{use.Name},
+				Summary: fmt.Sprintf("this pod's hostPath volume %s is on the node's own mount %s, which %s.", use.Name, own, hangs),
+			})
+		}
+		if f.Pods = rule.EachPodOnce(f.Pods); len(f.Pods) == 0 {
+			continue
+		}
+		f.Summary = fmt.Sprintf("the node's own mount %s %s. It is a hostPath of %s.", where, hangs, rule.NamePods(f.Pods))
+		f.Next = "check the file server, and this node's network to it. No CSI driver is involved, and the pods go on by themselves once it answers."
+		if remote.IsFUSE() {
+			f.Next = "check the FUSE daemon that the node runs for that mount, and the storage behind it. No CSI driver is involved."
+		}
+		findings = append(findings, f)
+	}
+	return findings
 }

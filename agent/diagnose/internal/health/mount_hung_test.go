@@ -51,3 +51,23 @@ func TestMountHung(t *testing.T) {
 		}},
 	})
 }
+
+func TestAHostsOwnMountHangs(t *testing.T) {
+	onHost := func(remote facts.Remote, pods ...string) func(*ruletest.Scene) {
+		return func(s *ruletest.Scene) {
+			remote.Device, remote.Type, remote.Source = ruletest.SomeShare, "nfs4", "filer:/media"
+			s.Watched().Remotes = []facts.Remote{remote}
+			for _, name := range pods {
+				s.VolumeHealth.HostPaths = append(s.VolumeHealth.HostPaths, facts.VolumeMount{PodDirUID: s.Pod(name).DirUID, Name: "config", Path: "/mnt/nas", Device: remote.Device})
+			}
+		}
+	}
+	silent := facts.Remote{SilentSince: ruletest.Start}
+	ruletest.Run(t, []ruletest.Example{
+		{Name: "a slow answer", Build: onHost(silent, "a"), Now: 14},
+		{Name: "no answer", Build: onHost(silent, "a", "b"), Now: 15, Want: ruletest.Lines("event MountHung since 0 a b"), Contains: []string{"own mount /mnt/nas (nfs4 from filer:/media) hangs"}},
+		{Name: "for two minutes", Build: onHost(silent, "a"), Now: 120, Want: ruletest.Lines("condition MountHung since 0 a")},
+		{Name: "perhaps a long transfer", Build: onHost(facts.Remote{SilentSince: ruletest.Start, Unsure: true}, "a"), Now: 120, Want: ruletest.Lines("event MountHung since 0 a")},
+		{Name: "no pod has it", Build: onHost(silent), Now: 120},
+	})
+}

@@ -5,6 +5,9 @@ import "github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 
 // Reasons are ordered from root causes to symptoms.
 var Reasons = []rule.Entry{
+	containerStopStuck,
+	runtimeCallStuck,
+	runtimeStateStale,
 	sandboxStartFailed,
 }
 

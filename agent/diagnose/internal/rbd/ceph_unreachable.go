@@ -17,7 +17,7 @@ var cephUnreachable = rule.Entry{
 	AfterBoot:      rule.BootDelay,
 	Stages:         rule.UsingVolumes, Independent: true,
 	Breaks: rule.PartDevice,
-	Hides:  rule.Symptoms{At: []rule.Stage{rule.StageAttach, rule.StageMount}, Reasons: []rule.Reason{"RBDIOStalled", "RBDMapFailed", "VolumeUnmountStuck"}},
+	Hides:  rule.Symptoms{At: []rule.Stage{rule.StageAttach, rule.StageMount}, Reasons: []rule.Reason{"RBDIOStalled", "RBDMapFailed", "VolumeUnmountStuck", "ContainerStopStuck", "RuntimeCallStuck"}},
 	Meaning: "The kernel cannot reach Ceph's monitors, and I/O hangs or a map times out. A lost monitor that harms nothing is not reported. " +
 		"The kernel's lines name no cluster, so with two on a node, one's lost monitor can be blamed for the other's stall. A first map whose packets are dropped logs nothing, and gives RBDMapFailed.",
 	ClearedBy: "The kernel establishes a session with a monitor, or nothing waits for Ceph any more.",

@@ -13,7 +13,7 @@ var rbdClientBlocklisted = rule.Entry{
 	Owner:     rule.OwnerStorage,
 	Stages:    rule.UsingVolumes, Independent: true,
 	Breaks: rule.PartDevice,
-	Hides:  rule.Symptoms{At: []rule.Stage{rule.StageAttach, rule.StageMount}, Reasons: []rule.Reason{"RBDMapFailed", "FilesystemCorrupt", "FilesystemReadOnly", "VolumeIOError"}},
+	Hides:  rule.Symptoms{At: []rule.Stage{rule.StageAttach, rule.StageMount}, Reasons: []rule.Reason{"RBDMapFailed", "FilesystemCorrupt", "FilesystemReadOnly", "VolumeIOError", "ContainerStopStuck"}},
 	Meaning: "Ceph has fenced the kernel client behind a pod's volume, and fails all of its I/O. " +
 		"Devices with the same options share a client, so they fail together, and so do new maps. " +
 		"The kernel does not log the end of a blocklisting, so an idle device stays reported.",

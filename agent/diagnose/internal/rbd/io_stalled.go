@@ -17,7 +17,7 @@ var rbdIOStalled = rule.Entry{
 	AfterBoot:      rule.BootDelay,
 	Stages:         rule.UsingVolumes, Independent: true,
 	Breaks: rule.PartDevice,
-	Hides:  rule.Symptoms{At: []rule.Stage{rule.StageAttach, rule.StageMount}, Reasons: []rule.Reason{"VolumeUnmountStuck"}},
+	Hides:  rule.Symptoms{At: []rule.Stage{rule.StageAttach, rule.StageMount}, Reasons: []rule.Reason{"VolumeUnmountStuck", "ContainerStopStuck", "RuntimeCallStuck"}},
 	Meaning: "A mapped Ceph rbd device has requests in flight, and completes none. A device that is slow but makes progress is healthy. " +
 		"The message names the OSD only if debugfs is mounted. An rbd-nbd device gives MountHung instead.",
 	ClearedBy: "A request completes, or the device is unmapped.",

@@ -30,6 +30,8 @@ type Finding struct {
 	NoEvent bool
 	// EventsOnly marks a finding that never raises the reason's condition, and hides nothing. It needs a Subject of its own.
 	EventsOnly bool
+	// NoCondition marks a finding that does not raise the condition as it stands, but that hides its symptoms.
+	NoCondition bool
 	// Final marks evidence so sure that the condition need not wait for the entry's delays.
 	Final bool
 	// Vague marks a finding that cannot name its culprit at present. Its text does not replace that of an existing Event.
@@ -160,7 +162,7 @@ func (f Finding) RaisesCondition(since, booted, now time.Time) bool {
 
 // Condition returns the condition that the finding can raise. It is empty if the finding gives only Events.
 func (f Finding) Condition() Condition {
-	if f.EventsOnly || f.PodsOnly() {
+	if f.EventsOnly || f.NoCondition || f.PodsOnly() {
 		return ""
 	}
 	return f.Entry().Condition

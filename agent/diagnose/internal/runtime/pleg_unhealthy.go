@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
@@ -16,7 +17,7 @@ var plegUnhealthy = rule.Entry{
 	Stages:         rule.OnNode, NodeWide: true, Independent: true,
 	Hides: rule.Symptoms{At: rule.AfterVolumes, Reasons: []rule.Reason{"CSIDriverUnavailable"}},
 	Meaning: "The runtime passes its status check, but the kubelet has not been able to list and inspect the containers for 3 minutes. " +
-		"It has stopped syncing pods, and the Node is NotReady for that.",
+		"It has stopped syncing pods, and the Node is NotReady for that. If the cause is seen to be the shim of one or two pods, the reason is RuntimeCallStuck instead.",
 	ClearedBy: "The kubelet syncs pods again.",
 	Steps: []rule.Step{
 		{
@@ -44,15 +45,27 @@ func findPLEGUnhealthy(v *rule.View) []rule.Finding {
 	if !isRepeating(v, stalled) || (stalled.Stalled == 0 && !lasts(stalled)) || stalled.Time.Sub(failed) <= errorQuiet {
 		return nil
 	}
+	// RuntimeCallStuck names a single pod's shim, which is no reason to reboot the node.
+	stuck := v.StuckCalls()
+	if rule.FewPods(stuck) {
+		return nil
+	}
 	finding := rule.Finding{
 		Since:     rule.Latest(rule.Earliest(stalled.First, stalled.Time.Add(-stalled.Stalled)), failed).Truncate(time.Second),
-		Tentative: !v.Runtime.Readiness.PLEGStalled || !lasts(stalled),
+		Tentative: !v.Runtime.Readiness.PLEGStalled || !lasts(stalled) || v.Blocked.Unconfirmed,
 		Summary:   "the kubelet has not been able to list this node's containers (PLEG), though the runtime passes its status check.",
 		Evidence:  "PLEG is not healthy",
 		Next:      "see whether crictl pods and crictl ps -a fail or are slow, and look for a container whose crictl inspect hangs, or a process in state D.",
 	}
 	if relist := nodeError(v, facts.RelistFailed); v.IsLive(relist) {
 		finding.Evidence += ": " + relist.Error
+	}
+	if len(stuck) > 0 {
+		var names []string
+		for _, call := range stuck {
+			finding.Processes, names = append(finding.Processes, call.Process), append(names, fmt.Sprintf("%q (pid %d, state %s)", call.Name, call.PID, call.State))
+		}
+		finding.Summary += " The runtime hangs on " + rule.List(names) + "."
 	}
 	rule.HoldUp(&finding, "its node's kubelet cannot list the containers (PLEG is not healthy)", v.AwaitingKubelet(finding.Since))
 	finding.Summary += " No pod here can start, stop or restart."

@@ -46,6 +46,9 @@
 - PodIPsExhausted
 - CNIAddFailed
 - CNIDeleteFailed
+- ContainerStopStuck
+- RuntimeCallStuck
+- RuntimeStateStale
 - SandboxStartFailed
 - ImagePullStuck
 - ContainerStartFailed

@@ -115,7 +115,9 @@ func (p *Probe) observe(snapshot *facts.Snapshot, kubeletPID int, now time.Time)
 	next.Disks, err = p.disks.observe(snapshot, volumes, answers, now)
 	next.Health = p.last.Health.After(err, now)
 	next.Damage = p.disks.kernel.Damage()
-	next.Remotes, unseen = p.remotes.observe(snapshot.Mounts.Root, kubeletPID, volumes, answers, &p.caller, now)
+	watched, hostPaths := p.remotes.withHostPaths(snapshot, volumes, now)
+	next.HostPaths = hostPaths
+	next.Remotes, unseen = p.remotes.observe(snapshot.Mounts.Root, kubeletPID, watched, answers, &p.caller, now)
 	next.Remnants = volumes.remnants()
 	next.Missing = p.missing.observe(snapshot, kubeletPID != 0, now)
 

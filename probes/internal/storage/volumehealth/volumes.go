@@ -16,11 +16,13 @@ type volume struct {
 	podPresent bool
 	// unmounted says that it has left the mount table.
 	unmounted bool
+	// hostPath says that it is a mount of the host's own, which is never called.
+	hostPath bool
 }
 
 // callable is false unless the pod is known and is not stopping, since the kubelet may be about to unmount any other pod's volume.
 func (v volume) callable() bool {
-	return v.podPresent && !v.unmounted && v.GivesVolume() && v.pod.State != facts.PodLeaving && v.pod.State != facts.PodFinished
+	return v.podPresent && !v.unmounted && !v.hostPath && v.GivesVolume() && v.pod.State != facts.PodLeaving && v.pod.State != facts.PodFinished
 }
 
 func (v volume) inline() bool {

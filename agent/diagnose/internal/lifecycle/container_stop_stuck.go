@@ -1,0 +1,80 @@
+package lifecycle
+
+import (
+	"fmt"
+	"regexp"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var containerStopStuck = rule.Entry{
+	Reason:         "ContainerStopStuck",
+	Condition:      rule.PodLifecycleProblem,
+	Owner:          rule.OwnerNode,
+	EventAfter:     facts.HungAfter,
+	ConditionAfter: rule.ConditionDelay,
+	AfterBoot:      rule.BootDelay,
+	Stages:         []rule.Stage{rule.StageStop, rule.StageRunning},
+	Hides:          rule.Symptoms{At: []rule.Stage{rule.StageStop}},
+	Meaning: "A container does not stop, because SIGKILL does not end one of its processes: that process sleeps in the kernel, and has not woken for 15 s. " +
+		"The message names the file and the mount that it waits on if it runs as root, and otherwise the pod's volumes. A volume that is known to hang gives MountHung or an rbd reason instead. " +
+		"A wait that the pod can have caused, as on an inline volume, gives only an Event on that pod.",
+	ClearedBy: "The process ends, or the pod is gone from the API.",
+	Steps: []rule.Step{
+		{ID: "read-stack", Text: "On the node, see where in the kernel the process waits", Command: "cat /proc/PID/task/*/stack"},
+		{ID: "end-wait", Text: "Bring back the storage or the device that it waits for, or thaw a frozen filesystem. The process then ends by itself."},
+		{ID: "kill-shim", Risk: rule.RiskDataLoss, Text: "Killing the shim does not end the process. Kubernetes then takes the container for stopped, while a write of its is still in flight."},
+		forceDeleteStuck,
+		{ID: "reboot", Risk: rule.RiskDataLoss, Text: "If the wait cannot be ended, only a reboot removes the process. That loses unwritten data, and the shutdown may hang."},
+	},
+	Patterns: []facts.ErrorPattern{
+		{Marker: " to be killed", Regexp: regexp.MustCompile(`(?:waiting for|wait) container .*to be killed`)},
+		{Marker: "did not receive an exit event"},
+		{Marker: "container init still running"},
+		{Marker: "failed to wait process", Regexp: regexp.MustCompile(`failed to wait process.*(?:timeout reached|timed out)`)},
+	},
+	Needs: []rule.Need{rule.NeedPods, rule.NeedAPI, rule.NeedSandboxes},
+	Rule:  findContainerStopStuck,
+	Saved: rule.Saved{
+		Summary: "a container does not end after SIGKILL, most likely because one of its processes is in state D",
+		Read:    readTimeout,
+	},
+}
+
+func findContainerStopStuck(v *rule.View) (findings []rule.Finding) {
+	for _, process := range v.Blocked.Killed {
+		b, ok := blockageOf(v, process)
+		if !ok || v.Explained[b.pod.UID] || !v.Blames(b.pod) || mayHangOnVolume(v, b.pod) {
+			continue
+		}
+		// The kubelet also stops a container whose probe fails.
+		due := b.pod.DeleteBy
+		if failure, failed := v.SyncError(b.pod); due.IsZero() && failed && failure.Step == facts.KillContainer {
+			due = failure.First
+		}
+		if due.IsZero() || v.Now.Before(due) {
+			continue
+		}
+		what := fmt.Sprintf("does not stop, because SIGKILL does not end its process %s. That %s.", nameProcess(b.Process), b.describeWait())
+		f := rule.Finding{
+			Subject: b.subject(), Since: rule.Latest(due, b.Since), Tentative: !b.Still, Processes: []facts.Process{b.Process},
+			Summary: fmt.Sprintf("pod %s %s", b.pod, what),
+		}
+		f.Next, f.Command = b.next()
+		f.Pods = []rule.AffectedPod{{PodRef: b.pod.PodRef, Summary: "this pod " + what, Next: f.Next}}
+		if volume, known := b.volume(); known {
+			f.Pods[0].Volumes = []string{volume.Name}
+		}
+		if b.mayBeTenants() {
+			f.Owner = rule.OwnerUnknown
+		}
+		findings = merge(findings, f)
+	}
+	return withOtherPods(findings)
+}
+
+// readTimeout is for an error that is logged only at the end of a long wait.
+func readTimeout(e *rule.LoggedError) {
+	e.Lasted, e.FollowsNode = e.Lasted+facts.HungAfter, true
+}

@@ -1,0 +1,201 @@
+package lifecycle
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var runtimeStateStale = rule.Entry{
+	Reason:         "RuntimeStateStale",
+	Condition:      rule.PodLifecycleProblem,
+	Owner:          rule.OwnerNode,
+	EventAfter:     rule.EventDelay,
+	ConditionAfter: rule.ConditionDelay,
+	AfterBoot:      rule.BootDelay,
+	Stages:         []rule.Stage{rule.StageStart, rule.StageSandbox, rule.StageImage, rule.StageInit, rule.StageRunning, rule.StageStop, rule.StageNetworkTeardown},
+	Hides:          rule.Symptoms{At: rule.AfterVolumes},
+	Meaning: "The runtime's records do not match what is on the node, so each of the kubelet's retries fails alike. A name is still reserved by an earlier attempt, " +
+		"or the runtime has lost a layer of an image, or a container, task or sandbox that it still lists, or it keeps too many dead ones to list. This often follows a timeout, a crash or a cleanup by hand. " +
+		"It raises the condition only while it holds up pods of more than one namespace.",
+	ClearedBy: "The pod gets past that step, or is gone.",
+	Steps: []rule.Step{
+		{ID: "list-containers", Text: "On the node, see what the runtime has for the pod", Command: "crictl pods; crictl ps --all"},
+		{ID: "replace-pod", Text: "If a name is reserved, delete the pod in the ordinary way. Its successor has a new UID, and so new names."},
+		{ID: "pull-again", Text: "If a layer is lost, remove the image, so that the kubelet pulls it again", Command: "crictl rmi IMAGE"},
+		{ID: "restart-runtime", Text: "Restart containerd or CRI-O. It rebuilds its records, and leaves running containers alone."},
+		{
+			ID: "delete-runtime-state", Risk: rule.RiskDataLoss,
+			Text: "Deleting the runtime's directory loses every image, and all track of containers that still run and write to their volumes. Drain the node first.",
+		},
+		forceDeleteStuck,
+	},
+	Patterns:    stalePatterns(),
+	Needs:       []rule.Need{rule.NeedLog, rule.NeedPods, rule.NeedAPI},
+	Rule:        findRuntimeStateStale,
+	ClusterRule: findStaleStateInStatus,
+	Saved:       rule.Saved{Summary: "the runtime's records do not match what is on the node", Read: readStaleState},
+}
+
+// staleState is one way in which the runtime's records can be wrong.
+type staleState struct {
+	subject string
+	// what completes "The runtime ...".
+	what     string
+	patterns []facts.ErrorPattern
+}
+
+func wording(marker, expression string) facts.ErrorPattern {
+	return facts.ErrorPattern{Marker: marker, Regexp: regexp.MustCompile(expression)}
+}
+
+var staleStates = []staleState{
+	{"name", "still has the name of a sandbox or container reserved for an earlier attempt", []facts.ErrorPattern{
+		wording("is reserved for", `failed to reserve (?:sandbox|container) name`),
+		wording("name is reserved", `reserving (?:pod|ctr) name`),
+		wording("is already in use by", `(?:container|[Tt]he) name \S+ is already in use by`),
+	}},
+	{"layer", "has lost a layer of an image that it still lists", []facts.ErrorPattern{
+		wording("failed to stat parent", `no such file or directory`),
+		wording("does not exist: not found", `snapshot \S+ does not exist`),
+		wording("bucket: not found", `missing parent`),
+		wording("failed to get reader from content store", `not found`),
+		wording("/snapshots/", `failed to (?:create snapshot|rename|mount|prepare).*/snapshots/\d+.*(?:no such file or directory|file exists)`),
+		{Marker: "layer not known"},
+		{Marker: "stat lower layer"},
+		wording("/overlay", `(?:read-write layer|overlay mount|readlink).*/overlay2?/.*(?:no such file or directory|invalid argument)`),
+		wording("unable to inspect docker image", `while inspecting docker container`),
+	}},
+	{"container", "has lost a container, task or sandbox that it still lists", []facts.ErrorPattern{
+		wording("no running task found", `failed to get sandbox container task`),
+		wording("is not running", `sandbox container (?:\S+ )?is not running`),
+		wording("ttrpc: closed", `failed to (?:kill|stop|delete|get) [^:]*(?:container|task)`),
+		wording("cannot delete running task", `failed to`),
+		wording("running lstat on namespace path", `/proc/\d+/ns/`),
+		wording("can't find the container", `failed to (?:kill|stop)`),
+		wording("RWLayer of container", `is unexpectedly nil`),
+	}},
+	{"leftovers", "keeps so many dead containers or sandboxes that the kubelet can neither list nor remove them", []facts.ErrorPattern{
+		wording("message larger than max", `(?:^|garbage collection failed: |List(?:PodSandbox|Containers)[^:]*: )(?:rpc error: code = ResourceExhausted desc = )?grpc: `),
+	}},
+}
+
+func stalePatterns() (patterns []facts.ErrorPattern) {
+	for _, state := range staleStates {
+		for _, pattern := range state.patterns {
+			pattern.Unless = echoesPod
+			patterns = append(patterns, pattern)
+		}
+	}
+	return patterns
+}
+
+// echoesPod matches the errors that can quote a pod's command, paths or annotations, or the answer of a registry.
+var echoesPod = regexp.MustCompile(`exec: |error mounting|chdir to|generate (?:sandbox )?(?:container )?(?:\S+ )?spec|find (?:user|group)|sysctl|Hook|network for|failed to resolve reference|unexpected status`)
+
+func staleStateOf(text string) (staleState, bool) {
+	i := slices.IndexFunc(staleStates, func(state staleState) bool {
+		_, fits := facts.ErrorPatterns(state.patterns).Match(text)
+		return fits
+	})
+	if i < 0 || echoesPod.MatchString(text) {
+		return staleState{}, false
+	}
+	return staleStates[i], true
+}
+
+func findRuntimeStateStale(v *rule.View) (findings []rule.Finding) {
+	if len(v.Errors()) == 0 {
+		return nil
+	}
+	for _, pod := range v.Unexplained() {
+		failure, failed := v.PodError(pod)
+		state, known := staleStateOf(failure.Error)
+		if failed && known && stillFails(v, pod, failure.Step) {
+			f := state.finding(pod, failure.Step, failure.Error, failure.First)
+			if f.Tentative = failure.Count < 2; f.Tentative { // A retry often mends it.
+				f.Subject = pod.UID
+			}
+			findings = merge(findings, f)
+		}
+	}
+	for i, f := range findings {
+		// One tenant can cause some of these, as with an image that takes minutes to unpack.
+		findings[i].NoCondition = !slices.ContainsFunc(f.Pods, func(pod rule.AffectedPod) bool { return pod.Namespace != f.Pods[0].Namespace })
+	}
+	return withOtherPods(findings)
+}
+
+// stillFails reports whether the pod has yet to get past the step. The kubelet logs no recovery.
+func stillFails(v *rule.View, pod *facts.Pod, step string) bool {
+	position := v.Position(pod)
+	switch step {
+	case facts.CreatePodSandbox:
+		return position.Stage == rule.StageSandbox || (pod.Next.Name != "" && pod.State == facts.PodStarted && !pod.Next.Running)
+	case facts.StartContainer:
+		return pod.DeleteBy.IsZero() && pod.Next.Name != "" && !pod.Next.Running
+	default:
+		return position.Stage != rule.StageRunning || pod.Next.Name != ""
+	}
+}
+
+// nameHolder finds the container or sandbox that has the name.
+var nameHolder = regexp.MustCompile(`(?:is reserved for|in use by(?: container)?) \\?"?([0-9a-f]{12})`)
+
+func (s staleState) finding(pod *facts.Pod, step, evidence string, since time.Time) rule.Finding {
+	f, harm := rule.Finding{Subject: s.subject, Since: since, Evidence: evidence}, "cannot start"
+	if !pod.DeleteBy.IsZero() {
+		harm = "cannot stop"
+	}
+	switch holder := nameHolder.FindStringSubmatch(evidence); {
+	case s.subject == "name" && holder != nil:
+		if f.Command = rule.Shell("crictl", "inspect", holder[1]); step == facts.CreatePodSandbox {
+			f.Command = rule.Shell("crictl", "inspectp", holder[1])
+		}
+		f.Next = "on the node, look at the holder (" + f.Command + "). If it is unknown, it is still being made, as on a slow disk. Deleting the pod gives it new names."
+	case s.subject == "name":
+		f.Next = "look for a slow disk or CNI plugin, since the earlier attempt may still go on. Deleting the pod gives it new names."
+	case s.subject == "layer" && step == facts.StartContainer && pod.Next.Image != "":
+		f.Command = rule.Shell("crictl", "rmi", pod.Next.Image)
+		f.Next = "check that the image can still be pulled, and then remove it on the node (" + f.Command + "), with any other that shares the layer."
+	case s.subject == "layer" && step == facts.CreatePodSandbox:
+		f.Next = "check that the pause image can still be pulled, and then remove it on the node (crictl rmi). No new pod starts there until then."
+	case s.subject == "leftovers":
+		f.Next = "on the node, remove the sandboxes that crictl pods --state NotReady lists. Their containers' logs go with them."
+	default:
+		f.Next = "on the node, restart containerd or CRI-O, which leaves running containers alone."
+	}
+	what := fmt.Sprintf("%s, because the runtime %s.", harm, s.what)
+	f.Summary = fmt.Sprintf("pod %s %s", pod, what)
+	f.Pods = []rule.AffectedPod{{PodRef: pod.PodRef, Summary: "this pod " + what, Evidence: evidence, Next: f.Next}}
+	return f
+}
+
+// findStaleStateInStatus reads the same errors in a pod's status and in Kubernetes' Events.
+func findStaleStateInStatus(v *rule.View) (findings []rule.Finding) {
+	for _, pod := range v.Unexplained() {
+		position, step, text := v.Position(pod), facts.StartContainer, pod.Next.Message
+		if event, ok := v.LastEvent(pod, "FailedKillPod"); ok && position.MayBeAt(rule.StageStop) {
+			step, text = facts.KillContainer, event.Message
+		} else if event, ok := v.LastEvent(pod, "FailedCreatePodSandBox"); ok && position.Stage == rule.StageSandbox {
+			step, text = facts.CreatePodSandbox, event.Message
+		}
+		if state, known := staleStateOf(text); known && stillFails(v, pod, step) {
+			f := state.finding(pod, step, text, rule.Latest(position.Since, pod.Next.Exited))
+			f.Subject, f.NoCondition = pod.UID, true
+			findings = append(findings, f)
+		}
+	}
+	return findings
+}
+
+func readStaleState(e *rule.LoggedError) {
+	if state, known := staleStateOf(e.Signal.Error); known {
+		e.Subject, e.Summary = state.subject, "the runtime "+state.what
+	}
+	e.FollowsNode, e.Routine = true, e.AtStart
+}
