@@ -97,6 +97,7 @@ func (d *Diagnosis) runRule(entry *rule.Entry, v *rule.View) []rule.Finding {
 		for j, pod := range f.Pods {
 			f.Pods[j].Stage = cmp.Or(pod.Stage, v.BlamedStage(pod.UID))
 		}
+		v.QuoteRuntime(f)
 		if age := v.Now.Sub(f.Since); entry.EventAfter > 0 && age < entry.EventAfter {
 			f.Tentative, f.Young = true, !f.Tentative && age >= minAge
 		}

@@ -2,7 +2,7 @@ package facts
 
 import "time"
 
-// Log holds the kubelet's recent errors.
+// Log holds the recent errors of the kubelet and the container runtime. All but Series is about the kubelet's alone.
 type Log struct {
 	// Series is ordered from the least to the most recently repeated.
 	Series []Series
@@ -119,7 +119,7 @@ const (
 
 	// PodSyncFailed is any other error that ends an attempt to start or stop a pod. Its Error has only the runtime's own words.
 	PodSyncFailed
-	// OtherError is a message of none of these kinds that fits an ErrorPattern.
+	// OtherError is a message of none of these kinds that fits an ErrorPattern. Live, it is also any error of the runtime's about a pod.
 	OtherError
 	// KubeletExited is an error or a panic with which the kubelet ends.
 	KubeletExited

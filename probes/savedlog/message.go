@@ -9,6 +9,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/internal/logs/kernellog"
 	"github.com/nodesleuth/nodesleuth/probes/internal/logs/kubeletlog"
+	"github.com/nodesleuth/nodesleuth/probes/internal/logs/runtimelog"
 )
 
 // message is a log message or an Event, whose further lines may still come.
@@ -47,7 +48,7 @@ func (s *inputState) addEntry(e entry) {
 	case e.tag == "systemd", e.tag == "init.scope":
 		s.addSystemd(e)
 	case slices.Contains(otherPrograms, strings.TrimSuffix(e.tag, ".service")):
-	case isLogrus(e.text), isLogrusJSON(e.text):
+	case isLogrus(e.text), isLogrusJSON(e.text), runtimelog.IsExitMessage(e.text) && runtimelog.ProgramOf(e.tag) != "":
 		s.runtime.pending = e
 	case e.tag == kernel:
 		s.addKernel(e)

@@ -72,7 +72,7 @@ func (s *inputState) flushRuntime() {
 		return
 	}
 	reading := s.table.runtime.Read(program, line)
-	if known || reading.Kind != 0 {
+	if known || reading.Pattern != "" {
 		s.Recognised++
 		s.table.addRuntime(s.nodeOf(e.host), s.calendar.timeOf(cmp.Or(parseStamp(line.Time), e.stamp), stamp{}), reading)
 	}
@@ -107,6 +107,9 @@ func (t *runTable) addRuntime(n *node, at time.Time, reading runtimelog.Reading)
 		return
 	}
 	if s.Kind == facts.OtherError && s.Pattern == "" {
+		if !reading.FailsCall {
+			return
+		}
 		s.Kind = kindOfFailedCall(s.Error)
 	}
 	type identity struct {

@@ -143,7 +143,7 @@ func (w *Worker) RestartJournald(ctx context.Context) error {
 
 // SpawnContainerd starts containerd, and does not wait for it.
 func (w *Worker) SpawnContainerd() (err error) {
-	w.Containerd, err = w.Spawn("containerd", "containerd", "--config=/run/containerd.toml")
+	w.Containerd, err = w.Spawn("containerd", "systemd-cat", "--identifier=containerd", "containerd", "--config=/run/containerd.toml")
 	return err
 }
 
@@ -159,7 +159,8 @@ func (w *Worker) startContainerd(ctx context.Context) error {
 			_, err := w.Run(ctx, "ctr", "--namespace=k8s.io", "images", "import", image)
 			return err
 		}); err != nil {
-			return err
+			log, _ := w.Run(ctx, "journalctl", "--unit=containerd", "--lines=20", "--output=cat")
+			return fmt.Errorf("%w%s", err, log)
 		}
 	}
 	return nil

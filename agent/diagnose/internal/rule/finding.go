@@ -39,7 +39,7 @@ type Finding struct {
 
 	// Summary completes the sentence "Since TIME, ...". It holds nothing that changes as time passes.
 	Summary string
-	// Evidence is a quote from the kubelet or the kernel. It may be empty.
+	// Evidence is a quote from the kubelet, the runtime or the kernel. It may be empty.
 	Evidence string
 	// Next completes "Next: ...". It sums up the entry's safe steps with real names, and is shown instead of them.
 	Next string

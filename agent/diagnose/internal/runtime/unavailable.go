@@ -2,6 +2,7 @@ package runtime
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -78,6 +79,10 @@ func findContainerRuntimeUnavailable(v *rule.View) []rule.Finding {
 
 func readRuntimeError(e *rule.LoggedError) {
 	e.Routine = e.AtStart && e.Signal.Kind == facts.RuntimeDown
+	// A runtime says once that it cannot start. k3s and rke2 say each second that they wait for it, also at a normal start.
+	if e.Signal.Runtime != "" && !strings.HasPrefix(e.Signal.Error, "Waiting for ") {
+		e.Final, e.LoggedOnce = !e.Ended, true
+	}
 	if e.Signal.Socket != "" {
 		e.TargetKind, e.Target = "socket", e.Signal.Socket
 	}

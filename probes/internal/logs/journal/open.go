@@ -22,7 +22,7 @@ func open(req request) (*reader, error) {
 	if err != nil {
 		return nil, unreadable(err)
 	}
-	r := &reader{journal: journal, dir: req.Source.Dir, at: req.After, unitField: unitPrefix + req.Source.Unit.Name}
+	r := &reader{journal: journal, dir: req.Source.Dir, at: req.After, others: req.Others, unitField: unitPrefix + req.Source.Unit.Name}
 	// The first wait makes libsystemd watch for new and deleted files.
 	if err := r.wait(0); err != nil {
 		return nil, err

@@ -11,6 +11,8 @@ const idlePeriod = 5 * time.Second
 // request tells the reader what to follow.
 type request struct {
 	Source source
+	// Others are the names of more units, whose lines are marked.
+	Others []string
 	After  position
 }
 
@@ -42,9 +44,21 @@ type batch struct {
 	Failure string
 }
 
+// ownLines counts the lines of the source's unit.
+func (b batch) ownLines() (count int) {
+	for _, l := range b.Lines {
+		if l.Other == "" {
+			count++
+		}
+	}
+	return count
+}
+
 type line struct {
 	Micros uint64
 	Text   string
+	// Other is the unit, if it is one of the request's Others.
+	Other string
 	// Cut is true if journald ended the entry at its length limit or at a NUL, and not at a newline.
 	Cut bool
 }

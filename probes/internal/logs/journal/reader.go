@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -32,6 +33,7 @@ type reader struct {
 	dir     string
 	// unitField is the whole of "_SYSTEMD_UNIT=NAME".
 	unitField string
+	others    []string
 	at        position
 	// replaying is true after a seek, while the next entries may be ones that were read before.
 	// replayed counts the entries with the time at.Micros that have been skipped since.
@@ -56,7 +58,7 @@ func read(req request, send func(batch) error) error {
 		if err != nil {
 			return err
 		}
-		if len(b.Lines) > 0 {
+		if b.ownLines() > 0 {
 			lastLine = time.Now()
 		}
 		b.Idle = b.CaughtUp && time.Since(lastLine) >= settlePeriod
@@ -107,14 +109,17 @@ func (r *reader) next() (batch, error) {
 		if err != nil || !r.advance(micros) {
 			continue
 		}
+		var other string
 		if unit, _ := r.journal.GetData(sdjournal.SD_JOURNAL_FIELD_SYSTEMD_UNIT); unit != r.unitField {
 			if unit == journaldField {
 				b.Suppressed += r.suppressed()
 			}
-			continue
+			if other = strings.TrimPrefix(unit, unitPrefix); !slices.Contains(r.others, other) {
+				continue
+			}
 		}
 		if field, err := r.journal.GetData(sdjournal.SD_JOURNAL_FIELD_MESSAGE); err == nil {
-			b.Lines = append(b.Lines, line{Micros: micros, Text: field[len("MESSAGE="):], Cut: r.hasCuts && r.isCut()})
+			b.Lines = append(b.Lines, line{Micros: micros, Text: field[len("MESSAGE="):], Other: other, Cut: r.hasCuts && r.isCut()})
 			size += len(field)
 		}
 	}

@@ -1,4 +1,4 @@
-// Package journal follows one systemd unit's log.
+// Package journal follows one systemd unit's log, and passes on the lines of a few others that it comes across.
 //
 // libsystemd maps the journal's files into memory, so a file that shrinks under
 // it kills the process with SIGBUS. It therefore runs in a child process, a copy
@@ -49,6 +49,9 @@ type Config struct {
 	Writer func() int
 	// Since is the time of the oldest line wanted.
 	Since time.Time
+	// Others are more units, whose lines go to AddOther as the Sink's go to Add. They need not exist, and have no part in Health or Reading.
+	Others   []string
+	AddOther func(at time.Time, unit, line string)
 }
 
 // Sink receives lines in order, each once, from the goroutine that called Run.
@@ -64,8 +67,8 @@ type Tailer struct {
 	sink   Sink
 	log    *zap.Logger
 	at     position
-	// cut is the start of a line whose next entry is still to come.
-	cut line
+	// cut has the start of each line whose next entry is still to come, by its Other.
+	cut map[string]line
 
 	mu sync.Mutex
 	// health is the reader's, and journald is that of the daemon.
@@ -80,7 +83,7 @@ type Tailer struct {
 
 // NewTailer returns a Tailer that does nothing until Run.
 func NewTailer(config Config, sink Sink, log *zap.Logger) *Tailer {
-	return &Tailer{config: config, sink: sink, log: log, reached: config.Since, at: position{Micros: uint64(config.Since.UnixMicro())}}
+	return &Tailer{config: config, sink: sink, log: log, cut: map[string]line{}, reached: config.Since, at: position{Micros: uint64(config.Since.UnixMicro())}}
 }
 
 // Health is warming up until the lines since Config.Since have been delivered, and journald is known to take more.
@@ -107,7 +110,7 @@ func (t *Tailer) Reading(now time.Time) facts.LogReading {
 func (t *Tailer) count(b batch, now time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.reading.Lines += uint64(len(b.Lines))
+	t.reading.Lines += uint64(b.ownLines())
 	t.reading.Suppressed += b.Suppressed
 	if b.CaughtUp || !t.newest.IsZero() {
 		t.newest = time.UnixMicro(int64(b.End.Micros))
@@ -154,7 +157,7 @@ func (t *Tailer) follow(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	encoded, err := json.Marshal(request{Source: from, After: t.at})
+	encoded, err := json.Marshal(request{Source: from, Others: t.config.Others, After: t.at})
 	if err != nil {
 		return err
 	}
@@ -225,15 +228,18 @@ func (t *Tailer) deliver(batches *gob.Decoder, from source, watchdog *time.Timer
 
 // add rejoins the lines that journald cut. Otherwise a pod could pad its text so that a part of it starts a line.
 func (t *Tailer) add(l line) {
-	if t.cut.Cut {
-		l.Micros, l.Text = t.cut.Micros, t.cut.Text+l.Text[:min(len(l.Text), max(0, maxLine-len(t.cut.Text)))]
+	if start, ok := t.cut[l.Other]; ok {
+		l.Micros, l.Text = start.Micros, start.Text+l.Text[:min(len(l.Text), max(0, maxLine-len(start.Text)))]
+		delete(t.cut, l.Other)
 	}
-	if l.Cut {
-		t.cut = l
-		return
+	switch at := time.UnixMicro(int64(l.Micros)); {
+	case l.Cut:
+		t.cut[l.Other] = l
+	case l.Other != "":
+		t.config.AddOther(at, l.Other, l.Text)
+	default:
+		t.sink.Add(at, l.Text)
 	}
-	t.cut = line{}
-	t.sink.Add(time.UnixMicro(int64(l.Micros)), l.Text)
 }
 
 // firstLine keeps the first line that is written to it. In a crash dump, that line names the signal.

@@ -36,6 +36,7 @@ type tail struct {
 
 	mu      sync.Mutex
 	lines   []string
+	others  []string
 	flushed int
 }
 
@@ -43,6 +44,12 @@ func (tl *tail) Add(_ time.Time, line string) {
 	tl.mu.Lock()
 	defer tl.mu.Unlock()
 	tl.lines = append(tl.lines, line)
+}
+
+func (tl *tail) addOther(_ time.Time, unit, line string) {
+	tl.mu.Lock()
+	defer tl.mu.Unlock()
+	tl.others = append(tl.others, unit+": "+line)
 }
 
 func (tl *tail) Flush() {
@@ -55,7 +62,8 @@ func (m *machine) tail(unit Unit, since time.Time) *tail {
 	core, starts := observer.New(zap.DebugLevel)
 	tl := &tail{t: m.t, starts: starts}
 	writer := func() int { return int(m.writer.Load()) }
-	tl.Tailer = NewTailer(Config{HostRoot: m.root, Unit: func() Unit { return unit }, Writer: writer, Since: since}, tl, zap.New(core))
+	config := Config{HostRoot: m.root, Unit: func() Unit { return unit }, Writer: writer, Since: since, Others: []string{"absent.service", "runtime.service"}, AddOther: tl.addOther}
+	tl.Tailer = NewTailer(config, tl, zap.New(core))
 	ctx, cancel := context.WithCancel(m.t.Context())
 	var running sync.WaitGroup
 	running.Go(func() { tl.Run(ctx) })
@@ -124,6 +132,21 @@ func TestALineThatJournaldCutsStaysOne(t *testing.T) {
 	padded := strings.Repeat("x", lineMax) + "E0102 an imitation"
 	m.log("kubelet.service", padded, "before\x00after", strings.Repeat("y", 5*lineMax+1), "the end")
 	tl.want(append(m.written, padded, "beforeafter", strings.Repeat("y", maxLine), "the end"))
+}
+
+func TestOtherUnitsLinesAreKeptApart(t *testing.T) {
+	m, tl := following(t)
+	padded := strings.Repeat("x", 48<<10) + "level=error msg=imitation"
+	m.log("runtime.service", padded, "last")
+	m.log("unwanted.service", "never")
+	m.write(10)
+	tl.want(m.written)
+	eventually(t, "the other unit's lines come whole", func() bool {
+		tl.mu.Lock()
+		defer tl.mu.Unlock()
+		return slices.Equal(tl.others, []string{"runtime.service: " + padded, "runtime.service: last"})
+	})
+	eventually(t, "only the unit's own lines count", func() bool { return tl.Reading(time.Now()).Lines == uint64(len(m.written)) })
 }
 
 // Every line is either read or counted as suppressed, and no other unit's is.

@@ -1,4 +1,5 @@
 // Package kubelettail follows the kubelet's log, in the journal or in a file, wherever the kubelet writes it.
+// In the journal, the same reader also takes the container runtime's lines, which it would otherwise step over.
 package kubelettail
 
 import (
@@ -14,6 +15,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/internal/logs/journal"
 	"github.com/nodesleuth/nodesleuth/probes/internal/logs/kubeletlog"
 	"github.com/nodesleuth/nodesleuth/probes/internal/logs/logfile"
+	"github.com/nodesleuth/nodesleuth/probes/internal/logs/runtimelog"
 	"github.com/nodesleuth/nodesleuth/probes/internal/node/kubelet"
 	"github.com/nodesleuth/nodesleuth/probes/internal/probe"
 )
@@ -36,6 +38,7 @@ type Probe struct {
 	tailer  tailer
 	signals *kubeletlog.Store
 	matcher *kubeletlog.Matcher
+	runtime *runtimelog.Store
 }
 
 type tailer interface {
@@ -85,10 +88,25 @@ func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
 	p.follow(now)
 	// The health is read first: if it says that the log is caught up, the series are too.
 	health := p.tailer.Health()
-	snapshot.Log = facts.Log{Series: p.signals.Series(now), Evicted: p.signals.Evicted(), Truncated: p.signals.Truncated(), Reading: p.tailer.Reading(now)}
+	snapshot.Log = facts.Log{Series: merge(p.signals.Series(now), p.runtime.Series(now)), Evicted: p.signals.Evicted(), Truncated: p.signals.Truncated(), Reading: p.tailer.Reading(now)}
 	snapshot.Matches = p.matcher.Matches()
 	health.Lag = snapshot.Log.Reading.Lag
 	return health
+}
+
+// merge interleaves two lists by time, and keeps the order of each.
+func merge(a, b []facts.Series) []facts.Series {
+	if len(b) == 0 {
+		return a
+	}
+	merged := make([]facts.Series, 0, len(a)+len(b))
+	for _, series := range a {
+		for len(b) > 0 && !b[0].Time.After(series.Time) {
+			merged, b = append(merged, b[0]), b[1:]
+		}
+		merged = append(merged, series)
+	}
+	return append(merged, b...)
 }
 
 // follow starts afresh when the kubelet turns out to log elsewhere, as when the agent started before it. It needs p.mu.
@@ -99,7 +117,7 @@ func (p *Probe) follow(now time.Time) {
 	}
 	signals, matcher := kubeletlog.NewStore(), kubeletlog.NewMatcher(p.patterns)
 	signals.Pods, signals.Patterns = p.pods, p.env.Targets.Errors
-	p.source, p.signals, p.matcher = source, signals, matcher
+	p.source, p.signals, p.matcher, p.runtime = source, signals, matcher, runtimelog.NewStore(p.env.Targets.Errors)
 	since := slices.MaxFunc([]time.Time{p.env.Node.Booted, now.Add(-lookBack)}, time.Time.Compare)
 	joiner := kubeletlog.NewJoiner(func(at time.Time, message string) {
 		signals.Add(at, message)
@@ -111,7 +129,10 @@ func (p *Probe) follow(now time.Time) {
 		roots := []string{filepath.Join(p.env.ProcDir(), "1/root"), p.env.HostRoot}
 		p.tailer = logfile.NewTailer(logfile.Config{Roots: roots, Path: source.file, Since: since}, joiner)
 	} else {
-		p.tailer = journal.NewTailer(journal.Config{HostRoot: p.env.HostRoot, Dir: p.env.JournalDir, Since: since, Unit: p.unit, Writer: p.writer}, joiner, p.env.Log.Named("journal"))
+		p.tailer = journal.NewTailer(journal.Config{
+			HostRoot: p.env.HostRoot, Dir: p.env.JournalDir, Since: since, Unit: p.unit, Writer: p.writer,
+			Others: runtimelog.Units, AddOther: p.runtime.Add,
+		}, joiner, p.env.Log.Named("journal"))
 	}
 	select {
 	case <-p.next: // It never ran.

@@ -15,6 +15,9 @@ const (
 	remove          = "Remove"
 )
 
+// maxSubject bounds the name of a container or an image, which is kept in memory.
+const maxSubject = 255
+
 // call is what a line says of one of the kubelet's calls. Any field can be empty.
 type call struct {
 	step string
@@ -61,14 +64,14 @@ func containerdCall(msg string) (c call) {
 		if !ok {
 			_, name, _ = strings.Cut(rest, `name:"`)
 		}
-		c.step, c.id, c.container = createContainer, firstID(rest), name[:max(0, strings.IndexAny(name, `,"`))]
+		c.step, c.id, c.container = createContainer, firstID(rest), name[:min(maxSubject, max(0, strings.IndexAny(name, `,"`)))]
 		_, c.created, c.succeeded = strings.Cut(rest, ` returns container id "`)
 		c.created = firstID(c.created)
 		return c
 	case pullImage:
 		c.step = pullImage
 		c.image, rest, _ = strings.Cut(strings.TrimPrefix(rest, `"`), `"`)
-		c.succeeded = strings.HasPrefix(rest, " returns ")
+		c.image, c.succeeded = c.image[:min(len(c.image), maxSubject)], strings.HasPrefix(rest, " returns ")
 		return c
 	case "StartContainer":
 		c.step = facts.StartContainer
@@ -101,14 +104,14 @@ func crioCall(line Line) (c call) {
 	if c.step == "" {
 		return c
 	}
-	if line.isError() {
+	if c.id = firstID(line.Msg); line.isError() {
 		if m := crioSandboxName.FindStringSubmatch(line.Msg); m != nil {
 			c.pod = facts.PodRef{Name: m[1], Namespace: m[2], UID: m[3]}
 		}
 		return c
 	}
 	// Each step logs the successes of the steps within it too.
-	switch c.id = firstID(line.Msg); c.step {
+	switch c.step {
 	case facts.CreatePodSandbox:
 		c.succeeded = strings.HasPrefix(line.Msg, "Ran pod sandbox ")
 	case createContainer:

@@ -26,7 +26,7 @@ type Line struct {
 	Container string `json:"container"`
 }
 
-// Decode reads a line in logrus's text or JSON format. A text line may be cut short.
+// Decode reads a line in logrus's text or JSON format, or an exit message. A text line may be cut short.
 func Decode(text string) (line Line, ok bool) {
 	if strings.HasPrefix(text, "{") {
 		// A field of another type is an error, but the other fields are still decoded.
@@ -37,9 +37,14 @@ func Decode(text string) (line Line, ok bool) {
 				*field = cmp.Or(*field, value)
 			}
 		}
+	} else if IsExitMessage(text) {
+		line = Line{Level: "fatal", Msg: text}
 	}
 	return line, line.Level != ""
 }
+
+// IsExitMessage reports whether the line is the plain one with which containerd exits when it cannot start.
+func IsExitMessage(text string) bool { return strings.HasPrefix(text, "containerd: ") }
 
 func (l *Line) field(key string) *string {
 	switch key {

@@ -64,7 +64,7 @@ func IsSupervisors(line Line) bool {
 	return hasAnyPrefix(line.Msg, supervisorWaits...) || hasAnyPrefix(line.Msg, "containerd is now running", "Containerd is now running", "CRI is now running", "cri-dockerd is now running")
 }
 
-// runtimeAnswers is reached when the runtime serves its first call.
+// runtimeAnswers is reached by any sign that the runtime serves the kubelet.
 var runtimeAnswers = Success{step: "Version"}
 
 func readSupervisor(program string, line Line) Reading {
@@ -72,6 +72,15 @@ func readSupervisor(program string, line Line) Reading {
 		return Reading{Reached: []Success{runtimeAnswers}}
 	}
 	return Reading{Signal: facts.Signal{Kind: facts.RuntimeDown, Runtime: program, Error: line.text()}, Awaits: runtimeAnswers}
+}
+
+// stopsServing reports whether the error leaves the runtime unable to serve the kubelet. A shim's fatal error does not.
+func stopsServing(program string, line Line) bool {
+	const criPlugin = "io.containerd.grpc.v1.cri"
+	if strings.HasPrefix(line.Msg, "failed to load plugin") {
+		return line.ID == criPlugin || strings.HasSuffix(line.Msg, criPlugin)
+	}
+	return line.Level == "fatal" && (program == crio || IsExitMessage(line.Msg) || line.Msg == "Failed to run CRI service")
 }
 
 func hasAnyPrefix(text string, prefixes ...string) bool {

@@ -21,8 +21,11 @@ func SandboxStarted(pod facts.PodRef) Success {
 
 // Reading is what one line says. Its strings may be parts of the line, and are not fit to quote.
 type Reading struct {
-	// Signal is zero unless the line is an error that fits a pattern, or a failure to start a sandbox or to stop.
+	// Signal is zero unless the line is an error that fits a pattern, an error about a known pod, or one that FailsCall.
+	// Its Kind is OtherError, or RuntimeDown for a runtime that does not come up.
 	facts.Signal
+	// FailsCall is true for the error that ends a call to start a sandbox, or to stop a sandbox or a container.
+	FailsCall bool
 	// Awaits is the success that would end the error. It is the same at each retry.
 	Awaits Success
 	// Reached has the successes that the line shows.
@@ -56,26 +59,33 @@ func (r *Reader) Read(program string, line Line) Reading {
 	c := r.callOf(line)
 	switch {
 	case c.succeeded && !line.isError() && c.step == facts.CreatePodSandbox:
-		return Reading{Reached: []Success{c.success(), SandboxStarted(facts.PodRef{})}}
+		return Reading{Reached: []Success{c.success(), SandboxStarted(facts.PodRef{}), runtimeAnswers}}
 	case c.succeeded && !line.isError():
-		return Reading{Reached: []Success{c.success()}}
+		return Reading{Reached: []Success{c.success(), runtimeAnswers}}
+	case line.Msg == "Start streaming server", line.isCRIO() && strings.HasSuffix(line.Method, "/ImageStatus") && !line.isError():
+		return Reading{Reached: []Success{runtimeAnswers}}
 	case !line.isError() || isRoutine(line):
 		return Reading{}
 	}
 	pattern, fits := r.patterns.Match(line.text())
 	endsCall := line.Err != "" && containerdCall(line.Msg).step != ""
-	signal := facts.Signal{Kind: facts.OtherError, Runtime: program, Pattern: pattern.Name, Pod: c.pod}
+	reading := Reading{Signal: facts.Signal{Kind: facts.OtherError, Runtime: program, Pattern: pattern.Name, Pod: c.pod}, Awaits: c.success()}
 	switch c.step {
 	case facts.CreatePodSandbox, facts.KillContainer, facts.KillPodSandbox:
-		signal.Step, fits = c.step, fits || endsCall
+		reading.Step, reading.FailsCall = c.step, endsCall
 	case createContainer, facts.StartContainer:
-		signal.Step = facts.StartContainer
+		reading.Step = facts.StartContainer
 	}
-	if !fits {
+	switch down := stopsServing(program, line); {
+	case down && fits:
+		reading.Awaits = runtimeAnswers
+	case down:
+		reading.Kind, reading.Awaits = facts.RuntimeDown, runtimeAnswers
+	case !fits && !reading.FailsCall && (c.pod.Name == "" || line.Level == "warning"):
 		return Reading{}
 	}
-	signal.Error = innermost(line, endsCall)
-	return Reading{Signal: signal, Awaits: c.success()}
+	reading.Error = innermost(line, endsCall)
+	return reading
 }
 
 // callOf completes what the line says with what earlier lines have said.
@@ -98,8 +108,6 @@ func (r *Reader) callOf(line Line) call {
 	}
 	if c.step == "" {
 		c = otherCall(line)
-	} else if c.id == "" && line.isCRIO() {
-		c.id = firstID(line.Msg)
 	}
 	if earlier, ok := r.calls.Get(c.id); ok {
 		c.pod, c.container = cmp.Or(c.pod, earlier.pod), cmp.Or(c.container, earlier.container)
@@ -111,13 +119,10 @@ func (r *Reader) callOf(line Line) call {
 }
 
 func (r *Reader) remember(id string, k known) {
-	const maxContainerName = 63
-	if id == "" || len(id) > idLength || len(k.container) > maxContainerName {
+	if id == "" || len(id) > idLength {
 		return
 	}
-	for _, text := range []*string{&id, &k.id, &k.container, &k.pod.Namespace, &k.pod.Name, &k.pod.UID} {
-		*text = strings.Clone(*text)
-	}
+	clone(&id, &k.id, &k.container, &k.pod.Namespace, &k.pod.Name, &k.pod.UID)
 	r.calls.Add(id, k)
 }
 
@@ -137,7 +142,8 @@ func (c call) success() Success {
 
 // isRoutine matches the errors of a healthy runtime, and those that quote a pod's commands or output.
 func isRoutine(line Line) bool {
-	if hasAnyPrefix(line.Msg, "ExecSync ", "Exec ", "Attach ", "Portforward ", "cleanup warnings", "Failed to pipe ", "failed to pipe ", "Error running exec", "Health check for ") ||
+	if hasAnyPrefix(line.Msg, "ExecSync ", "Exec ", "Attach ", "Portforward ", "cleanup warnings", "Failed to pipe ", "failed to pipe ", "Error running exec", "Health check for ",
+		"collecting metrics for ", "ContainerStats for ", "PodSandboxStats for ", "Failed to get usage for snapshot") ||
 		containsAny(line.Method, "/Exec", "/Attach", "/PortForward") {
 		return true
 	}
