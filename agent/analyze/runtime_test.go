@@ -88,11 +88,7 @@ func TestARuntimesLogShowsItsFaults(t *testing.T) {
 		},
 		"an unknown error that lasts": {podsLife(0) + podsLife(100) + podsLife(200) + podsLife(300) + failing, []string{"PodStuck"}},
 	} {
-		var got []string
-		for _, f := range analyzeText(t, c.text).Findings {
-			got = append(got, string(f.Reason))
-		}
-		if !slices.Equal(got, c.want) {
+		if got := analyzeText(t, c.text).reasons(); !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %q", name, got)
 		}
 	}

@@ -2,6 +2,8 @@ package apiserver
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -30,7 +32,26 @@ var kubeletUnauthorized = rule.Entry{
 	},
 	Needs: []rule.Need{rule.NeedLog},
 	Rule:  cutOff("KubeletUnauthorized"),
-	Saved: savedOutage("the kubelet has no credentials that the apiserver accepts", facts.Unauthorized),
+	Saved: savedUnauthorized(),
+}
+
+func savedUnauthorized() rule.Saved {
+	saved := savedOutage("the kubelet has no credentials that the apiserver accepts", facts.Unauthorized)
+	// A new kubelet has no certificate until it reaches the apiserver.
+	saved.Confirm = func(_ facts.SavedLog, own, all []*rule.LoggedError) {
+		var unreachable rule.Timeline
+		for _, e := range all {
+			if e.Confirmed && slices.Contains([]facts.Cause{facts.APIRefused, facts.APINoRoute, facts.APIUnresolved, facts.APIUnanswered, facts.APIUntrusted}, e.Signal.Cause) {
+				unreachable.Add(e)
+			}
+		}
+		for _, e := range own {
+			if strings.HasPrefix(e.Signal.Error, "No valid client certificate is found") && unreachable.IsNear(e) {
+				e.Confirmed = false
+			}
+		}
+	}
+	return saved
 }
 
 func unauthorized(v *rule.View, _ heartbeat, series facts.Series) (outage, bool) {

@@ -123,7 +123,8 @@ func attachedAfter(p *rule.WaitingPod, failure facts.Series, v *rule.View) bool 
 }
 
 func readMountError(e *rule.LoggedError) {
-	e.Subject, e.Routine = e.Signal.Driver, e.AtStart && e.Signal.Cause == facts.SourceNotWatched
+	// The kubelet does not watch a pod's sources just after its own start, or once the pod is deleted.
+	e.Subject, e.Routine = e.Signal.Driver, e.Signal.Cause == facts.SourceNotWatched
 	if e.Signal.Cause == facts.BadSpec {
 		e.Subject, e.Owner = "spec", rule.OwnerWorkload
 	}

@@ -2,6 +2,7 @@ package mount
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"time"
 
@@ -27,7 +28,7 @@ var volumeOwnershipSlow = rule.Entry{
 	Saved: rule.Saved{
 		Kinds:   []facts.SignalKind{facts.OwnershipSlow},
 		Summary: "the kubelet is giving each file of a volume to the pod's fsGroup, which takes long if there are many",
-		Read:    func(e *rule.LoggedError) { e.LoggedOnce = true },
+		Read:    readOwnershipWarning,
 	},
 }
 
@@ -57,3 +58,13 @@ func findVolumeOwnershipSlow(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause
 
 // hasChangePolicy are the versions with fsGroupChangePolicy.
 var hasChangePolicy = rule.Versions{First: 20}
+
+// fewFiles matches the volumes that the kubelet fills from the API. An old kubelet warns of them at each sync.
+var fewFiles = regexp.MustCompile(`/kubernetes\.io~(?:configmap|secret|projected|downward-api)/`)
+
+func readOwnershipWarning(e *rule.LoggedError) {
+	e.LoggedOnce = true
+	if fewFiles.MatchString(e.Signal.Error) {
+		e.Weak, e.Routine = true, true
+	}
+}

@@ -24,7 +24,7 @@ var savedPatterns = []struct {
 	{facts.CephMapUnreadable, regexp.MustCompile(`^libceph\b.*(?:no match of type \d+ in addrvec|corrupt (?:full|inc) osdmap|problem decoding monmap)`)},
 	{facts.OSDUnreachable, regexp.MustCompile(`^libceph[^:]*: (osd\d+) \S+ (?:connect error|socket error on write|socket closed \(con state (?:CONNECTING|V[12]_BANNER))`)},
 	{facts.MonitorUnreachable, regexp.MustCompile(`^libceph[^:]*: (?:connect (?:\(\d\))?(\S+) error -|mon\d+ (\S+) connection failed)`)},
-	{facts.ImageLocked, regexp.MustCompile(`^rbd: (rbd\d+): peer will not release lock`)},
+	{facts.ImageLocked, regexp.MustCompile(`^rbd: (rbd\d+): (?:peer will not release lock|failed to bl[ao]cklist client)`)},
 	{facts.IOFailed, regexp.MustCompile(`^(?:rbd: (rbd\d+): +(?:read |write )?result -\d+|end_request: [\w/ ]+ error, dev ([^ ,]+),|JBD2: .*(?:IO|I/O|Error -5).* (?:for|on) (\S+?)-\d+|Aborting journal on device (\S+?)-\d+)`)},
 	{facts.ForcedReadOnly, regexp.MustCompile(`^Remounting filesystem read-only`)},
 }

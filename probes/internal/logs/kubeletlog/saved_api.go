@@ -17,6 +17,9 @@ var (
 	trailer = regexp.MustCompile(`(?:'? ?\((?:may retry after sleeping|will not retry!)\)|; skipping pod|" \w+=.*|["'\]\s]+)$`)
 )
 
+// nodeRestriction is how the apiserver refuses a kubelet whose node has another name than its credentials, for a Lease or a CSINode.
+const nodeRestriction = "with the same name as the requesting node"
+
 // classifyLoosely finds the error of a request anywhere in text. If sure, the message is known to be about the apiserver.
 func classifyLoosely(s *facts.Signal, text string, sure bool) {
 	if containsAny(text, "rpc error", "calling webhook", "mount failed") && !strings.Contains(text, "etcdserver: ") {
@@ -52,7 +55,7 @@ func classifyLoosely(s *facts.Signal, text string, sure bool) {
 	}
 	switch {
 	case s.Cause != facts.OtherCause:
-	case strings.Contains(text, "the server does not allow access"):
+	case containsAny(text, "the server does not allow access", nodeRestriction):
 		s.Cause = facts.Forbidden
 	case strings.Contains(text, "no relationship found between"):
 		s.Cause = facts.NoRelationship
@@ -77,7 +80,7 @@ func refusalIn(text string) (string, bool) {
 }
 
 func mayBeStatus(text string) bool {
-	return containsAny(text, "nauthorized", "the server ", "etcdserver", "oo many requests", "imeout", "deadline", " tcp", "x509", "http2", "no relationship")
+	return containsAny(text, "nauthorized", "the server ", "etcdserver", "oo many requests", "imeout", "deadline", " tcp", "x509", "http2", "no relationship", nodeRestriction)
 }
 
 func looseRequest(_ record, text string) (Reading, bool) {

@@ -161,6 +161,8 @@ var missingObject = regexp.MustCompile(`\b(?:secrets?|configmaps?) "[^"]*" not f
 // classifySource is for an error that may be about a Secret, a ConfigMap or a token.
 func classifySource(s *facts.Signal, text string) {
 	switch {
+	case strings.Contains(text, "no relationship found between"): // It also keeps the caches of the volume's other sources from syncing.
+		classifyLoosely(s, text, false)
 	case containsAny(text, "failed to sync secret cache", "failed to sync configmap cache", "couldn't propagate object cache"):
 		s.Cause = facts.CacheNotSynced
 	case strings.Contains(text, `" not registered`):
