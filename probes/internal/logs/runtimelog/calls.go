@@ -36,8 +36,8 @@ type owner struct {
 
 var (
 	// containerd prints metadata as a Go struct or, in its newest releases, as protobuf text.
-	sandboxStruct = regexp.MustCompile(`^&PodSandboxMetadata\{Name:([a-z0-9.-]{1,253}),Uid:([\w-]{0,64}),Namespace:([a-z0-9-]{1,63}),`)
-	sandboxProto  = regexp.MustCompile(`^name:"([a-z0-9.-]{1,253})" +uid:"([\w-]{0,64})" +namespace:"([a-z0-9-]{1,63})"`)
+	sandboxStruct = regexp.MustCompile(`^&PodSandboxMetadata\{Name:([a-z0-9.-]+),Uid:([\w-]*),Namespace:([a-z0-9-]+),`)
+	sandboxProto  = regexp.MustCompile(`^name:"([a-z0-9.-]+)" +uid:"([\w-]*)" +namespace:"([a-z0-9-]+)"`)
 	// failedSandbox has the id of a sandbox that is left for the kubelet to stop.
 	failedSandbox = regexp.MustCompile(`^(?:rpc error: code = \w+ desc = )?failed to [a-z ]+ sandbox "([0-9a-f]{64})"`)
 )
@@ -53,7 +53,7 @@ func containerdCall(msg string) (c call) {
 		if strings.HasPrefix(rest, "&") {
 			form = sandboxStruct
 		}
-		if m := form.FindStringSubmatch(rest); m != nil {
+		if m := matchNames(form, rest); m != nil {
 			c.pod = facts.PodRef{Name: m[1], UID: m[2], Namespace: m[3]}
 		}
 		_, c.created, c.succeeded = strings.Cut(rest, ` returns sandbox id "`)
@@ -94,8 +94,8 @@ var crioSteps = map[string]string{
 }
 
 var (
-	crioDescription = regexp.MustCompile(`^([a-z0-9-]{1,63})/([a-z0-9.-]{1,253})/([\w-]{1,63})$`)
-	crioSandboxName = regexp.MustCompile(`^[A-Za-z ]+ sandbox k8s_([a-z0-9.-]{1,253})_([a-z0-9-]{1,63})_([\w-]{1,64})_\d+\(`)
+	crioDescription = regexp.MustCompile(`^([a-z0-9-]+)/([a-z0-9.-]+)/([\w-]+)$`)
+	crioSandboxName = regexp.MustCompile(`^[A-Za-z ]+ sandbox k8s_([a-z0-9.-]+)_([a-z0-9-]+)_([\w-]+)_\d+\(`)
 )
 
 // crioCall reads a line that CRI-O logs while it serves a call. A failure's own error is logged only in part.
@@ -105,7 +105,7 @@ func crioCall(line Line) (c call) {
 		return c
 	}
 	if c.id = firstID(line.Msg); line.isError() {
-		if m := crioSandboxName.FindStringSubmatch(line.Msg); m != nil {
+		if m := matchNames(crioSandboxName, line.Msg); m != nil {
 			c.pod = facts.PodRef{Name: m[1], Namespace: m[2], UID: m[3]}
 		}
 		return c
@@ -122,7 +122,7 @@ func crioCall(line Line) (c call) {
 		c.succeeded = hasAnyPrefix(line.Msg, "Stopped container ", "Stopped pod sandbox", "Removed container ", "Removed pod sandbox")
 	}
 	if c.succeeded || hasAnyPrefix(line.Msg, "Running pod sandbox: ", "Creating container: ") {
-		if m := crioDescription.FindStringSubmatch(line.Msg[strings.LastIndexByte(line.Msg, ' ')+1:]); m != nil {
+		if m := matchNames(crioDescription, line.Msg[strings.LastIndexByte(line.Msg, ' ')+1:]); m != nil {
 			c.owner, c.created = owner{facts.PodRef{Namespace: m[1], Name: m[2]}, m[3]}, c.id
 		}
 	}
@@ -153,4 +153,10 @@ func firstID(text string) string {
 		start = i + 1
 	}
 	return ""
+}
+
+// matchNames bounds the names that a pattern can find. Counted repeats in the pattern would make it several times slower.
+func matchNames(pattern *regexp.Regexp, text string) []string {
+	const maxNames = 512
+	return pattern.FindStringSubmatch(text[:min(len(text), maxNames)])
 }
