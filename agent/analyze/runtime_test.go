@@ -71,7 +71,7 @@ func TestARuntimesLogShowsItsFaults(t *testing.T) {
 	const waits, criPlugin = "Waiting for containerd startup: rpc error: code = Unavailable desc = connection refused", "failed to load plugin io.containerd.grpc.v1.cri"
 	var failing string
 	for second := 400; second < 600; second += 15 {
-		failing += logrus("containerd", second, "error", sandbox+" failed, error", "a fault that has no name: yet")
+		failing += logrus("containerd", second, "error", fmt.Sprintf(`StopPodSandbox for "%064x" failed`, 7), "a fault that has no name: yet")
 	}
 	for name, c := range map[string]struct {
 		text string
