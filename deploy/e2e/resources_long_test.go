@@ -61,11 +61,8 @@ func TestNodeLimitReached(t *testing.T) {
 	await(t, func(ctx context.Context) error { return n.Script(ctx, "ls %s/*/volumes/*/data/forked", fault.PodsDir) })
 	_, err := fault.LimitPIDs(ctx, n.Worker, string(ownLimit.UID))
 	must(t, err)
-	n.awaitKubeletEvent("own-limit", "Error: ")
-
-	undo, err := fault.LimitCgroups(ctx, n.Worker)
-	must(t, err)
-	n.blockAPod("no-cgroup", reason, undo, "limit on cgroups", "kubepods/cgroup.max.descendants")
+	n.awaitKubeletEvent("own-limit", "runc create failed")
+	n.awaitContainer(ownLimit, func(status corev1.ContainerStatus) bool { return status.RestartCount >= 3 })
 	n.deletePods("own-limit")
 	must(t, n.cluster.AwaitGone(ctx, n.Name, "own-limit"))
 

@@ -21,8 +21,8 @@ type ResourceChecks struct {
 
 // Shortage is when a disk was short of room, or a limit was reached. It is zero for one that has not been.
 type Shortage struct {
-	// Since is the first measurement that showed it.
-	Since time.Time
+	// Since is the first measurement that showed it. After is the one before that, or zero if there was none.
+	Since, After time.Time
 	// Eased is the first measurement that no longer did. If it is set, the figures are the last from before then.
 	Eased time.Time
 }

@@ -50,13 +50,6 @@ func LimitPIDs(ctx context.Context, w *cluster.Worker, podUID string) (lab.Undo,
 	return undoBy(w, find+"echo max >pids.max"), w.Script(ctx, "%s cat pids.current >pids.max", find)
 }
 
-// LimitCgroups lets the worker's pods have no more cgroups than they have now. Under cgroup v1 it needs the tree of v2 to be mounted as well.
-func LimitCgroups(ctx context.Context, w *cluster.Worker) (lab.Undo, error) {
-	const find = "cd /sys/fs/cgroup; [ ! -d unified ] || cd unified; cd kubepods; "
-	return undoBy(w, find+"echo max >cgroup.max.descendants"),
-		w.Script(ctx, find+`sed -n 's/^nr_descendants //p' cgroup.stat >cgroup.max.descendants`)
-}
-
 // LimitDescriptors lets containerd open only a few more files than it has open now. It returns containerd's pid too.
 func LimitDescriptors(ctx context.Context, w *cluster.Worker) (undo lab.Undo, pid int, err error) {
 	out, err := w.Run(ctx, "sh", "-ec", `

@@ -90,6 +90,7 @@ func TestNodeDiskFull(t *testing.T) {
 			Name: "inodes", Now: 20, Build: full(16, func(disk *facts.NodeDisk) { disk.FreeBytes, disk.FreeInodes = 5<<30, 3 }),
 			Want: ruletest.Lines("event NodeDiskFull since 0 a b"), Contains: []string{"out of inodes (it has 1000000)", "--inodes"},
 		},
+		{Name: "the errors began before the disk was full", Build: full(110, func(disk *facts.NodeDisk) { disk.After = ruletest.At(90) }), Now: 120, Want: ruletest.Lines("event NodeDiskFull since 90 a b")},
 		{Name: "with room again, old errors raise nothing", Build: full(64, eased), Now: 125},
 		{Name: "a full disk with no pod that waits", Now: 200, Build: func(s *ruletest.Scene) {
 			kubelet, _ := withDisks(s)

@@ -114,7 +114,8 @@ func findingOf(shortage facts.Shortage, text wording, explained []failure) (f ru
 		explained = lasting
 	}
 	for _, e := range explained {
-		f.Since = rule.Earliest(f.Since, e.first)
+		// The same error may have had another cause before the shortage.
+		f.Since = rule.Earliest(f.Since, rule.Latest(e.first, shortage.After))
 		if f.Evidence == "" {
 			f.Evidence = e.text
 		}

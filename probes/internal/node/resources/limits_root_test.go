@@ -14,6 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/moby/sys/mountinfo"
+
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/internal/probe"
 )
@@ -94,6 +96,33 @@ func TestTheKernelsLimitOnMounts(t *testing.T) {
 		return errors.Join(os.Mkdir(target, 0o755), unix.Mount(dir, target, "", unix.MS_BIND|unix.MS_REC, ""))
 	})
 	if got.Sysctl != "fs.mount-max" || got.Top.Path != dir || got.Top.Used < got.Used*9/10 {
+		t.Errorf("got %+v", got)
+	}
+}
+
+// The test's own cgroup of v2 stands in for the root of the host's.
+func TestTheKernelsLimitOnCgroups(t *testing.T) {
+	mounts, err := mountinfo.GetMounts(mountinfo.FSTypeFilter("cgroup2"))
+	if err != nil || len(mounts) == 0 {
+		t.Fatalf("cgroup v2 is not mounted: %v", err)
+	}
+	root := filepath.Join(mounts[0].Mountpoint, "nodesleuth-test-"+strconv.Itoa(os.Getpid()))
+	mkdir := func(path string) error {
+		err := os.Mkdir(filepath.Join(root, path), 0o755)
+		if err == nil {
+			t.Cleanup(func() { must(t, os.Remove(filepath.Join(root, path))) })
+		}
+		return err
+	}
+	const pod = "kubepods/pod" + podUID
+	must(t, errors.Join(mkdir(""), mkdir("kubepods"), mkdir(pod)))
+	must(t, os.WriteFile(filepath.Join(root, "kubepods/cgroup.max.descendants"), []byte("16"), 0))
+	env := &probe.Env{HostRoot: t.TempDir()}
+	must(t, os.MkdirAll(filepath.Join(env.SysDir(), "fs"), 0o755))
+	must(t, os.Symlink(root, filepath.Join(env.SysDir(), "fs/cgroup")))
+
+	got := useUp(t, env, facts.CgroupLimit, unix.EAGAIN, func(i int) error { return mkdir(pod + "/" + strconv.Itoa(i)) })
+	if got.File != "/sys/fs/cgroup/kubepods/cgroup.max.descendants" || got.Max != 16 || got.Used != 16 || got.Top.PodDirUID != podUID || got.Top.Used != 15 {
 		t.Errorf("got %+v", got)
 	}
 }

@@ -26,6 +26,8 @@ const (
 	pauseFactor = 10
 	// calmPause is for disks that have had room for calmAfter. A pod can wait for weeks.
 	calmPause, calmAfter = 15 * time.Second, time.Minute
+	// A shortage that eases for less than briefRelief is still the same one.
+	briefRelief = 30 * time.Second
 	// maxScan bounds each search of all processes or cgroups. One that is cut short counts too little, and never too much.
 	maxScan = 3 * time.Second
 	// maxMeasurement is longer than all the scans of one measurement.
@@ -44,6 +46,7 @@ type request struct {
 type reading struct {
 	facts.Resources
 	checks facts.ResourceChecks
+	at     time.Time
 	err    error
 	// calmSince is when the checks last changed, or something was last short.
 	calmSince, nextDue time.Time
@@ -115,14 +118,14 @@ func (p *Probe) Run(ctx context.Context) {
 
 func (p *Probe) serve(r request) {
 	began := time.Now()
-	next := reading{checks: r.checks}
+	next := reading{checks: r.checks, at: began}
 	next.Resources, next.err = newHost(p.env, r.kubelet).measure(r.checks)
 	now := time.Now()
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	isNew := !reflect.DeepEqual(r.checks, p.last.checks)
-	next.Resources = withHistory(next.Resources, p.last.Resources, began)
+	next.Resources = p.last.withHistory(next.Resources, began)
 	if next.calmSince = p.last.calmSince; isNew || next.isShort() {
 		next.calmSince = now
 	}
@@ -140,29 +143,29 @@ func (r reading) isShort() bool { return len(r.Limits) > 0 || slices.ContainsFun
 
 func isShort(disk facts.NodeDisk) bool { return disk.LacksBytes() || disk.LacksInodes() }
 
-// withHistory fills in each Shortage, and keeps those that have ended for facts.MaxRetryPause.
-func withHistory(current, last facts.Resources, now time.Time) facts.Resources {
+// withHistory fills in each Shortage of a new measurement, and keeps those that have ended for facts.MaxRetryPause.
+func (r reading) withHistory(current facts.Resources, now time.Time) facts.Resources {
 	for i := range current.Disks {
 		disk := &current.Disks[i]
 		var before facts.NodeDisk
-		if j := slices.IndexFunc(last.Disks, func(d facts.NodeDisk) bool { return d.MountPoint == disk.MountPoint }); j >= 0 {
-			before = last.Disks[j]
+		if j := slices.IndexFunc(r.Disks, func(d facts.NodeDisk) bool { return d.MountPoint == disk.MountPoint }); j >= 0 {
+			before = r.Disks[j]
 		}
 		if isShort(*disk) {
-			disk.Shortage = goesOn(before.Shortage, now)
+			disk.Shortage = r.shortage(before.Shortage, r.checks.Disks, now)
 		} else if ease(&before.Shortage, now) {
 			*disk = before
 		}
 	}
-	for i := range current.Limits {
-		current.Limits[i].Since = now
+	for i, limit := range current.Limits {
+		current.Limits[i].Shortage = r.shortage(facts.Shortage{}, slices.Contains(r.checks.Limits, limit.Kind), now)
 	}
-	for _, before := range last.Limits {
+	for _, before := range r.Limits {
 		i := slices.IndexFunc(current.Limits, func(l facts.Limit) bool {
 			return l.Kind == before.Kind && l.Sysctl == before.Sysctl && l.File == before.File && l.Process.Name == before.Process.Name
 		})
 		if i >= 0 {
-			current.Limits[i].Shortage = goesOn(before.Shortage, now)
+			current.Limits[i].Shortage = r.shortage(before.Shortage, true, now)
 		} else if ease(&before.Shortage, now) {
 			current.Limits = append(current.Limits, before)
 		}
@@ -170,11 +173,16 @@ func withHistory(current, last facts.Resources, now time.Time) facts.Resources {
 	return current
 }
 
-func goesOn(before facts.Shortage, now time.Time) facts.Shortage {
-	if before.Since.IsZero() || !before.Eased.IsZero() {
+// shortage returns the Shortage of something that is short now. measured says that this reading covered it.
+func (r reading) shortage(before facts.Shortage, measured bool, now time.Time) facts.Shortage {
+	switch {
+	case !before.Since.IsZero() && (before.Eased.IsZero() || now.Sub(before.Eased) < briefRelief):
+		return facts.Shortage{Since: before.Since, After: before.After}
+	case measured:
+		return facts.Shortage{Since: now, After: r.at}
+	default:
 		return facts.Shortage{Since: now}
 	}
-	return before
 }
 
 // ease ends a shortage, and reports whether there is one to remember.

@@ -169,17 +169,21 @@ func TestRootMayUseTheBlocksThatExt4Reserves(t *testing.T) {
 
 func TestAShortageIsRememberedUntilThePodsHaveBeenTriedAgain(t *testing.T) {
 	start := time.Unix(1e9, 0)
-	var last facts.Resources
+	last := reading{checks: facts.ResourceChecks{Disks: true, Limits: allLimits}}
 	for _, step := range []struct {
 		at    int
 		short bool
 		want  string
-	}{{0, true, "0-"}, {4, true, "0-"}, {8, false, "0-8"}, {12, true, "12-"}, {16, false, "12-16"}, {300, false, "12-16"}, {400, false, "-"}} {
+	}{
+		{0, true, "-0-"}, {4, true, "-0-"}, {8, false, "-0-8"}, {12, true, "-0-"}, {16, false, "-0-16"}, {50, false, "-0-16"},
+		{60, true, "50-60-"}, {70, false, "50-60-70"}, {400, false, "50-60-70"}, {440, false, "--"},
+	} {
 		current := facts.Resources{Disks: []facts.NodeDisk{{MountPoint: "/", Bytes: 1 << 30, FreeBytes: 1 << 29}}}
 		if step.short {
-			current.Disks[0].FreeBytes, current.Limits = 0, []facts.Limit{{Sysctl: "kernel.pid_max"}}
+			current.Disks[0].FreeBytes, current.Limits = 0, []facts.Limit{{Kind: facts.PIDLimit}}
 		}
-		last = withHistory(current, last, start.Add(time.Duration(step.at)*time.Second))
+		now := start.Add(time.Duration(step.at) * time.Second)
+		last.Resources, last.at = last.withHistory(current, now), now
 		seconds := func(at time.Time) string {
 			if at.IsZero() {
 				return ""
@@ -187,7 +191,7 @@ func TestAShortageIsRememberedUntilThePodsHaveBeenTriedAgain(t *testing.T) {
 			return fmt.Sprint(at.Sub(start).Seconds())
 		}
 		disk, limit := last.Disks[0], append(last.Limits, facts.Limit{})[0]
-		if got := seconds(disk.Since) + "-" + seconds(disk.Eased); got != step.want || limit.Shortage != disk.Shortage {
+		if got := seconds(disk.After) + "-" + seconds(disk.Since) + "-" + seconds(disk.Eased); got != step.want || limit.Shortage != disk.Shortage {
 			t.Errorf("at %d s, got %s and %+v, want %s", step.at, got, limit.Shortage, step.want)
 		}
 	}
