@@ -234,7 +234,10 @@ func readLimitError(e *rule.LoggedError) {
 	}
 	e.Subject, e.Summary = limitNouns[kind], "a limit on "+limitNouns[kind]+" is reached"
 	e.Note, e.Next = loggedLimits[kind].note, "on the node, "+loggedLimits[kind].next
-	if kind == facts.PIDLimit && strings.Contains(e.Signal.Error, "container process") {
+	switch ofDriver := e.Signal.Kind == facts.MountFailed || e.Signal.Kind == facts.UnmountFailed; {
+	case kind == facts.PIDLimit && strings.Contains(e.Signal.Error, "container process"):
 		e.Subject, e.Owner, e.Note = "a pod's "+e.Subject, rule.OwnerUnknown, "It may be the pod's own limit."
+	case (kind == facts.PIDLimit || kind == facts.DescriptorLimit) && ofDriver && strings.Contains(e.Signal.Error, "rpc error: "):
+		e.Subject, e.Owner, e.Note = "a driver's "+e.Subject, rule.OwnerUnknown, "It may be the CSI driver's own limit."
 	}
 }

@@ -149,3 +149,8 @@ func TestNodeLimitReachedInASavedLog(t *testing.T) {
 		ruletest.WantAnalyzed(t, line, "NodeLimitReached", "a limit on "+limit+" is reached")
 	}
 }
+
+func TestASavedLogDoesNotBlameTheNodeForWhatMayBeAPodsLimit(t *testing.T) {
+	ruletest.WantAnalyzed(t, "Error: runc create failed: unable to start container process: "+noFork, "NodeLimitReached", "the pod's own limit")
+	ruletest.WantAnalyzed(t, `MountVolume.SetUp failed for volume "pv-1" : rpc error: code = Internal desc = open /dev/null: too many open files`, "NodeLimitReached", "the CSI driver's own limit")
+}

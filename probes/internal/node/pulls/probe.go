@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/internal/cgroup"
 	"github.com/nodesleuth/nodesleuth/probes/internal/probe"
 	"github.com/nodesleuth/nodesleuth/probes/internal/procdir"
 	"github.com/nodesleuth/nodesleuth/probes/internal/threads"
@@ -25,9 +24,6 @@ const (
 	// minGrowth is how many bytes a connection must receive between two samples. Pings and the replies to exported traces are smaller.
 	minGrowth = 1024
 )
-
-// runtimeNames are in order of precedence. Docker runs a containerd, but pulls by itself.
-var runtimeNames = []string{"dockerd", "crio", "containerd"}
 
 // Probe implements probes.Probe.
 type Probe struct {
@@ -109,7 +105,7 @@ func callsTo(servers []string, now time.Time) (calls []facts.Connection) {
 func (p *Probe) sample(now time.Time) {
 	files := readOpenFiles(p.runtimes)
 	if !files.readable && now.Sub(p.searched).Abs() >= searchPeriod {
-		p.runtimes, p.searched = findRuntimes(p.env.ProcDir()), now
+		p.runtimes, p.searched = threads.Runtimes(p.env.ProcDir()), now
 		files = readOpenFiles(p.runtimes)
 	}
 	sockets, err := outgoing(now, func(s socket) bool { return files.sockets[s.inode] })
@@ -137,22 +133,4 @@ func (p *Probe) sample(now time.Time) {
 		pulls.Connections, received[s.inode] = append(pulls.Connections, s.Connection), s.Received
 	}
 	p.pulls, p.files, p.received = pulls, files, received
-}
-
-// findRuntimes leaves out those that run in a pod, unless the whole node does.
-func findRuntimes(procDir string) (found []procdir.Dir) {
-	podOf := func(process procdir.Dir) string {
-		uid, _ := cgroup.Place(process.Text("cgroup"))
-		return uid
-	}
-	byName, node := map[string][]procdir.Dir{}, podOf(procdir.Dir(procDir+"/1"))
-	for _, process := range threads.Processes(procDir) {
-		if name := process.Text("comm"); slices.Contains(runtimeNames, name) && podOf(process) == node {
-			byName[name] = append(byName[name], process)
-		}
-	}
-	for _, name := range runtimeNames {
-		found = append(found, byName[name]...)
-	}
-	return found
 }

@@ -32,6 +32,7 @@ func newNode(t *testing.T) *node {
 	process := filepath.Join(root, "proc", strconv.Itoa(os.Getpid()))
 	must(t, os.MkdirAll(process, 0o755))
 	must(t, os.WriteFile(filepath.Join(process, "comm"), []byte("containerd\n"), 0o644))
+	must(t, os.WriteFile(filepath.Join(process, "status"), []byte("Uid:\t0\t0\t0\t0\n"), 0o644))
 	for _, name := range []string{"fd", "fdinfo"} {
 		must(t, os.Symlink("/proc/self/"+name, filepath.Join(process, name)))
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
+	"github.com/nodesleuth/nodesleuth/probes/internal/threads"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
@@ -48,7 +49,7 @@ func (h *host) descriptorLimits() ([]facts.Limit, error) {
 func (h *host) topOfDescriptors(limit facts.Limit) facts.LimitUser {
 	if limit.Sysctl != "" {
 		counts := map[int]uint64{}
-		for p := range h.processes() {
+		for p := range h.processes {
 			counts[p.pid] = p.countDescriptors()
 		}
 		return h.topProcess(counts)
@@ -75,8 +76,8 @@ func topDirs(path string) string {
 func (h *host) countInotify() (instances, watches facts.Limit) {
 	instances.Kind, watches.Kind = facts.InotifyInstanceLimit, facts.InotifyWatchLimit
 	instancesOf, watchesOf, deadline := map[int]uint64{}, map[int]uint64{}, time.Now().Add(maxScan)
-	for p := range h.processes() {
-		if !p.isRoots() {
+	for p := range h.processes {
+		if !threads.IsRoots(p.Dir) {
 			continue
 		}
 		p.eachDescriptor(deadline, func(fd, target string) {

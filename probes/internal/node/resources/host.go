@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"iter"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -17,6 +15,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/internal/probe"
 	"github.com/nodesleuth/nodesleuth/probes/internal/procdir"
 	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
+	"github.com/nodesleuth/nodesleuth/probes/internal/threads"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
@@ -103,40 +102,29 @@ func (h *host) mountNamespace() process {
 	return h.process(1)
 }
 
+func processAt(dir procdir.Dir) process {
+	pid, _ := strconv.Atoi(filepath.Base(string(dir))) // Only a number is listed as a process.
+	return process{dir, pid}
+}
+
 // processes yields the host's processes, for at most maxScan.
-func (h *host) processes() iter.Seq[process] {
-	var pids []int
-	_ = sysfs.EachName(h.procDir, func(name string) { // The sysctls' readers report a missing /proc.
-		if pid, err := strconv.Atoi(name); err == nil {
-			pids = append(pids, pid)
-		}
-	})
-	return func(yield func(process) bool) {
-		for began := time.Now(); len(pids) > 0 && time.Since(began) < maxScan && yield(h.process(pids[0])); {
-			pids = pids[1:]
+func (h *host) processes(yield func(process) bool) {
+	began := time.Now()
+	for _, dir := range threads.Processes(h.procDir) {
+		if time.Since(began) >= maxScan || !yield(processAt(dir)) {
+			return
 		}
 	}
 }
 
-// findDaemons leaves out a user's or a pod's process, which can have any name.
 func (h *host) findDaemons() (daemons []process) {
 	if h.kubelet.PID != 0 {
 		daemons = append(daemons, h.process(h.kubelet.PID))
 	}
-	hostsPod := h.process(1).asUser(0).PodDirUID // The whole node may itself be a pod.
-	for p := range h.processes() {
-		if slices.Contains([]string{"containerd", "crio", "dockerd"}, sysfs.Text(string(p.Dir), "comm")) &&
-			p.isRoots() && len(strings.Fields(procdir.Field(p.Text("status"), "NSpid"))) <= 1 && p.asUser(0).PodDirUID == hostsPod {
-			daemons = append(daemons, p)
-		}
+	for _, dir := range threads.Runtimes(h.procDir) {
+		daemons = append(daemons, processAt(dir))
 	}
 	return daemons
-}
-
-// isRoots reports whether the effective user is root.
-func (p process) isRoots() bool {
-	uids := strings.Fields(procdir.Field(sysfs.Text(string(p.Dir), "status"), "Uid"))
-	return len(uids) > 1 && uids[1] == "0"
 }
 
 func (p process) name() facts.Process {
