@@ -71,12 +71,11 @@ func TestNodeDiskFull(t *testing.T) {
 			s.Health[facts.KubeletLogProbe] = facts.Health{Failure: "journald has stopped", FailingSince: ruletest.Start}
 		}
 	}
-	ownError := func(first, last int, stopped bool) func(*ruletest.Scene) {
+	ownError := func(last int) func(*ruletest.Scene) {
 		return func(s *ruletest.Scene) {
 			kubelet, _ := withDisks(s)
 			fill(kubelet)
-			s.Runtime.KubeletStopped = stopped
-			s.Repeats(facts.Signal{Kind: facts.OtherError, Error: "write /var/lib/kubelet/.123: no space left on device"}, first, last)
+			s.Repeats(facts.Signal{Kind: facts.OtherError, Error: "write /var/lib/kubelet/.123: no space left on device"}, 0, last)
 		}
 	}
 	ruletest.Run(t, []ruletest.Example{
@@ -106,9 +105,9 @@ func TestNodeDiskFull(t *testing.T) {
 			fill(runtime)
 			pullFails(s)
 		}},
-		{Name: "the kubelet fails once", Build: ownError(0, 0, false), Now: 130},
-		{Name: "the kubelet failed for a while", Build: ownError(0, 30, false), Now: 130},
-		{Name: "the kubelet keeps failing", Build: ownError(0, 120, false), Now: 130, Want: ruletest.Lines("condition NodeDiskFull since 0")},
+		{Name: "the kubelet fails once", Build: ownError(0), Now: 130},
+		{Name: "the kubelet failed for a while", Build: ownError(30), Now: 130},
+		{Name: "the kubelet keeps failing", Build: ownError(120), Now: 130, Want: ruletest.Lines("condition NodeDiskFull since 0")},
 	})
 }
 

@@ -124,7 +124,7 @@ func findLimitReached(v *rule.View) (findings []rule.Finding) {
 	diskIsShort := slices.ContainsFunc(v.Resources.Disks, func(disk facts.NodeDisk) bool { return !disk.Since.IsZero() })
 	failed := slices.DeleteFunc(failures(v), func(e failure) bool { return diskIsShort && isOfDisk(e.text) })
 	limits := slices.Clone(v.Resources.Limits)
-	// A process that is out of descriptors cannot make an inotify instance either. Otherwise the limit with the least room is the one that binds.
+	// Of the limits that can give one error, that with the least room is the likeliest to bind.
 	slices.SortStableFunc(limits, func(a, b facts.Limit) int {
 		return cmp.Or(currentFirst(a.Shortage, b.Shortage), cmp.Compare(a.Max-min(a.Used, a.Max), b.Max-min(b.Used, b.Max)))
 	})
@@ -209,7 +209,12 @@ func howToRaise(limit facts.Limit) (next, command string) {
 	case limit.Kind == facts.PIDLimit && strings.HasSuffix(unit, ".service"):
 		command = rule.Shell("systemctl", "set-property", unit, "TasksMax=infinity")
 	case limit.Kind == facts.PIDLimit && strings.Contains(unit, "kubepods"):
-		return "find out why there are so many. The kubelet sets this limit from kernel.pid_max, less the pids that it reserves, and undoes a change by hand.", ""
+		// The kubelet sets this limit itself, from kernel.pid_max and the pids that it reserves.
+		command = "ps -e -o nlwp,pid,stat,comm --sort=-nlwp | head"
+		if pid := limit.Top.Process.PID; hasTop(limit) && pid != 0 {
+			command = fmt.Sprintf("ps -o nlwp,pid,stat,comm -p %d --ppid %[1]d", pid)
+		}
+		return "on the node, look for a leak of threads or zombies (" + command + "), and set the kubelet's podPidsLimit.", command
 	default:
 		command = fmt.Sprintf("echo %d >%s", raised, rule.Shell(limit.File))
 	}

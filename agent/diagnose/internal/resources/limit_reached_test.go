@@ -48,6 +48,8 @@ func sandboxFails(text string, limits ...facts.Limit) func(*ruletest.Scene) {
 func TestNodeLimitReached(t *testing.T) {
 	found, tasksMax, spare := ruletest.Lines("event NodeLimitReached since 0 a"), pidMax, instances
 	tasksMax.Sysctl, tasksMax.File, spare.Used = "", "/sys/fs/cgroup/system.slice/containerd.service/pids.max", 122
+	allPods := tasksMax
+	allPods.File = "/sys/fs/cgroup/kubepods.slice/pids.max"
 	all := []facts.Limit{pidMax, watches, instances, mounts, cgroups}
 	ruletest.Run(t, []ruletest.Example{
 		{Name: "a retry may still work", Build: sandboxFails(noFork, pidMax), Now: 19},
@@ -58,6 +60,7 @@ func TestNodeLimitReached(t *testing.T) {
 		},
 		{Name: "a shim dies without a word", Build: sandboxFails("ttrpc: closed: unknown", all...), Now: 20, Want: found, Contains: []string{"kernel.pid_max"}},
 		{Name: "a unit's tasks", Build: sandboxFails(noFork, tasksMax), Now: 20, Want: found, Contains: []string{"systemctl set-property containerd.service TasksMax=infinity"}},
+		{Name: "all pods' pids", Build: sandboxFails(noFork, allPods), Now: 20, Want: found, Contains: []string{"kubepods.slice/pids.max is 32768", "-p 77 --ppid 77", "podPidsLimit"}},
 		{Name: "watches", Build: sandboxFails(noWatch, all...), Now: 20, Want: found, Contains: []string{"fs.inotify.max_user_watches is 32768", `"java"`}},
 		{Name: "instances", Build: sandboxFails(noWatcher, all...), Now: 20, Want: found, Contains: []string{"max_user_instances is 128", "No single user"}},
 		{
@@ -153,4 +156,14 @@ func TestNodeLimitReachedInASavedLog(t *testing.T) {
 func TestASavedLogDoesNotBlameTheNodeForWhatMayBeAPodsLimit(t *testing.T) {
 	ruletest.WantAnalyzed(t, "Error: runc create failed: unable to start container process: "+noFork, "NodeLimitReached", "the pod's own limit")
 	ruletest.WantAnalyzed(t, `MountVolume.SetUp failed for volume "pv-1" : rpc error: code = Internal desc = open /dev/null: too many open files`, "NodeLimitReached", "the CSI driver's own limit")
+}
+
+func TestALimitThatEndsTheKubeletIsTheRootCause(t *testing.T) {
+	s := ruletest.NewScene()
+	s.Runtime.KubeletStopped, s.Resources.Limits = true, []facts.Limit{watches}
+	s.Repeats(facts.Signal{Kind: facts.OtherError, Error: "Failed to start cAdvisor: " + noWatch}, 0, 0)
+	found := diagnose.Diagnose(&s.Snapshot, ruletest.At(100)).Findings
+	if len(found) == 0 || found[0].Reason != "NodeLimitReached" || found[0].Tentative {
+		t.Errorf("got %+v", found)
+	}
 }

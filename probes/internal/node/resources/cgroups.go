@@ -56,7 +56,7 @@ func descendants(group string) (count uint64) {
 // topOfCgroups returns the cgroup that has the most children. All that is below a pod counts for the pod.
 func (h *host) topOfCgroups(root string) facts.LimitUser {
 	counts := map[string]uint64{}
-	walkGroups(root, time.Now().Add(maxScan), func(group string, children []string) bool {
+	walkGroups(root, func(group string, children []string) bool {
 		for parent := group; len(parent) > len(root); parent = filepath.Dir(parent) {
 			if cgroup.PodOf(filepath.Base(parent)) != "" {
 				group = parent
@@ -74,9 +74,9 @@ func (h *host) topOfCgroups(root string) facts.LimitUser {
 	return facts.LimitUser{Used: used, PodDirUID: cgroup.PodOf(filepath.Base(group)), Path: quote.Clean(h.onHost(group))}
 }
 
-// walkGroups visits the cgroups from root down, breadth first, until the deadline. It goes below one only if visit returns true.
-func walkGroups(root string, deadline time.Time, visit func(group string, children []string) bool) {
-	for queue := []string{root}; len(queue) > 0 && time.Now().Before(deadline); queue = queue[1:] {
+// walkGroups visits the cgroups from root down, breadth first, for at most maxWalk. It goes below one only if visit returns true.
+func walkGroups(root string, visit func(group string, children []string) bool) {
+	for queue, began := []string{root}, time.Now(); len(queue) > 0 && time.Since(began) < maxWalk; queue = queue[1:] {
 		if children := subgroups(queue[0]); visit(queue[0], children) {
 			queue = append(queue, children...)
 		}

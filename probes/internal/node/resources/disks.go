@@ -40,6 +40,7 @@ var usualDirs = []facts.NodeDir{
 	{Role: facts.CNIState, Path: "/var/lib/cni"},
 }
 
+// disks leaves out a directory that it cannot reach, as behind another user's, and fails only if it can reach none.
 func (h *host) disks() (disks []facts.NodeDisk, err error) {
 	namespace := h.mountNamespace()
 	table, err := namespace.Mounts()
@@ -48,12 +49,14 @@ func (h *host) disks() (disks []facts.NodeDisk, err error) {
 	}
 	files := localFiles{root: namespace.Path("root"), table: table}
 	var devices []facts.DeviceNumber
+	var refusal error
 	for _, dir := range h.nodeDirs(table) {
 		var stat unix.Statfs_t
 		if dir.Path, err = files.statfs(dir.Path, &stat); errors.Is(err, errNotLocal) || errors.Is(err, fs.ErrNotExist) {
 			continue
 		} else if err != nil {
-			return nil, err
+			refusal = err
+			continue
 		}
 		mount := table.Under(dir.Path)
 		disk := usageOf(&stat)
@@ -67,6 +70,9 @@ func (h *host) disks() (disks []facts.NodeDisk, err error) {
 			i, disks, devices = len(disks), append(disks, disk), append(devices, procdir.DeviceOf(mount))
 		}
 		disks[i].Dirs = append(disks[i].Dirs, dir)
+	}
+	if len(disks) == 0 {
+		return nil, refusal
 	}
 	return disks, nil
 }

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/internal/cgroup"
@@ -57,7 +56,7 @@ func (h *host) pidLimits() ([]facts.Limit, error) {
 // topOfPIDs goes by the cgroups' own counters, which cost the same however many processes there are, and which count zombies too.
 func (h *host) topOfPIDs(root string) facts.LimitUser {
 	counts := map[string]uint64{}
-	walkGroups(root, time.Now().Add(maxScan), func(group string, children []string) bool {
+	walkGroups(root, func(group string, children []string) bool {
 		name := filepath.Base(group)
 		if len(children) > 0 && cgroup.PodOf(name) == "" && !strings.HasSuffix(name, ".service") && !strings.HasSuffix(name, ".scope") {
 			return true
@@ -79,7 +78,7 @@ func (h *host) topOfPIDs(root string) facts.LimitUser {
 // busiestIn returns the process with the most threads and children. A cgroup does not list zombies, but their parent does.
 func (h *host) busiestIn(root string) facts.Process {
 	counts := map[int]uint64{}
-	walkGroups(root, time.Now().Add(maxScan), func(group string, _ []string) bool {
+	walkGroups(root, func(group string, _ []string) bool {
 		for field := range strings.FieldsSeq(readText(group, "cgroup.procs")) {
 			if pid, err := strconv.Atoi(field); err == nil && len(counts) < maxMembers {
 				member := h.process(pid)

@@ -28,10 +28,11 @@ const (
 	calmPause, calmAfter = 15 * time.Second, time.Minute
 	// A shortage that eases for less than briefRelief is still the same one.
 	briefRelief = 30 * time.Second
-	// maxScan bounds each search of all processes or cgroups. One that is cut short counts too little, and never too much.
-	maxScan = 3 * time.Second
+	// maxScan bounds a search of descriptors, which takes about 3 s of CPU for 30,000 processes. maxWalk bounds a search of cgroups.
+	// A search that is cut short counts too little, and never too much.
+	maxScan, maxWalk = 10 * time.Second, 3 * time.Second
 	// maxMeasurement is longer than all the scans of one measurement.
-	maxMeasurement = 30 * time.Second
+	maxMeasurement = time.Minute
 	// spareThreads is more than the agent has in blocking calls at once.
 	spareThreads = 8
 )

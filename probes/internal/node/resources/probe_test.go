@@ -234,7 +234,7 @@ func TestAMeasurementThatHangsFailsTheProbe(t *testing.T) {
 	env := &probe.Env{Targets: probe.Targets{Resources: func(*facts.Snapshot, time.Time) facts.ResourceChecks { return facts.ResourceChecks{Disks: true} }}}
 	p, now := NewProbe(env), time.Now() // It is not run, so no measurement ends.
 	p.Observe(new(facts.Snapshot), now)
-	if health := p.Observe(new(facts.Snapshot), now.Add(time.Minute)); !strings.Contains(health.Failure, "has not returned") {
+	if health := p.Observe(new(facts.Snapshot), now.Add(2*time.Minute)); !strings.Contains(health.Failure, "has not returned") {
 		t.Errorf("got %+v", health)
 	}
 }
