@@ -145,6 +145,9 @@ func TestInstallEachProfile(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			n, ctx := newWorker(t, ownCluster(), name), t.Context()
+			if name == "minimal" {
+				n.off = []diagnose.Condition{conditionOf("NodeDiskFull")}
+			}
 			agent := n.installChart("--set=profile=" + name)
 			n.wantCapabilities(profile.capabilities)
 			if answer, _ := n.cluster.Kubectl(ctx, "auth", "can-i", "create", "subjectaccessreviews", "--as=system:serviceaccount:nodesleuth:nodesleuth"); answer != profile.reviews {
@@ -164,7 +167,7 @@ func TestInstallEachProfile(t *testing.T) {
 
 			n.wantRemovedBy(func() {
 				out, err := n.tryHelm("uninstall", "nodesleuth")
-				must(t, errors.Join(err, mentions(out, name+": removed 7 of its conditions")))
+				must(t, errors.Join(err, mentions(out, fmt.Sprintf("%s: removed %d of its conditions", name, len(n.conditions())))))
 			})
 			n.wantNoObjectsLeft()
 		})
@@ -243,7 +246,7 @@ func TestInstallAndRemoveTheManifest(t *testing.T) {
 	n.wantRemovedBy(func() {
 		n.kubectl("delete", "--wait=false", "--filename", n.absolute(best))
 		out, err := n.cluster.Control.Run(ctx, agentBinary, "remove-conditions", "--wait=4m")
-		must(t, errors.Join(err, mentions(out, "plain: removed 7 of its conditions", "1 in all, 1 with")))
+		must(t, errors.Join(err, mentions(out, fmt.Sprintf("plain: removed %d of its conditions", len(n.conditions())), "1 in all, 1 with")))
 	})
 	n.wantNoObjectsLeft()
 

@@ -29,6 +29,8 @@ type node struct {
 	*cluster.Worker
 	t       *testing.T
 	cluster *cluster.Cluster
+	// off lists the conditions that this node's agent must not write, since their probes are switched off.
+	off []diagnose.Condition
 	// pluginRuns numbers the scenes that the plugin records.
 	pluginRuns atomic.Int32
 
@@ -120,11 +122,16 @@ func (n *node) record(watch *json.Decoder) {
 	}
 }
 
+// conditions returns those that the agent must write.
+func (n *node) conditions() []diagnose.Condition {
+	return slices.DeleteFunc(diagnose.Conditions(), func(c diagnose.Condition) bool { return slices.Contains(n.off, c) })
+}
+
 // wantHistory requires that each reason raised its condition once and cleared it, and that nothing else happened.
 func (n *node) wantHistory(reasons ...diagnose.Reason) {
 	n.t.Helper()
 	want := map[diagnose.Condition][]string{}
-	for _, condition := range diagnose.Conditions() {
+	for _, condition := range n.conditions() {
 		want[condition] = []string{healthy}
 	}
 	for _, reason := range reasons {
@@ -166,7 +173,7 @@ func (n *node) awaitStatus(name diagnose.Condition, status corev1.ConditionStatu
 
 func (n *node) awaitHealthy() {
 	n.t.Helper()
-	for _, condition := range diagnose.Conditions() {
+	for _, condition := range n.conditions() {
 		n.awaitStatus(condition, corev1.ConditionFalse)
 	}
 }
