@@ -104,12 +104,14 @@ func (a *Report) Print(page *render.Page) error {
 		}
 	}
 	page.Unverified(a.Unverified)
-	if len(a.Findings) == 0 && len(a.Unverified) > 0 {
+	switch {
+	case len(a.Findings) > 0:
+	case len(a.Unverified) > 0:
 		page.Gap()
 		page.Line(render.Careful, "Nothing else in these lines shows a cause. kubectl sleuth pod NAME can verify those Events.")
-	} else if len(a.Findings) == 0 && a.lacksKubelet {
+	case a.lacksKubelet:
 		page.Line(render.Careful, "These lines show no fault of the container runtime. Most causes of a stuck pod show only in the kubelet's log.")
-	} else if len(a.Findings) == 0 {
+	default:
 		page.Line(render.Good, "No cause found in these lines. A hung mount or a missing attacher may log nothing: kubectl sleuth pod NAME looks further.")
 	}
 	page.Gap()

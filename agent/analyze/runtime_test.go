@@ -47,12 +47,40 @@ func podsLife(second int) string {
 		line(15, "warning", "Failed to get podSandbox status for container event for sandboxID "+id+": an error occurred when try to find sandbox: not found. Sending the event with nil podSandboxStatus.", "")
 }
 
+// otherRuntimes is what a healthy CRI-O and a healthy dockerd log of a pod that ignores SIGTERM.
+func otherRuntimes(second int) (lines string) {
+	id := fmt.Sprintf("%064x", second)
+	for _, msg := range []string{
+		"Stopping container " + id + " with stop signal(15) timed out. Killing...",
+		"Killing container " + id + " failed: `/usr/bin/runc --root /run/runc kill " + id + " KILL` failed: container not running",
+		"Failed to find container exit file for " + id + ": timed out waiting for the condition",
+		"Could not get sandbox " + id + ", it's probably been removed already: sandbox not created",
+		"Failed to update container state for " + id + ": stdout: , stderr: container does not exist",
+		"Error loading CNI config file /etc/cni/net.d/10-a.conf: unexpected end of JSON input",
+		"Error encountered when checking whether cri-o should wipe containers: open /var/run/crio/version: no such file or directory",
+	} {
+		lines += logrus("crio", second, "warning", msg, "")
+	}
+	for _, msg := range []string{
+		"Container failed to exit within 30s of signal 15 - using the force",
+		"Handler for GET /v1.41/containers/" + id + "/json returned error: No such container: " + id,
+		"stream copy error: reading from a closed fifo",
+		id + " cleanup: failed to delete container from containerd: no such container",
+		"Your kernel does not support swap memory limit",
+	} {
+		lines += logrus("dockerd", second, "error", msg, "")
+	}
+	return lines
+}
+
 func TestAHealthyRuntimesLogIsNoAllClearForTheKubelet(t *testing.T) {
 	var day string
 	for second := 0; second < 3600; second += 100 {
-		day += podsLife(second)
+		day += podsLife(second) + otherRuntimes(second+20)
 	}
-	for _, text := range []string{podsLife(0), day} {
+	// A busy shim answers late now and then.
+	day += logrus("containerd", 3600, "error", fmt.Sprintf("get state for %064x", 1), "context deadline exceeded: unknown")
+	for _, text := range []string{podsLife(0), otherRuntimes(0), day} {
 		report := analyzeText(t, text)
 		var printed strings.Builder
 		if err := report.Print(render.NewPage(&printed)); err != nil {

@@ -35,7 +35,7 @@ func TestEveryShapeOfARuntimesLineGivesTheSameRun(t *testing.T) {
 		"n1": {
 			"syslog":         prefix + runtimeLine,
 			"syslog, JSON":   prefix + asJSON,
-			"no time":        prefix + runtimeLine[strings.Index(runtimeLine, "level="):],
+			"no time":        prefix + strings.SplitN(runtimeLine, " ", 2)[1],
 			"a wrapper":      "Mar  1 10:00:01 n1 env[5]: " + runtimeLine,
 			"journal JSON":   `{"_HOSTNAME":"n1","SYSLOG_IDENTIFIER":"containerd","MESSAGE":` + string(quoted) + "}",
 			"export":         "__CURSOR=s\n_HOSTNAME=n1\nSYSLOG_IDENTIFIER=containerd\nMESSAGE=" + runtimeLine + "\n\n",

@@ -87,7 +87,9 @@ func lastExit(v *rule.View) facts.Series {
 			continue
 		}
 		// A kubelet that went on to log other errors, or that ended only later, did not end with this one.
-		isLast := k.PID != 0 || !slices.ContainsFunc(v.Log.Series[i+1:], func(later facts.Series) bool { return later.Time.Sub(s.Time) > facts.KubeletSettle })
+		isLast := k.PID != 0 || !slices.ContainsFunc(v.Log.Series[i+1:], func(later facts.Series) bool {
+			return later.Runtime == "" && later.Time.Sub(s.Time) > facts.KubeletSettle
+		})
 		if isLast && (len(k.Exits) == 0 || k.Exits[len(k.Exits)-1].Sub(s.Time) <= 3*noticeDelay) {
 			return s
 		}

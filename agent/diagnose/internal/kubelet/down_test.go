@@ -72,6 +72,10 @@ func TestKubeletDown(t *testing.T) {
 			Name: "a minute, with a pod", Build: with(exited(0), renewed(-3), func(s *ruletest.Scene) { s.Pod("a") }), Now: 60,
 			Want: ruletest.Lines("condition KubeletDown since 0 a"),
 		},
+		{
+			Name: "the runtime logs after its exit", Now: 61, Want: ruletest.Lines("condition KubeletDown since 0"), Contains: []string{"Evidence: panic"},
+			Build: with(exited(0), renewed(-3), logged(crash, 0, 0), logged(facts.Signal{Kind: facts.OtherError, Runtime: "containerd", Error: "odd"}, 60, 60)),
+		},
 		{Name: "a shutdown", Build: with(exited(0), func(s *ruletest.Scene) { s.Kubelet.Absence.ShuttingDown = true }), Now: 90},
 		{Name: "replaced by one that cannot be found", Build: with(exited(0), renewed(25)), Now: 30},
 		{

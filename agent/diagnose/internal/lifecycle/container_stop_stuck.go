@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"fmt"
 	"regexp"
+	"strings"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -76,5 +77,11 @@ func findContainerStopStuck(v *rule.View) (findings []rule.Finding) {
 
 // readTimeout is for an error that is logged only at the end of a long wait.
 func readTimeout(e *rule.LoggedError) {
-	e.Lasted, e.FollowsNode = e.Lasted+facts.HungAfter, true
+	e.FollowsNode = true
+	// containerd gives a shim only 2 s for its state, which a busy one misses now and then.
+	if !strings.HasPrefix(e.Signal.Error, "get state for") {
+		e.Lasted += facts.HungAfter
+	} else if e.Count < 3 {
+		e.Lasted = 0
+	}
 }

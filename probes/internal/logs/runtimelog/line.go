@@ -28,16 +28,17 @@ type Line struct {
 
 // Decode reads a line in logrus's text or JSON format, or an exit message. A text line may be cut short.
 func Decode(text string) (line Line, ok bool) {
-	if strings.HasPrefix(text, "{") {
+	switch {
+	case strings.HasPrefix(text, "{"):
 		// A field of another type is an error, but the other fields are still decoded.
 		_ = json.NewDecoder(strings.NewReader(text)).Decode(&line)
-	} else if strings.HasPrefix(text, `time="`) || strings.HasPrefix(text, "level=") {
+	case hasAnyPrefix(text, `time="`, "level="):
 		for key, value := range logfmt.Pairs(text) {
 			if field := line.field(key); field != nil {
 				*field = cmp.Or(*field, value)
 			}
 		}
-	} else if IsExitMessage(text) {
+	case IsExitMessage(text):
 		line = Line{Level: "fatal", Msg: text}
 	}
 	return line, line.Level != ""
