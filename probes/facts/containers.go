@@ -96,7 +96,7 @@ type Exec struct {
 type Pulls struct {
 	// Runtime is zero if no runtime's open files could be read.
 	Runtime Process
-	// Watched is the first sample. Progressed is the last time that the runtime is known to have downloaded or unpacked part of an image.
+	// Watched is the first sample, or the last that showed no pull. Progressed is the last time that the runtime is known to have downloaded or unpacked part of an image.
 	Watched, Progressed time.Time
 	// Downloading and Unpacking say that it has a layer's file open for that.
 	Downloading, Unpacking bool

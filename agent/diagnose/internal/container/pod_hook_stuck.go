@@ -68,7 +68,7 @@ func mustBeInPostStart(v *rule.View, pod *facts.Pod, c facts.Container) bool {
 		return event.Reason == "Started" && !slices.ContainsFunc(pod.Later, hasPostStart)
 	}
 	// A kubelet that is in trouble, or has just been, has not written the status for that reason.
-	if slices.ContainsFunc(v.Earlier, func(f rule.Finding) bool { return f.Entry().NodeWide }) || v.Now.Sub(v.LastOutage()) < rule.HookTime {
+	if slices.ContainsFunc(v.Earlier, func(f rule.Finding) bool { return f.Entry().NodeWide }) || v.Now.Sub(rule.Latest(v.LastOutage(), v.Kubelet.Interrupted)) < rule.HookTime {
 		return false
 	}
 	// Another runtime may keep the container's processes in a virtual machine.

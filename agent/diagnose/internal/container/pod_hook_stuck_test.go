@@ -48,6 +48,7 @@ func TestPodHookStuck(t *testing.T) {
 		{Name: "someone's shell is no hook", Build: postStart(script, 20), Now: 100},
 		{Name: "an endless sleep", Build: postStart(facts.Hook{Command: "sleep 900", Sleep: 900 * time.Second}, 0), Now: 30, Want: ruletest.Lines("pod-event PodHookStuck since 0 a")},
 		{Name: "an HTTP postStart", Build: postStart(call), Now: 30, Want: ruletest.Lines("pod-event PodHookStuck since 0 a"), Contains: []string{"GET http://10.0.0.7:81/drain"}},
+		{Name: "the kubelet has only just come back", Now: 100, Build: func(s *ruletest.Scene) { postStart(call)(s); s.Kubelet.Interrupted = at(90) }},
 		{Name: "a preStop that drains", Build: preStop(script, 100), Now: 219},
 		{Name: "preStop", Build: preStop(script, 40, 100), Now: 220, Want: ruletest.Lines("pod-event PodHookStuck since 100 a"), Contains: []string{"(pid 1100)", "until 2030-01-02T03:11:40Z"}},
 		{Name: "the preStop has ended", Build: preStop(script, 40), Now: 600},

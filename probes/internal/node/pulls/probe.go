@@ -116,7 +116,7 @@ func (p *Probe) sample(now time.Time) {
 	pid, _ := strconv.Atoi(filepath.Base(string(p.runtimes[0])))
 	pulls, first := p.pulls, p.pulls.Watched.IsZero()
 	pulls.Runtime, pulls.Downloading, pulls.Unpacking = facts.Process{PID: pid, Name: p.runtimes[0].Text("comm")}, files.downloading, files.unpacking
-	if first {
+	if first || (len(sockets) == 0 && len(files.offsets) == 0) {
 		pulls.Watched = now
 	}
 	if (first && files.unpacking) || (!first && files.hasAdvanced(p.files)) {

@@ -96,3 +96,11 @@ func TestNothingIsReadUnlessAPodWaitsForAnImage(t *testing.T) {
 		t.Errorf("got %+v", pulls)
 	}
 }
+
+func TestTheTimeBeforeAPullBeginsIsNoSilence(t *testing.T) {
+	n := newNode(t)
+	n.observe()
+	if pulls, progressed := n.observe(); progressed || !pulls.Watched.Equal(n.now) {
+		t.Errorf("got %+v", pulls)
+	}
+}
