@@ -25,10 +25,10 @@ var targets = probes.Targets{
 	Runtime:   diagnose.RuntimeChecks,
 }
 
-// newProbes gives the probes all that they need from the agent. With readOnly, they send nothing but GET requests.
+// newProbes gives the probes all that they need from the agent. With readOnly, which is for a check, they send nothing but GET requests.
 func newProbes(options Options, client rest.Interface, noAPI facts.NoAPI, budget report.Budget, readOnly bool, log *zap.Logger) (set *probes.Set, err error) {
 	config := probes.Config{
-		Host: options.Host, NodeName: options.NodeName, Targets: targets, Off: map[facts.ProbeName]string{}, Log: log,
+		Host: options.Host, NodeName: options.NodeName, Targets: targets, Off: map[facts.ProbeName]string{}, Once: readOnly, Log: log,
 		API: probes.API{Client: client, Missing: noAPI, ToEndpoint: kube.ToEndpoint, AllowReview: budget.AllowReview, AllowLookup: budget.AllowLookup},
 		Detours: func() (routes []probes.Route) {
 			for _, detour := range addressesOf(set).Detours() {

@@ -55,7 +55,9 @@ type Config struct {
 	Patterns []LogPattern
 	// Off says why a probe is switched off.
 	Off map[facts.ProbeName]string
-	Log *zap.Logger
+	// Once is for a command that ends as soon as no probe is warming up.
+	Once bool
+	Log  *zap.Logger
 }
 
 // Set runs the probes of one node. Start and Observe must be called from one goroutine, and the other methods may be called from any.
@@ -80,7 +82,7 @@ func NewSet(config Config) (*Set, error) {
 	s := &Set{changed: make(chan struct{}, 1), started: map[facts.ProbeName]bool{}, logged: map[facts.ProbeName]string{}}
 	env := &probe.Env{
 		HostRoot: config.HostRoot, JournalDir: config.JournalDir, Node: facts.Node{Name: config.NodeName},
-		API: config.API, Targets: config.Targets, Off: config.Off, Wake: s.Wake, Log: config.Log,
+		API: config.API, Targets: config.Targets, Off: config.Off, Once: config.Once, Wake: s.Wake, Log: config.Log,
 	}
 	var err error
 	if env.Node.Booted, err = probe.BootTime(env.ProcDir()); err != nil {

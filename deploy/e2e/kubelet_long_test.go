@@ -50,7 +50,7 @@ func (n *node) awaitResolved(reason diagnose.Reason, episodes int32) {
 func (n *node) wantCauseWithoutKubelet(reason diagnose.Reason, pods ...string) {
 	n.t.Helper()
 	for _, pod := range pods {
-		report, err := sleuthJSON[pluginReport](n, "pod", "--namespace", n.Name, pod)
+		report, err := sleuthJSON[pluginReport](n, "pod", "--namespace", n.Name, pod, shortTimeout)
 		must(n.t, err)
 		if len(report.Findings) != 1 || report.Findings[0].Reason != reason {
 			n.t.Errorf("pod %s: want only %s, got %+v", pod, reason, report.Findings)
@@ -142,6 +142,7 @@ func TestAKubeletThatCannotStart(t *testing.T) {
 	undo, err = fault.BlockKubelet(ctx, n.Worker)
 	must(t, err)
 	n.awaitEarlyEvent("KubeletHung", time.Now(), "alive but does nothing", "Lease was last renewed")
+	n.checkWithAPI("KubeletHung", "alive but does nothing")
 	must(t, undo(ctx))
 	n.awaitResolved("KubeletHung", 1)
 

@@ -25,6 +25,8 @@ type Env struct {
 	Targets    Targets
 	// Off says why a probe is switched off. Such a probe is neither run nor observed.
 	Off map[facts.ProbeName]string
+	// Once says that a command takes only a few snapshots, and ends as soon as no probe is warming up.
+	Once bool
 	// Wake asks for a snapshot before the next is due. It does not block.
 	Wake func()
 	Log  *zap.Logger

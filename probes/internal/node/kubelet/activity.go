@@ -26,6 +26,8 @@ type activity struct {
 	since time.Time
 	// lastTicks is its CPU time at the last pass.
 	lastTicks uint
+	// hasWorked says that some process has been seen to use the CPU.
+	hasWorked bool
 }
 
 // observeActivity returns since when the process has been idle, or zero, and what holds it.
@@ -44,7 +46,7 @@ func (p *Probe) observeActivity(pid int, now time.Time) (idle time.Time, freeze 
 	if freeze != p.state.Freeze && freeze != (facts.Freeze{}) && p.observed.After(a.since) {
 		a.since = p.observed
 	}
-	a.lastTicks = ticks
+	a.hasWorked, a.lastTicks = a.hasWorked || (!isNew && ticks != a.lastTicks), ticks
 	if isNew || ticks-a.ticks > 1+uint(max(0, now.Sub(a.since))/idleTick) {
 		a.pid, a.ticks, a.since = pid, ticks, now
 		if freeze == (facts.Freeze{}) {

@@ -17,6 +17,8 @@ const (
 	maxExits = 4
 	// unfound stands for the pid of a kubelet that listens on its socket, but whose process is not found.
 	unfound = -1
+	// leaseWait is how long a watch takes to give the Lease.
+	leaseWait = 2 * time.Second
 	// userHZ is the unit of the times in /proc/PID/stat.
 	userHZ = 100
 )
@@ -62,6 +64,11 @@ func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
 func (p *Probe) ActivityHealth() facts.Health {
 	if p.pid == unfound {
 		return facts.SwitchedOff("a kubelet runs, but its process is not among those that the agent can see")
+	}
+	// A command waits for a sign of work, which takes about a second, or else until the Lease can tell.
+	a := p.activity
+	if p.env.Once && p.env.API.Missing.Cause == "" && a.pid != 0 && !a.hasWorked && p.state.Freeze == (facts.Freeze{}) && p.observed.Sub(a.since) < facts.KubeletSettle+leaseWait {
+		return facts.Health{}
 	}
 	return facts.Idle()
 }

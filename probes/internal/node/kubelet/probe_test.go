@@ -155,3 +155,19 @@ func TestTheNewestCertificateCounts(t *testing.T) {
 	n.write("proc/9/root/pki/kubelet-client-current.pem", issue(at(100000)))
 	want(16, "/pki/kubelet-client-current.pem")
 }
+
+func TestACommandWaitsForASignOfWork(t *testing.T) {
+	n := newFakeNode(t)
+	n.env.Once = true
+	n.start(10)
+	for _, step := range []struct {
+		second, ticks int
+		waits         bool
+	}{{0, 100, true}, {1, 100, true}, {2, 101, false}} {
+		n.setStat(10, "S", step.ticks)
+		n.observe(step.second)
+		if health := n.probe.ActivityHealth(); health.Idle == step.waits {
+			t.Errorf("at %d s, got %+v", step.second, health)
+		}
+	}
+}
