@@ -27,6 +27,8 @@ type Pod struct {
 	Events   []corev1.Event
 	// Agent is nil if the node's agent did not answer.
 	Agent *api.Node
+	// NodeEvents are those on its node. They are read only if the agent did not answer, and the node is NotReady.
+	NodeEvents []corev1.Event
 	// Neighbours are the node's pods. They are read only if the agent did not answer, and the pod was stopped lately.
 	Neighbours *facts.Statuses
 	// Bound is what the agent's own probe makes of the claims of a pod that waits.
@@ -65,6 +67,9 @@ func (c *Client) Pod(ctx context.Context, namespace, name string) (view Pod, err
 		}
 		if view.Agent = r.askNode(node); view.Agent == nil {
 			view.Neighbours = r.neighbours(pod, view.Nodes[node].Value)
+			if own := view.Nodes[node].Value; own != nil && !isReady(own) {
+				view.NodeEvents = byObject(r.nodeEvents())[node]
+			}
 		}
 	} else if len(view.Chains) > 0 {
 		view.AllNodes = list(r, query{resource: nodeResource}, slim)

@@ -47,7 +47,7 @@ func (view Pod) Report() api.PodReport {
 	if view.Agent != nil {
 		onNode = view.Agent.Findings
 	} else if reported = fromPodEvents(c, warnings, at); node != nil {
-		onNode = withUnreported(withoutReasonsOf(reported, fromConditions(c, node)), fromStatuses)
+		onNode = withUnreported(withoutReasonsOf(reported, view.lastOfNode(c, node)), fromStatuses)
 	}
 	for _, f := range onNode {
 		if slices.Contains(f.Pods, report.Pod) || view.holdsUpUnlisted(f, at, report.NodeState) {
@@ -115,6 +115,18 @@ func fromPodEvents(c *facts.Cluster, warnings []corev1.Event, at diagnose.Positi
 		findings = append(findings, f)
 	}
 	return findings
+}
+
+// lastOfNode gives the node's conditions, and the agent's Event about a kubelet that has stopped, which can come before its condition.
+func (view Pod) lastOfNode(c *facts.Cluster, node *corev1.Node) (findings []api.Finding) {
+	open, _ := agentEvents(view.NodeEvents, node, c.Time)
+	for _, event := range open {
+		if f := fromEvent(c, event, node.Name); entryOf(f).StopsKubelet {
+			f.Pods = nil // It holds up every pod there.
+			findings = append(findings, f)
+		}
+	}
+	return append(findings, withoutReasonsOf(findings, fromConditions(c, node))...)
 }
 
 // holdsUpUnlisted reports whether a finding that lists no pod, as a condition never does, holds up every pod at this one's stage, or can be why its node is down.

@@ -41,7 +41,7 @@ func TestAKubeletThatExitsAtEachStart(t *testing.T) {
 	must(t, n.cluster.Create(t.Context(), n.script(n.Name, "new", serveForever)))
 	n.awaitEarlyEvent(reason, began, "exits with an error at each start", "/run/absent.crt", "exiting/new")
 	n.awaitEvent("Pod/new", reason)
-	must(t, mentions(n.sleuth(1, "pod", "--namespace", n.Name, "new"), reason+": ", "kubelet is down"))
+	must(t, mentions(n.sleuth(1, "pod", "--namespace", n.Name, "new"), reason+": ", "kubelet exits with an error at each start", "/run/absent.crt"))
 	n.check(reason, "/run/absent.crt")
 	n.wantOnlyReasons(reason)
 }

@@ -68,6 +68,9 @@ func TestAMachineThatRunsIsNotFenced(t *testing.T) {
 	for _, args := range [][]string{{"volume", "pv-alive-db"}, {"pod", "alive/db"}} {
 		out := n.sleuth(1, append(args, shortTimeout)...)
 		must(t, mentions(out, "Node alive still runs (its agent reported ", "start or mend its kubelet"))
+		if args[0] == "pod" {
+			must(t, mentions(out, "KubeletDown: the kubelet is not running"))
+		}
 		wantNoFencing(t, out)
 	}
 }

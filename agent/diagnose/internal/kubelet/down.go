@@ -72,9 +72,12 @@ func findKubeletDown(v *rule.View) []rule.Finding {
 		f.Summary = "the kubelet is not running, and no last error was found in its log, as when it is stopped or killed."
 		f.Next = fmt.Sprintf("see why (%s), and start it.", f.Command)
 	}
-	holdUp(v, &f, downReason, "its node's kubelet is down")
+	holdUp(v, &f, downReason)
+	// A panic can name another pod, and an error at the start cannot.
 	for i := range f.Pods {
-		f.Pods[i].Evidence = "" // A panic can name another pod.
+		if exit.Exit == facts.ExitPanic {
+			f.Pods[i].Evidence = ""
+		}
 	}
 	return []rule.Finding{f}
 }

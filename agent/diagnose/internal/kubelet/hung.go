@@ -68,7 +68,7 @@ func findKubeletHung(v *rule.View) []rule.Finding {
 		f.Summary, f.Tentative = "uses next to no CPU.", true
 	}
 	f.Summary = fmt.Sprintf("the kubelet (pid %d) %s", k.PID, f.Summary)
-	holdUp(v, &f, hungReason, "its node's kubelet is hung")
+	holdUp(v, &f, hungReason)
 	return []rule.Finding{f}
 }
 

@@ -5,6 +5,7 @@ package kubelet
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
@@ -28,14 +29,14 @@ var forceDelete = rule.Step{ID: "force-delete", Risk: rule.RiskDataLoss, Text: "
 
 // holdUp adds the pods that wait for the kubelet. Until the finding is announced, it takes only those that came or were deleted
 // since it began, so that a restart does not interrupt the findings of other reasons.
-func holdUp(v *rule.View, f *rule.Finding, reason rule.Reason, because string) {
+func holdUp(v *rule.View, f *rule.Finding, reason rule.Reason) {
 	pods := v.AwaitingKubelet(f.Since)
 	if v.Reported.Since[string(reason)].IsZero() && !v.Kubelet.Absence.Inherited && (f.Tentative || v.Now.Sub(f.Since) < rule.EventDelay) {
 		pods = slices.DeleteFunc(pods, func(pod *facts.Pod) bool {
 			return rule.Latest(pod.Admitted, pod.Deletion.Asked).Before(f.Since.Add(-noticeDelay))
 		})
 	}
-	rule.HoldUp(f, because, pods)
+	rule.HoldUp(f, "its node's "+strings.TrimSuffix(strings.TrimPrefix(f.Summary, "the "), "."), pods)
 	f.Summary += consequence
 }
 

@@ -62,12 +62,14 @@ func crashIn(message string) (facts.Signal, bool) {
 // stackFrame matches a function in a goroutine's stack.
 var stackFrame = regexp.MustCompile(`(?m)^\s*([\w.~/-]+\.[\w.()*\[\]-]+)\(.*\)\r?$`)
 
-// panicIn gives the first line of a panic's report, with the function that panicked.
+// panicIn gives the first line of a panic's report, with the innermost function that is not of the standard library.
 func panicIn(report string) facts.Signal {
 	text, stack, _ := strings.Cut(report, "\n")
 	text, _, _ = strings.Cut(text, " [recovered")
 	for _, frame := range stackFrame.FindAllStringSubmatch(stack, 32) {
-		if name := frame[1]; !hasAnyPrefix(name, "runtime.", "internal/", "sync.") && !strings.Contains(name, "/util/runtime.") {
+		// The standard library's import paths have no domain.
+		name := frame[1]
+		if root, _, ok := strings.Cut(name, "/"); ok && strings.Contains(root, ".") && !strings.Contains(name, "/util/runtime.") {
 			text += ", in " + name[strings.LastIndexByte(name, '/')+1:]
 			break
 		}

@@ -12,7 +12,7 @@ import (
 func TestTheKubeletsLastWords(t *testing.T) {
 	const (
 		header = "0102 03:00:00.000000       7 server.go:1] "
-		crash  = "panic: boom [recovered]\n\ngoroutine 1 [running]:\nruntime.gopanic(0x1)\n\tpanic.go:1\nk8s.io/kubernetes/pkg/kubelet.(*Kubelet).Run(0x0)\n\tkubelet.go:1"
+		crash  = "panic: boom [recovered]\n\ngoroutine 1 [running]:\ntime.NewTicker(0x0)\n\tpanic.go:1\nk8s.io/kubernetes/pkg/kubelet.(*Kubelet).Run(0x0)\n\tkubelet.go:1"
 		quoted = "panic: boom, in kubelet.(*Kubelet).Run"
 	)
 	for name, test := range map[string]struct {
