@@ -111,10 +111,14 @@ func fromPodEvents(c *facts.Cluster, warnings []corev1.Event, at diagnose.Positi
 			f.Volumes = []string{c.Volumes[0].Name}
 		}
 		f.Pods = []string{pod.String()}
-		f.Evidence = append(f.Evidence, "This is from the agent's Event of "+stamp(event.LastTimestamp.Time)+". The agent could not be asked whether it still holds.")
+		f.Evidence = append(f.Evidence, unconfirmed(event))
 		findings = append(findings, f)
 	}
 	return findings
+}
+
+func unconfirmed(event corev1.Event) string {
+	return "This is from the agent's Event of " + stamp(event.LastTimestamp.Time) + ". The agent could not be asked whether it still holds."
 }
 
 // lastOfNode gives the node's conditions, and the agent's Event about a kubelet that has stopped, which can come before its condition.
@@ -122,7 +126,7 @@ func (view Pod) lastOfNode(c *facts.Cluster, node *corev1.Node) (findings []api.
 	open, _ := agentEvents(view.NodeEvents, node, c.Time)
 	for _, event := range open {
 		if f := fromEvent(c, event, node.Name); entryOf(f).StopsKubelet {
-			f.Pods = nil // It holds up every pod there.
+			f.Pods, f.Evidence = nil, append(f.Evidence, unconfirmed(event)) // It holds up every pod there.
 			findings = append(findings, f)
 		}
 	}

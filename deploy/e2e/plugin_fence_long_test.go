@@ -65,14 +65,12 @@ func TestAMachineThatRunsIsNotFenced(t *testing.T) {
 
 	must(t, n.RelaunchKubelet("idle", "sh", "-c", "exec sleep 1000"))
 	n.awaitNotReady()
-	for _, args := range [][]string{{"volume", "pv-alive-db"}, {"pod", "alive/db"}} {
-		out := n.sleuth(1, append(args, shortTimeout)...)
-		must(t, mentions(out, "Node alive still runs (its agent reported ", "start or mend its kubelet"))
-		if args[0] == "pod" {
-			must(t, mentions(out, "KubeletDown: the kubelet is not running"))
-		}
-		wantNoFencing(t, out)
-	}
+	out = n.sleuth(1, "volume", "pv-alive-db", shortTimeout)
+	must(t, mentions(out, "Node alive still runs (its agent reported ", "start or mend its kubelet"))
+	wantNoFencing(t, out)
+	out = n.sleuth(1, "pod", "alive/db", shortTimeout)
+	must(t, mentions(out, "KubeletDown: the kubelet is not running", "start the kubelet"))
+	wantNoFencing(t, out)
 }
 
 func TestASilentMachineIsFenced(t *testing.T) {

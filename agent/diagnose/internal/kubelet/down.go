@@ -1,6 +1,7 @@
 package kubelet
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -202,4 +203,119 @@ func yieldTo(v *rule.View, f *rule.Finding, cause rule.Reason, exit facts.Series
 	}
 	f.Tentative = f.Tentative || isReported
 	return true
+}
+
+func describe(exit facts.Signal, repeats bool) string {
+	switch {
+	case exit.Exit == facts.ExitPanic && repeats:
+		return "the kubelet crashes with a Go panic after each start."
+	case exit.Exit == facts.ExitPanic:
+		return "the kubelet has crashed with a Go panic, and is not running."
+	case exit.Exit == facts.UnitStopped:
+		return "systemd has stopped the kubelet, and has not started it again."
+	case repeats:
+		return "the kubelet exits with an error at each start."
+	default:
+		return "the kubelet has exited with an error, and is not running."
+	}
+}
+
+// remedies are for the usual errors. The first whose marker is in the error counts.
+var remedies = []struct{ marker, text string }{
+	{"swap on is not supported", "turn swap off (swapoff -a, and in /etc/fstab), or set failSwapOn: false"},
+	{"unknown flag", "remove that flag, which this version does not have, from the kubelet's unit and kubeadm-flags.env"},
+	{"feature gate", "correct that feature gate in the kubelet's configuration"},
+	{"cpu_manager_state", "drain the node and delete the checkpoint file that the error names"},
+	{"memory_manager_state", "drain the node and delete the checkpoint file that the error names"},
+	{"address already in use", "find the process that has that port (ss -ltnp) and stop it"},
+	{"bootstrap kubeconfig", "give the kubelet a valid kubeconfig or a bootstrap token"},
+	{"cgroup v1", "boot the node with cgroup v2, or set failCgroupV1: false"},
+	{"runtime.v1", "enable the runtime's CRI plugin, or upgrade it to one that this kubelet supports"},
+	{"CRI v1", "check that the container runtime answers (crictl info)"},
+	{"invalid kernel flag", "set those sysctls, or turn off protectKernelDefaults"},
+	{"no such file or directory", "restore that file, or correct its path in the kubelet's flags or config file"},
+	{"config file", "correct the kubelet's config file"},
+	{"status=203/EXEC", "check that the unit's ExecStart names a kubelet that exists and can be run"},
+	{"oom-kill", "raise the unit's memory limit, or free memory on the node"},
+}
+
+// remedy completes "Next: ...", without a full stop.
+func remedy(exit facts.Signal) string {
+	switch exit.Exit {
+	case facts.ExitPanic:
+		return "look that panic up in Kubernetes' issues, and undo what set it off, such as a new version, setting or pod"
+	case facts.UnitStopped:
+		return "see who stopped it"
+	}
+	for _, known := range remedies {
+		if strings.Contains(exit.Error, known.marker) {
+			return known.text
+		}
+	}
+	if exit.Exit == facts.UnitFailed {
+		return "read the kubelet's own last lines (journalctl -u kubelet) and mend what they name"
+	}
+	return "mend what the error names"
+}
+
+// confirmExits judges each period of exits as a whole, because a crash loop's lines alternate between the kubelet, systemd and a new start.
+func confirmExits(log facts.SavedLog, own, all []*rule.LoggedError) {
+	var causes, refusals rule.Timeline
+	for _, e := range all {
+		switch {
+		case !e.Confirmed || e.Reason == downReason:
+		case e.Signal.Exit != 0:
+			causes.Add(e)
+		case e.Reason == "KubeletUnauthorized":
+			refusals.Add(e)
+		}
+	}
+	for len(own) > 0 {
+		span, n := own[0].Span, 1
+		for ; n < len(own) && rule.Overlap(span, own[n].Span, conditionDelay); n++ {
+			span.Add(own[n].Span)
+		}
+		period := own[:n]
+		own = own[n:]
+
+		// The kubelet's own words say more than systemd's, and its latest say the most.
+		best := slices.MaxFunc(period, func(a, b *rule.LoggedError) int {
+			return cmp.Or(cmp.Compare(rank(a), rank(b)), a.Last.Compare(b.Last))
+		})
+		explained := (best.Signal.Exit >= facts.UnitFailed && causes.IsNear(best)) || (isOfCredentials(best.Signal) && refusals.IsNear(best))
+		confirmed, repeats := !explained && showsHarm(log, period, span, best), 0
+		for _, e := range period {
+			if e.Signal.Exit == best.Signal.Exit && e.Signal.Error == best.Signal.Error {
+				repeats += e.Count
+			}
+		}
+		for _, e := range period {
+			// systemd stops a unit between two restarts, too.
+			e.Confirmed = confirmed && (e.Signal.Exit != facts.UnitStopped || e == best)
+			e.Routine, e.Lasted, e.LoggedOnce = true, span.Length(), true
+			e.Summary = strings.TrimSuffix(describe(best.Signal, repeats > 1), ".")
+			e.Next = remedy(best.Signal) + ", then start the kubelet."
+		}
+	}
+}
+
+func rank(e *rule.LoggedError) int {
+	return slices.Index([]facts.ExitKind{facts.UnitStopped, facts.UnitFailed, facts.ExitError, facts.ExitPanic}, e.Signal.Exit)
+}
+
+// showsHarm reports whether a period of exits lasted, or is how the log ends.
+func showsHarm(log facts.SavedLog, period []*rule.LoggedError, span facts.Span, best *rule.LoggedError) bool {
+	ended := !slices.ContainsFunc(period, func(e *rule.LoggedError) bool { return !e.Ended })
+	endsLog := log.Kubelet.Last.Sub(span.Last) <= facts.KubeletSettle
+	switch {
+	case best.Signal.Exit == facts.UnitStopped:
+		return !ended && endsLog
+	// By kubeadm's design, a kubelet fails for want of its files until the node joins.
+	case strings.Contains(best.Signal.Error, "no such file or directory") && (ended || !endsLog) && strings.Contains(best.Signal.Error, "config"):
+		return false
+	case ended:
+		return span.Length() >= conditionDelay
+	default:
+		return endsLog || rule.IsExcerpt(log) || span.Length() >= rule.EventDelay
+	}
 }
