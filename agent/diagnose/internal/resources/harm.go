@@ -87,7 +87,12 @@ func podFailures(v *rule.View, pod *facts.Pod, suspects []facts.Series) (found [
 }
 
 // statusError returns the error that the pod's status gives for its next container. A back-off's own message has none.
-func statusError(pod *facts.Pod) string { return cmp.Or(pod.Next.StartError, pod.Next.Message) }
+func statusError(pod *facts.Pod) string {
+	if pod.Next.Reason == "InvalidImageName" { // That only repeats the name.
+		return ""
+	}
+	return cmp.Or(pod.Next.StartError, pod.Next.Message)
+}
 
 // isBackOff is true of a sync that did not try to pull, so that the error before it still stands.
 func isBackOff(s facts.Series) bool { return pullBackOff.MatchString(s.Error) }

@@ -24,7 +24,7 @@ var nodeLimitReached = rule.Entry{
 	Meaning: "Pods wait, or the kubelet or the runtime fails, because one of the kernel's limits is reached: on pids, inotify instances or watches, " +
 		"open files, mounts or cgroups. The message gives the limit, its value and its largest user. " +
 		"The kernel's error often misleads: `no space left on device` can mean watches, mounts or cgroups, and `too many open files` can mean inotify instances. " +
-		"A pod's own limit raises nothing.",
+		"A pod's own limit raises nothing. If inotify is only nearly used up, and the pods that wait are of one namespace, only they get Events.",
 	ClearedBy: "The use falls or the limit rises, and the pods that waited have been tried again. That can take 2 minutes, or 5 for a container.",
 	Steps: []rule.Step{
 		{ID: "raise-limit", Text: "Raise the limit that the message names. It takes effect at once, and is lost at a reboot unless the node's configuration has it too."},
@@ -135,6 +135,9 @@ func findLimitReached(v *rule.View) (findings []rule.Finding) {
 		if f, ok := findingOf(limit.Shortage, text, explained); ok {
 			f.Subject = cmp.Or(limit.Sysctl, limit.File, limit.Process.Name, "memory cgroups")
 			f.Next, f.Command = howToRaise(limit)
+			if mayBeEchoed(v, limit, f) {
+				f.Owner = rule.OwnerUnknown
+			}
 			if f.Processes = []facts.Process{limit.Process}; hasTop(limit) {
 				f.Processes = append(f.Processes, limit.Top.Process)
 			}
@@ -142,6 +145,14 @@ func findLimitReached(v *rule.View) (findings []rule.Finding) {
 		}
 	}
 	return findings
+}
+
+// mayBeEchoed reports whether one tenant's text may be all that there is to the finding.
+// A healthy node can stay just under its limits on inotify for months, and a pod can get any words into an error.
+func mayBeEchoed(v *rule.View, limit facts.Limit, f rule.Finding) bool {
+	hasRoom := limit.Used < limit.Max && (limit.Kind == facts.InotifyInstanceLimit || limit.Kind == facts.InotifyWatchLimit)
+	return hasRoom && !v.Runtime.KubeletStopped && len(f.Pods) > 0 &&
+		!slices.ContainsFunc(f.Pods, func(pod rule.AffectedPod) bool { return pod.Namespace != f.Pods[0].Namespace })
 }
 
 var limitNouns = map[facts.LimitKind]string{

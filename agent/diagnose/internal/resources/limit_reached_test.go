@@ -67,6 +67,7 @@ func TestNodeLimitReached(t *testing.T) {
 			Name: "descriptors, in the words of inotify", Build: sandboxFails(noWatcher, spare, ownFiles), Now: 20, Want: found,
 			Contains: []string{`"containerd" (pid 9) may have 1024`, "About 80% are sockets", "prlimit --pid 9 --nofile=2048"},
 		},
+		{Name: "one pod's words, with instances to spare", Build: sandboxFails(noWatcher, spare), Now: 130, Want: ruletest.Lines("pod-event NodeLimitReached since 0 a")},
 		{Name: "instances, with no word of inotify", Build: sandboxFails("too many open files", instances), Now: 20, Want: found, Contains: []string{"inotify instances"}},
 		{Name: "mounts", Build: sandboxFails(noMount, all...), Now: 20, Want: found, Contains: []string{"fs.mount-max is 100000", "those of pod shop/hog"}},
 		{Name: "mounts, with no word of them", Build: sandboxFails("failed to create shim task: no space left on device", mounts), Now: 20, Want: found, Contains: []string{"fs.mount-max"}},
@@ -85,6 +86,10 @@ func TestNoLimitIsBlamed(t *testing.T) {
 		"the pod has another error":   sandboxFails("no such runtime", pidMax),
 		"a file cannot be opened":     sandboxFails(noFile, instances),
 		"a file cannot be written":    sandboxFails(hostsFull, watches, mounts),
+		"an image is named after the error": func(s *ruletest.Scene) {
+			sandboxFails("", instances)(s)
+			s.Log.Series, s.Pods.Items[0].Next = nil, facts.Container{Name: "app", Reason: "InvalidImageName", Message: `couldn't parse image name "too many open files"`}
+		},
 		"the pod has gone on to another error": func(s *ruletest.Scene) {
 			sandboxFails(noFork, pidMax)(s)
 			syncFails(s, "a", facts.CreatePodSandbox, "no such runtime", 30, 120)

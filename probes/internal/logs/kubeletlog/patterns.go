@@ -21,9 +21,9 @@ func withPattern(signal facts.Signal, rec record, text string, patterns facts.Er
 	return signal
 }
 
-// quotesPod reports whether a message holds a pod's spec or the output of its probe, which can say anything.
+// quotesPod reports whether a message holds a pod's spec, an image name that is not valid, or the output of its probe, which can say anything.
 func quotesPod(text string) bool {
-	return containsAny(text, "&Container{", "robe failed", " probe for ", "robe errored", "ExecSync")
+	return containsAny(text, "&Container{", "robe failed", " probe for ", "robe errored", "ExecSync", "InvalidImageName", "default image tag")
 }
 
 // text gives the record as one message, without its quoting.

@@ -49,6 +49,7 @@ func TestPatterns(t *testing.T) {
 		},
 		`"Failed to write a checkpoint" err="write /var/lib/kubelet/x: no space left on device"`: {Kind: facts.OtherError, Pattern: "Full"},
 		`could not write: no space left on device`:                                               {Kind: facts.OtherError, Pattern: "Full"},
+		`Failed to apply default image tag "no space left": couldn't parse image name`:           {},
 		`"Failed to look" err="there is no runtime for that"`:                                    {},
 		`container &Container{Name:app,Command:[echo no space left]} start failed`:               {},
 	} {

@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/procdir"
 	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
 	"github.com/nodesleuth/nodesleuth/probes/internal/threads"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
@@ -81,7 +83,7 @@ func (h *host) countInotify() (instances, watches facts.Limit) {
 			continue
 		}
 		p.eachDescriptor(deadline, func(fd, target string) {
-			if target == "anon_inode:inotify" {
+			if target == inotifyTarget && !h.isInherited(p, fd) {
 				count := countLines(p.Path("fdinfo/"+fd), "inotify ")
 				instances.Used, watches.Used = instances.Used+1, watches.Used+count
 				instancesOf[p.pid], watchesOf[p.pid] = instancesOf[p.pid]+1, watchesOf[p.pid]+count
@@ -90,6 +92,30 @@ func (h *host) countInotify() (instances, watches facts.Limit) {
 	}
 	instances.Top, watches.Top = h.topProcess(instancesOf), h.topProcess(watchesOf)
 	return instances, watches
+}
+
+const inotifyTarget = "anon_inode:inotify"
+
+// isInherited reports whether a forked process shares an inotify instance with its parent, for which the kernel counts it once.
+func (h *host) isInherited(p process, fd string) bool {
+	ppid, _ := strconv.Atoi(procdir.Field(p.Text("status"), "PPid")) // No process has the pid 0.
+	parent := h.process(ppid)
+	return parent.Link("fd/"+fd) == inotifyTarget && firstWatch(parent, fd) == firstWatch(p, fd)
+}
+
+// firstWatch reads only the start of fdinfo, which can have a million lines.
+func firstWatch(p process, fd string) string {
+	file, err := os.Open(p.Path("fdinfo/" + fd))
+	if err != nil {
+		return ""
+	}
+	defer func() { _ = file.Close() }()
+	for lines := bufio.NewScanner(file); lines.Scan(); {
+		if strings.HasPrefix(lines.Text(), "inotify ") {
+			return lines.Text()
+		}
+	}
+	return ""
 }
 
 // inotifyLimit completes a count with the lower of the machine's limit and that of a user namespace. They are one on most nodes.

@@ -102,6 +102,12 @@ func TestLimits(t *testing.T) {
 		"another user's inotify": {changes: map[string]string{
 			"proc/sys/fs/inotify/max_user_instances": "2", "proc/77/status": "Uid:\t1000\t1000\t1000\t1000", "proc/77/fd/3": "-> anon_inode:inotify", "proc/77/fd/4": "-> anon_inode:inotify",
 		}},
+		"an instance that a child has inherited counts once": {
+			map[string]string{
+				"proc/sys/fs/inotify/max_user_instances": "2", "proc/77/status": "Uid:\t0\t0\t0\t0\nPPid:\t78", "proc/77/fd/3": "-> anon_inode:inotify", "proc/78/fd/3": "-> anon_inode:inotify",
+			},
+			[]facts.Limit{{Kind: facts.InotifyInstanceLimit, Sysctl: "fs.inotify.max_user_instances", Max: 2, Used: 1, Top: facts.LimitUser{Used: 1, Process: facts.Process{PID: 78, Name: "sh"}}}},
+		},
 		"a pod's mounts": {
 			map[string]string{"proc/sys/fs/mount-max": "8", "proc/1/mountinfo": "1 0 8:1 / / rw - ext4 /dev/sda1 rw" + strings.Repeat("\n2 1 8:1 / /var/lib/kubelet/pods/"+podUID+"/volumes/a rw - ext4 /dev/sda1 rw", 6)},
 			[]facts.Limit{{Kind: facts.MountLimit, Sysctl: "fs.mount-max", Max: 8, Used: 7, Top: facts.LimitUser{Used: 6, PodDirUID: podUID, Path: "/var/lib/kubelet/pods/" + podUID}}},
