@@ -130,7 +130,7 @@ func runtimeWait(v *rule.View, pod *facts.Pod, position rule.Position) wait {
 			return w
 		}
 		w.what = "its grace period is over, and it has not been seen to stop."
-		w.next = "on the node, check that the kubelet runs, and look for one of the pod's processes in state D (ps -eo pid,stat,wchan,comm)."
+		w.next = "on the node, check that the kubelet runs, and look for one of the pod's processes in state D (ps aux)."
 	}
 	return withError(v, pod, w, failures[position.Stage])
 }
