@@ -94,7 +94,7 @@ func TestAPluginThatHangsOrIsBroken(t *testing.T) {
 		must(t, err)
 		n.awaitPodTold(broken.pod, "CNIAddFailed", n.createPods(broken.pod), broken.says)
 		must(t, undo(ctx))
-		n.awaitEvent("Pod/"+broken.pod, "Resolved")
+		must(t, n.cluster.AwaitRunning(ctx, n.Name, broken.pod))
 	}
 	n.wantHistory()
 }

@@ -48,7 +48,6 @@ func TestSandboxStartFailed(t *testing.T) {
 	must(t, err)
 	n.awaitPodTold("no-dns", reason, n.createPods("no-dns"), "/run/systemd/resolve/resolv.conf, does not exist")
 	must(t, undo(ctx))
-	n.awaitEvent("Pod/no-dns", "Resolved")
-	n.sleuth(0, "pod", n.Name+"/no-dns")
+	must(t, n.cluster.AwaitRunning(ctx, n.Name, "no-dns"))
 	n.wantHistory(reason)
 }

@@ -25,7 +25,7 @@ type CNICall struct {
 	// Command is ADD, DEL or CHECK.
 	Command string
 	Process Process
-	// Child is the innermost process that the plugin has started, such as its IPAM plugin. It is zero if there is none.
+	// Child is the innermost long-lived process that the plugin has started, such as its IPAM plugin. It is zero if there is none.
 	Child   Process
 	Started time.Time
 }

@@ -24,6 +24,8 @@ const (
 	tick = 10 * time.Millisecond
 	// maxDelegation bounds the search for a plugin's innermost child.
 	maxDelegation = 4
+	// minChildAge leaves out the children that a plugin starts again and again while it waits.
+	minChildAge = 10 * time.Second
 )
 
 // processTable remembers each process's parent, so that a scan reads only the processes that are new and those that have children.
@@ -34,7 +36,7 @@ type processTable struct {
 }
 
 // calls returns the plugins that run now. A process that cannot be read is left out, since it may have ended.
-func (t *processTable) calls() (calls []facts.CNICall) {
+func (t *processTable) calls(now time.Time) (calls []facts.CNICall) {
 	children := t.refresh()
 	for _, parent := range slices.Sorted(maps.Keys(children)) {
 		if !t.isCaller(parent) {
@@ -48,7 +50,9 @@ func (t *processTable) calls() (calls []facts.CNICall) {
 			call.Process, call.Started = t.process(pid), t.started(pid)
 			for depth := 0; depth < maxDelegation && len(children[pid]) > 0; depth++ {
 				pid = children[pid][0]
-				call.Child = t.process(pid)
+				if started := t.started(pid); !started.IsZero() && now.Sub(started) >= minChildAge {
+					call.Child = t.process(pid)
+				}
 			}
 			if !call.Started.IsZero() {
 				calls = append(calls, call)

@@ -48,7 +48,7 @@ func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
 		snapshot.CNI.Reserved = reservations(snapshot.Mounts.Root)
 	}
 	if mayWaitForPlugin(snapshot, now) {
-		snapshot.CNI.Calls = p.processes.calls()
+		snapshot.CNI.Calls = p.processes.calls(now)
 	} else {
 		p.processes.parents = nil
 	}
