@@ -100,7 +100,7 @@ func TestOnlyTheNodesFaultRaisesPodNetworkProblem(t *testing.T) {
 			Want: ruletest.Lines("pod-event CNIAddFailed since 0 a b"), Contains: []string{"Nothing shows yet"},
 		},
 		{Name: "one tenant's pods have annotations", Build: with(failing(odd, 190, "a", "b"), eachPod(func(p *facts.Pod) { p.Sandbox.Annotated = true })), Now: 200, Want: ofPods},
-		{Name: "an annotation is echoed as a node's error", Build: with(failing(refused, 190, "a", "b"), usingMultus), Now: 200, Want: ofPods, Contains: []string{multus}},
+		{Name: "an annotation is echoed as a node's error", Build: with(failing(refused, 190, "a", "b"), usingMultus), Now: 200, Want: ofPods, Contains: []string{"Next: check " + multus}},
 		{Name: "a sysctl's value imitates the plugin", Now: 200, Want: ruletest.Lines("pod-event PodStuck since 0 a"), Build: func(s *ruletest.Scene) {
 			s.SandboxFails("a", `failed to create containerd task: failed to write "`+addFailed+refused+`"`, 0, 190)
 		}},

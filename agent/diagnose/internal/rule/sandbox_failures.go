@@ -146,7 +146,7 @@ func (v *View) workloadFinding(workload string, failures []SandboxFailure, succe
 	for i := range failures {
 		f := &failures[i]
 		owner, verdict := f.verdict(successes)
-		if f.Spec != "" && f.Fault == FaultUnknown {
+		if f.Spec != "" && f.Fault != FaultWorkload {
 			f.Next = "check " + f.Spec + " against the error. If that is right, " + f.Next
 		}
 		if finding.add(*f, verdict); i == 0 {
