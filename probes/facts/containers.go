@@ -50,7 +50,7 @@ type ContainerSubPath struct {
 // Hook is a container's postStart or preStop hook. It is zero if there is none, and its texts are fit to quote.
 type Hook struct {
 	Container string
-	// Command is the start of an exec hook's, and URL is an HTTP hook's, without its query. A sleep action has neither.
+	// Command is an exec hook's program, without its arguments, and URL is an HTTP hook's, without its query. A sleep action has neither.
 	Command, URL string
 	// Server is the HOST:PORT to which an HTTP hook connects.
 	Server string

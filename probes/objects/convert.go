@@ -14,7 +14,7 @@ import (
 // Pod converts a pod for a caller that is not on its node, and so knows of no reboot.
 func Pod(pod *corev1.Pod) facts.Pod { return PodOnNode(pod, time.Time{}) }
 
-// PodOnNode keeps the part of a pod that the rules need, which has no values of variables, and no commands but those of hooks and probes.
+// PodOnNode keeps the part of a pod that the rules need, which has no values of variables, and no arguments of commands.
 func PodOnNode(pod *corev1.Pod, booted time.Time) facts.Pod {
 	staticUID, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
 	converted := facts.Pod{

@@ -28,10 +28,10 @@ status: {podIP: 10.0.0.7}`).Deletion.PreStop[0]
 func TestHooks(t *testing.T) {
 	for handler, want := range map[string]facts.Hook{
 		`{sleep: {seconds: 9}}`:                               {Sleep: 9 * time.Second, OnlySleeps: true},
-		`{exec: {command: [/bin/sleep, "20"]}}`:               {Command: "/bin/sleep 20", Sleep: 20 * time.Second, OnlySleeps: true},
-		`{exec: {command: [/bin/bash, -c, "sleep 2m"]}}`:      {Command: "/bin/bash -c sleep 2m", Sleep: 2 * time.Minute, OnlySleeps: true},
-		`{exec: {command: [sh, -c, "sleep $DRAIN"]}}`:         {Command: "sh -c sleep $DRAIN", OnlySleeps: true},
-		`{exec: {command: [sh, -c, "sleep 5; nginx quit"]}}`:  {Command: "sh -c sleep 5; nginx quit", Sleep: 5 * time.Second},
+		`{exec: {command: [/bin/sleep, "20"]}}`:               {Command: "/bin/sleep ...", Sleep: 20 * time.Second, OnlySleeps: true},
+		`{exec: {command: [/bin/bash, -c, "sleep 2m"]}}`:      {Command: "/bin/bash -c sleep ...", Sleep: 2 * time.Minute, OnlySleeps: true},
+		`{exec: {command: [sh, -c, "sleep $DRAIN"]}}`:         {Command: "sh -c sleep ...", OnlySleeps: true},
+		`{exec: {command: [sh, -c, "sleep 5; nginx quit"]}}`:  {Command: "sh -c sleep ...", Sleep: 5 * time.Second},
 		`{httpGet: {port: admin, path: "/drain?token=abcd"}}`: {URL: "http://10.0.0.7:81/drain", Server: "10.0.0.7:81"},
 	} {
 		want.Container = "app"
@@ -39,11 +39,17 @@ func TestHooks(t *testing.T) {
 	}
 }
 
-func TestAHooksCommandIsRedactedAndCut(t *testing.T) {
-	for _, command := range []string{"mysql -uroot -pzq7xv", "redis-cli -a zq7xv save", "curl -u me:zq7xv http://db", "PGPASSWORD=zq7xv psql", strings.Repeat("true ", 99) + "zq7xv"} {
-		if got := preStop(t, `{exec: {command: [sh, -c, "`+command+`"]}}`).Command; strings.Contains(got, "zq7xv") || len(got) > 120 {
-			t.Errorf("got %q", got)
-		}
+func TestOnlyTheProgramOfACommandIsKept(t *testing.T) {
+	for command, want := range map[string]string{
+		"/wait-shutdown":                            "/wait-shutdown",
+		"/bin/busybox false":                        "/bin/busybox false",
+		"rabbitmqctl add_user bob S3cretPw":         "rabbitmqctl ...",
+		"/bin/sh -e -c \nvault login hvs.X":         "/bin/sh -e -c vault ...",
+		"/bin/busybox sh -c until true; do :; done": "/bin/busybox sh -c until ...",
+		`bash -c PW="two words" psql`:               "bash -c ...",
+		"ssh -i hvs.X host":                         "ssh ...",
+	} {
+		wantEqual(t, want, strings.ReplaceAll(programOf(command), "\n", " "))
 	}
 }
 

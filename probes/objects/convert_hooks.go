@@ -16,10 +16,9 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
-// maxCommand is how many characters of a hook's or a probe's command are kept.
-const maxCommand = 100
-
 var (
+	// program matches the first word of a command, after any shell or busybox that runs it. An assignment is no such word.
+	program   = regexp.MustCompile(`^((?:(?:\S*/)?(?:busybox|(?:ba|da|a|z)?sh(?: +-[a-z]+)+)\s+)*)(?:([\w./+-]{1,80})(?:[\s;]|$))?`)
 	sleepCall = regexp.MustCompile(`\bsleep +([0-9.]+)([smh]?)\b`)
 	// onlySleep matches a sleep that is called directly, through a shell or through busybox.
 	onlySleep = regexp.MustCompile(`^(?:(?:\S*/)?(?:busybox|env|exec|\w*sh(?: +-\w+)+) +)*(?:\S*/)?sleep +\S+[\s;]*$`)
@@ -42,7 +41,7 @@ func hookOf(pod *corev1.Pod, spec *corev1.Container, handler *corev1.LifecycleHa
 		return facts.Hook{}
 	case handler.Exec != nil:
 		command := strings.Join(handler.Exec.Command, " ")
-		hook.Command, hook.OnlySleeps = startOfCommand(command), onlySleep.MatchString(command)
+		hook.Command, hook.OnlySleeps = programOf(command), onlySleep.MatchString(command)
 		for _, call := range sleepCall.FindAllStringSubmatch(command, -1) {
 			pause, _ := time.ParseDuration(call[1] + cmp.Or(call[2], "s")) // What is no number counts as 0.
 			hook.Sleep += pause
@@ -67,7 +66,7 @@ func failingProbe(spec *corev1.Container, status corev1.ContainerStatus) (name, 
 	}
 	switch {
 	case probe.Exec != nil:
-		check = startOfCommand(strings.Join(probe.Exec.Command, " "))
+		check = programOf(strings.Join(probe.Exec.Command, " "))
 	case probe.HTTPGet != nil:
 		check = "GET " + urlOf(probe.HTTPGet, addressOf(spec, probe.HTTPGet, ""))
 	case probe.TCPSocket != nil:
@@ -82,12 +81,14 @@ func failingProbe(spec *corev1.Container, status corev1.ContainerStatus) (name, 
 	return name, check, (time.Duration(probe.InitialDelaySeconds) + time.Duration(probe.PeriodSeconds)*time.Duration(attempts)) * time.Second
 }
 
-// startOfCommand redacts before it cuts, since a cut could separate a secret from its key.
-func startOfCommand(command string) string {
-	if runes := []rune(quote.Clean(command)); len(runes) > maxCommand {
-		return quote.Clean(string(runes[:maxCommand]) + " ...")
+// programOf leaves out the arguments, since nothing shows which of them is a secret.
+func programOf(command string) string {
+	m := program.FindStringSubmatch(command)
+	shown := strings.TrimSpace(m[1] + m[2])
+	if shown != strings.TrimSpace(command) {
+		shown += " ..."
 	}
-	return quote.Clean(command)
+	return quote.Clean(shown)
 }
 
 func addressOf(spec *corev1.Container, get *corev1.HTTPGetAction, podIP string) string {
@@ -100,5 +101,5 @@ func addressOf(spec *corev1.Container, get *corev1.HTTPGetAction, podIP string) 
 
 func urlOf(get *corev1.HTTPGetAction, address string) string {
 	path, _, _ := strings.Cut(strings.TrimPrefix(get.Path, "/"), "?")
-	return startOfCommand(strings.ToLower(string(cmp.Or(get.Scheme, corev1.URISchemeHTTP))) + "://" + address + "/" + path)
+	return quote.Clean(strings.ToLower(string(cmp.Or(get.Scheme, corev1.URISchemeHTTP))) + "://" + address + "/" + path)
 }

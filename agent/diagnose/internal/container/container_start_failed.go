@@ -24,8 +24,8 @@ var (
 	runsAsRoot   = regexp.MustCompile(`container has runAsNonRoot and image (?:will run as root|has non-numeric user \([^)]*\))|runAsUser breaks non-root policy`)
 	noCommand    = regexp.MustCompile(`[Nn]o command specified`)
 	hookFailure  = regexp.MustCompile(`PostStartHookError|PostStart Hook Failed|PostStartHook failed|FailedPostStartHook`)
-	// hookError is the message of a failed hook. It ends with the hook's output, which Kubernetes keeps out of Events since it may hold a secret.
-	hookError = regexp.MustCompile(`(?s)(lifecycle hook .*?(?:exited with \d+|, message)).*`)
+	// hookOutcome is all that is quoted of a hook's error. The rest has its arguments and its output, which may hold a secret.
+	hookOutcome = regexp.MustCompile(`exited with \d+|executable file not found|no such file or directory|permission denied|connection refused|i/o timeout`)
 )
 
 var containerStartFailed = rule.Entry{
@@ -81,7 +81,7 @@ func findContainerStartFailed(v *rule.View) (findings []rule.Finding) {
 		}
 		cause, ok := explainStartError(pod.Namespace, c, evidence)
 		if text, fails := postStartError(v, pod, logged); fails {
-			cause, evidence, ok = failedPostStart(pod, c), hookError.ReplaceAllString(text, "$1"), true
+			cause, evidence, ok = failedPostStart(pod, c), cmp.Or(hookOutcome.FindString(text), "PostStartHook failed"), true
 		}
 		if !ok {
 			continue

@@ -86,7 +86,7 @@ func TestStartErrorsInASavedLog(t *testing.T) {
 
 func TestAHooksOutputIsNeitherQuotedNorBelieved(t *testing.T) {
 	s := ruletest.NewScene()
-	misconfigured(`Exec lifecycle hook ([register]) for Container "app" failed - error: command 'register' exited with 1: secret "zq7xv" not found, message: "zq7xv"`, "a")(s)
+	misconfigured(`Exec lifecycle hook ([register zq7xv]) for Container "app" failed - error: command 'register zq7xv' exited with 1: secret "zq7xv" not found, message: "zq7xv"`, "a")(s)
 	next := &s.Pods.Items[0].Next
 	next.Reason, next.PostStart = "PostStartHookError", facts.Hook{Container: "app", Command: "register"}
 	f := diagnose.Diagnose(&s.Snapshot, at(20)).Findings[0]
