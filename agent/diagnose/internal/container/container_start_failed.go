@@ -95,7 +95,7 @@ func findContainerStartFailed(v *rule.View) (findings []rule.Finding) {
 		}
 		findings = append(findings, aboutPod(pod, stage, fmt.Sprintf("cannot start %s, because %s.", rule.NameContainer(c), cause.because), f))
 	}
-	return merge(findings)
+	return rule.Merge(findings)
 }
 
 // lastStartError is like View.SyncError, but also gives an error that is older than the kubelet's longest backoff.

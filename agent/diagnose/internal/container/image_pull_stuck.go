@@ -78,7 +78,7 @@ func findImagePullStuck(v *rule.View) (findings []rule.Finding) {
 		}
 	}
 	slices.SortStableFunc(pullers, func(a, b puller) int { return a.since.Compare(b.since) })
-	if findings = merge(findings); len(pullers) == 0 {
+	if findings = rule.Merge(findings); len(pullers) == 0 {
 		return findings
 	}
 	pulls := v.Pulls
@@ -94,7 +94,7 @@ func stalledWrite(v *rule.View, pullers []puller) []rule.Finding {
 	if v.Now.Sub(since) < rule.UnpackSilence {
 		return nil
 	}
-	runtime := nameProcess(v.Pulls.Runtime)
+	runtime := rule.NameProcess(v.Pulls.Runtime)
 	f := rule.Finding{
 		Subject: "disk", Owner: rule.OwnerNode, Since: since, Processes: []facts.Process{v.Pulls.Runtime},
 		Summary: "the runtime " + runtime + " has stopped writing an image's layer to disk. The registry is not at fault.",

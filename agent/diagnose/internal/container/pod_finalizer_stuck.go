@@ -60,7 +60,7 @@ func findPodFinalizerStuck(v *rule.View) (findings []rule.Finding) {
 		what := fmt.Sprintf("stays Terminating because of its %s %s. %s", rule.Plural(len(named), "finalizer", "finalizers"), rule.List(named), nodesPart(v, pod))
 		findings = append(findings, aboutPod(pod, rule.StageFinalizers, what, f))
 	}
-	return merge(findings)
+	return rule.Merge(findings)
 }
 
 func nameFinalizer(name string) string {

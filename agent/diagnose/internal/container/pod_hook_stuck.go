@@ -40,7 +40,7 @@ func findPodHookStuck(v *rule.View) (findings []rule.Finding) {
 			findings = append(findings, f)
 		}
 	}
-	return merge(findings)
+	return rule.Merge(findings)
 }
 
 func stuckPostStart(v *rule.View, pod *facts.Pod) (rule.Finding, bool) {
@@ -109,7 +109,7 @@ func hookFinding(pod *facts.Pod, stage rule.Stage, kind string, hook facts.Hook,
 	switch {
 	case exec.Process.PID != 0:
 		// A script's children come and go, so only the hook's own process is in the text.
-		what += " Its process on the node is " + nameProcess(exec.Process) + "."
+		what += " Its process on the node is " + rule.NameProcess(exec.Process) + "."
 		f.Command = fmt.Sprintf("pstree %d -ap", exec.Process.PID)
 		f.Next = "see on the node what it waits for (" + f.Command + "), and give the hook a time limit in the pod's template."
 	case hook.Command == "":

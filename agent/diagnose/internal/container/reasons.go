@@ -34,26 +34,6 @@ func aboutPod(pod *facts.Pod, stage rule.Stage, what string, f rule.Finding) rul
 	return f
 }
 
-// merge makes one finding of those that have the same Subject. It takes the text of the oldest.
-func merge(each []rule.Finding) (merged []rule.Finding) {
-	slices.SortStableFunc(each, func(a, b rule.Finding) int { return a.Since.Compare(b.Since) })
-	for _, f := range each {
-		if i := slices.IndexFunc(merged, func(other rule.Finding) bool { return other.Subject == f.Subject }); i >= 0 {
-			merged[i].Pods = append(merged[i].Pods, f.Pods...)
-		} else {
-			merged = append(merged, f)
-		}
-	}
-	for i, f := range merged {
-		if len(f.Pods) > 1 {
-			merged[i].Summary += fmt.Sprintf(" The same holds up %s.", rule.NamePods(f.Pods[1:]))
-		}
-	}
-	return merged
-}
-
-func nameProcess(p facts.Process) string { return fmt.Sprintf("%q (pid %d)", p.Name, p.PID) }
-
 // nameHook gives what a hook does, in brackets.
 func nameHook(hook facts.Hook) string {
 	switch {

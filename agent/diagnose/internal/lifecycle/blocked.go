@@ -70,8 +70,6 @@ func (b blockage) subject() string {
 	}
 }
 
-func nameProcess(p facts.Process) string { return fmt.Sprintf("%q (pid %d)", p.Name, p.PID) }
-
 // describeWait completes "The process ...".
 func (b blockage) describeWait() string {
 	switch b.State {
@@ -125,32 +123,6 @@ func (b blockage) next() (next, command string) {
 		return "make that storage answer, and the process goes on by itself. Its kernel stack has more (" + command + ").", command
 	}
 	return "on the node, read its kernel stack (" + command + ") to see what it waits for.", command
-}
-
-// merge adds a finding about one pod, or joins it to the one that has its Subject.
-func merge(findings []rule.Finding, f rule.Finding) []rule.Finding {
-	i := slices.IndexFunc(findings, func(other rule.Finding) bool { return other.Subject == f.Subject })
-	if i < 0 {
-		return append(findings, f)
-	}
-	// The finding takes its words from the wait that is surest, and then oldest.
-	first := findings[i]
-	if (first.Tentative && !f.Tentative) || (first.Tentative == f.Tentative && f.Since.Before(first.Since)) {
-		first, f = f, first
-	}
-	first.Pods, first.Processes = rule.EachPodOnce(append(first.Pods, f.Pods...)), append(first.Processes, f.Processes...)
-	findings[i] = first
-	return findings
-}
-
-// withOtherPods ends the summary of each finding that has several pods with their names.
-func withOtherPods(findings []rule.Finding) []rule.Finding {
-	for i, f := range findings {
-		if len(f.Pods) > 1 {
-			findings[i].Summary += " The same holds up " + rule.NamePods(f.Pods) + "."
-		}
-	}
-	return findings
 }
 
 // mayHangOnVolume reports whether MountHung suspects one of the pod's volumes. Such a finding hides nothing by itself.

@@ -57,7 +57,7 @@ func findContainerStopStuck(v *rule.View) (findings []rule.Finding) {
 		if due.IsZero() || v.Now.Before(due) {
 			continue
 		}
-		what := fmt.Sprintf("does not stop, because SIGKILL does not end its process %s. That %s.", nameProcess(b.Process), b.describeWait())
+		what := fmt.Sprintf("does not stop, because SIGKILL does not end its process %s. That %s.", rule.NameProcess(b.Process), b.describeWait())
 		f := rule.Finding{
 			Subject: b.subject(), Since: rule.Latest(due, b.Since), Tentative: !b.Still, Processes: []facts.Process{b.Process},
 			Summary: fmt.Sprintf("pod %s %s", b.pod, what),
@@ -70,9 +70,9 @@ func findContainerStopStuck(v *rule.View) (findings []rule.Finding) {
 		if b.mayBeTenants() {
 			f.Owner = rule.OwnerUnknown
 		}
-		findings = merge(findings, f)
+		findings = append(findings, f)
 	}
-	return withOtherPods(findings)
+	return rule.Merge(findings)
 }
 
 // readTimeout is for an error that is logged only at the end of a long wait.

@@ -78,15 +78,15 @@ func findRuntimeCallStuck(v *rule.View) (findings []rule.Finding) {
 		switch {
 		case stalls:
 			f.Summary += " The kubelet cannot list the containers (PLEG) meanwhile, most likely for that, so no pod here starts or stops."
-			f.NoCondition, f.Pods = b.mayBeTenants(), rule.EachPodOnce(append(f.Pods, heldUpByPLEG(v, b.pod)...))
+			f.NoCondition, f.Pods = b.mayBeTenants(), append(f.Pods, heldUpByPLEG(v, b.pod)...)
 		case b.mayBeTenants():
 			f.Owner = rule.OwnerUnknown
 		case call.Runc == b.Process && b.State == "S":
 			f.NoCondition = true // It may be waiting for a process of the pod's.
 		}
-		findings = merge(findings, f)
+		findings = append(findings, f)
 	}
-	return append(withOtherPods(findings), findSilentShims(v)...)
+	return append(rule.Merge(findings), findSilentShims(v)...)
 }
 
 // heldUpByPLEG returns the other pods that wait for the kubelet, and that no earlier finding lists.
@@ -138,13 +138,13 @@ func pendingCall(v *rule.View, pod *facts.Pod, call facts.RuntimeCall) (name str
 func describeCall(b blockage, call facts.RuntimeCall) string {
 	switch {
 	case call.Unreaped.PID != 0:
-		return fmt.Sprintf("its shim %s does not collect the process %s, which has exited", nameProcess(b.Process), nameProcess(call.Unreaped))
+		return fmt.Sprintf("its shim %s does not collect the process %s, which has exited", rule.NameProcess(b.Process), rule.NameProcess(call.Unreaped))
 	case call.Command == "":
-		return fmt.Sprintf("its shim %s %s", nameProcess(b.Process), b.describeWait())
+		return fmt.Sprintf("its shim %s %s", rule.NameProcess(b.Process), b.describeWait())
 	case call.Runc == b.Process:
 		return fmt.Sprintf("%s %s (pid %d) %s", call.Runc.Name, call.Command, call.Runc.PID, b.describeWait())
 	default:
-		return fmt.Sprintf("%s %s (pid %d) waits for %s, which %s", call.Runc.Name, call.Command, call.Runc.PID, nameProcess(b.Process), b.describeWait())
+		return fmt.Sprintf("%s %s (pid %d) waits for %s, which %s", call.Runc.Name, call.Command, call.Runc.PID, rule.NameProcess(b.Process), b.describeWait())
 	}
 }
 
@@ -157,7 +157,7 @@ func findSilentShims(v *rule.View) (findings []rule.Finding) {
 			slices.ContainsFunc(v.Blocked.Calls, func(call facts.RuntimeCall) bool { return call.PodDirUID == pod.DirUID }) {
 			continue
 		}
-		what := fmt.Sprintf("time out, and none of its processes is blocked. Its shim %s may not answer.", nameProcess(shim))
+		what := fmt.Sprintf("time out, and none of its processes is blocked. Its shim %s may not answer.", rule.NameProcess(shim))
 		findings = append(findings, rule.Finding{
 			Subject: pod.UID + "/silent", Since: failure.First, NoCondition: true, Processes: []facts.Process{shim},
 			Summary: fmt.Sprintf("the runtime's calls to stop pod %s %s", pod, what), Evidence: failure.Error, Next: readRuntimeLog,

@@ -26,8 +26,11 @@ var runtimeStateStale = rule.Entry{
 	Steps: []rule.Step{
 		{ID: "list-containers", Text: "On the node, see what the runtime has for the pod", Command: "crictl pods; crictl ps --all"},
 		{ID: "replace-pod", Text: "If a name is reserved, delete the pod in the ordinary way. Its successor has a new UID, and so new names."},
-		{ID: "pull-again", Text: "If a layer is lost, remove the image, so that the kubelet pulls it again", Command: "crictl rmi IMAGE"},
-		{ID: "restart-runtime", Text: "Restart containerd or CRI-O. It rebuilds its records, and leaves running containers alone."},
+		{ID: "pull-again", Text: "If a layer is lost, and a registry still has the image and the pod may pull it, remove it from the node", Command: "crictl rmi -- IMAGE"},
+		{
+			ID: "restart-runtime", Risk: rule.RiskDisruption,
+			Text: "Restarting containerd or CRI-O rebuilds its records. Running containers go on, but every pull, start and exec on the node is cut off.",
+		},
 		{
 			ID: "delete-runtime-state", Risk: rule.RiskDataLoss,
 			Text: "Deleting the runtime's directory loses every image, and all track of containers that still run and write to their volumes. Drain the node first.",
@@ -65,8 +68,8 @@ var staleStates = []staleState{
 		wording("bucket: not found", `missing parent`),
 		wording("failed to get reader from content store", `not found`),
 		wording("/snapshots/", `failed to (?:create snapshot|rename|mount|prepare).*/snapshots/\d+.*(?:no such file or directory|file exists)`),
-		{Marker: "layer not known"},
-		{Marker: "stat lower layer"},
+		wording("layer not known", `: layer not known\W*(?:$|\w+=)`),
+		wording("stat lower layer", `: [Cc]an't stat lower layer`),
 		wording("/overlay", `(?:read-write layer|overlay mount|readlink).*/overlay2?/.*(?:no such file or directory|invalid argument)`),
 		wording("unable to inspect docker image", `while inspecting docker container`),
 	}},
@@ -94,15 +97,29 @@ func stalePatterns() (patterns []facts.ErrorPattern) {
 	return patterns
 }
 
-// echoesPod matches the errors that can quote a pod's command, paths or annotations, or the answer of a registry.
-var echoesPod = regexp.MustCompile(`exec: |error mounting|chdir to|generate (?:sandbox )?(?:container )?(?:\S+ )?spec|find (?:user|group)|sysctl|Hook|network for|failed to resolve reference|unexpected status`)
+// echoesPod matches the errors that can quote a pod's image, configuration, command, paths or annotations, or the answer of a registry.
+var echoesPod = regexp.MustCompile(`exec: |error mounting|chdir to|generate (?:sandbox )?(?:container )?(?:\S+ )?spec|find (?:user|group)|sysctl|Hook|network for|mount callback|copy of volume|` +
+	`InvalidImageName|ConfigError|ErrImage|ImagePull|ImageInspect|PullImage|[Ff]ailed to pull|pulling image|image (?:tag|name|reference)|invalid reference|failed to resolve reference|unexpected status`)
 
-func staleStateOf(text string) (staleState, bool) {
+// runtimeSteps are the words with which a runtime begins an error of its own.
+const runtimeSteps = `(?:failed to (?:create|reserve|start|get|kill|stop|delete|remove|cleanup|mount|handle) |(?:error )?(?:creating|reserving) |error running lstat|error determining status|` +
+	`Kubelet may be retrying|Error response from daemon|Conflict\. |sandbox container |unable to inspect docker|grpc: )`
+
+// An error that is read live must begin with one of them. A saved one may still have its log message before it.
+var beginsWithRuntimeStep, hasRuntimeStep = regexp.MustCompile(`^` + runtimeSteps), regexp.MustCompile(`(?:^|[:=] )` + runtimeSteps)
+
+// runtimeReasons are those with which a container waits after an error of the runtime's own.
+var runtimeReasons = []string{"CreateContainerError", "RunContainerError", "CrashLoopBackOff"}
+
+// imageReference is stricter than a registry. Above all, it cannot be a flag.
+var imageReference = regexp.MustCompile(`^[a-zA-Z0-9][\w./:@-]*$`)
+
+func staleStateOf(text string, step *regexp.Regexp) (staleState, bool) {
 	i := slices.IndexFunc(staleStates, func(state staleState) bool {
 		_, fits := facts.ErrorPatterns(state.patterns).Match(text)
 		return fits
 	})
-	if i < 0 || echoesPod.MatchString(text) {
+	if i < 0 || !step.MatchString(text) || echoesPod.MatchString(text) {
 		return staleState{}, false
 	}
 	return staleStates[i], true
@@ -114,20 +131,21 @@ func findRuntimeStateStale(v *rule.View) (findings []rule.Finding) {
 	}
 	for _, pod := range v.Unexplained() {
 		failure, failed := v.PodError(pod)
-		state, known := staleStateOf(failure.Error)
+		state, known := staleStateOf(failure.Error, beginsWithRuntimeStep)
 		if failed && known && stillFails(v, pod, failure.Step) {
 			f := state.finding(pod, failure.Step, failure.Error, failure.First)
 			if f.Tentative = failure.Count < 2; f.Tentative { // A retry often mends it.
 				f.Subject = pod.UID
 			}
-			findings = merge(findings, f)
+			findings = append(findings, f)
 		}
 	}
+	findings = rule.Merge(findings)
 	for i, f := range findings {
 		// One tenant can cause some of these, as with an image that takes minutes to unpack.
 		findings[i].NoCondition = !slices.ContainsFunc(f.Pods, func(pod rule.AffectedPod) bool { return pod.Namespace != f.Pods[0].Namespace })
 	}
-	return withOtherPods(findings)
+	return findings
 }
 
 // stillFails reports whether the pod has yet to get past the step. The kubelet logs no recovery.
@@ -137,7 +155,7 @@ func stillFails(v *rule.View, pod *facts.Pod, step string) bool {
 	case facts.CreatePodSandbox:
 		return position.Stage == rule.StageSandbox || (pod.Next.Name != "" && pod.State == facts.PodStarted && !pod.Next.Running)
 	case facts.StartContainer:
-		return pod.DeleteBy.IsZero() && pod.Next.Name != "" && !pod.Next.Running
+		return pod.DeleteBy.IsZero() && !pod.Next.Running && (slices.Contains(runtimeReasons, pod.Next.Reason) || (pod.Next.Reason == "" && !pod.Next.Exited.IsZero()))
 	default:
 		return position.Stage != rule.StageRunning || pod.Next.Name != ""
 	}
@@ -159,15 +177,17 @@ func (s staleState) finding(pod *facts.Pod, step, evidence string, since time.Ti
 		f.Next = "on the node, look at the holder (" + f.Command + "). If it is unknown, it is still being made, as on a slow disk. Deleting the pod gives it new names."
 	case s.subject == "name":
 		f.Next = "look for a slow disk or CNI plugin, since the earlier attempt may still go on. Deleting the pod gives it new names."
-	case s.subject == "layer" && step == facts.StartContainer && pod.Next.Image != "":
-		f.Command = rule.Shell("crictl", "rmi", pod.Next.Image)
+	case s.subject == "layer" && step == facts.StartContainer && pod.Next.NeverPulls:
+		f.Next = "load the image onto the node again. The pod never pulls it, so do not remove it until you have a copy."
+	case s.subject == "layer" && step == facts.StartContainer && imageReference.MatchString(pod.Next.Image):
+		f.Command = rule.Shell("crictl", "rmi", "--", pod.Next.Image)
 		f.Next = "check that the image can still be pulled, and then remove it on the node (" + f.Command + "), with any other that shares the layer."
 	case s.subject == "layer" && step == facts.CreatePodSandbox:
 		f.Next = "check that the pause image can still be pulled, and then remove it on the node (crictl rmi). No new pod starts there until then."
 	case s.subject == "leftovers":
 		f.Next = "on the node, remove the sandboxes that crictl pods --state NotReady lists. Their containers' logs go with them."
 	default:
-		f.Next = "on the node, restart containerd or CRI-O, which leaves running containers alone."
+		f.Next = "on the node, see what the runtime lists for the pod (crictl ps --all), and read its log for a crash or a killed shim."
 	}
 	what := fmt.Sprintf("%s, because the runtime %s.", harm, s.what)
 	f.Summary = fmt.Sprintf("pod %s %s", pod, what)
@@ -184,7 +204,7 @@ func findStaleStateInStatus(v *rule.View) (findings []rule.Finding) {
 		} else if event, ok := v.LastEvent(pod, "FailedCreatePodSandBox"); ok && position.Stage == rule.StageSandbox {
 			step, text = facts.CreatePodSandbox, event.Message
 		}
-		if state, known := staleStateOf(text); known && stillFails(v, pod, step) {
+		if state, known := staleStateOf(text, beginsWithRuntimeStep); known && stillFails(v, pod, step) {
 			f := state.finding(pod, step, text, rule.Latest(position.Since, pod.Next.Exited))
 			f.Subject, f.NoCondition = pod.UID, true
 			findings = append(findings, f)
@@ -194,8 +214,10 @@ func findStaleStateInStatus(v *rule.View) (findings []rule.Finding) {
 }
 
 func readStaleState(e *rule.LoggedError) {
-	if state, known := staleStateOf(e.Signal.Error); known {
+	if state, known := staleStateOf(e.Signal.Error, hasRuntimeStep); known {
 		e.Subject, e.Summary = state.subject, "the runtime "+state.what
+	} else if !hasRuntimeStep.MatchString(e.Signal.Error) {
+		e.Reason = ""
 	}
 	e.FollowsNode, e.Routine = true, e.AtStart
 }

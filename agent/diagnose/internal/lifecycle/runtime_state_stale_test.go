@@ -36,20 +36,22 @@ func TestRuntimeStateStale(t *testing.T) {
 	ruletest.Run(t, []ruletest.Example{
 		{Name: "one failure", Build: sceneOf(onNode(0, facts.NetworkDown), retries(facts.CreatePodSandbox, lostLayer, 0)), Now: 20},
 		{Name: "the pause image", Build: sceneOf(onNode(0, facts.NetworkDown), retries(facts.CreatePodSandbox, lostLayer, 12)), Now: 20, Want: one, Contains: []string{"lost a layer", "pause image"}},
-		{Name: "a pod's image", Build: sceneOf(cannotCreate, retries(facts.StartContainer, lostLayer, 12)), Now: 20, Want: one, Contains: []string{"crictl rmi shop:1"}},
+		{Name: "a pod's image", Build: sceneOf(cannotCreate, retries(facts.StartContainer, lostLayer, 12)), Now: 20, Want: one, Contains: []string{"crictl rmi -- shop:1"}},
+		{
+			Name: "an image that is never pulled", Now: 20, Want: one, Contains: []string{"do not remove it"},
+			Build: sceneOf(cannotCreate, func(_ *ruletest.Scene, pod *facts.Pod) { pod.Next.NeverPulls = true }, retries(facts.StartContainer, lostLayer, 12)),
+		},
+		{
+			Name: "an image that is a flag", Now: 20, Want: one, Contains: []string{"Next: on the node, see what"},
+			Build: sceneOf(cannotCreate, func(_ *ruletest.Scene, pod *facts.Pod) { pod.Next.Image = "--all" }, retries(facts.StartContainer, lostLayer, 12)),
+		},
 		{Name: "a name", Build: sceneOf(cannotCreate, retries(facts.StartContainer, reservedName, 12)), Now: 20, Want: one, Contains: []string{"crictl inspect c0ffee01c0ff)"}},
-		{Name: "a lost task", Build: sceneOf(overdue, retries(facts.KillContainer, "failed to kill container: ttrpc: closed: unknown", 40)), Now: 40, Want: one, Contains: []string{"cannot stop", "restart containerd"}},
+		{Name: "a lost task", Build: sceneOf(overdue, retries(facts.KillContainer, "failed to kill container: ttrpc: closed: unknown", 40)), Now: 40, Want: one, Contains: []string{"cannot stop", "crictl ps --all"}},
 		{Name: "the container has started", Build: sceneOf(status(facts.PodStarted, facts.Container{}), retries(facts.StartContainer, lostLayer, 12)), Now: 30},
 		{Name: "one tenant's pods", Build: withPodOf("shop"), Now: 120, Want: ruletest.Lines("event RuntimeStateStale since 0 a b")},
-		{Name: "two tenants' pods", Build: withPodOf("web"), Now: 120, Want: ruletest.Lines("condition RuntimeStateStale since 0 a b")},
+		{Name: "two tenants' pods", Build: withPodOf("web"), Now: 120, Want: ruletest.Lines("condition RuntimeStateStale since 0 a b"), Contains: []string{"The same holds up pod web/b."}},
 		{Name: "the name of a call that hangs", Now: 50, Want: ruletest.Lines("event RuntimeCallStuck since 32 a"), Build: sceneOf(cannotCreate, retries(facts.StartContainer, reservedName, 40), stuckCall(nil))},
 	})
-}
-
-func TestACommandCannotPassForStaleState(t *testing.T) {
-	if pattern, _ := diagnose.Patterns().Match(`runc create failed: unable to start container process: exec: "layer not known": not found`); pattern.Name == "RuntimeStateStale" {
-		t.Error("a pod's command was taken for the runtime's own words")
-	}
 }
 
 func TestRuntimeStateStaleInAStatus(t *testing.T) {
@@ -72,4 +74,24 @@ func TestRuntimeStateStaleInASavedLog(t *testing.T) {
 	}
 	ruletest.WantAnalyzed(t, `E0102 03:00:00.000000      64 kubelet.go:1] Container garbage collection failed: rpc error: code = ResourceExhausted desc = grpc: trying to send message larger than max (16777300 vs. 16777216)`,
 		"RuntimeStateStale", "dead containers")
+}
+
+func TestATenantsTextCannotPassForStaleState(t *testing.T) {
+	for reason, text := range map[string]string{
+		"InvalidImageName":           `Failed to apply default image tag "x: layer not known": couldn't parse image name "x: layer not known": invalid reference format`,
+		"CreateContainerConfigError": "cannot find volume: " + lostLayer,
+		"ErrImagePull":               "failed to pull and unpack image: " + lostLayer,
+		"ImagePullBackOff":           lostLayer,
+		"RunContainerError":          `failed to create containerd task: runc create failed: exec: "` + lostLayer + `": not found`,
+	} {
+		line := fmt.Sprintf(`E0102 03:00:00.000000      64 pod_workers.go:1324] "Error syncing pod, skipping" err=%q pod="shop/a"`,
+			fmt.Sprintf(`failed to "StartContainer" for "app" with %s: %q`, reason, text))
+		s := podWith(status(facts.PodConfiguring, facts.Container{Name: "app", Image: "--all", Reason: reason, Message: text}), retries(facts.StartContainer, text, 60))
+		s.Cluster = &facts.Cluster{}
+		for _, f := range append(ruletest.Analyze(t, line), diagnose.Diagnose(&s.Snapshot, ruletest.At(60)).Findings...) {
+			if f.Reason == "RuntimeStateStale" {
+				t.Errorf("%s was taken for the runtime's own words: %s", reason, f.Summary)
+			}
+		}
+	}
 }

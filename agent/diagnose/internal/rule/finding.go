@@ -188,6 +188,35 @@ func (f Finding) Harms(podUID, volume string) bool {
 	return slices.Contains(pod.Volumes, volume) || (podUID == "" && slices.Contains(f.Volumes, volume))
 }
 
+// Merge makes one finding of those that have the same Subject. It takes the text of the oldest that is not Tentative, or else of the oldest.
+// Each must list first the pod that its Summary names. The others are named at the end.
+func Merge(each []Finding) (merged []Finding) {
+	slices.SortStableFunc(each, func(a, b Finding) int { return a.Since.Compare(b.Since) })
+	for _, tentative := range []bool{false, true} {
+		for _, f := range each {
+			switch i := slices.IndexFunc(merged, func(other Finding) bool { return other.Subject == f.Subject }); {
+			case f.Tentative != tentative:
+			case i < 0:
+				merged = append(merged, f)
+			default:
+				into := &merged[i]
+				into.Processes = append(into.Processes, f.Processes...)
+				for _, pod := range f.Pods {
+					if _, listed := into.Pod(pod.UID); !listed {
+						into.Pods = append(into.Pods, pod)
+					}
+				}
+			}
+		}
+	}
+	for i, f := range merged {
+		if len(f.Pods) > 1 {
+			merged[i].Summary += " The same holds up " + NamePods(f.Pods[1:]) + "."
+		}
+	}
+	return merged
+}
+
 // WithoutRepeats returns the items in order, without repeats and without zero values.
 func WithoutRepeats[T comparable](items []T) (kept []T) {
 	var zero T

@@ -84,3 +84,6 @@ func NameDuration(d time.Duration) string {
 		return fmt.Sprintf("%.0f days", d.Hours()/24)
 	}
 }
+
+// NameProcess gives a process's name, in quotes since a tenant can choose it, and its pid.
+func NameProcess(p facts.Process) string { return fmt.Sprintf("%q (pid %d)", p.Name, p.PID) }
