@@ -38,6 +38,8 @@ type SandboxSpec struct {
 	Annotated bool
 	// Sysctls lists the names of those that the pod sets.
 	Sysctls string
+	// UserNamespace says that the pod sets hostUsers to false.
+	UserNamespace bool
 }
 
 // IsOfSandbox reports whether the signal is a failed attempt to create or to stop a pod's sandbox.

@@ -49,6 +49,7 @@ func sandboxSpecOf(pod *corev1.Pod) (spec facts.SandboxSpec) {
 		}
 		spec.Sysctls = quote.Clean(strings.Join(names, ", "))
 	}
+	spec.UserNamespace = pod.Spec.HostUsers != nil && !*pod.Spec.HostUsers
 	return spec
 }
 

@@ -26,9 +26,10 @@ func TestWhatAPodAsksOfItsSandbox(t *testing.T) {
 	}
 	pod := corev1.Pod{Spec: corev1.PodSpec{
 		Containers:      []corev1.Container{{Resources: corev1.ResourceRequirements{Limits: corev1.ResourceList{"vpc.amazonaws.com/pod-eni": {}, "memory": {}}}}},
+		HostUsers:       new(false),
 		SecurityContext: &corev1.PodSecurityContext{Sysctls: []corev1.Sysctl{{Name: "net.core.somaxconn", Value: "1"}}},
 	}}
-	if got := sandboxSpecOf(&pod); got != (facts.SandboxSpec{Network: "the resource vpc.amazonaws.com/pod-eni", Sysctls: "net.core.somaxconn"}) {
+	if got := sandboxSpecOf(&pod); got != (facts.SandboxSpec{Network: "the resource vpc.amazonaws.com/pod-eni", Sysctls: "net.core.somaxconn", UserNamespace: true}) {
 		t.Errorf("got %+v", got)
 	}
 }

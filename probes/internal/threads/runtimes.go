@@ -12,15 +12,26 @@ import (
 // runtimeNames are in order of precedence. Docker runs a containerd, but pulls by itself.
 var runtimeNames = []string{"dockerd", "crio", "containerd"}
 
-// Runtimes returns the container runtimes' processes. It leaves out other users', and those that run in a pod unless the whole node does.
+// cniCallerNames adds the programs that embed containerd or dockershim.
+var cniCallerNames = append([]string{"k3s-server", "k3s-agent", "cri-dockerd", "kubelet", "hyperkube"}, runtimeNames...)
+
+// CallsCNI reports whether a process is one of those that run the node's CNI plugins.
+func CallsCNI(procDir string, process procdir.Dir) bool {
+	return slices.Contains(cniCallerNames, sysfs.Text(string(process), "comm")) && isNodes(procDir, process)
+}
+
+// isNodes is false of other users' processes, and of those that run in a pod unless the whole node does. They can take any name.
+func isNodes(procDir string, process procdir.Dir) bool {
+	pod, _ := cgroup.Place(process.Text("cgroup"))
+	node, _ := cgroup.Place(procdir.Dir(procDir + "/1").Text("cgroup"))
+	return pod == node && IsRoots(process)
+}
+
+// Runtimes returns the processes of the node's container runtimes.
 func Runtimes(procDir string) (found []procdir.Dir) {
-	podOf := func(process procdir.Dir) string {
-		uid, _ := cgroup.Place(process.Text("cgroup"))
-		return uid
-	}
-	byName, node := map[string][]procdir.Dir{}, podOf(procdir.Dir(procDir+"/1"))
+	byName := map[string][]procdir.Dir{}
 	for _, process := range Processes(procDir) {
-		if name := sysfs.Text(string(process), "comm"); slices.Contains(runtimeNames, name) && IsRoots(process) && podOf(process) == node {
+		if name := sysfs.Text(string(process), "comm"); slices.Contains(runtimeNames, name) && isNodes(procDir, process) {
 			byName[name] = append(byName[name], process)
 		}
 	}

@@ -144,6 +144,8 @@ func findSandboxStartFailed(v *rule.View) []rule.Finding {
 		case f.Fault == rule.FaultNode && !ociError.MatchString(series.Error): // The runtime fails before it uses the pod's spec.
 		case pod.RuntimeClass != "":
 			f.Spec = "the RuntimeClass " + pod.RuntimeClass
+		case pod.Sandbox.UserNamespace:
+			f.Spec = "a user namespace (hostUsers is false)"
 		case pod.Sandbox.Sysctls != "":
 			f.Spec = "the sysctls " + pod.Sandbox.Sysctls
 		}

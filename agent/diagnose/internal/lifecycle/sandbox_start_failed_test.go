@@ -55,6 +55,9 @@ func TestWhoseFaultAnUnknownSandboxErrorIs(t *testing.T) {
 			c := s.Pod("c")
 			c.State, c.Admitted = facts.PodStarted, ruletest.At(40)
 		})},
+		{Name: "a user namespace refuses the runtime's own sysctl", Now: 120, Want: ofPods[:1], Contains: []string{"hostUsers is false"}, Build: func(s *ruletest.Scene) {
+			s.SandboxFails("a", runcFailed+"write /proc/sys/net/ipv4/ping_group_range: invalid argument", 0, 110).Sandbox.UserNamespace = true
+		}},
 		{Name: "a registry is away for 15 s", Build: func(s *ruletest.Scene) { s.SandboxFails("a", noPauseImage, 0, 15) }, Now: 29},
 		{Name: "the runtime restarts", Build: func(s *ruletest.Scene) { s.SandboxFails("a", "error reading from server: EOF", 0, 0) }, Now: 25},
 	})

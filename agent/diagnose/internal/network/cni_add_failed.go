@@ -20,13 +20,13 @@ var cniAddFailed = rule.Entry{
 	Hides:          rule.Symptoms{At: []rule.Stage{rule.StageNetwork}, Reasons: []rule.Reason{"CNIDeleteFailed"}},
 	Meaning: "A pod cannot start because a CNI plugin fails to set up its network, or has hung for 30 s. The message names the plugin, and its error or its pid. " +
 		"The node is held at fault only if the pod has no network annotation, network resource or hostPort, and no other pod has got a network meanwhile. " +
-		"An error of an unknown kind must also happen to two workloads, or to two namespaces if the pods have annotations. Otherwise only the pod gets an Event. " +
+		"An error of an unknown kind must also happen to two workloads, and any error of pods with other annotations to two namespaces. Otherwise only the pod gets an Event. " +
 		"Without the probe `ptrace`, a hang is reported as PodStuck.",
 	ClearedBy: "The pod gets its network, or is deleted.",
 	Steps: []rule.Step{
 		{ID: "check-network-plugin", Text: "Check that the network plugin's pod is ready on this node, and read its log."},
-		{ID: "restart-network-plugin", Text: "For refused credentials or a missing binary, delete that pod. Most plugins install both as their pod starts."},
 		{ID: "check-annotations", Text: "If only some pods fail, check their network annotations and the NetworkAttachmentDefinitions that those name."},
+		restartPlugin,
 		deleteBridge,
 		killPlugin,
 	},

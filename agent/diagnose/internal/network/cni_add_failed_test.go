@@ -1,13 +1,11 @@
 package network_test
 
 import (
-	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/ruletest"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
@@ -46,6 +44,10 @@ func eachPod(do func(*facts.Pod)) change {
 }
 
 var usingMultus = eachPod(func(p *facts.Pod) { p.Sandbox = facts.SandboxSpec{Network: multus, Annotated: true} })
+
+var annotated = eachPod(func(p *facts.Pod) { p.Sandbox.Annotated = true })
+
+func inTwoNamespaces(s *ruletest.Scene) { s.Pods.Items[1].Namespace = "web" }
 
 func addedAt(second int) change {
 	return func(s *ruletest.Scene) { s.CNI.Added = append(s.CNI.Added, ruletest.Moment(second)) }
@@ -99,7 +101,7 @@ func TestOnlyTheNodesFaultRaisesPodNetworkProblem(t *testing.T) {
 			Name: "one workload has it", Build: with(failing(odd, 190, "a", "b"), eachPod(func(p *facts.Pod) { p.Controller = "Deployment/web" })), Now: 200,
 			Want: ruletest.Lines("pod-event CNIAddFailed since 0 a b"), Contains: []string{"Nothing shows yet"},
 		},
-		{Name: "one tenant's pods have annotations", Build: with(failing(odd, 190, "a", "b"), eachPod(func(p *facts.Pod) { p.Sandbox.Annotated = true })), Now: 200, Want: ofPods},
+		{Name: "one tenant's pods have annotations", Build: with(failing(odd, 190, "a", "b"), annotated), Now: 200, Want: ofPods},
 		{Name: "an annotation is echoed as a node's error", Build: with(failing(refused, 190, "a", "b"), usingMultus), Now: 200, Want: ofPods, Contains: []string{"Next: check " + multus}},
 		{Name: "a sysctl's value imitates the plugin", Now: 200, Want: ruletest.Lines("pod-event PodStuck since 0 a"), Build: func(s *ruletest.Scene) {
 			s.SandboxFails("a", `failed to create containerd task: failed to write "`+addFailed+refused+`"`, 0, 190)
@@ -108,6 +110,8 @@ func TestOnlyTheNodesFaultRaisesPodNetworkProblem(t *testing.T) {
 			Name: "Multus lacks their network", Build: with(failing("GetNetworkDelegates: failed getting the delegate", 190, "a", "b"), usingMultus), Now: 200, Want: ofPods,
 			Contains: []string{"own spec", "NetworkAttachmentDefinition"},
 		},
+		{Name: "so may an unknown one be", Build: with(failing(refused, 190, "a", "b"), annotated), Now: 200, Want: ofPods},
+		{Name: "annotated pods of two namespaces", Build: with(failing(refused, 190, "a", "b"), annotated, inTwoNamespaces), Now: 200, Want: ofNode},
 		{Name: "another pod has got a network", Build: with(failing(refused, 190, "a", "b"), addedAt(60)), Now: 200, Want: ofPods, Contains: []string{"works for other pods"}},
 		{Name: "one got it before", Build: with(failing(refused, 190, "a", "b"), addedAt(-1)), Now: 200, Want: ofNode},
 		{Name: "one has recovered first", Build: with(failing(refused, 190, "a", "b"), addedAt(195)), Now: 200, Want: ofNode},
@@ -123,7 +127,7 @@ func TestEachKindOfPluginError(t *testing.T) {
 	var examples []ruletest.Example
 	for text, parts := range map[string][]string{
 		`failed to find plugin "calico" in path [/opt/cni/bin]`: {"the binary calico is missing from /opt/cni/bin", "put calico in /opt/cni/bin"},
-		refused: {"calico fails to set up networks: its credentials have expired", "(kubectl delete pod --namespace shop calico-node-x)", "Evidence: " + refused},
+		refused: {"calico fails to set up networks: its credentials have expired", "(kubectl logs --namespace shop calico-node-x)", "Evidence: " + refused},
 		"dial unix /var/run/cilium/cilium.sock: connect: no such file or directory":                {"does not listen on /var/run/cilium/cilium.sock.", "kubectl logs"},
 		"Error while dialing: dial tcp 127.0.0.1:50051: connect: connection refused":               {"does not listen on 127.0.0.1:50051."},
 		"stat /var/lib/calico/nodename: no such file or directory":                                 {"has not written /var/lib/calico/nodename"},
@@ -139,13 +143,24 @@ func TestEachKindOfPluginError(t *testing.T) {
 	ruletest.Run(t, examples)
 }
 
-func TestOnlyAStaleBridgeGetsTheStepThatDeletesIt(t *testing.T) {
-	for text, want := range map[string]bool{refused: false, "cni0 already has an IP address different from 10.244.1.1/24": true} {
+func TestARiskyStepComesOnlyWithItsCause(t *testing.T) {
+	for text, want := range map[string]string{
+		"dial tcp 10.96.0.1:443: i/o timeout": "",
+		refused:                               "restart-network-plugin kubectl delete pod --namespace shop calico-node-x",
+		"cni0 already has an IP address different from 10.244.1.1/24": "delete-bridge ",
+	} {
 		s := ruletest.NewScene()
 		failing(text, 21, "a")(s)
-		steps := diagnose.Diagnose(&s.Snapshot, ruletest.At(21)).Findings[0].Steps()
-		if slices.ContainsFunc(steps, func(step rule.Step) bool { return step.Risk != "" }) != want {
-			t.Errorf("%s has the steps %q", text, steps)
+		daemon := s.Pod("calico-node-x")
+		daemon.State, daemon.Controller, daemon.HostNetwork = facts.PodStarted, "DaemonSet/calico-node", true
+		var got string
+		for _, step := range diagnose.Diagnose(&s.Snapshot, ruletest.At(21)).Findings[0].Steps() {
+			if step.Risk != "" {
+				got += step.ID + " " + step.Command
+			}
+		}
+		if got != want {
+			t.Errorf("%s has the risky steps %q", text, got)
 		}
 	}
 }

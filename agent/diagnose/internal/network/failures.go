@@ -26,6 +26,8 @@ func newFailure(pod *facts.Pod, series facts.Series, cause rule.Cause) rule.Sand
 	f.Spec, f.Evidence = pod.Sandbox.Network, innermost(series.Error)
 	if !pod.Sandbox.Annotated {
 		f.Tenant = rule.Workload(pod)
+	} else if f.Fault == rule.FaultLikelyNode {
+		f.Fault = rule.FaultUnknown // Any of its annotations may be echoed in the error.
 	}
 	return f
 }
@@ -80,7 +82,7 @@ func hang(v *rule.View, pod *facts.Pod, call facts.CNICall) rule.SandboxFailure 
 	// The calls that hang together also return together, so the last seconds say nothing of whether others get through.
 	series := facts.Series{Signal: facts.Signal{Time: v.Now.Add(-slowRetry)}, First: call.Started}
 	f := newFailure(pod, series, withDaemon(cause, call.Process.Name, false, v.Pods.Items))
-	f.Key, f.Processes = "hang", []facts.Process{call.Process, call.Child}
+	f.Key, f.Fault, f.Processes = "hang", cause.Fault, []facts.Process{call.Process, call.Child}
 	return f
 }
 

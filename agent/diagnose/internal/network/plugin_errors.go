@@ -20,7 +20,7 @@ type pluginError struct {
 	risky          []rule.Step
 }
 
-const reinstall = "restart the network plugin's pod on this node, which usually installs it."
+const reinstall = "read the log of the network plugin's pod on this node, which usually installs that binary as it starts."
 
 var pluginErrors = []pluginError{
 	{
@@ -30,7 +30,7 @@ var pluginErrors = []pluginError{
 	{pattern: regexp.MustCompile(`fork/exec (/[\w./-]+): (?:exec format error|permission denied|no such file)`), why: "the binary $1 cannot be run", next: reinstall, restart: true},
 	{
 		pattern: regexp.MustCompile(`\bUnauthorized\b|token (?:has |is )?expired|client to provide credentials|certificate has expired`), why: "its credentials have expired or are refused",
-		next: "restart the network plugin's pod on this node, which writes a new kubeconfig in /etc/cni/net.d, and check the node's clock.", restart: true,
+		next: "check the node's clock, and read the log of the network plugin's pod here, which should renew the kubeconfig in /etc/cni/net.d.", restart: true,
 	},
 	{
 		pattern: regexp.MustCompile(`"?([\w.-]+)"? already has an IP address different from ([0-9a-f.:/]+)`), why: "the bridge $1 still has an old address, and not $2",
@@ -61,6 +61,11 @@ var pluginErrors = []pluginError{
 		pattern: regexp.MustCompile(`GetNetworkDelegates: |cannot find a network-attachment-definition`), why: "it cannot load a network that the pod names", ofPod: true,
 		next: "check the annotation k8s.v1.cni.cncf.io/networks, and that each NetworkAttachmentDefinition exists in the pod's namespace.",
 	},
+}
+
+var restartPlugin = rule.Step{
+	ID: "restart-network-plugin", Risk: rule.RiskDisruption, RunbookOnly: true,
+	Text: "Deleting the network plugin's pod makes it write its credentials and binaries again, but with some plugins it interrupts the node's traffic.",
 }
 
 var deleteBridge = rule.Step{
@@ -118,6 +123,9 @@ var daemonSets = map[string][]string{
 
 // withDaemon adds a command for the plugin's pod on this node. It believes a pod's name only if a tenant is unlikely to have made that pod.
 func withDaemon(cause rule.Cause, plugin string, restart bool, pods []facts.Pod) rule.Cause {
+	if restart {
+		cause.Risky = []rule.Step{restartPlugin}
+	}
 	family, _, _ := strings.Cut(plugin, "-")
 	for i := range pods {
 		pod := &pods[i]
@@ -126,7 +134,8 @@ func withDaemon(cause rule.Cause, plugin string, restart bool, pods []facts.Pod)
 			continue
 		}
 		if cause.Command = rule.Shell("kubectl", "logs", "--namespace", pod.Namespace, pod.Name); restart {
-			cause.Command = rule.Shell("kubectl", "delete", "pod", "--namespace", pod.Namespace, pod.Name)
+			step := &cause.Risky[0]
+			step.Text, step.Command = strings.TrimSuffix(step.Text, "."), rule.Shell("kubectl", "delete", "pod", "--namespace", pod.Namespace, pod.Name)
 		}
 		cause.NodeNext = strings.TrimSuffix(cause.Next, ".") + " (" + cause.Command + ")."
 		break

@@ -24,7 +24,7 @@ var podIPsExhausted = rule.Entry{
 	Hides:          rule.Symptoms{At: []rule.Stage{rule.StageNetwork}, Reasons: []rule.Reason{"CNIDeleteFailed"}},
 	Meaning: "A pod cannot start because the CNI plugin has no address to give it. For host-local, the message has the range, how much of it is reserved, and how many " +
 		"of those addresses no live pod holds. For the AWS and Azure CNIs, Calico, Cilium and Whereabouts, it rests on the plugin's error. " +
-		"A pod with a network annotation may use a pool of its own, so it alone raises no condition.",
+		"A pod with a network annotation may use a pool of its own, and so may a namespace with Calico or Cilium, so one alone raises no condition.",
 	ClearedBy: "The pod gets an address, or is deleted.",
 	Steps: []rule.Step{
 		{ID: "cordon", Text: "Cordon the node, since the scheduler does not count addresses and will send it more pods."},
@@ -51,47 +51,49 @@ var deleteReservations = rule.Step{
 	Text: "Deleting an address's file frees it at once. If a sandbox still has that address, two pods will share it, so delete only the files whose sandbox is gone.",
 }
 
-// leakedFiles lists host-local's files that have the id of no sandbox which the runtime knows.
+// leakedFiles lists host-local's files that have the id of no sandbox which the runtime knows. It lists none unless crictl gives some ids.
 func leakedFiles(dir string) string {
-	return "crictl pods --quiet | grep -LFf - " + rule.Shell(dir) + "/[0-9a-f]*"
+	return `ids=$(crictl pods --quiet) && [ -n "$ids" ] && grep -LF "$ids" ` + rule.Shell(dir) + "/[0-9a-f]*"
 }
 
 const hostLocal = "no IP addresses available in"
 
-// noAddress is for an error that was too long to be kept whole.
+// noAddress is for a saved error that does not show its allocator.
 var noAddress = rule.Cause{What: "the CNI plugin has no free pod address", Fault: rule.FaultLikelyNode, Next: readPluginLog}
 
-// allocators has each one's wordings. The pools of Calico, Cilium and Whereabouts can be a namespace's own.
+// allocators has each one's wordings. The pools of Calico, Cilium and Whereabouts can be a namespace's own, so one pod does not show the node at fault.
 var allocators = []struct {
+	// plugin is how the plugin's name starts. It is empty for an allocator that any plugin can call.
+	plugin  string
 	markers []string
 	rule.Cause
 }{
-	{[]string{hostLocal}, rule.Cause{
+	{"", []string{hostLocal}, rule.Cause{
 		What: "host-local has no free pod address", Fault: rule.FaultLikelyNode,
 		Next: "compare the files in /var/lib/cni/networks with the node's pods. Either addresses have leaked, or the range is too small for the kubelet's maxPods.",
 	}},
-	{[]string{"failed to assign an IP address to container", "no available IP/Prefix addresses"}, rule.Cause{
-		What: "the AWS VPC CNI has no free pod address", Fault: rule.FaultNode,
+	{"aws", []string{"failed to assign an IP address to container", "no available IP/Prefix addresses"}, rule.Cause{
+		What: "the AWS VPC CNI has no free pod address", Fault: rule.FaultLikelyNode,
 		Next: "check the subnet's free addresses, and that maxPods fits the instance type. /var/log/aws-routed-eni/ipamd.log on the node says why it gets no more.",
 	}},
-	{[]string{"No available address", "not enough IPs available", "no IPs available"}, rule.Cause{
-		What: "the Azure CNI has no free pod address", Fault: rule.FaultNode,
+	{"azure", []string{"No available address", "not enough IPs available", "no IPs available"}, rule.Cause{
+		What: "the Azure CNI has no free pod address", Fault: rule.FaultLikelyNode,
 		Next: "check the subnet's free addresses, and the node's NodeNetworkConfig if it has one. /var/log/azure-vnet.log on the node shows each allocation.",
 	}},
-	{[]string{"IPAM allocated only", "Assigned 0 out of"}, rule.Cause{
-		What: "Calico has no free pod address", Fault: rule.FaultLikelyNode,
+	{"calico", []string{"IPAM allocated only", "Assigned 0 out of"}, rule.Cause{
+		What: "Calico has no free pod address", Fault: rule.FaultUnknown,
 		Next: "see how full the pools are (calicoctl ipam show --show-blocks), and look for leaks (calicoctl ipam check).",
 	}},
-	{[]string{"range is full", "No more IPs available", "no IPs currently available", "CIDR ranges are exhausted"}, rule.Cause{
-		What: "Cilium has no free pod address", Fault: rule.FaultLikelyNode,
+	{"cilium", []string{"range is full", "No more IPs available", "no IPs currently available", "CIDR ranges are exhausted"}, rule.Cause{
+		What: "Cilium has no free pod address", Fault: rule.FaultUnknown,
 		Next: "run cilium-dbg status --all-addresses in the node's Cilium pod to see who holds them, and read cilium-operator's log.",
 	}},
-	{[]string{"Could not allocate IP in range"}, rule.Cause{
-		What: "Whereabouts has no free pod address", Fault: rule.FaultLikelyNode,
+	{"", []string{"Could not allocate IP in range"}, rule.Cause{
+		What: "Whereabouts has no free pod address", Fault: rule.FaultUnknown,
 		Next: "compare the allocations in its IPPool with the pods that exist, and check that its reconciler runs.",
 	}},
-	{[]string{"no available IPv4 addresses on this network"}, rule.Cause{
-		What: "Docker's bridge has no free address", Fault: rule.FaultNode, Next: "compare docker network inspect bridge with the containers that run.",
+	{"", []string{"no available IPv4 addresses on this network"}, rule.Cause{
+		What: "Docker's bridge has no free address", Fault: rule.FaultLikelyNode, Next: "compare docker network inspect bridge with the containers that run.",
 	}},
 }
 
@@ -107,9 +109,12 @@ func exhaustionPatterns() (patterns []facts.ErrorPattern) {
 	return patterns
 }
 
+// explainExhaustion reports false if the text has no allocator's words, or has them from another plugin, which only echoes them.
 func explainExhaustion(text string) (rule.Cause, bool) {
+	plugin := pluginOf(text)
 	for _, allocator := range allocators {
-		if slices.ContainsFunc(allocator.markers, func(marker string) bool { return strings.Contains(text, marker) }) {
+		mayBeOwn := plugin == "" || strings.HasPrefix(plugin, "multus") || strings.HasPrefix(plugin, allocator.plugin)
+		if mayBeOwn && slices.ContainsFunc(allocator.markers, func(marker string) bool { return strings.Contains(text, marker) }) {
 			if ranges := rangesIn(text); len(ranges) > 0 {
 				allocator.What += " in " + ranges.String()
 			}
@@ -126,8 +131,12 @@ func findPodIPsExhausted(v *rule.View) []rule.Finding {
 		if !ok || v.Position(pod).Stage != rule.StageNetwork {
 			continue
 		}
-		cause, _ := explainExhaustion(series.Error)
+		cause, ok := explainExhaustion(series.Error)
+		if !ok {
+			continue // CNIAddFailed takes it.
+		}
 		f := newFailure(pod, series, withDaemon(cause, pluginOf(series.Error), false, v.Pods.Items))
+		f.Tenant = pod.Namespace
 		if use, ok := useOf(v, rangesIn(series.Error)); ok {
 			// With an address free, the next attempt may work.
 			f.Cause, f.Unsure = use.cause(), f.Unsure || use.reserved < use.size

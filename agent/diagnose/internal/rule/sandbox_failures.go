@@ -136,7 +136,8 @@ func (v *View) nodeFinding(witnesses, all []SandboxFailure) Finding {
 	}
 	finding.Summary = first.What + ". This affects the whole node, and holds up " + NamePods(finding.Pods) + "."
 	if len(first.Risky) > 0 {
-		finding.Advice = append([]Step{{ID: NextStep, Text: finding.Next, Command: finding.Command}}, first.Risky...)
+		finding.Reason = v.reason
+		finding.Advice = append(finding.Steps(), first.Risky...)
 	}
 	return finding
 }

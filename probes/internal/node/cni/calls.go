@@ -9,19 +9,13 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
-	"github.com/nodesleuth/nodesleuth/probes/internal/cgroup"
 	"github.com/nodesleuth/nodesleuth/probes/internal/probe"
 	"github.com/nodesleuth/nodesleuth/probes/internal/procdir"
 	"github.com/nodesleuth/nodesleuth/probes/internal/threads"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
-// callers are the programs that run CNI plugins. The last two do so as dockershim.
-var callers = []string{"containerd", "crio", "cri-dockerd", "k3s-server", "k3s-agent", "kubelet", "hyperkube"}
-
 const (
-	// tick is the unit of a start time in /proc.
-	tick = 10 * time.Millisecond
 	// maxDelegation bounds the search for a plugin's innermost child.
 	maxDelegation = 4
 	// minChildAge leaves out the children that a plugin starts again and again while it waits.
@@ -39,7 +33,7 @@ type processTable struct {
 func (t *processTable) calls(now time.Time) (calls []facts.CNICall) {
 	children := t.refresh()
 	for _, parent := range slices.Sorted(maps.Keys(children)) {
-		if !t.isCaller(parent) {
+		if !threads.CallsCNI(t.procDir, t.dir(parent)) {
 			continue
 		}
 		for _, pid := range children[parent] {
@@ -79,16 +73,12 @@ func (t *processTable) refresh() map[int][]int {
 
 // started is zero for a process that has ended.
 func (t *processTable) started(pid int) time.Time {
-	// The fields are counted from the end of the process's name, which may have spaces.
-	const startTime = 19
-	stat := t.guard.Text(t.dir(pid), "stat")
-	fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
+	stat, ok := t.guard.Stat(t.dir(pid))
 	booted, err := probe.BootTime(t.procDir)
-	if err != nil || len(fields) <= startTime {
+	if !ok || err != nil {
 		return time.Time{}
 	}
-	ticks, _ := strconv.ParseInt(fields[startTime], 10, 64)
-	return booted.Add(time.Duration(ticks) * tick)
+	return booted.Add(time.Duration(stat.Start) * threads.Tick)
 }
 
 func (t *processTable) dir(pid int) procdir.Dir {
@@ -97,15 +87,6 @@ func (t *processTable) dir(pid int) procdir.Dir {
 
 func (t *processTable) process(pid int) facts.Process {
 	return facts.Process{PID: pid, Name: quote.Clean(t.dir(pid).Text("comm"))}
-}
-
-// isCaller leaves out the processes of pods, which can take any name.
-func (t *processTable) isCaller(pid int) bool {
-	if !slices.Contains(callers, t.dir(pid).Text("comm")) {
-		return false
-	}
-	pod, _ := cgroup.Place(t.dir(pid).Text("cgroup"))
-	return pod == ""
 }
 
 // callIn reads the command and the pod from a plugin's environment, and keeps nothing else of it.

@@ -40,7 +40,7 @@ func newHost(t *testing.T) string {
 	} {
 		dir := fmt.Sprintf("proc/%d/", pid)
 		files[dir+"comm"], files[dir+"cgroup"], files[dir+"environ"] = p.name+"\n", "0::"+p.cgroup+"\n", p.environ
-		files[dir+"status"] = fmt.Sprintf("PPid:\t%d\n", p.parent)
+		files[dir+"status"] = fmt.Sprintf("PPid:\t%d\nUid:\t0\t0\t0\t0\n", p.parent)
 		files[dir+"stat"] = fmt.Sprintf("%d (%s) S %s10000 0\n", pid, p.name, strings.Repeat("0 ", 18))
 	}
 	for name, content := range files {

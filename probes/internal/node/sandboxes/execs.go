@@ -57,17 +57,11 @@ func (p *ProgressProbe) dirOf(pid int) procdir.Dir {
 	return procdir.Dir(p.env.ProcDir() + "/" + strconv.Itoa(pid))
 }
 
-// readMembers gives the oldest first. It parses stat itself, since the read must have a time limit.
+// readMembers gives the oldest first.
 func (p *ProgressProbe) readMembers(pids []int) (members []member) {
-	const parentField, startField = 1, 19
 	for _, pid := range pids[:min(len(pids), maxMembers)] {
-		stat := p.guard.Text(p.dirOf(pid), "stat")
-		open, end := strings.IndexByte(stat, '('), strings.LastIndexByte(stat, ')')
-		if fields := strings.Fields(stat[end+1:]); open >= 0 && end > open && len(fields) > startField {
-			m := member{Process: facts.Process{PID: pid, Name: quote.Clean(stat[open+1 : end])}}
-			m.parent, _ = strconv.Atoi(fields[parentField])
-			m.start, _ = strconv.ParseUint(fields[startField], 10, 64)
-			members = append(members, m)
+		if stat, ok := p.guard.Stat(p.dirOf(pid)); ok {
+			members = append(members, member{facts.Process{PID: pid, Name: quote.Clean(stat.Name)}, stat.Parent, stat.Start})
 		}
 	}
 	slices.SortFunc(members, func(a, b member) int { return cmp.Or(cmp.Compare(a.start, b.start), cmp.Compare(a.PID, b.PID)) })

@@ -9,10 +9,9 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
-)
 
-// tick is the unit of a start time in /proc, on every architecture that runs Kubernetes.
-const tick = 10 * time.Millisecond
+	"github.com/nodesleuth/nodesleuth/probes/internal/threads"
+)
 
 // process tells one process from a later one with the same pid.
 type process struct {
@@ -21,7 +20,7 @@ type process struct {
 }
 
 func (p process) startedAt(booted time.Time) time.Time {
-	return booted.Add(time.Duration(p.start) * tick)
+	return booted.Add(time.Duration(p.start) * threads.Tick)
 }
 
 func (p process) isAlive(procDir string) bool {
