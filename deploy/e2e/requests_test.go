@@ -9,6 +9,7 @@ import (
 	"errors"
 	"net/url"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -26,6 +27,14 @@ type auditEntry struct {
 // watchedByName holds the addresses of the apiservers, and the node's own Lease.
 var watchedByName = []string{"/api/v1/namespaces/default/endpoints", "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"}
 
+var namespacePods = regexp.MustCompile(`^/api/v1/namespaces/[^/]+/pods$`)
+
+// findsAHolder is true of the lists by which an agent finds who has its pod's volume: the attachments, and one namespace's pods by node or by name.
+func findsAHolder(request *url.URL) bool {
+	field, _, _ := strings.Cut(request.Query().Get("fieldSelector"), "=")
+	return request.Path == "/apis/storage.k8s.io/v1/volumeattachments" || (namespacePods.MatchString(request.Path) && (field == "spec.nodeName" || field == "metadata.name"))
+}
+
 // The requests that the other tests have caused by now must follow the same rules.
 func TestTheAgentAsksForLittle(t *testing.T) {
 	n := newNode(t, current, "audited")
@@ -34,7 +43,7 @@ func TestTheAgentAsksForLittle(t *testing.T) {
 		log, err := os.ReadFile(n.cluster.AuditLog())
 		entries = nil
 		for line := range bytes.Lines(log) {
-			if entry := (auditEntry{}); json.Unmarshal(line, &entry) == nil && entry.UserAgent != "nodesleuth-lab" && !strings.HasPrefix(entry.UserAgent, "kubectl") {
+			if entry := (auditEntry{}); json.Unmarshal(line, &entry) == nil && entry.UserAgent != "nodesleuth-lab" {
 				entries = append(entries, entry)
 			}
 		}
@@ -60,6 +69,9 @@ func TestTheAgentAsksForLittle(t *testing.T) {
 			if strings.HasPrefix(request.Path, "/api/v1/namespaces/") && strings.HasSuffix(request.Path, "/events") &&
 				strings.Contains(query.Get("fieldSelector"), "involvedObject.uid=") {
 				continue // One pod's Multi-Attach Event.
+			}
+			if entry.Verb == "list" && query.Get("resourceVersion") == "0" && findsAHolder(request) {
+				continue
 			}
 			if entry.Verb == "watch" && query.Get("resourceVersion") == "0" && strings.HasPrefix(query.Get("fieldSelector"), "metadata.name=") &&
 				slices.Contains(watchedByName, request.Path) {
