@@ -99,7 +99,7 @@ func TestKubeletDown(t *testing.T) {
 
 func TestKubeletHung(t *testing.T) {
 	const reason = "KubeletHung"
-	n, ctx := newNode(t, current, "frozen"), t.Context()
+	n, ctx := newNode(t, current, "paused"), t.Context()
 	undo, err := n.FreezeKubelet()
 	must(t, err)
 	n.keepFor(12*time.Second, undo)
@@ -111,7 +111,7 @@ func TestKubeletHung(t *testing.T) {
 	must(t, err)
 	began := time.Now()
 	must(t, n.cluster.Create(ctx, n.script(n.Name, "new", serveForever)))
-	n.awaitEarlyEvent(reason, began, "(pid "+pid+")", "SIGSTOP", "kill -CONT "+pid, "frozen/new")
+	n.awaitEarlyEvent(reason, began, "(pid "+pid+")", "SIGSTOP", "kill -CONT "+pid, n.Name+"/new")
 	n.awaitEvent("Pod/new", reason)
 	n.wantCauseWithoutKubelet(reason, "new")
 	n.check(reason, "kill -CONT "+pid)
