@@ -41,7 +41,30 @@ func (r *reader) statusesOn(node *corev1.Node) *facts.Statuses {
 		r.miss("The pods of "+node.Name, err)
 		return nil
 	}
+	showsSandbox := func(pod facts.Pod) bool { return !pod.SandboxReady.IsZero() }
+	if !slices.ContainsFunc(statuses.Pods, showsSandbox) && slices.ContainsFunc(statuses.Pods, r.stoppedLately) {
+		statuses.Losses = r.sandboxLossesOn(node.Name)
+	}
 	return statuses
+}
+
+func (r *reader) stoppedLately(pod facts.Pod) bool {
+	return slices.ContainsFunc(pod.Stops, func(stop facts.Stop) bool { return r.now().Sub(stop.Finished) <= facts.StopWindow })
+}
+
+// sandboxLossesOn gives the losses that a node's kubelet has told of, the latest last.
+func (r *reader) sandboxLossesOn(node string) (losses []facts.Series) {
+	r.readSandboxChanges.Do(func() {
+		changes := query{resource: eventResource, fields: "source=kubelet,reason=SandboxChanged", atOnce: true}
+		r.sandboxChanges = newestFirst(list[corev1.Event](r, changes, nil).Items)
+	})
+	for _, event := range slices.Backward(r.sandboxChanges) {
+		if pod := event.InvolvedObject; event.Source.Host == node && event.Namespace == pod.Namespace {
+			lost := facts.Signal{Kind: facts.SandboxLost, Time: lastSeen(event), Pod: facts.PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID)}}
+			losses = append(losses, facts.Series{Signal: lost, First: event.FirstTimestamp.Time, Count: int(event.Count)})
+		}
+	}
+	return losses
 }
 
 func (r *reader) isAgent(pod *corev1.Pod) bool {
@@ -51,7 +74,7 @@ func (r *reader) isAgent(pod *corev1.Pod) bool {
 
 // neighbours reads the other pods on the node, if this one was stopped lately. It is for when the agent has not answered.
 func (r *reader) neighbours(pod facts.Pod, node *corev1.Node) *facts.Statuses {
-	if node == nil || !slices.ContainsFunc(pod.Stops, func(stop facts.Stop) bool { return r.now().Sub(stop.Finished) <= facts.StopWindow }) {
+	if node == nil || !r.stoppedLately(pod) {
 		return nil
 	}
 	return r.statusesOn(node)

@@ -17,6 +17,7 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -81,6 +82,10 @@ type reader struct {
 
 	mu     sync.Mutex
 	unseen []string
+
+	// sandboxChanges has the kubelets' Events of lost sandboxes, which one request gives for all nodes.
+	sandboxChanges     []corev1.Event
+	readSandboxChanges sync.Once
 }
 
 // trustedSkew is more than the rounding of a Date header, and the time that it takes to arrive.

@@ -119,6 +119,8 @@ type Statuses struct {
 	Cleared  time.Time
 	// Ready is when the Node last became Ready. It stands in for the time of boot.
 	Ready time.Time
+	// Losses has a SandboxLost for each of the kubelet's Events of one. They are read only where no status shows its sandbox, as before 1.29.
+	Losses []Series
 }
 
 // ClusterPod is a pod on any node, or on none.

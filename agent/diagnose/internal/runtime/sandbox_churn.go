@@ -19,7 +19,7 @@ var podSandboxChurn = rule.Entry{
 	Hides: rule.Symptoms{At: []rule.Stage{rule.StageSandbox, rule.StageNetwork}},
 	Meaning: "Pods of at least three workloads have been stopped repeatedly in this boot, and have lost their sandboxes. " +
 		"A crash or a failed probe leaves the sandbox alone, so it is the node. The containers often exit 0, and go into CrashLoopBackOff. " +
-		"A sandbox with no process, which is CRI-O's default, shows its loss only in the kubelet's log at `-v=2`, or when the agent is a victim too. Before Kubernetes 1.29, `kubectl sleuth` without an agent sees churn only if the agent's pod is a victim.",
+		"A sandbox with no process, which is CRI-O's default, shows its loss only in the kubelet's log at `-v=2`, or when the agent is a victim too. Where no agent runs, `kubectl sleuth` reads the pods' statuses, and before Kubernetes 1.29 also the kubelet's `SandboxChanged` Events.",
 	ClearedBy: "The containers have run for a minute, in sandboxes that have lasted 100 s and twice the time between the last losses. That can take one more backoff, of up to 5 minutes.",
 	Steps: []rule.Step{
 		{ID: "cordon", Text: "Cordon the node, so that no more pods land on it."},

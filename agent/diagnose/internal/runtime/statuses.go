@@ -28,7 +28,7 @@ func findChurnInCluster(v *rule.View) (findings []rule.Finding) {
 // churnIn applies the rule of PodSandboxChurn to the pods' statuses. It cannot see the cgroups, which may hold the cause.
 func churnIn(s facts.Statuses, now time.Time) (rule.Finding, bool) {
 	snapshot := &facts.Snapshot{
-		Node: facts.Node{Booted: s.Ready}, Pods: facts.Pods{Items: s.Pods},
+		Node: facts.Node{Booted: s.Ready}, Pods: facts.Pods{Items: s.Pods}, Log: facts.Log{Series: s.Losses},
 		Runtime:  facts.Runtime{Sandboxes: map[string]facts.Sandboxes{}, AgentPod: s.AgentPod},
 		Reported: facts.Reported{Cleared: map[string]time.Time{string(rule.PodRuntimeProblem): s.Cleared}},
 	}
@@ -50,8 +50,11 @@ func churnIn(s facts.Statuses, now time.Time) (rule.Finding, bool) {
 func sandboxesOf(s facts.Statuses, pod facts.Pod) facts.Sandboxes {
 	node, started := facts.Sandboxes{Runs: map[string][]time.Time{}}, pod.SandboxReady
 	for _, stop := range pod.Stops {
-		if stop.Started.After(s.Ready.Add(bootStartWindow)) {
+		switch {
+		case stop.Started.After(s.Ready.Add(bootStartWindow)):
 			node.Runs[stop.Container] = []time.Time{s.Ready, stop.Started}
+		case stop.Earlier > 0 && pod.Admitted.After(s.Ready):
+			node.Runs[stop.Container] = []time.Time{pod.Admitted, stop.Started}
 		}
 		// The kubelet posts the condition only after it has started the containers.
 		if started.After(stop.Resumed) && started.Sub(stop.Resumed) <= statusLag {

@@ -31,6 +31,13 @@ func TestChurnInStatuses(t *testing.T) {
 		return s
 	}
 	with := func(s facts.Statuses, change func(*facts.Statuses)) facts.Statuses { change(&s); return s }
+	lost := func(first, last int) func(*facts.Statuses) {
+		return func(s *facts.Statuses) {
+			for _, pod := range s.Pods {
+				s.Losses = append(s.Losses, facts.Series{Signal: facts.Signal{Kind: facts.SandboxLost, Time: ruletest.At(last), Pod: facts.PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: pod.DirUID}}, First: ruletest.At(first)})
+			}
+		}
+	}
 	for name, test := range map[string]struct {
 		statuses facts.Statuses
 		want     bool
@@ -42,14 +49,17 @@ func TestChurnInStatuses(t *testing.T) {
 		}}, true},
 		"a kill every 20 s, and an agent that cannot start": {three(62, 80, 0, 101, 3, 0, pod("agent", -4000, 1, 0, 101, 0, 0)), true},
 		"before 1.29, with the agent among them":            {with(three(62, 80, 0, 0, 3, 0), func(s *facts.Statuses) { s.AgentPod = "a" }), true},
+		"before 1.29, with the kubelet's Events":            {with(three(62, 80, 0, 0, 3, 0), lost(20, 100)), true},
 
-		"pods that exit, before 1.29":  {three(62, 80, 0, 0, 3, 0), false},
-		"pods that exit":               {three(62, 80, 0, -4000, 3, 0), false},
-		"one event":                    {three(-4000, 80, 82, 82, 0, 0), false},
-		"pods that crash, and then it": {three(62, 70, 0, 81, 3, 1), false},
-		"pods that exit, and then it":  {three(62, 70, 0, 81, 3, 0, pod("steady", -4000, 80, 82, 82, 0, 255)), false},
-		"a reboot, and then one event": {with(three(20, 80, 82, 82, 1, 0), func(s *facts.Statuses) { s.Ready = ruletest.At(10) }), false},
-		"the agent has seen it end":    {with(three(62, 80, 0, 81, 3, 0), func(s *facts.Statuses) { s.Cleared = ruletest.At(90) }), false},
+		"pods that exit and one event, before 1.29":   {with(three(62, 80, 0, 0, 3, 0), lost(81, 81)), false},
+		"pods that exit after one event, before 1.29": {with(three(62, 80, 0, 0, 3, 0), lost(20, 21)), false},
+		"pods that exit, before 1.29":                 {three(62, 80, 0, 0, 3, 0), false},
+		"pods that exit":                              {three(62, 80, 0, -4000, 3, 0), false},
+		"one event":                                   {three(-4000, 80, 82, 82, 0, 0), false},
+		"pods that crash, and then it":                {three(62, 70, 0, 81, 3, 1), false},
+		"pods that exit, and then it":                 {three(62, 70, 0, 81, 3, 0, pod("steady", -4000, 80, 82, 82, 0, 255)), false},
+		"a reboot, and then one event":                {with(three(20, 80, 82, 82, 1, 0), func(s *facts.Statuses) { s.Ready = ruletest.At(10) }), false},
+		"the agent has seen it end":                   {with(three(62, 80, 0, 81, 3, 0), func(s *facts.Statuses) { s.Cleared = ruletest.At(90) }), false},
 	} {
 		cluster := &facts.Cluster{Nodes: map[string]facts.ClusterNode{"n1": {Statuses: &test.statuses}}}
 		found := diagnose.Diagnose(&facts.Snapshot{Cluster: cluster}, ruletest.At(110)).Findings
