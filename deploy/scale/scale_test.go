@@ -35,6 +35,8 @@ const (
 	// These count from a node's first refusal. The Event needs a refused review or, at worst, the third refusal,
 	// 24 s later. Each limit leaves room for a poll of the log, a pass and a busy machine.
 	eventBy, conditionAfter, conditionBy = 40 * time.Second, time.Minute, 75 * time.Second
+	// resolvedBy counts from the condition's end.
+	resolvedBy = time.Minute
 	// afterThrottle covers the longest pause of a watch or a write, and then a watch's catching up and a pass.
 	afterThrottle = 75 * time.Second
 	// mostThrottled is for the mean agent in a minute, when its watches, writes and lookups are all at their longest pauses.
@@ -116,7 +118,12 @@ func (c *fleet) lagEverywhere(t *testing.T) {
 	must(t, undo(t.Context()))
 	onsets := incident.end(t)
 	c.awaitAll(t, corev1.ConditionFalse, diagnose.KubeletAuthProblem)
-	time.Sleep(time.Minute) // For the Resolved Events.
+	must(t, lab.Await(t.Context(), func(context.Context) error {
+		if resolved := len(c.requestsSince(t, began).where(resolvesLag).groupedBy(request.node)); resolved != *agents {
+			return fmt.Errorf("%d Nodes have their Resolved", resolved)
+		}
+		return nil
+	}))
 
 	made := c.requestsSince(t, began)
 	made.before(began.Add(*window)).log(t, "in the incident", *window)
@@ -127,22 +134,32 @@ func (c *fleet) lagEverywhere(t *testing.T) {
 	}
 
 	onset := func(node string) time.Time { return onsets[node] }
-	c.wantFromEach(t, made, "the Node's Event", onset, 0, eventBy, func(r request) bool {
-		return r.succeeded() && r.RequestObject.InvolvedObject.Kind == "Node" && r.RequestObject.Reason == "NodeAuthorizerLag"
-	})
+	c.wantFromEach(t, made, "the Node's Event", onset, 0, eventBy, warnsOfLag)
 	c.wantFromEach(t, made, "the condition", onset, conditionAfter-time.Second, conditionBy, raisesLag)
+	byNode := made.groupedBy(request.node)
+	cleared := func(node string) time.Time {
+		patches := byNode[node].where(func(r request) bool { return r.succeeded() && r.kind() == "patch nodes" })
+		last := 0
+		for i, r := range patches {
+			if raisesLag(r) {
+				last = i
+			}
+		}
+		return patches[last+1].Answered
+	}
+	c.wantFromEach(t, made, "counted from the condition's end, the Resolved", cleared, 0, resolvedBy, resolvesLag)
 	laggard := "apiserver " + c.Address(cluster.FleetSize-1) + " does not yet know"
-	for node, own := range made.groupedBy(request.node) {
+	for node, own := range byNode {
 		if !slices.ContainsFunc(own, func(r request) bool {
 			return slices.ContainsFunc(r.RequestObject.Status.Conditions, func(c corev1.NodeCondition) bool { return strings.Contains(c.Message, laggard) })
 		}) {
 			t.Errorf("%s never said %q", node, laggard)
 		}
-		// Once a Node's Events name the apiserver, all later ones must, including the Resolved one.
-		nodeEvents := own.where(func(r request) bool { return r.succeeded() && r.RequestObject.InvolvedObject.Kind == "Node" })
+		// Once a Node's Events about the lag name the apiserver, all later ones must, including the Resolved one.
+		nodeEvents := own.where(func(r request) bool { return warnsOfLag(r) || resolvesLag(r) })
 		names := func(r request) bool { return strings.Contains(r.RequestObject.Message, laggard) }
-		if first := slices.IndexFunc(nodeEvents, names); first < 0 || len(nodeEvents.where(names)) != len(nodeEvents)-first || nodeEvents[len(nodeEvents)-1].RequestObject.Reason != "Resolved" {
-			t.Errorf("the Events of %s lose the apiserver's name, or lack a Resolved: %+v", node, nodeEvents)
+		if first := slices.IndexFunc(nodeEvents, names); first < 0 || len(nodeEvents.where(names)) != len(nodeEvents)-first || !resolvesLag(nodeEvents[len(nodeEvents)-1]) {
+			t.Errorf("the Events of %s lose the apiserver's name, or go on after the Resolved: %+v", node, nodeEvents)
 		}
 		if repeats := own.where(func(r request) bool {
 			return r.ObjectRef.Resource == "events" && r.ResponseStatus.Code == http.StatusConflict
@@ -152,7 +169,20 @@ func (c *fleet) lagEverywhere(t *testing.T) {
 	}
 }
 
+const lagReason = "NodeAuthorizerLag"
+
 func raisesLag(r request) bool { return r.sets(diagnose.KubeletAuthProblem, corev1.ConditionTrue) }
+
+// The slow attachments put Events on the Node too.
+func warnsOfLag(r request) bool { return createsOnNode(r, lagReason) }
+
+func resolvesLag(r request) bool {
+	return createsOnNode(r, "Resolved") && strings.HasPrefix(r.RequestObject.Message, lagReason)
+}
+
+func createsOnNode(r request, reason string) bool {
+	return r.succeeded() && r.RequestObject.InvolvedObject.Kind == "Node" && r.RequestObject.Reason == reason
+}
 
 // wantFromEach requires that each agent's first request to match was answered between earliest and latest after its node's start.
 func (c *fleet) wantFromEach(t *testing.T, made requests, what string, start func(node string) time.Time, earliest, latest time.Duration, matches func(request) bool) {
