@@ -15,9 +15,9 @@ export BPF2GO_STRIP ?= llvm-strip-14
 # golangci-lint's cache holds absolute paths, so one shared between checkouts reports on files of the other.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/.lint-cache
 
-# Tests with the tag "root" mostly wait, so they all run side by side.
+# Tests with the tag "root" mostly wait, so they run side by side. More than 32 of the long ones starve each other on two cores.
 ROOT_TEST := go test -race -tags root -count=1 -parallel 64 -timeout 20m
-LONG_TEST := go test -race -tags root,long -count=1 -parallel 64 -timeout 40m
+LONG_TEST := go test -race -tags root,long -count=1 -parallel 32 -timeout 60m
 FUZZ := go test -run '^$$' -fuzztime 1m -fuzz
 # Each is a run of the cluster tests. A comma parts the version from more flags.
 LONG_RUNS ?= 1.17.5 1.23.6 1.29.4,-json-logs 1.34.3

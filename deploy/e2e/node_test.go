@@ -49,10 +49,15 @@ var starting = make(chan struct{}, runtime.NumCPU())
 // longest are the workers of the slowest tests. They do not queue to start, so that the suite ends sooner.
 var longest = []string{"lag", "survivor", "returning", "churn"}
 
+// briefWorker's test runs before the others. Its agent lives for seconds, in which a crowded machine gives it next to no CPU.
+const briefWorker = "brief"
+
 // newWorker makes the test parallel, and gives it a worker.
 func newWorker(t *testing.T, in sharedCluster, name string) *node {
 	t.Helper()
-	t.Parallel()
+	if name != briefWorker {
+		t.Parallel()
+	}
 	k8s, err := in()
 	must(t, err)
 	worker, err := func() (*cluster.Worker, error) {

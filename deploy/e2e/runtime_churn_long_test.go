@@ -94,7 +94,7 @@ func TestChurnOfPodsThatIgnoreSIGTERM(t *testing.T) {
 }
 
 func TestChurnThatLeavesTheAgentSecondsToRun(t *testing.T) {
-	n := newNode(t, current, "brief")
+	n := newNode(t, current, briefWorker)
 	n.startServers(serveForever, "db")
 	began, _ := n.keepKillingSandboxes()
 	var seen time.Time
