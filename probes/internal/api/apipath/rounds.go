@@ -41,7 +41,9 @@ type rounds struct {
 	probe             *Probe
 	requests, surveys pace
 	down              bool
-	firstConnects     sync.WaitGroup
+	// sampleDue is set while a flow sample waits for a dial to connect. A lossy path can drop the very dial that would begin it.
+	sampleDue     bool
+	firstConnects sync.WaitGroup
 }
 
 // connectOnce learns whether new addresses can be reached. It does not wait, as many nodes cannot reach them.
@@ -100,11 +102,13 @@ func (r *rounds) run(ctx context.Context, why dialReasons, kubelets, others []ne
 		results = <-dials
 	}
 	var samples []facts.FlowSample
+	sample := request || r.sampleDue
 	for _, dial := range results {
-		if request && dial.Outcome == facts.DialConnected {
+		if sample && dial.Outcome == facts.DialConnected {
 			samples = append(samples, sampleFlows(ctx, dial.Address))
 		}
 	}
+	r.sampleDue = sample && isDown(results)
 	var around []facts.Dial
 	if survey {
 		around = <-surveyed
@@ -152,8 +156,8 @@ func (r *rounds) record(dials, others []facts.Dial, samples []facts.FlowSample, 
 		case !r.down && !s.DownSince.IsZero():
 			s.WentDown, s.DownSince, s.Recovered, s.LastDown = s.DownSince, time.Time{}, time.Now(), s.Dials
 		}
-		if requested {
-			s.Requested, s.Samples = dials[0].At, append(s.Samples, samples...)
+		if s.Samples = append(s.Samples, samples...); requested {
+			s.Requested = dials[0].At
 		}
 		if s.Health, s.Dials = facts.Healthy(), dials; others != nil {
 			s.Others = others

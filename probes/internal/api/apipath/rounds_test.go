@@ -83,3 +83,17 @@ func TestFlowsAreSampledOnlyWhenTheKubeletFailsAndTheAgentDoesNot(t *testing.T) 
 		}
 	}
 }
+
+func TestASampleWaitsForADialThatConnects(t *testing.T) {
+	address, trust := serve(t, time.Now(), status(http.StatusOK))
+	closed := netip.AddrPortFrom(netip.MustParseAddr("127.0.0.2"), address.Port())
+	p := newProbe(Config{Trust: func() *Trust { return trust }, Changed: func() {}}, zap.NewNop())
+	r := rounds{probe: p}
+	r.run(t.Context(), suspectKubelet|suspectRequests, []netip.AddrPort{closed}, nil)
+	for _, next := range []netip.AddrPort{closed, address, address} {
+		r.run(t.Context(), suspectKubelet, []netip.AddrPort{next}, nil)
+	}
+	if got := p.current(time.Now()).Samples; len(got) != 1 {
+		t.Errorf("got %+v", got)
+	}
+}
