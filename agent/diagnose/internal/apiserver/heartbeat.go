@@ -1,6 +1,7 @@
 package apiserver
 
 import (
+	"regexp"
 	"slices"
 	"time"
 
@@ -9,7 +10,7 @@ import (
 )
 
 const (
-	// heartbeatTimeout is how long the kubelet waits before it logs a heartbeat that has no answer.
+	// heartbeatTimeout is how long the kubelet waits before it logs a heartbeat that has no answer, by default.
 	heartbeatTimeout = 10 * time.Second
 	// recoveryDelay is how long the kubelet's requests may go on failing once a dead path is back.
 	recoveryDelay = 15 * time.Second
@@ -46,9 +47,21 @@ func (h heartbeat) with(cause facts.Cause) (facts.Series, bool) {
 // failingFrom is when the first request of a series was sent.
 func failingFrom(series facts.Series) time.Time {
 	if series.Cause == facts.APITooSlow || series.Cause == facts.APIUnanswered {
-		return series.First.Add(-heartbeatTimeout)
+		return series.First.Add(-timeoutOf(series))
 	}
 	return series.First
+}
+
+var timeoutParameter = regexp.MustCompile(`[?&]timeout=([0-9ms]+)`)
+
+// timeoutOf reads the request's timeout from its URL. It follows the kubelet's nodeStatusUpdateFrequency, which many clusters raise.
+func timeoutOf(series facts.Series) time.Duration {
+	if match := timeoutParameter.FindStringSubmatch(series.Error); match != nil {
+		if timeout, err := time.ParseDuration(match[1]); err == nil {
+			return timeout
+		}
+	}
+	return heartbeatTimeout
 }
 
 func currentHeartbeat(v *rule.View) (heartbeat, bool) {
@@ -128,7 +141,7 @@ func failingHeartbeat(v *rule.View) (outage, bool) {
 	// An earlier kubelet's failures cannot be explained by this one's sockets, address and credentials.
 	isStale := last.Before(v.APIPath.KubeletReplaced.Add(restartMargin))
 	// In the log, a dead path looks like a slow apiserver. So the finding waits briefly for the agent's own dial.
-	awaitsDial := !observed && isOfThePath(h.last().Cause) && v.Health[facts.APIServerPathProbe].Working && v.Now.Sub(h.since) < heartbeatTimeout+dialWait &&
+	awaitsDial := !observed && isOfThePath(h.last().Cause) && v.Health[facts.APIServerPathProbe].Working && v.Now.Sub(h.since) < timeoutOf(h.last())+dialWait &&
 		!slices.ContainsFunc(v.APIPath.Dials, func(d facts.Dial) bool { return !d.At.Before(h.since) })
 	o.Tentative = o.Tentative || isStale || awaitsDial || v.Now.Sub(o.Since) < rule.OutageDelay
 	return o, true

@@ -65,6 +65,12 @@ func TestWhyTheHeartbeatHasStopped(t *testing.T) {
 		{"condition APIServerThrottling since 0", "429", stopped(facts.APITooSlow, facts.DialThrottled)},
 		{"event APIServerThrottling since 10", "429", stopped(facts.APIThrottled, answers)},
 		{"condition APIServerConnectionLost since 0", "work, but the kubelet's own is dead", stopped(facts.APITooSlow, answers, retransmits)},
+		// The socket has backed off, and been quiet for longer than the default timeout.
+		{"condition APIServerConnectionLost since -30", "work, but the kubelet's own is dead", stopped(facts.APITooSlow, answers, func(s *ruletest.Scene) {
+			s.Log.Series[0].Error = `Put "https://api.invalid:6443/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/n1?timeout=40s": context deadline exceeded`
+			s.Access.Lease.Renewals = []time.Time{ruletest.At(-30)}
+			retransmit(s, "kubelet", -29, -3)
+		})},
 		{"condition APIServerConnectionLost since 10", "before 1.19.5", stopped(facts.APIConnectionLost, answers, func(s *ruletest.Scene) { s.Node.ServerMinor = 17 })},
 		{"condition APIServerConnectionLost since 10", "closes them unanswered", stopped(facts.APIConnectionLost, facts.DialDropped)},
 		{"condition APIServerConnectTimeout since 0", "1 of the kubelet's 1 connects",
