@@ -87,7 +87,10 @@ func TestARouteThatGivesOnlyItsVersionIsLeft(t *testing.T) {
 	must(t, err)
 	for i, status := range []int{http.StatusServiceUnavailable, http.StatusForbidden, http.StatusNotFound, 0} {
 		must(t, gateway.GiveOnlyVersion(ctx, status))
-		began, agent := time.Now(), n.spawnAgentAt(gateway.Address)
+		// A heartbeat's time is cut to the second, so only one of a new second is known to be this agent's.
+		began := time.Now().Truncate(time.Second).Add(time.Second)
+		time.Sleep(time.Until(began))
+		agent := n.spawnAgentAt(gateway.Address)
 		await(t, func(ctx context.Context) error {
 			condition, err := n.Condition(ctx, corev1.NodeConditionType(diagnose.VolumeMountProblem))
 			if err == nil && (condition.LastHeartbeatTime.Time.Before(began) || strings.Count(agent.Output(), `"probe works","probe":"pods"`) <= i) {

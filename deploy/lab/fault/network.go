@@ -6,9 +6,12 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/deploy/lab"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
@@ -45,10 +48,10 @@ func RemoveRoute(ctx context.Context, w *cluster.Worker) (lab.Undo, error) {
 }
 
 // ForgetKubeletConnection makes the load balancer ignore the kubelet's open connections, and take new ones.
-// It first restarts the kubelet without HTTP/2 pings, as before 1.19.5, so that only another restart ends the outage.
+// It first restarts the kubelet without HTTP/2 pings, as before 1.19.5, so that the outage lasts until the undo restarts it again.
 func ForgetKubeletConnection(ctx context.Context, w *cluster.Worker) (lab.Undo, error) {
 	w.Env = append(w.Env, "HTTP2_READ_IDLE_TIMEOUT_SECONDS=0")
-	if err := w.RestartKubelet(ctx); err != nil {
+	if err := restartWithRareStatus(ctx, w); err != nil {
 		return nil, err
 	}
 	var ports []string
@@ -69,6 +72,26 @@ func ForgetKubeletConnection(ctx context.Context, w *cluster.Worker) (lab.Undo, 
 	}
 	unfilter, err := filterTCP(ctx, w, cluster.LoadBalancer, "tcp sport { "+strings.Join(ports, ", ")+" } drop")
 	return func(ctx context.Context) error { return errors.Join(w.RestartKubelet(ctx), unfilter(ctx)) }, err
+}
+
+// restartWithRareStatus spaces out the status updates of a 1.17 kubelet, which closes its connections when two of those have failed.
+func restartWithRareStatus(ctx context.Context, w *cluster.Worker) error {
+	if w.Cluster.Release.Minor > 17 {
+		return w.RestartKubelet(ctx)
+	}
+	flags, restarted := w.KubeletFlags, time.Now().Truncate(time.Second)
+	defer func() { w.KubeletFlags = flags }()
+	w.KubeletFlags = append(slices.Clip(flags), "--node-status-update-frequency=1m")
+	if err := w.RestartKubelet(ctx); err != nil {
+		return err
+	}
+	return lab.Await(ctx, func(ctx context.Context) error {
+		ready, err := w.Condition(ctx, corev1.NodeReady)
+		if err == nil && (ready.Status != corev1.ConditionTrue || ready.LastHeartbeatTime.Time.Before(restarted)) {
+			return errors.New("the new kubelet has not said that it is Ready")
+		}
+		return err
+	})
 }
 
 // MisnameAPIServer restarts the kubelet with a name for the apiserver that does not resolve.
