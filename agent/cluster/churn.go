@@ -42,14 +42,11 @@ func (r *reader) statusesOn(node *corev1.Node) *facts.Statuses {
 		return nil
 	}
 	showsSandbox := func(pod facts.Pod) bool { return !pod.SandboxReady.IsZero() }
-	if !slices.ContainsFunc(statuses.Pods, showsSandbox) && slices.ContainsFunc(statuses.Pods, r.stoppedLately) {
+	stoppedLately := func(pod facts.Pod) bool { return pod.StoppedLately(r.now()) }
+	if !slices.ContainsFunc(statuses.Pods, showsSandbox) && slices.ContainsFunc(statuses.Pods, stoppedLately) {
 		statuses.Losses = r.sandboxLossesOn(node.Name)
 	}
 	return statuses
-}
-
-func (r *reader) stoppedLately(pod facts.Pod) bool {
-	return slices.ContainsFunc(pod.Stops, func(stop facts.Stop) bool { return r.now().Sub(stop.Finished) <= facts.StopWindow })
 }
 
 // sandboxLossesOn gives the losses that a node's kubelet has told of, the latest last.
@@ -74,7 +71,7 @@ func (r *reader) isAgent(pod *corev1.Pod) bool {
 
 // neighbours reads the other pods on the node, if this one was stopped lately. It is for when the agent has not answered.
 func (r *reader) neighbours(pod facts.Pod, node *corev1.Node) *facts.Statuses {
-	if node == nil || !r.stoppedLately(pod) {
+	if node == nil || !pod.StoppedLately(r.now()) {
 		return nil
 	}
 	return r.statusesOn(node)

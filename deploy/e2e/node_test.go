@@ -52,7 +52,7 @@ var longest = []string{"lag", "survivor", "returning", "churn"}
 // briefWorker's test runs before the others. Its agent lives for seconds, in which a crowded machine gives it next to no CPU.
 const briefWorker = "brief"
 
-// newWorker makes the test parallel, and gives it a worker.
+// newWorker gives the test a worker, and makes it parallel unless that is briefWorker.
 func newWorker(t *testing.T, in sharedCluster, name string) *node {
 	t.Helper()
 	if name != briefWorker {

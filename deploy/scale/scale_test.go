@@ -174,13 +174,13 @@ const lagReason = "NodeAuthorizerLag"
 func raisesLag(r request) bool { return r.sets(diagnose.KubeletAuthProblem, corev1.ConditionTrue) }
 
 // The slow attachments put Events on the Node too.
-func warnsOfLag(r request) bool { return createsOnNode(r, lagReason) }
+func warnsOfLag(r request) bool { return isNodeEvent(r, lagReason) }
 
 func resolvesLag(r request) bool {
-	return createsOnNode(r, "Resolved") && strings.HasPrefix(r.RequestObject.Message, lagReason)
+	return isNodeEvent(r, "Resolved") && strings.HasPrefix(r.RequestObject.Message, lagReason)
 }
 
-func createsOnNode(r request, reason string) bool {
+func isNodeEvent(r request, reason string) bool {
 	return r.succeeded() && r.RequestObject.InvolvedObject.Kind == "Node" && r.RequestObject.Reason == reason
 }
 

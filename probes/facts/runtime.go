@@ -1,6 +1,9 @@
 package facts
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Runtime is what the node shows of its container runtime, and of its pods' sandboxes and cgroups.
 type Runtime struct {
@@ -20,6 +23,11 @@ type Runtime struct {
 
 // StopWindow is how long a container's stop is remembered. It spans two of the kubelet's longest backoffs.
 const StopWindow = 15 * time.Minute
+
+// StoppedLately reports whether one of the pod's containers has stopped within StopWindow.
+func (p *Pod) StoppedLately(now time.Time) bool {
+	return slices.ContainsFunc(p.Stops, func(stop Stop) bool { return now.Sub(stop.Finished) <= StopWindow })
+}
 
 // Sandboxes is the history of one pod's sandboxes in this boot, as far as the node shows it.
 type Sandboxes struct {

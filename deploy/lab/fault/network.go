@@ -49,6 +49,7 @@ func RemoveRoute(ctx context.Context, w *cluster.Worker) (lab.Undo, error) {
 
 // ForgetKubeletConnection makes the load balancer ignore the kubelet's open connections, and take new ones.
 // It first restarts the kubelet without HTTP/2 pings, as before 1.19.5, so that the outage lasts until the undo restarts it again.
+// A 1.17 kubelet ends it by itself, after more than a minute.
 func ForgetKubeletConnection(ctx context.Context, w *cluster.Worker) (lab.Undo, error) {
 	w.Env = append(w.Env, "HTTP2_READ_IDLE_TIMEOUT_SECONDS=0")
 	if err := restartWithRareStatus(ctx, w); err != nil {

@@ -50,6 +50,12 @@ func TestChurnInStatuses(t *testing.T) {
 		"a kill every 20 s, and an agent that cannot start": {three(62, 80, 0, 101, 3, 0, pod("agent", -4000, 1, 0, 101, 0, 0)), true},
 		"before 1.29, with the agent among them":            {with(three(62, 80, 0, 0, 3, 0), func(s *facts.Statuses) { s.AgentPod = "a" }), true},
 		"before 1.29, with the kubelet's Events":            {with(three(62, 80, 0, 0, 3, 0), lost(20, 100)), true},
+		"the same, in a node's first minute": {with(with(three(62, 80, 0, 0, 3, 0), lost(20, 100)), func(s *facts.Statuses) {
+			s.Ready = ruletest.At(10)
+			for i := range s.Pods {
+				s.Pods[i].Admitted = ruletest.At(15)
+			}
+		}), true},
 
 		"pods that exit and one event, before 1.29":   {with(three(62, 80, 0, 0, 3, 0), lost(81, 81)), false},
 		"pods that exit after one event, before 1.29": {with(three(62, 80, 0, 0, 3, 0), lost(20, 21)), false},

@@ -156,7 +156,8 @@ func (r *rounds) record(dials, others []facts.Dial, samples []facts.FlowSample, 
 		case !r.down && !s.DownSince.IsZero():
 			s.WentDown, s.DownSince, s.Recovered, s.LastDown = s.DownSince, time.Time{}, time.Now(), s.Dials
 		}
-		if s.Samples = append(s.Samples, samples...); requested {
+		s.Samples = append(s.Samples, samples...)
+		if requested {
 			s.Requested = dials[0].At
 		}
 		if s.Health, s.Dials = facts.Healthy(), dials; others != nil {

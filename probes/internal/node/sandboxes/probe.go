@@ -125,7 +125,7 @@ func stoppedLately(pods []facts.Pod, now time.Time) []*facts.Pod {
 	for i := range pods {
 		pod := &pods[i]
 		if pod.State != facts.PodLeaving && pod.State != facts.PodFinished &&
-			slices.ContainsFunc(pod.Stops, func(stop facts.Stop) bool { return now.Sub(stop.Finished) <= facts.StopWindow }) {
+			pod.StoppedLately(now) {
 			stopped = append(stopped, pod)
 		}
 	}
