@@ -17,6 +17,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/deploy/lab/demo"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/install"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/prometheus"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/vm"
 )
 
 const maxWorkers = 100
@@ -24,7 +25,7 @@ const maxWorkers = 100
 type options struct {
 	version, agent, manifest string
 	workers                  int
-	jsonLogs                 bool
+	jsonLogs, emulated       bool
 }
 
 func main() {
@@ -75,6 +76,7 @@ func newRootCommand() *cobra.Command {
 			})
 		},
 	}
+	up.Flags().BoolVar(&o.emulated, "vm", false, "make each worker a Debian machine under QEMU, with systemd, cgroup v2 and AppArmor")
 	up.Flags().IntVar(&o.workers, "workers", 1, "how many workers to start")
 
 	root.AddCommand(up, &cobra.Command{
@@ -122,7 +124,7 @@ func withCluster(ctx context.Context, o options, count int, use func(*cluster.Cl
 	}
 	workers := make([]*cluster.Worker, count)
 	for i := range workers {
-		if workers[i], err = k8s.AddWorker(ctx, "worker-"+strconv.Itoa(i+1)); err != nil {
+		if workers[i], err = addWorker(ctx, k8s, "worker-"+strconv.Itoa(i+1), o.emulated); err != nil {
 			return err
 		}
 	}
@@ -132,4 +134,20 @@ func withCluster(ctx context.Context, o options, count int, use func(*cluster.Cl
 		}
 	}
 	return use(k8s, workers)
+}
+
+func addWorker(ctx context.Context, k8s *cluster.Cluster, name string, emulated bool) (*cluster.Worker, error) {
+	if !emulated {
+		return k8s.AddWorker(ctx, name)
+	}
+	disk, err := vm.BuildDisk(ctx, os.Stdout)
+	if err != nil {
+		return nil, err
+	}
+	node, err := vm.AddNode(ctx, k8s, name, disk)
+	if err != nil {
+		return nil, err
+	}
+	k8s.Announce("To run a command on %s: %s", name, node.ShellHint())
+	return node.Worker, nil
 }

@@ -103,7 +103,7 @@ func (c *Cluster) prepare() error {
 	err := errors.Join(
 		c.Issue("apiserver", CertificateLifetime, pkix.Name{CommonName: "apiserver"}, apiServerIP, SecondAPIServerIP, FloatingIP, ServiceIP),
 		c.Issue("tokens", CertificateLifetime, pkix.Name{CommonName: "service accounts"}),
-		c.addWorkloadImage(),
+		c.addBusyboxImages(),
 	)
 	if err != nil {
 		return err

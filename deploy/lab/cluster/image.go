@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -14,11 +15,19 @@ import (
 	"github.com/nodesleuth/nodesleuth/deploy/lab/install"
 )
 
-// WorkloadImage is also the image of each pod's sandbox.
-const WorkloadImage = "registry.invalid/busybox:lab"
+const (
+	// WorkloadImage ignores SIGTERM. It is also the image of each pod's sandbox, except under systemd.
+	WorkloadImage = "registry.invalid/busybox:lab"
+	// PauseImage ends on SIGTERM. At a reboot, systemd would wait 90 s for a sandbox that did not.
+	PauseImage = "registry.invalid/pause:lab"
+)
 
-func (c *Cluster) addWorkloadImage() error {
-	return c.addImage(WorkloadImage, `"Cmd": ["/bin/busybox", "sleep", "1000000"]`, map[string]string{"/bin/busybox": install.BusyboxPath})
+func (c *Cluster) addBusyboxImages() error {
+	files := map[string]string{"/bin/busybox": install.BusyboxPath}
+	return errors.Join(
+		c.addImage(WorkloadImage, `"Cmd": ["/bin/busybox", "sleep", "1000000"]`, files),
+		c.addImage(PauseImage, `"Cmd": ["/bin/busybox", "sh", "-c", "trap exit TERM; /bin/busybox sleep 1000000 & wait"]`, files),
+	)
 }
 
 // addImage builds a one-layer image, from paths in it to files of the machine, for the workers added from now on.
@@ -57,6 +66,13 @@ func (c *Cluster) AddImageArchive(path string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.images = append(c.images, path)
+}
+
+// Images returns the paths of the archives that a new worker imports.
+func (c *Cluster) Images() []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Clone(c.images)
 }
 
 func archive(files map[string][]byte) ([]byte, error) {

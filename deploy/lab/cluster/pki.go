@@ -90,11 +90,16 @@ func (c *Cluster) Kubeconfig(user string, groups ...string) (string, error) {
 func (c *Cluster) kubeconfigPath(user string) string { return c.box.Path("pki", user+".conf") }
 
 func (c *Cluster) pointKubeconfig(user, server string) error {
-	return host.WriteFile(c.kubeconfigPath(user), fmt.Sprintf(`apiVersion: v1
+	return host.WriteFile(c.kubeconfigPath(user), KubeconfigText(server, c.PEM("ca"), c.PEM(user)))
+}
+
+// KubeconfigText takes an apiserver's HOST:PORT, and the paths of the CA's certificate and of the client's certificate and key.
+func KubeconfigText(server, ca, client string) string {
+	return fmt.Sprintf(`apiVersion: v1
 kind: Config
 current-context: lab
 contexts: [{name: lab, context: {cluster: lab, user: lab}}]
 clusters: [{name: lab, cluster: {server: "https://%s", certificate-authority: %q}}]
 users: [{name: lab, user: {client-certificate: %[3]q, client-key: %[3]q}}]
-`, server, c.PEM("ca"), c.PEM(user)))
+`, server, ca, client)
 }

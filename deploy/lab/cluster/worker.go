@@ -21,6 +21,13 @@ const (
 	PodSubnet = "10.78.0."
 	// CNIPluginDir has a worker's own links to the machine's CNI plugins, so that a fault can replace one.
 	CNIPluginDir = "/run/cni-plugins"
+	// CNIConfig gives the pods of a worker a bridge.
+	CNIConfig = `{"cniVersion": "0.4.0", "name": "lab", "plugins": [
+		{"type": "bridge", "bridge": "cni0", "isGateway": true, "ipam": {"type": "host-local", "subnet": "` + PodSubnet + `0/24"}}]}`
+	// ServiceRoute is the script that stands in for kube-proxy.
+	ServiceRoute = `
+		ip route add ` + ServiceIP + ` via ` + apiServerIP + `
+		nft 'table ip services { chain out { type nat hook output priority -100; ip daddr ` + ServiceIP + ` tcp dport 443 dnat to ` + APIServerAddress + `; }; }'`
 )
 
 // Worker is a node. It has a namespace of the same name for its workloads.
@@ -28,6 +35,8 @@ const (
 type Worker struct {
 	*host.Host
 	IP string
+	// Shell runs the worker's commands, if it is not its Host that does, as under QEMU. The methods that reach a daemon then do not apply.
+	Shell Shell
 	// KubeletFlags are added to the kubelet's at its next start.
 	KubeletFlags []string
 
@@ -65,8 +74,7 @@ func (c *Cluster) AddWorker(ctx context.Context, name string) (*Worker, error) {
 // User is the name that the kubelet authenticates as.
 func (w *Worker) User() string { return "system:node:" + w.Name }
 
-// connect plugs the worker into the control plane's bridge. It gets no default route,
-// and one rule stands in for kube-proxy.
+// connect plugs the worker into the control plane's bridge. It gets no default route.
 func (w *Worker) connect(ctx context.Context, index int) error {
 	control := w.Cluster.Control
 	port := "worker" + strconv.Itoa(index)
@@ -75,12 +83,7 @@ func (w *Worker) connect(ctx context.Context, index int) error {
 	}
 	return errors.Join(
 		control.Script(ctx, "ip link set %s master lab0 up", port),
-		w.Script(ctx, `
-			ip address add %s/24 dev eth0
-			ip link set eth0 up
-			ip route add %s via %s
-			nft 'table ip services { chain out { type nat hook output priority -100; ip daddr %s tcp dport 443 dnat to %s; }; }'`,
-			w.IP, ServiceIP, apiServerIP, ServiceIP, APIServerAddress),
+		w.Script(ctx, "ip address add %s/24 dev eth0; ip link set eth0 up"+ServiceRoute, w.IP),
 	)
 }
 
@@ -89,8 +92,7 @@ func (w *Worker) configure(ctx context.Context) error {
 	files := map[string]string{
 		"/run/machine-id":                       fmt.Sprintf("%x\n", md5.Sum([]byte(w.Path()))),
 		"/run/systemd/journald.conf.d/lab.conf": "[Journal]\nStorage=persistent\nReadKMsg=no\nAudit=\nForwardToWall=no\n",
-		"/run/cni/lab.conflist": `{"cniVersion": "0.4.0", "name": "lab", "plugins": [
-			{"type": "bridge", "bridge": "cni0", "isGateway": true, "ipam": {"type": "host-local", "subnet": "` + PodSubnet + `0/24"}}]}`,
+		"/run/cni/lab.conflist":                 CNIConfig,
 		"/run/containerd.toml": fmt.Sprintf(`version = 2
 			[plugins."io.containerd.internal.v1.opt"]
 			path = "/var/lib/containerd/opt"
@@ -151,10 +153,7 @@ func (w *Worker) startContainerd(ctx context.Context) error {
 	if err := w.SpawnContainerd(); err != nil {
 		return err
 	}
-	w.Cluster.mu.Lock()
-	images := slices.Clone(w.Cluster.images)
-	w.Cluster.mu.Unlock()
-	for _, image := range images {
+	for _, image := range w.Cluster.Images() {
 		if err := w.Containerd.Await(ctx, func(ctx context.Context) error {
 			_, err := w.Run(ctx, "ctr", "--namespace=k8s.io", "images", "import", image)
 			return err
@@ -205,7 +204,11 @@ func (w *Worker) RelaunchKubelet(name string, command ...string) (err error) {
 
 // AwaitReady waits until the Node is Ready.
 func (w *Worker) AwaitReady(ctx context.Context) error {
-	if err := w.kubelet.Await(ctx, func(ctx context.Context) error {
+	await := lab.Await
+	if w.kubelet != nil {
+		await = w.kubelet.Await
+	}
+	if err := await(ctx, func(ctx context.Context) error {
 		return w.Expect(ctx, corev1.NodeReady, corev1.ConditionTrue)
 	}); err != nil {
 		log, _ := w.Run(ctx, "journalctl", "--unit=kubelet", "--lines=20", "--output=cat")

@@ -109,7 +109,7 @@ printf %%s "%s$(/bin/date -u '+%%m%%d %%T.%%6N')" >$line
 cat >>$line <<'END'
  1 %s] %s
 END
-systemd-cat --identifier=kubelet tail -n +1 -f $line &`, joinUnit("kubelet"), level, source, message))
+systemd-cat --identifier=kubelet tail -n +1 -f $line >/dev/null 2>&1 &`, joinUnit("kubelet"), level, source, message))
 	return err
 }
 
