@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [root, long, release, scale, soak, scenes]
+  build-tags: [root, long, node, release, scale, soak, scenes]
 linters:
   default: standard
   enable:

@@ -25,7 +25,7 @@ LONG_RUNS ?= 1.17.5 1.23.6 1.29.4,-json-logs 1.34.3
 # make image runs "$(BUILDER) build": docker, docker buildx, podman or buildah.
 BUILDER ?= docker
 
-.PHONY: help build image dist test test-unit test-long test-fuzz test-versions test-install test-image test-dist test-scale test-soak
+.PHONY: help build image dist test test-unit test-long test-fuzz test-versions test-install test-image test-dist test-node test-scale test-soak
 .PHONY: bench demo lint portable generate clean
 
 help: ## List the targets
@@ -66,7 +66,7 @@ test-unit: ## Run only the unit tests, even as root
 	go test -race ./...
 
 test-long: ## Run each of the test- targets below, one after another; over four hours (root)
-	$(MAKE) --keep-going --jobs=1 test-fuzz test-versions test-install test-image test-dist test-scale test-soak
+	$(MAKE) --keep-going --jobs=1 test-fuzz test-versions test-install test-image test-dist test-node test-scale test-soak
 
 test-fuzz: ## Fuzz each parser for a minute
 	@deploy/setup.sh go cgo
@@ -95,6 +95,10 @@ test-dist: ## Check that a release is reproducible, and that its archives and a 
 	@deploy/setup.sh go cgo cross qemu $(HELM)
 	go test -tags release -count=1 -timeout 60m -v ./deploy/release
 
+test-node: ## Test on Debian workers under QEMU, with systemd, AppArmor, NFS, SMB, iSCSI and CephFS (root)
+	@deploy/setup.sh go cgo $(HELM)
+	go test -tags root,long,node -count=1 -parallel 4 -timeout 90m -v ./deploy/e2e -run '^TestRealNode'
+
 test-scale: ## Count the requests of 15 and of 150 agents, at rest, in an incident and under 429 (root, 8 GB)
 	@deploy/setup.sh go cgo
 	go test -tags root,scale -count=1 -timeout 60m -v ./deploy/scale -agents 15 -pods 2000
@@ -113,7 +117,7 @@ demo: build ## Start a throwaway cluster, cause an incident, and see it diagnose
 lint: ## Run go vet and golangci-lint, on the tests too, and actionlint
 	@deploy/setup.sh go cgo $(GOLANGCI) $(ACTIONLINT)
 	go mod tidy -diff
-	go vet -tags root,long,release,scale,soak ./...
+	go vet -tags root,long,node,release,scale,soak ./...
 	$(NODESLEUTH_TOOLS)/$(GOLANGCI)/bin/golangci-lint run
 	$(NODESLEUTH_TOOLS)/$(ACTIONLINT)/bin/actionlint
 

@@ -20,6 +20,7 @@ var targets = probes.Targets{
 		return append(diagnose.StuckTargets(leftovers, snapshot.Log, now), diagnose.LeakTargets(snapshot, now)...)
 	},
 	Resources: diagnose.ResourceChecks,
+	Devices:   diagnose.BusyDevices,
 	Review:    diagnose.RefusedObject,
 	Cgroups:   diagnose.IsMismatchReported,
 	Runtime:   diagnose.RuntimeChecks,

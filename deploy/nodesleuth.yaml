@@ -62,7 +62,7 @@ rules:
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [get]
   - apiGroups: [storage.k8s.io]
-    resources: [csidrivers, storageclasses, volumeattachments]
+    resources: [csidrivers, csinodes, storageclasses, volumeattachments]
     verbs: [get]
   # To find the node that has a volume, when a pod has waited a minute for it and no Event says where it is.
   - apiGroups: [storage.k8s.io]

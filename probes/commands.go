@@ -9,6 +9,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/internal/api/apipath"
 	"github.com/nodesleuth/nodesleuth/probes/internal/logs/journal"
 	"github.com/nodesleuth/nodesleuth/probes/internal/node/kubelet"
+	"github.com/nodesleuth/nodesleuth/probes/internal/route"
 	"github.com/nodesleuth/nodesleuth/probes/internal/storage/volumehealth"
 )
 
@@ -33,4 +34,4 @@ func WatchConnects(ctx context.Context, address string) (*ConnectWatch, error) {
 }
 
 // RouteTo asks the kernel how the host reaches an address.
-func RouteTo(address netip.Addr) facts.Route { return apipath.RouteTo(address) }
+func RouteTo(address netip.Addr) facts.Route { return route.To(address) }

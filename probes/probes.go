@@ -25,6 +25,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/internal/storage/holders"
 	"github.com/nodesleuth/nodesleuth/probes/internal/storage/mounts"
 	"github.com/nodesleuth/nodesleuth/probes/internal/storage/rbd"
+	"github.com/nodesleuth/nodesleuth/probes/internal/storage/setup"
 	"github.com/nodesleuth/nodesleuth/probes/internal/storage/volumehealth"
 )
 
@@ -64,6 +65,7 @@ func (s *Set) table(patterns []LogPattern) []Probe {
 		health,
 		part{name: facts.MountCallsProbe, health: health.CallsHealth},
 		claims.NewProbe(env),
+		setup.NewProbe(env),
 		holders.NewProbe(env, s.blocks),
 
 		sandboxes.NewProbe(env),

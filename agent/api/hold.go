@@ -17,17 +17,22 @@ type VolumeQuery struct {
 	Driver, Handle string
 	// RBDImage is POOL/IMAGE or POOL/NAMESPACE/IMAGE, for a Ceph block volume.
 	RBDImage string
+	// Target and LUN are for an iSCSI volume.
+	Target, LUN string
 }
 
 // Values gives the query as the parameters of a URL.
 func (q VolumeQuery) Values() url.Values {
-	return url.Values{"name": {q.Name}, "claim": {q.Claim}, "driver": {q.Driver}, "handle": {q.Handle}, "rbdImage": {q.RBDImage}}
+	return url.Values{
+		"name": {q.Name}, "claim": {q.Claim}, "driver": {q.Driver}, "handle": {q.Handle}, "rbdImage": {q.RBDImage}, "target": {q.Target}, "lun": {q.LUN},
+	}
 }
 
 // ParseVolumeQuery is the inverse of Values.
 func ParseVolumeQuery(values url.Values) VolumeQuery {
 	return VolumeQuery{
 		Name: values.Get("name"), Claim: values.Get("claim"), Driver: values.Get("driver"), Handle: values.Get("handle"), RBDImage: values.Get("rbdImage"),
+		Target: values.Get("target"), LUN: values.Get("lun"),
 	}
 }
 

@@ -186,6 +186,8 @@ func (c Chain) Query() api.VolumeQuery {
 	} else if volume := c.Volume.Value; volume != nil && volume.Spec.RBD != nil {
 		q.RBDImage = c.Facts().ID
 	}
+	source := c.Facts().Source
+	q.Target, q.LUN = source.Target, source.LUN
 	return q
 }
 

@@ -25,6 +25,7 @@ func addVolume(c *facts.Cluster, chain Chain, nodes []corev1.Node) *facts.Cluste
 	if claim := chain.Claim.Value; claim != nil {
 		out.PVC.Phase, out.PVC.NodeSelected = string(claim.Status.Phase), claim.Annotations["volume.kubernetes.io/selected-node"] != ""
 		out.PVC.Deleted = ptr.Deref(claim.DeletionTimestamp, metav1.Time{}).Time
+		out.PVC.Resize = objects.ResizeOf(claim)
 	}
 	if class := chain.Class.Value; class != nil {
 		out.Class = new(classFacts(class))

@@ -11,6 +11,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/auth"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/custom"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/hold"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/mount"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rbd"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/resources"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
@@ -98,6 +99,7 @@ var (
 	IsMismatchReported = runtime.IsMismatchReported
 	RuntimeChecks      = runtime.WantedChecks
 	ResourceChecks     = resources.WantedChecks
+	BusyDevices        = mount.BusyDevices
 	LeakTargets        = rbd.LeakTargets
 	StuckTargets       = unmount.StuckTargets
 )

@@ -69,7 +69,7 @@ func TestAProbeThatIsOffIsNoFailure(t *testing.T) {
 	s := ruletest.NewScene()
 	s.Health[facts.VolumeHealthProbe], s.Health[facts.MountCallsProbe], s.Health[facts.EBPFProbe] = facts.Healthy(), facts.SwitchedOff("off"), facts.SwitchedOff("off")
 	got := diagnose.Diagnose(&s.Snapshot, ruletest.Start)
-	if len(got.Unjudged) > 0 || !slices.Equal(got.Off, []rule.Reason{"MountStale"}) || len(got.Enabled()) != len(rule.Catalogue())-1 {
+	if len(got.Unjudged) > 0 || !slices.Equal(got.Off, []rule.Reason{"CephFSClientEvicted", "MountStale", "VolumeFull"}) || len(got.Enabled()) != len(rule.Catalogue())-len(got.Off) {
 		t.Errorf("got unjudged %v and off %v", got.Unjudged, got.Off)
 	}
 }

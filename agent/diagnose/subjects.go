@@ -7,6 +7,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/apiserver"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/attach"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/auth"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/capacity"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/container"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/health"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/kubelet"
@@ -31,6 +32,7 @@ func init() {
 		kubelet.Reasons,
 		rbd.Reasons,
 		health.Reasons,
+		capacity.Reasons,
 		attach.Reasons,
 		mount.Reasons,
 		network.Reasons,

@@ -17,7 +17,6 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
-	"github.com/prometheus/procfs"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
@@ -68,6 +67,13 @@ func newWorker(t *testing.T, in sharedCluster, name string) *node {
 		return k8s.AddWorker(t.Context(), name)
 	}()
 	must(t, err)
+	return watchWorker(t, worker)
+}
+
+// watchWorker records the worker's conditions, and powers it off when the test ends.
+func watchWorker(t *testing.T, worker *cluster.Worker) *node {
+	t.Helper()
+	k8s, name := worker.Cluster, worker.Name
 	t.Cleanup(func() { must(t, worker.PowerOff()) }) // The others need the CPU.
 	n := &node{Worker: worker, t: t, cluster: k8s, history: map[diagnose.Condition][]string{}, latest: map[diagnose.Condition]corev1.NodeCondition{}}
 	feedOf(k8s)
@@ -84,9 +90,17 @@ func newWorker(t *testing.T, in sharedCluster, name string) *node {
 func newNode(t *testing.T, in sharedCluster, name string) *node {
 	t.Helper()
 	n := newWorker(t, in, name)
+	n.awaitDaemonSet()
+	return n
+}
+
+func (n *node) awaitDaemonSet() {
+	t, name := n.t, n.Name
+	t.Helper()
 	t.Cleanup(func() {
 		if t.Failed() {
-			ctx := context.WithoutCancel(t.Context())
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), time.Minute)
+			defer cancel()
 			agent, _ := n.Run(ctx, "sh", "-c", "tail -n 40 /var/log/pods/nodesleuth_*/*/*.log")
 			kubelet, _ := n.Run(ctx, "journalctl", "--unit=kubelet", "--output=cat", "--lines=30")
 			pods, _ := n.cluster.Kubectl(ctx, "get", "pods", "--all-namespaces", "--field-selector=spec.nodeName="+name,
@@ -97,7 +111,6 @@ func newNode(t *testing.T, in sharedCluster, name string) *node {
 	_, err := n.AwaitAgent(t.Context())
 	must(t, err)
 	n.awaitHealthy()
-	return n
 }
 
 func (n *node) record(watch *json.Decoder) {
@@ -186,17 +199,9 @@ func (n *node) awaitHealthy() {
 // awaitRaised waits for the reason's condition, and for its Event to show in kubectl describe node.
 func (n *node) awaitRaised(reason diagnose.Reason, began time.Time, parts ...string) {
 	n.t.Helper()
-	// The workers share the machine's boot, which may have been moments ago.
 	entry, _ := diagnose.Lookup(reason)
-	proc, err := procfs.NewDefaultFS()
-	must(n.t, err)
-	stat, err := proc.Stat()
-	must(n.t, err)
-	await(n.t, func(context.Context) error {
-		if time.Since(time.Unix(int64(stat.BootTime), 0)) < entry.AfterBoot {
-			return errors.New("the machine has only just booted")
-		}
-		return nil
+	await(n.t, func(ctx context.Context) error { // The worker may have booted moments ago.
+		return n.Script(ctx, `read -r uptime _ </proc/uptime; [ "${uptime%%.*}" -ge %.0f ]`, entry.AfterBoot.Seconds())
 	})
 
 	condition := n.awaitStatus(entry.Condition, corev1.ConditionTrue)

@@ -7,7 +7,8 @@
 //   - cluster runs a control plane and workers on such hosts.
 //   - fault breaks a worker's network, credentials, journal, container runtime, CNI plugin or image pulls.
 //   - csi, fuse and loop are a CSI driver, filesystems and disks, each with faults of its own.
-//   - ceph runs Ceph, and vm boots a node with its own kernel, which can map rbd images.
+//   - vm boots machines with their own kernel, up to a whole Debian worker.
+//   - ceph runs Ceph, and storage runs NFS, SMB and iSCSI servers.
 //   - prometheus scrapes an agent and evaluates its alerts.
 //   - demo shows one incident from start to end.
 package lab

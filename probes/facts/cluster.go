@@ -247,6 +247,7 @@ type Claim struct {
 	Deleted time.Time
 	// NodeSelected says that the scheduler has chosen the node for which the volume is to be made.
 	NodeSelected bool
+	Resize       Resize
 }
 
 // IsUsable reports whether the claim is known to be bound, and is not being deleted.

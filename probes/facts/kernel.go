@@ -61,4 +61,11 @@ const (
 	CephRejectsKey
 	ImageMissing
 	CephMapUnreadable
+	// CephFSEvicted is a metadata server that has dropped this node's session.
+	CephFSEvicted
+	// SessionLost is an iSCSI session that the kernel has given up on, and PathDropped is one path of a multipath map.
+	SessionLost
+	PathDropped
+	// NoPathLeft is multipathd's report of a map with no path that works.
+	NoPathLeft
 )

@@ -60,8 +60,8 @@ type Signal struct {
 	Stalled time.Duration
 	// Exit is set if the kubelet ended with this message. The Kind is then KubeletExited, unless the error has a kind of its own.
 	Exit ExitKind
-	// Pattern is the Name of the first ErrorPattern that the message fits, if any.
-	Pattern string
+	// Pattern and Variant are the Name and the Variant of the first ErrorPattern that the message fits, if any.
+	Pattern, Variant string
 	// Runtime names the program that logged the error, such as "containerd" or "crio". It is empty for the kubelet.
 	Runtime string
 	// Error is the program's own text: on one line, bounded, and free of
@@ -123,6 +123,8 @@ const (
 	OtherError
 	// KubeletExited is an error or a panic with which the kubelet ends.
 	KubeletExited
+	// ExpandFailed is an operation that resizes a volume under a running pod.
+	ExpandFailed
 )
 
 // The values of Step in a PodSyncFailed, and in a runtime's error about such a call. It is empty for an error of the kubelet's own.

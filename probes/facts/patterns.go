@@ -14,6 +14,8 @@ type ErrorPattern struct {
 	Regexp *regexp.Regexp
 	// Unless is optional. A message that it matches does not fit, and is left to the later patterns.
 	Unless *regexp.Regexp
+	// Variant is optional. It tells a reason's patterns apart, since the error that is kept may have been cut.
+	Variant string
 	// Name is what a Signal that matches has as its Pattern. The engine sets it to the reason.
 	Name string
 }

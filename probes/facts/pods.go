@@ -147,6 +147,8 @@ type Volume struct {
 	Driver string
 	// HostPath is the path of a hostPath volume, as the spec has it.
 	HostPath string
+	// Source is set for an inline volume on a share or a SAN.
+	Source *VolumeSource `json:",omitempty"`
 	// Unused says that no container mounts it or has it as a device, so the kubelet does not set it up.
 	Unused bool
 	// Needs lists the objects that the kubelet must read to set the volume up.

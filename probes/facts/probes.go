@@ -34,6 +34,7 @@ const (
 	RuntimeProbe        ProbeName = "runtime"
 	StorageLookupsProbe ProbeName = "storageLookups"
 	VolumeHealthProbe   ProbeName = "volumeHealth"
+	VolumeSetupProbe    ProbeName = "volumeSetup"
 	// PtraceProbe is only a switch. It covers everything that needs the capability SYS_PTRACE, including MountCallsProbe.
 	PtraceProbe ProbeName = "ptrace"
 )

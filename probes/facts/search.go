@@ -10,6 +10,8 @@ type VolumeID struct {
 	Driver, Handle string
 	// RBDImage is POOL/IMAGE or POOL/NAMESPACE/IMAGE.
 	RBDImage string
+	// Target and LUN are iSCSI's.
+	Target, LUN string
 }
 
 // VolumeSearch is one search of the node for every trace of one volume. Its texts are fit to quote.
@@ -40,6 +42,9 @@ type VolumeDevice struct {
 	Number DeviceNumber
 	// Mapping says what it maps, for a device that exists only because this node has mapped the volume.
 	Mapping string
+	// Session is zero unless it is an iSCSI disk. CutOff says that it has no path left.
+	Session ISCSISession
+	CutOff  bool
 	// Filesystem is the type of one that is live on it, mounted or not.
 	Filesystem string
 	// InFlight counts requests, and Active says that some completed during the search.

@@ -24,6 +24,7 @@ type Snapshot struct {
 	Kernel  KernelLog
 	Holders Holders
 	Storage Storage
+	Setup   VolumeSetup
 	// VolumeHealth is about the volumes in Mounts.
 	VolumeHealth VolumeHealth
 	APIServers   APIServers

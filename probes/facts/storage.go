@@ -9,7 +9,42 @@ import (
 type Storage struct {
 	// Volumes has an entry for each such claim whose PersistentVolume has been read.
 	Volumes []BoundVolume
+	// Sizes has an entry for each claim of a pod whose volume is full, or that the kubelet fails to expand, once it has been read.
+	Sizes []ClaimSize
 }
+
+// ClaimSize is whether a pod's claim can grow, and whether it is growing.
+type ClaimSize struct {
+	PodUID, Claim string
+	// Volume is the PersistentVolume's name, and Class the StorageClass's, if it has one.
+	Volume, Class string
+	// ClassRead says that Expandable is known.
+	ClassRead, Expandable bool
+	Resize                Resize
+}
+
+// Resize is the expansion of a claim. It is zero unless the claim asks for more than it has.
+type Resize struct {
+	Step ResizeStep
+	// Wanted and Has are sizes, such as "20Gi".
+	Wanted, Has string
+	// Since is when it reached that step. It is zero if the claim does not show that.
+	Since time.Time
+	// Error is the resizer's or the kubelet's, fit to quote.
+	Error string
+}
+
+// ResizeStep is how far an expansion has come.
+type ResizeStep int
+
+// The steps of an expansion.
+const (
+	// ResizeUntouched is one that no resizer has taken on.
+	ResizeUntouched ResizeStep = iota + 1
+	ResizeAtController
+	// ResizeAtNode has a larger disk, whose filesystem the kubelet has yet to grow.
+	ResizeAtNode
+)
 
 // BoundVolume is the PersistentVolume behind one pod's claim.
 type BoundVolume struct {
@@ -22,7 +57,10 @@ type BoundVolume struct {
 	// Driver is the CSI driver. It is empty for an in-tree volume that is not known to be migrated to one.
 	Driver string
 	// ID is the storage system's own name for the volume, if it is known.
-	ID string
+	ID     string
+	Source VolumeSource
+	// StagingName is that of the directory in which a kubelet of 1.24 or later stages a CSI volume. Earlier ones use Name.
+	StagingName string
 	// SingleNode says that it cannot be attached to two nodes.
 	SingleNode bool
 	// Conflict is zero if the volume's node affinity admits this node.
@@ -53,6 +91,9 @@ type Attachment struct {
 	Error string
 	// Stale says that the attachment must be read again: the last reading is old, or was taken just as this state began.
 	Stale bool
+	// Limit and Count are for AttachFailed: how many volumes of the driver the node says that it can take, and how many it has.
+	// Each is 0 if it is not known.
+	Limit, Count int
 	// Holder is for HeldElsewhere and SharedWithPod. It is zero until the other node has been found.
 	Holder VolumeHolder
 }

@@ -49,6 +49,7 @@ type VolumeHealth struct {
 	Disks   []Disk
 	Remotes []Remote
 	Missing []MissingMount
+	Full    []FullVolume
 	// Remnants are the volumes on Disks and Remotes that no current pod has mounted.
 	Remnants []Remnant
 	// HostPaths are the hostPath volumes on Remotes that the host has mounted for itself. Path is that of the host's mount, fit to quote.
@@ -78,6 +79,9 @@ type Disk struct {
 	StillSince time.Time
 	// CompletedAfter is the sample after which a request was last seen to complete, with or without an error.
 	CompletedAfter time.Time
+	// Paths is zero unless one of them is down. CutOffSince is when the last went down, and is zero while one works.
+	Paths       DiskPaths
+	CutOffSince time.Time
 	// Filesystem is as it was last seen. It is zero for a raw device.
 	Filesystem Filesystem
 	// Kernel is remembered after its lines have left the log.
@@ -111,18 +115,34 @@ type Remote struct {
 	Stale   []StaleVolume
 	// AbortedSince is when a FUSE filesystem was seen to have lost its daemon, which makes all of its volumes stale.
 	AbortedSince time.Time
+	// DeniedSince is when CephFS began to answer the agent's calls with EACCES.
+	DeniedSince time.Time
+	// Sessions describes those of the node's CephFS clients, as in "mds.0 rejected". debugfs does not say which client has which
+	// mount, so it leaves out the open ones unless all are. It is empty if debugfs cannot be read.
+	Sessions []string
+}
+
+// FullVolume is a mounted volume with no bytes or no inodes left.
+type FullVolume struct {
+	Device DeviceNumber
+	// Name matches VolumeMount.Name.
+	Name  string
+	Since time.Time
+	// OutOfInodes says that it does have bytes left.
+	OutOfInodes bool
+	// Bytes and Inodes are its size.
+	Bytes, Inodes uint64
 }
 
 // IsFUSE reports whether a process on the node serves it.
 func (r Remote) IsFUSE() bool { return strings.HasPrefix(r.Type, "fuse") }
 
-// Server is the same for mounts that are likely to fail together. It reads "SERVER:/PATH" and "//SERVER/SHARE".
+// Server is the same for mounts that are likely to fail together.
 func (r Remote) Server() string {
 	if r.IsFUSE() { // A daemon puts what it likes in the source.
 		return r.Type
 	}
-	server, _, _ := strings.Cut(strings.TrimPrefix(r.Source, "//"), "/")
-	return r.Type + " " + server
+	return ShareOf(r.Type, r.Source).ServerKey()
 }
 
 // StaleVolume is a volume that the kernel has lost for good. Others on its filesystem may be sound.

@@ -116,7 +116,7 @@ func (n *needs) add(resource facts.Resource, name string) {
 }
 
 func convertVolume(pod *corev1.Pod, volume corev1.Volume) facts.Volume {
-	converted := facts.Volume{Name: volume.Name, Unused: !isUsed(pod, volume.Name)}
+	converted := facts.Volume{Name: volume.Name, Unused: !isUsed(pod, volume.Name), Source: inlineSourceOf(pod.Namespace, volume.VolumeSource)}
 	n := needs{namespace: pod.Namespace}
 	switch {
 	case volume.PersistentVolumeClaim != nil:

@@ -1,6 +1,8 @@
 package objects
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -29,9 +31,9 @@ func CSISource(volume *corev1.PersistentVolume) *corev1.CSIPersistentVolumeSourc
 
 // Describe gives what a PersistentVolume says of itself.
 func Describe(volume *corev1.PersistentVolume) facts.BoundVolume {
-	bound := facts.BoundVolume{Name: volume.Name, ID: quote.Clean(idOf(volume.Spec.PersistentVolumeSource)), SingleNode: true}
-	if volume.Spec.CSI != nil {
-		bound.Driver = volume.Spec.CSI.Driver
+	bound := facts.BoundVolume{Name: volume.Name, ID: quote.Clean(idOf(volume.Spec.PersistentVolumeSource)), Source: sourceOf(volume), SingleNode: true}
+	if csi := volume.Spec.CSI; csi != nil {
+		bound.Driver, bound.StagingName = csi.Driver, fmt.Sprintf("%x", sha256.Sum256([]byte(csi.VolumeHandle)))
 	}
 	for _, mode := range volume.Spec.AccessModes {
 		bound.SingleNode = bound.SingleNode && mode != corev1.ReadWriteMany && mode != corev1.ReadOnlyMany

@@ -50,7 +50,7 @@ func (s *inputState) addEntry(e entry) {
 	case slices.Contains(otherPrograms, strings.TrimSuffix(e.tag, ".service")):
 	case isLogrus(e.text), isLogrusJSON(e.text), runtimelog.IsExitMessage(e.text) && runtimelog.ProgramOf(e.tag) != "":
 		s.runtime.pending = e
-	case e.tag == kernel:
+	case e.tag == kernel, strings.HasPrefix(e.tag, "multipathd"): // Only multipathd says how many paths are left.
 		s.addKernel(e)
 	case isKlog(e.text):
 		h, body := cutHeader(e.text)
@@ -114,6 +114,15 @@ func (s *inputState) nodeOf(host string) *node {
 	return s.table.node(s.unnamed)
 }
 
+// awaitsOutput reports whether the message is a failed mount that has yet to give the command's output, which may follow a blank line.
+func (m *message) awaitsOutput() bool {
+	if len(m.lines) == 0 {
+		return false
+	}
+	last := m.lines[len(m.lines)-1]
+	return strings.Contains(last, "Mounting arguments: ") && !strings.Contains(last, "Output: ")
+}
+
 func (s *inputState) continues(e entry) bool {
 	w := s.pending.writer
 	return len(s.pending.lines) > 0 && (!e.prefixed || (e.host == w.host && e.tag == w.tag && e.pid == w.pid))
@@ -125,6 +134,9 @@ func (s *inputState) addHeaderless(e entry) {
 	if !e.prefixed {
 		if text == "" && len(s.pending.lines) > 0 && kubeletlog.StartsExit(s.pending.lines[0]) {
 			return // A blank line comes before a panic's stack.
+		}
+		if text == "" && s.pending.awaitsOutput() {
+			return
 		}
 		if text == "" || strings.HasPrefix(text, "-- ") || s.events.read(text) {
 			s.flush()

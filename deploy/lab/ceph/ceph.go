@@ -1,4 +1,4 @@
-// Package ceph runs a small Ceph cluster, maps its rbd images in a virtual machine, and breaks them.
+// Package ceph runs a small Ceph cluster, with rbd images and CephFS for a virtual machine, and breaks them.
 package ceph
 
 import (
@@ -44,6 +44,7 @@ osd op thread timeout = 3600
 osd op thread suicide timeout = 3600
 paxos propose interval = 0.1
 rbd default features = 1
+mds beacon grace = 3600
 `
 
 // Storage is a Ceph cluster of one monitor and one OSD, on a host of its own.
@@ -53,8 +54,9 @@ type Storage struct {
 	IP   string
 
 	// key is the secret of client.k8s, which may use the pool.
-	key      string
-	mon, osd *host.Daemon
+	key string
+	// mds is nil until StartFilesystem.
+	mon, osd, mds *host.Daemon
 }
 
 // Install installs Ceph, if the machine lacks it. It is large, so install.Base leaves it out.
@@ -81,7 +83,8 @@ func Start(ctx context.Context, c *cluster.Cluster, name string) (*Storage, erro
 		h.Script(ctx, `
 			cd
 			ceph-authtool --create-keyring keyring -g -n mon. --cap mon 'allow *'
-			ceph-authtool keyring -g -n client.admin --cap mon 'allow *' --cap osd 'allow *'
+			ceph-authtool keyring -g -n client.admin --cap mon 'allow *' --cap osd 'allow *' --cap mds 'allow *'
+			ceph-authtool keyring -g -n mds.a --cap mon 'allow profile mds' --cap osd 'allow *' --cap mds allow
 			ceph-authtool keyring -g -n osd.0 --cap mon 'allow profile osd' --cap osd 'allow *'
 			ceph-authtool keyring -g -n client.k8s --cap mon 'profile rbd' --cap osd 'profile rbd pool=%s'
 			monmaptool --create --fsid %s --addv a '[v2:%s:3300,v1:%[3]s:6789]' monmap
@@ -148,8 +151,11 @@ func (s *Storage) InTreeSource(ctx context.Context, w *cluster.Worker, image str
 		mount --bind /run/modprobe "$(command -v modprobe)"`))
 }
 
-// Stop ends the monitor and the OSD, which use CPU even when idle.
+// Stop ends the daemons, which use CPU even when idle.
 func (s *Storage) Stop() {
-	_ = s.osd.Stop(syscall.SIGKILL) // The error is always the signal.
-	_ = s.mon.Stop(syscall.SIGKILL)
+	for _, daemon := range []*host.Daemon{s.mds, s.osd, s.mon} {
+		if daemon != nil {
+			_ = daemon.Stop(syscall.SIGKILL) // The error is always the signal.
+		}
+	}
 }

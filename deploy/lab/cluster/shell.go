@@ -3,11 +3,32 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"net"
+	"os"
+	"path/filepath"
 )
 
-// Shell runs a command as root on some machine, and returns its standard output.
+// Shell reaches a worker that is a machine of its own. Its methods are those of Worker.
 type Shell interface {
 	RunWithInput(ctx context.Context, stdin []byte, args ...string) (string, error)
+	ListenUnix(ctx context.Context, path string) (net.Listener, error)
+}
+
+// ListenUnix listens on a socket of the worker's. It leaves the file behind, as a killed process does.
+func (w *Worker) ListenUnix(ctx context.Context, path string) (net.Listener, error) {
+	if w.Shell != nil {
+		return w.Shell.ListenUnix(ctx, path)
+	}
+	path = w.Root() + path
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return nil, err
+	}
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: path})
+	if err != nil {
+		return nil, err
+	}
+	listener.SetUnlinkOnClose(false)
+	return listener, nil
 }
 
 // RunWithInput is Run with a standard input.

@@ -2,6 +2,7 @@ package csi
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -46,18 +47,23 @@ func (d *Driver) runAttacher(ctx context.Context) {
 	wait.NonSlidingUntilWithContext(ctx, func(ctx context.Context) {
 		var list storagev1.VolumeAttachmentList
 		_ = d.cluster.Get(ctx, cluster.AttachmentsPath, &list)
-		for _, attachment := range list.Items {
-			if attachment.Spec.Attacher == d.Name {
-				_ = d.advance(ctx, &attachment)
-			}
+		own := slices.DeleteFunc(list.Items, func(a storagev1.VolumeAttachment) bool { return a.Spec.Attacher != d.Name })
+		for i := range own {
+			_ = d.advance(ctx, &own[i], own)
 		}
 	}, time.Second)
 }
 
-// advance performs the next step for an attachment.
-func (d *Driver) advance(ctx context.Context, a *storagev1.VolumeAttachment) error {
+// advance performs the next step for one of all the driver's attachments.
+func (d *Driver) advance(ctx context.Context, a *storagev1.VolumeAttachment, all []storagev1.VolumeAttachment) error {
 	path, finalizer := cluster.AttachmentsPath+"/"+a.Name, "external-attacher/"+strings.ReplaceAll(d.Name, ".", "-")
 	leaving, held, faults := a.DeletionTimestamp != nil, slices.Contains(a.Finalizers, finalizer), d.currentFaults()
+	attached := slices.DeleteFunc(slices.Clone(all), func(other storagev1.VolumeAttachment) bool {
+		return !other.Status.Attached || other.Spec.NodeName != a.Spec.NodeName
+	})
+	if faults.attachLimit > 0 && len(attached) >= faults.attachLimit {
+		faults.attachError = fmt.Sprintf("rpc error: code = ResourceExhausted desc = Attachment limit exceeded for volume %q on node %q: limit exceeded", a.Name[:16], a.Spec.NodeName)
+	}
 	switch {
 	case leaving && !held:
 		return nil

@@ -30,16 +30,26 @@ type Driver struct {
 
 // NewDriver creates the CSIDriver object and starts the attacher. No worker has the driver until StartOn.
 func NewDriver(ctx context.Context, c *cluster.Cluster, name string) (*Driver, error) {
+	return newDriver(ctx, c, name, true)
+}
+
+// NewShareDriver is NewDriver for volumes that are not attached.
+func NewShareDriver(ctx context.Context, c *cluster.Cluster, name string) (*Driver, error) {
+	return newDriver(ctx, c, name, false)
+}
+
+func newDriver(ctx context.Context, c *cluster.Cluster, name string, attaches bool) (*Driver, error) {
 	object := c.CSIDriverObject(name, storagev1.CSIDriverSpec{
-		AttachRequired:       new(true),
+		AttachRequired:       &attaches,
 		VolumeLifecycleModes: []storagev1.VolumeLifecycleMode{storagev1.VolumeLifecyclePersistent, storagev1.VolumeLifecycleEphemeral},
 	})
 	if err := c.Create(ctx, object); err != nil {
 		return nil, err
 	}
 	d := &Driver{Name: name, cluster: c, disks: map[string]loop.Disk{}, plugins: map[*cluster.Worker]*plugin{}}
-	c.Control.OnClose(d.StopAttacher)
-	d.StartAttacher()
+	if c.Control.OnClose(d.StopAttacher); attaches {
+		d.StartAttacher()
+	}
 	return d, nil
 }
 

@@ -2,9 +2,10 @@ package csi
 
 // faults is zero while a driver is healthy.
 type faults struct {
-	attachError, detachError, stageError string
-	attachHangs                          bool
-	stage, unpublish                     gate
+	attachError, detachError, stageError, expandError string
+	attachLimit                                       int
+	attachHangs                                       bool
+	stage, unpublish                                  gate
 }
 
 // A gate blocks calls until its channel is closed. A nil gate blocks nothing.
@@ -60,4 +61,15 @@ func (d *Driver) HangStage(hang bool) {
 // HangUnpublish does the same to NodeUnpublishVolume, as an umount that does not return would.
 func (d *Driver) HangUnpublish(hang bool) {
 	d.setFault(func(f *faults) { f.unpublish.set(hang) })
+}
+
+// FailExpand makes NodeExpandVolume fail with the code Internal. An empty message ends the fault.
+func (d *Driver) FailExpand(message string) {
+	d.setFault(func(f *faults) { f.expandError = message })
+}
+
+// LimitAttachments makes the attacher refuse a node more volumes than that, in the words of the EBS driver.
+// A worker on which the driver starts afterwards has the limit in its CSINode.
+func (d *Driver) LimitAttachments(limit int) {
+	d.setFault(func(f *faults) { f.attachLimit = limit })
 }

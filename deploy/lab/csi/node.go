@@ -9,7 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/nodesleuth/nodesleuth/deploy/lab/host"
+	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 )
 
 // nodeService is the driver's identity and node services on one host.
@@ -18,7 +18,7 @@ type nodeService struct {
 	spec.UnimplementedNodeServer
 
 	driver *Driver
-	host   *host.Host
+	host   *cluster.Worker
 	killed gate
 	busy   sync.Map // The handles of the volumes with a call in flight.
 }
@@ -32,19 +32,32 @@ func (n *nodeService) Probe(context.Context, *spec.ProbeRequest) (*spec.ProbeRes
 }
 
 func (n *nodeService) NodeGetInfo(context.Context, *spec.NodeGetInfoRequest) (*spec.NodeGetInfoResponse, error) {
-	return &spec.NodeGetInfoResponse{NodeId: n.host.Name}, nil
+	return &spec.NodeGetInfoResponse{NodeId: n.host.Name, MaxVolumesPerNode: int64(n.driver.currentFaults().attachLimit)}, nil
 }
 
 func (n *nodeService) NodeGetCapabilities(context.Context, *spec.NodeGetCapabilitiesRequest) (*spec.NodeGetCapabilitiesResponse, error) {
-	return &spec.NodeGetCapabilitiesResponse{Capabilities: []*spec.NodeServiceCapability{{
-		Type: &spec.NodeServiceCapability_Rpc{Rpc: &spec.NodeServiceCapability_RPC{Type: spec.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME}},
-	}}}, nil
+	response := new(spec.NodeGetCapabilitiesResponse)
+	for _, rpc := range []spec.NodeServiceCapability_RPC_Type{spec.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME, spec.NodeServiceCapability_RPC_EXPAND_VOLUME} {
+		response.Capabilities = append(response.Capabilities, &spec.NodeServiceCapability{Type: &spec.NodeServiceCapability_Rpc{Rpc: &spec.NodeServiceCapability_RPC{Type: rpc}}})
+	}
+	return response, nil
+}
+
+// NodeExpandVolume grows nothing, since the lab's disks are smaller than their claims say.
+func (n *nodeService) NodeExpandVolume(context.Context, *spec.NodeExpandVolumeRequest) (*spec.NodeExpandVolumeResponse, error) {
+	if message := n.driver.currentFaults().expandError; message != "" {
+		return nil, status.Error(codes.Internal, message)
+	}
+	return &spec.NodeExpandVolumeResponse{}, nil
 }
 
 func (n *nodeService) NodeStageVolume(ctx context.Context, r *spec.NodeStageVolumeRequest) (*spec.NodeStageVolumeResponse, error) {
 	return &spec.NodeStageVolumeResponse{}, n.operate(r.GetVolumeId(), n.driver.currentFaults().stage, func() error {
 		if message := n.driver.currentFaults().stageError; message != "" {
 			return status.Error(codes.Internal, message)
+		}
+		if r.GetVolumeContext()[sourceAttribute] != "" {
+			return n.stageSource(ctx, r)
 		}
 		disk, err := n.driver.Disk(r.GetVolumeId())
 		filesystem := r.GetVolumeCapability().GetMount()

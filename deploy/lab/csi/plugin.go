@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 
@@ -50,7 +48,7 @@ func (d *Driver) StartOn(ctx context.Context, w *cluster.Worker) error {
 		close(killed)
 		server.Stop()
 	})}
-	node := &nodeService{driver: d, host: w.Host, killed: killed}
+	node := &nodeService{driver: d, host: w, killed: killed}
 	spec.RegisterIdentityServer(server, node)
 	spec.RegisterNodeServer(server, node)
 	registration.RegisterRegistrationServer(server, p)
@@ -61,7 +59,7 @@ func (d *Driver) StartOn(ctx context.Context, w *cluster.Worker) error {
 	d.mu.Unlock()
 
 	for _, path := range []string{d.endpoint(), d.registrar()} {
-		listener, err := listenUnix(w.Root() + path)
+		listener, err := w.ListenUnix(ctx, path)
 		if err != nil {
 			return err
 		}
@@ -93,19 +91,6 @@ func (d *Driver) awaitUnregistered(ctx context.Context, w *cluster.Worker) error
 		}
 		return err
 	})
-}
-
-// listenUnix returns a listener that leaves its file behind, as a killed process does.
-func listenUnix(path string) (net.Listener, error) {
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return nil, err
-	}
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: path})
-	if err != nil {
-		return nil, err
-	}
-	listener.SetUnlinkOnClose(false)
-	return listener, nil
 }
 
 // KillOn ends the driver on a worker, and leaves its sockets' files, so the kubelet goes on calling it.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/nodesleuth/nodesleuth/deploy/lab"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
@@ -17,7 +18,7 @@ type Server struct {
 	cluster *cluster.Cluster
 	// mu guards the servers' settings.
 	mu      sync.Mutex
-	targets int
+	targets atomic.Int32
 }
 
 // Start boots the server's machine.

@@ -104,6 +104,20 @@ func (m *Machine) RunWithInput(ctx context.Context, stdin []byte, args ...string
 	return m.run(ctx, script, stdin)
 }
 
+// ListenUnix implements cluster.Shell, until the machine next boots. It needs systemd.
+func (m *Machine) ListenUnix(ctx context.Context, path string) (listener net.Listener, err error) {
+	if err := m.Host.Enter(func() error {
+		listener, err = new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(m.HostIP, "0"))
+		return err
+	}, "net"); err != nil {
+		return nil, err
+	}
+	_, err = m.Run(ctx, fmt.Sprintf(`path=%q; mkdir -p "${path%%/*}"
+		systemd-run --quiet socat "UNIX-LISTEN:$path,fork,unlink-early" TCP:%s
+		until [ -S "$path" ]; do sleep 0.1; done`, path, listener.Addr()))
+	return listener, err
+}
+
 // WriteFile creates a file in the machine, and the directories above it.
 func (m *Machine) WriteFile(ctx context.Context, path string, content []byte, mode os.FileMode) error {
 	_, err := m.run(ctx, fmt.Sprintf(`path=%q; mkdir -p "${path%%/*}"; cat >"$path"; chmod %o "$path"`, path, mode), content)

@@ -52,6 +52,8 @@ type Targets struct {
 	Holders func(snapshot *facts.Snapshot, leftovers []facts.Leftover, now time.Time) []facts.HoldTarget
 	// Resources returns the disks and the limits to measure.
 	Resources func(snapshot *facts.Snapshot, now time.Time) facts.ResourceChecks
+	// Devices returns the paths of the devices whose claimants are wanted.
+	Devices func(snapshot *facts.Snapshot, now time.Time) []string
 	// Review returns the object to ask each apiserver about, or zero.
 	Review func(snapshot *facts.Snapshot, now time.Time) facts.Object
 	// Cgroups says whether to keep reading every pod's cgroups.

@@ -9,6 +9,7 @@ var Reasons = []rule.Entry{
 	volumeNodeAffinityConflict,
 	volumeDetachStuck,
 	volumeAttachedElsewhere,
+	volumeAttachLimitReached,
 	volumeNotAttached,
 }
 

@@ -18,6 +18,9 @@ type fault struct {
 	// where is the device or the server. It may be empty.
 	where          string
 	evidence, next string
+	kind           rule.VolumeKind
+	// wording is optional, and replaces the reason's predicate.
+	wording predicate
 	// guess replaces the predicate if the fault is not certain. Such a fault raises no condition by itself.
 	guess predicate
 	// dormant says that the fault does not show at present, but has not been seen to end.
@@ -43,7 +46,7 @@ func findingsOf(v *rule.View, faults []fault, minAge time.Duration, one, many st
 	var groups []*faultGroup
 	for _, a := range faults {
 		for _, use := range a.uses {
-			first := rule.Finding{Subject: a.subject, Since: a.since, Evidence: a.evidence, Next: a.next, EventsOnly: true, Tentative: true}
+			first := rule.Finding{Subject: a.subject, Since: a.since, Evidence: a.evidence, Next: a.next, Kind: a.kind, EventsOnly: true, Tentative: true}
 			if use.Pod.HasInlineVolume(use.Mount.Name) {
 				first.Subject, first.Owner = use.Pod.UID, rule.OwnerWorkload
 			}
@@ -53,7 +56,7 @@ func findingsOf(v *rule.View, faults []fault, minAge time.Duration, one, many st
 			} else if v.Now.Sub(a.since) < minAge {
 				continue
 			}
-			groups[i].add(a, use, v.IsHarmed(use), predicate{one, many})
+			groups[i].add(a, use, v.IsHarmed(use), cmp.Or(a.wording, predicate{one, many}))
 		}
 	}
 	var findings []rule.Finding

@@ -81,9 +81,24 @@ func findFilesystemReadOnly(v *rule.View) []rule.Finding {
 		} else {
 			finding.Summary = fmt.Sprintf("the kernel has made volume %s, %s, read-only after an error (%s).", writers[0].Mount.Name, writers[0].WithoutPod(), device)
 		}
-		findings = append(findings, finding)
+		findings = append(findings, withLostPaths(v, fs.Device, finding))
 	}
 	return findings
+}
+
+// withLostPaths adds the cause of the error, if the disk is still cut off.
+func withLostPaths(v *rule.View, device facts.DeviceNumber, f rule.Finding) rule.Finding {
+	for _, disk := range v.VolumeHealth.Disks {
+		if lost := (cutOff{disk}); disk.Device == device && !disk.CutOffSince.IsZero() {
+			cause := " The error came because " + lost.cause() + "."
+			f.Summary += cause
+			for i := range f.Pods {
+				f.Pods[i].Summary += cause
+			}
+			f.Next = lost.check() + " Once it is back, snapshot the volume, and stop every pod that uses it so that it is mounted afresh."
+		}
+	}
+	return f
 }
 
 // filesystems returns those in the mount table, and those that are still live outside it. Each has the kernel's report as

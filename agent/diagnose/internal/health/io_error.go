@@ -3,6 +3,7 @@ package health
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -16,7 +17,7 @@ var volumeIOError = rule.Entry{
 	AfterBoot:      rule.BootDelay,
 	Stages:         rule.UsingVolumes, Independent: true,
 	Breaks: rule.PartDevice,
-	Meaning: "The kernel logs failed reads or writes on the block device of a pod's volume. " +
+	Meaning: "The kernel logs failed reads or writes on the block device of a pod's volume, or has given up on its iSCSI session or its last path. " +
 		"An error from before the device's name passed to this volume does not count, nor does a refused discard. " +
 		"An error on a whole disk is tied to a partition only if the filesystem logs one too. Only the first device of a btrfs filesystem is watched.",
 	ClearedBy: "The device serves a request and the kernel logs no error on it for 12 s, or nothing is left of the volume on the node.",
@@ -33,8 +34,10 @@ var volumeIOError = rule.Entry{
 	Needs: []rule.Need{rule.NeedPodNames, rule.NeedMounts, rule.NeedVolumeHealth},
 	Rule:  findVolumeIOError,
 	Saved: rule.Saved{
-		Kernel:  []facts.KernelKind{facts.IOFailed},
+		Kernel:  []facts.KernelKind{facts.IOFailed, facts.SessionLost, facts.PathDropped},
 		Summary: "reads or writes fail",
+		Read:    readIOError,
+		Confirm: confirmPathErrors,
 	},
 }
 
@@ -42,6 +45,12 @@ var volumeIOError = rule.Entry{
 func findVolumeIOError(v *rule.View) []rule.Finding {
 	var faults []fault
 	for _, disk := range v.VolumeHealth.Disks {
+		if lost := (cutOff{disk}); !disk.CutOffSince.IsZero() && lost.failsIO() {
+			a := lost.fault(v, "fails all reads and writes", "fail all reads and writes")
+			a.next += " Once it is back, stop every pod that uses the volume, so that it is mounted afresh."
+			faults = append(faults, a)
+			continue
+		}
 		run := disk.Kernel.IOErrors
 		quiet := v.Now.Sub(run.Last) > facts.IOErrorQuiet
 		if run.Last.IsZero() || (quiet && !disk.HasUnendedIOErrors() && v.Health[facts.KernelLogProbe].Working) {
@@ -55,4 +64,29 @@ func findVolumeIOError(v *rule.View) []rule.Finding {
 		})
 	}
 	return findingsOf(v, faults, 0, "has I/O errors: the device fails requests", "have I/O errors: the device fails requests")
+}
+
+func readIOError(e *rule.LoggedError) {
+	switch e.Kernel.Kind {
+	case facts.SessionLost:
+		e.Target, e.Note = "", "The kernel has given up on iSCSI "+e.Kernel.Subject+"."
+		e.Next = "check the iSCSI portal, and this node's network to it (iscsiadm -m session -P 1)."
+	case facts.PathDropped:
+		e.Weak, e.Routine = true, true
+	}
+}
+
+// confirmPathErrors passes over the errors of one path, since a multipath map retries them on another. Those of the map itself still count.
+func confirmPathErrors(_ facts.SavedLog, own, _ []*rule.LoggedError) {
+	var dropped rule.Timeline
+	for _, e := range own {
+		if e.Kernel.Kind == facts.PathDropped {
+			dropped.Add(&rule.LoggedError{Run: e.Run})
+		}
+	}
+	for _, e := range own {
+		if (e.Kernel.Kind == facts.SessionLost || strings.HasPrefix(e.Kernel.Subject, "sd")) && dropped.IsNear(e) {
+			e.Confirmed, e.Routine = false, true
+		}
+	}
 }

@@ -18,24 +18,30 @@ var mountHung = rule.Entry{
 	AfterBoot:      rule.BootDelay,
 	Stages:         rule.UsingVolumes, Independent: true,
 	Breaks: rule.PartMount,
-	Hides:  rule.Symptoms{Reasons: []rule.Reason{"VolumeUnmountStuck", "ContainerStopStuck", "RuntimeCallStuck", "ContainerStartFailed", "PodHookStuck"}},
-	Meaning: "A call on a pod's network or FUSE volume gets no answer, or its block device has requests in flight and completes none. " +
+	Hides: rule.Symptoms{Reasons: []rule.Reason{
+		"VolumeUnmountStuck", "ContainerStopStuck", "RuntimeCallStuck", "ContainerStartFailed", "PodHookStuck",
+		"MountHelperMissing", "MountAccessDenied",
+	}},
+	Meaning: "A call on a pod's network or FUSE volume gets no answer, or a new mount does not. Or its block device completes none of its requests, " +
+		"or has lost its iSCSI session or every path. The pods that run, start and stop on one file server share a finding. " +
 		"A volume that is slow but makes progress is healthy, and a wait that may be for a lock or a long transfer gives only Events. A Ceph rbd device gives RBDIOStalled instead. " +
 		"A network or FUSE mount of the host's own counts if a pod that waits to start or stop has it as a hostPath. The agent never calls such a mount. " +
-		"The agent makes no call on FUSE, virtiofs, 9p, Lustre, BeeGFS, GPFS or WekaFS, so it reports those only once a thread has been blocked on them for 15 s. On CephFS, its call reaches a monitor and not the metadata server.",
+		"The agent makes no call on FUSE, virtiofs, 9p, Lustre, BeeGFS, GPFS or WekaFS, so it reports those only once a thread has been blocked on them for 15 s. On CephFS, its calls reach a metadata server and a monitor, and no OSD.",
 	ClearedBy: "A call is answered, a request completes, or nothing is left of the volume on the node. " +
 		"Where the agent makes no call of its own, also 150 s in which no process waits for it and no connection to its server goes unanswered.",
 	Steps: []rule.Step{
 		{ID: "check-storage", Text: "Check the file server, the FUSE daemon or the disk that the message names, and this node's network to it."},
 		{ID: "wait", Text: "Leave the pods alone: I/O resumes by itself when the storage answers."},
-		{ID: "avoid-df", AfterNext: true, Text: "On the node, `df` and `ls` on the mount will hang too."},
-		{ID: "force-unmount", Risk: rule.RiskDataLoss, Text: "`umount -f`, restarting the FUSE daemon or a reboot loses the writes that are in flight or cached."},
+		{ID: "avoid-df", AfterNext: true, For: rule.OnShare | rule.OnFUSE, Text: "On the node, `df` and `ls` on the mount will hang too."},
+		{ID: "force-unmount", Risk: rule.RiskDataLoss, Text: "`umount -f` or a reboot loses the writes that are in flight or cached."},
+		{ID: "restart-daemon", For: rule.OnFUSE, Risk: rule.RiskDataLoss, Text: "Restarting the FUSE daemon loses them too, and breaks the mount."},
 		{ID: "force-delete", Risk: rule.RiskDataLoss, Text: "Force-deleting the pod can give the volume a second writer on another node."},
 	},
-	Needs: []rule.Need{rule.NeedPodNames, rule.NeedMounts, rule.NeedVolumeHealth},
-	Rule:  findMountHung,
+	Patterns: silentServerPatterns,
+	Needs:    []rule.Need{rule.NeedPodNames, rule.NeedMounts, rule.NeedVolumeHealth},
+	Rule:     findMountHung,
 	Saved: rule.Saved{
-		Kernel:  []facts.KernelKind{facts.ServerSilent, facts.TaskHung, facts.TaskBlocked},
+		Kernel:  []facts.KernelKind{facts.ServerSilent, facts.TaskHung, facts.TaskBlocked, facts.NoPathLeft},
 		Summary: "calls on a mount get no answer",
 		Read:    readHang,
 		Confirm: confirmBlockedTasks,
@@ -49,11 +55,14 @@ func findMountHung(v *rule.View) []rule.Finding {
 		if remote.SilentSince.IsZero() {
 			continue
 		}
-		next := "check the file server, and this node's network to it. I/O resumes by itself; a forced unmount loses writes."
+		kind, next := rule.OnShare, checkServer(facts.ShareOf(remote.Type, remote.Source))+" I/O resumes by itself; a forced unmount loses writes."
 		if remote.IsFUSE() {
-			next = "check the FUSE daemon, which is most often in the CSI driver's pod on this node, and the storage behind it. Restarting it breaks the mount."
+			kind, next = rule.OnFUSE, "check the FUSE daemon, which is most often in the CSI driver's pod on this node, and the storage behind it. Restarting it breaks the mount."
 		}
-		a := fault{subject: remote.Server(), since: remote.SilentSince, uses: v.MountsOf(remote.Device, ""), where: describeRemote(remote), next: next, dormant: remote.Dormant}
+		a := fault{subject: remote.Server(), since: remote.SilentSince, uses: v.MountsOf(remote.Device, ""), where: describeRemote(remote), next: next, dormant: remote.Dormant, kind: kind}
+		if len(remote.Sessions) > 0 {
+			a.evidence = "this node's CephFS sessions: " + strings.Join(remote.Sessions, ", ")
+		}
 		switch {
 		case remote.Unsure:
 			const why = ": a process waits for an answer, though perhaps for a long transfer, a lock or another mount"
@@ -69,13 +78,18 @@ func findMountHung(v *rule.View) []rule.Finding {
 		}
 	}
 	for _, disk := range v.VolumeHealth.Disks {
-		if disk.StillSince.IsZero() || isOnRBD(v, disk) {
-			continue
+		switch lost := (cutOff{disk}); {
+		case !disk.CutOffSince.IsZero() && lost.failsIO():
+		case !disk.CutOffSince.IsZero():
+			a := lost.fault(v, "hangs", "hang")
+			a.next += " I/O resumes by itself, unless the kernel gives up first; a logout or a reboot loses writes."
+			still = append(still, a)
+		case !disk.StillSince.IsZero() && !isOnRBD(v, disk):
+			still = append(still, fault{
+				subject: "block", since: disk.StillSince, uses: v.MountsOf(disk.Device, ""), where: "/dev/" + disk.Name, kind: rule.OnDisk,
+				next: "check the disk, or this node's path to it (journalctl -k). I/O resumes by itself; a forced detach or a reboot loses writes.",
+			})
 		}
-		still = append(still, fault{
-			subject: "block", since: disk.StillSince, uses: v.MountsOf(disk.Device, ""), where: "/dev/" + disk.Name,
-			next: "check the disk, or this node's path to it (journalctl -k). I/O resumes by itself; a forced detach or a reboot loses writes.",
-		})
 	}
 	// An inferred hang only joins the finding of a claim's volume that was seen to hang, since a tenant can make an inline volume hang.
 	for _, a := range inferred {
@@ -86,6 +100,7 @@ func findMountHung(v *rule.View) []rule.Finding {
 		}
 	}
 	findings := findingsOf(v, silent, facts.HungAfter, "hangs: a call on the mount gets no answer", "hang: calls on the mounts get no answer")
+	findings = withNewUsers(v, withStartingPods(v, findings), "calls on it get no answer")
 	for _, f := range findingsOf(v, still, facts.HungAfter, "hangs: the device completes none of the I/O in flight", "hang: the devices complete none of the I/O in flight") {
 		if f.Owner == rule.OwnerWorkload {
 			f.Subject += "/block" // The pod may have a remote volume that hangs too.
@@ -106,8 +121,13 @@ func describeRemote(remote facts.Remote) string {
 
 func readHang(e *rule.LoggedError) {
 	switch e.Kernel.Kind {
+	case 0:
+		readSilentServer(e)
 	case facts.ServerSilent:
-		e.TargetKind, e.Final = "server", !e.Ended
+		e.TargetKind, e.Kind, e.Final = "server", rule.OnShare, !e.Ended
+	case facts.NoPathLeft:
+		e.Subject, e.Summary = "paths", "every path of a multipath map is down, so its I/O waits or fails"
+		e.TargetKind, e.Kind, e.Final = "map", rule.OnDisk, !e.Ended
 	case facts.TaskHung:
 		rule.NameHungTask(e)
 	case facts.TaskBlocked:
@@ -154,9 +174,9 @@ func findHostMountsHung(v *rule.View) (findings []rule.Finding) {
 			continue
 		}
 		f.Summary = fmt.Sprintf("the node's own mount %s %s. It is a hostPath of %s.", where, hangs, rule.NamePods(f.Pods))
-		f.Next = "check the file server, and this node's network to it. No CSI driver is involved, and the pods go on by themselves once it answers."
+		f.Kind, f.Next = rule.OnShare, "check the file server, and this node's network to it. No CSI driver is involved, and the pods go on by themselves once it answers."
 		if remote.IsFUSE() {
-			f.Next = "check the FUSE daemon that the node runs for that mount, and the storage behind it. No CSI driver is involved."
+			f.Kind, f.Next = rule.OnFUSE, "check the FUSE daemon that the node runs for that mount, and the storage behind it. No CSI driver is involved."
 		}
 		findings = append(findings, f)
 	}

@@ -21,7 +21,7 @@ func TestMountHung(t *testing.T) {
 	inferred := func(s *ruletest.Scene) { second("filer:/b", 0)(s); s.VolumeHealth.Remotes[1].Inferred = true }
 	ruletest.Run(t, []ruletest.Example{
 		{Name: "a slow answer", Build: silent, Now: 14},
-		{Name: "no answer", Build: silent, Now: 15, Want: ruletest.Lines("event MountHung since 0 a"), Contains: []string{"volume pv-a (nfs4 from filer:/a) of pod shop/a hangs", "file server"}},
+		{Name: "no answer", Build: silent, Now: 15, Want: ruletest.Lines("event MountHung since 0 a"), Contains: []string{"volume pv-a (nfs4 from filer:/a) of pod shop/a hangs", "NFS server filer"}},
 		{Name: "for two minutes", Build: silent, Now: 120, Want: ruletest.Lines("condition MountHung since 0 a")},
 		{Name: "just after boot", Now: 120, Want: ruletest.Lines("event MountHung since 0 a"), Build: func(s *ruletest.Scene) { silent(s); s.Node.Booted = ruletest.At(-60) }},
 		{Name: "its waiters have gone, perhaps with an answer", Build: ruletest.OnShare(facts.Remote{SilentSince: ruletest.At(0), Dormant: true}), Now: 120},

@@ -48,7 +48,8 @@ func findMountStale(v *rule.View) []rule.Finding {
 			})
 		}
 	}
-	return findingsOf(v, faults, 0, "is stale: it is still mounted, but calls on it fail", "are stale: they are still mounted, but calls on them fail")
+	findings := findingsOf(v, faults, 0, "is stale: it is still mounted, but calls on it fail", "are stale: they are still mounted, but calls on them fail")
+	return withNewUsers(v, findings, "this node's mount of it is stale")
 }
 
 func readStaleHandle(e *rule.LoggedError) {

@@ -7,6 +7,7 @@ import "github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 var Reasons = []rule.Entry{
 	filesystemCorrupt,
 	filesystemReadOnly,
+	cephFSClientEvicted,
 	mountStale,
 	mountHung,
 	volumeIOError,

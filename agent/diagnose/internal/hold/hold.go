@@ -52,6 +52,11 @@ func (q Inquiry) Judge() Verdict {
 		device = fmt.Sprintf("Going by %s, the volume is %s, which by the kernel's own count nothing has open. It has no mount in any namespace, and no I/O.", q.Search.By, q.nameDevices())
 	}
 	c.Release = []string{device, "The kubelet has no mount, directory or failing operation for it, and no pod on this node names it."}
+	for _, d := range q.Search.Devices {
+		if d.Session.Name != "" {
+			c.Release = append(c.Release, fmt.Sprintf("The node is still logged in to its iSCSI target, by %s to portal %s.", d.Session.Name, d.Session.Portal))
+		}
+	}
 	return c
 }
 
@@ -174,6 +179,8 @@ func whyNotIdle(d facts.VolumeDevice) string {
 	switch {
 	case d.InFlight > 0:
 		return "has I/O in flight"
+	case d.CutOff:
+		return "has no path that works, and the kernel may hold writes for it that its counters do not show"
 	case d.Active:
 		return "did I/O during the search"
 	case d.Openers == facts.Uncounted:

@@ -25,7 +25,7 @@ var csiOperationStuck = rule.Entry{
 		{ID: "read-driver-log", Text: "Read the driver's log on this node from the first call onwards, and look for a process in its pod that hangs."},
 		{ID: "check-network", AfterNext: true, Text: "Check this node's network to the storage system."},
 		restartDriver,
-		{ID: "kill-mkfs", Risk: rule.RiskDataLoss, Text: "Killing a mkfs or fsck that is only slow damages the volume."},
+		{ID: "kill-mkfs", For: rule.OnDisk, Risk: rule.RiskDataLoss, Text: "Killing a mkfs or fsck that is only slow damages the volume."},
 	},
 	Needs: rule.LogNeeds,
 	Rule:  rule.PerWaitingPod(findCSIOperationStuck),
@@ -52,9 +52,13 @@ func findCSIOperationStuck(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, 
 		WorkloadFault:   pod.IsAtFault(failure),
 		WorkloadSubject: inlineOf(driver),
 		Since:           since,
+		Kind:            rule.KindOf(pod.SourceOf(v, failure.Volume).Protocol),
 		Because:         fmt.Sprintf("a call to CSI driver %s for volume %s does not return.", driver, failure.Volume),
 		Evidence:        failure.Error,
 		Next:            "read the log of the driver's pod on this node from before that time, and look for a map, mount, mkfs or fsck that hangs in it.",
+	}
+	if b.Kind == rule.OnShare {
+		b.Next = "read the log of the driver's pod on this node from before that time, and check that the volume's server answers this node."
 	}
 	// The first error says the most. It is not repeated once the driver refuses the retries.
 	for _, series := range pod.Series {

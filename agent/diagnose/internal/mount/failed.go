@@ -3,7 +3,6 @@ package mount
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
@@ -21,16 +20,18 @@ var volumeMountFailed = rule.Entry{
 	Stages:         []rule.Stage{rule.StageMount, rule.StageLookup},
 	Breaks:         rule.PartMount,
 	Meaning: "A pod waits because the kubelet fails to mount a volume, with an error that no other reason explains. " +
-		"An inline volume is the workload's, and so is a claim that two of its volumes name: those give an Event on the pod, and no condition.",
+		"Some are the workload's, and give an Event on the pod and no condition: an inline volume, a claim that two of its volumes name, " +
+		"a path that a file server does not have, and a volume that another pod has with a different SELinux label.",
 	ClearedBy: "The volume is mounted, or the pod is deleted.",
 	Steps: []rule.Step{
 		{ID: "read-error", Text: "Read the quoted error. For a CSI volume, read the log of the driver's pod on this node."},
-		{ID: "wait", Text: "After mending the cause, wait: the kubelet retries within 2 minutes."},
+		waitForRetry,
 		{ID: "delete-claim", Risk: rule.RiskDataLoss, Text: "Deleting the claim can destroy the data, if its reclaim policy is Delete."},
 		{ID: "remove-directory", Risk: rule.RiskDataLoss, Text: "Removing directories under the kubelet's root deletes the data of whatever is mounted there."},
 	},
-	Needs: rule.LogNeeds,
-	Rule:  rule.PerWaitingPod(findVolumeMountFailed),
+	Patterns: failurePatterns,
+	Needs:    rule.LogNeeds,
+	Rule:     rule.PerWaitingPod(findVolumeMountFailed),
 	Saved: rule.Saved{
 		Kinds:   []facts.SignalKind{facts.MountFailed, facts.VolumeLookupFailed},
 		Summary: "the kubelet fails to set up a pod's volume",
@@ -60,15 +61,17 @@ func findVolumeMountFailed(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, 
 		b.Tentative = failure.Time.Before(b.Since)
 	}
 	b.Tentative = b.Tentative || attachedAfter(pod, failure, v)
-	if failure.Cause == facts.ResizeFailed {
-		b.Because = fmt.Sprintf("the kubelet has mounted its volume %s, but fails to resize it.", failure.Volume)
-	}
+	b.Kind = rule.KindOf(pod.ShareOf(v, failure).Protocol)
 	switch driver := pod.Volume(failure.Volume).Driver; {
+	case failure.Variant == wrongPath:
+		explainWrongPath(v, pod, failure, &b)
+	case failure.Variant == labelConflict:
+		explainLabelConflict(v, pod, failure, &b)
 	case driver != "":
 		b.Next = fmt.Sprintf("check that volume in the pod's spec, and read the log of the pod of CSI driver %s on this node.", driver)
 	case b.WorkloadFault:
 		b.Next = "check that volume in the pod's spec, and what it refers to; the kubelet retries within 2 minutes."
-	case failure.Driver != "" && !strings.Contains(failure.Driver, "/"):
+	case isCSI(failure.Driver):
 		b.Next = fmt.Sprintf("read the log of the pod of CSI driver %s on this node.", failure.Driver)
 	}
 	return b, true
@@ -125,7 +128,9 @@ func attachedAfter(p *rule.WaitingPod, failure facts.Series, v *rule.View) bool 
 func readMountError(e *rule.LoggedError) {
 	// The kubelet does not watch a pod's sources just after its own start, or once the pod is deleted.
 	e.Subject, e.Routine = e.Signal.Driver, e.Signal.Cause == facts.SourceNotWatched
-	if e.Signal.Cause == facts.BadSpec {
+	if e.Signal.Variant != "" {
+		readVariant(e)
+	} else if e.Signal.Cause == facts.BadSpec {
 		e.Subject, e.Owner = "spec", rule.OwnerWorkload
 	}
 }

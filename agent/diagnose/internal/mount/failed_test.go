@@ -119,7 +119,7 @@ func TestAResizeThatFailsAfterTheMount(t *testing.T) {
 		s.Logged(failure, 0, 16)
 	}
 	ruletest.Run(t, []ruletest.Example{
-		{Name: "the pod waits", Build: failing, Now: 20, Want: ruletest.Lines("event VolumeMountFailed since 0 a"), Contains: []string{"fails to resize"}},
+		{Name: "the pod waits", Build: failing, Now: 20, Want: ruletest.Lines("event VolumeResizeStuck since 0 a"), Contains: []string{"The node is behind"}},
 		{Name: "and goes on", Now: 20, Build: func(s *ruletest.Scene) {
 			failing(s)
 			s.Mounts.Progress[ruletest.Ref("a").UID] = facts.PodProgress{Sandbox: true}

@@ -24,10 +24,10 @@ var volumeMountTimeout = rule.Entry{
 		"While an apiserver is in trouble, the agent looks up few attachments, so pods that wait for one appear here too.",
 	ClearedBy: "The volumes are mounted, or the pod is deleted.",
 	Steps: []rule.Step{
-		{ID: "check-attachment", Text: "See whether the volume is attached to this node, or still to another", Command: "kubectl get volumeattachments"},
+		{ID: "check-attachment", For: rule.OnDisk, Text: "See whether the volume is attached to this node, or still to another", Command: "kubectl get volumeattachments"},
 		{ID: "find-blocked-mount", Text: "On the node, look for a `mount` process in state D."},
 		{ID: "check-driver-pods", AfterNext: true, Text: "For a CSI volume, make sure that its driver's pods are running."},
-		{ID: "delete-attachment", Risk: rule.RiskDataLoss, Text: "Deleting a VolumeAttachment, or its finalizer, can give the volume two writers."},
+		{ID: "delete-attachment", For: rule.OnDisk, Risk: rule.RiskDataLoss, Text: "Deleting a VolumeAttachment, or its finalizer, can give the volume two writers."},
 	},
 	Needs: rule.LogNeeds,
 	Rule:  rule.PerWaitingPod(findVolumeMountTimeout),
@@ -59,6 +59,12 @@ func findVolumeMountTimeout(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause,
 			rule.Plural(len(missing), "volume", "volumes"), rule.List(missing), rule.Plural(len(missing), "is", "are")),
 		Next: "look on the node for a mount process in state D, and see whether the volume is attached (kubectl get volumeattachments).",
 	}
+	switch protocol := sharedProtocol(v, pod, missing); {
+	case protocol.IsShare():
+		b.Kind, b.Next = rule.OnShare, fmt.Sprintf("check that its %s server answers this node, and look on the node for a mount process that hangs.", protocol)
+	case protocol == facts.ISCSI:
+		b.Next = "look on the node for an iscsiadm that hangs, even for another volume, and at the sessions (iscsiadm -m session -P 1)."
+	}
 	if b.WorkloadFault {
 		b.Next = "check that the server or driver named in the pod's spec answers from this node."
 	} else if other, ok := failedAttachment(v); ok && pod.UnreadClaims(v) > 0 {
@@ -81,4 +87,13 @@ func failedAttachment(v *rule.View) (facts.BoundVolume, bool) {
 		}
 	}
 	return facts.BoundVolume{}, false
+}
+
+// sharedProtocol is empty unless all the volumes are known to have the same one.
+func sharedProtocol(v *rule.View, pod *rule.WaitingPod, volumes []string) facts.Protocol {
+	protocol := pod.SourceOf(v, volumes[0]).Protocol
+	if slices.ContainsFunc(volumes, func(name string) bool { return pod.SourceOf(v, name).Protocol != protocol }) {
+		return ""
+	}
+	return protocol
 }

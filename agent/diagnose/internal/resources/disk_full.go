@@ -169,7 +169,7 @@ func failedPulls(v *rule.View, failed []failure) []rule.Finding {
 		return nil
 	}
 	text := fmt.Sprintf("a pull ran out of room on the node's filesystem at %s (%s), which holds the images. It is not full now, as the runtime removes what a failed pull has written.",
-		disk.MountPoint, nameBytes(disk.Bytes))
+		disk.MountPoint, rule.NameBytes(disk.Bytes))
 	f, ok := findingOf(facts.Shortage{}, wording{text, text}, slices.DeleteFunc(slices.Clone(failed), func(e failure) bool {
 		return e.pod == nil || !strings.Contains(e.pod.Next.Reason, "ImagePull")
 	}))
@@ -182,7 +182,7 @@ func failedPulls(v *rule.View, failed []failure) []rule.Finding {
 }
 
 func describeDisk(disk facts.NodeDisk) wording {
-	lacks := fmt.Sprintf("bytes (it has %s)", nameBytes(disk.Bytes))
+	lacks := fmt.Sprintf("bytes (it has %s)", rule.NameBytes(disk.Bytes))
 	if isOutOfInodes(disk) {
 		lacks = fmt.Sprintf("inodes (it has %d)", disk.Inodes)
 	}
@@ -204,13 +204,6 @@ func usageCommand(disk facts.NodeDisk) string {
 		return rule.Shell("du", "-x", "--inodes", "-d", "3", disk.MountPoint) + " | sort -n | tail"
 	}
 	return rule.Shell("du", "-xh", "-d", "3", disk.MountPoint) + " | sort -h | tail"
-}
-
-func nameBytes(bytes uint64) string {
-	if bytes < 10<<30 {
-		return fmt.Sprintf("%d MiB", (bytes+1<<19)>>20)
-	}
-	return fmt.Sprintf("%d GiB", (bytes+1<<29)>>30)
 }
 
 // nodeDir finds the part of a path that an operator would check.

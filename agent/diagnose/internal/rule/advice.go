@@ -34,13 +34,17 @@ func Advise(c *facts.Cluster, f *Finding) {
 	case c.Scope != facts.OnePod, f.Node == "", f.PodsOnly(), entry.Condition == "", entry.Condition == VolumeAttachProblem:
 	case entry.Condition == APIServerProblem, entry.Condition == KubeletAuthProblem:
 		f.Advice = append(f.Advice, Step{ID: "list-nodes", Text: "See how many nodes have the same", Command: Kubectl(c, "sleuth", "nodes")})
-	case entry.Condition == VolumeMountProblem:
+	case entry.Condition == VolumeMountProblem && !isInTree(VolumeOf(c, f)):
 		f.Advice = append(f.Advice, Step{
 			ID: "find-driver", Text: "Find the driver's pod on the node", Command: Kubectl(c, "get", "pods", "--all-namespaces", "--field-selector", "spec.nodeName="+f.Node),
 		})
 	default:
 		f.Advice = append(f.Advice, DescribeNode(c, f.Node))
 	}
+}
+
+func isInTree(volume *facts.ClusterVolume) bool {
+	return volume != nil && volume.Source.Protocol != "" && volume.ServedBy == ""
 }
 
 // forCluster points each kubectl command at the plugin's cluster. A rule cannot do that, since it may have run on an agent.
@@ -115,7 +119,7 @@ func WhoHolds(c *facts.Cluster, volume *facts.ClusterVolume) Step {
 
 // AskWhoHolds adds the step WhoHolds for the finding's volume, unless that is the command which is running.
 func AskWhoHolds(c *facts.Cluster, f *Finding) {
-	if volume := VolumeOf(c, f); volume != nil && c.Scope != facts.OneVolume {
+	if volume := VolumeOf(c, f); volume != nil && c.Scope != facts.OneVolume && !volume.Source.Protocol.IsShare() {
 		f.Advice = append(f.Advice, WhoHolds(c, volume))
 	}
 }

@@ -50,6 +50,8 @@ type Finding struct {
 	// Volumes has the PersistentVolume's name for each volume that is harmed, or the name in the spec of an inline one.
 	// The engine adds those of the Pods.
 	Volumes []string
+	// Kind is that of the Volumes, if it is known.
+	Kind VolumeKind
 	// Objects and Processes are the API objects and the processes that the finding is about.
 	Objects   []facts.Object
 	Processes []facts.Process
@@ -125,7 +127,8 @@ func (f Finding) Steps() (steps []Step) {
 	}
 	for _, step := range f.Entry().Steps {
 		coveredByNext := f.Next != "" && step.Risk == "" && !step.AfterNext
-		if !coveredByNext && !step.RunbookOnly && (!step.Stopping || slices.Contains(Stopping, f.Stage)) && step.Versions.Overlaps(f.versions) {
+		fitsKind := step.For == 0 || f.Kind == 0 || step.For&f.Kind != 0
+		if !coveredByNext && fitsKind && !step.RunbookOnly && (!step.Stopping || slices.Contains(Stopping, f.Stage)) && step.Versions.Overlaps(f.versions) {
 			steps = append(steps, step)
 		}
 	}

@@ -41,6 +41,7 @@ type LoggedError struct {
 	Owner   Owner
 	// Stage is empty for the reason's usual one.
 	Stage Stage
+	Kind  VolumeKind
 	// Summary is the finding's first sentence, and Note an optional second. Next is optional too.
 	Summary, Note, Next string
 	// Target names the volume, device or address that the error is about, and TargetKind says which of those it is.

@@ -21,6 +21,8 @@ type Step struct {
 	AfterNext bool
 	// Stopping marks a step that is only for a pod which is being deleted.
 	Stopping bool
+	// For limits the step to some kinds of volume. A finding whose Kind is not known still gets it.
+	For VolumeKind
 	// RunbookOnly marks a step that no finding gets, since no node can see whether it is called for.
 	RunbookOnly bool
 }

@@ -22,8 +22,9 @@ type WaitCause struct {
 	// Volumes are those that the pod waits for, by any name that the kubelet uses. Objects are the API objects that hold it up.
 	Volumes []string
 	Objects []facts.Object
-	// EventsOnly is as in Finding, and needs a Subject of its own.
-	EventsOnly bool
+	Kind    VolumeKind
+	// EventsOnly and NoCondition are as in Finding, and need a Subject of their own.
+	EventsOnly, NoCondition bool
 	// Because completes "the pod waits because ...".
 	Because        string
 	Evidence, Next string
@@ -43,7 +44,8 @@ func PerWaitingPod(ask func(*View, *WaitingPod) (WaitCause, bool)) func(*View) [
 				continue
 			}
 			f := Finding{
-				Subject: b.Subject, Since: b.Since, Tentative: b.Tentative, EventsOnly: b.EventsOnly, Evidence: b.Evidence, Next: b.Next,
+				Subject: b.Subject, Since: b.Since, Tentative: b.Tentative, EventsOnly: b.EventsOnly, NoCondition: b.NoCondition, Kind: b.Kind,
+				Evidence: b.Evidence, Next: b.Next,
 				Summary: fmt.Sprintf("pod %s waits because %s", pod, b.Because),
 				Pods:    []AffectedPod{{PodRef: pod.PodRef, Summary: "this pod waits because " + b.Because, Evidence: b.Evidence, Next: b.Next}},
 			}

@@ -25,7 +25,10 @@ func (p *WaitingPod) isHeldUpBy(failure facts.Series) bool {
 
 // FirstFailure returns the oldest of the Failures. It prefers one that is not the workload's fault.
 func (p *WaitingPod) FirstFailure(v *View, causes ...facts.Cause) (facts.Series, bool) {
-	failures := p.Failures(v, causes...)
+	return p.firstOf(p.Failures(v, causes...))
+}
+
+func (p *WaitingPod) firstOf(failures []facts.Series) (facts.Series, bool) {
 	if len(failures) == 0 {
 		return facts.Series{}, false
 	}
@@ -96,7 +99,7 @@ func (p *WaitingPod) claimBoundAfter(failure facts.Series, v *View) bool {
 func (p *WaitingPod) IsSuperseded(series facts.Series, volume string) bool {
 	return slices.ContainsFunc(p.Series, func(later facts.Series) bool {
 		// An unsynced cache only follows from its reflector's error.
-		return later.Time.After(series.Time) && later.Volume == volume && later.Cause != series.Cause &&
+		return later.Time.After(series.Time) && later.Volume == volume && (later.Cause != series.Cause || (later.Kind == series.Kind && later.Pattern != series.Pattern)) &&
 			later.Cause != facts.CacheNotSynced && later.Kind != facts.OwnershipSlow
 	})
 }

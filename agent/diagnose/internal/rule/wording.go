@@ -87,3 +87,11 @@ func NameDuration(d time.Duration) string {
 
 // NameProcess gives a process's name, in quotes since a tenant can choose it, and its pid.
 func NameProcess(p facts.Process) string { return fmt.Sprintf("%q (pid %d)", p.Name, p.PID) }
+
+// NameBytes formats a size coarsely.
+func NameBytes(bytes uint64) string {
+	if bytes < 10<<30 {
+		return fmt.Sprintf("%d MiB", (bytes+1<<19)>>20)
+	}
+	return fmt.Sprintf("%d GiB", (bytes+1<<29)>>30)
+}

@@ -60,7 +60,7 @@ func selectByKind(run facts.Run) *rule.Entry {
 func newLoggedError(run facts.Run, entry *rule.Entry, pod facts.PodRef) *rule.LoggedError {
 	s := run.Signal
 	e := &rule.LoggedError{
-		Run: run, Reason: entry.Reason, Pod: pod, Summary: entry.Saved.Summary, TargetKind: "volume", Target: s.Volume,
+		Run: run, Reason: entry.Reason, Pod: pod, Summary: entry.Saved.Summary, TargetKind: "volume", Target: s.Volume, Kind: rule.KindOf(rule.ShareIn(s).Protocol),
 		Lasted: max(run.Length(), run.Backoff, s.Stalled), Tolerance: max(entry.EventAfter, rule.RaceSpan), HiddenBy: entry.HiddenBy,
 		FollowsNode: rule.IsFromAPI(facts.Series{Signal: s}) || s.Kind == facts.VolumeWaitTimedOut || s.Kind == facts.AttachPending || s.Cause == facts.SourceNotWatched,
 	}

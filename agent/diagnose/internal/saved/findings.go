@@ -54,7 +54,7 @@ func findingOf(log facts.SavedLog, group []*rule.LoggedError, symptoms map[*rule
 	// The finding takes its text from an error that goes on, if there is one.
 	slices.SortStableFunc(group, func(a, b *rule.LoggedError) int { return falseFirst(isOver(log, a), isOver(log, b)) })
 	first, lines := group[0], &rule.LogLines{Over: true}
-	f := rule.Finding{Subject: first.Subject, Owner: first.Owner, Stage: first.Stage, Next: first.Next, Log: lines}
+	f := rule.Finding{Subject: first.Subject, Owner: first.Owner, Stage: first.Stage, Kind: first.Kind, Next: first.Next, Log: lines}
 	var hidden []string
 	for _, e := range group {
 		lines.Add(e.Span)

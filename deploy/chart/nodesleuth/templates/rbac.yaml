@@ -33,12 +33,12 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
-  # By name, and only for a pod that waits.
+  # By name, and only for a pod that waits, or whose volume is full or fails to grow.
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [get]
   - apiGroups: [storage.k8s.io]
-    resources: [csidrivers, storageclasses, volumeattachments]
+    resources: [csidrivers, csinodes, storageclasses, volumeattachments]
     verbs: [get]
   # To find the node that has a volume, when a pod has waited a minute for it and no Event says where it is.
   - apiGroups: [storage.k8s.io]

@@ -9,8 +9,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/vishvananda/netlink"
-
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
@@ -87,19 +85,4 @@ func failureOf(errno syscall.Errno) facts.DialOutcome {
 	default:
 		return facts.DialNoRoute
 	}
-}
-
-// RouteTo gives the route that this process's network namespace has now.
-func RouteTo(address netip.Addr) facts.Route {
-	routes, err := netlink.RouteGet(address.AsSlice())
-	if err != nil || len(routes) == 0 {
-		return facts.Route{}
-	}
-	source, _ := netip.AddrFromSlice(routes[0].Src)
-	gateway, _ := netip.AddrFromSlice(routes[0].Gw)
-	route := facts.Route{Source: source.Unmap(), Gateway: gateway.Unmap()}
-	if link, err := netlink.LinkByIndex(routes[0].LinkIndex); err == nil {
-		route.Interface = link.Attrs().Name
-	}
-	return route
 }

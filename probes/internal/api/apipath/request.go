@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/route"
 )
 
 const (
@@ -32,7 +33,7 @@ type Trust struct {
 
 // try connects before the deadline. With trust, it then asks for /version and /readyz, and sends no credentials.
 func try(ctx context.Context, deadline time.Time, address netip.AddrPort, trust *Trust) facts.Dial {
-	result := facts.Dial{Address: address, Route: RouteTo(address.Addr())}
+	result := facts.Dial{Address: address, Route: route.To(address.Addr())}
 	result.At = time.Now()
 	dialling, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()

@@ -3,10 +3,13 @@ package claims
 import (
 	"cmp"
 	"net/url"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/utils/ptr"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/objects"
@@ -39,9 +42,13 @@ func (p *pass) attachment(pod facts.Pod, claim string, volume *corev1.Persistent
 	}
 
 	attachment, known := p.ownAttachment(pod, csi)
-	if !known {
+	switch {
+	case !known:
 		return facts.Attachment{}
-	} else if attachment.State != facts.AttachNotRequested {
+	case attachment.State == facts.AttachFailed:
+		attachment.Limit, attachment.Count = p.attachLimit(pod, csi.Driver)
+		return attachment
+	case attachment.State != facts.AttachNotRequested:
 		return attachment
 	}
 	// Without the annotation, only a VolumeAttachment shows that an in-tree volume is migrated.
@@ -108,4 +115,27 @@ func (p *pass) attachRequired(driver string) (required, known bool) {
 		object, read = get[storagev1.CSIDriver](p, at("/apis/storage.k8s.io/v1beta1/csidrivers/"+driver), freshAfter)
 	}
 	return object == nil || object.Spec.AttachRequired == nil || *object.Spec.AttachRequired, !read.IsZero()
+}
+
+// attachLimit returns how many of a driver's volumes the node says that it can take, and how many it has. Either is 0 if it cannot be read.
+func (p *pass) attachLimit(pod facts.Pod, driver string) (limit, count int) {
+	if node, _ := get[corev1.Node](p, nodeAt(p.node), p.now.Add(-p.refresh(pod))); node != nil {
+		for _, volume := range node.Status.VolumesAttached {
+			if strings.HasPrefix(string(volume.Name), "kubernetes.io/csi/"+driver+"^") {
+				count++
+			}
+		}
+	}
+	// The attach's own error explains it without the limit, so a refusal of this read is no failure.
+	err, failed, lacking := p.err, p.failed, p.lacking
+	node, _ := get[storagev1.CSINode](p, at(storageAPI+"csinodes/"+p.node), p.now.Add(-settledFor))
+	if err == nil && apierrors.IsForbidden(p.err) {
+		p.err, p.failed, p.lacking = err, failed, lacking
+	}
+	for _, listed := range ptr.Deref(node, storagev1.CSINode{}).Spec.Drivers {
+		if listed.Name == driver && listed.Allocatable != nil {
+			limit = int(ptr.Deref(listed.Allocatable.Count, 0))
+		}
+	}
+	return limit, count
 }

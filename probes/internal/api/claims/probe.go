@@ -1,7 +1,7 @@
 // Package claims looks up the volumes of pods that are in trouble.
 //
 // It reads claims, PersistentVolumes, VolumeAttachments and the node that has a volume,
-// one request at a time, within a budget, and never on behalf of a pod that starts promptly.
+// one request at a time, within a budget, and never on behalf of a pod that starts promptly and has room.
 //
 // The kubelet says nothing of an attachment for two minutes, so a pod is looked up once it has waited 10 s. The node that
 // has its volume is taken from the Multi-Attach Event or, after a minute, from one list of all VolumeAttachments.
@@ -37,6 +37,7 @@ type Probe struct {
 
 	mu       sync.Mutex
 	waiting  []facts.Pod
+	cramped  []crampedPod
 	strained bool
 	state    facts.Storage
 	health   facts.Health
@@ -65,12 +66,13 @@ func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
 	slices.SortStableFunc(waiting, func(a, b facts.Pod) int {
 		return cmp.Or(cmp.Compare(claimsIn[a.Namespace], claimsIn[b.Namespace]), a.Admitted.Compare(b.Admitted))
 	})
-	strained := len(waiting) > 0 && isStrained(snapshot, now)
+	cramped := crampedPods(snapshot, now)
+	strained := len(waiting)+len(cramped) > 0 && isStrained(snapshot, now)
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !snapshot.Health[facts.PodsProbe].WarmingUp() {
-		p.waiting, p.strained = waiting, strained
+		p.waiting, p.cramped, p.strained = waiting, cramped, strained
 		probe.Signal(p.wake)
 	}
 	snapshot.Storage = p.state
@@ -109,7 +111,7 @@ func (p *Probe) Run(ctx context.Context) {
 // each kind of trouble, which is enough to keep its finding current, and then the rest.
 func (p *Probe) pass(ctx context.Context, now time.Time) {
 	p.mu.Lock()
-	waiting, strained := p.waiting, p.strained
+	waiting, cramped, strained := p.waiting, p.cramped, p.strained
 	p.mu.Unlock()
 
 	lookups := p.cache.begin(ctx, now)
@@ -135,6 +137,11 @@ func (p *Probe) pass(ctx context.Context, now time.Time) {
 	for _, pod := range waiting {
 		volumes = append(volumes, lookups.followAll(pod)...)
 	}
+	// These pods run, so they get what is left of the budget.
+	var sizes []facts.ClaimSize
+	for _, pod := range cramped {
+		sizes = append(sizes, lookups.sizes(pod)...)
+	}
 	err := lookups.end()
 
 	// An outage is not the probe's failure: what it knows goes stale instead.
@@ -145,7 +152,7 @@ func (p *Probe) pass(ctx context.Context, now time.Time) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.state, p.health = facts.Storage{Volumes: volumes}, p.health.After(err, now)
+	p.state, p.health = facts.Storage{Volumes: volumes, Sizes: sizes}, p.health.After(err, now)
 }
 
 // LookUp follows the claims of one pod on a node, at once and with no budget.

@@ -20,6 +20,10 @@ const (
 
 func at(path string) url.URL { return url.URL{Path: path} }
 
+func claimAt(namespace, name string) url.URL {
+	return at(coreAPI + "namespaces/" + namespace + "/persistentvolumeclaims/" + name)
+}
+
 func nodeAt(name string) url.URL {
 	return url.URL{Path: coreAPI + "nodes/" + name, RawQuery: "resourceVersion=0"}
 }
@@ -28,7 +32,7 @@ func nodeAt(name string) url.URL {
 func (p *pass) follow(pod facts.Pod, claimName string) (facts.BoundVolume, bool) {
 	p.admitted, p.lacking = pod.Admitted, false
 	// A bound claim stays so while a pod uses it, but an earlier pod's may have been replaced.
-	address := at(coreAPI + "namespaces/" + pod.Namespace + "/persistentvolumeclaims/" + claimName)
+	address := claimAt(pod.Namespace, claimName)
 	claim, read := get[corev1.PersistentVolumeClaim](p, address, pod.Admitted)
 	if !isUsable(claim) {
 		claim, read = get[corev1.PersistentVolumeClaim](p, address, p.now.Add(-p.refresh(pod)))
@@ -59,8 +63,10 @@ func isUsable(claim *corev1.PersistentVolumeClaim) bool {
 }
 
 // refresh is how often to read again an object that may change. It grows with the pod's wait.
-func (p *pass) refresh(pod facts.Pod) time.Duration {
-	return min(max(p.now.Sub(pod.Admitted)/4, 20*time.Second), 2*time.Minute)
+func (p *pass) refresh(pod facts.Pod) time.Duration { return p.refreshSince(pod.Admitted) }
+
+func (p *pass) refreshSince(trouble time.Time) time.Duration {
+	return min(max(p.now.Sub(trouble)/4, 20*time.Second), 2*time.Minute)
 }
 
 func (p *pass) conflict(pod facts.Pod, volume *corev1.PersistentVolume) facts.AffinityConflict {

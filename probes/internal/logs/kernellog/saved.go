@@ -14,15 +14,19 @@ var savedPatterns = []struct {
 	kind    facts.KernelKind
 	pattern *regexp.Regexp
 }{
-	{facts.PeerBack, regexp.MustCompile(`^(?:nfs: server (\S+) OK|ceph: (mds\d+) (?:came back|caps renewed|reconnect success)|libceph[^:]*: (osd\d+) (?:up|down))`)},
-	{facts.ServerSilent, regexp.MustCompile(`^(?:nfs: server (\S+) not responding|ceph: (mds\d+) hung|CIFS:? VFS: (?:Server )?\\*(\S+) has not responded)`)},
+	{facts.PeerBack, regexp.MustCompile(`^(?:nfs: server (\S+) OK|ceph: (mds\d+) (?:came back|caps renewed|reconnect success)|libceph[^:]*: (osd\d+) (?:up|down)|(\S+): remaining active paths: [1-9])`)},
+	{facts.ServerSilent, regexp.MustCompile(`^(?:nfs: server (\S+) not responding|ceph: (mds\d+) (?:hung|caps stale)|CIFS:? VFS: (?:Server )?\\*(\S+) has not responded)`)},
 	{facts.HandleStale, regexp.MustCompile(`^NFS: (?:server (\S+) error: fileid changed|.*(?:[Ss]tale file handle|error -116\b))`)},
-	{facts.CephBlocklisted, regexp.MustCompile(`^(?:lib)?ceph\b.*(?:\bbl[ao]cklisted|mds\d+ reconnect denied)`)},
+	{facts.CephFSEvicted, regexp.MustCompile(`^ceph\b.*\b(mds\d+) (?:session bl[ao]cklisted|rejected session|reconnect denied)`)},
+	{facts.CephBlocklisted, regexp.MustCompile(`^(?:lib)?ceph\b.*\bbl[ao]cklisted`)},
+	{facts.SessionLost, regexp.MustCompile(`^ *(session\d+): session recovery timed out`)},
+	{facts.PathDropped, regexp.MustCompile(`^device-mapper: multipath: .*Failing path (\d+:\d+)`)},
+	{facts.NoPathLeft, regexp.MustCompile(`^(\S+): remaining active paths: 0`)},
 	{facts.CephLacksFeature, regexp.MustCompile(`^(?:rbd: image (\S+): image uses unsupported features|libceph\b.*(?:feature set mismatch|missing required protocol features))`)},
 	{facts.CephRejectsKey, regexp.MustCompile(`^libceph\b.*(?:authentication failed|auth method '\w+' error -|no secret set|bad option at 'secret)`)},
 	{facts.ImageMissing, regexp.MustCompile(`^rbd: (?:image|pool|snap) (\S+) does not exist`)},
 	{facts.CephMapUnreadable, regexp.MustCompile(`^libceph\b.*(?:no match of type \d+ in addrvec|corrupt (?:full|inc) osdmap|problem decoding monmap)`)},
-	{facts.OSDUnreachable, regexp.MustCompile(`^libceph[^:]*: (osd\d+) \S+ (?:connect error|socket error on write|socket closed \(con state (?:CONNECTING|V[12]_BANNER))`)},
+	{facts.OSDUnreachable, regexp.MustCompile(`^libceph[^:]*: ((?:osd|mds)\d+) \S+ (?:connect error|socket error on write|socket closed \(con state (?:CONNECTING|V[12]_BANNER))`)},
 	{facts.MonitorUnreachable, regexp.MustCompile(`^libceph[^:]*: (?:connect (?:\(\d\))?(\S+) error -|mon\d+ (\S+) connection failed)`)},
 	{facts.ImageLocked, regexp.MustCompile(`^rbd: (rbd\d+): (?:peer will not release lock|failed to bl[ao]cklist client)`)},
 	{facts.IOFailed, regexp.MustCompile(`^(?:rbd: (rbd\d+): +(?:read |write )?result -\d+|end_request: [\w/ ]+ error, dev ([^ ,]+),|JBD2: .*(?:IO|I/O|Error -5).* (?:for|on) (\S+?)-\d+|Aborting journal on device (\S+?)-\d+)`)},
@@ -61,8 +65,9 @@ func IsStorageMessage(text string) bool {
 
 // mayBeAboutStorage is a cheap test that keeps most lines away from the patterns.
 func mayBeAboutStorage(text string) bool {
-	return strings.Contains(text, " error") || strings.Contains(text, " capacity ") || slices.ContainsFunc(
-		[]string{"EXT", "XFS", "BTRFS", "JBD2", "Aborting", "Remounting", "rbd", "libceph", "ceph", "nfs", "NFS", "CIFS"},
+	return strings.Contains(text, " error") || strings.Contains(text, " capacity ") || strings.Contains(text, "session recovery") ||
+		strings.Contains(text, " active paths: ") || slices.ContainsFunc(
+		[]string{"EXT", "XFS", "BTRFS", "JBD2", "Aborting", "Remounting", "rbd", "libceph", "ceph", "nfs", "NFS", "CIFS", "device-mapper"},
 		func(start string) bool { return strings.HasPrefix(text, start) })
 }
 
@@ -73,7 +78,7 @@ func Ends(problem facts.KernelSignal) []facts.KernelSignal {
 		return []facts.KernelSignal{{Kind: facts.PeerBack}}
 	case facts.TaskBlocked:
 		return []facts.KernelSignal{{Kind: facts.TaskElsewhere}}
-	case facts.ServerSilent, facts.OSDUnreachable:
+	case facts.ServerSilent, facts.OSDUnreachable, facts.NoPathLeft:
 		return []facts.KernelSignal{{Kind: facts.PeerBack, Subject: problem.Subject}}
 	case facts.FilesystemDamaged, facts.FilesystemShutDown: // xfs says that it is mounting before it finds the damage, and again at each retry.
 		return nil

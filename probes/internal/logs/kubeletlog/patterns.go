@@ -17,7 +17,7 @@ func withPattern(signal facts.Signal, rec record, text string, patterns facts.Er
 		pod, syncText := syncError(rec)
 		signal = facts.Signal{Kind: facts.OtherError, Pod: cmp.Or(pod, rec.pod), Error: quote.Innermost(cmp.Or(syncText, text))}
 	}
-	signal.Pattern = pattern.Name
+	signal.Pattern, signal.Variant = pattern.Name, pattern.Variant
 	return signal
 }
 

@@ -28,6 +28,8 @@ var stepStarts = []struct {
 	{"DetachVolume", facts.DetachError, facts.OtherCause},
 	{"MountVolume", facts.MountFailed, facts.OtherCause},
 	{"MapVolume", facts.MountFailed, facts.OtherCause},
+	{"NodeExpandVolume.", facts.ExpandFailed, facts.OtherCause},
+	{"VolumeFSResize.", facts.ExpandFailed, facts.OtherCause},
 	{"Unmount", facts.UnmountFailed, facts.OtherCause},
 	{"Unmap", facts.UnmountFailed, facts.OtherCause},
 	{"GetDeviceMountRefs", facts.UnmountFailed, facts.OtherCause},
@@ -105,8 +107,12 @@ func decodeByteLists(text string) string {
 	})
 }
 
+// deniedMountPoint is root's stat of a mount point. That is how a CephFS mount fails once its client has been evicted.
+var deniedMountPoint = regexp.MustCompile(`stat \S+/(?:globalmount|mount): permission denied`)
+
 func isStale(text string) bool {
-	return containsAny(text, "tale NFS file handle", "tale file handle", "ransport endpoint is not connected")
+	return containsAny(text, "tale NFS file handle", "tale file handle", "ransport endpoint is not connected") ||
+		(strings.Contains(text, "mount: permission denied") && deniedMountPoint.MatchString(text))
 }
 
 func isBadMetadata(text string) bool {

@@ -117,9 +117,11 @@ func volumeOperation(rec record) (facts.Signal, bool) {
 	return signal, true
 }
 
-// kindOfStep is zero for a step that keeps no pod from starting or leaving, such as the resize of a volume in use.
+// kindOfStep is zero for a step that is not known.
 func kindOfStep(step string) facts.SignalKind {
 	switch {
+	case strings.HasPrefix(step, "NodeExpandVolume."), strings.HasPrefix(step, "VolumeFSResize."):
+		return facts.ExpandFailed
 	case strings.HasPrefix(step, "MountVolume."), strings.HasPrefix(step, "MapVolume."):
 		return facts.MountFailed
 	case strings.HasPrefix(step, "Volume "), strings.HasPrefix(step, "VerifyControllerAttachedVolume"):

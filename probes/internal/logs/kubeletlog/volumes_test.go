@@ -21,7 +21,7 @@ func TestOnlyATeardownIsAFailedUnmount(t *testing.T) {
 	}
 	resize, teardown := reading{facts.MountFailed, facts.ResizeFailed}, reading{kind: facts.UnmountFailed}
 	for step, want := range map[string]reading{
-		"NodeExpandVolume.NodeExpandVolume failed":        {},
+		"NodeExpandVolume.NodeExpandVolume failed":        {kind: facts.ExpandFailed},
 		"NodeExpandvolume.expansion failed":               {},
 		"SomeLaterOperation failed":                       {},
 		"MountVolume.NodeExpandVolume failed":             resize,

@@ -3,8 +3,8 @@
 // The kernel gives a device's name and number to another as soon as they are
 // free, so neither identifies a volume. It opens no device, and makes no call on a volume.
 //
-// A device is identified by its rbd image, by a cloud disk's serial number (EBS, GCE, Cinder, Hetzner), or by a mount that
-// this agent saw. Only an image, an EBS serial, or a mount whose device had a WWID, a device-mapper UUID or a backing file
+// A device is identified by its rbd image, its iSCSI target and LUN, a cloud disk's serial number (EBS, GCE, Cinder, Hetzner),
+// or a mount that this agent saw. Only an image, a LUN, an EBS serial, or a mount whose device had a WWID, a device-mapper UUID or a backing file
 // can prove that no device is the volume. Past mounts are forgotten at a restart.
 package devices
 
@@ -36,14 +36,16 @@ type device struct {
 	disk *device
 	// backing is set for a loop device that maps a block device.
 	backing facts.DeviceNumber
-	iscsi   bool
+	// lun is "TARGET lun N" for an iSCSI disk, and for its partitions.
+	lun string
 }
 
 func (d device) is(other device) bool {
 	if d.name == other.name && d.generation != "" && d.generation == other.generation {
 		return true
 	}
-	return d.resembles(other) && (d.unique || (d.name == other.name && d.generation == ""))
+	// One LUN appears once for each session to its target.
+	return d.resembles(other) && (d.unique || (d.lun != "" && d.lun == other.lun) || (d.name == other.name && d.generation == ""))
 }
 
 func (d device) resembles(other device) bool {
@@ -74,7 +76,7 @@ func (p *Probe) device(name string) (device, bool) {
 	if partition := s.text(name, "partition"); partition != "" {
 		target, _ := os.Readlink(dir.Path)
 		disk, ok := p.device(filepath.Base(filepath.Dir(target)))
-		if d.disk, d.generation, d.unique, d.iscsi = &disk, disk.generation, disk.unique, disk.iscsi; disk.storageID != "" {
+		if d.disk, d.generation, d.unique, d.lun = &disk, disk.generation, disk.unique, disk.lun; disk.storageID != "" {
 			d.storageID = disk.storageID + " partition " + partition
 		}
 		return d, ok
@@ -91,7 +93,7 @@ func (p *Probe) device(name string) (device, bool) {
 		d.storageID = s.text(name, "dm/uuid")
 		d.unique = !strings.Contains(d.storageID, "mpath-")
 	default:
-		d.storageID, d.iscsi = cmp.Or(s.text(name, "wwid"), s.scsiStorageID(name)), s.iscsiLUN(name) != ""
+		d.storageID, d.lun = cmp.Or(s.text(name, "wwid"), s.scsiStorageID(name)), s.iscsiLUN(name)
 	}
 	return d, true
 }

@@ -56,9 +56,8 @@ func byHistory(id facts.VolumeID, history []seenMount, all []device) (found iden
 	return found, gone
 }
 
-// relatedTo returns the devices that are not the volume's own, and may yet reach its data.
-func relatedTo(own []facts.VolumeDevice, history []seenMount, all []device) (related []facts.RelatedDevice) {
-	var seen []device
+// relatedTo returns the devices that are not the volume's own, and may yet reach its data. seen are devices of the volume's that no mount has shown.
+func relatedTo(own []facts.VolumeDevice, seen []device, history []seenMount, all []device) (related []facts.RelatedDevice) {
 	for _, s := range history {
 		seen = append(seen, s.devices...)
 	}
@@ -77,10 +76,10 @@ func libraryFor(id facts.VolumeID, history []seenMount) string {
 	if id.RBDImage != "" || cephCSIHandle.FindStringSubmatch(id.Handle) != nil {
 		return "librbd.so"
 	}
-	for _, s := range history {
-		if slices.ContainsFunc(s.devices, func(d device) bool { return d.iscsi }) {
-			return "libiscsi.so"
-		}
+	if id.Target != "" || slices.ContainsFunc(history, func(s seenMount) bool {
+		return slices.ContainsFunc(s.devices, func(d device) bool { return d.lun != "" })
+	}) {
+		return "libiscsi.so"
 	}
 	return ""
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/storage/scsi"
 	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
 )
 
@@ -59,18 +60,35 @@ func (s sys) scsiStorageID(name string) string {
 	return s.text(name, "device/wwid")
 }
 
-// iscsiLUN returns "TARGET lun N", or "" for a device that is not iSCSI. An iSCSI device lies at sessionS/targetH:C:T/H:C:T:N.
+// iscsiLUN is "" for a device that is not iSCSI.
 func (s sys) iscsiLUN(name string) string {
-	unit, err := filepath.EvalSymlinks(filepath.Join(string(s), "class/block", name, "device"))
-	if err != nil {
+	session, lun := scsi.Sys(s).SessionOf(name)
+	return nameLUN(session.Target, lun)
+}
+
+func nameLUN(target, lun string) string {
+	if target == "" || lun == "" {
 		return ""
 	}
-	session := filepath.Dir(filepath.Dir(unit))
-	target := sysfs.Text(filepath.Join(session, "iscsi_session", filepath.Base(session)), "targetname")
-	if target == "" {
-		return ""
+	return strings.ToLower(target) + " lun " + lun // An iSCSI name has no case.
+}
+
+// byLUN finds the disk of each session to the volume's target.
+func byLUN(id facts.VolumeID, all []device) (found identity, disks []device) {
+	lun := nameLUN(id.Target, id.LUN)
+	if lun == "" {
+		return found, nil
 	}
-	return target + " lun " + unit[strings.LastIndexByte(unit, ':')+1:]
+	for _, d := range all {
+		if d.lun == lun && d.disk == nil {
+			found.names, disks = append(found.names, d.name), append(disks, d)
+		}
+	}
+	// A CSI driver may log in to another target than the one in the volume's attributes.
+	if id.Driver == "" {
+		found.by = "its iSCSI target and LUN"
+	}
+	return found, disks
 }
 
 // passthrough gives the character devices by which SCSI or NVMe commands reach a disk, without an open of the disk itself.

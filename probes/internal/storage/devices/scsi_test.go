@@ -27,7 +27,7 @@ func (h *host) lun(name string, session int, target string) {
 	h.disk(name, fmt.Sprint("diskseq=", session))
 	dir := fmt.Sprintf("sys/devices/platform/host%d/session%[1]d", session)
 	unit := fmt.Sprintf("%s/target%d:0:0/%[2]d:0:0:1", dir, session)
-	h.file(fmt.Sprintf("%s/iscsi_session/session%d/targetname", dir, session), target+"\n")
+	h.file(fmt.Sprintf("sys/class/iscsi_session/session%d/targetname", session), target+"\n")
 	h.file(unit+"/wwid", "naa.60000000000000000e00000000010001\n")
 	h.file(unit+"/vpd_pg83", strings.TrimPrefix(page83(descriptor(t10VendorID, "IET     00010001\x00\x00")), "device/vpd_pg83="))
 	h.must(os.Symlink(h.path(unit), h.path("sys/class/block/"+name+"/device")))
@@ -40,7 +40,7 @@ func TestOneWWIDIsNotOneDisk(t *testing.T) {
 	}{
 		"another server's first LUN":        {func(h *host) { h.lun("sdc", 2, "iqn.b") }, "identified; sdb"},
 		"the next target in the same place": {func(h *host) { h.lun("sdb", 2, "iqn.b") }, "identified; was sdb"},
-		"a second path, or a server's twin": {func(h *host) { h.lun("sdc", 2, "iqn.a") }, "identified; sdb; like sdc"},
+		"a second session to the target":    {func(h *host) { h.lun("sdc", 2, "iqn.a") }, "identified; sdb; sdc"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

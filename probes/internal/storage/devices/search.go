@@ -83,11 +83,12 @@ func (p *Probe) search(id facts.VolumeID, pods []facts.Pod, readMounts func() (f
 	note("the block devices", err)
 	remembered, gone := byHistory(id, history, all)
 	image, serial := p.byImage(id, all), p.sys.bySerial(id, all)
-	result.By, result.Gaps = cmp.Or(image.by, serial.by, remembered.by), append(result.Gaps, image.gaps...)
+	lun, disks := byLUN(id, all)
+	result.By, result.Gaps = cmp.Or(image.by, lun.by, serial.by, remembered.by), append(result.Gaps, image.gaps...)
 	result.Identified = result.By != "" && err == nil
-	names := slices.Concat(mounted, remembered.names, image.names, serial.names)
+	names := slices.Concat(mounted, remembered.names, image.names, lun.names, serial.names)
 	result.Devices = p.sys.describe(names, p.sys.locksOf(id, history, all), all)
-	result.Related = relatedTo(result.Devices, history, all)
+	result.Related = relatedTo(result.Devices, disks, history, all)
 	result.Gone = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(gone))), func(name string) bool { return slices.Contains(names, name) })
 
 	wanted := holders.Wanted{Devices: result.Devices, Own: result.Mounts, Library: libraryFor(id, history)}

@@ -2,11 +2,13 @@ package devices
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/storage/scsi"
 	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
@@ -35,7 +37,9 @@ func (s sys) describe(names, locks []string, all []device) (devices []facts.Volu
 			continue
 		}
 		d := all[i]
-		devices = append(devices, facts.VolumeDevice{Name: d.name, Number: d.number, Filesystem: live[d.name]})
+		session, _ := scsi.Sys(s).SessionOf(d.name)
+		paths := scsi.Sys(s).DownPaths(d.name, func(string) []string { return nil })
+		devices = append(devices, facts.VolumeDevice{Name: d.name, Number: d.number, Filesystem: live[d.name], Session: session, CutOff: paths.AllDown()})
 		above := s.list("class/block", d.name, "holders")
 		for _, loop := range all {
 			if loop.backing == d.number {
@@ -51,6 +55,9 @@ func (s sys) describe(names, locks []string, all []device) (devices []facts.Volu
 		switch {
 		case slices.Contains(locks, d.Name):
 			devices[i].Mapping = "it, as the kubelet's lock on a raw volume"
+		case strings.HasPrefix(s.text(d.Name, "dm/uuid"), "mpath-"):
+			paths := cmp.Or(strings.Join(s.list("class/block", d.Name, "slaves"), " and "), "no path")
+			devices[i].Mapping = quote.Clean(fmt.Sprintf("it, as the multipath map %s on %s", s.text(d.Name, "dm/name"), paths))
 		case below[d.Name] != "":
 			devices[i].Mapping = "/dev/" + below[d.Name]
 		case strings.HasPrefix(d.Name, "rbd"), strings.HasPrefix(d.Name, "nbd"):

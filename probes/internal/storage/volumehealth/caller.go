@@ -41,6 +41,7 @@ type call struct {
 type answer struct {
 	volume
 	errno syscall.Errno
+	space space
 }
 
 // caller makes calls on mounts. The calls share one helper process, since a thread costs a hundredth of what a process does.
@@ -123,7 +124,7 @@ func (c *caller) takeAnswers(now time.Time) {
 				call.thread = r.Thread
 			default:
 				target := call.targets[0]
-				c.answers = append(c.answers, answer{volume: target, errno: r.Errno})
+				c.answers = append(c.answers, answer{volume: target, errno: r.Errno, space: r.Space})
 				if call.targets, call.since = call.targets[1:], now; len(call.targets) == 0 {
 					delete(c.calls, target.Device)
 				}
@@ -181,7 +182,7 @@ func (c *caller) send(call *call, now time.Time) error {
 	}
 	c.lastID++
 	call.id, call.helper, call.since = c.lastID, c.alive(), now
-	req := request{ID: call.id, Stat: call.stat}
+	req := request{ID: call.id, Stat: call.stat, AskMetadata: call.targets[0].isCephFS()}
 	for _, target := range call.targets {
 		req.Paths = append(req.Paths, filepath.Join(c.root, target.Path))
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/internal/logs/kernellog"
+	"github.com/nodesleuth/nodesleuth/probes/internal/storage/scsi"
 )
 
 // disk is what is remembered of a block device.
@@ -20,6 +21,8 @@ type disk struct {
 	facts.Disk
 	counters blockCounters
 	sampled  time.Time
+	// pathLost is when a path of a disk that completes nothing was first seen down.
+	pathLost time.Time
 	// rawVolume names the volume of a device that has no filesystem to log its mount.
 	rawVolume string
 	// superblock is the inode of its filesystem's directory in sysfs. Only ext4 and xfs have one by the device's name.
@@ -102,15 +105,36 @@ func (d *disks) sample(filesystems []facts.Filesystem, mounted volumes, now time
 		if mount := mounted[device][0]; !mount.unmounted && mount.MountID != state.mountID {
 			state.superblock, state.mountID = inodeOf(state.sysfsDir(d.sysDir)), mount.MountID
 		}
+		state.notePaths(d.downPaths(state, counters), now)
 		state.note(counters, now)
 		current[device] = state
 	}
 	return current, err
 }
 
+// downPaths reads nothing for a disk that has served requests since the last pass.
+func (d *disks) downPaths(state *disk, counters blockCounters) facts.DiskPaths {
+	if !state.sampled.IsZero() && counters.completed != state.counters.completed && state.CutOffSince.IsZero() && d.kernel.Report(state.Name).IOErrors.Last.IsZero() {
+		return facts.DiskPaths{}
+	}
+	return scsi.Sys(d.sysDir).DownPaths(state.Name, d.kernel.FailedPaths)
+}
+
+// notePaths finds what the counters do not show: before Linux 6.10, the requests that wait for a lost path are not counted as in flight.
+func (d *disk) notePaths(paths facts.DiskPaths, now time.Time) {
+	switch d.Paths = paths; {
+	case paths.AllDown():
+		d.CutOffSince = cmp.Or(d.CutOffSince, d.StillSince, d.sampled, now)
+	case paths.Down() > 0:
+		d.CutOffSince, d.pathLost = time.Time{}, cmp.Or(d.pathLost, now)
+	default:
+		d.CutOffSince, d.pathLost = time.Time{}, time.Time{}
+	}
+}
+
 func (d *disk) note(counters blockCounters, now time.Time) {
 	if d.counters.inFlight > 0 && counters.inFlight > 0 && counters.completed == d.counters.completed {
-		d.StillSince = cmp.Or(d.StillSince, d.sampled)
+		d.StillSince = later(cmp.Or(d.StillSince, d.sampled), d.pathLost) // A map needs some seconds to move them to another path.
 	} else {
 		d.StillSince = time.Time{}
 	}
@@ -131,7 +155,7 @@ func (d *disk) filesystemLives(sysDir string) bool {
 // mayBeStalled also counts requests that are merely in flight, so that an unmount which has just begun has time to show whether it hangs.
 // That does not apply to a disk of the host's own, which is always in use.
 func (d *disk) mayBeStalled(isHostDisk bool) bool {
-	return !d.StillSince.IsZero() || (!isHostDisk && d.counters.inFlight > 0)
+	return !d.StillSince.IsZero() || !d.CutOffSince.IsZero() || (!isHostDisk && d.counters.inFlight > 0)
 }
 
 func (d *disk) hasFailed() bool {
@@ -141,7 +165,7 @@ func (d *disk) hasFailed() bool {
 
 func (d *disks) anyInFlight() bool {
 	for _, state := range d.byDevice {
-		if state.counters.inFlight > 0 {
+		if state.counters.inFlight > 0 || !state.CutOffSince.IsZero() {
 			return true
 		}
 	}

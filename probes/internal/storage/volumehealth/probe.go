@@ -3,6 +3,7 @@
 // It reads counters, the kernel's log, and where other processes are blocked.
 // It calls only the network filesystems whose calls SIGKILL ends, and leaves that
 // to a helper process, so a mount that hangs holds none of the agent's threads.
+// It also measures the room on ext4 and xfs, which the kernel answers from memory.
 //
 // Before Linux 5.16, a kernel without frame pointers has no wchan, so only root's blocked threads are seen. The same holds
 // for 9p, Lustre, BeeGFS, GPFS and WekaFS on any kernel. Before Linux 6.16 and without fusectl, a FUSE daemon that does
@@ -40,6 +41,7 @@ type Probe struct {
 	disks   disks
 	remotes remotes
 	missing missing
+	spaces  spaces
 }
 
 // NewProbe returns a Probe that starts a helper only when there is a call to make.
@@ -120,9 +122,11 @@ func (p *Probe) observe(snapshot *facts.Snapshot, kubeletPID int, now time.Time)
 	next.Remotes, unseen = p.remotes.observe(snapshot.Mounts.Root, kubeletPID, watched, answers, &p.caller, now)
 	next.Remnants = volumes.remnants()
 	next.Missing = p.missing.observe(snapshot, kubeletPID != 0, now)
+	next.Full = p.spaces.observe(volumes, answers, now)
 
 	var due []*call
 	if !p.env.IsOff(facts.MountCallsProbe) {
+		p.spaces.measure(snapshot.Mounts.Root, volumes, next.Disks, now)
 		due = append(p.remotes.due(volumes, now), p.disks.due(volumes)...)
 	}
 	err = p.caller.start(snapshot.Mounts, due, now)
@@ -130,7 +134,8 @@ func (p *Probe) observe(snapshot *facts.Snapshot, kubeletPID int, now time.Time)
 	if !volumes.anyCalled() {
 		p.caller.stopIfIdle()
 	}
-	if err == nil && p.last.Calls.WarmingUp() && now.Sub(p.began) < warmUp && (len(p.caller.calls) > 0 || now.Equal(p.began) && p.remotes.needsSecondPass()) {
+	unsure := len(p.caller.calls) > 0 || p.spaces.measured != nil || len(next.Full) > 0 || (now.Equal(p.began) && p.remotes.needsSecondPass())
+	if err == nil && p.last.Calls.WarmingUp() && now.Sub(p.began) < warmUp && unsure {
 		next.Health, next.Calls = facts.Health{}, facts.Health{}
 	}
 	if next.Health.Working && now.Equal(p.began) && p.disks.anyInFlight() {

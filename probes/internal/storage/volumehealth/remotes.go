@@ -2,7 +2,6 @@ package volumehealth
 
 import (
 	"cmp"
-	"net"
 	"slices"
 	"sync"
 	"syscall"
@@ -11,6 +10,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/internal/probe"
 	"github.com/nodesleuth/nodesleuth/probes/internal/procdir"
+	"github.com/nodesleuth/nodesleuth/probes/internal/tcp"
 	"github.com/nodesleuth/nodesleuth/probes/internal/threads"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
@@ -31,8 +31,10 @@ type remote struct {
 	// answered is the time of the last answer to a call. called is the start of the latest call that was seen under way.
 	answered, called time.Time
 	stale            []facts.StaleVolume
-	nfs              nfsCounters
-	fuse             fuseState
+	// denied is when CephFS began to refuse the calls.
+	denied time.Time
+	nfs    nfsCounters
+	fuse   fuseState
 }
 
 type remotes struct {
@@ -103,7 +105,7 @@ func (r *remotes) watchUncalled(mounted volumes, locator *locator, now time.Time
 		}
 	}
 	waits := r.waiters.observe(scope, locator, now)
-	peers := sync.OnceValue(func() []net.TCPAddr { return unansweredPeers(r.env.ProcDir()) })
+	peers := sync.OnceValue(func() tcp.Peers { return tcp.Unanswered(procdir.Dir(r.env.ProcDir() + "/1")) })
 	for device, state := range r.byDevice {
 		switch mount := state.named; {
 		case isFUSE(mount.FSType):
@@ -118,7 +120,7 @@ func (r *remotes) watchUncalled(mounted volumes, locator *locator, now time.Time
 				state.progressed = now
 				state.endSilence()
 			}
-			state.watch(waits[device], state.hangs() && slices.ContainsFunc(peers(), mount.isServedBy), now)
+			state.watch(waits[device], state.hangs() && peers().Serve(facts.ShareOf(mount.FSType, mount.Source)), now)
 		}
 	}
 }
@@ -156,7 +158,7 @@ func (r *remotes) servers() map[string]serverState {
 // report returns the filesystems in trouble. One whose call is still queued is inferred to be silent if its server is.
 func (r *remotes) report(queued []*call) []facts.Remote {
 	var result []facts.Remote
-	servers := r.servers()
+	servers, sessions := r.servers(), sync.OnceValue(r.cephSessions)
 	for device, state := range r.byDevice {
 		mount := state.named
 		remote := facts.Remote{Device: device, Type: mount.FSType, SilentSince: state.silentSince(), Stale: slices.Clone(state.stale), AbortedSince: state.fuse.abortedSince}
@@ -165,7 +167,10 @@ func (r *remotes) report(queued []*call) []facts.Remote {
 			slices.ContainsFunc(queued, func(c *call) bool { return c.targets[0].Device == device }) {
 			remote.SilentSince, remote.Inferred = server.silent, true
 		}
-		if !remote.SilentSince.IsZero() || len(remote.Stale) > 0 || !remote.AbortedSince.IsZero() {
+		if remote.DeniedSince = state.denied; !cmp.Or(remote.SilentSince, remote.AbortedSince, remote.DeniedSince).IsZero() || len(remote.Stale) > 0 {
+			if mount.isCephFS() {
+				remote.Sessions = sessions()
+			}
 			remote.Type, remote.Source = quote.Clean(mount.FSType), quote.Clean(mount.Source)
 			result = append(result, remote)
 		}
@@ -182,6 +187,9 @@ func (r *remote) noteCall(call *call, now time.Time) {
 	r.lastEvidence, r.sure, r.dormant = now, !r.unanswered.IsZero(), false
 }
 
+// gaveUp are the errors with which the kernel ends a call on a soft mount that got no answer. SMB mounts are soft by default.
+var gaveUp = []syscall.Errno{syscall.EIO, syscall.ETIMEDOUT, syscall.EHOSTDOWN, syscall.EAGAIN, syscall.ECONNABORTED}
+
 func (r *remote) record(a answer, now time.Time) {
 	switch {
 	case a.errno == syscall.ENOENT, a.errno == syscall.ESRCH: // The kubelet has exited, and its /proc entry with it.
@@ -191,12 +199,17 @@ func (r *remote) record(a answer, now time.Time) {
 			r.fuse.abortedSince = cmp.Or(r.fuse.abortedSince, now)
 		}
 		return
-	case slices.Contains([]syscall.Errno{syscall.EIO, syscall.ETIMEDOUT, syscall.EHOSTDOWN}, a.errno): // The kernel has given up on a soft mount.
+	case slices.Contains(gaveUp, a.errno):
 		r.unanswered = cmp.Or(r.unanswered, now)
 		return
 	}
 	r.answered = now
 	r.endSilence()
+	if a.isCephFS() && a.errno == syscall.EACCES {
+		r.denied = cmp.Or(r.denied, now)
+	} else {
+		r.denied = time.Time{}
+	}
 	isThis := func(stale facts.StaleVolume) bool { return stale.Name == a.Name }
 	switch {
 	case a.errno != syscall.ESTALE && a.errno != syscall.ENOTCONN:

@@ -8,6 +8,8 @@ import (
 	"runtime"
 	"sync"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 const helperEnv = "NODESLEUTH_MOUNT_HELPER"
@@ -18,6 +20,8 @@ type request struct {
 	Paths []string
 	// Stat asks for lstat in place of statfs.
 	Stat bool
+	// AskMetadata asks for a statx that bypasses the cache before each statfs, which on CephFS reaches only a monitor.
+	AskMetadata bool
 }
 
 // reply comes once with the Thread, before any call, and then once for each path.
@@ -25,6 +29,7 @@ type reply struct {
 	ID     int
 	Thread int
 	Errno  syscall.Errno
+	Space  space
 }
 
 // ServeIfHelper does the work of a Probe's helper process if this is one, until
@@ -56,13 +61,22 @@ func serve(req request, send func(reply)) {
 	runtime.LockOSThread() // The thread ends with the request, so a hang leaves none behind.
 	send(reply{ID: req.ID, Thread: syscall.Gettid()})
 	for _, path := range req.Paths {
-		var err error
-		if req.Stat {
-			err = syscall.Lstat(path, new(syscall.Stat_t))
-		} else {
-			err = syscall.Statfs(path, new(syscall.Statfs_t))
-		}
+		size, err := req.call(path)
 		errno, _ := errors.AsType[syscall.Errno](err)
-		send(reply{ID: req.ID, Errno: errno})
+		send(reply{ID: req.ID, Errno: errno, Space: size})
 	}
+}
+
+func (req request) call(path string) (space, error) {
+	if req.Stat {
+		return space{}, syscall.Lstat(path, new(syscall.Stat_t))
+	}
+	if req.AskMetadata {
+		// Asking only for the inode's number makes the server recall nothing from other clients.
+		err := unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_FORCE_SYNC, unix.STATX_INO, new(unix.Statx_t))
+		if err != nil && !errors.Is(err, unix.ENOSYS) && !errors.Is(err, unix.EPERM) { // An old kernel or seccomp profile lacks the call.
+			return space{}, err
+		}
+	}
+	return statfs(path)
 }

@@ -2,14 +2,6 @@ package volumehealth
 
 import (
 	"cmp"
-	"encoding/binary"
-	"fmt"
-	"net"
-	"net/netip"
-	"os"
-	"path/filepath"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -61,35 +53,4 @@ func (s *silence) watch(w waits, unreachable bool, now time.Time) {
 		s.endSilence()
 	}
 	s.dormant = s.hangs() && !unreachable && (w.since.IsZero() || now.Sub(w.since) < facts.HungAfter)
-}
-
-// serverPorts is by the type of filesystem.
-var serverPorts = map[string][]uint64{"nfs": {2049}, "nfs4": {2049}, "cifs": {445}, "smb3": {445}, "ceph": {3300, 6789}}
-
-// unansweredPeers returns the far ends of the host's TCP connections that are being opened, or have data that is not acknowledged.
-// It reads the host's tables itself: procfs has deprecated its reader, and netlink would show the agent's own network namespace.
-func unansweredPeers(procDir string) (peers []net.TCPAddr) {
-	const established, synSent = 1, 2
-	for _, name := range []string{"tcp", "tcp6"} {
-		table, _ := os.ReadFile(filepath.Join(procDir, "1/net", name)) // The kernel may lack IPv6.
-		for line := range strings.Lines(string(table)) {
-			var ip []byte
-			var port, state, queued int
-			_, err := fmt.Sscanf(line, "%s %s %x:%x %x %x:", new(string), new(string), &ip, &port, &state, &queued)
-			if err == nil && len(ip)%4 == 0 && (state == synSent || (state == established && queued > 0)) {
-				for word := range slices.Chunk(ip, 4) { // The kernel prints each 32 bits as a number.
-					binary.NativeEndian.PutUint32(word, binary.BigEndian.Uint32(word))
-				}
-				peers = append(peers, net.TCPAddr{IP: ip, Port: port})
-			}
-		}
-	}
-	return peers
-}
-
-// isServedBy compares the port, and also the address if the mount names its server by one.
-func (v volume) isServedBy(peer net.TCPAddr) bool {
-	_, server, _ := strings.Cut(v.server(), " ")
-	address, err := netip.ParseAddr(strings.Trim(strings.TrimSuffix(server, ":"), "[]"))
-	return slices.Contains(serverPorts[v.FSType], uint64(peer.Port)) && (err != nil || peer.IP.Equal(address.AsSlice()))
 }

@@ -80,6 +80,7 @@ var (
 )
 
 func (v volume) isNFS() bool          { return strings.HasPrefix(v.FSType, "nfs") }
+func (v volume) isCephFS() bool       { return v.FSType == "ceph" }
 func (v volume) isCallableType() bool { return slices.Contains(callableTypes, v.FSType) }
 
 // isRemote leaves out fuseblk, which is watched as a disk.

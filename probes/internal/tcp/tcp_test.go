@@ -1,13 +1,16 @@
-package volumehealth
+package tcp
 
 import (
 	"os"
 	"path/filepath"
 	"slices"
 	"testing"
+
+	"github.com/nodesleuth/nodesleuth/probes/internal/procdir"
 )
 
 func TestUnansweredPeers(t *testing.T) {
+	const tcpHeader = "  sl  local_address rem_address   st tx_queue rx_queue tr tm->when retrnsmt   uid  timeout inode\n"
 	const rest = " 01:00000064 00000002     0        0 4242 2 0000000000000000 400 0 0 1 7\n"
 	procDir := t.TempDir()
 	if err := os.MkdirAll(filepath.Join(procDir, "1/net"), 0o755); err != nil {
@@ -26,7 +29,7 @@ func TestUnansweredPeers(t *testing.T) {
 		}
 	}
 	var got []string
-	for _, peer := range unansweredPeers(procDir) {
+	for _, peer := range Unanswered(procdir.Dir(procDir + "/1")) {
 		got = append(got, peer.String())
 	}
 	if want := []string{"10.0.0.5:2049", "10.0.0.7:445", "[2001:db8::5]:2049"}; !slices.Equal(got, want) {

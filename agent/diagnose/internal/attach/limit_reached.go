@@ -1,0 +1,91 @@
+package attach
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"strconv"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var volumeAttachLimitReached = rule.Entry{
+	Reason:         "VolumeAttachLimitReached",
+	Condition:      rule.VolumeAttachProblem,
+	Owner:          rule.OwnerNode,
+	EventAfter:     rule.EventDelay,
+	ConditionAfter: rule.ConditionDelay,
+	AfterBoot:      rule.BootDelay,
+	Stages:         []rule.Stage{rule.StageAttach},
+	Breaks:         rule.PartAttachment,
+	Hides:          rule.Symptoms{Reasons: []rule.Reason{"VolumeNotAttached"}},
+	Meaning: "A pod's volume fails to attach because the machine has all the volumes that it can take. " +
+		"The scheduler goes by the limit in the CSINode, which does not count network interfaces, or disks that were attached since the driver started.",
+	ClearedBy: "The volume is attached, or the pod is deleted.",
+	Steps: []rule.Step{
+		{ID: "move-pod", Text: "Cordon the node and delete the pod, so that its controller makes one elsewhere. Or move another pod that has a volume."},
+		{ID: "lower-limit", AfterNext: true, Text: "If the machine takes fewer than its CSINode says, lower that with the driver's option for reserved attachments, and restart the driver's pod."},
+		{ID: "detach-by-hand", Risk: rule.RiskDataLoss, Text: "Detaching a disk in the cloud's console to make room loses the writes of the pod that uses it."},
+	},
+	Patterns: limitPatterns,
+	Needs:    []rule.Need{rule.NeedPods, rule.NeedMounts, rule.NeedStorage, rule.NeedAPI},
+	Rule:     rule.PerWaitingPod(findAttachLimitReached),
+	Saved:    rule.Saved{Read: readAttachLimit},
+}
+
+// limitPatterns leave out a bare ResourceExhausted, which drivers also give for a cloud's rate limit.
+var limitPatterns = facts.ErrorPatterns{
+	{Marker: "Attachment limit exceeded"}, {Marker: "AttachmentLimitExceeded"}, // AWS
+	{Marker: "attached to a VM of this size is"},          // Azure
+	{Marker: "Exceeded limit 'maximum_persistent_disks'"}, // GCE
+	{Marker: "maximum allowed number of disk devices"},    // OpenStack
+	{Marker: "max number of attachments per server"},      // Hetzner
+	{Marker: "max number of volumes ("},                   // Linode
+	{Marker: "cannot attach more than "},                  // DigitalOcean
+	{Marker: "exceed max volume count", Variant: byScheduler},
+}
+
+const byScheduler = "scheduler"
+
+var statedLimit = regexp.MustCompile(`(?:VM of this size is |number of (?:disk devices|volumes) \(|cannot attach more than |maximum_persistent_disks'.* Limit: )(\d+)`)
+
+func limitIn(text string) (limit int) {
+	if m := statedLimit.FindStringSubmatch(text); m != nil {
+		limit, _ = strconv.Atoi(m[1]) // One that is too large is not known.
+	}
+	return limit
+}
+
+func findAttachLimitReached(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
+	volume, b, ok := attachCause(v, pod, facts.AttachFailed)
+	a := volume.Attachment
+	_, said := limitPatterns.Match(a.Error)
+	if !ok || (!said && (a.Limit == 0 || a.Count < a.Limit)) {
+		return rule.WaitCause{}, false
+	}
+	b.Because = fmt.Sprintf("volume %s cannot be attached: the node has all the volumes that it can take.", volume.Name)
+	switch limit := cmp.Or(limitIn(a.Error), a.Limit); {
+	case a.Count == 0 && limit > 0:
+		b.Because += fmt.Sprintf(" Its limit is %d.", limit)
+	case a.Count == 0:
+	case limit == 0:
+		b.Because += fmt.Sprintf(" It has %d of %s, and its limit is not known.", a.Count, volume.Driver)
+	case a.Count < limit:
+		b.Because += fmt.Sprintf(" It has %d of %s, and a limit of %d, so other devices take up the rest.", a.Count, volume.Driver, limit)
+	default:
+		b.Because += fmt.Sprintf(" It has %d of %s, and a limit of %d.", a.Count, volume.Driver, limit)
+	}
+	b.Next = "cordon the node and delete this pod, so that its controller makes one elsewhere. Or move another pod that has a volume."
+	return b, true
+}
+
+func readAttachLimit(e *rule.LoggedError) {
+	e.Subject, e.Summary = e.Signal.Variant, "a volume cannot be attached, because its node has all the volumes that it can take"
+	if e.Signal.Variant == byScheduler {
+		e.Stage, e.Summary = rule.StageScheduling, "the scheduler rules out nodes that have all the volumes that they can take"
+		e.Next = "add a node in the volume's zone, or move pods that have volumes."
+	} else if limit := limitIn(e.Signal.Error); limit > 0 {
+		e.Note = fmt.Sprintf("The limit is %d.", limit)
+	}
+}

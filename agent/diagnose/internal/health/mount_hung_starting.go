@@ -1,0 +1,128 @@
+package health
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// silentServerPatterns are the errors with which mount gives up on a server. SMB's 112 is left out, since a wrong dialect gives it too.
+var silentServerPatterns = []facts.ErrorPattern{
+	{Marker: "mount.nfs", Regexp: regexp.MustCompile(`mount\.nfs4?: (?:Connection (?:timed out|refused)|No route to host|Network is unreachable|mount to NFS server \S+ failed)`)},
+	{Marker: "mount error", Regexp: regexp.MustCompile(`mount error(?:\((?:101|110|111|113|115)\)| 110 =)`)},
+	{Marker: "no mds ", Variant: rule.NoMetadataServer},
+	{Marker: "-t ceph ", Regexp: regexp.MustCompile(`system call failed: (?:No route to host|Connection timed out)`), Variant: rule.NoMetadataServer},
+}
+
+// withStartingPods adds the pods that wait for a mount of a silent server to that server's finding, or makes one.
+func withStartingPods(v *rule.View, findings []rule.Finding) []rule.Finding {
+	bySubject, subjects := map[string][]mountWait{}, []string(nil)
+	for _, pod := range v.Waiting {
+		w, ok := waitOn(v, pod, findings)
+		if !ok {
+			continue
+		}
+		subject := w.share.ServerKey()
+		if pod.HasInlineVolume(w.volume) {
+			subject = pod.UID
+		}
+		bySubject[subject], subjects = append(bySubject[subject], w), append(subjects, subject)
+	}
+	for _, subject := range rule.WithoutRepeats(subjects) {
+		waits := bySubject[subject]
+		slices.SortStableFunc(waits, func(a, b mountWait) int { return a.since.Compare(b.since) })
+		first := waits[0]
+		i := slices.IndexFunc(findings, func(f rule.Finding) bool { return f.Subject == subject })
+		if i < 0 {
+			f := rule.Finding{Subject: subject, Kind: rule.OnShare, Next: checkServer(first.share) + " The pods start by themselves once it answers."}
+			if f.NoCondition = !slices.ContainsFunc(waits, func(w mountWait) bool { return !w.recent }); subject == first.pod.UID {
+				f.Owner = rule.OwnerWorkload
+			}
+			i, findings = len(findings), append(findings, f)
+		}
+		f := &findings[i]
+		f.Since, f.Tentative, f.EventsOnly = rule.Earliest(f.Since, first.since), false, false
+		addWaits(f, waits)
+	}
+	return findings
+}
+
+// waitOn goes by a mount that hangs, else by one that has given up, else by the server's other mounts.
+func waitOn(v *rule.View, pod *rule.WaitingPod, hung []rule.Finding) (mountWait, bool) {
+	failure, failed := pod.FirstFitting(v)
+	if _, refused := v.CephRefusal(failure); refused {
+		return mountWait{}, false
+	}
+	if command, volume, ok := pod.StuckMount(v); ok {
+		w := mountWait{pod: pod, volume: volume, share: command.Source, since: rule.Latest(command.Started, pod.Since), process: command.Process}
+		if w.because = "the mount gets no answer from " + nameServer(w.share); command.Unanswered {
+			w.because = "nothing comes back from " + nameServer(w.share)
+		}
+		if failed && failure.Volume == volume {
+			w.since, w.evidence = rule.Earliest(w.since, failure.First), failure.Error
+		}
+		return w, true
+	}
+	if failed {
+		share := pod.ShareOf(v, failure)
+		since := pod.FailingSince(failure, v)
+		if isTimeout(failure) { // SMB, which is the quickest, has tried for that long.
+			since = rule.Earliest(since, rule.Latest(pod.Since, failure.First.Add(-rule.StuckAfter)))
+		}
+		return mountWait{
+			pod: pod, volume: failure.Volume, share: share, since: since, evidence: failure.Error, because: "this node cannot reach " + nameServer(share),
+			recent: failure.Time.Sub(since) < rule.ConditionDelay,
+		}, true
+	}
+	for _, volume := range pod.Awaited(v) {
+		for _, f := range hung {
+			if f.Subject == volume.Source.ServerKey() && !f.Tentative && !f.EventsOnly && v.Now.Sub(f.Since) >= facts.HungAfter && v.Now.Sub(pod.Since) >= rule.StuckAfter &&
+				!slices.ContainsFunc(pod.Failures(v), func(s facts.Series) bool { return s.Volume == volume.Name && s.Cause == facts.OtherCause }) {
+				return mountWait{pod: pod, volume: volume.Name, share: volume.Source, since: pod.Since, because: "calls to " + nameServer(volume.Source) + " get no answer"}, true
+			}
+		}
+	}
+	return mountWait{}, false
+}
+
+func isTimeout(failure facts.Series) bool {
+	return strings.Contains(failure.Error, "timed out") || strings.Contains(failure.Error, "mount error(115)")
+}
+
+func nameServer(share facts.VolumeSource) string {
+	switch {
+	case share.Protocol == facts.CephFS:
+		return "Ceph's metadata server"
+	case share.Server == "":
+		return "the file server"
+	}
+	return fmt.Sprintf("%s server %s", share.Protocol, share.Server)
+}
+
+// checkServer is the first step for a share that does not answer.
+func checkServer(share facts.VolumeSource) string {
+	if share.Protocol == facts.CephFS {
+		return "check the metadata servers and the monitors (ceph fs status), and this node's network to them."
+	}
+	port := map[facts.Protocol]string{facts.NFS: "its port 2049", facts.SMB: "its port 445"}[share.Protocol]
+	return fmt.Sprintf("check %s, and this node's network to %s.", nameServer(share), cmp.Or(port, "it"))
+}
+
+func readSilentServer(e *rule.LoggedError) {
+	e.Kind, e.Stage, e.Summary = rule.OnShare, rule.StageMount, "a file server cannot be reached or does not answer, so a pod's volume cannot be mounted"
+	if server := rule.ShareIn(e.Signal).Server; server != "" {
+		e.TargetKind, e.Target = "server", server
+	}
+	// Without the mounts that hang beside it, a refusal shows only that nothing listens.
+	if strings.Contains(e.Signal.Error, "Connection refused") || strings.Contains(e.Signal.Error, "error(111)") {
+		e.Reason, e.Summary, e.Next = "VolumeMountFailed", "a file server refuses connections, so a pod's volume cannot be mounted", "check that the service runs at that address."
+	}
+	if e.Signal.Variant == rule.NoMetadataServer {
+		e.Note = "A key that Ceph refuses gives the same error, and the kernel's log then says that authentication failed."
+	}
+}

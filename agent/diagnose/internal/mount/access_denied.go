@@ -1,0 +1,93 @@
+package mount
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var mountAccessDenied = rule.Entry{
+	Reason:         "MountAccessDenied",
+	Condition:      rule.VolumeMountProblem,
+	Owner:          rule.OwnerStorage,
+	EventAfter:     plainAfter,
+	ConditionAfter: rule.ConditionDelay,
+	AfterBoot:      rule.BootDelay,
+	Stages:         []rule.Stage{rule.StageMount},
+	Breaks:         rule.PartMount,
+	Meaning: "A pod waits because an NFS, SMB or CephFS server answers, and refuses the mount. Only NFS raises the condition, since it goes by the node's address. " +
+		"SMB and CephFS go by a Secret, which may be a tenant's, so they give Events on the pod.",
+	ClearedBy: "The volume is mounted, the mount fails in another way, or the pod is deleted.",
+	Steps: []rule.Step{
+		{ID: "check-access", Text: "For NFS, check that the server exports that path to the node's address, or to that of any NAT on the way. For SMB and CephFS, check the Secret, and that user's rights."},
+		waitForRetry,
+		{ID: "open-share", Risk: rule.RiskSecurity, Text: "Opening the share to every address, or to guests, gives its data to anyone who can reach the server."},
+	},
+	Patterns: []facts.ErrorPattern{
+		{Marker: "access denied by server", Variant: byAddress},
+		{Marker: "mount.nfs", Regexp: regexp.MustCompile(`mount\.nfs4?: (?:Operation not permitted|mounting \S+ failed, reason given by server:\s+Permission denied)`), Variant: byAddress},
+		{Marker: "mount error", Regexp: regexp.MustCompile(`mount error(?:\((?:13|126|127|128)\)| (?:1|13) =)`)},
+		{Marker: "system call failed: Permission denied", Regexp: regexp.MustCompile(`-t (?:cifs|smb3|ceph) `)},
+	},
+	Needs: rule.LogNeeds,
+	Rule:  rule.PerWaitingPod(findMountAccessDenied),
+	Saved: rule.Saved{Read: readAccessDenied},
+}
+
+const byAddress = "address"
+
+func findMountAccessDenied(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
+	failure, ok := pod.FirstFitting(v)
+	var wrongCredentials string
+	for _, other := range pod.Failures(v) {
+		if line, refused := v.CephRefusal(other); refused && !ok {
+			failure, wrongCredentials, ok = other, line, true
+		}
+	}
+	if !ok {
+		return rule.WaitCause{}, false
+	}
+	share := pod.ShareOf(v, failure)
+	if line, refused := v.KernelSaid(failure, "CIFS", `\\`+share.Server+" ", "SessSetup = -13"); refused {
+		wrongCredentials = line
+	}
+	b := rule.WaitCause{
+		Subject: share.ServerKey(), WorkloadFault: pod.IsAtFault(failure), Volumes: []string{failure.Volume}, Objects: []facts.Object{share.Secret},
+		Since: failure.First, Tentative: pod.AwaitsLookup(v), Evidence: cmp.Or(wrongCredentials, failure.Error), Kind: rule.OnShare,
+	}
+	node := "this node"
+	if address := v.Setup.Addresses[share.Server]; address.IsValid() {
+		node += ", which connects from " + address.String()
+	}
+	what := fmt.Sprintf("the server of its volume %s (%s)", failure.Volume, strings.TrimSpace(string(share.Protocol)+" "+share.Share))
+	if failure.Variant == byAddress {
+		b.Because = fmt.Sprintf("%s refuses %s.", what, node)
+		b.Next = "check that the server exports that very path to that address (exportfs -v). The kubelet retries within 2 minutes."
+		return b, true
+	}
+	credentials := "the credentials that it is given"
+	if share.Secret.Name != "" {
+		credentials = fmt.Sprintf("the credentials in Secret %s/%s", share.Secret.Namespace, share.Secret.Name)
+	}
+	b.WorkloadFault, b.Because = true, fmt.Sprintf("%s refuses %s, or else %s.", what, credentials, node)
+	b.Next = "check those credentials, and that the share admits that user and that address. The kubelet retries within 2 minutes."
+	if wrongCredentials != "" {
+		b.Because = fmt.Sprintf("%s refuses %s. It does answer %s.", what, credentials, node)
+		b.Next = "correct those credentials, or unlock that account. The kubelet retries within 2 minutes."
+	}
+	return b, true
+}
+
+func readAccessDenied(e *rule.LoggedError) {
+	e.Subject, e.Summary = e.Signal.Variant, "a file server refuses the mount's credentials, or this node"
+	if e.Signal.Variant == byAddress {
+		e.Summary = "an NFS server does not export that path to this node's address"
+	}
+	if share := rule.ShareIn(e.Signal).Share; share != "" {
+		e.Note = "The share is " + share + "."
+	}
+}

@@ -1,0 +1,115 @@
+package mount
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+const deviceBusy = "VolumeDeviceBusy"
+
+var volumeDeviceBusy = rule.Entry{
+	Reason:         deviceBusy,
+	Condition:      rule.VolumeMountProblem,
+	Owner:          rule.OwnerNode,
+	EventAfter:     plainAfter,
+	ConditionAfter: rule.ConditionDelay,
+	AfterBoot:      rule.BootDelay,
+	Stages:         []rule.Stage{rule.StageMount},
+	Breaks:         rule.PartDevice,
+	Meaning: "A pod's disk cannot be formatted or mounted, because multipathd, LVM or another map on the node has claimed it. " +
+		"If the agent cannot find the disk that the error names, there is no condition.",
+	ClearedBy: "The volume is mounted, the mount fails in another way, or the pod is deleted.",
+	Steps: []rule.Step{
+		{ID: "find-map", Text: "See what is built on the disk", Command: "lsblk DEVICE"},
+		{
+			ID: "exclude-disk",
+			Text: "For multipathd, add the disk's WWID to `blacklist` in `/etc/multipath.conf`, and run `multipathd reconfigure`. " +
+				"For LVM, reject the disk in `global_filter` in `/etc/lvm/lvm.conf`, and deactivate the volume group.",
+		},
+		{ID: "exclude-all", AfterNext: true, Text: "The driver's other volumes will meet the same, so for good exclude its kind of disk, on every node."},
+		{ID: "force-remove", Risk: rule.RiskDataLoss, Text: "`dmsetup remove --force` on a map that is in use fails its writes, and `mkfs -F` erases the disk."},
+	},
+	Patterns: []facts.ErrorPattern{
+		{Marker: " already mounted or ", Regexp: regexp.MustCompile(`/dev/\S+ (?:is )?already mounted or (?:mount point|\S+) busy`)},
+		{Marker: " is apparently in use by the system"},
+		{Marker: "Device or resource busy", Regexp: regexp.MustCompile(`(?:cannot open|while trying to open) /dev/\S+: Device or resource busy|resource busy while trying to open /dev/`)},
+		// From util-linux 2.39.
+		{Marker: "Can't open blockdev"},
+	},
+	Needs: rule.LogNeeds,
+	Rule:  rule.PerWaitingPod(findVolumeDeviceBusy),
+	Saved: rule.Saved{
+		Summary: "a volume's disk is busy, most often because multipathd has claimed it",
+		Read: func(e *rule.LoggedError) {
+			if device := busyDevice(e.Signal); device != "" {
+				e.Note = "The disk is " + device + "."
+			}
+		},
+	},
+}
+
+// busyDevice returns the last whole path in the error. The tool's own words come last, and the middle may have been cut.
+func busyDevice(failure facts.Signal) (device string) {
+	for _, at := range devicePath.FindAllStringIndex(failure.Error, -1) {
+		if !strings.HasPrefix(failure.Error[at[1]:], " ...") {
+			device = failure.Error[at[0]:at[1]]
+		}
+	}
+	return device
+}
+
+// BusyDevices returns the paths of the disks whose claimants the rule wants to know.
+func BusyDevices(snapshot *facts.Snapshot, now time.Time) (paths []string) {
+	for _, s := range snapshot.Log.Series {
+		if s.Pattern == deviceBusy && s.Kind == facts.MountFailed && now.Sub(s.Time) <= s.Kind.MaxQuiet() {
+			paths = append(paths, busyDevice(s.Signal))
+		}
+	}
+	return rule.WithoutRepeats(paths)
+}
+
+func findVolumeDeviceBusy(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
+	failure, ok := pod.FirstFitting(v)
+	if !ok {
+		return rule.WaitCause{}, false
+	}
+	device := busyDevice(failure.Signal)
+	b := rule.WaitCause{WorkloadFault: pod.IsAtFault(failure), Volumes: []string{failure.Volume}, Kind: rule.OnDisk, Since: failure.First, Evidence: failure.Error}
+	maps, found := v.Setup.Stacked[device]
+	if len(maps) == 0 {
+		b.Subject, b.NoCondition = "unclaimed", true
+		b.Because = fmt.Sprintf("the disk of its volume %s is busy, most often because multipathd has claimed it.", failure.Volume)
+		if found {
+			b.Because = fmt.Sprintf("the disk %s of its volume %s was busy at the kubelet's last try. No map holds it now.", device, failure.Volume)
+		}
+		b.Next = fmt.Sprintf("see what has the disk (%s). If nothing does, the kubelet retries within 2 minutes.", rule.Shell("lsblk", cmp.Or(device, "DEVICE")))
+		return b, true
+	}
+	var holder string
+	b.Subject, holder, b.Next = describeMap(maps[0])
+	b.Because = fmt.Sprintf("%s has claimed the disk %s of its volume %s.", holder, device, failure.Volume)
+	return b, true
+}
+
+// describeMap returns what made the map, its name in a sentence, and how to free the disk.
+func describeMap(m facts.StackedMap) (maker, holder, next string) {
+	maker, id, _ := strings.Cut(m.UUID, "-")
+	switch {
+	case maker == "mpath":
+		return maker, fmt.Sprintf("multipathd's map %s (%s)", m.Name, m.Device),
+			fmt.Sprintf("add blacklist { wwid %q } to /etc/multipath.conf, on three lines, and run multipathd reconfigure. If the map stays, run %s.", id, rule.Shell("multipath", "-f", m.Name))
+	case maker == "LVM":
+		return maker, fmt.Sprintf("LVM's logical volume %s (%s)", m.Name, m.Device),
+			fmt.Sprintf("reject /dev/%s in global_filter in /etc/lvm/lvm.conf. If nothing uses the logical volume, run %s.", m.Below, rule.Shell("dmsetup", "remove", m.Name))
+	case m.Name != "":
+		return "dm", fmt.Sprintf("the device-mapper map %s (%s)", m.Name, m.Device),
+			fmt.Sprintf("find what made the map, and have it leave /dev/%s alone. If nothing uses the map, run %s.", m.Below, rule.Shell("dmsetup", "remove", m.Name))
+	}
+	return "md", "/dev/" + m.Device, fmt.Sprintf("find what assembled it, and have that leave /dev/%s alone, as with AUTO -all in mdadm.conf.", m.Below)
+}

@@ -1,0 +1,140 @@
+package mount
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var mountHelperMissing = rule.Entry{
+	Reason:         "MountHelperMissing",
+	Condition:      rule.VolumeMountProblem,
+	Owner:          rule.OwnerNode,
+	EventAfter:     plainAfter,
+	ConditionAfter: rule.ConditionDelay,
+	AfterBoot:      rule.BootDelay,
+	Stages:         []rule.Stage{rule.StageMount},
+	Breaks:         rule.PartMount,
+	Meaning: "A pod waits because the node lacks a program or a kernel module that its volume needs, or because iscsid does not run. " +
+		"A CSI driver most often brings its own `mount.nfs` or `mount.cifs`, and uses the node's `iscsiadm`.",
+	ClearedBy: "The volume is mounted, the mount fails in another way, or the pod is deleted.",
+	Steps: []rule.Step{
+		{ID: "install", Text: "Install the package, load the module or start iscsid, as the message says. Where nothing can be installed, use a node image that has it."},
+		{ID: "change-image", AfterNext: true, Text: "Make the same change wherever new nodes come from, or they will fail in the same way."},
+	},
+	Patterns: []facts.ErrorPattern{
+		{Marker: "you might need a /sbin/mount.", Variant: noMountHelper},
+		{Marker: "mount program didn't pass remote address", Variant: noMountHelper},
+		{Marker: "iscsiadm", Regexp: regexp.MustCompile(`iscsiadm['"’]?:? (?:No such file|(?:command )?not found|executable file not found)`), Variant: noISCSIAdm},
+		// The kubelet's own iSCSI plugin does not say which program it is.
+		{Marker: "executable file not found", Regexp: regexp.MustCompile(`WaitForAttach failed for volume .* : executable file not found`), Variant: noISCSIAdm},
+		{Marker: "can not connect to iSCSI daemon", Variant: noISCSID},
+		{Marker: "could not connect to iscsid", Variant: noISCSID},
+		{Marker: "iSCSI driver not found", Variant: noModule},
+		{Marker: "unknown filesystem type '", Unless: regexp.MustCompile(`type '(?:\w+_member|crypto_LUKS|swap|mpath_member)'`), Variant: noModule},
+		{Marker: "filesystem not supported by the system", Variant: noModule},
+		{Marker: "mount.nfs", Regexp: regexp.MustCompile(`mount\.nfs4?: No such device\b`), Variant: noModule},
+		{Marker: "FATAL: Module ", Regexp: regexp.MustCompile(`FATAL: Module (?:ceph|nfs|cifs|iscsi_tcp|dm.multipath) not found`), Variant: noModule},
+	},
+	Needs: rule.LogNeeds,
+	Rule:  rule.PerWaitingPod(findMountHelperMissing),
+	Saved: rule.Saved{Read: readHelperMissing},
+}
+
+// The variants of the error.
+const (
+	noMountHelper = "mount helper"
+	noISCSIAdm    = "iscsiadm"
+	noISCSID      = "iscsid"
+	noModule      = "module"
+)
+
+// distribution is a family of them, with its names for the packages that differ.
+type distribution struct {
+	// ids are those of os-release.
+	ids                          []string
+	install, nfs, iscsi, modules string
+}
+
+var distributions = []distribution{
+	{[]string{"ubuntu"}, "apt-get install", "nfs-common", "open-iscsi", "linux-modules-extra"},
+	{[]string{"debian"}, "apt-get install", "nfs-common", "open-iscsi", "linux-image"},
+	{[]string{"rhel", "fedora", "centos", "amzn"}, "yum install", "nfs-utils", "iscsi-initiator-utils", "kernel-modules"},
+	{[]string{"azurelinux", "mariner"}, "tdnf install", "nfs-utils", "iscsi-initiator-utils", "kernel"},
+	{[]string{"suse", "sles"}, "zypper install", "nfs-client", "open-iscsi", "kernel-default"},
+	{[]string{"alpine"}, "apk add", "nfs-utils", "open-iscsi", "linux-lts"},
+	{[]string{"arch"}, "pacman -S", "nfs-utils", "open-iscsi", "linux"},
+}
+
+// distributionOf has no install command for one that is not known, or whose image is read-only.
+func distributionOf(ids []string) distribution {
+	for _, id := range ids {
+		if id == "rhcos" || id == "flatcar" {
+			break
+		} else if i := slices.IndexFunc(distributions, func(d distribution) bool { return slices.Contains(d.ids, id) }); i >= 0 {
+			return distributions[i]
+		}
+	}
+	return distribution{nfs: "nfs-common on Debian and Ubuntu, nfs-utils elsewhere", iscsi: "open-iscsi, or iscsi-initiator-utils on Red Hat's"}
+}
+
+// lack is what is missing. subject is the same for all the pods that lack it.
+type lack struct{ subject, what, next, command string }
+
+var moduleName = regexp.MustCompile(`(?:filesystem type '|FATAL: Module )([\w.-]+)`)
+
+func lackOf(failure facts.Signal, protocol facts.Protocol, d distribution) lack {
+	program, pack := "iscsiadm", d.iscsi
+	switch {
+	case failure.Variant == noISCSID:
+		const command = "systemctl enable --now iscsid"
+		return lack{"iscsid", "this node does not run iscsid", "start it (" + command + "), and unmask it first if that is refused. It is in the package " + d.iscsi + ".", command}
+	case failure.Variant == noModule:
+		module := map[facts.Protocol]string{facts.NFS: "nfs", facts.SMB: "cifs", facts.CephFS: "ceph"}[protocol]
+		if m := moduleName.FindStringSubmatch(failure.Error); m != nil {
+			module = m[1]
+		}
+		module = cmp.Or(module, "iscsi_tcp")
+		command := rule.Shell("modprobe", module)
+		return lack{module, fmt.Sprintf("this node's kernel lacks the module %s", module),
+			fmt.Sprintf("load it (%s). If it is not found, install %s for the kernel that runs, or reboot into the one that is installed.", command, cmp.Or(d.modules, "the modules")), command}
+	case failure.Variant == noISCSIAdm:
+	case protocol == facts.SMB:
+		program, pack = "mount.cifs", "cifs-utils"
+	case protocol == facts.CephFS:
+		program, pack = "mount.ceph", "ceph-common"
+	default:
+		program, pack = "mount.nfs", d.nfs
+	}
+	l := lack{subject: program, what: "this node lacks the program " + program, next: "install its package (" + pack + "), or use a node image that has it."}
+	if d.install != "" {
+		l.command = d.install + " " + pack
+		l.next = "install the package " + pack + " on the node (" + l.command + ")."
+	}
+	if isCSI(failure.Driver) && program != "iscsiadm" {
+		l.what = fmt.Sprintf("CSI driver %s does not find the program %s", failure.Driver, program)
+		l.next = "if the driver uses the node's programs, " + l.next + " Otherwise its own image must have it."
+	}
+	return l
+}
+
+func findMountHelperMissing(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
+	failure, ok := pod.FirstFitting(v)
+	if !ok {
+		return rule.WaitCause{}, false
+	}
+	l := lackOf(failure.Signal, pod.ShareOf(v, failure).Protocol, distributionOf(v.Setup.Distribution))
+	return rule.WaitCause{
+		Subject: l.subject, WorkloadFault: pod.IsAtFault(failure), Volumes: []string{failure.Volume}, Since: failure.First, Evidence: failure.Error,
+		Because: fmt.Sprintf("%s, which its volume %s needs.", l.what, failure.Volume), Next: l.next + " The kubelet retries within 2 minutes.", Command: l.command,
+	}, true
+}
+
+func readHelperMissing(e *rule.LoggedError) {
+	l := lackOf(e.Signal, rule.ShareIn(e.Signal).Protocol, distributionOf(nil))
+	e.Subject, e.Summary, e.Next = e.Signal.Variant, l.what, l.next
+}

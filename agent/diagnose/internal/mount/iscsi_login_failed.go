@@ -1,0 +1,159 @@
+package mount
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+var iscsiLoginFailed = rule.Entry{
+	Reason:         "ISCSILoginFailed",
+	Condition:      rule.VolumeMountProblem,
+	Owner:          rule.OwnerStorage,
+	EventAfter:     plainAfter,
+	ConditionAfter: rule.ConditionDelay,
+	AfterBoot:      rule.BootDelay,
+	Stages:         []rule.Stage{rule.StageMount},
+	Breaks:         rule.PartDevice,
+	Meaning: "A pod waits because this node cannot log in to its iSCSI target: the portal is unreachable, or it refuses the login. " +
+		"A refusal of a volume that has a CHAP Secret gives Events on the pod, and no condition. " +
+		"While the kubelet's own iSCSI plugin waits for one portal, the volumes of others can wait behind it.",
+	ClearedBy: "The volume is mounted, the mount fails in another way, or the pod is deleted.",
+	Steps: []rule.Step{
+		{ID: "check-portal", Text: "If the portal is unreachable, check that the storage listens there, and this node's route and firewall to it."},
+		{ID: "check-access", Text: "If it refuses, check on the storage that the target exists and admits this node's initiator name, and check any CHAP Secret."},
+		waitForRetry,
+		{ID: "admit-all", Risk: rule.RiskDataLoss, Text: "Admitting every initiator lets two nodes write to the disk at once."},
+		{ID: "log-out-all", Risk: rule.RiskDataLoss, Text: "`iscsiadm --logoutall` takes the disks away from the pods that run on this node."},
+	},
+	// The numbers are iscsiadm's exit statuses.
+	Patterns: []facts.ErrorPattern{
+		{Marker: "iSCSI login failed due to authorization failure", Variant: refused},
+		{Marker: "iSCSI login failure", Variant: refused},
+		{Marker: "Login failed to authenticate", Variant: refused},
+		{Marker: "iscsiadm: No records found", Regexp: regexp.MustCompile(`failed to attach disk|failed to update iscsi node`), Variant: notOffered},
+		{Marker: "iscsiadm: No portals found", Variant: notOffered},
+		{Marker: "iscsiadm", Regexp: regexp.MustCompile(`cannot make connection to|connect to \S+ timed out|error \((?:4|8|11) - `), Variant: unreachable},
+		{Marker: "iscsiadm: Could not log", Unless: regexp.MustCompile(`error \(15 - `)},
+		{Marker: "Could not perform SendTargets discovery"},
+	},
+	Needs: rule.LogNeeds,
+	Rule:  rule.PerWaitingPod(findISCSILoginFailed),
+	Saved: rule.Saved{Read: readLoginFailure},
+}
+
+// The variants of the error. The last is found from state.
+const (
+	refused     = "refused"
+	notOffered  = "not offered"
+	unreachable = "unreachable"
+	unanswered  = "unanswered"
+)
+
+var (
+	targetName = regexp.MustCompile(`target: ([^\s,\]]+)`)
+	portalName = regexp.MustCompile(`portal:? ([0-9a-z.:\[\]-]*[0-9a-z\]])(?:,(\d+)\])?`)
+)
+
+// login is an attempt, of which any part may be unknown.
+type login struct{ variant, portal, target, initiator string }
+
+func loginIn(failure facts.Signal) login {
+	l := login{variant: failure.Variant}
+	if m := targetName.FindStringSubmatch(failure.Error); m != nil {
+		l.target = m[1]
+	}
+	if m := portalName.FindStringSubmatch(failure.Error); m != nil && strings.ContainsAny(m[1], ".:") {
+		if l.portal = m[1]; m[2] != "" {
+			l.portal += ":" + m[2]
+		}
+	}
+	return l
+}
+
+// describe gives a clause, and the next step.
+func (l login) describe() (clause, next string) {
+	portal, target := strings.TrimSpace("iSCSI portal "+l.portal), strings.TrimSpace("target "+l.target)
+	if l.portal == "" {
+		portal = "the iSCSI portal"
+	}
+	if l.target == "" {
+		target = "the target"
+	}
+	initiator := "this node's initiator (see /etc/iscsi/initiatorname.iscsi)"
+	if l.initiator != "" {
+		initiator = "this node's initiator " + l.initiator
+	}
+	const checkPortal = "check that the storage listens at that portal, and this node's route and firewall to it."
+	switch l.variant {
+	case unreachable:
+		return fmt.Sprintf("%s is unreachable, so %s cannot log in to %s", portal, initiator, target), checkPortal
+	case unanswered:
+		return fmt.Sprintf("%s does not answer the login of %s to %s", portal, initiator, target), checkPortal
+	case refused:
+		return fmt.Sprintf("%s refuses the login of %s to %s", portal, initiator, target), "check on the storage that the target admits that initiator, and whether it asks for CHAP."
+	case notOffered:
+		return fmt.Sprintf("%s refuses %s: it answers, but does not offer it %s", portal, initiator, target), "check on the storage that the target has that name, and admits that initiator."
+	}
+	return fmt.Sprintf("%s fails to log in to %s at %s", initiator, target, portal), "read iscsiadm's error, and iscsid's log on the node (journalctl -u iscsid)."
+}
+
+func findISCSILoginFailed(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
+	b := rule.WaitCause{Kind: rule.OnDisk, Tentative: pod.AwaitsLookup(v)}
+	var l login
+	failure, failed := pod.FirstFitting(v)
+	command, volume, stuck := stuckLogin(v, pod)
+	switch {
+	case failed:
+		volume, l, b.Since, b.Evidence = failure.Volume, loginIn(failure.Signal), failure.First, failure.Error
+	case stuck:
+		l, b.Since = login{variant: unanswered, portal: strings.Join(command.Source.Portals, ""), target: command.Source.Target}, rule.Latest(command.Started, pod.Since)
+		if command.Unanswered {
+			l.variant = unreachable
+		}
+	default:
+		return rule.WaitCause{}, false
+	}
+	source := pod.SourceOf(v, volume)
+	l.portal, l.target, l.initiator = cmp.Or(l.portal, strings.Join(source.Portals, " or ")), cmp.Or(source.Target, l.target), cmp.Or(source.Initiator, v.Setup.Initiator)
+	clause, next := l.describe()
+	b.Volumes, b.WorkloadFault, b.Because, b.Next = []string{volume}, pod.HasInlineVolume(volume), fmt.Sprintf("%s, for its volume %s.", clause, volume), next
+	// A portal that is down takes all its targets with it, but each target has its own rules.
+	if b.Subject = l.portal; l.variant == refused || l.variant == notOffered {
+		b.Subject += " " + l.target
+	}
+	if secret := source.Secret; l.variant == refused && secret.Name != "" {
+		b.WorkloadFault, b.Objects = true, []facts.Object{secret}
+		b.Next = fmt.Sprintf("check the CHAP credentials in Secret %s/%s, and that the target admits that initiator.", secret.Namespace, secret.Name)
+	}
+	return b, true
+}
+
+// stuckLogin returns an iscsiadm that does not end, and the pod's volume that it is for.
+func stuckLogin(v *rule.View, pod *rule.WaitingPod) (facts.SetupCommand, string, bool) {
+	for _, command := range v.Setup.Commands {
+		asked := command.Source
+		if asked.Protocol != facts.ISCSI || v.Now.Sub(command.Started) < rule.StuckAfter {
+			continue
+		}
+		for _, volume := range pod.Awaited(v) {
+			atPortal := slices.ContainsFunc(asked.Portals, func(portal string) bool { return slices.Contains(volume.Source.Portals, portal) })
+			// Most CSI drivers that keep the target to themselves name it after the volume.
+			ofTarget := asked.Target != "" && (asked.Target == volume.Source.Target || (!volume.Inline && strings.HasSuffix(asked.Target, volume.Name)))
+			if ofTarget || (atPortal && (asked.Target == "" || command.Unanswered)) {
+				return command, volume.Name, true
+			}
+		}
+	}
+	return facts.SetupCommand{}, "", false
+}
+
+func readLoginFailure(e *rule.LoggedError) {
+	e.Subject, e.Kind = e.Signal.Variant, rule.OnDisk
+	e.Summary, e.Next = loginIn(e.Signal).describe()
+}

@@ -1,0 +1,163 @@
+package rule
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// VolumeKind is a set of the kinds of volume whose steps differ.
+type VolumeKind int
+
+// The kinds of volume.
+const (
+	// OnDisk has a block device, and may be attached. OnShare is a network filesystem.
+	OnDisk VolumeKind = 1 << iota
+	OnShare
+	OnFUSE
+)
+
+// KindOf is 0 for a protocol that is not known.
+func KindOf(protocol facts.Protocol) VolumeKind {
+	switch {
+	case protocol.IsShare():
+		return OnShare
+	case protocol == facts.ISCSI, protocol == facts.FibreChannel:
+		return OnDisk
+	}
+	return 0
+}
+
+// AwaitedVolume is a volume that a pod lacks, and whose source is known.
+type AwaitedVolume struct {
+	// Name is the PersistentVolume's, or the name in the spec of an Inline one.
+	Name   string
+	Inline bool
+	Source facts.VolumeSource
+
+	stagingName string
+}
+
+// Awaited returns the pod's inline volumes on a share or a SAN, and the claims that have been looked up, less those that are set up.
+func (p *WaitingPod) Awaited(v *View) (awaited []AwaitedVolume) {
+	for _, bound := range p.Bound(v) {
+		awaited = append(awaited, AwaitedVolume{Name: bound.Name, Source: bound.Source, stagingName: bound.StagingName})
+	}
+	for _, volume := range p.Volumes {
+		if volume.Source != nil && !volume.Unused && p.Lacks(volume.Name) {
+			awaited = append(awaited, AwaitedVolume{Name: volume.Name, Inline: true, Source: *volume.Source})
+		}
+	}
+	return awaited
+}
+
+// SourceOf returns the source of a volume by any of the kubelet's names for it, or zero.
+func (p *WaitingPod) SourceOf(v *View, name string) facts.VolumeSource {
+	volume := p.Volume(name)
+	if volume.Source != nil {
+		return *volume.Source
+	}
+	for _, bound := range v.Storage.Volumes {
+		if bound.PodUID == p.UID && (bound.Name == name || (volume.Claim != "" && bound.Claim == volume.Claim)) {
+			return bound.Source
+		}
+	}
+	return facts.VolumeSource{}
+}
+
+// ShareOf returns the share of a failed mount, from the volume's spec or else from the error.
+func (p *WaitingPod) ShareOf(v *View, failure facts.Series) facts.VolumeSource {
+	source := p.SourceOf(v, failure.Volume)
+	if named := ShareIn(failure.Signal); source.Server == "" && named.Protocol != "" {
+		named.Secret = source.Secret
+		return named
+	}
+	return source
+}
+
+var (
+	mountArguments = regexp.MustCompile(`-t (nfs4?|cifs|smb3|ceph) (?:-o \S+ )?([^\s-]\S*[:/]\S*) `)
+	nfsShare       = regexp.MustCompile(`mounting (\S+:/\S*)`)
+	smbShare       = regexp.MustCompile(`mount "(//[^"\s]+)"`)
+)
+
+// ShareIn returns the share that an error names. It may have only a Protocol.
+func ShareIn(failure facts.Signal) facts.VolumeSource {
+	text := failure.Error
+	if m := mountArguments.FindStringSubmatch(text); m != nil {
+		return facts.ShareOf(m[1], m[2])
+	} else if m := nfsShare.FindStringSubmatch(text); m != nil {
+		return facts.ShareOf("nfs", m[1])
+	} else if m := smbShare.FindStringSubmatch(text); m != nil {
+		return facts.ShareOf("cifs", m[1])
+	}
+	mentions := func(words ...string) bool {
+		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(failure.Driver+" "+text, word) })
+	}
+	switch {
+	case mentions("mount.nfs", "-t nfs", "kubernetes.io/nfs", "nfs.csi.k8s.io"):
+		return facts.VolumeSource{Protocol: facts.NFS}
+	case mentions("mount.cifs", "-t cifs", "smb.csi.k8s.io"):
+		return facts.VolumeSource{Protocol: facts.SMB}
+	case mentions("mount.ceph", "-t ceph", "kubernetes.io/cephfs", "cephfs.csi.ceph.com"):
+		return facts.VolumeSource{Protocol: facts.CephFS}
+	}
+	return facts.VolumeSource{}
+}
+
+// StuckAfter is how long a command runs before it counts as evidence. Each of the kubelet's retries runs one for a moment.
+const StuckAfter = 10 * time.Second
+
+// StuckMount returns the oldest mount command for one of the pod's volumes that has run for StuckAfter, and the volume's name.
+func (p *WaitingPod) StuckMount(v *View) (stuck facts.SetupCommand, volume string, ok bool) {
+	for _, command := range v.Setup.Commands {
+		if command.Volume == "" || v.Now.Sub(command.Started) < StuckAfter || (ok && stuck.Started.Before(command.Started)) {
+			continue
+		}
+		if command.PodDirUID == p.DirUID && p.Lacks(command.Volume) {
+			stuck, volume, ok = command, command.Volume, true
+		}
+		for _, awaited := range p.Awaited(v) {
+			if command.PodDirUID == "" && !awaited.Inline && (command.Volume == awaited.Name || command.Volume == awaited.stagingName) {
+				stuck, volume, ok = command, awaited.Name, true
+			}
+		}
+	}
+	return stuck, volume, ok
+}
+
+// FirstFitting returns the oldest of the Failures that fit the reason's Patterns. It prefers one that is not the workload's fault.
+func (p *WaitingPod) FirstFitting(v *View) (facts.Series, bool) {
+	return p.firstOf(slices.DeleteFunc(p.Failures(v), func(s facts.Series) bool { return !v.Fits(s) }))
+}
+
+// AwaitsLookup reports whether the pod's claims are about to be looked up, which will give a finding more to name.
+func (p *WaitingPod) AwaitsLookup(v *View) bool {
+	const lookedUpBy = 20 * time.Second
+	return v.Health[facts.StorageLookupsProbe].Working && p.UnreadClaims(v) > 0 && v.Now.Sub(p.Since) < lookedUpBy
+}
+
+// KernelSaid returns the kernel's last line, from about the time of a failure, that has all the parts.
+func (v *View) KernelSaid(failure facts.Series, parts ...string) (string, bool) {
+	const near = 10 * time.Second
+	for _, line := range slices.Backward(v.Kernel.Lines) {
+		if line.Time.Sub(failure.Time).Abs() <= near && !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(line.Text, part) }) {
+			return line.Text, true
+		}
+	}
+	return "", false
+}
+
+// CephRefusal returns the kernel's line if a failed mount of CephFS was refused for its key. The error itself says that no server is up.
+func (v *View) CephRefusal(failure facts.Series) (string, bool) {
+	if failure.Variant != NoMetadataServer {
+		return "", false
+	}
+	return v.KernelSaid(failure, "libceph", "authentication failed")
+}
+
+// NoMetadataServer is the Variant of the error that CephRefusal explains.
+const NoMetadataServer = "no metadata server"

@@ -1,0 +1,98 @@
+// Package scsi reads from sysfs the iSCSI sessions, and the paths by which a disk is reached. It sends no command to a device.
+package scsi
+
+import (
+	"net"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
+	"github.com/nodesleuth/nodesleuth/probes/quote"
+)
+
+// Sys is the host's /sys.
+type Sys string
+
+func (s Sys) class(name ...string) string {
+	return filepath.Join(string(s), "class", filepath.Join(name...))
+}
+
+// Sessions returns the node's iSCSI sessions, with their LUNs.
+func (s Sys) Sessions() (sessions []facts.ISCSISession) {
+	for _, name := range sysfs.Names(s.class("iscsi_session")) {
+		session, dir := s.session(name), s.class("iscsi_session", name, "device")
+		for _, target := range sysfs.Names(dir) {
+			if !strings.HasPrefix(target, "target") {
+				continue
+			}
+			for _, unit := range sysfs.Names(filepath.Join(dir, target)) {
+				if len(sysfs.Names(filepath.Join(dir, target, unit, "block"))) > 0 {
+					session.LUNs = append(session.LUNs, lunOf(unit))
+				}
+			}
+		}
+		sessions = append(sessions, session)
+	}
+	return sessions
+}
+
+// session reads the portal that was asked for, since the kernel gives the actual one only while it is connected.
+func (s Sys) session(name string) facts.ISCSISession {
+	dir, connection := s.class("iscsi_session", name), s.class("iscsi_connection", "connection"+strings.TrimPrefix(name, "session")+":0")
+	return facts.ISCSISession{
+		Name: name, State: sysfs.Text(dir, "state"), Target: quote.Clean(sysfs.Text(dir, "targetname")),
+		Portal: quote.Clean(net.JoinHostPort(sysfs.Text(connection, "persistent_address"), sysfs.Text(connection, "persistent_port"))),
+	}
+}
+
+// lunOf takes HOST:CHANNEL:TARGET:LUN.
+func lunOf(unit string) string { return unit[strings.LastIndexByte(unit, ':')+1:] }
+
+// SessionOf returns the session and the LUN of a whole disk. They are zero unless it is iSCSI, which lies at sessionS/targetH:C:T/H:C:T:LUN.
+func (s Sys) SessionOf(disk string) (session facts.ISCSISession, lun string) {
+	unit, err := filepath.EvalSymlinks(s.class("block", disk, "device"))
+	if name := filepath.Base(filepath.Dir(filepath.Dir(unit))); err == nil && strings.HasPrefix(name, "session") {
+		return s.session(name), lunOf(unit)
+	}
+	return session, ""
+}
+
+// DownPaths returns the paths of the disk under a device, or zero if none is down. Of several disks it prefers one with no path left.
+// failed returns the MAJOR:MINOR of the paths that a multipath map does not use.
+func (s Sys) DownPaths(device string, failed func(multipathMap string) []string) (worst facts.DiskPaths) {
+	dir := s.class("block", device)
+	switch {
+	case strings.HasPrefix(device, "sd"):
+		worst.Paths = []facts.DiskPath{s.path(strings.TrimRight(device, "0123456789"), nil)}
+	case !strings.HasPrefix(device, "dm-"):
+	case strings.HasPrefix(sysfs.Text(dir, "dm/uuid"), "mpath-"):
+		worst.Map = quote.Clean(sysfs.Text(dir, "dm/name"))
+		for _, name := range sysfs.Names(dir + "/slaves") {
+			worst.Paths = append(worst.Paths, s.path(name, failed(device)))
+		}
+	default:
+		for _, name := range sysfs.Names(dir + "/slaves") {
+			if below := s.DownPaths(name, failed); below.AllDown() || (below.Down() > 0 && !worst.AllDown()) {
+				worst = below
+			}
+		}
+	}
+	if worst.Down() == 0 && !worst.AllDown() {
+		return facts.DiskPaths{}
+	}
+	return worst
+}
+
+func (s Sys) path(name string, failed []string) facts.DiskPath {
+	dir := s.class("block", name)
+	path := facts.DiskPath{Name: name, State: sysfs.Text(dir, "device/state")}
+	if !path.IsDown() && len(failed) > 0 && slices.Contains(failed, sysfs.Text(dir, "dev")) {
+		path.State = facts.PathFailed
+	}
+	if path.IsDown() {
+		path.Session, _ = s.SessionOf(name)
+	}
+	return path
+}

@@ -1,0 +1,122 @@
+package setup
+
+import (
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/probe"
+	"github.com/nodesleuth/nodesleuth/probes/internal/procdir"
+	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
+	"github.com/nodesleuth/nodesleuth/probes/internal/tcp"
+	"github.com/nodesleuth/nodesleuth/probes/internal/threads"
+	"github.com/nodesleuth/nodesleuth/probes/quote"
+)
+
+func (p *Probe) commands(now time.Time) (commands []facts.SetupCommand) {
+	booted, err := probe.BootTime(p.env.ProcDir())
+	if err != nil {
+		return nil
+	}
+	peers := map[string]tcp.Peers{}
+	for _, process := range threads.Processes(p.env.ProcDir()) {
+		// mount stays as the parent of its helper, so the helper adds nothing.
+		name := sysfs.Text(string(process), "comm")
+		if (name != "mount" && name != "iscsiadm") || !isPrivileged(process) {
+			continue
+		}
+		stat, alive := p.guard.Stat(process)
+		started := booted.Add(time.Duration(stat.Start) * threads.Tick)
+		if !alive || now.Sub(started) < slowAfter {
+			continue
+		}
+		parse := parseMount
+		if name == "iscsiadm" {
+			parse = parseLogin
+		}
+		command, ok := parse(strings.Split(p.guard.Text(process, "cmdline"), "\x00")[1:])
+		if !ok {
+			continue
+		}
+		command.PID, _ = strconv.Atoi(path.Base(string(process)))
+		command.Name, command.Started = name, started
+		namespace := process.Link("ns/net")
+		if _, read := peers[namespace]; !read || namespace == "" {
+			peers[namespace] = tcp.Unanswered(process)
+		}
+		command.Unanswered = peers[namespace].Serve(command.Source)
+		commands = append(commands, command)
+	}
+	return commands
+}
+
+// isPrivileged reports whether a process could mount on the host. A tenant can give a process of its own any name and arguments.
+func isPrivileged(process procdir.Dir) bool {
+	capabilities, _ := strconv.ParseUint(procdir.Field(process.Text("status"), "CapEff"), 16, 64)
+	return capabilities&(1<<unix.CAP_SYS_ADMIN) != 0 && slices.Equal(strings.Fields(process.Text("uid_map")), []string{"0", "0", "4294967295"})
+}
+
+var (
+	podVolume     = regexp.MustCompile(`/pods/([^/]+)/volumes/[^/]+/([^/]+)(?:/mount)?/?$`)
+	stagingVolume = regexp.MustCompile(`/([^/]+)/globalmount(?:/[^/]*)?$`)
+)
+
+// parseMount reports false unless the arguments mount a share on one of the kubelet's directories.
+func parseMount(args []string) (command facts.SetupCommand, ok bool) {
+	var fsType string
+	var operands []string
+	for i := 0; i < len(args); i++ {
+		switch arg := args[i]; {
+		case arg == "-t" && i+1 < len(args):
+			i++
+			fsType = args[i]
+		case arg == "-o":
+			i++
+		case arg != "" && arg[0] != '-':
+			operands = append(operands, arg)
+		}
+	}
+	if len(operands) != 2 {
+		return command, false
+	}
+	if m := podVolume.FindStringSubmatch(operands[1]); m != nil {
+		command.PodDirUID, command.Volume = quote.Clean(m[1]), quote.Clean(m[2])
+	} else if m := stagingVolume.FindStringSubmatch(operands[1]); m != nil {
+		command.Volume = quote.Clean(m[1])
+	}
+	command.Source = facts.ShareOf(fsType, quote.Clean(operands[0]))
+	return command, command.Volume != "" && command.Source.Protocol.IsShare()
+}
+
+// parseLogin reports false unless the arguments ask a portal for its targets, or log in to one.
+func parseLogin(args []string) (command facts.SetupCommand, ok bool) {
+	command.Source.Protocol = facts.ISCSI
+	at := func(i int) string {
+		if i < len(args) {
+			return args[i]
+		}
+		return ""
+	}
+	for i, arg := range args {
+		switch arg {
+		case "-l", "--login", "-D", "--discover", "discovery":
+			ok = true
+		case "-T", "--targetname":
+			command.Source.Target = quote.Clean(at(i + 1))
+		case "-p", "--portal":
+			portal := at(i + 1)
+			// iscsiadm cuts this argument at the colon, in place.
+			if port, err := strconv.ParseUint(at(i+2), 10, 16); err == nil {
+				portal = strings.TrimSuffix(facts.Portal(portal), "3260") + strconv.Itoa(int(port))
+			}
+			command.Source.Portals = []string{quote.Clean(facts.Portal(portal))}
+		}
+	}
+	return command, ok && (command.Source.Target != "" || command.Source.Portals != nil)
+}

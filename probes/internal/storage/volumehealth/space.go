@@ -1,0 +1,108 @@
+package volumehealth
+
+import (
+	"cmp"
+	"maps"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+const (
+	// measureInterval comes to one measurement in two passes of the agent's loop.
+	measureInterval = 7 * time.Second
+	// A filesystem refuses writes before its last block has gone, since it keeps some for its own metadata.
+	lastBytes, lastShare = 1 << 20, 100
+)
+
+// measuredTypes answer statfs from memory, even if their device hangs.
+var measuredTypes = []string{"ext2", "ext3", "ext4", "xfs"}
+
+// space is the answer to a statfs. FreeBytes leaves out what only root may use.
+type space struct{ Bytes, FreeBytes, Inodes, FreeInodes uint64 }
+
+func statfs(path string) (space, error) {
+	var s syscall.Statfs_t
+	err := syscall.Statfs(path, &s)
+	block := uint64(cmp.Or(s.Frsize, s.Bsize))
+	return space{Bytes: s.Blocks * block, FreeBytes: s.Bavail * block, Inodes: s.Files, FreeInodes: s.Ffree}, err
+}
+
+func (s space) outOfBytes() bool {
+	return s.Bytes > 0 && s.FreeBytes <= min(lastBytes, s.Bytes/lastShare)
+}
+
+// outOfInodes is false of a filesystem that has no fixed number of them, and reports 0.
+func (s space) outOfInodes() bool { return s.Inodes > 0 && s.FreeInodes == 0 }
+
+type volumeKey struct {
+	device facts.DeviceNumber
+	name   string
+}
+
+// spaces remembers which volumes are full. It measures those on disks itself, since a helper process would cost every node its memory.
+type spaces struct {
+	full map[volumeKey]facts.FullVolume
+	// measured is nil unless a measurement is under way.
+	measured chan []answer
+	began    time.Time
+}
+
+// observe takes the answers of the helper, and those of the last measurement.
+func (s *spaces) observe(mounted volumes, answers []answer, now time.Time) []facts.FullVolume {
+	select {
+	case own := <-s.measured:
+		answers, s.measured = slices.Concat(answers, own), nil
+	default:
+	}
+	if s.full == nil {
+		s.full = map[volumeKey]facts.FullVolume{}
+	}
+	for _, a := range answers {
+		switch key := (volumeKey{a.Device, a.Name}); {
+		case a.errno != 0 || a.space == space{}:
+		case a.space.outOfBytes(), a.space.outOfInodes():
+			s.full[key] = facts.FullVolume{
+				Device: a.Device, Name: a.Name, Since: cmp.Or(s.full[key].Since, now), OutOfInodes: !a.space.outOfBytes(), Bytes: a.space.Bytes, Inodes: a.space.Inodes,
+			}
+		default:
+			delete(s.full, key)
+		}
+	}
+	maps.DeleteFunc(s.full, func(key volumeKey, _ facts.FullVolume) bool {
+		return !slices.ContainsFunc(mounted[key.device], func(v volume) bool { return v.Name == key.name && v.callable() && !v.ReadOnly })
+	})
+	return slices.SortedFunc(maps.Values(s.full), func(a, b facts.FullVolume) int {
+		return cmp.Or(compareDevices(a.Device, b.Device), cmp.Compare(a.Name, b.Name))
+	})
+}
+
+// measure begins a measurement if one is due. It leaves out a disk that is in trouble, since xfs in Linux 5.15 to 5.18 can wait for that.
+func (s *spaces) measure(root string, mounted volumes, disks []facts.Disk, now time.Time) {
+	if s.measured != nil || now.Sub(s.began) < measureInterval {
+		return
+	}
+	var targets []volume
+	for _, disk := range disks {
+		if slices.Contains(measuredTypes, disk.Filesystem.Type) && disk.StillSince.IsZero() && disk.CutOffSince.IsZero() {
+			targets = append(targets, mounted.targets(disk.Device)...)
+		}
+	}
+	if len(targets) == 0 {
+		return
+	}
+	measured := make(chan []answer, 1)
+	s.measured, s.began = measured, now
+	go func() {
+		answers := make([]answer, 0, len(targets))
+		for _, target := range targets {
+			if size, err := statfs(filepath.Join(root, target.Path)); err == nil {
+				answers = append(answers, answer{volume: target, space: size})
+			}
+		}
+		measured <- answers
+	}()
+}
