@@ -37,7 +37,7 @@ func (n *node) awaitPodTold(pod, reason string, began time.Time, parts ...string
 			return fmt.Errorf("%s should be %s, but the plugin says %+v: %w", pod, reason, report.Findings, err)
 		}
 		first = report.Findings[0]
-		return mentions(fmt.Sprint(first.Message, first.Evidence), parts...)
+		return mentions(fmt.Sprint(first.Message, first.Evidence, first.SafeSteps[:min(1, len(first.SafeSteps))]), parts...)
 	})
 	return first
 }

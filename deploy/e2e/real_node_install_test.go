@@ -26,7 +26,7 @@ func TestRealNodeWithEachProfileAndTheUnit(t *testing.T) {
 		}
 		n.installChart("--set=profile=" + profile)
 		n.diagnosesWithEveryProbe(profile, profile == "full")
-		if log := n.agentLog(); strings.Contains(log, `"level":"error"`) || strings.Contains(log, `"probe fails"`) {
+		if log := n.agentLog(); strings.Contains(log, `"level":"error"`) || strings.Contains(log, `"probe failed`) {
 			t.Errorf("the agent of the profile %s complains:\n%s", profile, log)
 		}
 		_, err := n.tryHelm("uninstall", "nodesleuth")
@@ -42,7 +42,7 @@ func TestRealNodeWithEachProfileAndTheUnit(t *testing.T) {
 	n.installUnitForReal()
 	n.awaitHealthy()
 	n.diagnosesWithEveryProbe("unit", true)
-	if log := n.sh("journalctl --unit=nodesleuth"); strings.Contains(log, `"level":"error"`) || strings.Contains(log, `"probe fails"`) || strings.Contains(log, "not permitted") {
+	if log := n.sh("journalctl --unit=nodesleuth"); strings.Contains(log, `"level":"error"`) || strings.Contains(log, `"probe failed`) || strings.Contains(log, "not permitted") {
 		t.Errorf("the unit's agent complains:\n%s", log)
 	}
 	must(t, mentions(n.sh("systemctl stop nodesleuth; systemctl show --property=NRestarts,Result nodesleuth"), "NRestarts=0", "Result=success"))

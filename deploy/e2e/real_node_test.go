@@ -86,7 +86,7 @@ func newRealNode(t *testing.T, name string) *realNode {
 	t.Cleanup(func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), time.Minute)
 		defer cancel()
-		if failures, err := n.vm.Run(ctx, `grep -h '"probe fails"' /var/log/pods/nodesleuth_*/*/*.log || true`); err != nil || failures != "" {
+		if failures, err := n.vm.Run(ctx, `grep -h '"probe failed' /var/log/pods/nodesleuth_*/*/*.log || true`); err != nil || failures != "" {
 			t.Errorf("the probes' failures: %v\n%s", err, failures)
 		}
 	})
