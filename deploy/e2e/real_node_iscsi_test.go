@@ -33,7 +33,7 @@ func (n *realNode) failsToStart(name string, source corev1.PersistentVolumeSourc
 	n.t.Helper()
 	began := n.create(n.idler(name, n.claim(name, source)))
 	n.wantStepsWithout(n.wantTold(name, reason, began, parts...), notOfISCSI...)
-	n.wantAnalyzed(kubeletsLog, began, reason)
+	n.wantAnalyzed(kubeletsLog, began, reason, name)
 	n.remove(name)
 }
 

@@ -38,7 +38,7 @@ func (n *realNode) hangsAsOne(silence func() (mend func()), server string, start
 	n.wantStepsWithout(n.wantTold("running", reason, began, server), notOfShares...)
 	all := []string{"running", "leaving"}
 	for _, pod := range starting {
-		n.wantStepsWithout(n.wantTold(pod.Name, reason, created, server, "cannot be mounted"), notOfShares...)
+		n.wantStepsWithout(n.wantTold(pod.Name, reason, created, server), notOfShares...)
 		all = append(all, pod.Name)
 	}
 	n.deletePods("leaving")

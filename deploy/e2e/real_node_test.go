@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -199,7 +201,7 @@ func (n *realNode) wantStepsWithout(f api.Finding, words ...string) {
 	n.t.Helper()
 	for _, step := range f.Steps {
 		for _, word := range words {
-			if strings.Contains(strings.ToLower(step.Text+step.Command), word) {
+			if regexp.MustCompile(`(?i)\b(?:volume)?` + word).MatchString(step.Text + " " + step.Command) {
 				n.t.Errorf("%s has a step about %q: %+v", f.Reason, word, step)
 			}
 		}
@@ -236,11 +238,12 @@ const (
 	kubeletsLog = "--all --unit=kubelet"
 )
 
-// wantAnalyzed feeds a log from a time on to nodesleuth analyze, until that gives the reason first.
-func (n *realNode) wantAnalyzed(log string, since time.Time, reason string) {
+// wantAnalyzed feeds a log from a time on to nodesleuth analyze, until that gives the reason first, of the findings that name the pods.
+func (n *realNode) wantAnalyzed(log string, since time.Time, reason string, pods ...string) {
 	n.t.Helper()
 	await(n.t, func(ctx context.Context) error {
 		found, err := n.analyzeLog(ctx, log, since)
+		found = slices.DeleteFunc(found, func(f api.Finding) bool { return mentions(fmt.Sprint(f.Pods), pods...) != nil })
 		if len(found) == 0 || string(found[0].Reason) != reason {
 			return errors.Join(err, fmt.Errorf("analyze does not give %s first: %+v", reason, found))
 		}

@@ -13,7 +13,7 @@ import (
 var volumeFull = rule.Entry{
 	Reason:     "VolumeFull",
 	Owner:      rule.OwnerWorkload,
-	EventAfter: 10 * time.Second,
+	EventAfter: 5 * time.Second,
 	Stages:     []rule.Stage{rule.StageRunning, rule.StageMount, rule.StageInit, rule.StageStart}, Independent: true,
 	Breaks: rule.PartMount,
 	Meaning: "A pod's volume has no inodes left, or under 1 MiB and under 1% of its bytes. On ext4, root may still write to the reserved blocks. " +

@@ -20,7 +20,7 @@ func TestVolumeFull(t *testing.T) {
 	}
 	told := ruletest.Lines("pod-event VolumeFull since 0 a")
 	ruletest.Run(t, []ruletest.Example{
-		{Name: "for a moment", Build: full(false, class(true)), Now: 9},
+		{Name: "for a moment", Build: full(false, class(true)), Now: 4},
 		{Name: "bytes", Build: full(false, class(true)), Now: 600, Want: told, Contains: []string{"no bytes left of its 20 GiB", "fast can expand it", "kubectl edit pvc --namespace shop db"}},
 		{Name: "inodes", Build: full(true, class(false)), Now: 10, Want: told, Contains: []string{"no inodes left of its 4096", "fast cannot expand it"}},
 		{Name: "it waits for the lookup", Build: full(false), Now: 19},

@@ -54,14 +54,10 @@ var volumeDeviceBusy = rule.Entry{
 	},
 }
 
-// busyDevice returns the last whole path in the error. The tool's own words come last, and the middle may have been cut.
-func busyDevice(failure facts.Signal) (device string) {
-	for _, at := range devicePath.FindAllStringIndex(failure.Error, -1) {
-		if !strings.HasPrefix(failure.Error[at[1]:], " ...") {
-			device = failure.Error[at[0]:at[1]]
-		}
-	}
-	return device
+// busyDevice returns the last path in the error, since the tool's own words come last.
+func busyDevice(failure facts.Signal) string {
+	paths := append([]string{""}, devicePath.FindAllString(rule.WholeWords(failure.Error), -1)...)
+	return paths[len(paths)-1]
 }
 
 // BusyDevices returns the paths of the disks whose claimants the rule wants to know.

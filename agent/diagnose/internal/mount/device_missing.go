@@ -15,7 +15,7 @@ var volumeDeviceMissing = rule.Entry{
 	Reason:         "VolumeDeviceMissing",
 	Condition:      rule.VolumeMountProblem,
 	Owner:          rule.OwnerStorage,
-	EventAfter:     rule.RaceSpan,
+	EventAfter:     plainAfter,
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         []rule.Stage{rule.StageMount},
@@ -49,6 +49,7 @@ var (
 
 // awaitedIn returns the path or the serial that an error names.
 func awaitedIn(text string) string {
+	text = rule.WholeWords(text)
 	if m := diskNumber.FindStringSubmatch(text); m != nil {
 		return cmp.Or(m[1], "serial "+m[2])
 	}
@@ -69,7 +70,8 @@ func findVolumeDeviceMissing(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause
 	}
 	b = rule.WaitCause{
 		Subject: failure.Driver, WorkloadFault: pod.IsAtFault(failure), Volumes: []string{failure.Volume}, Kind: rule.OnDisk,
-		Since: failure.First, Evidence: failure.Error, Tentative: awaited == "" && pod.AwaitsLookup(v),
+		// A cloud may report the attach some seconds before the kernel sees the disk.
+		Since: failure.First, Evidence: failure.Error, Tentative: v.Now.Sub(failure.First) < rule.RaceSpan || (awaited == "" && pod.AwaitsLookup(v)),
 		Because: fmt.Sprintf("the disk of its volume %s does not appear on this node.", failure.Volume),
 		Next:    "see whether the node has it under another name (lsblk -o NAME,SIZE,SERIAL,WWN). If not, check in the storage system that it is mapped to this machine.",
 	}

@@ -16,7 +16,7 @@ func TestVolumeDeviceMissing(t *testing.T) {
 	}
 	found := ruletest.Lines("condition VolumeDeviceMissing since 0 a")
 	examples := []ruletest.Example{
-		{Name: "the scan takes a moment", Build: loggedIn(), Now: 19},
+		{Name: "the scan takes a moment", Build: loggedIn(), Now: 14},
 		{Name: "no such LUN", Build: loggedIn("2"), Now: 20, Want: ruletest.Lines("event VolumeDeviceMissing since 5 a"), Contains: []string{"ip-10.0.0.5:3260-iscsi-iqn.2020-01.example:db-lun-1"}},
 		{Name: "the LUN is there", Build: loggedIn("1"), Now: 20},
 		{Name: "another volume's session", Now: 20, Build: ruletest.With(loggedIn("2"), func(s *ruletest.Scene) {

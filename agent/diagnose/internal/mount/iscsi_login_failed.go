@@ -56,7 +56,7 @@ const (
 )
 
 var (
-	targetName = regexp.MustCompile(`target: ([^\s,\]]+)`)
+	targetName = regexp.MustCompile(`target: ([^\s,\]]+),`)
 	portalName = regexp.MustCompile(`portal:? ([0-9a-z.:\[\]-]*[0-9a-z\]])(?:,(\d+)\])?`)
 )
 
@@ -64,11 +64,11 @@ var (
 type login struct{ variant, portal, target, initiator string }
 
 func loginIn(failure facts.Signal) login {
-	l := login{variant: failure.Variant}
-	if m := targetName.FindStringSubmatch(failure.Error); m != nil {
+	l, text := login{variant: failure.Variant}, rule.WholeWords(failure.Error)
+	if m := targetName.FindStringSubmatch(text); m != nil {
 		l.target = m[1]
 	}
-	if m := portalName.FindStringSubmatch(failure.Error); m != nil && strings.ContainsAny(m[1], ".:") {
+	if m := portalName.FindStringSubmatch(text); m != nil && strings.ContainsAny(m[1], ".:") {
 		if l.portal = m[1]; m[2] != "" {
 			l.portal += ":" + m[2]
 		}

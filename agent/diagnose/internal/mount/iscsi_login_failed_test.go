@@ -38,6 +38,8 @@ func TestISCSILoginFailed(t *testing.T) {
 		{Name: "a portal that only takes the connection", Build: running("10.0.0.5:3260", false), Now: 14, Want: ruletest.Lines("event ISCSILoginFailed since 4 a"), Contains: names("does not answer")},
 		{Name: "another volume's portal", Build: running("10.0.0.6:3260", true), Now: 20},
 	})
+	cut := "iscsiadm: Could not login to [iface: default, target: iqn.2020-01.example:d ... .0.0.5,3260] (24 - iSCSI login failed due to authorization failure)"
+	ruletest.WantAnalyzed(t, ruletest.AsEvent(cut), "ISCSILoginFailed", "the iSCSI portal refuses", "to the target")
 	ruletest.WantAnalyzed(t, ruletest.AsEvent(refused), "ISCSILoginFailed", "portal 10.0.0.5:3260 refuses", ruletest.LUN.Target)
 	ruletest.WantAnalyzed(t, ruletest.AsEvent("iscsi: failed to sendtargets to portal [2001:db8::5]:3260 output: iscsiadm: connect to 2001:db8::5 timed out"),
 		"ISCSILoginFailed", "portal [2001:db8::5]:3260 is unreachable")

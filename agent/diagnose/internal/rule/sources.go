@@ -86,7 +86,7 @@ var (
 
 // ShareIn returns the share that an error names. It may have only a Protocol.
 func ShareIn(failure facts.Signal) facts.VolumeSource {
-	text := failure.Error
+	text := WholeWords(failure.Error)
 	if m := mountArguments.FindStringSubmatch(text); m != nil {
 		return facts.ShareOf(m[1], m[2])
 	} else if m := nfsShare.FindStringSubmatch(text); m != nil {

@@ -2,6 +2,7 @@ package rule
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -95,3 +96,8 @@ func NameBytes(bytes uint64) string {
 	}
 	return fmt.Sprintf("%d GiB", (bytes+1<<29)>>30)
 }
+
+var cutWords = regexp.MustCompile(`\S* \.\.\. \S*`)
+
+// WholeWords drops the two words at the place where a long error was cut, so that no part of a name is taken for the name.
+func WholeWords(text string) string { return cutWords.ReplaceAllString(text, "...") }

@@ -58,3 +58,36 @@ func TestXFSIsAskedOnce(t *testing.T) {
 		t.Errorf("after %d calls: %+v", n.caller.lastID, got)
 	}
 }
+
+func TestALostPathIsFoundWithNothingInFlight(t *testing.T) {
+	n := newNode(t)
+	n.Mounts.Volumes = []facts.VolumeMount{{Kind: facts.Block, PodDirUID: "uid", Device: sdb}}
+	n.count(0, 10)
+	n.write("sys/class/block/sdb/device/state", "running\n")
+	n.pass()
+	before := n.now
+	n.write("sys/class/block/sdb/device/state", "blocked\n")
+	n.pass()
+	if got := n.pass().Disks[0]; !got.CutOffSince.Equal(before) || !got.StillSince.IsZero() {
+		t.Errorf("got %+v", got)
+	}
+	n.write("sys/class/block/sdb/device/state", "running\n")
+	if got := n.pass().Disks[0]; !got.CutOffSince.IsZero() {
+		t.Errorf("after the recovery, got %+v", got)
+	}
+}
+
+func TestAFailoverStartsTheClockAgain(t *testing.T) {
+	n := newNode(t)
+	n.Mounts.Volumes = []facts.VolumeMount{{Kind: facts.Block, PodDirUID: "uid", Device: facts.DeviceNumber{Major: 253}}}
+	n.write("proc/diskstats", "253 0 dm-0 1 0 0 0 1 0 0 0 3 0 0 0 0 0 0 0 0\n")
+	for name, content := range map[string]string{"dm-0/dm/uuid": "mpath-1", "dm-0/dm/name": "a", "dm-0/slaves/sdb": "", "dm-0/slaves/sdc": "", "sdb/device/state": "running"} {
+		n.write("sys/class/block/"+name, content)
+	}
+	n.pass()
+	n.pass()
+	n.write("sys/class/block/sdb/device/state", "blocked")
+	if got := n.pass().Disks[0]; !got.StillSince.Equal(n.now) || !got.CutOffSince.IsZero() {
+		t.Errorf("got %+v", got)
+	}
+}
