@@ -118,7 +118,7 @@ type Remote struct {
 	// DeniedSince is when CephFS began to answer the agent's calls with EACCES.
 	DeniedSince time.Time
 	// Sessions describes those of the node's CephFS clients, as in "mds.0 rejected". debugfs does not say which client has which
-	// mount, so it leaves out the open ones unless all are. It is empty if debugfs cannot be read.
+	// mount, so it has them all. It is empty if debugfs cannot be read.
 	Sessions []string
 }
 

@@ -11,13 +11,17 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// silentServerPatterns are the errors with which mount gives up on a server. SMB's 112 is left out, since a wrong dialect gives it too.
+// silentServerPatterns are the errors with which mount gives up on a server.
 var silentServerPatterns = []facts.ErrorPattern{
 	{Marker: "mount.nfs", Regexp: regexp.MustCompile(`mount\.nfs4?: (?:Connection (?:timed out|refused)|No route to host|Network is unreachable|mount to NFS server \S+ failed)`)},
 	{Marker: "mount error", Regexp: regexp.MustCompile(`mount error(?:\((?:101|110|111|113|115)\)| 110 =)`)},
+	{Marker: "mount error(112)", Variant: hostDown},
 	{Marker: "no mds ", Variant: rule.NoMetadataServer},
 	{Marker: "-t ceph ", Regexp: regexp.MustCompile(`system call failed: (?:No route to host|Connection timed out)`), Variant: rule.NoMetadataServer},
 }
+
+// hostDown is SMB's error once the node has lost its connection to the server. A server that lacks the dialect gives it too.
+const hostDown = "host down"
 
 // withStartingPods adds the pods that wait for a mount of a silent server to that server's finding, or makes one.
 func withStartingPods(v *rule.View, findings []rule.Finding) []rule.Finding {
@@ -40,7 +44,7 @@ func withStartingPods(v *rule.View, findings []rule.Finding) []rule.Finding {
 		i := slices.IndexFunc(findings, func(f rule.Finding) bool { return f.Subject == subject })
 		if i < 0 {
 			f := rule.Finding{Subject: subject, Kind: rule.OnShare, Next: checkServer(first.share) + " The pods start by themselves once it answers."}
-			if f.NoCondition = !slices.ContainsFunc(waits, func(w mountWait) bool { return !w.recent }); subject == first.pod.UID {
+			if f.NoCondition = !slices.ContainsFunc(waits, func(w mountWait) bool { return !w.mayBeOver }); subject == first.pod.UID {
 				f.Owner = rule.OwnerWorkload
 			}
 			i, findings = len(findings), append(findings, f)
@@ -54,6 +58,11 @@ func withStartingPods(v *rule.View, findings []rule.Finding) []rule.Finding {
 
 // waitOn goes by a mount that hangs, else by one that has given up, else by the server's other mounts.
 func waitOn(v *rule.View, pod *rule.WaitingPod, hung []rule.Finding) (mountWait, bool) {
+	isSilent := func(share facts.VolumeSource) bool {
+		return slices.ContainsFunc(hung, func(f rule.Finding) bool {
+			return f.Subject == share.ServerKey() && !f.Tentative && !f.EventsOnly && v.Now.Sub(f.Since) >= facts.HungAfter
+		})
+	}
 	failure, failed := pod.FirstFitting(v)
 	if _, refused := v.CephRefusal(failure); refused {
 		return mountWait{}, false
@@ -74,20 +83,30 @@ func waitOn(v *rule.View, pod *rule.WaitingPod, hung []rule.Finding) (mountWait,
 		if isTimeout(failure) { // SMB, which is the quickest, has tried for that long.
 			since = rule.Earliest(since, rule.Latest(pod.Since, failure.First.Add(-rule.StuckAfter)))
 		}
-		return mountWait{
-			pod: pod, volume: failure.Volume, share: share, since: since, evidence: failure.Error, because: "this node cannot reach " + nameServer(share),
-			recent: failure.Time.Sub(since) < rule.ConditionDelay,
-		}, true
+		w := mountWait{pod: pod, volume: failure.Volume, share: share, since: since, evidence: failure.Error, because: "this node cannot reach " + nameServer(share)}
+		switch {
+		case isSilent(share):
+		case isMounted(v, share):
+			w.because, w.mayBeOver = "its last try did not reach "+nameServer(share)+", which does answer on other mounts", true
+		case failure.Variant == hostDown:
+			w.because += ", or that does not speak the dialect in the option vers"
+		}
+		w.mayBeOver = w.mayBeOver || failure.Time.Sub(since) < rule.ConditionDelay
+		return w, true
 	}
 	for _, volume := range pod.Awaited(v) {
-		for _, f := range hung {
-			if f.Subject == volume.Source.ServerKey() && !f.Tentative && !f.EventsOnly && v.Now.Sub(f.Since) >= facts.HungAfter && v.Now.Sub(pod.Since) >= rule.StuckAfter &&
-				!slices.ContainsFunc(pod.Failures(v), func(s facts.Series) bool { return s.Volume == volume.Name && s.Cause == facts.OtherCause }) {
-				return mountWait{pod: pod, volume: volume.Name, share: volume.Source, since: pod.Since, because: "calls to " + nameServer(volume.Source) + " get no answer"}, true
-			}
+		if isSilent(volume.Source) && v.Now.Sub(pod.Since) >= rule.StuckAfter {
+			return mountWait{pod: pod, volume: volume.Name, share: volume.Source, since: pod.Since, because: "calls to " + nameServer(volume.Source) + " get no answer"}, true
 		}
 	}
 	return mountWait{}, false
+}
+
+// isMounted reports whether a pod has a share of the same server, which has left no call unanswered.
+func isMounted(v *rule.View, share facts.VolumeSource) bool {
+	return slices.ContainsFunc(v.Mounts.Volumes, func(m facts.VolumeMount) bool {
+		return m.GivesVolume() && facts.ShareOf(m.FSType, m.Source).ServerKey() == share.ServerKey()
+	}) && !slices.ContainsFunc(v.VolumeHealth.Remotes, func(r facts.Remote) bool { return r.Server() == share.ServerKey() && !r.SilentSince.IsZero() })
 }
 
 func isTimeout(failure facts.Series) bool {
@@ -122,7 +141,10 @@ func readSilentServer(e *rule.LoggedError) {
 	if strings.Contains(e.Signal.Error, "Connection refused") || strings.Contains(e.Signal.Error, "error(111)") {
 		e.Reason, e.Summary, e.Next = "VolumeMountFailed", "a file server refuses connections, so a pod's volume cannot be mounted", "check that the service runs at that address."
 	}
-	if e.Signal.Variant == rule.NoMetadataServer {
+	switch e.Signal.Variant {
+	case rule.NoMetadataServer:
 		e.Note = "A key that Ceph refuses gives the same error, and the kernel's log then says that authentication failed."
+	case hostDown:
+		e.Note = "A server that does not speak the dialect in the option vers gives the same error."
 	}
 }

@@ -41,6 +41,10 @@ func TestPodsThatCannotStartOnASilentServer(t *testing.T) {
 			}),
 		},
 		{Name: "a short outage, and then the kubelet's backoff", Build: gaveUp, Now: 125, Want: ruletest.Lines("event MountHung since 0 a"), Contains: []string{"SMB server filer"}},
+		{Name: "a long one that has ended", Now: 125, Want: ruletest.Lines("event MountHung since 0 a"), Contains: []string{"does answer on other mounts"}, Build: ruletest.With(gaveUp, func(s *ruletest.Scene) {
+			s.Log.Series[0].Time = ruletest.At(125)
+			s.Mounts.Volumes = []facts.VolumeMount{{FSType: "cifs", Source: "//filer/b"}}
+		})},
 		{Name: "a long one", Build: ruletest.With(gaveUp, func(s *ruletest.Scene) { s.Log.Series[0].Time = ruletest.At(125) }), Now: 125, Want: ruletest.Lines("condition MountHung since 0 a")},
 	})
 	ruletest.WantAnalyzed(t, ruletest.AsEvent(ruletest.MountOutput("-t nfs filer:/a", "mount.nfs: Connection timed out")), "MountHung", "server filer")

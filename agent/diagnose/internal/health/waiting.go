@@ -20,8 +20,8 @@ type mountWait struct {
 	evidence string
 	// because completes "its volume cannot be mounted: ...".
 	because string
-	// recent says that only errors show it, and that they do not yet span the condition's delay. The server may be back.
-	recent bool
+	// mayBeOver says that only errors show it, and that the server may be back. The kubelet's next try can be 2 minutes away.
+	mayBeOver bool
 }
 
 func (w mountWait) describe() string {

@@ -22,9 +22,5 @@ func (r *remotes) cephSessions() []string {
 		}
 	}
 	slices.Sort(sessions)
-	sessions = slices.Compact(sessions)
-	if failing := slices.DeleteFunc(slices.Clone(sessions), func(s string) bool { return strings.HasSuffix(s, " open") }); len(failing) > 0 {
-		return failing
-	}
-	return sessions
+	return slices.Compact(sessions)
 }
