@@ -20,7 +20,7 @@ var mountHung = rule.Entry{
 	Breaks: rule.PartMount,
 	Hides: rule.Symptoms{Reasons: []rule.Reason{
 		"VolumeUnmountStuck", "ContainerStopStuck", "RuntimeCallStuck", "ContainerStartFailed", "PodHookStuck",
-		"MountHelperMissing", "MountAccessDenied",
+		"RuntimeStateStale", "MountHelperMissing", "MountAccessDenied",
 	}},
 	Meaning: "A call on a pod's network or FUSE volume gets no answer, or a new mount does not. Or its block device completes none of its requests, " +
 		"or has lost its iSCSI session or every path. The pods that run, start and stop on one file server share a finding. " +
