@@ -165,7 +165,7 @@ func TestRealNodeCephFS(t *testing.T) {
 	n.wantStepsWithout(n.wantTold("running", evicted, began, "session is rejected", "pv-cephfs-running"), notOfShares...)
 	n.awaitRaised(evicted, began)
 	n.wantAnalyzed(kernelsLog, began, evicted)
-	n.wantTold("sharing", evicted, n.create(n.idler("sharing", shared)), "cannot be mounted")
+	n.wantTold("sharing", evicted, n.create(n.idler("sharing", shared)), "session is rejected")
 	n.remove("running", "sharing")
 	n.awaitCleared(evicted, time.Now())
 	n.startPods(n.writer("afresh", shared))
