@@ -54,7 +54,7 @@ func (l *loop) run(ctx context.Context) error {
 // pass returns how long to wait before the next.
 func (l *loop) pass(ctx context.Context) (time.Duration, error) {
 	l.monitor.beginPass(time.Now())
-	if err := l.reporter.Adopt(ctx, time.Now()); err != nil {
+	if err := l.reporter.Adopt(ctx, time.Now()); err != nil || ctx.Err() != nil {
 		return 0, err
 	}
 	now := time.Now()

@@ -39,7 +39,7 @@ func TestRealNodeCgroupDriverMismatch(t *testing.T) {
 	t.Log(n.cluster.Kubectl(ctx, "get", "pods", "--all-namespaces", "--field-selector=spec.nodeName="+n.Name))
 
 	// The steps that it advises.
-	must(t, n.Drain(ctx))
+	n.kubectl("drain", n.Name, "--ignore-daemonsets", "--force", "--delete-emptydir-data")
 	mendFile()
 	n.sh("systemctl restart containerd; systemctl restart kubelet")
 	n.kubectl("delete", "pods", "--all-namespaces", "--field-selector=spec.nodeName="+n.Name)

@@ -23,7 +23,7 @@ type Server struct {
 
 // Start boots the server's machine.
 func Start(ctx context.Context, c *cluster.Cluster, name string, disk vm.Disk) (*Server, error) {
-	m, err := disk.Boot(ctx, c, name, 1024)
+	m, err := disk.Boot(ctx, c, name, 1, 1024)
 	if err != nil {
 		return nil, err
 	}

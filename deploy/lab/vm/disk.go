@@ -69,15 +69,15 @@ func BuildDisk(ctx context.Context, progress io.Writer) (Disk, error) {
 	return Disk{dir: dir}, err
 }
 
-// Boot starts a machine with that much memory, and returns once systemd has finished starting it.
-func (d Disk) Boot(ctx context.Context, c *cluster.Cluster, name string, mebibytes int) (*Machine, error) {
+// Boot starts a machine with that many processors and that much memory, and returns once systemd has finished starting it.
+func (d Disk) Boot(ctx context.Context, c *cluster.Cluster, name string, processors, mebibytes int) (*Machine, error) {
 	c.Announce("Booting Debian on %s", name)
 	m, err := newMachine(ctx, c, name)
 	if err != nil {
 		return nil, err
 	}
 	err = m.powerOn(ctx, fmt.Sprintf("root=/dev/vda systemd.hostname=%s systemd.setenv=ADDRESS=%s", name, m.IP),
-		"-m", strconv.Itoa(mebibytes), "-kernel", filepath.Join(d.dir, "vmlinuz"), "-initrd", filepath.Join(d.dir, "initrd"),
+		"-smp", strconv.Itoa(processors), "-m", strconv.Itoa(mebibytes), "-kernel", filepath.Join(d.dir, "vmlinuz"), "-initrd", filepath.Join(d.dir, "initrd"),
 		"-drive", "format=raw,if=virtio,snapshot=on,file="+filepath.Join(d.dir, "disk"))
 	if err != nil {
 		return nil, err

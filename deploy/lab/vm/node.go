@@ -24,7 +24,7 @@ type Node struct {
 
 // AddNode boots a worker, with the images added so far, and waits until it is Ready. It has a namespace of the same name.
 func AddNode(ctx context.Context, c *cluster.Cluster, name string, disk Disk) (*Node, error) {
-	m, err := disk.Boot(ctx, c, name, 2048)
+	m, err := disk.Boot(ctx, c, name, 2, 2048)
 	if err != nil {
 		return nil, err
 	}

@@ -37,7 +37,9 @@ func (p *Probe) cgroups(now time.Time, pods []facts.Pod, reported bool) (map[str
 	last := p.cgroupScan
 	due := last.at.IsZero() || !lastStop.Equal(last.lastStop) || reported || (last.byDirUID != nil && (p.tree.unified || last.reported))
 	// A new agent learns what is reported only after its first pass. It then walks again at once, to confirm that.
-	if !due || (now.Sub(last.at).Abs() < minScanInterval && reported == last.reported) {
+	// Until a mismatch is reported it does not pause either, since the kubelet may stop it within seconds.
+	unreported := last.byDirUID != nil && p.tree.unified && !reported && now.Sub(p.began) <= eagerSearch
+	if !due || (now.Sub(last.at).Abs() < minScanInterval && reported == last.reported && !unreported) {
 		return last.byDirUID, nil
 	}
 	found, err := p.walk(reported)

@@ -31,6 +31,7 @@ var layouts = []layout{
 	newLayout(facts.Staged, "plugins/kubernetes.io/PLUGIN/volumeDevices/staging/NAME/HANDLE"),
 	newLayout(facts.Block, "plugins/kubernetes.io/PLUGIN/volumeDevices/NAME/dev/UID"),
 	newLayout(facts.Block, "plugins/kubernetes.io/PLUGIN/volumeDevices/NAME/UID"),
+	newLayout(facts.Block, "plugins/kubernetes.io/iscsi/volumeDevices/IFACE/NAME/UID"),
 	// CSI up to 1.23, then from 1.24. ceph-csi mounts one level down.
 	newLayout(facts.Staged, "plugins/kubernetes.io/PLUGIN/pv/NAME/globalmount"),
 	newLayout(facts.Staged, "plugins/kubernetes.io/PLUGIN/pv/NAME/globalmount/HANDLE"),
@@ -38,6 +39,8 @@ var layouts = []layout{
 	newLayout(facts.Staged, "plugins/kubernetes.io/PLUGIN/DRIVER/HASH/globalmount/HANDLE"),
 	newLayout(facts.Staged, "plugins/kubernetes.io/PLUGIN/mounts/DEVICE"),
 	newLayout(facts.Staged, "plugins/kubernetes.io/PLUGIN/rbd/DEVICE"),
+	newLayout(facts.Staged, "plugins/kubernetes.io/iscsi/IFACE/DEVICE"),
+	newLayout(facts.Staged, "plugins/kubernetes.io/fc/DEVICE"),
 }
 
 func (l layout) match(elements []string) (volume facts.VolumeMount, ok bool) {
@@ -57,7 +60,7 @@ func (l layout) match(elements []string) (volume facts.VolumeMount, ok bool) {
 		}
 	}
 	if elements[0] == "plugins" {
-		volume.Plugin = "kubernetes.io/" + volume.Plugin
+		volume.Plugin = "kubernetes.io/" + elements[2]
 	}
 	volume.Kind, volume.Plugin = l.kind, strings.Replace(volume.Plugin, "~", "/", 1)
 	// In any other plugin's volume, "mount" is just a directory.

@@ -24,6 +24,8 @@ func TestLayouts(t *testing.T) {
 		{"8:32 /", csi + "ebs.csi.aws.com/cd34/globalmount", "staged   kubernetes.io/csi 8:32"},
 		{"8:48 /", csi + "pv/pv-2/globalmount", "staged  pv-2 kubernetes.io/csi 8:48"},
 		{"8:64 /", "plugins/kubernetes.io/rbd/mounts/kube-image-db", "staged   kubernetes.io/rbd 8:64"},
+		{"8:64 /", "plugins/kubernetes.io/iscsi/iface-default/10.0.0.5:3260-iqn.a-lun-1", "staged   kubernetes.io/iscsi 8:64"},
+		{"8:64 /", "plugins/kubernetes.io/fc/500a0981-lun-1", "staged   kubernetes.io/fc 8:64"},
 		{device, csi + "volumeDevices/staging/pv-3/0001-handle", "staged  pv-3 kubernetes.io/csi 254:48"},
 		{device, csi + "volumeDevices/publish/pv-3/u2", "block u2 pv-3 kubernetes.io/csi 254:48"},
 		{device, csi + "volumeDevices/pv-3/dev/u2", "block u2 pv-3 kubernetes.io/csi 254:48"},
