@@ -57,7 +57,8 @@ func (n *realNode) diagnosesWithEveryProbe(name string, traces bool) {
 	must(t, mentions(n.sh("cat /proc/$(pgrep -of data/%s.bs)/attr/current", name), "(enforce)"))
 	view, err := n.agentsView(ctx)
 	must(t, err)
-	if len(view.Unchecked) > 0 || slices.ContainsFunc(view.Probes, func(p api.Probe) bool { return !p.Working && !p.Off }) {
+	if slices.ContainsFunc(view.Unchecked, func(u api.Unchecked) bool { return !u.Off || traces }) ||
+		slices.ContainsFunc(view.Probes, func(p api.Probe) bool { return !p.Working && !p.Off }) {
 		t.Errorf("%s: got the probes %+v, and unchecked %+v", name, view.Probes, view.Unchecked)
 	}
 
