@@ -57,7 +57,7 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
-  # By name, and only for a pod that waits.
+  # By name, and only for a pod that waits, or whose volume is full or fails to grow.
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [get]

@@ -144,7 +144,7 @@ func addWorker(ctx context.Context, k8s *cluster.Cluster, name string, emulated 
 	if err != nil {
 		return nil, err
 	}
-	node, err := vm.AddNode(ctx, k8s, name, disk)
+	node, err := vm.AddNode(ctx, k8s, name, disk, 1)
 	if err != nil {
 		return nil, err
 	}

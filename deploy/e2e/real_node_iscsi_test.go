@@ -35,6 +35,7 @@ func (n *realNode) failsToStart(name string, source corev1.PersistentVolumeSourc
 	n.wantStepsWithout(n.wantTold(name, reason, began, parts...), notOfISCSI...)
 	n.wantAnalyzed(kubeletsLog, began, reason, name)
 	n.remove(name)
+	must(n.t, n.vm.Await(n.t.Context(), "! pgrep -x iscsiadm"))
 }
 
 // The faults follow each other, since the kubelet's plugin logs in to one target at a time.
@@ -61,7 +62,6 @@ func TestRealNodeISCSILogins(t *testing.T) {
 	source.ISCSI.SecretRef = n.secret("chap", map[string]string{"node.session.auth.username": guarded.Name, "node.session.auth.password": "the-wrong-password"})
 	n.failsToStart("password", source, failed, portal+":3260 refuses the login", guarded.Name, initiator, "Secret logins/chap")
 	n.failsToStart("not-listening", target.Source(1, portal+":3261"), failed, portal+":3261 is unreachable", target.Name, initiator)
-	n.failsToStart("no-lun", target.Source(7, portal), "VolumeDeviceMissing", "/dev/disk/by-path/ip-"+portal+":3260-iscsi-"+target.Name+"-lun-7")
 	n.wantHistory()
 
 	other := n.newTarget(server, "other")
@@ -73,6 +73,7 @@ func TestRealNodeISCSILogins(t *testing.T) {
 	mend()
 	must(t, n.cluster.AwaitRunning(ctx, n.Name, "silent"))
 	n.awaitCleared(failed, time.Now())
+	n.failsToStart("no-lun", target.Source(7, portal), "VolumeDeviceMissing", "/dev/disk/by-path/ip-"+portal+":3260-iscsi-"+target.Name+"-lun-7")
 	n.wantHistory(failed)
 	n.wantOnlyReasons(failed, "MountHelperMissing", "VolumeDeviceMissing")
 }

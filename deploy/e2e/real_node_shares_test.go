@@ -67,10 +67,8 @@ func TestRealNodeNFS(t *testing.T) {
 		return n.claim(name, corev1.PersistentVolumeSource{NFS: share}, options...)
 	}
 	open, fenced := export("open", storage.Anyone), export("fenced", "192.0.2.1")
-	dirs := n.startPods(n.writer("running", claim("running", open)), n.writer("leaving", claim("leaving", export("leaving", storage.Anyone), "vers=3")),
-		n.idler("full", claim("full", export("full", storage.Anyone))))
 
-	// None of these is a fault of the node. They last as long as the one that is.
+	// Only the last is a fault of the node.
 	typo := n.idler("typo", claim("typo", &corev1.NFSVolumeSource{Server: address, Path: open.Path + "/absent"}))
 	refused := n.idler("refused", claim("refused", fenced))
 	began := n.create(typo, n.idler("inline", corev1.VolumeSource{NFS: fenced}), refused)
@@ -78,14 +76,16 @@ func TestRealNodeNFS(t *testing.T) {
 	n.wantTold("inline", denied, began, fenced.Path)
 	n.wantStepsWithout(n.wantTold("refused", denied, began, address+":"+fenced.Path, "connects from "+n.IP), notOfShares...)
 	n.analyze(denied, fenced.Path)
-	n.sh("! head -c 9M /dev/zero >%s/volumes/kubernetes.io~nfs/pv-nfs-full/data 2>/dev/null", dirs["full"])
-	n.wantTold("full", "VolumeFull", time.Now(), "no bytes left of its 8 MiB", "no StorageClass")
-	n.remove("full")
 	n.awaitRaised(denied, began, "pod nfs/refused")
 	n.remove("refused")
 	n.awaitCleared(denied, time.Now())
 	n.remove("typo", "inline")
 
+	dirs := n.startPods(n.writer("running", claim("running", open)), n.writer("leaving", claim("leaving", export("leaving", storage.Anyone), "vers=3")),
+		n.idler("full", claim("full", export("full", storage.Anyone))))
+	n.sh("! head -c 9M /dev/zero >%s/volumes/kubernetes.io~nfs/pv-nfs-full/data 2>/dev/null", dirs["full"])
+	n.wantTold("full", "VolumeFull", time.Now(), "no bytes left of its 8 MiB", "no StorageClass")
+	n.remove("full")
 	n.hangsAsOne(func() func() { return n.cause(server.Silence(ctx, address)) }, address,
 		n.idler("starting", claim("starting", export("starting", storage.Anyone))))
 	n.wantHistory(denied, "MountHung")

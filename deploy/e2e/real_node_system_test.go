@@ -21,7 +21,7 @@ import (
 // This is incident 3. The wrong setting lies unnoticed until a reboot.
 func TestRealNodeCgroupDriverMismatch(t *testing.T) {
 	const reason, other, held = "CgroupDriverMismatch", "mismatch-other", 10 * time.Minute
-	n, ctx := newRealNode(t, "mismatch"), t.Context()
+	n, ctx := newRealNode(t, churningNode), t.Context()
 	must(t, n.cluster.Create(ctx, &corev1.Namespace{TypeMeta: cluster.CoreType("Namespace"), ObjectMeta: metav1.ObjectMeta{Name: other}}))
 	pods := []*corev1.Pod{n.script(n.Name, "web", serveForever), n.script(n.Name, "cache", serveForever), n.script(other, "db", serveForever)}
 	n.create(pods...)
@@ -32,9 +32,12 @@ func TestRealNodeCgroupDriverMismatch(t *testing.T) {
 	must(t, n.vm.Reboot(ctx))
 
 	harmed := n.awaitFirstKill(time.Now(), n.Name, other, "nodesleuth")
-	n.awaitRaised(reason, harmed, "systemd cgroup driver", "SystemdCgroup = true")
 	n.wantInTime("Node/"+n.Name, reason, harmed)
-	time.Sleep(held) // The history shows any gap.
+	told := time.Now()
+	n.awaitStatus(diagnose.PodRuntimeProblem, corev1.ConditionTrue)
+	t.Parallel()
+	n.awaitRaised(reason, harmed, "systemd cgroup driver", "SystemdCgroup = true")
+	time.Sleep(held - time.Since(told)) // The history shows any gap.
 	n.awaitStatus(diagnose.PodRuntimeProblem, corev1.ConditionTrue)
 	t.Log(n.cluster.Kubectl(ctx, "get", "pods", "--all-namespaces", "--field-selector=spec.nodeName="+n.Name))
 

@@ -53,18 +53,26 @@ var fileServer = sync.OnceValues(func() (*storage.Server, error) {
 // booting lets one machine boot at a time. That takes a whole core, and the others' Events are being timed.
 var booting sync.Mutex
 
+// churningNode's test has the machine to itself until it calls Parallel. Its agent lives for seconds, and takes that long to start under emulation.
+const churningNode = "mismatch"
+
 // bootRealNode fails the test at its end if AppArmor has denied anything.
 func bootRealNode(t *testing.T, in sharedCluster, name string) *realNode {
 	t.Helper()
 	leaveOutIf(t, vm.Runnable())
-	t.Parallel()
+	processors := 1
+	if name == churningNode {
+		processors = 2
+	} else {
+		t.Parallel()
+	}
 	booting.Lock()
 	defer booting.Unlock()
 	disk, err := debianDisk()
 	must(t, err)
 	k8s, err := in()
 	must(t, err)
-	machine, err := vm.AddNode(t.Context(), k8s, name, disk)
+	machine, err := vm.AddNode(t.Context(), k8s, name, disk, processors)
 	must(t, err)
 	n := &realNode{node: watchWorker(t, machine.Worker), vm: machine}
 	t.Cleanup(func() {

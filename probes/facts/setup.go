@@ -22,8 +22,9 @@ type VolumeSetup struct {
 // SetupCommand is a privileged mount or iscsiadm that has run for seconds. Of its arguments only these are kept, since others may be secret.
 type SetupCommand struct {
 	Process
-	Started time.Time
-	Source  VolumeSource
+	// Ended is when it was last seen, and is zero while it runs. One that ran for long is kept for the kubelet's longest backoff.
+	Started, Ended time.Time
+	Source         VolumeSource
 	// PodDirUID is set if it mounts on a pod's directory. Volume is then as in VolumeMount, and otherwise the name of the staging directory.
 	PodDirUID, Volume string
 	// Unanswered says that a connection to its server is being opened, or has data that is not acknowledged.
@@ -61,17 +62,14 @@ type DiskPaths struct {
 
 // DiskPath is one SCSI device.
 type DiskPath struct {
-	// Name is the kernel's. State is too, such as "running", "blocked" or "transport-offline", or else PathFailed.
+	// Name is the kernel's. State is too, such as "running", "blocked" or "transport-offline".
 	Name, State string
 	// Session is zero unless the path is by iSCSI.
 	Session ISCSISession
 }
 
-// PathFailed is the State of a path that SCSI takes to work, and that its multipath map does not use.
-const PathFailed = "failed"
-
 // IsDown reports whether the path carries no I/O.
-func (p DiskPath) IsDown() bool { return p.State == "blocked" || p.State == PathFailed || p.FailsIO() }
+func (p DiskPath) IsDown() bool { return p.State == "blocked" || p.FailsIO() }
 
 // FailsIO reports whether the kernel has given up on the path, and no longer holds requests back for it.
 func (p DiskPath) FailsIO() bool { return p.State == "offline" || p.State == "transport-offline" }

@@ -19,9 +19,9 @@ type Target struct {
 func (s *Server) AddTarget(ctx context.Context, name string) (Target, error) {
 	t := Target{Name: "iqn.2020-01.invalid.lab.storage:" + name, server: s, id: s.targets.Add(1)}
 	return t, s.script(ctx, `systemctl start tgt
-		truncate -s 64M /srv/%s
+		truncate -s 64M /srv/%s.img
 		tgtadm --mode target --op new --tid %d --targetname %s
-		tgtadm --mode logicalunit --op new --tid %[2]d --lun 1 --backing-store /srv/%[1]s`, name, t.id, t.Name)
+		tgtadm --mode logicalunit --op new --tid %[2]d --lun 1 --backing-store /srv/%[1]s.img`, name, t.id, t.Name)
 }
 
 // Admit lets an initiator log in.

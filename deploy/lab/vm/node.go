@@ -23,8 +23,8 @@ type Node struct {
 }
 
 // AddNode boots a worker, with the images added so far, and waits until it is Ready. It has a namespace of the same name.
-func AddNode(ctx context.Context, c *cluster.Cluster, name string, disk Disk) (*Node, error) {
-	m, err := disk.Boot(ctx, c, name, 2, 2048)
+func AddNode(ctx context.Context, c *cluster.Cluster, name string, disk Disk, processors int) (*Node, error) {
+	m, err := disk.Boot(ctx, c, name, processors, 2048)
 	if err != nil {
 		return nil, err
 	}

@@ -50,6 +50,9 @@ const byScheduler = "scheduler"
 
 var statedLimit = regexp.MustCompile(`(?:VM of this size is |number of (?:disk devices|volumes) \(|cannot attach more than |maximum_persistent_disks'.* Limit: )(\d+)`)
 
+// lackOfRoom is too vague by itself, and counts only on a node that is at its limit.
+var lackOfRoom = regexp.MustCompile(`(?i)ResourceExhausted|limit|maximum|too many|no (?:free|available|more)`)
+
 func limitIn(text string) (limit int) {
 	if m := statedLimit.FindStringSubmatch(text); m != nil {
 		limit, _ = strconv.Atoi(m[1]) // One that is too large is not known.
@@ -61,7 +64,7 @@ func findAttachLimitReached(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause,
 	volume, b, ok := attachCause(v, pod, facts.AttachFailed)
 	a := volume.Attachment
 	_, said := limitPatterns.Match(a.Error)
-	if !ok || (!said && (a.Limit == 0 || a.Count < a.Limit)) {
+	if !ok || (!said && (a.Limit == 0 || a.Count < a.Limit || !lackOfRoom.MatchString(a.Error))) {
 		return rule.WaitCause{}, false
 	}
 	b.Because = fmt.Sprintf("volume %s cannot be attached: the node has all the volumes that it can take.", volume.Name)

@@ -20,6 +20,7 @@ func TestVolumeAttachLimitReached(t *testing.T) {
 		{Name: "the cloud gives the limit", Build: failing(azure, 4, 8), Now: 120, Want: raised, Contains: []string{"It has 4 of disk.csi, and a limit of 4."}},
 		{Name: "interfaces take up slots", Build: failing("Attachment limit exceeded for volume", 24, 26), Now: 120, Want: raised, Contains: []string{"It has 24 of disk.csi, and a limit of 26, so other devices"}},
 		{Name: "the count alone shows it", Build: failing("no free slot", 16, 16), Now: 120, Want: raised, Contains: []string{"It has 16"}},
+		{Name: "but not for any error", Build: failing("UnauthorizedOperation", 16, 16), Now: 120, Want: other},
 		{Name: "a rate limit", Build: failing("rpc error: code = ResourceExhausted desc = Rate Limit Exceeded", 3, 16), Now: 120, Want: other},
 		{Name: "nothing is known", Build: failing("no free slot", 0, 0), Now: 120, Want: other},
 	})

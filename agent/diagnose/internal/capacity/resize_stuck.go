@@ -78,7 +78,7 @@ func findResizeStuck(v *rule.View) []rule.Finding {
 			}
 		}
 		for _, failure := range kubeletFailures(v, pod) {
-			if failure.Kind == facts.MountFailed || !slices.Contains(finished, failure.Volume) {
+			if pod.State == facts.PodCreating || !slices.Contains(finished, failure.Volume) {
 				e := add(pod, failure.Volume)
 				e.Step, e.Since, e.Error = facts.ResizeAtNode, failure.First, failure.Error
 			}

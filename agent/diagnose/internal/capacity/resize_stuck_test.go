@@ -28,6 +28,7 @@ func TestVolumeResizeStuck(t *testing.T) {
 		{Name: "or it fails", Build: at(facts.ResizeAtController, "quota"), Now: 15, Want: told, Contains: []string{"The controller is behind", "quota"}},
 		{Name: "the kubelet has yet to sync the pod", Build: at(facts.ResizeAtNode, ""), Now: 90},
 		{Name: "the kubelet fails", Build: ruletest.With(at(facts.ResizeAtNode, ""), logged), Now: 15, Want: told, Contains: []string{"The node is behind", "resize2fs failed", "node n1"}},
+		{Name: "one failure before the pod started", Now: 40, Build: ruletest.With(at(0, ""), func(s *ruletest.Scene) { s.Logged(ruletest.CSIFailed(facts.ResizeFailed, "busy"), 0, 0) })},
 		{Name: "and then succeeds, in silence", Build: ruletest.With(at(0, ""), logged), Now: 40},
 	})
 	ruletest.WantAnalyzed(t, `Warning  VolumeResizeFailed  2m (x9 over 9m)  external-resizer disk.csi  resize volume "pv-1" by resizer "disk.csi" failed: rpc error: code = Internal desc = quota`,

@@ -1,9 +1,9 @@
 package health
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -78,15 +78,33 @@ func readIOError(e *rule.LoggedError) {
 
 // confirmPathErrors passes over the errors of one path, since a multipath map retries them on another. Those of the map itself still count.
 func confirmPathErrors(_ facts.SavedLog, own, _ []*rule.LoggedError) {
-	var dropped rule.Timeline
+	dropped := map[string]*rule.Timeline{"": {}}
 	for _, e := range own {
 		if e.Kernel.Kind == facts.PathDropped {
-			dropped.Add(&rule.LoggedError{Run: e.Run})
+			disk := scsiDiskName(e.Kernel.Subject)
+			dropped[disk] = cmp.Or(dropped[disk], new(rule.Timeline))
+			dropped[disk].Add(&rule.LoggedError{Run: e.Run})
+			dropped[""].Add(&rule.LoggedError{Run: e.Run}) // The log does not say which disk a session has.
 		}
 	}
 	for _, e := range own {
-		if (e.Kernel.Kind == facts.SessionLost || strings.HasPrefix(e.Kernel.Subject, "sd")) && dropped.IsNear(e) {
+		if path := dropped[e.Target]; path != nil && path.IsNear(e) {
 			e.Confirmed, e.Routine = false, true
 		}
 	}
+}
+
+// scsiDiskName takes MAJOR:MINOR. The first 256 disks have 16 minors each, under the majors 8, 65 to 71 and 128 to 135.
+func scsiDiskName(number string) string {
+	var major, minor int
+	_, _ = fmt.Sscanf(number, "%d:%d", &major, &minor) // Any other text names no disk.
+	majors := []int{8, 65, 66, 67, 68, 69, 70, 71, 128, 129, 130, 131, 132, 133, 134, 135}
+	if !slices.Contains(majors, major) {
+		return number
+	}
+	var letters string
+	for index := slices.Index(majors, major)*16 + minor%256/16; index >= 0; index = index/26 - 1 {
+		letters = string(rune('a'+index%26)) + letters
+	}
+	return "sd" + letters
 }

@@ -26,7 +26,8 @@ var mountHung = rule.Entry{
 		"or has lost its iSCSI session or every path. The pods that run, start and stop on one file server share a finding. " +
 		"A volume that is slow but makes progress is healthy, and a wait that may be for a lock or a long transfer gives only Events. A Ceph rbd device gives RBDIOStalled instead. " +
 		"A network or FUSE mount of the host's own counts if a pod that waits to start or stop has it as a hostPath. The agent never calls such a mount. " +
-		"The agent makes no call on FUSE, virtiofs, 9p, Lustre, BeeGFS, GPFS or WekaFS, so it reports those only once a thread has been blocked on them for 15 s. On CephFS, its calls reach a metadata server and a monitor, and no OSD.",
+		"The agent makes no call on FUSE, virtiofs, 9p, Lustre, BeeGFS, GPFS or WekaFS, so it reports those only once a thread has been blocked on them for 15 s. On CephFS, its calls reach a metadata server and a monitor, and no OSD. " +
+		"Before Linux 6.10, a multipath map whose paths SCSI still calls running is not seen to queue.",
 	ClearedBy: "A call is answered, a request completes, or nothing is left of the volume on the node. " +
 		"Where the agent makes no call of its own, also 150 s in which no process waits for it and no connection to its server goes unanswered.",
 	Steps: []rule.Step{

@@ -13,7 +13,7 @@ import (
 
 // silentServerPatterns are the errors with which mount gives up on a server.
 var silentServerPatterns = []facts.ErrorPattern{
-	{Marker: "mount.nfs", Regexp: regexp.MustCompile(`mount\.nfs4?: (?:Connection (?:timed out|refused)|No route to host|Network is unreachable|mount to NFS server \S+ failed)`)},
+	{Marker: "mount.nfs", Regexp: regexp.MustCompile(`\bmount\.nfs4?: (?:Connection (?:timed out|refused)|No route to host|Network is unreachable|mount to NFS server \S+ failed)`)},
 	{Marker: "mount error", Regexp: regexp.MustCompile(`mount error(?:\((?:101|110|111|113|115)\)| 110 =)`)},
 	{Marker: "mount error(112)", Variant: hostDown},
 	{Marker: "no mds ", Variant: rule.NoMetadataServer},
@@ -43,14 +43,18 @@ func withStartingPods(v *rule.View, findings []rule.Finding) []rule.Finding {
 		first := waits[0]
 		i := slices.IndexFunc(findings, func(f rule.Finding) bool { return f.Subject == subject })
 		if i < 0 {
-			f := rule.Finding{Subject: subject, Kind: rule.OnShare, Next: checkServer(first.share) + " The pods start by themselves once it answers."}
-			if f.NoCondition = !slices.ContainsFunc(waits, func(w mountWait) bool { return !w.mayBeOver }); subject == first.pod.UID {
+			f := rule.Finding{Subject: subject, Kind: rule.OnShare, Tentative: true, Next: checkServer(first.share) + " The pods start by themselves once it answers."}
+			if subject == first.pod.UID {
 				f.Owner = rule.OwnerWorkload
 			}
 			i, findings = len(findings), append(findings, f)
 		}
 		f := &findings[i]
-		f.Since, f.Tentative, f.EventsOnly = rule.Earliest(f.Since, first.since), false, false
+		if f.Tentative || f.EventsOnly { // The waits are all that is sure, so they date the finding.
+			f.Since, f.Tentative, f.EventsOnly = first.since, false, false
+			f.NoCondition = !slices.ContainsFunc(waits, func(w mountWait) bool { return !w.mayBeOver })
+		}
+		f.Since = rule.Earliest(f.Since, first.since)
 		addWaits(f, waits)
 	}
 	return findings
@@ -64,11 +68,11 @@ func waitOn(v *rule.View, pod *rule.WaitingPod, hung []rule.Finding) (mountWait,
 		})
 	}
 	failure, failed := pod.FirstFitting(v)
-	if _, refused := v.CephRefusal(failure); refused {
-		return mountWait{}, false
-	}
-	if command, volume, ok := pod.StuckMount(v); ok {
-		w := mountWait{pod: pod, volume: volume, share: command.Source, since: rule.Latest(command.Started, pod.Since), process: command.Process}
+	if command, volume, since := pod.StuckMount(v); volume != "" {
+		w := mountWait{pod: pod, volume: volume, share: command.Source, since: since}
+		if command.Ended.IsZero() {
+			w.process = command.Process
+		}
 		if w.because = "the mount gets no answer from " + nameServer(w.share); command.Unanswered {
 			w.because = "nothing comes back from " + nameServer(w.share)
 		}
@@ -77,7 +81,9 @@ func waitOn(v *rule.View, pod *rule.WaitingPod, hung []rule.Finding) (mountWait,
 		}
 		return w, true
 	}
-	if failed {
+	if _, refused := v.CephRefusal(failure); refused {
+		return mountWait{}, false
+	} else if failed {
 		share := pod.ShareOf(v, failure)
 		since := pod.FailingSince(failure, v)
 		if isTimeout(failure) { // SMB, which is the quickest, has tried for that long.
@@ -86,10 +92,12 @@ func waitOn(v *rule.View, pod *rule.WaitingPod, hung []rule.Finding) (mountWait,
 		w := mountWait{pod: pod, volume: failure.Volume, share: share, since: since, evidence: failure.Error, because: "this node cannot reach " + nameServer(share)}
 		switch {
 		case isSilent(share):
-		case isMounted(v, share):
+		case v.ServerAnswers(share):
 			w.because, w.mayBeOver = "its last try did not reach "+nameServer(share)+", which does answer on other mounts", true
 		case failure.Variant == hostDown:
-			w.because += ", or that does not speak the dialect in the option vers"
+			w.because, w.mayBeOver = w.because+", or that does not speak the dialect in the option vers", true
+		case failure.Variant == rule.NoMetadataServer:
+			w.because, w.mayBeOver = w.because+", or Ceph refuses its key", true
 		}
 		w.mayBeOver = w.mayBeOver || failure.Time.Sub(since) < rule.ConditionDelay
 		return w, true
@@ -100,13 +108,6 @@ func waitOn(v *rule.View, pod *rule.WaitingPod, hung []rule.Finding) (mountWait,
 		}
 	}
 	return mountWait{}, false
-}
-
-// isMounted reports whether a pod has a share of the same server, which has left no call unanswered.
-func isMounted(v *rule.View, share facts.VolumeSource) bool {
-	return slices.ContainsFunc(v.Mounts.Volumes, func(m facts.VolumeMount) bool {
-		return m.GivesVolume() && facts.ShareOf(m.FSType, m.Source).ServerKey() == share.ServerKey()
-	}) && !slices.ContainsFunc(v.VolumeHealth.Remotes, func(r facts.Remote) bool { return r.Server() == share.ServerKey() && !r.SilentSince.IsZero() })
 }
 
 func isTimeout(failure facts.Series) bool {

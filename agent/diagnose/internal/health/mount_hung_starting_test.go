@@ -45,6 +45,14 @@ func TestPodsThatCannotStartOnASilentServer(t *testing.T) {
 			s.Log.Series[0].Time = ruletest.At(125)
 			s.Mounts.Volumes = []facts.VolumeMount{{FSType: "cifs", Source: "//filer/b"}}
 		})},
+		{Name: "between two calls that the driver gives up", Now: 170, Want: ruletest.Lines("condition MountHung since 2 a"), Build: ruletest.With(mounting("a", ruletest.Export, 2), func(s *ruletest.Scene) {
+			s.Setup.Commands[0].Ended = ruletest.At(120)
+			s.Logged(ruletest.CSIFailed(facts.CallTimedOut, "context deadline exceeded"), 122, 122)
+		})},
+		{Name: "one error does not confirm an old guess", Now: 16, Want: ruletest.Lines("event MountHung since 0 b a"), Build: ruletest.With(gaveUp, func(s *ruletest.Scene) {
+			s.StartedOn("b", ruletest.SomeShare)
+			s.VolumeHealth.Remotes = []facts.Remote{{Device: ruletest.SomeShare, Type: "cifs", Source: "//filer/b", SilentSince: ruletest.At(-300), Unsure: true}}
+		})},
 		{Name: "a long one", Build: ruletest.With(gaveUp, func(s *ruletest.Scene) { s.Log.Series[0].Time = ruletest.At(125) }), Now: 125, Want: ruletest.Lines("condition MountHung since 0 a")},
 	})
 	ruletest.WantAnalyzed(t, ruletest.AsEvent(ruletest.MountOutput("-t nfs filer:/a", "mount.nfs: Connection timed out")), "MountHung", "server filer")

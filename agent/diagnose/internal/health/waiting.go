@@ -20,7 +20,7 @@ type mountWait struct {
 	evidence string
 	// because completes "its volume cannot be mounted: ...".
 	because string
-	// mayBeOver says that only errors show it, and that the server may be back. The kubelet's next try can be 2 minutes away.
+	// mayBeOver says that only errors show it, and that they may have another cause, or the server may be back since.
 	mayBeOver bool
 }
 

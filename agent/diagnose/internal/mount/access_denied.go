@@ -19,7 +19,8 @@ var mountAccessDenied = rule.Entry{
 	AfterBoot:      rule.BootDelay,
 	Stages:         []rule.Stage{rule.StageMount},
 	Breaks:         rule.PartMount,
-	Meaning: "A pod waits because an NFS, SMB or CephFS server answers, and refuses the mount. Only NFS raises the condition, since it goes by the node's address. " +
+	Meaning: "A pod waits because an NFS, SMB or CephFS server answers, and refuses the mount. Only NFS raises the condition, since it goes by the node's address, " +
+		"and only if the node has no other share of that server: a path that is not exported at all gives the same error. " +
 		"SMB and CephFS go by a Secret, which may be a tenant's, so they give Events on the pod.",
 	ClearedBy: "The volume is mounted, the mount fails in another way, or the pod is deleted.",
 	Steps: []rule.Step{
@@ -29,7 +30,7 @@ var mountAccessDenied = rule.Entry{
 	},
 	Patterns: []facts.ErrorPattern{
 		{Marker: "access denied by server", Variant: byAddress},
-		{Marker: "mount.nfs", Regexp: regexp.MustCompile(`mount\.nfs4?: (?:Operation not permitted|mounting \S+ failed, reason given by server:\s+Permission denied)`), Variant: byAddress},
+		{Marker: "mount.nfs", Regexp: regexp.MustCompile(`\bmount\.nfs4?: (?:Operation not permitted|mounting \S+ failed, reason given by server:\s+Permission denied)`), Variant: byAddress},
 		{Marker: "mount error", Regexp: regexp.MustCompile(`mount error(?:\((?:13|126|127|128)\)| (?:1|13) =)`)},
 		{Marker: "system call failed: Permission denied", Regexp: regexp.MustCompile(`-t (?:cifs|smb3|ceph) `)},
 	},
@@ -67,6 +68,9 @@ func findMountAccessDenied(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, 
 	if failure.Variant == byAddress {
 		b.Because = fmt.Sprintf("%s refuses %s.", what, node)
 		b.Next = "check that the server exports that very path to that address (exportfs -v). The kubelet retries within 2 minutes."
+		if b.NoCondition = v.ServerAnswers(share); b.NoCondition {
+			b.Because += " It does serve this node other paths, so this one may be wrong."
+		}
 		return b, true
 	}
 	credentials := "the credentials that it is given"

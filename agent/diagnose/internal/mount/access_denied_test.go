@@ -24,6 +24,9 @@ func TestMountAccessDenied(t *testing.T) {
 	ruletest.Run(t, []ruletest.Example{
 		{Name: "a retry may still work", Build: nfs, Now: 9},
 		{Name: "NFS refuses the node", Build: nfs, Now: 120, Want: ruletest.Lines("condition MountAccessDenied since 0 a"), Contains: []string{"NFS filer:/a", "connects from 10.0.0.7"}},
+		{Name: "but not its other shares", Now: 120, Want: ruletest.Lines("event MountAccessDenied since 0 a"), Build: ruletest.With(nfs, func(s *ruletest.Scene) {
+			s.Mounts.Volumes = []facts.VolumeMount{{FSType: "nfs4", Source: "filer:/b"}}
+		})},
 		{Name: "a tenant's own share", Build: ruletest.With(nfs, ruletest.AsInline), Now: 120, Want: ruletest.Lines("pod-event MountAccessDenied since 0 a"), Contains: []string{"filer:/a"}},
 		{Name: "it waits for the lookup", Now: 12, Build: ruletest.With(smb, func(s *ruletest.Scene) { s.Storage.Volumes = nil })},
 		{Name: "SMB does not say why", Build: smb, Now: 120, Want: ruletest.Lines("pod-event MountAccessDenied since 0 a"), Contains: []string{"Secret shop/smb, or else this node", "//filer/a", "10.0.0.7"}},

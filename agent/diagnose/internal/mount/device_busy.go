@@ -72,10 +72,13 @@ func BusyDevices(snapshot *facts.Snapshot, now time.Time) (paths []string) {
 
 func findVolumeDeviceBusy(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
 	failure, ok := pod.FirstFitting(v)
-	if !ok {
+	if !ok || pod.ShareOf(v, failure).Protocol.IsShare() {
 		return rule.WaitCause{}, false
 	}
-	device := busyDevice(failure.Signal)
+	var device string
+	if !pod.IsAtFault(failure) { // The error of an inline volume can name any of the host's disks.
+		device = busyDevice(failure.Signal)
+	}
 	b := rule.WaitCause{WorkloadFault: pod.IsAtFault(failure), Volumes: []string{failure.Volume}, Kind: rule.OnDisk, Since: failure.First, Evidence: failure.Error}
 	maps, found := v.Setup.Stacked[device]
 	if len(maps) == 0 {

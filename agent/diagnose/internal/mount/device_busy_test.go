@@ -27,6 +27,10 @@ func TestVolumeDeviceBusy(t *testing.T) {
 			Name: "LVM, with a name that a tenant chose", Build: under(facts.StackedMap{Device: "dm-0", Below: "sdb", Name: "vg-a;b", UUID: "LVM-x"}), Now: 120, Want: raised,
 			Contains: []string{"reject /dev/sdb in global_filter", "dmsetup remove 'vg-a;b'"},
 		},
+		{
+			Name: "a tenant names the disk", Build: ruletest.With(under(facts.StackedMap{Name: "vg-root", UUID: "LVM-x"}), ruletest.AsInline), Now: 120,
+			Want: ruletest.Lines("pod-event VolumeDeviceBusy since 0 a"), Contains: []string{"(lsblk DEVICE)"},
+		},
 		{Name: "the map has gone", Build: under(), Now: 120, Want: notRaised, Contains: []string{"No map holds it now"}},
 		{Name: "the disk cannot be found", Build: busy, Now: 120, Want: notRaised, Contains: []string{"most often"}},
 	})

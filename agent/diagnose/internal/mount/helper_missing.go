@@ -35,10 +35,11 @@ var mountHelperMissing = rule.Entry{
 		{Marker: "can not connect to iSCSI daemon", Variant: noISCSID},
 		{Marker: "could not connect to iscsid", Variant: noISCSID},
 		{Marker: "iSCSI driver not found", Variant: noModule},
-		{Marker: "unknown filesystem type '", Unless: regexp.MustCompile(`type '(?:\w+_member|crypto_LUKS|swap|mpath_member)'`), Variant: noModule},
+		{Marker: "unknown filesystem type '", Regexp: helperType, Variant: noMountHelper},
+		{Marker: "unknown filesystem type '", Regexp: moduleName, Variant: noModule},
 		{Marker: "filesystem not supported by the system", Variant: noModule},
-		{Marker: "mount.nfs", Regexp: regexp.MustCompile(`mount\.nfs4?: No such device\b`), Variant: noModule},
-		{Marker: "FATAL: Module ", Regexp: regexp.MustCompile(`FATAL: Module (?:ceph|nfs|cifs|iscsi_tcp|dm.multipath) not found`), Variant: noModule},
+		{Marker: "mount.nfs", Regexp: regexp.MustCompile(`\bmount\.nfs4?: No such device\b`), Variant: noModule},
+		{Marker: "FATAL: Module ", Regexp: moduleName, Variant: noModule},
 	},
 	Needs: rule.LogNeeds,
 	Rule:  rule.PerWaitingPod(findMountHelperMissing),
@@ -85,11 +86,17 @@ func distributionOf(ids []string) distribution {
 // lack is what is missing. subject is the same for all the pods that lack it.
 type lack struct{ subject, what, next, command string }
 
-var moduleName = regexp.MustCompile(`(?:filesystem type '|FATAL: Module )([\w.-]+)`)
+// These list the names, since a step loads or installs what they match. A helper's type is no filesystem of the kernel's.
+var (
+	moduleName = regexp.MustCompile(`(?:filesystem type '|FATAL: Module )(nfs|cifs|smb3|ceph|lustre|beegfs|xfs|btrfs|zfs|iscsi_tcp|dm.multipath)4?[' ]`)
+	helperType = regexp.MustCompile(`filesystem type '(glusterfs|efs)'`)
+)
+
+var helperPackages = map[string]string{"glusterfs": "glusterfs-client", "efs": "amazon-efs-utils"}
 
 func lackOf(failure facts.Signal, protocol facts.Protocol, d distribution) lack {
 	program, pack := "iscsiadm", d.iscsi
-	switch {
+	switch helper := helperType.FindStringSubmatch(failure.Error); {
 	case failure.Variant == noISCSID:
 		const command = "systemctl enable --now iscsid"
 		return lack{"iscsid", "this node does not run iscsid", "start it (" + command + "), and unmask it first if that is refused. It is in the package " + d.iscsi + ".", command}
@@ -103,6 +110,8 @@ func lackOf(failure facts.Signal, protocol facts.Protocol, d distribution) lack 
 		return lack{module, fmt.Sprintf("this node's kernel lacks the module %s", module),
 			fmt.Sprintf("load it (%s). If it is not found, install %s for the kernel that runs, or reboot into the one that is installed.", command, cmp.Or(d.modules, "the modules")), command}
 	case failure.Variant == noISCSIAdm:
+	case helper != nil:
+		program, pack = "mount."+helper[1], helperPackages[helper[1]]
 	case protocol == facts.SMB:
 		program, pack = "mount.cifs", "cifs-utils"
 	case protocol == facts.CephFS:

@@ -26,6 +26,7 @@ func TestMountHelperMissing(t *testing.T) {
 		"smb.csi does not find the program mount.cifs":     ruletest.FailsToMount(facts.ShareOf("cifs", "//filer/a"), "smb.csi", noHelper),
 		"yum install iscsi-initiator-utils":                on(iscsi("nsenter: failed to execute iscsiadm: No such file or directory"), "amzn"),
 		"systemctl enable --now iscsid":                    iscsi("iscsiadm: can not connect to iSCSI daemon (111)! iscsiadm: Could not perform SendTargets discovery"),
+		"lacks the program mount.glusterfs":                ruletest.FailsToMount(facts.VolumeSource{}, "kubernetes.io/glusterfs", "unknown filesystem type 'glusterfs'"),
 		"modprobe iscsi_tcp":                               iscsi("iscsiadm: Could not login. iscsiadm: initiator reported error (12 - iSCSI driver not found. Please"),
 		"install linux-modules-extra for the kernel that ": on(ruletest.FailsToMount(facts.VolumeSource{}, "cephfs.csi", "mount: /k: unknown filesystem type 'ceph'."), "ubuntu"),
 	} {

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -38,8 +39,8 @@ var iscsiLoginFailed = rule.Entry{
 		{Marker: "Login failed to authenticate", Variant: refused},
 		{Marker: "iscsiadm: No records found", Regexp: regexp.MustCompile(`failed to attach disk|failed to update iscsi node`), Variant: notOffered},
 		{Marker: "iscsiadm: No portals found", Variant: notOffered},
-		{Marker: "iscsiadm", Regexp: regexp.MustCompile(`cannot make connection to|connect to \S+ timed out|error \((?:4|8|11) - `), Variant: unreachable},
-		{Marker: "iscsiadm: Could not log", Unless: regexp.MustCompile(`error \(15 - `)},
+		{Marker: "iscsiadm", Regexp: regexp.MustCompile(`cannot make connection to|connect to \S+ timed out|error \((?:4|8|11) - `), Unless: regexp.MustCompile(`Could not log ?out`), Variant: unreachable},
+		{Marker: "iscsiadm: Could not log", Unless: regexp.MustCompile(`error \(15 - |Could not log ?out`)},
 		{Marker: "Could not perform SendTargets discovery"},
 	},
 	Needs: rule.LogNeeds,
@@ -107,12 +108,12 @@ func findISCSILoginFailed(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, b
 	b := rule.WaitCause{Kind: rule.OnDisk, Tentative: pod.AwaitsLookup(v)}
 	var l login
 	failure, failed := pod.FirstFitting(v)
-	command, volume, stuck := stuckLogin(v, pod)
+	command, volume, since := stuckLogin(v, pod)
 	switch {
 	case failed:
 		volume, l, b.Since, b.Evidence = failure.Volume, loginIn(failure.Signal), failure.First, failure.Error
-	case stuck:
-		l, b.Since = login{variant: unanswered, portal: strings.Join(command.Source.Portals, ""), target: command.Source.Target}, rule.Latest(command.Started, pod.Since)
+	case volume != "":
+		l, b.Since = login{variant: unanswered, portal: strings.Join(command.Source.Portals, ""), target: command.Source.Target}, since
 		if command.Unanswered {
 			l.variant = unreachable
 		}
@@ -127,6 +128,9 @@ func findISCSILoginFailed(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, b
 	if b.Subject = l.portal; l.variant == refused || l.variant == notOffered {
 		b.Subject += " " + l.target
 	}
+	if l.variant == refused && pod.UnreadClaims(v) > 0 { // It may have a tenant's Secret.
+		b.Subject, b.NoCondition = b.Subject+" unread", true
+	}
 	if secret := source.Secret; l.variant == refused && secret.Name != "" {
 		b.WorkloadFault, b.Objects = true, []facts.Object{secret}
 		b.Next = fmt.Sprintf("check the CHAP credentials in Secret %s/%s, and that the target admits that initiator.", secret.Namespace, secret.Name)
@@ -134,23 +138,27 @@ func findISCSILoginFailed(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, b
 	return b, true
 }
 
-// stuckLogin returns an iscsiadm that does not end, and the pod's volume that it is for.
-func stuckLogin(v *rule.View, pod *rule.WaitingPod) (facts.SetupCommand, string, bool) {
+// stuckLogin returns an iscsiadm that does not end, the pod's volume that it is for, and since when that has been so.
+func stuckLogin(v *rule.View, pod *rule.WaitingPod) (facts.SetupCommand, string, time.Time) {
 	for _, command := range v.Setup.Commands {
-		asked := command.Source
-		if asked.Protocol != facts.ISCSI || v.Now.Sub(command.Started) < rule.StuckAfter {
-			continue
-		}
 		for _, volume := range pod.Awaited(v) {
-			atPortal := slices.ContainsFunc(asked.Portals, func(portal string) bool { return slices.Contains(volume.Source.Portals, portal) })
-			// Most CSI drivers that keep the target to themselves name it after the volume.
-			ofTarget := asked.Target != "" && (asked.Target == volume.Source.Target || (!volume.Inline && strings.HasSuffix(asked.Target, volume.Name)))
-			if ofTarget || (atPortal && (asked.Target == "" || command.Unanswered)) {
-				return command, volume.Name, true
+			if since, stuck := pod.IsStuckIn(v, command, volume.Name); stuck && isLoginFor(command, volume) {
+				return command, volume.Name, since
 			}
 		}
 	}
-	return facts.SetupCommand{}, "", false
+	return facts.SetupCommand{}, "", time.Time{}
+}
+
+// provisionedName is unique, so a target that is named after it is that volume's.
+var provisionedName = regexp.MustCompile(`^pvc-[0-9a-f-]{36}$`)
+
+func isLoginFor(command facts.SetupCommand, volume rule.AwaitedVolume) bool {
+	asked, own := command.Source, volume.Source
+	atPortal := slices.ContainsFunc(asked.Portals, func(portal string) bool { return slices.Contains(own.Portals, portal) })
+	// Most CSI drivers that keep the target to themselves name it after the volume.
+	namedAfter := own.Protocol == "" && !volume.Inline && provisionedName.MatchString(volume.Name) && strings.HasSuffix(asked.Target, volume.Name)
+	return namedAfter || (asked.Target != "" && asked.Target == own.Target) || (atPortal && (asked.Target == "" || command.Unanswered))
 }
 
 func readLoginFailure(e *rule.LoggedError) {

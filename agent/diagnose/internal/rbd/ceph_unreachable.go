@@ -2,6 +2,7 @@ package rbd
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
@@ -84,5 +85,8 @@ const monitorFailover = 15 * time.Second
 func readCephOutage(e *rule.LoggedError) {
 	e.TargetKind, e.Final, e.Links = "server", false, []string{monitorsLink}
 	e.Weak, e.Routine = e.Kernel.Kind == facts.MonitorLost, e.Kernel.Kind == facts.OSDUnreachable && e.Count == 1
+	if strings.HasPrefix(e.Kernel.Subject, "mds") {
+		e.Kind, e.Next = rule.OnShare, "check that metadata server (ceph fs status), and this node's network to its address and port."
+	}
 	e.HiddenBy = []rule.Reason{"RBDMapFailed"} // A monitor hangs up on a client that it refuses.
 }

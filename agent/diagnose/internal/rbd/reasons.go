@@ -17,4 +17,4 @@ var Reasons = []rule.Entry{
 	rbdDeviceLeaked,
 }
 
-var forceUnmap = rule.Step{ID: "force-unmap", Risk: rule.RiskDataLoss, Text: "`rbd unmap -o force` or a reboot loses the writes that are in flight or cached."}
+var forceUnmap = rule.Step{ID: "force-unmap", For: rule.OnDisk, Risk: rule.RiskDataLoss, Text: "`rbd unmap -o force` or a reboot loses the writes that are in flight or cached."}

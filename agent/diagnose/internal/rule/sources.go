@@ -37,14 +37,12 @@ type AwaitedVolume struct {
 	Name   string
 	Inline bool
 	Source facts.VolumeSource
-
-	stagingName string
 }
 
 // Awaited returns the pod's inline volumes on a share or a SAN, and the claims that have been looked up, less those that are set up.
 func (p *WaitingPod) Awaited(v *View) (awaited []AwaitedVolume) {
 	for _, bound := range p.Bound(v) {
-		awaited = append(awaited, AwaitedVolume{Name: bound.Name, Source: bound.Source, stagingName: bound.StagingName})
+		awaited = append(awaited, AwaitedVolume{Name: bound.Name, Source: bound.Source})
 	}
 	for _, volume := range p.Volumes {
 		if volume.Source != nil && !volume.Unused && p.Lacks(volume.Name) {
@@ -111,22 +109,48 @@ func ShareIn(failure facts.Signal) facts.VolumeSource {
 // StuckAfter is how long a command runs before it counts as evidence. Each of the kubelet's retries runs one for a moment.
 const StuckAfter = 10 * time.Second
 
-// StuckMount returns the oldest mount command for one of the pod's volumes that has run for StuckAfter, and the volume's name.
-func (p *WaitingPod) StuckMount(v *View) (stuck facts.SetupCommand, volume string, ok bool) {
-	for _, command := range v.Setup.Commands {
-		if command.Volume == "" || v.Now.Sub(command.Started) < StuckAfter || (ok && stuck.Started.Before(command.Started)) {
-			continue
-		}
-		if command.PodDirUID == p.DirUID && p.Lacks(command.Volume) {
-			stuck, volume, ok = command, command.Volume, true
-		}
-		for _, awaited := range p.Awaited(v) {
-			if command.PodDirUID == "" && !awaited.Inline && (command.Volume == awaited.Name || command.Volume == awaited.stagingName) {
-				stuck, volume, ok = command, awaited.Name, true
-			}
+// IsStuckIn reports whether a command for one of the pod's volumes has run for StuckAfter. One that has ended counts if the kubelet's
+// latest error for that volume only says that the call was given up. since is when such commands began to hang.
+func (p *WaitingPod) IsStuckIn(v *View, command facts.SetupCommand, volume string) (since time.Time, stuck bool) {
+	since, stuck = Latest(command.Started, p.Since), command.Ended.IsZero() && v.Now.Sub(command.Started) >= StuckAfter
+	for _, failure := range p.Failures(v) {
+		if failure.Volume == volume && failure.Pattern == "" && !command.Ended.IsZero() &&
+			(failure.Time.Sub(command.Ended).Abs() <= StuckAfter || failure.Cause == facts.CallStillRunning) {
+			since, stuck = Earliest(since, p.FailingSince(failure, v)), true
 		}
 	}
-	return stuck, volume, ok
+	return since, stuck
+}
+
+// StuckMount returns the mount command that one of the pod's volumes has been stuck in for the longest, and the volume's name.
+func (p *WaitingPod) StuckMount(v *View) (stuck facts.SetupCommand, volume string, since time.Time) {
+	for _, command := range v.Setup.Commands {
+		name := p.volumeOf(v, command)
+		if began, is := p.IsStuckIn(v, command, name); name != "" && is && (since.IsZero() || began.Before(since)) {
+			stuck, volume, since = command, name, began
+		}
+	}
+	return stuck, volume, since
+}
+
+// volumeOf is empty unless the command mounts a volume that the pod lacks.
+func (p *WaitingPod) volumeOf(v *View, command facts.SetupCommand) string {
+	if command.PodDirUID == p.DirUID && p.Lacks(command.Volume) {
+		return command.Volume
+	}
+	for _, bound := range p.Bound(v) {
+		if command.PodDirUID == "" && command.Volume != "" && (command.Volume == bound.Name || command.Volume == bound.StagingName) {
+			return bound.Name
+		}
+	}
+	return ""
+}
+
+// ServerAnswers reports whether a pod has a share of the same server mounted, and no call to that server goes unanswered.
+func (v *View) ServerAnswers(share facts.VolumeSource) bool {
+	return slices.ContainsFunc(v.Mounts.Volumes, func(m facts.VolumeMount) bool {
+		return m.GivesVolume() && facts.ShareOf(m.FSType, m.Source).ServerKey() == share.ServerKey()
+	}) && !slices.ContainsFunc(v.VolumeHealth.Remotes, func(r facts.Remote) bool { return r.Server() == share.ServerKey() && !r.SilentSince.IsZero() })
 }
 
 // FirstFitting returns the oldest of the Failures that fit the reason's Patterns. It prefers one that is not the workload's fault.
@@ -142,7 +166,7 @@ func (p *WaitingPod) AwaitsLookup(v *View) bool {
 
 // KernelSaid returns the kernel's last line, from about the time of a failure, that has all the parts.
 func (v *View) KernelSaid(failure facts.Series, parts ...string) (string, bool) {
-	const near = 10 * time.Second
+	const near = 5 * time.Second
 	for _, line := range slices.Backward(v.Kernel.Lines) {
 		if line.Time.Sub(failure.Time).Abs() <= near && !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(line.Text, part) }) {
 			return line.Text, true
@@ -152,11 +176,14 @@ func (v *View) KernelSaid(failure facts.Series, parts ...string) (string, bool) 
 }
 
 // CephRefusal returns the kernel's line if a failed mount of CephFS was refused for its key. The error itself says that no server is up.
+// The line does not name its mount, so it counts for nothing while CephFS is seen to hang.
 func (v *View) CephRefusal(failure facts.Series) (string, bool) {
-	if failure.Variant != NoMetadataServer {
+	if failure.Variant != NoMetadataServer || slices.ContainsFunc(v.VolumeHealth.Remotes, func(r facts.Remote) bool { return r.Type == "ceph" && !r.SilentSince.IsZero() }) {
 		return "", false
+	} else if line, ok := v.KernelSaid(failure, "libceph", "authentication failed"); ok {
+		return line, true
 	}
-	return v.KernelSaid(failure, "libceph", "authentication failed")
+	return v.KernelSaid(failure, "libceph", "auth method", "error -13")
 }
 
 // NoMetadataServer is the Variant of the error that CephRefusal explains.

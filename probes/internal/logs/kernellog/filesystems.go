@@ -23,7 +23,6 @@ var (
 	// A device may refuse these, and the kernel does without.
 	optionalRequest = regexp.MustCompile(`operation not supported error|:\((?:DISCARD|WRITE_ZEROES|WRITE_SAME)\)`)
 	attached        = regexp.MustCompile(`^(?:(\S+): detected capacity change from 0 |rbd: (rbd\d+): capacity \d+ features)`)
-	pathChange      = regexp.MustCompile(`^device-mapper: multipath: \d+:(\d+): (Failing|Reinstating) path (\d+:\d+)`)
 )
 
 // Devices groups the kernel's lines by the device that they name, and keeps the result
@@ -32,8 +31,6 @@ type Devices struct {
 	last    facts.KernelLine
 	reports map[string]facts.KernelReport
 	damage  map[string]facts.Damage
-	// failedPaths has the MAJOR:MINOR of each path that a multipath map does not use, by the map's device name.
-	failedPaths map[string][]string
 }
 
 // Filesystems returns a report for each device name.
@@ -46,7 +43,7 @@ func Filesystems(lines []facts.KernelLine) map[string]facts.KernelReport {
 // Update takes a Follower's lines, and reads those that it has not seen.
 func (d *Devices) Update(lines []facts.KernelLine) {
 	if d.reports == nil {
-		d.reports, d.damage, d.failedPaths = map[string]facts.KernelReport{}, map[string]facts.Damage{}, map[string][]string{}
+		d.reports, d.damage = map[string]facts.KernelReport{}, map[string]facts.Damage{}
 	}
 	unseen := len(lines)
 	for unseen > 0 && lines[unseen-1] != d.last {
@@ -62,13 +59,7 @@ func (d *Devices) Update(lines []facts.KernelLine) {
 func (d *Devices) Report(name string) facts.KernelReport { return d.reports[name] }
 
 // Forget resets a report. Call it when the name has passed to another volume, which the log does not always show.
-func (d *Devices) Forget(name string) {
-	delete(d.reports, name)
-	delete(d.failedPaths, name)
-}
-
-// FailedPaths returns the MAJOR:MINOR of each path that a multipath map has stopped using since it was mounted. Old kernels do not name the map.
-func (d *Devices) FailedPaths(name string) []string { return d.failedPaths[name] }
+func (d *Devices) Forget(name string) { delete(d.reports, name) }
 
 // Damage returns the reports of corruption, by device name. They outlast the device, which a driver detaches when the mount fails.
 func (d *Devices) Damage() []facts.Damage {
@@ -80,12 +71,6 @@ func (d *Devices) add(line facts.KernelLine) {
 		d.addFilesystemLine(line, m[1], m[2], m[3])
 	} else if m := attached.FindStringSubmatch(line.Text); m != nil {
 		d.Forget(cmp.Or(m[1:]...))
-	} else if m := pathChange.FindStringSubmatch(line.Text); m != nil {
-		name, path := "dm-"+m[1], m[3]
-		d.failedPaths[name] = slices.DeleteFunc(d.failedPaths[name], func(other string) bool { return other == path })
-		if m[2] == "Failing" {
-			d.failedPaths[name] = append(d.failedPaths[name], path)
-		}
 	} else if m := blockIOError.FindStringSubmatch(line.Text); m != nil && !optionalRequest.MatchString(line.Text) {
 		name := cmp.Or(m[1:]...)
 		report := d.reports[name]
@@ -98,7 +83,6 @@ func (d *Devices) addFilesystemLine(line facts.KernelLine, severity, name, messa
 	report := d.reports[name]
 	switch kind := kindOfFilesystem(message); {
 	case kind == facts.DeviceMounted:
-		d.Forget(name)
 		report = facts.KernelReport{Complete: true}
 	case kind == facts.ForcedReadOnly:
 		report.ForcedReadOnly = cmp.Or(report.ForcedReadOnly, line.Time)

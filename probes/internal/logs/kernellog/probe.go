@@ -25,7 +25,7 @@ const (
 var (
 	record  = regexp.MustCompile(`^<(\d+)>(?:\[ *(\d+\.\d+)\])?(?:\[ *[TC]\d+\])? ?(.*)`)
 	storage = regexp.MustCompile(
-		`^(?:EXT[234]-fs|XFS |BTRFS|JBD2|Aborting journal|rbd|libceph|ceph:|nfs:|NFS:|CIFS:? VFS|device-mapper: multipath|block nbd|Buffer I/O error|blk_update_request|print_req_error|[\w/ ]* error, dev |\S+: (?:writeback error|detected capacity change))`)
+		`^(?:EXT[234]-fs|XFS |BTRFS|JBD2|Aborting journal|rbd|libceph|ceph:|nfs:|NFS:|CIFS:? VFS|block nbd|Buffer I/O error|blk_update_request|print_req_error|[\w/ ]* error, dev |\S+: (?:writeback error|detected capacity change))`)
 )
 
 // Probe keeps the latest lines. It is not safe for concurrent use.

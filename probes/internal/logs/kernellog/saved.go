@@ -14,8 +14,8 @@ var savedPatterns = []struct {
 	kind    facts.KernelKind
 	pattern *regexp.Regexp
 }{
-	{facts.PeerBack, regexp.MustCompile(`^(?:nfs: server (\S+) OK|ceph: (mds\d+) (?:came back|caps renewed|reconnect success)|libceph[^:]*: (osd\d+) (?:up|down)|(\S+): remaining active paths: [1-9])`)},
-	{facts.ServerSilent, regexp.MustCompile(`^(?:nfs: server (\S+) not responding|ceph: (mds\d+) (?:hung|caps stale)|CIFS:? VFS: (?:Server )?\\*(\S+) has not responded)`)},
+	{facts.PeerBack, regexp.MustCompile(`^(?:nfs: server (\S+) OK|ceph: (?:\[[^\]]*\]: )?(mds\d+) (?:came back|caps renewed|reconnect success)|libceph[^:]*: (osd\d+) (?:up|down)|(\S+): remaining active paths: [1-9])`)},
+	{facts.ServerSilent, regexp.MustCompile(`^(?:nfs: server (\S+) not responding|ceph: (?:\[[^\]]*\]: )?(mds\d+) (?:hung|caps stale)|CIFS:? VFS: (?:Server )?\\*(\S+) has not responded)`)},
 	{facts.HandleStale, regexp.MustCompile(`^NFS: (?:server (\S+) error: fileid changed|.*(?:[Ss]tale file handle|error -116\b))`)},
 	{facts.CephFSEvicted, regexp.MustCompile(`^ceph\b.*\b(mds\d+) (?:session bl[ao]cklisted|rejected session|reconnect denied)`)},
 	{facts.CephBlocklisted, regexp.MustCompile(`^(?:lib)?ceph\b.*\bbl[ao]cklisted`)},

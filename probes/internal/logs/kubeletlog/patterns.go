@@ -2,6 +2,7 @@ package kubeletlog
 
 import (
 	"cmp"
+	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
@@ -10,7 +11,7 @@ import (
 // withPattern names the pattern that a message fits. signal is zero if no recognizer knew the message, and stays so if none fits.
 func withPattern(signal facts.Signal, rec record, text string, patterns facts.ErrorPatterns) facts.Signal {
 	pattern, ok := patterns.Match(text)
-	if !ok || quotesPod(text) {
+	if !ok || quotesPod(text) || strings.Contains(text, "applyFSGroup failed") { // That error names one of the volume's files.
 		return signal
 	}
 	if signal.Kind == 0 {

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -118,6 +119,7 @@ func (p *Probe) devices() (all []device, err error) {
 			all = append(all, d)
 		}
 	})
+	slices.SortFunc(all, func(a, b device) int { return cmp.Compare(a.name, b.name) })
 	return all, err
 }
 

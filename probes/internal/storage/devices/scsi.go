@@ -1,6 +1,7 @@
 package devices
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -74,7 +75,7 @@ func nameLUN(target, lun string) string {
 }
 
 // byLUN finds the disk of each session to the volume's target.
-func byLUN(id facts.VolumeID, all []device) (found identity, disks []device) {
+func (s sys) byLUN(id facts.VolumeID, all []device) (found identity, disks []device) {
 	lun := nameLUN(id.Target, id.LUN)
 	if lun == "" {
 		return found, nil
@@ -82,6 +83,12 @@ func byLUN(id facts.VolumeID, all []device) (found identity, disks []device) {
 	for _, d := range all {
 		if d.lun == lun && d.disk == nil {
 			found.names, disks = append(found.names, d.name), append(disks, d)
+		}
+		// Such a map may hold writes, which go out at the next login.
+		if strings.HasPrefix(d.storageID, "mpath-") && len(s.list("class/block", d.name, "slaves")) == 0 {
+			found.gaps = append(found.gaps, fmt.Sprintf("/dev/%s is a multipath map with no path left, so it is not known what it maps", d.name))
+		} else if session, _ := scsi.Sys(s).SessionOf(d.name); session.Name != "" && session.Target == "" {
+			found.gaps = append(found.gaps, fmt.Sprintf("the iSCSI target of /dev/%s cannot be read", d.name))
 		}
 	}
 	// A CSI driver may log in to another target than the one in the volume's attributes.

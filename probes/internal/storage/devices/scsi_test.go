@@ -79,3 +79,18 @@ func TestADesignatorIsFoundAmongOthersAndNeverInPart(t *testing.T) {
 		}
 	}
 }
+
+func TestALUNIsFoundWithNoHistory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h, id := newHost(t), facts.VolumeID{Name: "pv", Target: "iqn.A", LUN: "1"}
+		h.lun("sdb", 1, "iqn.a")
+		h.lun("sdc", 2, "iqn.b")
+		if got := summarize(h.search(id)); got != "identified; sdb" {
+			t.Errorf("got %q", got)
+		}
+		h.disk("dm-0", "dm/uuid=mpath-3600")
+		if got := h.search(id).Gaps; len(got) != 1 || !strings.Contains(got[0], "/dev/dm-0 is a multipath map with no path left") {
+			t.Errorf("beside a map that has lost its paths, got the gaps %q", got)
+		}
+	})
+}

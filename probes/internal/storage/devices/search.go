@@ -83,8 +83,8 @@ func (p *Probe) search(id facts.VolumeID, pods []facts.Pod, readMounts func() (f
 	note("the block devices", err)
 	remembered, gone := byHistory(id, history, all)
 	image, serial := p.byImage(id, all), p.sys.bySerial(id, all)
-	lun, disks := byLUN(id, all)
-	result.By, result.Gaps = cmp.Or(image.by, lun.by, serial.by, remembered.by), append(result.Gaps, image.gaps...)
+	lun, disks := p.sys.byLUN(id, all)
+	result.By, result.Gaps = cmp.Or(image.by, lun.by, serial.by, remembered.by), slices.Concat(result.Gaps, image.gaps, lun.gaps)
 	result.Identified = result.By != "" && err == nil
 	names := slices.Concat(mounted, remembered.names, image.names, lun.names, serial.names)
 	result.Devices = p.sys.describe(names, p.sys.locksOf(id, history, all), all)

@@ -38,7 +38,7 @@ func (s sys) describe(names, locks []string, all []device) (devices []facts.Volu
 		}
 		d := all[i]
 		session, _ := scsi.Sys(s).SessionOf(d.name)
-		paths := scsi.Sys(s).DownPaths(d.name, func(string) []string { return nil })
+		paths := scsi.Sys(s).DownPaths(d.name)
 		devices = append(devices, facts.VolumeDevice{Name: d.name, Number: d.number, Filesystem: live[d.name], Session: session, CutOff: paths.AllDown()})
 		above := s.list("class/block", d.name, "holders")
 		for _, loop := range all {

@@ -4,7 +4,6 @@ package scsi
 import (
 	"net"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -59,38 +58,35 @@ func (s Sys) SessionOf(disk string) (session facts.ISCSISession, lun string) {
 	return session, ""
 }
 
-// DownPaths returns the paths of the disk under a device, or zero if none is down. Of several disks it prefers one with no path left.
-// failed returns the MAJOR:MINOR of the paths that a multipath map does not use.
-func (s Sys) DownPaths(device string, failed func(multipathMap string) []string) (worst facts.DiskPaths) {
+// DownPaths returns the paths of the disk under a device, or zero if none is down.
+// A device on several disks may mirror them, so it has paths only if none of the disks has one left.
+func (s Sys) DownPaths(device string) (paths facts.DiskPaths) {
 	dir := s.class("block", device)
 	switch {
 	case strings.HasPrefix(device, "sd"):
-		worst.Paths = []facts.DiskPath{s.path(strings.TrimRight(device, "0123456789"), nil)}
+		paths.Paths = []facts.DiskPath{s.path(strings.TrimRight(device, "0123456789"))}
 	case !strings.HasPrefix(device, "dm-"):
 	case strings.HasPrefix(sysfs.Text(dir, "dm/uuid"), "mpath-"):
-		worst.Map = quote.Clean(sysfs.Text(dir, "dm/name"))
+		paths.Map = quote.Clean(sysfs.Text(dir, "dm/name"))
 		for _, name := range sysfs.Names(dir + "/slaves") {
-			worst.Paths = append(worst.Paths, s.path(name, failed(device)))
+			paths.Paths = append(paths.Paths, s.path(name))
 		}
 	default:
-		for _, name := range sysfs.Names(dir + "/slaves") {
-			if below := s.DownPaths(name, failed); below.AllDown() || (below.Down() > 0 && !worst.AllDown()) {
-				worst = below
+		below := sysfs.Names(dir + "/slaves")
+		for _, name := range below {
+			if paths = s.DownPaths(name); len(below) > 1 && !paths.AllDown() {
+				return facts.DiskPaths{}
 			}
 		}
 	}
-	if worst.Down() == 0 && !worst.AllDown() {
+	if paths.Down() == 0 && !paths.AllDown() {
 		return facts.DiskPaths{}
 	}
-	return worst
+	return paths
 }
 
-func (s Sys) path(name string, failed []string) facts.DiskPath {
-	dir := s.class("block", name)
-	path := facts.DiskPath{Name: name, State: sysfs.Text(dir, "device/state")}
-	if !path.IsDown() && len(failed) > 0 && slices.Contains(failed, sysfs.Text(dir, "dev")) {
-		path.State = facts.PathFailed
-	}
+func (s Sys) path(name string) facts.DiskPath {
+	path := facts.DiskPath{Name: name, State: sysfs.Text(s.class("block", name), "device/state")}
 	if path.IsDown() {
 		path.Session, _ = s.SessionOf(name)
 	}

@@ -1,6 +1,7 @@
 package setup
 
 import (
+	"cmp"
 	"path"
 	"regexp"
 	"slices"
@@ -19,7 +20,24 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
-func (p *Probe) commands(now time.Time) (commands []facts.SetupCommand) {
+// longRun is longer than a command takes to fail with an error of its own.
+const longRun = 30 * time.Second
+
+// withEnded adds the commands that ran for long and have ended, as when a driver kills them at the kubelet's deadline.
+func (p *Probe) withEnded(commands []facts.SetupCommand, now time.Time) []facts.SetupCommand {
+	for _, before := range p.commands {
+		if before.Ended.IsZero() && slices.ContainsFunc(commands, func(c facts.SetupCommand) bool { return c.PID == before.PID }) {
+			continue
+		}
+		if before.Ended = cmp.Or(before.Ended, p.observed); before.Ended.Sub(before.Started) >= longRun && now.Sub(before.Ended) <= facts.MountFailed.MaxQuiet() {
+			commands = append(commands, before)
+		}
+	}
+	p.commands, p.observed = commands, now
+	return commands
+}
+
+func (p *Probe) running(now time.Time) (commands []facts.SetupCommand) {
 	booted, err := probe.BootTime(p.env.ProcDir())
 	if err != nil {
 		return nil

@@ -26,6 +26,9 @@ type Probe struct {
 	env       *probe.Env
 	guard     threads.Guard
 	addresses *addresses
+	// commands are those of the last pass, which was at observed.
+	commands []facts.SetupCommand
+	observed time.Time
 	// sessions has when each was first seen.
 	sessions map[string]time.Time
 }
@@ -43,10 +46,10 @@ func (p *Probe) Run(ctx context.Context) { p.addresses.run(ctx) }
 func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
 	sources, awaited := awaitedSources(snapshot, now)
 	if !awaited {
-		p.sessions = nil
+		p.sessions, p.commands = nil, nil
 		return facts.Idle()
 	}
-	setup := facts.VolumeSetup{Commands: p.commands(now), Sessions: p.dated(scsi.Sys(p.env.SysDir()).Sessions(), now), Addresses: p.addresses.of(sources, now)}
+	setup := facts.VolumeSetup{Commands: p.withEnded(p.running(now), now), Sessions: p.dated(scsi.Sys(p.env.SysDir()).Sessions(), now), Addresses: p.addresses.of(sources, now)}
 	if p.env.Targets.Devices != nil {
 		setup.Stacked = p.stacked(p.env.Targets.Devices(snapshot, now))
 	}

@@ -117,7 +117,7 @@ func (d *disks) downPaths(state *disk, counters blockCounters) facts.DiskPaths {
 	if !state.sampled.IsZero() && counters.completed != state.counters.completed && state.CutOffSince.IsZero() && d.kernel.Report(state.Name).IOErrors.Last.IsZero() {
 		return facts.DiskPaths{}
 	}
-	return scsi.Sys(d.sysDir).DownPaths(state.Name, d.kernel.FailedPaths)
+	return scsi.Sys(d.sysDir).DownPaths(state.Name)
 }
 
 // notePaths finds what the counters do not show: before Linux 6.10, the requests that wait for a lost path are not counted as in flight.

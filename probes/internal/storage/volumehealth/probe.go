@@ -134,7 +134,7 @@ func (p *Probe) observe(snapshot *facts.Snapshot, kubeletPID int, now time.Time)
 	if !volumes.anyCalled() {
 		p.caller.stopIfIdle()
 	}
-	unsure := len(p.caller.calls) > 0 || p.spaces.measured != nil || len(next.Full) > 0 || (now.Equal(p.began) && p.remotes.needsSecondPass())
+	unsure := len(p.caller.calls) > 0 || p.spaces.isPending() || len(next.Full) > 0 || (now.Equal(p.began) && p.remotes.needsSecondPass())
 	if err == nil && p.last.Calls.WarmingUp() && now.Sub(p.began) < warmUp && unsure {
 		next.Health, next.Calls = facts.Health{}, facts.Health{}
 	}

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -45,19 +46,28 @@ type volumeKey struct {
 
 // spaces remembers which volumes are full. It measures those on disks itself, since a helper process would cost every node its memory.
 type spaces struct {
-	full map[volumeKey]facts.FullVolume
-	// measured is nil unless a measurement is under way.
-	measured chan []answer
-	began    time.Time
+	full  map[volumeKey]facts.FullVolume
+	began time.Time
+
+	mu sync.Mutex
+	// measured has the answers that no pass has taken yet. calling has the disks with a call under way, and running counts the measurements.
+	measured []answer
+	calling  map[facts.DeviceNumber]bool
+	running  int
+}
+
+// isPending reports whether a measurement has answers still to give.
+func (s *spaces) isPending() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.running > 0 || len(s.measured) > 0
 }
 
 // observe takes the answers of the helper, and those of the last measurement.
 func (s *spaces) observe(mounted volumes, answers []answer, now time.Time) []facts.FullVolume {
-	select {
-	case own := <-s.measured:
-		answers, s.measured = slices.Concat(answers, own), nil
-	default:
-	}
+	s.mu.Lock()
+	answers, s.measured = slices.Concat(answers, s.measured), nil
+	s.mu.Unlock()
 	if s.full == nil {
 		s.full = map[volumeKey]facts.FullVolume{}
 	}
@@ -82,7 +92,7 @@ func (s *spaces) observe(mounted volumes, answers []answer, now time.Time) []fac
 
 // measure begins a measurement if one is due. It leaves out a disk that is in trouble, since xfs in Linux 5.15 to 5.18 can wait for that.
 func (s *spaces) measure(root string, mounted volumes, disks []facts.Disk, now time.Time) {
-	if s.measured != nil || now.Sub(s.began) < measureInterval {
+	if now.Sub(s.began) < measureInterval {
 		return
 	}
 	var targets []volume
@@ -94,15 +104,33 @@ func (s *spaces) measure(root string, mounted volumes, disks []facts.Disk, now t
 	if len(targets) == 0 {
 		return
 	}
-	measured := make(chan []answer, 1)
-	s.measured, s.began = measured, now
-	go func() {
-		answers := make([]answer, 0, len(targets))
-		for _, target := range targets {
-			if size, err := statfs(filepath.Join(root, target.Path)); err == nil {
-				answers = append(answers, answer{volume: target, space: size})
-			}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.calling == nil {
+		s.calling = map[facts.DeviceNumber]bool{}
+	}
+	s.began = now
+	s.running++
+	go s.call(root, targets)
+}
+
+// call gives up after a call that was slow, since the pods of the other targets may have begun to leave.
+// The next measurement leaves out a disk whose call has not returned.
+func (s *spaces) call(root string, targets []volume) {
+	deadline := time.Now().Add(time.Second)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, target := range targets {
+		if s.calling[target.Device] || time.Now().After(deadline) {
+			continue
 		}
-		measured <- answers
-	}()
+		s.calling[target.Device] = true
+		s.mu.Unlock()
+		size, err := statfs(filepath.Join(root, target.Path))
+		s.mu.Lock()
+		if delete(s.calling, target.Device); err == nil {
+			s.measured = append(s.measured, answer{volume: target, space: size})
+		}
+	}
+	s.running--
 }
