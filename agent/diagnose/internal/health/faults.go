@@ -53,7 +53,7 @@ func findingsOf(v *rule.View, faults []fault, minAge time.Duration, one, many st
 			i := slices.IndexFunc(groups, func(s *faultGroup) bool { return s.Subject == first.Subject })
 			if i < 0 {
 				i, groups = len(groups), append(groups, &faultGroup{Finding: first, wording: a.guess})
-			} else if v.Now.Sub(a.since) < minAge {
+			} else if a.since.After(groups[i].Since) && v.Now.Sub(a.since) < minAge {
 				continue
 			}
 			groups[i].add(a, use, v.IsHarmed(use), cmp.Or(a.wording, predicate{one, many}))

@@ -26,6 +26,14 @@ func TestPodsThatCannotStartOnASilentServer(t *testing.T) {
 			Want: ruletest.Lines("event MountHung since 0 a b"), Contains: []string{"also keeps pod shop/b from starting"},
 		},
 		{
+			Name: "a new agent has only just called the share that two pods have", Now: 60, Want: ruletest.Lines("event MountHung since 5 a c b"),
+			Build: func(s *ruletest.Scene) {
+				ruletest.OnShare(facts.Remote{SilentSince: ruletest.At(55)})(s)
+				s.StartedOn("c", ruletest.SomeShare)
+				mounting("b", facts.ShareOf("nfs", "filer:/b"), 5)(s)
+			},
+		},
+		{
 			Name: "on another server", Build: ruletest.With(hung, mounting("b", facts.ShareOf("nfs", "other:/b"), 5)), Now: 20,
 			Want: ruletest.Lines("event MountHung since 0 a", "event MountHung since 5 b"),
 		},
