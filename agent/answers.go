@@ -13,6 +13,9 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes"
 )
 
+// refreshTimeout is far longer than a pass takes, unless an apiserver holds it up.
+const refreshTimeout = 2 * time.Second
+
 var errStarting = errors.New("the agent is still starting; ask again")
 
 // answers serves the requests to the state port. The loop never waits for one.
@@ -63,11 +66,17 @@ func (a *answers) passAfter(ctx context.Context, after time.Time) (api.Pass, boo
 	}
 }
 
-// Node returns the loop's latest pass.
+// Node returns a recent pass. If the loop is held up, that is the latest.
 func (a *answers) Node(ctx context.Context) (api.Node, error) {
 	latest, ok := a.passAfter(ctx, time.Time{})
 	if !ok {
 		return api.Node{}, errStarting
+	}
+	if time.Since(latest.Time) > watchful.most {
+		ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
+		defer cancel()
+		a.probes.Wake()
+		latest, _ = a.passAfter(ctx, latest.Time)
 	}
 	return latest.Node(), nil
 }

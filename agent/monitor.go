@@ -39,6 +39,12 @@ func (m *monitor) serve(ctx context.Context, address string, log *zap.Logger) {
 
 func (m *monitor) beginPass(now time.Time) { m.passBegan.Store(&now) }
 
+// noteUnchanged takes the time of a sample that made a pass needless.
+func (m *monitor) noteUnchanged(now time.Time) {
+	m.beginPass(now)
+	m.metrics.NoteUnchanged(now)
+}
+
 // alive uses the monotonic clock, so setting the time cannot fail it.
 func (m *monitor) alive() error {
 	if stuck := time.Since(*m.passBegan.Load()); stuck > stuckAfter {

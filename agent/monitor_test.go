@@ -17,7 +17,7 @@ func TestOnlyALoopThatHasStoppedIsNotAlive(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := newMonitor("")
 		for range 10 {
-			time.Sleep(2 * (report.MaxBlock + period))
+			time.Sleep(2 * (report.MaxBlock + watchful.most))
 			if err := m.alive(); err != nil {
 				t.Fatalf("after twice the slowest healthy pass: %v", err)
 			}

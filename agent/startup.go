@@ -30,7 +30,7 @@ func lockNode(ctx context.Context, set *probes.Set, log *zap.Logger) (unlock fun
 		select {
 		case unlock := <-locked:
 			return unlock
-		case now := <-time.After(period):
+		case now := <-time.After(probes.SamplePeriod):
 			set.Observe(facts.Reported{}, now)
 		}
 	}

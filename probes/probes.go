@@ -39,6 +39,13 @@ type Probe interface {
 	Observe(snapshot *facts.Snapshot, now time.Time) facts.Health
 }
 
+// Sampler is a Probe whose source cannot announce a change. Any other probe calls Env.Wake when it has news.
+type Sampler interface {
+	// HasNews reads the least that can tell whether a new snapshot would show trouble that the last one did not.
+	// It is called every SamplePeriod while no snapshot is taken, from the goroutine that calls Observe, and must not block.
+	HasNews(now time.Time) bool
+}
+
 // table lists the probes in the order in which they observe. Making a probe starts and opens nothing.
 func (s *Set) table(patterns []LogPattern) []Probe {
 	env := s.env

@@ -60,7 +60,7 @@ type Config struct {
 	Log  *zap.Logger
 }
 
-// Set runs the probes of one node. Start and Observe must be called from one goroutine, and the other methods may be called from any.
+// Set runs the probes of one node. Start, Observe and Wait must be called from one goroutine, and the other methods may be called from any.
 type Set struct {
 	env     *probe.Env
 	all     []Probe
@@ -145,12 +145,6 @@ func (s *Set) logChange(name facts.ProbeName, health facts.Health) {
 		s.env.Log.Error("probe failed; the agent goes on without it", which, cause)
 	}
 }
-
-// Changed receives when a snapshot is wanted before the next is due.
-func (s *Set) Changed() <-chan struct{} { return s.changed }
-
-// Wake signals on Changed. It does not block.
-func (s *Set) Wake() { probe.Signal(s.changed) }
 
 // Addresses returns the apiservers' addresses as last seen, and the HOST:PORT that the kubelet connects to.
 func (s *Set) Addresses() (servers facts.APIServers, ofKubelet string) {

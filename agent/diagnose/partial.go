@@ -52,11 +52,3 @@ func (d Diagnosis) ForNewAgent(age time.Duration) (_ Diagnosis, undecided bool) 
 	}
 	return d, undecided
 }
-
-// AwaitsRetry reports whether a finding's Event has just come due, and waits only for the kubelet's next attempt to fail.
-func (d Diagnosis) AwaitsRetry(now time.Time) bool {
-	return slices.ContainsFunc(d.Findings, func(f Finding) bool {
-		overdue := now.Sub(f.Since) - f.Entry().EventAfter
-		return f.Young && overdue >= 0 && overdue < rule.RaceSpan
-	})
-}

@@ -131,7 +131,9 @@ func (n *node) record(watch *json.Decoder) {
 			}
 			past := n.history[name]
 			if len(past) == 0 || past[len(past)-1] != state {
-				n.history[name] = append(past, state)
+				if n.history[name] = append(past, state); c.Status == corev1.ConditionUnknown {
+					n.t.Logf("%s is Unknown: %s", name, c.Message)
+				}
 			} else if !c.LastTransitionTime.Time.Equal(before.LastTransitionTime.Time) {
 				n.t.Errorf("lastTransitionTime of %s moved while it stayed %s", name, state)
 			}

@@ -81,6 +81,17 @@ func (m *Metrics) Record(pass Pass) {
 	}
 }
 
+// NoteUnchanged records that the facts of the last pass still hold.
+func (m *Metrics) NoteUnchanged(now time.Time) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for name, probe := range m.latest.Probes {
+		if probe.Working && !probe.Stale && probe.Behind == 0 {
+			m.current[name] = now
+		}
+	}
+}
+
 // Handler does not compress: a compressor would cost the node more memory than all the metrics do.
 func (m *Metrics) Handler() http.Handler {
 	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{DisableCompression: true})

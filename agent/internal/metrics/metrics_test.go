@@ -145,6 +145,9 @@ func TestLagIsTheAgeOfTheFacts(t *testing.T) {
 			`nodesleuth_probe_lag_seconds{probe="well"} 1`, `nodesleuth_probe_lag_seconds{probe="behind"} 21`, `nodesleuth_probe_lag_seconds{probe="new"} 1`,
 			`nodesleuth_probe_lag_seconds{probe="stale"} 61`, `nodesleuth_probe_lag_seconds{probe="failed"} 61`, `nodesleuth_probe_lag_seconds{probe="never"} 61`)
 
+		m.NoteUnchanged(time.Now())
+		wantLines(t, m, `nodesleuth_probe_lag_seconds{probe="well"} 0`, `nodesleuth_probe_lag_seconds{probe="behind"} 21`, `nodesleuth_probe_lag_seconds{probe="failed"} 61`)
+
 		// One that has rested, and then fails, has not lagged all that while.
 		record(nil)
 		time.Sleep(time.Hour)

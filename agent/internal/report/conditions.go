@@ -45,8 +45,11 @@ type conditionWriter struct {
 	// patched is the time of the last patch, and heartbeat is when the next is due at the latest.
 	patched, heartbeat time.Time
 	rewording          wait.Backoff
-	// kubeletRan is when a kubelet was last seen running.
-	kubeletRan time.Time
+	// current says that the Node has what the last sync wanted.
+	current bool
+	// kubeletStopped is when the last kubelet was seen to have stopped.
+	kubeletStopped time.Time
+	kubeletRuns    bool
 	// kubeletReplaced is the last restart of the kubelet that brought the heartbeat forward, which it did at reasserted.
 	kubeletReplaced, reasserted time.Time
 }
@@ -134,13 +137,14 @@ func (c *conditionWriter) plan(diagnosis diagnose.Diagnosis, now time.Time) (p p
 
 // sync patches the Node if that is due.
 func (c *conditionWriter) sync(ctx context.Context, diagnosis diagnose.Diagnosis, now time.Time) error {
-	if !diagnosis.KubeletStopped {
-		c.kubeletRan = now
+	if diagnosis.KubeletStopped && c.kubeletRuns {
+		c.kubeletStopped = now
 	}
-	p, stoppedFor, age := c.plan(diagnosis, now), now.Sub(c.kubeletRan), now.Sub(c.patched)
-	showAlive := stoppedFor >= aliveEvery && stoppedFor <= aliveFor && age >= aliveEvery
+	c.kubeletRuns = !diagnosis.KubeletStopped
+	p, stoppedFor, age := c.plan(diagnosis, now), now.Sub(c.kubeletStopped), now.Sub(c.patched)
+	showAlive := !c.kubeletRuns && stoppedFor >= aliveEvery && stoppedFor <= aliveFor && age >= aliveEvery
 	due := p.changed || p.missed || showAlive || !now.Before(c.heartbeat) || (p.reworded && age >= c.rewording.Duration)
-	if len(p.retired) == 0 && (!due || len(p.wanted) == 0) {
+	if c.current = len(p.retired) == 0 && (len(p.wanted) == 0 || (!due && !p.reworded)); len(p.retired) == 0 && (!due || len(p.wanted) == 0) {
 		return nil
 	}
 	if err := c.patch(ctx, p.wanted, p.retired); err != nil {
@@ -164,7 +168,7 @@ func (c *conditionWriter) sync(ctx context.Context, diagnosis diagnose.Diagnosis
 	if c.rewording.Step(); p.changed || !p.reworded {
 		c.rewording = retry.Doubling(rewordAfter, maxRewordAfter)
 	}
-	c.patched, c.heartbeat = now, now.Add(wait.Jitter(minHeartbeat, heartbeatJitter))
+	c.patched, c.heartbeat, c.current = now, now.Add(wait.Jitter(minHeartbeat, heartbeatJitter)), true
 	return nil
 }
 

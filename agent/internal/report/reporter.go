@@ -89,6 +89,7 @@ func (r *Reporter) Adopt(ctx context.Context, now time.Time) error {
 // Its errors are those of Adopt.
 func (r *Reporter) Report(ctx context.Context, diagnosis diagnose.Diagnosis, now time.Time) error {
 	r.update(diagnosis, now)
+	r.conditions.current = false
 	if err := r.Adopt(ctx, now); err != nil || !r.adopted || now.Before(r.conditionsPause.until) {
 		return err
 	}

@@ -87,3 +87,11 @@ func (r *Reporter) Reported() facts.Reported {
 	}
 	return reported
 }
+
+// IsIdle reports whether the cluster has all that there is to report, and no episode is left to follow.
+func (r *Reporter) IsIdle() bool {
+	return r.adopted && !r.cutOff && !r.conditionsPause.failing && r.conditions.current && r.episodes.Len() == 0
+}
+
+// Heartbeat is when the conditions must be written again at the latest.
+func (r *Reporter) Heartbeat() time.Time { return r.conditions.heartbeat }

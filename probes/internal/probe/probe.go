@@ -27,7 +27,7 @@ type Env struct {
 	Off map[facts.ProbeName]string
 	// Once says that a command takes only a few snapshots, and ends as soon as no probe is warming up.
 	Once bool
-	// Wake asks for a snapshot before the next is due. It does not block.
+	// Wake asks for a snapshot soon. It does not block. At rest there is otherwise only one each minute.
 	Wake func()
 	Log  *zap.Logger
 }

@@ -3,6 +3,7 @@ package apiservers
 import (
 	"context"
 	"encoding/json"
+	"reflect"
 	"strconv"
 	"strings"
 	"sync"
@@ -20,6 +21,8 @@ import (
 // Probe puts the apiservers' addresses and version in the snapshot. It is safe for concurrent use.
 type Probe struct {
 	api probe.API
+	// wake is optional.
+	wake func()
 
 	mu     sync.Mutex
 	known  facts.APIServers
@@ -28,7 +31,7 @@ type Probe struct {
 }
 
 // NewProbe returns a Probe that does nothing until Run.
-func NewProbe(env *probe.Env) *Probe { return &Probe{api: env.API} }
+func NewProbe(env *probe.Env) *Probe { return &Probe{api: env.API, wake: env.Wake} }
 
 // Name implements probes.Probe.
 func (*Probe) Name() facts.ProbeName { return facts.APIServerAddressesProbe }
@@ -62,7 +65,10 @@ func (p *Probe) Latest() facts.APIServers {
 func (p *Probe) update(change func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	change()
+	before := p.known
+	if change(); p.wake != nil && !reflect.DeepEqual(before, p.known) {
+		p.wake()
+	}
 }
 
 // readVersion tries until it has an answer. The version only sharpens advice, so a failure is not reported.

@@ -98,6 +98,18 @@ func (w *Watcher) Awaited(now time.Time) (uids []string) {
 	return uids
 }
 
+// isInDoubt reports whether the last comparison found a difference that may yet call for another route.
+func (m *failover) isInDoubt() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, symptom := range m.symptoms.all {
+		if symptom.isOpen() {
+			return true
+		}
+	}
+	return false
+}
+
 func (m *failover) hasFailed() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -19,7 +19,9 @@ type Probe struct {
 
 // NewProbe takes a source of at least one route, for a watch that has stopped.
 func NewProbe(env *probe.Env, routes func() []Route) *Probe {
-	return &Probe{Watcher: NewWatcher(env.API.Client, env.Node, routes), env: env}
+	p := &Probe{Watcher: NewWatcher(env.API.Client, env.Node, routes), env: env}
+	p.store.changed = env.Wake
+	return p
 }
 
 // Name implements probes.Probe.
@@ -57,6 +59,11 @@ func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
 		p.watch = facts.Healthy()
 	}
 	return health
+}
+
+// HasNews implements probes.Sampler. The watch announces the pods' changes itself, so this is about the watch.
+func (p *Probe) HasNews(now time.Time) bool {
+	return p.IsStale(now) || p.store.watched(now).silent || p.failover.isInDoubt()
 }
 
 // WatchHealth is the health of facts.PodWatchProbe, as of the last Observe.

@@ -3,6 +3,7 @@ package pods
 import (
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strconv"
 	"sync"
@@ -33,6 +34,8 @@ const (
 // store implements cache.ReflectorStore. It keeps only the facts of each pod, to save memory.
 type store struct {
 	booted time.Time
+	// changed is optional. It is called, with mu held, when the facts of the pods change.
+	changed func()
 
 	mu     sync.Mutex
 	byName map[string]facts.Pod
@@ -99,16 +102,26 @@ func (s *store) convert(item any) (facts.Pod, error) {
 	return objects.PodOnNode(pod, s.booted), nil
 }
 
-func (s *store) change(item any, apply func(facts.Pod)) error {
+// change takes a function that reports whether it has changed the facts. Most updates of a pod do not.
+func (s *store) change(item any, apply func(facts.Pod) bool) error {
 	pod, err := s.convert(item)
 	if err != nil {
 		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	apply(pod)
-	s.sorted, s.newest, s.version = nil, max(s.newest, versionOf(item)), versionOf(item)
+	if apply(pod) {
+		s.announce()
+	}
+	s.newest, s.version = max(s.newest, versionOf(item)), versionOf(item)
 	return nil
+}
+
+// announce needs s.mu.
+func (s *store) announce() {
+	if s.sorted = nil; s.changed != nil {
+		s.changed()
+	}
 }
 
 // parseVersion gives 0 for a version that is no number.
@@ -146,13 +159,18 @@ func (s *store) isOutdatedBy(list *corev1.PodList, now time.Time) bool {
 func (s *store) Add(item any) error { return s.Update(item) }
 
 func (s *store) Update(item any) error {
-	return s.change(item, func(pod facts.Pod) { s.byName[pod.String()] = pod })
+	return s.change(item, func(pod facts.Pod) bool {
+		before := s.byName[pod.String()]
+		s.byName[pod.String()] = pod
+		return !reflect.DeepEqual(before, pod)
+	})
 }
 
 func (s *store) Delete(item any) error {
-	return s.change(item, func(pod facts.Pod) {
+	return s.change(item, func(pod facts.Pod) bool {
 		delete(s.byName, pod.String())
 		s.noteDeleted(pod)
+		return true
 	})
 }
 
@@ -181,7 +199,8 @@ func (s *store) Replace(items []any, version string) error {
 	if number := parseVersion(version); number != s.version || number == 0 {
 		s.listed, s.version = time.Now(), number
 	}
-	s.byName, s.sorted, s.newest = byName, nil, newest
+	s.byName, s.newest = byName, newest
+	s.announce()
 	if s.health.WarmingUp() {
 		s.health = facts.Healthy()
 	}

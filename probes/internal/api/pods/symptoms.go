@@ -45,9 +45,9 @@ type symptom struct {
 	proof string
 }
 
-func (s *symptom) isDue(now time.Time) bool {
-	return !s.explained && (s.lists > 0 || s.proof != "") && now.Sub(s.since) >= symptomDelay
-}
+func (s *symptom) isOpen() bool { return !s.explained && (s.lists > 0 || s.proof != "") }
+
+func (s *symptom) isDue(now time.Time) bool { return s.isOpen() && now.Sub(s.since) >= symptomDelay }
 
 type symptomKind int
 

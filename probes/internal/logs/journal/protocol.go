@@ -5,8 +5,12 @@ import "time"
 // readerEnv holds a request as JSON, and marks a process as the reader.
 const readerEnv = "NODESLEUTH_JOURNAL_READER"
 
-// idlePeriod is the longest that a live reader goes without sending a batch.
-const idlePeriod = 5 * time.Second
+const (
+	// idlePeriod is the longest that a live reader goes without sending a batch.
+	idlePeriod = 20 * time.Second
+	// checkGap is the least time between two checks that the reader follows the right files.
+	checkGap = 5 * time.Second
+)
 
 // request tells the reader what to follow.
 type request struct {

@@ -69,7 +69,7 @@ func read(req request, send func(batch) error) error {
 		case !b.CaughtUp:
 		case r.at.Micros < newest:
 			return errors.New("the journal has entries that its reader no longer sees, as when its directory is replaced")
-		case time.Since(checked) >= idlePeriod:
+		case time.Since(checked) >= checkGap:
 			// A new handle shows the newest entry, which the next pass must reach.
 			checked, newest = time.Now(), active.of(filepath.Join(r.dir, activeFile))
 			err = r.wait(0)

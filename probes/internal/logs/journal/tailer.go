@@ -30,7 +30,7 @@ import (
 
 const (
 	// stuckAfter is how long a reader may be silent before it is killed.
-	stuckAfter = 6 * idlePeriod
+	stuckAfter = 2 * idlePeriod
 	// maxLine bounds a line that is put together from several entries.
 	maxLine = 64 << 10
 )
@@ -101,7 +101,7 @@ func (t *Tailer) Reading(now time.Time) facts.LogReading {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	reading := t.reading
-	if lag := now.Sub(t.reached); !t.keptUp || !t.health.Working || lag > 2*idlePeriod {
+	if lag := now.Sub(t.reached); !t.keptUp || !t.health.Working || lag > idlePeriod+checkGap {
 		reading.Lag = max(0, lag)
 	}
 	return reading
@@ -216,7 +216,7 @@ func (t *Tailer) deliver(batches *gob.Decoder, from source, watchdog *time.Timer
 			t.sink.Flush() // The last line may be the only evidence.
 			t.record(nil)
 		}
-		if time.Since(checked) >= idlePeriod {
+		if time.Since(checked) >= checkGap {
 			// An error here is most likely a rotation in progress.
 			if current, err := t.locate(); err == nil && current != from {
 				return nil

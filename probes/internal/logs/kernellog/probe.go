@@ -40,6 +40,8 @@ type Probe struct {
 	health           facts.Health
 	lastLine         []byte
 	polled, lastRead time.Time
+	// added counts the lines that have been kept.
+	added int
 }
 
 // NewProbe starts with all that the ring buffer holds.
@@ -65,6 +67,13 @@ func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
 	return p.health
 }
 
+// HasNews implements probes.Sampler. A line that is not about storage is none.
+func (p *Probe) HasNews(now time.Time) bool {
+	overruns, worked, added := p.log.Overruns, p.health.Working, p.added
+	p.poll(now)
+	return p.health.Working != worked || p.log.Overruns != overruns || p.added != added
+}
+
 // poll adds what has been logged since the last call.
 func (p *Probe) poll(now time.Time) facts.KernelLog {
 	var text []byte
@@ -84,7 +93,7 @@ func (p *Probe) poll(now time.Time) facts.KernelLog {
 	if !p.polled.IsZero() { // Old lines that the first read leaves out do not count as dropped.
 		p.log.Dropped += uint64(max(0, len(added)-maxLines))
 	}
-	if len(added) > 0 {
+	if p.added += len(added); len(added) > 0 {
 		lines := slices.Concat(p.log.Lines, added)
 		p.log.Lines = lines[max(0, len(lines)-maxLines):]
 	}

@@ -37,10 +37,10 @@ func NewMatcher(patterns []Pattern) *Matcher {
 	return &Matcher{patterns: patterns, runs: map[string]run{}}
 }
 
-// Add takes a whole message, and may keep a reference to it.
-func (m *Matcher) Add(at time.Time, message string) {
+// Add takes a whole message, and may keep a reference to it. It reports whether any pattern fits.
+func (m *Matcher) Add(at time.Time, message string) (fits bool) {
 	if len(m.patterns) == 0 {
-		return
+		return false
 	}
 	if body, ok := cutHeader(message); ok {
 		message = body
@@ -48,8 +48,10 @@ func (m *Matcher) Add(at time.Time, message string) {
 	for _, pattern := range m.patterns {
 		if pattern.Regexp.MatchString(message) {
 			m.count(pattern, at, message)
+			fits = true
 		}
 	}
+	return fits
 }
 
 func (m *Matcher) count(pattern Pattern, at time.Time, message string) {

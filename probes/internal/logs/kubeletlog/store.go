@@ -66,6 +66,8 @@ type Store struct {
 	Pods func() []facts.Pod
 	// Patterns may be set before the first Add.
 	Patterns facts.ErrorPatterns
+	// Added may be set before the first Add. It is called for each signal, and must not block.
+	Added func()
 
 	evicted, truncated atomic.Uint64
 
@@ -119,6 +121,9 @@ func (s *Store) add(signal facts.Signal, size int) {
 	}
 	if !known {
 		s.trim()
+	}
+	if s.Added != nil {
+		s.Added()
 	}
 }
 

@@ -39,6 +39,8 @@ type Probe struct {
 	signals *kubeletlog.Store
 	matcher *kubeletlog.Matcher
 	runtime *runtimelog.Store
+	// worked is as of the last Observe.
+	worked bool
 }
 
 type tailer interface {
@@ -90,8 +92,15 @@ func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
 	health := p.tailer.Health()
 	snapshot.Log = facts.Log{Series: merge(p.signals.Series(now), p.runtime.Series(now)), Evicted: p.signals.Evicted(), Truncated: p.signals.Truncated(), Reading: p.tailer.Reading(now)}
 	snapshot.Matches = p.matcher.Matches()
-	health.Lag = snapshot.Log.Reading.Lag
+	health.Lag, p.worked = snapshot.Log.Reading.Lag, health.Working
 	return health
+}
+
+// HasNews implements probes.Sampler. Each error in the log announces itself, so this is about the reader.
+func (p *Probe) HasNews(time.Time) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.tailer.Health().Working != p.worked
 }
 
 // merge interleaves two lists by time, and keeps the order of each.
@@ -115,13 +124,14 @@ func (p *Probe) follow(now time.Time) {
 	if p.tailer != nil && source == p.source {
 		return
 	}
-	signals, matcher := kubeletlog.NewStore(), kubeletlog.NewMatcher(p.patterns)
-	signals.Pods, signals.Patterns = p.pods, p.env.Targets.Errors
-	p.source, p.signals, p.matcher, p.runtime = source, signals, matcher, runtimelog.NewStore(p.env.Targets.Errors)
+	signals, matcher, runtime := kubeletlog.NewStore(), kubeletlog.NewMatcher(p.patterns), runtimelog.NewStore(p.env.Targets.Errors)
+	signals.Pods, signals.Patterns, signals.Added = p.pods, p.env.Targets.Errors, p.env.Wake
+	p.source, p.signals, p.matcher, p.runtime = source, signals, matcher, runtime
 	since := slices.MaxFunc([]time.Time{p.env.Node.Booted, now.Add(-lookBack)}, time.Time.Compare)
 	joiner := kubeletlog.NewJoiner(func(at time.Time, message string) {
-		signals.Add(at, message)
-		matcher.Add(at, message)
+		if signals.Add(at, message); matcher.Add(at, message) {
+			p.env.Wake()
+		}
 	})
 	joiner.Layout = source.layout
 	if source.file != "" {
@@ -131,7 +141,11 @@ func (p *Probe) follow(now time.Time) {
 	} else {
 		p.tailer = journal.NewTailer(journal.Config{
 			HostRoot: p.env.HostRoot, Dir: p.env.JournalDir, Since: since, Unit: p.unit, Writer: p.writer,
-			Others: runtimelog.Units, AddOther: p.runtime.Add,
+			Others: runtimelog.Units, AddOther: func(at time.Time, unit, line string) {
+				if runtime.Add(at, unit, line) {
+					p.env.Wake()
+				}
+			},
 		}, joiner, p.env.Log.Named("journal"))
 	}
 	select {

@@ -40,11 +40,11 @@ func NewStore(patterns facts.ErrorPatterns) *Store {
 	return &Store{reader: NewReader(patterns, maxLiveIDs), series: series}
 }
 
-// Add takes the next line of one of the Units.
-func (s *Store) Add(at time.Time, unit, text string) {
+// Add takes the next line of one of the Units, and reports whether it is an error.
+func (s *Store) Add(at time.Time, unit, text string) bool {
 	line, ok := Decode(text)
 	if !ok {
-		return
+		return false
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -53,7 +53,7 @@ func (s *Store) Add(at time.Time, unit, text string) {
 		s.end(success)
 	}
 	if reading.Kind != facts.OtherError {
-		return
+		return false
 	}
 	key, signal := seriesKey{reading.Awaits, reading.Pattern}, reading.Signal
 	signal.Time, signal.Error = at, quote.Clean(signal.Error)
@@ -64,6 +64,7 @@ func (s *Store) Add(at time.Time, unit, text string) {
 	}
 	series.Signal, series.Count = signal, series.Count+1
 	s.series.Add(key, series)
+	return true
 }
 
 func (s *Store) end(success Success) {

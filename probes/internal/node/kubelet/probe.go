@@ -23,7 +23,7 @@ const (
 	userHZ = 100
 )
 
-// Probe follows the kubelet's process: whether it runs, stays up and does any work. While it does, a pass reads only /proc/PID/stat.
+// Probe follows the kubelet's process: whether it runs, stays up and does any work. While it does, it reads only /proc/PID/stat.
 type Probe struct {
 	probe.Passive
 	env    *probe.Env
@@ -58,6 +58,16 @@ func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
 	}
 	p.observed, snapshot.Kubelet = now, *k
 	return facts.Idle()
+}
+
+// HasNews implements probes.Sampler. It has none while the same process goes on using the CPU.
+func (p *Probe) HasNews(now time.Time) bool {
+	if p.pid <= 0 || !p.settled || !p.state.Absence.Since.IsZero() || p.finder.Find(now).PID != p.pid {
+		return true
+	}
+	idle, freeze := p.observeActivity(p.pid, now)
+	p.observed = now
+	return !idle.IsZero() || freeze != facts.Freeze{}
 }
 
 // ActivityHealth is the health of facts.KubeletActivityProbe.

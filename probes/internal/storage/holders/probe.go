@@ -97,8 +97,12 @@ func (p *Probe) keepScanning(ctx context.Context) {
 		began := time.Now()
 		scans := p.scan(kubelet, targets)
 		p.mu.Lock()
+		isNew := len(scans) > len(p.scans)
 		p.scans = scans
 		p.mu.Unlock()
+		if isNew {
+			p.env.Wake()
+		}
 		select {
 		case <-ctx.Done():
 			return

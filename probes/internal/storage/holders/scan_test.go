@@ -102,7 +102,7 @@ func TestAClientThatNeedsNoDeviceIsFound(t *testing.T) {
 func TestScansAreRareAndInTheBackground(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var scans atomic.Int32
-		p, target := NewProbe(new(probe.Env), nil), facts.HoldTarget{Path: "/k/pods/a"}
+		p, target := NewProbe(&probe.Env{Wake: func() {}}, nil), facts.HoldTarget{Path: "/k/pods/a"}
 		p.scan = func(kubeletView, []facts.HoldTarget) map[facts.HoldTarget]facts.HolderScan {
 			scans.Add(1)
 			time.Sleep(3 * time.Second)

@@ -27,6 +27,15 @@ type follower struct {
 	table          *os.File
 	read, lastPass time.Time
 	lost           uint64
+	// outdated says that a sample has taken the kernel's signal. blind says that a filesystem could fail without a line that the agent reads.
+	outdated, blind bool
+}
+
+// HasNews implements probes.Sampler.
+func (p *Probe) HasNews(time.Time) bool {
+	f := &p.follower
+	f.outdated = f.outdated || !isUnchanged(f.table)
+	return f.outdated || f.blind
 }
 
 // follow returns the mounts. It reads the table and the filesystems' counters again only if the kernel has signalled
@@ -34,8 +43,8 @@ type follower struct {
 func (p *Probe) follow(now time.Time, kubelet facts.Kubelet, pods []facts.Pod, kernel facts.KernelLog, kernelWorks bool) facts.Mounts {
 	f, lost := &p.follower, kernel.Dropped+kernel.Overruns
 	isCurrent := kubelet.PID == f.kubelet.PID && kubelet.Dir == f.kubelet.Dir && now.Sub(f.read) < maxAge && kernelWorks && lost == f.lost &&
-		!isMentioned(p.last.Filesystems, kernel.Lines, f.lastPass.Add(-settleTime)) && isUnchanged(f.table)
-	f.lastPass, f.lost = now, lost
+		!isMentioned(p.last.Filesystems, kernel.Lines, f.lastPass.Add(-settleTime)) && !f.outdated && isUnchanged(f.table)
+	f.lastPass, f.lost, f.outdated = now, lost, false
 	if !isCurrent {
 		if f.table != nil {
 			_ = f.table.Close() // It was only polled.
@@ -46,6 +55,7 @@ func (p *Probe) follow(now time.Time, kubelet facts.Kubelet, pods []facts.Pod, k
 			f.read = time.Time{}
 		}
 	}
+	f.blind = !kernelWorks && len(p.last.Filesystems) > 0
 	return p.withPods(now, pods)
 }
 

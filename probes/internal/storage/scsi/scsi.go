@@ -61,11 +61,12 @@ func (s Sys) SessionOf(disk string) (session facts.ISCSISession, lun string) {
 // DownPaths returns the paths of the disk under a device, or zero if none is down.
 // A device on several disks may mirror them, so it has paths only if none of the disks has one left.
 func (s Sys) DownPaths(device string) (paths facts.DiskPaths) {
-	dir := s.class("block", device)
-	switch {
+	if !strings.HasPrefix(device, "sd") && !strings.HasPrefix(device, "dm-") {
+		return paths
+	}
+	switch dir := s.class("block", device); {
 	case strings.HasPrefix(device, "sd"):
 		paths.Paths = []facts.DiskPath{s.path(strings.TrimRight(device, "0123456789"))}
-	case !strings.HasPrefix(device, "dm-"):
 	case strings.HasPrefix(sysfs.Text(dir, "dm/uuid"), "mpath-"):
 		paths.Map = quote.Clean(sysfs.Text(dir, "dm/name"))
 		for _, name := range sysfs.Names(dir + "/slaves") {

@@ -31,6 +31,9 @@ type disk struct {
 	mountID int
 	// unproven marks an xfs filesystem that may have shut down before the kernel's log begins. asked says that a stat of it has answered.
 	unproven, asked bool
+	// measured is when its room was last measured, and completed its count of requests then.
+	measured  time.Time
+	completed uint64
 }
 
 type disks struct {
@@ -111,6 +114,28 @@ func (d *disks) sample(filesystems []facts.Filesystem, mounted volumes, now time
 	}
 	return current, err
 }
+
+// resample updates the counters and the paths of the known disks, and reports whether one is in doubt.
+func (d *disks) resample(now time.Time) (doubt bool) {
+	if len(d.byDevice) == 0 {
+		return false
+	}
+	byName := make(map[string]*disk, len(d.byDevice))
+	for _, state := range d.byDevice {
+		byName[state.Name] = state
+	}
+	all, err := readBlockCounters(d.procDir, &d.buffer)
+	for _, counters := range all {
+		if state := byName[counters.name]; state != nil {
+			state.notePaths(d.downPaths(state, counters), now)
+			state.note(counters, now)
+			doubt = doubt || isInDoubt(state.Disk)
+		}
+	}
+	return doubt || err != nil
+}
+
+func isInDoubt(disk facts.Disk) bool { return !disk.StillSince.IsZero() || !disk.CutOffSince.IsZero() }
 
 // downPaths reads nothing for a disk that has served requests since the last pass.
 func (d *disks) downPaths(state *disk, counters blockCounters) facts.DiskPaths {

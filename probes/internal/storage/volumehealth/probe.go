@@ -16,6 +16,7 @@ package volumehealth
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -33,15 +34,17 @@ type result struct {
 type Probe struct {
 	env *probe.Env
 
-	mu      sync.Mutex
-	last    result
-	began   time.Time
-	volumes volumes
-	caller  caller
-	disks   disks
-	remotes remotes
-	missing missing
-	spaces  spaces
+	mu    sync.Mutex
+	last  result
+	began time.Time
+	// snapshot is the last that was observed.
+	snapshot *facts.Snapshot
+	volumes  volumes
+	caller   caller
+	disks    disks
+	remotes  remotes
+	missing  missing
+	spaces   spaces
 }
 
 // NewProbe returns a Probe that starts a helper only when there is a call to make.
@@ -91,8 +94,27 @@ func (*Probe) Name() facts.ProbeName { return facts.VolumeHealthProbe }
 // Observe fills in VolumeHealth. It needs the kubelet, the pods, the mounts and the kernel's log.
 func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
 	latest := p.observe(snapshot, snapshot.Kubelet.PID, now)
-	snapshot.VolumeHealth = latest.VolumeHealth
+	snapshot.VolumeHealth, p.snapshot = latest.VolumeHealth, snapshot
 	return latest.Health
+}
+
+// HasNews implements probes.Sampler. The probes before it have no news, so the last snapshot's pods and mounts still hold.
+func (p *Probe) HasNews(now time.Time) bool {
+	if len(p.remotes.byDevice) == 0 {
+		return p.sampleDisks(now)
+	}
+	worked := p.last.Calls.Working
+	latest := p.observe(p.snapshot, p.snapshot.Kubelet.PID, now)
+	return len(latest.Remotes) > 0 || len(latest.Full) > 0 || slices.ContainsFunc(latest.Disks, isInDoubt) || latest.Calls.Working != worked
+}
+
+func (p *Probe) sampleDisks(now time.Time) (news bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if news = p.disks.resample(now) || p.spaces.hasFoundFull() || len(p.caller.calls) > 0; !news && !p.env.IsOff(facts.MountCallsProbe) {
+		p.spaces.measure(p.snapshot.Mounts.Root, p.volumes, p.disks.byDevice, now)
+	}
+	return news
 }
 
 // CallsHealth is the health of facts.MountCallsProbe, as of the last Observe.
@@ -126,7 +148,7 @@ func (p *Probe) observe(snapshot *facts.Snapshot, kubeletPID int, now time.Time)
 
 	var due []*call
 	if !p.env.IsOff(facts.MountCallsProbe) {
-		p.spaces.measure(snapshot.Mounts.Root, volumes, next.Disks, now)
+		p.spaces.measure(snapshot.Mounts.Root, volumes, p.disks.byDevice, now)
 		due = append(p.remotes.due(volumes, now), p.disks.due(volumes)...)
 	}
 	err = p.caller.start(snapshot.Mounts, due, now)

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// callInterval is the pause between an answer and the next call. It comes to one call in two passes of the agent's loop.
+	// callInterval is the pause between an answer and the next call. At rest, it comes to one call in two samples.
 	callInterval = 3 * time.Second
 	// busyInterval is the pause for a filesystem whose counters show progress. It is still called, since one of its volumes may be stale.
 	busyInterval = 15 * time.Second

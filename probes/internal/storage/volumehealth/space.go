@@ -13,8 +13,9 @@ import (
 )
 
 const (
-	// measureInterval comes to one measurement in two passes of the agent's loop.
-	measureInterval = 7 * time.Second
+	// A disk that is in use or full is measured every measureInterval. Filling a filesystem takes I/O, but xfs can put that off
+	// for 30 s, so it is measured every xfsInterval in any case. Any other is measured every restInterval.
+	measureInterval, xfsInterval, restInterval = 3 * time.Second, 15 * time.Second, 5 * time.Minute
 	// A filesystem refuses writes before its last block has gone, since it keeps some for its own metadata.
 	lastBytes, lastShare = 1 << 20, 100
 )
@@ -46,8 +47,7 @@ type volumeKey struct {
 
 // spaces remembers which volumes are full. It measures those on disks itself, since a helper process would cost every node its memory.
 type spaces struct {
-	full  map[volumeKey]facts.FullVolume
-	began time.Time
+	full map[volumeKey]facts.FullVolume
 
 	mu sync.Mutex
 	// measured has the answers that no pass has taken yet. calling has the disks with a call under way, and running counts the measurements.
@@ -90,15 +90,41 @@ func (s *spaces) observe(mounted volumes, answers []answer, now time.Time) []fac
 	})
 }
 
-// measure begins a measurement if one is due. It leaves out a disk that is in trouble, since xfs in Linux 5.15 to 5.18 can wait for that.
-func (s *spaces) measure(root string, mounted volumes, disks []facts.Disk, now time.Time) {
-	if now.Sub(s.began) < measureInterval {
-		return
+// hasFoundFull reports whether a pass would learn of a full volume. Otherwise it drops the answers, which no pass needs.
+func (s *spaces) hasFoundFull() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	found := len(s.full) > 0 || slices.ContainsFunc(s.measured, func(a answer) bool { return a.space.outOfBytes() || a.space.outOfInodes() })
+	if !found {
+		s.measured = nil
 	}
+	return found
+}
+
+func (s *spaces) isDue(state *disk, now time.Time) bool {
+	interval := restInterval
+	if state.Filesystem.Type == "xfs" {
+		interval = xfsInterval
+	}
+	for key := range s.full {
+		if key.device == state.Device {
+			interval = measureInterval
+		}
+	}
+	if state.counters.completed != state.completed {
+		interval = measureInterval
+	}
+	return now.Sub(state.measured) >= interval
+}
+
+// measure begins to measure the disks that are due. It leaves out one that is in trouble, since xfs in Linux 5.15 to 5.18 can wait for that.
+func (s *spaces) measure(root string, mounted volumes, disks map[facts.DeviceNumber]*disk, now time.Time) {
 	var targets []volume
-	for _, disk := range disks {
-		if slices.Contains(measuredTypes, disk.Filesystem.Type) && disk.StillSince.IsZero() && disk.CutOffSince.IsZero() {
-			targets = append(targets, mounted.targets(disk.Device)...)
+	for device, state := range disks {
+		if s.isDue(state, now) && slices.Contains(measuredTypes, state.Filesystem.Type) && !isInDoubt(state.Disk) {
+			if callable := mounted.targets(device); len(callable) > 0 {
+				targets, state.measured, state.completed = append(targets, callable...), now, state.counters.completed
+			}
 		}
 	}
 	if len(targets) == 0 {
@@ -109,7 +135,6 @@ func (s *spaces) measure(root string, mounted volumes, disks []facts.Disk, now t
 	if s.calling == nil {
 		s.calling = map[facts.DeviceNumber]bool{}
 	}
-	s.began = now
 	s.running++
 	go s.call(root, targets)
 }
