@@ -106,7 +106,7 @@ type Remote struct {
 	// SilentSince is when an unanswered call, of any process, was first seen, or the last progress if that is later. A silence
 	// that has lasted for HungAfter is remembered after the call has gone.
 	SilentSince time.Time
-	// Inferred says that the agent did not call this mount, to save a thread. SilentSince then comes from other mounts of its Server.
+	// Inferred says that the agent did not call this mount, to save a thread or to let it be unmounted. SilentSince then comes from other mounts of its Server.
 	Inferred bool
 	// Unsure says that the calls that wait may be on another filesystem, or of a kind that can rightly take long.
 	Unsure bool

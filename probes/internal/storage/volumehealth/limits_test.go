@@ -133,6 +133,17 @@ func TestADeadServerTakesOnlyItsShare(t *testing.T) {
 	}
 }
 
+func TestAStoppingPodsShareHangsWithItsServer(t *testing.T) {
+	c := newCrowd(t)
+	c.Pods.Items = append(c.Pods.Items, facts.Pod{PodRef: facts.PodRef{UID: "leaving"}, DirUID: "leaving", State: facts.PodLeaving})
+	c.mount(1, "pv", "nfs4", "dead:/#")
+	same, other := c.mount(1, "pv", "nfs", "dead:/#"), c.mount(1, "pv", "nfs", "other:/#")
+	c.Mounts.Volumes[same].PodDirUID, c.Mounts.Volumes[other].PodDirUID = "leaving", "leaving"
+	if got, _ := c.after(8 * time.Second); !got[same].Inferred || !got[other].SilentSince.IsZero() {
+		t.Errorf("got %+v", got)
+	}
+}
+
 func TestNothingIsInferredOfAServerThatAnswers(t *testing.T) {
 	c := newCrowd(t)
 	c.mount(50, "pv", "nfs4", "filer:/#")

@@ -90,7 +90,7 @@ func (r *remotes) observe(root string, kubeletPID int, mounted volumes, answers 
 		err = r.findDaemons(mounted, now)
 		r.watchUncalled(mounted, &locator{guard: &r.guard, mounted: mounted, connection: connection, tables: map[string]procdir.Mounts{}}, now)
 	}
-	return r.report(calls.queue), err
+	return r.report(mounted, calls.queue), err
 }
 
 // watchUncalled follows the filesystems that the agent does not call, through the threads that are blocked on them.
@@ -155,8 +155,9 @@ func (r *remotes) servers() map[string]serverState {
 	return servers
 }
 
-// report returns the filesystems in trouble. One whose call is still queued is inferred to be silent if its server is.
-func (r *remotes) report(queued []*call) []facts.Remote {
+// report returns the filesystems in trouble. One whose call is still queued, or that is not called since its pods are
+// stopping, is inferred to be silent if its server is.
+func (r *remotes) report(mounted volumes, queued []*call) []facts.Remote {
 	var result []facts.Remote
 	servers, sessions := r.servers(), sync.OnceValue(r.cephSessions)
 	for device, state := range r.byDevice {
@@ -164,7 +165,7 @@ func (r *remotes) report(queued []*call) []facts.Remote {
 		remote := facts.Remote{Device: device, Type: mount.FSType, SilentSince: state.silentSince(), Stale: slices.Clone(state.stale), AbortedSince: state.fuse.abortedSince}
 		remote.Unsure, remote.Dormant = !remote.SilentSince.IsZero() && !state.sure, state.dormant
 		if server := servers[mount.server()]; remote.SilentSince.IsZero() && mount.isCallableType() && !server.silent.IsZero() && !server.lastAnswer.After(server.silent) &&
-			slices.ContainsFunc(queued, func(c *call) bool { return c.targets[0].Device == device }) {
+			(!mounted.isCalled(device) || slices.ContainsFunc(queued, func(c *call) bool { return c.targets[0].Device == device })) {
 			remote.SilentSince, remote.Inferred = server.silent, true
 		}
 		if remote.DeniedSince = state.denied; !cmp.Or(remote.SilentSince, remote.AbortedSince, remote.DeniedSince).IsZero() || len(remote.Stale) > 0 {
