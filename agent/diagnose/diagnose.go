@@ -98,8 +98,8 @@ func (d *Diagnosis) runRule(entry *rule.Entry, v *rule.View) []rule.Finding {
 			f.Pods[j].Stage = cmp.Or(pod.Stage, v.BlamedStage(pod.UID))
 		}
 		v.QuoteRuntime(f)
-		if age := v.Now.Sub(f.Since); entry.EventAfter > 0 && age < entry.EventAfter {
-			f.Tentative, f.Young = true, !f.Tentative && age >= minAge
+		if entry.EventAfter > 0 && !f.IsDue(entry.EventAfter, v.Now) {
+			f.Tentative, f.Young = true, !f.Tentative && v.Now.Sub(f.Since) >= minAge
 		}
 	}
 	return findings

@@ -96,6 +96,7 @@ func TestRealNodeRebootsAndPowerCuts(t *testing.T) {
 
 	must(t, n.vm.Reboot(ctx))
 	awaitBack(1)
+	n.sh("sync") // These pods have only just started. If the cut empties the CNI's cached result for one, it really is stuck.
 	powerOn := n.cause(n.vm.CutPower(ctx))
 	n.awaitNotReady()
 	powerOn()

@@ -32,6 +32,7 @@ const (
 	ReadinessProbe      ProbeName = "readiness"
 	ResourcesProbe      ProbeName = "resources"
 	RuntimeProbe        ProbeName = "runtime"
+	RuntimeCallsProbe   ProbeName = "runtimeCalls"
 	StorageLookupsProbe ProbeName = "storageLookups"
 	VolumeHealthProbe   ProbeName = "volumeHealth"
 	VolumeSetupProbe    ProbeName = "volumeSetup"

@@ -19,6 +19,16 @@ type Runtime struct {
 	Socket    RuntimeSocket
 	// KubeletStopped says that no kubelet runs, so a quiet log proves nothing.
 	KubeletStopped bool
+	Stall          RuntimeStall
+}
+
+// RuntimeStall is a runtime that does not read the kubelet's calls. It is zero until two samples in a row show that.
+type RuntimeStall struct {
+	Since time.Time
+	// Socket is fit to quote. Process is zero if it is not known.
+	Socket  string
+	Process Process
+	Freeze  Freeze
 }
 
 // StopWindow is how long a container's stop is remembered. It spans two of the kubelet's longest backoffs.

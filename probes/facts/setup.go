@@ -8,6 +8,9 @@ import (
 // VolumeSetup is what the node shows of the volumes that pods wait for. It is zero until a pod has waited a few seconds.
 type VolumeSetup struct {
 	Commands []SetupCommand
+	// Calls are those to CSI drivers, and Tools the kubelet's own runs of fsck, mkfs or blkid. Calls need the capability SYS_PTRACE.
+	Calls    []CSICall
+	Tools    []DiskTool
 	Sessions []ISCSISession
 	// Initiator is the node's iSCSI name, and Distribution has the ID and then each ID_LIKE of its os-release.
 	// Both need the capability SYS_PTRACE.
@@ -29,6 +32,20 @@ type SetupCommand struct {
 	PodDirUID, Volume string
 	// Unanswered says that a connection to its server is being opened, or has data that is not acknowledged.
 	Unanswered bool
+}
+
+// CSICall is the kubelet's latest attempt to have a driver stage or publish a volume for a pod. It has not failed for good, but may have succeeded.
+type CSICall struct {
+	// Volume is the PersistentVolume's name, or the name in the spec of an inline volume.
+	PodUID, Volume string
+	Started        time.Time
+}
+
+// DiskTool is a child of the kubelet's that has worked on a device for seconds. Its texts are fit to quote.
+type DiskTool struct {
+	Process
+	Device  string
+	Started time.Time
 }
 
 // ISCSISession is the node's login to one target through one portal. Its texts are fit to quote.

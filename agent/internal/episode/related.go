@@ -82,7 +82,7 @@ func (x explained) apply(f diagnose.Finding, now time.Time) diagnose.Finding {
 		}
 	}
 	if len(f.Pods) > 0 && first.After(f.Since) {
-		f.Since, f.Tentative = first, f.Tentative || now.Sub(first) < entry.EventAfter
+		f.Since, f.Tentative = first, f.Tentative || now.Sub(first) < max(entry.EventAfter, symptomGrace)
 	}
 	return f
 }

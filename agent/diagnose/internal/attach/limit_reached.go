@@ -14,7 +14,7 @@ var volumeAttachLimitReached = rule.Entry{
 	Reason:         "VolumeAttachLimitReached",
 	Condition:      rule.VolumeAttachProblem,
 	Owner:          rule.OwnerNode,
-	EventAfter:     rule.EventDelay,
+	EventAfter:     rule.PlainDelay,
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         []rule.Stage{rule.StageAttach},

@@ -17,7 +17,7 @@ var nodeAuthorizerLag = rule.Entry{
 	Stages:         []rule.Stage{rule.StageLookup, rule.StageImage, rule.StageInit, rule.StageStart},
 	Hides:          rule.Symptoms{At: rule.VolumeStages},
 	Meaning: "An apiserver has not yet learned that a pod is on this node, so it refuses the kubelet that pod's Secrets, ConfigMaps, claims or token " +
-		"with `no relationship found`. The refusals span at least 15 s, and the pod is waiting. Storage is not at fault. " +
+		"with `no relationship found`. The pod is waiting, and the refusals span 15 s, or a review has confirmed them after 7 s. Storage is not at fault. " +
 		"The message names the apiservers that lag, if the agent can reach them directly and may create SubjectAccessReviews. " +
 		"An endpoint that is itself a load balancer answers from whichever apiserver it picks.",
 	ClearedBy: "The pod gets the object, starts or is deleted.",
@@ -110,7 +110,7 @@ func firstDenial(v *rule.View, pod *rule.WaitingPod) (first facts.Series, confir
 		if !isLagging(v, pod, series) {
 			continue
 		}
-		sure := isRecent(v, series) && lastRefusal(v, series).Sub(series.First) >= rule.RaceSpan
+		sure := isRecent(v, series) && isConfirmed(v, series)
 		if !ok || (sure && !confirmed) || (sure == confirmed && series.First.Before(first.First)) {
 			first, confirmed, ok = series, sure, true
 		}

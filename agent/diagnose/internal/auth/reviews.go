@@ -9,11 +9,11 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// reviewSpan is longer than most races after a pod is bound, and leaves time for the answers before rule.RaceSpan.
-const reviewSpan = 4 * time.Second
+// reviewSpan is longer than most races after a pod is bound.
+const reviewSpan = 3 * time.Second
 
 // RefusedObject returns the object to ask the apiservers about: the most recently refused one that holds up a pod. It
-// returns zero unless the refusals span reviewSpan.
+// returns zero unless the refusals span reviewSpan, and are old enough for the answer to confirm them.
 func RefusedObject(snapshot *facts.Snapshot, now time.Time) facts.Object {
 	if !slices.ContainsFunc(snapshot.Log.Series, func(s facts.Series) bool { return s.Cause == facts.NoRelationship }) {
 		return facts.Object{}
@@ -31,24 +31,17 @@ func RefusedObject(snapshot *facts.Snapshot, now time.Time) facts.Object {
 }
 
 func isWorthReview(v *rule.View, denial facts.Series) bool {
-	// A lookup's third refusal can take 30 s. Its review waits for rule.RaceSpan, so that the answer can count as that refusal.
-	held := denial.Kind == facts.VolumeLookupFailed && v.Now.Sub(denial.First) < rule.RaceSpan
 	// Without a name, it was not the authorizer that refused, so a review would allow it.
-	return !held && denial.Object.Name != "" && isRecent(v, denial) && denial.Time.Sub(denial.First) >= reviewSpan
+	return denial.Object.Name != "" && isRecent(v, denial) && denial.Time.Sub(denial.First) >= reviewSpan && v.Now.Sub(denial.First) >= rule.PlainDelay
 }
 
-// lastRefusal returns when an apiserver last refused the object, to the kubelet or in a review.
-func lastRefusal(v *rule.View, denial facts.Series) time.Time {
-	last := denial.Time
-	if denial.Time.Sub(denial.First) < reviewSpan {
-		return last // The kubelet may have lost only a race, and use another apiserver than one that lags.
-	}
-	for _, answer := range v.Reviews.Answers {
-		if answer.Verdict == facts.Unlinked && answer.Object == denial.Object {
-			last = rule.Latest(last, answer.Asked)
-		}
-	}
-	return last
+// isConfirmed reports whether the refusals have outlasted any race, or an apiserver has refused the same object in a review.
+func isConfirmed(v *rule.View, denial facts.Series) bool {
+	span := denial.Time.Sub(denial.First)
+	// After a single refusal, the kubelet may have lost only a race, and use another apiserver than one that lags.
+	return span >= rule.RaceSpan || (span >= reviewSpan && slices.ContainsFunc(v.Reviews.Answers, func(answer facts.Review) bool {
+		return answer.Verdict == facts.Unlinked && answer.Object == denial.Object && answer.Asked.Sub(denial.First) >= rule.PlainDelay
+	}))
 }
 
 // reviewSummary sums up the apiservers' answers to the reviews.

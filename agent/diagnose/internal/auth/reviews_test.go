@@ -51,8 +51,8 @@ func TestAReviewStandsForTheKubeletsNextRefusal(t *testing.T) {
 		}
 	}
 	ruletest.Run(t, []ruletest.Example{
-		{Name: "still refused after 15 s", Now: 16, Build: reviewed(12, facts.Unlinked, ruletest.Claim, 15), Want: ruletest.Lines("event NodeAuthorizerLag since 0 a")},
-		{Name: "asked too soon", Now: 19, Build: reviewed(12, facts.Unlinked, ruletest.Claim, 14)},
+		{Name: "still refused after 7 s", Now: 8, Build: reviewed(4, facts.Unlinked, ruletest.Claim, 7), Want: ruletest.Lines("event NodeAuthorizerLag since 0 a")},
+		{Name: "asked too soon", Now: 19, Build: reviewed(12, facts.Unlinked, ruletest.Claim, 6)},
 		{Name: "allowed by now", Now: 16, Build: reviewed(12, facts.Linked, ruletest.Claim, 15)},
 		{Name: "not reached", Now: 16, Build: reviewed(12, facts.NoVerdict, ruletest.Claim, 15)},
 		{Name: "of another object", Now: 16, Build: reviewed(12, facts.Unlinked, ruletest.ConfigMap, 15)},
@@ -73,12 +73,12 @@ func TestOnlyALastingRefusalIsReviewed(t *testing.T) {
 		"a mirror pod":              {build: func(s *ruletest.Scene) { s.Pod("a").Mirror = true; s.Logged(ruletest.ConfigMapDenied, 0, 30) }},
 		"refusals that stopped":     {build: func(s *ruletest.Scene) { s.Pod("a"); s.Logged(ruletest.ClaimDenied, 0, 5) }},
 		"another node's credential": {build: func(s *ruletest.Scene) { s.Pod("a"); s.Logged(asAnother, 0, 30) }},
-		"a lookup, for 14 s":        {build: func(s *ruletest.Scene) { s.Pod("a"); s.Logged(ruletest.ClaimDenied, 16, 28) }},
-		"a lookup, for 15 s":        {func(s *ruletest.Scene) { s.Pod("a"); s.Logged(ruletest.ClaimDenied, 15, 27) }, ruletest.Claim},
+		"refused for 6 s":           {build: func(s *ruletest.Scene) { s.Pod("a"); s.Logged(ruletest.ClaimDenied, 24, 28) }},
+		"refused for 7 s":           {func(s *ruletest.Scene) { s.Pod("a"); s.Logged(ruletest.ClaimDenied, 23, 27) }, ruletest.Claim},
 		"the latest of two": {func(s *ruletest.Scene) {
 			s.Pod("a")
 			s.Logged(ruletest.ClaimDenied, 0, 20)
-			s.Logged(ruletest.ConfigMapDenied, 24, 29)
+			s.Logged(ruletest.ConfigMapDenied, 22, 29)
 		}, ruletest.ConfigMap},
 	} {
 		s := ruletest.NewScene()

@@ -31,7 +31,7 @@ var (
 var containerStartFailed = rule.Entry{
 	Reason:     "ContainerStartFailed",
 	Owner:      rule.OwnerWorkload,
-	EventAfter: rule.EventDelay,
+	EventAfter: rule.PlainDelay,
 	// A container whose start fails again and again is in a crash loop, by its status.
 	Stages: []rule.Stage{rule.StageStart, rule.StageInit, rule.StageRunning},
 	Meaning: "A container has its image, but cannot start: its `env` or `envFrom` names a Secret, a ConfigMap or a key that does not exist, a `subPath` cannot be mounted, " +
@@ -87,7 +87,7 @@ func findContainerStartFailed(v *rule.View) (findings []rule.Finding) {
 			continue
 		}
 		f := rule.Finding{
-			Subject: pod.Namespace + "/" + cause.subject, Since: since, NoEvent: cause.plain, Evidence: evidence, Next: cause.next, Command: cause.command, Objects: []facts.Object{cause.object},
+			Subject: pod.Namespace + "/" + cause.subject, Since: since, Confirmed: rule.Latest(since, logged.Time), NoEvent: cause.plain, Evidence: evidence, Next: cause.next, Command: cause.command, Objects: []facts.Object{cause.object},
 		}
 		stage := rule.StageStart
 		if c.Init {

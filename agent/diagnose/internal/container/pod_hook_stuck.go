@@ -15,7 +15,7 @@ var podHookStuck = rule.Entry{
 	Owner:  rule.OwnerWorkload,
 	// The kubelet may not notice a deletion until the postStart hook has ended.
 	Stages: []rule.Stage{rule.StageStart, rule.StageInit, rule.StagePreStop, rule.StageStop},
-	Meaning: "A container's postStart or preStop hook has run for 30 s longer than the sleeps that it spells out. A postStart hook has no time limit, and may sleep for a minute at most. " +
+	Meaning: "A container's postStart or preStop hook has run for 25 s longer than the sleeps that it spells out. A postStart hook has no time limit, and may sleep for a minute at most. " +
 		"A preStop hook ends with the grace period, so one that only sleeps is never stuck, and any other gets an Event only after half of that period, or 2 minutes if that is sooner.",
 	ClearedBy: "The hook ends.",
 	Steps: []rule.Step{

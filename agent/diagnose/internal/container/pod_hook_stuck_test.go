@@ -43,8 +43,8 @@ func TestPodHookStuck(t *testing.T) {
 		s.HookCalls = []facts.Connection{{Peer: netip.MustParseAddrPort(call.Server), LastSent: at(100)}}
 	}
 	ruletest.Run(t, []ruletest.Example{
-		{Name: "a slow postStart", Build: postStart(script, 1), Now: 30},
-		{Name: "postStart", Build: postStart(script, 1), Now: 31, Want: ruletest.Lines("pod-event PodHookStuck since 1 a"), Contains: []string{"postStart hook (sh -c drain)", `"sh" (pid 1001)`}},
+		{Name: "a slow postStart", Build: postStart(script, 1), Now: 25},
+		{Name: "postStart", Build: postStart(script, 1), Now: 26, Want: ruletest.Lines("pod-event PodHookStuck since 1 a"), Contains: []string{"postStart hook (sh -c drain)", `"sh" (pid 1001)`}},
 		{Name: "someone's shell is no hook", Build: postStart(script, 20), Now: 100},
 		{Name: "an endless sleep", Build: postStart(facts.Hook{Command: "sleep 900", Sleep: 900 * time.Second}, 0), Now: 30, Want: ruletest.Lines("pod-event PodHookStuck since 0 a")},
 		{Name: "an HTTP postStart", Build: postStart(call), Now: 30, Want: ruletest.Lines("pod-event PodHookStuck since 0 a"), Contains: []string{"GET http://10.0.0.7:81/drain"}},
@@ -62,9 +62,9 @@ func TestPodHookStuck(t *testing.T) {
 
 func TestAHookThatSleepsIsNotStuck(t *testing.T) {
 	for now, build := range map[int]func(*ruletest.Scene){
-		74:  postStart(facts.Hook{Command: "sleep 45", Sleep: 45 * time.Second, OnlySleeps: true}, 0),
+		69:  postStart(facts.Hook{Command: "sleep 45", Sleep: 45 * time.Second, OnlySleeps: true}, 0),
 		699: preStop(facts.Hook{Command: "sleep $DRAIN", OnlySleeps: true}, 100),
-		429: preStop(facts.Hook{Command: "sh -c sleep 300; quit", Sleep: 300 * time.Second}, 100),
+		424: preStop(facts.Hook{Command: "sh -c sleep 300; quit", Sleep: 300 * time.Second}, 100),
 	} {
 		s := ruletest.NewScene()
 		build(s)

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -16,7 +15,7 @@ var kubeletHung = rule.Entry{
 	Reason:         hungReason,
 	Condition:      rule.KubeletHealthProblem,
 	Owner:          rule.OwnerNode,
-	EventAfter:     rule.EventDelay,
+	EventAfter:     rule.PlainDelay,
 	ConditionAfter: conditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         rule.OnNode, NodeWide: true, Independent: true, StopsKubelet: true,
@@ -41,22 +40,12 @@ func findKubeletHung(v *rule.View) []rule.Finding {
 	}
 	pid := strconv.Itoa(k.PID)
 	f := rule.Finding{Since: k.Idle, Processes: []facts.Process{{PID: k.PID, Name: "kubelet"}}}
-	switch freeze := k.Freeze; {
-	case freeze.Signal:
-		f.Summary, f.Command = "is frozen: a signal such as SIGSTOP has stopped it.", rule.Shell("kill", "-CONT", pid)
-		f.Next = fmt.Sprintf("resume it (%s), and find out who stopped it.", f.Command)
-	case freeze.Tracer.PID != 0:
-		f.Summary, f.Processes = fmt.Sprintf("is frozen: the debugger %q (pid %d) holds it.", freeze.Tracer.Name, freeze.Tracer.PID), append(f.Processes, freeze.Tracer)
-		f.Next = "detach that debugger."
-	case freeze.CgroupFile != "":
-		thawed := "0"
-		if strings.HasSuffix(freeze.CgroupFile, "freezer.state") {
-			thawed = "THAWED"
-		}
-		f.Summary, f.Command = "is in a frozen cgroup.", fmt.Sprintf("echo %s >%s", thawed, rule.Shell(freeze.CgroupFile))
-		f.Next = fmt.Sprintf("thaw it (%s), and find out what froze it.", f.Command)
+	switch {
+	case k.Freeze != facts.Freeze{}:
+		f.Summary = rule.ExplainFreeze(&f, f.Processes[0], k.Freeze)
 	case leaseHasStopped(v) && !isCutOff(v):
 		renewed, _ := lastRenewal(v)
+		f.Confirmed = f.Since
 		f.Summary, f.Command = "is alive but does nothing: it uses next to no CPU, and does not renew its Lease.", rule.Shell("kill", "-QUIT", pid)
 		f.Evidence = "the Lease was last renewed at " + rule.Stamp(renewed) + ", and the apiserver answers the agent."
 		f.Next = fmt.Sprintf("end it with %s, which logs what each goroutine waits on, and see that it starts again (%s).", f.Command, logCommand(k))

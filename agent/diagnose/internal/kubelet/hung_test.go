@@ -16,8 +16,8 @@ func TestKubeletHung(t *testing.T) {
 	stopped, quiet, event := idle(facts.Freeze{Signal: true}), idle(facts.Freeze{}), ruletest.Lines("event KubeletHung since 0")
 	refused := facts.Signal{Kind: facts.HeartbeatFailed, Cause: facts.Unauthorized, Error: "Unauthorized"}
 	ruletest.Run(t, []ruletest.Example{
-		{Name: "a brief stop", Build: stopped, Now: 19},
-		{Name: "SIGSTOP", Build: stopped, Now: 20, Want: event, Contains: []string{"(pid 77)", "kill -CONT 77"}},
+		{Name: "a brief stop", Build: stopped, Now: 6},
+		{Name: "SIGSTOP", Build: stopped, Now: 7, Want: event, Contains: []string{"(pid 77)", "kill -CONT 77"}},
 		{Name: "a minute, with a pod", Build: with(stopped, func(s *ruletest.Scene) { s.Pod("a") }), Now: 60, Want: ruletest.Lines("condition KubeletHung since 0 a")},
 		{Name: "a debugger", Build: idle(facts.Freeze{Tracer: facts.Process{PID: 9, Name: "dlv"}}), Now: 20, Want: event, Contains: []string{`"dlv" (pid 9)`}},
 		{Name: "cgroup v1", Build: idle(facts.Freeze{CgroupFile: "/k/freezer.state"}), Now: 20, Want: event, Contains: []string{"echo THAWED >/k/freezer.state"}},

@@ -31,7 +31,8 @@ var forceDelete = rule.Step{ID: "force-delete", Risk: rule.RiskDataLoss, Text: "
 // since it began, so that a restart does not interrupt the findings of other reasons.
 func holdUp(v *rule.View, f *rule.Finding, reason rule.Reason) {
 	pods := v.AwaitingKubelet(f.Since)
-	if v.Reported.Since[string(reason)].IsZero() && !v.Kubelet.Absence.Inherited && (f.Tentative || v.Now.Sub(f.Since) < rule.EventDelay) {
+	entry, _ := rule.Lookup(reason)
+	if v.Reported.Since[string(reason)].IsZero() && !v.Kubelet.Absence.Inherited && (f.Tentative || !f.IsDue(entry.EventAfter, v.Now)) {
 		pods = slices.DeleteFunc(pods, func(pod *facts.Pod) bool {
 			return rule.Latest(pod.Admitted, pod.Deletion.Asked).Before(f.Since.Add(-noticeDelay))
 		})

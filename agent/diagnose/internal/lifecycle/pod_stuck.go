@@ -19,7 +19,7 @@ var podStuck = rule.Entry{
 	Stages:     slices.Concat(rule.Starting, rule.BeforeNode, []rule.Stage{rule.StageRunning}, rule.Stopping),
 	Meaning: "A pod does not get past a stage, and no other reason explains why. The message gives the stage, the runtime's innermost error if there is one, and what was ruled out. " +
 		"The commands tell of it as soon as there is an error, and otherwise after 30 s, or a minute for an image or an init container. " +
-		"The pod gets an Event once an error has lasted, or after 2 minutes of silence, 5 for its volumes. " +
+		"The pod gets an Event once an error has lasted, or after 2 minutes of silence, 5 for its volumes, and 25 s if the kubelet is seen to wait for fsck or mkfs. " +
 		"It gets none where Kubernetes' own Event is plain, as for an image that does not exist, or where a long wait can be normal. " +
 		"`kubectl sleuth pod` also gives this reason for a pod that has failed, has been evicted or does not become Ready.",
 	ClearedBy: "The pod moves on to the next stage, or is gone.",

@@ -169,3 +169,22 @@ func TestWhatCouldNotBeCheckedIsNotRuledOut(t *testing.T) {
 		t.Errorf("got %+v", findings)
 	}
 }
+
+func TestAWaitForTheKubeletsOwnFsck(t *testing.T) {
+	checking := func(pods ...string) func(*ruletest.Scene) {
+		return func(s *ruletest.Scene) {
+			for _, pod := range pods {
+				volume := s.Attaching(pod, facts.AttachUnknown)
+				volume.Driver, volume.Source.Device = "", "/dev/by-"+pod
+			}
+			s.Setup.Tools = []facts.DiskTool{{Process: facts.Process{PID: 9, Name: "fsck"}, Device: "/dev/by-a", Started: ruletest.At(1)}}
+		}
+	}
+	told := ruletest.Lines("pod-event PodStuck since 1 a")
+	ruletest.Run(t, []ruletest.Example{
+		{Name: "it is slow", Build: checking("a"), Now: 25},
+		{Name: "it does not end", Build: checking("a"), Now: 26, Want: told, Contains: []string{`"fsck" (pid 9) on /dev/by-a`, "Do not kill it"}},
+		{Name: "another pod waits for another disk", Build: checking("a", "b"), Now: 26, Want: told},
+		{Name: "it may be for either of two", Build: checking("b", "c"), Now: 26},
+	})
+}

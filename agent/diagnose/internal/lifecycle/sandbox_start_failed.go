@@ -12,7 +12,7 @@ var sandboxStartFailed = rule.Entry{
 	Reason:         "SandboxStartFailed",
 	Condition:      rule.PodLifecycleProblem,
 	Owner:          rule.OwnerNode,
-	EventAfter:     rule.EventDelay,
+	EventAfter:     rule.PlainDelay,
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         []rule.Stage{rule.StageSandbox},
@@ -62,6 +62,9 @@ type sandboxError struct {
 
 var sysctlError = regexp.MustCompile(`sysctl (?:key )?"?([a-z]+[./][\w./-]+)|/proc/sys/([\w./-]+)`)
 
+// pauseImageError can come from a registry that is only restarting.
+var pauseImageError = regexp.MustCompile(`(?:failed to get sandbox image|failed pulling image) "([\w./:@-]+)"|creating pod sandbox with name .*nitializing source docker://([\w./:@-]*\w)`)
+
 // sandboxErrors has those of a pod's spec first, since they echo its text, which may imitate one of the node's.
 var sandboxErrors = []sandboxError{
 	{
@@ -90,7 +93,7 @@ var sandboxErrors = []sandboxError{
 		"the pod's memory limit is too low for its sandbox to start", "raise the limit, and check its unit: 128m is less than a byte, and 128Mi is what is usually meant.",
 	},
 	{
-		regexp.MustCompile(`(?:failed to get sandbox image|failed pulling image) "([\w./:@-]+)"|creating pod sandbox with name .*nitializing source docker://([\w./:@-]*\w)`), rule.FaultNode,
+		pauseImageError, rule.FaultNode,
 		"the node lacks the pause image $1$2, and cannot pull it",
 		"on the node, try crictl pull $1$2. The runtime pulls this image without any imagePullSecrets, so check its name and its registry in the runtime's configuration.",
 	},
@@ -118,7 +121,7 @@ func explainSandbox(pod *facts.Pod, text string) rule.Cause {
 			continue
 		}
 		expand := func(template string) string { return string(kind.pattern.ExpandString(nil, template, text, match)) }
-		cause := rule.Cause{What: expand(kind.what), Fault: kind.fault, Next: expand(kind.next)}
+		cause := rule.Cause{What: expand(kind.what), Fault: kind.fault, Lasting: kind.pattern != pauseImageError, Next: expand(kind.next)}
 		if kind.pattern == sysctlError && pod.Name != "" && pod.Sandbox.Sysctls == "" {
 			cause.Fault, cause.Next = rule.FaultLikelyNode, "the pod does not ask for it, so look in the runtime's configuration: enable_unprivileged_ports and enable_unprivileged_icmp for containerd, default_sysctls for CRI-O."
 		}

@@ -58,6 +58,10 @@ func TestWhoseFaultAnUnknownSandboxErrorIs(t *testing.T) {
 		{Name: "a user namespace refuses the runtime's own sysctl", Now: 120, Want: ofPods[:1], Contains: []string{"hostUsers is false"}, Build: func(s *ruletest.Scene) {
 			s.SandboxFails("a", runcFailed+"write /proc/sys/net/ipv4/ping_group_range: invalid argument", 0, 110).Sandbox.UserNamespace = true
 		}},
+		{
+			Name: "a retry does not find the handler either", Now: 12, Want: ruletest.Lines("pod-event SandboxStartFailed since 0 a"),
+			Build: func(s *ruletest.Scene) { s.SandboxFails("a", `no runtime for "kata" is configured`, 0, 12) },
+		},
 		{Name: "a registry is away for 15 s", Build: func(s *ruletest.Scene) { s.SandboxFails("a", noPauseImage, 0, 15) }, Now: 29},
 		{Name: "the runtime restarts", Build: func(s *ruletest.Scene) { s.SandboxFails("a", "error reading from server: EOF", 0, 0) }, Now: 25},
 	})

@@ -2,6 +2,8 @@ package lifecycle
 
 import (
 	"fmt"
+	"slices"
+	"strconv"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
@@ -105,8 +107,33 @@ func volumeWait(v *rule.View, pod *facts.Pod, position rule.Position) wait {
 			last := waiting.Series[len(waiting.Series)-1]
 			w.evidence, w.noEvent = last.Error, last.Kind != facts.VolumeWaitTimedOut && v.IsLive(last)
 		}
+		if tool, ok := toolFor(v, waiting, pod); ok {
+			command := rule.Shell("ps", "-o", "pid,stat,etime,wchan:24,args", "-p", strconv.Itoa(tool.PID), "--ppid", strconv.Itoa(tool.PID))
+			return wait{
+				since: tool.Started, patience: rule.RaceSpan, eventAfter: rule.SilentDelay, command: command,
+				what: fmt.Sprintf("the kubelet waits for %s on %s. It hangs, or is slow on a large volume.", rule.NameProcess(tool.Process), tool.Device),
+				next: "on the node, see what it waits for (" + command + "). Do not kill it: that can damage the volume.",
+			}
+		}
 	}
 	return withError(v, pod, w, "")
+}
+
+// toolFor returns the kubelet's run of fsck, mkfs or blkid for one of the pod's volumes. A volume that does not name its device
+// counts only if no other pod waits for one.
+func toolFor(v *rule.View, waiting *rule.WaitingPod, pod *facts.Pod) (facts.DiskTool, bool) {
+	if waiting.Pod != pod || len(waiting.Failures(v)) > 0 {
+		return facts.DiskTool{}, false
+	}
+	alone := !slices.ContainsFunc(v.Storage.Volumes, func(volume facts.BoundVolume) bool { return volume.PodUID != pod.UID && volume.Driver == "" })
+	for _, tool := range v.Setup.Tools {
+		if slices.ContainsFunc(waiting.Bound(v), func(volume facts.BoundVolume) bool {
+			return volume.Source.Device == tool.Device || (alone && volume.Driver == "" && !volume.Source.Protocol.IsShare() && !tool.Started.Before(waiting.Since))
+		}) {
+			return tool, true
+		}
+	}
+	return facts.DiskTool{}, false
 }
 
 // runtimeWait is for the stages that are calls to the runtime, and for the unmount that follows the last.

@@ -14,7 +14,7 @@ var mountAccessDenied = rule.Entry{
 	Reason:         "MountAccessDenied",
 	Condition:      rule.VolumeMountProblem,
 	Owner:          rule.OwnerStorage,
-	EventAfter:     plainAfter,
+	EventAfter:     rule.PlainDelay,
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         []rule.Stage{rule.StageMount},
@@ -58,7 +58,7 @@ func findMountAccessDenied(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, 
 	}
 	b := rule.WaitCause{
 		Subject: share.ServerKey(), WorkloadFault: pod.IsAtFault(failure), Volumes: []string{failure.Volume}, Objects: []facts.Object{share.Secret},
-		Since: failure.First, Tentative: pod.AwaitsLookup(v), Evidence: cmp.Or(wrongCredentials, failure.Error), Kind: rule.OnShare,
+		Since: failure.First, Confirmed: failure.Time, Tentative: pod.AwaitsLookup(v), Evidence: cmp.Or(wrongCredentials, failure.Error), Kind: rule.OnShare,
 	}
 	node := "this node"
 	if address := v.Setup.Addresses[share.Server]; address.IsValid() {

@@ -22,7 +22,7 @@ func TestMountAccessDenied(t *testing.T) {
 	}
 	ceph := ruletest.FailsToMount(facts.VolumeSource{Protocol: facts.CephFS}, "cephfs.csi", "mount error: no mds server is up or the cluster is laggy")
 	ruletest.Run(t, []ruletest.Example{
-		{Name: "a retry may still work", Build: nfs, Now: 9},
+		{Name: "a retry may still work", Build: nfs, Now: 6},
 		{Name: "NFS refuses the node", Build: nfs, Now: 120, Want: ruletest.Lines("condition MountAccessDenied since 0 a"), Contains: []string{"NFS filer:/a", "connects from 10.0.0.7"}},
 		{Name: "but not its other shares", Now: 120, Want: ruletest.Lines("event MountAccessDenied since 0 a"), Build: ruletest.With(nfs, func(s *ruletest.Scene) {
 			s.Mounts.Volumes = []facts.VolumeMount{{FSType: "nfs4", Source: "filer:/b"}}

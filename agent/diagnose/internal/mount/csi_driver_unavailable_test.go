@@ -13,7 +13,7 @@ func TestCSIDriverUnavailable(t *testing.T) {
 		s.Logged(ruletest.CSIFailed(facts.DriverNotRegistered, ""), 0, 16)
 	}
 	ruletest.Run(t, []ruletest.Example{
-		{Name: "a rollout", Build: absent, Now: 19},
+		{Name: "a restart of the driver", Build: absent, Now: 6},
 		{Name: "not registered", Build: absent, Now: 120, Want: ruletest.Lines("condition CSIDriverUnavailable since 0 a"), Contains: []string{"disk.csi", "not registered"}},
 		{
 			Name: "a dead socket", Now: 20, Want: ruletest.Lines("event CSIDriverUnavailable since 0 a"), Contains: []string{"socket"},

@@ -18,7 +18,7 @@ var csiOperationStuck = rule.Entry{
 	Fallback:       true,
 	Stages:         []rule.Stage{rule.StageMount},
 	Breaks:         rule.PartMount,
-	Meaning: "A call to a CSI driver has run past the kubelet's 2-minute limit. The `operation already exists` errors that follow are its retries, " +
+	Meaning: "A call to a CSI driver has not returned for 25 s. The condition needs it to run past the kubelet's 2-minute limit. The `operation already exists` errors that follow are its retries, " +
 		"and are folded under the first error.",
 	ClearedBy: "The volume is mounted, the call ends in another error, or the pod is deleted.",
 	Steps: []rule.Step{
@@ -39,6 +39,9 @@ var csiOperationStuck = rule.Entry{
 func findCSIOperationStuck(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
 	failure, ok := pod.FirstFailure(v, facts.CallTimedOut, facts.CallStillRunning)
 	if !ok {
+		if b, ok := stuckInFirstCall(v, pod); ok {
+			return b, true
+		}
 		return mayBeInFirstCall(v, pod)
 	}
 	since := failure.First
@@ -55,11 +58,8 @@ func findCSIOperationStuck(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, 
 		Kind:            rule.KindOf(pod.SourceOf(v, failure.Volume).Protocol),
 		Because:         fmt.Sprintf("a call to CSI driver %s for volume %s does not return.", driver, failure.Volume),
 		Evidence:        failure.Error,
-		Next:            "read the log of the driver's pod on this node from before that time, and look for a map, mount, mkfs or fsck that hangs in it.",
 	}
-	if b.Kind == rule.OnShare {
-		b.Next = "read the log of the driver's pod on this node from before that time, and check that the volume's server answers this node."
-	}
+	b.Next = nextForCall(b.Kind)
 	// The first error says the most. It is not repeated once the driver refuses the retries.
 	for _, series := range pod.Series {
 		if series.Cause == facts.CallTimedOut && series.Volume == failure.Volume && series.First.Before(failure.First) {
@@ -70,6 +70,42 @@ func findCSIOperationStuck(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, 
 		b.Because += ` Its "already exists" errors are only the retries.`
 	}
 	return b, true
+}
+
+// stuckInFirstCall goes by the kubelet's record of a call that it has begun. It raises no condition until the kubelet has given the call up.
+func stuckInFirstCall(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
+	if _, slow := pod.LastOf(facts.OwnershipSlow); slow || len(pod.Failures(v)) > 0 {
+		return rule.WaitCause{}, false
+	}
+	for _, call := range v.Setup.Calls {
+		driver, since := pod.Volume(call.Volume).Driver, rule.Latest(call.Started, pod.Unblocked(v), v.Kubelet.Interrupted)
+		for _, volume := range pod.Bound(v) {
+			// An old kubelet writes its record before it waits for the attachment.
+			if state := volume.Attachment.State; volume.Name == call.Volume && (state == facts.Attached || state == facts.AttachNotNeeded) {
+				driver = volume.Driver
+			}
+		}
+		if call.PodUID != pod.UID || driver == "" || !pod.Lacks(call.Volume) || v.Now.Sub(since) < rule.SilentDelay {
+			continue
+		}
+		b := rule.WaitCause{
+			Volumes: []string{call.Volume}, Subject: driver, WorkloadFault: pod.HasInlineVolume(call.Volume), WorkloadSubject: inlineOf(driver),
+			Since: since, NoCondition: true, Kind: rule.KindOf(pod.SourceOf(v, call.Volume).Protocol),
+			Because: fmt.Sprintf("a call to CSI driver %s for volume %s does not return.", driver, call.Volume),
+		}
+		if b.Next = nextForCall(b.Kind); b.Kind != rule.OnShare && !b.WorkloadFault {
+			b.Next += " On a large volume, those can also be merely slow."
+		}
+		return b, true
+	}
+	return rule.WaitCause{}, false
+}
+
+func nextForCall(kind rule.VolumeKind) string {
+	if kind == rule.OnShare {
+		return "read the log of the driver's pod on this node from before that time, and check that the volume's server answers this node."
+	}
+	return "read the log of the driver's pod on this node from before that time, and look for a map, mount, mkfs or fsck that hangs in it."
 }
 
 // mayBeInFirstCall gives a tentative cause while the kubelet's first call may still be running. Nothing is logged in that

@@ -17,7 +17,7 @@ var volumeDeviceBusy = rule.Entry{
 	Reason:         deviceBusy,
 	Condition:      rule.VolumeMountProblem,
 	Owner:          rule.OwnerNode,
-	EventAfter:     plainAfter,
+	EventAfter:     rule.PlainDelay,
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         []rule.Stage{rule.StageMount},
@@ -79,7 +79,7 @@ func findVolumeDeviceBusy(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, b
 	if !pod.IsAtFault(failure) { // The error of an inline volume can name any of the host's disks.
 		device = busyDevice(failure.Signal)
 	}
-	b := rule.WaitCause{WorkloadFault: pod.IsAtFault(failure), Volumes: []string{failure.Volume}, Kind: rule.OnDisk, Since: failure.First, Evidence: failure.Error}
+	b := rule.WaitCause{WorkloadFault: pod.IsAtFault(failure), Volumes: []string{failure.Volume}, Kind: rule.OnDisk, Since: failure.First, Confirmed: failure.Time, Evidence: failure.Error}
 	maps, found := v.Setup.Stacked[device]
 	if len(maps) == 0 {
 		b.Subject, b.NoCondition = "unclaimed", true

@@ -15,7 +15,7 @@ var volumeDeviceMissing = rule.Entry{
 	Reason:         "VolumeDeviceMissing",
 	Condition:      rule.VolumeMountProblem,
 	Owner:          rule.OwnerStorage,
-	EventAfter:     plainAfter,
+	EventAfter:     rule.StuckAfter,
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         []rule.Stage{rule.StageMount},

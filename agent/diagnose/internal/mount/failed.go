@@ -13,7 +13,7 @@ var volumeMountFailed = rule.Entry{
 	Reason:         "VolumeMountFailed",
 	Condition:      rule.VolumeMountProblem,
 	Owner:          rule.OwnerStorage,
-	EventAfter:     rule.EventDelay,
+	EventAfter:     rule.PlainDelay,
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Fallback:       true,
@@ -51,6 +51,7 @@ func findVolumeMountFailed(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, 
 		Subject:       failure.Driver,
 		WorkloadFault: pod.IsAtFault(failure),
 		Since:         pod.FailingSince(failure, v),
+		Confirmed:     failure.Time,
 		Because:       fmt.Sprintf("the kubelet fails to set up its volume %s.", failure.Volume),
 		Evidence:      failure.Error,
 		Next:          "read the error; the kubelet retries within 2 minutes of its cause being mended.",
@@ -59,6 +60,10 @@ func findVolumeMountFailed(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, 
 	if rule.IsFromAPI(failure) {
 		b.Since = rule.Latest(b.Since, pod.Unblocked(v))
 		b.Tentative = failure.Time.Before(b.Since)
+	}
+	// These often mend themselves, or turn out to have a better reason once the volume has been looked up.
+	if rule.IsFromAPI(failure) || failure.Step == rule.WaitForAttach || failure.Cause == facts.SourceNotWatched || pod.AwaitsLookup(v) {
+		b.Confirmed = b.Since
 	}
 	b.Tentative = b.Tentative || attachedAfter(pod, failure, v)
 	b.Kind = rule.KindOf(pod.ShareOf(v, failure).Protocol)
@@ -105,6 +110,7 @@ func claimNamedTwice(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) 
 			Volumes:         names,
 			WorkloadSubject: pod.Namespace + "/" + claim,
 			Since:           pod.Since,
+			Confirmed:       pod.Since,
 			Tentative:       !timedOut && v.Now.Sub(v.Mounts.Progress[pod.DirUID].Changed) < sandboxStartLimit,
 			Because:         fmt.Sprintf("its volumes %s name the same claim, %s. The kubelet sets it up under one name, and waits for ever for the other.", rule.List(names), claim),
 			Next:            "in the pod's template, name the claim in one volume only, and mount that volume at each path. Then replace the pod.",

@@ -14,7 +14,7 @@ var mountHelperMissing = rule.Entry{
 	Reason:         "MountHelperMissing",
 	Condition:      rule.VolumeMountProblem,
 	Owner:          rule.OwnerNode,
-	EventAfter:     plainAfter,
+	EventAfter:     rule.PlainDelay,
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         []rule.Stage{rule.StageMount},
@@ -138,7 +138,7 @@ func findMountHelperMissing(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause,
 	}
 	l := lackOf(failure.Signal, pod.ShareOf(v, failure).Protocol, distributionOf(v.Setup.Distribution))
 	return rule.WaitCause{
-		Subject: l.subject, WorkloadFault: pod.IsAtFault(failure), Volumes: []string{failure.Volume}, Since: failure.First, Evidence: failure.Error,
+		Subject: l.subject, WorkloadFault: pod.IsAtFault(failure), Volumes: []string{failure.Volume}, Since: failure.First, Confirmed: failure.Time, Evidence: failure.Error,
 		Because: fmt.Sprintf("%s, which its volume %s needs.", l.what, failure.Volume), Next: l.next + " The kubelet retries within 2 minutes.", Command: l.command,
 	}, true
 }

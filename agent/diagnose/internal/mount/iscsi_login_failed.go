@@ -16,7 +16,7 @@ var iscsiLoginFailed = rule.Entry{
 	Reason:         "ISCSILoginFailed",
 	Condition:      rule.VolumeMountProblem,
 	Owner:          rule.OwnerStorage,
-	EventAfter:     plainAfter,
+	EventAfter:     rule.PlainDelay,
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         []rule.Stage{rule.StageMount},
@@ -111,7 +111,7 @@ func findISCSILoginFailed(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, b
 	command, volume, since := stuckLogin(v, pod)
 	switch {
 	case failed:
-		volume, l, b.Since, b.Evidence = failure.Volume, loginIn(failure.Signal), failure.First, failure.Error
+		volume, l, b.Since, b.Confirmed, b.Evidence = failure.Volume, loginIn(failure.Signal), failure.First, failure.Time, failure.Error
 	case volume != "":
 		l, b.Since = login{variant: unanswered, portal: strings.Join(command.Source.Portals, ""), target: command.Source.Target}, since
 		if command.Unanswered {

@@ -3,7 +3,6 @@ package mount
 
 import (
 	"strings"
-	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 )
@@ -31,9 +30,6 @@ var Fallbacks = []rule.Entry{
 var restartDriver = rule.Step{ID: "restart-driver", Risk: rule.RiskDisruption, Text: "Restarting the driver's pod breaks every FUSE and rbd-nbd volume that it serves on this node."}
 
 var waitForRetry = rule.Step{ID: "wait", Text: "After mending the cause, wait: the kubelet retries within 2 minutes."}
-
-// plainAfter is the Event's delay for an error that says exactly what is wrong. The kubelet has tried five times by then.
-const plainAfter = 10 * time.Second
 
 // isCSI takes a Signal's Driver.
 func isCSI(driver string) bool { return driver != "" && !strings.Contains(driver, "/") }

@@ -11,7 +11,7 @@ import (
 var volumeSourceMissing = rule.Entry{
 	Reason:     "VolumeSourceMissing",
 	Owner:      rule.OwnerWorkload,
-	EventAfter: rule.EventDelay,
+	EventAfter: rule.PlainDelay,
 	Stages:     []rule.Stage{rule.StageLookup},
 	Breaks:     rule.PartMount,
 	Meaning:    "A pod's volume names a Secret, a ConfigMap or a key in one that does not exist.",
@@ -33,6 +33,7 @@ func findVolumeSourceMissing(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause
 		Volumes:       []string{failure.Volume},
 		WorkloadFault: true,
 		Since:         failure.First,
+		Confirmed:     failure.Time,
 		Because:       fmt.Sprintf("its volume %s names %s.", failure.Volume, missingSource(failure.Signal, pod.Volume(failure.Volume).Needs)),
 		Evidence:      failure.Error,
 		Next:          "create it; the kubelet retries within 2 minutes. If the name is wrong, mend it in the pod's template and replace the pod.",

@@ -20,8 +20,13 @@ func TestVolumeSourceMissing(t *testing.T) {
 	}
 	settings := facts.Object{Resource: facts.ConfigMaps, Name: "settings"}
 	missing, told := lacking(settings, "", "a"), ruletest.Lines("pod-event VolumeSourceMissing since 0 a")
+	failedUntil := func(last int) func(*ruletest.Scene) {
+		return ruletest.With(missing, func(s *ruletest.Scene) { s.Log.Series[0].Time = ruletest.At(last) })
+	}
 	ruletest.Run(t, []ruletest.Example{
-		{Name: "applied a moment after the pod", Build: missing, Now: 19},
+		{Name: "applied a moment after the pod", Build: failedUntil(4), Now: 19},
+		{Name: "the fifth attempt fails", Build: failedUntil(8), Now: 8, Want: told},
+		{Name: "the kubelet is slow to retry", Build: failedUntil(4), Now: 20, Want: told},
 		{Name: "never a condition", Build: missing, Now: 200, Want: told, Contains: []string{"names ConfigMap settings, which does not exist"}},
 		{Name: "a key", Build: lacking(facts.Object{Resource: facts.ConfigMaps}, "app.ini", "a"), Now: 20, Want: told, Contains: []string{"the key app.ini, which ConfigMap settings does not have"}},
 		{Name: "replicas", Build: lacking(settings, "", "a", "b"), Now: 200, Want: ruletest.Lines("pod-event VolumeSourceMissing since 0 a b")},

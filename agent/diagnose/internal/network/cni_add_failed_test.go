@@ -66,6 +66,10 @@ func TestCNIAddFailedWaitsForTheFailureToLast(t *testing.T) {
 	ruletest.Run(t, []ruletest.Example{
 		{Name: "a daemon restarts for 15 s", Build: with(failing(refused, 15, "a", "b")), Now: 29},
 		{Name: "a third attempt fails", Build: with(failing(refused, 21, "a", "b")), Now: 21, Want: ruletest.Lines("event CNIAddFailed since 0 a b")},
+		{
+			Name: "a power cut has emptied the cached result", Now: 130, Want: ruletest.Lines("pod-event CNIAddFailed since 0 a"), Contains: []string{"after a power cut", "/var/lib/cni/results"},
+			Build: with(failing(`failed to get network "pods" cached result: decoding version from network config: unexpected end of JSON input`, 120, "a")),
+		},
 		{Name: "it lasts", Build: with(failing(refused, 110, "a")), Now: 120, Want: ruletest.Lines("condition CNIAddFailed since 0 a")},
 		{
 			Name: "each attempt takes long to fail", Build: with(failing("Cilium API client timeout exceeded", 0, "a"), calling("ADD", 12)), Now: 24,
@@ -169,7 +173,7 @@ func TestAPluginHangsInAdd(t *testing.T) {
 	waiting := func(s *ruletest.Scene) { s.AtSandbox("a") }
 	timedOut := func(s *ruletest.Scene) { s.SandboxFails("a", "context deadline exceeded", 240, 240) }
 	ruletest.Run(t, []ruletest.Example{
-		{Name: "it is slow", Build: with(waiting, calling("ADD", 0)), Now: 29},
+		{Name: "it is slow", Build: with(waiting, calling("ADD", 0)), Now: 24},
 		{
 			Name: "it hangs", Build: with(waiting, calling("ADD", 0)), Now: 30, Want: ruletest.Lines("event CNIAddFailed since 0 a"),
 			Contains: []string{"bridge (pid 41) hangs in ADD, with its child host-local (pid 42)", "strace -f -p 41"},

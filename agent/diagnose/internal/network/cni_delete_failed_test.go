@@ -39,8 +39,8 @@ func TestCNIDeleteFailed(t *testing.T) {
 		{Name: "it works for another pod", Build: with(stopped, deleted, failingToDelete(110), otherDeleted(50, 54)), Now: 120, Want: podEvent},
 		{Name: "that may have been the recovery", Build: with(stopped, deleted, failingToDelete(110), otherDeleted(108, 112)), Now: 120, Want: condition},
 		{Name: "the pod has a second network", Build: with(stopped, deleted, usingMultus, failingToDelete(110)), Now: 120, Want: podEvent},
-		{Name: "it is slow", Build: with(stopped, deleted, calling("DEL", 0)), Now: 29},
-		{Name: "it hangs", Build: with(stopped, deleted, calling("DEL", 0)), Now: 30, Want: event, Contains: []string{"(pid 41) hangs in DEL"}},
+		{Name: "it is slow", Build: with(stopped, deleted, calling("DEL", 0)), Now: 24},
+		{Name: "it hangs", Build: with(stopped, deleted, calling("DEL", 0)), Now: 25, Want: event, Contains: []string{"(pid 41) hangs in DEL"}},
 		{Name: "it was deleted while ADD hangs", Now: 30, Want: event, Contains: []string{"hangs in ADD"}, Build: with(func(s *ruletest.Scene) { s.AtSandbox("a") }, deleted, calling("ADD", 0))},
 	})
 	ruletest.WantAnalyzed(t, `E0102 03:00:01.000000 66 kubelet.go:1574] error killing pod: failed to "KillPodSandbox" for "1" with KillPodSandboxError: "rpc error: code = Unknown desc = failed to destroy network for sandbox \"4f\": plugin type=\"bridge\" failed (delete): Unauthorized"`,

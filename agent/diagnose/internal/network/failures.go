@@ -10,7 +10,7 @@ import (
 
 const (
 	// hangAfter is clearly longer than a call takes, even through its daemon's restart. queueAfter replaces it while other calls get through.
-	hangAfter, queueAfter = 30 * time.Second, time.Minute
+	hangAfter, queueAfter = rule.SilentDelay, time.Minute
 	// slowRetry is how long a retry must run to show that the failure goes on.
 	slowRetry = 10 * time.Second
 )
@@ -72,7 +72,7 @@ func failureOf(v *rule.View, pod *facts.Pod, task string, successes []facts.Span
 func hang(v *rule.View, pod *facts.Pod, call facts.CNICall) rule.SandboxFailure {
 	cause := rule.Cause{
 		What:  fmt.Sprintf("%s (pid %d) hangs in %s", namePlugin(call.Process.Name), call.Process.PID, call.Command),
-		Fault: rule.FaultLikelyNode, Risky: []rule.Step{killPlugin},
+		Fault: rule.FaultLikelyNode, Lasting: true, Risky: []rule.Step{killPlugin},
 		Command: fmt.Sprintf("strace -f -p %d", call.Process.PID),
 	}
 	if call.Child.PID != 0 {

@@ -77,6 +77,8 @@ var (
 	pluginType = regexp.MustCompile(`plugin type="([\w.-]+)"`)
 	// pluginWord finds the plugin in an older runtime's error.
 	pluginWord = regexp.MustCompile(`\b(?:Cilium|Multus)\b|/(?:flannel|calico)/`)
+	// lostResult is libcni's own error, before it calls any plugin.
+	lostResult = regexp.MustCompile(`cached result: decoding version from network config: unexpected end of JSON input`)
 	// wrappers is all that comes before a plugin's own words.
 	wrappers = regexp.MustCompile(`^.*(?:failed \((?:add|delete)\)|" network|for sandbox): `)
 )
@@ -101,6 +103,13 @@ func innermost(text string) string { return wrappers.ReplaceAllString(text, "") 
 func explain(text, task string, pods []facts.Pod) rule.Cause {
 	plugin := pluginOf(text)
 	cause, restart := rule.Cause{What: namePlugin(plugin) + " fails to " + task, Next: readPluginLog}, false
+	if lostResult.MatchString(text) {
+		const command = "find /var/lib/cni/results /var/lib/cni/cache/results -type f -empty"
+		return rule.Cause{
+			What: "the runtime cannot remove an old sandbox, because the file with its network's result is empty, as after a power cut", Lasting: true,
+			Next: "on the node, find the empty files (" + command + ") and delete them. The kubelet then retries by itself.", Command: command,
+		}
+	}
 	for _, kind := range pluginErrors {
 		if match := kind.pattern.FindStringSubmatchIndex(text); match != nil {
 			expand := func(template string) string { return string(kind.pattern.ExpandString(nil, template, text, match)) }

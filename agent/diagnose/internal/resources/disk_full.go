@@ -16,7 +16,7 @@ var nodeDiskFull = rule.Entry{
 	Reason:         diskReason,
 	Condition:      rule.NodeResourceProblem,
 	Owner:          rule.OwnerNode,
-	EventAfter:     rule.EventDelay,
+	EventAfter:     rule.PlainDelay,
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	SureAfter:      rule.EventDelay,

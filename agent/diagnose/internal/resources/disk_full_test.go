@@ -79,7 +79,7 @@ func TestNodeDiskFull(t *testing.T) {
 		}
 	}
 	ruletest.Run(t, []ruletest.Example{
-		{Name: "a retry may still work", Build: full(16, asItIs), Now: 19},
+		{Name: "a retry may still work", Build: full(16, asItIs), Now: 6},
 		{
 			Name: "errors at two stages are one finding", Build: full(16, asItIs), Now: 20, Want: ruletest.Lines("event NodeDiskFull since 0 a b"),
 			Contains: []string{"the filesystem at / is out of bytes (it has 100 GiB)", "the kubelet's state and the pods' directories", "du -xh -d 3 / |"},

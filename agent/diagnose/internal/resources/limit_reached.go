@@ -16,7 +16,7 @@ var nodeLimitReached = rule.Entry{
 	Reason:         limitReason,
 	Condition:      rule.NodeResourceProblem,
 	Owner:          rule.OwnerNode,
-	EventAfter:     rule.EventDelay,
+	EventAfter:     rule.PlainDelay,
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         stages,

@@ -52,7 +52,7 @@ func TestNodeLimitReached(t *testing.T) {
 	allPods.File = "/sys/fs/cgroup/kubepods.slice/pids.max"
 	all := []facts.Limit{pidMax, watches, instances, mounts, cgroups}
 	ruletest.Run(t, []ruletest.Example{
-		{Name: "a retry may still work", Build: sandboxFails(noFork, pidMax), Now: 19},
+		{Name: "a retry may still work", Build: sandboxFails(noFork, pidMax), Now: 6},
 		{Name: "it lasts", Build: sandboxFails(noFork, pidMax), Now: 120, Want: ruletest.Lines("condition NodeLimitReached since 0 a")},
 		{
 			Name: "pids", Build: sandboxFails(noFork, all...), Now: 20, Want: found,

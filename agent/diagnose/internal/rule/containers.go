@@ -15,7 +15,7 @@ const (
 	// UnpackSilence is the same for a layer that is being unpacked, which ends with a sync of the whole disk.
 	UnpackSilence = 3 * time.Minute
 	// HookTime is clearly longer than a hook takes, beside its sleeps.
-	HookTime = 30 * time.Second
+	HookTime = SilentDelay
 	// maxStartSleep is the longest sleep in a postStart hook that counts as intended.
 	maxStartSleep = time.Minute
 	// hookSlack is how long the kubelet and the runtime can take to begin a hook.

@@ -44,8 +44,13 @@ const (
 
 // The delays that most reasons use.
 const (
-	// EventDelay gives a retry or two the time to succeed, and still lets the Event come within 30 s.
+	// PlainDelay is for evidence that says exactly what is wrong. It outlasts an object that is applied just after its pod,
+	// and ends just before the kubelet's fifth attempt on a volume.
+	PlainDelay = 7 * time.Second
+	// EventDelay outlasts the restart of a daemon, and the failover of a controller.
 	EventDelay = 20 * time.Second
+	// SilentDelay is for a call that has neither returned nor failed. It is the longest that lets the Event come within 30 s.
+	SilentDelay = 25 * time.Second
 	// ConditionDelay outlasts a rollout of OSDs or of a CSI driver. Tools reboot nodes on conditions.
 	ConditionDelay = 2 * time.Minute
 	// BootDelay outlasts a node's start.

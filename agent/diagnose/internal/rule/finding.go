@@ -20,6 +20,9 @@ type Finding struct {
 	Stage Stage
 	// Since is when the harm began, as far as the facts show.
 	Since time.Time
+	// Confirmed is the last time at which plain evidence showed the harm, if that is not the present, as for an error in the log.
+	// Until EventDelay has passed, the Event needs the harm to have lasted for EventAfter by then. So Since itself asks for the whole EventDelay.
+	Confirmed time.Time
 
 	// Tentative marks harm that is too young, or whose evidence is too thin or too old, to be announced.
 	// Such a finding keeps an announced one from ending, and it hides what it would explain.
@@ -151,6 +154,11 @@ func message(since time.Time, summary, evidence, next string) string {
 		text += " Evidence: " + evidence
 	}
 	return text
+}
+
+// IsDue reports whether the harm is known to have lasted for an Event's delay.
+func (f Finding) IsDue(delay time.Duration, now time.Time) bool {
+	return now.Sub(f.Since) >= max(delay, EventDelay) || Earliest(f.Confirmed, now).Sub(f.Since) >= delay
 }
 
 // RaisesCondition reports whether a finding that began at since should have its Node condition by now.

@@ -29,6 +29,8 @@ type Cause struct {
 	// What is a clause, such as "the CNI plugin calico fails".
 	What  string
 	Fault Fault
+	// Lasting marks a cause that the restart of a daemon does not bring about.
+	Lasting bool
 	// Next is for every reader. NodeNext replaces it on the Node, and may name other pods. Command is the one in whichever the Node gets.
 	Next, NodeNext, Command string
 	// Risky are the risky steps that this cause calls for, if it is the node's.
@@ -174,13 +176,18 @@ func (f SandboxFailure) verdict(successes []facts.Span) (Owner, string) {
 	}
 }
 
-// lasting begins a finding, which is tentative until the failures have outlasted a daemon's restart. The oldest must come first.
+// lasting begins a finding, which is tentative until the failures have outlasted a daemon's restart, unless no restart has that cause.
+// The oldest must come first.
 func (v *View) lasting(failures []SandboxFailure) Finding {
 	finding, last := Finding{Since: failures[0].First, Evidence: failures[0].Evidence}, time.Time{}
 	for _, f := range failures {
 		if !f.Unsure && v.Now.Sub(f.Last) <= 2*facts.SandboxRetry { // After a longer silence, the retry has probably worked.
 			last = Latest(last, f.Last)
 		}
+	}
+	if finding.Confirmed = finding.Since; failures[0].Lasting && last.Sub(finding.Since) >= PlainDelay {
+		finding.Confirmed = last
+		return finding
 	}
 	finding.Young = !last.IsZero() && last.Sub(finding.Since) < restartSpan && v.Now.Sub(finding.Since) >= EventDelay
 	finding.Tentative = last.IsZero() || finding.Young

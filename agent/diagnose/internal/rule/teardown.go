@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// ScanAfter is how long a teardown runs before its holders are searched for. A normal one has ended by then, and the
-	// search for a stuck one ends before its Event.
+	// ScanAfter is how long a teardown runs before its holders are searched for, or twice as long as it keeps failing.
+	// A normal one has ended by then, and the search for a stuck one ends before its Event.
 	ScanAfter = 6 * time.Second
 	// ScanTimeout is how long a finding waits for its scan.
 	ScanTimeout = 30 * time.Second

@@ -17,8 +17,9 @@ type WaitCause struct {
 	// or else the pod's UID.
 	WorkloadFault   bool
 	WorkloadSubject string
-	Since           time.Time
-	Tentative       bool
+	// Since, Confirmed and Tentative are as in Finding.
+	Since, Confirmed time.Time
+	Tentative        bool
 	// Volumes are those that the pod waits for, by any name that the kubelet uses. Objects are the API objects that hold it up.
 	Volumes []string
 	Objects []facts.Object
@@ -44,7 +45,7 @@ func PerWaitingPod(ask func(*View, *WaitingPod) (WaitCause, bool)) func(*View) [
 				continue
 			}
 			f := Finding{
-				Subject: b.Subject, Since: b.Since, Tentative: b.Tentative, EventsOnly: b.EventsOnly, NoCondition: b.NoCondition, Kind: b.Kind,
+				Subject: b.Subject, Since: b.Since, Confirmed: b.Confirmed, Tentative: b.Tentative, EventsOnly: b.EventsOnly, NoCondition: b.NoCondition, Kind: b.Kind,
 				Evidence: b.Evidence, Next: b.Next,
 				Summary: fmt.Sprintf("pod %s waits because %s", pod, b.Because),
 				Pods:    []AffectedPod{{PodRef: pod.PodRef, Summary: "this pod waits because " + b.Because, Evidence: b.Evidence, Next: b.Next}},

@@ -17,7 +17,7 @@ var plegUnhealthy = rule.Entry{
 	Stages:         rule.OnNode, NodeWide: true, Independent: true,
 	Hides: rule.Symptoms{At: rule.AfterVolumes, Reasons: []rule.Reason{"CSIDriverUnavailable"}},
 	Meaning: "The runtime passes its status check, but the kubelet has not been able to list and inspect the containers for 3 minutes. " +
-		"It has stopped syncing pods, and the Node is NotReady for that. If the cause is seen to be the shim of one or two pods, the reason is RuntimeCallStuck instead.",
+		"It has stopped syncing pods, and the Node is NotReady for that. Lists that keep failing with an error give an Event after 20 s. If the cause is seen to be the shim of one or two pods, the reason is RuntimeCallStuck instead.",
 	ClearedBy: "The kubelet syncs pods again.",
 	Steps: []rule.Step{
 		{
@@ -40,10 +40,15 @@ var plegUnhealthy = rule.Entry{
 	},
 }
 
+const (
+	cannotList = "the kubelet has not been able to list this node's containers (PLEG), though the runtime passes its status check."
+	tryListing = "see whether crictl pods and crictl ps -a fail or are slow, and look for a container whose crictl inspect hangs, or a process in state D."
+)
+
 func findPLEGUnhealthy(v *rule.View) []rule.Finding {
 	stalled, failed := nodeError(v, facts.PLEGStalled), runtimeLastFailed(v)
 	if !isRepeating(v, stalled) || (stalled.Stalled == 0 && !lasts(stalled)) || stalled.Time.Sub(failed) <= errorQuiet {
-		return nil
+		return findFailingRelists(v, failed)
 	}
 	// RuntimeCallStuck names a single pod's shim, which is no reason to reboot the node.
 	stuck := v.StuckCalls()
@@ -53,9 +58,9 @@ func findPLEGUnhealthy(v *rule.View) []rule.Finding {
 	finding := rule.Finding{
 		Since:     rule.Latest(rule.Earliest(stalled.First, stalled.Time.Add(-stalled.Stalled)), failed).Truncate(time.Second),
 		Tentative: !v.Runtime.Readiness.PLEGStalled || !lasts(stalled) || v.Blocked.Unconfirmed,
-		Summary:   "the kubelet has not been able to list this node's containers (PLEG), though the runtime passes its status check.",
+		Summary:   cannotList,
 		Evidence:  "PLEG is not healthy",
-		Next:      "see whether crictl pods and crictl ps -a fail or are slow, and look for a container whose crictl inspect hangs, or a process in state D.",
+		Next:      tryListing,
 	}
 	if relist := nodeError(v, facts.RelistFailed); v.IsLive(relist) {
 		finding.Evidence += ": " + relist.Error
@@ -69,6 +74,21 @@ func findPLEGUnhealthy(v *rule.View) []rule.Finding {
 	}
 	rule.HoldUp(&finding, "its node's kubelet cannot list the containers (PLEG is not healthy)", v.AwaitingKubelet(finding.Since))
 	finding.Summary += " No pod here can start, stop or restart."
+	return []rule.Finding{finding}
+}
+
+// findFailingRelists is for the 3 minutes before the kubelet itself gives up. It goes on syncing pods until then, but does not see them change.
+func findFailingRelists(v *rule.View, runtimeFailed time.Time) []rule.Finding {
+	relist := nodeError(v, facts.RelistFailed)
+	since := rule.Latest(relist.First, runtimeFailed)
+	if !isRepeating(v, relist) || relist.EndsInTimeout() || relist.Pattern != "" || relist.Time.Sub(since) < rule.EventDelay || len(v.StuckCalls()) > 0 {
+		return nil
+	}
+	finding := rule.Finding{
+		Since: since.Truncate(time.Second), NoCondition: true, Evidence: relist.Error, Summary: cannotList, Next: tryListing,
+	}
+	rule.HoldUp(&finding, "its node's kubelet cannot list the containers (PLEG)", v.AwaitingKubelet(finding.Since))
+	finding.Summary += " It does not see pods start or stop, and the node goes NotReady after 3 minutes of this."
 	return []rule.Finding{finding}
 }
 

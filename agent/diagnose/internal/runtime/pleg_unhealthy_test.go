@@ -14,7 +14,17 @@ func stallPLEG(s *ruletest.Scene, first, last, stalled int) {
 }
 
 func TestPLEGUnhealthy(t *testing.T) {
+	failing := func(last int) func(*ruletest.Scene) {
+		return func(s *ruletest.Scene) {
+			s.Logged(facts.Signal{Kind: facts.RelistFailed, Error: "503 Service Unavailable"}, 0, last)
+		}
+	}
+	event := ruletest.Lines("event PLEGUnhealthy since 0")
 	ruletest.Run(t, []ruletest.Example{
+		{Name: "lists fail while the runtime starts", Build: failing(19), Now: 25},
+		{Name: "they keep failing", Build: failing(20), Now: 20, Want: event, Contains: []string{"503", "NotReady after 3 minutes"}},
+		{Name: "the kubelet has yet to give up", Build: failing(170), Now: 170, Want: event},
+		{Name: "they work again", Build: failing(60), Now: 80},
 		{Name: "stalled", Now: 195, Build: func(s *ruletest.Scene) {
 			s.Logged(facts.Signal{Kind: facts.RelistFailed, Error: "message larger than max"}, 0, 194)
 			stallPLEG(s, 180, 194, 194)

@@ -12,14 +12,14 @@ var containerRuntimeUnavailable = rule.Entry{
 	Reason:         "ContainerRuntimeUnavailable",
 	Condition:      rule.PodRuntimeProblem,
 	Owner:          rule.OwnerNode,
-	EventAfter:     rule.EventDelay,
+	EventAfter:     rule.PlainDelay,
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         rule.OnNode, NodeWide: true, Independent: true,
 	Hides: rule.Symptoms{At: rule.AfterVolumes, Reasons: []rule.Reason{"CSIDriverUnavailable"}},
 	Meaning: "The kubelet cannot call the container runtime, so no pod starts, stops or restarts. Nothing listens on the runtime's socket, " +
-		"or the runtime does not answer and the Node is NotReady for that. Containers that already run usually go on. " +
-		"A runtime that hangs with its socket open is noticed only when the kubelet's calls time out, by default after 2 minutes.",
+		"or the runtime does not read the kubelet's calls, or does not answer them and the Node is NotReady for that. Containers that already run usually go on. Only a frozen runtime gets its Event before 20 s. " +
+		"If its socket is open, the condition waits for that NotReady. One that reads its calls and answers none is noticed only when they time out, by default after 2 minutes.",
 	ClearedBy: "The kubelet reaches the runtime again.",
 	Steps: []rule.Step{
 		{
@@ -52,22 +52,28 @@ func findContainerRuntimeUnavailable(v *rule.View) []rule.Finding {
 	switch {
 	case socket.Closed && (isRepeating(v, refused) || v.Runtime.KubeletStopped):
 		finding = rule.Finding{
-			Since: refused.First, Tentative: !v.IsLive(refused) || !lasts(refused), Evidence: refused.Error,
+			Since: refused.First, Confirmed: refused.First, Tentative: !v.IsLive(refused) || !lasts(refused), Evidence: refused.Error,
 			Summary: fmt.Sprintf("the container runtime is not running: nothing listens on %s.", socket.Path),
 			Next:    "see why the runtime stopped (systemctl status containerd, or crio), and start it.",
 		}
 	case v.Now.Sub(refused.Time) <= restartSpan && lasts(refused):
 		// An old kubelet can take 2 minutes to connect again.
 		finding = rule.Finding{
-			Since: refused.First, Tentative: !v.Runtime.Readiness.RuntimeDown, Evidence: refused.Error,
+			Since: refused.First, Confirmed: refused.First, Tentative: !v.Runtime.Readiness.RuntimeDown, Evidence: refused.Error,
 			Summary: fmt.Sprintf("the kubelet fails to connect to the container runtime at %s.", refused.Socket),
 			Next:    "check that the runtime stays up (systemctl status containerd, or crio), and that crictl info answers.",
 		}
+	case !v.Runtime.Stall.Since.IsZero():
+		finding = stalled(v.Runtime.Stall)
+		// The condition still takes the kubelet's own verdict, which an earlier agent may have had too.
+		if finding.NoCondition = !isRepeating(v, down) || !lasts(down) || !v.Runtime.Readiness.RuntimeDown; isRepeating(v, down) {
+			finding.Since, finding.Evidence = rule.Earliest(finding.Since, down.First), down.Error
+		}
 	case isRepeating(v, down) && down.Time.Sub(refused.Time) > errorQuiet:
 		finding = rule.Finding{
-			Since: down.First, Tentative: !v.Runtime.Readiness.RuntimeDown || !lasts(down), Evidence: down.Error,
+			Since: down.First, Confirmed: down.First, Tentative: !v.Runtime.Readiness.RuntimeDown || !lasts(down), Evidence: down.Error,
 			Summary: "the container runtime does not answer the kubelet's status check, or fails it.",
-			Next:    "run crictl info and read the runtime's log; look for a stopped process, or one in state D.",
+			Next:    askRuntime,
 		}
 	default:
 		return nil
@@ -75,6 +81,23 @@ func findContainerRuntimeUnavailable(v *rule.View) []rule.Finding {
 	rule.HoldUp(&finding, "its node's container runtime is unavailable", v.AwaitingKubelet(finding.Since))
 	finding.Summary += " No pod here can start, stop or restart."
 	return []rule.Finding{finding}
+}
+
+const askRuntime = "run crictl info and read the runtime's log; look for a stopped process, or one in state D."
+
+// stalled gives a runtime that is not frozen the whole of rule.EventDelay, since it may only be starved of the CPU.
+func stalled(stall facts.RuntimeStall) rule.Finding {
+	f, runtime := rule.Finding{Since: stall.Since}, "the container runtime"
+	if stall.Process.PID != 0 {
+		runtime += " " + rule.NameProcess(stall.Process)
+	}
+	if stall.Freeze != (facts.Freeze{}) {
+		f.Summary = runtime + " does not answer the kubelet, and " + rule.ExplainFreeze(&f, stall.Process, stall.Freeze)
+		return f
+	}
+	f.Confirmed, f.Processes, f.Next = stall.Since, []facts.Process{stall.Process}, askRuntime
+	f.Summary = fmt.Sprintf("%s does not answer the kubelet: it does not even read the calls on %s.", runtime, stall.Socket)
+	return f
 }
 
 func readRuntimeError(e *rule.LoggedError) {

@@ -21,7 +21,22 @@ func TestContainerRuntimeUnavailable(t *testing.T) {
 	silent := func(s *ruletest.Scene) {
 		s.Logged(facts.Signal{Kind: facts.RuntimeDown, Error: "container runtime is down"}, 0, 130)
 	}
+	unread := func(freeze facts.Freeze) func(*ruletest.Scene) {
+		return func(s *ruletest.Scene) {
+			s.Runtime.Stall = facts.RuntimeStall{Since: ruletest.Start, Socket: runtimeSocket, Process: facts.Process{PID: 9, Name: "containerd"}, Freeze: freeze}
+		}
+	}
+	frozen, event := unread(facts.Freeze{Signal: true}), ruletest.Lines("event ContainerRuntimeUnavailable since 0")
 	ruletest.Run(t, []ruletest.Example{
+		{Name: "frozen for a moment", Build: frozen, Now: 6},
+		{Name: "frozen", Build: frozen, Now: 7, Want: event, Contains: []string{`"containerd" (pid 9)`, "kill -CONT 9"}},
+		{Name: "starved for a while", Build: unread(facts.Freeze{}), Now: 19},
+		{Name: "it reads nothing", Build: unread(facts.Freeze{}), Now: 20, Want: event, Contains: []string{"does not even read the calls on " + runtimeSocket}},
+		{Name: "the kubelet has yet to give up", Build: frozen, Now: 125, Want: event},
+		{Name: "it has given up", Now: 135, Want: ruletest.Lines("condition ContainerRuntimeUnavailable since 0"), Build: ruletest.With(frozen, func(s *ruletest.Scene) {
+			s.Logged(facts.Signal{Kind: facts.RuntimeDown, Error: "container runtime is down"}, 122, 134)
+			s.Runtime.Readiness.RuntimeDown = true
+		})},
 		{Name: "a restart", Now: 12, Build: func(s *ruletest.Scene) { stopRuntime(s, 12) }},
 		{Name: "stopped", Now: 20, Build: func(s *ruletest.Scene) { stopRuntime(s, 20) },
 			Want: ruletest.Lines("event ContainerRuntimeUnavailable since 0"), Contains: []string{"nothing listens on " + runtimeSocket, "connection refused"}},

@@ -11,7 +11,7 @@ var volumeMetadataCorrupt = rule.Entry{
 	Reason:         "VolumeMetadataCorrupt",
 	Condition:      rule.VolumeMountProblem,
 	Owner:          rule.OwnerNode,
-	EventAfter:     rule.EventDelay,
+	EventAfter:     rule.PlainDelay,
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         []rule.Stage{rule.StageUnmount}, Independent: true,

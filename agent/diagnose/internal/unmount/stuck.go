@@ -14,7 +14,7 @@ var volumeUnmountStuck = rule.Entry{
 	Reason:         "VolumeUnmountStuck",
 	Condition:      rule.VolumeMountProblem,
 	Owner:          rule.OwnerNode,
-	EventAfter:     rule.EventDelay,
+	EventAfter:     rule.PlainDelay,
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         []rule.Stage{rule.StageUnmount},
@@ -47,7 +47,7 @@ var volumeUnmountStuck = rule.Entry{
 func StuckTargets(leftovers []facts.Leftover, log facts.Log, now time.Time) []facts.HoldTarget {
 	var targets []facts.HoldTarget
 	for _, t := range rule.Teardowns(leftovers, log, now) {
-		if now.Sub(t.Since) >= rule.ScanAfter {
+		if now.Sub(t.Since) >= rule.ScanAfter || t.Failure.Time.Sub(t.Since) >= rule.ScanAfter/2 {
 			targets = append(targets, t.Target())
 		}
 	}
@@ -115,7 +115,10 @@ func unmountFinding(v *rule.View, subject string, group []rule.Teardown) rule.Fi
 	}
 	held := v.HoldersOf(targets...)
 	finding.Tentative = !held.Scanned && v.Now.Sub(rule.Latest(first.Since, first.Seen)) < rule.ScanTimeout
-	finding.Next, finding.Processes = held.Next(), held.Processes()
+	finding.Next, finding.Processes, finding.Confirmed = held.Next(), held.Processes(), first.Since
+	if first.Failed() && len(finding.Processes) > 0 {
+		finding.Confirmed = first.Failure.Time
+	}
 
 	state := "volume " + cmp.Or(first.Name, first.Path) + " " + state(first)
 	if finding.Evidence == "" {

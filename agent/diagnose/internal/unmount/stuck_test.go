@@ -23,8 +23,8 @@ func TestVolumeUnmountStuck(t *testing.T) {
 	plain := busy(func(*ruletest.Scene, *facts.Leftover) {})
 	event, condition := ruletest.Lines("event VolumeUnmountStuck since 0 a"), ruletest.Lines("condition VolumeUnmountStuck since 0 a")
 	ruletest.Run(t, []ruletest.Example{
-		{Name: "a few retries", Build: plain, Now: 19},
-		{Name: "busy", Build: plain, Now: 20, Want: event, Contains: []string{
+		{Name: "a few retries", Build: plain, Now: 6},
+		{Name: "busy", Build: plain, Now: 8, Want: event, Contains: []string{
 			"pod shop/a has stopped, but its volume pv-a stays mounted", `an open file of "tar" (pid 42, backup.service)`, "Evidence: target is busy",
 		}},
 		{Name: "for two minutes", Build: plain, Now: 120, Want: condition},

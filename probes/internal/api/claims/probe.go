@@ -3,8 +3,8 @@
 // It reads claims, PersistentVolumes, VolumeAttachments and the node that has a volume,
 // one request at a time, within a budget, and never on behalf of a pod that starts promptly and has room.
 //
-// The kubelet says nothing of an attachment for two minutes, so a pod is looked up once it has waited 10 s. The node that
-// has its volume is taken from the Multi-Attach Event or, after a minute, from one list of all VolumeAttachments.
+// The kubelet says nothing of an attachment for two minutes, so a pod is looked up once it has waited 10 s, or keeps failing to mount.
+// The node that has its volume is taken from the Multi-Attach Event or, after a minute, from one list of all VolumeAttachments.
 package claims
 
 import (
@@ -25,6 +25,8 @@ import (
 const (
 	// troubleAfter is longer than most pods take to get their volumes.
 	troubleAfter = 10 * time.Second
+	// failingAfter spans four of the kubelet's attempts, and leaves time for the lookups before the fifth.
+	failingAfter = 3 * time.Second
 	// lookupRetry is the longest that the kubelet takes to read a claim again.
 	lookupRetry = 16 * time.Second
 )
@@ -81,7 +83,7 @@ func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
 
 func inTrouble(pod facts.Pod, snapshot *facts.Snapshot, now time.Time) bool {
 	if pod.State != facts.PodCreating || pod.Mirror || snapshot.Mounts.Progress[pod.DirUID].Sandbox ||
-		now.Sub(pod.Admitted) < troubleAfter || now.Sub(snapshot.Node.Booted) < troubleAfter {
+		(now.Sub(pod.Admitted) < troubleAfter && !keepsFailing(pod, snapshot.Log)) || now.Sub(snapshot.Node.Booted) < troubleAfter {
 		return false
 	}
 	// If the kubelet cannot read the claim, storage is not at fault, and lookups would only add load to the apiserver.
@@ -92,6 +94,13 @@ func inTrouble(pod facts.Pod, snapshot *facts.Snapshot, now time.Time) bool {
 			quiet = lookupRetry
 		}
 		return s.Kind == facts.VolumeLookupFailed && s.Cause != facts.ClaimNotReady && s.Pod.Matches(pod.PodRef) && now.Sub(s.Time) < quiet
+	})
+}
+
+// keepsFailing reports whether the kubelet has failed again and again to mount one of the pod's claims.
+func keepsFailing(pod facts.Pod, log facts.Log) bool {
+	return slices.ContainsFunc(log.Series, func(s facts.Series) bool {
+		return s.Kind == facts.MountFailed && s.Time.Sub(s.First) >= failingAfter && s.Pod.Matches(pod.PodRef) && !pod.HasInlineVolume(s.Volume)
 	})
 }
 

@@ -6,10 +6,14 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/prometheus/procfs"
+
+	"github.com/nodesleuth/nodesleuth/probes/internal/procdir"
+	"github.com/nodesleuth/nodesleuth/probes/internal/unixsock"
 )
 
 const (
@@ -39,6 +43,16 @@ type stream struct {
 	// unread is the memory that the socket uses for lines that journald has not read.
 	unread uint32
 	closed bool
+}
+
+// streamOf returns the state of a process's standard error. It is zero if that is no Unix socket, or cannot be read.
+func streamOf(procDir string, pid int) stream {
+	inode, ok := unixsock.Inode(procdir.Dir(filepath.Join(procDir, strconv.Itoa(pid))), "2")
+	if !ok {
+		return stream{}
+	}
+	socket, _ := unixsock.Query(inode)
+	return stream{unread: socket.Unread, closed: socket.Closed}
 }
 
 // stall detects a series of samples that shows no progress for too long.

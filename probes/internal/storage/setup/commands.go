@@ -37,16 +37,18 @@ func (p *Probe) withEnded(commands []facts.SetupCommand, now time.Time) []facts.
 	return commands
 }
 
-func (p *Probe) running(now time.Time) (commands []facts.SetupCommand) {
+// running searches the process table.
+func (p *Probe) running(kubelet int, now time.Time) (commands []facts.SetupCommand, tools []facts.DiskTool) {
 	booted, err := probe.BootTime(p.env.ProcDir())
 	if err != nil {
-		return nil
+		return nil, nil
 	}
 	peers := map[string]tcp.Peers{}
 	for _, process := range threads.Processes(p.env.ProcDir()) {
 		// mount stays as the parent of its helper, so the helper adds nothing.
 		name := sysfs.Text(string(process), "comm")
-		if (name != "mount" && name != "iscsiadm") || !isPrivileged(process) {
+		isTool := name == "fsck" || name == "blkid" || strings.HasPrefix(name, "mkfs.")
+		if (name != "mount" && name != "iscsiadm" && !isTool) || !isPrivileged(process) {
 			continue
 		}
 		stat, alive := p.guard.Stat(process)
@@ -54,16 +56,23 @@ func (p *Probe) running(now time.Time) (commands []facts.SetupCommand) {
 		if !alive || now.Sub(started) < slowAfter {
 			continue
 		}
+		pid, _ := strconv.Atoi(path.Base(string(process)))
+		args := strings.Split(p.guard.Text(process, "cmdline"), "\x00")[1:]
+		if isTool {
+			if i := slices.IndexFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "/dev/") }); i >= 0 && stat.Parent == kubelet {
+				tools = append(tools, facts.DiskTool{Process: facts.Process{PID: pid, Name: quote.Clean(name)}, Device: quote.Clean(args[i]), Started: started})
+			}
+			continue
+		}
 		parse := parseMount
 		if name == "iscsiadm" {
 			parse = parseLogin
 		}
-		command, ok := parse(strings.Split(p.guard.Text(process, "cmdline"), "\x00")[1:])
+		command, ok := parse(args)
 		if !ok {
 			continue
 		}
-		command.PID, _ = strconv.Atoi(path.Base(string(process)))
-		command.Name, command.Started = name, started
+		command.PID, command.Name, command.Started = pid, name, started
 		namespace := process.Link("ns/net")
 		if _, read := peers[namespace]; !read || namespace == "" {
 			peers[namespace] = tcp.Unanswered(process)
@@ -71,7 +80,7 @@ func (p *Probe) running(now time.Time) (commands []facts.SetupCommand) {
 		command.Unanswered = peers[namespace].Serve(command.Source)
 		commands = append(commands, command)
 	}
-	return commands
+	return commands, tools
 }
 
 // isPrivileged reports whether a process could mount on the host. A tenant can give a process of its own any name and arguments.

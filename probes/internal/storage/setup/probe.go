@@ -49,7 +49,11 @@ func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
 		p.sessions, p.commands = nil, nil
 		return facts.Idle()
 	}
-	setup := facts.VolumeSetup{Commands: p.withEnded(p.running(now), now), Sessions: p.dated(scsi.Sys(p.env.SysDir()).Sessions(), now), Addresses: p.addresses.of(sources, now)}
+	commands, tools := p.running(snapshot.Kubelet.PID, now)
+	setup := facts.VolumeSetup{
+		Commands: p.withEnded(commands, now), Calls: csiCalls(snapshot), Tools: tools,
+		Sessions: p.dated(scsi.Sys(p.env.SysDir()).Sessions(), now), Addresses: p.addresses.of(sources, now),
+	}
 	if p.env.Targets.Devices != nil {
 		setup.Stacked = p.stacked(p.env.Targets.Devices(snapshot, now))
 	}

@@ -35,6 +35,25 @@ func TestStillDisk(t *testing.T) {
 	}
 }
 
+func TestOnlyADiskThatIsStillIsNews(t *testing.T) {
+	n := newNode(t)
+	n.Mounts.Volumes = []facts.VolumeMount{{Kind: facts.Block, PodDirUID: "uid", Device: sdb}}
+	n.count(0, 10)
+	n.Observe(&n.Snapshot, n.now)
+	for i, step := range []struct {
+		inFlight, writes int
+		news             bool
+	}{{0, 10, false}, {3, 11, false}, {3, 12, false}, {3, 12, true}} {
+		n.count(step.inFlight, step.writes)
+		if n.now = n.now.Add(4 * time.Second); n.HasNews(n.now) != step.news {
+			t.Errorf("step %d: news is not %t", i, step.news)
+		}
+	}
+	if want, got := n.now.Add(-4*time.Second), n.pass().Disks[0].StillSince; !got.Equal(want) {
+		t.Errorf("it is still since %s, not %s", got, want)
+	}
+}
+
 func TestAnErrorStaysWithItsVolume(t *testing.T) {
 	n := newNode(t)
 	n.count(0, 0)

@@ -1,5 +1,0 @@
-//go:build !linux
-
-package journal
-
-func streamOf(string, int) stream { return stream{} }
