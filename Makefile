@@ -108,8 +108,8 @@ test-soak: ## Disturb a cluster for 30 minutes, and require no false alarm, no m
 	@deploy/setup.sh go cgo
 	go test -tags root,soak -count=1 -timeout 60m -v ./deploy/e2e -run '^TestSoak'
 
-bench: build ## Measure memory and CPU on a full node, beside PEER=/path/to/node-problem-detector if given (root)
-	go run ./deploy/bench -peer "$(PEER)"
+bench: build ## Measure memory and CPU, beside PEER=/path/to/node-problem-detector, and each incident's time to its Event; takes ONLY (root)
+	go run ./deploy/bench -peer "$(PEER)" -only "$(ONLY)"
 
 demo: build ## Start a throwaway cluster, cause an incident, and see it diagnosed (root)
 	bin/nodesleuth-lab demo

@@ -1,6 +1,7 @@
 //go:build linux
 
 // Command bench measures the agent's footprint in the lab, beside node-problem-detector if it is given one.
+// It then causes the lab's incidents, and times the agent's Event and Kubernetes' first Warning for each.
 // It exits with 1 if a goal is missed, and with 2 if it could not measure.
 package main
 
@@ -12,32 +13,69 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"regexp"
+	"slices"
 	"syscall"
 )
 
-type options struct{ agent, manifest, peer string }
+type options struct {
+	agent, manifest, peer string
+	only                  *regexp.Regexp
+}
+
+// report is one table, with its goals.
+type report interface {
+	table() string
+	missed() bool
+}
 
 func main() {
 	var o options
 	flag.StringVar(&o.agent, "agent", "bin/nodesleuth", "the agent's `binary`")
 	flag.StringVar(&o.manifest, "manifest", "deploy/nodesleuth.yaml", "the `file` that installs the agent")
 	flag.StringVar(&o.peer, "peer", "", "a node-problem-detector `binary` that was built with journald support")
+	o.only = regexp.MustCompile("")
+	flag.Func("only", "measure only what this `pattern` matches: footprint, or the names of incidents", func(pattern string) (err error) {
+		o.only, err = regexp.Compile(pattern)
+		return err
+	})
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-	measured, err := run(ctx, o)
+	reports, err := run(ctx, o)
 	stop()
+	for _, r := range reports {
+		fmt.Print("\n", r.table())
+	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(2)
-	}
-	fmt.Print("\n", measured.table())
-	if measured.missed() {
+	} else if slices.ContainsFunc(reports, report.missed) {
 		os.Exit(1)
 	}
 }
 
-func run(ctx context.Context, o options) (r results, err error) {
+func run(ctx context.Context, o options) (reports []report, _ error) {
+	if o.only.MatchString("footprint") {
+		measured, err := measureFootprint(ctx, o)
+		if err != nil {
+			return nil, err
+		}
+		reports = append(reports, measured)
+	}
+	if chosen := slices.DeleteFunc(incidents(), func(i incident) bool { return !o.only.MatchString(i.name) }); len(chosen) > 0 {
+		timed, err := measureLatencies(ctx, o, chosen)
+		if timed != nil {
+			reports = append(reports, latencies(timed))
+		}
+		return reports, err
+	} else if len(reports) == 0 {
+		return nil, fmt.Errorf("-only %q matches neither footprint nor an incident", o.only)
+	}
+	return reports, nil
+}
+
+func measureFootprint(ctx context.Context, o options) (r results, err error) {
 	if o.peer != "" {
 		if o.peer, err = exec.LookPath(o.peer); err != nil {
 			return r, fmt.Errorf("the peer: %w", err)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"sync"
 
@@ -31,8 +32,8 @@ type node struct {
 	peer *container
 }
 
-// startNode starts the agent and the peer first, so that they live through the start of the pods.
-func startNode(ctx context.Context, o options) (*node, error) {
+// startCluster installs the agent, and starts no worker.
+func startCluster(ctx context.Context, o options) (*cluster.Cluster, error) {
 	if err := install.Base(ctx, os.Stdout); err != nil {
 		return nil, err
 	}
@@ -40,7 +41,19 @@ func startNode(ctx context.Context, o options) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	k8s, err := cluster.Start(ctx, release, os.Stdout)
+	k8s, err := cluster.Start(ctx, release, io.Discard)
+	if err != nil {
+		return nil, err
+	}
+	if err := k8s.InstallAgent(ctx, o.agent, o.manifest); err != nil {
+		return nil, errors.Join(err, k8s.Close())
+	}
+	return k8s, nil
+}
+
+// startNode starts the agent and the peer first, so that they live through the start of the pods.
+func startNode(ctx context.Context, o options) (*node, error) {
+	k8s, err := startCluster(ctx, o)
 	if err != nil {
 		return nil, err
 	}
@@ -52,9 +65,6 @@ func startNode(ctx context.Context, o options) (*node, error) {
 }
 
 func (n *node) setUp(ctx context.Context, o options) (err error) {
-	if err := n.cluster.InstallAgent(ctx, o.agent, o.manifest); err != nil {
-		return err
-	}
 	if o.peer != "" {
 		if err := n.cluster.AddProgramImage(ctx, peerImage, o.peer); err != nil {
 			return fmt.Errorf("the peer: %w", err)

@@ -12,10 +12,10 @@ import (
 
 // The goals.
 const (
-	memoryShare   = 0.8
-	lineShare     = 0.4
-	maxMillicores = 2
-	eventDue      = 30 * time.Second
+	memoryShare = 0.75
+	lineShare   = 0.3
+	idleShare   = 1.5
+	eventDue    = 30 * time.Second
 	// conditionDue is the 60 s that an authorizer's lag must last, and time for the kubelet's first try and for one pass.
 	conditionDue = 70 * time.Second
 )
@@ -59,7 +59,7 @@ func millicores(amount float64) string  { return fmt.Sprintf("%.2f millicores", 
 // against returns the row for a goal that is a share of the peer's figure.
 func (r results) against(what string, share float64, figure func(footprint) float64, format func(float64) string) row {
 	ours := figure(r.ours)
-	result := row{what, format(ours), "-", fmt.Sprintf("at most %.1f of the peer's", share), notJudged}
+	result := row{what, format(ours), "-", fmt.Sprintf("at most %g of the peer's", share), notJudged}
 	if r.peer != nil {
 		peer := figure(*r.peer)
 		result.ours += fmt.Sprintf(" (%.2f)", ours/peer)
@@ -78,11 +78,6 @@ func onTime(what string, took, due time.Duration) row {
 }
 
 func (r results) rows() []row {
-	rest := row{fmt.Sprintf("Idle CPU, with %d pods", podCount), millicores(r.ours.millicores), "-",
-		fmt.Sprintf("under %d millicores", maxMillicores), judge(r.ours.millicores < maxMillicores)}
-	if r.peer != nil {
-		rest.peer = millicores(r.peer.millicores)
-	}
 	peak := row{"Flood: peak memory (cgroup)", megabytes(float64(r.flood.peak)), "-",
 		"under " + megabytes(float64(r.flood.limit)), judge(!r.flood.died && r.flood.peak < r.flood.limit)}
 	if r.flood.died {
@@ -91,7 +86,8 @@ func (r results) rows() []row {
 	return []row{
 		r.against("Idle memory (PSS)", memoryShare, func(f footprint) float64 { return f.pss }, megabytes),
 		r.against("CPU for an ordinary line", lineShare, func(f footprint) float64 { return float64(f.perLine) }, microseconds),
-		rest, peak,
+		r.against(fmt.Sprintf("Idle CPU, with %d pods", podCount), idleShare, func(f footprint) float64 { return f.millicores }, millicores),
+		peak,
 		onTime("Flood: the incident's Event", r.flood.event, eventDue),
 		onTime("Flood: its condition", r.flood.condition, conditionDue),
 	}
@@ -113,7 +109,7 @@ func (r results) table() string {
 			floodLines, r.flood.lasted.Seconds(), microseconds(float64(r.flood.perLine)), r.flood.lag.Seconds())
 	}
 	if r.peer == nil {
-		text.WriteString("There was no peer, so two goals are not judged. Give PEER=/path/to/node-problem-detector.\n")
+		text.WriteString("There was no peer, so three goals are not judged. Give PEER=/path/to/node-problem-detector.\n")
 	}
 	return text.String()
 }

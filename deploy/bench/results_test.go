@@ -10,7 +10,7 @@ import (
 
 func justMet() results {
 	return results{
-		ours:  footprint{idle{pss: 32e6, millicores: 1.99}, 8 * time.Microsecond},
+		ours:  footprint{idle{pss: 30e6, millicores: 1.5}, 6 * time.Microsecond},
 		peer:  &footprint{idle{pss: 40e6, millicores: 1}, 20 * time.Microsecond},
 		flood: flood{peak: 99, limit: 100, event: eventDue, condition: conditionDue},
 	}
@@ -23,7 +23,7 @@ func TestEachGoalCanBeMissed(t *testing.T) {
 	for name, worsen := range map[string]func(*results){
 		"memory":         func(r *results) { r.ours.pss++ },
 		"line":           func(r *results) { r.ours.perLine++ },
-		"idle CPU":       func(r *results) { r.ours.millicores = 2 },
+		"idle CPU":       func(r *results) { r.ours.millicores += 0.01 },
 		"at the limit":   func(r *results) { r.flood.peak++ },
 		"killed":         func(r *results) { r.flood.died = true },
 		"late Event":     func(r *results) { r.flood.event++ },
@@ -40,7 +40,30 @@ func TestEachGoalCanBeMissed(t *testing.T) {
 func TestWithoutAPeer(t *testing.T) {
 	r := justMet()
 	r.peer = nil
-	if table := r.table(); r.missed() || strings.Count(table, string(met)+"\n") != 4 || !strings.Contains(table, "no peer") {
+	if table := r.table(); r.missed() || strings.Count(table, string(met)+"\n") != 3 || !strings.Contains(table, "no peer") {
 		t.Errorf("got\n%s", table)
+	}
+}
+
+func TestEachTimeCanBeMissed(t *testing.T) {
+	justInTime := func() latencies {
+		timed := func(due, took time.Duration) latency {
+			return latency{incident: incident{reason: "Right", due: due}, ours: took, got: "Right"}
+		}
+		return latencies{timed(plainDue, time.Second), timed(plainDue, medianDue), timed(eventDue, eventDue)}
+	}
+	if all := justInTime(); all.missed() {
+		t.Fatalf("times at the goals miss them:\n%s", all.table())
+	}
+	for name, worsen := range map[string]func(latencies){
+		"late":           func(all latencies) { all[2].ours++ },
+		"never":          func(all latencies) { all[2].ours, all[2].got = 0, "" },
+		"another reason": func(all latencies) { all[0].got = "Wrong" },
+		"the median":     func(all latencies) { all[1].ours++ },
+	} {
+		all := justInTime()
+		if worsen(all); !all.missed() || strings.Count(all.table(), string(miss)) != 1 {
+			t.Errorf("%s: want one miss in\n%s", name, all.table())
+		}
 	}
 }
