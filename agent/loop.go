@@ -10,6 +10,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/internal/keys"
 	"github.com/nodesleuth/nodesleuth/agent/internal/report"
 	"github.com/nodesleuth/nodesleuth/probes"
+	"github.com/nodesleuth/nodesleuth/probes/resident"
 	"github.com/nodesleuth/nodesleuth/probes/retry"
 )
 
@@ -18,6 +19,8 @@ const (
 	// A symptom would otherwise be reported before the probe that explains it had answered.
 	warmUpPeriod = 500 * time.Millisecond
 	maxWarmUp    = 15 * time.Second
+	// After its start or longSpell passes, the agent gives back the memory that those took as it comes to rest.
+	longSpell = 20
 )
 
 // loop observes, diagnoses and reports, when a probe has news or something falls due.
@@ -31,11 +34,13 @@ type loop struct {
 
 	// stirred is when a probe last had news, or a pass found something amiss.
 	warmUpEnd, firstFullPass, stirred time.Time
+	// busyPasses counts those since the loop last gave memory back.
+	busyPasses int
 }
 
 // run returns nil when ctx ends.
 func (l *loop) run(ctx context.Context) error {
-	l.warmUpEnd = time.Now().Add(maxWarmUp)
+	l.warmUpEnd, l.busyPasses = time.Now().Add(maxWarmUp), longSpell
 	for {
 		next, err := l.pass(ctx)
 		if err != nil {
@@ -90,6 +95,12 @@ func (l *loop) report(ctx context.Context, pass api.Pass) (window, error) {
 	attention := pass.Diagnosis.Attention(pass.Time)
 	if !attention.Calm || !l.reporter.IsIdle() || isUnsettled(pass.Snapshot, pass.Time) || l.stirred.IsZero() {
 		l.stirred = pass.Time
+	}
+	if pass.Time.Sub(l.stirred) < linger {
+		l.busyPasses++
+	} else if l.busyPasses >= longSpell {
+		l.busyPasses = 0
+		resident.Release()
 	}
 	return nextPass(attention, pass.Time, l.stirred, l.reporter.Heartbeat(), took), err
 }

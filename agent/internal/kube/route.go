@@ -21,8 +21,10 @@ const (
 	serviceName         = "kubernetes.default.svc"
 	nodesPath, podsPath = "/api/v1/nodes/", "/api/v1/pods"
 
-	// A connection that has been silent for pingAfter, and then for pingTimeout, is dead.
-	pingAfter   = 5 * time.Second
+	// A connection that has been silent for keepAliveAfter, and then for pingTimeout, is dead. The kernel finds that without waking the agent.
+	keepAliveAfter = 5 * time.Second
+	// pingAfter is for a proxy that has stalled, whose kernel still answers. A request finds that sooner.
+	pingAfter   = 30 * time.Second
 	pingTimeout = 9 * time.Second
 	dialTimeout = 5 * time.Second
 	// answerTimeout is how long a route may take to connect, shake hands and give the Node.
@@ -81,8 +83,7 @@ func newRoute(config *rest.Config, to target) (*route, error) {
 }
 
 func dialTCP(ctx context.Context, network, address string) (net.Conn, error) {
-	// Keepalives do the pings' work where a proxy allows only HTTP/1.
-	dialer := net.Dialer{KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: pingAfter, Interval: pingTimeout / 3, Count: 3}}
+	dialer := net.Dialer{KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: keepAliveAfter, Interval: pingTimeout / 3, Count: 3}}
 	conn, err := dialer.DialContext(ctx, network, address)
 	if tcp, ok := conn.(*net.TCPConn); ok {
 		// The kernel would go on sending a closed connection's data. Once the path was back, an old patch would undo a newer one.

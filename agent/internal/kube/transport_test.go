@@ -180,7 +180,7 @@ func TestWithNoRouteRequestsFailAtOnce(t *testing.T) {
 		f.watch()
 		silence(f.balancer, f.service, f.kubelet)
 		f.endpoint.set(state{status: http.StatusBadGateway})
-		time.Sleep(30 * time.Second)
+		time.Sleep(pingAfter + 25*time.Second) // These connections have no keepalives.
 		for range 360 {
 			began := time.Now()
 			if err := f.patch(t.Context()); !errors.Is(err, ErrNoRoute) || time.Since(began) > 0 {

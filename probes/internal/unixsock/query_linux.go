@@ -3,6 +3,7 @@ package unixsock
 import (
 	"bytes"
 	"encoding/binary"
+	"sync"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
@@ -25,6 +26,13 @@ type request struct {
 	Cookie              [2]uint32
 }
 
+// diag stays open until the process ends, since to open one costs more than a query.
+var diag struct {
+	sync.Mutex
+	fd     int
+	isOpen bool
+}
+
 // Query reports false if no Unix socket has that inode, or the kernel cannot be asked.
 func Query(inode uint32) (found Socket, ok bool) {
 	attributes, err := nl.ParseRouteAttr(ask(inode))
@@ -45,19 +53,22 @@ func Query(inode uint32) (found Socket, ok bool) {
 
 // ask returns the reply's attributes, or nil. The netlink package cannot ask about a single socket, and takes 64 kB for each reply.
 func ask(inode uint32) []byte {
-	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_SOCK_DIAG)
-	if err != nil {
-		return nil
+	diag.Lock()
+	defer diag.Unlock()
+	if !diag.isOpen {
+		fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_SOCK_DIAG)
+		if diag.fd, diag.isOpen = fd, err == nil; err != nil {
+			return nil
+		}
 	}
-	defer func() { _ = unix.Close(fd) }()
 	query := request{Family: unix.AF_UNIX, Inode: inode, Show: showName | showPeer | showQueues, Cookie: [2]uint32{nl.TCPDIAG_NOCOOKIE, nl.TCPDIAG_NOCOOKIE}}
 	query.NlMsghdr = unix.NlMsghdr{Len: uint32(binary.Size(query)), Type: nl.SOCK_DIAG_BY_FAMILY, Flags: unix.NLM_F_REQUEST}
 	encoded, _ := binary.Append(nil, binary.NativeEndian, query) // Its size is fixed.
-	if _, err := unix.Write(fd, encoded); err != nil {
+	if _, err := unix.Write(diag.fd, encoded); err != nil {
 		return nil
 	}
 	reply := make([]byte, 512) // The kernel has answered by the time that the write returns.
-	n, err := unix.Read(fd, reply)
+	n, err := unix.Read(diag.fd, reply)
 	if err != nil || n < unix.SizeofNlMsghdr+replySize || binary.NativeEndian.Uint16(reply[4:]) != nl.SOCK_DIAG_BY_FAMILY {
 		return nil
 	}

@@ -40,10 +40,12 @@ func (p *WaitingPod) IsHeldBy(denial facts.Series) bool {
 	})
 }
 
-var objectName = regexp.MustCompile(`^[a-z0-9.-]{1,253}$`)
+var objectName = regexp.MustCompile(`^[a-z0-9.-]+$`)
 
 // CannotExist reports whether the object's name is invalid. A pod's spec may give any text as a name.
-func CannotExist(object facts.Object) bool { return !objectName.MatchString(object.Name) }
+func CannotExist(object facts.Object) bool {
+	return len(object.Name) > 253 || !objectName.MatchString(object.Name)
+}
 
 // Volume returns the volume of that name in the pod's spec, or zero.
 func (p *WaitingPod) Volume(name string) facts.Volume {

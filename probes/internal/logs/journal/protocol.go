@@ -1,6 +1,15 @@
 package journal
 
-import "time"
+import (
+	"bufio"
+	"encoding/binary"
+	"encoding/gob"
+	"errors"
+	"io"
+	"iter"
+	"slices"
+	"time"
+)
 
 // readerEnv holds a request as JSON, and marks a process as the reader.
 const readerEnv = "NODESLEUTH_JOURNAL_READER"
@@ -35,9 +44,19 @@ type position struct {
 	AtMicros int
 }
 
-// batch is what the reader sends on its standard output, encoded with gob.
+// batch is what the reader sends on its standard output.
 type batch struct {
-	Lines []line
+	summary
+	// Lines has the encoding of each line, one after another.
+	Lines []byte
+	// entries counts those that the reader has stepped over for it. It is not sent.
+	entries int
+}
+
+// summary is encoded with gob, and its lines follow as they are. gob would take a tenth of the CPU that a line costs.
+type summary struct {
+	// Own counts the lines of the source's unit, and Size the bytes of all.
+	Own, Size int
 	// Suppressed is how many of the unit's lines journald says that it dropped.
 	Suppressed uint64
 	// End is the position after the last entry read, from any unit.
@@ -48,16 +67,6 @@ type batch struct {
 	Failure string
 }
 
-// ownLines counts the lines of the source's unit.
-func (b batch) ownLines() (count int) {
-	for _, l := range b.Lines {
-		if l.Other == "" {
-			count++
-		}
-	}
-	return count
-}
-
 type line struct {
 	Micros uint64
 	Text   string
@@ -65,4 +74,63 @@ type line struct {
 	Other string
 	// Cut is true if journald ended the entry at its length limit or at a NUL, and not at a newline.
 	Cut bool
+}
+
+// lineHeader is the size of what precedes a line's Other and its Text: Micros, the lengths of the two, and Cut.
+const lineHeader = 8 + 4 + 4 + 1
+
+func (b *batch) add(l line) {
+	var cut byte
+	if l.Cut {
+		cut = 1
+	}
+	if l.Other == "" {
+		b.Own++
+	}
+	order := binary.NativeEndian
+	header := order.AppendUint32(order.AppendUint32(order.AppendUint64(b.Lines, l.Micros), uint32(len(l.Other))), uint32(len(l.Text)))
+	b.Lines = append(append(append(header, cut), l.Other...), l.Text...)
+	b.Size = len(b.Lines)
+}
+
+// lines returns those that were added, with texts of their own.
+func (b *batch) lines() iter.Seq[line] {
+	return func(yield func(line) bool) {
+		order := binary.NativeEndian
+		for rest := b.Lines; len(rest) > 0; {
+			other := lineHeader + int(order.Uint32(rest[8:]))
+			end := other + int(order.Uint32(rest[12:]))
+			if !yield(line{Micros: order.Uint64(rest), Cut: rest[lineHeader-1] != 0, Other: string(rest[lineHeader:other]), Text: string(rest[other:end])}) {
+				return
+			}
+			rest = rest[end:]
+		}
+	}
+}
+
+// sender returns a function that writes a batch to the pipe.
+func sender(pipe io.Writer) func(batch) error {
+	buffered := bufio.NewWriter(pipe)
+	summaries := gob.NewEncoder(buffered)
+	return func(b batch) error {
+		err := summaries.Encode(b.summary)
+		_, _ = buffered.Write(b.Lines) // Flush returns its error.
+		return errors.Join(err, buffered.Flush())
+	}
+}
+
+// receiver returns a function that reads the next batch, which is valid until the next call.
+func receiver(pipe io.Reader) func() (batch, error) {
+	buffered := bufio.NewReader(pipe) // gob reads no more than it needs from one of these.
+	summaries := gob.NewDecoder(buffered)
+	var buffer []byte
+	return func() (b batch, err error) {
+		if err := summaries.Decode(&b.summary); err != nil {
+			return b, err
+		}
+		buffer = slices.Grow(buffer[:0], b.Size)
+		b.Lines = buffer[:b.Size]
+		_, err = io.ReadFull(buffered, b.Lines)
+		return b, err
+	}
 }

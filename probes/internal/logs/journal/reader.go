@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/coreos/go-systemd/v22/sdjournal"
+
+	"github.com/nodesleuth/nodesleuth/probes/resident"
 )
 
 const (
@@ -20,6 +22,9 @@ const (
 	maxBatchBytes   = 256 << 10
 	// settlePeriod lets journald finish writing a message of several lines.
 	settlePeriod = 250 * time.Millisecond
+
+	// After unmapAfter bytes, the pages that libsystemd has mapped are let go. An entry takes about entrySize beside its message.
+	unmapAfter, entrySize = 1 << 20, 256
 
 	lineBreak     = "_LINE_BREAK"
 	unitPrefix    = sdjournal.SD_JOURNAL_FIELD_SYSTEMD_UNIT + "="
@@ -41,6 +46,7 @@ type reader struct {
 	replayed  int
 	// hasCuts is true once journald has cut any line. Until then no entry is checked for a cut, which costs as much as reading it.
 	hasCuts bool
+	buffer  []byte
 }
 
 // read sends batches until something fails. It never returns nil.
@@ -53,17 +59,23 @@ func read(req request, send func(batch) error) error {
 	var lastLine, checked time.Time
 	var newest uint64
 	var active lastEntry
+	// mapped counts the bytes of the journal that were read since its pages were last unmapped. The first backlog always counts.
+	mapped := unmapAfter
 	for {
 		b, err := r.next()
 		if err != nil {
 			return err
 		}
-		if b.ownLines() > 0 {
+		if b.Own > 0 {
 			lastLine = time.Now()
 		}
 		b.Idle = b.CaughtUp && time.Since(lastLine) >= settlePeriod
 		if err := send(b); err != nil {
 			return err
+		}
+		if mapped += b.Size + b.entries*entrySize; b.Idle && mapped >= unmapAfter {
+			mapped = 0
+			resident.Release()
 		}
 		switch {
 		case !b.CaughtUp:
@@ -91,11 +103,11 @@ func (r *reader) wait(timeout time.Duration) error {
 	return nil
 }
 
-// next reads up to one batch.
+// next reads up to one batch, which is valid until the next call.
 func (r *reader) next() (batch, error) {
-	var b batch
-	before := r.at
-	for entries, size := 0, 0; entries < maxBatchEntries && size < maxBatchBytes; entries++ {
+	b, before := batch{Lines: r.buffer[:0]}, r.at
+	defer func() { r.buffer = b.Lines }()
+	for entries := 0; entries < maxBatchEntries && b.Size < maxBatchBytes; entries++ {
 		moved, err := r.journal.Next()
 		if err != nil {
 			return batch{}, unreadable(err)
@@ -105,6 +117,7 @@ func (r *reader) next() (batch, error) {
 			break
 		}
 		// An entry whose fields cannot be read is damaged, and is passed over.
+		b.entries++
 		micros, err := r.journal.GetRealtimeUsec()
 		if err != nil || !r.advance(micros) {
 			continue
@@ -119,14 +132,13 @@ func (r *reader) next() (batch, error) {
 			}
 		}
 		if field, err := r.journal.GetData(sdjournal.SD_JOURNAL_FIELD_MESSAGE); err == nil {
-			b.Lines = append(b.Lines, line{Micros: micros, Text: field[len("MESSAGE="):], Other: other, Cut: r.hasCuts && r.isCut()})
-			size += len(field)
+			b.add(line{Micros: micros, Text: field[len("MESSAGE="):], Other: other, Cut: r.hasCuts && r.isCut()})
 		}
 	}
 	// journald stores a field's value before any entry that has it, so no cut in this batch is missed. The batch is then read again.
 	if len(b.Lines) > 0 && !r.hasCuts && r.mayHaveCuts() {
 		r.hasCuts, r.at = true, before
-		return batch{End: before}, r.seek()
+		return batch{summary: summary{End: before}}, r.seek()
 	}
 	if r.at != before {
 		r.at.Cursor, _ = r.journal.GetCursor() // Without a cursor, a seek goes by the time.

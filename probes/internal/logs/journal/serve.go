@@ -1,7 +1,6 @@
 package journal
 
 import (
-	"encoding/gob"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -26,12 +25,12 @@ func ServeIfReader() bool {
 	signal.Ignore(syscall.SIGINT, syscall.SIGTERM)
 
 	widenPipe(os.Stdout)
-	out := gob.NewEncoder(os.Stdout)
+	send := sender(os.Stdout)
 	var req request
 	err := json.Unmarshal([]byte(encoded), &req)
 	if err == nil {
-		err = read(req, func(b batch) error { return out.Encode(b) })
+		err = read(req, send)
 	}
-	_ = out.Encode(batch{Failure: err.Error()}) // This fails only if the parent is gone.
+	_ = send(batch{summary: summary{Failure: err.Error()}}) // This fails only if the parent is gone.
 	return true
 }

@@ -11,7 +11,6 @@ package journal
 import (
 	"bufio"
 	"context"
-	"encoding/gob"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -110,7 +109,7 @@ func (t *Tailer) Reading(now time.Time) facts.LogReading {
 func (t *Tailer) count(b batch, now time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.reading.Lines += uint64(b.ownLines())
+	t.reading.Lines += uint64(b.Own)
 	t.reading.Suppressed += b.Suppressed
 	if b.CaughtUp || !t.newest.IsZero() {
 		t.newest = time.UnixMicro(int64(b.End.Micros))
@@ -167,7 +166,7 @@ func (t *Tailer) follow(ctx context.Context) error {
 	reader := exec.CommandContext(ctx, "/proc/self/exe")
 	reader.Args = []string{"nodesleuth", "(journal reader)"}
 	// cgocheck runs several times for each line. It is not needed, since sdjournal passes C no Go pointer that C keeps.
-	reader.Env = append(os.Environ(), readerEnv+"="+string(encoded), "GOMAXPROCS=1", "GODEBUG=cgocheck=0")
+	reader.Env = append(os.Environ(), readerEnv+"="+string(encoded), "GOMAXPROCS=1", "GOGC=50", "GODEBUG=cgocheck=0")
 	var crash firstLine
 	reader.Stderr = &crash
 	output, err := reader.StdoutPipe()
@@ -181,7 +180,7 @@ func (t *Tailer) follow(ctx context.Context) error {
 
 	watchdog := time.AfterFunc(stuckAfter, kill)
 	defer watchdog.Stop()
-	err = t.deliver(gob.NewDecoder(output), from, watchdog)
+	err = t.deliver(receiver(output), from, watchdog)
 	kill()
 	exit := reader.Wait()
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
@@ -190,18 +189,18 @@ func (t *Tailer) follow(ctx context.Context) error {
 	return err
 }
 
-func (t *Tailer) deliver(batches *gob.Decoder, from source, watchdog *time.Timer) error {
+func (t *Tailer) deliver(receive func() (batch, error), from source, watchdog *time.Timer) error {
 	checked := time.Now()
 	for {
-		var b batch
-		if err := batches.Decode(&b); err != nil {
+		b, err := receive()
+		if err != nil {
 			return err
 		}
 		if b.Failure != "" {
 			return errors.New(b.Failure)
 		}
 		watchdog.Reset(stuckAfter)
-		for _, l := range b.Lines {
+		for l := range b.lines() {
 			t.add(l)
 		}
 		if b.Idle {

@@ -5,33 +5,38 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// savedPatterns are for saved logs only, because the agent sees these problems in the node's state. A pattern's group is the subject.
-var savedPatterns = []struct {
+type savedPattern struct {
 	kind    facts.KernelKind
 	pattern *regexp.Regexp
-}{
-	{facts.PeerBack, regexp.MustCompile(`^(?:nfs: server (\S+) OK|ceph: (?:\[[^\]]*\]: )?(mds\d+) (?:came back|caps renewed|reconnect success)|libceph[^:]*: (osd\d+) (?:up|down)|(\S+): remaining active paths: [1-9])`)},
-	{facts.ServerSilent, regexp.MustCompile(`^(?:nfs: server (\S+) not responding|ceph: (?:\[[^\]]*\]: )?(mds\d+) (?:hung|caps stale)|CIFS:? VFS: (?:Server )?\\*(\S+) has not responded)`)},
-	{facts.HandleStale, regexp.MustCompile(`^NFS: (?:server (\S+) error: fileid changed|.*(?:[Ss]tale file handle|error -116\b))`)},
-	{facts.CephFSEvicted, regexp.MustCompile(`^ceph\b.*\b(mds\d+) (?:session bl[ao]cklisted|rejected session|reconnect denied)`)},
-	{facts.CephBlocklisted, regexp.MustCompile(`^(?:lib)?ceph\b.*\bbl[ao]cklisted`)},
-	{facts.SessionLost, regexp.MustCompile(`^ *(session\d+): session recovery timed out`)},
-	{facts.PathDropped, regexp.MustCompile(`^device-mapper: multipath: .*Failing path (\d+:\d+)`)},
-	{facts.NoPathLeft, regexp.MustCompile(`^(\S+): remaining active paths: 0`)},
-	{facts.CephLacksFeature, regexp.MustCompile(`^(?:rbd: image (\S+): image uses unsupported features|libceph\b.*(?:feature set mismatch|missing required protocol features))`)},
-	{facts.CephRejectsKey, regexp.MustCompile(`^libceph\b.*(?:authentication failed|auth method '\w+' error -|no secret set|bad option at 'secret)`)},
-	{facts.ImageMissing, regexp.MustCompile(`^rbd: (?:image|pool|snap) (\S+) does not exist`)},
-	{facts.CephMapUnreadable, regexp.MustCompile(`^libceph\b.*(?:no match of type \d+ in addrvec|corrupt (?:full|inc) osdmap|problem decoding monmap)`)},
-	{facts.OSDUnreachable, regexp.MustCompile(`^libceph[^:]*: ((?:osd|mds)\d+) \S+ (?:connect error|socket error on write|socket closed \(con state (?:CONNECTING|V[12]_BANNER))`)},
-	{facts.MonitorUnreachable, regexp.MustCompile(`^libceph[^:]*: (?:connect (?:\(\d\))?(\S+) error -|mon\d+ (\S+) connection failed)`)},
-	{facts.ImageLocked, regexp.MustCompile(`^rbd: (rbd\d+): (?:peer will not release lock|failed to bl[ao]cklist client)`)},
-	{facts.IOFailed, regexp.MustCompile(`^(?:rbd: (rbd\d+): +(?:read |write )?result -\d+|end_request: [\w/ ]+ error, dev ([^ ,]+),|JBD2: .*(?:IO|I/O|Error -5).* (?:for|on) (\S+?)-\d+|Aborting journal on device (\S+?)-\d+)`)},
-	{facts.ForcedReadOnly, regexp.MustCompile(`^Remounting filesystem read-only`)},
 }
+
+// savedPatterns are for saved logs only, because the agent sees these problems in the node's state. A pattern's group is the subject.
+var savedPatterns = sync.OnceValue(func() []savedPattern {
+	return []savedPattern{
+		{facts.PeerBack, regexp.MustCompile(`^(?:nfs: server (\S+) OK|ceph: (?:\[[^\]]*\]: )?(mds\d+) (?:came back|caps renewed|reconnect success)|libceph[^:]*: (osd\d+) (?:up|down)|(\S+): remaining active paths: [1-9])`)},
+		{facts.ServerSilent, regexp.MustCompile(`^(?:nfs: server (\S+) not responding|ceph: (?:\[[^\]]*\]: )?(mds\d+) (?:hung|caps stale)|CIFS:? VFS: (?:Server )?\\*(\S+) has not responded)`)},
+		{facts.HandleStale, regexp.MustCompile(`^NFS: (?:server (\S+) error: fileid changed|.*(?:[Ss]tale file handle|error -116\b))`)},
+		{facts.CephFSEvicted, regexp.MustCompile(`^ceph\b.*\b(mds\d+) (?:session bl[ao]cklisted|rejected session|reconnect denied)`)},
+		{facts.CephBlocklisted, regexp.MustCompile(`^(?:lib)?ceph\b.*\bbl[ao]cklisted`)},
+		{facts.SessionLost, regexp.MustCompile(`^ *(session\d+): session recovery timed out`)},
+		{facts.PathDropped, regexp.MustCompile(`^device-mapper: multipath: .*Failing path (\d+:\d+)`)},
+		{facts.NoPathLeft, regexp.MustCompile(`^(\S+): remaining active paths: 0`)},
+		{facts.CephLacksFeature, regexp.MustCompile(`^(?:rbd: image (\S+): image uses unsupported features|libceph\b.*(?:feature set mismatch|missing required protocol features))`)},
+		{facts.CephRejectsKey, regexp.MustCompile(`^libceph\b.*(?:authentication failed|auth method '\w+' error -|no secret set|bad option at 'secret)`)},
+		{facts.ImageMissing, regexp.MustCompile(`^rbd: (?:image|pool|snap) (\S+) does not exist`)},
+		{facts.CephMapUnreadable, regexp.MustCompile(`^libceph\b.*(?:no match of type \d+ in addrvec|corrupt (?:full|inc) osdmap|problem decoding monmap)`)},
+		{facts.OSDUnreachable, regexp.MustCompile(`^libceph[^:]*: ((?:osd|mds)\d+) \S+ (?:connect error|socket error on write|socket closed \(con state (?:CONNECTING|V[12]_BANNER))`)},
+		{facts.MonitorUnreachable, regexp.MustCompile(`^libceph[^:]*: (?:connect (?:\(\d\))?(\S+) error -|mon\d+ (\S+) connection failed)`)},
+		{facts.ImageLocked, regexp.MustCompile(`^rbd: (rbd\d+): (?:peer will not release lock|failed to bl[ao]cklist client)`)},
+		{facts.IOFailed, regexp.MustCompile(`^(?:rbd: (rbd\d+): +(?:read |write )?result -\d+|end_request: [\w/ ]+ error, dev ([^ ,]+),|JBD2: .*(?:IO|I/O|Error -5).* (?:for|on) (\S+?)-\d+|Aborting journal on device (\S+?)-\d+)`)},
+		{facts.ForcedReadOnly, regexp.MustCompile(`^Remounting filesystem read-only`)},
+	}
+})
 
 var (
 	// These are of older kernels, or come before the filesystem gives up.
@@ -134,7 +139,7 @@ func parseSaved(text string) facts.KernelSignal {
 		}
 		return facts.KernelSignal{Kind: facts.MonitorUnreachable, Subject: address}
 	}
-	for _, w := range savedPatterns {
+	for _, w := range savedPatterns() {
 		if m := w.pattern.FindStringSubmatch(text); m != nil {
 			return facts.KernelSignal{Kind: w.kind, Subject: cmp.Or(m[1:]...)}
 		}

@@ -41,11 +41,12 @@ type headerFilter struct {
 
 	// forgeries holds the forged headers seen so far. The kubelet retries on a known schedule, so a wrong guess could fit a later echo.
 	forgeries *simplelru.LRU[origin, struct{}]
+	reader    *headerReader
 }
 
 func newHeaderFilter() *headerFilter {
 	forgeries, _ := simplelru.NewLRU[origin, struct{}](maxForgeries, nil) // Fails only for a size below 1.
-	return &headerFilter{forgeries: forgeries}
+	return &headerFilter{forgeries: forgeries, reader: new(headerReader)}
 }
 
 // startsMessage reports whether the line has a real header. It must be called for every line, in order.
@@ -54,7 +55,7 @@ func (f *headerFilter) startsMessage(at time.Time, line string) bool {
 	if strings.HasPrefix(line, "Flag --") && at.Sub(f.latest) >= restartPause {
 		return false
 	}
-	head, isHeader := readHeader(line)
+	head, isHeader := f.reader.read(line)
 	var written time.Time
 	if isHeader {
 		written = head.written(at)
@@ -62,7 +63,7 @@ func (f *headerFilter) startsMessage(at time.Time, line string) bool {
 	starts := isHeader && f.accepts(at, head, written)
 	switch {
 	case starts:
-		*f = headerFilter{pid: head.pid, written: written, received: at, line: line, forgeries: f.forgeries}
+		*f = headerFilter{pid: head.pid, written: written, received: at, line: line, forgeries: f.forgeries, reader: f.reader}
 	case isHeader && !f.forged:
 		head.pid = strings.Clone(head.pid)
 		f.forgeries.Add(head, struct{}{})
@@ -76,8 +77,10 @@ func (f *headerFilter) startsMessage(at time.Time, line string) bool {
 }
 
 func (f *headerFilter) accepts(at time.Time, head origin, written time.Time) bool {
-	if _, seen := f.forgeries.Get(head); seen {
-		return false
+	if f.forgeries.Len() > 0 {
+		if _, seen := f.forgeries.Get(head); seen {
+			return false
+		}
 	}
 	pause := at.Sub(f.latest).Abs()
 	return f.line == "" || (pause > maxLineGap && !f.forged) || f.isPlausible(at, head, written, pause) || (f.lines == 0 && isClosed(f.line))

@@ -61,7 +61,15 @@ type origin struct {
 	clock Clock
 }
 
-func readHeader(line string) (origin, bool) {
+func readHeader(line string) (origin, bool) { return new(headerReader).read(line) }
+
+// headerReader parses each second once, since a busy log has thousands of lines in one.
+type headerReader struct {
+	second string
+	start  time.Time
+}
+
+func (r *headerReader) read(line string) (origin, bool) {
 	if isJSON(line) {
 		return origin{clock: jsonClock(line)}, true
 	}
@@ -69,9 +77,17 @@ func readHeader(line string) (origin, bool) {
 		return origin{}, false
 	}
 	pid, _, _ := strings.Cut(strings.TrimLeft(line[1+len(headerShape):], " "), " ")
-	// An impossible date gives the zero time, which is too far from any real one to be believed.
-	reading, _ := time.Parse("0102 15:04:05.000000", line[1:len(headerShape)])
-	return origin{pid: pid, clock: Clock{reading: reading}}, true
+	second, fraction, _ := strings.Cut(line[1:len(headerShape)], ".")
+	if second != r.second {
+		// An impossible date gives the zero time, which is too far from any real one to be believed.
+		r.second = strings.Clone(second)
+		r.start, _ = time.Parse("0102 15:04:05", second)
+	}
+	if r.start.IsZero() {
+		return origin{pid: pid}, true
+	}
+	micros, _ := strconv.Atoi(fraction) // The header's shape has only digits there.
+	return origin{pid: pid, clock: Clock{reading: r.start.Add(time.Duration(micros) * time.Microsecond)}}, true
 }
 
 // written returns the header's time, with the year and the zone taken from when the line was received.

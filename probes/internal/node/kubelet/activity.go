@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/prometheus/procfs"
+
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/internal/probe"
 	"github.com/nodesleuth/nodesleuth/probes/internal/procdir"
@@ -20,7 +22,8 @@ const idleTick = 10 * time.Second
 
 // activity detects a process that has stopped using the CPU.
 type activity struct {
-	pid int
+	pid     int
+	started uint64
 	// ticks is the process's CPU time at since, the last pass that found it to have worked.
 	ticks uint
 	since time.Time
@@ -32,12 +35,16 @@ type activity struct {
 
 // observeActivity returns since when the process has been idle, or zero, and what holds it.
 func (p *Probe) observeActivity(pid int, now time.Time) (idle time.Time, freeze facts.Freeze) {
-	a := &p.activity
 	stat, ok := p.finder.stat(pid)
 	if !ok {
-		*a = activity{}
+		p.activity = activity{}
 		return idle, freeze
 	}
+	return p.noteActivity(stat, now)
+}
+
+func (p *Probe) noteActivity(stat procfs.ProcStat, now time.Time) (idle time.Time, freeze facts.Freeze) {
+	a, pid := &p.activity, stat.PID
 	ticks, isNew := stat.UTime+stat.STime, a.pid != pid
 	// A process under strace is often stopped too, but goes on using the CPU.
 	if isNew || ticks == a.lastTicks {
@@ -48,7 +55,7 @@ func (p *Probe) observeActivity(pid int, now time.Time) (idle time.Time, freeze 
 	}
 	a.hasWorked, a.lastTicks = a.hasWorked || (!isNew && ticks != a.lastTicks), ticks
 	if isNew || ticks-a.ticks > 1+uint(max(0, now.Sub(a.since))/idleTick) {
-		a.pid, a.ticks, a.since = pid, ticks, now
+		a.pid, a.started, a.ticks, a.since = pid, stat.Starttime, ticks, now
 		if freeze == (facts.Freeze{}) {
 			return idle, freeze
 		}

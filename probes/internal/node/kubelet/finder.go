@@ -101,7 +101,7 @@ func (f *Finder) Find(now time.Time) Kubelet {
 	return f.last
 }
 
-// Last is like Find, but does not check that the process still runs. It relies on another caller to call Find every few seconds.
+// Last is like Find, but does not check that the process still runs. It relies on the Probe to notice an exit.
 func (f *Finder) Last() Kubelet {
 	f.mu.Lock()
 	last := f.last

@@ -62,10 +62,14 @@ func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
 
 // HasNews implements probes.Sampler. It has none while the same process goes on using the CPU.
 func (p *Probe) HasNews(now time.Time) bool {
-	if p.pid <= 0 || !p.settled || !p.state.Absence.Since.IsZero() || p.finder.Find(now).PID != p.pid {
+	if p.pid <= 0 || !p.settled || !p.state.Absence.Since.IsZero() {
 		return true
 	}
-	idle, freeze := p.observeActivity(p.pid, now)
+	stat, ok := p.finder.stat(p.pid)
+	if !ok || stat.Starttime != p.activity.started {
+		return true
+	}
+	idle, freeze := p.noteActivity(stat, now)
 	p.observed = now
 	return !idle.IsZero() || freeze != facts.Freeze{}
 }

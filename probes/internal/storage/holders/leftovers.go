@@ -19,15 +19,25 @@ type tracker struct {
 	byPath   map[string]*tracked
 }
 
-// tracked is a mount. Its Seen is zero while it is needed.
+// tracked is a mount. Its exported fields are as in facts.Leftover, and Seen is zero while it is needed.
 type tracked struct {
-	facts.Leftover
+	facts.VolumeMount
+	Seen, Needed, Due     time.Time
+	Unmounted, DirRemains bool
+	// pod is never nil. A node has hundreds of mounts, so those that are needed share the snapshot's.
+	pod *facts.Pod
 	// used says that a pod had this staged mount, and that none has asked for it since.
 	used bool
 	// lastEvidence is the last pass at which it was mounted, had a holder, or was named in an error.
 	lastEvidence time.Time
 	// mountedAt is the number of the last pass that found it in the mount table.
 	mountedAt int
+}
+
+var unseenPod facts.Pod
+
+func (m *tracked) leftover() facts.Leftover {
+	return facts.Leftover{VolumeMount: m.VolumeMount, Pod: *m.pod, Seen: m.Seen, Needed: m.Needed, Due: m.Due, Unmounted: m.Unmounted, DirRemains: m.DirRemains}
 }
 
 // Observe returns the leftovers, sorted by path. The scans are those of the last pass.
@@ -49,7 +59,7 @@ func (t *tracker) Observe(s *facts.Snapshot, scans map[facts.HoldTarget]facts.Ho
 	for _, mount := range s.Mounts.Volumes {
 		m := t.byPath[mount.Path]
 		if m == nil || m.Unmounted {
-			m = new(tracked)
+			m = &tracked{pod: &unseenPod}
 			t.byPath[mount.Path] = m
 		}
 		mount.Name = cmp.Or(mount.Name, m.Name)
@@ -69,7 +79,7 @@ func (t *tracker) Observe(s *facts.Snapshot, scans map[facts.HoldTarget]facts.Ho
 		if m.mountedAt != t.passes && (!t.followUnmounted(m, s, pods, now) || !m.mayRemain(s, scans, now)) {
 			delete(t.byPath, path)
 		} else if !m.Seen.IsZero() {
-			leftovers = append(leftovers, m.Leftover)
+			leftovers, m.pod = append(leftovers, m.leftover()), new(*m.pod) // A copy does not keep the whole of an old snapshot.
 		}
 	}
 	t.lastPass = now
@@ -79,14 +89,15 @@ func (t *tracker) Observe(s *facts.Snapshot, scans map[facts.HoldTarget]facts.Ho
 
 // mayRemain reports whether something may be left of a mount that has gone from the table.
 func (m *tracked) mayRemain(s *facts.Snapshot, scans map[facts.HoldTarget]facts.HolderScan, now time.Time) bool {
-	scan, scanned := scans[m.Target()]
+	l := m.leftover()
+	scan, scanned := scans[l.Target()]
 	held := len(scan.Holders) > 0
-	if held || isLogged(m.Leftover, s.Log) {
+	if held || isLogged(l, s.Log) {
 		m.lastEvidence = now
 	}
 	// Once a device has been seen free, or mounted again, its number may be another volume's.
 	mapped := slices.ContainsFunc(s.RBD.Devices, func(d facts.RBDDevice) bool { return d.Device == m.Device })
-	mayBeBusy := m.Target().Whole && (held || mapped || !scanned) &&
+	mayBeBusy := l.Target().Whole && (held || mapped || !scanned) &&
 		!slices.ContainsFunc(s.Mounts.Volumes, func(v facts.VolumeMount) bool { return v.Device == m.Device })
 	return (m.DirRemains || mayBeBusy) && now.Sub(m.lastEvidence) <= facts.UnmountFailed.MaxQuiet()
 }
@@ -94,7 +105,7 @@ func (m *tracked) mayRemain(s *facts.Snapshot, scans map[facts.HoldTarget]facts.
 func (m *tracked) markNeeded(by *facts.Pod) {
 	m.Seen, m.Needed, m.Due = time.Time{}, time.Time{}, time.Time{}
 	if by != nil {
-		m.Pod = *by
+		m.pod = by
 	}
 }
 
@@ -111,13 +122,13 @@ func (t *tracker) followPod(m *tracked, pod *facts.Pod, now time.Time) {
 		t.markUnneeded(m, now)
 	case pod.Stopped && !pod.DeleteBy.IsZero() && !pod.Mirror:
 		t.markUnneeded(m, now)
-		if m.Due.IsZero() || !m.Pod.DeleteBy.Equal(pod.DeleteBy) {
+		if m.Due.IsZero() || !m.pod.DeleteBy.Equal(pod.DeleteBy) {
 			m.Due = slices.MaxFunc([]time.Time{pod.DeleteBy, now}, time.Time.Compare)
 		}
-		m.Pod = *pod
+		m.pod = pod
 	case pod.State == facts.PodFinished:
 		t.markUnneeded(m, now)
-		m.Pod = *pod
+		m.pod = pod
 	default:
 		m.markNeeded(pod)
 	}
@@ -126,7 +137,7 @@ func (t *tracker) followPod(m *tracked, pod *facts.Pod, now time.Time) {
 // followStaged handles a staged mount that no pod has mounted. That is also its state just before a pod mounts it.
 func (t *tracker) followStaged(m *tracked, pods []facts.Pod, now time.Time) {
 	t.markUnneeded(m, now)
-	if slices.ContainsFunc(pods, func(pod facts.Pod) bool { return pod.State == facts.PodCreating && shareClaim(pod, m.Pod) }) {
+	if slices.ContainsFunc(pods, func(pod facts.Pod) bool { return pod.State == facts.PodCreating && shareClaim(pod, *m.pod) }) {
 		m.used, m.Due = false, time.Time{}
 	} else if m.used {
 		m.Due = m.Seen

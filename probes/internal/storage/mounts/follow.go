@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// maxAge bounds the age of a reading, for the one change that nothing announces: xfs remounted read-only from another mount namespace.
-	maxAge = time.Minute
+	// maxAge bounds the age of a reading. xfsAge is for the one change that nothing announces: xfs remounted read-only from another mount namespace.
+	maxAge, xfsAge = 15 * time.Minute, time.Minute
 	// settleTime is how long a filesystem may go on changing after a kernel line. It is longer than the kernel's rate limit.
 	settleTime = 10 * time.Second
 )
@@ -42,7 +42,11 @@ func (p *Probe) HasNews(time.Time) bool {
 // a change, has logged something about one of them, or its log cannot be read.
 func (p *Probe) follow(now time.Time, kubelet facts.Kubelet, pods []facts.Pod, kernel facts.KernelLog, kernelWorks bool) facts.Mounts {
 	f, lost := &p.follower, kernel.Dropped+kernel.Overruns
-	isCurrent := kubelet.PID == f.kubelet.PID && kubelet.Dir == f.kubelet.Dir && now.Sub(f.read) < maxAge && kernelWorks && lost == f.lost &&
+	age := maxAge
+	if slices.ContainsFunc(p.last.Filesystems, func(fs facts.Filesystem) bool { return fs.Type == "xfs" }) {
+		age = xfsAge
+	}
+	isCurrent := kubelet.PID == f.kubelet.PID && kubelet.Dir == f.kubelet.Dir && now.Sub(f.read) < age && kernelWorks && lost == f.lost &&
 		!isMentioned(p.last.Filesystems, kernel.Lines, f.lastPass.Add(-settleTime)) && !f.outdated && isUnchanged(f.table)
 	f.lastPass, f.lost, f.outdated = now, lost, false
 	if !isCurrent {

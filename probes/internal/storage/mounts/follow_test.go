@@ -61,7 +61,7 @@ func TestFollowReadsOnlyWhenSomethingMayHaveChanged(t *testing.T) {
 		{"a remount", func() { run("mount -o remount,noatime " + volume) }, true},
 		{"a line about it", func() { log("EXT4-fs error (device " + device + "): x") }, true},
 		{"the pass after that", func() {}, true},
-		{"a minute", func() { now = now.Add(maxAge) }, true},
+		{"long enough", func() { now = now.Add(maxAge) }, true},
 		{"nothing, later", func() {}, false},
 		{"lost lines", func() { kernel.Overruns++ }, true},
 		{"no kernel log", func() { kernelWorks = false }, true},

@@ -34,21 +34,49 @@ const (
 	statOldest   = 14
 )
 
-// readBlockCounters parses diskstats itself, because procfs's parser costs more than the rest of a quiet pass.
-// The file does not state its size, so the caller keeps a buffer that has already grown to fit.
-func readBlockCounters(procDir string, buffer *bytes.Buffer) ([]blockCounters, error) {
+// diskstats reads /proc/diskstats. It parses that itself, because procfs's parser costs more than the rest of a quiet pass.
+type diskstats struct {
+	// The file does not state its size, so the buffer is kept.
+	buffer bytes.Buffer
+	// lines and counters are those of the last read. Most disks are idle, and a line that has not changed is not parsed again.
+	lines    []string
+	counters []blockCounters
+}
+
+// read returns a slice that is valid until the next call.
+func (d *diskstats) read(procDir string) ([]blockCounters, error) {
 	file, err := os.Open(filepath.Join(procDir, "diskstats"))
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = file.Close() }()
-	buffer.Reset()
-	if _, err := buffer.ReadFrom(file); err != nil {
+	d.buffer.Reset()
+	if _, err := d.buffer.ReadFrom(file); err != nil {
 		return nil, err
 	}
-	text := buffer.String()
-	counters := make([]blockCounters, 0, strings.Count(text, "\n"))
-	var fields []string
+	n := 0
+	for line := range bytes.Lines(d.buffer.Bytes()) {
+		if n == len(d.lines) {
+			d.lines, d.counters = append(d.lines, ""), append(d.counters, blockCounters{})
+		}
+		if d.lines[n] != string(line) {
+			text := string(line)
+			counters, err := parseCounters(strings.Fields(text))
+			if err != nil {
+				return nil, err
+			}
+			d.lines[n], d.counters[n] = text, counters
+		}
+		n++
+	}
+	return d.counters[:n], nil
+}
+
+// parseCounters returns zero for a line that is too short.
+func parseCounters(fields []string) (counters blockCounters, err error) {
+	if len(fields) < statOldest {
+		return counters, nil
+	}
 	number := func(field int) uint64 {
 		if field >= len(fields) {
 			return 0
@@ -57,15 +85,11 @@ func readBlockCounters(procDir string, buffer *bytes.Buffer) ([]blockCounters, e
 		err = cmp.Or(err, bad)
 		return n
 	}
-	for line := range strings.Lines(text) {
-		if fields = slices.AppendSeq(fields[:0], strings.FieldsSeq(line)); len(fields) >= statOldest {
-			counters = append(counters, blockCounters{
-				name:      strings.Clone(fields[statName]),
-				number:    facts.DeviceNumber{Major: int(number(statMajor)), Minor: int(number(statMinor))},
-				inFlight:  number(statInFlight),
-				completed: number(statReads) + number(statWrites) + number(statDiscards) + number(statFlushes),
-			})
-		}
+	counters = blockCounters{
+		name:      fields[statName],
+		number:    facts.DeviceNumber{Major: int(number(statMajor)), Minor: int(number(statMinor))},
+		inFlight:  number(statInFlight),
+		completed: number(statReads) + number(statWrites) + number(statDiscards) + number(statFlushes),
 	}
 	return counters, err
 }

@@ -1,7 +1,6 @@
 package volumehealth
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"maps"
@@ -38,10 +37,11 @@ type disk struct {
 
 type disks struct {
 	procDir, sysDir string
-	buffer          bytes.Buffer
+	stats           diskstats
 	kernel          kernellog.Devices
 	// byDevice is nil before the first pass.
 	byDevice map[facts.DeviceNumber]*disk
+	byName   map[string]*disk
 }
 
 func (d *disks) observe(snapshot *facts.Snapshot, mounted volumes, answers []answer, now time.Time) ([]facts.Disk, error) {
@@ -55,7 +55,7 @@ func (d *disks) observe(snapshot *facts.Snapshot, mounted volumes, answers []ans
 			d.kernel.Forget(before.Name)
 		}
 	}
-	d.byDevice = current
+	d.byDevice, d.byName = current, make(map[string]*disk, len(current))
 	for _, a := range answers {
 		if state := current[a.Device]; state != nil && a.errno != syscall.ENOENT {
 			if state.asked = true; a.errno == syscall.EIO {
@@ -66,6 +66,7 @@ func (d *disks) observe(snapshot *facts.Snapshot, mounted volumes, answers []ans
 	result := slices.Grow([]facts.Disk(nil), len(current))
 	for _, device := range slices.SortedFunc(maps.Keys(current), compareDevices) {
 		state := current[device]
+		d.byName[state.Name] = state
 		if state.Kernel = d.kernel.Report(state.Name); state.Kernel.Complete {
 			state.RefusesSince = time.Time{} // It has been mounted afresh.
 		}
@@ -86,7 +87,7 @@ func (d *disks) sample(filesystems []facts.Filesystem, mounted volumes, now time
 	for _, fs := range filesystems {
 		byName[fs.DeviceName] = fs
 	}
-	all, err := readBlockCounters(d.procDir, &d.buffer)
+	all, err := d.stats.read(d.procDir)
 	current := make(map[facts.DeviceNumber]*disk, len(d.byDevice))
 	for _, counters := range all {
 		device := cmp.Or(byName[counters.name].Device, counters.number)
@@ -120,13 +121,9 @@ func (d *disks) resample(now time.Time) (doubt bool) {
 	if len(d.byDevice) == 0 {
 		return false
 	}
-	byName := make(map[string]*disk, len(d.byDevice))
-	for _, state := range d.byDevice {
-		byName[state.Name] = state
-	}
-	all, err := readBlockCounters(d.procDir, &d.buffer)
+	all, err := d.stats.read(d.procDir)
 	for _, counters := range all {
-		if state := byName[counters.name]; state != nil {
+		if state := d.byName[counters.name]; state != nil {
 			state.notePaths(d.downPaths(state, counters), now)
 			state.note(counters, now)
 			doubt = doubt || isInDoubt(state.Disk)
