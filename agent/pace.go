@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/probes"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
@@ -15,7 +14,7 @@ var (
 	warmingUp = pace{warmUpPeriod, warmUpPeriod}
 	// eager is for harm that has just begun, and watchful for anything else that is amiss.
 	eager    = pace{500 * time.Millisecond, time.Second}
-	watchful = pace{2 * time.Second, probes.SamplePeriod}
+	watchful = pace{2 * time.Second, 4 * time.Second}
 	// resting leaves the node to the probes' own signals and samples.
 	resting = pace{2 * time.Second, time.Minute}
 )

@@ -8,7 +8,7 @@ import (
 )
 
 // SamplePeriod is the longest that trouble can go unnoticed if nothing announces it.
-const SamplePeriod = 4 * time.Second
+const SamplePeriod = 5 * time.Second
 
 // Wake ends the Wait that is under way, or else the next. It does not block.
 func (s *Set) Wake() { probe.Signal(s.changed) }

@@ -21,9 +21,9 @@ func TestWaitEndsWithNewsOrAtTheDeadline(t *testing.T) {
 		sampled, woken, want time.Duration
 		samples              int
 	}{
-		"nothing happens":     {never, never, deadline, 7},
-		"a sample finds news": {9 * time.Second, never, 3 * SamplePeriod, 2},
-		"a probe wakes it":    {never, 5 * time.Second, 5 * time.Second, 1},
+		"nothing happens":     {never, never, deadline, 5},
+		"a sample finds news": {11 * time.Second, never, 3 * SamplePeriod, 2},
+		"a probe wakes it":    {never, 6 * time.Second, 6 * time.Second, 1},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			set, began, samples := newSet(t, Config{Log: zap.NewNop()}), time.Now(), 0

@@ -73,6 +73,7 @@ func (s *scene) create(pod *corev1.Pod) {
 func (s *scene) start(pod *corev1.Pod) string {
 	s.create(pod)
 	s.do(func() error { return s.Cluster.AwaitRunning(s.ctx, s.Name, pod.Name) })
+	s.do(func() error { return s.Cluster.Get(s.ctx, "/api/v1/namespaces/"+s.Name+"/pods/"+pod.Name, pod) })
 	return fmt.Sprintf("/var/lib/kubelet/pods/%s/volumes/*", pod.UID)
 }
 

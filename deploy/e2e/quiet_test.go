@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -25,9 +26,9 @@ func TestANormalDayRaisesNothing(t *testing.T) {
 		brief, lasting := fmt.Sprint("brief-", round), fmt.Sprint("lasting-", round)
 		briefMap, briefVolume := n.ConfigMap(brief)
 		lastingMap, lastingVolume := n.ConfigMap(lasting)
-		must(t, n.cluster.Create(ctx, briefMap, lastingMap, n.Pod(lasting, lastingVolume), n.Pod(brief, briefVolume)))
+		must(t, n.cluster.Create(ctx, briefMap, n.Pod(lasting, lastingVolume), n.Pod(brief, briefVolume)))
 		_, err := n.cluster.Kubectl(ctx, "delete", "pod", "--namespace=quiet", "--force", "--grace-period=0", "--wait=false", brief)
-		must(t, err)
+		must(t, errors.Join(err, n.cluster.Create(ctx, lastingMap))) // It comes a moment after its pod.
 		switch round {
 		case 1:
 			must(t, n.RestartKubelet(ctx))
