@@ -17,6 +17,8 @@ linters:
     - unparam
     - usetesting
   settings:
+    misspell:
+      ignore-rules: [exportfs]
     depguard:
       rules:
         rules-are-pure:

@@ -41,7 +41,7 @@ type loop struct {
 // run returns nil when ctx ends.
 func (l *loop) run(ctx context.Context) error {
 	l.warmUpEnd, l.busyPasses = time.Now().Add(maxWarmUp), longSpell
-	for {
+	for ctx.Err() == nil {
 		next, err := l.pass(ctx)
 		if err != nil {
 			return err
@@ -49,10 +49,8 @@ func (l *loop) run(ctx context.Context) error {
 		if retry.Sleep(ctx, time.Until(next.earliest)) && l.probes.Wait(ctx, next.latest, l.monitor.noteUnchanged) {
 			l.stirred = time.Now()
 		}
-		if ctx.Err() != nil {
-			return nil
-		}
 	}
+	return nil
 }
 
 // pass returns when the next is due.

@@ -35,7 +35,7 @@ var volumeIncidents = []incident{
 		_, volume := s.ConfigMap("absent")
 		s.blockStart(s.Pod(victim, volume))
 	}},
-	{"configmaps-refused", "VolumeSourceSyncTimeout", eventDue, func(s *scene) {
+	{"watch-refused", "VolumeSourceSyncTimeout", eventDue, func(s *scene) {
 		config, volume := s.ConfigMap("settings")
 		s.do(func() error { return s.Cluster.Create(s.ctx, config) })
 		s.cause(fault.RefuseConfigMaps)

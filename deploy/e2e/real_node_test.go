@@ -226,8 +226,9 @@ func (n *realNode) agentsView(ctx context.Context) (view api.Node, err error) {
 }
 
 // wantOneFinding waits until the agent has one finding of the reason, which lists just those pods.
-func (n *realNode) wantOneFinding(reason string, pods ...string) (found api.Finding) {
+func (n *realNode) wantOneFinding(reason string, pods ...string) {
 	n.t.Helper()
+	var found api.Finding
 	await(n.t, func(ctx context.Context) error {
 		view, err := n.agentsView(ctx)
 		if err != nil || len(view.Findings) != 1 || string(view.Findings[0].Reason) != reason || len(view.Findings[0].Pods) != len(pods) {
@@ -237,7 +238,6 @@ func (n *realNode) wantOneFinding(reason string, pods ...string) (found api.Find
 		return mentions(fmt.Sprint(found.Pods), pods...)
 	})
 	n.t.Log(found.Message)
-	return found
 }
 
 // The matches for journalctl that select a log.

@@ -9,8 +9,16 @@ import (
 type Storage struct {
 	// Volumes has an entry for each such claim whose PersistentVolume has been read.
 	Volumes []BoundVolume
+	// Absent has those that do not exist.
+	Absent []AbsentClaim
 	// Sizes has an entry for each claim of a pod whose volume is full, or that the kubelet fails to expand, once it has been read.
 	Sizes []ClaimSize
+}
+
+// AbsentClaim is a claim that a pod names, and that the apiserver did not have when it was last asked.
+type AbsentClaim struct {
+	PodUID, Claim string
+	Asked         time.Time
 }
 
 // ClaimSize is whether a pod's claim can grow, and whether it is growing.

@@ -17,14 +17,18 @@ func attachCause(v *rule.View, pod *rule.WaitingPod, states ...facts.AttachState
 			return s.Kind == facts.MountFailed && s.Volume == volume.Name && v.IsLive(s) && s.Step != rule.WaitForAttach
 		})
 		if slices.Contains(states, attachment.State) && !mounting {
-			return volume, rule.WaitCause{
+			b := rule.WaitCause{
 				Subject:   volume.Driver,
 				Volumes:   []string{volume.Name},
 				Objects:   attachmentObjects(attachment),
 				Since:     rule.Latest(pod.Since, attachment.Since),
 				Tentative: attachment.Stale,
 				Evidence:  attachment.Error,
-			}, true
+			}
+			if attachment.Error == "" { // A new attacher or controller may be taking over.
+				b.Confirmed = b.Since
+			}
+			return volume, b, true
 		}
 	}
 	return facts.BoundVolume{}, rule.WaitCause{}, false

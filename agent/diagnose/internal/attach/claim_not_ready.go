@@ -2,6 +2,7 @@ package attach
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -12,10 +13,10 @@ import (
 var volumeClaimNotReady = rule.Entry{
 	Reason:     "VolumeClaimNotReady",
 	Owner:      rule.OwnerWorkload,
-	EventAfter: rule.EventDelay,
+	EventAfter: rule.PlainDelay,
 	Stages:     []rule.Stage{rule.StageLookup, rule.StageProvisioning},
 	Breaks:     rule.PartClaim,
-	Meaning:    "A pod names a claim that does not exist, is not bound, or is being deleted.",
+	Meaning:    "A pod names a claim that does not exist, is not bound, or is being deleted. Only one that does not exist gets its Event before 20 s.",
 	ClearedBy:  "The claim is bound, or the pod is deleted.",
 	Steps: []rule.Step{
 		describeClaim,
@@ -41,18 +42,25 @@ func findVolumeClaimNotReady(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause
 	failure, ok := pod.FirstFailure(v, facts.ClaimNotReady)
 	claim, age := pod.Volume(failure.Volume).Claim, v.Now.Sub(failure.Time)
 	command := rule.Shell("kubectl", "describe", "pvc", "--namespace", pod.Namespace, claim)
-	return rule.WaitCause{
+	b := rule.WaitCause{
 		Volumes:         []string{failure.Volume},
 		WorkloadFault:   true,
 		WorkloadSubject: pod.Namespace + "/" + claim,
 		Since:           failure.First,
+		Confirmed:       failure.First,
 		// The Event waits until the kubelet has just read the claim again.
 		Tentative: age > claimRetry || (age > claimJustRead && failure.Time.Sub(failure.First) < rule.EventDelay-claimJustRead),
 		Because:   fmt.Sprintf("claim %s, of its volume %s, %s.", claim, failure.Volume, claimFaultInWords(failure.Claim)),
 		Evidence:  failure.Error,
 		Next:      "run " + command + ", and read its Events.",
 		Command:   command,
-	}, ok
+	}
+	if slices.ContainsFunc(v.Storage.Absent, func(absent facts.AbsentClaim) bool {
+		return failure.Claim == facts.ClaimMissing && absent.PodUID == pod.UID && absent.Claim == claim && v.Now.Sub(absent.Asked) <= claimJustRead
+	}) {
+		b.Confirmed, b.Tentative = v.Now, false
+	}
+	return b, ok
 }
 
 func claimFaultInWords(fault facts.ClaimFault) string {

@@ -21,7 +21,15 @@ func TestVolumeClaimNotReady(t *testing.T) {
 		}
 	}
 	told := ruletest.Lines("pod-event VolumeClaimNotReady since 0 a")
+	absentAt := func(seconds int) func(*ruletest.Scene) {
+		return ruletest.With(unboundUntil(0), func(s *ruletest.Scene) {
+			s.Log.Series[0].Claim = facts.ClaimMissing
+			s.Storage.Absent = []facts.AbsentClaim{{PodUID: ruletest.Ref("a").UID, Claim: "db", Asked: ruletest.At(seconds)}}
+		})
+	}
 	ruletest.Run(t, []ruletest.Example{
+		{Name: "the agent has just seen that it does not exist", Build: absentAt(8), Now: 9, Want: told, Contains: []string{"does not exist"}},
+		{Name: "it may have been made since", Build: absentAt(8), Now: 18},
 		{Name: "being provisioned", Build: unboundUntil(15), Now: 19},
 		{Name: "unbound", Build: unboundUntil(15), Now: 20, Want: told, Contains: []string{"claim db, of its volume data, is not bound", "describe pvc --namespace shop db"}},
 		{Name: "bound just after the one lookup", Build: unboundUntil(0), Now: 20},

@@ -18,7 +18,7 @@ import (
 const (
 	// overdue is how late a refresh may be before the last answer counts as stale.
 	overdue      = 15 * time.Second
-	confirmAfter = 8 * time.Second
+	confirmAfter = 7 * time.Second
 	// migratedTo is set on a provisioned in-tree volume that a CSI driver has taken over.
 	migratedTo = "pv.kubernetes.io/migrated-to"
 )

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 
+	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/retry"
 )
 
@@ -78,6 +79,7 @@ type pass struct {
 	// admitted is when the current pod was admitted. lacking says that an answer about its claim is missing, or older than that.
 	admitted time.Time
 	lacking  bool
+	absent   []facts.AbsentClaim
 }
 
 func (c *cache) begin(ctx context.Context, now time.Time) *pass {

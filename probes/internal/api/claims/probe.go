@@ -3,7 +3,7 @@
 // It reads claims, PersistentVolumes, VolumeAttachments and the node that has a volume,
 // one request at a time, within a budget, and never on behalf of a pod that starts promptly and has room.
 //
-// The kubelet says nothing of an attachment for two minutes, so a pod is looked up once it has waited 10 s, or keeps failing to mount.
+// The kubelet says nothing of an attachment for two minutes, so a pod is looked up once it has waited 8 s, or keeps failing to mount.
 // The node that has its volume is taken from the Multi-Attach Event or, after a minute, from one list of all VolumeAttachments.
 package claims
 
@@ -24,7 +24,7 @@ import (
 
 const (
 	// troubleAfter is longer than most pods take to get their volumes.
-	troubleAfter = 10 * time.Second
+	troubleAfter = 8 * time.Second
 	// failingAfter spans four of the kubelet's attempts, and leaves time for the lookups before the fifth.
 	failingAfter = 3 * time.Second
 	// lookupRetry is the longest that the kubelet takes to read a claim again.
@@ -143,6 +143,7 @@ func (p *Probe) pass(ctx context.Context, now time.Time) {
 		lookups.followAll(pod)
 	}
 	var volumes []facts.BoundVolume
+	lookups.absent = nil
 	for _, pod := range waiting {
 		volumes = append(volumes, lookups.followAll(pod)...)
 	}
@@ -161,7 +162,7 @@ func (p *Probe) pass(ctx context.Context, now time.Time) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.state, p.health = facts.Storage{Volumes: volumes, Sizes: sizes}, p.health.After(err, now)
+	p.state, p.health = facts.Storage{Volumes: volumes, Absent: lookups.absent, Sizes: sizes}, p.health.After(err, now)
 }
 
 // LookUp follows the claims of one pod on a node, at once and with no budget.

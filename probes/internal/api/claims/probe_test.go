@@ -156,7 +156,7 @@ func TestAffinity(t *testing.T) {
 
 func TestRequestsAreFew(t *testing.T) {
 	s := newServer(t, map[string]string{"disk.csi": `{}`, attachmentName: `{}`})
-	if got := s.at(t, 9); s.requests != 0 || !got.Health.Working {
+	if got := s.at(t, 7); s.requests != 0 || !got.Health.Working {
 		t.Errorf("%d requests for a pod that has only just arrived: %+v", s.requests, got)
 	}
 	for seconds := 12; seconds < 600; seconds += 4 {

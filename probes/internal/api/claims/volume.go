@@ -37,6 +37,9 @@ func (p *pass) follow(pod facts.Pod, claimName string) (facts.BoundVolume, bool)
 	if !isUsable(claim) {
 		claim, read = get[corev1.PersistentVolumeClaim](p, address, p.now.Add(-p.refresh(pod)))
 	}
+	if claim == nil && !read.Before(pod.Admitted) {
+		p.absent = append(p.absent, facts.AbsentClaim{PodUID: pod.UID, Claim: claimName, Asked: read})
+	}
 	if !isUsable(claim) || read.Before(pod.Admitted) {
 		return facts.BoundVolume{}, false
 	}
