@@ -20,7 +20,7 @@ const (
 	ConnectFailed = Kind(tcpKindCONNECT_FAILED)
 	// Connected is a connect that succeeded.
 	Connected = Kind(tcpKindCONNECTED)
-	// Retransmit is data resent on an established connection after a timeout, in the tracer's network namespace.
+	// Retransmit is data tried again on an established connection after a timeout, in the tracer's network namespace.
 	Retransmit = Kind(tcpKindRETRANSMIT)
 )
 

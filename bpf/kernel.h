@@ -21,6 +21,10 @@ enum { BPF_MAP_TYPE_HASH = 1, BPF_MAP_TYPE_LRU_HASH = 9, BPF_MAP_TYPE_RINGBUF = 
 enum { AF_INET = 2, AF_INET6 = 10 };
 enum { IPPROTO_TCP = 6 };
 enum { TCP_ESTABLISHED = 1, TCP_SYN_SENT = 2, TCP_CLOSE = 7 };
+enum { ARPHRD_ETHER = 1, ARPOP_REQUEST = 1, ETH_P_ARP = 0x0806, ETH_P_IPV6 = 0x86dd };
+
+// Not in the user API, but the same in every kernel that has BTF.
+enum { ICSK_TIME_RETRANS = 1, ICSK_TIME_PROBE0 = 3 };
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -46,6 +50,7 @@ struct sock_common {
 	__be32 skc_daddr;
 	__be32 skc_rcv_saddr;
 	__be16 skc_dport;
+	__u16 skc_num;
 	unsigned short skc_family;
 	volatile unsigned char skc_state;
 	possible_net_t skc_net;
@@ -133,11 +138,16 @@ struct socket {
 	struct file *file;
 };
 
+struct timer_list {
+	void *function;
+};
+
 struct sock {
 	struct sock_common __sk_common;
 	__u16 sk_protocol;
 	int sk_err;
 	struct socket *sk_socket;
+	struct timer_list tcp_retransmit_timer; // Older kernels have icsk_retransmit_timer.
 };
 
 struct inet_sock {
@@ -145,7 +155,37 @@ struct inet_sock {
 };
 
 struct inet_connection_sock {
+	struct timer_list icsk_retransmit_timer;
 	__u8 icsk_retransmits;
+	__u8 icsk_pending;
+	__u8 icsk_probes_out;
+};
+
+struct tcp_sock {
+	__u32 snd_wnd;
+};
+
+struct tcphdr {
+	__be16 source;
+	__be16 dest;
+};
+
+struct net_device {
+	char name[16];
+	unsigned short type;
+	possible_net_t nd_net;
+};
+
+struct sk_buff {
+	struct net_device *dev;
+	struct sock *sk;
+	unsigned long _skb_refdst;
+	unsigned long _nfct;
+	__be16 protocol;
+	int skb_iif;
+	__u16 network_header;
+	unsigned char *head;
+	unsigned char *data;
 };
 
 struct pid_namespace {

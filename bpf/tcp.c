@@ -4,24 +4,12 @@
 // Reports the outcome of each TCP connect to chosen addresses, and the connections
 // to them that retransmit. Nothing about another address reaches user space.
 
-#include "kernel.h"
-
-#include <bpf/bpf_core_read.h>
-#include <bpf/bpf_endian.h>
-#include <bpf/bpf_helpers.h>
-#include <bpf/bpf_tracing.h>
+#include "targets.h"
 
 // The kernel offers the helpers that read its memory only to GPL-compatible programs.
 char LICENSE[] SEC("license") = "GPL";
 
 #define MAX_PID_NS_DEPTH 8
-
-// An IPv4 address is held in its IPv6-mapped form.
-struct endpoint {
-	__be32 addr[4];
-	__be16 port;
-	__u16 pad;
-};
 
 // What is known of a socket only at its connect(): later transitions run in other tasks.
 struct origin {
@@ -49,19 +37,14 @@ struct event {
 	__u32 other_net_ns; // Zero in the loader's.
 };
 
-// The loader's namespaces, by inode number.
-const volatile __u32 net_ns;
+// The loader's pid namespace, by inode number.
 const volatile __u32 pid_ns;
 
 __u64 lost_events;
 __u64 lost_origins;
 
-struct {
-	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(max_entries, 64);
-	__type(key, struct endpoint);
-	__type(value, __u8);
-} targets SEC(".maps");
+// The function that TCP's timer for resends calls. It is learned from the first socket that connects or closes.
+__u64 tcp_timer_function;
 
 // LRU, so that an entry whose close was missed cannot hold a slot for ever.
 struct {
@@ -77,21 +60,9 @@ struct {
 	__type(value, struct event);
 } events SEC(".maps");
 
-static __always_inline void map_v4(struct endpoint *e, __be32 addr)
-{
-	e->addr[2] = bpf_htonl(0xffff);
-	e->addr[3] = addr;
-}
-
-// A kernel built without IPv6 lacks the fields, and the verifier must not reach them.
-static __always_inline int is_v6(struct sock *sk)
-{
-	return bpf_core_field_exists(sk->__sk_common.skc_v6_daddr) && sk->__sk_common.skc_family == AF_INET6;
-}
-
 static __always_inline __u32 other_net_ns(struct sock *sk)
 {
-	__u32 inum = sk->__sk_common.skc_net.net->ns.inum;
+	__u32 inum = BPF_CORE_READ(sk, __sk_common.skc_net.net, ns.inum);
 
 	return inum == net_ns ? 0 : inum;
 }
@@ -99,14 +70,7 @@ static __always_inline __u32 other_net_ns(struct sock *sk)
 // traced fills dst, which must be zeroed, and says whether sk is of interest.
 static __always_inline int traced(struct sock *sk, struct endpoint *dst)
 {
-	if (sk->sk_protocol != IPPROTO_TCP)
-		return 0;
-	if (is_v6(sk))
-		bpf_core_read(dst->addr, sizeof(dst->addr), &sk->__sk_common.skc_v6_daddr);
-	else
-		map_v4(dst, sk->__sk_common.skc_daddr);
-	dst->port = sk->__sk_common.skc_dport;
-	return bpf_map_lookup_elem(&targets, dst) != 0;
+	return BPF_CORE_READ(sk, sk_protocol) == IPPROTO_TCP && has_target(sk, dst);
 }
 
 // visible_pid gives a process's id in pid_ns, or 0 if it is outside that namespace.
@@ -154,20 +118,45 @@ static __always_inline void emit(enum kind kind, struct sock *sk, struct endpoin
 	__builtin_memset(e, 0, sizeof(*e));
 	e->kind = kind;
 	e->time_ns = bpf_ktime_get_ns();
-	e->err = sk->sk_err;
+	e->err = BPF_CORE_READ(sk, sk_err);
 	e->retransmits = retransmits;
 	e->other_net_ns = other_net_ns(sk);
 	e->inode = BPF_CORE_READ(sk, sk_socket, file, f_inode, i_ino);
 	e->dst = *dst;
 	// skc_num is already cleared when a close is traced; inet_sport is not.
 	e->src.port = BPF_CORE_READ((struct inet_sock *)sk, inet_sport);
-	if (is_v6(sk))
-		bpf_core_read(e->src.addr, sizeof(e->src.addr), &sk->__sk_common.skc_v6_rcv_saddr);
-	else
-		map_v4(&e->src, sk->__sk_common.skc_rcv_saddr);
+	read_local_address(sk, &e->src);
 	if (origin)
 		e->origin = *origin;
 	bpf_ringbuf_submit(e, 0);
+}
+
+static __always_inline __u32 timer_offset(void)
+{
+	if (bpf_core_field_exists(struct sock, tcp_retransmit_timer))
+		return bpf_core_field_offset(struct sock, tcp_retransmit_timer);
+	if (bpf_core_field_exists(struct inet_connection_sock, icsk_retransmit_timer))
+		return bpf_core_field_offset(struct inet_connection_sock, icsk_retransmit_timer);
+	return 0;
+}
+
+static __always_inline void learn_timer_function(struct sock *sk)
+{
+	struct timer_list *timer = (void *)sk + timer_offset();
+
+	if (!tcp_timer_function && timer_offset() && sk->sk_protocol == IPPROTO_TCP)
+		tcp_timer_function = (__u64)BPF_CORE_READ(timer, function);
+}
+
+// emit_hanging reports each timeout of a SYN once, though two programs may see it.
+static __always_inline void emit_hanging(struct sock *sk, struct endpoint *dst, struct origin *origin, __u32 timeouts)
+{
+	if (origin) {
+		if (timeouts <= origin->syn_retransmits)
+			return;
+		origin->syn_retransmits = timeouts;
+	}
+	emit(CONNECT_HANGING, sk, dst, origin, timeouts);
 }
 
 SEC("tp_btf/inet_sock_set_state")
@@ -178,6 +167,7 @@ int BPF_PROG(on_set_state, struct sock *sk, int from, int to)
 
 	if (to != TCP_SYN_SENT && from != TCP_SYN_SENT && to != TCP_CLOSE)
 		return 0;
+	learn_timer_function(sk);
 	if (!traced(sk, &dst))
 		return 0;
 	if (to == TCP_SYN_SENT) {
@@ -217,8 +207,37 @@ int BPF_PROG(on_retransmit, struct sock *sk)
 	if (other_net_ns(sk) && (!origin || state != TCP_SYN_SENT))
 		return 0;
 	if (state == TCP_SYN_SENT)
-		emit(CONNECT_HANGING, sk, &dst, origin, origin ? ++origin->syn_retransmits : timeouts);
+		emit_hanging(sk, &dst, origin, timeouts);
 	else if (state == TCP_ESTABLISHED && timeouts)
 		emit(RETRANSMIT, sk, &dst, origin, timeouts);
+	return 0;
+}
+
+// on_timer sees the timeouts of packets that this host drops on their way out. TCP knows that those were not sent. It
+// retries data as it probes a closed window, with no tracepoint, and older kernels do not trace a failed resend either.
+SEC("tp_btf/timer_expire_entry")
+int BPF_PROG(on_timer, struct timer_list *timer)
+{
+	if (!tcp_timer_function || (__u64)timer->function != tcp_timer_function)
+		return 0;
+
+	struct sock *sk = (void *)timer - timer_offset();
+	struct inet_connection_sock *icsk = (void *)sk;
+	__u8 pending = BPF_CORE_READ(icsk, icsk_pending);
+	struct endpoint dst = {};
+	__u64 key = (__u64)sk;
+
+	// The timer is left to run out when its data has been acknowledged.
+	if ((pending != ICSK_TIME_RETRANS && pending != ICSK_TIME_PROBE0) || !traced(sk, &dst))
+		return 0;
+
+	struct origin *origin = bpf_map_lookup_elem(&origins, &key);
+	unsigned char state = BPF_CORE_READ(sk, __sk_common.skc_state);
+
+	if (state == TCP_SYN_SENT && origin)
+		emit_hanging(sk, &dst, origin, BPF_CORE_READ(icsk, icsk_retransmits) + 1);
+	else if (state == TCP_ESTABLISHED && pending == ICSK_TIME_PROBE0 && !other_net_ns(sk) &&
+		 BPF_CORE_READ((struct tcp_sock *)sk, snd_wnd))
+		emit(RETRANSMIT, sk, &dst, origin, BPF_CORE_READ(icsk, icsk_probes_out) + 1);
 	return 0;
 }

@@ -54,15 +54,17 @@ type tcpOrigin struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	tcpMapEvents        = "events"
-	tcpMapOrigins       = "origins"
-	tcpMapTargets       = "targets"
-	tcpProgOnRetransmit = "on_retransmit"
-	tcpProgOnSetState   = "on_set_state"
-	tcpVarLostEvents    = "lost_events"
-	tcpVarLostOrigins   = "lost_origins"
-	tcpVarNetNs         = "net_ns"
-	tcpVarPidNs         = "pid_ns"
+	tcpMapEvents           = "events"
+	tcpMapOrigins          = "origins"
+	tcpMapTargets          = "targets"
+	tcpProgOnRetransmit    = "on_retransmit"
+	tcpProgOnSetState      = "on_set_state"
+	tcpProgOnTimer         = "on_timer"
+	tcpVarLostEvents       = "lost_events"
+	tcpVarLostOrigins      = "lost_origins"
+	tcpVarNetNs            = "net_ns"
+	tcpVarPidNs            = "pid_ns"
+	tcpVarTcpTimerFunction = "tcp_timer_function"
 )
 
 // loadTcp returns the embedded CollectionSpec for tcp.
@@ -109,6 +111,7 @@ type tcpSpecs struct {
 type tcpProgramSpecs struct {
 	OnRetransmit *ebpf.ProgramSpec `ebpf:"on_retransmit"`
 	OnSetState   *ebpf.ProgramSpec `ebpf:"on_set_state"`
+	OnTimer      *ebpf.ProgramSpec `ebpf:"on_timer"`
 }
 
 // tcpMapSpecs contains maps before they are loaded into the kernel.
@@ -124,10 +127,11 @@ type tcpMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type tcpVariableSpecs struct {
-	LostEvents  *ebpf.VariableSpec `ebpf:"lost_events"`
-	LostOrigins *ebpf.VariableSpec `ebpf:"lost_origins"`
-	NetNs       *ebpf.VariableSpec `ebpf:"net_ns"`
-	PidNs       *ebpf.VariableSpec `ebpf:"pid_ns"`
+	LostEvents       *ebpf.VariableSpec `ebpf:"lost_events"`
+	LostOrigins      *ebpf.VariableSpec `ebpf:"lost_origins"`
+	NetNs            *ebpf.VariableSpec `ebpf:"net_ns"`
+	PidNs            *ebpf.VariableSpec `ebpf:"pid_ns"`
+	TcpTimerFunction *ebpf.VariableSpec `ebpf:"tcp_timer_function"`
 }
 
 // tcpObjects contains all objects after they have been loaded into the kernel.
@@ -167,10 +171,11 @@ func (m *tcpMaps) Close() error {
 //
 // It can be passed to loadTcpObjects or ebpf.CollectionSpec.LoadAndAssign.
 type tcpVariables struct {
-	LostEvents  *ebpf.Variable `ebpf:"lost_events"`
-	LostOrigins *ebpf.Variable `ebpf:"lost_origins"`
-	NetNs       *ebpf.Variable `ebpf:"net_ns"`
-	PidNs       *ebpf.Variable `ebpf:"pid_ns"`
+	LostEvents       *ebpf.Variable `ebpf:"lost_events"`
+	LostOrigins      *ebpf.Variable `ebpf:"lost_origins"`
+	NetNs            *ebpf.Variable `ebpf:"net_ns"`
+	PidNs            *ebpf.Variable `ebpf:"pid_ns"`
+	TcpTimerFunction *ebpf.Variable `ebpf:"tcp_timer_function"`
 }
 
 // tcpPrograms contains all programs after they have been loaded into the kernel.
@@ -179,12 +184,14 @@ type tcpVariables struct {
 type tcpPrograms struct {
 	OnRetransmit *ebpf.Program `ebpf:"on_retransmit"`
 	OnSetState   *ebpf.Program `ebpf:"on_set_state"`
+	OnTimer      *ebpf.Program `ebpf:"on_timer"`
 }
 
 func (p *tcpPrograms) Close() error {
 	return _TcpClose(
 		p.OnRetransmit,
 		p.OnSetState,
+		p.OnTimer,
 	)
 }
 

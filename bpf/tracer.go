@@ -1,6 +1,6 @@
-// Package bpf traces TCP connections to chosen addresses, and reads the state of block devices.
+// Package bpf traces TCP connections to chosen addresses and the fate of their packets, and reads the state of block devices.
 //
-// It needs Linux 5.8 or later with BTF (5.11 for block devices), and CAP_BPF
+// It needs Linux 5.8 or later with BTF (5.11 for block devices, 5.18 for packets), and CAP_BPF
 // and CAP_PERFMON. It needs neither tracefs nor kprobes. The compiled objects
 // are committed, so only "go generate" needs clang.
 package bpf
@@ -15,6 +15,7 @@ import (
 	"slices"
 
 	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/btf"
 	"github.com/cilium/ebpf/link"
 	"github.com/cilium/ebpf/ringbuf"
 	"github.com/cilium/ebpf/rlimit"
@@ -29,7 +30,11 @@ type Tracer struct {
 	objects tcpObjects
 	reader  *ringbuf.Reader
 	closers []io.Closer
+	links   []io.Closer
 	targets []netip.AddrPort
+
+	packets   *PacketTracer
+	noPackets error
 }
 
 // Open loads and attaches the program, with no targets. The caller must Close the Tracer.
@@ -47,37 +52,59 @@ func (t *Tracer) open() error {
 	if err != nil {
 		return err
 	}
-	for variable, path := range map[string]string{"net_ns": "/proc/thread-self/ns/net", "pid_ns": "/proc/self/ns/pid"} {
-		var stat unix.Stat_t
-		if err := unix.Stat(path, &stat); err != nil {
-			return fmt.Errorf("stat %s: %w", path, err)
-		}
-		if err := spec.Variables[variable].Set(uint32(stat.Ino)); err != nil {
-			return err
-		}
+	if err := errors.Join(setNamespace(spec, "net_ns", netNamespace), setNamespace(spec, "pid_ns", "/proc/self/ns/pid")); err != nil {
+		return err
 	}
 
 	// Only kernels before 5.11 need this, and the limit may be high enough without it.
 	_ = rlimit.RemoveMemlock()
-	if err := spec.LoadAndAssign(&t.objects, nil); err != nil {
+	// The kernel's types take megabytes. They are read once for both objects, and not kept.
+	types := btf.NewCache()
+	if err := spec.LoadAndAssign(&t.objects, &ebpf.CollectionOptions{Cache: types}); err != nil {
 		return err
 	}
 	t.closers = append(t.closers, &t.objects)
+	if t.packets, t.noPackets = loadPacketTracer(types, t.objects.Targets); t.noPackets == nil {
+		t.closers = append(t.closers, t.packets)
+	}
 
 	if t.reader, err = ringbuf.NewReader(t.objects.Events); err != nil {
 		return err
 	}
 	t.closers = append(t.closers, t.reader)
 
-	for _, program := range []*ebpf.Program{t.objects.OnSetState, t.objects.OnRetransmit} {
+	t.links, err = attach(t.programs()...)
+	return err
+}
+
+func (t *Tracer) programs() []*ebpf.Program {
+	return []*ebpf.Program{t.objects.OnSetState, t.objects.OnRetransmit, t.objects.OnTimer}
+}
+
+const netNamespace = "/proc/thread-self/ns/net"
+
+func setNamespace(spec *ebpf.CollectionSpec, variable, path string) error {
+	var stat unix.Stat_t
+	if err := unix.Stat(path, &stat); err != nil {
+		return fmt.Errorf("stat %s: %w", path, err)
+	}
+	return spec.Variables[variable].Set(uint32(stat.Ino))
+}
+
+// attach returns the links that it has made, even with an error.
+func attach(programs ...*ebpf.Program) (links []io.Closer, err error) {
+	for _, program := range programs {
 		attached, err := link.AttachTracing(link.TracingOptions{Program: program})
 		if err != nil {
-			return fmt.Errorf("attach %s: %w", program, err)
+			return links, fmt.Errorf("attach %s: %w", program, err)
 		}
-		t.closers = append(t.closers, attached)
+		links = append(links, attached)
 	}
-	return nil
+	return links, nil
 }
+
+// Packets returns the tracer of packets, which Close closes too, or why this kernel has none.
+func (t *Tracer) Packets() (*PacketTracer, error) { return t.packets, t.noPackets }
 
 func explain(err error) error {
 	switch {
@@ -139,9 +166,11 @@ func (t *Tracer) Drops() (Drops, error) {
 }
 
 // Close detaches the program and interrupts Read.
-func (t *Tracer) Close() error {
+func (t *Tracer) Close() error { return closeAll(slices.Concat(t.closers, t.links)) }
+
+func closeAll(closers []io.Closer) error {
 	var errs []error
-	for _, closer := range slices.Backward(t.closers) {
+	for _, closer := range slices.Backward(closers) {
 		if err := closer.Close(); !errors.Is(err, os.ErrClosed) {
 			errs = append(errs, err)
 		}
