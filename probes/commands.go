@@ -28,6 +28,9 @@ func GuessNodeName(host Host) string {
 // ConnectWatch traces the connects to one server, on any Linux host.
 type ConnectWatch = apipath.Watch
 
+// WatchHandler takes what a ConnectWatch sees.
+type WatchHandler = apipath.WatchHandler
+
 // WatchConnects starts to trace HOST:PORT. The caller must call Run, which ends the tracing.
 func WatchConnects(ctx context.Context, address string) (*ConnectWatch, error) {
 	return apipath.NewWatch(ctx, address)

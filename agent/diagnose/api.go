@@ -93,6 +93,16 @@ func JudgeConnect(c facts.Connect) (hung, rejected bool, took time.Duration) {
 	return apiserver.JudgeConnect(c)
 }
 
+// Fate is what became of a connection's packets.
+type Fate = apiserver.Fate
+
+// These judge and word what is seen of packets as the rules do.
+var (
+	FateOf            = apiserver.FateOf
+	DropAdvice        = apiserver.DropAdvice
+	DescribeSizeLimit = apiserver.DescribeSizeLimit
+)
+
 // These tell the probes when to gather the facts that cost too much to gather all the time.
 var (
 	RefusedObject      = auth.RefusedObject

@@ -28,7 +28,8 @@ func newCheckCommand() *cobra.Command {
 		Use:   "check",
 		Short: "Look at this node once, or watch connects to an apiserver",
 		Long: "Print this node's findings, each probe's health, and its volumes. Run it as root on the host, or in the agent's pod.\n" +
-			"It writes nothing to the cluster, and needs no apiserver. With --watch, print connects that hang, on any Linux host.\n\n" +
+			"It writes nothing to the cluster, and needs no apiserver. With --watch, print connections that hang, and where their packets die,\n" +
+			"on any Linux host. The watch makes a few connects of its own, to see whether large packets are lost.\n\n" +
 			"Exit status: 0 nothing found, 1 findings, 2 could not run or could not see.",
 		Example: "  sudo nodesleuth check\n  sudo nodesleuth check --watch --apiserver api.example.com:6443",
 		Args:    cobra.NoArgs,
@@ -46,10 +47,10 @@ func newCheckCommand() *cobra.Command {
 			case watching && apiserver == "":
 				return errors.New("--watch needs --apiserver, the address to watch")
 			case watching:
-				hung, err := watch.Connects(cmd.Context(), options.HostRoot, apiserver, func(line api.WatchLine) error {
+				problems, err := watch.Connects(cmd.Context(), options.HostRoot, apiserver, func(line api.WatchLine) error {
 					return render.WatchLine(cmd.OutOrStdout(), format, line)
 				})
-				return cmp.Or(err, render.Outcome(hung))
+				return cmp.Or(err, render.Outcome(problems))
 			case apiserver != "":
 				return errors.New("--apiserver goes with --watch; to give the kubelet's address, use --kubelet-apiserver")
 			}

@@ -25,8 +25,14 @@ type APIPath struct {
 	LastDown []Dial
 	// Requested is the start of the latest dials that were made because the kubelet logged a failure.
 	Requested time.Time
-	// Samples has the recent flow samples of Server's addresses. One is taken when the kubelet's requests fail but the agent's succeed.
+	// Samples has the recent flow samples of Server's addresses. One is taken when the host's traffic fails but the agent's dial succeeds.
 	Samples []FlowSample
+	// SizeLimits has the latest that was found lately for each of Server's addresses.
+	SizeLimits []SizeLimit
+	// TracesPackets says that the kernel can be asked for Flows: the tracer works, and the kernel gives reasons for its drops.
+	TracesPackets bool
+	// Flows are the recent ones to any of the apiserver's addresses. Packets are traced only for a few seconds at a time.
+	Flows []Flow
 	// Connects are the recent connects to any of those addresses, except for the agent's own.
 	Connects []Connect
 	// Sockets are the host's established connections to them that have retransmitted lately, oldest first.
@@ -128,6 +134,8 @@ type Route struct {
 	Interface string
 	// Gateway is zero for an address on the link.
 	Gateway netip.Addr
+	// MTU is the interface's.
+	MTU int
 }
 
 // ServerCertificate is one that failed verification.

@@ -61,11 +61,37 @@ func statsOf(connects []facts.Connect, fails func(facts.Connect) bool) connectSt
 	return t
 }
 
+func (t connectStats) isRecent(now time.Time) bool {
+	return slices.ContainsFunc(t.failed, func(c facts.Connect) bool {
+		return now.Sub(c.Last) <= connectsQuiet || (c.Outcome == 0 && now.Sub(c.Last) <= synPause)
+	})
+}
+
+// fate is that of the failed connects' packets.
+func (t connectStats) fate(v *rule.View) Fate {
+	return fateWhere(v, t.failed[0].Began, func(flow facts.Flow) bool {
+		return slices.ContainsFunc(t.failed, func(c facts.Connect) bool {
+			return !c.Isolated && c.Source == flow.Source && c.Destination == flow.Destination
+		})
+	})
+}
+
+// hasSureCause reports whether the agent has met the same fault itself, so that a few hangs cannot be one short break.
+// For a fault that may cut off the kubelet too, it leaves time for its next heartbeat, so that there is only one finding.
+func (t connectStats) hasSureCause(v *rule.View, address netip.AddrPort) bool {
+	if !t.isRecent(v.Now) {
+		return false
+	}
+	since := t.failed[0].Began
+	lasted := slices.MaxFunc(t.failed, func(a, b facts.Connect) int { return a.Last.Compare(b.Last) }).Last.Sub(since)
+	_, lost := sampledSince(v, since)
+	return (lasted >= lostFor && lost > 0 && hasAddress(v.APIPath.Dials, address)) ||
+		(lasted >= heartbeatPeriod+lostFor && t.fate(v).isByRule() && agentsFate(v, address, since).isByRule())
+}
+
 // isHarmful reports whether the failures are recent, and more than one short break.
 func (t connectStats) isHarmful(now time.Time) bool {
-	if !slices.ContainsFunc(t.failed, func(c facts.Connect) bool {
-		return now.Sub(c.Last) <= connectsQuiet || (c.Outcome == 0 && now.Sub(c.Last) <= synPause)
-	}) {
+	if !t.isRecent(now) {
 		return false
 	}
 	bursts, burstBegan := 0, time.Time{}
@@ -138,7 +164,7 @@ func hostIsAffected(v *rule.View, address netip.AddrPort, since time.Time) bool 
 // nodesHanging reports whether the hanging connects are the node's problem. Those of pods count only if the host is
 // affected too, since a pod can break its own network.
 func nodesHanging(v *rule.View, address netip.AddrPort, connects []facts.Connect) (connectStats, bool) {
-	if host := hangingOf(slices.DeleteFunc(slices.Clone(connects), isPods)); host.isHarmful(v.Now) {
+	if host := hangingOf(slices.DeleteFunc(slices.Clone(connects), isPods)); host.isHarmful(v.Now) || host.hasSureCause(v, address) {
 		return hangingOf(slices.DeleteFunc(slices.Clone(connects), func(c facts.Connect) bool { return c.Began.Before(host.failed[0].Began) })), true
 	}
 	all := hangingOf(connects)

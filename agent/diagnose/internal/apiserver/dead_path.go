@@ -56,7 +56,7 @@ func halfRecovered(v *rule.View) (outage, bool) {
 // kubeletsTraffic returns the best evidence that the kubelet's own traffic has failed after that time.
 func kubeletsTraffic(v *rule.View, after time.Time) (began time.Time, evidence string) {
 	if socket, ok := kubeletsDeadSocket(v, v.APIPath.DownSince); ok {
-		return rule.Latest(socket.First, after), fmt.Sprintf("%s has retransmitted on its connection from %s.", nameProcess(socket.Process), socket.Source)
+		return rule.Latest(socket.First, after), stallEvidence(socket)
 	}
 	for _, c := range v.APIPath.Connects {
 		failed := c.Outcome != facts.DialConnected && (c.Retransmits > 0 || c.Outcome != facts.DialTimedOut)
@@ -88,13 +88,17 @@ func kubeletsDeadSocket(v *rule.View, after time.Time) (facts.Socket, bool) {
 
 // unreachable picks the reason by how a dial failed.
 func unreachable(v *rule.View, dial facts.Dial, since time.Time) (o outage) {
-	switch path := pathOf(v, dial, since); dial.Outcome {
+	path := pathOf(v, dial, since)
+	switch dial.Outcome {
 	case facts.DialRefused:
 		o = hopRefuses(path)
 	case facts.DialNoRoute:
 		o = noRouteToHop(path)
 	default:
 		o = hopIsSilent(path)
+	}
+	if path.fate.IsDropped() {
+		o = packetsDie(o.reason, path)
 	}
 	o.Since = since
 	return o

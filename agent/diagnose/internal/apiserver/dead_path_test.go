@@ -64,6 +64,7 @@ func TestAPIServerConnectTimeout(t *testing.T) {
 		retransmit(s, "curl", 10, 14)
 		retransmit(s, "kubelet", 10, 14)
 		dial(s, balancer, silent, 11)
+		left(s, "kubelet", 14)
 	}
 	raised := ruletest.Lines("condition APIServerConnectTimeout since 10")
 	ruletest.Run(t, []ruletest.Example{
@@ -117,7 +118,7 @@ func TestTheHopAtFault(t *testing.T) {
 	var examples []ruletest.Example
 	for summary, build := range map[string]func(*ruletest.Scene){
 		"the load balancer at api.invalid:6443 (192.0.2.1:6443) is silent, and all 3 apiservers answer directly.": func(s *ruletest.Scene) { directDials(s, 11, answers, answers, answers) },
-		"the other answers directly. The node goes NotReady while this lasts, though its pods keep running. Next: check what holds": func(s *ruletest.Scene) {
+		"the other answers directly. The packets did leave this node, by eth0 to the next hop 192.0.2.254. The node goes NotReady while this lasts, though its pods keep running. Next: check what holds": func(s *ruletest.Scene) {
 			directDials(s, 11, answers, facts.DialNoEtcd)
 			s.APIPath.Dials[0].Route = facts.Route{}
 		},
@@ -143,7 +144,12 @@ func TestTheHopAtFault(t *testing.T) {
 	} {
 		examples = append(examples, ruletest.Example{
 			Name: summary, Now: 17, Want: ruletest.Lines("condition APIServerConnectTimeout since 10"), Contains: []string{summary},
-			Build: func(s *ruletest.Scene) { retransmit(s, "kubelet", 10, 14); dial(s, balancer, silent, 11); build(s) },
+			Build: func(s *ruletest.Scene) {
+				retransmit(s, "kubelet", 10, 14)
+				dial(s, balancer, silent, 11)
+				left(s, "kubelet", 14)
+				build(s)
+			},
 		})
 	}
 	ruletest.Run(t, examples)

@@ -1,8 +1,8 @@
 package apiserver
 
 import (
-	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
@@ -12,6 +12,8 @@ import (
 const (
 	// heartbeatTimeout is how long the kubelet waits before it logs a heartbeat that has no answer, by default.
 	heartbeatTimeout = 10 * time.Second
+	// heartbeatPeriod is how often it renews its Lease, whatever that timeout is.
+	heartbeatPeriod = 10 * time.Second
 	// recoveryDelay is how long the kubelet's requests may go on failing once a dead path is back.
 	recoveryDelay = 15 * time.Second
 	// restartMargin is longer than the agent takes to notice a new kubelet.
@@ -52,12 +54,11 @@ func failingFrom(series facts.Series) time.Time {
 	return series.First
 }
 
-var timeoutParameter = regexp.MustCompile(`[?&]timeout=([0-9ms]+)`)
-
 // timeoutOf reads the request's timeout from its URL. It follows the kubelet's nodeStatusUpdateFrequency, which many clusters raise.
 func timeoutOf(series facts.Series) time.Duration {
-	if match := timeoutParameter.FindStringSubmatch(series.Error); match != nil {
-		if timeout, err := time.ParseDuration(match[1]); err == nil {
+	for _, parameter := range []string{"?timeout=", "&timeout="} {
+		_, rest, _ := strings.Cut(series.Error, parameter)
+		if timeout, err := time.ParseDuration(strings.TrimSuffix(rest, strings.TrimLeft(rest, "0123456789ms"))); err == nil {
 			return timeout
 		}
 	}
@@ -85,9 +86,9 @@ func currentHeartbeat(v *rule.View) (heartbeat, bool) {
 	h.recent = slices.DeleteFunc(h.recent, func(s facts.Series) bool { return !s.Time.After(after) })
 	for _, series := range h.recent {
 		h.since = rule.Earliest(h.since, rule.Latest(failingFrom(series), after))
-		h.timesOut = h.timesOut || (series.Cause == facts.APITooSlow && last.Sub(series.Time) <= 2*heartbeatTimeout)
+		h.timesOut = h.timesOut || (series.Cause == facts.APITooSlow && last.Sub(series.Time) <= 2*timeoutOf(series))
 	}
-	h.recent = slices.DeleteFunc(h.recent, func(s facts.Series) bool { return last.Sub(s.Time) > heartbeatTimeout })
+	h.recent = slices.DeleteFunc(h.recent, func(s facts.Series) bool { return last.Sub(s.Time) > timeoutOf(s) })
 	return h, true
 }
 
@@ -122,7 +123,7 @@ func failingHeartbeat(v *rule.View) (outage, bool) {
 		switch {
 		case renewed.Before(last) && rule.HasStopped(lease, v.Now.Sub(renewed)):
 			// A kubelet that was stopped just after one failure renews nothing either.
-			o.Tentative = v.Runtime.KubeletStopped && !rule.HasStopped(lease, last.Sub(renewed))
+			o.Tentative = o.Tentative || (v.Runtime.KubeletStopped && !rule.HasStopped(lease, last.Sub(renewed)))
 		case len(late) >= minLateRenewals:
 			o.Since = late[0]
 			o.downgrade("Its heartbeats get through, but late.")

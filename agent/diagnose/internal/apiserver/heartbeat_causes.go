@@ -2,6 +2,7 @@ package apiserver
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -47,12 +48,15 @@ func unanswered(v *rule.View, h heartbeat) (o outage, observed bool) {
 	lost = lost && !h.timesOut
 	_, retransmits := kubeletsDeadSocket(v, h.since)
 	lostFlows := h.lostFlows(v, path.hop)
+	limit, isLimited := sizeLimitSince(v, h.since)
 
 	switch behind := path.behind; {
 	case dial.Address.Addr().IsLoopback() && len(behind.answering) == 0 && len(behind.failing) > 0 && isUnreachable(behind.failing):
-		o := unreachable(v, behind.failing[0], h.since)
-		o.Summary = fmt.Sprintf("the kubelet's requests stop at its proxy %s%s.%s", v.APIPath.Server, behind.clause(), routeSentence(behind.failing[0].Route))
-		return o, true
+		return proxyIsCutOff(v, behind, h.since), true
+	case kubeletsFate(v, h.since).isByRule():
+		return packetsDie("APIServerConnectTimeout", path), true
+	case isLimited:
+		return largePacketsAreLost(path, limit), true
 	case throttled, dial.Outcome == facts.DialThrottled:
 		return hopThrottles(path), dial.Outcome == facts.DialThrottled
 	case dial.Outcome == facts.DialStalled, dial.Outcome == facts.DialDropped && h.timesOut:
@@ -76,4 +80,16 @@ func unanswered(v *rule.View, h heartbeat) (o outage, observed bool) {
 	default:
 		return requestsTimeOut(path), false
 	}
+}
+
+// proxyIsCutOff describes a proxy on this node that can reach no apiserver.
+func proxyIsCutOff(v *rule.View, behind directDials, since time.Time) outage {
+	dial := behind.failing[0]
+	o, fate := unreachable(v, dial, since), agentsFate(v, dial.Address, since)
+	o.Summary = fmt.Sprintf("the kubelet's requests stop at its proxy %s%s.%s", v.APIPath.Server, behind.clause(), routeSentence(dial.Route))
+	if dial.Outcome == facts.DialTimedOut || fate.IsDropped() {
+		o.Summary += fate.sentence()
+		fate.blame(&o.Finding)
+	}
+	return o
 }

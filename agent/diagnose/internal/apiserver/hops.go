@@ -193,10 +193,15 @@ type apiPath struct {
 	// route is the kernel's, to the address that was dialled.
 	route   facts.Route
 	address netip.Addr
+	// fate is that of the kubelet's packets or, if none was seen, of the agent's.
+	fate Fate
 }
 
 func pathOf(v *rule.View, dial facts.Dial, since time.Time) apiPath {
-	return apiPath{hop: kubeletsHop(v), behind: directDialsSince(v, since), route: dial.Route, address: dial.Address.Addr()}
+	return apiPath{
+		hop: kubeletsHop(v), behind: directDialsSince(v, since), route: dial.Route, address: dial.Address.Addr(),
+		fate: kubeletsFate(v, since).or(agentsFate(v, dial.Address, since)),
+	}
 }
 
 // requestsFail describes an outage in which the hop takes connections.

@@ -24,6 +24,9 @@ func kubeletsOutage(v *rule.View) (outage, bool) {
 		return down, true
 	}
 	failing, isFailing := failingHeartbeat(v)
+	if early, ok := earlyOutage(v, failing); ok {
+		return early, true
+	}
 	if held, ok := halfRecovered(v); ok && !isDown && (!isFailing || failing.Tentative) {
 		return held, true
 	}
@@ -90,7 +93,7 @@ func outageExplains(v *rule.View) func(facts.Connect) bool {
 		outages = slices.DeleteFunc(slices.Clone(v.Log.Series), func(s facts.Series) bool { return !v.WasOutage(s) })
 	}
 	return func(c facts.Connect) bool {
-		return wasPathDead(v, c) || slices.ContainsFunc(outages, func(s facts.Series) bool { return overlaps(c, failingFrom(s).Add(-heartbeatTimeout), s.Time) })
+		return wasPathDead(v, c) || slices.ContainsFunc(outages, func(s facts.Series) bool { return overlaps(c, failingFrom(s).Add(-heartbeatPeriod), s.Time) })
 	}
 }
 

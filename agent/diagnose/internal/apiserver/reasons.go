@@ -8,6 +8,7 @@ var Reasons = []rule.Entry{
 	apiServerDNSFailure,
 	apiServerNoRoute,
 	apiServerConnectTimeout,
+	apiServerPathMTU,
 	apiServerConnectionRefused,
 	apiServerCertificateInvalid,
 	apiServerConnectionLost,

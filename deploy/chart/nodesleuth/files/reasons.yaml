@@ -2,6 +2,7 @@
 - APIServerDNSFailure
 - APIServerNoRoute
 - APIServerConnectTimeout
+- APIServerPathMTU
 - APIServerConnectionRefused
 - APIServerCertificateInvalid
 - APIServerConnectionLost

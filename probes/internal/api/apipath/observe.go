@@ -46,7 +46,8 @@ func (*Probe) Name() facts.ProbeName { return facts.APIServerPathProbe }
 // Observe fills in APIPath. It needs the kubelet, its log and the apiservers' addresses.
 func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
 	h, failures := &p.history, snapshot.HeartbeatFailures(now)
-	p.Follow(snapshot.APIServers)
+	server, _ := p.config.Server()
+	p.follow(server, snapshot.APIServers, now)
 	if snapshot.Health[facts.KubeletLogProbe].Working {
 		p.dialFor(failures, now)
 	}
@@ -58,10 +59,8 @@ func (p *Probe) Observe(snapshot *facts.Snapshot, now time.Time) facts.Health {
 	snapshot.APIPath = state.APIPath
 	snapshot.APIPath.KubeletPID, snapshot.APIPath.KubeletReplaced = snapshot.Kubelet.PID, h.replaced
 
-	if p.config.NoPtrace {
-		if server, _ := p.config.Server(); server == "" {
-			return facts.SwitchedOff("without the probe ptrace, the kubelet's address is known only from --kubelet-apiserver")
-		}
+	if p.config.NoPtrace && server == "" {
+		return facts.SwitchedOff("without the probe ptrace, the kubelet's address is known only from --kubelet-apiserver")
 	}
 	// Until a request has been tried, the reason might not be the one that the last agent gave.
 	if len(failures) > 0 && state.Health.Working && snapshot.APIPath.Requested.Before(h.inherited) {

@@ -2,11 +2,15 @@
 //
 // The eBPF tracer, or the kubelet's log, says when traffic goes unanswered, and
 // fresh dials then say which addresses answer. While all is well, each address
-// is connected to once, to learn whether this node can reach it at all.
+// is connected to once, to learn whether this node can reach it at all, and then
+// nothing runs until there is news.
 //
-// While heartbeats fail, it sends GET /version and /readyz with no credentials, verified with the kubelet's CA. If those
-// succeed, it makes 12 connects at once, each from its own port, to see whether the path loses some flows. Behind an HTTP
-// proxy, the proxy gets a bare connect and no request.
+// While the host's traffic goes unanswered, its packets are traced for ten seconds at a time, to see whether they leave.
+// If a dial gets through all the same, 12 connects at once, each from its own port, show whether the path loses some
+// flows, and unfinished TLS handshakes whether it loses large packets.
+//
+// While heartbeats fail, it sends GET /version and /readyz with no credentials, verified with the kubelet's CA. Behind an
+// HTTP proxy, the proxy gets a bare connect and no request.
 //
 // The kubelet's server is resolved with the resolv.conf and hosts that the agent's pod started with. A process that exits
 // before its pod is looked up is not counted.
@@ -22,18 +26,21 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/nodesleuth/nodesleuth/bpf"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/internal/probe"
 	"github.com/nodesleuth/nodesleuth/probes/retry"
 )
 
 const (
-	// checkPeriod is how often the addresses are checked, and a broken route is dialled.
+	// checkPeriod is how often a broken route is dialled, or a name that does not resolve is looked up.
 	checkPeriod = 5 * time.Second
 	// minDialGap bounds the dials that a lossy route can set off.
 	minDialGap = 2 * time.Second
 	// A failed connect counts as new trouble if none has failed for quietPeriod.
 	quietPeriod = 30 * time.Second
+	// minNewsGap bounds the calls of Config.Changed that the tracer's events can set off.
+	minNewsGap = time.Second
 )
 
 // Config is what the dials and the tracer need.
@@ -44,7 +51,7 @@ type Config struct {
 	Server func() (string, error)
 	// Trust returns nil if that address does not speak TLS. It is called only when the path looks broken.
 	Trust func() *Trust
-	// Changed is called, and must not block, when a dial's outcome differs from the last.
+	// Changed is called, and must not block, when there is news that could begin or end a finding.
 	Changed func()
 	// NoPtrace says that the kubelet's files cannot be read.
 	NoPtrace bool
@@ -63,6 +70,9 @@ const (
 	suspectRequests
 	// suspectNew is trouble of a new kind or at a new address, which is dialled without waiting for the pace.
 	suspectNew
+	// suspectFlows is a connect to the kubelet's address that hangs, or a connection to it that has stalled. suspectSizes is only the latter.
+	suspectFlows
+	suspectSizes
 )
 
 // An origin is the host, or the pods together, and an address that it connects to.
@@ -84,11 +94,18 @@ type Probe struct {
 	woken  chan struct{}
 	// history belongs to the goroutine that calls Observe.
 	history history
+	// lookout has a lock of its own.
+	lookout lookout
 
 	mu          sync.Mutex
 	state       pathState
 	others      []netip.AddrPort
 	dialReasons dialReasons
+	// nextLookup is when the kubelet's server should be resolved again. It is zero if that is no name.
+	nextLookup time.Time
+	lastNews   time.Time
+	// tracer is nil unless it runs.
+	tracer      *bpf.Tracer
 	reached     map[netip.AddrPort]bool
 	lastTrouble map[origin]time.Time
 	sockets     sockets
@@ -98,7 +115,7 @@ type Probe struct {
 }
 
 func newProbe(config Config, log *zap.Logger) *Probe {
-	return &Probe{config: config, log: log, woken: make(chan struct{}, 1), reached: map[netip.AddrPort]bool{}, lastTrouble: map[origin]time.Time{}}
+	return &Probe{config: config, log: log, lookout: lookout{log: log}, woken: make(chan struct{}, 1), reached: map[netip.AddrPort]bool{}, lastTrouble: map[origin]time.Time{}}
 }
 
 // Suspect says that a request of the kubelet's has failed, and whether it failed in a new way. It does not block.
@@ -116,24 +133,31 @@ func (p *Probe) raise(s dialReasons) {
 	probe.Signal(p.woken)
 }
 
-// Follow gives the apiserver's other addresses.
-func (p *Probe) Follow(servers facts.APIServers) {
+// follow takes the kubelet's server and the apiserver's other addresses, and wakes Run if they need its attention.
+func (p *Probe) follow(server string, servers facts.APIServers, now time.Time) {
 	others := slices.Clone(servers.Endpoints[:min(len(servers.Endpoints), maxEndpoints)])
 	if servers.Service.IsValid() {
 		others = append(others, servers.Service)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if server != p.state.Server || !slices.Equal(others, p.others) || (!p.nextLookup.IsZero() && now.After(p.nextLookup)) {
+		probe.Signal(p.woken)
+	}
 	p.others = others
 }
 
 // current returns the state of the routes. It is warming up until the first dial ends.
 func (p *Probe) current(now time.Time) pathState {
+	flows, tracesPackets := p.lookout.flows(now)
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.countLosses()
+	p.state.SizeLimits = slices.DeleteFunc(p.state.SizeLimits, func(l facts.SizeLimit) bool { return now.Sub(l.At) > retention })
 	p.state.Samples = slices.DeleteFunc(p.state.Samples, func(s facts.FlowSample) bool { return now.Sub(s.At) > retention })
 	state := p.state
 	state.Dials, state.Others, state.Samples = slices.Clone(state.Dials), slices.Clone(state.Others), slices.Clone(state.Samples)
+	state.SizeLimits, state.Flows, state.TracesPackets = slices.Clone(state.SizeLimits), flows, tracesPackets
 	for _, dials := range [][]facts.Dial{state.Dials, state.Others} {
 		for i := range dials {
 			dials[i].Reached = p.reached[dials[i].Address]
@@ -158,8 +182,6 @@ func (p *Probe) Run(ctx context.Context) {
 	r := rounds{probe: p}
 	defer r.firstConnects.Wait()
 
-	ticker := time.NewTicker(checkPeriod)
-	defer ticker.Stop()
 	var kubelet server
 	var traced []netip.AddrPort
 	for {
@@ -168,7 +190,7 @@ func (p *Probe) Run(ctx context.Context) {
 		p.dialReasons = 0
 		p.mu.Unlock()
 
-		before := kubelet.addresses
+		before, failingBefore := kubelet.addresses, kubelet.failing
 		err := kubelet.refresh(ctx, p.config.Server, why&suspectRequests != 0 || r.down)
 		if !slices.Equal(before, kubelet.addresses) {
 			why |= suspectKubelet
@@ -181,6 +203,7 @@ func (p *Probe) Run(ctx context.Context) {
 			traced = all
 		}
 		p.update(func(s *pathState) {
+			p.nextLookup = kubelet.nextLookup()
 			if s.Server, s.Unresolved = kubelet.name, kubelet.failing; err != nil {
 				s.Health, s.Dials, s.DownSince = s.Health.After(err, time.Now()), nil, time.Time{}
 				p.dialReasons |= why // It is kept until there is an address to dial.
@@ -189,14 +212,20 @@ func (p *Probe) Run(ctx context.Context) {
 		if err == nil {
 			r.run(ctx, why, kubelet.addresses, others)
 		}
-		tracing.noteDrops()
+		if (err == nil && (why != 0 || r.down)) || kubelet.failing != failingBefore {
+			p.config.Changed()
+		}
 
 		earliest := time.Now().Add(minDialGap)
+		var again <-chan time.Time
+		if (err == nil && r.down) || !kubelet.failing.IsZero() {
+			again = time.After(checkPeriod)
+		}
 		select {
 		case <-ctx.Done():
 			return
 		case <-p.woken:
-		case <-ticker.C:
+		case <-again:
 		}
 		if !retry.Sleep(ctx, time.Until(earliest)) {
 			return
@@ -210,6 +239,7 @@ func (p *Probe) keepOnly(all, others []netip.AddrPort) {
 		p.tallies.follow(all)
 		maps.DeleteFunc(p.reached, func(address netip.AddrPort, _ bool) bool { return !slices.Contains(all, address) })
 		maps.DeleteFunc(p.lastTrouble, func(o origin, _ time.Time) bool { return !slices.Contains(all, o.to) })
+		s.SizeLimits = slices.DeleteFunc(s.SizeLimits, func(l facts.SizeLimit) bool { return !slices.Contains(all, l.Address) })
 		s.Others = slices.DeleteFunc(s.Others, func(d facts.Dial) bool { return !slices.Contains(others, d.Address) })
 	})
 }

@@ -53,6 +53,14 @@ func (s *server) refresh(ctx context.Context, find func() (string, error), force
 	return nil
 }
 
+// nextLookup is zero for a server whose address cannot change.
+func (s *server) nextLookup() time.Time {
+	if _, err := netip.ParseAddrPort(s.name); err == nil || s.name == "" {
+		return time.Time{}
+	}
+	return s.resolved.Add(resolvePeriod)
+}
+
 func resolve(ctx context.Context, server string) ([]netip.AddrPort, error) {
 	ctx, cancel := context.WithTimeout(ctx, checkPeriod)
 	defer cancel()

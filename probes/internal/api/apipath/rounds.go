@@ -23,6 +23,7 @@ type pace struct {
 const (
 	firstRequestGap, lastRequestGap = 10 * time.Second, time.Minute
 	firstSurveyGap, lastSurveyGap   = 15 * time.Second, 2 * time.Minute
+	firstTestGap, lastTestGap       = 5 * time.Second, time.Minute
 )
 
 // take reports whether the gap has passed, and if so doubles it. It starts again from first if forced, or after a long quiet time.
@@ -40,7 +41,9 @@ func (p *pace) take(first, last time.Duration, force bool, now time.Time) bool {
 type rounds struct {
 	probe             *Probe
 	requests, surveys pace
-	down              bool
+	// samples and sizes pace the tests that the tracer's events ask for. A request brings both tests with it.
+	samples, sizes pace
+	down           bool
 	// sampleDue is set while a flow sample waits for a dial to connect. A lossy path can drop the very dial that would begin it.
 	sampleDue     bool
 	firstConnects sync.WaitGroup
@@ -82,6 +85,14 @@ func (r *rounds) run(ctx context.Context, why dialReasons, kubelets, others []ne
 
 	deadline := now.Add(dialTimeout)
 	dials, surveyed := tryAll(ctx, deadline, kubelets, asKubelet), (<-chan []facts.Dial)(nil)
+	var measuring sync.WaitGroup
+	if !r.down && (request || (why&suspectSizes != 0 && r.sizes.take(firstTestGap, lastTestGap, isNew, now))) {
+		for _, address := range kubelets {
+			measuring.Go(func() { r.probe.measureSizes(ctx, address, trust()) })
+		}
+	}
+	// A dial that waits is traced, to see where its packets go.
+	slow := time.AfterFunc(promptAnswer/2, func() { r.probe.lookout.begin(false, time.Now()) })
 	var results []facts.Dial
 	if !survey {
 		select {
@@ -101,11 +112,11 @@ func (r *rounds) run(ctx context.Context, why dialReasons, kubelets, others []ne
 	if results == nil {
 		results = <-dials
 	}
-	var samples []facts.FlowSample
-	sample := request || r.sampleDue
+	slow.Stop()
+	sample := request || r.sampleDue || (why&suspectFlows != 0 && !isDown(results) && r.samples.take(firstTestGap, lastTestGap, isNew, now))
 	for _, dial := range results {
 		if sample && dial.Outcome == facts.DialConnected {
-			samples = append(samples, sampleFlows(ctx, dial.Address))
+			r.probe.addSample(ctx, dial.Address)
 		}
 	}
 	r.sampleDue = sample && isDown(results)
@@ -113,8 +124,10 @@ func (r *rounds) run(ctx context.Context, why dialReasons, kubelets, others []ne
 	if survey {
 		around = <-surveyed
 	}
+	// A request that has stalled must not be reported without the limit that explains it.
+	measuring.Wait()
 	if ctx.Err() == nil {
-		r.record(results, around, samples, request)
+		r.record(results, around, request)
 	}
 }
 
@@ -133,8 +146,8 @@ func tryAll(ctx context.Context, deadline time.Time, addresses []netip.AddrPort,
 }
 
 // record takes nil for others that were not dialled.
-func (r *rounds) record(dials, others []facts.Dial, samples []facts.FlowSample, requested bool) {
-	var changed bool
+func (r *rounds) record(dials, others []facts.Dial, requested bool) {
+	wasDown := r.down
 	r.probe.update(func(s *pathState) {
 		for _, dial := range slices.Concat(dials, others) {
 			r.probe.tallies.addDial(dial)
@@ -145,7 +158,6 @@ func (r *rounds) record(dials, others []facts.Dial, samples []facts.FlowSample, 
 			if j >= 0 && !requested && dial.Outcome.Connects() && s.Dials[j].Outcome.Connects() && s.Dials[j].Outcome != facts.DialConnected {
 				dials[i] = s.Dials[j]
 			}
-			changed = changed || j < 0 || s.Dials[j].Outcome != dials[i].Outcome
 		}
 		for _, dial := range slices.Concat(dials, others) {
 			r.probe.reached[dial.Address] = r.probe.reached[dial.Address] || dial.Outcome.Connects()
@@ -156,7 +168,6 @@ func (r *rounds) record(dials, others []facts.Dial, samples []facts.FlowSample, 
 		case !r.down && !s.DownSince.IsZero():
 			s.WentDown, s.DownSince, s.Recovered, s.LastDown = s.DownSince, time.Time{}, time.Now(), s.Dials
 		}
-		s.Samples = append(s.Samples, samples...)
 		if requested {
 			s.Requested = dials[0].At
 		}
@@ -164,8 +175,8 @@ func (r *rounds) record(dials, others []facts.Dial, samples []facts.FlowSample, 
 			s.Others = others
 		}
 	})
-	if changed {
-		r.probe.config.Changed()
+	if r.down != wasDown {
+		r.probe.lookout.resetPace()
 	}
 }
 

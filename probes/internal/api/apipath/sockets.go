@@ -20,7 +20,8 @@ type sockets struct {
 	evicted uint64
 }
 
-func (s *sockets) add(event bpf.Event, process facts.Process, now time.Time) {
+// add returns the socket as it is now recorded.
+func (s *sockets) add(event bpf.Event, process facts.Process, now time.Time) facts.Socket {
 	socket := facts.Socket{
 		Process: process, Source: event.Source, Destination: event.Destination,
 		First: now, Last: now, Retransmits: event.Retransmits,
@@ -34,13 +35,14 @@ func (s *sockets) add(event bpf.Event, process facts.Process, now time.Time) {
 			socket.First = known.First
 		}
 		s.all[i] = socket
-		return
+		return socket
 	}
 	if len(s.all) == maxSockets {
 		s.all = slices.Delete(s.all, 0, 1)
 		s.evicted++
 	}
 	s.all = append(s.all, socket)
+	return socket
 }
 
 func (s *sockets) recent(now time.Time) []facts.Socket {

@@ -14,12 +14,18 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
+const (
+	// A connection has stalled after so many timeouts in a row, which take under 2 s on a LAN.
+	stalledAfter = 3
+	// hangingAfter is longer than one resent SYN takes.
+	hangingAfter = 1500 * time.Millisecond
+)
+
 // tracing feeds the tracer's events to a Probe. With no tracer, its methods do nothing.
 type tracing struct {
 	probe   *Probe
 	tracer  *bpf.Tracer
 	reading sync.WaitGroup
-	drops   bpf.Drops
 }
 
 func (p *Probe) startTracing() *tracing {
@@ -29,9 +35,16 @@ func (p *Probe) startTracing() *tracing {
 	tracer, err := bpf.Open()
 	t := &tracing{probe: p, tracer: tracer}
 	t.record(err)
-	if err == nil {
-		t.reading.Go(t.read)
+	if err != nil {
+		return t
 	}
+	p.update(func(*pathState) { p.tracer = tracer })
+	if packets, err := tracer.Packets(); err == nil {
+		p.lookout.use(packets)
+	} else {
+		p.log.Info("cannot tell where packets are dropped", zap.Error(err))
+	}
+	t.reading.Go(t.read)
 	return t
 }
 
@@ -57,13 +70,21 @@ func (t *tracing) read() {
 		if who.Isolated {
 			who.PodDirUID, wanted = pods.find(event.OtherNetwork, event.PID, now)
 		}
-		if wanted {
-			t.probe.note(who, event, now)
+		if !who.Isolated && event.Kind != bpf.Connected {
+			t.probe.lookout.doubt(facts.Flow{Source: event.Source, Destination: event.Destination, Process: who.Process, Agent: !wanted})
+		}
+		if !wanted {
+			continue
+		}
+		trouble, isNew := t.probe.note(who, event, now)
+		if trouble && !who.Isolated {
+			t.probe.lookout.begin(isNew, now)
 		}
 	}
 }
 
-func (p *Probe) note(who facts.Connect, event bpf.Event, now time.Time) {
+// note records an event. It reports whether that shows more than one lost packet, and whether such trouble is new.
+func (p *Probe) note(who facts.Connect, event bpf.Event, now time.Time) (trouble, isNew bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.tallies.addEvent(event)
@@ -77,21 +98,31 @@ func (p *Probe) note(who facts.Connect, event bpf.Event, now time.Time) {
 	}
 	if event.Kind == bpf.Connected {
 		p.reached[event.Destination] = p.reached[event.Destination] || !who.Isolated
-		return
+		return false, false
 	}
-	if !who.Isolated && slices.ContainsFunc(p.state.Dials, func(d facts.Dial) bool { return d.Address == event.Destination }) {
-		p.raise(suspectKubelet)
-	} else {
+	if now.Sub(p.lastNews) >= minNewsGap {
+		p.lastNews = now
+		p.config.Changed()
+	}
+	switch {
+	case who.Isolated || !slices.ContainsFunc(p.state.Dials, func(d facts.Dial) bool { return d.Address == event.Destination }):
 		p.raise(suspectOthers)
+	case event.Kind == bpf.Retransmit && event.Retransmits >= stalledAfter:
+		p.raise(suspectKubelet | suspectFlows | suspectSizes)
+	case event.Kind != bpf.Retransmit && event.Retransmits > 0 && event.Elapsed >= hangingAfter:
+		p.raise(suspectKubelet | suspectFlows)
+	default:
+		p.raise(suspectKubelet)
 	}
-	// One lost packet is no trouble.
-	if event.Retransmits > 1 || event.Kind == bpf.ConnectFailed {
-		from := origin{who.Isolated, event.Destination}
-		if now.Sub(p.lastTrouble[from]) > quietPeriod {
-			p.raise(suspectOthers | suspectNew)
-		}
-		p.lastTrouble[from] = now
+	if event.Retransmits <= 1 && event.Kind != bpf.ConnectFailed {
+		return false, false
 	}
+	from := origin{who.Isolated, event.Destination}
+	if isNew = now.Sub(p.lastTrouble[from]) > quietPeriod; isNew {
+		p.raise(suspectOthers | suspectNew)
+	}
+	p.lastTrouble[from] = now
+	return true, isNew
 }
 
 func (t *tracing) follow(addresses []netip.AddrPort) {
@@ -100,14 +131,15 @@ func (t *tracing) follow(addresses []netip.AddrPort) {
 	}
 }
 
-func (t *tracing) noteDrops() {
-	if t.tracer == nil {
+// countLosses needs p.mu. It makes no system call.
+func (p *Probe) countLosses() {
+	if p.tracer == nil {
 		return
 	}
-	if drops, err := t.tracer.Drops(); err == nil && drops != t.drops {
-		t.drops = drops
-		t.probe.update(func(s *pathState) { s.Lost.Events, s.Lost.Origins = drops.Events, drops.Origins })
-		t.probe.log.Warn("the tracer has dropped data", zap.Uint64("events", drops.Events), zap.Uint64("origins", drops.Origins))
+	lost := &p.state.Lost
+	if drops, err := p.tracer.Drops(); err == nil && drops != (bpf.Drops{Events: lost.Events, Origins: lost.Origins}) {
+		lost.Events, lost.Origins = drops.Events, drops.Origins
+		p.log.Warn("the tracer has dropped data", zap.Uint64("events", drops.Events), zap.Uint64("origins", drops.Origins))
 	}
 }
 
@@ -115,6 +147,8 @@ func (t *tracing) stop() {
 	if t.tracer == nil {
 		return
 	}
+	t.probe.update(func(*pathState) { t.probe.tracer = nil })
+	t.probe.lookout.use(nil)
 	if err := t.tracer.Close(); err != nil {
 		t.probe.log.Warn("cannot detach the tracer", zap.Error(err))
 	}

@@ -1,0 +1,52 @@
+package apiserver_test
+
+import (
+	"testing"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/ruletest"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+func TestTheEventComesOnceTheCauseIsCertain(t *testing.T) {
+	stalls := func(until int, more func(*ruletest.Scene)) func(*ruletest.Scene) {
+		return func(s *ruletest.Scene) { retransmit(s, "kubelet", 10, until); more(s) }
+	}
+	drops := func(until int, cause facts.DropCause) func(*ruletest.Scene) {
+		return func(s *ruletest.Scene) { dropped(s, "kubelet", until, cause) }
+	}
+	lossy := func(s *ruletest.Scene) { sample(s, 12, 5) }
+	told := ruletest.Lines("event APIServerConnectTimeout since 10")
+	ruletest.Run(t, onWorkingPath([]ruletest.Example{
+		{Name: "a rule drops for 3 s", Now: 13, Build: stalls(13, drops(13, facts.DropNetfilter)), Want: told, Contains: []string{"netfilter", `"kubelet" (pid 7) has retransmitted`}},
+		{Name: "a firewall is reloaded", Now: 13, Build: stalls(13, drops(12, facts.DropNetfilter))},
+		{Name: "a floating IP has no holder for a moment", Now: 13, Build: stalls(13, drops(13, facts.DropNoNeighbour))},
+		{Name: "a queue is full for a moment", Now: 13, Build: stalls(13, drops(13, facts.DropFullQueue))},
+		{Name: "the timeouts have ended", Now: 20, Build: stalls(13, drops(13, facts.DropNetfilter))},
+		{Name: "another process", Now: 13, Build: func(s *ruletest.Scene) { retransmit(s, "curl", 10, 13); dropped(s, "curl", 13, facts.DropNetfilter) }},
+
+		{Name: "a lossy path", Now: 16, Build: stalls(16, lossy), Want: told, Contains: []string{"5 of 12 fresh connects"}},
+		{Name: "for 3 s", Now: 15, Build: stalls(13, lossy)},
+		{Name: "a floating IP has moved", Now: 16, Build: stalls(16, func(s *ruletest.Scene) { sample(s, 11, 12); sample(s, 15, 0) })},
+		{Name: "it is left over from an outage", Now: 16, Build: stalls(16, func(s *ruletest.Scene) { lossy(s); s.APIPath.Recovered = ruletest.At(11) })},
+		{Name: "another connection has renewed the Lease", Now: 18, Build: stalls(16, func(s *ruletest.Scene) { lossy(s); renewed(s, 0, 17) })},
+		{Name: "a heartbeat has failed too", Now: 22, Want: told, Build: stalls(22, func(s *ruletest.Scene) {
+			lossy(s)
+			s.Logged(ruletest.HeartbeatFailed(facts.APITooSlow), 20, 20)
+			renewed(s, 0)
+		})},
+		// An Event without the condition would clear the one that the last agent raised.
+		{Name: "a new agent has yet to read the Lease", Now: 16, Build: stalls(16, func(s *ruletest.Scene) {
+			lossy(s)
+			s.Logged(ruletest.HeartbeatFailed(facts.APITooSlow), -60, 15)
+			s.Health[facts.NodeLeaseProbe] = facts.Health{}
+		})},
+	}))
+}
+
+func TestNoRouteIsToldBeforeItsCondition(t *testing.T) {
+	noRoute := func(s *ruletest.Scene) { retransmit(s, "kubelet", 10, 13); dial(s, balancer, facts.DialNoRoute, 10) }
+	ruletest.Run(t, []ruletest.Example{
+		{Name: "a link flaps", Now: 15, Build: noRoute},
+		{Name: "it lasts", Now: 16, Build: noRoute, Want: ruletest.Lines("event APIServerNoRoute since 10")},
+	})
+}
