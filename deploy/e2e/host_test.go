@@ -63,7 +63,7 @@ func TestWithoutEBPFTheLogServes(t *testing.T) {
 
 	undo, err := fault.DropKubeletTraffic(ctx, n.Worker)
 	must(t, err)
-	n.awaitRaised(reason, time.Now(), cluster.LoadBalancer, "https://"+cluster.LoadBalancer)
+	n.awaitRaised(reason, time.Now(), cluster.LoadBalancer, "https://"+cluster.LoadBalancer, "cannot tell whether the packets left")
 	must(t, undo(ctx))
 	n.awaitCleared(reason, time.Now())
 	n.wantHistory(reason)

@@ -91,7 +91,7 @@ func TestAPIServerConnectTimeout(t *testing.T) {
 	began := time.Now()
 	n.awaitStatus(diagnose.APIServerProblem, corev1.ConditionTrue)
 	must(t, n.Expect(ctx, corev1.NodeReady, corev1.ConditionTrue))
-	n.awaitRaised(reason, began, cluster.LoadBalancer, `"kubelet" (pid `, "retransmitted")
+	n.awaitRaised(reason, began, cluster.LoadBalancer, `"kubelet" (pid `, "retransmitted", "The packets did leave this node, by eth0")
 	n.killAgent(reason)
 	n.check(reason, cluster.LoadBalancer)
 

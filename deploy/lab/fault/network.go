@@ -55,6 +55,21 @@ func ForgetKubeletConnection(ctx context.Context, w *cluster.Worker) (lab.Undo, 
 	if err := restartWithRareStatus(ctx, w); err != nil {
 		return nil, err
 	}
+	unfilter, err := dropKubeletsFlows(ctx, w)
+	return func(ctx context.Context) error { return errors.Join(w.RestartKubelet(ctx), unfilter(ctx)) }, err
+}
+
+// DropHalfOfFlows makes the load balancer ignore half of this worker's new connections, and those that the kubelet has open.
+func DropHalfOfFlows(ctx context.Context, w *cluster.Worker) (lab.Undo, error) {
+	undoNew, err := DropHalfOfNewFlows(ctx, w)
+	if err != nil {
+		return nil, err
+	}
+	undoOpen, err := dropKubeletsFlows(ctx, w)
+	return func(ctx context.Context) error { return errors.Join(undoNew(ctx), undoOpen(ctx)) }, err
+}
+
+func dropKubeletsFlows(ctx context.Context, w *cluster.Worker) (lab.Undo, error) {
 	var ports []string
 	if err := lab.Await(ctx, func(ctx context.Context) error {
 		sockets, err := w.Run(ctx, "ss", "--no-header", "--tcp", "--numeric", "--processes", "state", "established", "dst", cluster.LoadBalancer)
@@ -71,8 +86,7 @@ func ForgetKubeletConnection(ctx context.Context, w *cluster.Worker) (lab.Undo, 
 	}); err != nil {
 		return nil, err
 	}
-	unfilter, err := filterTCP(ctx, w, cluster.LoadBalancer, "tcp sport { "+strings.Join(ports, ", ")+" } drop")
-	return func(ctx context.Context) error { return errors.Join(w.RestartKubelet(ctx), unfilter(ctx)) }, err
+	return filterTCP(ctx, w, cluster.LoadBalancer, "tcp sport { "+strings.Join(ports, ", ")+" } drop")
 }
 
 // restartWithRareStatus spaces out the status updates of a 1.17 kubelet, which closes its connections when two of those have failed.

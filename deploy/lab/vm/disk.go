@@ -50,7 +50,7 @@ cat >etc/systemd/system/lab-shell.service <<'END'
 Requires=lab-network.service
 After=lab-network.service
 [Service]
-ExecStart=/bin/busybox nc -ll -p ` + shellPort + ` -e /bin/sh /usr/local/lib/serve
+ExecStart=/bin/busybox nc -ll -p ` + ShellPort + ` -e /bin/sh /usr/local/lib/serve
 TimeoutStopSec=5
 [Install]
 WantedBy=multi-user.target

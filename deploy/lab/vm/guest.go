@@ -66,7 +66,7 @@ func Boot(ctx context.Context, c *cluster.Cluster, name string, kernel Kernel) (
 func (g *Guest) boot(ctx context.Context, kernel Kernel) error {
 	h := g.Host
 	err := errors.Join(
-		host.WriteFile(h.Path("initrd", "init"), fmt.Sprintf(guestInit, h.Name, g.IP, install.SystemPath, shellPort)),
+		host.WriteFile(h.Path("initrd", "init"), fmt.Sprintf(guestInit, h.Name, g.IP, install.SystemPath, ShellPort)),
 		host.WriteFile(h.Path("initrd", "serve"), serve),
 		h.Script(ctx, `
 			cd %q

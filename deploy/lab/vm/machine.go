@@ -21,8 +21,9 @@ import (
 )
 
 const (
-	qemu      = "qemu-system-x86_64"
-	shellPort = "7000"
+	qemu = "qemu-system-x86_64"
+	// ShellPort is where a machine takes the commands that Run sends.
+	ShellPort = "7000"
 	// On a busy machine the kernel misjudges the processor's clock, and its test of the timer fails. The HPET keeps real time.
 	kernelFlags = "console=ttyS0 quiet clocksource=hpet no_timer_check mitigations=off cryptomgr.notests net.ifnames=0"
 )
@@ -93,7 +94,7 @@ func (m *Machine) Run(ctx context.Context, script string) (string, error) {
 }
 
 // ShellHint shows how a person runs a command in the machine, from one of the cluster's hosts.
-func (m *Machine) ShellHint() string { return "echo COMMAND | busybox nc " + m.IP + " " + shellPort }
+func (m *Machine) ShellHint() string { return "echo COMMAND | busybox nc " + m.IP + " " + ShellPort }
 
 // RunWithInput implements cluster.Shell. What it returns includes the command's standard error.
 func (m *Machine) RunWithInput(ctx context.Context, stdin []byte, args ...string) (string, error) {
@@ -134,7 +135,7 @@ func (m *Machine) CopyFile(ctx context.Context, from, to string, mode os.FileMod
 }
 
 func (m *Machine) run(ctx context.Context, script string, stdin []byte) (string, error) {
-	conn, err := m.Host.Dial(ctx, "tcp", net.JoinHostPort(m.IP, shellPort))
+	conn, err := m.Host.Dial(ctx, "tcp", net.JoinHostPort(m.IP, ShellPort))
 	if err != nil {
 		return "", err
 	}
