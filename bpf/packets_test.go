@@ -125,7 +125,7 @@ func TestWherePacketsDie(t *testing.T) {
 		"tc on ingress":        {near: fmt.Sprintf(dropEverything, "ingress"), want: in(TrafficControl, "eth0")},
 		"a queue with no room": {near: "tc qdisc add dev eth0 root pfifo limit 0", want: out(FullQueue)},
 		"a reset is harmless":  {near: firewall("input", tcp), far: firewall("input", "tcp flags syn reject with tcp reset"), want: sent},
-		"rp_filter": {near: strictOnEth1, far: answerByEth1 + "; echo 2 >/proc/sys/net/ipv4/conf/eth1/arp_announce", want: in(ReversePathFilter, "eth1"), onlyV4: true},
+		"rp_filter":            {near: strictOnEth1, far: answerByEth1 + "; echo 2 >/proc/sys/net/ipv4/conf/eth1/arp_announce", want: in(ReversePathFilter, "eth1"), onlyV4: true},
 	} {
 		for _, host := range []string{"192.0.2.1", "2001:db8::1"} {
 			if test.onlyV4 && host != "192.0.2.1" {

@@ -90,7 +90,7 @@ func sendPacket(ctx context.Context, address netip.AddrPort, size int) passage {
 	// TCP sends no more than the peer or a router has asked for, so larger sizes fare as that one does.
 	record := make([]byte, min(payload, int(info.Snd_mss)))
 	copy(record, []byte{0x16, 3, 1, 0x40, 0}) // A handshake record of 16,384 bytes.
-	if _, err := c.Conn.Write(record); err != nil {
+	if _, err := c.Write(record); err != nil {
 		return untested
 	}
 	for retry.Sleep(ctx, ackPoll) {
