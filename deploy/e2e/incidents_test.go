@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"context"
 	"slices"
 	"strings"
 	"testing"
@@ -177,11 +178,16 @@ func TestVolumeMountTimeout(t *testing.T) {
 	must(t, err)
 	must(t, n.cluster.Create(ctx, n.Pod("db", claim)))
 
-	n.awaitRaised(reason, time.Now(), "pod silent/db", "volume data is not mounted")
+	began := time.Now()
+	n.awaitPodEvent("db", "PodStuck", began, `waits for "fsck" (pid `, disk.Path)
+	n.awaitRaised(reason, began, "pod silent/db", "volume data is not mounted")
+	await(t, func(ctx context.Context) error {
+		return n.Script(ctx, `grep -q '"ended".*PodStuck.*"superseded":true' /var/log/pods/nodesleuth_*/*/*.log`)
+	})
 	_, err = n.Run(ctx, "touch", "/run/checked")
 	must(t, err)
 	must(t, n.cluster.AwaitRunning(ctx, n.Name, "db"))
 	n.awaitCleared(reason, time.Now())
 	n.wantHistory(reason)
-	n.wantEvents(n.oneEpisode(reason, "db")...)
+	n.wantEvents(append(n.oneEpisode(reason, "db"), "Pod/db PodStuck")...)
 }

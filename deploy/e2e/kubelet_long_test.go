@@ -102,7 +102,7 @@ func TestKubeletHung(t *testing.T) {
 	n, ctx := newNode(t, current, "paused"), t.Context()
 	undo, err := n.FreezeKubelet()
 	must(t, err)
-	n.keepFor(12*time.Second, undo)
+	n.keepFor(3*time.Second, undo) // A debugger takes a dump.
 	n.wantOnlyReasons()
 
 	pid, err := n.MainPID(ctx, "kubelet")

@@ -45,7 +45,7 @@ func (n *node) wantNoOtherReason(reason string, innocent ...string) {
 }
 
 func TestAFullKubeletDiskIsOneFinding(t *testing.T) {
-	n := newNode(t, current, "full")
+	n := newNode(t, current, "packed")
 	_, began := n.fillPodsDir()
 	for _, pod := range []string{"no-config", "no-hosts"} {
 		n.awaitPodTold(pod, "NodeDiskFull", began, fault.PodsDir, "out of bytes")

@@ -20,7 +20,9 @@ func TestFrozenRuntime(t *testing.T) {
 	n, ctx := newNode(t, current, "frozen"), t.Context()
 	undo, err := fault.FreezeContainerd(n.Worker)
 	must(t, err)
-	n.awaitRaised(reason, time.Now(), "does not answer")
+	began := time.Now()
+	n.awaitEarlyEvent(reason, began, `"containerd" (pid `, "SIGSTOP")
+	n.awaitRaised(reason, began, "does not answer")
 	await(t, func(ctx context.Context) error {
 		ready, err := n.Condition(ctx, corev1.NodeReady)
 		return errors.Join(err, mentions(ready.Message, "PLEG is not healthy"))

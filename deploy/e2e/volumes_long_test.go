@@ -5,6 +5,7 @@ package e2e
 import (
 	"context"
 	"errors"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -62,7 +63,12 @@ func TestCSIOperationStuck(t *testing.T) {
 	driver.HangStage(true)
 	must(t, n.cluster.Create(ctx, n.Pod("db", n.claimFrom(driver, "db", cluster.ClaimOptions{}))))
 
-	n.awaitRaised(reason, time.Now(), "pod hungcall/db", "does not return", "DeadlineExceeded")
+	began := time.Now()
+	n.awaitPodTold("db", reason, began, "does not return")
+	if strings.Contains(n.awaitEvent("Pod/db", reason).Message, "DeadlineExceeded") {
+		t.Error("the Event waited for the kubelet's timeout")
+	}
+	n.awaitRaised(reason, began, "pod hungcall/db", "does not return", "DeadlineExceeded")
 	await(t, func(ctx context.Context) error {
 		condition, err := n.Condition(ctx, corev1.NodeConditionType(diagnose.VolumeMountProblem))
 		return errors.Join(err, mentions(condition.Message, "DeadlineExceeded", "are only the retries"))

@@ -19,7 +19,7 @@ var containerRuntimeUnavailable = rule.Entry{
 	Hides: rule.Symptoms{At: rule.AfterVolumes, Reasons: []rule.Reason{"CSIDriverUnavailable"}},
 	Meaning: "The kubelet cannot call the container runtime, so no pod starts, stops or restarts. Nothing listens on the runtime's socket, " +
 		"or the runtime does not read the kubelet's calls, or does not answer them and the Node is NotReady for that. Containers that already run usually go on. Only a frozen runtime gets its Event before 20 s. " +
-		"If its socket is open, the condition waits for that NotReady. One that reads its calls and answers none is noticed only when they time out, by default after 2 minutes.",
+		"One that reads its calls and answers none is noticed only when they time out, by default after 2 minutes.",
 	ClearedBy: "The kubelet reaches the runtime again.",
 	Steps: []rule.Step{
 		{
@@ -64,9 +64,7 @@ func findContainerRuntimeUnavailable(v *rule.View) []rule.Finding {
 			Next:    "check that the runtime stays up (systemctl status containerd, or crio), and that crictl info answers.",
 		}
 	case !v.Runtime.Stall.Since.IsZero():
-		finding = stalled(v.Runtime.Stall)
-		// The condition still takes the kubelet's own verdict, which an earlier agent may have had too.
-		if finding.NoCondition = !isRepeating(v, down) || !lasts(down) || !v.Runtime.Readiness.RuntimeDown; isRepeating(v, down) {
+		if finding = stalled(v.Runtime.Stall); isRepeating(v, down) { // An earlier agent may have seen it begin.
 			finding.Since, finding.Evidence = rule.Earliest(finding.Since, down.First), down.Error
 		}
 	case isRepeating(v, down) && down.Time.Sub(refused.Time) > errorQuiet:

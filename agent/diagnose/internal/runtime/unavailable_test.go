@@ -32,10 +32,9 @@ func TestContainerRuntimeUnavailable(t *testing.T) {
 		{Name: "frozen", Build: frozen, Now: 7, Want: event, Contains: []string{`"containerd" (pid 9)`, "kill -CONT 9"}},
 		{Name: "starved for a while", Build: unread(facts.Freeze{}), Now: 19},
 		{Name: "it reads nothing", Build: unread(facts.Freeze{}), Now: 20, Want: event, Contains: []string{"does not even read the calls on " + runtimeSocket}},
-		{Name: "the kubelet has yet to give up", Build: frozen, Now: 125, Want: event},
-		{Name: "it has given up", Now: 135, Want: ruletest.Lines("condition ContainerRuntimeUnavailable since 0"), Build: ruletest.With(frozen, func(s *ruletest.Scene) {
-			s.Logged(facts.Signal{Kind: facts.RuntimeDown, Error: "container runtime is down"}, 122, 134)
-			s.Runtime.Readiness.RuntimeDown = true
+		{Name: "it lasts", Build: frozen, Now: 120, Want: ruletest.Lines("condition ContainerRuntimeUnavailable since 0")},
+		{Name: "a new agent", Now: 10, Want: ruletest.Lines("condition ContainerRuntimeUnavailable since -200"), Build: ruletest.With(frozen, func(s *ruletest.Scene) {
+			s.Logged(facts.Signal{Kind: facts.RuntimeDown, Error: "container runtime is down"}, -200, 8)
 		})},
 		{Name: "a restart", Now: 12, Build: func(s *ruletest.Scene) { stopRuntime(s, 12) }},
 		{Name: "stopped", Now: 20, Build: func(s *ruletest.Scene) { stopRuntime(s, 20) },

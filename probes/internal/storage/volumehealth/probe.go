@@ -54,6 +54,7 @@ func NewProbe(env *probe.Env) *Probe {
 		caller:  caller{executable: "/proc/self/exe", calls: map[facts.DeviceNumber]*call{}, wake: make(chan struct{}, 1)},
 		disks:   disks{procDir: env.ProcDir(), sysDir: env.SysDir()},
 		remotes: remotes{env: env},
+		spaces:  spaces{wake: env.Wake},
 	}
 	p.remotes.waiters = waiters{procDir: env.ProcDir(), guard: &p.remotes.guard}
 	p.remotes.daemons = daemons{procDir: env.ProcDir(), guard: &p.remotes.guard}

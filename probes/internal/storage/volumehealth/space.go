@@ -40,6 +40,8 @@ func (s space) outOfBytes() bool {
 // outOfInodes is false of a filesystem that has no fixed number of them, and reports 0.
 func (s space) outOfInodes() bool { return s.Inodes > 0 && s.FreeInodes == 0 }
 
+func (s space) isFull() bool { return s.outOfBytes() || s.outOfInodes() }
+
 type volumeKey struct {
 	device facts.DeviceNumber
 	name   string
@@ -47,6 +49,8 @@ type volumeKey struct {
 
 // spaces remembers which volumes are full. It measures those on disks itself, since a helper process would cost every node its memory.
 type spaces struct {
+	// wake is optional. It announces the first volume that is full.
+	wake func()
 	full map[volumeKey]facts.FullVolume
 
 	mu sync.Mutex
@@ -74,7 +78,7 @@ func (s *spaces) observe(mounted volumes, answers []answer, now time.Time) []fac
 	for _, a := range answers {
 		switch key := (volumeKey{a.Device, a.Name}); {
 		case a.errno != 0 || a.space == space{}:
-		case a.space.outOfBytes(), a.space.outOfInodes():
+		case a.space.isFull():
 			s.full[key] = facts.FullVolume{
 				Device: a.Device, Name: a.Name, Since: cmp.Or(s.full[key].Since, now), OutOfInodes: !a.space.outOfBytes(), Bytes: a.space.Bytes, Inodes: a.space.Inodes,
 			}
@@ -94,7 +98,7 @@ func (s *spaces) observe(mounted volumes, answers []answer, now time.Time) []fac
 func (s *spaces) hasFoundFull() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	found := len(s.full) > 0 || slices.ContainsFunc(s.measured, func(a answer) bool { return a.space.outOfBytes() || a.space.outOfInodes() })
+	found := len(s.full) > 0 || slices.ContainsFunc(s.measured, func(a answer) bool { return a.space.isFull() })
 	if !found {
 		s.measured = nil
 	}
@@ -136,13 +140,13 @@ func (s *spaces) measure(root string, mounted volumes, disks map[facts.DeviceNum
 		s.calling = map[facts.DeviceNumber]bool{}
 	}
 	s.running++
-	go s.call(root, targets)
+	go s.call(root, targets, len(s.full) == 0 && s.wake != nil)
 }
 
 // call gives up after a call that was slow, since the pods of the other targets may have begun to leave.
 // The next measurement leaves out a disk whose call has not returned.
-func (s *spaces) call(root string, targets []volume) {
-	deadline := time.Now().Add(time.Second)
+func (s *spaces) call(root string, targets []volume, announce bool) {
+	deadline, foundFull := time.Now().Add(time.Second), false
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, target := range targets {
@@ -154,8 +158,10 @@ func (s *spaces) call(root string, targets []volume) {
 		size, err := statfs(filepath.Join(root, target.Path))
 		s.mu.Lock()
 		if delete(s.calling, target.Device); err == nil {
-			s.measured = append(s.measured, answer{volume: target, space: size})
+			s.measured, foundFull = append(s.measured, answer{volume: target, space: size}), foundFull || size.isFull()
 		}
 	}
-	s.running--
+	if s.running--; foundFull && announce {
+		s.wake()
+	}
 }
