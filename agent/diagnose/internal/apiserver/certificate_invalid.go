@@ -11,7 +11,7 @@ var apiServerCertificateInvalid = rule.Entry{
 	Reason:         "APIServerCertificateInvalid",
 	Condition:      rule.APIServerProblem,
 	Owner:          rule.OwnerControlPlane,
-	EventAfter:     rule.OutageDelay,
+	EventAfter:     sureDelay,
 	ConditionAfter: rule.OutageDelay,
 	Stages:         rule.Starting, NodeWide: true, Independent: true, CutsOffKubelet: true,
 	Hides: rule.Symptoms{At: rule.VolumeStages},

@@ -9,7 +9,7 @@ var apiServerConnectionLost = rule.Entry{
 	Reason:         "APIServerConnectionLost",
 	Condition:      rule.APIServerProblem,
 	Owner:          rule.OwnerNetwork,
-	EventAfter:     rule.OutageDelay,
+	EventAfter:     sureDelay,
 	ConditionAfter: rule.OutageDelay,
 	Stages:         rule.Starting, NodeWide: true, Independent: true, CutsOffKubelet: true,
 	Hides: rule.Symptoms{At: rule.VolumeStages},

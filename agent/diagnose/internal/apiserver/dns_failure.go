@@ -12,7 +12,7 @@ var apiServerDNSFailure = rule.Entry{
 	Reason:         "APIServerDNSFailure",
 	Condition:      rule.APIServerProblem,
 	Owner:          rule.OwnerNetwork,
-	EventAfter:     rule.OutageDelay,
+	EventAfter:     sureDelay,
 	ConditionAfter: rule.OutageDelay,
 	Stages:         rule.Starting, NodeWide: true, Independent: true, CutsOffKubelet: true,
 	Hides:     rule.Symptoms{At: rule.VolumeStages},

@@ -9,6 +9,8 @@ import (
 )
 
 const (
+	// sureDelay is the Event's delay for a cause that the agent has seen for itself. Like a dial, it outlasts a link that flaps.
+	sureDelay = 6 * time.Second
 	// A rule of this node's is blamed once it has dropped the kubelet's packets for droppedFor, which outlasts a firewall's reload.
 	// A lossy path is after lostFor, which outlasts the move of a floating IP.
 	droppedFor, lostFor = 2500 * time.Millisecond, 5 * time.Second
@@ -18,18 +20,35 @@ const (
 	earlyPeriod = 30 * time.Second
 )
 
-// earlyOutage finds an outage whose cause is certain before a dial has failed or the heartbeat has stopped. It gives only the
+// earlyOutage finds an outage whose cause is certain before a dial has failed or a heartbeat has timed out. It gives only the
 // Event, and goes on as the same finding when those raise the condition. failing is from failingHeartbeat, or zero.
-func earlyOutage(v *rule.View, failing outage) (o outage, ok bool) {
+func earlyOutage(v *rule.View, failing outage) (outage, bool) {
 	if failing.reason != "" && (!failing.Tentative || v.Now.Sub(failing.Since) >= earlyPeriod) {
 		return outage{}, false
 	}
-	if o, ok = stalledConnection(v); !ok && failing.reason == pathMTU {
-		limit, _ := sizeLimitSince(v, failing.Since)
-		o, ok = failing, limit.Lifted.IsZero()
-	}
-	o.Tentative, o.NoCondition = false, true
+	o, ok := stalledConnection(v)
+	o.NoCondition = true
 	return o, ok
+}
+
+// isSureEarly reports whether a failing heartbeat, whose cause the agent has seen, needs no stopped Lease for its Event.
+// That leaves out what a restart of the apiservers or of their load balancer looks like.
+func (h heartbeat) isSureEarly(v *rule.View, o outage) bool {
+	if v.Now.Sub(h.since) >= earlyPeriod || h.last().Time.Sub(h.since) < lostFor {
+		return false
+	}
+	switch o.reason {
+	case "KubeletUnauthorized", "KubeletForbidden", "APIServerCertificateInvalid", "APIServerDNSFailure":
+		return true
+	case pathMTU:
+		limit, _ := sizeLimitSince(v, h.since)
+		return limit.Lifted.IsZero()
+	case "APIServerConnectionLost":
+		// The round that makes the request has also looked for lost flows and a size limit.
+		return h.kubeletsDial(v).Outcome == facts.DialConnected && !v.APIPath.Requested.Before(h.since)
+	default:
+		return false
+	}
 }
 
 func stalledConnection(v *rule.View) (outage, bool) {

@@ -50,3 +50,26 @@ func TestNoRouteIsToldBeforeItsCondition(t *testing.T) {
 		{Name: "it lasts", Now: 16, Build: noRoute, Want: ruletest.Lines("event APIServerNoRoute since 10")},
 	})
 }
+
+func TestACauseThatTheAgentSeesNeedsNoStoppedLease(t *testing.T) {
+	failing := func(cause facts.Cause, last int, outcome facts.DialOutcome, more ...func(*ruletest.Scene)) func(*ruletest.Scene) {
+		return stopped(cause, outcome, append(more, func(s *ruletest.Scene) { s.Log.Series[0].Time = ruletest.At(last) })...)
+	}
+	expired := func(s *ruletest.Scene) {
+		s.Access.Certificate = facts.ClientCertificate{Path: "/pki/client.pem", NotAfter: ruletest.At(5)}
+	}
+	unresolved := func(s *ruletest.Scene) { s.APIPath.Unresolved = ruletest.At(11) }
+	forgotten := func(s *ruletest.Scene) { retransmit(s, "kubelet", 0, 6) }
+	requested := func(s *ruletest.Scene) { s.APIPath.Requested = ruletest.At(11) }
+	ruletest.Run(t, []ruletest.Example{
+		{Name: "its certificate has expired", Now: 16, Build: failing(facts.Unauthorized, 16, answers, expired), Want: ruletest.Lines("event KubeletUnauthorized since 10")},
+		{Name: "and is renewed at once", Now: 16, Build: failing(facts.Unauthorized, 12, answers, expired)},
+		{Name: "only the log says so", Now: 16, Build: failing(facts.Unauthorized, 16, answers)},
+		{Name: "the server's certificate", Now: 16, Build: failing(facts.APIUntrusted, 16, facts.DialUntrusted), Want: ruletest.Lines("event APIServerCertificateInvalid since 10")},
+		{Name: "the name", Now: 16, Build: failing(facts.APIUnresolved, 16, answers, unresolved), Want: ruletest.Lines("event APIServerDNSFailure since 10")},
+		{Name: "a forgotten flow", Now: 12, Build: failing(facts.APITooSlow, 10, answers, forgotten, requested), Want: ruletest.Lines("event APIServerConnectionLost since 0")},
+		{Name: "which may yet be a size limit", Now: 12, Build: failing(facts.APITooSlow, 10, answers, forgotten)},
+		{Name: "a load balancer has no backend for a moment", Now: 16, Build: failing(facts.APIConnectionLost, 16, facts.DialDropped, requested)},
+		{Name: "an apiserver that starts answers 429", Now: 16, Build: failing(facts.APIThrottled, 16, facts.DialThrottled)},
+	})
+}

@@ -11,7 +11,7 @@ var kubeletForbidden = rule.Entry{
 	Reason:         "KubeletForbidden",
 	Condition:      rule.KubeletAuthProblem,
 	Owner:          rule.OwnerNode,
-	EventAfter:     rule.OutageDelay,
+	EventAfter:     sureDelay,
 	ConditionAfter: rule.ConditionDelay,
 	Stages:         rule.Starting, NodeWide: true, Independent: true, CutsOffKubelet: true,
 	Hides: rule.Symptoms{At: rule.VolumeStages},

@@ -108,7 +108,7 @@ func lateRenewals(lease facts.Lease) (starts []time.Time) {
 }
 
 // failingHeartbeat finds an outage in the kubelet's log. It raises a condition only if the Lease has stopped or, when the
-// Lease cannot be read, if the agent sees the cause for itself.
+// Lease cannot be read, if the agent sees the cause for itself. Some causes that it sees have their Event before that.
 func failingHeartbeat(v *rule.View) (outage, bool) {
 	h, ok := currentHeartbeat(v)
 	if !ok {
@@ -145,6 +145,9 @@ func failingHeartbeat(v *rule.View) (outage, bool) {
 	awaitsDial := !observed && isOfThePath(h.last().Cause) && v.Health[facts.APIServerPathProbe].Working && v.Now.Sub(h.since) < timeoutOf(h.last())+dialWait &&
 		!slices.ContainsFunc(v.APIPath.Dials, func(d facts.Dial) bool { return !d.At.Before(h.since) })
 	o.Tentative = o.Tentative || isStale || awaitsDial || v.Now.Sub(o.Since) < rule.OutageDelay
+	if o.Tentative && observed && !isStale && !v.Runtime.KubeletStopped && h.isSureEarly(v, o) {
+		o.Tentative, o.NoCondition = false, true
+	}
 	return o, true
 }
 

@@ -1,20 +1,15 @@
 package apiserver
 
 import (
-	"time"
-
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
-
-// noRouteDelay outlasts a link that flaps, as a dial does.
-const noRouteDelay = 6 * time.Second
 
 var apiServerNoRoute = rule.Entry{
 	Reason:         "APIServerNoRoute",
 	Condition:      rule.APIServerProblem,
 	Owner:          rule.OwnerNetwork,
-	EventAfter:     noRouteDelay,
+	EventAfter:     sureDelay,
 	ConditionAfter: rule.OutageDelay,
 	Stages:         rule.Starting, NodeWide: true, Independent: true, CutsOffKubelet: true,
 	Hides:     rule.Symptoms{At: rule.VolumeStages},

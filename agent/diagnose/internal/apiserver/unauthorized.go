@@ -13,7 +13,7 @@ var kubeletUnauthorized = rule.Entry{
 	Reason:         "KubeletUnauthorized",
 	Condition:      rule.KubeletAuthProblem,
 	Owner:          rule.OwnerNode,
-	EventAfter:     rule.OutageDelay,
+	EventAfter:     sureDelay,
 	ConditionAfter: rule.OutageDelay,
 	Stages:         rule.Starting, NodeWide: true, Independent: true, CutsOffKubelet: true,
 	Hides:     rule.Symptoms{At: rule.VolumeStages},

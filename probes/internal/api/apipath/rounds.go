@@ -113,7 +113,9 @@ func (r *rounds) run(ctx context.Context, why dialReasons, kubelets, others []ne
 		results = <-dials
 	}
 	slow.Stop()
-	sample := request || r.sampleDue || (why&suspectFlows != 0 && !isDown(results) && r.samples.take(firstTestGap, lastTestGap, isNew, now))
+	// A dial that needed more than its first attempt has met a lost flow itself.
+	losesFlows := why&suspectFlows != 0 || slices.ContainsFunc(results, func(d facts.Dial) bool { return d.Took >= promptAnswer })
+	sample := request || r.sampleDue || (losesFlows && !isDown(results) && r.samples.take(firstTestGap, lastTestGap, isNew, now))
 	for _, dial := range results {
 		if sample && dial.Outcome == facts.DialConnected {
 			r.probe.addSample(ctx, dial.Address)
