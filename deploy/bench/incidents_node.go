@@ -109,6 +109,13 @@ func ofProxy(breakIt func(*fault.Proxy, context.Context) (lab.Undo, error)) func
 // pathIncidents cut the kubelet off from the apiserver.
 var pathIncidents = []incident{
 	{"api-blackhole", "APIServerConnectTimeout", eventDue, ofNode(fault.DropKubeletTraffic)},
+	{"api-flaky", "APIServerConnectTimeout", eventDue, ofNode(fault.DropHalfOfFlows)},
+	{"local-firewall", "APIServerConnectTimeout", eventDue, ofNode(fault.BlockInFirewall)},
+	{"return-path", "APIServerConnectTimeout", eventDue, ofNode(fault.AnswerByAnotherLink)},
+	{"no-gateway", "APIServerConnectTimeout", eventDue, ofNode(fault.RouteByAbsentGateway)},
+	{"bpf-drops", "APIServerConnectTimeout", eventDue, ofNode(fault.BlockWithBPF)},
+	{"large-requests", "APIServerPathMTU", eventDue, ofStart(fault.LoseLargeRequests)},
+	{"large-answers", "APIServerPathMTU", eventDue, ofStart(fault.LoseLargeAnswers)},
 	{"api-refuses", "APIServerConnectionRefused", eventDue, ofNode(fault.RefuseKubeletTraffic)},
 	{"no-route", "APIServerNoRoute", eventDue, ofNode(fault.RemoveRoute)},
 	{"no-dns", "APIServerDNSFailure", eventDue, ofNode(fault.MisnameAPIServer)},

@@ -31,6 +31,10 @@ var soakSteps = []struct {
 	{"runtime", (*soak).stopTheRuntime},
 	{"certificate", (*soak).expireACertificate},
 	{"attach", (*soak).failAnAttachAcrossRestarts},
+	{"firewall", (*soak).reloadAFirewallAndThenBlock},
+	{"mtu", (*soak).loseLargePackets},
+	{"call", (*soak).hangACSICall},
+	{"freeze", (*soak).freezeTheKubeletAndThenTheRuntime},
 }
 
 // The kubelet's log is the only source for this reason, so the agent must have kept reading it across the restarts.
@@ -121,6 +125,37 @@ func (s *soak) failAnAttachAcrossRestarts(t *testing.T) {
 	s.spare.FailAttach("the array does not answer")
 	s.restartAPIServer(t)
 	s.runIncident(n, "VolumeNotAttached", s.podFault(n, n.Pod(name, claim)), func() { s.do(n, "restart the kubelet", n.RestartKubelet) })
+}
+
+func (s *soak) reloadAFirewallAndThenBlock(t *testing.T) {
+	n := s.on(t, s.steady)
+	s.do(n, "reload the firewall", func(ctx context.Context) error { return fault.ReloadFirewall(ctx, n.Worker, 2*time.Second) })
+	s.do(n, "restart the kubelet", n.RestartKubelet)
+	s.runIncident(n, "APIServerConnectTimeout", fault.BlockInFirewall, func() { s.do(n, "rotate the journal", n.RotateJournal) })
+}
+
+// The churning pods' statuses are the large packets.
+func (s *soak) loseLargePackets(t *testing.T) {
+	n := s.on(t, s.steady)
+	s.runIncident(n, "APIServerPathMTU", fault.LoseLargeRequests, func() { s.do(n, "rotate the journal", n.RotateJournal) })
+}
+
+func (s *soak) hangACSICall(t *testing.T) {
+	n, name := s.on(t, s.steady), fmt.Sprint("call-", s.round)
+	s.spare.FailAttach("")
+	pod := n.Pod(name, n.claimFrom(s.spare, name, cluster.ClaimOptions{}))
+	s.runIncident(n, "CSIOperationStuck", func(ctx context.Context, w *cluster.Worker) (lab.Undo, error) {
+		s.spare.HangStage(true)
+		remove, err := s.podFault(n, pod)(ctx, w)
+		return func(ctx context.Context) error { s.spare.HangStage(false); return remove(ctx) }, err
+	}, func() { s.do(n, "rotate the journal", n.RotateJournal) })
+}
+
+func (s *soak) freezeTheKubeletAndThenTheRuntime(t *testing.T) {
+	n := s.on(t, s.restless)
+	rotate := func() { s.do(n, "rotate the journal", n.RotateJournal) }
+	s.runIncident(n, "KubeletHung", fault.FreezeKubeletsCgroup, rotate)
+	s.runIncident(n, "ContainerRuntimeUnavailable", func(context.Context, *cluster.Worker) (lab.Undo, error) { return fault.FreezeContainerd(n.Worker) }, rotate)
 }
 
 func (s *soak) do(n *node, what string, action func(context.Context) error) {
