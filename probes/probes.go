@@ -55,7 +55,7 @@ func (s *Set) table(patterns []LogPattern) []Probe {
 		process,
 		part{name: facts.KubeletActivityProbe, health: process.ActivityHealth},
 		kubelet.NewCertificateProbe(env, s.kubelet),
-		kubelet.NewRuntimeProbe(env),
+		kubelet.NewRuntimeProbe(env, s.kubelet),
 		kubelettail.NewProbe(env, s.kubelet, s.pods.Latest, patterns),
 		kernellog.NewProbe(env),
 

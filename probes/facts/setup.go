@@ -34,7 +34,7 @@ type SetupCommand struct {
 	Unanswered bool
 }
 
-// CSICall is the kubelet's latest attempt to have a driver stage or publish a volume for a pod. It has not failed for good, but may have succeeded.
+// CSICall is the kubelet's latest attempt to have a driver stage or publish a volume for a pod. It has neither succeeded nor failed for good.
 type CSICall struct {
 	// Volume is the PersistentVolume's name, or the name in the spec of an inline volume.
 	PodUID, Volume string

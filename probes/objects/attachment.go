@@ -38,7 +38,7 @@ func StateOf(object *storagev1.VolumeAttachment) facts.Attachment {
 		attachment.State = facts.AttachUntouched
 	}
 	if failure != nil {
-		attachment.Error = quote.Clean(failure.Message)
+		attachment.Error, attachment.Failed = quote.Clean(failure.Message), failure.Time.Time
 	}
 	return attachment
 }

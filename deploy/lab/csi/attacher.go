@@ -68,7 +68,7 @@ func (d *Driver) advance(ctx context.Context, a *storagev1.VolumeAttachment, all
 	case leaving && !held:
 		return nil
 	case leaving && faults.detachError != "":
-		if !recordError(&a.Status.DetachError, faults.detachError) {
+		if !recordError(&a.Status.DetachError, faults.detachError, a.DeletionTimestamp.Time) {
 			return nil
 		}
 		path += "/status"
@@ -79,7 +79,7 @@ func (d *Driver) advance(ctx context.Context, a *storagev1.VolumeAttachment, all
 	case a.Status.Attached || faults.attachHangs:
 		return nil
 	case faults.attachError != "":
-		if !recordError(&a.Status.AttachError, faults.attachError) {
+		if !recordError(&a.Status.AttachError, faults.attachError, a.CreationTimestamp.Time) {
 			return nil
 		}
 		path += "/status"
@@ -90,9 +90,9 @@ func (d *Driver) advance(ctx context.Context, a *storagev1.VolumeAttachment, all
 	return d.cluster.Put(ctx, path, a)
 }
 
-// recordError sets the error, and reports whether its message changed.
-func recordError(field **storagev1.VolumeError, message string) bool {
-	if *field != nil && (*field).Message == message {
+// recordError sets the error and reports true, unless it is there and no retry is due. The pause doubles from a second.
+func recordError(field **storagev1.VolumeError, message string, began time.Time) bool {
+	if last := *field; last != nil && last.Message == message && time.Since(last.Time.Time) < last.Time.Sub(began)+time.Second {
 		return false
 	}
 	*field = &storagev1.VolumeError{Time: metav1.Now(), Message: message}

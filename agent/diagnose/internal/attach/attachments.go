@@ -25,9 +25,8 @@ func attachCause(v *rule.View, pod *rule.WaitingPod, states ...facts.AttachState
 				Tentative: attachment.Stale,
 				Evidence:  attachment.Error,
 			}
-			if attachment.Error == "" { // A new attacher or controller may be taking over.
-				b.Confirmed = b.Since
-			}
+			// A new attacher or controller may be taking over, and a single failure is often mended by the retry.
+			b.Confirmed = rule.Latest(b.Since, attachment.Failed)
 			return volume, b, true
 		}
 	}

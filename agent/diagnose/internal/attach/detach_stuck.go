@@ -16,7 +16,7 @@ var volumeDetachStuck = rule.Entry{
 	AfterBoot:      rule.BootDelay,
 	Stages:         []rule.Stage{rule.StageAttach},
 	Breaks:         rule.PartAttachment,
-	Meaning: "A pod has come back to this node, and its volume's earlier VolumeAttachment is being deleted but does not go. Only a failure gets its Event before 20 s. " +
+	Meaning: "A pod has come back to this node, and its volume's earlier VolumeAttachment is being deleted but does not go. Only one that keeps failing gets its Event before 20 s. " +
 		"The agent sees a stuck detach only where a pod waits for it; `kubectl sleuth volume` lists the others.",
 	ClearedBy: "The detach finishes, or the pod is deleted.",
 	Steps: []rule.Step{

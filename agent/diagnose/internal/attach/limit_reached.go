@@ -67,6 +67,7 @@ func findAttachLimitReached(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause,
 	if !ok || (!said && (a.Limit == 0 || a.Count < a.Limit || !lackOfRoom.MatchString(a.Error))) {
 		return rule.WaitCause{}, false
 	}
+	b.Confirmed = v.Now
 	b.Because = fmt.Sprintf("volume %s cannot be attached: the node has all the volumes that it can take.", volume.Name)
 	switch limit := cmp.Or(limitIn(a.Error), a.Limit); {
 	case a.Count == 0 && limit > 0:

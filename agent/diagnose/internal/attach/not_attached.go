@@ -18,7 +18,7 @@ var volumeNotAttached = rule.Entry{
 	Stages:         []rule.Stage{rule.StageAttach},
 	Breaks:         rule.PartAttachment,
 	Meaning: "A pod's CSI volume is not attached: it has no VolumeAttachment, no attacher has touched it, or the attach fails. " +
-		"Only a failure gets its Event before 20 s. An attach that an attacher is working on is no finding for 2 minutes. This node is not at fault.",
+		"Only one that keeps failing gets its Event before 20 s. An attach that an attacher is working on is no finding for 2 minutes. This node is not at fault.",
 	ClearedBy: "The volume is attached, or the pod is deleted.",
 	Steps: []rule.Step{
 		checkAttacherStep,

@@ -15,10 +15,12 @@ func inState(state facts.AttachState) func(*ruletest.Scene) {
 
 func TestVolumeNotAttached(t *testing.T) {
 	untouched, raised := inState(facts.AttachUntouched), ruletest.Lines("condition VolumeNotAttached since 0 a")
+	lastFailed := func(seconds int) func(*ruletest.Scene) {
+		return func(s *ruletest.Scene) { s.Attaching("a", facts.AttachFailed).Attachment.Failed = ruletest.At(seconds) }
+	}
 	ruletest.Run(t, []ruletest.Example{
-		{Name: "the attacher reports an error", Now: 7, Want: ruletest.Lines("event VolumeNotAttached since 0 a"), Build: func(s *ruletest.Scene) {
-			s.Attaching("a", facts.AttachFailed).Attachment.Error = "the array is out of ports"
-		}},
+		{Name: "the retry is under way", Now: 19, Build: lastFailed(1)},
+		{Name: "it keeps failing", Now: 8, Build: lastFailed(7), Want: ruletest.Lines("event VolumeNotAttached since 0 a")},
 		{Name: "an attacher's rollout", Build: untouched, Now: 19},
 		{
 			Name: "untouched", Build: untouched, Now: 20, Want: ruletest.Lines("event VolumeNotAttached since 0 a"),

@@ -3,7 +3,9 @@ package mount
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -18,7 +20,7 @@ var csiDriverUnavailable = rule.Entry{
 	AfterBoot:      rule.BootDelay,
 	Stages:         []rule.Stage{rule.StageMount},
 	Breaks:         rule.PartMount,
-	Meaning: "A pod waits for a volume whose CSI driver is not registered with the kubelet, or does not answer on its socket. " +
+	Meaning: "A pod waits for a volume whose CSI driver is not registered with the kubelet, or does not answer on its socket. A driver that may only be restarting gets 20 s. " +
 		"The pods whose inline volumes need that driver share one finding, which gives Events on them and no condition.",
 	ClearedBy: "The kubelet's next try reaches the driver, or the pod is deleted.",
 	Steps: []rule.Step{
@@ -42,7 +44,7 @@ func driverOf(p *rule.WaitingPod, failure facts.Series) string {
 func findCSIDriverUnavailable(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
 	failure, ok := pod.FirstFailure(v, facts.DriverNotRegistered, facts.DriverSocketDead)
 	driver := driverOf(pod, failure)
-	return rule.WaitCause{
+	b := rule.WaitCause{
 		Volumes:         []string{failure.Volume},
 		Subject:         driver,
 		WorkloadFault:   pod.IsAtFault(failure),
@@ -52,7 +54,21 @@ func findCSIDriverUnavailable(v *rule.View, pod *rule.WaitingPod) (rule.WaitCaus
 		Because:         fmt.Sprintf("CSI driver %s, which volume %s needs, %s.", driver, failure.Volume, driverState(failure.Cause)),
 		Evidence:        failure.Error,
 		Next:            "check that the driver's pod runs on this node, tolerates its taints, and uses the kubelet's root directory.",
-	}, ok
+	}
+	if ok && mayBeStarting(v, failure) {
+		b.Confirmed = b.Since
+	}
+	return b, ok
+}
+
+// mayBeStarting reports whether the driver may be about to register: it had a socket, the node or its kubelet has just started,
+// or a pod that can register drivers has just come or is going.
+func mayBeStarting(v *rule.View, failure facts.Series) bool {
+	return failure.Cause == facts.DriverSocketDead || v.Now.Sub(v.Node.Booted) < rule.BootDelay || failure.First.Sub(v.Kubelet.Started) < rule.RaceSpan ||
+		slices.ContainsFunc(v.Pods.Items, func(pod facts.Pod) bool {
+			return v.Now.Sub(rule.Latest(pod.Admitted, pod.Deletion.Asked)) < time.Minute &&
+				slices.ContainsFunc(pod.Volumes, func(volume facts.Volume) bool { return strings.Contains(volume.HostPath, "/plugins_registry") })
+		})
 }
 
 // inlineOf returns the subject for a driver's inline volumes. They share a cause, but are the workload's fault, since

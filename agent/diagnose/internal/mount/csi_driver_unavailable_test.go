@@ -13,7 +13,14 @@ func TestCSIDriverUnavailable(t *testing.T) {
 		s.Logged(ruletest.CSIFailed(facts.DriverNotRegistered, ""), 0, 16)
 	}
 	ruletest.Run(t, []ruletest.Example{
-		{Name: "a restart of the driver", Build: absent, Now: 6},
+		{Name: "it may yet register", Build: absent, Now: 6},
+		{Name: "it is not installed", Build: absent, Now: 8, Want: ruletest.Lines("event CSIDriverUnavailable since 0 a")},
+		{Name: "a rollout", Now: 19, Build: ruletest.With(absent, func(s *ruletest.Scene) {
+			plugin := s.Pod("plugin")
+			plugin.State, plugin.Volumes = facts.PodStarted, []facts.Volume{{Name: "registry", HostPath: "/var/lib/kubelet/plugins_registry/"}}
+		})},
+		{Name: "a reboot", Now: 19, Build: ruletest.With(absent, func(s *ruletest.Scene) { s.Node.Booted = ruletest.At(-40) })},
+		{Name: "a restart of the kubelet", Now: 19, Build: ruletest.With(absent, func(s *ruletest.Scene) { s.Kubelet.Started = ruletest.At(-2) })},
 		{Name: "not registered", Build: absent, Now: 120, Want: ruletest.Lines("condition CSIDriverUnavailable since 0 a"), Contains: []string{"disk.csi", "not registered"}},
 		{
 			Name: "a dead socket", Now: 20, Want: ruletest.Lines("event CSIDriverUnavailable since 0 a"), Contains: []string{"socket"},

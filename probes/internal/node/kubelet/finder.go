@@ -51,6 +51,8 @@ type Kubelet struct {
 	Kubeconfig string
 	// CertDir is its --cert-dir. It is empty for the default.
 	CertDir string
+	// RuntimeEndpoint is its --container-runtime-endpoint. It is empty for the default, and if the config file has it.
+	RuntimeEndpoint string
 	// NoServer says why Server is empty.
 	NoServer error
 }
@@ -134,6 +136,7 @@ func (f *Finder) inspect(c candidate) Kubelet {
 	found := Kubelet{PID: c.PID, Embedded: c.program != standalone}
 	args, err := f.kubeletArgs(c)
 	found.Dir, found.Kubeconfig, found.CertDir = flagValue(args, "root-dir"), flagValue(args, "kubeconfig"), flagValue(args, "cert-dir")
+	found.RuntimeEndpoint = flagValue(args, "container-runtime-endpoint")
 	if f.starting = c.program == k3s && found.Dir == ""; f.starting {
 		found.Dir = f.last.Dir
 	}

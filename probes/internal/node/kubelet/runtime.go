@@ -1,6 +1,7 @@
 package kubelet
 
 import (
+	"cmp"
 	"path"
 	"path/filepath"
 	"slices"
@@ -30,7 +31,8 @@ var runtimeSockets = map[string]string{"containerd.sock": "containerd", "crio.so
 // and logs nothing until it has waited for 2 minutes. A runtime that reads a call and never answers is not seen.
 type RuntimeProbe struct {
 	probe.Passive
-	env *probe.Env
+	env    *probe.Env
+	finder *Finder
 
 	// pid is the kubelet whose connections these are, since found.
 	pid             int
@@ -48,7 +50,9 @@ type connection struct {
 }
 
 // NewRuntimeProbe starts and opens nothing.
-func NewRuntimeProbe(env *probe.Env) *RuntimeProbe { return &RuntimeProbe{env: env} }
+func NewRuntimeProbe(env *probe.Env, finder *Finder) *RuntimeProbe {
+	return &RuntimeProbe{env: env, finder: finder}
+}
 
 // Name implements probes.Probe.
 func (*RuntimeProbe) Name() facts.ProbeName { return facts.RuntimeCallsProbe }
@@ -117,6 +121,16 @@ func (p *RuntimeProbe) search(now time.Time) {
 			}
 		}
 	}
+	p.connections = toOwnRuntime(p.connections, p.finder.Last().RuntimeEndpoint)
+}
+
+// toOwnRuntime leaves out cAdvisor's connections to any other runtime on the node. Without an endpoint, it keeps none unless all go to one.
+func toOwnRuntime(connections []connection, endpoint string) []connection {
+	isOther := func(c connection) bool { return path.Base(c.path) != path.Base(cmp.Or(endpoint, connections[0].path)) }
+	if endpoint == "" && slices.ContainsFunc(connections, isOther) {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(connections), isOther)
 }
 
 // describe names the runtime's process if the node has only one of that name, or only one that is frozen.

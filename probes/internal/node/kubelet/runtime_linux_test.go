@@ -5,6 +5,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -31,7 +32,7 @@ func connect(t *testing.T, name string) (client, server net.Conn) {
 func TestUnreadCalls(t *testing.T) {
 	kubelet, runtime := connect(t, "containerd.sock")
 	toDriver, _ := connect(t, "csi.sock")
-	p, now := NewRuntimeProbe(&probe.Env{HostRoot: "/"}), time.Now()
+	p, now := NewRuntimeProbe(&probe.Env{HostRoot: "/"}, &Finder{last: Kubelet{PID: os.Getpid()}}), time.Now()
 	transfer := func(do func([]byte) (int, error)) {
 		if _, err := do(make([]byte, 1)); err != nil {
 			t.Fatal(err)
@@ -60,5 +61,22 @@ func TestUnreadCalls(t *testing.T) {
 	want("it is slow, but reads", time.Time{})
 	if transfer(runtime.Read); p.HasNews(now) {
 		t.Error("there is news after it has read all")
+	}
+}
+
+func TestOnlyTheKubeletsOwnRuntimeCounts(t *testing.T) {
+	crio, containerd := connection{path: "/var/run/crio/crio.sock"}, connection{path: "/run/containerd/containerd.sock"}
+	for _, test := range []struct {
+		endpoint  string
+		all, want []connection
+	}{
+		{"unix:///run/crio/crio.sock", []connection{containerd, crio}, []connection{crio}},
+		{"unix:///run/proxy.sock", []connection{containerd}, nil},
+		{"", []connection{containerd, containerd}, []connection{containerd, containerd}},
+		{"", []connection{containerd, crio}, nil},
+	} {
+		if got := toOwnRuntime(test.all, test.endpoint); !slices.Equal(got, test.want) {
+			t.Errorf("%q of %v: got %v", test.endpoint, test.all, got)
+		}
 	}
 }

@@ -3,9 +3,11 @@ package setup
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
 )
 
 // csiCalls goes by vol_data.json. The kubelet writes that beside the mount point just before it calls the driver, and removes
@@ -13,8 +15,12 @@ import (
 func csiCalls(snapshot *facts.Snapshot) (calls []facts.CSICall) {
 	kubeletDir := filepath.Join(snapshot.Mounts.Root, snapshot.Mounts.Dir)
 	add := func(pod *facts.Pod, volume string, dirs ...string) {
+		own := filepath.Join("pods", pod.DirUID, "volumes/kubernetes.io~csi", volume)
+		if isPublished(snapshot.Mounts, pod, volume, filepath.Join(kubeletDir, own)) {
+			return
+		}
 		var latest time.Time
-		for _, dir := range append(dirs, filepath.Join("pods", pod.DirUID, "volumes/kubernetes.io~csi", volume)) {
+		for _, dir := range append(dirs, own) {
 			if info, err := os.Lstat(filepath.Join(kubeletDir, dir, "vol_data.json")); err == nil && info.ModTime().After(latest) {
 				latest = info.ModTime()
 			}
@@ -41,4 +47,10 @@ func csiCalls(snapshot *facts.Snapshot) (calls []facts.CSICall) {
 		}
 	}
 	return calls
+}
+
+// isPublished allows for a driver that gives a pod a link or plain files, and mounts nothing.
+func isPublished(mounts facts.Mounts, pod *facts.Pod, volume, dir string) bool {
+	return slices.ContainsFunc(mounts.Volumes, func(m facts.VolumeMount) bool { return m.PodDirUID == pod.DirUID && m.Name == volume }) ||
+		(slices.Contains(sysfs.Names(dir), "mount") && !sysfs.IsEmptyDir(dir, "mount"))
 }

@@ -25,11 +25,16 @@ func TestACallIsDatedByTheKubeletsRecord(t *testing.T) {
 		"pods/other/volumes/kubernetes.io~csi/pv":         {written: time.Second},
 	} {
 		root, started := t.TempDir(), admitted.Add(test.written)
+		// This driver has published its volume as a link.
+		linked := filepath.Join(root, "k/pods/uid/volumes/kubernetes.io~csi/linked")
+		if err := errors.Join(os.MkdirAll(linked, 0o700), os.WriteFile(linked+"/vol_data.json", nil, 0o600), os.Symlink(root, linked+"/mount")); err != nil {
+			t.Fatal(err)
+		}
 		record := filepath.Join(root, "k", dir, "vol_data.json")
 		if err := errors.Join(os.MkdirAll(filepath.Dir(record), 0o700), os.WriteFile(record, nil, 0o600), os.Chtimes(record, started, started)); err != nil {
 			t.Fatal(err)
 		}
-		pod := facts.Pod{PodRef: facts.PodRef{UID: "uid"}, DirUID: "uid", State: facts.PodCreating, Admitted: admitted, Volumes: []facts.Volume{{Name: "inline", Driver: "secrets.csi"}}}
+		pod := facts.Pod{PodRef: facts.PodRef{UID: "uid"}, DirUID: "uid", State: facts.PodCreating, Admitted: admitted, Volumes: []facts.Volume{{Name: "inline", Driver: "secrets.csi"}, {Name: "linked", Driver: "links.csi"}}}
 		got := csiCalls(&facts.Snapshot{
 			Mounts: facts.Mounts{Root: root, Dir: "/k"}, Pods: facts.Pods{Items: []facts.Pod{pod}},
 			Storage: facts.Storage{Volumes: []facts.BoundVolume{{PodUID: "uid", Name: "pv", Driver: "disk.csi", StagingName: "hash"}}},

@@ -43,8 +43,8 @@ func readConnection(device facts.DeviceNumber, roots ...string) connection {
 	return connection{}
 }
 
-// minTransfer is how many bytes a daemon must move in one pass for that to be an upload or a download, and not a log line or a retry.
-const minTransfer = 256 << 10
+// minTransfer is how many bytes a daemon must move in transferSpan for that to be an upload or a download, and not a log line or a retry.
+const minTransfer, transferSpan = 256 << 10, 4 * time.Second
 
 // fuseState is what is remembered of a FUSE filesystem.
 type fuseState struct {
@@ -57,8 +57,9 @@ type fuseState struct {
 	abortedSince time.Time
 	// searched is when its daemon was first searched for.
 	searched time.Time
-	// traffic is its daemon's count of bytes at the last pass.
+	// traffic is its daemon's count of bytes at counted.
 	traffic uint64
+	counted time.Time
 	// orphaned says that no visible process can be its daemon. hiddenDaemon says that it answered a call all the same.
 	orphaned, hiddenDaemon bool
 }
@@ -85,13 +86,15 @@ func (f *fuseState) drains(w waits) bool {
 	return fell && !w.vanished
 }
 
-// moved returns how many bytes the daemon has moved since it was last asked.
-func (f *fuseState) moved(traffic uint64) uint64 {
-	before := f.traffic
-	if f.traffic = traffic; before == 0 || traffic < before {
-		return 0
+// moved returns how many bytes the daemon has moved in the present span, however often it is asked.
+func (f *fuseState) moved(traffic uint64, now time.Time) (bytes uint64) {
+	if f.traffic != 0 && traffic > f.traffic {
+		bytes = traffic - f.traffic
 	}
-	return traffic - before
+	if bytes == 0 || bytes >= minTransfer || now.Sub(f.counted) >= transferSpan {
+		f.traffic, f.counted = traffic, now
+	}
+	return bytes
 }
 
 // watchFUSE judges a FUSE filesystem by its counters, its daemon and its waiters.
@@ -106,7 +109,7 @@ func (r *remote) watchFUSE(w waits, traffic uint64, now time.Time) {
 		}
 	}
 	// If no thread waits, any traffic at all shows that the daemon is not frozen.
-	moved := r.fuse.moved(traffic)
+	moved := r.fuse.moved(traffic, now)
 	if r.fuse.drains(w) || w.returned || moved >= minTransfer || (moved > 0 && w.since.IsZero()) {
 		r.progressed = now
 		r.endSilence()

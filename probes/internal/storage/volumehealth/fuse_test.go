@@ -188,3 +188,16 @@ func TestANewFilesystemInheritsNothingFromItsNumber(t *testing.T) {
 	c.connect(first.Device, 0)
 	c.want(time.Second)
 }
+
+func TestATransferIsSeenHoweverOftenThePassesCome(t *testing.T) {
+	for perSecond, want := range map[uint64]bool{100 << 10: true, 50 << 10: false} {
+		var f fuseState
+		seen := false
+		for second := range uint64(14) {
+			seen = f.moved(1+second*perSecond, time.Unix(int64(second), 0)) >= minTransfer || seen
+		}
+		if seen != want {
+			t.Errorf("%d bytes a second count as a transfer: %t", perSecond, seen)
+		}
+	}
+}

@@ -2,15 +2,11 @@ package volumehealth
 
 import (
 	"cmp"
-	"errors"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/internal/sysfs"
@@ -117,7 +113,7 @@ func volumeDirs(mounts facts.Mounts, uid string, mounted map[volumeDir]bool) []v
 		parent := volumeDir{podDirUID: uid, plugin: plugin}.parent(mounts)
 		for _, name := range sysfs.Names(parent) {
 			// A CSI driver may give a pod a link, or plain files, and mount nothing.
-			if dir := (volumeDir{podDirUID: uid, plugin: plugin, name: name}); mounted[dir] || plugin != "csi" || isBareMountPoint(filepath.Join(parent, name), "mount") {
+			if dir := (volumeDir{podDirUID: uid, plugin: plugin, name: name}); mounted[dir] || plugin != "csi" || sysfs.IsEmptyDir(filepath.Join(parent, name), "mount") {
 				dirs = append(dirs, dir)
 			}
 		}
@@ -126,25 +122,4 @@ func volumeDirs(mounts facts.Mounts, uid string, mounted map[volumeDir]bool) []v
 		dirs = append(dirs, volumeDir{podDirUID: uid, name: name, raw: true})
 	}
 	return dirs
-}
-
-// isBareMountPoint reports whether name is an empty directory. From Linux 5.6, it cannot enter a mount that has just appeared there.
-func isBareMountPoint(parentPath, name string) bool {
-	const flags = unix.O_RDONLY | unix.O_DIRECTORY | unix.O_NOFOLLOW | unix.O_CLOEXEC
-	parent, err := unix.Open(parentPath, flags, 0)
-	if err != nil {
-		return false
-	}
-	defer func() { _ = unix.Close(parent) }()
-	fd, err := unix.Openat2(parent, name, &unix.OpenHow{Flags: flags, Resolve: unix.RESOLVE_NO_XDEV})
-	if errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) {
-		fd, err = unix.Openat(parent, name, flags, 0)
-	}
-	if err != nil {
-		return false
-	}
-	dir := os.NewFile(uintptr(fd), name)
-	defer func() { _ = dir.Close() }()
-	_, err = dir.Readdirnames(1)
-	return errors.Is(err, io.EOF)
 }
