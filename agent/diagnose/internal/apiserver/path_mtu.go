@@ -23,7 +23,7 @@ var apiServerPathMTU = rule.Entry{
 	Hides: rule.Symptoms{At: rule.VolumeStages},
 	Meaning: "Connects and small packets reach the kubelet's apiserver address, but large packets to it or from it are lost, and no router says so. " +
 		"The agent measures the sizes once the kubelet's connection stalls or its heartbeat fails. The condition comes when the heartbeat has stopped. " +
-		"A limit on the way back is found only if it is below the size of the server's TLS handshake, which is about 2,000 bytes.",
+		"A limit on the way back may be missed if it is above 1,500 bytes, or if the server has a short TLS handshake and rejects anonymous requests with 401.",
 	ClearedBy: clearedByLease,
 	Steps: []rule.Step{
 		{ID: "find-hop", Text: "Find the tunnel, VPN or link with the smaller MTU", Command: "tracepath -n ADDRESS"},

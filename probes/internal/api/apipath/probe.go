@@ -7,7 +7,7 @@
 //
 // While the host's traffic goes unanswered, its packets are traced for ten seconds at a time, to see whether they leave.
 // If a dial gets through all the same, 12 connects at once, each from its own port, show whether the path loses some
-// flows, and unfinished TLS handshakes whether it loses large packets.
+// flows, and TLS handshakes whether it loses large packets. A handshake that is too short is followed by two anonymous requests.
 //
 // While heartbeats fail, it sends GET /version and /readyz with no credentials, verified with the kubelet's CA. Behind an
 // HTTP proxy, the proxy gets a bare connect and no request.

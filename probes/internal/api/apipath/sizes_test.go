@@ -48,7 +48,7 @@ func TestSearchSizes(t *testing.T) {
 	}
 }
 
-func TestMeasuringSizesMakesNoRequest(t *testing.T) {
+func TestALongHandshakeNeedsNoRequest(t *testing.T) {
 	address, trust := serve(t, time.Now(), func(http.ResponseWriter, *http.Request) { t.Error("there was a request") })
 	if limit, known := findSizeLimit(t.Context(), address, trust.ServerName); !known || limit.Found() || limit.Route.MTU == 0 {
 		t.Errorf("got %+v, %t", limit, known)
