@@ -38,7 +38,7 @@ func floodFrame() []byte {
 // second. It takes turns with no tracer, the tracer at rest, the tracer of packets attached, and an empty program in its
 // place. The percentages are the share of one core that each adds at a million drops a second. It fails if that is over 1 at rest.
 func BenchmarkUnrelatedDrops(b *testing.B) {
-	const framesPerTurn = 20
+	const turns, framesPerTurn = 200, 20 // Single turns vary by more than the bound.
 	check := func(err error) {
 		b.Helper()
 		if err != nil {
@@ -51,6 +51,14 @@ func BenchmarkUnrelatedDrops(b *testing.B) {
 		return string(out)
 	}
 	runtime.LockOSThread()
+	var allowed, one unix.CPUSet
+	check(unix.SchedGetaffinity(0, &allowed))
+	for cpu := 0; one.Count() == 0; cpu++ {
+		if allowed.IsSet(cpu) {
+			one.Set(cpu)
+		}
+	}
+	check(unix.SchedSetaffinity(0, &one))
 	check(unix.Unshare(unix.CLONE_NEWNET))
 	shell("ip link set lo up gso_max_segs 1; " + firewall("prerouting", "tcp dport 80 counter drop"))
 
@@ -60,20 +68,15 @@ func BenchmarkUnrelatedDrops(b *testing.B) {
 	defer func() { check(unix.Close(socket)) }()
 	check(unix.SetsockoptInt(socket, unix.SOL_PACKET, unix.PACKET_VNET_HDR, 1))
 	frame, loopback := floodFrame(), &unix.SockaddrLinklayer{Ifindex: 1, Protocol: swapToNetworkOrder(unix.ETH_P_IP)}
-	spent := func() time.Duration {
-		var now unix.Timespec
-		check(unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &now))
-		return time.Duration(now.Nano())
-	}
 	var sent int
 	flood := func() (nsPerDrop float64) {
 		var costs []float64
 		for range framesPerTurn {
-			began := spent()
+			began := time.Now()
 			check(unix.Sendto(socket, frame, 0, loopback))
-			costs, sent = append(costs, float64(spent()-began)/segmentsPerFrame), sent+segmentsPerFrame
+			costs, sent = append(costs, float64(time.Since(began))/segmentsPerFrame), sent+segmentsPerFrame
 		}
-		return slices.Min(costs) // Whatever else the machine does can only add to a cost.
+		return median(costs)
 	}
 
 	empty, err := ebpf.NewProgram(&ebpf.ProgramSpec{
@@ -104,11 +107,13 @@ func BenchmarkUnrelatedDrops(b *testing.B) {
 		return with - bare[len(bare)-1]
 	}
 	for b.Loop() {
-		atRest = append(atRest, added(tracer.programs()...))
-		// A real flood is not sent by the node, so the cost for a packet that is sent is given apart.
-		attached = append(attached, added(append(tracer.programs(), packets.objects.OnDrop, packets.objects.OnConsume)...))
-		sending = append(sending, added(packets.objects.OnTransmit))
-		floor = append(floor, added(empty))
+		for range turns {
+			atRest = append(atRest, added(tracer.programs()...))
+			// A real flood is not sent by the node, so the cost for a packet that is sent is given apart.
+			attached = append(attached, added(append(tracer.programs(), packets.objects.OnDrop, packets.objects.OnConsume)...))
+			sending = append(sending, added(packets.objects.OnTransmit))
+			floor = append(floor, added(empty))
+		}
 	}
 
 	if rules := shell("nft list ruleset"); !strings.Contains(rules, " packets "+strconv.Itoa(sent)+" ") {
