@@ -14,7 +14,7 @@ import (
 )
 
 func TestCheckWatchSaysWherePacketsDie(t *testing.T) {
-	n, ctx := newWorker(t, bare, "watched"), t.Context()
+	n, ctx := newWorker(t, bare, "tapped"), t.Context()
 	_, err := fault.KeepConnecting(n.Worker, cluster.LoadBalancer)
 	must(t, err)
 	for i, test := range []struct {
