@@ -43,7 +43,7 @@ func TestEachProfileHasOnlyWhatItUses(t *testing.T) {
 		"watch endpoints", "watch leases", "watch pods",
 	}
 	lookups := []string{
-		"get csidrivers", "get persistentvolumeclaims", "get persistentvolumes", "get storageclasses", "get volumeattachments", "list events",
+		"get csidrivers", "get csinodes", "get persistentvolumeclaims", "get persistentvolumes", "get storageclasses", "get volumeattachments", "list events",
 		"list volumeattachments",
 	}
 	everything := slices.Concat(lookups, []string{"create subjectaccessreviews"})

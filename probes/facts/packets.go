@@ -22,6 +22,8 @@ type Departure struct {
 	// NextHop is the route's gateway, or else the destination itself. MAC is the frame's destination, if it was Ethernet.
 	NextHop netip.Addr
 	MAC     string
+	// Tunnel says that the interface wraps the packet in another, which is not traced.
+	Tunnel bool
 }
 
 // Drop is the last packet, in either direction, that this node's kernel dropped for a harmful reason. It is zero if none was seen.

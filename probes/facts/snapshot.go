@@ -76,6 +76,8 @@ type Reported struct {
 	Since map[string]time.Time
 	// Cleared has the time at which each condition went False, for those that are False now.
 	Cleared map[string]time.Time
+	// Raised has the conditions that are True now.
+	Raised []string
 }
 
 // NoAPI says why a check did without the API.

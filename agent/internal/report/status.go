@@ -76,7 +76,7 @@ func (r *Reporter) Reported() facts.Reported {
 	for name, c := range r.conditions.published {
 		switch c.Status {
 		case corev1.ConditionTrue:
-			reported.Since[c.Reason] = c.LastTransitionTime.Time
+			reported.Since[c.Reason], reported.Raised = c.LastTransitionTime.Time, append(reported.Raised, string(name))
 		case corev1.ConditionFalse:
 			reported.Cleared[string(name)] = c.LastTransitionTime.Time
 		}

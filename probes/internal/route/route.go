@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"net/netip"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -38,4 +39,13 @@ func RejectsSource(device string, from, to netip.Addr) bool {
 	}
 	_, err := netlink.RouteGetWithOptions(to.AsSlice(), &netlink.RouteGetOptions{Iif: device, SrcAddr: from.AsSlice()})
 	return errors.Is(err, unix.EXDEV) || errors.Is(err, unix.EINVAL) // Which of them depends on the kernel's version.
+}
+
+// tunnelTypes are as the netlink package names them.
+var tunnelTypes = []string{"wireguard", "tuntap", "vxlan", "geneve", "ipip", "gre", "gretap", "ip6gre", "ip6gretap", "ip6tnl", "sit", "xfrm", "vti", "vti6"}
+
+// IsTunnel reports whether an interface wraps its packets in others, or hands them to a process.
+func IsTunnel(name string) bool {
+	link, err := netlink.LinkByName(name)
+	return err == nil && slices.Contains(tunnelTypes, link.Type())
 }

@@ -2,6 +2,7 @@ package apiserver
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
@@ -24,6 +25,9 @@ const (
 // Event, and goes on as the same finding when those raise the condition. failing is from failingHeartbeat, or zero.
 func earlyOutage(v *rule.View, failing outage) (outage, bool) {
 	if failing.reason != "" && (!failing.Tentative || v.Now.Sub(failing.Since) >= earlyPeriod) {
+		return outage{}, false
+	}
+	if slices.Contains(v.Reported.Raised, string(rule.APIServerProblem)) { // One renewal in an outage starts its age again.
 		return outage{}, false
 	}
 	o, ok := stalledConnection(v)

@@ -35,6 +35,7 @@ func TestTheEventComesOnceTheCauseIsCertain(t *testing.T) {
 			renewed(s, 0)
 		})},
 		// An Event without the condition would clear the one that the last agent raised.
+		{Name: "the condition is raised", Now: 16, Build: stalls(16, func(s *ruletest.Scene) { lossy(s); s.Reported.Raised = []string{"APIServerProblem"} })},
 		{Name: "a new agent has yet to read the Lease", Now: 16, Build: stalls(16, func(s *ruletest.Scene) {
 			lossy(s)
 			s.Logged(ruletest.HeartbeatFailed(facts.APITooSlow), -60, 15)

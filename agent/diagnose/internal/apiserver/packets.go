@@ -31,7 +31,9 @@ type Fate struct {
 func (f Fate) IsDropped() bool { return !f.Drop.At.IsZero() }
 
 // HasLeft reports whether the packets were seen to leave, and no answer to be dropped.
-func (f Fate) HasLeft() bool { return !f.Left.At.IsZero() }
+func (f Fate) HasLeft() bool { return !f.Left.At.IsZero() && !f.Left.Tunnel }
+
+func (f Fate) isSeen() bool { return f.IsDropped() || !f.Left.At.IsZero() }
 
 // isNodesFault leaves out a silent next hop and a damaged packet, which this node only notices.
 func (f Fate) isNodesFault() bool {
@@ -93,7 +95,7 @@ func agentsFate(v *rule.View, address netip.AddrPort, since time.Time) Fate {
 
 // or returns the other fate if nothing was seen of this one.
 func (f Fate) or(other Fate) Fate {
-	if f.IsDropped() || f.HasLeft() {
+	if f.isSeen() {
 		return f
 	}
 	return other
@@ -104,6 +106,8 @@ func (f Fate) Clause(here string) string {
 	switch left := f.Left; {
 	case f.IsDropped():
 		return dropClause(f.Drop, here)
+	case left.Tunnel:
+		return fmt.Sprintf("the packets enter the tunnel %s, and nodesleuth cannot tell whether that gets them off %s", left.Interface, here)
 	case f.HasLeft() && left.NextHop.IsLoopback():
 		return "the packets are delivered on " + here + " itself"
 	case f.HasLeft() && left.MAC != "":
@@ -120,7 +124,7 @@ func (f Fate) Clause(here string) string {
 // sentence is the Clause, to follow another sentence.
 func (f Fate) sentence() string {
 	clause := f.Clause("this node")
-	if f.IsDropped() || f.HasLeft() {
+	if f.isSeen() {
 		clause = strings.ToUpper(clause[:1]) + clause[1:]
 	}
 	return " " + clause + "."
@@ -128,7 +132,7 @@ func (f Fate) sentence() string {
 
 // blame gives a finding the owner and the next step that a drop calls for. A finding with no fate yet is reworded once it has one.
 func (f Fate) blame(finding *rule.Finding) {
-	finding.Vague = f.Traceable && !f.IsDropped() && !f.HasLeft()
+	finding.Vague = f.Traceable && !f.isSeen()
 	if f.IsDropped() {
 		finding.Next, finding.Command = DropAdvice(f.Drop)
 	}

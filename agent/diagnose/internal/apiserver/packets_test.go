@@ -54,6 +54,9 @@ func TestWhereTheKubeletsPacketsDie(t *testing.T) {
 		owner         diagnose.Owner
 		says, command string
 	}{
+		"a tunnel": {func(s *ruletest.Scene) {
+			flow(s, "kubelet").Left = facts.Departure{At: ruletest.At(14), Interface: "wg0", Tunnel: true}
+		}, network, "enter the tunnel wg0, and nodesleuth cannot tell", "ip route get"},
 		"netfilter":                  {out(facts.DropNetfilter), node, "this node's netfilter drops the packets on their way out. This node is at fault.", "nft -a list ruleset"},
 		"netfilter, on the way back": {in(facts.DropNetfilter), node, "the answers do arrive, on eth1, where this node's netfilter drops them", "iptables-save"},
 		"rp_filter":                  {in(facts.DropRPFilter), node, "on eth1, where rp_filter drops them, and the route out is by eth0", "conf/eth1/rp_filter"},

@@ -48,7 +48,7 @@ func (r *flowReader) read(flow facts.Flow) (facts.Flow, error) {
 	way := r.route(flow.Source.Addr(), peer)
 	nextHop := cmp.Or(way.Gateway, peer)
 	if sent := traced.Sent; sent.Count > 0 {
-		flow.Left = facts.Departure{At: sent.Last, Interface: sent.Device, NextHop: nextHop, MAC: traced.NextHop.String()}
+		flow.Left = facts.Departure{At: sent.Last, Interface: sent.Device, NextHop: nextHop, MAC: traced.NextHop.String(), Tunnel: route.IsTunnel(sent.Device)}
 	}
 	if dropped := traced.Dropped; dropped.Count > 0 {
 		flow.Drop = facts.Drop{At: dropped.Last, Cause: dropCauses[traced.Cause], Inbound: traced.Inbound, Interface: dropped.Device, Way: way, NextHop: nextHop}

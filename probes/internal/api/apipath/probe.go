@@ -220,6 +220,8 @@ func (p *Probe) Run(ctx context.Context) {
 		var again <-chan time.Time
 		if (err == nil && r.down) || !kubelet.failing.IsZero() {
 			again = time.After(checkPeriod)
+		} else if due := kubelet.nextLookup(); due.After(time.Now()) {
+			again = time.After(time.Until(due))
 		}
 		select {
 		case <-ctx.Done():
