@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
-	"github.com/nodesleuth/nodesleuth/agent/internal/words"
 )
 
 // maxPods is how many a page names. JSON has them all.
@@ -37,7 +36,7 @@ func (p *Page) Cause(f api.Finding) {
 	}
 	p.Line(Plain, "  "+strings.Join(about, "; "))
 	if len(f.Pods) > 0 {
-		p.Line(Plain, "  Pods: "+words.Some(f.Pods, maxPods))
+		p.Line(Plain, "  Pods: "+p.some(f.Pods, maxPods))
 	}
 }
 

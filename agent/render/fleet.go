@@ -26,7 +26,7 @@ func describeFleet(page *Page, report api.FleetReport) {
 		headline(i)
 	}
 	if len(report.NotReady) > 0 {
-		page.Line(Careful, share(len(report.NotReady))+": NotReady ("+words.Some(report.NotReady, maxNodes)+")")
+		page.Line(Careful, share(len(report.NotReady))+": NotReady ("+page.some(report.NotReady, maxNodes)+")")
 	}
 	gaps := []struct {
 		what  string
@@ -45,7 +45,7 @@ func describeFleet(page *Page, report api.FleetReport) {
 	for i, f := range report.Findings {
 		page.Gap()
 		headline(i)
-		page.Line(Plain, "  Nodes: "+words.Some(report.Causes[i].Nodes, maxNodes))
+		page.Line(Plain, "  Nodes: "+page.some(report.Causes[i].Nodes, maxNodes))
 		page.Line(Plain, fmt.Sprintf("  First, %s ago: %s", words.Age(f.Since, report.Time), f.Message))
 		advice(page, f)
 	}
@@ -54,7 +54,7 @@ func describeFleet(page *Page, report api.FleetReport) {
 		for _, node := range gap.nodes {
 			lines = append(lines, node.Node+": "+node.Detail)
 		}
-		page.List(Careful, "Nodes with "+gap.what, capped(lines))
+		page.List(Careful, "Nodes with "+gap.what, page.capped(lines))
 	}
 	unseen(page, report.Report)
 }

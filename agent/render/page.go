@@ -16,6 +16,7 @@ import (
 type Page struct {
 	out    io.Writer
 	colour bool
+	wide   bool // No list is cut short.
 	text   strings.Builder
 }
 

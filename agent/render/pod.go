@@ -65,12 +65,12 @@ func describePod(page *Page, report api.PodReport) {
 	if !slices.ContainsFunc(report.Findings, func(f api.Finding) bool { return f.Owner != diagnose.OwnerUnknown }) {
 		page.List(Strong, "Kubernetes' latest warnings", report.Events)
 	}
-	page.Unverified(capped(report.Unverified))
+	page.Unverified(page.capped(report.Unverified))
 	var others []string
 	for _, f := range report.AlsoOnNode {
 		others = append(others, string(f.Reason)+": "+f.Message)
 	}
-	page.List(Strong, "Also on node "+report.Node, capped(others))
+	page.List(Strong, "Also on node "+report.Node, page.capped(others))
 	unseen(page, report.Report)
 }
 

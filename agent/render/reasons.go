@@ -16,16 +16,16 @@ import (
 func Reasons(w io.Writer, format Format, entries []diagnose.Entry) error {
 	var p runbook
 	switch format {
-	case JSON:
-		return WriteJSON(w, api.NewReasons(entries))
-	case Table:
+	case JSON, YAML:
+		return WriteData(w, format, api.NewReasons(entries))
+	case Table, Wide:
 		p.table(entries)
 	case Text:
 		p.text(entries)
 	case Markdown:
 		p.markdown(entries)
 	default:
-		return fmt.Errorf("unknown format %q: use table, text, markdown or json", format)
+		return fmt.Errorf("unknown format %q: use table, text, markdown, json or yaml", format)
 	}
 	columns := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	if _, err := io.WriteString(columns, p.String()); err != nil {

@@ -8,9 +8,10 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/internal/words"
 )
 
-// maxRows is how long a list may be. JSON has it all.
+// maxRows is how long a list may be. A wide page and JSON have it all.
 const maxRows = 50
 
 // steps gives each command a line of its own, to be copied whole.
@@ -60,7 +61,7 @@ func adviceOnEach(page *Page, findings []api.Finding) {
 }
 
 func unseen(page *Page, report api.Report) {
-	page.List(Careful, "Could not see", capped(report.Unseen))
+	page.List(Careful, "Could not see", page.capped(report.Unseen))
 }
 
 // nothingFound does not call what it could not see healthy.
@@ -72,9 +73,17 @@ func nothingFound(page *Page, report api.Report, sentence string) {
 	}
 }
 
-func capped(items []string) []string {
-	if more := len(items) - maxRows; more > 0 {
-		return append(slices.Clone(items[:maxRows]), fmt.Sprintf("And %d more, which --output json lists.", more))
+// some names a few of the items, or all of them on a wide page.
+func (p *Page) some(items []string, few int) string {
+	if p.wide {
+		few = len(items)
+	}
+	return words.Some(items, few)
+}
+
+func (p *Page) capped(items []string) []string {
+	if more := len(items) - maxRows; more > 0 && !p.wide {
+		return append(slices.Clone(items[:maxRows]), fmt.Sprintf("And %d more, which --output wide lists.", more))
 	}
 	return items
 }
@@ -83,8 +92,12 @@ func table(page *Page, header []string, rows []Row) {
 	if len(rows) == 0 {
 		return
 	}
-	page.Table(header, rows[:min(len(rows), maxRows)])
-	if more := len(rows) - maxRows; more > 0 {
-		page.Line(Plain, fmt.Sprintf("And %d more, which --output json lists.", more))
+	shown := len(rows)
+	if !page.wide {
+		shown = min(shown, maxRows)
+	}
+	page.Table(header, rows[:shown])
+	if more := len(rows) - shown; more > 0 {
+		page.Line(Plain, fmt.Sprintf("And %d more, which --output wide lists.", more))
 	}
 }

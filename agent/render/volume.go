@@ -95,7 +95,7 @@ func nodes(page *Page, report api.VolumeReport) {
 		if node.State == facts.NodeNotReady {
 			standing += " for " + words.Age(node.Since, report.Time)
 		}
-		rows = append(rows, Row{Tone: tone, Cells: []string{node.Node, standing, verdict, cmp.Or(words.Some(node.Pods, 3), "none")}})
+		rows = append(rows, Row{Tone: tone, Cells: []string{node.Node, standing, verdict, cmp.Or(page.some(node.Pods, 3), "none")}})
 	}
 	for _, holder := range report.Holders {
 		add(holder.VolumeNode, toneOf(holder.Verdict), string(holder.Verdict))

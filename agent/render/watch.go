@@ -18,6 +18,11 @@ func WatchLine(out io.Writer, format Format, line api.WatchLine) error {
 	switch {
 	case format == JSON:
 		return json.NewEncoder(quote.JSONWriter{To: out}).Encode(line)
+	case format == YAML:
+		if _, err := io.WriteString(out, yamlSeparator); err != nil {
+			return err
+		}
+		return WriteData(out, format, line)
 	case line.Hang != nil:
 		page.Line(Plain, describeHang(line.Hang)+describePackets(line.Hang.Packets))
 	case line.Stall != nil:

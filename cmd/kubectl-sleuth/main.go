@@ -64,6 +64,7 @@ func newRootCommand() *cobra.Command {
 	flags.IntVar(&o.agents.Port, "agent-port", api.DefaultPort, "the `port` on which an agent serves its state")
 	flags.DurationVar(&o.agents.Timeout, "agent-timeout", 5*time.Second, "how long to wait for a connection to an agent")
 	root.AddCommand(newPodCommand(o), newVolumeCommand(o), newNodesCommand(o), version.NewCommand())
+	root.AddCommand(recordCommands(o)...)
 	o.completeFlags(root)
 	return root
 }

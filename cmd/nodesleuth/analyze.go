@@ -45,10 +45,10 @@ It exits with 0 if it finds nothing, 1 if it finds a cause, and 2 if it recognis
 			if err != nil {
 				return err
 			}
-			if format == render.JSON {
-				err = render.WriteJSON(cmd.OutOrStdout(), report)
+			if format.IsData() {
+				err = render.WriteData(cmd.OutOrStdout(), format, report)
 			} else {
-				err = report.Print(render.NewPage(cmd.OutOrStdout()))
+				err = report.Print(format.NewPage(cmd.OutOrStdout()))
 			}
 			if err != nil {
 				return err

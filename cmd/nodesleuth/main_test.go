@@ -61,14 +61,14 @@ func TestBadInputNamesTheCauseAndTheFix(t *testing.T) {
 		"check --watch --apiserver=127.0.0.1:99999":        "neither a URL nor HOST:PORT",
 		"check --kubeconfig=absent --node-name=n1":         "--kubeconfig: stat absent: no such file",
 		"check --host-root=nope":                           "check --host-root",
-		"check -o yaml":                                    "use text or json",
+		"check -o xml":                                     "use text, wide, json or yaml",
 		"remove-conditions --kubeconfig=absent":            "stat absent: no such file",
 		"remove-conditions --kubeconfig=empty":             "give --kubeconfig or set KUBECONFIG",
 		"remove-conditions --kubeconfig=valid --context=b": `context "b" does not exist`,
 		"remove-conditions --agent-namespace=":             "cannot be a namespace's name",
 		"remove-conditions --wait=1h":                      "less than --timeout 10m0s",
 		"reasons Gremlins":                                 "nodesleuth reasons lists them",
-		"reasons -o yaml":                                  "use table, text, markdown or json",
+		"reasons -o xml":                                   "use table, text, markdown, json or yaml",
 	} {
 		var stderr strings.Builder
 		_, err := execute(t, args)

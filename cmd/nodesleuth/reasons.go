@@ -37,6 +37,6 @@ func newReasonsCommand() *cobra.Command {
 		},
 	}
 	settings.addFlag(cmd)
-	cmd.Flags().StringVarP(&output, "output", "o", "", "the `format`: table, text, markdown or json")
+	cmd.Flags().StringVarP(&output, "output", "o", "", "the `format`: table, text, markdown, json or yaml")
 	return cmd
 }

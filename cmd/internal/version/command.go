@@ -26,8 +26,8 @@ func NewCommand() *cobra.Command {
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			info := Get()
-			if format == render.JSON {
-				return render.WriteJSON(cmd.OutOrStdout(), info)
+			if format.IsData() {
+				return render.WriteData(cmd.OutOrStdout(), format, info)
 			}
 			_, err := fmt.Fprintf(cmd.OutOrStdout(), page, cmd.Root().DisplayName(), info.Version, info.Commit, info.Tree, info.GoVersion, info.Platform, info.Cgo)
 			return err
