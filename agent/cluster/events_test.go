@@ -81,7 +81,7 @@ func TestAnEventThatIsNotTheAgentsIsOnlyQuoted(t *testing.T) {
 		if !report.CannotTell() || len(report.Events) > 0 || len(report.Unverified) != 2 || strings.Contains(strings.Join(report.Unverified, ""), "\n") {
 			t.Errorf("%s: got %+v", cause, report)
 		}
-		wantText(t, cause, report.Unverified, cause, `It says: "VolumeMountFailed: Since `, `It says: "Resolved: `)
+		wantText(t, cause, report.Unverified, cause, `It says: "VolumeMountFailed: This pod waits `, `It says: "Resolved: `)
 	}
 }
 

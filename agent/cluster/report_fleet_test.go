@@ -17,7 +17,7 @@ func TestFleet(t *testing.T) {
 	node := func(name string, status corev1.ConditionStatus, heartbeat time.Duration) corev1.Node {
 		n := newNode(name, "", corev1.ConditionTrue)
 		n.Status.Conditions = append(n.Status.Conditions, corev1.NodeCondition{
-			Type: corev1.NodeConditionType(diagnose.KubeletAuthProblem), Status: status, Reason: string(lag.Reason), Message: lag.Message(now), LastHeartbeatTime: ago(heartbeat),
+			Type: corev1.NodeConditionType(diagnose.KubeletAuthProblem), Status: status, Reason: string(lag.Reason), Message: lag.Message(now, ""), LastHeartbeatTime: ago(heartbeat),
 		})
 		return n
 	}
@@ -41,7 +41,7 @@ func TestFleet(t *testing.T) {
 		t.Error(diff)
 	}
 	if diff := cmp.Diff([]api.Gap{
-		{Node: "bare", Detail: "it has no agent's pod"}, {Node: "stale", Detail: "last heard 60m ago, with NodeAuthorizerLag; it has no agent's pod"}, {Node: "blind", Detail: "KubeletAuthProblem: " + lag.Message(now)},
+		{Node: "bare", Detail: "it has no agent's pod"}, {Node: "stale", Detail: "last heard 60m ago, with NodeAuthorizerLag; it has no agent's pod"}, {Node: "blind", Detail: "KubeletAuthProblem: " + lag.Message(now, "")},
 	}, slices.Concat(report.NoAgent, report.Stale, report.Blind)); diff != "" {
 		t.Error(diff)
 	}

@@ -125,6 +125,6 @@ func warning(object string, f diagnose.Finding, age time.Duration) corev1.Event 
 	return corev1.Event{
 		ObjectMeta:     metav1.ObjectMeta{Annotations: map[string]string{api.FindingAnnotation: api.NodeEventFinding(f, now.Add(-time.Hour)).Annotation()}},
 		InvolvedObject: corev1.ObjectReference{Name: object}, Source: corev1.EventSource{Component: eventSource},
-		Type: corev1.EventTypeWarning, Reason: string(f.Reason), Message: f.Message(now.Add(-time.Hour)), LastTimestamp: ago(age),
+		Type: corev1.EventTypeWarning, Reason: string(f.Reason), Message: f.Message(now.Add(-time.Hour), ""), LastTimestamp: ago(age),
 	}
 }

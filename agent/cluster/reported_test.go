@@ -21,7 +21,7 @@ func usedOnA(findings ...api.Finding) Volume {
 func raise(node *corev1.Node, reason diagnose.Reason, summary string) {
 	node.Status.Conditions = append(node.Status.Conditions, corev1.NodeCondition{
 		Type: corev1.NodeConditionType(diagnose.VolumeHealthProblem), Status: corev1.ConditionTrue, Reason: string(reason), LastHeartbeatTime: ago(0),
-		Message: diagnose.Finding{Summary: summary, Next: "look."}.Message(now),
+		Message: diagnose.Finding{Summary: summary, Next: "look."}.Message(now, ""),
 	})
 }
 
@@ -81,7 +81,7 @@ func TestAReasonOnManyNodesIsFolded(t *testing.T) {
 			s.Nodes.Items = append(s.Nodes.Items, node)
 		}
 	})
-	wantText(t, "", got, "the mount on n4 hangs. Next: look. This reason has 3 more findings, on n5, n6, n7.", "!the mount on n5")
+	wantText(t, "", got, "The mount on n4 hangs. Since 03:00:00Z. Next: look. This reason has 3 more findings, on n5, n6, n7.", "!mount on n5")
 }
 
 func TestWhatNoAgentWatchesIsUnseen(t *testing.T) {

@@ -76,6 +76,12 @@ const (
 // NextStep is the ID of a finding's own first step.
 const NextStep = rule.NextStep
 
+// MaxMessage is the length, in characters, of the longest message in a condition or an Event.
+const MaxMessage = rule.MaxMessage
+
+// Cut shortens text to that many characters, and marks the cut.
+func Cut(text string, most int) string { return rule.Cut(text, most) }
+
 // Catalogue returns every reason, root causes before their symptoms.
 func Catalogue() []Entry { return Rulebook{}.Entries() }
 

@@ -98,6 +98,7 @@ func (d *Diagnosis) runRule(entry *rule.Entry, v *rule.View) []rule.Finding {
 			f.Pods[j].Stage = cmp.Or(pod.Stage, v.BlamedStage(pod.UID))
 		}
 		v.QuoteRuntime(f)
+		f.ReportedBy(v.Node.Name)
 		if entry.EventAfter > 0 && !f.IsDue(entry.EventAfter, v.Now) {
 			f.Tentative, f.Young = true, !f.Tentative && v.Now.Sub(f.Since) >= minAge
 		}

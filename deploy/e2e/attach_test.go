@@ -121,7 +121,7 @@ func TestVolumeInAnotherZone(t *testing.T) {
 	n.explainsAStrandedPod("eager")
 	must(t, n.cluster.AwaitRunning(ctx, n.Name, "near"))
 
-	message := n.awaitEvent("Pod/far", reason).Message
+	message := said(n.awaitEvent("Pod/far", reason))
 	t.Log(message)
 	must(t, mentions(message, "vol-zoned-far", corev1.LabelTopologyZone+" is eu-1a", "this node has eu-1b", "StorageClass eager has Immediate binding"))
 	must(t, mentions(n.sleuth(1, "pod", "zoned/far"), reason+": ", "this node has eu-1b", "restore it in eu-1b", `"persistentVolumeClaimName":"`+farClaim+`"`))

@@ -105,7 +105,7 @@ func TestAFloodDelaysNoOtherEvents(t *testing.T) {
 
 	n.deletePods(names...)
 	for _, event := range n.awaitPodEvents("stuck-", "Resolved", stuck) {
-		must(t, mentions(event.Message, "VolumeNotAttached ended at ", "this pod waits because volume pv-flooded-"+event.InvolvedObject.Name+" "))
+		must(t, mentions(said(event), "VolumeNotAttached ended at ", "this pod waits because volume pv-flooded-"+event.InvolvedObject.Name+" "))
 	}
 	n.awaitEvent("Pod/neighbour", "Resolved")
 }
@@ -135,7 +135,7 @@ func TestAFlappingFaultIsBoundedAndDelaysNoOther(t *testing.T) {
 		}
 		return nil
 	})
-	must(t, mentions(end.Message, string(reason)+" ended at ", cluster.LoadBalancer))
+	must(t, mentions(said(end), string(reason)+" ended at ", cluster.LoadBalancer))
 	if warning.Count != flaps || end.Count >= flaps {
 		t.Errorf("%d returns gave a count of %d, and %d times Resolved", flaps, warning.Count, end.Count)
 	}

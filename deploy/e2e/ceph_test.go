@@ -125,7 +125,7 @@ func (c *cephNode) awaitNodeEvent(reason string, began time.Time, parts ...strin
 		events, err := c.events(ctx)
 		err = errors.Join(err, fmt.Errorf("no Event %s", reason))
 		for _, event = range events["Node/"+c.Name+" "+reason] {
-			if err = mentions(event.Message, parts...); err == nil {
+			if err = mentions(said(event), parts...); err == nil {
 				break
 			}
 		}
@@ -291,7 +291,7 @@ func (c *cephNode) wantOnlyRBDEvents(keys ...string) {
 	must(c.t, err)
 	for key, found := range events {
 		for _, event := range found {
-			if conditionOf(diagnose.Reason(event.Reason)) == diagnose.RBDProblem && (!slices.Contains(keys, key) || strings.Contains(event.Message, "kube/backup")) {
+			if conditionOf(diagnose.Reason(event.Reason)) == diagnose.RBDProblem && (!slices.Contains(keys, key) || strings.Contains(said(event), "kube/backup")) {
 				c.t.Errorf("unwanted Event %s: %s", key, event.Message)
 			}
 		}

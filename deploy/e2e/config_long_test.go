@@ -81,9 +81,9 @@ logRules:
 	_, absent := n.ConfigMap("absent")
 	must(t, n.cluster.Create(ctx, n.Pod("typo", absent)))
 	n.failToMountWithAPassword()
-	own := n.awaitEvent("Node/tuned", "BadOption").Message
+	own := said(n.awaitEvent("Node/tuned", "BadOption"))
 	must(t, mentions(own, "a mount has an odd option.", "password=REDACTED"))
-	outputs := map[string]string{"the rule's Event": own, "the Node's Event": n.awaitEvent("Node/tuned", string(reason)).Message, "the pod's Event": n.awaitEvent("Pod/db", string(reason)).Message}
+	outputs := map[string]string{"the rule's Event": own, "the Node's Event": said(n.awaitEvent("Node/tuned", string(reason))), "the pod's Event": said(n.awaitEvent("Pod/db", string(reason)))}
 	for name, address := range map[string]string{"the metrics": "127.0.0.1:20262/metrics", "the state": "127.0.0.1:20261/v1/node"} {
 		outputs[name], err = n.Run(ctx, "/bin/busybox", "wget", "-Y", "off", "-qO-", "http://"+address)
 		must(t, err)

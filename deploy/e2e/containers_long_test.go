@@ -86,7 +86,7 @@ func TestASilentPullAndThePodsBehindIt(t *testing.T) {
 	if told := n.awaitPodEvent("stranger", reason, began, working, "queues behind"); strings.Contains(fmt.Sprint(told.Message, told.Annotations[api.FindingAnnotation]), "127.0.0.1:5000") {
 		t.Errorf("another tenant is told: %s", told.Message)
 	}
-	must(t, mentions(n.awaitEvent("Node/"+n.Name, reason).Message, n.Name+"/first", "tenant/stranger"))
+	must(t, mentions(said(n.awaitEvent("Node/"+n.Name, reason)), n.Name+"/first", "tenant/stranger"))
 	n.awaitAnswer("second", reason, []string{"127.0.0.1:5000 does not answer"})
 	n.sleuth(0, "pod", n.Name+"/cached")
 

@@ -49,7 +49,7 @@ func (n *node) awaitCause(o outage, began time.Time) string {
 		n.t.Errorf("the Event took %s", took)
 	}
 	n.recordScene(string(o.reason))
-	must(n.t, mentions(event.Message, o.says...))
+	must(n.t, mentions(said(event), o.says...))
 	return event.Message
 }
 
@@ -62,7 +62,6 @@ func TestALocalFirewallIsBlamed(t *testing.T) {
 	n.awaitRaised(localFirewall.reason, began, localFirewall.says...)
 
 	_, command, _ := strings.Cut(message, "postrouting: ")
-	command, _, _ = strings.Cut(command, " Evidence: ")
 	rules, err := n.Run(ctx, "sh", "-c", command)
 	must(t, err)
 	must(t, mentions(rules, "table inet hardening", "tcp dport 8443 drop # handle"))

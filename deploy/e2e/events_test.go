@@ -11,12 +11,14 @@ import (
 	"slices"
 	"sync"
 	"time"
+	"unicode/utf8"
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 )
@@ -89,6 +91,7 @@ func (n *node) awaitEvent(object, reason string) (event corev1.Event) {
 		}
 		return errors.Join(err, fmt.Errorf("no Event %s on %s, only %v", reason, object, slices.Collect(maps.Keys(events))))
 	})
+	must(n.t, wantShort(event.Message))
 	n.recordScene(reason)
 	return event
 }
@@ -98,7 +101,7 @@ func (n *node) awaitPodEvent(pod, reason string, began time.Time, parts ...strin
 	n.t.Helper()
 	event := n.awaitEvent("Pod/"+pod, reason)
 	n.t.Logf("%s on %s after %.0f s: %s", reason, pod, event.FirstTimestamp.Sub(began.Truncate(time.Second)).Seconds(), event.Message)
-	must(n.t, mentions(event.Message, parts...))
+	must(n.t, mentions(said(event), parts...))
 	return event
 }
 
@@ -136,4 +139,17 @@ func (n *node) oneEpisode(reason diagnose.Reason, pods ...string) []string {
 		keys = append(keys, "Pod/"+pod+" "+string(reason), "Pod/"+pod+" Resolved")
 	}
 	return keys
+}
+
+// said gives all that an Event tells its reader: the message, and then the finding that kubectl sleuth reads from it.
+func said(event corev1.Event) string {
+	f, _ := api.ReadEventFinding(event.Annotations)
+	return fmt.Sprintf("%s | %s Evidence: %s", event.Message, f.Summary, f.Evidence)
+}
+
+func wantShort(message string) error {
+	if n := utf8.RuneCountInString(message); n > diagnose.MaxMessage {
+		return fmt.Errorf("a message has %d characters: %s", n, message)
+	}
+	return nil
 }

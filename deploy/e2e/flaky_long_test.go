@@ -33,7 +33,7 @@ func TestConnectsThatHungBeforeAnOutageStand(t *testing.T) {
 	must(t, err)
 	undoFlows, err := fault.DropHalfOfNewFlows(ctx, n.Worker)
 	must(t, err)
-	must(t, mentions(n.awaitEvent("Node/"+n.Name, string(reason)).Message, `"busybox" (pid `))
+	must(t, mentions(said(n.awaitEvent("Node/"+n.Name, string(reason))), `"busybox" (pid `))
 
 	undoKubelet, err := fault.ForgetKubeletConnection(ctx, n.Worker)
 	must(t, err)

@@ -50,7 +50,7 @@ func testFUSE(n *node, fusectl bool) {
 	must(t, ends["stale"]())
 	n.awaitEvent("Pod/stale", "MountStale")
 	t.Logf("stale after %.0f s", time.Since(began).Seconds())
-	must(t, mentions(n.awaitEvent("Pod/hung", "MountHung").Message, "hangs: a call on the mount gets no answer"))
+	must(t, mentions(said(n.awaitEvent("Pod/hung", "MountHung")), "hangs: a call on the mount gets no answer"))
 	t.Logf("hung after %.0f s", time.Since(began).Seconds())
 	for _, name := range []string{"deaf", "polite"} {
 		if calls := shares[name].Held() + shares[name].Answered(); calls > 0 {

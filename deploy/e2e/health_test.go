@@ -94,8 +94,8 @@ func TestMountHung(t *testing.T) {
 	began := time.Now()
 	n.hang(share)
 	storage.Break(fuse.Fault{Hang: true})
-	must(t, mentions(n.awaitEvent("Pod/share", string(reason)).Message, "pv-hung-share", "fuse.lab", "gets no answer"))
-	must(t, mentions(n.awaitEvent("Pod/db", string(reason)).Message, "pv-hung-db", disk.Path, "I/O in flight"))
+	must(t, mentions(said(n.awaitEvent("Pod/share", string(reason))), "pv-hung-share", "fuse.lab", "gets no answer"))
+	must(t, mentions(said(n.awaitEvent("Pod/db", string(reason))), "pv-hung-db", disk.Path, "I/O in flight"))
 	n.awaitRaised(reason, began, "hangs")
 	n.killAgent(reason)
 

@@ -30,9 +30,9 @@ func TestNodeAuthorizerLag(t *testing.T) {
 
 		named := []string{"apiserver " + lagging + " does not yet know", "(1 other apiserver does)"}
 		n.awaitRaised(reason, time.Now(), append(named, "lag/db-0", "lag/web-0", "Storage is not at fault", "no relationship found")...)
-		must(t, mentions(n.awaitEvent("Node/lag", string(reason)).Message, named...))
+		must(t, mentions(said(n.awaitEvent("Node/lag", string(reason))), named...))
 		must(t, n.Expect(ctx, corev1.NodeReady, corev1.ConditionTrue))
-		must(t, mentions(n.awaitEvent("Pod/db-0", string(reason)).Message, "this pod waits", "refuses the kubelet its"))
+		must(t, mentions(said(n.awaitEvent("Pod/db-0", string(reason))), "this pod waits", "refuses the kubelet its"))
 		described, err := n.cluster.Kubectl(ctx, "describe", "pod", "--namespace=lag", "web-0")
 		must(t, err)
 		must(t, mentions(described, string(reason), "refuses the kubelet its"))
@@ -65,9 +65,9 @@ func TestNodeAuthorizerLag(t *testing.T) {
 		n.wantHistory(reason)
 		n.wantEvents(n.oneEpisode(reason, "db-0", "web-0")...)
 		// This holds although the last agent never learned the name.
-		must(t, mentions(n.awaitEvent("Node/lag", string(reason)).Message, named...))
-		must(t, mentions(n.awaitEvent("Node/lag", "Resolved").Message, named...))
-		if own := n.awaitEvent("Pod/db-0", "Resolved").Message; !strings.Contains(own, "refuses the kubelet its") || strings.Contains(own, "web-0") {
+		must(t, mentions(said(n.awaitEvent("Node/lag", string(reason))), named...))
+		must(t, mentions(said(n.awaitEvent("Node/lag", "Resolved")), named...))
+		if own := said(n.awaitEvent("Pod/db-0", "Resolved")); !strings.Contains(own, "refuses the kubelet its") || strings.Contains(own, "web-0") {
 			t.Errorf("the Resolved of db-0 must say what held up that pod alone: %s", own)
 		}
 	})
@@ -152,8 +152,8 @@ func TestVolumeMountFailed(t *testing.T) {
 	must(t, n.cluster.Create(ctx, n.Pod("typo", absent), n.Pod("unclaimed", unclaimed), n.Pod("db", claim)))
 
 	n.awaitRaised(reason, time.Now(), "pod mountfail/db", "/var/lib/no-disk")
-	must(t, mentions(n.awaitEvent("Pod/typo", "VolumeSourceMissing").Message, `configmap "absent" not found`))
-	must(t, mentions(n.awaitEvent("Pod/unclaimed", "VolumeClaimNotReady").Message, `persistentvolumeclaims "absent" not found`))
+	must(t, mentions(said(n.awaitEvent("Pod/typo", "VolumeSourceMissing")), `configmap "absent" not found`))
+	must(t, mentions(said(n.awaitEvent("Pod/unclaimed", "VolumeClaimNotReady")), `persistentvolumeclaims "absent" not found`))
 
 	_, err = n.Run(ctx, "mkdir", "/var/lib/no-disk")
 	must(t, err)

@@ -21,7 +21,7 @@ func (n *node) awaitEarlyEvent(reason diagnose.Reason, began time.Time, parts ..
 	await(n.t, func(ctx context.Context) error {
 		events, err := n.events(ctx)
 		for _, event := range events["Node/"+n.Name+" "+string(reason)] {
-			if mentions(event.Message, parts...) == nil {
+			if mentions(said(event), parts...) == nil {
 				n.t.Logf("%s: Event after %.0f s: %s", reason, time.Since(began).Seconds(), event.Message)
 				return nil
 			}

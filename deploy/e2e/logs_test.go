@@ -19,7 +19,7 @@ func (n *node) awaitLogIsRead(pod string) {
 	n.t.Helper()
 	_, absent := n.ConfigMap("absent-" + pod)
 	must(n.t, n.cluster.Create(n.t.Context(), n.Pod(pod, absent)))
-	must(n.t, mentions(n.awaitEvent("Pod/"+pod, "VolumeSourceMissing").Message, `configmap "absent-`+pod+`" not found`))
+	must(n.t, mentions(said(n.awaitEvent("Pod/"+pod, "VolumeSourceMissing")), `configmap "absent-`+pod+`" not found`))
 }
 
 // standIn starts the worker's real kubelet from a script, so that its process is named like a distribution's program.

@@ -37,7 +37,7 @@ func (n *node) reportsSlowOwnership(driver *csi.Driver) {
 	must(t, n.cluster.Create(ctx, owned, n.Pod("staged", n.claimFrom(driver, "staged", cluster.ClaimOptions{}))))
 	began := time.Now()
 
-	message := n.awaitEvent("Pod/owned", "VolumeOwnershipSlow").Message
+	message := said(n.awaitEvent("Pod/owned", "VolumeOwnershipSlow"))
 	t.Logf("after %.0f s: %s", time.Since(began).Seconds(), message)
 	must(t, mentions(message, "pv-"+n.Name+"-owned", "fsGroup"))
 	n.wantNeverReported("staged", "VolumeNotAttached") // That wait is not reported for 2 minutes.
@@ -48,13 +48,13 @@ func (n *node) reportsAFailedStageAndThenNoDriver(driver *csi.Driver) {
 	t := n.t
 	driver.FailStage("no such image")
 	driver.HangAttach(false)
-	must(t, mentions(n.awaitEvent("Pod/staged", "VolumeMountFailed").Message, "code = Internal desc = no such image", driver.Name))
+	must(t, mentions(said(n.awaitEvent("Pod/staged", "VolumeMountFailed")), "code = Internal desc = no such image", driver.Name))
 	must(t, driver.StopOn(n.Worker))
 	state := "is not registered with the kubelet"
 	if !driver.Unregisters() {
 		state = "does not answer on its socket"
 	}
-	must(t, mentions(n.awaitEvent("Pod/staged", "CSIDriverUnavailable").Message, state))
+	must(t, mentions(said(n.awaitEvent("Pod/staged", "CSIDriverUnavailable")), state))
 	n.awaitEvent("Pod/owned", "Resolved")
 	n.deletePods("staged")
 }

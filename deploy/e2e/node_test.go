@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -19,6 +20,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 )
@@ -129,6 +131,9 @@ func (n *node) record(watch *json.Decoder) {
 			if n.latest[name] = c; !slices.Contains(diagnose.Conditions(), name) {
 				continue
 			}
+			if err := wantShort(c.Message); err != nil {
+				n.t.Error(err)
+			}
 			past := n.history[name]
 			if len(past) == 0 || past[len(past)-1] != state {
 				if n.history[name] = append(past, state); c.Status == corev1.ConditionUnknown {
@@ -211,8 +216,12 @@ func (n *node) awaitRaised(reason diagnose.Reason, began time.Time, parts ...str
 	if condition.Reason != string(reason) {
 		n.t.Fatalf("got %+v, want the reason %s", condition, reason)
 	}
-	must(n.t, mentions(condition.Message, append(parts, "Since ", "Next: ")...))
+	must(n.t, mentions(condition.Message, "Next: "))
 	event := n.awaitEvent("Node/"+n.Name, string(reason))
+	// What the condition has no room for is in the Event's finding or, if it came later than that, one command away.
+	if mentions(condition.Message+said(event), parts...) != nil {
+		must(n.t, mentions(condition.Message+said(event)+n.agentSays(reason), parts...))
+	}
 	n.t.Logf("%s: Event after %.0f s, condition after %.0f s: %s", reason, event.FirstTimestamp.Sub(began.Truncate(time.Second)).Seconds(), raised.Seconds(), condition.Message)
 
 	described, err := n.cluster.Kubectl(n.t.Context(), "describe", "node", n.Name)
@@ -279,8 +288,28 @@ func (n *node) killAgent(reason diagnose.Reason) {
 	})
 	after, err := n.Condition(n.t.Context(), before.Type)
 	must(n.t, err)
-	since := func(c corev1.NodeCondition) string { start, _, _ := strings.Cut(c.Message, ","); return start }
-	if after.Status != before.Status || after.Reason != before.Reason || !after.LastTransitionTime.Equal(&before.LastTransitionTime) || since(after) != since(before) {
+
+	if after.Status != before.Status || after.Reason != before.Reason || !after.LastTransitionTime.Equal(&before.LastTransitionTime) || sinceIn(after) != sinceIn(before) {
 		n.t.Errorf("a restart changed\n%+v\nto\n%+v", before, after)
 	}
+}
+
+var sinceClause = regexp.MustCompile(`[Ss]ince \d\d:\d\d:\d\dZ`)
+
+func sinceIn(c corev1.NodeCondition) string {
+	return strings.ToLower(sinceClause.FindString(c.Message))
+}
+
+// agentSays gives the whole of the findings that the node's agent has now for the reason.
+func (n *node) agentSays(reason diagnose.Reason) (text string) {
+	n.t.Helper()
+	var state api.Node
+	answer, err := n.Run(n.t.Context(), "/bin/busybox", "wget", "-Y", "off", "-qO-", "http://127.0.0.1:20261/v1/node")
+	must(n.t, errors.Join(err, json.Unmarshal([]byte(answer), &state)))
+	for _, f := range state.Findings {
+		if f.Reason == reason {
+			text += fmt.Sprintln(f.Message, f.SafeSteps, f.Evidence)
+		}
+	}
+	return text
 }

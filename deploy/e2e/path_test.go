@@ -73,7 +73,7 @@ func TestConnectsThatHangGiveEvents(t *testing.T) {
 	// The near miss. By the time the pod has its Event, the Node would have had one.
 	must(t, fault.MoveFloatingIP(ctx, n.Worker, 3*time.Second))
 	must(t, fault.StartWalledPod(ctx, n.Worker, "walled"))
-	message := n.awaitEvent("Pod/walled", reason).Message
+	message := said(n.awaitEvent("Pod/walled", reason))
 	t.Log(message)
 	must(t, mentions(message, "from inside this pod", "the Service IP "+cluster.ServiceAddress+" hung", `"busybox" (pid `, "NetworkPolicy"))
 	n.wantEvents("Pod/walled " + reason)
@@ -85,7 +85,7 @@ func TestConnectsThatHangGiveEvents(t *testing.T) {
 	undo, err := fault.DropHalfOfNewFlows(ctx, n.Worker)
 	must(t, err)
 	began := time.Now()
-	message = n.awaitEvent(onNode, reason).Message
+	message = said(n.awaitEvent(onNode, reason))
 	t.Logf("Event after %.0f s: %s", time.Since(began).Seconds(), message)
 	must(t, mentions(message, " connects to the load balancer at "+cluster.LoadBalancer+" hung, for up to ", `"busybox" (pid `, "from "+n.IP+" on eth0, with no gateway"))
 	awaitOutput(t, watcher, `"busybox" (pid `, "-> "+cluster.LoadBalancer+" on eth0", "timed out after")
@@ -105,7 +105,7 @@ func TestConnectsThatHangGiveEvents(t *testing.T) {
 		events, _ := n.events(ctx)
 		message = ""
 		for _, event := range events[onNode+" "+reason] {
-			message += event.Message + "\n"
+			message += said(event) + "\n"
 		}
 		return mentions(message, "1 of 2 apiservers ("+lost+") is unreachable from this node")
 	})

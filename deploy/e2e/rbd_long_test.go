@@ -29,7 +29,7 @@ func TestRBDImageInUse(t *testing.T) {
 
 	// The plugin checks for most of a minute before it says anything.
 	n.servesEachVolumeMode(n.startDriver())
-	message := n.awaitEvent("Pod/db", string(reason)).Message
+	message := said(n.awaitEvent("Pod/db", string(reason)))
 	t.Log(message)
 	must(t, mentions(message, "kube/db (volume pv-watched-db)", "another client", "is still being used"))
 	n.deletePods("db")

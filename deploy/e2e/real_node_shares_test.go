@@ -156,7 +156,7 @@ func TestRealNodeCephFS(t *testing.T) {
 
 	frozen := time.Now()
 	n.hangsAsOne(func() func() { return n.cause(cluster.FreezeMDS()) }, "metadata server", n.idler("starting", claim("starting", key)))
-	must(t, mentions(n.awaitEvent("Pod/running", "MountHung").Message, "CephFS sessions: mds.0 "))
+	must(t, mentions(said(n.awaitEvent("Pod/running", "MountHung")), "CephFS sessions: mds.0 "))
 	n.wantAnalyzed(kernelsLog, frozen, "MountHung")
 	n.remove("starting")
 

@@ -96,10 +96,10 @@ func TestTheAgentRedactsWhatTheKubeletLogs(t *testing.T) {
 	n.failWithPasswords()
 	// The error of db is long, and its options are in the middle that is left out.
 	for pod, parts := range map[string][]string{"db": {"wrong fs type, bad option"}, "staged": {"--sesame", "REDACTED", "no such bucket"}} {
-		n.wantNoLeak("the pod's Event", n.awaitEvent("Pod/"+pod, reason).Message, parts...)
+		n.wantNoLeak("the pod's Event", said(n.awaitEvent("Pod/"+pod, reason)), parts...)
 		n.wantPluginRedacts("pod "+pod, append(parts, reason)...)
 	}
-	n.wantNoLeak("the Node's Event", n.awaitEvent("Node/"+n.Name, reason).Message)
+	n.wantNoLeak("the Node's Event", said(n.awaitEvent("Node/"+n.Name, reason)))
 	n.wantNoLeak("the log", n.agentLog(), reason, "REDACTED")
 	state, err := n.Run(t.Context(), "/bin/busybox", "wget", "-Y", "off", "-qO-", "http://127.0.0.1:20261/v1/node")
 	must(t, err)

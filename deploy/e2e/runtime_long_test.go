@@ -80,7 +80,7 @@ func TestContainerRuntimeUnavailable(t *testing.T) {
 	must(t, n.cluster.Create(ctx, settings, n.Pod("arriving", volume)))
 	n.deletePods("leaving")
 	n.awaitRaised(reason, began, "nothing listens on /run/containerd/containerd.sock", "noruntime/arriving", "noruntime/leaving")
-	must(t, mentions(n.awaitEvent("Pod/leaving", string(reason)).Message, "this pod stays Terminating"))
+	must(t, mentions(said(n.awaitEvent("Pod/leaving", string(reason))), "this pod stays Terminating"))
 
 	must(t, undo(ctx))
 	n.awaitCleared(reason, time.Now())

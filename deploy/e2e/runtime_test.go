@@ -112,7 +112,7 @@ func TestPodSandboxChurn(t *testing.T) {
 	// The agent that reports has seen none of it happen.
 	n.awaitRaised(reason, killAll(2), "churn/web", other+"/db", "It is the node", "exited 0")
 	must(t, n.Expect(ctx, corev1.NodeReady, corev1.ConditionTrue))
-	must(t, mentions(n.awaitEvent("Pod/web", string(reason)).Message, "this pod keeps being stopped", "container app ran for"))
+	must(t, mentions(said(n.awaitEvent("Pod/web", string(reason))), "this pod keeps being stopped", "container app ran for"))
 	must(t, mentions(n.sleuth(1, "pod", "--namespace=churn", "web"), string(reason)+": ", "Owner: node"))
 	before := n.awaitStatus(diagnose.PodRuntimeProblem, corev1.ConditionTrue)
 	killed := killAll(3)
@@ -121,7 +121,7 @@ func TestPodSandboxChurn(t *testing.T) {
 		return err
 	})
 	after := n.awaitStatus(diagnose.PodRuntimeProblem, corev1.ConditionTrue)
-	if since, _, _ := strings.Cut(before.Message, ","); !strings.HasPrefix(after.Message, since) {
+	if sinceIn(after) != sinceIn(before) || sinceIn(before) == "" {
 		t.Errorf("a restart changed %q to %q", before.Message, after.Message)
 	}
 

@@ -39,7 +39,7 @@ func TestTheSystemdUnit(t *testing.T) {
 
 	share, _ := n.startOnFUSE("share")
 	n.hang(share)
-	must(t, mentions(n.awaitEvent("Pod/share", "MountHung").Message, "gets no answer"))
+	must(t, mentions(said(n.awaitEvent("Pod/share", "MountHung")), "gets no answer"))
 	share.Repair()
 
 	undo, err := fault.DropKubeletTraffic(ctx, n.Worker)

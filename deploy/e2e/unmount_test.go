@@ -46,7 +46,7 @@ func (n *node) awaitNodeWarning(reason diagnose.Reason, parts ...string) {
 	await(n.t, func(ctx context.Context) error {
 		events, err := n.events(ctx)
 		for _, event := range events["Node/"+n.Name+" "+string(reason)] {
-			if err = mentions(event.Message, parts...); err == nil {
+			if err = mentions(said(event), parts...); err == nil {
 				n.t.Log(event.Message)
 				return nil
 			}
@@ -74,13 +74,13 @@ func TestVolumeUnmountStuck(t *testing.T) {
 	n.deletePods("db", "inline", "slow", "kept")
 	began := time.Now()
 
-	must(t, mentions(n.awaitEvent("Pod/db", string(reason)).Message, "volume pv-unmount-db stays mounted", `an open file of "sleep" (pid `, "backup.service", "target is busy"))
+	must(t, mentions(said(n.awaitEvent("Pod/db", string(reason))), "volume pv-unmount-db stays mounted", `an open file of "sleep" (pid `, "backup.service", "target is busy"))
 	t.Logf("the pod's Event came after %.0f s", time.Since(began).Seconds())
 	n.deletePods("staged") // Only now, so that it cannot raise and clear the condition before db does.
-	must(t, mentions(n.awaitEvent("Pod/inline", string(reason)).Message, "the working directory of", "scanner.service"))
+	must(t, mentions(said(n.awaitEvent("Pod/inline", string(reason))), "the working directory of", "scanner.service"))
 	n.awaitNodeWarning(reason, "volume pv-unmount-staged stays staged", "pod unmount/staged", "the working directory of", "shell.service")
 	endShell()
-	must(t, mentions(n.awaitEvent("Node/unmount", "Resolved").Message, string(reason)))
+	must(t, mentions(said(n.awaitEvent("Node/unmount", "Resolved")), string(reason)))
 	n.awaitRaised(reason, began, "pod unmount/db", "pv-unmount-db", "backup.service")
 	n.killAgent(reason)
 
@@ -95,7 +95,7 @@ func TestVolumeUnmountStuck(t *testing.T) {
 	must(t, err)
 	for key, found := range events {
 		for _, event := range found {
-			if text := key + event.Message; strings.Contains(text, "slow") || (strings.Contains(text, "kept") && event.Reason != "PodFinalizerStuck") || strings.Contains(event.Message, "unmount/inline") {
+			if text := key + said(event); strings.Contains(text, "slow") || (strings.Contains(text, "kept") && event.Reason != "PodFinalizerStuck") || strings.Contains(event.Message, "unmount/inline") {
 				t.Errorf("%s: %s", key, event.Message)
 			}
 		}
@@ -120,13 +120,13 @@ func TestWhatPodsLeaveBehindGivesEvents(t *testing.T) {
 	n.deletePods("raw")
 	began := time.Now()
 
-	message := n.awaitEvent("Pod/raw", "VolumeUnmountStuck").Message
+	message := said(n.awaitEvent("Pod/raw", "VolumeUnmountStuck"))
 	must(t, mentions(message, "volume pv-leftovers-raw stays mapped", "logged no cause"))
 	if strings.Contains(message, "held by") {
 		t.Errorf("the kubelet's own loop device is no holder: %s", message)
 	}
 	n.awaitNodeWarning("OrphanedPodVolume", orphan, "No pod waits", "move each volume's directory")
-	must(t, mentions(n.awaitEvent("Pod/lost", "MountMissing").Message, "pv-leftovers-lost", "no longer mapped"))
+	must(t, mentions(said(n.awaitEvent("Pod/lost", "MountMissing")), "pv-leftovers-lost", "no longer mapped"))
 	t.Logf("the Events came within %.0f s", time.Since(began).Seconds())
 
 	driver.HangUnpublish(false)

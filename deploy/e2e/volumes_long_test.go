@@ -47,7 +47,7 @@ func TestCSIDriverUnavailable(t *testing.T) {
 	driver.KillOn(n.Worker)
 	must(t, n.cluster.Create(ctx, n.Pod("db", n.claimFrom(driver, "db", cluster.ClaimOptions{}))))
 	began := time.Now()
-	must(t, mentions(n.awaitEvent("Pod/db", string(reason)).Message, "driverless.csi.invalid", "does not answer on its socket"))
+	must(t, mentions(said(n.awaitEvent("Pod/db", string(reason))), "driverless.csi.invalid", "does not answer on its socket"))
 
 	n.awaitRaised(reason, began, "pod driverless/db", "driverless.csi.invalid")
 	must(t, driver.StartOn(ctx, n.Worker))
@@ -65,13 +65,12 @@ func TestCSIOperationStuck(t *testing.T) {
 
 	began := time.Now()
 	n.awaitPodTold("db", reason, began, "does not return")
-	if strings.Contains(n.awaitEvent("Pod/db", reason).Message, "DeadlineExceeded") {
+	if strings.Contains(said(n.awaitEvent("Pod/db", reason)), "DeadlineExceeded") {
 		t.Error("the Event waited for the kubelet's timeout")
 	}
 	n.awaitRaised(reason, began, "pod hungcall/db", "does not return", "DeadlineExceeded")
-	await(t, func(ctx context.Context) error {
-		condition, err := n.Condition(ctx, corev1.NodeConditionType(diagnose.VolumeMountProblem))
-		return errors.Join(err, mentions(condition.Message, "DeadlineExceeded", "are only the retries"))
+	await(t, func(context.Context) error {
+		return mentions(n.agentSays(reason), "DeadlineExceeded", "are only the retries")
 	})
 	driver.HangStage(false)
 	n.wantRecovered(reason, n.Name, "db")

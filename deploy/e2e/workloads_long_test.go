@@ -44,7 +44,7 @@ func TestReplicasWhoseInlineVolumeLacksItsDriver(t *testing.T) {
 	}
 	must(t, mentions(n.awaitOneFinding(reason, 5).Message, "CSI driver secrets.csi.invalid,"))
 	for i := range 5 {
-		must(t, mentions(n.awaitEvent(fmt.Sprint("Pod/web-", i), string(reason)).Message, "CSI driver secrets.csi.invalid,"))
+		must(t, mentions(said(n.awaitEvent(fmt.Sprint("Pod/web-", i), string(reason))), "CSI driver secrets.csi.invalid,"))
 	}
 	n.wantHistory()
 }

@@ -107,7 +107,7 @@ func (s *scene) replayAgent() {
 		default:
 			fmt.Fprintf(&s.out, "%s: no condition\n", f.Reason)
 		}
-		fmt.Fprintf(&s.out, "  %s\n", f.Message(f.Since))
+		fmt.Fprintf(&s.out, "  %s\n", f.Message(f.Since, ""))
 		for _, pod := range f.Pods {
 			fmt.Fprintf(&s.out, "  %s: %s\n", pod, f.PodMessage(pod, f.Since))
 		}

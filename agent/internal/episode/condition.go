@@ -42,7 +42,11 @@ func CoverageOf(diagnosis diagnose.Diagnosis) (all []Coverage) {
 // reports false while probes warm up, and the condition must be left as it is.
 func (t *Tracker) Condition(covered Coverage, old corev1.NodeCondition) (corev1.NodeCondition, bool) {
 	result := func(status corev1.ConditionStatus, reason, message string) (corev1.NodeCondition, bool) {
-		return corev1.NodeCondition{Type: corev1.NodeConditionType(covered.Condition), Status: status, Reason: reason, Message: message}, true
+		room := diagnose.MaxMessage
+		if status == corev1.ConditionFalse && covered.Condition == diagnose.RBDProblem {
+			room -= diagnose.MaxRemark
+		}
+		return corev1.NodeCondition{Type: corev1.NodeConditionType(covered.Condition), Status: status, Reason: reason, Message: diagnose.Cut(message, room)}, true
 	}
 	// continuesOld reports whether an earlier agent raised the condition, for what may be this episode.
 	continuesOld := func(e *Episode) bool {
@@ -67,11 +71,11 @@ func (t *Tracker) Condition(covered Coverage, old corev1.NodeCondition) (corev1.
 
 	switch {
 	case len(raising) > 0 && (!continuesOld(raising[0]) || raising[0].origin == inherited):
-		message := raising[0].finding.Message(raising[0].since)
+		var others string
 		if more := len(raising) - 1; more > 0 {
-			message += fmt.Sprintf(" (And %d more: see the Events.)", more)
+			others = fmt.Sprintf("(And %d more: see the Events.)", more)
 		}
-		return result(corev1.ConditionTrue, string(raising[0].finding.Reason), message)
+		return result(corev1.ConditionTrue, string(raising[0].finding.Reason), raising[0].finding.Message(raising[0].since, others))
 	case continued:
 		return result(old.Status, old.Reason, old.Message)
 	case slices.ContainsFunc(unjudged, func(u diagnose.Unjudged) bool { return u.Failure == "" }):

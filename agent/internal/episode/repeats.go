@@ -83,5 +83,7 @@ func (r repeats) String() string {
 	if r.count > 1 {
 		times = fmt.Sprintf("%d times", r.count)
 	}
-	return fmt.Sprintf(" (It also happened %s before, between %s and %s.)", times, stamp(r.since), stamp(r.until))
+	return fmt.Sprintf("(Also %s between %s and %s.)", times, clock(r.since), clock(r.until))
 }
+
+func clock(t time.Time) string { return t.UTC().Format(time.TimeOnly) + "Z" }

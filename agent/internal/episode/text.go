@@ -60,7 +60,7 @@ func (e *Episode) warningText(target Target) Text {
 	case written && !e.history.settled && (!last.vague || f.Vague):
 		return last.Text
 	case target.IsNode():
-		return Text{Message: f.Message(e.since) + e.earlier.String(), Data: api.NodeEventFinding(f, e.since), vague: f.Vague}
+		return Text{Message: f.Message(e.since, e.earlier.String()), Data: api.NodeEventFinding(f, e.since), vague: f.Vague}
 	case !written:
 		f = e.finding
 	}
@@ -74,11 +74,12 @@ func (e *Episode) warningText(target Target) Text {
 // resolvedText repeats the Warning on the same object, and so says nothing to a pod about other pods.
 func (e *Episode) resolvedText(warning Record) Text {
 	data := warning.Data
-	if e.seen.IsZero() {
-		return Text{Message: fmt.Sprintf("%s had ended by %s. The condition said: %s", data.Reason, stamp(e.absent), data.Summary), Data: data}
+	message := fmt.Sprintf("%s had ended by %s. The condition said: %s", data.Reason, stamp(e.absent), data.Summary)
+	if !e.seen.IsZero() {
+		data.Since = warning.Since.UTC()
+		message = fmt.Sprintf("%s ended at %s. It began at %s. The finding was: %s", data.Reason, stamp(e.absent), stamp(data.Since), data.Summary)
 	}
-	data.Since = warning.Since.UTC()
-	return Text{Message: fmt.Sprintf("%s ended at %s. It began at %s. The Warning said: %s", data.Reason, stamp(e.absent), stamp(data.Since), data.Summary), Data: data}
+	return Text{Message: diagnose.Cut(message, diagnose.MaxMessage), Data: data}
 }
 
 func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }

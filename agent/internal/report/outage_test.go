@@ -15,12 +15,17 @@ import (
 func (c *cluster) event(reason diagnose.Reason, part string) *corev1.Event {
 	c.t.Helper()
 	for _, event := range c.events {
-		if event.InvolvedObject.Kind == "Node" && event.Reason == string(reason) && strings.Contains(event.Message, part) {
+		if event.InvolvedObject.Kind == "Node" && event.Reason == string(reason) && containsFold(event.Message, part) {
 			return event
 		}
 	}
 	c.t.Fatalf("no Event %s says %q", reason, part)
 	return nil
+}
+
+// containsFold ignores case, since a message gives its first word a capital.
+func containsFold(text, part string) bool {
+	return strings.Contains(strings.ToLower(text), strings.ToLower(part))
 }
 
 func (c *cluster) wantTimes(event *corev1.Event, first, last time.Time) {
@@ -47,7 +52,7 @@ func TestAnOutageThatHasEndedRaisesNoCondition(t *testing.T) {
 
 			c.wantCondition(diagnose.APIServerProblem, healthy, start)
 			c.wantEvents("n1 APIServerConnectTimeout x1", "n1 Resolved x1")
-			c.wantTimes(c.event(f.Reason, "Since 2030-01-02T03:00:04Z"), f.Since, ended.Add(-tick))
+			c.wantTimes(c.event(f.Reason, "since 03:00:04Z"), f.Since, ended.Add(-tick))
 			c.wantTimes(c.event(reasonResolved, "ended at 2030-01-02T03:02:48Z"), ended, ended)
 		})
 	}
@@ -110,7 +115,7 @@ func TestALongOutageIsReportedInBoundedMemory(t *testing.T) {
 	c.wantTimes(c.event(lasting.Reason, "sdb"), ended, c.patches[len(c.patches)-1])
 	c.wantTimes(c.event(outage.Reason, "lb"), outage.Since, ended.Add(-tick))
 	c.wantTimes(c.event("MountStale", "early"), outage.Since, firstFlap.Add(-tick))
-	flaps := c.event("VolumeIOError", "also happened 719 times before, between 2030-01-02T03:01:04Z and 2030-01-02T14:59:24Z")
+	flaps := c.event("VolumeIOError", "(Also 719 times between 03:01:04Z and 14:59:24Z.)")
 	if c.wantTimes(flaps, firstFlap, ended.Add(-44*time.Second)); flaps.Count != 720 {
 		t.Errorf("counted %d times", flaps.Count)
 	}

@@ -112,7 +112,7 @@ func (r *Reporter) update(diagnosis diagnose.Diagnosis, now time.Time) {
 	changes := r.episodes.Update(diagnosis, now)
 	for _, e := range changes.Announced {
 		f := e.Finding()
-		r.log.Warn("found", zap.String("reason", string(f.Reason)), zap.String("owner", string(f.Owner)), zap.String("message", f.Message(e.Since())))
+		r.log.Warn("found", zap.String("reason", string(f.Reason)), zap.String("owner", string(f.Owner)), zap.String("message", f.Whole()))
 	}
 	for _, e := range changes.Ended {
 		r.log.Info("ended", zap.String("reason", string(e.Finding().Reason)), zap.String("subject", e.Finding().Subject), zap.Bool("superseded", e.Superseded()))

@@ -53,7 +53,7 @@ func TestEventsEarlyConditionsSure(t *testing.T) {
 	c.pass(tick) // One miss is not the end.
 	c.pass(time.Minute, tentative(f))
 	c.wantCondition(diagnose.RBDProblem, stalled, raised)
-	if got := c.condition(diagnose.RBDProblem).Message; !strings.HasPrefix(got, "Since 2030-01-02T03:00:00Z, it is 100% broken.") {
+	if got := c.condition(diagnose.RBDProblem).Message; !strings.HasPrefix(got, "It is 100% broken. That holds up pod shop/db, since 03:00:00Z.") {
 		t.Errorf("the message is %q", got)
 	}
 
@@ -87,7 +87,7 @@ func TestSeveralFindingsShareACondition(t *testing.T) {
 	c.pass(3*time.Minute, symptom)
 	c.pass(tick, root, symptom)
 	c.wantCondition(diagnose.VolumeMountProblem, "True/VolumeMountFailed", start.Add(2*time.Minute))
-	if got := c.condition(diagnose.VolumeMountProblem).Message; !strings.Contains(got, "disk.csi") || !strings.Contains(got, "1 more") {
+	if got := c.condition(diagnose.VolumeMountProblem).Message; !strings.HasPrefix(got, "Disk.csi") || !strings.Contains(got, "1 more") {
 		t.Errorf("the message is %q", got)
 	}
 
@@ -166,7 +166,7 @@ func TestARestartChangesNothing(t *testing.T) {
 				c.pass(time.Minute, f)
 			}
 			c.wantCondition(diagnose.RBDProblem, stalled, start.Add(2*time.Minute))
-			if got := c.condition(diagnose.RBDProblem).Message; !strings.HasPrefix(got, "Since 2030-01-02T03:00:00Z") {
+			if got := c.condition(diagnose.RBDProblem).Message; !strings.Contains(got, "since 03:00:00Z") {
 				t.Errorf("the message is %q", got)
 			}
 			c.pass(time.Minute)
@@ -268,7 +268,7 @@ func TestAnOutageLosesNothing(t *testing.T) {
 	c.pass(time.Minute)
 	c.wantEvents("n1 APIServerConnectTimeout x1", "n1 Resolved x1")
 	for _, event := range c.events {
-		if !strings.Contains(event.Message, "2030-01-02T03:00:04Z") {
+		if !strings.Contains(event.Message, "03:00:04Z") {
 			t.Errorf("not the true time: %s", event.Message)
 		}
 	}

@@ -46,7 +46,9 @@ func untrusted(v *rule.View, h heartbeat, _ facts.Series) (outage, bool) {
 	switch {
 	case !certificate.OutOfDate:
 		o.Summary += "."
-		o.Next = "compare that certificate's issuer, names and dates (openssl s_client) with the CA and the server in the kubelet's kubeconfig, and with this node's clock."
+		o.Command = rule.Shell("openssl", "s_client", "-connect", v.APIPath.Server) + " </dev/null"
+		o.Next = "compare its issuer, names and dates (" + o.Command + ") with the kubelet's kubeconfig."
+		o.Then = "Check the CA and the server there, and this node's clock."
 	case certificate.ClockKnown && serversTime.After(certificate.NotBefore) && serversTime.Before(certificate.NotAfter):
 		direction := "ahead of"
 		if certificate.ClockAhead < 0 {
@@ -54,7 +56,7 @@ func untrusted(v *rule.View, h heartbeat, _ facts.Series) (outage, bool) {
 		}
 		o.Owner = rule.OwnerNode
 		o.Summary += fmt.Sprintf(", because this node's clock is %s %s that server's.", rule.NameDuration(certificate.ClockAhead.Abs()), direction)
-		o.Next = "set this node's clock, and check its time service (timedatectl). The certificate is sound."
+		o.Next, o.Then, o.Command = "set this node's clock, and check its time service (timedatectl).", "The certificate is sound.", "timedatectl"
 	case dial.At.After(certificate.NotAfter):
 		o.Summary += fmt.Sprintf(", which expired at %s.", rule.Stamp(certificate.NotAfter))
 		o.Next = "renew that certificate (with kubeadm: kubeadm certs renew apiserver), and restart what serves it."

@@ -58,9 +58,10 @@ func hangingConnects(v *rule.View) (findings []rule.Finding) {
 		})
 		// Hangs that ended together with an outage need no Event of their own.
 		f.Tentative = f.Tentative || !hung.goesOnAfter(v.LastOutage())
-		f.Summary += routeSentence(lastDial(v, address).Route)
+		f.Brief.Cause = hung.count(to)
+		f.Elaborate(routeSentence(lastDial(v, address).Route))
 		if behind := directDialsSince(v, since); !slices.Contains(v.APIServers.Endpoints, address) && behind.clause() != "" {
-			f.Summary += " Each address was tried afresh" + behind.clause() + "."
+			f.Elaborate("Each address was tried afresh" + behind.clause() + ".")
 			f.Next = behind.connectAdvice(f.Next)
 		}
 		addFateOfConnects(v, &f, address, hung)
@@ -76,8 +77,9 @@ func hangingConnects(v *rule.View) (findings []rule.Finding) {
 func addFateOfConnects(v *rule.View, f *rule.Finding, address netip.AddrPort, hung connectStats) {
 	agents := agentsFate(v, address, f.Since)
 	fate := hung.fate(v).or(agents)
-	f.Summary += fate.sentence()
+	f.Elaborate(fate.sentence())
 	if fate.IsDropped() && fate.Drop.Cause != agents.Drop.Cause {
+		f.Brief.Cause = "some connects to the apiserver hang: " + fate.Clause("this node") + "."
 		f.Next, f.Command = DropAdvice(fate.Drop)
 		return
 	}
@@ -122,7 +124,7 @@ func hopIsSilent(p apiPath) outage {
 		next = "check what holds that address, then the route and firewalls from this node (" + command + ")."
 	}
 	o := p.connectsFail("APIServerConnectTimeout", what, next, command)
-	o.Summary += p.fate.sentence()
+	o.Elaborate(p.fate.sentence())
 	p.fate.blame(&o.Finding)
 	return o
 }
@@ -130,7 +132,7 @@ func hopIsSilent(p apiPath) outage {
 // pathLosesFlows describes an outage for which lostFlows has returned the evidence what.
 func pathLosesFlows(p apiPath, what string) outage {
 	o := p.requestsFail("APIServerConnectTimeout", what, partialPathAdvice)
-	o.Summary += routeSentence(p.route) + p.fate.sentence()
+	o.Elaborate(rule.Sentences(routeSentence(p.route), p.fate.sentence()))
 	p.fate.blame(&o.Finding)
 	return o
 }

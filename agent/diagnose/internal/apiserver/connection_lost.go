@@ -1,6 +1,8 @@
 package apiserver
 
 import (
+	"cmp"
+
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
@@ -28,11 +30,13 @@ var apiServerConnectionLost = rule.Entry{
 	Saved: savedOutage("the kubelet loses its connections to its apiserver", facts.APIConnectionLost),
 }
 
-func deadConnectionAdvice(v *rule.View) string {
+func deadConnectionAdvice(v *rule.View) (next, then, command string) {
+	command = rule.Shell("systemctl", "restart", cmp.Or(v.Kubelet.Unit, "kubelet"))
 	if minor := v.Node.ServerMinor; minor != 0 && minor < 20 {
-		return "restart the kubelet, which leaves its pods running: before 1.19.5 it can keep a dead connection for good."
+		return "restart the kubelet (" + command + "), which leaves its pods running.", "Before 1.19.5 it can keep a dead connection for good.", command
 	}
-	return "the kubelet should reconnect within 45 s; if not, restart it, which leaves its pods running. Then look for a load balancer or NAT that forgot the flow."
+	return "if the kubelet does not reconnect within 45 s, restart it (" + command + ").",
+		"That leaves its pods running. Then look for a load balancer or NAT that forgot the flow.", command
 }
 
 func hopCloses(p apiPath) outage {
@@ -44,5 +48,7 @@ func connectionsBreak(p apiPath) outage {
 }
 
 func connectionIsDead(v *rule.View, p apiPath) outage {
-	return outage{"APIServerConnectionLost", rule.Finding{Summary: "new connections to " + p.hop + " work, but the kubelet's own is dead.", Next: deadConnectionAdvice(v)}}
+	o := outage{"APIServerConnectionLost", rule.Finding{Summary: "new connections to " + p.hop + " work, but the kubelet's own is dead."}}
+	o.Next, o.Then, o.Command = deadConnectionAdvice(v)
+	return o
 }

@@ -120,20 +120,27 @@ func (t connectStats) longest() time.Duration {
 
 // describe gives `3 of 9 connects to X hung, for up to 7 s. They were made by "curl" (pid 12).`
 func (t connectStats) describe(to string) string {
-	var failed int
 	var who []string
-	for _, c := range t.failed {
-		failed += c.Count
-	}
 	for _, process := range t.processes() {
 		who = append(who, nameProcess(process))
 	}
+	return fmt.Sprintf("%s %s made by %s.", t.count(to), rule.Plural(t.failures(), "It was", "They were"), rule.List(who))
+}
+
+// count is the first sentence of describe.
+func (t connectStats) count(to string) string {
 	how := "hung, for up to " + rule.NameDuration(t.longest())
 	if !hasHung(t.failed[0]) {
-		how = rule.Plural(failed, "was", "were") + " rejected"
+		how = rule.Plural(t.failures(), "was", "were") + " rejected"
 	}
-	return fmt.Sprintf("%d of %d %s to %s %s. %s made by %s.",
-		failed, t.total, rule.Plural(t.total, "connect", "connects"), to, how, rule.Plural(failed, "It was", "They were"), rule.List(who))
+	return fmt.Sprintf("%d of %d %s to %s %s.", t.failures(), t.total, rule.Plural(t.total, "connect", "connects"), to, how)
+}
+
+func (t connectStats) failures() (n int) {
+	for _, c := range t.failed {
+		n += c.Count
+	}
+	return n
 }
 
 // connectsByAddress groups the connects. It skips those that an outage explains, and those to an endpoint that the host has never reached.
@@ -195,14 +202,18 @@ func podsConnects(fails func(facts.Connect) bool) func(*rule.View) []rule.Findin
 				if !own.isHarmful(v.Now) || hostIsAffected(v, address, since) || pod.State == facts.PodLeaving {
 					continue
 				}
-				what := own.describe(roleOf(v, address)+" "+address.String()) + " The node itself connects there."
+				to := roleOf(v, address) + " " + address.String()
+				brief := rule.Brief{Cause: "from inside the pod, " + own.count(to), Verdict: "The node itself connects there."}
+				what := own.describe(to) + " " + brief.Verdict
 				findings = append(findings, rule.Finding{
 					Subject: pod.UID + " " + address.String(), Owner: rule.OwnerWorkload, EventsOnly: true, Since: since, Processes: own.processes(),
 					// To be sure, the node must have connected lately, and the pod must have failed after any outage.
 					Tentative: lastDial(v, address).At.Before(since.Add(-directDialPause)) || !own.goesOnAfter(v.LastOutage()),
 					Summary:   fmt.Sprintf("from inside pod %s, %s", pod, what),
-					Pods:      []rule.AffectedPod{{PodRef: pod.PodRef, Summary: "from inside this pod, " + what}},
-					Next:      "a NetworkPolicy may be at work: allow egress to the apiservers' own addresses (kubectl get endpoints kubernetes). If there is none, check the CNI on this node.",
+					Brief:     brief,
+					Pods:      []rule.AffectedPod{{PodRef: pod.PodRef, Summary: "from inside this pod, " + what, Brief: brief}},
+					Next:      "if a NetworkPolicy is at work, allow egress to the apiservers' own addresses (" + listEndpoints + ").", Command: listEndpoints,
+					Then: "If there is none, check the CNI on this node.",
 				})
 			}
 		}
@@ -219,3 +230,5 @@ func (t connectStats) processes() (processes []facts.Process) {
 	}
 	return processes
 }
+
+const listEndpoints = "kubectl get endpoints kubernetes --namespace default"

@@ -1,7 +1,8 @@
 package apiserver
 
 import (
-	"fmt"
+	"cmp"
+	"net"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
@@ -30,8 +31,11 @@ var apiServerDNSFailure = rule.Entry{
 }
 
 func unresolved(v *rule.View, _ heartbeat, _ facts.Series) (outage, bool) {
+	what, behind := "the kubelet cannot resolve the name in its apiserver address "+v.APIPath.Server, directDialsSince(v, v.Now.Add(-time.Hour))
+	host, _, _ := net.SplitHostPort(v.APIPath.Server)
+	command := rule.Shell("getent", "hosts", cmp.Or(host, v.APIPath.Server))
 	return outage{"APIServerDNSFailure", rule.Finding{
-		Summary: fmt.Sprintf("the kubelet cannot resolve the name in its apiserver address %s%s.", v.APIPath.Server, directDialsSince(v, v.Now.Add(-time.Hour)).clause()),
-		Next:    "on the node, run getent hosts with that name, and check /etc/resolv.conf, /etc/hosts and the server in the kubelet's kubeconfig.",
+		Summary: what + behind.clause() + ".", Brief: rule.Brief{Cause: what + "."}, Command: command,
+		Next: "on the node, run " + command + ", and check /etc/resolv.conf and /etc/hosts.", Then: "Check the server in the kubelet's kubeconfig too.",
 	}}, !v.APIPath.Unresolved.IsZero()
 }

@@ -63,15 +63,15 @@ func DropAdvice(drop facts.Drop) (next, command string) {
 	device := rule.Shell(drop.Interface)
 	switch drop.Cause {
 	case facts.DropNetfilter:
-		next, command = "find the rule, among those for output and postrouting", listDropRules
+		next, command = "find the rule, in output or postrouting", listDropRules
 		if drop.Inbound {
-			next = "find the rule, among those for prerouting and input"
+			next = "find the rule, in prerouting or input"
 		}
 	case facts.DropConntrackFull:
-		next, command = "find what makes so many connections, or raise net.netfilter.nf_conntrack_max", "grep . /proc/sys/net/netfilter/nf_conntrack_count /proc/sys/net/netfilter/nf_conntrack_max"
+		next, command = "find what makes so many connections, or raise the limit", "sysctl net.netfilter.nf_conntrack_count net.netfilter.nf_conntrack_max"
 	case facts.DropRPFilter, facts.DropRPFilterARP:
 		next = fmt.Sprintf("route both directions by the same interface, or set rp_filter to 2 on %s", drop.Interface)
-		command = rule.Shell("grep", ".", "/proc/sys/net/ipv4/conf/all/rp_filter", "/proc/sys/net/ipv4/conf/"+drop.Interface+"/rp_filter")
+		command = "grep . /proc/sys/net/ipv4/conf/*/rp_filter"
 	case facts.DropNoNeighbour:
 		next, command = "check that some machine holds that address, and the link and VLAN to it", "ip neighbour show "+drop.NextHop.String()
 	case facts.DropNeighbourTableFull:

@@ -43,6 +43,7 @@ func forbidden(v *rule.View, _ heartbeat, series facts.Series) (outage, bool) {
 		return o, false
 	}
 	o.Summary = fmt.Sprintf("the apiserver forbids the kubelet's requests, because its credentials are those of %q and this node needs %q.", series.User, want)
-	o.Next = "issue credentials for this node's name, or correct the hostname, --hostname-override or the cloud's mapping of roles; then restart the kubelet."
+	o.Next = "issue credentials for this node's name, or correct its hostname or --hostname-override."
+	o.Then = "A cloud's mapping of roles can be wrong too. Then restart the kubelet."
 	return o, certificate.Path != "" && certificate.User != want
 }

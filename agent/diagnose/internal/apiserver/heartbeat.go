@@ -153,5 +153,5 @@ func failingHeartbeat(v *rule.View) (outage, bool) {
 
 func (o *outage) downgrade(why string) {
 	o.Subject, o.EventsOnly = "some requests", true
-	o.Summary += " " + why
+	o.Conclude(why)
 }

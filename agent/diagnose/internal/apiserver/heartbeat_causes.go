@@ -86,9 +86,10 @@ func unanswered(v *rule.View, h heartbeat) (o outage, observed bool) {
 func proxyIsCutOff(v *rule.View, behind directDials, since time.Time) outage {
 	dial := behind.failing[0]
 	o, fate := unreachable(v, dial, since), agentsFate(v, dial.Address, since)
-	o.Summary = fmt.Sprintf("the kubelet's requests stop at its proxy %s%s.%s", v.APIPath.Server, behind.clause(), routeSentence(dial.Route))
+	o.Summary, o.Brief = fmt.Sprintf("the kubelet's requests stop at its proxy %s%s.", v.APIPath.Server, behind.clause()), rule.Brief{}
+	o.Elaborate(routeSentence(dial.Route))
 	if dial.Outcome == facts.DialTimedOut || fate.IsDropped() {
-		o.Summary += fate.sentence()
+		o.Elaborate(fate.sentence())
 		fate.blame(&o.Finding)
 	}
 	return o

@@ -71,7 +71,7 @@ func TestWhyTheHeartbeatHasStopped(t *testing.T) {
 			s.Access.Lease.Renewals = []time.Time{ruletest.At(-30)}
 			retransmit(s, "kubelet", -29, -3)
 		})},
-		{"condition APIServerConnectionLost since 10", "before 1.19.5", stopped(facts.APIConnectionLost, answers, func(s *ruletest.Scene) { s.Node.ServerMinor = 17 })},
+		{"condition APIServerConnectionLost since 10", "Before 1.19.5", stopped(facts.APIConnectionLost, answers, func(s *ruletest.Scene) { s.Node.ServerMinor = 17 })},
 		{"condition APIServerConnectionLost since 10", "closes them unanswered", stopped(facts.APIConnectionLost, facts.DialDropped)},
 		{"condition APIServerConnectTimeout since 0", "1 of the kubelet's 1 connects",
 			stopped(facts.APIUnanswered, answers, func(s *ruletest.Scene) { connect(s, "kubelet", balancer, 0, 10, silent) })},
@@ -81,7 +81,7 @@ func TestWhyTheHeartbeatHasStopped(t *testing.T) {
 				directDials(s, 11, silent, silent)
 			})},
 		{"condition APIServerConnectionRefused since 10", "are refused", stopped(facts.APIRefused, answers)},
-		{"condition APIServerCertificateInvalid since 10", "compare that certificate's issuer", certificate(facts.ServerCertificate{})},
+		{"condition APIServerCertificateInvalid since 10", "compare its issuer, names and dates (openssl s_client -connect api.invalid:6443 ", certificate(facts.ServerCertificate{})},
 		{"condition APIServerCertificateInvalid since 10", "which expired at 2030-01-01T03:00:00Z",
 			certificate(facts.ServerCertificate{OutOfDate: true, NotBefore: ruletest.At(-9 * day), NotAfter: ruletest.At(-day), ClockKnown: true})},
 		{"condition APIServerCertificateInvalid since 10", "not valid until 2030-01-03T03:00:00Z",

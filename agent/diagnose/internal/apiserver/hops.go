@@ -164,7 +164,7 @@ func (s directDials) advice(usual string) string {
 	case len(s.answering) > 0:
 		return fmt.Sprintf("check %s, and the route and firewalls from this node to there.", rule.List(addressesOf(s.failing)))
 	default:
-		return "see whether other nodes say the same. If they do, check the control plane; if not, this node's link, routes and firewall."
+		return "see whether other nodes say the same (kubectl sleuth nodes): if so, check the control plane, and if not, this node's network."
 	}
 }
 
@@ -176,7 +176,7 @@ func routeSentence(route facts.Route) string {
 	if route.Gateway.IsValid() {
 		gateway = "through the gateway " + route.Gateway.String()
 	}
-	return fmt.Sprintf(" The route is from %s on %s, %s.", route.Source, route.Interface, gateway)
+	return fmt.Sprintf("The route is from %s on %s, %s.", route.Source, route.Interface, gateway)
 }
 
 func nameProcess(process facts.Process) string {
@@ -206,12 +206,13 @@ func pathOf(v *rule.View, dial facts.Dial, since time.Time) apiPath {
 
 // requestsFail describes an outage in which the hop takes connections.
 func (p apiPath) requestsFail(reason rule.Reason, what, next string) outage {
-	return outage{reason, rule.Finding{Summary: what + p.behind.clause() + ".", Next: p.behind.advice(next)}}
+	return outage{reason, rule.Finding{Summary: what + p.behind.clause() + ".", Brief: p.behind.brief(what), Next: p.behind.advice(next)}}
 }
 
 // connectsFail describes an outage in which the hop takes no connections. command is the command in next.
 func (p apiPath) connectsFail(reason rule.Reason, what, next, command string) outage {
-	o := outage{reason, rule.Finding{Summary: what + p.behind.clause() + "." + routeSentence(p.route), Next: p.behind.connectAdvice(next)}}
+	o := outage{reason, rule.Finding{Summary: what + p.behind.clause() + ".", Brief: p.behind.brief(what), Next: p.behind.connectAdvice(next)}}
+	o.Elaborate(routeSentence(p.route))
 	if o.Next == next {
 		o.Command = command
 	}
@@ -221,5 +222,19 @@ func (p apiPath) connectsFail(reason rule.Reason, what, next, command string) ou
 const (
 	checkHop          = "check what serves that address: its load, its log and its backends."
 	etcdAdvice        = "check etcd's health and latency (etcdctl endpoint health --cluster), and the apiservers' route to it."
-	partialPathAdvice = "look for a path that loses some flows: ECMP or bonded links, a dead backend of the load balancer, a firewall, or a full conntrack table."
+	partialPathAdvice = "look for what loses some flows: ECMP or bonded links, a dead backend, a firewall or a full conntrack table."
 )
+
+// brief keeps the apiservers that do not answer in the cause, since that is where the fault is.
+func (s directDials) brief(what string) rule.Brief {
+	switch {
+	case s.lacksEtcd():
+		return rule.Brief{Cause: what + ".", Verdict: "The check of etcd fails at " + rule.List(addressesOf(s.failing)) + "."}
+	case len(s.failing) > 0:
+		return rule.Brief{Cause: what + s.clause() + "."}
+	case len(s.answering) > 0:
+		return rule.Brief{Cause: what + ".", Verdict: "The apiservers answer directly."}
+	default:
+		return rule.Brief{Cause: what + "."}
+	}
+}

@@ -1,6 +1,7 @@
 package apiserver
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -63,16 +64,17 @@ func (o outage) withPods(v *rule.View) rule.Finding {
 	if f.EventsOnly {
 		return f
 	}
+	brief := rule.Brief{Cause: "on this pod's node, " + cmp.Or(o.Brief.Cause, o.Summary), Verdict: o.Brief.Verdict}
 	for _, pod := range v.Waiting {
 		arrivedInOutage := !f.Tentative && !pod.Since.Before(f.Since)
 		if arrivedInOutage || slices.ContainsFunc(pod.Series, func(s facts.Series) bool { return rule.IsFromAPI(s) && v.IsLive(s) }) {
-			f.Pods = append(f.Pods, rule.AffectedPod{PodRef: pod.PodRef, Summary: "this pod waits because, on its node, " + o.Summary})
+			f.Pods = append(f.Pods, rule.AffectedPod{PodRef: pod.PodRef, Summary: "this pod waits because, on its node, " + o.Summary, Brief: brief})
 		}
 	}
 	if len(f.Pods) > 0 {
-		f.Summary += fmt.Sprintf(" That holds up %s.", rule.NamePods(f.Pods))
+		f.Elaborate(fmt.Sprintf("That holds up %s.", rule.NamePods(f.Pods)))
 	}
-	f.Summary += " The node goes NotReady while this lasts, though its pods keep running."
+	f.Elaborate("The node goes NotReady while this lasts, though its pods keep running.")
 	return f
 }
 

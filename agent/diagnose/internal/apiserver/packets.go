@@ -127,17 +127,22 @@ func (f Fate) sentence() string {
 	if f.isSeen() {
 		clause = strings.ToUpper(clause[:1]) + clause[1:]
 	}
-	return " " + clause + "."
+	return clause + "."
 }
 
 // blame gives a finding the owner and the next step that a drop calls for. A finding with no fate yet is reworded once it has one.
 func (f Fate) blame(finding *rule.Finding) {
 	finding.Vague = f.Traceable && !f.isSeen()
+	if f.HasLeft() && !f.IsDropped() && !f.Left.Tunnel && !f.Left.NextHop.IsLoopback() {
+		finding.Brief.Verdict = "The packets did leave this node, by " + f.Left.Interface + "."
+	}
 	if f.IsDropped() {
+		finding.Brief = rule.Brief{Cause: "traffic to the apiserver is lost: " + f.Clause("this node") + "."}
+		finding.Then = ""
 		finding.Next, finding.Command = DropAdvice(f.Drop)
 	}
 	if f.isNodesFault() {
 		finding.Owner = rule.OwnerNode
-		finding.Summary += " This node is at fault."
+		finding.Conclude("This node is at fault.")
 	}
 }

@@ -1,6 +1,7 @@
 package apiserver
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -62,8 +63,10 @@ func DescribeSizeLimit(limit facts.SizeLimit) (sizes, next, command string) {
 // largePacketsAreLost is tentative for a limit that has been lifted, which only keeps its aftermath from being given another reason.
 func largePacketsAreLost(p apiPath, limit facts.SizeLimit) outage {
 	sizes, next, command := DescribeSizeLimit(limit)
+	smallest := min(cmp.Or(limit.Out, limit.In), cmp.Or(limit.In, limit.Out))
 	return outage{pathMTU, rule.Finding{
 		Summary: "the kubelet's connections to " + p.hop + " stall, though connects work: " + sizes, Next: next, Command: command,
+		Brief:     rule.Brief{Cause: fmt.Sprintf("packets of over %d bytes are lost between this node and %s, so the kubelet's connections stall.", smallest, p.hop)},
 		Tentative: !limit.Lifted.IsZero(),
 	}}
 }

@@ -36,7 +36,8 @@ func someRefused(cause facts.Cause, what, next string) func(*rule.View) []rule.F
 			}
 		}
 		if len(f.Pods) > 0 {
-			f.Summary = fmt.Sprintf("%s cannot start because %s. Storage is not at fault.", rule.NamePods(f.Pods), what)
+			f.Summary, f.Brief.Cause = fmt.Sprintf("%s cannot start because %s.", rule.NamePods(f.Pods), what), what+"."
+			f.Conclude("Storage is not at fault.")
 			return []rule.Finding{f}
 		}
 		for _, series := range v.Log.Series {
@@ -48,7 +49,8 @@ func someRefused(cause facts.Cause, what, next string) func(*rule.View) []rule.F
 		if f.Evidence == "" {
 			return nil
 		}
-		f.Subject, f.EventsOnly, f.Summary = "watches", true, what+". No pod is known to wait for that."
+		f.Subject, f.EventsOnly, f.Summary = "watches", true, what+"."
+		f.Conclude("No pod is known to wait for that.")
 		return []rule.Finding{f}
 	}
 }

@@ -28,7 +28,7 @@ var apiServerThrottling = rule.Entry{
 	Saved: savedOutage("the kubelet's requests are answered with 429 Too Many Requests", facts.APIThrottled),
 }
 
-const throttlingAdvice = "find the client that floods the apiservers (the metric apiserver_flowcontrol_rejected_requests_total), and check any rate limit on a proxy in front of them."
+const throttlingAdvice = "find the client that floods the apiservers (the metric apiserver_flowcontrol_rejected_requests_total), or a proxy's rate limit."
 
 func hopThrottles(p apiPath) outage {
 	return p.requestsFail("APIServerThrottling", "the kubelet's requests are throttled: "+p.hop+" answers 429 Too Many Requests", throttlingAdvice)

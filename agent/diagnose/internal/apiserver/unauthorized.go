@@ -61,7 +61,7 @@ func unauthorized(v *rule.View, _ heartbeat, series facts.Series) (outage, bool)
 	switch {
 	case expired:
 		o.Summary = fmt.Sprintf("the apiserver rejects the kubelet, because its client certificate %s expired at %s.", certificate.Path, rule.Stamp(certificate.NotAfter))
-		o.Next = "give the kubelet a new certificate or bootstrap token, and restart it. Then see why it was not renewed (kubectl get csr)."
+		o.Next, o.Then, o.Command = "give the kubelet a new certificate or bootstrap token, and restart it.", "Then see why it was not renewed (kubectl get csr).", "kubectl get csr"
 	case series.User == facts.Anonymous:
 		o.Summary = "the apiserver takes the kubelet for system:anonymous: its requests arrive without credentials."
 		o.Next = "check that the kubelet's kubeconfig has credentials, and that no proxy in front of the apiservers ends TLS."

@@ -52,25 +52,24 @@ var forceDetach = rule.Step{ID: "force-detach", Risk: rule.RiskDataLoss, Text: "
 func findVolumeAttachedElsewhere(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
 	// HeldElsewhere is checked first, so that a volume which is the workload's own fault does not hide it.
 	if volume, b, ok := attachCause(v, pod, facts.HeldElsewhere); ok {
-		b.Because, b.Next = whyHeld(volume)
-		b.Because += notItsNode(v, pod)
+		b.Because, b.Brief.Verdict = whyHeld(volume), notItsNode(v, pod)
+		adviseOnHolder(volume, &b)
 		return b, true
 	}
 	volume, b, ok := attachCause(v, pod, facts.SharedWithPod)
 	b.WorkloadFault = true
-	b.Because, b.Next = whyShared(volume)
+	explainShared(volume, &b)
 	return b, ok
 }
 
 const forceNoDetach = "Force no detach until that node is known to be off: it may still be writing."
 
-func whyHeld(volume facts.BoundVolume) (because, next string) {
+func whyHeld(volume facts.BoundVolume) string {
 	holder := volume.Attachment.Holder
 	if holder.Node == "" {
-		return fmt.Sprintf("volume %s is still attached to another node.", volume.Name),
-			fmt.Sprintf("find that node (kubectl sleuth volume %s, or kubectl get volumeattachments), and %s. %s", volume.Name, rule.CheckAttacher(volume), forceNoDetach)
+		return fmt.Sprintf("volume %s is still attached to another node.", volume.Name)
 	}
-	because = fmt.Sprintf("volume %s is still attached to node %s", volume.Name, holder.Node)
+	because := fmt.Sprintf("volume %s is still attached to node %s", volume.Name, holder.Node)
 	switch {
 	case holder.Deleted:
 		because += ", which is deleted"
@@ -89,20 +88,24 @@ func whyHeld(volume facts.BoundVolume) (because, next string) {
 	default:
 		because += ": no pod there uses it, and Kubernetes has yet to ask for the detach."
 	}
-	switch {
-	case !holder.IsDown() && !holder.Detaching:
-		next = fmt.Sprintf("run kubectl sleuth volume %s, which says what keeps it there; then %s. Force no detach: that node works, and may still be writing.",
-			volume.Name, rule.CheckAttacher(volume))
-	case !holder.IsDown(), holder.OutOfService:
-		next = fmt.Sprintf("%s; kubectl sleuth volume %s shows its state.", rule.CheckAttacher(volume), volume.Name)
-	default:
-		next = fmt.Sprintf("find out whether that node is off or only cut off, and run kubectl sleuth volume %s for the steps. %s For the detach, %s.",
-			volume.Name, forceNoDetach, rule.CheckAttacher(volume))
-	}
-	return because, next
+	return because
 }
 
-func whyShared(volume facts.BoundVolume) (because, next string) {
+func adviseOnHolder(volume facts.BoundVolume, b *rule.WaitCause) {
+	b.Command = rule.Shell("kubectl", "sleuth", "volume", volume.Name)
+	switch holder, attacher := volume.Attachment.Holder, rule.CheckAttacher(volume); {
+	case holder.Node == "":
+		b.Next, b.Then = "find that node ("+b.Command+").", forceNoDetach+" For the detach, "+attacher+"."
+	case !holder.IsDown() && !holder.Detaching:
+		b.Next, b.Then = "see what keeps it there ("+b.Command+").", "Force no detach: that node works, and may still be writing. For the detach, "+attacher+"."
+	case !holder.IsDown(), holder.OutOfService:
+		b.Next, b.Then = attacher+".", "To see its state, run "+b.Command+"."
+	default:
+		b.Next, b.Then = "find out whether that node is off or only cut off ("+b.Command+").", forceNoDetach+" For the detach, "+attacher+"."
+	}
+}
+
+func explainShared(volume facts.BoundVolume, b *rule.WaitCause) {
 	holder := volume.Attachment.Holder
 	user := "a pod on another node"
 	if holder.Pod.Name != "" {
@@ -110,14 +113,15 @@ func whyShared(volume facts.BoundVolume) (because, next string) {
 	} else if holder.Node != "" {
 		user = fmt.Sprintf("another PersistentVolume of the same disk on node %s", holder.Node)
 	}
-	because = fmt.Sprintf("volume %s can be on one node only, and %s had it first.", volume.Name, user)
+	b.Because = fmt.Sprintf("volume %s can be on one node only, and %s had it first.", volume.Name, user)
 	switch {
 	case holder.PodLeaving:
-		return because + " That pod is shutting down.", "wait: the volume moves once that pod has stopped, at the end of its grace period at the latest."
+		b.Detail, b.Next = "That pod is shutting down.", "wait: the volume moves once that pod has stopped, at the end of its grace period at the latest."
 	case holder.Pod.Name != "":
-		return because, "stop one of the two pods. A Deployment with such a volume needs the strategy Recreate."
+		b.Next, b.Then = "stop one of the two pods.", "A Deployment with such a volume needs the strategy Recreate."
 	default:
-		return because, fmt.Sprintf("run kubectl sleuth volume %s, which says what has it.", volume.Name)
+		b.Command = rule.Shell("kubectl", "sleuth", "volume", volume.Name)
+		b.Next = "see what has it (" + b.Command + ")."
 	}
 }
 

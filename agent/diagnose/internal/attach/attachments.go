@@ -50,7 +50,7 @@ func attachmentObjects(attachment facts.Attachment) (objects []facts.Object) {
 // notItsNode says that the pod's node is not at fault. A report on one volume names it, since "this node" could there mean the holder.
 func notItsNode(v *rule.View, pod *rule.WaitingPod) string {
 	if v.Cluster != nil && v.Cluster.Scope == facts.OneVolume {
-		return fmt.Sprintf(" Node %s, where it waits, is not at fault.", v.Cluster.NodeOf(pod.UID))
+		return fmt.Sprintf("Node %s, where it waits, is not at fault.", v.Cluster.NodeOf(pod.UID))
 	}
-	return " This node is not at fault."
+	return "This node is not at fault."
 }

@@ -50,7 +50,7 @@ func findVolumeClaimNotReady(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause
 		Confirmed:       failure.First,
 		// The Event waits until the kubelet has just read the claim again.
 		Tentative: age > claimRetry || (age > claimJustRead && failure.Time.Sub(failure.First) < rule.EventDelay-claimJustRead),
-		Because:   fmt.Sprintf("claim %s, of its volume %s, %s.", claim, failure.Volume, claimFaultInWords(failure.Claim)),
+		Because:   fmt.Sprintf("claim %s, of volume %s, %s.", claim, failure.Volume, claimFaultInWords(failure.Claim)),
 		Evidence:  failure.Error,
 		Next:      "run " + command + ", and read its Events.",
 		Command:   command,

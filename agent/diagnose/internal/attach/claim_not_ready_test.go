@@ -31,7 +31,7 @@ func TestVolumeClaimNotReady(t *testing.T) {
 		{Name: "the agent has just seen that it does not exist", Build: absentAt(8), Now: 9, Want: told, Contains: []string{"does not exist"}},
 		{Name: "it may have been made since", Build: absentAt(8), Now: 18},
 		{Name: "being provisioned", Build: unboundUntil(15), Now: 19},
-		{Name: "unbound", Build: unboundUntil(15), Now: 20, Want: told, Contains: []string{"claim db, of its volume data, is not bound", "describe pvc --namespace shop db"}},
+		{Name: "unbound", Build: unboundUntil(15), Now: 20, Want: told, Contains: []string{"claim db, of volume data, is not bound", "describe pvc --namespace shop db"}},
 		{Name: "bound just after the one lookup", Build: unboundUntil(0), Now: 20},
 		{Name: "the last lookup is not new", Build: unboundUntil(12), Now: 20},
 		{Name: "between two lookups", Build: unboundUntil(26), Now: 40, Want: told},

@@ -36,9 +36,10 @@ var volumeDetachStuck = rule.Entry{
 
 func findVolumeDetachStuck(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
 	volume, b, ok := attachCause(v, pod, facts.Detaching)
-	b.Because = fmt.Sprintf("volume %s cannot be attached again until its earlier VolumeAttachment %s is gone, and that detach does not finish.%s",
-		volume.Name, volume.Attachment.Name, notItsNode(v, pod))
-	b.Next = rule.CheckAttacher(volume) + ". Leave the finalizer: removing it detaches nothing."
+	b.Because = fmt.Sprintf("volume %s cannot be attached again until its earlier VolumeAttachment %s is gone, and that detach does not finish.",
+		volume.Name, volume.Attachment.Name)
+	b.Brief = rule.Brief{Cause: fmt.Sprintf("an earlier detach of volume %s does not finish, so it cannot be attached again.", volume.Name), Verdict: notItsNode(v, pod)}
+	b.Next, b.Then = rule.CheckAttacher(volume)+".", "Leave the finalizer: removing it detaches nothing."
 	return b, ok
 }
 

@@ -71,16 +71,18 @@ func findAttachLimitReached(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause,
 	b.Because = fmt.Sprintf("volume %s cannot be attached: the node has all the volumes that it can take.", volume.Name)
 	switch limit := cmp.Or(limitIn(a.Error), a.Limit); {
 	case a.Count == 0 && limit > 0:
-		b.Because += fmt.Sprintf(" Its limit is %d.", limit)
+		b.Detail = fmt.Sprintf("Its limit is %d.", limit)
 	case a.Count == 0:
 	case limit == 0:
-		b.Because += fmt.Sprintf(" It has %d of %s, and its limit is not known.", a.Count, volume.Driver)
+		b.Detail = fmt.Sprintf("It has %d of %s, and its limit is not known.", a.Count, volume.Driver)
 	case a.Count < limit:
-		b.Because += fmt.Sprintf(" It has %d of %s, and a limit of %d, so other devices take up the rest.", a.Count, volume.Driver, limit)
+		b.Detail = fmt.Sprintf("It has %d of %s, and a limit of %d, so other devices take up the rest.", a.Count, volume.Driver, limit)
 	default:
-		b.Because += fmt.Sprintf(" It has %d of %s, and a limit of %d.", a.Count, volume.Driver, limit)
+		b.Detail = fmt.Sprintf("It has %d of %s, and a limit of %d.", a.Count, volume.Driver, limit)
 	}
-	b.Next = "cordon the node and delete this pod, so that its controller makes one elsewhere. Or move another pod that has a volume."
+	b.Brief.Cause, b.Command = fmt.Sprintf("the node has all the volumes that it can take, so volume %s cannot be attached.", volume.Name), v.Cordon()
+	b.Next = "cordon the node (" + b.Command + ") and delete the pod, so that its controller makes one elsewhere."
+	b.Then = "Or move another pod that has a volume."
 	return b, true
 }
 

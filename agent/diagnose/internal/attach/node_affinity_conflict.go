@@ -56,10 +56,12 @@ func findVolumeNodeAffinityConflict(v *rule.View, pod *rule.WaitingPod) (rule.Wa
 			Volumes: []string{volume.Name},
 			Since:   pod.Since,
 			Because: misplaced(volume, has),
-			Next:    "run the pod on such a node, or snapshot the volume and restore it here. Deleting the claim may destroy the data.",
+			Brief:   rule.Brief{Cause: fmt.Sprintf("volume %s needs a node whose %s is %s, and %s.", volume.Name, conflict.Label, conflict.Wants, has)},
+			Next:    "run the pod on such a node, or snapshot the volume and restore it here.",
+			Then:    "Deleting the claim may destroy the data.",
 		}
 		if conflict.ImmediateClass != "" {
-			b.Next += " For new volumes, use WaitForFirstConsumer."
+			b.Then += " For new volumes, use WaitForFirstConsumer."
 		}
 		return b, true
 	}

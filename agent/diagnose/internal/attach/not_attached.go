@@ -42,16 +42,22 @@ var volumeNotAttached = rule.Entry{
 
 func findVolumeNotAttached(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
 	volume, b, ok := attachCause(v, pod, facts.AttachNotRequested, facts.AttachUntouched, facts.AttachInProgress, facts.AttachFailed)
-	b.Because = fmt.Sprintf("volume %s is not attached: %s%s", volume.Name, whyNotAttached(volume.Attachment), notItsNode(v, pod))
-	b.Next = rule.CheckAttacher(volume) + "."
+	b.Because = fmt.Sprintf("volume %s is not attached: %s", volume.Name, whyNotAttached(volume.Attachment))
+	b.Brief.Verdict, b.Next = notItsNode(v, pod), rule.CheckAttacher(volume)+"."
 	switch volume.Attachment.State {
 	case facts.AttachNotRequested:
-		b.Next = fmt.Sprintf("run kubectl sleuth volume %s, or kubectl get volumeattachments. If one of this volume's is being deleted, %s. If there is none, check kube-controller-manager.",
-			volume.Name, rule.CheckAttacher(volume))
+		// While a detach is under way, the controller neither asks nor says why.
+		b.Detail, b.Command = "It may be waiting for a detach from another node.", rule.Shell("kubectl", "sleuth", "volume", volume.Name)
+		b.Next = "look for a detach that it waits for (" + b.Command + ")."
+		b.Then = fmt.Sprintf("If there is one, %s. If there is none, check kube-controller-manager.", rule.CheckAttacher(volume))
+	case facts.AttachUntouched:
+		b.Brief.Cause = fmt.Sprintf("no attacher has taken on volume %s, so it is not attached.", volume.Name)
 	case facts.AttachInProgress:
+		b.Brief.Cause = fmt.Sprintf("the attacher has neither finished nor failed to attach volume %s.", volume.Name)
 		b.Tentative = b.Tentative || v.Now.Sub(b.Since) < rule.ConditionDelay // That can take a minute.
 	case facts.AttachFailed:
-		b.Next = fmt.Sprintf("read the error, and look at volume %s in the storage system. The attacher retries by itself.", volume.ID)
+		b.Brief.Cause, b.Brief.QuoteError = fmt.Sprintf("the attacher fails to attach volume %s.", volume.Name), true
+		b.Next, b.Then = fmt.Sprintf("look at volume %s in the storage system.", volume.ID), "The attacher retries by itself."
 	}
 	return b, ok
 }
@@ -59,8 +65,7 @@ func findVolumeNotAttached(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, 
 func whyNotAttached(attachment facts.Attachment) string {
 	switch attachment.State {
 	case facts.AttachNotRequested:
-		// While a detach is under way, the controller neither asks nor says why.
-		return "the attach controller has made no VolumeAttachment for it. It may be waiting for a detach from another node."
+		return "the attach controller has made no VolumeAttachment for it."
 	case facts.AttachUntouched:
 		return fmt.Sprintf("no attacher has touched VolumeAttachment %s.", attachment.Name)
 	case facts.AttachInProgress:

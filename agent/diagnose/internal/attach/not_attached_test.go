@@ -54,7 +54,7 @@ func TestEachPodsEventNamesItsOwnVolume(t *testing.T) {
 	s.Attaching("a", facts.HeldElsewhere)
 	s.Attaching("b", facts.HeldElsewhere)
 	f := diagnose.Diagnose(&s.Snapshot, ruletest.At(30)).Findings[0]
-	if message := f.PodMessage(f.Pods[1], f.Since); strings.Contains(message, "pv-a") || !strings.Contains(message, "kubectl sleuth volume pv-b") {
+	if message := ruletest.PodText(f, f.Pods[1]); strings.Contains(message, "pv-a") || !strings.Contains(message, "kubectl sleuth volume pv-b") {
 		t.Error(message)
 	}
 }

@@ -63,6 +63,9 @@ func findNodeAuthorizerLag(v *rule.View) []rule.Finding {
 			PodRef: pod.PodRef,
 			Summary: "this pod waits because an apiserver does not yet know that it is on this node, " +
 				"and refuses the kubelet its " + nameObject(denial.Object) + ". Neither storage nor the pod is at fault.",
+			Brief: rule.Brief{
+				Cause: "an apiserver does not yet know that this pod is on this node, and refuses the kubelet its " + nameObject(denial.Object) + ".", Verdict: "Neither storage nor the pod is at fault.",
+			},
 			Evidence: denial.Error,
 		}
 		if denial.Object.Name != "" {
@@ -93,13 +96,14 @@ func findNodeAuthorizerLag(v *rule.View) []rule.Finding {
 			rule.NamePods(pods), reviewSummary.doNotKnow(rule.Plural(len(pods), "it is", "they are")), reviewSummary.others(),
 			rule.Plural(max(1, len(reviewSummary.behind)), "its Node authorizer is", "their Node authorizers are")),
 		Evidence: pods[0].Evidence,
-		Next:     reviewSummary.next(),
+		Brief: rule.Brief{
+			Cause:   reviewSummary.doNotKnow(rule.Plural(len(pods), "a pod is", fmt.Sprint(len(pods), " pods are"))) + reviewSummary.others() + ".",
+			Verdict: "Storage is not at fault.",
+		},
 	}
+	finding.Next, finding.Then = reviewSummary.next(v.Node.ServerMinor)
 	if len(sure) == 0 {
 		finding.Since = unsureSince
-	}
-	if v.Node.ServerMinor == 17 {
-		finding.Next += " Kubernetes 1.17 has a known slow authorizer graph, fixed in 1.18."
 	}
 	return []rule.Finding{finding}
 }

@@ -37,7 +37,7 @@ func TestNodeAuthorizerLag(t *testing.T) {
 		{Name: "59 s", Build: denied(0, 50), Now: 59, Want: ruletest.Lines("event NodeAuthorizerLag since 0 a")},
 		{
 			Name: "a minute", Build: denied(0, 50), Now: 60, Want: ruletest.Lines("condition NodeAuthorizerLag since 0 a"),
-			Contains: []string{"Since 2030-01-02T03:00:00Z, pod shop/a cannot start", "Storage is not at fault", "Evidence: no relationship found"},
+			Contains: []string{"pod shop/a cannot start", "Storage is not at fault", "Evidence: no relationship found"},
 		},
 		{Name: "the denials stopped, and the attach is slow", Build: denied(0, 25), Now: 60},
 		{Name: "denials of an earlier pod of that name", Now: 105, Build: but(func(_ *ruletest.Scene, p *facts.Pod) { p.Admitted = ruletest.At(85) })},

@@ -98,15 +98,19 @@ func (l reviewSummary) others() string {
 	return " (" + rule.List(parts) + ")"
 }
 
-func (l reviewSummary) next() string {
-	const noRestart = " Longer timeouts will not help, and a kubelet restart only draws another apiserver."
+func (l reviewSummary) next(minor int) (next, then string) {
+	end := "."
+	if minor == 17 {
+		end = "; a known cause is fixed in 1.18."
+	}
+	const noRestart = "Longer timeouts will not help, and a kubelet restart only draws another apiserver."
 	switch n := len(l.behind); {
 	case l.areAll():
-		return "check the apiservers' load and etcd latency, and slow down any mass creation or deletion of pods. Neither longer timeouts nor a kubelet restart will help."
+		return "check the apiservers' load and etcd latency" + end, "Slow down any mass creation or deletion of pods. Neither longer timeouts nor a kubelet restart will help."
 	case n > 0 && l.current > 0:
-		return fmt.Sprintf("check the load and etcd latency of %s, and take %s out of the load balancer if the others can bear it.",
-			rule.Plural(n, "that apiserver", "those apiservers"), rule.Plural(n, "it", "them")) + noRestart
+		return "check " + rule.Plural(n, "that apiserver's", "those apiservers'") + " load and etcd latency" + end,
+			fmt.Sprintf("Take %s out of the load balancer if the others can bear it. %s", rule.Plural(n, "it", "them"), noRestart)
 	default:
-		return "check the apiservers' load and etcd latency." + noRestart
+		return "check the apiservers' load and etcd latency" + end, noRestart
 	}
 }

@@ -25,10 +25,10 @@ func TestTheLaggingAPIServerIsNamed(t *testing.T) {
 	const unnamed = "because an apiserver does not yet know that it is on this node: its Node authorizer is behind"
 	ruletest.Run(t, []ruletest.Example{
 		told("one of five", []facts.Verdict{knows, knows, lags, knows, knows},
-			"because apiserver 10.0.0.3:443 does not yet know that it is on this node (4 other apiservers do): its", "take it out of the load balancer"),
+			"because apiserver 10.0.0.3:443 does not yet know that it is on this node (4 other apiservers do): its", "Take it out of the load balancer"),
 		told("two, and one not reached", []facts.Verdict{lags, lags, knows, unknown},
 			"apiservers 10.0.0.1:443 and 10.0.0.2:443 do not yet know", "(1 other apiserver does and 1 more could not be checked): their"),
-		told("all", []facts.Verdict{lags, lags, lags}, "because none of the 3 apiservers knows yet that it is on this node: their", "slow down"),
+		told("all", []facts.Verdict{lags, lags, lags}, "because none of the 3 apiservers knows yet that it is on this node: their", "Slow down"),
 		told("all that were reached", []facts.Verdict{lags, lags, unknown}, "do not yet know that it is on this node (1 more could not be checked)", "check the apiservers' load"),
 		told("the only one", []facts.Verdict{lags}, "apiserver 10.0.0.1:443 does not yet know that it is on this node: its", "check the apiservers' load"),
 		told("all have caught up", []facts.Verdict{knows, knows}, "an apiserver does not yet know", "each endpoint knows by now"),

@@ -39,17 +39,17 @@ func findVolumeFull(v *rule.View) (findings []rule.Finding) {
 		if full.OutOfInodes {
 			lack = fmt.Sprintf("is full: it has free bytes, but no inodes left of its %d", full.Inodes)
 		}
-		f := rule.Finding{Subject: full.Name + " " + full.Device.String(), Since: full.Since}
+		f := rule.Finding{Subject: full.Name + " " + full.Device.String(), Since: full.Since, Brief: rule.Brief{Cause: fmt.Sprintf("volume %s %s.", full.Name, lack)}}
 		for _, use := range v.MountsOf(full.Device, full.Name) {
 			if use.Mount.ReadOnly || !v.IsHarmed(use) || use.Pod.State == facts.PodLeaving {
 				continue
 			}
-			growth, next, known := remedy(v, use)
+			growth, next, command, known := remedy(v, use)
 			if len(f.Pods) == 0 {
 				f.Next, f.Tentative = next, !known && v.Health[facts.StorageLookupsProbe].Working && v.Now.Sub(full.Since) < rule.EventDelay
-				lack += "." + growth
+				lack, f.Command = lack+"."+growth, command
 			}
-			f.Pods = append(f.Pods, rule.AffectedPod{PodRef: use.Pod.PodRef, Volumes: []string{full.Name}, Summary: fmt.Sprintf("this pod's volume %s %s", full.Name, lack), Next: next})
+			f.Pods = append(f.Pods, rule.AffectedPod{PodRef: use.Pod.PodRef, Volumes: []string{full.Name}, Summary: fmt.Sprintf("this pod's volume %s %s", full.Name, lack), Brief: f.Brief, Next: next})
 		}
 		if f.Pods = rule.EachPodOnce(f.Pods); len(f.Pods) > 0 {
 			f.Summary = fmt.Sprintf("volume %s of %s %s", full.Name, rule.NamePods(f.Pods), lack)
@@ -60,26 +60,26 @@ func findVolumeFull(v *rule.View) (findings []rule.Finding) {
 }
 
 // remedy says whether the volume can grow, in a sentence with a space before it. known is false until its claim has been read.
-func remedy(v *rule.View, use rule.VolumeUse) (growth, next string, known bool) {
+func remedy(v *rule.View, use rule.VolumeUse) (growth, next, command string, known bool) {
 	i := slices.IndexFunc(v.Storage.Sizes, func(size facts.ClaimSize) bool {
 		return size.PodUID == use.Pod.UID && size.Volume == use.Mount.Name && size.ClassRead
 	})
 	switch {
 	case use.Pod.HasInlineVolume(use.Mount.Name):
-		return "", "delete files from it, or give it more room on its server.", true
+		return "", "delete files from it, or give it more room on its server.", "", true
 	case i < 0:
-		return "", "delete files from it or, if its StorageClass allows expansion, raise the claim's request.", false
+		return "", "delete files from it or, if its StorageClass allows expansion, raise the claim's request.", "", false
 	}
 	const elsewhere = "delete files from it, or copy the data to a larger claim."
 	switch size := v.Storage.Sizes[i]; {
 	case size.Resize.Step != 0:
-		return fmt.Sprintf(" Its expansion to %s has not finished.", size.Resize.Wanted), "delete files from it, or wait for the expansion.", true
+		return fmt.Sprintf(" Its expansion to %s has not finished.", size.Resize.Wanted), "delete files from it, or wait for the expansion.", "", true
 	case size.Expandable:
-		return fmt.Sprintf(" Its StorageClass %s can expand it.", size.Class),
-			fmt.Sprintf("delete files from it, or raise spec.resources.requests.storage (%s).", rule.Shell("kubectl", "edit", "pvc", "--namespace", use.Pod.Namespace, size.Claim)), true
+		command = rule.Shell("kubectl", "edit", "pvc", "--namespace", use.Pod.Namespace, size.Claim)
+		return fmt.Sprintf(" Its StorageClass %s can expand it.", size.Class), "delete files from it, or raise spec.resources.requests.storage (" + command + ").", command, true
 	case size.Class == "":
-		return " It has no StorageClass, so Kubernetes cannot expand it.", elsewhere, true
+		return " It has no StorageClass, so Kubernetes cannot expand it.", elsewhere, "", true
 	default:
-		return fmt.Sprintf(" Its StorageClass %s cannot expand it.", size.Class), elsewhere, true
+		return fmt.Sprintf(" Its StorageClass %s cannot expand it.", size.Class), elsewhere, "", true
 	}
 }

@@ -141,25 +141,27 @@ func (e *expansion) finding(now time.Time, node string) (rule.Finding, bool) {
 	switch e.Step {
 	case facts.ResizeUntouched:
 		behind = "The controller is behind: no resizer has taken it on."
-		f.Next = "check that the driver's external-resizer runs, and read its log. Some drivers expand only a volume that no pod uses."
+		f.Next, f.Then = "check that the driver's external-resizer runs, and read its log.", "Some drivers expand only a volume that no pod uses."
 	case facts.ResizeAtController:
 		behind = "The controller is behind: it has not enlarged the disk."
-		f.Next = "read the claim's Events and the log of the driver's external-resizer, and look at the volume in the storage system."
+		f.Command = rule.Shell("kubectl", "describe", "pvc", "--namespace", e.claim.Namespace, e.claim.Name)
+		f.Next, f.Then = "read the claim's Events ("+f.Command+").", "Read the log of the driver's external-resizer, and look at the volume in the storage system."
 	default:
 		behind = "The node is behind: the disk is larger, but the kubelet has not grown the filesystem."
-		f.Next = strings.TrimSpace("read the log of the driver's pod on node "+node) + ". The kubelet retries by itself."
+		f.Next, f.Then = strings.TrimSpace("read the log of the driver's pod on node "+node)+".", "The kubelet retries by itself."
 	}
 	sizes := ""
 	if e.Wanted != "" {
 		sizes = fmt.Sprintf(" from %s to %s", e.Has, e.Wanted)
 	}
+	f.Brief = rule.Brief{Cause: fmt.Sprintf("the expansion of volume %s%s does not finish.", e.volume, sizes), Verdict: behind}
 	for _, pod := range rule.WithoutRepeats(e.pods) {
 		summary := fmt.Sprintf("the expansion of this pod's volume %s%s does not finish. %s", e.volume, sizes, behind)
-		f.Pods = append(f.Pods, rule.AffectedPod{PodRef: pod.PodRef, Volumes: f.Volumes, Summary: summary, Evidence: e.Error})
+		f.Pods = append(f.Pods, rule.AffectedPod{PodRef: pod.PodRef, Volumes: f.Volumes, Summary: summary, Brief: f.Brief, Evidence: e.Error})
 	}
 	f.Summary = fmt.Sprintf("the expansion of volume %s%s does not finish. %s", e.volume, sizes, behind)
 	if len(f.Pods) > 0 {
-		f.Summary += fmt.Sprintf(" It is a volume of %s.", rule.NamePods(f.Pods))
+		f.Elaborate(fmt.Sprintf("It is a volume of %s.", rule.NamePods(f.Pods)))
 	}
 	return f, true
 }

@@ -58,8 +58,8 @@ type startError struct {
 	// subject is the same for the pods of a namespace that have the same cause.
 	subject string
 	// because completes "the container cannot start, because ...".
-	because, next, command string
-	object                 facts.Object
+	because, next, then, command string
+	object                       facts.Object
 	// plain says that Kubernetes' own Event is as good.
 	plain bool
 }
@@ -87,7 +87,9 @@ func findContainerStartFailed(v *rule.View) (findings []rule.Finding) {
 			continue
 		}
 		f := rule.Finding{
-			Subject: pod.Namespace + "/" + cause.subject, Since: since, Confirmed: rule.Latest(since, logged.Time), NoEvent: cause.plain, Evidence: evidence, Next: cause.next, Command: cause.command, Objects: []facts.Object{cause.object},
+			Subject: pod.Namespace + "/" + cause.subject, Since: since, Confirmed: rule.Latest(since, logged.Time), NoEvent: cause.plain, Evidence: evidence,
+			Brief: rule.Brief{Cause: fmt.Sprintf("container %s cannot start: %s.", c.Name, cause.because)},
+			Next:  cause.next, Then: cause.then, Command: cause.command, Objects: []facts.Object{cause.object},
 		}
 		stage := rule.StageStart
 		if c.Init {
@@ -126,7 +128,8 @@ func failedPostStart(pod *facts.Pod, c facts.Container) startError {
 	logs := rule.KubectlForPod("logs", pod.PodRef, "--container", c.Name, "--previous")
 	return startError{
 		subject: "postStart/" + cmp.Or(pod.Controller, pod.Name) + "/" + c.Name, because: "its postStart hook " + nameHook(c.PostStart) + " fails, and the kubelet then kills it",
-		next: "mend the hook in the pod's template. It runs at once, so the application may not be ready for it: see its log (" + logs + ").", command: logs,
+		next: "mend the hook in the pod's template.",
+		then: "It runs at once, so the application may not be ready for it: see its log (" + logs + ").", command: logs,
 	}
 }
 
@@ -139,11 +142,12 @@ func explainStartError(namespace string, c facts.Container, text string) (startE
 		return missingFromEnv(c, facts.Object{Resource: facts.Resource(strings.ToLower(m[2]) + "s"), Namespace: namespace, Name: m[3]}, m[1]), true
 	}
 	if m := badSubPath.FindStringSubmatch(text); m != nil {
-		e := startError{next: "check that no part of that path is a file, or a link that leads out of the volume, and that the volume answers. If the volume was mounted anew, replace the pod."}
+		e := startError{next: "check that no part of that path is a file, or a link that leads out of the volume, and that the volume answers."}
+		e.then = "If the volume was mounted anew, replace the pod."
 		e.because = "the kubelet cannot mount " + nameSubPaths(c, m[2]) + " of the volume " + m[2]
 		if e.subject = e.because; m[1] != "prepare subPath" {
 			e.because += ": it does not exist, and cannot be created"
-			e.next = "create that path in the volume, or see why the kubelet cannot: the volume may be read-only, be full or refuse root."
+			e.next, e.then = "create that path in the volume, or see why the kubelet cannot.", "The volume may be read-only, be full or refuse root."
 		}
 		return e, true
 	}
@@ -154,7 +158,8 @@ func explainStartError(namespace string, c facts.Container, text string) (startE
 		}
 		return startError{
 			subject: mount, because: "the runtime cannot mount " + mount,
-			next: "check that the volume has that path, or that key: the kubelet makes a directory of a missing one, which cannot be mounted on a file. If the volume has changed since, replace the pod.",
+			next: "check that the volume has that path, or that key.",
+			then: "The kubelet makes a directory of a missing one, which cannot be mounted on a file. If the volume has changed since, replace the pod.",
 		}, true
 	}
 	plain := startError{subject: c.Image + "/" + text, plain: true}
@@ -186,12 +191,13 @@ func missingFromEnv(c facts.Container, object facts.Object, key string) startErr
 	e := startError{
 		subject: fmt.Sprintf("%s/%s/%s", object.Resource, object.Name, key), object: object,
 		because: fmt.Sprintf("%s needs %s %s, which does not exist", user, kind, object.Name),
-		next:    "create it in the pod's namespace, and the kubelet retries by itself. If the name is wrong, mend the pod's template.",
+		next:    "create it in the pod's namespace, and the kubelet retries by itself.",
+		then:    "If the name is wrong, mend the pod's template.",
 	}
 	if key != "" {
 		e.because = fmt.Sprintf("%s needs the key %s, which %s %s does not have", user, key, kind, object.Name)
 		e.command = rule.Shell("kubectl", "describe", strings.ToLower(kind), "--namespace", cmp.Or(object.Namespace, "NAMESPACE"), object.Name)
-		e.next = "see which keys it has (" + e.command + "). Add this one, or mend the pod's template."
+		e.next, e.then = "see which keys it has ("+e.command+").", "Add this one, or mend the pod's template."
 	}
 	return e
 }
@@ -216,5 +222,5 @@ func readStartError(e *rule.LoggedError) {
 	} else if !ok { // The error was too long to be kept whole.
 		cause = startError{because: "its command, its hook or a subPath fails", next: "read the whole error in the pod's status."}
 	}
-	e.Subject, e.Summary, e.Next, e.Stage = cause.because, "a container cannot start, because "+cause.because, cause.next, rule.StageStart
+	e.Subject, e.Summary, e.Next, e.Stage = cause.because, "a container cannot start, because "+cause.because, rule.Sentences(cause.next, cause.then), rule.StageStart
 }

@@ -90,7 +90,7 @@ func TestAHooksOutputIsNeitherQuotedNorBelieved(t *testing.T) {
 	next := &s.Pods.Items[0].Next
 	next.Reason, next.PostStart = "PostStartHookError", facts.Hook{Container: "app", Command: "register"}
 	f := diagnose.Diagnose(&s.Snapshot, at(20)).Findings[0]
-	if message := f.Message(f.Since); strings.Contains(message, "zq7xv") || !strings.HasSuffix(message, "exited with 1") {
+	if message := f.Whole(); strings.Contains(message, "zq7xv") || !strings.HasSuffix(message, "exited with 1") {
 		t.Errorf("got %s", message)
 	}
 }

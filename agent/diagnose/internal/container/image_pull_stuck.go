@@ -73,7 +73,7 @@ func findImagePullStuck(v *rule.View) (findings []rule.Finding) {
 			registry := registryOf(c.Image)
 			f := rule.Finding{Subject: "timeout/" + c.Image, Owner: rule.OwnerUnknown, Since: position.Since, NoEvent: true, Evidence: v.PullError(pod)}
 			f.Next, f.Command = tryRegistry(registry)
-			f.Advice = []rule.Step{{ID: rule.NextStep, Text: f.Next, Command: f.Command}} // No pull is left to end.
+			f.Advice = []rule.Step{f.NextStep()} // No pull is left to end.
 			findings = append(findings, aboutPod(pod, rule.StageImage, fmt.Sprintf("cannot get the image %s, because the registry %s does not answer in time.", c.Image, registry), f))
 		}
 	}
@@ -97,13 +97,14 @@ func stalledWrite(v *rule.View, pullers []puller) []rule.Finding {
 	runtime := rule.NameProcess(v.Pulls.Runtime)
 	f := rule.Finding{
 		Subject: "disk", Owner: rule.OwnerNode, Since: since, Processes: []facts.Process{v.Pulls.Runtime},
-		Summary: "the runtime " + runtime + " has stopped writing an image's layer to disk. The registry is not at fault.",
-		Next:    "on the node, check the disk that holds the runtime's images (iostat -x, dmesg).",
+		Summary: "the runtime " + runtime + " has stopped writing an image's layer to disk.",
+		Next:    "on the node, check the disk that holds the runtime's images (iostat -x 1 5), and the kernel's log.", Command: "iostat -x 1 5",
 	}
+	f.Conclude("The registry is not at fault.")
 	for _, p := range pullers {
 		f.Pods = append(f.Pods, rule.AffectedPod{PodRef: p.PodRef, Summary: p.waits() + ", and its node's runtime has stopped writing a layer to disk."})
 	}
-	f.Summary += " That holds up " + rule.NamePods(f.Pods) + "."
+	f.Elaborate("That holds up " + rule.NamePods(f.Pods) + ".")
 	return []rule.Finding{f}
 }
 
@@ -179,12 +180,12 @@ func (pull *silentPull) finding(v *rule.View, since time.Time) rule.Finding {
 	} else if v.Pulls.Downloading {
 		silence = "the registry " + server + " has stopped sending in the middle of a layer"
 	}
+	f.Brief.Cause = silence + ", so a pull is stuck."
 	f.Next, f.Command = tryRegistry(registry)
-
 	var own, queued []rule.AffectedPod
 	for _, p := range pull.pods {
 		if pull.isFor(p) && !pull.unsure {
-			own = append(own, rule.AffectedPod{PodRef: p.PodRef, Summary: p.waits() + ", and " + silence + "."})
+			own = append(own, rule.AffectedPod{PodRef: p.PodRef, Summary: p.waits() + ", and " + silence + ".", Brief: f.Brief})
 		} else {
 			queued = append(queued, pull.queued(p))
 		}
@@ -197,7 +198,7 @@ func (pull *silentPull) finding(v *rule.View, since time.Time) rule.Finding {
 	default:
 		f.Subject, f.Summary = pull.owner.Image, fmt.Sprintf("%s, so the pull of %s for %s is stuck.", silence, pull.owner.Image, rule.NamePods(own))
 		if len(queued) > 0 {
-			f.Summary += fmt.Sprintf(" The kubelet's queue of pulls holds up %s behind it.", rule.NamePods(queued))
+			f.Elaborate(fmt.Sprintf("The kubelet's queue of pulls holds up %s behind it.", rule.NamePods(queued)))
 		}
 	}
 	if len(queued) > 0 {
@@ -216,7 +217,7 @@ func (pull *silentPull) queued(p puller) rule.AffectedPod {
 	}
 	return rule.AffectedPod{
 		PodRef: p.PodRef, Summary: p.waits() + ", and " + behind + ".",
-		Next: "have the node's operator read the Node's Event, which names that registry. Or run the pod on another node.",
+		Next: "have the node's operator read the Node's Event, which names that registry.", Then: "Or run the pod on another node.",
 	}
 }
 

@@ -115,7 +115,7 @@ func TestAnotherTenantLearnsNothingOfThePull(t *testing.T) {
 	creating(s, "b", "cart:1", 30).Namespace = "other"
 	f := diagnose.Diagnose(&s.Snapshot, at(60)).Findings[0]
 	pod, ok := f.Pod(ruletest.Ref("b").UID)
-	if told := f.PodMessage(pod, f.Since); !ok || strings.Contains(told, "shop") || strings.Contains(told, "example") || strings.Contains(told, "192.0.2") {
+	if told := ruletest.PodText(f, pod); !ok || strings.Contains(told, "shop") || strings.Contains(told, "example") || strings.Contains(told, "192.0.2") {
 		t.Errorf("it is told: %s", told)
 	}
 }

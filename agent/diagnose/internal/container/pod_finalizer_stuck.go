@@ -48,15 +48,16 @@ func findPodFinalizerStuck(v *rule.View) (findings []rule.Finding) {
 		}
 		f := rule.Finding{
 			Subject: pod.Namespace + "/" + strings.Join(rule.SortedSet(finalizers), ","), Since: since,
-			Next: "check that the finalizer's controller runs, and read its log. A webhook that refuses updates of the pod can block it too.",
+			Next: "check that the finalizer's controller runs, and read its log.", Then: "A webhook that refuses updates of the pod can block it too.",
 		}
-		f.Advice = []rule.Step{{ID: rule.NextStep, Text: f.Next}}
+		f.Advice = []rule.Step{f.NextStep()}
 		var named []string
 		for _, name := range finalizers {
 			step := removeFinalizer
 			step.Command = rule.KubectlForPod("patch pod", pod.PodRef, "--patch", fmt.Sprintf(`{"metadata":{"$deleteFromPrimitiveList/finalizers":[%q]}}`, name))
 			named, f.Advice = append(named, nameFinalizer(name)), append(f.Advice, step)
 		}
+		f.Brief = rule.Brief{Cause: fmt.Sprintf("nothing removes the %s %s.", rule.Plural(len(named), "finalizer", "finalizers"), rule.List(named)), Verdict: nodesPart(v, pod)}
 		what := fmt.Sprintf("stays Terminating because of its %s %s. %s", rule.Plural(len(named), "finalizer", "finalizers"), rule.List(named), nodesPart(v, pod))
 		findings = append(findings, aboutPod(pod, rule.StageFinalizers, what, f))
 	}

@@ -104,7 +104,8 @@ func isCalled(v *rule.View, hook facts.Hook, asked time.Time) bool {
 func hookFinding(pod *facts.Pod, stage rule.Stage, kind string, hook facts.Hook, exec facts.Exec, what string, since time.Time) rule.Finding {
 	f := rule.Finding{
 		Subject: fmt.Sprintf("%s/%s/%s/%s", pod.Namespace, cmp.Or(pod.Controller, pod.UID), hook.Container, kind), Since: since, Processes: []facts.Process{exec.Process, exec.Child},
-		Next: "find what the hook waits for, and give it a time limit in the pod's template.",
+		Brief: rule.Brief{Cause: fmt.Sprintf("the %s hook %s of container %s has not returned.", kind, nameHook(hook), hook.Container)},
+		Next:  "find what the hook waits for, and give it a time limit in the pod's template.",
 	}
 	switch {
 	case exec.Process.PID != 0:
@@ -115,9 +116,9 @@ func hookFinding(pod *facts.Pod, stage rule.Stage, kind string, hook facts.Hook,
 	case hook.Command == "":
 		f.Next = "shorten that sleep in the pod's template."
 		if hook.URL != "" {
-			f.Next = "find why the server does not answer that request. The kubelet sets no time limit for it."
+			f.Next, f.Then = "find why the server does not answer that request.", "The kubelet sets no time limit for it."
 		}
-		f.Advice = []rule.Step{{ID: rule.NextStep, Text: f.Next}} // There is no process to kill.
+		f.Advice = []rule.Step{f.NextStep()} // There is no process to kill.
 	}
 	return aboutPod(pod, stage, what, f)
 }

@@ -30,7 +30,7 @@ func unexplained(v *rule.View) []*facts.Pod {
 // aboutPod completes a finding about one pod. what follows the pod's name, and is whole sentences.
 func aboutPod(pod *facts.Pod, stage rule.Stage, what string, f rule.Finding) rule.Finding {
 	f.Summary = fmt.Sprintf("pod %s %s", pod, what)
-	f.Pods = []rule.AffectedPod{{PodRef: pod.PodRef, Stage: stage, Summary: "this pod " + what, Evidence: f.Evidence, Next: f.Next}}
+	f.Pods = []rule.AffectedPod{{PodRef: pod.PodRef, Stage: stage, Summary: "this pod " + what, Brief: f.Brief, Evidence: f.Evidence, Next: f.Next, Then: f.Then}}
 	return f
 }
 

@@ -44,7 +44,7 @@ func (r LogRule) Entry() rule.Entry {
 			if run.Count == 0 || v.Now.Sub(run.Last) > r.ClearAfter {
 				return nil
 			}
-			return []rule.Finding{{Subject: subject, Since: run.First, Tentative: run.Count < r.Count, Summary: summary, Evidence: run.Text, Next: next}}
+			return []rule.Finding{{Subject: subject, Since: run.First, Tentative: run.Count < r.Count, Summary: summary, Brief: rule.Brief{QuoteError: true}, Evidence: run.Text, Next: next}}
 		},
 	}
 }

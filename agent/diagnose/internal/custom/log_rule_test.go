@@ -27,7 +27,7 @@ func TestALogRule(t *testing.T) {
 		t.Errorf("too few lines, or old ones, gave %+v", got)
 	}
 	got := evident(2, 70)
-	if len(got) != 1 || got[0].Owner != rule.OwnerStorage || got[0].Condition() != "" || !strings.HasSuffix(got[0].Message(ruletest.Start), "it is full. Next: look. Evidence: x 2") {
+	if len(got) != 1 || got[0].Owner != rule.OwnerStorage || got[0].Condition() != "" || !strings.HasSuffix(got[0].Whole(), "it is full. Next: look. Evidence: x 2") {
 		t.Errorf("got %+v", got)
 	}
 	if diagnose.CompareReasons("Mine", "VolumeMountTimeout") <= 0 {

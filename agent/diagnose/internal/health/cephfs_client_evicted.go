@@ -52,7 +52,8 @@ func findCephFSClientEvicted(v *rule.View) []rule.Finding {
 		}
 		faults = append(faults, fault{
 			subject: remote.Server(), since: remote.DeniedSince, uses: v.MountsOf(remote.Device, ""), where: describeRemote(remote), kind: rule.OnShare, evidence: logged,
-			next: "find why in the metadata server's log. Unless the node was fenced on purpose, delete every pod on it that uses the volume, so that it is mounted afresh.",
+			next: "find why in the metadata server's log.",
+			then: "Unless the node was fenced on purpose, delete every pod on it that uses the volume, so that it is mounted afresh.",
 		})
 	}
 	const cause = "CephFS has evicted this node's client, and its session is rejected"

@@ -16,9 +16,11 @@ type fault struct {
 	since   time.Time
 	uses    []rule.VolumeUse
 	// where is the device or the server. It may be empty.
-	where          string
-	evidence, next string
-	kind           rule.VolumeKind
+	where    string
+	evidence string
+	// next, then and command are as in rule.Finding.
+	next, then, command string
+	kind                rule.VolumeKind
 	// wording is optional, and replaces the reason's predicate.
 	wording predicate
 	// guess replaces the predicate if the fault is not certain. Such a fault raises no condition by itself.
@@ -46,7 +48,7 @@ func findingsOf(v *rule.View, faults []fault, minAge time.Duration, one, many st
 	var groups []*faultGroup
 	for _, a := range faults {
 		for _, use := range a.uses {
-			first := rule.Finding{Subject: a.subject, Since: a.since, Evidence: a.evidence, Next: a.next, Kind: a.kind, EventsOnly: true, Tentative: true}
+			first := rule.Finding{Subject: a.subject, Since: a.since, Evidence: a.evidence, Next: a.next, Then: a.then, Command: a.command, Kind: a.kind, EventsOnly: true, Tentative: true}
 			if use.Pod.HasInlineVolume(use.Mount.Name) {
 				first.Subject, first.Owner = use.Pod.UID, rule.OwnerWorkload
 			}
@@ -93,13 +95,25 @@ func (s *faultGroup) finding() rule.Finding {
 		s.Summary = fmt.Sprintf("%s, %s, %s.", nameVolumes(unused), s.whyUnused, rule.Plural(len(unused), s.wording.one, s.wording.many))
 		return s.Finding
 	}
-	s.Summary = fmt.Sprintf("%s of %s %s.", nameVolumes(used), rule.NamePods(s.Pods), rule.Plural(len(used), s.wording.one, s.wording.many))
+	state := rule.Plural(len(used), s.wording.one, s.wording.many)
+	s.Summary = fmt.Sprintf("%s of %s %s.", nameVolumes(used), rule.NamePods(s.Pods), state)
+	if s.Brief.Cause = fmt.Sprintf("volume %s %s.", used[0], state); len(used) > 1 {
+		s.Brief.Cause = fmt.Sprintf("volumes %s and %d more %s.", used[0], len(used)-1, state)
+	}
 	if len(unused) > 0 {
-		s.Summary += fmt.Sprintf(" The same goes for %s, %s.", nameVolumes(unused), s.whyUnused)
+		s.Elaborate(fmt.Sprintf("The same goes for %s, %s.", nameVolumes(unused), s.whyUnused))
 	}
 	return s.Finding
 }
 
 func nameVolumes(names []string) string {
 	return rule.Plural(len(names), "volume ", "volumes ") + rule.List(names)
+}
+
+const remount = "snapshot the volume, and stop every pod that uses it so that it is mounted afresh."
+
+func kernelLog(device string) string { return "journalctl -k | " + rule.Shell("grep", device) }
+
+func findFirstError(device string) string {
+	return "find the first error (" + kernelLog(device) + ") and mend its cause."
 }

@@ -62,8 +62,8 @@ func shutDownFilesystems(v *rule.View) []rule.Finding {
 		faults = append(faults, fault{
 			subject: disk.Name, since: since, uses: v.MountsOf(disk.Device, ""), where: "/dev/" + disk.Name,
 			evidence: cmp.Or(disk.Kernel.ShutDown.Text, "stat: input/output error"),
-			next: fmt.Sprintf("find the first error (journalctl -k | grep %s) and mend its cause. Then snapshot the volume, "+
-				"and stop every pod that uses it so that it is mounted afresh. It needs repair only if that mount fails.", disk.Name),
+			next:     findFirstError(disk.Name), command: kernelLog(disk.Name),
+			then: "Then " + remount + " It needs repair only if that mount fails.",
 		})
 	}
 	const harm = " shut down by the kernel: all reads and writes fail"
@@ -92,7 +92,7 @@ func unmountableFilesystems(v *rule.View) []rule.Finding {
 			evidence := cmp.Or(damage, failure.Error)
 			finding := rule.Finding{
 				Subject: failure.Volume, Since: failure.First, Evidence: evidence,
-				Next: "snapshot the volume, and check a copy of it with e2fsck -n, xfs_repair -n or btrfs check. Another node would fail in the same way.",
+				Next: "snapshot the volume, and check a copy of it with e2fsck -n, xfs_repair -n or btrfs check.", Then: "Another node would fail in the same way.",
 			}
 			if pod.HasInlineVolume(failure.Volume) {
 				finding.Subject, finding.Owner = pod.UID+"/"+failure.Volume, rule.OwnerWorkload
@@ -105,8 +105,9 @@ func unmountableFilesystems(v *rule.View) []rule.Finding {
 			if slices.ContainsFunc(f.Pods, func(other rule.AffectedPod) bool { return other.PodRef == pod.PodRef }) {
 				continue
 			}
-			cause := fmt.Sprintf("cannot start: the filesystem of volume %s is damaged, and needs repair before it mounts.", failure.Volume)
-			f.Pods = append(f.Pods, rule.AffectedPod{PodRef: pod.PodRef, Volumes: []string{failure.Volume}, Summary: "this pod " + cause, Evidence: evidence})
+			f.Brief.Cause = fmt.Sprintf("the filesystem of volume %s is damaged, and needs repair before it mounts.", failure.Volume)
+			cause := "cannot start: " + f.Brief.Cause
+			f.Pods = append(f.Pods, rule.AffectedPod{PodRef: pod.PodRef, Volumes: []string{failure.Volume}, Summary: "this pod " + cause, Brief: f.Brief, Evidence: evidence})
 			f.Since, f.Summary = rule.Earliest(f.Since, failure.First), rule.NamePods(f.Pods)+" "+cause
 		}
 	}

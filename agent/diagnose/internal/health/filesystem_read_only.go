@@ -58,8 +58,10 @@ func findFilesystemReadOnly(v *rule.View) []rule.Finding {
 			Since:     wentReadOnly(fs, v),
 			Tentative: !sure,
 			Evidence:  fs.Kernel.FirstError,
-			Next: fmt.Sprintf("find the first error (journalctl -k | grep %s) and mend its cause. "+
-				"Then snapshot the volume, and stop every pod that uses it so that it is mounted afresh. Do not remount it read-write.", fs.DeviceName),
+			Brief:     rule.Brief{Cause: fmt.Sprintf("the kernel made volume %s read-only after an error (%s), so writes fail.", writers[0].Mount.Name, device)},
+			Next:      findFirstError(fs.DeviceName),
+			Then:      "Do not remount it read-write: " + remount,
+			Command:   kernelLog(fs.DeviceName),
 		}
 		if rule.OnlyInline(writers) {
 			finding.Owner = rule.OwnerWorkload
@@ -90,12 +92,13 @@ func findFilesystemReadOnly(v *rule.View) []rule.Finding {
 func withLostPaths(v *rule.View, device facts.DeviceNumber, f rule.Finding) rule.Finding {
 	for _, disk := range v.VolumeHealth.Disks {
 		if lost := (cutOff{disk}); disk.Device == device && !disk.CutOffSince.IsZero() {
-			cause := " The error came because " + lost.cause() + "."
-			f.Summary += cause
-			for i := range f.Pods {
-				f.Pods[i].Summary += cause
+			cause := "The error came because " + lost.cause() + "."
+			f.Conclude(cause)
+			for i, pod := range f.Pods {
+				f.Pods[i].Summary, f.Pods[i].Brief = pod.Summary+" "+cause, rule.Brief{Cause: pod.Summary, Verdict: cause}
 			}
-			f.Next = lost.check() + " Once it is back, snapshot the volume, and stop every pod that uses it so that it is mounted afresh."
+			f.Next, f.Command = lost.check()
+			f.Then = "Once it is back, " + remount
 		}
 	}
 	return f

@@ -47,7 +47,7 @@ func findVolumeIOError(v *rule.View) []rule.Finding {
 	for _, disk := range v.VolumeHealth.Disks {
 		if lost := (cutOff{disk}); !disk.CutOffSince.IsZero() && lost.failsIO() {
 			a := lost.fault(v, "fails all reads and writes", "fail all reads and writes")
-			a.next += " Once it is back, stop every pod that uses the volume, so that it is mounted afresh."
+			a.then = "Once it is back, stop every pod that uses the volume, so that it is mounted afresh."
 			faults = append(faults, a)
 			continue
 		}
@@ -60,7 +60,8 @@ func findVolumeIOError(v *rule.View) []rule.Finding {
 			subject: disk.Name, since: run.First.Time, where: "/dev/" + disk.Name, evidence: run.First.Text, dormant: quiet,
 			// Errors that ended before a pod arrived did not harm it, and may be about another volume.
 			uses: slices.DeleteFunc(v.MountsOf(disk.Device, ""), func(use rule.VolumeUse) bool { return run.Last.Before(use.Pod.Admitted) }),
-			next: fmt.Sprintf("read the errors (journalctl -k | grep %s), check the disk or this node's path to it, and snapshot the volume while it can be read.", disk.Name),
+			next: "read the errors (" + kernelLog(disk.Name) + "), and check the disk or this node's path to it.", command: kernelLog(disk.Name),
+			then: "Snapshot the volume while it can be read.",
 		})
 	}
 	return findingsOf(v, faults, 0, "has I/O errors: the device fails requests", "have I/O errors: the device fails requests")

@@ -56,11 +56,14 @@ func findMountHung(v *rule.View) []rule.Finding {
 		if remote.SilentSince.IsZero() {
 			continue
 		}
-		kind, next := rule.OnShare, checkServer(facts.ShareOf(remote.Type, remote.Source))+" I/O resumes by itself; a forced unmount loses writes."
+		a := fault{subject: remote.Server(), since: remote.SilentSince, uses: v.MountsOf(remote.Device, ""), where: describeRemote(remote), dormant: remote.Dormant}
 		if remote.IsFUSE() {
-			kind, next = rule.OnFUSE, "check the FUSE daemon, which is most often in the CSI driver's pod on this node, and the storage behind it. Restarting it breaks the mount."
+			a.kind, a.then = rule.OnFUSE, "Restarting it breaks the mount."
+			a.next = "check the FUSE daemon, most often in the CSI driver's pod on this node, and the storage behind it."
+		} else {
+			a.kind, a.then = rule.OnShare, "I/O resumes by itself; a forced unmount loses writes."
+			a.next, a.command = checkServer(facts.ShareOf(remote.Type, remote.Source))
 		}
-		a := fault{subject: remote.Server(), since: remote.SilentSince, uses: v.MountsOf(remote.Device, ""), where: describeRemote(remote), next: next, dormant: remote.Dormant, kind: kind}
 		if len(remote.Sessions) > 0 {
 			a.evidence = "this node's CephFS sessions: " + strings.Join(remote.Sessions, ", ")
 		}
@@ -83,12 +86,13 @@ func findMountHung(v *rule.View) []rule.Finding {
 		case !disk.CutOffSince.IsZero() && lost.failsIO():
 		case !disk.CutOffSince.IsZero():
 			a := lost.fault(v, "hangs", "hang")
-			a.next += " I/O resumes by itself, unless the kernel gives up first; a logout or a reboot loses writes."
+			a.then = "I/O resumes by itself, unless the kernel gives up first; a logout or a reboot loses writes."
 			still = append(still, a)
 		case !disk.StillSince.IsZero() && !isOnRBD(v, disk):
 			still = append(still, fault{
 				subject: "block", since: disk.StillSince, uses: v.MountsOf(disk.Device, ""), where: "/dev/" + disk.Name, kind: rule.OnDisk,
-				next: "check the disk, or this node's path to it (journalctl -k). I/O resumes by itself; a forced detach or a reboot loses writes.",
+				next: "check the disk, or this node's path to it (journalctl -k).", command: "journalctl -k",
+				then: "I/O resumes by itself; a forced detach or a reboot loses writes.",
 			})
 		}
 	}
@@ -174,10 +178,11 @@ func findHostMountsHung(v *rule.View) (findings []rule.Finding) {
 		if f.Pods = rule.EachPodOnce(f.Pods); len(f.Pods) == 0 {
 			continue
 		}
-		f.Summary = fmt.Sprintf("the node's own mount %s %s. It is a hostPath of %s.", where, hangs, rule.NamePods(f.Pods))
-		f.Kind, f.Next = rule.OnShare, "check the file server, and this node's network to it. No CSI driver is involved, and the pods go on by themselves once it answers."
+		f.Summary = fmt.Sprintf("the node's own mount %s %s.", where, hangs)
+		f.Elaborate("It is a hostPath of " + rule.NamePods(f.Pods) + ".")
+		f.Kind, f.Next, f.Then = rule.OnShare, "check the file server, and this node's network to it.", "No CSI driver is involved, and the pods go on by themselves once it answers."
 		if remote.IsFUSE() {
-			f.Kind, f.Next = rule.OnFUSE, "check the FUSE daemon that the node runs for that mount, and the storage behind it. No CSI driver is involved."
+			f.Kind, f.Next, f.Then = rule.OnFUSE, "check the FUSE daemon that the node runs for that mount, and the storage behind it.", "No CSI driver is involved."
 		}
 		findings = append(findings, f)
 	}

@@ -1,7 +1,6 @@
 package health
 
 import (
-	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -43,7 +42,8 @@ func withStartingPods(v *rule.View, findings []rule.Finding) []rule.Finding {
 		first := waits[0]
 		i := slices.IndexFunc(findings, func(f rule.Finding) bool { return f.Subject == subject })
 		if i < 0 {
-			f := rule.Finding{Subject: subject, Kind: rule.OnShare, Tentative: true, Next: checkServer(first.share) + " The pods start by themselves once it answers."}
+			f := rule.Finding{Subject: subject, Kind: rule.OnShare, Tentative: true, Then: "The pods start by themselves once it answers."}
+			f.Next, f.Command = checkServer(first.share)
 			if subject == first.pod.UID {
 				f.Owner = rule.OwnerWorkload
 			}
@@ -125,12 +125,16 @@ func nameServer(share facts.VolumeSource) string {
 }
 
 // checkServer is the first step for a share that does not answer.
-func checkServer(share facts.VolumeSource) string {
+func checkServer(share facts.VolumeSource) (next, command string) {
 	if share.Protocol == facts.CephFS {
-		return "check the metadata servers and the monitors (ceph fs status), and this node's network to them."
+		return "check the metadata servers and the monitors (ceph fs status), and this node's network to them.", "ceph fs status"
 	}
-	port := map[facts.Protocol]string{facts.NFS: "its port 2049", facts.SMB: "its port 445"}[share.Protocol]
-	return fmt.Sprintf("check %s, and this node's network to %s.", nameServer(share), cmp.Or(port, "it"))
+	port := map[facts.Protocol]string{facts.NFS: "2049", facts.SMB: "445"}[share.Protocol]
+	if port == "" || share.Server == "" {
+		return fmt.Sprintf("check %s, and this node's network to it.", nameServer(share)), ""
+	}
+	command = rule.Shell("nc", "-vz", "-w5", "--", share.Server, port)
+	return fmt.Sprintf("check %s, and this node's network to it (%s).", nameServer(share), command), command
 }
 
 func readSilentServer(e *rule.LoggedError) {

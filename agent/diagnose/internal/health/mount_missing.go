@@ -38,13 +38,15 @@ func findMountMissing(v *rule.View) []rule.Finding {
 	var mounted, raw []fault
 	for _, missing := range v.VolumeHealth.Missing {
 		if pod := v.PodByDirUID[missing.PodDirUID]; pod != nil && pod.State == facts.PodStarted {
+
 			a := fault{
 				since: missing.Since,
 				uses:  []rule.VolumeUse{{Pod: pod, Mount: facts.VolumeMount{Name: missing.Name}}},
-				next:  "find what unmounted it. Then delete the pod, so that the volume is mounted afresh; first save anything that was written to the bare directory.",
+				next:  "find what unmounted it, and save anything that was written to the bare directory.",
+				then:  "Then delete the pod, so that the volume is mounted afresh.",
 			}
 			if missing.Raw {
-				a.subject, a.next = "raw", "find what unmounted it. Then delete the pod, so that the volume is mapped afresh."
+				a.subject, a.next, a.then = "raw", "find what unmounted it.", "Then delete the pod, so that the volume is mapped afresh."
 				raw = append(raw, a)
 			} else {
 				mounted = append(mounted, a)

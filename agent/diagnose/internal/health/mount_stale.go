@@ -31,20 +31,20 @@ var mountStale = rule.Entry{
 }
 
 func findMountStale(v *rule.View) []rule.Finding {
-	const afresh = " Then delete the pod, so that the volume is mounted afresh; restarting a container does not do that."
+	const afresh = "Then delete the pod, so that the volume is mounted afresh; restarting a container does not do that."
 	var faults []fault
 	for _, remote := range v.VolumeHealth.Remotes {
 		if !remote.AbortedSince.IsZero() {
 			faults = append(faults, fault{
 				subject: remote.Server(), since: remote.AbortedSince, uses: v.MountsOf(remote.Device, ""), where: describeRemote(remote),
 				evidence: "the kernel has closed the FUSE connection (transport endpoint is not connected)",
-				next:     "find why the FUSE daemon ended, most often a restart of the CSI driver's pod." + afresh,
+				next:     "find why the FUSE daemon ended, most often a restart of the CSI driver's pod.", then: afresh,
 			})
 		}
 		for _, stale := range remote.Stale {
 			faults = append(faults, fault{
 				subject: remote.Server(), since: stale.Since, uses: v.MountsOf(remote.Device, stale.Name), where: describeRemote(remote),
-				evidence: "statfs: " + stale.Error, next: "check that the server still exports that path." + afresh,
+				evidence: "statfs: " + stale.Error, next: "check that the server still exports that path.", then: afresh,
 			})
 		}
 	}

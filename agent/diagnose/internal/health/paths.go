@@ -57,23 +57,24 @@ func (d cutOff) states() string {
 	return strings.Join(states, "; ")
 }
 
-func (d cutOff) check() string {
-	command := "journalctl -k"
+func (d cutOff) check() (next, command string) {
+	command = "journalctl -k"
 	if d.Paths.Map != "" {
 		command = rule.Shell("multipath", "-ll", d.Paths.Map)
 	} else if len(d.portals()) > 0 {
 		command = "iscsiadm -m session -P 1"
 	}
 	if portals := d.portals(); len(portals) > 0 {
-		return fmt.Sprintf("check the storage at %s, and this node's network to it (%s).", rule.List(portals), command)
+		return fmt.Sprintf("check the storage at %s, and this node's network to it (%s).", rule.List(portals), command), command
 	}
-	return fmt.Sprintf("check the storage, and this node's links to it (%s).", command)
+	return fmt.Sprintf("check the storage, and this node's links to it (%s).", command), command
 }
 
 // fault leaves the end of the next step to the caller. one and many say what happens to the I/O.
 func (d cutOff) fault(v *rule.View, one, many string) fault {
+	next, command := d.check()
 	return fault{
 		subject: "paths " + strings.Join(d.portals(), " "), since: d.CutOffSince, uses: v.MountsOf(d.Device, ""), kind: rule.OnDisk,
-		where: d.where(), evidence: d.states(), next: d.check(), wording: predicate{one + ": " + d.cause(), many + ": " + d.cause()},
+		where: d.where(), evidence: d.states(), next: next, command: command, wording: predicate{one + ": " + d.cause(), many + ": " + d.cause()},
 	}
 }

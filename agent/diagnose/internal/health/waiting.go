@@ -40,14 +40,15 @@ func addWaits(f *rule.Finding, waits []mountWait) {
 			continue
 		}
 		pod := rule.AffectedPod{PodRef: w.pod.PodRef, Volumes: []string{w.volume}, Summary: "this pod waits because " + w.describe(), Evidence: w.evidence}
+		pod.Brief.Cause = fmt.Sprintf("volume %s cannot be mounted: %s.", w.volume, w.because)
 		if f.Pods, f.Processes = append(f.Pods, pod), append(f.Processes, w.process); f.Summary == "" {
-			f.Summary, f.Evidence = fmt.Sprintf("pod %s waits because %s", w.pod, w.describe()), w.evidence
+			f.Summary, f.Brief, f.Evidence = fmt.Sprintf("pod %s waits because %s", w.pod, w.describe()), pod.Brief, w.evidence
 		} else {
 			added = append(added, pod)
 		}
 	}
 	if len(added) > 0 {
-		f.Summary += fmt.Sprintf(" That also keeps %s from starting.", rule.NamePods(added))
+		f.Elaborate(fmt.Sprintf("That also keeps %s from starting.", rule.NamePods(added)))
 	}
 }
 

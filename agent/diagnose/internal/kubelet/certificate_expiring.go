@@ -42,7 +42,9 @@ func findCertificateExpiring(v *rule.View) []rule.Finding {
 		Since: overdue, Tentative: expired || v.Now.Sub(v.Kubelet.Started) < rule.EventDelay,
 		Summary: fmt.Sprintf("the kubelet's client certificate %s is overdue for renewal, which was due by %s. It expires at %s, and the node then goes NotReady.",
 			c.Path, rule.Stamp(c.RenewBy()), rule.Stamp(c.NotAfter)),
-		Next:    fmt.Sprintf("look for a request of %s that is not approved or issued (kubectl get csr). With none, rotation is off: renew it by hand.", c.User),
+		Brief:   rule.Brief{Cause: fmt.Sprintf("the kubelet's client certificate is overdue for renewal, and the node goes NotReady when it expires at %s.", rule.Stamp(c.NotAfter))},
+		Next:    fmt.Sprintf("look for a request of %s that is not approved or issued (kubectl get csr).", c.User),
+		Then:    "With none, rotation is off: renew it by hand.",
 		Command: "kubectl get csr",
 	}}
 }

@@ -63,8 +63,8 @@ func findKubeletDown(v *rule.View) []rule.Finding {
 	f.Evidence, f.Command = exit.Error, logCommand(k)
 	switch exits := exitsSince(k, f.Since); {
 	case exit.Exit != 0:
-		f.Summary, f.Next = describe(exit.Signal, exit.Count > 1), fmt.Sprintf("%s, then run %s.", remedy(exit.Signal), restart)
-		f.Command = restart
+		f.Summary, f.Brief.QuoteError = describe(exit.Signal, exit.Count > 1), exit.Exit != facts.UnitStopped
+		f.Next, f.Then, f.Command = remedy(exit.Signal)+".", "Then run "+restart+".", restart
 	case exits >= minCrashes:
 		f.Summary = "the kubelet ends soon after each start, with no error in its log, as when it is killed."
 		f.Next = fmt.Sprintf("see what ends it, such as the OOM killer or systemd's watchdog (%s).", f.Command)

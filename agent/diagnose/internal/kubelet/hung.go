@@ -48,7 +48,7 @@ func findKubeletHung(v *rule.View) []rule.Finding {
 		f.Confirmed = f.Since
 		f.Summary, f.Command = "is alive but does nothing: it uses next to no CPU, and does not renew its Lease.", rule.Shell("kill", "-QUIT", pid)
 		f.Evidence = "the Lease was last renewed at " + rule.Stamp(renewed) + ", and the apiserver answers the agent."
-		f.Next = fmt.Sprintf("end it with %s, which logs what each goroutine waits on, and see that it starts again (%s).", f.Command, logCommand(k))
+		f.Next, f.Then = "end it with "+f.Command+", which logs what each goroutine waits on.", "See that it starts again ("+logCommand(k)+")."
 	default:
 		// An announced hang does not end because the watch on the Lease fails.
 		if _, known := lastRenewal(v); known || v.Reported.Since[hungReason].IsZero() {

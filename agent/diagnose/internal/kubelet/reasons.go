@@ -22,7 +22,7 @@ var Reasons = []rule.Entry{
 const (
 	// conditionDelay outlasts an upgrade of the kubelet.
 	conditionDelay = time.Minute
-	consequence    = " Containers keep running, but the node goes NotReady."
+	consequence    = "Containers keep running, but the node goes NotReady."
 )
 
 var forceDelete = rule.Step{ID: "force-delete", Risk: rule.RiskDataLoss, Text: "Force-deleting the node's pods can start a second copy of a pod that is still running and writing."}
@@ -38,7 +38,7 @@ func holdUp(v *rule.View, f *rule.Finding, reason rule.Reason) {
 		})
 	}
 	rule.HoldUp(f, "its node's "+strings.TrimSuffix(strings.TrimPrefix(f.Summary, "the "), "."), pods)
-	f.Summary += consequence
+	f.Conclude(consequence)
 }
 
 // noticeDelay is longer than the agent takes to notice a change in the kubelet's process.

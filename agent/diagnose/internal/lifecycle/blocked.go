@@ -120,7 +120,7 @@ func (b blockage) next() (next, command string) {
 	}
 	command = "cat /proc/" + pid + "/task/*/stack"
 	if b.Mount.Path != "" && b.State == "D" {
-		return "make that storage answer, and the process goes on by itself. Its kernel stack has more (" + command + ").", command
+		return "make that storage answer; the kernel stack has more (" + command + ").", command
 	}
 	return "on the node, read its kernel stack (" + command + ") to see what it waits for.", command
 }

@@ -61,9 +61,10 @@ func findContainerStopStuck(v *rule.View) (findings []rule.Finding) {
 		f := rule.Finding{
 			Subject: b.subject(), Since: rule.Latest(due, b.Since), Tentative: !b.Still, Processes: []facts.Process{b.Process},
 			Summary: fmt.Sprintf("pod %s %s", b.pod, what),
+			Brief:   rule.Brief{Cause: fmt.Sprintf("SIGKILL does not end the process %s, which %s.", rule.NameProcess(b.Process), b.describeWait())},
 		}
 		f.Next, f.Command = b.next()
-		f.Pods = []rule.AffectedPod{{PodRef: b.pod.PodRef, Summary: "this pod " + what, Next: f.Next}}
+		f.Pods = []rule.AffectedPod{{PodRef: b.pod.PodRef, Summary: "this pod " + what, Brief: f.Brief, Next: f.Next}}
 		if volume, known := b.volume(); known {
 			f.Pods[0].Volumes = []string{volume.Name}
 		}

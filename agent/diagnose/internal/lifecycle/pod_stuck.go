@@ -49,6 +49,7 @@ func findPodStuck(v *rule.View) (findings []rule.Finding) {
 			continue
 		}
 		what := cmp.Or(w.state, fmt.Sprintf("is stuck at the stage %q", position.Stage)) + ": " + w.what
+		brief := rule.Brief{Cause: "the pod " + what, QuoteError: true}
 		switch {
 		case suspect != "":
 			what += fmt.Sprintf(" There are signs of %s, which may be the cause.", suspect)
@@ -58,8 +59,8 @@ func findPodStuck(v *rule.View) (findings []rule.Finding) {
 		findings = append(findings, rule.Finding{
 			Subject: pod.UID + "/" + string(position.Stage), Owner: w.owner, Since: w.since,
 			NoEvent: w.plain || w.noEvent || suspect != "" || v.Now.Sub(rule.Latest(w.since, lastNodeTrouble(v))) < w.eventAfter,
-			Summary: fmt.Sprintf("pod %s %s", pod, what), Evidence: w.evidence, Next: w.next, Command: w.command,
-			Pods: []rule.AffectedPod{{PodRef: pod.PodRef, Stage: cmp.Or(position.Stage, rule.StageRunning), Summary: "this pod " + what, Evidence: w.evidence}},
+			Summary: fmt.Sprintf("pod %s %s", pod, what), Brief: brief, Evidence: w.evidence, Next: w.next, Command: w.command,
+			Pods: []rule.AffectedPod{{PodRef: pod.PodRef, Stage: cmp.Or(position.Stage, rule.StageRunning), Summary: "this pod " + what, Brief: brief, Evidence: w.evidence}},
 		})
 	}
 	return findings

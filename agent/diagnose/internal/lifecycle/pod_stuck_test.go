@@ -125,8 +125,8 @@ func TestEachStage(t *testing.T) {
 				if told = event; f.NoEvent || f.Tentative {
 					told = command
 				}
-				if f.Reason != "PodStuck" || f.Stage != test.stage || f.Condition() != "" || !f.PodsOnly() || !strings.Contains(f.Message(f.Since), test.says) {
-					t.Errorf("got %s at %s: %s", f.Reason, f.Stage, f.Message(f.Since))
+				if f.Reason != "PodStuck" || f.Stage != test.stage || f.Condition() != "" || !f.PodsOnly() || !strings.Contains(f.Whole(), test.says) {
+					t.Errorf("got %s at %s: %s", f.Reason, f.Stage, f.Whole())
 				}
 			}
 			if told != test.told {

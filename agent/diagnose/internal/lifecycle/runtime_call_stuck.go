@@ -71,13 +71,14 @@ func findRuntimeCallStuck(v *rule.View) (findings []rule.Finding) {
 			f.Summary = fmt.Sprintf("the runtime's call %s for pod %s does not return: %s.", name, b.pod, cause)
 			own = fmt.Sprintf("the runtime's call %s for this pod does not return: %s.", name, cause)
 		}
+		f.Brief.Cause = "the runtime hangs on a pod: " + cause + "."
 		if f.Next, f.Command = b.next(); call.Unreaped.PID != 0 {
-			f.Next, f.Command = readRuntimeLog, ""
+			readRuntimeLog(v, &f)
 		}
-		f.Pods = []rule.AffectedPod{{PodRef: b.pod.PodRef, Stage: stage, Summary: own, Next: f.Next}}
+		f.Pods = []rule.AffectedPod{{PodRef: b.pod.PodRef, Stage: stage, Summary: own, Brief: f.Brief, Next: f.Next, Then: f.Then}}
 		switch {
 		case stalls:
-			f.Summary += " The kubelet cannot list the containers (PLEG) meanwhile, most likely for that, so no pod here starts or stops."
+			f.Elaborate("The kubelet cannot list the containers (PLEG) meanwhile, most likely for that, so no pod here starts or stops.")
 			f.NoCondition, f.Pods = b.mayBeTenants(), append(f.Pods, heldUpByPLEG(v, b.pod)...)
 		case b.mayBeTenants():
 			f.Owner = rule.OwnerUnknown
@@ -103,7 +104,10 @@ func heldUpByPLEG(v *rule.View, culprit *facts.Pod) []rule.AffectedPod {
 	return held.Pods
 }
 
-const readRuntimeLog = "read the runtime's log on the node (journalctl --unit containerd, or crio), and see whether crictl inspect of the pod's containers answers."
+func readRuntimeLog(v *rule.View, f *rule.Finding) {
+	f.Command = v.RuntimeLog()
+	f.Next, f.Then = "read the runtime's log on the node ("+f.Command+").", "See whether crictl inspect of the pod's containers answers."
+}
 
 // pendingCall names the CRI call that the pod waits in, and gives the time from which it is late. The name is empty if there is none that can wait for this process.
 func pendingCall(v *rule.View, pod *facts.Pod, call facts.RuntimeCall) (name string, stage rule.Stage, due time.Time) {
@@ -158,11 +162,14 @@ func findSilentShims(v *rule.View) (findings []rule.Finding) {
 			continue
 		}
 		what := fmt.Sprintf("time out, and none of its processes is blocked. Its shim %s may not answer.", rule.NameProcess(shim))
-		findings = append(findings, rule.Finding{
+		f := rule.Finding{
 			Subject: pod.UID + "/silent", Since: failure.First, NoCondition: true, Processes: []facts.Process{shim},
-			Summary: fmt.Sprintf("the runtime's calls to stop pod %s %s", pod, what), Evidence: failure.Error, Next: readRuntimeLog,
-			Pods: []rule.AffectedPod{{PodRef: pod.PodRef, Summary: "the runtime's calls to stop this pod " + what, Evidence: failure.Error}},
-		})
+			Summary: fmt.Sprintf("the runtime's calls to stop pod %s %s", pod, what), Evidence: failure.Error,
+			Brief: rule.Brief{Cause: "the runtime's calls to stop a pod " + what},
+			Pods:  []rule.AffectedPod{{PodRef: pod.PodRef, Summary: "the runtime's calls to stop this pod " + what, Evidence: failure.Error}},
+		}
+		readRuntimeLog(v, &f)
+		findings = append(findings, f)
 	}
 	return findings
 }

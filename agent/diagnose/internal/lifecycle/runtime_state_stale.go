@@ -174,24 +174,26 @@ func (s staleState) finding(pod *facts.Pod, step, evidence string, since time.Ti
 		if f.Command = rule.Shell("crictl", "inspect", holder[1]); step == facts.CreatePodSandbox {
 			f.Command = rule.Shell("crictl", "inspectp", holder[1])
 		}
-		f.Next = "on the node, look at the holder (" + f.Command + "). If it is unknown, it is still being made, as on a slow disk. Deleting the pod gives it new names."
+		f.Next, f.Then = "on the node, look at the holder ("+f.Command+").", "If it is unknown, it is still being made, as on a slow disk. Deleting the pod gives it new names."
 	case s.subject == "name":
-		f.Next = "look for a slow disk or CNI plugin, since the earlier attempt may still go on. Deleting the pod gives it new names."
+		f.Next, f.Then = "look for a slow disk or CNI plugin, since the earlier attempt may still go on.", "Deleting the pod gives it new names."
 	case s.subject == "layer" && step == facts.StartContainer && pod.Next.NeverPulls:
-		f.Next = "load the image onto the node again. The pod never pulls it, so do not remove it until you have a copy."
+		f.Next, f.Then = "load the image onto the node again.", "The pod never pulls it, so do not remove it until you have a copy."
 	case s.subject == "layer" && step == facts.StartContainer && imageReference.MatchString(pod.Next.Image):
 		f.Command = rule.Shell("crictl", "rmi", "--", pod.Next.Image)
 		f.Next = "check that the image can still be pulled, and then remove it on the node (" + f.Command + "), with any other that shares the layer."
 	case s.subject == "layer" && step == facts.CreatePodSandbox:
-		f.Next = "check that the pause image can still be pulled, and then remove it on the node (crictl rmi). No new pod starts there until then."
+		f.Next, f.Then = "check that the pause image can still be pulled, and then remove it on the node with crictl rmi.", "No new pod starts there until then."
 	case s.subject == "leftovers":
-		f.Next = "on the node, remove the sandboxes that crictl pods --state NotReady lists. Their containers' logs go with them."
+		f.Command = "crictl pods --state NotReady"
+		f.Next, f.Then = "on the node, remove the sandboxes that "+f.Command+" lists.", "Their containers' logs go with them."
 	default:
-		f.Next = "on the node, see what the runtime lists for the pod (crictl ps --all), and read its log for a crash or a killed shim."
+		f.Command = "crictl ps --all"
+		f.Next, f.Then = "on the node, see what the runtime lists for the pod ("+f.Command+").", "Read its log for a crash or a killed shim."
 	}
 	what := fmt.Sprintf("%s, because the runtime %s.", harm, s.what)
-	f.Summary = fmt.Sprintf("pod %s %s", pod, what)
-	f.Pods = []rule.AffectedPod{{PodRef: pod.PodRef, Summary: "this pod " + what, Evidence: evidence, Next: f.Next}}
+	f.Summary, f.Brief.Cause = fmt.Sprintf("pod %s %s", pod, what), "the runtime "+s.what+"."
+	f.Pods = []rule.AffectedPod{{PodRef: pod.PodRef, Summary: "this pod " + what, Brief: f.Brief, Evidence: evidence, Next: f.Next, Then: f.Then}}
 	return f
 }
 

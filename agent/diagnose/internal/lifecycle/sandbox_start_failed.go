@@ -55,9 +55,9 @@ var notOfSandbox = regexp.MustCompile(`(?:^|desc = )(?:context (?:deadline excee
 
 // A sandboxError is a kind of error. In its texts, $1 to $3 stand for the pattern's groups.
 type sandboxError struct {
-	pattern    *regexp.Regexp
-	fault      rule.Fault
-	what, next string
+	pattern          *regexp.Regexp
+	fault            rule.Fault
+	what, next, then string
 }
 
 var sysctlError = regexp.MustCompile(`sysctl (?:key )?"?([a-z]+[./][\w./-]+)|/proc/sys/([\w./-]+)`)
@@ -70,40 +70,43 @@ var sandboxErrors = []sandboxError{
 	{
 		regexp.MustCompile(`no runtime for "([\w.-]+)" is configured|failed to find runtime handler "?([\w.-]+)|RuntimeHandler "([\w.-]+)" not supported`), rule.FaultWorkload,
 		"the node's runtime has no handler $1$2$3, which the pod's RuntimeClass names",
-		"correct the RuntimeClass's handler, or add $1$2$3 to the runtime's configuration. If only some nodes have it, give the RuntimeClass a scheduling.nodeSelector.",
+		"correct the RuntimeClass's handler, or add $1$2$3 to the runtime's configuration.",
+		"If only some nodes have it, give the RuntimeClass a scheduling.nodeSelector.",
 	},
 	{
 		regexp.MustCompile(`runtimeclass(?:es)?\.node\.k8s\.io "([\w.-]+)" not found`), rule.FaultWorkload,
-		"the RuntimeClass $1 does not exist", "create it, or change the pod's runtimeClassName.",
+		"the RuntimeClass $1 does not exist", "create it, or change the pod's runtimeClassName.", "",
 	},
 	{
 		sysctlError, rule.FaultWorkload,
-		"the sysctl $1$2 cannot be set", "correct its name or its value in the pod's securityContext.sysctls. The node's kernel may lack it, or need a module for it.",
+		"the sysctl $1$2 cannot be set", "correct its name or its value in the pod's securityContext.sysctls.",
+		"The node's kernel may lack it, or need a module for it.",
 	},
 	{
 		regexp.MustCompile(`(?i)(?:load|generate) (?:sandbox )?(seccomp|apparmor)|(selinux) (?:label|options)`), rule.FaultWorkload,
-		"the pod's $1$2 settings cannot be applied", "check the pod's securityContext, and that a profile which it names is installed on the node.",
+		"the pod's $1$2 settings cannot be applied", "check the pod's securityContext, and that a profile which it names is installed on the node.", "",
 	},
 	{
 		regexp.MustCompile(`sethostname: invalid argument|FQDN \S+ is too long`), rule.FaultWorkload,
-		"the pod's hostname is too long for the kernel", "shorten its name or subdomain, or unset setHostnameAsFQDN.",
+		"the pod's hostname is too long for the kernel", "shorten its name or subdomain, or unset setHostnameAsFQDN.", "",
 	},
 	{
 		regexp.MustCompile(`container init was OOM-killed|memory limit too low|pod set memory limit \d+ too low`), rule.FaultWorkload,
-		"the pod's memory limit is too low for its sandbox to start", "raise the limit, and check its unit: 128m is less than a byte, and 128Mi is what is usually meant.",
+		"the pod's memory limit is too low for its sandbox to start", "raise the limit, and check its unit: 128m is less than a byte, and 128Mi is what is usually meant.", "",
 	},
 	{
 		pauseImageError, rule.FaultNode,
 		"the node lacks the pause image $1$2, and cannot pull it",
-		"on the node, try crictl pull $1$2. The runtime pulls this image without any imagePullSecrets, so check its name and its registry in the runtime's configuration.",
+		"on the node, try crictl pull $1$2.",
+		"The runtime pulls this image without any imagePullSecrets, so check its name and its registry in the runtime's configuration.",
 	},
 	{
 		regexp.MustCompile(`(?:^|[Ss]andbox ?[Cc]onfig.*: )open (/[\w./-]*resolv[\w.-]*): no such file`), rule.FaultNode,
-		"the kubelet's resolvConf, $1, does not exist", "start what writes that file, such as systemd-resolved, or point resolvConf at one that exists and restart the kubelet.",
+		"the kubelet's resolvConf, $1, does not exist", "start what writes that file, such as systemd-resolved, or point resolvConf at one that exists and restart the kubelet.", "",
 	},
 	{
 		regexp.MustCompile(`exec: "([\w.-]+)": executable file not found|binary not installed "([\w.-]+)"|fork/exec (/[\w./-]+): (?:no such file|permission denied|exec format error)`), rule.FaultLikelyNode,
-		"the runtime cannot run $1$2$3", "install $1$2$3 on the node, or correct its path in the runtime's configuration.",
+		"the runtime cannot run $1$2$3", "install $1$2$3 on the node, or correct its path in the runtime's configuration.", "",
 	},
 }
 
@@ -121,13 +124,14 @@ func explainSandbox(pod *facts.Pod, text string) rule.Cause {
 			continue
 		}
 		expand := func(template string) string { return string(kind.pattern.ExpandString(nil, template, text, match)) }
-		cause := rule.Cause{What: expand(kind.what), Fault: kind.fault, Lasting: kind.pattern != pauseImageError, Next: expand(kind.next)}
+		cause := rule.Cause{What: expand(kind.what), Fault: kind.fault, Lasting: kind.pattern != pauseImageError, Next: expand(kind.next), Then: expand(kind.then)}
 		if kind.pattern == sysctlError && pod.Name != "" && pod.Sandbox.Sysctls == "" {
-			cause.Fault, cause.Next = rule.FaultLikelyNode, "the pod does not ask for it, so look in the runtime's configuration: enable_unprivileged_ports and enable_unprivileged_icmp for containerd, default_sysctls for CRI-O."
+			cause.Fault, cause.Next = rule.FaultLikelyNode, "the pod does not ask for it, so look in the runtime's configuration."
+			cause.Then = "It is enable_unprivileged_ports or enable_unprivileged_icmp for containerd, and default_sysctls for CRI-O."
 		}
 		return cause
 	}
-	cause := rule.Cause{What: sandboxFails, Next: "read the runtime's log on the node (journalctl --unit containerd, or crio)."}
+	cause := rule.Cause{What: sandboxFails, Vague: true, Next: "read the runtime's log on the node (journalctl --unit containerd, or crio)."}
 	if ociError.MatchString(text) {
 		cause.What = "the OCI runtime, such as runc, fails to start sandboxes"
 	}
@@ -142,6 +146,10 @@ func findSandboxStartFailed(v *rule.View) []rule.Finding {
 			continue
 		}
 		f := rule.NewSandboxFailure(pod, series, explainSandbox(pod, series.Error))
+		if f.Vague {
+			f.Command = v.RuntimeLog()
+			f.Next = "read the runtime's log on the node (" + f.Command + ")."
+		}
 		f.Evidence = ociWrappers.ReplaceAllString(series.Error, "")
 		switch {
 		case f.Fault == rule.FaultNode && !ociError.MatchString(series.Error): // The runtime fails before it uses the pod's spec.

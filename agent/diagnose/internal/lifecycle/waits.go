@@ -142,7 +142,8 @@ func runtimeWait(v *rule.View, pod *facts.Pod, position rule.Position) wait {
 	w := wait{patience: ordinaryWait, eventAfter: silentEvent}
 	switch position.Stage {
 	case rule.StageSandbox:
-		w.what, w.next = "the runtime has not finished creating its sandbox.", "read the runtime's log on the node (journalctl --unit containerd, or crio)."
+		w.what, w.command = "the runtime has not finished creating its sandbox.", v.RuntimeLog()
+		w.next = "read the runtime's log on the node (" + w.command + ")."
 	case rule.StageNetwork:
 		w.what, w.next = "it has no network yet, and the runtime's call has not returned.", checkPlugin
 	case rule.StageNetworkTeardown:

@@ -58,18 +58,18 @@ func findMountAccessDenied(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, 
 	}
 	b := rule.WaitCause{
 		Subject: share.ServerKey(), WorkloadFault: pod.IsAtFault(failure), Volumes: []string{failure.Volume}, Objects: []facts.Object{share.Secret},
-		Since: failure.First, Confirmed: failure.Time, Tentative: pod.AwaitsLookup(v), Evidence: cmp.Or(wrongCredentials, failure.Error), Kind: rule.OnShare,
+		Since: failure.First, Confirmed: failure.Time, Tentative: pod.AwaitsLookup(v), Evidence: cmp.Or(wrongCredentials, failure.Error), Kind: rule.OnShare, Then: rule.KubeletRetries,
 	}
 	node := "this node"
 	if address := v.Setup.Addresses[share.Server]; address.IsValid() {
 		node += ", which connects from " + address.String()
 	}
-	what := fmt.Sprintf("the server of its volume %s (%s)", failure.Volume, strings.TrimSpace(string(share.Protocol)+" "+share.Share))
+	what := fmt.Sprintf("the server of volume %s (%s)", failure.Volume, strings.TrimSpace(string(share.Protocol)+" "+share.Share))
 	if failure.Variant == byAddress {
 		b.Because = fmt.Sprintf("%s refuses %s.", what, node)
-		b.Next = "check that the server exports that very path to that address (exportfs -v). The kubelet retries within 2 minutes."
+		b.Next, b.Command = "check that the server exports that very path to that address (exportfs -v).", "exportfs -v"
 		if b.NoCondition = v.ServerAnswers(share); b.NoCondition {
-			b.Because += " It does serve this node other paths, so this one may be wrong."
+			b.Brief.Verdict = "It does serve this node other paths, so this one may be wrong."
 		}
 		return b, true
 	}
@@ -78,10 +78,10 @@ func findMountAccessDenied(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, 
 		credentials = fmt.Sprintf("the credentials in Secret %s/%s", share.Secret.Namespace, share.Secret.Name)
 	}
 	b.WorkloadFault, b.Because = true, fmt.Sprintf("%s refuses %s, or else %s.", what, credentials, node)
-	b.Next = "check those credentials, and that the share admits that user and that address. The kubelet retries within 2 minutes."
+	b.Next = "check those credentials, and that the share admits that user and that address."
 	if wrongCredentials != "" {
-		b.Because = fmt.Sprintf("%s refuses %s. It does answer %s.", what, credentials, node)
-		b.Next = "correct those credentials, or unlock that account. The kubelet retries within 2 minutes."
+		b.Because, b.Detail = fmt.Sprintf("%s refuses %s.", what, credentials), "It does answer "+node+"."
+		b.Next = "correct those credentials, or unlock that account."
 	}
 	return b, true
 }

@@ -59,7 +59,7 @@ func findCSIOperationStuck(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, 
 		Because:         fmt.Sprintf("a call to CSI driver %s for volume %s does not return.", driver, failure.Volume),
 		Evidence:        failure.Error,
 	}
-	b.Next = nextForCall(b.Kind)
+	b.Next, b.Then = readDriversLog, thenForCall(b.Kind)
 	// The first error says the most. It is not repeated once the driver refuses the retries.
 	for _, series := range pod.Series {
 		if series.Cause == facts.CallTimedOut && series.Volume == failure.Volume && series.First.Before(failure.First) {
@@ -67,7 +67,7 @@ func findCSIOperationStuck(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, 
 		}
 	}
 	if len(pod.Failures(v, facts.CallStillRunning)) > 0 {
-		b.Because += ` Its "already exists" errors are only the retries.`
+		b.Detail = `Its "already exists" errors are only the retries.`
 	}
 	return b, true
 }
@@ -93,19 +93,21 @@ func stuckInFirstCall(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool)
 			Since: since, NoCondition: true, Kind: rule.KindOf(pod.SourceOf(v, call.Volume).Protocol),
 			Because: fmt.Sprintf("a call to CSI driver %s for volume %s does not return.", driver, call.Volume),
 		}
-		if b.Next = nextForCall(b.Kind); b.Kind != rule.OnShare && !b.WorkloadFault {
-			b.Next += " On a large volume, those can also be merely slow."
+		if b.Next, b.Then = readDriversLog, thenForCall(b.Kind); b.Kind != rule.OnShare && !b.WorkloadFault {
+			b.Then += " On a large volume, those can also be merely slow."
 		}
 		return b, true
 	}
 	return rule.WaitCause{}, false
 }
 
-func nextForCall(kind rule.VolumeKind) string {
+const readDriversLog = "read the log of the driver's pod on this node, from before the call began."
+
+func thenForCall(kind rule.VolumeKind) string {
 	if kind == rule.OnShare {
-		return "read the log of the driver's pod on this node from before that time, and check that the volume's server answers this node."
+		return "Check that the volume's server answers this node."
 	}
-	return "read the log of the driver's pod on this node from before that time, and look for a map, mount, mkfs or fsck that hangs in it."
+	return "Look for a map, mount, mkfs or fsck that hangs in it."
 }
 
 // mayBeInFirstCall gives a tentative cause while the kubelet's first call may still be running. Nothing is logged in that

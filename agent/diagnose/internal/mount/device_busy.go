@@ -1,7 +1,6 @@
 package mount
 
 import (
-	"cmp"
 	"fmt"
 	"regexp"
 	"strings"
@@ -83,32 +82,40 @@ func findVolumeDeviceBusy(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, b
 	maps, found := v.Setup.Stacked[device]
 	if len(maps) == 0 {
 		b.Subject, b.NoCondition = "unclaimed", true
-		b.Because = fmt.Sprintf("the disk of its volume %s is busy, most often because multipathd has claimed it.", failure.Volume)
+		b.Because = fmt.Sprintf("the disk of volume %s is busy, most often because multipathd has claimed it.", failure.Volume)
 		if found {
-			b.Because = fmt.Sprintf("the disk %s of its volume %s was busy at the kubelet's last try. No map holds it now.", device, failure.Volume)
+			b.Because, b.Brief.Verdict = fmt.Sprintf("the disk %s of volume %s was busy at the kubelet's last try.", device, failure.Volume), "No map holds it now."
 		}
-		b.Next = fmt.Sprintf("see what has the disk (%s). If nothing does, the kubelet retries within 2 minutes.", rule.Shell("lsblk", cmp.Or(device, "DEVICE")))
+		if b.Command = "lsblk"; device != "" {
+			b.Command = rule.Shell("lsblk", device)
+		}
+		b.Next, b.Then = "see what has the disk ("+b.Command+").", "If nothing does, the kubelet retries within 2 minutes."
 		return b, true
 	}
-	var holder string
-	b.Subject, holder, b.Next = describeMap(maps[0])
-	b.Because = fmt.Sprintf("%s has claimed the disk %s of its volume %s.", holder, device, failure.Volume)
+	holder := explainMap(maps[0], &b)
+	b.Because = fmt.Sprintf("%s has claimed the disk %s of volume %s.", holder, device, failure.Volume)
 	return b, true
 }
 
-// describeMap returns what made the map, its name in a sentence, and how to free the disk.
-func describeMap(m facts.StackedMap) (maker, holder, next string) {
+// explainMap names the map, and gives b its subject and its steps.
+func explainMap(m facts.StackedMap, b *rule.WaitCause) (holder string) {
 	maker, id, _ := strings.Cut(m.UUID, "-")
+	remove := rule.Shell("dmsetup", "remove", m.Name)
 	switch {
 	case maker == "mpath":
-		return maker, fmt.Sprintf("multipathd's map %s (%s)", m.Name, m.Device),
-			fmt.Sprintf("add blacklist { wwid %q } to /etc/multipath.conf, on three lines, and run multipathd reconfigure. If the map stays, run %s.", id, rule.Shell("multipath", "-f", m.Name))
+		b.Subject, b.Command = maker, "multipathd reconfigure"
+		b.Next = fmt.Sprintf("add blacklist { wwid %q } to /etc/multipath.conf, on three lines, and run %s.", id, b.Command)
+		b.Then = fmt.Sprintf("If the map stays, run %s.", rule.Shell("multipath", "-f", m.Name))
+		return fmt.Sprintf("multipathd's map %s (%s)", m.Name, m.Device)
 	case maker == "LVM":
-		return maker, fmt.Sprintf("LVM's logical volume %s (%s)", m.Name, m.Device),
-			fmt.Sprintf("reject /dev/%s in global_filter in /etc/lvm/lvm.conf. If nothing uses the logical volume, run %s.", m.Below, rule.Shell("dmsetup", "remove", m.Name))
+		b.Subject, b.Next = maker, fmt.Sprintf("reject /dev/%s in global_filter in /etc/lvm/lvm.conf.", m.Below)
+		b.Then = fmt.Sprintf("If nothing uses the logical volume, run %s.", remove)
+		return fmt.Sprintf("LVM's logical volume %s (%s)", m.Name, m.Device)
 	case m.Name != "":
-		return "dm", fmt.Sprintf("the device-mapper map %s (%s)", m.Name, m.Device),
-			fmt.Sprintf("find what made the map, and have it leave /dev/%s alone. If nothing uses the map, run %s.", m.Below, rule.Shell("dmsetup", "remove", m.Name))
+		b.Subject, b.Next = "dm", fmt.Sprintf("find what made the map, and have it leave /dev/%s alone.", m.Below)
+		b.Then = fmt.Sprintf("If nothing uses the map, run %s.", remove)
+		return fmt.Sprintf("the device-mapper map %s (%s)", m.Name, m.Device)
 	}
-	return "md", "/dev/" + m.Device, fmt.Sprintf("find what assembled it, and have that leave /dev/%s alone, as with AUTO -all in mdadm.conf.", m.Below)
+	b.Subject, b.Next = "md", fmt.Sprintf("find what assembled it, and have that leave /dev/%s alone, as with AUTO -all in mdadm.conf.", m.Below)
+	return "/dev/" + m.Device
 }

@@ -29,7 +29,7 @@ func TestVolumeDeviceBusy(t *testing.T) {
 		},
 		{
 			Name: "a tenant names the disk", Build: ruletest.With(under(facts.StackedMap{Name: "vg-root", UUID: "LVM-x"}), ruletest.AsInline), Now: 120,
-			Want: ruletest.Lines("pod-event VolumeDeviceBusy since 0 a"), Contains: []string{"(lsblk DEVICE)"},
+			Want: ruletest.Lines("pod-event VolumeDeviceBusy since 0 a"), Contains: []string{"(lsblk)"},
 		},
 		{Name: "the map has gone", Build: under(), Now: 120, Want: notRaised, Contains: []string{"No map holds it now"}},
 		{Name: "the disk cannot be found", Build: busy, Now: 120, Want: notRaised, Contains: []string{"most often"}},

@@ -23,7 +23,7 @@ var volumeDeviceMissing = rule.Entry{
 	Meaning:        "A pod's volume is attached, or its iSCSI session is up, but its disk does not appear on the node.",
 	ClearedBy:      "The volume is mounted, the mount fails in another way, or the pod is deleted.",
 	Steps: []rule.Step{
-		{ID: "list-disks", Text: "See whether the node has the disk under another name, which points to udev's rules", Command: "lsblk -o NAME,SIZE,SERIAL,WWN"},
+		{ID: "list-disks", Text: "See whether the node has the disk under another name, which points to udev's rules", Command: listDisks},
 		{ID: "check-storage", Text: "If it does not, check in the storage system that the disk is mapped to this very machine, and read the kernel's log."},
 		{ID: "use-other-disk", Risk: rule.RiskDataLoss, Text: "Linking that name to another disk by hand lets the driver format the wrong one."},
 		{ID: "delete-attachment", Risk: rule.RiskDataLoss, Text: "Removing the VolumeAttachment's finalizer detaches nothing, and can give the volume two writers."},
@@ -56,6 +56,8 @@ func awaitedIn(text string) string {
 	return devicePath.FindString(text)
 }
 
+const listDisks = "lsblk -o NAME,SIZE,SERIAL,WWN"
+
 func findVolumeDeviceMissing(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
 	b, silent := missingLUN(v, pod)
 	failure, failed := pod.FirstFitting(v)
@@ -72,11 +74,12 @@ func findVolumeDeviceMissing(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause
 		Subject: failure.Driver, WorkloadFault: pod.IsAtFault(failure), Volumes: []string{failure.Volume}, Kind: rule.OnDisk,
 		// A cloud may report the attach some seconds before the kernel sees the disk.
 		Since: failure.First, Evidence: failure.Error, Tentative: v.Now.Sub(failure.First) < rule.RaceSpan || (awaited == "" && pod.AwaitsLookup(v)),
-		Because: fmt.Sprintf("the disk of its volume %s does not appear on this node.", failure.Volume),
-		Next:    "see whether the node has it under another name (lsblk -o NAME,SIZE,SERIAL,WWN). If not, check in the storage system that it is mapped to this machine.",
+		Because: fmt.Sprintf("the disk of volume %s does not appear on this node.", failure.Volume),
+		Next:    "see whether the node has it under another name (" + listDisks + ").", Command: listDisks,
+		Then: "If not, check in the storage system that it is mapped to this machine.",
 	}
 	if awaited != "" {
-		b.Because += " The awaited disk is " + awaited + "."
+		b.Detail = "The awaited disk is " + awaited + "."
 	}
 	return b, true
 }
@@ -97,9 +100,10 @@ func missingLUN(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
 		session := sessions[0]
 		b := rule.WaitCause{
 			Subject: source.Target, WorkloadFault: volume.Inline, Volumes: []string{volume.Name}, Kind: rule.OnDisk, Since: rule.Latest(pod.Since, session.Since),
-			Because: fmt.Sprintf("the disk of its volume %s does not appear: this node is logged in to iSCSI target %s, which gives it no LUN %s. The awaited disk is /dev/disk/by-path/ip-%s-iscsi-%[2]s-lun-%[3]s.",
-				volume.Name, source.Target, source.LUN, session.Portal),
-			Next: "check the volume's LUN number, and on the storage that this LUN is mapped to this node's initiator.",
+			Because: fmt.Sprintf("the disk of volume %s does not appear: this node is logged in to iSCSI target %s, which gives it no LUN %s.", volume.Name, source.Target, source.LUN),
+			Brief:   rule.Brief{Cause: fmt.Sprintf("the iSCSI target %s gives this node no LUN %s, which volume %s needs.", source.Target, source.LUN, volume.Name)},
+			Detail:  fmt.Sprintf("The awaited disk is /dev/disk/by-path/ip-%s-iscsi-%s-lun-%s.", session.Portal, source.Target, source.LUN),
+			Next:    "check the volume's LUN number, and on the storage that this LUN is mapped to this node's initiator.",
 		}
 		if failed {
 			b.Since, b.Evidence = rule.Earliest(b.Since, failure.First), failure.Error

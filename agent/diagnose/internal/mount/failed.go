@@ -52,9 +52,11 @@ func findVolumeMountFailed(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, 
 		WorkloadFault: pod.IsAtFault(failure),
 		Since:         pod.FailingSince(failure, v),
 		Confirmed:     failure.Time,
-		Because:       fmt.Sprintf("the kubelet fails to set up its volume %s.", failure.Volume),
+		Because:       fmt.Sprintf("the kubelet fails to set up volume %s.", failure.Volume),
 		Evidence:      failure.Error,
-		Next:          "read the error; the kubelet retries within 2 minutes of its cause being mended.",
+		Brief:         rule.Brief{QuoteError: failure.Variant != wrongPath && failure.Variant != labelConflict},
+		Next:          "mend what the error names.",
+		Then:          rule.KubeletRetries,
 	}
 	// What an outage or a lagging apiserver caused counts only if it happens again afterwards.
 	if rule.IsFromAPI(failure) {
@@ -73,9 +75,9 @@ func findVolumeMountFailed(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, 
 	case failure.Variant == labelConflict:
 		explainLabelConflict(v, pod, failure, &b)
 	case driver != "":
-		b.Next = fmt.Sprintf("check that volume in the pod's spec, and read the log of the pod of CSI driver %s on this node.", driver)
+		b.Next, b.Then = "check that volume in the pod's spec.", fmt.Sprintf("Read the log of the pod of CSI driver %s on this node.", driver)
 	case b.WorkloadFault:
-		b.Next = "check that volume in the pod's spec, and what it refers to; the kubelet retries within 2 minutes."
+		b.Next = "check that volume in the pod's spec, and what it refers to."
 	case isCSI(failure.Driver):
 		b.Next = fmt.Sprintf("read the log of the pod of CSI driver %s on this node.", failure.Driver)
 	}
@@ -112,8 +114,10 @@ func claimNamedTwice(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) 
 			Since:           pod.Since,
 			Confirmed:       pod.Since,
 			Tentative:       !timedOut && v.Now.Sub(v.Mounts.Progress[pod.DirUID].Changed) < sandboxStartLimit,
-			Because:         fmt.Sprintf("its volumes %s name the same claim, %s. The kubelet sets it up under one name, and waits for ever for the other.", rule.List(names), claim),
-			Next:            "in the pod's template, name the claim in one volume only, and mount that volume at each path. Then replace the pod.",
+			Because:         fmt.Sprintf("volumes %s name the same claim, %s.", rule.List(names), claim),
+			Detail:          "The kubelet sets it up under one name, and waits for ever for the other.",
+			Next:            "in the pod's template, name the claim in one volume only, and mount that volume at each path.",
+			Then:            "Then replace the pod.",
 		}, true
 	}
 	return rule.WaitCause{}, false

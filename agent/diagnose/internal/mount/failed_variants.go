@@ -27,12 +27,12 @@ var failurePatterns = []facts.ErrorPattern{
 
 func explainWrongPath(v *rule.View, pod *rule.WaitingPod, failure facts.Series, b *rule.WaitCause) {
 	share := pod.ShareOf(v, failure)
-	b.WorkloadFault, b.Because = true, fmt.Sprintf("the server of its volume %s answers, but has no such share or path.", failure.Volume)
+	b.WorkloadFault, b.Because = true, fmt.Sprintf("the server of volume %s answers, but has no such share or path.", failure.Volume)
 	if b.Next = "check the path in the volume's spec, and that it exists on the server."; share.Share != "" {
-		b.Because = fmt.Sprintf("the server of its volume %s answers, but has no %s.", failure.Volume, share.Share)
+		b.Because = fmt.Sprintf("the server of volume %s answers, but has no %s.", failure.Volume, share.Share)
 	}
 	if share.Protocol == facts.NFS {
-		b.Next += " NFS 4 also hides a path that it does not export to this node."
+		b.Then = "NFS 4 also hides a path that it does not export to this node."
 	}
 }
 
@@ -59,7 +59,7 @@ func explainLabelConflict(v *rule.View, pod *rule.WaitingPod, failure facts.Seri
 		other = rule.NamePods(others)
 	}
 	b.WorkloadFault, b.Next = true, chooseOneLabel
-	b.Because = fmt.Sprintf("its volume %s is mounted for %s with another SELinux label, and a mount can have only one.", failure.Volume, other)
+	b.Because = fmt.Sprintf("volume %s is mounted for %s with another SELinux label, and a mount can have only one.", failure.Volume, other)
 }
 
 var conflictingPod = regexp.MustCompile(`conflicts with pod ([a-z0-9./-]+) that uses`)

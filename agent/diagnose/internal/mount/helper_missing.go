@@ -84,7 +84,7 @@ func distributionOf(ids []string) distribution {
 }
 
 // lack is what is missing. subject is the same for all the pods that lack it.
-type lack struct{ subject, what, next, command string }
+type lack struct{ subject, what, next, then, command string }
 
 // These list the names, since a step loads or installs what they match. A helper's type is no filesystem of the kernel's.
 var (
@@ -99,7 +99,7 @@ func lackOf(failure facts.Signal, protocol facts.Protocol, d distribution) lack 
 	switch helper := helperType.FindStringSubmatch(failure.Error); {
 	case failure.Variant == noISCSID:
 		const command = "systemctl enable --now iscsid"
-		return lack{"iscsid", "this node does not run iscsid", "start it (" + command + "), and unmask it first if that is refused. It is in the package " + d.iscsi + ".", command}
+		return lack{"iscsid", "this node does not run iscsid", "start it (" + command + ").", "Unmask it first if that is refused. It is in the package " + d.iscsi + ".", command}
 	case failure.Variant == noModule:
 		module := map[facts.Protocol]string{facts.NFS: "nfs", facts.SMB: "cifs", facts.CephFS: "ceph"}[protocol]
 		if m := moduleName.FindStringSubmatch(failure.Error); m != nil {
@@ -108,7 +108,8 @@ func lackOf(failure facts.Signal, protocol facts.Protocol, d distribution) lack 
 		module = cmp.Or(module, "iscsi_tcp")
 		command := rule.Shell("modprobe", module)
 		return lack{module, fmt.Sprintf("this node's kernel lacks the module %s", module),
-			fmt.Sprintf("load it (%s). If it is not found, install %s for the kernel that runs, or reboot into the one that is installed.", command, cmp.Or(d.modules, "the modules")), command}
+			"load it (" + command + ").",
+			fmt.Sprintf("If it is not found, install %s for the kernel that runs, or reboot into the one that is installed.", cmp.Or(d.modules, "the modules")), command}
 	case failure.Variant == noISCSIAdm:
 	case helper != nil:
 		program, pack = "mount."+helper[1], helperPackages[helper[1]]
@@ -126,7 +127,7 @@ func lackOf(failure facts.Signal, protocol facts.Protocol, d distribution) lack 
 	}
 	if isCSI(failure.Driver) && program != "iscsiadm" {
 		l.what = fmt.Sprintf("CSI driver %s does not find the program %s", failure.Driver, program)
-		l.next = "if the driver uses the node's programs, " + l.next + " Otherwise its own image must have it."
+		l.next, l.then = "if the driver uses the node's programs, "+l.next, "Otherwise its own image must have it."
 	}
 	return l
 }
@@ -139,11 +140,11 @@ func findMountHelperMissing(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause,
 	l := lackOf(failure.Signal, pod.ShareOf(v, failure).Protocol, distributionOf(v.Setup.Distribution))
 	return rule.WaitCause{
 		Subject: l.subject, WorkloadFault: pod.IsAtFault(failure), Volumes: []string{failure.Volume}, Since: failure.First, Confirmed: failure.Time, Evidence: failure.Error,
-		Because: fmt.Sprintf("%s, which its volume %s needs.", l.what, failure.Volume), Next: l.next + " The kubelet retries within 2 minutes.", Command: l.command,
+		Because: fmt.Sprintf("%s, which volume %s needs.", l.what, failure.Volume), Next: l.next, Then: rule.Sentences(l.then, rule.KubeletRetries), Command: l.command,
 	}, true
 }
 
 func readHelperMissing(e *rule.LoggedError) {
 	l := lackOf(e.Signal, rule.ShareIn(e.Signal).Protocol, distributionOf(nil))
-	e.Subject, e.Summary, e.Next = e.Signal.Variant, l.what, l.next
+	e.Subject, e.Summary, e.Next = e.Signal.Variant, l.what, rule.Sentences(l.next, l.then)
 }

@@ -79,10 +79,8 @@ func loginIn(failure facts.Signal) login {
 
 // describe gives a clause, and the next step.
 func (l login) describe() (clause, next string) {
-	portal, target := strings.TrimSpace("iSCSI portal "+l.portal), strings.TrimSpace("target "+l.target)
-	if l.portal == "" {
-		portal = "the iSCSI portal"
-	}
+	portal, target := strings.TrimSpace("the iSCSI portal "+l.portal), strings.TrimSpace("target "+l.target)
+
 	if l.target == "" {
 		target = "the target"
 	}
@@ -123,7 +121,8 @@ func findISCSILoginFailed(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, b
 	source := pod.SourceOf(v, volume)
 	l.portal, l.target, l.initiator = cmp.Or(l.portal, strings.Join(source.Portals, " or ")), cmp.Or(source.Target, l.target), cmp.Or(source.Initiator, v.Setup.Initiator)
 	clause, next := l.describe()
-	b.Volumes, b.WorkloadFault, b.Because, b.Next = []string{volume}, pod.HasInlineVolume(volume), fmt.Sprintf("%s, for its volume %s.", clause, volume), next
+	b.Volumes, b.WorkloadFault, b.Because, b.Next = []string{volume}, pod.HasInlineVolume(volume), fmt.Sprintf("%s, for volume %s.", clause, volume), next
+	b.Brief.Cause = clause + "."
 	// A portal that is down takes all its targets with it, but each target has its own rules.
 	if b.Subject = l.portal; l.variant == refused || l.variant == notOffered {
 		b.Subject += " " + l.target

@@ -42,9 +42,9 @@ func findVolumeOwnershipSlow(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause
 		slices.ContainsFunc(pod.Volumes, func(volume facts.Volume) bool { return volume.Claim != "" && pod.Lacks(volume.Name) }) {
 		return rule.WaitCause{}, false
 	}
-	next := "wait: deleting the pod starts it over."
+	var then string
 	if hasChangePolicy.Overlaps(rule.Exactly(v.Node.ServerMinor)) {
-		next += " For next time, set fsGroupChangePolicy: OnRootMismatch."
+		then = "For next time, set fsGroupChangePolicy: OnRootMismatch."
 	}
 	return rule.WaitCause{
 		Volumes:       []string{warning.Volume},
@@ -52,7 +52,8 @@ func findVolumeOwnershipSlow(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause
 		Since:         pod.Since,
 		Tentative:     v.Now.Sub(pod.Since) < ownershipWarningDelay || v.Now.Sub(warning.Time) < ownershipWarningDelay/3,
 		Because:       fmt.Sprintf("volume %s is mounted, but the kubelet is still giving each of its files to the pod's fsGroup.", warning.Volume),
-		Next:          next,
+		Next:          "wait: deleting the pod starts it over.",
+		Then:          then,
 	}, true
 }
 

@@ -34,12 +34,15 @@ func findVolumeSourceMissing(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause
 		WorkloadFault: true,
 		Since:         failure.First,
 		Confirmed:     failure.Time,
-		Because:       fmt.Sprintf("its volume %s names %s.", failure.Volume, missingSource(failure.Signal, pod.Volume(failure.Volume).Needs)),
+		Because:       fmt.Sprintf("volume %s names %s.", failure.Volume, missingSource(failure.Signal, pod.Volume(failure.Volume).Needs)),
 		Evidence:      failure.Error,
-		Next:          "create it; the kubelet retries within 2 minutes. If the name is wrong, mend it in the pod's template and replace the pod.",
+		Next:          "create it; the kubelet retries within 2 minutes.",
+		Then:          "If the name is wrong, mend it in the pod's template and replace the pod.",
 	}
 	if failure.Object.Name != "" {
 		b.Objects = []facts.Object{{Resource: failure.Object.Resource, Namespace: pod.Namespace, Name: failure.Object.Name}}
+		b.Command = rule.Shell("kubectl", "get", string(failure.Object.Resource), "--namespace", pod.Namespace)
+		b.Then = "If the name is wrong (" + b.Command + "), mend it in the pod's template and replace the pod."
 		b.WorkloadSubject = fmt.Sprintf("%s/%s/%s", pod.Namespace, failure.Object.Resource, failure.Object.Name)
 	}
 	return b, ok

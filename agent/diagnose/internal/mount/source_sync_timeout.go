@@ -37,14 +37,17 @@ var volumeSourceSyncTimeout = rule.Entry{
 
 func findVolumeSourceSyncTimeout(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool) {
 	failure, ok := pod.FirstFailure(v, facts.CacheNotSynced)
+	command := v.KubeletLog() + " | grep reflector"
 	b := rule.WaitCause{
 		Volumes: []string{failure.Volume},
 		Objects: pod.Volume(failure.Volume).Needs,
 		// What an outage or a lagging apiserver caused counts only if it happens again afterwards.
 		Since:    rule.Latest(failure.First, pod.Unblocked(v)),
-		Because:  fmt.Sprintf("the kubelet cannot get the Secret or ConfigMap of its volume %s from the apiserver. Storage is not at fault.", failure.Volume),
+		Because:  fmt.Sprintf("the kubelet cannot get the Secret or ConfigMap of volume %s from the apiserver.", failure.Volume),
+		Brief:    rule.Brief{Verdict: "Storage is not at fault."},
 		Evidence: failure.Error,
-		Next:     "read the kubelet's reflector errors (journalctl -u kubelet | grep reflector), and check the apiservers' load.",
+		Next:     "read the kubelet's reflector errors (" + command + "), and check the apiservers' load.",
+		Command:  command,
 	}
 	// The kubelet waits only a second for the object, so a single miss is routine.
 	b.Tentative = failure.Time.Sub(b.Since) < rule.RaceSpan
@@ -54,7 +57,8 @@ func findVolumeSourceSyncTimeout(v *rule.View, pod *rule.WaitingPod) (rule.WaitC
 		}
 	}
 	if b.WorkloadFault = slices.ContainsFunc(pod.Volume(failure.Volume).Needs, rule.CannotExist); b.WorkloadFault {
-		b.Because = fmt.Sprintf("its volume %s gives a name that no Secret or ConfigMap can have.", failure.Volume)
+		b.Because = fmt.Sprintf("volume %s gives a name that no Secret or ConfigMap can have.", failure.Volume)
+		b.Brief, b.Command = rule.Brief{}, ""
 		b.Next = "mend that name in the pod's template and replace the pod: its own volumes cannot be edited."
 	}
 	return b, ok

@@ -57,21 +57,22 @@ func findVolumeMountTimeout(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause,
 		Tentative: !v.IsLive(timeout),
 		Because: fmt.Sprintf("%s %s %s not mounted, and the kubelet has logged no cause.",
 			rule.Plural(len(missing), "volume", "volumes"), rule.List(missing), rule.Plural(len(missing), "is", "are")),
-		Next: "look on the node for a mount process in state D, and see whether the volume is attached (kubectl get volumeattachments).",
+		Next: "look on the node for a mount process in state D, and see whether the volume is attached (" + listAttachments + ").", Command: listAttachments,
 	}
 	switch protocol := sharedProtocol(v, pod, missing); {
 	case protocol.IsShare():
-		b.Kind, b.Next = rule.OnShare, fmt.Sprintf("check that its %s server answers this node, and look on the node for a mount process that hangs.", protocol)
+		b.Kind, b.Command, b.Next = rule.OnShare, "", fmt.Sprintf("check that its %s server answers this node, and look on the node for a mount process that hangs.", protocol)
 	case protocol == facts.ISCSI:
-		b.Next = "look on the node for an iscsiadm that hangs, even for another volume, and at the sessions (iscsiadm -m session -P 1)."
+		b.Command = "iscsiadm -m session -P 1"
+		b.Next = "look on the node for an iscsiadm that hangs, even for another volume, and at the sessions (" + b.Command + ")."
 	}
 	if b.WorkloadFault {
-		b.Next = "check that the server or driver named in the pod's spec answers from this node."
+		b.Next, b.Command = "check that the server or driver named in the pod's spec answers from this node.", ""
 	} else if other, ok := failedAttachment(v); ok && pod.UnreadClaims(v) > 0 {
 		// This pod probably has the other pod's problem, so it raises no second condition before its own lookup.
 		b.Subject, b.EventsOnly = "unread", true
-		b.Because += " The agent has yet to look it up, but volumes that it has looked up on this node are not attached, so that is the likely cause."
-		b.Next = "see whether the volume is attached (kubectl get volumeattachments). If it is not, " + rule.CheckAttacher(other) + "."
+		b.Detail = "The agent has yet to look it up, but volumes that it has looked up on this node are not attached, so that is the likely cause."
+		b.Next, b.Then, b.Command = "see whether the volume is attached ("+listAttachments+").", "If it is not, "+rule.CheckAttacher(other)+".", listAttachments
 	} else if v.Health[facts.StorageLookupsProbe].Working && pod.UnreadClaims(v) > 0 && v.Now.Sub(b.Since) < lookupGrace {
 		b.Tentative = true
 	}
@@ -97,3 +98,5 @@ func sharedProtocol(v *rule.View, pod *rule.WaitingPod, volumes []string) facts.
 	}
 	return protocol
 }
+
+const listAttachments = "kubectl get volumeattachments"

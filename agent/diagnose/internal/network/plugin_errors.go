@@ -13,8 +13,8 @@ const readPluginLog = "read the log of the network plugin's pod on this node."
 
 // A pluginError is a kind of error. In its texts, $1 and $2 stand for the pattern's groups.
 type pluginError struct {
-	pattern   *regexp.Regexp
-	why, next string
+	pattern         *regexp.Regexp
+	why, next, then string
 	// restart says that the remedy is to restart the plugin's pod. ofPod marks an error that does not come from the node.
 	restart, ofPod bool
 	risky          []rule.Step
@@ -25,7 +25,8 @@ const reinstall = "read the log of the network plugin's pod on this node, which 
 var pluginErrors = []pluginError{
 	{
 		pattern: regexp.MustCompile(`failed to find plugin "([\w.-]+)" in path \[([\w./ -]+)\]`), why: "the binary $1 is missing from $2",
-		next: "put $1 in $2. The standard plugins come from the package kubernetes-cni or containernetworking-plugins, and any other from its own pod as that starts.",
+		next: "put $1 in $2.",
+		then: "The standard plugins come from the package kubernetes-cni or containernetworking-plugins, and any other from its own pod as that starts.",
 	},
 	{pattern: regexp.MustCompile(`fork/exec (/[\w./-]+): (?:exec format error|permission denied|no such file)`), why: "the binary $1 cannot be run", next: reinstall, restart: true},
 	{
@@ -34,7 +35,8 @@ var pluginErrors = []pluginError{
 	},
 	{
 		pattern: regexp.MustCompile(`"?([\w.-]+)"? already has an IP address different from ([0-9a-f.:/]+)`), why: "the bridge $1 still has an old address, and not $2",
-		next:  "compare the bridge (ip address show $1) with the Node's podCIDR. Drain the node before you delete the bridge, which the plugin then makes again.",
+		next:  "compare the bridge (ip address show $1) with the Node's podCIDR.",
+		then:  "Drain the node before you delete the bridge, which the plugin then makes again.",
 		risky: []rule.Step{deleteBridge},
 	},
 	{
@@ -47,7 +49,8 @@ var pluginErrors = []pluginError{
 	},
 	{
 		pattern: regexp.MustCompile(`(/run/flannel/subnet\.env|/var/lib/calico/nodename): no such file`), why: "its daemon has not written $1",
-		next: "see why the network plugin's pod is not running on this node. If that plugin was uninstalled, its file in /etc/cni/net.d is left over.",
+		next: "see why the network plugin's pod is not running on this node.",
+		then: "If that plugin was uninstalled, its file in /etc/cni/net.d is left over.",
 	},
 	{
 		pattern: regexp.MustCompile(`dial tcp ([0-9a-f.:\[\]]+): (?:i/o timeout|connect: )`), why: "it cannot connect to $1",
@@ -102,18 +105,18 @@ func innermost(text string) string { return wrappers.ReplaceAllString(text, "") 
 // explain takes what the plugin fails to do, and the node's pods if they are known.
 func explain(text, task string, pods []facts.Pod) rule.Cause {
 	plugin := pluginOf(text)
-	cause, restart := rule.Cause{What: namePlugin(plugin) + " fails to " + task, Next: readPluginLog}, false
+	cause, restart := rule.Cause{What: namePlugin(plugin) + " fails to " + task, Vague: true, Next: readPluginLog}, false
 	if lostResult.MatchString(text) {
 		const command = "find /var/lib/cni/results /var/lib/cni/cache/results -type f -empty"
 		return rule.Cause{
 			What: "the runtime cannot remove an old sandbox, because the file with its network's result is empty, as after a power cut", Lasting: true,
-			Next: "on the node, find the empty files (" + command + ") and delete them. The kubelet then retries by itself.", Command: command,
+			Next: "on the node, find the empty files (" + command + ") and delete them.", Then: "The kubelet then retries by itself.", Command: command,
 		}
 	}
 	for _, kind := range pluginErrors {
 		if match := kind.pattern.FindStringSubmatchIndex(text); match != nil {
 			expand := func(template string) string { return string(kind.pattern.ExpandString(nil, template, text, match)) }
-			cause = rule.Cause{What: cause.What + ": " + expand(kind.why), Fault: rule.FaultLikelyNode, Next: expand(kind.next), Risky: kind.risky}
+			cause = rule.Cause{What: cause.What + ": " + expand(kind.why), Fault: rule.FaultLikelyNode, Next: expand(kind.next), Then: expand(kind.then), Risky: kind.risky}
 			if restart = kind.restart; kind.ofPod {
 				cause.Fault = rule.FaultWorkload
 			}

@@ -70,15 +70,18 @@ var allocators = []struct {
 }{
 	{"", []string{hostLocal}, rule.Cause{
 		What: "host-local has no free pod address", Fault: rule.FaultLikelyNode,
-		Next: "compare the files in /var/lib/cni/networks with the node's pods. Either addresses have leaked, or the range is too small for the kubelet's maxPods.",
+		Next: "compare the files in /var/lib/cni/networks with the node's pods.",
+		Then: "Either addresses have leaked, or the range is too small for the kubelet's maxPods.",
 	}},
 	{"aws", []string{"failed to assign an IP address to container", "no available IP/Prefix addresses"}, rule.Cause{
 		What: "the AWS VPC CNI has no free pod address", Fault: rule.FaultLikelyNode,
-		Next: "check the subnet's free addresses, and that maxPods fits the instance type. /var/log/aws-routed-eni/ipamd.log on the node says why it gets no more.",
+		Next: "check the subnet's free addresses, and that maxPods fits the instance type.",
+		Then: "/var/log/aws-routed-eni/ipamd.log on the node says why it gets no more.",
 	}},
 	{"azure", []string{"No available address", "not enough IPs available", "no IPs available"}, rule.Cause{
 		What: "the Azure CNI has no free pod address", Fault: rule.FaultLikelyNode,
-		Next: "check the subnet's free addresses, and the node's NodeNetworkConfig if it has one. /var/log/azure-vnet.log on the node shows each allocation.",
+		Next: "check the subnet's free addresses, and the node's NodeNetworkConfig if it has one.",
+		Then: "/var/log/azure-vnet.log on the node shows each allocation.",
 	}},
 	{"calico", []string{"IPAM allocated only", "Assigned 0 out of"}, rule.Cause{
 		What: "Calico has no free pod address", Fault: rule.FaultUnknown,
@@ -139,7 +142,7 @@ func findPodIPsExhausted(v *rule.View) []rule.Finding {
 		f.Tenant = pod.Namespace
 		if use, ok := useOf(v, rangesIn(series.Error)); ok {
 			// With an address free, the next attempt may work.
-			f.Cause, f.Unsure = use.cause(), f.Unsure || use.reserved < use.size
+			f.Cause, f.Unsure = use.cause(v), f.Unsure || use.reserved < use.size
 		}
 		failures = append(failures, f)
 	}
@@ -224,11 +227,12 @@ func useOf(v *rule.View, set rangeSet) (use rangeUse, ok bool) {
 	return use, len(reserved) > 0
 }
 
-func (use rangeUse) cause() rule.Cause {
+func (use rangeUse) cause(v *rule.View) rule.Cause {
 	cause := rule.Cause{What: fmt.Sprintf("host-local has reserved %d of the %d pod addresses in %s", use.reserved, use.size, use.set), Fault: rule.FaultNode}
 	if use.leaked == 0 {
 		cause.What += ", and live pods hold them all"
-		cause.Next = fmt.Sprintf("cordon the node. Give it a larger pod CIDR, or set the kubelet's maxPods to %d or less.", use.size)
+		cause.Command = v.Cordon()
+		cause.Next, cause.Then = "cordon the node ("+cause.Command+").", fmt.Sprintf("Give it a larger pod CIDR, or set the kubelet's maxPods to %d or less.", use.size)
 		return cause
 	}
 	cause.What += fmt.Sprintf(", and no live pod holds %d of them", use.leaked)

@@ -67,7 +67,7 @@ func findCephUnreachable(v *rule.View) []rule.Finding {
 			}
 		}
 	}
-	const next = "run ceph -s from another machine. If it answers, check this node's route and firewall to those addresses, and that they are still the monitors'."
+	next := advice{"run ceph -s from another machine.", "If it answers, check this node's route and firewall to those addresses, and that they are still the monitors'.", "ceph -s"}
 	return groupFaults(faults, "", next, func(images string) string {
 		return fmt.Sprintf("this node cannot reach Ceph's %s at %s, and gets no answer for %s.",
 			rule.Plural(len(outage.Addresses), "monitor", "monitors"), rule.List(outage.Addresses), images)

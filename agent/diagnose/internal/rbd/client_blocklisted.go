@@ -66,15 +66,17 @@ func findRBDClientBlocklisted(v *rule.View) []rule.Finding {
 			faults = append(faults, failure.fault("Ceph has blocklisted this node's client"))
 		}
 	}
-	const next = "run ceph osd blocklist ls, and find out who fenced this node. Then stop every pod that uses these images, so that all are unmapped. " +
-		"Do not lift the entry while they are mapped: another node may have written to them."
+	next := whoFenced
+	next.then = "Then stop every pod that uses these images, so that all are unmapped. Do not lift the entry while they are mapped: another node may have written to them."
 	findings := groupFaults(faults, "", next, func(images string) string {
 		return fmt.Sprintf("Ceph refuses all I/O to %s, because it has blocklisted this node's client.", images)
 	})
 	for i, finding := range findings {
 		if addresses := rule.List(rule.SortedSet(clients)); finding.Owner != rule.OwnerWorkload && addresses != "" {
-			findings[i].Summary += fmt.Sprintf(" Ceph knows the client as %s.", addresses)
+			findings[i].Elaborate(fmt.Sprintf("Ceph knows the client as %s.", addresses))
 		}
 	}
 	return findings
 }
+
+var whoFenced = advice{next: "run ceph osd blocklist ls, and find out who fenced this node.", command: "ceph osd blocklist ls"}

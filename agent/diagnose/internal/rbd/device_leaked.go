@@ -72,15 +72,18 @@ func findRBDDeviceLeaked(v *rule.View) []rule.Finding {
 			Subject:   device.Name + " " + device.Spec(),
 			Since:     since,
 			Tentative: kubeletMayWant(v, device) || isInTeardown(v, device) || (!held.Scanned && v.Now.Sub(since) < rule.ScanTimeout),
-			Summary: fmt.Sprintf("the image %s stays mapped although no pod here uses it, which can keep its pod from starting on another node. %s",
-				nameDevice(device, device.Use.Volume), held.Describe(v, true)),
-			Evidence:  failure.Error,
-			Next:      afterLeak(device, held),
+			Summary: fmt.Sprintf("the image %s stays mapped although no pod here uses it, which can keep its pod from starting on another node.",
+				nameDevice(device, device.Use.Volume)),
+			Brief:    rule.Brief{Cause: fmt.Sprintf("the image %s stays mapped although no pod here uses it.", nameDevice(device, ""))},
+			Evidence: failure.Error,
+
 			Volumes:   lastVolume(device),
 			Processes: held.Processes(),
 		}
+		finding.Conclude(held.Describe(v, true))
+		finding.Next, finding.Then, finding.Command = afterLeak(device, held)
 		if device.Use.Pod.UID != "" {
-			finding.Summary += fmt.Sprintf(" Its last user was pod %s.", device.Use.Pod)
+			finding.Elaborate(fmt.Sprintf("Its last user was pod %s.", device.Use.Pod))
 		}
 		switch originOf(v, device) {
 		case facts.FromPodSpec:
@@ -93,17 +96,22 @@ func findRBDDeviceLeaked(v *rule.View) []rule.Finding {
 	return findings
 }
 
-func afterLeak(device facts.RBDDevice, held rule.HolderSearch) string {
-	unmap := fmt.Sprintf("run rbd unmap /dev/%s on the node, without force: it refuses if the device is open.", device.Name)
+func afterLeak(device facts.RBDDevice, held rule.HolderSearch) (next, then, command string) {
+	command = rule.Shell("rbd", "unmap", "/dev/"+device.Name)
+	unmap := "run " + command + " on the node, without force: it refuses if the device is open."
 	switch {
 	case len(held.Holders) > 0:
-		return held.Release() + ". Then " + unmap
+		next = held.Release() + "."
 	case device.Use.Filesystem:
-		return fmt.Sprintf("its filesystem lives on in another mount namespace or an open file: find it (grep -l %s /proc/*/mountinfo) and end that, then run rbd unmap.", device.Name)
+		command = rule.Shell("grep", "-l", device.Name) + " /proc/*/mountinfo"
+		next = "find the mount namespace or open file in which its filesystem lives on (" + command + "), and end that."
 	case len(device.Holders) > 0:
-		return fmt.Sprintf("close the device-mapper device on it (lsblk /dev/%s), then run rbd unmap /dev/%[1]s.", device.Name)
+		command = rule.Shell("lsblk", "/dev/"+device.Name)
+		next = "close the device-mapper device on it (" + command + ")."
+	default:
+		return unmap, "", command
 	}
-	return unmap
+	return next, "Then " + unmap, command
 }
 
 // unusedSince reports whether the device is the kubelet's and unused, and since when. If the agent never saw the kubelet

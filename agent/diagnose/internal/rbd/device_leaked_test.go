@@ -62,7 +62,7 @@ func TestRBDDeviceLeaked(t *testing.T) {
 		{Name: "its pod still runs", Now: 120, Build: left(held, func(s *ruletest.Scene, d *facts.RBDDevice) {
 			s.Pod("a").State, d.Use.PodDirUID = facts.PodStarted, ruletest.Ref("a").UID
 		})},
-		{Name: "another namespace has it", Build: left(held), Now: 120, Want: leaked, Contains: []string{"another mount namespace"}},
+		{Name: "another namespace has it", Build: left(held), Now: 120, Want: leaked, Contains: []string{"the mount namespace or open file"}},
 		{Name: "encrypted, and left open", Build: left(encrypted), Now: 120, Want: leaked, Contains: []string{"device-mapper"}},
 
 		{Name: "its scan is on the way", Now: 24, Build: left(func(s *ruletest.Scene, _ *facts.RBDDevice) { s.Holders.Scans = nil })},

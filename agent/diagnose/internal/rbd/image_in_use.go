@@ -42,10 +42,11 @@ var rbdImageInUse = rule.Entry{
 var findWatcher = rule.Step{ID: "find-watcher", Text: "Find the node that has the watcher's address", Command: "rbd status POOL/IMAGE"}
 
 func findRBDImageInUse(v *rule.View) []rule.Finding {
-	const next = "run rbd status POOL/IMAGE to see the watcher's address, and stop the pod or unmap the image there. " +
-		"Blocklisting a watcher that is alive loses its unwritten data."
+
 	var elsewhere, here []imageFault
+	images := map[string]string{}
 	for _, failure := range mapFailures(v, mapInUse) {
+		images[failure.pod.UID] = failure.image
 		if i := slices.IndexFunc(v.RBD.Devices, func(d facts.RBDDevice) bool { return d.Spec() == failure.image }); i >= 0 {
 			failure.image += " on /dev/" + v.RBD.Devices[i].Name
 			here = append(here, failure.fault("this node has it mapped already"))
@@ -53,14 +54,36 @@ func findRBDImageInUse(v *rule.View) []rule.Finding {
 			elsewhere = append(elsewhere, failure.fault("another client still has it open"))
 		}
 	}
-	return slices.Concat(
-		groupFaults(elsewhere, "elsewhere", next, func(images string) string {
-			return fmt.Sprintf("another client, probably on the last node to use it, still watches the rbd %s. This node's kernel is not the watcher.", images)
+	findings := slices.Concat(
+		groupFaults(elsewhere, "elsewhere", advice{}, func(images string) string {
+			return fmt.Sprintf("another client, probably on the last node to use it, still watches the rbd %s.", images)
 		}),
-		groupFaults(here, "here", next, func(images string) string {
+		groupFaults(here, "here", advice{}, func(images string) string {
 			return fmt.Sprintf("the driver finds a watcher on the rbd %s, which this node has mapped already.", images)
 		}),
 	)
+	for i := range findings {
+		f := &findings[i]
+		if strings.HasPrefix(f.Subject, "elsewhere") {
+			f.Conclude("This node's kernel is not the watcher.")
+		}
+		f.Next, f.Then, f.Command = askWatcher(images[f.Pods[0].UID])
+		// Each pod is told of its own image alone.
+		for j, pod := range f.Pods {
+			f.Pods[j].Next, f.Pods[j].Then, _ = askWatcher(images[pod.UID])
+		}
+	}
+	return findings
+}
+
+// askWatcher takes an empty image if the driver's error does not name it.
+func askWatcher(image string) (next, then, command string) {
+	then = "Stop the pod or unmap the image there. Blocklisting a watcher that is alive loses its unwritten data."
+	if image == "" {
+		return "find the watcher's address with rbd status, given the volume's pool and image.", then, ""
+	}
+	command = rule.Shell("rbd", "status", image)
+	return "find the watcher's address (" + command + ").", then, command
 }
 
 var mapInUse = &mapCause{pattern: regexp.MustCompile(`rbd image (\S+) is still being used`)}

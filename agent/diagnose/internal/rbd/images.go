@@ -120,14 +120,14 @@ func nameDevice(device facts.RBDDevice, volume string) string {
 
 // groupFaults returns one finding for all the faults, since they share a cause. Each inline volume gets its own, because
 // its tenant chose the Ceph cluster. summary is passed "image X" or "images X and Y".
-func groupFaults(faults []imageFault, subject, next string, summary func(images string) string) []rule.Finding {
+func groupFaults(faults []imageFault, subject string, next advice, summary func(images string) string) []rule.Finding {
 	var keys []string
 	for _, fault := range faults {
 		keys = append(keys, fault.key())
 	}
 	var findings []rule.Finding
 	for _, key := range rule.SortedSet(keys) {
-		finding := rule.Finding{Subject: subject + key, Next: next, EventsOnly: key == rule.UnseenKey}
+		finding := rule.Finding{Subject: subject + key, Next: next.next, Then: next.then, Command: next.command, EventsOnly: key == rule.UnseenKey}
 		if key != "" && key != rule.UnseenKey {
 			finding.Owner = rule.OwnerWorkload
 		}
@@ -144,8 +144,11 @@ func groupFaults(faults []imageFault, subject, next string, summary func(images 
 		}
 		images, finding.Pods = rule.SortedSet(images), rule.EachPodOnce(finding.Pods)
 		finding.Summary = summary(rule.Plural(len(images), "image ", "images ") + rule.List(images))
+		if len(images) > 1 {
+			finding.Brief.Cause = summary(fmt.Sprintf("images %s and %d more", images[0], len(images)-1))
+		}
 		if len(finding.Pods) > 0 {
-			finding.Summary += fmt.Sprintf(" That blocks %s.", rule.NamePods(finding.Pods))
+			finding.Elaborate(fmt.Sprintf("That blocks %s.", rule.NamePods(finding.Pods)))
 		}
 		findings = append(findings, finding)
 	}
@@ -179,3 +182,6 @@ func isOfRBD(e *rule.LoggedError) bool { return isRBDDriver(e.Signal.Driver) }
 
 // monitorsLink ties together the kernel's lines about Ceph's monitors in a saved log.
 const monitorsLink = "monitors"
+
+// advice has the fields of that name in rule.Finding.
+type advice struct{ next, then, command string }

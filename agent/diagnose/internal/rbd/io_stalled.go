@@ -49,16 +49,16 @@ func findRBDIOStalled(v *rule.View) []rule.Finding {
 		}
 		uses := append(usesOfImage(v, device), usesOutOfTable(v, device.Stack()...)...)
 		fault := deviceFault(v, device, uses, device.StillSince, "", func(volume, image string) string {
-			return fmt.Sprintf("I/O to this pod's volume %s hangs: Ceph completes no request to image %s.%s", volume, image, waitsFor(nameOSDs(device)))
+			return rule.Sentences(fmt.Sprintf("I/O to this pod's volume %s hangs: Ceph completes no request to image %s.", volume, image), waitsFor(nameOSDs(device)))
 		})
 		faults, osds[fault.key()] = append(faults, fault), append(osds[fault.key()], nameOSDs(device)...)
 	}
-	const next = "run ceph health detail, then check this node's network to the OSDs. I/O resumes by itself; a forced unmap or a reboot loses writes."
+	next := advice{"run ceph health detail, then check this node's network to the OSDs.", "I/O resumes by itself; a forced unmap or a reboot loses writes.", "ceph health detail"}
 	findings := groupFaults(faults, "", next, func(images string) string {
 		return fmt.Sprintf("Ceph completes none of the I/O in flight to %s.", images)
 	})
 	for i, finding := range findings {
-		findings[i].Summary += waitsFor(osds[finding.Subject])
+		findings[i].Conclude(waitsFor(osds[finding.Subject]))
 	}
 	return findings
 }
@@ -82,7 +82,7 @@ func waitsFor(osds []string) string {
 	if len(osds) == 0 {
 		return ""
 	}
-	return fmt.Sprintf(" The requests wait for %s.", rule.List(rule.SortedSet(osds)))
+	return fmt.Sprintf("The requests wait for %s.", rule.List(rule.SortedSet(osds)))
 }
 
 func isHungOnCeph(run facts.Run) bool {

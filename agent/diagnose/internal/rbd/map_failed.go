@@ -44,8 +44,9 @@ type mapCause struct {
 	// pattern matches the words of the rbd tool, ceph-csi or the in-tree plugin.
 	pattern *regexp.Regexp
 	// because completes "the map fails because".
-	because, next string
-	owner         rule.Owner
+	because string
+	next    advice
+	owner   rule.Owner
 	// kernel is the line in which the kernel says the same.
 	kernel facts.KernelKind
 }
@@ -60,12 +61,12 @@ var (
 	mapBlocklisted = &mapCause{
 		subject: "blocklisted", pattern: regexp.MustCompile(mapFailed + `\(108\) `),
 		because: "Ceph has blocklisted this node or its client",
-		next:    "run ceph osd blocklist ls, and find out who fenced this node. New maps share the client of the devices in rbd device list until all are unmapped.",
+		next:    advice{whoFenced.next, "New maps share the client of the devices in rbd device list until all are unmapped.", whoFenced.command},
 	}
 	mapTimedOut = &mapCause{
 		subject: "timeout", pattern: regexp.MustCompile(mapFailed + `(?:\(110\) |exit status 110\b)`),
 		because: "Ceph does not answer in time",
-		next:    "check that this node reaches the monitors on port 6789, or 3300 with ms_mode, and then run ceph health detail.",
+		next:    advice{"check that this node reaches the monitors on port 6789, or 3300 with ms_mode.", "Then run ceph health detail.", "ceph health detail"},
 	}
 
 	// mapRefusals are the causes of RBDMapFailed. The first that matches counts.
@@ -73,29 +74,32 @@ var (
 		{
 			subject: "module", pattern: regexp.MustCompile(`failed to load rbd kernel module|Module rbd not found`), owner: rule.OwnerNode,
 			because: "this node's kernel has no rbd module",
-			next:    "run modprobe rbd on the node, and install the running kernel's modules if that fails.",
+			next:    advice{next: "run modprobe rbd on the node, and install the running kernel's modules if that fails.", command: "modprobe rbd"},
 		},
 		{
 			subject: "features", kernel: facts.CephLacksFeature, pattern: regexp.MustCompile(`feature set mismatch|unsupported krbd Feature|` + mapFailed + `\(6\) `),
 			because: "this node's kernel lacks a feature that is enabled",
-			next:    "compare rbd info with journalctl -k | grep 'unsupported features'. Use a newer kernel, or disable the feature if nothing, such as mirroring, needs it.",
+			next: advice{
+				"compare rbd info with journalctl -k | grep 'unsupported features'.",
+				"Use a newer kernel, or disable the feature if nothing, such as mirroring, needs it.", "journalctl -k | grep 'unsupported features'",
+			},
 		},
 		{
 			subject: "credentials", kernel: facts.CephRejectsKey, pattern: regexp.MustCompile(mapFailed + `(?:\((?:1|13)\) |exit status 13\b)`),
 			because: "Ceph rejects the credentials",
-			next:    "compare the user and key in the volume's Secret with ceph auth get, and check that the user's caps cover the pool.",
+			next:    advice{next: "compare the user and key in the volume's Secret with ceph auth get, and check that the user's caps cover the pool."},
 		},
 		{
 			subject: "missing", kernel: facts.ImageMissing, pattern: regexp.MustCompile(mapFailed + `\(2\) `),
 			because: "the image or its pool does not exist",
-			next:    "look for the image with rbd ls and rbd trash ls. Keep the PersistentVolume until you know where the data is.",
+			next:    advice{next: "look for the image with rbd ls and rbd trash ls.", then: "Keep the PersistentVolume until you know where the data is."},
 		},
 		mapBlocklisted,
 		mapTimedOut,
 		{
 			subject: "other", kernel: facts.CephMapUnreadable, pattern: regexp.MustCompile(mapFailed + `|cannot map image \S+ it is not primary`),
 			because: "Ceph or the kernel refuses it",
-			next:    "read the error, and journalctl -k | grep -E 'rbd|libceph' on the node.",
+			next:    advice{next: "read the error, and journalctl -k | grep -E 'rbd|libceph' on the node.", command: "journalctl -k | grep -E 'rbd|libceph'"},
 		},
 	}
 	mapCauses = slices.Concat([]*mapCause{mapInUse}, mapRefusals, []*mapCause{mapUnanswered})
@@ -184,7 +188,7 @@ func refusalIn(run facts.Run) *mapCause {
 
 func readMapRefusal(e *rule.LoggedError) {
 	cause := refusalIn(e.Run)
-	e.Subject, e.Owner, e.Next, e.Summary = cause.subject, cause.owner, cause.next, "an rbd image cannot be mapped because "+cause.because
+	e.Subject, e.Owner, e.Next, e.Summary = cause.subject, cause.owner, rule.Sentences(cause.next.next, cause.next.then), "an rbd image cannot be mapped because "+cause.because
 	if e.Kernel.Kind == 0 {
 		return
 	}

@@ -69,10 +69,13 @@ func findRBDMappedTwice(v *rule.View) []rule.Finding {
 		}
 		slices.SortFunc(appeared, time.Time.Compare)
 		mapped := fmt.Sprintf("is mapped for writing as %s. Writes through more than one corrupt it.", rule.List(paths))
+		command := rule.Shell(append([]string{"lsblk"}, paths...)...)
 		finding := rule.Finding{
 			Subject: device.Cluster + "/" + device.Spec(),
 			Since:   appeared[1],
-			Next:    "see which device is in use (lsblk, findmnt), and rbd unmap the other. If both are, stop the pods and snapshot the image first.",
+			Brief:   rule.Brief{Cause: fmt.Sprintf("the image %s %s", device.Spec(), mapped)},
+			Next:    "see which device is in use (" + command + ").", Command: command,
+			Then: "Unmap the other with rbd unmap. If both are in use, stop the pods and snapshot the image first.",
 		}
 		for _, use := range uses {
 			finding.Pods = append(finding.Pods, rule.AffectedPod{

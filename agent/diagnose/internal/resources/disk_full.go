@@ -170,7 +170,7 @@ func failedPulls(v *rule.View, failed []failure) []rule.Finding {
 	}
 	text := fmt.Sprintf("a pull ran out of room on the node's filesystem at %s (%s), which holds the images. It is not full now, as the runtime removes what a failed pull has written.",
 		disk.MountPoint, rule.NameBytes(disk.Bytes))
-	f, ok := findingOf(facts.Shortage{}, wording{text, text}, slices.DeleteFunc(slices.Clone(failed), func(e failure) bool {
+	f, ok := findingOf(facts.Shortage{}, wording{cause: text, podCause: text}, slices.DeleteFunc(slices.Clone(failed), func(e failure) bool {
 		return e.pod == nil || !strings.Contains(e.pod.Next.Reason, "ImagePull")
 	}))
 	if !ok {
@@ -191,7 +191,7 @@ func describeDisk(disk facts.NodeDisk) wording {
 		holds = append(holds, roleNames[dir.Role])
 	}
 	state := fmt.Sprintf("filesystem at %s is out of %s.", disk.MountPoint, lacks)
-	return wording{cause: "the " + state + " It holds " + rule.List(rule.WithoutRepeats(holds)) + ".", podCause: "its node's " + state}
+	return wording{cause: "the " + state, detail: "It holds " + rule.List(rule.WithoutRepeats(holds)) + ".", podCause: "its node's " + state}
 }
 
 // isOutOfInodes prefers bytes where both are short, since XFS has fewer inodes as it fills.

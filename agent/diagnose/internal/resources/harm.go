@@ -99,8 +99,8 @@ func isBackOff(s facts.Series) bool { return pullBackOff.MatchString(s.Error) }
 
 // wording is what differs between the findings of this subject.
 type wording struct {
-	// cause completes "Since TIME, ..." on the Node. podCause completes "this pod waits because ...", and names no other pod.
-	cause, podCause string
+	// cause is a sentence for the Node. podCause completes "this pod waits because ...", and names no other pod. Each has a detail to follow it.
+	cause, detail, podCause, podDetail string
 }
 
 // findingOf makes one finding of the failures that a shortage explains. It reports false if none is left.
@@ -127,16 +127,18 @@ func findingOf(shortage facts.Shortage, text wording, explained []failure) (f ru
 		if e.pod == nil {
 			continue
 		}
-		summary := "this pod waits because " + text.podCause
+		summary := "this pod waits because " + rule.Sentences(text.podCause, text.podDetail)
 		if !e.pod.DeleteBy.IsZero() {
-			summary = "this pod stays Terminating because " + text.podCause
+			summary = "this pod stays Terminating because " + rule.Sentences(text.podCause, text.podDetail)
 		}
-		f.Pods = append(f.Pods, rule.AffectedPod{PodRef: e.pod.PodRef, Summary: summary, Evidence: e.text})
+		f.Pods = append(f.Pods, rule.AffectedPod{PodRef: e.pod.PodRef, Summary: summary, Brief: rule.Brief{Cause: text.cause, Verdict: text.podDetail}, Evidence: e.text})
 	}
+	f.Summary = text.cause
+	f.Conclude(text.detail)
 	if f.Pods = rule.EachPodOnce(f.Pods); len(f.Pods) > 0 {
-		f.Summary = text.cause + " That holds up " + rule.NamePods(f.Pods) + "."
+		f.Elaborate("That holds up " + rule.NamePods(f.Pods) + ".")
 	} else {
-		f.Summary = text.cause + " The kubelet or the runtime fails for it."
+		f.Elaborate("The kubelet or the runtime fails for it.")
 	}
 	return f, true
 }

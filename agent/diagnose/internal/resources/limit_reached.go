@@ -131,7 +131,7 @@ func findLimitReached(v *rule.View) (findings []rule.Finding) {
 	for _, limit := range limits {
 		explained := take(&failed, func(e failure) bool { return slices.Contains(suspectLimits(e.text), limit.Kind) })
 		cause := fmt.Sprintf("limit on %s is reached: %s.", limitNouns[limit.Kind], nameLimit(limit))
-		text := wording{cause: "the node's " + cause + describeTop(v, limit, true), podCause: "its node's " + cause + describeTop(v, limit, false)}
+		text := wording{cause: "the node's " + cause, detail: describeTop(v, limit, true), podCause: "its node's " + cause, podDetail: describeTop(v, limit, false)}
 		if f, ok := findingOf(limit.Shortage, text, explained); ok {
 			f.Subject = cmp.Or(limit.Sysctl, limit.File, limit.Process.Name, "memory cgroups")
 			f.Next, f.Command = howToRaise(limit)
@@ -178,9 +178,9 @@ func hasTop(limit facts.Limit) bool { return limit.Top.Used > 0 && limit.Top.Use
 func describeTop(v *rule.View, limit facts.Limit, withPods bool) string {
 	top := limit.Top
 	if !hasTop(limit) {
-		return " No single user was found to have much of it."
+		return "No single user was found to have much of it."
 	}
-	share := fmt.Sprintf(" About %d%%", min(100, (top.Used*10+limit.Used/2)/max(1, limit.Used)*10))
+	share := fmt.Sprintf("About %d%%", min(100, (top.Used*10+limit.Used/2)/max(1, limit.Used)*10))
 	pod := v.PodByDirUID[top.PodDirUID]
 	switch {
 	case top.Process.PID != 0:
@@ -225,7 +225,7 @@ func howToRaise(limit facts.Limit) (next, command string) {
 		if pid := limit.Top.Process.PID; hasTop(limit) && pid != 0 {
 			command = fmt.Sprintf("ps -o nlwp,pid,stat,comm -p %d --ppid %[1]d", pid)
 		}
-		return "on the node, look for a leak of threads or zombies (" + command + "), and set the kubelet's podPidsLimit.", command
+		return "look for a leak (" + command + "), and set podPidsLimit.", command
 	default:
 		command = fmt.Sprintf("echo %d >%s", raised, rule.Shell(limit.File))
 	}

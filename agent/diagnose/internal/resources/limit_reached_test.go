@@ -108,7 +108,7 @@ func TestAPodIsNotToldWhichOtherPodUsesTheLimit(t *testing.T) {
 		s := ruletest.NewScene()
 		build(s)
 		f := diagnose.Diagnose(&s.Snapshot, ruletest.At(20)).Findings[0]
-		if message := f.PodMessage(f.Pods[0], f.Since); strings.Contains(message, "hog") || !strings.Contains(f.Summary, "hog") {
+		if message := ruletest.PodText(f, f.Pods[0]); strings.Contains(message, "hog") || !strings.Contains(f.Summary, "hog") {
 			t.Errorf("the pod is told %q, and the Node %q", message, f.Summary)
 		}
 	}

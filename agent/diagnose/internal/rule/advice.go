@@ -1,6 +1,7 @@
 package rule
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -122,4 +123,32 @@ func AskWhoHolds(c *facts.Cluster, f *Finding) {
 	if volume := VolumeOf(c, f); volume != nil && c.Scope != facts.OneVolume && !volume.Source.Protocol.IsShare() {
 		f.Advice = append(f.Advice, WhoHolds(c, volume))
 	}
+}
+
+// Cordon gives the command that cordons this node.
+func (v *View) Cordon() string { return Shell("kubectl", "cordon", cmp.Or(v.Node.Name, "NODE")) }
+
+// Drain gives the command that drains this node.
+func (v *View) Drain() string {
+	return Shell("kubectl", "drain", cmp.Or(v.Node.Name, "NODE"), "--ignore-daemonsets")
+}
+
+// RuntimeUnit is the name of the runtime's systemd service, going by its socket.
+func (v *View) RuntimeUnit() string {
+	switch socket := v.Runtime.Socket.Path; {
+	case strings.Contains(socket, "crio"):
+		return "crio"
+	case strings.Contains(socket, "docker"):
+		return "docker"
+	default:
+		return "containerd"
+	}
+}
+
+// RuntimeLog gives the command that shows the runtime's log.
+func (v *View) RuntimeLog() string { return "journalctl --unit " + v.RuntimeUnit() }
+
+// KubeletLog gives the command that shows the kubelet's log.
+func (v *View) KubeletLog() string {
+	return Shell("journalctl", "--unit", cmp.Or(v.Kubelet.Unit, "kubelet"))
 }

@@ -40,13 +40,15 @@ type Finding struct {
 	// Vague marks a finding that cannot name its culprit at present. Its text does not replace that of an existing Event.
 	Vague bool
 
-	// Summary completes the sentence "Since TIME, ...". It holds nothing that changes as time passes.
+	// Summary is whole sentences, of which the first has no capital. It holds nothing that changes as time passes.
 	Summary string
+	Brief   Brief
 	// Evidence is a quote from the kubelet, the runtime or the kernel. It may be empty.
 	Evidence string
-	// Next completes "Next: ...". It sums up the entry's safe steps with real names, and is shown instead of them.
-	Next string
-	// Command is the command in Next, if that is ready to paste.
+	// Next completes "Next: ..." with the first step, and Then has any sentences that follow it.
+	// They sum up the entry's safe steps with real names, and are shown instead of them.
+	Next, Then string
+	// Command is the command in Next or Then, if that is ready to paste.
 	Command string
 
 	Pods []AffectedPod
@@ -74,6 +76,8 @@ type Finding struct {
 	// Complete sets entry and versions.
 	entry    *Entry
 	versions Versions
+	// reporter is the node whose agent made the finding.
+	reporter string
 }
 
 // AffectedPod is a pod that suffers from a Finding.
@@ -83,10 +87,11 @@ type AffectedPod struct {
 	Stage Stage
 	// Volumes are this pod's part of the finding's.
 	Volumes []string
-	// Summary and Evidence replace the finding's in an Event on this pod, so that its readers learn nothing of other pods.
+	// Summary, Evidence and Brief replace the finding's in an Event on this pod, so that its readers learn nothing of other pods.
 	Summary, Evidence string
-	// Next replaces the finding's for this pod, unless it is empty.
-	Next string
+	Brief             Brief
+	// Next and Then replace the finding's for this pod, unless Next is empty.
+	Next, Then string
 }
 
 // LogLines describes the lines of a saved log that a finding rests on.
@@ -126,7 +131,7 @@ func (f Finding) Steps() (steps []Step) {
 		return f.Advice
 	}
 	if f.Next != "" {
-		steps = append(steps, Step{ID: NextStep, Text: f.Next, Command: f.Command})
+		steps = append(steps, f.NextStep())
 	}
 	for _, step := range f.Entry().Steps {
 		coveredByNext := f.Next != "" && step.Risk == "" && !step.AfterNext
@@ -138,23 +143,13 @@ func (f Finding) Steps() (steps []Step) {
 	return steps
 }
 
-// Message returns the text of the Event on the Node, with since as the start.
-func (f Finding) Message(since time.Time) string {
-	return message(since, f.Summary, f.Evidence, f.Next)
+// NextStep returns the finding's own first step.
+func (f Finding) NextStep() Step {
+	return Step{ID: NextStep, Text: Sentences(f.Next, f.Then), Command: f.Command}
 }
 
-// PodMessage returns the text of the Event on one of the finding's pods.
-func (f Finding) PodMessage(pod AffectedPod, since time.Time) string {
-	return message(since, pod.Summary, pod.Evidence, cmp.Or(pod.Next, f.Next))
-}
-
-func message(since time.Time, summary, evidence, next string) string {
-	text := "Since " + Stamp(since) + ", " + summary + " Next: " + next
-	if evidence != "" {
-		text += " Evidence: " + evidence
-	}
-	return text
-}
+// ReportedBy records the node on which the finding was made.
+func (f *Finding) ReportedBy(node string) { f.reporter = node }
 
 // IsDue reports whether the harm is known to have lasted for an Event's delay.
 func (f Finding) IsDue(delay time.Duration, now time.Time) bool {
@@ -222,7 +217,7 @@ func Merge(each []Finding) (merged []Finding) {
 	}
 	for i, f := range merged {
 		if len(f.Pods) > 1 {
-			merged[i].Summary += " The same holds up " + NamePods(f.Pods[1:]) + "."
+			merged[i].Elaborate("The same holds up " + NamePods(f.Pods[1:]) + ".")
 		}
 	}
 	return merged

@@ -84,15 +84,16 @@ func DescribeHolder(v *View, h facts.Holder, withPods bool) string {
 	}
 }
 
-// Next returns the Finding.Next for a volume that cannot be unmounted.
-func (h HolderSearch) Next() string {
-	if len(h.Holders) == 0 {
-		return "check that the volume's storage answers, and read the log of its driver on this node; the kubelet retries within 2 minutes."
+// Advise gives a finding about a volume that stays mounted its next step.
+func (h HolderSearch) Advise(f *Finding) {
+	switch {
+	case len(h.Holders) == 0:
+		f.Next, f.Then = "check that the volume's storage answers, and read the log of its driver on this node.", KubeletRetries
+	case h.Holders[0].Hold == facts.Unmounting:
+		f.Next, f.Then = h.Release()+".", "Do not attach the volume elsewhere meanwhile."
+	default:
+		f.Next, f.Then = h.Release()+".", "Do not unmount the volume lazily. "+KubeletRetries
 	}
-	if h.Holders[0].Hold == facts.Unmounting {
-		return h.Release() + ". Do not attach the volume elsewhere meanwhile."
-	}
-	return h.Release() + "; the kubelet retries within 2 minutes. Do not unmount the volume lazily."
 }
 
 // Release says how to make the first holder let go. There must be at least one holder.

@@ -31,8 +31,10 @@ type Cause struct {
 	Fault Fault
 	// Lasting marks a cause that the restart of a daemon does not bring about.
 	Lasting bool
-	// Next is for every reader. NodeNext replaces it on the Node, and may name other pods. Command is the one in whichever the Node gets.
-	Next, NodeNext, Command string
+	// Vague says that What names no cause, so that the error must.
+	Vague bool
+	// Next and Then are for every reader. NodeNext replaces Next on the Node, and may name other pods. Command is the one in whichever the Node gets.
+	Next, Then, NodeNext, Command string
 	// Risky are the risky steps that this cause calls for, if it is the node's.
 	Risky []Step
 }
@@ -57,6 +59,10 @@ type SandboxFailure struct {
 
 // restartSpan is how long the errors must go on. A daemon that restarts for 15 s fails two of the kubelet's attempts, and not the third.
 const restartSpan = 18 * time.Second
+
+func (c Cause) brief(verdict string) Brief {
+	return Brief{Cause: c.What + ".", Verdict: verdict, QuoteError: c.Vague}
+}
 
 // NewSandboxFailure describes the series of errors with which a pod's attempts end.
 func NewSandboxFailure(pod *facts.Pod, series facts.Series, cause Cause) SandboxFailure {
@@ -132,7 +138,8 @@ func nodeWitnesses(failures []SandboxFailure, successes []facts.Span) []SandboxF
 func (v *View) nodeFinding(witnesses, all []SandboxFailure) Finding {
 	first := witnesses[0]
 	finding := v.lasting(witnesses)
-	finding.Subject, finding.Next, finding.Command = "node", cmp.Or(first.NodeNext, first.Next), first.Command
+	finding.Subject, finding.Next, finding.Then, finding.Command = "node", cmp.Or(first.NodeNext, first.Next), first.Then, first.Command
+	finding.Brief = first.brief("This affects the whole node.")
 	for _, f := range all {
 		finding.add(f, "The fault is its node's, and not its own.")
 	}
@@ -150,13 +157,14 @@ func (v *View) workloadFinding(workload string, failures []SandboxFailure, succe
 		f := &failures[i]
 		owner, verdict := f.verdict(successes)
 		if f.Spec != "" && f.Fault != FaultWorkload {
-			f.Next = "check " + f.Spec + " against the error. If that is right, " + f.Next
+			f.Next, f.Then, f.Vague = "check "+f.Spec+" against the error.", Sentences("If that is right,", f.Next, f.Then), true
 		}
 		if finding.add(*f, verdict); i == 0 {
-			finding.Subject, finding.Owner, finding.Next, finding.Summary = workload, owner, f.Next, f.What+". "+verdict
+			finding.Subject, finding.Owner, finding.Next, finding.Then = workload, owner, f.Next, f.Then
+			finding.Summary, finding.Brief = f.What+". "+verdict, f.brief(verdict)
 		}
 	}
-	finding.Summary += " That holds up " + NamePods(finding.Pods) + "."
+	finding.Elaborate("That holds up " + NamePods(finding.Pods) + ".")
 	return finding
 }
 
@@ -200,7 +208,8 @@ func (f *Finding) add(failure SandboxFailure, verdict string) {
 		waits = "stays Terminating"
 	}
 	f.Pods = EachPodOnce(append(f.Pods, AffectedPod{
-		PodRef: failure.Pod.PodRef, Summary: "this pod " + waits + " because " + failure.What + ". " + verdict, Evidence: failure.Evidence, Next: failure.Next,
+		PodRef: failure.Pod.PodRef, Summary: "this pod " + waits + " because " + failure.What + ". " + verdict,
+		Brief: failure.brief(verdict), Evidence: failure.Evidence, Next: failure.Next, Then: failure.Then,
 	}))
 	f.Processes = append(f.Processes, failure.Processes...)
 }
@@ -218,7 +227,7 @@ func FromEvents(explain func(pod *facts.Pod, text string) (Cause, bool), reasons
 				if cause.Fault == FaultNode {
 					owner, verdict = "", "Other pods on its node are likely to fail too."
 				}
-				finding := Finding{Subject: pod.UID, Owner: owner, Stage: v.stages[0], Since: v.Position(pod).Since, Evidence: event.Message, Next: cause.Next}
+				finding := Finding{Subject: pod.UID, Owner: owner, Stage: v.stages[0], Since: v.Position(pod).Since, Evidence: event.Message, Next: cause.Next, Then: cause.Then}
 				finding.add(SandboxFailure{Cause: cause, Pod: pod, Evidence: event.Message}, verdict)
 				finding.Summary = cause.What + ". " + verdict + " That holds up " + NamePods(finding.Pods) + "."
 				findings = append(findings, finding)
@@ -230,7 +239,7 @@ func FromEvents(explain func(pod *facts.Pod, text string) (Cause, bool), reasons
 
 // ReadSandboxError is the common part of a Saved.Read for an error that has that cause.
 func ReadSandboxError(e *LoggedError, cause Cause) {
-	e.Subject, e.Summary, e.Next = cause.What, cause.What, cause.Next
+	e.Subject, e.Summary, e.Next = cause.What, cause.What, Sentences(cause.Next, cause.Then)
 	if cause.Fault == FaultWorkload {
 		e.Owner = OwnerWorkload
 	}

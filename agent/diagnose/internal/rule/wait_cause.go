@@ -26,11 +26,13 @@ type WaitCause struct {
 	Kind    VolumeKind
 	// EventsOnly and NoCondition are as in Finding, and need a Subject of their own.
 	EventsOnly, NoCondition bool
-	// Because completes "the pod waits because ...".
-	Because        string
-	Evidence, Next string
-	// Command is the command in Next, if that is ready to paste.
-	Command string
+	// Because completes "the pod waits because ...". It is the Cause of the Brief too, unless that has its own.
+	Because string
+	Brief   Brief
+	// Detail has any sentences that follow Because.
+	Detail string
+	// These are as in Finding.
+	Evidence, Next, Then, Command string
 }
 
 // PerWaitingPod makes a rule that calls ask for each waiting pod. Pods with the same subject share a finding, which takes
@@ -44,11 +46,13 @@ func PerWaitingPod(ask func(*View, *WaitingPod) (WaitCause, bool)) func(*View) [
 			if !ok {
 				continue
 			}
+			because := Sentences(b.Because, b.Detail, b.Brief.Verdict)
+			b.Brief.Cause = cmp.Or(b.Brief.Cause, b.Because)
 			f := Finding{
 				Subject: b.Subject, Since: b.Since, Confirmed: b.Confirmed, Tentative: b.Tentative, EventsOnly: b.EventsOnly, NoCondition: b.NoCondition, Kind: b.Kind,
-				Evidence: b.Evidence, Next: b.Next,
-				Summary: fmt.Sprintf("pod %s waits because %s", pod, b.Because),
-				Pods:    []AffectedPod{{PodRef: pod.PodRef, Summary: "this pod waits because " + b.Because, Evidence: b.Evidence, Next: b.Next}},
+				Brief: b.Brief, Evidence: b.Evidence, Next: b.Next, Then: b.Then,
+				Summary: fmt.Sprintf("pod %s waits because %s", pod, because),
+				Pods:    []AffectedPod{{PodRef: pod.PodRef, Summary: "this pod waits because " + because, Brief: b.Brief, Evidence: b.Evidence, Next: b.Next, Then: b.Then}},
 			}
 			f.Pods[0].Volumes, f.Objects = pod.identify(v, b.Volumes)
 			f.Objects, f.Command = append(f.Objects, b.Objects...), b.Command
@@ -68,7 +72,7 @@ func PerWaitingPod(ask func(*View, *WaitingPod) (WaitCause, bool)) func(*View) [
 		}
 		for i, f := range findings {
 			if others := slices.DeleteFunc(slices.Clone(f.Pods), func(p AffectedPod) bool { return p.PodRef == longestWaiting[i] }); len(others) > 0 {
-				findings[i].Summary += fmt.Sprintf(" The same holds up %s.", NamePods(others))
+				findings[i].Elaborate(fmt.Sprintf("The same holds up %s.", NamePods(others)))
 			}
 		}
 		return findings
@@ -82,9 +86,9 @@ func HoldUp(finding *Finding, because string, pods []*facts.Pod) {
 		if pod.State == facts.PodLeaving {
 			summary = "this pod stays Terminating because " + because + "."
 		}
-		finding.Pods = append(finding.Pods, AffectedPod{PodRef: pod.PodRef, Summary: summary, Evidence: finding.Evidence})
+		finding.Pods = append(finding.Pods, AffectedPod{PodRef: pod.PodRef, Summary: summary, Brief: Brief{QuoteError: finding.Brief.QuoteError}, Evidence: finding.Evidence})
 	}
 	if len(pods) > 0 {
-		finding.Summary += fmt.Sprintf(" That holds up %s.", NamePods(finding.Pods))
+		finding.Elaborate(fmt.Sprintf("That holds up %s.", NamePods(finding.Pods)))
 	}
 }

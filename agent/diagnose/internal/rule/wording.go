@@ -18,6 +18,9 @@ func CheckAttacher(volume facts.BoundVolume) string {
 	return fmt.Sprintf("check that the external-attacher of %s runs and holds its lease, and read its log", volume.Driver)
 }
 
+// KubeletRetries follows a step that mends a volume.
+const KubeletRetries = "The kubelet retries within 2 minutes."
+
 // SortedSet returns a sorted copy without repeats.
 func SortedSet(items []string) []string { return slices.Compact(slices.Sorted(slices.Values(items))) }
 

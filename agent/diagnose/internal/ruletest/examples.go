@@ -18,7 +18,7 @@ type Example struct {
 	Now   int
 	// Want has a line "event|condition|pod-event REASON since N PODS" for each finding that is not tentative.
 	Want []string
-	// Contains lists parts of the first finding's message.
+	// Contains lists parts of the first finding's whole text.
 	Contains []string
 }
 
@@ -38,6 +38,7 @@ func Run(t *testing.T, examples []Example) {
 					t.Errorf("%s lacks its Summary, Next or Since: %+v", f.Reason, f)
 				}
 				WantEachStepOnce(t, f)
+				WantBrief(t, f)
 				level := "event"
 				if f.RaisesCondition(f.Since, s.Node.Booted, At(e.Now)) {
 					level = "condition"
@@ -51,7 +52,7 @@ func Run(t *testing.T, examples []Example) {
 						t.Errorf("pod %s is told %q", pod.Name, pod.Summary)
 					}
 				}
-				got, messages = append(got, line), append(messages, f.Message(f.Since))
+				got, messages = append(got, line), append(messages, f.Whole())
 			}
 			if !slices.Equal(e.Want, got) {
 				t.Fatalf("\nwant %q\n got %q", e.Want, got)

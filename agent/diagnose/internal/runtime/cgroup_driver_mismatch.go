@@ -117,7 +117,9 @@ func strayPods(v *rule.View, pods []placedPod) (rule.Finding, bool) {
 	const podSummary = "this pod is being stopped by its node, where " + cause + ". That is not a crash or a failed probe."
 	finding := rule.Finding{
 		Final: true, Since: mismatchReported(v.Snapshot),
-		Next: "drain the node, set SystemdCgroup = true in containerd's runc options, restart containerd and the kubelet, and delete the pods that are left.",
+		Brief: rule.Brief{Cause: cause + ", so pods keep being stopped.", Verdict: "It is the node, not the applications."},
+		Next:  "drain the node, and set SystemdCgroup = true in containerd's runc options.", Command: v.Drain(),
+		Then: "To drain it, run " + v.Drain() + ". Afterwards restart containerd and the kubelet, and delete the pods that are left.",
 	}
 	added := map[string]bool{}
 	addPod := func(pod facts.PodRef, since time.Time, evidence string) {
@@ -152,7 +154,7 @@ func strayPods(v *rule.View, pods []placedPod) (rule.Finding, bool) {
 
 	finding.Summary = cause + ", so the kubelet stops pods again and again. It is the node, not the applications or their probes."
 	if len(finding.Pods) > 0 {
-		finding.Summary += fmt.Sprintf(" That hits %s.", rule.NamePods(finding.Pods))
+		finding.Elaborate(fmt.Sprintf("That hits %s.", rule.NamePods(finding.Pods)))
 	}
 	finding.Evidence = fmt.Sprintf("a container of %s is outside its pod's slice, in %s.", strays[0].PodRef, strays[0].Stray)
 	if i := slices.IndexFunc(strays, placedPod.willBeStopped); i >= 0 {

@@ -42,7 +42,9 @@ var plegUnhealthy = rule.Entry{
 
 const (
 	cannotList = "the kubelet has not been able to list this node's containers (PLEG), though the runtime passes its status check."
-	tryListing = "see whether crictl pods and crictl ps -a fail or are slow, and look for a container whose crictl inspect hangs, or a process in state D."
+	listAll    = "time crictl pods; time crictl ps -a"
+	tryListing = "see whether listing fails or is slow (" + listAll + ")."
+	findHang   = "Look for a container whose crictl inspect hangs, or a process in state D."
 )
 
 func findPLEGUnhealthy(v *rule.View) []rule.Finding {
@@ -61,6 +63,8 @@ func findPLEGUnhealthy(v *rule.View) []rule.Finding {
 		Summary:   cannotList,
 		Evidence:  "PLEG is not healthy",
 		Next:      tryListing,
+		Then:      findHang,
+		Command:   listAll,
 	}
 	if relist := nodeError(v, facts.RelistFailed); v.IsLive(relist) {
 		finding.Evidence += ": " + relist.Error
@@ -70,10 +74,10 @@ func findPLEGUnhealthy(v *rule.View) []rule.Finding {
 		for _, call := range stuck {
 			finding.Processes, names = append(finding.Processes, call.Process), append(names, fmt.Sprintf("%q (pid %d, state %s)", call.Name, call.PID, call.State))
 		}
-		finding.Summary += " The runtime hangs on " + rule.List(names) + "."
+		finding.Conclude("The runtime hangs on " + rule.List(names) + ".")
 	}
 	rule.HoldUp(&finding, "its node's kubelet cannot list the containers (PLEG is not healthy)", v.AwaitingKubelet(finding.Since))
-	finding.Summary += " No pod here can start, stop or restart."
+	finding.Elaborate("No pod here can start, stop or restart.")
 	return []rule.Finding{finding}
 }
 
@@ -85,10 +89,10 @@ func findFailingRelists(v *rule.View, runtimeFailed time.Time) []rule.Finding {
 		return nil
 	}
 	finding := rule.Finding{
-		Since: since.Truncate(time.Second), NoCondition: true, Evidence: relist.Error, Summary: cannotList, Next: tryListing,
+		Since: since.Truncate(time.Second), NoCondition: true, Evidence: relist.Error, Summary: cannotList, Next: tryListing, Then: findHang, Command: listAll,
 	}
 	rule.HoldUp(&finding, "its node's kubelet cannot list the containers (PLEG)", v.AwaitingKubelet(finding.Since))
-	finding.Summary += " It does not see pods start or stop, and the node goes NotReady after 3 minutes of this."
+	finding.Elaborate("It does not see pods start or stop, and the node goes NotReady after 3 minutes of this.")
 	return []rule.Finding{finding}
 }
 

@@ -55,10 +55,12 @@ func findPodSandboxChurn(v *rule.View) []rule.Finding {
 	if !ok {
 		return nil
 	}
-	finding.Next = "cordon the node, and look in its journal at the time of a stop for what ends the sandboxes: a runtime restart, an OOM kill or a cleanup job."
+	finding.Command = v.Cordon()
+	finding.Next = "cordon the node (" + finding.Command + ")."
+	finding.Then = "Look in its journal at the time of a stop for what ends the sandboxes: a runtime restart, an OOM kill or a cleanup job."
 	if i := slices.IndexFunc(victims, func(l loss) bool { return len(l.node.LostControllers) > 0 }); i >= 0 {
 		finding.Evidence += " " + lacking(victims[i].Pod, victims[i].node.LostControllers)
-		finding.Next = "cordon the node, and find what takes controllers from the pods' cgroups: the kubelet kills such a pod, and logs nothing."
+		finding.Then = "Find what takes controllers from the pods' cgroups: the kubelet kills such a pod, and logs nothing."
 	}
 	return []rule.Finding{finding}
 }
@@ -85,7 +87,9 @@ func churn(victims []loss) (rule.Finding, bool) {
 		finding.Since = slices.MinFunc(confirmed, func(a, b loss) int { return a.since.Compare(b.since) }).since
 		finding.Evidence = fmt.Sprintf("in %s, %s", confirmed[0].PodRef, finding.Pods[0].Evidence)
 	}
-	finding.Summary = rule.NamePods(finding.Pods) + " of unrelated workloads keep being stopped and losing their sandboxes. It is the node, not the applications or their probes."
+	finding.Summary = rule.NamePods(finding.Pods) + " of unrelated workloads keep being stopped and losing their sandboxes."
+	finding.Brief.Cause = "something on this node keeps ending the sandboxes of unrelated pods."
+	finding.Conclude("It is the node, not the applications or their probes.")
 	return finding, true
 }
 

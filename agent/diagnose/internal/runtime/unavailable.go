@@ -49,19 +49,20 @@ var containerRuntimeUnavailable = rule.Entry{
 func findContainerRuntimeUnavailable(v *rule.View) []rule.Finding {
 	refused, down, socket := nodeError(v, facts.RuntimeRefused), nodeError(v, facts.RuntimeDown), v.Runtime.Socket
 	var finding rule.Finding
+	status := "systemctl status " + v.RuntimeUnit()
 	switch {
 	case socket.Closed && (isRepeating(v, refused) || v.Runtime.KubeletStopped):
 		finding = rule.Finding{
 			Since: refused.First, Confirmed: refused.First, Tentative: !v.IsLive(refused) || !lasts(refused), Evidence: refused.Error,
 			Summary: fmt.Sprintf("the container runtime is not running: nothing listens on %s.", socket.Path),
-			Next:    "see why the runtime stopped (systemctl status containerd, or crio), and start it.",
+			Next:    "see why the runtime stopped (" + status + "), and start it.", Command: status,
 		}
 	case v.Now.Sub(refused.Time) <= restartSpan && lasts(refused):
 		// An old kubelet can take 2 minutes to connect again.
 		finding = rule.Finding{
 			Since: refused.First, Confirmed: refused.First, Tentative: !v.Runtime.Readiness.RuntimeDown, Evidence: refused.Error,
 			Summary: fmt.Sprintf("the kubelet fails to connect to the container runtime at %s.", refused.Socket),
-			Next:    "check that the runtime stays up (systemctl status containerd, or crio), and that crictl info answers.",
+			Next:    "check that the runtime stays up (" + status + "), and that crictl info answers.", Command: status,
 		}
 	case !v.Runtime.Stall.Since.IsZero():
 		if finding = stalled(v.Runtime.Stall); isRepeating(v, down) { // An earlier agent may have seen it begin.
@@ -71,17 +72,20 @@ func findContainerRuntimeUnavailable(v *rule.View) []rule.Finding {
 		finding = rule.Finding{
 			Since: down.First, Confirmed: down.First, Tentative: !v.Runtime.Readiness.RuntimeDown || !lasts(down), Evidence: down.Error,
 			Summary: "the container runtime does not answer the kubelet's status check, or fails it.",
-			Next:    askRuntime,
+			Next:    askRuntime, Command: runtimeInfo,
 		}
 	default:
 		return nil
 	}
 	rule.HoldUp(&finding, "its node's container runtime is unavailable", v.AwaitingKubelet(finding.Since))
-	finding.Summary += " No pod here can start, stop or restart."
+	finding.Conclude("No pod here can start, stop or restart.")
 	return []rule.Finding{finding}
 }
 
-const askRuntime = "run crictl info and read the runtime's log; look for a stopped process, or one in state D."
+const (
+	runtimeInfo = "crictl info"
+	askRuntime  = "run " + runtimeInfo + " and read the runtime's log; look for a stopped process, or one in state D."
+)
 
 // stalled gives a runtime that is not frozen the whole of rule.EventDelay, since it may only be starved of the CPU.
 func stalled(stall facts.RuntimeStall) rule.Finding {
@@ -93,7 +97,7 @@ func stalled(stall facts.RuntimeStall) rule.Finding {
 		f.Summary = runtime + " does not answer the kubelet, and " + rule.ExplainFreeze(&f, stall.Process, stall.Freeze)
 		return f
 	}
-	f.Confirmed, f.Processes, f.Next = stall.Since, []facts.Process{stall.Process}, askRuntime
+	f.Confirmed, f.Processes, f.Next, f.Command = stall.Since, []facts.Process{stall.Process}, askRuntime, runtimeInfo
 	f.Summary = fmt.Sprintf("%s does not answer the kubelet: it does not even read the calls on %s.", runtime, stall.Socket)
 	return f
 }

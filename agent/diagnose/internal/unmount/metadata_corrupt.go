@@ -2,6 +2,7 @@ package unmount
 
 import (
 	"fmt"
+	"path"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -43,13 +44,14 @@ func findVolumeMetadataCorrupt(v *rule.View) []rule.Finding {
 			Since:   broken.Since,
 			Volumes: []string{broken.Mount.Name},
 			Summary: fmt.Sprintf("the kubelet cannot unmount volume %s of a pod that is gone, because %s is %s.", broken.Mount.Name, broken.Path, broken.Fault),
-			Next: "write that file again, with the driverName and volumeHandle of the PersistentVolume, as in another volume's. " +
-				"Remove no directory there: the volume is still mounted.",
+			Next:    "write that file again, with the driverName and volumeHandle of the PersistentVolume, as in another volume's.",
+			Then:    "Remove no directory there: the volume is still mounted.",
+			Brief:   rule.Brief{Cause: fmt.Sprintf("the kubelet's %s of volume %s is %s, so it cannot unmount it.", path.Base(broken.Path), broken.Mount.Name, broken.Fault)},
 		}
 		if pod := v.PodByDirUID[broken.Mount.PodDirUID]; pod != nil {
 			because := fmt.Sprintf("cannot finish because the kubelet cannot unmount its volume %s: %s is %s.", broken.Mount.Name, broken.Path, broken.Fault)
 			finding.Summary = fmt.Sprintf("pod %s %s", pod, because)
-			finding.Pods = []rule.AffectedPod{{PodRef: pod.PodRef, Volumes: finding.Volumes, Summary: "this pod " + because}}
+			finding.Pods = []rule.AffectedPod{{PodRef: pod.PodRef, Volumes: finding.Volumes, Summary: "this pod " + because, Brief: finding.Brief}}
 			finding.Tentative = !pod.Stopped
 		}
 		findings = append(findings, finding)

@@ -55,12 +55,14 @@ func findOrphanedPodVolume(v *rule.View) []rule.Finding {
 	if oldest.First.IsZero() {
 		return nil
 	}
+	command := "findmnt | " + rule.Shell("grep", oldest.Pod.UID)
 	return []rule.Finding{{
 		Since:     oldest.First,
 		Tentative: oldest.Time.Sub(oldest.First) < rule.EventDelay,
 		Summary: fmt.Sprintf("the kubelet cannot remove %s, the directory of a pod that is gone. No pod waits for it.",
 			path.Join(v.Mounts.Dir, "pods", oldest.Pod.UID)),
 		Evidence: oldest.Error,
-		Next:     "check with findmnt that nothing is mounted below it, and then move each volume's directory, volumes/PLUGIN/NAME, out of it.",
+		Next:     "check that nothing is mounted below it (" + command + ").", Command: command,
+		Then: "Then move each volume's directory, volumes/PLUGIN/NAME, out of it.",
 	}}
 }

@@ -115,7 +115,8 @@ func unmountFinding(v *rule.View, subject string, group []rule.Teardown) rule.Fi
 	}
 	held := v.HoldersOf(targets...)
 	finding.Tentative = !held.Scanned && v.Now.Sub(rule.Latest(first.Since, first.Seen)) < rule.ScanTimeout
-	finding.Next, finding.Processes, finding.Confirmed = held.Next(), held.Processes(), first.Since
+	finding.Processes, finding.Confirmed = held.Processes(), first.Since
+	held.Advise(&finding)
 	if first.Failed() && len(finding.Processes) > 0 {
 		finding.Confirmed = first.Failure.Time
 	}
@@ -124,6 +125,10 @@ func unmountFinding(v *rule.View, subject string, group []rule.Teardown) rule.Fi
 	if finding.Evidence == "" {
 		state += ", and the kubelet has logged no cause"
 	}
+	brief := func(withPods bool) rule.Brief {
+		return rule.Brief{Cause: state + ". " + held.Describe(v, withPods), QuoteError: held.Scanned && len(held.Holders) == 0}
+	}
+	finding.Brief = brief(true)
 	for _, t := range group {
 		pod := v.PodByDirUID[t.PodDirUID]
 		if pod != nil && !slices.ContainsFunc(finding.Pods, func(p rule.AffectedPod) bool { return p.UID == pod.UID }) {
@@ -131,6 +136,7 @@ func unmountFinding(v *rule.View, subject string, group []rule.Teardown) rule.Fi
 				PodRef:   pod.PodRef,
 				Volumes:  finding.Volumes,
 				Summary:  fmt.Sprintf("this pod has stopped, but its %s. %s", state, held.Describe(v, false)),
+				Brief:    brief(false),
 				Evidence: t.Failure.Error,
 			})
 		}
@@ -145,7 +151,7 @@ func unmountFinding(v *rule.View, subject string, group []rule.Teardown) rule.Fi
 	default:
 		finding.Summary = fmt.Sprintf("%s. No pod needs it.", state)
 	}
-	finding.Summary += " " + held.Describe(v, true)
+	finding.Elaborate(held.Describe(v, true))
 	return finding
 }
 

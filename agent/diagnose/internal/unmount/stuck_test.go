@@ -102,7 +102,7 @@ func TestOnlyTheNodesEventNamesTheHoldingPod(t *testing.T) {
 	s.Pod("spy").State = facts.PodStarted
 	s.Scanned(s.Leave("a"), facts.Holder{Hold: facts.WorkingDirectory, Process: facts.Process{PID: 9, Name: "sh"}, PodDirUID: "uid-spy"})
 	f := diagnose.Diagnose(&s.Snapshot, ruletest.At(30)).Findings[0]
-	if !strings.Contains(f.Summary, "pod shop/spy") || strings.Contains(f.PodMessage(f.Pods[0], ruletest.Start), "spy") {
+	if !strings.Contains(f.Summary, "pod shop/spy") || strings.Contains(ruletest.PodText(f, f.Pods[0]), "spy") {
 		t.Errorf("got %+v", f)
 	}
 }
