@@ -17,7 +17,7 @@ type Saved struct {
 	Causes  []facts.Cause
 	Kinds   []facts.SignalKind
 	Kernel  []facts.KernelKind
-	// Summary completes "Since TIME, ...", without a full stop.
+	// Summary is a clause, with no capital and no full stop.
 	Summary string
 
 	// Read is optional. It adjusts the LoggedError that the engine has made of one run.
