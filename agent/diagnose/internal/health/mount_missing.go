@@ -1,8 +1,6 @@
 package health
 
 import (
-	"time"
-
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
@@ -31,7 +29,7 @@ var mountMissing = rule.Entry{
 }
 
 // missingAfter outlasts a driver's own remount, and a read of the mount table that skipped a line as it changed.
-const missingAfter = 15 * time.Second
+const missingAfter = rule.PlainDelay
 
 // findMountMissing gives one finding for all filesystems and one for all raw devices, since one script or one driver most often took them all.
 func findMountMissing(v *rule.View) []rule.Finding {

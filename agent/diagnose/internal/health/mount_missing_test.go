@@ -15,8 +15,8 @@ func TestMountMissing(t *testing.T) {
 		}
 	}
 	ruletest.Run(t, []ruletest.Example{
-		{Name: "a driver may be remounting it", Build: gone("pv-a", facts.PodStarted), Now: 14},
-		{Name: "gone", Build: gone("pv-a", facts.PodStarted), Now: 15, Want: ruletest.Lines("event MountMissing since 0 a"), Contains: []string{"volume pv-a of pod shop/a is no longer mounted"}},
+		{Name: "a driver may be remounting it", Build: gone("pv-a", facts.PodStarted), Now: 6},
+		{Name: "gone", Build: gone("pv-a", facts.PodStarted), Now: 7, Want: ruletest.Lines("event MountMissing since 0 a"), Contains: []string{"volume pv-a of pod shop/a is no longer mounted"}},
 		{Name: "for two minutes", Build: gone("pv-a", facts.PodStarted), Now: 120, Want: ruletest.Lines("condition MountMissing since 0 a")},
 		{Name: "a raw device", Now: 15, Want: ruletest.Lines("event MountMissing since 0 a"), Contains: []string{"cannot get the device"}, Build: func(s *ruletest.Scene) {
 			gone("pv-a", facts.PodStarted)(s)

@@ -14,7 +14,7 @@ var runtimeCallStuck = rule.Entry{
 	Reason:         "RuntimeCallStuck",
 	Condition:      rule.PodLifecycleProblem,
 	Owner:          rule.OwnerNode,
-	EventAfter:     facts.HungAfter,
+	EventAfter:     rule.PlainDelay,
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         []rule.Stage{rule.StageSandbox, rule.StageImage, rule.StageInit, rule.StageStart, rule.StageRunning, rule.StageStop, rule.StageNetworkTeardown},
@@ -70,6 +70,10 @@ func findRuntimeCallStuck(v *rule.View) (findings []rule.Finding) {
 		} else {
 			f.Summary = fmt.Sprintf("the runtime's call %s for pod %s does not return: %s.", name, b.pod, cause)
 			own = fmt.Sprintf("the runtime's call %s for this pod does not return: %s.", name, cause)
+		}
+		// A stopped process is plain to see. One that sleeps may only be slow.
+		if isStopped := b.State == "T" || b.State == "t"; !isStopped && v.Now.Sub(f.Since) < facts.HungAfter {
+			f.Confirmed = f.Since
 		}
 		f.Brief.Cause = "the runtime hangs on a pod: " + cause + "."
 		if f.Next, f.Command = b.next(); call.Unreaped.PID != 0 {
@@ -163,7 +167,7 @@ func findSilentShims(v *rule.View) (findings []rule.Finding) {
 		}
 		what := fmt.Sprintf("time out, and none of its processes is blocked. Its shim %s may not answer.", rule.NameProcess(shim))
 		f := rule.Finding{
-			Subject: pod.UID + "/silent", Since: failure.First, NoCondition: true, Processes: []facts.Process{shim},
+			Subject: pod.UID + "/silent", Since: failure.First, Confirmed: failure.First, NoCondition: true, Processes: []facts.Process{shim},
 			Summary: fmt.Sprintf("the runtime's calls to stop pod %s %s", pod, what), Evidence: failure.Error,
 			Brief: rule.Brief{Cause: "the runtime's calls to stop a pod " + what},
 			Pods:  []rule.AffectedPod{{PodRef: pod.PodRef, Summary: "the runtime's calls to stop this pod " + what, Evidence: failure.Error}},

@@ -29,9 +29,10 @@ func TestRuntimeCallStuck(t *testing.T) {
 		})
 	}
 	ruletest.Run(t, []ruletest.Example{
-		{Name: "it may still answer", Build: stopped, Now: 44},
+		{Name: "it may still answer", Build: stopped, Now: 38},
+		{Name: "a shim may be slow on its disk", Build: sceneOf(overdue, stuckCall(func(c *facts.RuntimeCall) { c.State = "D" })), Now: 46},
 		{
-			Name: "a stopped shim", Build: stopped, Now: 47, Want: ruletest.Lines("event RuntimeCallStuck since 32 a"),
+			Name: "a stopped shim", Build: stopped, Now: 39, Want: ruletest.Lines("event RuntimeCallStuck since 32 a"),
 			Contains: []string{"StopContainer for pod shop/a", `"containerd-shim" (pid 7) is stopped`, "kill -CONT 7"},
 		},
 		{Name: "for two minutes", Build: stopped, Now: 152, Want: ruletest.Lines("condition RuntimeCallStuck since 32 a")},

@@ -17,7 +17,7 @@ var podIPsExhausted = rule.Entry{
 	Reason:         "PodIPsExhausted",
 	Condition:      rule.PodNetworkProblem,
 	Owner:          rule.OwnerNetwork,
-	EventAfter:     rule.EventDelay,
+	EventAfter:     rule.PlainDelay,
 	ConditionAfter: rule.ConditionDelay,
 	AfterBoot:      rule.BootDelay,
 	Stages:         []rule.Stage{rule.StageNetwork},
@@ -143,6 +143,8 @@ func findPodIPsExhausted(v *rule.View) []rule.Finding {
 		if use, ok := useOf(v, rangesIn(series.Error)); ok {
 			// With an address free, the next attempt may work.
 			f.Cause, f.Unsure = use.cause(v), f.Unsure || use.reserved < use.size
+			// A live pod may soon give its address back, and a leaked one never comes back.
+			f.Seen = use.reserved >= use.size && use.leaked > use.size/2
 		}
 		failures = append(failures, f)
 	}

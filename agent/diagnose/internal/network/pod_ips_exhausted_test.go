@@ -50,7 +50,12 @@ func TestPodIPsExhausted(t *testing.T) {
 		s.Sandboxes["uid-pulling"] = facts.SandboxState{Begun: ruletest.At(15), HasCgroup: true, Running: 1, Network: facts.NetworkUp}
 	}
 	ruletest.Run(t, []ruletest.Example{
-		{Name: "a rollout is briefly short of addresses", Build: with(failing(rangeIsFull, 14, "a"), reserved(2, 3, 4)), Now: 25},
+		{
+			Name: "a rollout is briefly short of addresses", Now: 25,
+			Build: with(failing(rangeIsFull, 14, "a"), reserved(2, 3, 4), holding("b", facts.PodStarted, 2), holding("c", facts.PodStarted, 3)),
+		},
+		{Name: "one has just come back", Build: with(failing(rangeIsFull, 0, "a"), reserved(2, 3)), Now: 7},
+		{Name: "a leak needs no second error", Build: with(failing(rangeIsFull, 0, "a"), reserved(2, 3, 4)), Now: 7, Want: event},
 		{
 			Name: "they have leaked", Build: with(failing(rangeIsFull, 21, "a"), reserved(2, 3, 4), holding("b", facts.PodStarted, 2), holding("done", facts.PodFinished, 3)), Now: 21, Want: event,
 			Contains: []string{"3 of the 3 pod addresses in 10.1.0.1-10.1.0.4", "no live pod holds 2 of them", `grep -LF "$ids" /var/lib/cni/networks/pods/`},

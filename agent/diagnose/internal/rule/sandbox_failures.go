@@ -31,6 +31,8 @@ type Cause struct {
 	Fault Fault
 	// Lasting marks a cause that the restart of a daemon does not bring about.
 	Lasting bool
+	// Seen marks a cause that the node's state shows at present, so that one error is enough.
+	Seen bool
 	// Vague says that What names no cause, so that the error must.
 	Vague bool
 	// Next and Then are for every reader. NodeNext replaces Next on the Node, and may name other pods. Command is the one in whichever the Node gets.
@@ -192,6 +194,9 @@ func (v *View) lasting(failures []SandboxFailure) Finding {
 		if !f.Unsure && v.Now.Sub(f.Last) <= 2*facts.SandboxRetry { // After a longer silence, the retry has probably worked.
 			last = Latest(last, f.Last)
 		}
+	}
+	if failures[0].Seen && v.Now.Sub(failures[0].Last) <= 2*facts.SandboxRetry {
+		return finding
 	}
 	if finding.Confirmed = finding.Since; failures[0].Lasting && last.Sub(finding.Since) >= PlainDelay {
 		finding.Confirmed = last

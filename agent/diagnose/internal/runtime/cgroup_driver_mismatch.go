@@ -181,7 +181,8 @@ func driverRefused(v *rule.View) []rule.Finding {
 		if refusal, ok := pod.LastOf(facts.CgroupDriverRefused); ok && pod.State == facts.PodCreating && v.IsLive(refusal) {
 			refused = append(refused, pod.Pod)
 			finding.Since, finding.Evidence = rule.Earliest(finding.Since, refusal.First), cmp.Or(finding.Evidence, refusal.Error)
-			finding.Tentative = finding.Tentative && !lasts(refusal)
+			// Neither of the two changes its driver while it runs, so a retry adds nothing.
+			finding.Tentative = finding.Tentative && v.Now.Sub(refusal.First) < rule.PlainDelay
 		}
 	}
 	if len(refused) == 0 {

@@ -63,6 +63,10 @@ func TestCgroupDriverMismatch(t *testing.T) {
 
 		{Name: "sandboxes refused", Now: 130, Build: func(s *ruletest.Scene) { s.Pod("web"); refuse(s) },
 			Want: ruletest.Lines("condition CgroupDriverMismatch since 0 web"), Contains: []string{"expected cgroupsPath"}},
+		{Name: "one refusal is enough", Now: 7, Want: ruletest.Lines("event CgroupDriverMismatch since 0 web"), Build: func(s *ruletest.Scene) {
+			s.Pod("web")
+			s.Logged(facts.Signal{Kind: facts.CgroupDriverRefused, Pod: ruletest.Ref("web")}, 0, 0)
+		}},
 		{Name: "the pod has started since", Now: 130, Build: func(s *ruletest.Scene) { s.Pod("web").State = facts.PodStarted; refuse(s) }},
 		{Name: "the kubelet exits", Now: 130, Build: func(s *ruletest.Scene) { exit(s); s.Runtime.Readiness.NotReady = true },
 			Want: ruletest.Lines("condition CgroupDriverMismatch since 0"), Contains: []string{"misconfiguration"}},
