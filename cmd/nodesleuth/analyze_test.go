@@ -179,9 +179,13 @@ func TestAnalyzeRefusesWhatItCannotJudge(t *testing.T) {
 		{"", "", "the input is empty"},
 		{"Dear all,\nmy pod is stuck.\n", "", "no line is recognised"},
 		{"Mar  1 10:00:00 n1 sshd[4]: Failed password for root\nMar  1 10:00:01 n1 cron[5]: Error: no such job\n", "", "no line is recognised"},
-		{"\x28\xb5\x2f\xfd....", "", "zstdcat FILE"},
+		{"\x28\xb5\x2f\xfd....", "", "cannot be read as zstd"},
+		{"7z\xbc\xaf\x27\x1c....", "", "unpack it first"},
+		{"\x89PNG\r\n\x1a\n\x01\x02\x03", "", "it is binary"},
+		{`{"apiVersion":"v1","items":[],"kind":"List"}`, "", "no line is recognised"},
+		{"{\n \"rows\": [{\"what\": \"E0301 10:00:01.000001 7 a.go:1] Hello\"}]\n}", "", "no line is recognised"},
 		{"", "absent.log", "absent.log: "},
-		{"", "testdata", "directory with no journal files"},
+		{"", t.TempDir(), "the input is empty"},
 		{"", "--zone=Mars", "such as Europe/Berlin"},
 		{"", "--year=24", "all four digits"},
 	} {
@@ -189,17 +193,6 @@ func TestAnalyzeRefusesWhatItCannotJudge(t *testing.T) {
 		if render.ExitStatus(err, "", io.Discard) != 2 || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%q %s: got %v, want %q", c.in, c.args, err, c.want)
 		}
-	}
-}
-
-func TestAnalyzeReadsOnPastABadFileInADirectory(t *testing.T) {
-	dir := t.TempDir()
-	const line = "E0301 10:00:01.000001       7 file.go:12] Anything\n"
-	if err := errors.Join(os.Symlink("absent", dir+"/system@1.journal~"), os.WriteFile(dir+"/system.journal", []byte(line), 0o600)); err != nil {
-		t.Fatal(err)
-	}
-	if report := analyzeJSON(t, nil, dir); report.Recognised != 1 || !strings.Contains(strings.Join(report.Warnings, " "), "system@1.journal~ was not read") {
-		t.Errorf("got %+v", report)
 	}
 }
 

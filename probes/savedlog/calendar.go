@@ -70,7 +70,7 @@ func findIn(head string, pattern *regexp.Regexp, markers ...string) []string {
 	return nil
 }
 
-var nodeName = regexp.MustCompile(`(?:kube-node-lease/leases/|system:node:|register node\\?" node=\\?")([a-z0-9][a-z0-9.-]*)`)
+var nodeName = regexp.MustCompile(`(?:kube-node-lease/leases/|system:node:|register node\\?" node=\\?")([a-z0-9](?:[a-z0-9.-]*[a-z0-9])?)[\\"?]`)
 
 // nodeNamedIn returns the name by which the kubelet calls its node, if the start of the log has it.
 func nodeNamedIn(head string) string {

@@ -15,7 +15,7 @@ func (s *inputState) addSystemd(e entry) {
 		return
 	}
 	s.flush()
-	n, at := s.nodeOf(e.host), s.calendar.timeOf(e.stamp, stamp{})
+	n, at := s.nodeOf(e), s.calendar.timeOf(e.stamp, stamp{})
 	if exit.Kind == 0 {
 		s.table.reach(hashOn(s.table, n, reached), at)
 		return

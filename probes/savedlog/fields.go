@@ -12,11 +12,9 @@ type journalEntry struct {
 	layout layout
 	entry
 	hasMessage bool
-	// last is the name of the latest field. more holds that field's further lines, or all the lines of a JSON object.
+	// last is the name of the latest field. more holds that field's further lines.
 	last string
 	more []byte
-	// indent is the column of the object's braces. It is not 0 for an object in an array.
-	indent int
 }
 
 type layout int
@@ -24,10 +22,9 @@ type layout int
 const (
 	export layout = iota + 1
 	verbose
-	prettyJSON
 )
 
-// addField takes a line of journalctl's export, verbose or json-pretty output, and reports false for any other.
+// addField takes a line of journalctl's export or verbose output, and reports false for any other.
 func (s *inputState) addField(line string) bool {
 	f := &s.fields
 	if f.layout != export {
@@ -59,17 +56,6 @@ func (s *inputState) addField(line string) bool {
 			f.more = append(append(f.more, '\n'), strings.TrimPrefix(field, "        ")...)
 		}
 		return true
-	case prettyJSON:
-		if line == "" || !has(" \t}", line[0]) {
-			break
-		}
-		if len(f.more) < 8*MaxLine {
-			f.more = append(f.more, strings.TrimSpace(line)...)
-		}
-		if strings.IndexByte(line, '}') == f.indent {
-			s.endFields()
-		}
-		return true
 	}
 	s.endFields()
 	switch {
@@ -77,8 +63,6 @@ func (s *inputState) addField(line string) bool {
 		name, value, _ := strings.Cut(line, "=")
 		f.layout = export
 		f.set(name, value)
-	case len(line) <= 5 && strings.TrimLeft(line, " \t") == "{":
-		f.layout, f.more, f.indent = prettyJSON, append(f.more, '{'), len(line)-1
 	case len(line) > 30 && fits(line[3:], " 0000-00-00 00:00:00") && strings.Contains(line, " [s="):
 		_, _, f.stamp = stampAround(line, len("Mon 2006-01-02 "))
 		f.layout = verbose
@@ -100,7 +84,7 @@ func (f *journalEntry) set(name, value string) {
 	case "_PID":
 		f.pid = value
 	case "_LINE_BREAK":
-		f.partial = value == "line-max" || value == "nul"
+		f.partial = isSplit(value)
 	}
 }
 
@@ -110,22 +94,19 @@ func (s *inputState) endFields() {
 	}
 	f := s.fields
 	s.fields = journalEntry{more: f.more[:0]}
-	switch {
-	case f.layout == prettyJSON:
-		s.addEntry(entry{text: string(f.more)})
-	case f.hasMessage:
+	if f.hasMessage {
 		f.prefixed, f.text = true, f.text+string(f.more)
 		s.addEntry(f.entry)
 	}
 	s.pending.fromJournal = true
 }
 
-// unwrapJSON returns the line within a JSON entry from the journal, from Docker's json-file log, or from a log shipper.
+// isSplit reports whether journald's _LINE_BREAK says that the next entry has the rest of the line.
+func isSplit(lineBreak string) bool { return lineBreak == "line-max" || lineBreak == "nul" }
+
+// unwrapJSON returns the line within a JSON entry from the journal or from Docker's json-file log, or within a log shipper's that was cut short.
 func unwrapJSON(outer entry) (entry, bool) {
 	object, e := outer.text, outer
-	if strings.HasPrefix(object, `{"ts":`) {
-		return outer, false
-	}
 	var ok bool
 	var when string
 	if e.text, ok = jsonField(object, `"MESSAGE"`); ok {
@@ -134,11 +115,13 @@ func unwrapJSON(outer entry) (entry, bool) {
 		why, _ := jsonField(object, `"_LINE_BREAK"`)
 		e.tag, _ = jsonField(object, `"SYSLOG_IDENTIFIER"`)
 		e.pid, _ = jsonField(object, `"_PID"`)
-		e.host, e.partial = cmp.Or(host, e.host), why == "line-max" || why == "nul"
-	} else if e.text, ok = firstJSONField(object, `"log"`, `"message"`, `"textPayload"`); ok {
+		e.host, e.partial = cmp.Or(host, e.host), isSplit(why)
+	} else if e.text, ok = firstJSONField(object, `"log"`, `"message"`, `"textPayload"`, `"line"`); ok {
 		when, _ = firstJSONField(object, `"time"`, `"@timestamp"`, `"timestamp"`)
 		host, _ := firstJSONField(object, `"hostname"`, `"host"`)
-		e.host, e.text = cmp.Or(host, e.host), strings.TrimRight(e.text, "\r\n")
+		if e.text = strings.TrimRight(e.text, "\r\n"); isHostName(host) {
+			e.host = host
+		}
 	} else {
 		return outer, false
 	}

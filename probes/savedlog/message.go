@@ -27,8 +27,10 @@ type message struct {
 	fromJournal bool
 	// event has a reason if the message is an Event.
 	event event
-	lines []string
-	size  int
+	// inCells is true if more of the Event's cells can follow.
+	inCells bool
+	lines   []string
+	size    int
 	// wrapped is true if some line had no prefix, so that a terminal may have added its newline.
 	wrapped bool
 }
@@ -36,13 +38,16 @@ type message struct {
 // maxMessage bounds the lines that are joined to a message's first.
 const maxMessage = 64 << 10
 
-// otherPrograms also log with klog, or use the kubelet's words.
-var otherPrograms = []string{"kube-proxy", "kube-apiserver", "kube-scheduler", "flanneld", "etcd", "sshd", "sudo", "nodesleuth", "node-problem-detector"}
-
 func (s *inputState) addEntry(e entry) {
 	e, ok := s.unwrap(e)
 	if !ok || s.continueRuntime(e) {
 		return
+	}
+	if s.isPodLog && e.tag == "" && (e.prefixed || isKlog(e.text) || isJSON(e.text) || isLogrus(e.text)) {
+		e.tag = aPod
+	}
+	if e.tag != "" {
+		s.Attributed++
 	}
 	switch {
 	case e.tag == "systemd", e.tag == "init.scope":
@@ -72,16 +77,17 @@ func (s *inputState) addEntry(e entry) {
 	}
 }
 
-// unwrap returns the whole line within an entry. It reports false for a part of a line.
+// unwrap returns the whole line within an entry. It reports false for a part of a line, and for an Event, which it takes.
 func (s *inputState) unwrap(e entry) (_ entry, ok bool) {
-	if isJSON(e.text) {
-		if e, ok = unwrapJSON(e); ok {
-			e.text = normalize(e.text)
-			if inner := cutPrefixes(e.text); inner.prefixed && e.tag == "" {
-				inner.stamp, inner.host = cmp.Or(e.stamp, inner.stamp), cmp.Or(inner.host, e.host)
-				e = inner
-			}
+	// A log store can hold a shipper's record, which holds Docker's.
+	for layer := 0; layer < 3 && isJSON(e.text); layer++ {
+		inner, isLine, isEvent := s.unwrapRecord(e)
+		if isEvent {
+			return e, false
+		} else if !isLine {
+			break
 		}
+		e = withinRecord(inner)
 	}
 	if e.partial || len(s.partial) > 0 {
 		s.partial = append(s.partial, e.text[:min(len(e.text), MaxLine-len(s.partial))]...)
@@ -101,17 +107,61 @@ func (s *inputState) unwrap(e entry) (_ entry, ok bool) {
 	return e, true
 }
 
+// unwrapRecord returns the line within an entry's JSON. If that is an Event, it takes it.
+func (s *inputState) unwrapRecord(e entry) (inner entry, isLine, isEvent bool) {
+	switch shapeOf(e.text) {
+	case programJSON:
+		return e, false, false
+	case otherJSON:
+		if v, ok := parseJSON(e.text); ok {
+			r := recordOf(v)
+			if r.isEvent() {
+				s.addEventRecord(r, e)
+				return e, false, true
+			}
+			if inner, isLine = r.entry(e); isLine {
+				return inner, true, false
+			}
+		}
+	}
+	inner, isLine = unwrapJSON(e)
+	return inner, isLine, false
+}
+
+// withinRecord removes any prefix that a record's line has of its own, as when a shipper has read it from a file.
+func withinRecord(e entry) entry {
+	e.text = normalize(e.text)
+	inner := cutPrefixes(e.text)
+	if !inner.prefixed || e.tag == kernel || e.tag == aPod || (e.pid != "" && e.tag != "") {
+		return e
+	}
+	if e.stamp.form >= inner.stamp.form {
+		inner.stamp = e.stamp
+	}
+	inner.host, inner.tag, inner.stream, inner.partial = cmp.Or(inner.host, e.host), cmp.Or(inner.tag, e.tag), e.stream, inner.partial || e.partial
+	return inner
+}
+
 func (s *inputState) addKernel(e entry) {
 	s.flush()
 	s.Recognised++
-	s.table.addKernel(s.nodeOf(e.host), s.calendar.timeOf(e.stamp, stamp{}), strings.TrimSpace(e.text))
+	s.table.addKernel(s.nodeOf(e), s.calendar.timeOf(e.stamp, stamp{}), strings.TrimSpace(e.text))
 }
 
-func (s *inputState) nodeOf(host string) *node {
-	if host != "" && host != s.unnamed.name {
-		s.unnamed = nodeID{name: strings.Clone(host[:min(len(host), maxName)])}
+// nodeOf returns the entry's node. One that names none is of the same node as the entry before.
+func (s *inputState) nodeOf(e entry) *node {
+	id := s.unnamed
+	if e.host != "" && e.host != id.name {
+		id = nodeID{name: strings.Clone(e.host[:min(len(e.host), maxName)])}
+		s.unnamed = id
+	} else if e.host == "" && e.stream != "" {
+		id = nodeID{input: s.file + " (" + e.stream[:min(len(e.stream), maxName)] + ")"}
 	}
-	return s.table.node(s.unnamed)
+	n := s.table.node(id)
+	if n.file == "" {
+		n.file = s.file
+	}
+	return n
 }
 
 // awaitsOutput reports whether the message is a failed mount that has yet to give the command's output, which may follow a blank line.
@@ -138,20 +188,21 @@ func (s *inputState) addHeaderless(e entry) {
 		if text == "" && s.pending.awaitsOutput() {
 			return
 		}
-		if text == "" || strings.HasPrefix(text, "-- ") || s.events.read(text) {
+		if s.describe(e.text) || s.readCommonLabels(text) || s.addTableLine(text) {
+			return
+		}
+		if text == "" || strings.HasPrefix(text, "-- ") {
 			s.flush()
 			return
 		}
-		if row, node, body, ok := s.readEvent(text); ok {
-			s.flush()
-			s.pending = message{node: s.table.node(nodeID{name: node[:min(len(node), maxName)]}), event: row, known: true, lines: append(s.pending.lines, body)}
-			return
-		}
-		// The rbd tool's output, in a kubelet's message, starts as the kernel's lines do.
-		if kernellog.IsStorageMessage(text) && !strings.HasPrefix(text, "rbd: sysfs") && !strings.Contains(text, "map failed") {
-			s.addKernel(entry{text: text})
-			return
-		}
+	} else if e.tag == "" && s.addEventRow(text, e.stamp) {
+		return
+	}
+	// The rbd tool's output, in a kubelet's message, starts as the kernel's lines do.
+	if e.tag == "" && !s.isPodLog && kernellog.IsStorageMessage(text) && !strings.HasPrefix(text, "rbd: sysfs") && !strings.Contains(text, "map failed") {
+		e.text = text
+		s.addKernel(e)
+		return
 	}
 	body, hasSource := cutSource(text)
 	if hasSource || !s.continues(e) || s.pending.isCutOffBy(e) || (s.pending.severity == 0 && s.pending.event.reason == "" && startsMessage(text)) {
@@ -188,27 +239,34 @@ func (s *inputState) start(e entry, header stamp, body string, known bool) {
 	p.writer, p.known, p.lines = e, known, append(p.lines, body)
 	// Another program's line must not add a node, or cause a warning about guessed times.
 	if known {
-		p.node, p.at = s.nodeOf(e.host), s.calendar.timeOf(e.stamp, header)
+		p.node, p.at = s.nodeOf(e), s.calendar.timeOf(e.stamp, header)
 	}
 }
 
 func (s *inputState) flush() {
 	p := &s.pending
 	if len(p.lines) == 0 {
+		if p.inCells {
+			*p = message{lines: p.lines}
+		}
 		return
 	}
-	if !p.known {
+	if !p.known && !s.isPodLog {
 		_, reaches := kubeletlog.Reached(p.lines[0])
 		if p.known = reaches; !reaches && (p.writer.tag == "" || kubeletlog.MayHaveSignal(p.lines[0])) {
 			_, p.known = p.read(s.table.patterns)
 		}
 		if p.known {
-			p.node, p.at = s.nodeOf(p.writer.host), s.calendar.timeOf(p.writer.stamp, stamp{})
+			if p.writer.host == "" { // It may be the status of what is being described.
+				p.writer.host = s.described.node
+			}
+			p.node, p.at = s.nodeOf(p.writer), s.calendar.timeOf(p.writer.stamp, stamp{})
 		}
 	}
 	if p.known {
-		if s.Recognised++; p.event.claimsNodesleuth {
-			s.quoteEvent(p)
+		if s.Recognised++; p.event.reason != "" {
+			s.calendar.isUndated = s.calendar.isUndated || (p.event.Last.IsZero() && !p.event.isNormal)
+			s.table.addEvent(p, s.isAgents(p.event, p.lines[0]))
 		} else {
 			s.table.add(p)
 		}

@@ -60,14 +60,11 @@ func cutRunOn(e entry) (first, rest string, found bool) {
 	text := e.text
 	switch {
 	case isJSON(text):
-		for _, joint := range []string{`} {"`, `}{"`} {
-			if i := strings.Index(text, joint); i >= 0 && !isInQuote(text[:i]) {
-				return text[:i+1], text[i+1:], true
-			}
-		}
-		if i := strings.Index(text, `: {"ts":`); i >= 0 && strings.Contains(text[:i], "} ") { // With talosctl's prefix.
-			i = strings.LastIndexByte(text[:i], ' ')
-			return text[:max(i, 0)], text[i+1:], i > 0
+		end := scanObject(text, func(string) {})
+		rest := strings.TrimLeft(text[end:], " ")
+		// talosctl puts the node before each.
+		if node, object, _ := strings.Cut(rest[:min(len(rest), maxPrefix)], " "); end > 0 && (isJSON(rest) || (strings.HasSuffix(node, ":") && isJSON(object))) {
+			return text[:end], rest, true
 		}
 		return text, "", false
 	case e.tag == kernel:

@@ -9,6 +9,8 @@ import (
 type entry struct {
 	stamp          stamp
 	host, tag, pid string
+	// stream is the name by which a log store keeps one machine's lines apart. It need not be that of the host.
+	stream string
 	// prefixed is true if the line had a time or a writer, and so is not the rest of a wrapped line.
 	prefixed bool
 	// partial is true if the next entry has the rest of the line.
@@ -118,9 +120,9 @@ func (e *entry) stamped(at stamp, rest string, fromDmesg bool) {
 	if at.form > e.stamp.form {
 		e.stamp = at
 	}
-	e.prefixed, e.text = true, strings.TrimPrefix(rest, " ")
+	e.prefixed, e.text = true, strings.TrimPrefix(strings.TrimPrefix(rest, "\t"), " ")
 	switch {
-	case e.tag != "":
+	case e.tag != "", e.cutLabels():
 	case fits(e.text, "stderr F "), fits(e.text, "stdout F "), fits(e.text, "stderr P "), fits(e.text, "stdout P "):
 		e.partial, e.text = e.text[7] == 'P', e.text[len("stderr F "):]
 	case e.cutWriter(!fromDmesg):
@@ -139,7 +141,7 @@ func (e *entry) cutWriter(expected bool) bool {
 	for words := range 3 {
 		word, after, _ := strings.Cut(rest, " ")
 		if tag, pid, ok := readTag(word); ok {
-			if pid == "" && tag != kernel && tag != "kubelet" && (!expected || words == 0) {
+			if pid == "" && tag != kernel && tag != "kubelet" && (!expected || words == 0 || !isWriter(host, tag, after)) {
 				return false
 			}
 			e.tag, e.pid, e.text = tag, pid, after

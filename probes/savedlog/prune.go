@@ -73,35 +73,3 @@ func (t *runTable) prune() {
 		}
 	}
 }
-
-func (t *runTable) logs() []facts.SavedLog {
-	// dmesg and a runtime's file name no node. If there is the log of exactly one kubelet, their lines belong to its node.
-	var kubelets []*node
-	for _, n := range t.nodes {
-		if n.Kubelet.Count > 0 {
-			kubelets = append(kubelets, n)
-		}
-	}
-	logs := make([]facts.SavedLog, 0, len(t.nodes))
-	place := map[*node]int{}
-	for _, n := range t.nodes {
-		owner := n
-		if len(kubelets) == 1 && n.Node == "" {
-			owner = kubelets[0]
-		}
-		if _, ok := place[owner]; !ok {
-			place[owner], logs = len(logs), append(logs, owner.SavedLog)
-		}
-		if place[n] = place[owner]; n != owner {
-			logs[place[n]].Kernel.Add(n.Kernel)
-			logs[place[n]].Runtime.Add(n.Runtime)
-		}
-	}
-	for _, r := range t.runs {
-		r.noteRecovery()
-		kept, log := r.Run, &logs[place[r.node]]
-		kept.Signal.Error = quote.Clean(kept.Signal.Error)
-		log.Runs = append(log.Runs, kept)
-	}
-	return logs
-}

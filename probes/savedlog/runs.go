@@ -2,7 +2,6 @@ package savedlog
 
 import (
 	"hash/maphash"
-	"slices"
 	"strings"
 	"time"
 
@@ -32,6 +31,11 @@ type node struct {
 	kernel     kernellog.Saved
 	started    time.Time
 	hasStarted bool
+	// restarted is when an Event last says that the kubelet started.
+	restarted time.Time
+	hasEvents bool
+	// file is the first log with its lines, by the name that its rotated files share.
+	file string
 }
 
 type run struct {
@@ -64,6 +68,7 @@ type runTable struct {
 	milestones        map[uint64]*milestone
 	// runtime serves all nodes, since the ids that it remembers are random.
 	runtime *runtimelog.Reader
+	events  eventTable
 }
 
 func newRunTable(patterns facts.ErrorPatterns) *runTable {
@@ -100,10 +105,7 @@ func (t *runTable) node(id nodeID) *node {
 
 func (t *runTable) add(m *message) {
 	n, body, lines := m.node, m.lines[0], facts.Span{First: m.at, Last: m.at, Count: 1}
-	if m.event.reason != "" {
-		lines = m.event.Span
-	}
-	n.Kubelet.Add(facts.Span{First: lines.First, Last: lines.Last, Count: 1})
+	n.Kubelet.Add(lines)
 	if n.LeastMinor == 0 && (isJSON(body) || (strings.HasPrefix(body, `"`) && isStructured(body))) {
 		n.LeastMinor = structuredFrom
 	}
@@ -118,10 +120,6 @@ func (t *runTable) add(m *message) {
 		if m.severity == 'I' && !kubeletlog.MayHaveSignal(body) && (len(m.lines) == 1 || !kubeletlog.MayHaveSignal(strings.Join(m.lines, ""))) {
 			return
 		}
-	}
-	if m.event.reason != "" {
-		t.addEvent(m)
-		return
 	}
 	messageKey := t.hashOf(m)
 	if r, known := t.byMessage[messageKey]; known && (r == nil || r.extend(lines)) {
@@ -162,23 +160,6 @@ func (t *runTable) hashOf(m *message) uint64 {
 		hash = hash*31 + maphash.String(t.seed, line)
 	}
 	return hash
-}
-
-func (t *runTable) addEvent(m *message) {
-	e := m.event
-	started := kubeletlog.PodStarted(e.pod.Name)
-	if e.reason == "Pulling" || e.reason == "Pulled" || e.reason == "Started" {
-		t.reach(hashOn(t, m.node, started), e.Last)
-	}
-	if reading, ok := m.read(t.patterns); ok && (reading.Pattern != "" || slices.Contains(relevantReasons, e.reason)) {
-		if e.pod.Name != "" {
-			reading.Pod.Namespace, reading.Pod.Name = e.pod.Namespace, e.pod.Name
-		}
-		if reading.Kind != facts.SandboxLost && reading.Kind != facts.UnmountFailed {
-			reading.Awaits = append(reading.Awaits, started)
-		}
-		t.addReading(m.node, e.Span, reading)
-	}
 }
 
 func (t *runTable) addReading(n *node, lines facts.Span, reading kubeletlog.Reading) *run {

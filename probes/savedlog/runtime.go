@@ -74,7 +74,7 @@ func (s *inputState) flushRuntime() {
 	reading := s.table.runtime.Read(program, line)
 	if known || reading.Pattern != "" {
 		s.Recognised++
-		s.table.addRuntime(s.nodeOf(e.host), s.calendar.timeOf(cmp.Or(parseStamp(line.Time), e.stamp), stamp{}), reading)
+		s.table.addRuntime(s.nodeOf(e), s.calendar.timeOf(cmp.Or(parseStamp(line.Time), e.stamp), stamp{}), reading)
 	}
 }
 

@@ -1,8 +1,6 @@
 package savedlog
 
 import (
-	"bytes"
-	"compress/gzip"
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
@@ -35,14 +33,6 @@ func read(t testing.TB, options Options, text string) ([]facts.SavedLog, Summary
 		t.Fatal(err)
 	}
 	return reader.Logs(), summary
-}
-
-func zipped(text string) string {
-	var packed bytes.Buffer
-	w := gzip.NewWriter(&packed)
-	_, _ = w.Write([]byte(text)) // A Buffer does not fail.
-	_ = w.Close()
-	return packed.String()
 }
 
 func wide(order binary.AppendByteOrder, text string) string {
@@ -89,7 +79,6 @@ func shapes() map[string]map[string]string {
 			"German":           "Mär 01 10:00:01 n1 kubelet[7]: " + line,
 			"k0s in a journal": `Mar 01 10:00:01 n1 k0s[3]: time="2024-03-01 10:00:01" level=info msg=` + strconv.Quote(line) + " component=kubelet",
 			"grep and syslog":  "/var/log/messages-20240302:" + syslog,
-			"gzip":             zipped(syslog),
 			"BOM and CRLF":     "\ufeff" + syslog + "\r\n",
 			"CR":               "-- Reboot --\r" + syslog + "\r",
 			"UTF-16":           wide(binary.LittleEndian, "\ufeff"+syslog+"\r\n"),
@@ -144,12 +133,13 @@ func TestLossesAreReportedAndTheRestIsRead(t *testing.T) {
 	for i := range maxNodes + 1 {
 		fmt.Fprintf(&many, "Mar  1 10:00:01 host%d kubelet[7]: I0301 10:00:01.000000 7 a.go:1] Hello\n", i)
 	}
-	whole := zipped(syslog + "\n")
 	for want, text := range map[string]string{
-		"1 line is longer than 256 KiB":  "I0301 10:00:01.000000 7 a.go:1] " + strings.Repeat("x", 3*MaxLine) + "\n" + line,
-		"1 line is cut short by a pager": syslog[:120] + ">\n" + syslog,
-		"damaged or cut short":           whole[:len(whole)-4],
-		"more than 2000 nodes":           syslog + "\n" + many.String(),
+		"1 line is longer than 256 KiB":     "I0301 10:00:01.000000 7 a.go:1] " + strings.Repeat("x", 3*MaxLine) + "\n" + line,
+		"1 line is cut short by a pager":    syslog[:120] + ">\n" + syslog,
+		"its JSON is cut short":             `[{"log":` + strconv.Quote(line) + `},{"log":"E03`,
+		"a part of its JSON cannot be read": "[\n{\n\"log\": " + strconv.Quote(line[:60]) + "\n},\n...\n{\n\"log\": " + strconv.Quote(line) + "\n}\n]",
+		"a part of its YAML cannot be read": "---\ninsertId: a\ntextPayload: 'open\n---\ninsertId: b\ntextPayload: " + strconv.Quote(line),
+		"more than 2000 nodes":              syslog + "\n" + many.String(),
 	} {
 		logs, summary := read(t, Options{}, text)
 		if runs := logs[0].Runs; !strings.Contains(strings.Join(summary.Warnings, "\n"), want) || len(runs) == 0 || runs[len(runs)-1].Signal.Cause != facts.APIRefused {

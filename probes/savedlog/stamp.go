@@ -162,10 +162,10 @@ func cutUptime(text string) (stamp, string, bool) {
 	return stamp{}, text[end+1:], true
 }
 
-// epochStamp reads a Unix time in seconds, milliseconds or microseconds. The size of the number shows the unit.
+// epochStamp reads a Unix time in seconds, or down to nanoseconds. The size of the number shows the unit.
 func epochStamp(text string) stamp {
 	value, err := strconv.ParseFloat(text, 64)
-	for _, micros := range []float64{value, value * 1e3, value * 1e6} {
+	for _, micros := range []float64{value, value * 1e3, value * 1e6, value / 1e3} {
 		if err == nil && micros >= 1e15 && micros < 1e16 {
 			return stamp{exact, time.UnixMicro(int64(micros)).UTC()}
 		}

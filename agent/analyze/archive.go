@@ -1,0 +1,191 @@
+package analyze
+
+import (
+	"archive/tar"
+	"archive/zip"
+	"bufio"
+	"compress/bzip2"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/klauspost/compress/zstd"
+	"github.com/ulikunitz/xz"
+)
+
+// bundleManifest is the first member of what nodesleuth bundle writes.
+const bundleManifest = "nodesleuth-bundle.json"
+
+// maxWindow bounds zstd's memory, as the zstd command does.
+const maxWindow = 128 << 20
+
+// read goes by the input's first bytes, and never by its name.
+func (w *walker) read(in input) error {
+	const tarMagic = 257
+	content := bufio.NewReaderSize(in.Reader, 32<<10)
+	start, _ := content.Peek(512) // The next read gives any error again.
+	in.Reader = content
+	is := func(offset int, magic string) bool {
+		return len(start) > offset && strings.HasPrefix(string(start[offset:]), magic)
+	}
+	var format string
+	var unpack func(input) error
+	switch {
+	case is(0, "\x1f\x8b"):
+		format, unpack = "gzip", w.readGzip
+	case is(0, "BZh") && is(4, "1AY&"):
+		format, unpack = "bzip2", func(in input) error { return w.readUnpacked(in, bzip2.NewReader(in)) }
+	case is(0, "\xfd7zXZ\x00"):
+		format, unpack = "xz", w.readXZ
+	case is(0, "\x28\xb5\x2f\xfd"):
+		format, unpack = "zstd", w.readZstd
+	case is(tarMagic, "ustar\x00"), is(tarMagic, "ustar  \x00"):
+		format, unpack = "tar", w.readTar
+	case is(0, "PK\x03\x04"), is(0, "PK\x05\x06"):
+		format, unpack = "zip", w.readZip
+	case is(0, "7z\xbc\xaf\x27\x1c"), is(0, "Rar!\x1a\x07"), is(0, "\x04\x22\x4d\x18"):
+		return errors.New("7z, RAR and LZ4 cannot be unpacked: unpack it first, and give the directory")
+	case is(0, "LPKSHHRH"):
+		return w.readJournal(in)
+	default:
+		return w.readText(in)
+	}
+	if in.depth++; !w.budget.allowsDepth(in.depth) {
+		return w.fatal()
+	}
+	if err := unpack(in); err != nil {
+		return fmt.Errorf("it cannot be read as %s: %w", format, err)
+	}
+	return nil
+}
+
+func (w *walker) readUnpacked(in input, content io.Reader) error {
+	in.Reader, in.file = w.budget.unpacked(w.ctx, content), nil
+	return w.read(in)
+}
+
+func (w *walker) readGzip(in input) error {
+	content, err := gzip.NewReader(in.Reader)
+	if err != nil {
+		return err
+	}
+	return w.readUnpacked(in, content)
+}
+
+func (w *walker) readXZ(in input) error {
+	content, err := xz.NewReader(in.Reader)
+	if err != nil {
+		return err
+	}
+	return w.readUnpacked(in, content)
+}
+
+func (w *walker) readZstd(in input) error {
+	content, err := zstd.NewReader(in.Reader, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow), zstd.WithDecoderLowmem(true))
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	return w.readUnpacked(in, content)
+}
+
+func (w *walker) readTar(archive input) error {
+	members := tar.NewReader(archive.Reader)
+	for count := 0; ; count++ {
+		header, err := members.Next()
+		switch {
+		case errors.Is(err, io.EOF):
+			// The checksum of any compression comes after the archive's end.
+			if _, err = io.Copy(io.Discard, archive); err == nil {
+				return nil
+			}
+			fallthrough
+		case err != nil && !errors.Is(err, tar.ErrInsecurePath):
+			if count == 0 {
+				return err
+			}
+			w.miss(archive.Name, fmt.Sprintf("it is damaged or cut short (%v), and was read only up to there", err))
+			return nil
+		}
+		if w.budget.addMember(uint64(max(header.Size, 0))); w.fatal() != nil {
+			return w.fatal()
+		}
+		in := archive.member(header.Name, header.ModTime)
+		if !header.FileInfo().Mode().IsRegular() || header.Size == 0 {
+			continue
+		}
+		if w.isBundle(in, archive) {
+			if count == 0 {
+				return nil
+			}
+			continue
+		}
+		// The holes of a sparse file take no room in the archive.
+		if in.Reader = members; header.Typeflag == tar.TypeGNUSparse || slices.ContainsFunc(slices.Collect(maps.Keys(header.PAXRecords)), isSparseRecord) {
+			in.Reader = w.budget.unpacked(w.ctx, members)
+		}
+		if err := w.readMember(in, func() error { return w.read(in) }); err != nil {
+			return err
+		}
+	}
+}
+
+func isSparseRecord(key string) bool { return strings.HasPrefix(key, "GNU.sparse.") }
+
+func (w *walker) readZip(archive input) error {
+	return withFile(archive, func(file *os.File) error {
+		info, err := file.Stat()
+		if err != nil {
+			return err
+		}
+		if archive.file != nil { // It is not read through the meter.
+			w.budget.in += info.Size()
+		}
+		index, err := zip.NewReader(file, info.Size())
+		if err != nil && !errors.Is(err, zip.ErrInsecurePath) {
+			return err
+		}
+		for _, member := range index.File {
+			w.budget.addMember(member.UncompressedSize64)
+		}
+		members := slices.SortedStableFunc(slices.Values(index.File), func(a, b *zip.File) int { return oldestFirst(a.Name, b.Name) })
+		for _, member := range members {
+			in := archive.member(member.Name, member.Modified)
+			if w.fatal() != nil {
+				return w.fatal()
+			}
+			if member.Mode().IsRegular() && member.UncompressedSize64 > 0 && !w.isBundle(in, archive) {
+				_ = w.readMember(in, func() error { return w.readZipMember(in, member) }) // The error is w.fatal.
+			}
+		}
+		return w.fatal()
+	})
+}
+
+func (w *walker) readZipMember(in input, member *zip.File) error {
+	const encrypted = 1
+	if member.Flags&encrypted != 0 {
+		return errors.New("it has a password: unpack the archive first, and give the directory")
+	}
+	content, err := member.Open()
+	if err != nil {
+		return fmt.Errorf("%w: unpack the archive first, and give the directory", err)
+	}
+	defer func() { _ = content.Close() }()
+	return w.readUnpacked(in, content)
+}
+
+// isBundle reports whether the member shows its holder to be nodesleuth's own bundle, and if so warns of that.
+func (w *walker) isBundle(member, holder input) bool {
+	if path.Base(member.Name) != bundleManifest {
+		return false
+	}
+	w.miss(holder.Name, "it holds a bundle of nodesleuth's, which is replayed only when its .tar.gz is given by itself")
+	return true
+}
