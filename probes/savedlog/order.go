@@ -103,14 +103,14 @@ func (s *inputState) hold(e entry) {
 	s.addToBatch(heldLine{At: e.stamp.at, Form: e.stamp.form, Host: e.host, Stream: e.stream, Tag: e.tag, PID: e.pid, Text: e.text, Partial: e.partial})
 }
 
-// holdText keeps a line of a text that starts with its newest. It reports false for a line above the first that has a time.
+// holdText keeps a line of a text that starts with its newest. It reports false for a line that has no time and continues none.
 func (s *inputState) holdText(line string) bool {
 	o := &s.order
 	switch last := len(o.batch) - 1; {
 	case stampOf(line).form != noStamp:
-	case last < 0:
+	case last < 0, !o.batch[last].IsText:
 		return false
-	case o.batch[last].IsText && len(o.batch[last].Text) < maxMessage/8:
+	case len(o.batch[last].Text) < maxMessage/8:
 		o.batch[last].Text += "\n" + line
 		o.size += len(line)
 		return true
