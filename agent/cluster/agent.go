@@ -36,14 +36,13 @@ const (
 
 // askAgent gets a path from the agent on a node, and from nothing else that may hold its port. Its error completes "The agent on NODE: ...".
 func askAgent[T any](r *reader, node, path string, parameters url.Values) (*T, error) {
-	pods, err := tryList(r, query{resource: podResource, namespace: r.agents.Namespace, labels: agentLabel, fields: "spec.nodeName=" + node},
-		func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning })
-	if err == nil && len(pods.Items) == 0 {
+	pods, err := r.agentPodsOn(node)
+	if err == nil && len(pods) == 0 {
 		return nil, fmt.Errorf("no pod of it runs there, in namespace %s (see --agent-namespace)", r.agents.Namespace)
 	}
 	var got reply
 	if err == nil {
-		pod := steadiest(pods.Items)
+		pod := steadiest(pods)
 		got, err = r.askPod(pod.Name, &url.URL{Scheme: "http", Host: "127.0.0.1:" + strconv.Itoa(r.agents.Port), Path: path, RawQuery: parameters.Encode()})
 	}
 	if apierrors.IsForbidden(err) {
@@ -63,6 +62,17 @@ func askAgent[T any](r *reader, node, path string, parameters url.Values) (*T, e
 	}
 	return answer, nil
 }
+
+// agentPodsOn gives those that run.
+func (r *reader) agentPodsOn(node string) ([]corev1.Pod, error) {
+	if r.roster != nil {
+		return r.roster.agents[node], r.roster.err
+	}
+	pods, err := tryList(r, query{resource: podResource, namespace: r.agents.Namespace, labels: agentLabel, fields: "spec.nodeName=" + node}, isRunning)
+	return pods.Items, err
+}
+
+func isRunning(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning }
 
 // steadiest picks among a node's pods in a rollout. They share its network, so any of them leads to the
 // agent that reports. But a port-forward needs a sandbox, which a pod that leaves or crashes may have lost.
@@ -84,7 +94,8 @@ func steadiest(pods []corev1.Pod) corev1.Pod {
 const agentRole = "nodesleuth-reader"
 
 func (r *reader) askPod(pod string, address *url.URL) (reply, error) {
-	connection, err := within(r.ctx, r.agents.Timeout, "its node gave no connection", func(ctx context.Context) (httpstream.Connection, error) {
+	began := time.Now()
+	connection, err := within(r.ctx, began, r.agents.Timeout, "its node gave no connection", func(ctx context.Context) (httpstream.Connection, error) {
 		connection, err := r.forward(ctx, pod)
 		if err == nil && ctx.Err() != nil {
 			return nil, errors.Join(ctx.Err(), connection.Close())
@@ -95,12 +106,16 @@ func (r *reader) askPod(pod string, address *url.URL) (reply, error) {
 		return reply{}, err
 	}
 	defer func() { _ = connection.Close() }()
-	return within(r.ctx, max(answerTimeout, r.agents.Timeout), "it gave no answer", func(context.Context) (reply, error) { return exchange(connection, address) })
+	limit := max(answerTimeout, r.agents.Timeout)
+	if r.roster != nil {
+		limit = r.agents.Timeout
+	}
+	return within(r.ctx, began, limit, "it gave no answer", func(context.Context) (reply, error) { return exchange(connection, address) })
 }
 
 // within stops waiting for do, since neither an upgrade nor a stream heeds a context.
-func within[T any](ctx context.Context, limit time.Duration, failure string, do func(context.Context) (T, error)) (none T, _ error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("%s in %s (see --agent-timeout)", failure, limit))
+func within[T any](ctx context.Context, began time.Time, limit time.Duration, failure string, do func(context.Context) (T, error)) (none T, _ error) {
+	ctx, cancel := context.WithDeadlineCause(ctx, began.Add(limit), fmt.Errorf("%s in %s (see --agent-timeout)", failure, limit))
 	defer cancel()
 	type result struct {
 		value T

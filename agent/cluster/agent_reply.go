@@ -41,6 +41,9 @@ func (r *reply) complete(stream io.ReadWriter, address *url.URL) error {
 
 // verify returns nil only if the node's agent gave the reply.
 func (r *reader) verify(node string, got reply) error {
+	if r.roster != nil && r.roster.nodes[node] != nil && signing.TrustedBy(r.roster.nodes[node]).VerifyExchange(got.Exchange, got.signature) == nil {
+		return nil
+	}
 	// An agent that has only just started may answer a moment before its key is listed.
 	isUnlisted := func(err error) bool { return errors.Is(err, signing.ErrUnknownKey) }
 	return retry.OnError(wait.Backoff{Steps: 4, Duration: 500 * time.Millisecond}, isUnlisted, func() error { return r.verifyOnce(node, got) })

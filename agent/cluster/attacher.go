@@ -60,7 +60,7 @@ func (r *reader) attachers(drivers []string) []Attacher {
 			namespace = a.Lease.Value.Namespace
 		}
 		if _, ok := podsIn[namespace]; !ok {
-			podsIn[namespace] = list(r, query{resource: podResource, namespace: namespace}, func(pod *corev1.Pod) bool {
+			podsIn[namespace] = list(r, query{resource: podResource, namespace: namespace, atOnce: true}, func(pod *corev1.Pod) bool {
 				if attacherContainer(pod) == "" {
 					*pod = corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, Labels: pod.Labels}}
 				}

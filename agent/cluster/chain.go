@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/util/version"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -28,6 +29,8 @@ type Chain struct {
 	// NoAttach says that the volume is known to have no attach step.
 	NoAttach    bool
 	Attachments List[storagev1.VolumeAttachment]
+	// Events are the claim's. They are read only if it is not bound.
+	Events List[corev1.Event]
 }
 
 // fromClaim leaves the attachments to the caller.
@@ -36,6 +39,9 @@ func (r *reader) fromClaim(namespace, name string, claim Object[corev1.Persisten
 	if claim.Value != nil && claim.Value.Spec.VolumeName != "" {
 		chain.VolumeName = claim.Value.Spec.VolumeName
 		chain.Volume = get[corev1.PersistentVolume](r, volumeResource, "", chain.VolumeName)
+	}
+	if claim.Value != nil && claim.Value.Status.Phase != corev1.ClaimBound {
+		chain.Events = list[corev1.Event](r, query{resource: eventResource, namespace: namespace, fields: "involvedObject.uid=" + string(claim.Value.UID)}, nil)
 	}
 	r.addClassAndDriver(&chain)
 	return chain
@@ -59,10 +65,18 @@ func (r *reader) addClassAndDriver(chain *Chain) {
 	if name := chain.ClassName(); name != "" {
 		chain.Class = get[storagev1.StorageClass](r, classResource, "", name)
 	}
+	var driver *storagev1.CSIDriver
+	if volume := chain.Volume.Value; volume != nil && volume.Spec.CSI != nil {
+		driver = get[storagev1.CSIDriver](r, driverResource, "", volume.Spec.CSI.Driver).Value
+	}
+	r.setDriver(chain, driver)
+}
+
+// setDriver takes nil for a volume that has no CSIDriver.
+func (r *reader) setDriver(chain *Chain, driver *storagev1.CSIDriver) {
 	switch volume := chain.Volume.Value; {
 	case volume == nil:
 	case volume.Spec.CSI != nil:
-		driver := get[storagev1.CSIDriver](r, driverResource, "", volume.Spec.CSI.Driver).Value
 		chain.NoAttach = driver != nil && !needsAttacher(driver)
 	default:
 		chain.NoAttach = !objects.AttachesInTree(volume) && volume.Spec.FlexVolume == nil
@@ -92,8 +106,8 @@ func (c Chain) ClassName() string {
 	if c.Volume.Value != nil {
 		return c.Volume.Value.Spec.StorageClassName
 	}
-	if claim := c.Claim.Value; claim != nil && claim.Spec.StorageClassName != nil {
-		return *claim.Spec.StorageClassName
+	if claim := c.Claim.Value; claim != nil {
+		return storagehelpers.GetPersistentVolumeClaimClass(claim)
 	}
 	return ""
 }

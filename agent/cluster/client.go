@@ -80,6 +80,9 @@ type reader struct {
 	skew    time.Duration
 	version *version.Version
 
+	// roster is nil unless the command asks many agents.
+	roster *roster
+
 	mu     sync.Mutex
 	unseen []string
 

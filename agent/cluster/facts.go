@@ -69,6 +69,10 @@ func addStatuses(c *facts.Cluster, name string, statuses *facts.Statuses) {
 func addPod(c *facts.Cluster, pod *corev1.Pod, claimed []*facts.ClusterVolume, nodes []corev1.Node) {
 	out := facts.ClusterPod{
 		Pod: objects.Pod(pod), Node: pod.Spec.NodeName, Status: podState(pod), Created: pod.CreationTimestamp.Time, KeepsAttached: keepsAttached(pod), Claimed: claimed,
+		Pending: pod.Status.Phase == corev1.PodPending, Ready: isPodReady(pod),
+	}
+	for _, container := range pod.Spec.Containers {
+		out.Images = append(out.Images, container.Image)
 	}
 	if refused := refusal(pod); refused != nil {
 		out.Refused, out.Refusal, out.RefusedSince = true, refused.Message, refused.LastTransitionTime.Time
@@ -122,6 +126,10 @@ func keepsAttached(pod *corev1.Pod) bool {
 
 func isFinished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+func isPodReady(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue })
 }
 
 func isReady(node *corev1.Node) bool {

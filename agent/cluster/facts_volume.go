@@ -17,7 +17,8 @@ import (
 func addVolume(c *facts.Cluster, chain Chain, nodes []corev1.Node) *facts.ClusterVolume {
 	query := chain.Query()
 	out := &facts.ClusterVolume{
-		BoundVolume: chain.Facts(), Presence: chain.Volume.presence(), ClassName: chain.ClassName(), ServedBy: query.Driver, RBDImage: query.RBDImage,
+		BoundVolume: chain.Facts(), Presence: chain.Volume.presence(), ClassName: chain.ClassName(), ClassMissing: chain.Class.Missing(),
+		ServedBy: query.Driver, RBDImage: query.RBDImage,
 		PVC:      facts.Claim{Namespace: chain.Namespace, Name: chain.ClaimName, Presence: chain.Claim.presence()},
 		Attacher: chain.Driver(), NoAttach: chain.NoAttach, AllAttachments: chain.Attachments.Known,
 	}
@@ -25,7 +26,8 @@ func addVolume(c *facts.Cluster, chain Chain, nodes []corev1.Node) *facts.Cluste
 	if claim := chain.Claim.Value; claim != nil {
 		out.PVC.Phase, out.PVC.NodeSelected = string(claim.Status.Phase), claim.Annotations["volume.kubernetes.io/selected-node"] != ""
 		out.PVC.Deleted = ptr.Deref(claim.DeletionTimestamp, metav1.Time{}).Time
-		out.PVC.Resize = objects.ResizeOf(claim)
+		out.PVC.Resize, out.PVC.Created, out.PVC.Finalizers = objects.ResizeOf(claim), claim.CreationTimestamp.Time, claim.Finalizers
+		out.PVC.Provisioning = objects.ProvisioningOf(claim, newestFirst(chain.Events.Items), chain.Events.Known)
 	}
 	if class := chain.Class.Value; class != nil {
 		out.Class = new(classFacts(class))

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -50,6 +49,7 @@ type resource struct {
 var (
 	core    = []string{"/api/v1"}
 	storage = []string{"/apis/storage.k8s.io/v1"}
+	apps    = []string{"/apis/apps/v1"}
 
 	podResource        = resource{"pods", "Pods", core}
 	nodeResource       = resource{"nodes", "Nodes", core}
@@ -71,6 +71,8 @@ type query struct {
 	fields, labels string
 	// atOnce asks for pages as large as the largest cluster, from the apiserver's cache.
 	atOnce bool
+	// current is for an atOnce list that must not come from a cache that is behind.
+	current bool
 }
 
 const (
@@ -79,23 +81,26 @@ const (
 )
 
 // fetch tries each of the resource's paths until one is found.
-func fetch[T any](r *reader, q query, into *T, refine func(*rest.Request) *rest.Request) (err error) {
+func fetch(r *reader, q query, refine func(*rest.Request) *rest.Request) (body []byte, err error) {
 	for _, api := range q.apis {
 		result := refine(r.api.Get().AbsPath(api).NamespaceIfScoped(q.namespace, q.namespace != "").Resource(q.name)).Do(r.ctx)
 		if err = result.Error(); err == nil {
-			body, _ := result.Raw()
-			return json.Unmarshal(body, into)
+			return result.Raw()
 		} else if !apierrors.IsNotFound(err) {
 			break
 		}
 	}
-	return err
+	return nil, err
 }
 
 // tryGet leaves it to the caller to report a failure.
 func tryGet[T any](r *reader, kind resource, namespace, name string) (Object[T], error) {
 	value := new(T)
-	switch err := fetch(r, query{resource: kind, namespace: namespace}, value, func(request *rest.Request) *rest.Request { return request.Name(name) }); {
+	body, err := fetch(r, query{resource: kind, namespace: namespace}, func(request *rest.Request) *rest.Request { return request.Name(name) })
+	if err == nil {
+		err = json.Unmarshal(body, value)
+	}
+	switch {
 	case err == nil:
 		return Object[T]{Value: value, Known: true}, nil
 	case apierrors.IsNotFound(err):
@@ -120,29 +125,29 @@ func tryList[T any](r *reader, q query, keep func(*T) bool) (List[T], error) {
 	if q.atOnce {
 		parameters["limit"], parameters["resourceVersion"] = largePageSize, "0"
 	}
+	if q.current {
+		delete(parameters, "resourceVersion")
+	}
 	maps.DeleteFunc(parameters, func(_, value string) bool { return value == "" })
 	for {
-		var page struct {
-			Metadata metav1.ListMeta
-			Items    []T
-		}
-		if err := fetch(r, q, &page, func(request *rest.Request) *rest.Request {
+		body, err := fetch(r, q, func(request *rest.Request) *rest.Request {
 			for name, value := range parameters {
 				request.Param(name, value)
 			}
-			return request
-		}); err != nil {
+			return request.SetHeader("Accept", formatsFor[T]())
+		})
+		if err != nil {
 			return found, err
 		}
-		for i := range page.Items {
-			if keep == nil || keep(&page.Items[i]) {
-				found.Items = append(found.Items, page.Items[i])
+		page, err := decodeList(body, func(item *T) {
+			if keep == nil || keep(item) {
+				found.Items = append(found.Items, *item)
 			}
+		})
+		if found.Known = err == nil && page.Continue == ""; found.Known || err != nil {
+			return found, err
 		}
-		if found.Known = page.Metadata.Continue == ""; found.Known {
-			return found, nil
-		}
-		parameters["continue"] = page.Metadata.Continue
+		parameters["continue"] = page.Continue
 		delete(parameters, "resourceVersion")
 	}
 }

@@ -16,8 +16,9 @@ import (
 )
 
 // Report says where the pod is, and why it is stuck.
-func (view Pod) Report() api.PodReport {
-	c := view.facts()
+func (view Pod) Report() api.PodReport { return view.reportOn(view.facts()) }
+
+func (view Pod) reportOn(c *facts.Cluster) api.PodReport {
 	pod, node := c.Pods[0], view.Nodes[view.Pod.Spec.NodeName].Value
 	report := api.PodReport{Pod: pod.String(), State: pod.Status, Node: pod.Node, Events: kubernetesWarnings(view.Events), AlsoOnNode: []api.Finding{}}
 	if pod.Node != "" {

@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/attach"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/controller"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 )
 
@@ -11,6 +12,8 @@ type (
 	VolumePart = rule.VolumePart
 	// AttacherHealth says whether an attacher can do its work.
 	AttacherHealth = attach.AttacherHealth
+	// WorkloadState is how a workload stands, apart from its pods.
+	WorkloadState = controller.WorkloadState
 )
 
 // The values that a report tells apart.
@@ -31,6 +34,11 @@ const (
 	StageNetworkTeardown = rule.StageNetworkTeardown
 
 	AttacherNotWorking = attach.AttacherNotWorking
+
+	WorkloadActive     = controller.WorkloadActive
+	WorkloadLacksPods  = controller.WorkloadLacksPods
+	WorkloadUnobserved = controller.WorkloadUnobserved
+	WorkloadFailed     = controller.WorkloadFailed
 )
 
 // The stages, in order.
@@ -48,6 +56,7 @@ var (
 	JudgeDetach   = attach.JudgeDetach
 	JudgeAttacher = attach.JudgeAttacher
 	JudgeDeletion = attach.JudgeDeletion
+	JudgeWorkload = controller.JudgeWorkload
 )
 
 // Restore completes a finding that an agent has reported, for an apiserver of that minor version. The catalogue may lack its reason.

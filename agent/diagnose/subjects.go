@@ -9,6 +9,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/auth"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/capacity"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/container"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/controller"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/health"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/kubelet"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/lifecycle"
@@ -41,6 +42,7 @@ func init() {
 		unmount.Reasons,
 		mount.Fallbacks,
 		lifecycle.Fallbacks,
+		controller.Reasons,
 	))
 }
 

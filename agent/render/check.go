@@ -38,21 +38,24 @@ func describeCheck(page *Page, checked api.Check) {
 	}
 	page.List(Careful, "Not checked", gaps)
 
-	var probes []Row
-	for _, probe := range checked.Probes {
-		switch {
-		case probe.Working:
-			probes = append(probes, Row{Cells: []string{probe.Name, "works"}})
-		case probe.Off:
-			probes = append(probes, Row{Cells: []string{probe.Name, "off: " + probe.Failure}})
-		default:
-			probes = append(probes, Row{Tone: Careful, Cells: []string{probe.Name, "blind: " + probe.Failure}})
-		}
-	}
-	page.Table([]string{"PROBE", "HEALTH"}, probes)
+	page.Table([]string{"PROBE", "HEALTH"}, probeRows(checked.Probes))
 	if len(checked.Volumes) > 0 {
 		page.Table([]string{"VOLUME", "POD", "DEVICE", "STATE"}, volumeRows(checked.Volumes))
 	}
+}
+
+func probeRows(probes []api.Probe) (rows []Row) {
+	for _, probe := range probes {
+		switch {
+		case probe.Working:
+			rows = append(rows, Row{Cells: []string{probe.Name, "works"}})
+		case probe.Off:
+			rows = append(rows, Row{Cells: []string{probe.Name, "off: " + probe.Failure}})
+		default:
+			rows = append(rows, Row{Tone: Careful, Cells: []string{probe.Name, "blind: " + probe.Failure}})
+		}
+	}
+	return rows
 }
 
 func volumeRows(volumes []api.Volume) (rows []Row) {

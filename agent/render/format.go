@@ -16,7 +16,7 @@ import (
 // Format is the value of --output.
 type Format string
 
-// The formats. Wide is Text with no list cut short, and with more columns. Only nodesleuth reasons has the last two.
+// The formats. Wide is Text with no list cut short, and with more detail. Only nodesleuth reasons has the last two.
 const (
 	Text     Format = "text"
 	Wide     Format = "wide"

@@ -62,7 +62,7 @@ func describePod(page *Page, report api.PodReport) {
 	}
 	table(page, []string{"VOLUME", "STAGE", "STATE", "DETAIL"}, rows)
 	adviceOnEach(page, report.Findings)
-	if !slices.ContainsFunc(report.Findings, func(f api.Finding) bool { return f.Owner != diagnose.OwnerUnknown }) {
+	if page.wide || !slices.ContainsFunc(report.Findings, func(f api.Finding) bool { return f.Owner != diagnose.OwnerUnknown }) {
 		page.List(Strong, "Kubernetes' latest warnings", report.Events)
 	}
 	page.Unverified(page.capped(report.Unverified))
@@ -74,7 +74,7 @@ func describePod(page *Page, report api.PodReport) {
 	unseen(page, report.Report)
 }
 
-// describeStages leaves out those that the pod does not need, and all of them once it is through.
+// describeStages leaves out those that the pod does not need, and all of them once it is through, unless the page is wide.
 func describeStages(page *Page, stages []api.StageProgress) {
 	var rows []Row
 	for _, stage := range stages {
@@ -83,11 +83,11 @@ func describeStages(page *Page, stages []api.StageProgress) {
 		if !stage.Since.IsZero() {
 			row.Cells[2] = stage.Since.Format(time.RFC3339)
 		}
-		if stage.State != api.NotNeeded {
+		if stage.State != api.NotNeeded || page.wide {
 			rows = append(rows, row)
 		}
 	}
-	if len(stages) > 0 && stages[len(stages)-1].State != api.Done {
+	if len(stages) > 0 && (stages[len(stages)-1].State != api.Done || page.wide) {
 		table(page, []string{"POD'S STAGE", "STATE", "SINCE", "REASON"}, rows)
 	}
 }

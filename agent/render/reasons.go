@@ -57,6 +57,8 @@ func (p *runbook) table(entries []diagnose.Entry) {
 		condition := cmp.Or(string(e.Condition), "(Events only)")
 		if e.Off {
 			condition = "(switched off)"
+		} else if e.IsClusterOnly() {
+			condition = "(kubectl sleuth only)"
 		}
 		p.printf("%s\t%s\t%s\n", e.Reason, condition, e.Owner)
 	}
@@ -70,7 +72,7 @@ func (p *runbook) text(entries []diagnose.Entry) {
 		if p.printf("%s", e.Reason); e.Off {
 			p.printf(" (switched off)")
 		}
-		p.printf("\n\n%s\n\nOwner:\t%s\nEvent:\t%s\n", e.Meaning, e.Owner, after(e.EventAfter))
+		p.printf("\n\n%s\n\nOwner:\t%s\nEvent:\t%s\n", e.Meaning, e.Owner, announced(e))
 		if e.Condition != "" {
 			p.printf("Condition:\t%s, %s\n", e.Condition, raised(e))
 		}
@@ -102,7 +104,7 @@ func (p *runbook) markdown(entries []diagnose.Entry) {
 		if e.Condition != "" {
 			condition, when = "`"+string(e.Condition)+"`", raised(e)
 		}
-		p.printf("| [`%s`](#%s) | %s | %s | %s | %s |\n", e.Reason, strings.ToLower(string(e.Reason)), condition, e.Owner, after(e.EventAfter), when)
+		p.printf("| [`%s`](#%s) | %s | %s | %s | %s |\n", e.Reason, strings.ToLower(string(e.Reason)), condition, e.Owner, announced(e), when)
 	}
 	for _, e := range entries {
 		p.printf("\n## %s\n\n%s\n\n**Ends when:** %s\n", e.Reason, e.Meaning, e.ClearedBy)
@@ -126,6 +128,13 @@ func (p *runbook) steps(e diagnose.Entry, gap, bullet string) {
 	if list("Safe steps", safe); len(risky) > 0 {
 		list("Risky steps", risky)
 	}
+}
+
+func announced(e diagnose.Entry) string {
+	if e.IsClusterOnly() {
+		return "never"
+	}
+	return after(e.EventAfter)
 }
 
 func raised(e diagnose.Entry) string {

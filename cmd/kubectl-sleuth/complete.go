@@ -4,25 +4,12 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/nodesleuth/nodesleuth/probes/quote"
-)
-
-// A kind is a core resource whose names can be completed.
-type kind struct {
-	resource   string
-	namespaced bool
-}
-
-var (
-	pods       = kind{"pods", true}
-	claims     = kind{"persistentvolumeclaims", true}
-	volumes    = kind{"persistentvolumes", false}
-	nodeNames  = kind{"nodes", false}
-	namespaces = kind{"namespaces", false}
 )
 
 // completionTimeout keeps a dead apiserver from freezing the shell.
@@ -38,13 +25,39 @@ func (o *options) completeNames(kinds ...kind) cobra.CompletionFunc {
 		defer cancel()
 		for _, k := range kinds {
 			if k.namespaced {
-				names = append(names, client.Names(ctx, k.resource, namespace, prefix)...)
+				names = append(names, client.Names(ctx, string(k.resource), namespace, prefix)...)
 			} else {
-				names = append(names, client.Names(ctx, k.resource, "", prefix)...)
+				names = append(names, client.Names(ctx, string(k.resource), "", prefix)...)
 			}
 		}
 		return printable(names), cobra.ShellCompDirectiveNoFileComp
 	}
+}
+
+// completeTypeAndName is for the root, whose commands cobra offers by itself.
+func (o *options) completeTypeAndName(cmd *cobra.Command, args []string, prefix string) (words []string, _ cobra.ShellCompDirective) {
+	word, name, hasName := strings.Cut(prefix, "/")
+	if len(args) == 1 && !hasName {
+		word, name = args[0], prefix
+	}
+	switch k, ok := kindCalled(word); {
+	case ok && len(args) == 1 && !hasName:
+		return o.completeNames(k)(cmd, nil, name)
+	case ok && len(args) == 0 && hasName:
+		names, directive := o.completeNames(k)(cmd, nil, name)
+		for _, name := range names {
+			words = append(words, word+"/"+name)
+		}
+		return words, directive
+	case len(args) == 0 && prefix != "":
+		// Short names such as sts are the start of no command.
+		for _, k := range workloads {
+			if strings.HasPrefix(k.short, prefix) && !strings.HasPrefix(k.singular(), prefix) {
+				words = append(words, k.short)
+			}
+		}
+	}
+	return words, cobra.ShellCompDirectiveNoFileComp
 }
 
 // printable leaves out a name that a terminal would obey. To escape it would complete another name.

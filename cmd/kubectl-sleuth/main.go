@@ -44,10 +44,11 @@ type options struct {
 
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:   "kubectl-sleuth",
-		Short: "Say why a pod is stuck, and whether a volume is safe to detach",
-		Long: "Say why a pod is stuck, and whether a volume is safe to detach. It only reads.\n\n" +
-			"The exit status is 0 if nothing is found, 1 if something is, and 2 if it could not run.",
+		Use:   "kubectl-sleuth TYPE/NAME",
+		Short: "Say what is stuck and why, and whether a volume is safe to detach",
+		Long: "Say what is stuck and why, and whether a volume is safe to detach. It only reads.\n\n" +
+			"The exit status is 0 if nothing is found, 1 if something is, and 2 if it could not run or could not tell.",
+		Example:       "  kubectl sleuth pods --all-namespaces\n  kubectl sleuth deploy/web --namespace shop\n  kubectl sleuth node worker-1",
 		Annotations:   map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl sleuth"},
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -62,8 +63,9 @@ func newRootCommand() *cobra.Command {
 	o.kubectl.AddFlags(flags)
 	flags.StringVar(&o.agents.Namespace, "agent-namespace", "nodesleuth", "the `namespace` of the agents' pods")
 	flags.IntVar(&o.agents.Port, "agent-port", api.DefaultPort, "the `port` on which an agent serves its state")
-	flags.DurationVar(&o.agents.Timeout, "agent-timeout", 5*time.Second, "how long to wait for a connection to an agent")
-	root.AddCommand(newPodCommand(o), newVolumeCommand(o), newNodesCommand(o), version.NewCommand())
+	flags.DurationVar(&o.agents.Timeout, "agent-timeout", 5*time.Second, "how long to wait for a connection to an agent and, when many may be asked, for its answer")
+	takeTypes(root, o)
+	root.AddCommand(append(kindCommands(o), version.NewCommand())...)
 	root.AddCommand(recordCommands(o)...)
 	o.completeFlags(root)
 	return root

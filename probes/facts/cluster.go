@@ -25,6 +25,9 @@ type Cluster struct {
 	Volumes   []*ClusterVolume
 	Classes   []StorageClass
 	Attachers []Attacher
+	Workloads []Workload
+	// Budgets are read only for the pods that a drain of one node would evict.
+	Budgets []Budget
 }
 
 // Scope is what a command asks about, and so what was read.
@@ -36,6 +39,8 @@ const (
 	OneVolume
 	AllVolumes
 	AllNodes
+	ManyPods
+	OneNode
 )
 
 // Version is an apiserver's, such as {34, 3} for 1.34.3. It is zero if it is not known.
@@ -130,6 +135,9 @@ type ClusterPod struct {
 	// Status is much like kubectl's STATUS.
 	Status  string
 	Created time.Time
+	// Pending is the phase, and Ready the condition.
+	Pending, Ready bool
+	Images         []string
 	// Refused says that the scheduler has found no node for the pod, and Refusal is its message.
 	Refused      bool
 	Refusal      string
@@ -180,7 +188,9 @@ type ClusterVolume struct {
 	// Class is nil unless the StorageClass called ClassName was read.
 	ClassName string
 	Class     *StorageClass
-	Zones     []string
+	// ClassMissing says that no StorageClass of that name exists.
+	ClassMissing bool
+	Zones        []string
 	// Conflicts says how the volume's placement rules out each node that its pods have or might get, by the node's name. The
 	// empty name stands for a node with no labels.
 	Conflicts map[string]AffinityConflict
@@ -248,6 +258,22 @@ type Claim struct {
 	// NodeSelected says that the scheduler has chosen the node for which the volume is to be made.
 	NodeSelected bool
 	Resize       Resize
+	Created      time.Time
+	Finalizers   []string
+	// Provisioning is zero for a claim that is bound.
+	Provisioning Provisioning
+}
+
+// Provisioning is what a claim's annotations and Events show of the making of its volume.
+type Provisioning struct {
+	// Provisioner is the one that Kubernetes has asked for the volume, if it has.
+	Provisioner string
+	// EventsRead says that the rest is known.
+	EventsRead bool
+	// Begun says that a provisioner has taken the claim on.
+	Begun bool
+	// Error is the latest failure to make a volume, and Mismatch the latest to bind the one that the claim names. Both are fit to quote.
+	Error, Mismatch string
 }
 
 // IsUsable reports whether the claim is known to be bound, and is not being deleted.

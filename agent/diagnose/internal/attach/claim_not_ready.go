@@ -3,7 +3,6 @@ package attach
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
@@ -16,8 +15,9 @@ var volumeClaimNotReady = rule.Entry{
 	EventAfter: rule.PlainDelay,
 	Stages:     []rule.Stage{rule.StageLookup, rule.StageProvisioning},
 	Breaks:     rule.PartClaim,
-	Meaning:    "A pod names a claim that does not exist, is not bound, or is being deleted. Only one that does not exist gets its Event before 20 s.",
-	ClearedBy:  "The claim is bound, or the pod is deleted.",
+	Meaning: "A pod names a claim that does not exist, is not bound, or is being deleted. Only one that does not exist gets its Event before 20 s. " +
+		"`kubectl sleuth` also says why a claim is not bound, as when its StorageClass or its provisioner is missing or failing, and needs no pod for that.",
+	ClearedBy: "The claim is bound, or the pod is deleted.",
 	Steps: []rule.Step{
 		describeClaim,
 		{ID: "binding-mode", AfterNext: true, Text: "A claim with `WaitForFirstConsumer` never binds for a pod that sets `nodeName`, as that skips the scheduler."},
@@ -73,57 +73,5 @@ func claimFaultInWords(fault facts.ClaimFault) string {
 		return "is being deleted"
 	default:
 		return "has no PersistentVolume that is bound to it"
-	}
-}
-
-// findClaimsInCluster reads the claims themselves, and so also explains a pod that has no node.
-func findClaimsInCluster(v *rule.View) (findings []rule.Finding) {
-	for _, pod := range v.Cluster.Pods {
-		for _, volume := range pod.Claimed {
-			fault, ok := claimFault(pod, volume)
-			if !ok || pod.State != facts.PodCreating {
-				continue
-			}
-			claim, stage := volume.PVC, rule.StageLookup
-			if pod.Node == "" {
-				stage = rule.StageProvisioning
-			}
-			f := rule.Finding{
-				Subject: pod.UID + claim.Name, Since: rule.Latest(pod.Created, claim.Deleted), Pods: []rule.AffectedPod{{PodRef: pod.PodRef, Stage: stage}},
-				Summary: fmt.Sprintf("pod %s waits because its claim %s %s.", pod, claim.Name, claimFaultInWords(fault)),
-				Objects: []facts.Object{{Resource: facts.Claims, Namespace: claim.Namespace, Name: claim.Name}},
-			}
-			if fault == facts.ClaimUnbound {
-				f.Notes = []string{"The claim is " + claim.Phase + "."}
-			}
-			findings = append(findings, f)
-		}
-	}
-	return findings
-}
-
-// claimFault reports false for a claim that waits for its first consumer, since that does not keep the pod from being scheduled.
-func claimFault(pod facts.ClusterPod, volume *facts.ClusterVolume) (facts.ClaimFault, bool) {
-	switch claim := volume.PVC; {
-	case claim.Presence == facts.Absent:
-		return facts.ClaimMissing, true
-	case claim.Presence == facts.NotRead, claim.IsUsable():
-		return 0, false
-	case !claim.Deleted.IsZero():
-		return facts.ClaimDeleting, true
-	case pod.Node != "", claim.Phase == "Lost", claim.NodeSelected:
-		return facts.ClaimUnbound, true
-	case volume.Class != nil:
-		return facts.ClaimUnbound, volume.Class.Immediate
-	default:
-		return facts.ClaimUnbound, strings.Contains(pod.Refusal, "unbound immediate")
-	}
-}
-
-func adviseOnClaim(c *facts.Cluster, f *rule.Finding) {
-	if volume := rule.VolumeOf(c, f); volume != nil && volume.PVC.Presence != facts.Absent {
-		describe := describeClaim
-		describe.Command = rule.Kubectl(c, "describe", "pvc", volume.PVC.Name, "--namespace", volume.PVC.Namespace)
-		f.ReplaceStep(describe.ID, describe)
 	}
 }

@@ -70,3 +70,5 @@
 - VolumeMountFailed
 - VolumeMountTimeout
 - PodStuck
+- PodCreationFailed
+- DrainBlocked
