@@ -23,22 +23,33 @@ type Report struct {
 	Warnings   []string `json:"warnings"`
 	// Unverified quotes the Events in nodesleuth's name.
 	Unverified []string `json:"unverified"`
+	// Unexplained has the commonest of the errors that no reason knows, and UnexplainedLines counts the lines of all.
+	Unexplained      []unexplainedError `json:"unexplained"`
+	UnexplainedLines int                `json:"unexplainedLines"`
 
 	// lacksKubelet is true if some node has a runtime's lines and none of its kubelet's.
 	lacksKubelet bool
 }
 
-// Outcome counts an Event that reports a problem, even if the Event cannot be verified.
+// Outcome is nil only if there is no finding, no Event that reports one, and no unknown error that may be a cause.
 func (a *Report) Outcome() error {
-	if len(a.Findings) == 0 && len(a.Unverified) > 0 {
+	switch {
+	case len(a.Findings) > 0:
+		return render.ErrFindings
+	case len(a.Unverified) > 0:
 		return render.ErrUnverified
+	case a.hasDoubt():
+		return errUnexplained
+	default:
+		return nil
 	}
-	return render.Outcome(len(a.Findings))
 }
 
 type savedFinding struct {
 	api.Finding
 	Over bool `json:"over"`
+	// Possibly says that the lines are too few to show that the error lasted.
+	Possibly bool `json:"possibly"`
 	// Input tells apart the logs of nodes whose names are not known.
 	Input string `json:"input,omitempty"`
 
@@ -47,6 +58,7 @@ type savedFinding struct {
 
 func (a *Report) judge(logs []facts.SavedLog) {
 	a.Findings, a.Nodes, a.Unverified = []savedFinding{}, []string{}, append([]string{}, a.Unverified...)
+	unexplained := errorTally{}
 	for _, log := range logs {
 		if log.Node != "" {
 			a.Nodes = append(a.Nodes, log.Node)
@@ -54,14 +66,16 @@ func (a *Report) judge(logs []facts.SavedLog) {
 		a.lacksKubelet = a.lacksKubelet || (log.Runtime.Count > 0 && log.Kubelet.Count == 0)
 		diagnosis := diagnose.Diagnose(&facts.Snapshot{Saved: &log}, time.Time{})
 		a.PassedOver += diagnosis.PassedOver
+		unexplained.add(log.Node, diagnosis)
 		for _, found := range diagnosis.Findings {
-			f := savedFinding{Finding: api.NewFinding(found, log.Node), Over: found.Log.Over, found: found}
+			f := savedFinding{Finding: api.NewFinding(found, log.Node), Over: found.Log.Over, Possibly: found.Tentative, found: found}
 			if len(logs) > 1 {
 				f.Input = log.Input
 			}
 			a.Findings = append(a.Findings, f)
 		}
 	}
+	a.Unexplained, a.UnexplainedLines = unexplained.commonest()
 	if a.lacksKubelet {
 		a.Warnings = append(a.Warnings, "A runtime's log came without its kubelet's, so volumes, the apiserver and the kubelet were not checked there: add journalctl --unit kubelet.")
 	}
@@ -108,14 +122,23 @@ func (a *Report) Print(page *render.Page) error {
 	case len(a.Findings) > 0:
 	case len(a.Unverified) > 0:
 		page.Gap()
-		page.Line(render.Careful, "Nothing else in these lines shows a cause. kubectl sleuth pod NAME can verify those Events.")
+		page.Line(render.Careful, "Those Events may well give the cause. kubectl sleuth pod NAME can verify them.")
+	case a.hasDoubt():
+		page.Line(render.Careful, "Cannot tell: these lines have errors that nodesleuth cannot explain. kubectl sleuth pod NAME looks further.")
+	case len(a.Unexplained) > 0:
+		page.Line(render.Careful, "These lines show no known cause. They have errors that nodesleuth cannot explain, which are brief or are a container's own.")
 	case a.lacksKubelet:
 		page.Line(render.Careful, "These lines show no fault of the container runtime. Most causes of a stuck pod show only in the kubelet's log.")
 	default:
 		page.Line(render.Good, "No cause found in these lines. A hung mount or a missing attacher may log nothing: kubectl sleuth pod NAME looks further.")
 	}
+	a.printUnexplained(page)
 	page.Gap()
-	page.Line(render.Plain, fmt.Sprintf("Lines read: %d. Messages recognised: %d. Routine or brief errors passed over: %d.", a.Lines, a.Recognised, a.PassedOver))
+	counts := fmt.Sprintf("Lines read: %d. Messages recognised: %d. Routine or brief errors passed over: %d.", a.Lines, a.Recognised, a.PassedOver)
+	if a.UnexplainedLines > 0 {
+		counts += fmt.Sprintf(" Errors not explained: %d.", a.UnexplainedLines)
+	}
+	page.Line(render.Plain, counts)
 	page.List(render.Careful, "Warnings", a.Warnings)
 	return page.Flush()
 }

@@ -23,6 +23,8 @@ type Diagnosis struct {
 	Off []rule.Reason
 	// PassedOver counts the error lines of a saved log that were routine, or too brief to have done harm.
 	PassedOver int
+	// Unexplained has the errors of a saved log that no reason knows.
+	Unexplained []saved.Unexplained
 	// KubeletStopped says that no kubelet was found running.
 	KubeletStopped bool
 	// CephAddress is the address by which Ceph knows this node. It is zero unless all the claims' images show the same one.
@@ -52,7 +54,8 @@ func (b Rulebook) Diagnose(snapshot *facts.Snapshot, now time.Time) Diagnosis {
 	v, versions := rule.NewView(snapshot, now), rule.Exactly(snapshot.Node.ServerMinor)
 	var logged map[rule.Reason][]rule.Finding
 	if log := snapshot.Saved; log != nil {
-		logged, d.PassedOver = saved.Findings(*log)
+		verdict := saved.Judge(*log)
+		logged, d.PassedOver, d.Unexplained = verdict.Findings, verdict.PassedOver, verdict.Unexplained
 		versions = rule.Versions{First: log.LeastMinor}
 	}
 	for i := range b.all() {

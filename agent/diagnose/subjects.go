@@ -60,8 +60,8 @@ func Conditions() (conditions []rule.Condition) {
 // Patterns returns those of every reason, for the readers of logs.
 func Patterns() (patterns facts.ErrorPatterns) {
 	for _, entry := range rule.Catalogue() {
-		for _, pattern := range entry.Patterns {
-			pattern.Name = string(entry.Reason)
+		for i, pattern := range slices.Concat(entry.Patterns, entry.Saved.Patterns) {
+			pattern.Name, pattern.SavedOnly = string(entry.Reason), i >= len(entry.Patterns)
 			patterns = append(patterns, pattern)
 		}
 	}

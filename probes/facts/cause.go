@@ -61,6 +61,8 @@ const (
 	NotMarkedInUse
 	// SourceNotWatched is a Secret or ConfigMap that the kubelet does not watch yet, or any more.
 	SourceNotWatched
+	// PodGone is a token that is refused because its pod has been deleted by force, and perhaps made again.
+	PodGone
 )
 
 // ClaimFault is what the kubelet found wrong with a claim.

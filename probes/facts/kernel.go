@@ -68,4 +68,8 @@ const (
 	PathDropped
 	// NoPathLeft is multipathd's report of a map with no path that works.
 	NoPathLeft
+	// LoginRefused is an SMB server that refuses the credentials.
+	LoginRefused
+	// OtherTrouble is a line that a healthy kernel does not log, and that no reason explains. The Subject is its fixed words.
+	OtherTrouble
 )

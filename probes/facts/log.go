@@ -125,6 +125,10 @@ const (
 	KubeletExited
 	// ExpandFailed is an operation that resizes a volume under a running pod.
 	ExpandFailed
+	// Unexplained is any other error in a saved log that is not known to be harmless. Its Step has its fixed words.
+	Unexplained
+	// ContainerCrashed is the backoff of a container that keeps exiting, in a saved log.
+	ContainerCrashed
 )
 
 // The values of Step in a PodSyncFailed, and in a runtime's error about such a call. It is empty for an error of the kubelet's own.

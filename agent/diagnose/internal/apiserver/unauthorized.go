@@ -41,12 +41,13 @@ func savedUnauthorized() rule.Saved {
 	saved.Confirm = func(_ facts.SavedLog, own, all []*rule.LoggedError) {
 		var unreachable rule.Timeline
 		for _, e := range all {
-			if e.Confirmed && slices.Contains([]facts.Cause{facts.APIRefused, facts.APINoRoute, facts.APIUnresolved, facts.APIUnanswered, facts.APIUntrusted}, e.Signal.Cause) {
+			if e.Confirmed && slices.Contains([]facts.Cause{facts.APIRefused, facts.APINoRoute, facts.APIUnresolved, facts.APIUnanswered, facts.APIUntrusted, facts.APIConnectionLost, facts.APITooSlow}, e.Signal.Cause) {
 				unreachable.Add(e)
 			}
 		}
 		for _, e := range own {
-			if strings.HasPrefix(e.Signal.Error, "No valid client certificate is found") && unreachable.IsNear(e) {
+			lacksOne := strings.Contains(e.Signal.Error, "No valid client certificate is found") || strings.Contains(e.Signal.Error, "since a valid client cert was found")
+			if lacksOne && strings.Contains(e.Signal.Error, "not responsive") && unreachable.IsNear(e) {
 				e.Confirmed = false
 			}
 		}

@@ -31,22 +31,30 @@ var volumeAttachLimitReached = rule.Entry{
 	Patterns: limitPatterns,
 	Needs:    []rule.Need{rule.NeedPods, rule.NeedMounts, rule.NeedStorage, rule.NeedAPI},
 	Rule:     rule.PerWaitingPod(findAttachLimitReached),
-	Saved:    rule.Saved{Read: readAttachLimit},
+	Saved:    rule.Saved{Patterns: savedLimitPatterns, Read: readAttachLimit},
 }
 
 // limitPatterns leave out a bare ResourceExhausted, which drivers also give for a cloud's rate limit.
 var limitPatterns = facts.ErrorPatterns{
 	{Marker: "Attachment limit exceeded"}, {Marker: "AttachmentLimitExceeded"}, // AWS
-	{Marker: "attached to a VM of this size is"},          // Azure
-	{Marker: "Exceeded limit 'maximum_persistent_disks'"}, // GCE
-	{Marker: "maximum allowed number of disk devices"},    // OpenStack
-	{Marker: "max number of attachments per server"},      // Hetzner
-	{Marker: "max number of volumes ("},                   // Linode
-	{Marker: "cannot attach more than "},                  // DigitalOcean
+	{Marker: "attached to a VM of this size is"},                                      // Azure
+	{Marker: "Exceeded limit 'maximum_persistent_disks'"},                             // GCE
+	{Marker: "maximum allowed number of disk devices"},                                // OpenStack
+	{Marker: "max number of attachments per server"},                                  // Hetzner
+	{Marker: "max number of volumes ("},                                               // Linode
+	{Marker: "cannot attach more than "},                                              // DigitalOcean
+	{Marker: "MaximumDataDisksExceeded"}, {Marker: "could not find enough disk luns"}, // Azure
 	{Marker: "exceed max volume count", Variant: byScheduler},
 }
 
 const byScheduler = "scheduler"
+
+// savedLimitPatterns have the words of older plugins, and of any other driver.
+var savedLimitPatterns = facts.ErrorPatterns{
+	{Marker: "AttachVolume.", Regexp: regexp.MustCompile(`(?i)(?:max(?:imum)?|too many|limit (?:of|on)) (?:allowed |number of |\d+ |attached |data |EBS |persistent.)*(?:volumes|disks|attachments)\b` +
+		`|(?:volume|disk|attach(?:ment)?) limit (?:\w+ ){0,3}(?:reached|exceeded)|no (?:more )?(?:device )?names available|no (?:free|empty|available) (?:slot|lun)|all LUNs are used`)},
+	{Marker: "MaxVolumeCount", Variant: byScheduler},
+}
 
 var statedLimit = regexp.MustCompile(`(?:VM of this size is |number of (?:disk devices|volumes) \(|cannot attach more than |maximum_persistent_disks'.* Limit: )(\d+)`)
 

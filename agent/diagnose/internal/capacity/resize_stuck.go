@@ -38,7 +38,9 @@ var volumeResizeStuck = rule.Entry{
 	Saved: rule.Saved{
 		Kinds:  []facts.SignalKind{facts.ExpandFailed},
 		Causes: []facts.Cause{facts.ResizeFailed},
-		Read:   readResizeError,
+		// The kubelet's Events.
+		Patterns: rule.Markers(facts.ErrorPattern{}, "NodeExpandVolume failed", "resizeFileSystem failed"),
+		Read:     readResizeError,
 	},
 }
 

@@ -50,8 +50,21 @@ var containerStartFailed = rule.Entry{
 	},
 	Needs: []rule.Need{rule.NeedPods},
 	Rule:  findContainerStartFailed,
-	Saved: rule.Saved{Read: readStartError},
+	Saved: rule.Saved{
+		Patterns: rule.Markers(facts.ErrorPattern{Unless: notOfContainer, Variant: anyStartError},
+			"RunContainerError", "CreateContainerError", "CreateContainerConfigError",
+			"Error: failed to create containerd ", "Error: failed to start container", "Error: failed to generate container", "Error: container create failed",
+			"Error: Error response from daemon", "OCI runtime create failed", "OCI runtime start failed", "StartContainer from runtime service failed", "CreateContainer in sandbox "),
+		Read:    readStartError,
+		Confirm: rule.ConfirmByPod,
+	},
 }
+
+// anyStartError is the variant for a saved error that shows only which step failed.
+const anyStartError = "any"
+
+// notOfContainer matches the errors of a sandbox, of a pod that was deleted meanwhile, and of a kubelet that has yet to reach its apiserver.
+var notOfContainer = regexp.MustCompile(`(?:Run|[Cc]reate)PodSandbox|pod sandbox|context canceled|cannot find volume |services have not yet been read`)
 
 // A startError is why a container cannot start.
 type startError struct {
@@ -217,9 +230,13 @@ func nameSubPaths(c facts.Container, volume string) string {
 
 func readStartError(e *rule.LoggedError) {
 	cause, ok := explainStartError(e.Pod.Namespace, facts.Container{}, e.Signal.Error)
-	if hookFailure.MatchString(e.Signal.Error) || strings.Contains(e.Signal.Error, "lifecycle hook") {
+	switch {
+	case hookFailure.MatchString(e.Signal.Error), strings.Contains(e.Signal.Error, "lifecycle hook"):
 		cause = startError{because: "its postStart hook fails", next: "mend that hook in the pod's template."}
-	} else if !ok { // The error was too long to be kept whole.
+	case !ok && e.Signal.Variant == anyStartError:
+		cause = startError{because: "the runtime or the kubelet fails to set it up", next: "read the error. If it names nothing in the pod's spec, read the runtime's log on the node (journalctl --unit containerd, or crio)."}
+		e.Owner, e.FollowsNode, e.Routine = rule.OwnerUnknown, true, e.AtStart
+	case !ok: // The error was too long to be kept whole.
 		cause = startError{because: "its command, its hook or a subPath fails", next: "read the whole error in the pod's status."}
 	}
 	e.Subject, e.Summary, e.Next, e.Stage = cause.because, "a container cannot start, because "+cause.because, rule.Sentences(cause.next, cause.then), rule.StageStart

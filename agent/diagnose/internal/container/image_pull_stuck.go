@@ -42,7 +42,11 @@ var imagePullStuck = rule.Entry{
 	},
 	Needs: []rule.Need{rule.NeedPods, rule.Need(facts.ImagePullsProbe)},
 	Rule:  findImagePullStuck,
-	Saved: rule.Saved{Read: readPullTimeout},
+	Saved: rule.Saved{
+		// dockershim cancels a pull that makes no progress.
+		Patterns: []facts.ErrorPattern{{Marker: "Cancel pulling image"}, {Marker: "Failed to pull image", Regexp: regexp.MustCompile(`desc = context canceled`)}},
+		Read:     readPullTimeout,
+	},
 }
 
 const (

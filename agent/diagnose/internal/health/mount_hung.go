@@ -135,6 +135,14 @@ func readHang(e *rule.LoggedError) {
 		e.TargetKind, e.Kind, e.Final = "map", rule.OnDisk, !e.Ended
 	case facts.TaskHung:
 		rule.NameHungTask(e)
+		switch e.Kernel.Subject {
+		case "fuse":
+			e.Kind = rule.OnFUSE
+		case "nfs", "nfsv3", "nfsv4", "sunrpc", "cifs", "ceph":
+			e.Kind = rule.OnShare
+		default:
+			e.Kind = rule.OnDisk
+		}
 	case facts.TaskBlocked:
 		e.Subject, e.Summary = "blocked", "a task has been blocked for minutes, as on storage that does not answer; these lines do not show on what"
 		e.Weak, e.Routine = true, true

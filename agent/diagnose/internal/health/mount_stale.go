@@ -1,6 +1,8 @@
 package health
 
 import (
+	"strings"
+
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
@@ -16,7 +18,8 @@ var mountStale = rule.Entry{
 		"It is not found on virtiofs, 9p, Lustre, BeeGFS, GPFS or WekaFS.",
 	ClearedBy: "A call on the mount succeeds, or it has been unmounted and its pods have stopped.",
 	Steps: []rule.Step{
-		{ID: "check-server", Text: "For NFS, check that the server still exports the path. For FUSE, find why the daemon ended: most often the CSI driver's pod restarted."},
+		{ID: "check-server", For: rule.OnShare, Text: "For a share, check that the server still exports the path to this node."},
+		{ID: "check-daemon", For: rule.OnFUSE, Text: "For FUSE, find why the daemon ended: most often the CSI driver's pod restarted."},
 		{ID: "delete-pods", Text: "Delete every pod on this node that uses the volume, so that it is mounted afresh. Restarting a container does not remount it."},
 		{ID: "lazy-unmount", Risk: rule.RiskDataLoss, Text: "`umount -l` leaves the containers with the dead mount, and one that restarts then writes to the node's own disk."},
 	},
@@ -55,5 +58,8 @@ func findMountStale(v *rule.View) []rule.Finding {
 func readStaleHandle(e *rule.LoggedError) {
 	if e.Kernel.Kind == facts.HandleStale {
 		e.TargetKind = "server"
+	}
+	if e.Kind = rule.OnShare; strings.Contains(e.Signal.Error, "endpoint is not connected") {
+		e.Kind = rule.OnFUSE
 	}
 }

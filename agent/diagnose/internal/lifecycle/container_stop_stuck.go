@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
@@ -38,10 +39,27 @@ var containerStopStuck = rule.Entry{
 	Needs: []rule.Need{rule.NeedPods, rule.NeedAPI, rule.NeedSandboxes},
 	Rule:  findContainerStopStuck,
 	Saved: rule.Saved{
+		Patterns: slices.Concat(
+			rule.Markers(facts.ErrorPattern{}, "failed to get container 'stopped' status", " seconds of kill - ", "process is in uninterruptible sleep"),
+			rule.Markers(facts.ErrorPattern{Unless: isNotRunning, Variant: killRefused}, "annot kill container", "could not kill running container", "unable to signal init", "unknown error after kill"),
+		),
 		Summary: "a container does not end after SIGKILL, most likely because one of its processes is in state D",
-		Read:    readTimeout,
+		Read: func(e *rule.LoggedError) {
+			if e.Signal.Variant != killRefused {
+				readTimeout(e)
+				return
+			}
+			e.Subject, e.Summary, e.FollowsNode = killRefused, "the runtime fails to kill a container", true
+			e.Next = "read the error. If the signal is not permitted, look in the kernel's log for a denial by AppArmor or SELinux."
+		},
 	},
 }
+
+// killRefused is the variant for a signal that the runtime could not send.
+const killRefused = "refused"
+
+// isNotRunning matches a kill of a container that has already ended.
+var isNotRunning = regexp.MustCompile(`is not running|[Nn]o such (?:container|process)|not found|process already finished|container not running|does not exist`)
 
 func findContainerStopStuck(v *rule.View) (findings []rule.Finding) {
 	for _, process := range v.Blocked.Killed {

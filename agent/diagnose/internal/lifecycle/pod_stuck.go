@@ -33,7 +33,7 @@ var podStuck = rule.Entry{
 	},
 	Needs: []rule.Need{rule.NeedPods},
 	Rule:  findPodStuck,
-	Saved: rule.Saved{Kinds: []facts.SignalKind{facts.PodSyncFailed}, Read: readSyncError},
+	Saved: savedStuckPod,
 }
 
 func findPodStuck(v *rule.View) (findings []rule.Finding) {
@@ -120,21 +120,4 @@ func ruledOut(v *rule.View, position rule.Position) string {
 		return " No cause on its node could be ruled out."
 	}
 	return " Ruled out: " + strings.Join(cleared, ", ") + "."
-}
-
-func readSyncError(e *rule.LoggedError) {
-	stopping, network := e.Signal.Step == facts.KillPodSandbox || e.Signal.Step == facts.KillContainer, rule.NetworkError.MatchString(e.Signal.Error)
-	switch {
-	case stopping && network:
-		e.Stage = rule.StageNetworkTeardown
-	case stopping:
-		e.Stage = rule.StageStop
-	case network:
-		e.Stage = rule.StageNetwork
-	default:
-		e.Stage = rule.StageSandbox
-	}
-	e.Subject, e.Summary = string(e.Stage), fmt.Sprintf("a pod is stuck at the stage %q: %s", e.Stage, failures[e.Stage])
-	// The kubelet retries within seconds, and a single failure is often mended by that.
-	e.FollowsNode, e.Routine = true, e.AtStart
 }

@@ -40,6 +40,11 @@ var runtimeCallStuck = rule.Entry{
 	Needs: []rule.Need{rule.NeedPods, rule.NeedAPI, rule.NeedSandboxes},
 	Rule:  findRuntimeCallStuck,
 	Saved: rule.Saved{
+		Patterns: []facts.ErrorPattern{
+			{Marker: "eadline exceeded", Regexp: anyCallTimeout, Unless: regexp.MustCompile(`Stats|[Ee]xec|[Pp]ull|Image|Hook|ReopenContainerLog|https?://`)},
+			// CRI-O
+			{Marker: "not yet finished. Currently at stage"}, {Marker: "ontainer creation timeout"}, {Marker: "create container timeout"},
+		},
 		Summary: "calls to the container runtime time out; these lines do not show whether a shim, a CNI plugin or a slow disk holds them up",
 		Read:    readTimeout,
 	},
@@ -48,6 +53,11 @@ var runtimeCallStuck = rule.Entry{
 // runtimeTimeout matches a call about a sandbox or a container that ends in a timeout and nothing else, and containerd's own timeouts on a shim.
 var runtimeTimeout = regexp.MustCompile(`(?:(?:Sandbox|Container)(?:Error|Status)?\b[^:=]*|pod sandbox|, skipping|garbage collection failed): "?rpc error: code = DeadlineExceeded desc = context deadline exceeded` +
 	`|(?:get state for \w+|failed to (?:create containerd task|create shim task|start containerd task|delete (?:containerd )?task|kill (?:sandbox )?container|get task state)[^:]*): context deadline exceeded`)
+
+// anyCallTimeout matches the kubelet's other lines about such a call, its Event about a container, and the runtimes' own lines.
+var anyCallTimeout = regexp.MustCompile(`(?s)(?:from runtime service failed|[Kk]ill ?[Cc]ontainer (?:for pod )?failed|termination failed|[Ff]ailed to (?:stop|remove|delete|kill) (?:the |pod )?(?:sandbox|container|shim)` +
+	`|(?:Create|Run|Kill)(?:Container|PodSandbox)Error|failed to start sandbox container|TaskExit event|error determining status|PLEG: |(?:Ctr|runSandbox): context was).*context deadline exceeded` +
+	`|^(?:\(combined from similar events\): )?Error: (?:rpc error: code = DeadlineExceeded desc = )?context deadline exceeded`)
 
 func findRuntimeCallStuck(v *rule.View) (findings []rule.Finding) {
 	relistsFail := v.Log.RelistsFailSince(v.Now)

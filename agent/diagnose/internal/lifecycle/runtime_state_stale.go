@@ -41,7 +41,31 @@ var runtimeStateStale = rule.Entry{
 	Needs:       []rule.Need{rule.NeedLog, rule.NeedPods, rule.NeedAPI},
 	Rule:        findRuntimeStateStale,
 	ClusterRule: findStaleStateInStatus,
-	Saved:       rule.Saved{Summary: "the runtime's records do not match what is on the node", Read: readStaleState},
+	Saved:       rule.Saved{Patterns: savedStalePatterns(), Summary: "the runtime's records do not match what is on the node", Read: readStaleState},
+}
+
+// The variants of a saved error, beside the subjects of staleStates.
+const (
+	undeletable = "undeletable"
+	// vanished is also what the kubelet gets, once, when it stops a container that it has just removed.
+	vanished = "vanished"
+)
+
+// savedStalePatterns have wordings that the agent could not tell from a pod's own text, or from a race.
+func savedStalePatterns() (patterns []facts.ErrorPattern) {
+	add := func(variant, expression string, markers ...string) {
+		model := facts.ErrorPattern{Regexp: regexp.MustCompile(expression), Unless: echoesPod, Variant: variant}
+		patterns = append(patterns, rule.Markers(model, markers...)...)
+	}
+	add("name", `(?:task|snapshot|container) "?[0-9a-f]{12,}"?:? already exists|with given ID already exists|container with id exists|mkdir \S+/io\.containerd\.runtime\S+: file exists`, " exists")
+	add("layer", `(?:content digest|blob) sha256:\w+.* not found|error unpacking image.*not found|(?:getting|locating) (?:layer|image).*(?:not known|no such file)`, "sha256:", "unpacking image", "not known")
+	add("container", `namespace path: lstat /proc/\d+/ns/|cannot join \w+ (?:namespace )?of a non.running container|sandbox container .* is not running`, "/ns/", "cannot join ")
+	add(undeletable, `(?is)(?:failed to remove root filesystem|unable to remove filesystem|failed to (?:remove|unmount) (?:container |sandbox )?(?:root|volatile)).*(?:resource busy|not empty)`, "ailed to remove ", "nable to remove filesystem", "failed to unmount ")
+	add(vanished, `(?:Kill(?:Container|PodSandbox)Error|error determining status).*(?:[Nn]o such container|not found|does not exist)`, "KillContainerError", "KillPodSandboxError", "error determining status")
+	// A pull can meet a lost layer too. The path shows that the error is not the registry's.
+	return append(patterns, facts.ErrorPattern{
+		Marker: ".snapshotter.", Regexp: regexp.MustCompile(`(?:failed to stat parent|failed to create (?:prepare )?snapshot).*/io\.containerd\.snapshotter\.\S+: no such file`), Variant: "layer",
+	})
 }
 
 // staleState is one way in which the runtime's records can be wrong.
@@ -216,10 +240,23 @@ func findStaleStateInStatus(v *rule.View) (findings []rule.Finding) {
 }
 
 func readStaleState(e *rule.LoggedError) {
-	if state, known := staleStateOf(e.Signal.Error, hasRuntimeStep); known {
-		e.Subject, e.Summary = state.subject, "the runtime "+state.what
-	} else if !hasRuntimeStep.MatchString(e.Signal.Error) {
-		e.Reason = ""
-	}
 	e.FollowsNode, e.Routine = true, e.AtStart
+	variant := e.Signal.Variant
+	if state, known := staleStateOf(e.Signal.Error, hasRuntimeStep); known {
+		variant = state.subject
+	}
+	switch variant {
+	case "":
+		if !hasRuntimeStep.MatchString(e.Signal.Error) {
+			e.Reason = ""
+		}
+	case undeletable:
+		e.Subject, e.Summary = undeletable, "the runtime cannot remove a dead container, because its files are still mounted or in use"
+		e.Next = "on the node, find the processes that have the mount which the error names (grep -l ID /proc/*/mountinfo)."
+	case vanished:
+		variant, e.Routine = "container", true
+	}
+	if i := slices.IndexFunc(staleStates, func(state staleState) bool { return state.subject == variant }); i >= 0 {
+		e.Subject, e.Summary = variant, "the runtime "+staleStates[i].what
+	}
 }

@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -40,8 +41,13 @@ var sandboxStartFailed = rule.Entry{
 	}, "FailedCreatePodSandBox"),
 	Saved: rule.Saved{
 		Matches: func(run facts.Run) bool {
-			return run.Signal.Kind == facts.PodSyncFailed && run.Signal.Step == facts.CreatePodSandbox && !notOfSandbox.MatchString(run.Signal.Error)
+			return run.Signal.Kind == facts.PodSyncFailed && run.Signal.Step == facts.CreatePodSandbox &&
+				(!notOfSandbox.MatchString(run.Signal.Error) || strings.HasPrefix(run.Signal.Error, "failed to ")) // Then the call that failed is the runtime's own.
 		},
+		Patterns: rule.Markers(facts.ErrorPattern{Unless: notOfSandbox},
+			"failed to start sandbox container", "failed to create a sandbox for pod", "Failed to create pod infra container", "error creating pod sandbox with name",
+			// The kubelet makes the pod's cgroups and directories first.
+			"unable to ensure pod container exists", "cgroups exist and are correctly applied", "error making pod data directories"),
 		Summary: sandboxFails,
 		Read:    func(e *rule.LoggedError) { rule.ReadSandboxError(e, explainSandbox(&facts.Pod{}, e.Signal.Error)) },
 		Confirm: rule.ConfirmByPod,
@@ -93,6 +99,10 @@ var sandboxErrors = []sandboxError{
 	{
 		regexp.MustCompile(`container init was OOM-killed|memory limit too low|pod set memory limit \d+ too low`), rule.FaultWorkload,
 		"the pod's memory limit is too low for its sandbox to start", "raise the limit, and check its unit: 128m is less than a byte, and 128Mi is what is usually meant.", "",
+	},
+	{
+		regexp.MustCompile(`unable to ensure pod container exists|cgroups exist and are correctly applied`), rule.FaultLikelyNode,
+		"the kubelet cannot make the pod's cgroups", "read the error.", "If it comes from systemd or D-Bus, check that those answer (systemctl status).",
 	},
 	{
 		pauseImageError, rule.FaultNode,

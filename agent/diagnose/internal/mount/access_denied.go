@@ -33,10 +33,19 @@ var mountAccessDenied = rule.Entry{
 		{Marker: "mount.nfs", Regexp: regexp.MustCompile(`\bmount\.nfs4?: (?:Operation not permitted|mounting \S+ failed, reason given by server:\s+Permission denied)`), Variant: byAddress},
 		{Marker: "mount error", Regexp: regexp.MustCompile(`mount error(?:\((?:13|126|127|128)\)| (?:1|13) =)`)},
 		{Marker: "system call failed: Permission denied", Regexp: regexp.MustCompile(`-t (?:cifs|smb3|ceph) `)},
+		{Marker: "ceph mount failed with (", Regexp: regexp.MustCompile(`ceph mount failed with \((?:1|13)\)`)}, // ceph-fuse
 	},
 	Needs: rule.LogNeeds,
 	Rule:  rule.PerWaitingPod(findMountAccessDenied),
-	Saved: rule.Saved{Read: readAccessDenied},
+	Saved: rule.Saved{
+		Kernel: []facts.KernelKind{facts.LoginRefused},
+		Patterns: []facts.ErrorPattern{
+			{Marker: "mount(2): Permission denied", Regexp: regexp.MustCompile(`mount\.nfs`), Variant: byAddress},
+			{Marker: "SmbGlobalMapping", Regexp: regexp.MustCompile(`Access is denied|password is (?:incorrect|not correct)`)}, // Windows
+			{Marker: "STATUS_LOGON_FAILURE"},
+		},
+		Read: readAccessDenied,
+	},
 }
 
 const byAddress = "address"
@@ -88,8 +97,12 @@ func findMountAccessDenied(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, 
 
 func readAccessDenied(e *rule.LoggedError) {
 	e.Subject, e.Summary = e.Signal.Variant, "a file server refuses the mount's credentials, or this node"
-	if e.Signal.Variant == byAddress {
+	e.Kind, e.Next = rule.OnShare, "check the credentials in the volume's Secret, and that the share admits that user and this node. The kubelet retries within 2 minutes."
+	if e.Kernel.Kind != 0 {
+		e.TargetKind = "server"
+	} else if e.Signal.Variant == byAddress {
 		e.Summary = "an NFS server does not export that path to this node's address"
+		e.Next = "check that the server exports that very path to the node's address, or to that of any NAT on the way (exportfs -v). The kubelet retries within 2 minutes."
 	}
 	if share := rule.ShareIn(e.Signal).Share; share != "" {
 		e.Note = "The share is " + share + "."

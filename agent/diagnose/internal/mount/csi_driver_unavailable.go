@@ -31,8 +31,9 @@ var csiDriverUnavailable = rule.Entry{
 	Needs: rule.LogNeeds,
 	Rule:  rule.PerWaitingPod(findCSIDriverUnavailable),
 	Saved: rule.Saved{
-		Causes: []facts.Cause{facts.DriverNotRegistered, facts.DriverSocketDead},
-		Read:   readAbsentDriver,
+		Causes:  []facts.Cause{facts.DriverNotRegistered, facts.DriverSocketDead},
+		Read:    readAbsentDriver,
+		Confirm: preferNamedDrivers,
 	},
 }
 
@@ -86,5 +87,17 @@ func readAbsentDriver(e *rule.LoggedError) {
 	e.Subject, e.Summary, e.FollowsNode = e.Signal.Driver, strings.TrimSpace("CSI driver "+e.Signal.Driver)+" "+driverState(e.Signal.Cause), true
 	if e.AtStart { // The driver's pod has yet to start.
 		e.Routine, e.Tolerance = true, rule.ConditionDelay
+	}
+}
+
+// preferNamedDrivers passes over the errors that name no driver, such as those of a registration, if others name one.
+func preferNamedDrivers(_ facts.SavedLog, own, _ []*rule.LoggedError) {
+	if !slices.ContainsFunc(own, func(e *rule.LoggedError) bool { return e.Confirmed && e.Signal.Driver != "" }) {
+		return
+	}
+	for _, e := range own {
+		if e.Signal.Driver == "" && e.Signal.Volume == "" {
+			e.Confirmed, e.Routine = false, true
+		}
 	}
 }

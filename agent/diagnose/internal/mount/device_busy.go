@@ -38,13 +38,16 @@ var volumeDeviceBusy = rule.Entry{
 		{Marker: " already mounted or ", Regexp: regexp.MustCompile(`/dev/\S+ (?:is )?already mounted or (?:mount point|\S+) busy`)},
 		{Marker: " is apparently in use by the system"},
 		{Marker: "Device or resource busy", Regexp: regexp.MustCompile(`(?:cannot open|while trying to open) /dev/\S+: Device or resource busy|resource busy while trying to open /dev/`)},
+		{Marker: " is in use", Regexp: regexp.MustCompile(`/dev/\S+ is in use\.\s+e2fsck: Cannot continue|Cannot use device /dev/\S+ which is in use`)},
 		// From util-linux 2.39.
 		{Marker: "Can't open blockdev"},
 	},
 	Needs: rule.LogNeeds,
 	Rule:  rule.PerWaitingPod(findVolumeDeviceBusy),
 	Saved: rule.Saved{
-		Summary: "a volume's disk is busy, most often because multipathd has claimed it",
+		// Older releases of mount name the mount point alone, and a paste may lack the device.
+		Patterns: []facts.ErrorPattern{{Marker: "already mounted or mount point busy"}, {Marker: "will not make a filesystem here"}},
+		Summary:  "a volume's disk is busy, most often because multipathd has claimed it",
 		Read: func(e *rule.LoggedError) {
 			if device := busyDevice(e.Signal); device != "" {
 				e.Note = "The disk is " + device + "."

@@ -35,12 +35,27 @@ var volumeDeviceMissing = rule.Entry{
 		// The drivers of AWS, GCE, Azure, OpenStack, vSphere and Hetzner.
 		{Marker: "Failed to find device path"}, {Marker: "Error when getting device path"}, {Marker: "failed to find disk on lun"},
 		{Marker: "Unable to find Device path"}, {Marker: " not attached to node", Regexp: regexp.MustCompile(`disk: \w+ not attached to node`)},
+		// Those of HPE, Huawei, Synology and Trident, and csi-lib-iscsi.
+		{Marker: "device not found with serial"}, {Marker: "VolumeDeviceNotFound"}, {Marker: "Can't get device path"},
+		{Marker: "ould not find iSCSI device"}, {Marker: "multipath device not found"}, {Marker: "failed to find device path"},
 		{Marker: "/dev/", Regexp: regexp.MustCompile(`device "?/dev/\S+ (?:not ready|is not found|not found|does not exist)|The file /dev/\S+ does not exist`)},
 	},
 	Needs: rule.LogNeeds,
 	Rule:  rule.PerWaitingPod(findVolumeDeviceMissing),
-	Saved: rule.Saved{Summary: "a volume's disk does not appear on the node", Read: readDeviceMissing},
+	Saved: rule.Saved{
+		Patterns: rule.Markers(facts.ErrorPattern{Regexp: lacksDevice, Unless: isTeardown}, "MountVolume.", "MapVolume."),
+		Summary:  "a volume's disk does not appear on the node",
+		Read:     readDeviceMissing,
+	},
 }
+
+var (
+	// lacksDevice is how any other driver says it.
+	lacksDevice = regexp.MustCompile(`(?i)(?:(?:not|n't|to) (?:find|discover|locate|detect)|time(?:d )?out (?:while )?waiting for) (?:the |any |an? )?(?:attached |block |scsi |nvme |multipath |\w+ )?(?:device|disk|lun)\b` +
+		`|\b(?:device|disk|lun)(?: path)?(?: \S+)? (?:(?:was |is )?not (?:found|present)|(?:did not|never) (?:appear|show up))|no (?:such )?(?:device|disk)s? (?:was |were )?found` +
+		`|/dev/\S+ (?:does not|doesn't) exist|(?:stat|open|readlink) /dev/\S+: no such (?:file|device)|findDiskByLun|azureDisk - WaitForAttach failed within timeout|devicePath is empty|no such disk was found`)
+	isTeardown = regexp.MustCompile(`Unmount|Unmap|/dev/fuse`)
+)
 
 var (
 	devicePath = regexp.MustCompile(`/dev/[\w/:.+=@-]*\w`)
@@ -122,6 +137,7 @@ func isTargetInUse(v *rule.View, sessions []facts.ISCSISession) bool {
 }
 
 func readDeviceMissing(e *rule.LoggedError) {
+	e.Kind = rule.OnDisk
 	if awaited := awaitedIn(e.Signal.Error); awaited != "" {
 		e.Note = "The awaited disk is " + awaited + "."
 	}

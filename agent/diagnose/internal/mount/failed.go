@@ -1,7 +1,9 @@
 package mount
 
 import (
+	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"time"
 
@@ -24,10 +26,11 @@ var volumeMountFailed = rule.Entry{
 		"a path that a file server does not have, and a volume that another pod has with a different SELinux label.",
 	ClearedBy: "The volume is mounted, or the pod is deleted.",
 	Steps: []rule.Step{
-		{ID: "read-error", Text: "Read the quoted error. For a CSI volume, read the log of the driver's pod on this node."},
+		{ID: "read-error", Text: "Read the quoted error."},
+		{ID: "read-driver-log", For: rule.InStorage, Text: "For a CSI volume, read the log of the driver's pod on this node."},
 		waitForRetry,
-		{ID: "delete-claim", Risk: rule.RiskDataLoss, Text: "Deleting the claim can destroy the data, if its reclaim policy is Delete."},
-		{ID: "remove-directory", Risk: rule.RiskDataLoss, Text: "Removing directories under the kubelet's root deletes the data of whatever is mounted there."},
+		{ID: "delete-claim", For: rule.InStorage, Risk: rule.RiskDataLoss, Text: "Deleting the claim can destroy the data, if its reclaim policy is Delete."},
+		{ID: "remove-directory", For: rule.InStorage | rule.OnHost, Risk: rule.RiskDataLoss, Text: "Removing directories under the kubelet's root deletes the data of whatever is mounted there."},
 	},
 	Patterns: failurePatterns,
 	Needs:    rule.LogNeeds,
@@ -68,7 +71,7 @@ func findVolumeMountFailed(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, 
 		b.Confirmed = b.Since
 	}
 	b.Tentative = b.Tentative || attachedAfter(pod, failure, v)
-	b.Kind = rule.KindOf(pod.ShareOf(v, failure).Protocol)
+	b.Kind = cmp.Or(rule.KindOf(pod.ShareOf(v, failure).Protocol), rule.KindOfPlugin(failure.Driver))
 	switch driver := pod.Volume(failure.Volume).Driver; {
 	case failure.Variant == wrongPath:
 		explainWrongPath(v, pod, failure, &b)
@@ -135,9 +138,21 @@ func attachedAfter(p *rule.WaitingPod, failure facts.Series, v *rule.View) bool 
 	})
 }
 
+// neverFinishes matches the name of a Deployment's pod, whose template's hash has only these characters, or of a StatefulSet's.
+var neverFinishes = regexp.MustCompile(`-[4-9bcdf]{6,10}-[a-z0-9]{5}$|-\d{1,4}$`)
+
 func readMountError(e *rule.LoggedError) {
-	// The kubelet does not watch a pod's sources just after its own start, or once the pod is deleted.
+	// The kubelet does not watch a pod's sources just after its own start, or once the pod is deleted or has finished.
+	// It can go on trying to refresh a finished pod's volumes for hours, and nothing waits for that.
 	e.Subject, e.Routine = e.Signal.Driver, e.Signal.Cause == facts.SourceNotWatched
+	if e.Routine && !neverFinishes.MatchString(e.Pod.Name) {
+		e.Weak, e.Note = e.Pod.Name != "", "If the pod has finished, as a Job's does, this is harmless."
+	}
+	if isCSI(e.Signal.Driver) {
+		e.Next = fmt.Sprintf("read the log of the pod of CSI driver %s on this node.", e.Signal.Driver)
+	} else if e.Signal.Driver != "" {
+		e.Next = "read the error; the kubelet retries within 2 minutes of its cause being mended."
+	}
 	if e.Signal.Variant != "" {
 		readVariant(e)
 	} else if e.Signal.Cause == facts.BadSpec {

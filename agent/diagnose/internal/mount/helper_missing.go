@@ -27,11 +27,13 @@ var mountHelperMissing = rule.Entry{
 		{ID: "change-image", AfterNext: true, Text: "Make the same change wherever new nodes come from, or they will fail in the same way."},
 	},
 	Patterns: []facts.ErrorPattern{
-		{Marker: "you might need a /sbin/mount.", Variant: noMountHelper},
+		{Marker: "need a /sbin/mount.", Variant: noMountHelper}, // Before util-linux 2.30, a line ends before these words.
 		{Marker: "mount program didn't pass remote address", Variant: noMountHelper},
 		{Marker: "iscsiadm", Regexp: regexp.MustCompile(`iscsiadm['"’]?:? (?:No such file|(?:command )?not found|executable file not found)`), Variant: noISCSIAdm},
 		// The kubelet's own iSCSI plugin does not say which program it is.
 		{Marker: "executable file not found", Regexp: regexp.MustCompile(`WaitForAttach failed for volume .* : executable file not found`), Variant: noISCSIAdm},
+		{Marker: "open-iscsi tools not found", Variant: noISCSIAdm}, // Trident
+		{Marker: "executable file not found", Regexp: missingProgram, Unless: regexp.MustCompile(`container process|OCI runtime|[Hh]ook`), Variant: noProgram},
 		{Marker: "can not connect to iSCSI daemon", Variant: noISCSID},
 		{Marker: "could not connect to iscsid", Variant: noISCSID},
 		{Marker: "iSCSI driver not found", Variant: noModule},
@@ -43,7 +45,15 @@ var mountHelperMissing = rule.Entry{
 	},
 	Needs: rule.LogNeeds,
 	Rule:  rule.PerWaitingPod(findMountHelperMissing),
-	Saved: rule.Saved{Read: readHelperMissing},
+	Saved: rule.Saved{
+		// Without its helper, mount hands a share to the kernel as if it were a disk.
+		Patterns: []facts.ErrorPattern{
+			{Marker: "cannot mount ", Regexp: regexp.MustCompile(`cannot mount (?:block device )?//\S+ read-only`), Variant: noMountHelper},
+			{Marker: "bad superblock on ", Regexp: regexp.MustCompile(`bad superblock on (?://|[^/\s]+:/)`), Variant: noMountHelper},
+			{Marker: "iscsid is not running", Variant: noISCSID},
+		},
+		Read: readHelperMissing,
+	},
 }
 
 // The variants of the error.
@@ -52,6 +62,7 @@ const (
 	noISCSIAdm    = "iscsiadm"
 	noISCSID      = "iscsid"
 	noModule      = "module"
+	noProgram     = "program"
 )
 
 // distribution is a family of them, with its names for the packages that differ.
@@ -90,9 +101,27 @@ type lack struct{ subject, what, next, then, command string }
 var (
 	moduleName = regexp.MustCompile(`(?:filesystem type '|FATAL: Module )(nfs|cifs|smb3|ceph|lustre|beegfs|xfs|btrfs|zfs|iscsi_tcp|dm.multipath)4?[' ]`)
 	helperType = regexp.MustCompile(`filesystem type '(glusterfs|efs)'`)
+	// The kubelet's own rbd plugin, and a format, do not quote the program.
+	missingProgram = regexp.MustCompile(`(?s)(?:exec: \\?"(rbd|cryptsetup|nvme|mkfs\.(?:xfs|ext[34]|btrfs))\\?": ` +
+		`|(rbd)(?: image status with: \(|: map failed,? )|format of disk .* type:\(\\?"(xfs|ext[34]|btrfs)\\?"\).* errcode:\()executable file not found`)
 )
 
 var helperPackages = map[string]string{"glusterfs": "glusterfs-client", "efs": "amazon-efs-utils"}
+
+// programPackages has those whose package has one name in every distribution.
+var programPackages = map[string]string{
+	"rbd": "ceph-common", "cryptsetup": "cryptsetup", "nvme": "nvme-cli", "mkfs.xfs": "xfsprogs", "mkfs.ext3": "e2fsprogs", "mkfs.ext4": "e2fsprogs", "mkfs.btrfs": "btrfs-progs",
+}
+
+// programIn returns the program that a noProgram error misses, and its package.
+func programIn(text string) (program, pack string) {
+	m := missingProgram.FindStringSubmatch(text)
+	if m == nil { // The error was too long to keep whole.
+		return "that the error names", "PACKAGE"
+	}
+	program = cmp.Or(m[1], m[2], "mkfs."+m[3])
+	return program, programPackages[program]
+}
 
 func lackOf(failure facts.Signal, protocol facts.Protocol, d distribution) lack {
 	program, pack := "iscsiadm", d.iscsi
@@ -111,6 +140,8 @@ func lackOf(failure facts.Signal, protocol facts.Protocol, d distribution) lack 
 			"load it (" + command + ").",
 			fmt.Sprintf("If it is not found, install %s for the kernel that runs, or reboot into the one that is installed.", cmp.Or(d.modules, "the modules")), command}
 	case failure.Variant == noISCSIAdm:
+	case failure.Variant == noProgram:
+		program, pack = programIn(failure.Error)
 	case helper != nil:
 		program, pack = "mount."+helper[1], helperPackages[helper[1]]
 	case protocol == facts.SMB:

@@ -42,11 +42,22 @@ var iscsiLoginFailed = rule.Entry{
 		{Marker: "iscsiadm", Regexp: regexp.MustCompile(`cannot make connection to|connect to \S+ timed out|error \((?:4|8|11) - `), Unless: regexp.MustCompile(`Could not log ?out`), Variant: unreachable},
 		{Marker: "iscsiadm: Could not log", Unless: regexp.MustCompile(`error \(15 - |Could not log ?out`)},
 		{Marker: "Could not perform SendTargets discovery"},
+		// Drivers that leave out iscsiadm's own words: Trident, Synology, and those built on csi-lib-iscsi.
+		{Marker: "CHAP authorization failure", Variant: refused},
+		{Marker: "iSCSI login failed"}, {Marker: "ogin to iSCSI target failed"}, {Marker: "Failed to run ISCSI login"},
+		{Marker: "Failed to login with target iqn", Unless: regexp.MustCompile(`error \(15 - `)},
 	},
 	Needs: rule.LogNeeds,
 	Rule:  rule.PerWaitingPod(findISCSILoginFailed),
-	Saved: rule.Saved{Read: readLoginFailure},
+	Saved: rule.Saved{
+		Patterns: append(rule.Markers(facts.ErrorPattern{Regexp: anyLoginFailure, Unless: regexp.MustCompile(`(?i)log ?out|error \(15 - `)}, "iscsi", "iSCSI", "ISCSI"),
+			facts.ErrorPattern{Marker: "failed to sendtargets to portal"}),
+		Read: readLoginFailure,
+	},
 }
+
+// anyLoginFailure is how any other driver says it.
+var anyLoginFailure = regexp.MustCompile(`(?i)(?:failed to|unable to|could not|cannot|error) (?:log ?in|logging in|discover (?:iscsi )?targets?)\b|\b(?:log ?in|discovery) (?:to \S+ )?(?:failed|failure|timed out)`)
 
 // The variants of the error. The last is found from state.
 const (

@@ -2,8 +2,8 @@ package mount
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
@@ -26,9 +26,11 @@ var volumeOwnershipSlow = rule.Entry{
 	Needs: rule.LogNeeds,
 	Rule:  rule.PerWaitingPod(findVolumeOwnershipSlow),
 	Saved: rule.Saved{
-		Kinds:   []facts.SignalKind{facts.OwnershipSlow},
-		Summary: "the kubelet is giving each file of a volume to the pod's fsGroup, which takes long if there are many",
-		Read:    readOwnershipWarning,
+		Kinds: []facts.SignalKind{facts.OwnershipSlow},
+		// The Event of 1.33 and later.
+		Patterns: []facts.ErrorPattern{{Marker: "consider using OnRootMismatch"}},
+		Summary:  "the kubelet is giving each file of a volume to the pod's fsGroup, which takes long if there are many",
+		Read:     readOwnershipWarning,
 	},
 }
 
@@ -60,12 +62,10 @@ func findVolumeOwnershipSlow(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause
 // hasChangePolicy are the versions with fsGroupChangePolicy.
 var hasChangePolicy = rule.Versions{First: 20}
 
-// fewFiles matches the volumes that the kubelet fills from the API. An old kubelet warns of them at each sync.
-var fewFiles = regexp.MustCompile(`/kubernetes\.io~(?:configmap|secret|projected|downward-api)/`)
-
 func readOwnershipWarning(e *rule.LoggedError) {
 	e.LoggedOnce = true
-	if fewFiles.MatchString(e.Signal.Error) {
+	// A volume that the kubelet makes itself has few files. An old kubelet warns of it at each sync.
+	if e.Kind == rule.FromAPI || strings.Contains(e.Signal.Error, "~empty-dir/") {
 		e.Weak, e.Routine = true, true
 	}
 }

@@ -25,15 +25,16 @@ var volumeMountTimeout = rule.Entry{
 	ClearedBy: "The volumes are mounted, or the pod is deleted.",
 	Steps: []rule.Step{
 		{ID: "check-attachment", For: rule.OnDisk, Text: "See whether the volume is attached to this node, or still to another", Command: "kubectl get volumeattachments"},
-		{ID: "find-blocked-mount", Text: "On the node, look for a `mount` process in state D."},
-		{ID: "check-driver-pods", AfterNext: true, Text: "For a CSI volume, make sure that its driver's pods are running."},
+		{ID: "check-source", For: rule.FromAPI, Text: "For a Secret, a ConfigMap or a token, check that it exists, and read the kubelet's log for failed requests to the apiserver."},
+		{ID: "find-blocked-mount", For: rule.InStorage | rule.OnHost, Text: "On the node, look for a `mount` process in state D."},
+		{ID: "check-driver-pods", AfterNext: true, For: rule.InStorage, Text: "For a CSI volume, make sure that its driver's pods are running."},
 		{ID: "delete-attachment", For: rule.OnDisk, Risk: rule.RiskDataLoss, Text: "Deleting a VolumeAttachment, or its finalizer, can give the volume two writers."},
 	},
 	Needs: rule.LogNeeds,
 	Rule:  rule.PerWaitingPod(findVolumeMountTimeout),
 	Saved: rule.Saved{
 		Kinds:   []facts.SignalKind{facts.VolumeWaitTimedOut},
-		Summary: "the kubelet has timed out waiting for a pod's volumes, and these lines give no cause",
+		Summary: "the kubelet has timed out waiting for a pod's volumes, and that error does not say why",
 	},
 }
 

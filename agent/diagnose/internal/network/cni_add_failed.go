@@ -39,7 +39,8 @@ var cniAddFailed = rule.Entry{
 	Needs:       []rule.Need{rule.NeedLog, rule.NeedPods},
 	Rule:        findCNIAddFailed,
 	ClusterRule: fromEvents(setUp, "FailedCreatePodSandBox"),
-	Saved:       fromSavedLog(setUp),
+	Saved: fromSavedLog(setUp, " failed (add): ", "failed to set up sandbox container", "rror while adding to cni ", "Failed to setup network for pod",
+		"with SetupNetworkError", "failed to find network info for sandbox", "failed to get network status for pod sandbox"),
 }
 
 // addingToNetwork matches the lines in which dockershim and CRI-O log a plugin's error themselves.

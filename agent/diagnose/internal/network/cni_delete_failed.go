@@ -32,14 +32,15 @@ var cniDeleteFailed = rule.Entry{
 		killPlugin,
 	},
 	Patterns: []facts.ErrorPattern{
-		{Marker: "failed to destroy network for"}, // containerd and CRI-O
+		{Marker: "failed to destroy network for"},           // containerd and CRI-O
+		{Marker: "network teardown failed for pod sandbox"}, // Newer releases of CRI-O
 		{Marker: "failed to teardown pod", Regexp: rule.NetworkError},
 		{Marker: "rror deleting", Regexp: regexp.MustCompile(`[Ee]rror deleting (?:network: |\S+ from network )`)},
 	},
 	Needs:       []rule.Need{rule.NeedLog, rule.NeedPods},
 	Rule:        findCNIDeleteFailed,
 	ClusterRule: fromEvents(tearDown, "FailedKillPod"),
-	Saved:       fromSavedLog(tearDown),
+	Saved:       fromSavedLog(tearDown, " failed (delete): ", "Error while removing network from", "error removing pod ", "Failed to teardown network for pod", "with TeardownNetworkError"),
 }
 
 func findCNIDeleteFailed(v *rule.View) []rule.Finding {

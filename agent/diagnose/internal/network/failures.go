@@ -114,10 +114,12 @@ func fromEvents(task, eventReason string) func(*rule.View) []rule.Finding {
 }
 
 // fromSavedLog is the Saved for one of the plugin's tasks.
-func fromSavedLog(task string) rule.Saved {
+// markers are for the errors that have lost their beginning, and for those of old kubelets.
+func fromSavedLog(task string, markers ...string) rule.Saved {
 	return rule.Saved{
-		Summary: "a CNI plugin fails to " + task,
-		Read:    func(e *rule.LoggedError) { rule.ReadSandboxError(e, explain(e.Signal.Error, task, nil)) },
-		Confirm: rule.ConfirmByPod,
+		Patterns: rule.Markers(facts.ErrorPattern{}, markers...),
+		Summary:  "a CNI plugin fails to " + task,
+		Read:     func(e *rule.LoggedError) { rule.ReadSandboxError(e, explain(e.Signal.Error, task, nil)) },
+		Confirm:  rule.ConfirmByPod,
 	}
 }

@@ -37,7 +37,8 @@ var podIPsExhausted = rule.Entry{
 	Rule:        findPodIPsExhausted,
 	ClusterRule: rule.FromEvents(func(_ *facts.Pod, text string) (rule.Cause, bool) { return explainExhaustion(text) }, "FailedCreatePodSandBox"),
 	Saved: rule.Saved{
-		Summary: noAddress.What,
+		Patterns: rule.Markers(facts.ErrorPattern{Regexp: anyExhaustion}, "etwork", "failed (add)"),
+		Summary:  noAddress.What,
 		Read: func(e *rule.LoggedError) {
 			cause, _ := explainExhaustion(e.Signal.Error)
 			rule.ReadSandboxError(e, cause)
@@ -78,12 +79,12 @@ var allocators = []struct {
 		Next: "check the subnet's free addresses, and that maxPods fits the instance type.",
 		Then: "/var/log/aws-routed-eni/ipamd.log on the node says why it gets no more.",
 	}},
-	{"azure", []string{"No available address", "not enough IPs available", "no IPs available"}, rule.Cause{
+	{"azure", []string{"No available address", "not enough IPs available", "no IPs available", "no available address pools"}, rule.Cause{
 		What: "the Azure CNI has no free pod address", Fault: rule.FaultLikelyNode,
 		Next: "check the subnet's free addresses, and the node's NodeNetworkConfig if it has one.",
 		Then: "/var/log/azure-vnet.log on the node shows each allocation.",
 	}},
-	{"calico", []string{"IPAM allocated only", "Assigned 0 out of"}, rule.Cause{
+	{"calico", []string{"IPAM allocated only", "Assigned 0 out of", "No IPs available in pools"}, rule.Cause{
 		What: "Calico has no free pod address", Fault: rule.FaultUnknown,
 		Next: "see how full the pools are (calicoctl ipam show --show-blocks), and look for leaks (calicoctl ipam check).",
 	}},
@@ -99,6 +100,10 @@ var allocators = []struct {
 		What: "Docker's bridge has no free address", Fault: rule.FaultLikelyNode, Next: "compare docker network inspect bridge with the containers that run.",
 	}},
 }
+
+// anyExhaustion is how any other plugin says it, such as Antrea, Kube-OVN or a cloud's.
+var anyExhaustion = regexp.MustCompile(`(?is)(?:sandbox|set ?up (?:pod|network)|failed \(add\)|adding).*(?:\bno ?(?:(?:more|free|available|idle) ?)+(?:IP|address)|\bno (?:IPs?|addresses) (?:\w+ )?(?:available|left)` +
+	`|(?:pool|range|subnet|addresses|IPs) (?:is |are |has been )?exhausted|InsufficientFreeAddresses|insufficient IP|out of (?:IPs|IP addresses))`)
 
 // aboutPodNetwork keeps out the same words from a storage driver or a load balancer.
 var aboutPodNetwork = regexp.MustCompile(`(?i)network|sandbox|cni|ipam|allocate|add cmd`)

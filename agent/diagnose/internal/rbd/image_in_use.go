@@ -90,8 +90,11 @@ var mapInUse = &mapCause{pattern: regexp.MustCompile(`rbd image (\S+) is still b
 
 func isImageInUse(run facts.Run) bool {
 	s := run.Signal
-	return s.Kind == facts.MountFailed && (mapInUse.pattern.MatchString(s.Error) || strings.HasSuffix(s.Error, " is locked by other nodes"))
+	return s.Kind == facts.MountFailed && (mapInUse.pattern.MatchString(s.Error) || lockedImage.MatchString(s.Error))
 }
+
+// lockedImage has the words of the kubelet's old plugin, of ceph-csi's controller, and of the rbd tools.
+var lockedImage = regexp.MustCompile(` is locked by other nodes|\brbd \S+ is still being used|rbd\b.*failed to (?:acquire|request) (?:exclusive )?lock`)
 
 // adviseOnImage names the image, which only the PersistentVolume gives.
 func adviseOnImage(c *facts.Cluster, f *rule.Finding) {

@@ -10,7 +10,7 @@ import (
 )
 
 // NetworkError matches how containerd, CRI-O and dockershim say that a CNI plugin has failed, in ADD or in DEL.
-var NetworkError = regexp.MustCompile(`failed to (?:setup|destroy) network for|failed to create pod network sandbox|[Nn]etworkPlugin \S+ failed to (?:set up|teardown)`)
+var NetworkError = regexp.MustCompile(`failed to (?:setup|destroy) network for|failed to create pod network sandbox|network teardown failed for pod sandbox|[Nn]etworkPlugin \S+ failed to (?:set up|teardown)`)
 
 // startsAsNetworkError is not misled by a pod's own text, such as a sysctl's value, in another of the runtime's errors.
 var startsAsNetworkError = regexp.MustCompile(`^\[?(?:failed to start sandbox: )?(?:failed to set up sandbox container|` + NetworkError.String() + `)`)

@@ -17,6 +17,8 @@ type Saved struct {
 	Causes  []facts.Cause
 	Kinds   []facts.SignalKind
 	Kernel  []facts.KernelKind
+	// Patterns follow the entry's own. They are for wordings that are too loose for the agent, or that it has no need of.
+	Patterns []facts.ErrorPattern
 	// Summary is a clause, with no capital and no full stop.
 	Summary string
 
@@ -137,4 +139,12 @@ func (t Timeline) Find(matches func(facts.Span) bool) *LoggedError {
 // IsNear reports whether the error falls in one of the periods, or within RaceSpan of it.
 func (t Timeline) IsNear(e *LoggedError) bool {
 	return t.Find(func(s facts.Span) bool { return Overlap(e.Span, s, RaceSpan) }) != nil
+}
+
+// Markers makes a pattern of each marker. All are like the model otherwise.
+func Markers(model facts.ErrorPattern, markers ...string) (patterns []facts.ErrorPattern) {
+	for _, model.Marker = range markers {
+		patterns = append(patterns, model)
+	}
+	return patterns
 }

@@ -18,6 +18,12 @@ const (
 	OnDisk VolumeKind = 1 << iota
 	OnShare
 	OnFUSE
+	// FromAPI is filled by the kubelet from a Secret, a ConfigMap, a token or the pod itself. OnHost is a hostPath or an emptyDir.
+	FromAPI
+	OnHost
+
+	// InStorage are the kinds that have a storage system, and may have a claim and a driver.
+	InStorage = OnDisk | OnShare | OnFUSE
 )
 
 // KindOf is 0 for a protocol that is not known.

@@ -17,6 +17,8 @@ const (
 
 // confirm marks the errors that show harm as Confirmed.
 func confirm(log facts.SavedLog, errs []*rule.LoggedError) {
+	passOverGonePods(errs)
+	passOverScheduled(errs)
 	timeouts, byReason := map[facts.PodRef][]*rule.LoggedError{}, map[rule.Reason][]*rule.LoggedError{}
 	var missBackoff time.Duration
 	for _, e := range errs {
@@ -68,5 +70,40 @@ func joinBriefErrors(errs []*rule.LoggedError) {
 	}
 	for _, e := range errs {
 		e.Confirmed = e.Confirmed || (!e.Routine && confirmed.IsNear(e))
+	}
+}
+
+// passOverGonePods takes the errors about setting up a pod that has been deleted by force. The kubelet has yet to hear of that,
+// and the pod's successor may have its name, so they are known by the UID.
+func passOverGonePods(errs []*rule.LoggedError) {
+	gone := map[string]bool{}
+	for _, e := range errs {
+		if e.Signal.Cause == facts.PodGone && e.Signal.Pod.UID != "" {
+			gone[e.Signal.Pod.UID] = true
+		}
+	}
+	for _, e := range errs {
+		s := e.Signal
+		if s.Cause == facts.PodGone || (gone[s.Pod.UID] && (s.Kind == facts.VolumeWaitTimedOut || s.Cause == facts.NoRelationship || isCacheMiss(e))) {
+			e.Weak, e.Routine = true, true
+		}
+	}
+}
+
+// passOverScheduled takes the scheduler's complaints about a pod that has since come to a node, and failed there.
+func passOverScheduled(errs []*rule.LoggedError) {
+	isSchedulers := func(e *rule.LoggedError) bool {
+		return e.Stage == rule.StageScheduling || (e.Signal.Step == "" && (e.Signal.Cause == facts.ClaimNotReady || e.Signal.Cause == facts.WrongNode) && e.Signal.Kind == facts.MountFailed)
+	}
+	onNode := map[facts.PodRef]time.Time{}
+	for _, e := range errs {
+		if !isSchedulers(e) && (e.Signal.Step != "" || e.Signal.Kind == facts.VolumeWaitTimedOut) {
+			onNode[e.Pod] = rule.Latest(onNode[e.Pod], e.Last)
+		}
+	}
+	for _, e := range errs {
+		if isSchedulers(e) && onNode[e.Pod].After(e.Last) {
+			e.Weak, e.Routine = true, true
+		}
 	}
 }

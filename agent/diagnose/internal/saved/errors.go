@@ -9,12 +9,13 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// readErrors makes a LoggedError of each run that some reason selects.
-func readErrors(log facts.SavedLog) (errs []*rule.LoggedError) {
+// readErrors makes a LoggedError of each run that some reason selects, and returns the other runs too.
+func readErrors(log facts.SavedLog) (errs []*rule.LoggedError, others []facts.Run) {
 	completePod := podCompleter(log)
 	for _, run := range log.Runs {
 		entry := selectReason(run)
 		if entry == nil {
+			others = append(others, run)
 			continue
 		}
 		e := newLoggedError(run, entry, completePod(run.Signal.Pod))
@@ -25,7 +26,7 @@ func readErrors(log facts.SavedLog) (errs []*rule.LoggedError) {
 			errs = append(errs, e)
 		}
 	}
-	return errs
+	return errs, others
 }
 
 // selectReason returns the reason that selects the run, or nil.
@@ -60,7 +61,7 @@ func selectByKind(run facts.Run) *rule.Entry {
 func newLoggedError(run facts.Run, entry *rule.Entry, pod facts.PodRef) *rule.LoggedError {
 	s := run.Signal
 	e := &rule.LoggedError{
-		Run: run, Reason: entry.Reason, Pod: pod, Summary: entry.Saved.Summary, TargetKind: "volume", Target: s.Volume, Kind: rule.KindOf(rule.ShareIn(s).Protocol),
+		Run: run, Reason: entry.Reason, Pod: pod, Summary: entry.Saved.Summary, TargetKind: "volume", Target: s.Volume, Kind: rule.KindIn(s),
 		Lasted: max(run.Length(), run.Backoff, s.Stalled), Tolerance: max(entry.EventAfter, rule.RaceSpan), HiddenBy: entry.HiddenBy,
 		FollowsNode: rule.IsFromAPI(facts.Series{Signal: s}) || s.Kind == facts.VolumeWaitTimedOut || s.Kind == facts.AttachPending || s.Cause == facts.SourceNotWatched,
 	}

@@ -15,9 +15,19 @@ import (
 // maxQuotes is how many different lines a finding gives as evidence.
 const maxQuotes = 3
 
-// Findings returns each reason's findings. passedOver counts the error lines that were routine, or too brief to have done harm.
-func Findings(log facts.SavedLog) (findings map[rule.Reason][]rule.Finding, passedOver int) {
-	errs := readErrors(log)
+// Verdict accounts for every error of a log.
+type Verdict struct {
+	// Findings are Tentative if the lines do not show that the error lasted.
+	Findings    map[rule.Reason][]rule.Finding
+	Unexplained []Unexplained
+	// PassedOver counts the error lines that were routine, or too brief to have done harm.
+	PassedOver int
+}
+
+// Judge finds the reasons in a log.
+func Judge(log facts.SavedLog) Verdict {
+	var passedOver int
+	errs, others := readErrors(log)
 	confirm(log, errs)
 	for _, e := range errs {
 		if !e.Confirmed && e.Kernel.Kind != facts.TaskBlocked { // The call trace that follows is counted in its place.
@@ -38,11 +48,12 @@ func Findings(log facts.SavedLog) (findings map[rule.Reason][]rule.Finding, pass
 			causes[key{e.Reason, e.Subject}] = append(causes[key{e.Reason, e.Subject}], e)
 		}
 	}
-	findings = map[rule.Reason][]rule.Finding{}
+	findings := map[rule.Reason][]rule.Finding{}
 	for cause, group := range causes {
 		findings[cause.reason] = append(findings[cause.reason], findingOf(log, group, symptoms))
 	}
-	return findings, passedOver
+	unexplained, routine := sortOut(log, others, errs)
+	return Verdict{Findings: findings, Unexplained: unexplained, PassedOver: passedOver + routine}
 }
 
 // isOver reports whether the log shows a recovery, or the silence that means one.
@@ -56,12 +67,17 @@ func findingOf(log facts.SavedLog, group []*rule.LoggedError, symptoms map[*rule
 	first, lines := group[0], &rule.LogLines{Over: true}
 	f := rule.Finding{Subject: first.Subject, Owner: first.Owner, Stage: first.Stage, Kind: first.Kind, Next: first.Next, Log: lines}
 	var hidden []string
+	var sure, anyKind bool
 	for _, e := range group {
+		// The steps must fit every one of the volumes.
+		if f.Kind |= e.Kind; e.Kind == 0 && e.Signal.Volume != "" {
+			anyKind = true
+		}
 		lines.Add(e.Span)
 		lines.Add(e.Unlisted)
 		addQuote(lines, e)
 		for _, part := range append([]*rule.LoggedError{e}, symptoms[e]...) {
-			lines.Over = lines.Over && (e.Ended || isOver(log, part))
+			lines.Over, sure = lines.Over && (e.Ended || isOver(log, part)), sure || part.IsSure()
 			if part.Pod != (facts.PodRef{}) {
 				f.Pods = append(f.Pods, rule.AffectedPod{PodRef: part.Pod})
 			}
@@ -87,7 +103,13 @@ func findingOf(log facts.SavedLog, group []*rule.LoggedError, symptoms map[*rule
 	if facts.IsDated(lines.First) {
 		f.Since = lines.First
 	}
-	f.Summary = summarize(log, group, lines, rule.SortedSet(hidden))
+	if anyKind {
+		f.Kind = 0
+	}
+	f.Summary, f.Tentative = summarize(log, group, lines, rule.SortedSet(hidden)), !sure && !lines.Over
+	if f.Tentative {
+		f.Summary = "possibly, " + f.Summary + " The lines span too little time to show whether it lasted."
+	}
 	return f
 }
 
@@ -118,7 +140,6 @@ func summarize(log facts.SavedLog, group []*rule.LoggedError, lines *rule.LogLin
 	add(recovered && endedAt.IsZero(), "It is over: the log shows a recovery.")
 	add(recovered && !endedAt.IsZero(), "It is over: the log shows a recovery at "+nameTime(endedAt)+".")
 	add(lines.Over && !recovered, "It seems to be over: the log goes on for "+rule.NameDuration(log.Around(first.Run).Last.Sub(lines.Last))+" without it.")
-	add(!lines.Over && !slices.ContainsFunc(group, (*rule.LoggedError).IsSure), "The lines span too little time to show whether it lasted.")
 	return summary
 }
 

@@ -55,7 +55,60 @@ func findRoots(errs []*rule.LoggedError) roots {
 			}
 		}
 	}
+	found.addVague(errs)
 	return found
+}
+
+// maxVague bounds the pairs that addVague compares. A log with more has the lines that link them.
+const maxVague = 1 << 20
+
+// addVague maps each error that gives no cause to a more exact one about the same wait, although their lines do not name the pod alike.
+func (r roots) addVague(errs []*rule.LoggedError) {
+	compared := 0
+	for _, e := range errs {
+		if entry, _ := rule.Lookup(e.Reason); !entry.Fallback || r[e] != nil {
+			continue
+		}
+		for _, cause := range errs {
+			if compared++; compared > maxVague {
+				return
+			}
+			if rule.Rank(cause.Reason) < rule.Rank(e.Reason) && isSameWait(cause, e) && r.of(cause) != e {
+				r[e] = cause
+				break
+			}
+		}
+	}
+}
+
+func isSameWait(cause, vague *rule.LoggedError) bool {
+	c, v := cause.Signal, vague.Signal
+	var none facts.PodRef
+	switch {
+	case cause.Kernel.Kind != 0, !rule.Overlap(cause.Span, vague.Span, v.Kind.MaxQuiet()), cause.Ended && !vague.Ended:
+		return false
+	case cause.Pod != none && vague.Pod != none && cause.Pod != vague.Pod && (c.Pod.UID == "" || c.Pod.UID != v.Pod.UID):
+		return false
+	case v.Kind == facts.VolumeWaitTimedOut:
+		return isOfSetUp(cause)
+	case v.Kind == facts.MountFailed && v.Volume == "": // The mounter logs each failure without its volume, too.
+		return isOfSetUp(cause)
+	default:
+		return stageOf(vague) == stageOf(cause) && v.Volume == ""
+	}
+}
+
+func stageOf(e *rule.LoggedError) rule.Stage {
+	if entry, _ := rule.Lookup(e.Reason); e.Stage == "" && len(entry.Stages) > 0 {
+		return entry.Stages[0]
+	}
+	return e.Stage
+}
+
+// isOfSetUp reports whether the error keeps a volume from being set up.
+func isOfSetUp(e *rule.LoggedError) bool {
+	return slices.Contains([]facts.SignalKind{facts.MountFailed, facts.VolumeLookupFailed, facts.AttachPending, facts.AttachError, facts.OwnershipSlow}, e.Signal.Kind) ||
+		(e.Signal.Kind == facts.OtherError && slices.Contains(rule.VolumeStages, stageOf(e)))
 }
 
 func explainsUnlinked(root rule.Reason, e *rule.LoggedError) bool {

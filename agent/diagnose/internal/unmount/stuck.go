@@ -26,9 +26,9 @@ var volumeUnmountStuck = rule.Entry{
 	Steps: []rule.Step{
 		{ID: "stop-holder", Text: "Stop the process that is named, or make it let go. Then wait: the kubelet retries within 2 minutes."},
 		{ID: "set-propagation", Text: "If the holder is a pod that mounts the kubelet's directory or `/`, give that mount `mountPropagation: HostToContainer`."},
-		{ID: "check-storage", Text: "If nothing holds it, check that its storage answers, and read the log of the driver's pod on this node."},
-		{ID: "lazy-unmount", Risk: rule.RiskDataLoss, Text: "`umount --lazy` hides the mount while its holder can still write, so the volume may get two writers."},
-		{ID: "force-delete", Risk: rule.RiskDataLoss, Text: "Deleting the pod by force unmounts nothing, and lets its successor start while this node still has the volume."},
+		{ID: "check-storage", For: rule.InStorage, Text: "If nothing holds it, check that its storage answers, and read the log of the driver's pod on this node."},
+		{ID: "lazy-unmount", For: rule.InStorage, Risk: rule.RiskDataLoss, Text: "`umount --lazy` hides the mount while its holder can still write, so the volume may get two writers."},
+		{ID: "force-delete", For: rule.InStorage, Risk: rule.RiskDataLoss, Text: "Deleting the pod by force unmounts nothing, and lets its successor start while this node still has the volume."},
 		{ID: "remove-directory", Risk: rule.RiskDataLoss, Text: "Removing directories under the kubelet's root deletes the data of whatever is mounted there."},
 	},
 	Needs:  rule.LogNeeds,

@@ -30,10 +30,12 @@ var savedPatterns = sync.OnceValue(func() []savedPattern {
 		{facts.CephRejectsKey, regexp.MustCompile(`^libceph\b.*(?:authentication failed|auth method '\w+' error -|no secret set|bad option at 'secret)`)},
 		{facts.ImageMissing, regexp.MustCompile(`^rbd: (?:image|pool|snap) (\S+) does not exist`)},
 		{facts.CephMapUnreadable, regexp.MustCompile(`^libceph\b.*(?:no match of type \d+ in addrvec|corrupt (?:full|inc) osdmap|problem decoding monmap)`)},
-		{facts.OSDUnreachable, regexp.MustCompile(`^libceph[^:]*: ((?:osd|mds)\d+) \S+ (?:connect error|socket error on write|socket closed \(con state (?:CONNECTING|V[12]_BANNER))`)},
-		{facts.MonitorUnreachable, regexp.MustCompile(`^libceph[^:]*: (?:connect (?:\(\d\))?(\S+) error -|mon\d+ (\S+) connection failed)`)},
-		{facts.ImageLocked, regexp.MustCompile(`^rbd: (rbd\d+): (?:peer will not release lock|failed to bl[ao]cklist client)`)},
-		{facts.IOFailed, regexp.MustCompile(`^(?:rbd: (rbd\d+): +(?:read |write )?result -\d+|end_request: [\w/ ]+ error, dev ([^ ,]+),|JBD2: .*(?:IO|I/O|Error -5).* (?:for|on) (\S+?)-\d+|Aborting journal on device (\S+?)-\d+)`)},
+		{facts.OSDUnreachable, regexp.MustCompile(`^libceph[^:]*: ((?:osd|mds)\d+) \S+ (?:connect error|wrong peer at address|socket error on write|socket closed \(con state (?:CONNECTING|V[12]_BANNER))`)},
+		{facts.MonitorUnreachable, regexp.MustCompile(`^libceph[^:]*: (?:connect (?:\(\d\))?(\S+) error -|mon\d+ (?:\(\d\))?(\S+) (?:connection failed|wrong peer at address))`)},
+		{facts.ImageLocked, regexp.MustCompile(`^rbd: (rbd\d+): (?:peer will not release lock|failed to bl[ao]cklist client|failed to (?:acquire (?:exclusive )?lock|request lock|lock header|break (?:header )?lock))`)},
+		{facts.LoginRefused, regexp.MustCompile(`^CIFS:? (?:VFS: (?:\\\\(\S+) )?(?:Send error in SessSetup|cifs_mount failed w/return code) = -13\b|Status code returned \w+ (?:NT_)?STATUS_LOGON_FAILURE)`)},
+		{facts.IOFailed, regexp.MustCompile(`^(?:rbd: (rbd\d+): +(?:read |write )?result -\d+|end_request: [\w/ ]+ error, dev ([^ ,]+),|JBD2: .*(?:IO|I/O|Error -5).* (?:for|on) (\S+?)-\d+|Aborting journal on device (\S+?)-\d+` +
+			`|sd [\d:]+ (?:\[(\w+)\] )?rejecting I/O to offline device)`)},
 		{facts.ForcedReadOnly, regexp.MustCompile(`^Remounting filesystem read-only`)},
 	}
 })
@@ -71,7 +73,7 @@ func IsStorageMessage(text string) bool {
 // mayBeAboutStorage is a cheap test that keeps most lines away from the patterns.
 func mayBeAboutStorage(text string) bool {
 	return strings.Contains(text, " error") || strings.Contains(text, " capacity ") || strings.Contains(text, "session recovery") ||
-		strings.Contains(text, " active paths: ") || slices.ContainsFunc(
+		strings.Contains(text, " active paths: ") || strings.Contains(text, "offline device") || slices.ContainsFunc(
 		[]string{"EXT", "XFS", "BTRFS", "JBD2", "Aborting", "Remounting", "rbd", "libceph", "ceph", "nfs", "NFS", "CIFS", "device-mapper"},
 		func(start string) bool { return strings.HasPrefix(text, start) })
 }
@@ -111,10 +113,25 @@ func (s *Saved) Read(text string) (facts.KernelSignal, string) {
 			return facts.KernelSignal{Kind: facts.TaskElsewhere}, text
 		}
 	}
-	if signal := parseSaved(text); !emptyDrive.MatchString(signal.Subject) {
+	switch signal := parseSaved(text); {
+	case emptyDrive.MatchString(signal.Subject):
+		return facts.KernelSignal{}, text
+	case signal.Kind != 0:
 		return signal, text
 	}
+	for _, words := range troubles {
+		if strings.Contains(text, words) {
+			return facts.KernelSignal{Kind: facts.OtherTrouble, Subject: words}, text
+		}
+	}
 	return facts.KernelSignal{}, text
+}
+
+// troubles can hold up pods, but prove no reason. A kill within one cgroup's limit, which has "out of memory" in lower case, is the pod's own affair.
+var troubles = []string{
+	"Out of memory: Kill", "soft lockup", "hard LOCKUP", "detected stall", "kernel BUG at", "BUG: unable to handle", "BUG: kernel NULL pointer", "Kernel panic",
+	"unregister_netdevice: waiting for", "table full, dropping packet", "neighbor table overflow", "file-max limit", "page allocation failure", "Unable to allocate memory on node",
+	"detected conn error", "cifs_mount failed", "timeout, aborting", "timeout, reset controller",
 }
 
 func parseSaved(text string) facts.KernelSignal {

@@ -88,7 +88,7 @@ func withExit(signal, exit facts.Signal) facts.Signal {
 
 // StartsExit reports whether a saved line without a header starts what the kubelet writes as it exits.
 func StartsExit(line string) bool {
-	return hasAnyPrefix(line, crashLines...) || (strings.HasPrefix(line, cobraError+"failed to ") && namesKubelet(line))
+	return hasAnyPrefix(line, crashLines...) || (hasAnyPrefix(line, cobraError+"failed to ", "error: failed to ") && namesKubelet(line))
 }
 
 func namesKubelet(text string) bool {
@@ -104,35 +104,63 @@ func ReadExit(r Reading, body string, fatal, fromKubelet bool) Reading {
 	} else if failure, ok := startFailure(body); ok && StartsExit(body) {
 		rec, fatal = failure, true
 	}
-	exit := exitOf(rec, fatal || strings.HasPrefix(rec.msg, "failed to run Kubelet: "))
+	exit := exitOf(rec, fatal)
+	if exit.Kind == 0 {
+		exit = looseExit(rec.text())
+	}
 	if hasAnyPrefix(body, crashLines...) || strings.HasPrefix(rec.msg, observedPanic) {
 		exit = panicIn(unescape(body))
 	}
-	if exit.Kind == 0 || (!fromKubelet && !namesKubelet(body) && !hasAnyPrefix(rec.msg, "Failed to start ContainerManager", "Failed to start cAdvisor")) {
+	if exit.Kind == 0 || (!fromKubelet && exit.Exit != facts.UnitFailed && !namesKubelet(body) && !containsAny(body, "Failed to start ContainerManager", "Failed to start cAdvisor")) {
 		return r
 	}
 	if r.Kind == 0 || r.Kind == facts.OtherError {
-		exit.Pattern = r.Pattern
+		exit.Pattern, exit.Variant = r.Pattern, r.Variant
 		return Reading{Signal: exit, Awaits: awaitedBy(exit)}
 	}
 	r.Exit = exit.Exit
 	return r
 }
 
+// failedProcess is a line of systemctl status.
+var failedProcess = regexp.MustCompile(`Process: \d+ ExecStart=\S*/kubelet\b.*\(code=exited, status=[1-9].*\)`)
+
+// looseExit finds the kubelet's last words within a saved message that has lost its severity or its beginning.
+func looseExit(text string) facts.Signal {
+	for _, words := range []string{"failed to run Kubelet: ", "failed to load Kubelet config file", "failed to load kubelet config file", "Failed to start ContainerManager"} {
+		if i := strings.Index(text, words); i >= 0 && !quotesPod(text) {
+			line, _, _ := strings.Cut(text[i:], "\n")
+			return facts.Signal{Kind: facts.KubeletExited, Exit: facts.ExitError, Error: line}
+		}
+	}
+	if strings.Contains(text, " ExecStart=") && !strings.Contains(text, "Active: active") {
+		if line := failedProcess.FindString(text); line != "" {
+			return facts.Signal{Kind: facts.KubeletExited, Exit: facts.UnitFailed, Error: line}
+		}
+	}
+	return facts.Signal{}
+}
+
 var (
-	unitFailed = regexp.MustCompile(`^(?:kubelet\.service: (?:[Mm]ain process exited, code=(?:exited, status=[1-9]|dumped|killed, status=(?:[2-9]|1[0-4])/)` +
+	// runtimeFailed is about the unit of a container runtime.
+	runtimeFailed = regexp.MustCompile(`^(?:(?:containerd|crio|docker|cri-docker|snap\.microk8s\.daemon-containerd)\.service: (?:[Mm]ain process exited, code=(?:exited, status=[1-9]|dumped)|Failed with result|Start request repeated)` +
+		`|Failed to start (?:containerd|crio|docker\.service|Docker Application Container Engine|Container Runtime Interface for OCI))`)
+	unitFailed = regexp.MustCompile(`^(?:(?:snap\.microk8s\.daemon-)?kubelet\.service: (?:[Mm]ain process exited, code=(?:exited, status=[1-9]|dumped|killed, status=(?:[2-9]|1[0-4])/)` +
 		`|Failed with result '(?:exit-code|oom-kill|watchdog|resources|start-limit)|Failed (?:at step|to (?:execute|locate executable|load environment|run 'start))` +
-		`|Start request repeated too quickly|Watchdog timeout)|start request repeated too quickly for kubelet\.service)`)
+		`|Start request repeated too quickly|Watchdog timeout|Unit entered failed state)|start request repeated too quickly for kubelet\.service` +
+		`|Unit kubelet\.service entered failed state|kubelet\.service failed\.|Failed to start (?:kubelet\b|Kubernetes [Kk]ubelet))`)
 	unitStopped = regexp.MustCompile(`^Stopped (?:kubelet(?:\.service\b|: |\.$)|Kubernetes [Kk]ubelet(?: Server| Service)?\.$)`)
 	unitStarted = regexp.MustCompile(`^Start(?:ed|ing) (?:kubelet(?:\.service\b|: |\.)|Kubernetes [Kk]ubelet(?: Server| Service)?\.)`)
 	shutdown    = regexp.MustCompile(`^(?:Reached target .*(?:Shutdown|Reboot|Power.Off|Halt)|Shutting down\.)`)
 )
 
-// ReadSystemd reads one of systemd's own lines. It returns what the line says of the kubelet's unit: an exit, a milestone, or neither.
+// ReadSystemd reads one of systemd's own lines. It returns what the line says of the kubelet's unit or a runtime's: an exit, a milestone, or neither.
 func ReadSystemd(line string) (exit Reading, reached Milestone) {
 	switch {
 	case unitFailed.MatchString(line):
 		exit.Signal, exit.Awaits = facts.Signal{Kind: facts.KubeletExited, Exit: facts.UnitFailed, Error: line}, []Milestone{{kind: registered}}
+	case runtimeFailed.MatchString(line):
+		exit.Signal, exit.Awaits = facts.Signal{Kind: facts.RuntimeDown, Error: line}, []Milestone{{kind: nodeReady}}
 	case unitStopped.MatchString(line):
 		exit.Signal, exit.Awaits = facts.Signal{Kind: facts.KubeletExited, Exit: facts.UnitStopped, Error: line}, []Milestone{KubeletStarted, {kind: machineStopped}}
 	case unitStarted.MatchString(line):

@@ -12,7 +12,7 @@ var (
 	apiRequest = regexp.MustCompile(`(Get|Put|Post|Patch|Delete) +"?(https?://[^/\s]+/(?:api/v1/(?:watch/)?(?:nodes|pods|services|namespaces|persistentvolumes|events)|` +
 		`apis/(?:coordination|storage|node|certificates|authentication|authorization|resource|events)\.k8s\.io/)[^\s"]*)"? ?: (?s:(.*))`)
 	// ofAPIClient matches the messages whose error can only come from the apiserver, even if it has no URL.
-	ofAPIClient = regexp.MustCompile(`(?i)(?:with|from|to|contact) api ?server|node status|\blease\b|failed to (?:list|watch) \*|status for pod|(?:write|rejected) event|csinode|` +
+	ofAPIClient = regexp.MustCompile(`(?i)(?:with|from|to|contact) api ?server|node status|\bleases?\b|failed to (?:list|watch) \*|status for pod|(?:write|rejected) event|csinode|` +
 		`certificate signing request|mirror pod|(?:fetch|update) token|watch stream|webhook authorizer request|getting node`)
 	trailer = regexp.MustCompile(`(?:'? ?\((?:may retry after sleeping|will not retry!)\)|; skipping pod|" \w+=.*|["'\]\s]+)$`)
 )
@@ -55,7 +55,7 @@ func classifyLoosely(s *facts.Signal, text string, sure bool) {
 	}
 	switch {
 	case s.Cause != facts.OtherCause:
-	case containsAny(text, "the server does not allow access", nodeRestriction):
+	case containsAny(text, "the server does not allow access", nodeRestriction), isLeaseForbidden(text):
 		s.Cause = facts.Forbidden
 	case strings.Contains(text, "no relationship found between"):
 		s.Cause = facts.NoRelationship
@@ -64,6 +64,11 @@ func classifyLoosely(s *facts.Signal, text string, sure bool) {
 	default:
 		s.Cause = causeOf(transportWordings, text)
 	}
+}
+
+// isLeaseForbidden is for a refusal by an admission plugin, which names no user.
+func isLeaseForbidden(text string) bool {
+	return strings.Contains(between(text, `leases.coordination.k8s.io "`, ":"), `" is forbidden`)
 }
 
 // refusalIn returns the text from `RESOURCE "NAME" is forbidden: User "USER" cannot` onwards. The first parts of that may be missing.
@@ -80,7 +85,7 @@ func refusalIn(text string) (string, bool) {
 }
 
 func mayBeStatus(text string) bool {
-	return containsAny(text, "nauthorized", "the server ", "etcdserver", "oo many requests", "imeout", "deadline", " tcp", "x509", "http2", "no relationship", nodeRestriction)
+	return containsAny(text, "nauthorized", "the server ", "etcdserver", "oo many requests", "imeout", "deadline", " tcp", "x509", "http2", "no relationship", nodeRestriction, " is forbidden")
 }
 
 func looseRequest(_ record, text string) (Reading, bool) {

@@ -35,11 +35,14 @@ func looseRuntime(_ record, text string) (Reading, bool) {
 	case strings.Contains(text, ".sock") && runtimeSocket.MatchString(text) &&
 		containsAny(text, "connection refused", "no such file or directory", "Cannot connect to the Docker daemon"):
 		s.Kind, s.Socket = facts.RuntimeRefused, runtimeSocket.FindString(text)
-	case containsAny(text, "container runtime is down", "Cannot connect to the Docker daemon", "unknown service runtime.v1"):
+	case containsAny(text, "container runtime is down", "Cannot connect to the Docker daemon", "unknown service runtime.v1", "cannot connect to Docker endpoint",
+		"failed to get docker version", "validate CRI v1 runtime API", "grpc: the connection is unavailable", "Container runtime not ready", "container runtime is not up"),
+		isRuntimeCall(text) && isCallCutOff(text):
 		s.Kind = facts.RuntimeDown
 	case stalled:
 		s.Kind = facts.PLEGStalled
-	case containsAny(text, "NetworkPluginNotReady", "cni config uninitialized", "cni plugin not initialized"):
+	case containsAny(text, "NetworkPluginNotReady", "cni config uninitialized", "cni plugin not initialized", "No CNI configuration file in ", "no CNI configuration file in "),
+		strings.Contains(text, "Unable to update cni config") && containsAny(text, "o networks found", "o valid networks found"):
 		s.Kind = facts.NetworkNotReady
 	case containsAny(text, "Pod sandbox changed, it will be killed"):
 		s.Kind = facts.SandboxLost
@@ -50,4 +53,17 @@ func looseRuntime(_ record, text string) (Reading, bool) {
 		}
 	}
 	return Reading{Signal: s}, s.Kind != 0
+}
+
+// isRuntimeCall reports whether the message is about a call that the kubelet makes to start, stop or list containers.
+func isRuntimeCall(text string) bool {
+	return containsAny(text, "from runtime service failed", "ermination failed", "Kill container failed", "killContainer for pod failed", "KillContainerError", "KillPodSandboxError",
+		"pod sandbox", "CreatePodSandbox", "garbage collection failed")
+}
+
+// isCallCutOff reports whether the server of a gRPC call went away. Only the first status counts, since a server can quote those of its own calls.
+func isCallCutOff(text string) bool {
+	_, status, _ := strings.Cut(text, "rpc error: code = ")
+	reason, ok := strings.CutPrefix(status, "Unavailable desc = ")
+	return ok && hasAnyPrefix(reason, "transport is closing", "error reading from server", "connection error", "connection closed", "all SubConns are in TransientFailure")
 }

@@ -112,7 +112,7 @@ var deniedMountPoint = regexp.MustCompile(`stat \S+/(?:globalmount|mount): permi
 
 func isStale(text string) bool {
 	return containsAny(text, "tale NFS file handle", "tale file handle", "ransport endpoint is not connected") ||
-		(strings.Contains(text, "mount: permission denied") && deniedMountPoint.MatchString(text))
+		strings.Contains(text, "mount: host is down") || (strings.Contains(text, "mount: permission denied") && deniedMountPoint.MatchString(text))
 }
 
 func isBadMetadata(text string) bool {
@@ -126,15 +126,20 @@ func classifySavedOperation(s *facts.Signal) {
 		case s.Kind == facts.DetachError:
 		case containsAny(text, "attachment is being deleted"):
 			s.Kind = facts.DetachError
-		case containsAny(text, "VolumeInUse", "already being used by", "already attached to", "currently attached to"):
+		case containsAny(text, "VolumeInUse", "already being used by", "already attached to", "currently attached to", "RESOURCE_IN_USE_BY_ANOTHER_RESOURCE",
+			"attached to a different", "attached to another", "attached on another", "attached to the wrong", "is still attached to", "The resource 'volume' is in use", "status must be available"):
 			s.Cause = facts.AttachedElsewhere
 		case containsAny(text, "ZoneMismatch", "same availability zone"):
 			s.Cause = facts.WrongNode
+		case strings.Contains(text, "CSINode ") && strings.Contains(text, " does not contain driver "):
+			s.Cause, s.Driver = facts.DriverNotRegistered, between(text, " does not contain driver ", " ")
 		}
 		return
 	}
 	classifyOperation(s)
 	switch {
+	case isOfGonePod(text):
+		s.Cause = facts.PodGone
 	case strings.Contains(s.Step, "NodeAffinity") && containsAny(text, "NodeSelectorTerm"):
 		s.Cause = facts.WrongNode
 	case s.Cause != facts.OtherCause && s.Cause != facts.Forbidden:
@@ -144,12 +149,14 @@ func classifySavedOperation(s *facts.Signal) {
 		s.Cause = facts.MetadataUnreadable
 	case strings.Contains(text, "not found in the list of registered CSI drivers"):
 		s.Cause = facts.DriverNotRegistered
-	case strings.Contains(text, "dial unix ") && containsAny(text, "csi", "code = Unavailable"):
+	case strings.Contains(text, "dial unix ") && containsAny(text, "csi", "code = Unavailable"), isCallCutOff(text):
 		s.Cause = facts.DriverSocketDead
 	case strings.Contains(text, "peration with the given ") && strings.Contains(text, "already exists"):
 		s.Cause = facts.CallStillRunning
 	case strings.Contains(text, "attachment is being deleted"):
 		s.Kind = facts.DetachError
+	case s.Kind == facts.MountFailed && containsAny(text, "attached on another node", "attached to another node", "attached to a different node"):
+		s.Cause = facts.AttachedElsewhere
 	// The apiserver refuses a VolumeAttachment that does not exist yet in the same words as one that it has yet to learn of.
 	case containsAny(text, "attachdetachment timeout", "attachment timeout", "for external-attacher", "is not attached for volume attachment", "has GET error for volume attachment"),
 		strings.Contains(text, "volumeattachments.storage.k8s.io \"") && containsAny(text, "no relationship", "not found"):
@@ -164,9 +171,18 @@ func classifySavedOperation(s *facts.Signal) {
 
 var missingObject = regexp.MustCompile(`\b(?:secrets?|configmaps?) "[^"]*" not found|references non-existent `)
 
+// isOfGonePod reports whether the apiserver refuses a token because the pod is gone. An apiserver that is only behind says pod, and not pods.
+func isOfGonePod(text string) bool {
+	_, refusal, _ := strings.Cut(text, "failed to fetch token: ")
+	return containsAny(refusal, "does not match the UID in record", "The object might have been deleted and then recreated") ||
+		(strings.HasPrefix(refusal, `pods "`) && strings.Contains(refusal, `" not found`))
+}
+
 // classifySource is for an error that may be about a Secret, a ConfigMap or a token.
 func classifySource(s *facts.Signal, text string) {
 	switch {
+	case isOfGonePod(text):
+		s.Cause = facts.PodGone
 	case strings.Contains(text, "no relationship found between"): // It also keeps the caches of the volume's other sources from syncing.
 		classifyLoosely(s, text, false)
 	case containsAny(text, "failed to sync secret cache", "failed to sync configmap cache", "couldn't propagate object cache"):
@@ -226,6 +242,8 @@ func looseVolume(_ record, text string) (Reading, bool) {
 		s.Cause, s.Driver = facts.DriverNotRegistered, between(text, "driver name ", " ")
 	case containsAny(text, "failed to connect", "failed to dial", "hile dialing") && driverSocket.MatchString(text):
 		s.Cause, s.Driver = facts.DriverSocketDead, cmp.Or(driverSocket.FindStringSubmatch(text)[1:]...)
+	case containsAny(text, "plugin registration failed", "RegisterPlugin error") && containsAny(text, "csi", "CSI"):
+		s.Cause = facts.DriverNotRegistered
 	case containsAny(text, "volume node affinity conflict", "PersistentVolume's node affinity", "no available volume zone", "NoVolumeZoneConflict"):
 		s.Cause = facts.WrongNode
 	case containsAny(text, "unbound immediate PersistentVolumeClaims", "unbound PersistentVolumeClaims", "PersistentVolumeClaim is not bound"),
@@ -239,12 +257,38 @@ func looseVolume(_ record, text string) (Reading, bool) {
 		s.Cause = facts.BadSpec
 	case strings.Contains(text, "peration with the given Volume ID"):
 		s.Cause = facts.CallStillRunning
-	case containsAny(text, "rbd: map failed", " is still being used", "' found errors on device", "Mount failed: ", "mount failed: exit status") && !strings.Contains(text, "nmount failed"):
-		s.Error = decodeByteLists(text)
-	case containsAny(text, "rbd: failed to unmap", "rbd: unmap failed", "nmount failed: exit status", "is still mounted by other references"):
+	case containsAny(text, "rbd: map failed", " is still being used", "' found errors on device", "Mount failed: ", "mount failed: exit status", "mount command failed, status: Failure",
+		"attacher.MountDevice failed", "mounter.SetUpAt failed", "mounter.SetupAt failed") && !strings.Contains(text, "nmount failed"):
+		if s.Error = decodeByteLists(text); strings.Contains(text, "rpc error: ") {
+			s.Cause = classifyCSI(text)
+		}
+	case strings.Contains(text, "rbd") && containsAny(text, "failed to acquire lock", "failed to acquire exclusive lock"):
+	case containsAny(text, "rbd: failed to unmap", "rbd: unmap failed", "nmount failed: exit status", "is still mounted by other references",
+		"Unmounter.TearDownAt failed", "attacher.UnmountDevice failed"):
 		s.Kind, s.Error = facts.UnmountFailed, decodeByteLists(text)
 	default:
+		return looseStep(text)
+	}
+	return Reading{Signal: s}, true
+}
+
+// failedStep is a step whose volume was cut or edited out, or one of the external-attacher's.
+var failedStep = regexp.MustCompile(`\b((?:Mount|Map|Unmount|Unmap|Attach|Detach)Volume\.\w+) failed\b|\bfailed to (attach|detach): rpc error`)
+
+func looseStep(text string) (Reading, bool) {
+	if !containsAny(text, "Volume.", "tach: rpc error") {
 		return Reading{}, false
 	}
+	m := failedStep.FindStringSubmatch(text)
+	if m == nil {
+		return Reading{}, false
+	}
+	s := facts.Signal{Step: cmp.Or(m[1], map[string]string{"attach": "AttachVolume", "detach": "DetachVolume"}[m[2]]), Error: text}
+	for _, start := range stepStarts {
+		if s.Kind == 0 && strings.HasPrefix(s.Step, start.words) {
+			s.Kind = start.kind
+		}
+	}
+	classifySavedOperation(&s)
 	return Reading{Signal: s}, true
 }

@@ -29,13 +29,17 @@ func syncFailure(pod facts.PodRef, text string) (facts.Signal, bool) {
 	return signal, text != "" && !strings.Contains(text, "mounted volumes=[") && !strings.HasSuffix(text, "context canceled")
 }
 
-// looseSync finds a failed call about a sandbox or a stop anywhere in a saved line or an Event.
-func looseSync(_ record, text string) (Reading, bool) {
-	for _, step := range []string{facts.KillPodSandbox, facts.KillContainer} {
+// looseSync finds a failed attempt to start or stop a pod anywhere in a saved line or an Event.
+func looseSync(rec record, text string) (Reading, bool) {
+	if containsAny(text, "with CrashLoopBackOff", "Back-off restarting failed container") {
+		return Reading{Signal: facts.Signal{Kind: facts.ContainerCrashed, Error: quote.Innermost(text[max(0, strings.Index(text, `failed to "StartContainer"`)):])}}, true
+	}
+	for _, step := range []string{facts.KillPodSandbox, facts.KillContainer, facts.StartContainer} {
 		if i := strings.Index(text, `failed to "`+step+`" for `); i >= 0 {
 			signal, ok := syncFailure(facts.PodRef{}, text[i:])
 			return Reading{Signal: signal}, ok
 		}
 	}
-	return Reading{}, false
+	signal, ok := podSync(rec)
+	return Reading{Signal: signal}, ok
 }

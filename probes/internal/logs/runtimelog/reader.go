@@ -69,7 +69,7 @@ func (r *Reader) Read(program string, line Line) Reading {
 	}
 	pattern, fits := r.patterns.Match(line.text())
 	endsCall := line.Err != "" && containerdCall(line.Msg).step != ""
-	reading := Reading{Signal: facts.Signal{Kind: facts.OtherError, Runtime: program, Pattern: pattern.Name, Pod: c.pod}, Awaits: c.success()}
+	reading := Reading{Signal: facts.Signal{Kind: facts.OtherError, Runtime: program, Pattern: pattern.Name, Variant: pattern.Variant, Pod: c.pod}, Awaits: c.success()}
 	switch c.step {
 	case facts.CreatePodSandbox, facts.KillContainer, facts.KillPodSandbox:
 		reading.Step, reading.FailsCall = c.step, endsCall

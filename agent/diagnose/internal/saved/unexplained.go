@@ -1,0 +1,83 @@
+package saved
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+)
+
+// Unexplained is a run of an error that no reason knows, and that is not known to be harmless.
+type Unexplained struct {
+	facts.Span
+	// Wording is the same for the runs of one error. It is not fit to quote, and Example is.
+	Wording, Example string
+	// MayHarm says that the log cannot be called healthy with this in it.
+	MayHarm bool
+}
+
+const (
+	// minRepeats and minLength are how often and how long a full log must have an unknown error for that to count.
+	minRepeats = 3
+	minLength  = time.Minute
+)
+
+// sortOut takes the runs that no reason selects, and counts the lines of the routine ones. causes are the errors that make findings.
+func sortOut(log facts.SavedLog, runs []facts.Run, causes []*rule.LoggedError) (unexplained []Unexplained, routine int) {
+	var explained rule.Timeline
+	for _, e := range causes {
+		explained.Add(e)
+	}
+	for _, run := range runs {
+		span, s := run.Span, run.Signal
+		if span.Add(run.Unlisted); isRoutine(run) {
+			routine += span.Count
+			continue
+		}
+		u := Unexplained{Span: span, Wording: s.Step + run.Kernel.Subject, Example: s.Error}
+		if s.Kind == facts.ContainerCrashed {
+			u.Wording = "a container keeps exiting"
+		} else if u.Wording == "" {
+			u.Wording = s.Error
+		}
+		e := &rule.LoggedError{Run: run}
+		switch {
+		case s.Kind == facts.ContainerCrashed: // That is for its own log to explain, and every busy node has one.
+		case explained.IsNear(e): // It is most likely a symptom.
+		case run.Kernel.Kind != 0:
+			u.MayHarm = log.Kernel.Count < rule.ExcerptLines || span.Count >= minRepeats
+		case e.IsInExcerpt(log):
+			u.MayHarm = span.Count >= minRepeats || s.Pod != facts.PodRef{} || concernsPods(s.Error)
+		default:
+			u.MayHarm = span.Count >= minRepeats && run.Length() >= minLength
+		}
+		unexplained = append(unexplained, u)
+	}
+	return unexplained, routine
+}
+
+// isRoutine is true of an error that has passed, as many do while a kubelet starts, and of the ordinary ends of a watch and of a race for an object.
+func isRoutine(run facts.Run) bool {
+	switch s := run.Signal; {
+	case run.Ended, run.AtStart && run.Length() < rule.ConditionDelay:
+		return true
+	case run.Length() < minLength && strings.Contains(s.Error, `" not found`) && containsAny(s.Error, `node "`, `nodes "`): // A new kubelet has yet to register.
+		return true
+	case s.Kind == facts.ReflectorFailed, s.Kind == facts.HeartbeatFailed:
+		return containsAny(s.Error, "has been compacted", "too old resource version", "oo large resource version", "very short watch", "GOAWAY", "EOF", "context canceled",
+			"INTERNAL_ERROR", "the object has been modified", "already exists", "unknown (get ")
+	default:
+		return false
+	}
+}
+
+// concernsPods reports whether an error names anything that a pod waits for.
+func concernsPods(text string) bool {
+	return containsAny(strings.ToLower(text), "pod", "volume", "mount", "container", "sandbox", "image", "runtime", "node", "kubelet", "cgroup", "cni", "csi", "rpc error", "disk", "device")
+}
+
+func containsAny(text string, parts ...string) bool {
+	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(text, part) })
+}

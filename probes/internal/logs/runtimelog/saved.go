@@ -1,0 +1,29 @@
+package runtimelog
+
+import (
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/quote"
+)
+
+// harmless are the errors of a healthy runtime, beside those of isRoutine: races with what has just ended, and remarks on its settings.
+var harmless = []string{
+	"not found", "o such container", "o such image", "no such process", "does not exist", "context canceled", "ttrpc: closed", "file already closed", "broken pipe", "closed network connection", "closed fifo",
+	"copy shim log", "stream copy error", "inactive stream", "cgroup", "etrics", "OOM", "oom", "load cni during init", "reload cni configuration", "tracing", "skip plugin", "snapshotter", "Failed to get usage",
+	"already in progress", "is already stopped", "using the force", "does not support", "is not running", "exit file", "Not continuing with pull", "next endpoint", "log file", "ReopenContainerLog", "forward", "exec", "Exec",
+}
+
+// ReadSaved is Read for a saved log. An error that has no other kind, and is not known to be harmless, is Unexplained.
+func (r *Reader) ReadSaved(program string, line Line) Reading {
+	// CRI-O tells of a call that takes too long only as information.
+	if line.isCRIO() && containsAny(line.Msg, "not yet finished. Currently at stage", "the deadline was exceeded: context deadline exceeded") {
+		line.Level = "warning"
+	}
+	reading := r.Read(program, line)
+	isUnknown := reading.Kind == 0 || (reading.Kind == facts.OtherError && reading.Pattern == "" && !reading.FailsCall)
+	if !isUnknown || !line.isError() || line.Level == "warning" || isRoutine(line) || containsAny(line.text(), harmless...) {
+		return reading
+	}
+	text := innermost(line, false)
+	reading.Signal = facts.Signal{Kind: facts.Unexplained, Runtime: program, Pod: reading.Pod, Step: quote.FixedWords(text), Error: text}
+	return reading
+}
