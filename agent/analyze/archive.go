@@ -171,7 +171,7 @@ func (w *walker) readZip(archive input) error {
 func (w *walker) readZipMember(in input, member *zip.File) error {
 	const encrypted = 1
 	if member.Flags&encrypted != 0 {
-		return errors.New("it has a password: unpack the archive first, and give the directory")
+		return errors.New("it is encrypted: unpack the archive first, and give the directory")
 	}
 	content, err := member.Open()
 	if err != nil {

@@ -14,7 +14,7 @@ const (
 	// maxDepth counts each archive and each compression, so a log.gz in a tar.gz is at 3.
 	maxDepth = 6
 	// Beyond ratioFrom, an input may unpack to maxRatio times its size. Logs reach about 100, and gzip at most 1,032.
-	maxRatio, ratioFrom = 500, 64 << 20
+	maxRatio, ratioFrom = 500, 32 << 20
 	maxPath             = 1024
 )
 

@@ -157,7 +157,7 @@ func indented(document string) string {
 func asSaved(text string) map[string]string {
 	crlf := strings.ReplaceAll(text, "\n", "\r\n")
 	wide, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf) // The text is valid.
-	return map[string]string{"": text, ", with a BOM and CRLF": "\ufeff" + crlf, ", in UTF-16": wide, ", below a command": "$ export-logs --since 1h\n" + text + "\n$ \n"}
+	return map[string]string{"": text, ", with a BOM and CRLF": "\ufeff" + crlf, ", with CR": strings.ReplaceAll(text, "\n", "\r"), ", in UTF-16": wide, ", below a command": "$ export-logs --since 1h\n" + text + "\n$ \n"}
 }
 
 func allExports(lines []logLine) map[string]string {

@@ -200,6 +200,13 @@ func FuzzAnalyze(f *testing.F) {
 	for _, lines := range excerpts(f) {
 		f.Add(lines)
 	}
+	for _, export := range allExports(incident()[:2]) {
+		f.Add(export)
+	}
+	for _, text := range []string{described(stuckPod, "n1"), fillEvents(stuckPod, tableRow, "\n"), fillEvents(stuckPod, "$TYPE\t$REASON ($COUNT)\t$AGE secs ago\t$TEXT", "\n"),
+		fillEvents(stuckPod[:2], coreEvent, ""), toYAML(fillEvents(stuckPod[1:2], newEvent, ""))[0], files{"a.log": harmless}.zip(), gzipped(files{"a.log": harmless}.tar())} {
+		f.Add(text)
+	}
 	f.Fuzz(func(t *testing.T, log string) {
 		if strings.HasPrefix(log, "LPKSHHRH") {
 			return // A journal file is libsystemd's to parse.

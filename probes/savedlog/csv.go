@@ -36,7 +36,8 @@ func csvLayoutOf(line string) (csvLayout, bool) {
 		if err != nil {
 			continue
 		}
-		if isHeader(cells) {
+		// An old kubectl pads its columns with as many tabs as they need.
+		if isHeader(cells) && !strings.Contains(line, "\t\t") {
 			layout.columns, layout.hasHeader = cells, true
 			return layout, true
 		}
@@ -123,7 +124,7 @@ func (s *inputState) addRow(layout csvLayout, cells []string) {
 		item.key = layout.columns[i]
 		row.items = append(row.items, item)
 	}
-	if slices.Equal(cells, layout.columns) || s.addRecord(row, value{}, false) {
+	if slices.Equal(cells, layout.columns) || s.addRecord(row, nil, false) {
 		return
 	}
 	// It is a total, the rest of a cell that a browser has broken into lines, or what was pasted below the table.

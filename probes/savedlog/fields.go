@@ -165,7 +165,10 @@ func jsonValue(text string) (value string, ok bool) {
 		if value, _, _ = strings.Cut(text[1:], `"`); !has(value, '\\') {
 			return value, true
 		}
-		// The added quote closes a string that was cut short.
+		// The added quote closes a string that was cut short, perhaps within an escape.
+		if last := strings.LastIndex(text, `\u`); last > max(0, len(text)-len(`\u0000`)) && !has(text[last:], '"') {
+			text = text[:last]
+		}
 		err := json.NewDecoder(strings.NewReader(strings.TrimRight(text, `\`) + `"`)).Decode(&value)
 		return value, err == nil
 	case strings.HasPrefix(text, "["):

@@ -16,7 +16,7 @@ type jsonParser struct {
 	// from is nil for JSON that is already in memory.
 	from *recordLimit
 	// take, unless it is nil, is offered each item of a list, with the object that holds the list. It reports whether that was a record.
-	take          func(item, holder value) bool
+	take          func(item value, holder *holder) bool
 	size          int
 	tokens, taken int
 }
@@ -29,7 +29,7 @@ func newJSONParser(from io.Reader) *jsonParser {
 
 // parseJSON reads the value that text starts with.
 func parseJSON(text string) (value, bool) {
-	v, err := newJSONParser(strings.NewReader(text)).parse(0, value{}, false)
+	v, err := newJSONParser(strings.NewReader(text)).parse(0, nil, false)
 	return v, err == nil
 }
 
@@ -41,7 +41,7 @@ func (p *jsonParser) token() (json.Token, error) {
 }
 
 // parse reads one value. Its lists are offered to take only if they can hold records.
-func (p *jsonParser) parse(depth int, holder value, hasRecords bool) (v value, err error) {
+func (p *jsonParser) parse(depth int, holder *holder, hasRecords bool) (v value, err error) {
 	token, err := p.token()
 	switch token := token.(type) {
 	case string:
@@ -78,7 +78,7 @@ func (p *jsonParser) parseObject(depth int, hasRecords bool) (value, error) {
 			return v, err
 		}
 		key, _ := token.(string) // The decoder allows no other.
-		member, err := p.parse(depth+1, v, hasRecords && !isPartOfObject(key))
+		member, err := p.parse(depth+1, &holder{object: v}, hasRecords && !isPartOfObject(key))
 		if err != nil {
 			return v, err
 		}
@@ -88,7 +88,7 @@ func (p *jsonParser) parseObject(depth int, hasRecords bool) (value, error) {
 	return v, nil
 }
 
-func (p *jsonParser) parseList(depth int, holder value, hasRecords bool) (value, error) {
+func (p *jsonParser) parseList(depth int, holder *holder, hasRecords bool) (value, error) {
 	// A longer list is of no use, unless it is a message's bytes.
 	const maxItems = 256
 	v := value{kind: listValue}
@@ -154,9 +154,9 @@ func (s *inputState) readJSON() bool {
 func (s *inputState) readDocument(needsTime bool) (*jsonParser, error) {
 	from := &recordLimit{from: s.lines}
 	p := newJSONParser(from)
-	p.from, p.take = from, func(item, holder value) bool { return s.addRecord(item, holder, needsTime) }
-	v, err := p.parse(0, value{}, true)
-	if err == nil && p.take(v, value{}) {
+	p.from, p.take = from, func(item value, holder *holder) bool { return s.addRecord(item, holder, needsTime) }
+	v, err := p.parse(0, nil, true)
+	if err == nil && p.take(v, nil) {
 		p.taken++
 	}
 	return p, err

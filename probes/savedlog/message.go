@@ -276,6 +276,9 @@ func (s *inputState) flush() {
 
 // readError tries each way to join the lines, and returns the reading with the most detail.
 func (m *message) readError(patterns facts.ErrorPatterns) (best kubeletlog.Reading, ok bool) {
+	for i, line := range m.lines {
+		m.lines[i] = withoutSurrogates(line)
+	}
 	if len(m.lines) == 1 {
 		return kubeletlog.ReadSaved(strings.TrimRight(m.lines[0], " \t`"), patterns)
 	}

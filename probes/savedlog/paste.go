@@ -3,6 +3,7 @@ package savedlog
 import (
 	"regexp"
 	"strings"
+	"sync"
 )
 
 // pasteRepairs undoes what chat programs, word processors and web pages do to text.
@@ -33,6 +34,19 @@ func withoutColour(line string) string {
 		return line
 	}
 	return colourCode.ReplaceAllLiteralString(line, "")
+}
+
+var surrogatePair = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?i)\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}`) })
+
+// withoutSurrogates decodes JSON's escapes for a character such as an emoji, in a piece of JSON that no parser would take.
+func withoutSurrogates(line string) string {
+	if !strings.Contains(line, `\u`) {
+		return line
+	}
+	return surrogatePair().ReplaceAllStringFunc(line, func(pair string) string {
+		character, _ := jsonValue(`"` + pair + `"`)
+		return character
+	})
 }
 
 // isCutByPager recognises the > of less, the ellipsis of systemctl status, and lines of equal width that end within a quote.

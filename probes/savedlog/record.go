@@ -107,8 +107,26 @@ func exportStamp(text string) stamp {
 	return stamp{}
 }
 
-// addRecord takes an item of a document, with the object that holds its list. It reports false if that is no line and no Event.
-func (s *inputState) addRecord(item, holder value, needsTime bool) bool {
+// holder is the object that holds a list, as far as it has been read. Loki gives the labels there, once for all the lines of
+// a stream, and a CloudWatch subscription the stream's name.
+type holder struct {
+	object value
+	fields *record
+}
+
+func (h *holder) share(r *record) {
+	const maxMembers = 16
+	if h.fields == nil {
+		h.fields = new(record)
+		h.fields.collect(value{items: h.object.items[:min(len(h.object.items), maxMembers)]}, nil, 0)
+	}
+	for _, role := range []role{hostRole, streamRole, writerRole, containerRole} {
+		r.set(role, h.fields.rank[role], h.fields.text[role])
+	}
+}
+
+// addRecord takes a document, or an item of a list with its holder. It reports false if that is no line and no Event.
+func (s *inputState) addRecord(item value, holder *holder, needsTime bool) bool {
 	r := recordOf(item)
 	if r.isEvent() {
 		s.Lines++
@@ -118,10 +136,8 @@ func (s *inputState) addRecord(item, holder value, needsTime bool) bool {
 	if (r.text[messageRole] == "" && r.msgKey == "") || (needsTime && r.at.form == noStamp) {
 		return false
 	}
-	// Loki gives the labels once for all the lines of a stream, and a CloudWatch subscription gives the stream's name so.
-	shared := recordOf(holder)
-	for _, role := range []role{hostRole, streamRole, writerRole, containerRole} {
-		r.set(role, shared.rank[role], shared.text[role])
+	if holder != nil {
+		holder.share(r)
 	}
 	e, ok := r.entry(entry{})
 	if ok {

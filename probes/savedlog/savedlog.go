@@ -110,8 +110,7 @@ func (r *Reader) Read(in Input) (Summary, error) {
 	if s.IsBinary = isBinary(head); s.IsBinary {
 		return s.Summary, s.lines.failure()
 	}
-	stem, _, _ := strings.Cut(filepath.Base(in.Name), ".log")
-	s.file = path.Join(filepath.ToSlash(filepath.Dir(in.Name)), stem)
+	s.file = logName(in.Name)
 	s.calendar, s.isNewestFirst, s.isPodLog = newCalendar(r.options, in.Saved, head), isNewestFirst(head), s.isMember && isPodLog(in.Member, head)
 	if s.unnamed.name = nodeNamedIn(head); s.unnamed.name == "" {
 		s.unnamed.input = s.file
@@ -137,12 +136,24 @@ func (r *Reader) Read(in Input) (Summary, error) {
 	return s.Summary, cmp.Or(s.lines.failure(), err)
 }
 
+// logName is the same for the rotated files of a log, and for the numbered ones that CloudWatch exports for a stream.
+func logName(file string) string {
+	dir, name := path.Split(filepath.ToSlash(file))
+	if name, _, _ = strings.Cut(name, ".log"); fits(name, "000000.gz") {
+		name = ""
+	}
+	return path.Join(dir, name)
+}
+
 // readNext reads a document, a table or a line. It reports false at the end of the input.
 func (s *inputState) readNext() bool {
 	if s.fields.layout == 0 && !s.yaml.active && (s.readJSON() || s.readCSV()) {
 		return true
 	}
 	line, ok := s.lines.next()
+	if line == "" && !s.yaml.active { // Further blank lines would change nothing.
+		s.lines.skipAny("\r\n")
+	}
 	if ok && (s.fields.layout != 0 || !s.addYAML(line)) && (!s.isNewestFirst || !s.holdText(line)) {
 		s.addText(line)
 	}

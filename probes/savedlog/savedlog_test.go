@@ -155,6 +155,20 @@ func TestEvidenceHasNoCredentials(t *testing.T) {
 	}
 }
 
+func TestSurrogatePairsAreDecodedAlsoInJSONThatIsCutShort(t *testing.T) {
+	const failure = `MountVolume.SetUp failed for volume \"a\" : bad \ud83d\uDE00 name`
+	for _, text := range []string{
+		`{"ts":1709287201000.0,"msg":"Failed","err":"` + failure + `"}`,
+		`{"ts":1709287201000.0,"msg":"Failed","err":"` + failure,
+		`{"log":"` + failure + `\u00`,
+		`"message": "` + failure,
+	} {
+		if logs, _ := read(t, Options{}, text); len(logs) != 1 || len(logs[0].Runs) != 1 || logs[0].Runs[0].Signal.Error != "bad 😀 name" {
+			t.Errorf("%s: got %+v", text, logs)
+		}
+	}
+}
+
 func TestALineCutAnywhereGivesNoOtherCause(t *testing.T) {
 	for cut := range len(syslog) {
 		for _, part := range []string{syslog[:cut], syslog[cut:]} {

@@ -40,6 +40,10 @@ func (s *scanner) fill() bool {
 	}
 	if n > had {
 		s.unread, s.fills = string(s.buffer[:n]), s.fills+1
+		// Its lines end in CR alone. The last may yet be followed by an LF.
+		if last := n - 1; !has(s.unread, '\n') {
+			s.unread = strings.ReplaceAll(s.unread[:last], "\r", "\n") + s.unread[last:]
+		}
 	}
 	return n > had
 }
@@ -149,11 +153,6 @@ func (s *scanner) Read(buffer []byte) (n int, err error) {
 			piece, s.servedSize = withoutColour(strings.ReplaceAll(piece, "\x00", "")), 0
 		}
 		n = copy(buffer, piece)
-		for i := strings.IndexByte(piece, '\r'); i >= 0 && i < n-1; i++ {
-			if buffer[i] == '\r' && buffer[i+1] != '\n' && buffer[i+1] != '\r' {
-				buffer[i] = '\n'
-			}
-		}
 	}
 	return n, nil
 }

@@ -106,7 +106,7 @@ func (s *inputState) endYAMLPart() {
 		if v.kind == listValue && len(v.items) == 1 {
 			v = v.items[0]
 		}
-		if v.kind != stringValue && s.addRecord(v, value{}, false) {
+		if v.kind != stringValue && s.addRecord(v, nil, false) {
 			return
 		}
 	}
