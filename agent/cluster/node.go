@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -42,7 +41,7 @@ func (c *Client) Node(ctx context.Context, namespace, name string) (view Node, e
 	view.Node, err = tryGet[corev1.Node](r, nodeResource, "", name)
 	switch {
 	case err != nil && podsErr != nil:
-		return view, errors.Join(err, podsErr)
+		return view, err
 	case err != nil && s.Nodes.Known:
 		r.miss("The Node", err)
 	case view.Node.Value != nil:

@@ -9,7 +9,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
@@ -78,6 +80,12 @@ func (s *surveyor) refusedWorkloads(selector labels.Selector, pods []corev1.Pod)
 			refused[resource] = append(refused[resource], key{Namespace: about.Namespace, Name: about.Name})
 		}
 	}
+	byOwner := map[types.UID][]corev1.Pod{}
+	for i := range pods {
+		if owner := metav1.GetControllerOfNoCopy(&pods[i]); owner != nil && slices.ContainsFunc(s.events[owner.UID], isFailedCreate) {
+			byOwner[owner.UID] = append(byOwner[owner.UID], pods[i])
+		}
+	}
 	for _, resource := range slices.Sorted(maps.Keys(refused)) {
 		if _, ok := workloadKinds[resource]; !ok {
 			continue
@@ -87,7 +95,7 @@ func (s *surveyor) refusedWorkloads(selector labels.Selector, pods []corev1.Pod)
 			if w.Missing == 0 || !selector.Matches(labels.Set(w.Labels)) {
 				continue
 			}
-			own := s.workloadFacts(w, nil, pods)
+			own := s.workloadFacts(w, nil, byOwner[w.UID])
 			// People know the Deployment, and not its ReplicaSet.
 			if owner := w.Controller; owner != nil && owner.Kind == "Deployment" {
 				own.Kind, own.Resource, own.Name = owner.Kind, facts.Deployments, owner.Name

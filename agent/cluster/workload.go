@@ -114,7 +114,7 @@ func owns(w objects.Workload, sets []objects.Workload, pod *corev1.Pod) bool {
 	return owner != nil && (owner.UID == w.UID || slices.ContainsFunc(sets, func(set objects.Workload) bool { return set.UID == owner.UID }))
 }
 
-// workloadFacts adds what the workload's pods and Events show, and the ReplicaSets of a Deployment. pods may have others' too.
+// workloadFacts adds what the workload's pods and Events show, and the ReplicaSets of a Deployment.
 func (s *surveyor) workloadFacts(w objects.Workload, sets []objects.Workload, pods []corev1.Pod) facts.Workload {
 	out := w.Workload
 	out.Refusal = latestRefusal(out.Refusal, s.events[w.UID])
@@ -126,9 +126,6 @@ func (s *surveyor) workloadFacts(w objects.Workload, sets []objects.Workload, po
 	}
 	for i := range pods {
 		pod := &pods[i]
-		if !owns(w, sets, pod) {
-			continue
-		}
 		if created := pod.CreationTimestamp.Time; created.After(out.NewestPod) {
 			out.NewestPod = created
 		}

@@ -72,11 +72,11 @@ func unknown(root *cobra.Command, word string) error {
 	for _, k := range explained {
 		types = append(types, k.singular())
 	}
-	hint := "the types are " + strings.Join(types, ", ")
+	var hint string
 	if near := root.SuggestionsFor(word); len(near) > 0 && word != "" {
-		hint = "did you mean " + strings.Join(near, " or ")
+		hint = " Did you mean " + strings.Join(near, " or ") + "?"
 	}
-	return fmt.Errorf("unknown command or type %q (%s); see %s --help", word, hint, root.CommandPath())
+	return fmt.Errorf("unknown command or type %q.%s The types are %s; for the commands, see %s --help", word, hint, strings.Join(types, ", "), root.CommandPath())
 }
 
 // newKindCommand makes the command TYPE NAME. It answers to all of kubectl's names for the type.

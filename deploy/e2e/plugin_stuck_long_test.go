@@ -81,7 +81,7 @@ func TestThePluginSaysWhyAControllerCreatesNoPods(t *testing.T) {
 	must(t, n.cluster.Create(ctx, n.statefulSetOf("db", "refusals", 1)))
 	n.awaitExplained("deploy/rolling", "PodCreationFailed", "ResourceQuota tight would be exceeded", "kubectl describe resourcequota --namespace refusals tight")
 	n.awaitExplained("sts/db", "PodCreationFailed", "cannot create the claim for its next pod, because ResourceQuota tight would be exceeded")
-	must(t, mentions(n.sleuth(1, n.inNamespace("pods")...), "Deployment refusals/rolling cannot", "StatefulSet refusals/db cannot", "DaemonSet refusals/hooked cannot", "Job refusals/unranked cannot"))
+	must(t, mentions(n.sleuth(1, n.inNamespace("pods")...), "refusals/rolling", "refusals/db", "The same holds up ", "DaemonSet refusals/hooked cannot", "Job refusals/unranked cannot"))
 	n.awaitFindings([]string{"pods", "--selector=app=db"}, "PodCreationFailed 0")
 
 	// The Events outlast their cause.

@@ -68,9 +68,17 @@ func (n *node) sceneOfPlugin(args []string) []string {
 	if *scenes == "" || len(words) == 0 {
 		return nil
 	}
-	scene, file := fmt.Sprint("plugin-", n.pluginRuns.Add(1)), words[0]+".json"
-	if slices.Equal(words, []string{"volume"}) {
+	kind, _, hasName := strings.Cut(words[0], "/")
+	scene, file := fmt.Sprint("plugin-", n.pluginRuns.Add(1)), kind+".json"
+	switch hasName = hasName || len(words) > 1; {
+	case kind == "volume" && !hasName:
 		file = "volumes.json"
+	case kind == "pods" && hasName:
+		file = "pod.json"
+	case kind == "pvc", kind == "pv":
+		file = "volume.json"
+	case slices.Contains([]string{"deploy", "sts", "ds", "job"}, kind):
+		file = "workload.json"
 	}
 	n.recordSnapshot(scene)
 	return []string{"env", "NODESLEUTH_SCENE=" + n.scenePath(scene, file)}

@@ -33,6 +33,18 @@ func (s *scene) replayPlugin() {
 		view.Version = version.MustParseGeneric(view.Release)
 		printReport(s, "nodes", view.Report(), render.Fleet)
 	}
+	if view, ok := load[cluster.Pods](s, "pods.json"); ok {
+		view.Version = version.MustParseGeneric(view.Release)
+		printReport(s, "pods", view.Report(), render.Pods)
+	}
+	if view, ok := load[cluster.Workload](s, "workload.json"); ok {
+		view.Version = version.MustParseGeneric(view.Release)
+		printReport(s, "TYPE/NAME", view.Report(), render.Workload)
+	}
+	if view, ok := load[cluster.Node](s, "node.json"); ok {
+		view.Version = version.MustParseGeneric(view.Release)
+		printReport(s, "node NAME", view.Report(), render.Node)
+	}
 }
 
 // current replaces a recorded answer with that of today's rules, if the scene has the snapshot of its node.

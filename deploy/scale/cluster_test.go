@@ -34,6 +34,8 @@ const (
 	// agentName is that of the manifest's namespace and service account.
 	agentName = "nodesleuth"
 	tenants   = "clients"
+	// nodeIP is one of the control plane's own.
+	nodeIP = cluster.FloatingIP
 )
 
 // fleet is the control plane and its nodes.
@@ -63,7 +65,8 @@ func each(count int, do func(i int) error) error {
 	return calls.Wait()
 }
 
-func newFleet(t *testing.T) *fleet {
+// newEmptyFleet has one apiserver, the Nodes, and no tenant's pod.
+func newEmptyFleet(t *testing.T) *fleet {
 	t.Helper()
 	ctx := t.Context()
 	must(t, install.Base(ctx, os.Stdout))
@@ -86,6 +89,12 @@ func newFleet(t *testing.T) *fleet {
 		c.nodes = append(c.nodes, &node{name: fmt.Sprintf("node-%03d", i), root: t.TempDir()})
 	}
 	must(t, each(*agents, func(i int) error { return c.addNode(ctx, c.nodes[i]) }))
+	return c
+}
+
+func newFleet(t *testing.T) *fleet {
+	t.Helper()
+	c, ctx := newEmptyFleet(t), t.Context()
 	must(t, each(*pods, func(i int) error {
 		name := fmt.Sprint("steady-", i)
 		return c.runPod(ctx, newPod(name, c.nodes[i%*agents].name, name))
@@ -143,7 +152,11 @@ func (c *fleet) putStatus(ctx context.Context, resource string, o object) error 
 
 // addNode makes the Node, its agent's pod and host, and the claims of the pods that will wait there.
 func (c *fleet) addNode(ctx context.Context, n *node) error {
-	ready := corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}}
+	ready := corev1.NodeStatus{
+		Conditions:      []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
+		Addresses:       []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: nodeIP}},
+		DaemonEndpoints: corev1.NodeDaemonEndpoints{KubeletEndpoint: corev1.DaemonEndpoint{Port: kubeletPort}},
+	}
 	if err := c.create(ctx, "nodes", &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.name}, Status: ready}); err != nil {
 		return err
 	}
@@ -162,7 +175,7 @@ func (c *fleet) addNode(ctx context.Context, n *node) error {
 // agentToken is bound to a pod that has the node's name. The audit log and the admission policy go by that pod.
 func (c *fleet) agentToken(ctx context.Context, node string) (string, error) {
 	pod := newPod(node, node, "none")
-	pod.Namespace, pod.Spec.ServiceAccountName = agentName, agentName
+	pod.Namespace, pod.Spec.ServiceAccountName, pod.Labels["app.kubernetes.io/name"] = agentName, agentName, agentName
 	if err := c.runPod(ctx, pod); err != nil {
 		return "", err
 	}
@@ -177,8 +190,7 @@ func (c *fleet) agentToken(ctx context.Context, node string) (string, error) {
 	return request.Status.Token, err
 }
 
-// addClaim binds it to a CSI volume, which nothing attaches.
-func (c *fleet) addClaim(ctx context.Context, name string) error {
+func newVolumeAndClaim(name string) (*corev1.PersistentVolume, *corev1.PersistentVolumeClaim) {
 	size, modes := corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}, []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
 	volume := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.PersistentVolumeSpec{
 		Capacity: size, AccessModes: modes, ClaimRef: &corev1.ObjectReference{Namespace: tenants, Name: name},
@@ -187,6 +199,12 @@ func (c *fleet) addClaim(ctx context.Context, name string) error {
 	claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: tenants, Name: name}, Spec: corev1.PersistentVolumeClaimSpec{
 		AccessModes: modes, Resources: corev1.VolumeResourceRequirements{Requests: size}, VolumeName: name,
 	}}
+	return volume, claim
+}
+
+// addClaim binds it to a CSI volume, which nothing attaches.
+func (c *fleet) addClaim(ctx context.Context, name string) error {
+	volume, claim := newVolumeAndClaim(name)
 	if err := errors.Join(c.create(ctx, "persistentvolumes", volume), c.create(ctx, "persistentvolumeclaims", claim)); err != nil {
 		return err
 	}
@@ -217,6 +235,10 @@ func (c *fleet) runPod(ctx context.Context, pod *corev1.Pod) error {
 func (c *fleet) markRunning(ctx context.Context, pod *corev1.Pod) error {
 	running := corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.Now()}}
 	pod.Status.Phase, pod.Status.ContainerStatuses = corev1.PodRunning, []corev1.ContainerStatus{{Name: "app", Ready: true, State: running}}
+	pod.Status.Conditions = nil
+	for _, name := range []corev1.PodConditionType{corev1.PodScheduled, corev1.PodInitialized, corev1.ContainersReady, corev1.PodReady} {
+		pod.Status.Conditions = append(pod.Status.Conditions, corev1.PodCondition{Type: name, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now()})
+	}
 	return c.putStatus(ctx, "pods", pod)
 }
 

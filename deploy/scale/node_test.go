@@ -85,16 +85,20 @@ func buildAgent(t *testing.T) string {
 // startAgents replaces any that run. They share the control plane's network, and so serve no ports.
 func (c *fleet) startAgents(t *testing.T) {
 	t.Helper()
-	must(t, each(len(c.nodes), func(i int) (err error) {
+	must(t, each(len(c.nodes), func(i int) error {
 		n := c.nodes[i]
 		if n.agent != nil {
 			if err := n.agent.Stop(syscall.SIGTERM); err != nil {
 				return fmt.Errorf("the agent of %s: %w\n%s", n.name, err, n.agent.Output())
 			}
 		}
-		n.agent, err = c.Control.Spawn(n.name, c.binary, "run", "--node-name", n.name, "--host-root", n.root,
-			"--kubeconfig", filepath.Join(n.root, "kubeconfig"), "--config", filepath.Join(n.root, "config.yaml"),
-			"--kubelet-log-file", kubeletLog, "--kubelet-apiserver", cluster.LoadBalancer, "--state-port=0", "--metrics-address=")
-		return err
+		return c.startAgent(n, 0)
 	}))
+}
+
+func (c *fleet) startAgent(n *node, statePort int) (err error) {
+	n.agent, err = c.Control.Spawn(n.name, c.binary, "run", "--node-name", n.name, "--host-root", n.root,
+		"--kubeconfig", filepath.Join(n.root, "kubeconfig"), "--config", filepath.Join(n.root, "config.yaml"),
+		"--kubelet-log-file", kubeletLog, "--kubelet-apiserver", cluster.LoadBalancer, "--state-port="+strconv.Itoa(statePort), "--metrics-address=")
+	return err
 }

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
@@ -48,12 +49,38 @@ func findPodCreationFailed(v *rule.View) (findings []rule.Finding) {
 				what = "the claim for its next pod"
 			}
 			f.Summary = fmt.Sprintf("%s cannot create %s, because %s.", name, what, cause.because)
+			if cause.object != (facts.Object{}) || cause.owner == rule.OwnerControlPlane {
+				f.Subject = cause.object.Namespace + " " + cause.because
+			}
 		default:
 			continue
 		}
 		findings = append(findings, f)
 	}
-	return findings
+	return mergeWorkloads(findings)
+}
+
+// mergeWorkloads makes one finding of those with the same Subject, in the words of the oldest. Each has its workload as its first object.
+func mergeWorkloads(each []rule.Finding) (merged []rule.Finding) {
+	slices.SortStableFunc(each, func(a, b rule.Finding) int { return a.Since.Compare(b.Since) })
+	others := map[string][]facts.Object{}
+	for _, f := range each {
+		if _, ok := others[f.Subject]; ok {
+			others[f.Subject] = append(others[f.Subject], f.Objects[0])
+		} else {
+			merged, others[f.Subject] = append(merged, f), nil
+		}
+	}
+	for i, f := range merged {
+		var names []string
+		for _, workload := range others[f.Subject] {
+			names = append(names, strings.TrimSuffix(string(workload.Resource), "s")+" "+workload.Namespace+"/"+workload.Name)
+		}
+		if merged[i].Objects = append(f.Objects, others[f.Subject]...); len(names) > 0 {
+			merged[i].Summary += " The same holds up " + rule.List(names) + "."
+		}
+	}
+	return merged
 }
 
 // refusal is the cause in an error of the apiserver's.
@@ -90,15 +117,15 @@ func explainRefusal(c *facts.Cluster, namespace, text string) refusal {
 
 	// A webhook or a policy can say anything after its name, so they come first.
 	switch {
+	case strings.Contains(text, `" denied the request`) && has(`admission webhook "`, `"`):
+		return refusal{because: "the admission webhook " + name + " denies it", steps: listWebhooks}
+	case has("ValidatingAdmissionPolicy '", "'"):
+		return refusal{because: "ValidatingAdmissionPolicy " + name + " denies it", steps: step("describe-policy", "See what the policy requires", "describe", "validatingadmissionpolicy", name)}
 	case has(`failed calling webhook "`, `"`):
 		return refusal{
 			because: "the apiserver's calls to the admission webhook " + name + " fail", owner: rule.OwnerControlPlane,
 			steps: append(listWebhooks, step("find-webhook-pods", "See whether the webhook's own pods are stuck", "sleuth", "pods", "--all-namespaces")...),
 		}
-	case has(`admission webhook "`, `"`):
-		return refusal{because: "the admission webhook " + name + " denies it", steps: listWebhooks}
-	case has("ValidatingAdmissionPolicy '", "'"):
-		return refusal{because: "ValidatingAdmissionPolicy " + name + " denies it", steps: step("describe-policy", "See what the policy requires", "describe", "validatingadmissionpolicy", name)}
 	case has("exceeded quota: ", ","):
 		return quota("would be exceeded", "See what is used, and raise the quota or ask for less")
 	case has("failed quota: ", ":"):
