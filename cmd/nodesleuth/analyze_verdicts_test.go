@@ -116,6 +116,7 @@ func wantDoubt(t *testing.T, lines, example string, count int) {
 
 func TestAnalyzeCannotTellOfAKnownMessageWithAnUnknownError(t *testing.T) {
 	wantDoubt(t, day("n1", during(100, 390, `E"Failed to update lease" err="the lease is haunted"`)), "the lease is haunted", 30)
+	wantDoubt(t, `$K factory.go:135: Failed to list *v1.Service: Get https://10.0.0.1:6443/api/v1/serv`, "https://10.0.0.1:6443", 1) // A pager has cut it.
 	wantDoubt(t, "[ 900.000001] unregister_netdevice: waiting for lo to become free. Usage count = 1", "unregister_netdevice", 1)
 }
 

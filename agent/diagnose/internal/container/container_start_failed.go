@@ -63,8 +63,8 @@ var containerStartFailed = rule.Entry{
 // anyStartError is the variant for a saved error that shows only which step failed.
 const anyStartError = "any"
 
-// notOfContainer matches the errors of a sandbox, of a pod that was deleted meanwhile, and of a kubelet that has yet to reach its apiserver.
-var notOfContainer = regexp.MustCompile(`(?:Run|[Cc]reate)PodSandbox|pod sandbox|context canceled|cannot find volume |services have not yet been read`)
+// notOfContainer matches the errors of a sandbox, of a call that the kubelet gave up, and of a kubelet that has yet to reach its apiserver.
+var notOfContainer = regexp.MustCompile(`(?:Run|[Cc]reate)PodSandbox|pod sandbox|context canceled|services have not yet been read`)
 
 // A startError is why a container cannot start.
 type startError struct {

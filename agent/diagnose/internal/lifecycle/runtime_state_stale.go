@@ -60,7 +60,7 @@ func savedStalePatterns() (patterns []facts.ErrorPattern) {
 	add("name", `(?:task|snapshot|container) "?[0-9a-f]{12,}"?:? already exists|with given ID already exists|container with id exists|mkdir \S+/io\.containerd\.runtime\S+: file exists`, " exists")
 	add("layer", `(?:content digest|blob) sha256:\w+.* not found|error unpacking image.*not found|(?:getting|locating) (?:layer|image).*(?:not known|no such file)`, "sha256:", "unpacking image", "not known")
 	add("container", `namespace path: lstat /proc/\d+/ns/|cannot join \w+ (?:namespace )?of a non.running container|sandbox container .* is not running`, "/ns/", "cannot join ")
-	add(undeletable, `(?is)(?:failed to remove root filesystem|unable to remove filesystem|failed to (?:remove|unmount) (?:container |sandbox )?(?:root|volatile)).*(?:resource busy|not empty)`, "ailed to remove ", "nable to remove filesystem", "failed to unmount ")
+	add(undeletable, `(?is)(?:failed to remove root filesystem|unable to remove filesystem|failed to (?:remove|unmount) (?:container |sandbox )?(?:root|volatile)|remove netns).*(?:resource busy|not empty)`, "ailed to remove ", "nable to remove filesystem", "failed to unmount ", "remove netns")
 	add(vanished, `(?:Kill(?:Container|PodSandbox)Error|error determining status).*(?:[Nn]o such container|not found|does not exist)`, "KillContainerError", "KillPodSandboxError", "error determining status")
 	// A pull can meet a lost layer too. The path shows that the error is not the registry's.
 	return append(patterns, facts.ErrorPattern{
@@ -251,7 +251,7 @@ func readStaleState(e *rule.LoggedError) {
 			e.Reason = ""
 		}
 	case undeletable:
-		e.Subject, e.Summary = undeletable, "the runtime cannot remove a dead container, because its files are still mounted or in use"
+		e.Subject, e.Summary = undeletable, "the runtime cannot remove a dead container or sandbox, because its files are still mounted or in use"
 		e.Next = "on the node, find the processes that have the mount which the error names (grep -l ID /proc/*/mountinfo)."
 	case vanished:
 		variant, e.Routine = "container", true

@@ -49,7 +49,7 @@ func sortOut(log facts.SavedLog, runs []facts.Run, causes []*rule.LoggedError) (
 		case run.Kernel.Kind != 0:
 			u.MayHarm = log.Kernel.Count < rule.ExcerptLines || span.Count >= minRepeats
 		case e.IsInExcerpt(log):
-			u.MayHarm = span.Count >= minRepeats || s.Pod != facts.PodRef{} || concernsPods(s.Error)
+			u.MayHarm = span.Count >= minRepeats || s.Pod != facts.PodRef{} || s.Kind != facts.Unexplained || concernsPods(s.Error)
 		default:
 			u.MayHarm = span.Count >= minRepeats && run.Length() >= minLength
 		}

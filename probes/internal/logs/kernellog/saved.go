@@ -35,7 +35,7 @@ var savedPatterns = sync.OnceValue(func() []savedPattern {
 		{facts.ImageLocked, regexp.MustCompile(`^rbd: (rbd\d+): (?:peer will not release lock|failed to bl[ao]cklist client|failed to (?:acquire (?:exclusive )?lock|request lock|lock header|break (?:header )?lock))`)},
 		{facts.LoginRefused, regexp.MustCompile(`^CIFS:? (?:VFS: (?:\\\\(\S+) )?(?:Send error in SessSetup|cifs_mount failed w/return code) = -13\b|Status code returned \w+ (?:NT_)?STATUS_LOGON_FAILURE)`)},
 		{facts.IOFailed, regexp.MustCompile(`^(?:rbd: (rbd\d+): +(?:read |write )?result -\d+|end_request: [\w/ ]+ error, dev ([^ ,]+),|JBD2: .*(?:IO|I/O|Error -5).* (?:for|on) (\S+?)-\d+|Aborting journal on device (\S+?)-\d+` +
-			`|sd [\d:]+ (?:\[(\w+)\] )?rejecting I/O to offline device)`)},
+			`|sd [\d:]+ (?:\[(\w+)\] )?(?:rejecting I/O to offline device|(?:tag#\d+ +)?Sense Key : (?:Medium|Hardware) Error))`)},
 		{facts.ForcedReadOnly, regexp.MustCompile(`^Remounting filesystem read-only`)},
 	}
 })
@@ -73,7 +73,7 @@ func IsStorageMessage(text string) bool {
 // mayBeAboutStorage is a cheap test that keeps most lines away from the patterns.
 func mayBeAboutStorage(text string) bool {
 	return strings.Contains(text, " error") || strings.Contains(text, " capacity ") || strings.Contains(text, "session recovery") ||
-		strings.Contains(text, " active paths: ") || strings.Contains(text, "offline device") || slices.ContainsFunc(
+		strings.Contains(text, " active paths: ") || strings.Contains(text, "offline device") || strings.Contains(text, "Sense Key") || slices.ContainsFunc(
 		[]string{"EXT", "XFS", "BTRFS", "JBD2", "Aborting", "Remounting", "rbd", "libceph", "ceph", "nfs", "NFS", "CIFS", "device-mapper"},
 		func(start string) bool { return strings.HasPrefix(text, start) })
 }
