@@ -16,6 +16,9 @@ import (
 	"regexp"
 	"slices"
 	"syscall"
+
+	"github.com/go-logr/logr"
+	"k8s.io/klog/v2"
 )
 
 type options struct {
@@ -30,6 +33,7 @@ type report interface {
 }
 
 func main() {
+	klog.SetLogger(logr.Discard()) // The client of a lab that has ended still looks for its certificate.
 	var o options
 	flag.StringVar(&o.agent, "agent", "bin/nodesleuth", "the agent's `binary`")
 	flag.StringVar(&o.manifest, "manifest", "deploy/nodesleuth.yaml", "the `file` that installs the agent")

@@ -76,8 +76,8 @@ func TestADeploymentWhoseNodeDied(t *testing.T) {
 	driver.StopAttacher()
 	must(t, dead.PowerOff())
 	pod := n.awaitPodOn(dead.Name, n.Name)
-	cause := []string{"still attached to node departed, which is NotReady", "pod departed/" + old.Name + " is stuck Terminating", "external-attacher of heir.csi.invalid"}
-	must(t, mentions(said(n.awaitEvent("Pod/"+pod.Name, string(reason))), cause...))
+	cause := []string{"still attached to node departed, which is NotReady", "pod departed/" + old.Name + " is stuck Terminating", "kubectl sleuth volume pv-departed-db"}
+	must(t, mentions(n.awaitEvent("Pod/"+pod.Name, string(reason)).Message, cause...))
 	out := n.sleuth(1, "pod", pod.Name, "--namespace="+dead.Name)
 	must(t, mentions(out, string(reason)+": ", cause[0], "kubectl sleuth volume pv/pv-departed-db"))
 	if slices.ContainsFunc([]string{"Recreate", "stop that pod", "workload"}, func(blame string) bool { return strings.Contains(out, blame) }) {

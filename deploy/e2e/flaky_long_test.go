@@ -19,7 +19,7 @@ func TestAFlakyRouteIsNoForgottenFlow(t *testing.T) {
 	must(t, err)
 	undoFlows, err := fault.DropHalfOfNewFlows(ctx, n.Worker)
 	must(t, err)
-	n.awaitRaised(reason, time.Now(), "connects to the load balancer at "+cluster.LoadBalancer, "a path that loses some flows")
+	n.awaitRaised(reason, time.Now(), "connects to the load balancer at "+cluster.LoadBalancer, "look for what loses some flows")
 	must(t, undoFlows(ctx))
 	must(t, undoKubelet(ctx))
 	n.awaitCleared(reason, time.Now())
@@ -37,7 +37,7 @@ func TestConnectsThatHungBeforeAnOutageStand(t *testing.T) {
 
 	undoKubelet, err := fault.ForgetKubeletConnection(ctx, n.Worker)
 	must(t, err)
-	n.awaitRaised(reason, time.Now(), " hung", "a path that loses some flows")
+	n.awaitRaised(reason, time.Now(), " hung", "look for what loses some flows")
 	if log := n.agentLog(); strings.Contains(log, `"ended"`) {
 		t.Errorf("a finding ended while connects still hung: %s", log)
 	}

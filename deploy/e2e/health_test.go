@@ -128,8 +128,8 @@ func TestStaleAndCorruptVolumes(t *testing.T) {
 		began := time.Now()
 		condition := n.awaitStatus(diagnose.VolumeHealthProblem, corev1.ConditionTrue)
 		t.Logf("%s: condition after %.0f s: %s", reason, time.Since(began).Seconds(), condition.Message)
-		must(t, errors.Join(mentions(condition.Reason, string(reason)), mentions(condition.Message, append(parts, "pod broken/"+pod, "pv-broken-"+pod)...)))
-		n.awaitEvent("Pod/"+pod, string(reason))
+		must(t, errors.Join(mentions(condition.Reason, string(reason)), mentions(condition.Message, "pod broken/"+pod, "pv-broken-"+pod)))
+		must(t, mentions(said(n.awaitEvent("Pod/"+pod, string(reason))), parts...))
 	}
 	end := func(reason diagnose.Reason, pod string) {
 		t.Helper()

@@ -106,14 +106,18 @@ func TestPodIPsExhausted(t *testing.T) {
 	must(t, n.cluster.AwaitRunning(ctx, n.Name, "old"))
 
 	// The sleep is the fault: a rollout in which the new pod must wait for an old one's address.
-	undo, err := fault.ExhaustPodIPs(ctx, n.Worker)
+	undo, err := fault.LeaveOnePodIP(n.Worker)
 	must(t, err)
 	n.createPods("patient")
 	time.Sleep(10 * time.Second)
+	must(t, n.Script(ctx, "journalctl --unit kubelet | grep -q 'no IP addresses available'"))
 	n.deletePods("old")
 	must(t, n.cluster.AwaitRunning(ctx, n.Name, "patient"))
 	n.wantNoEventsOn("patient", n.Name)
+	must(t, undo(ctx))
 
+	undo, err = fault.ExhaustPodIPs(ctx, n.Worker)
+	must(t, err)
 	began := n.createPods("web", "db")
 	finding := n.awaitPodTold("web", reason, began, "253 of the 253 pod addresses in "+cluster.PodSubnet, "no live pod holds 252")
 	// The lab has ctr in place of crictl.

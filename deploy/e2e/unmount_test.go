@@ -125,7 +125,7 @@ func TestWhatPodsLeaveBehindGivesEvents(t *testing.T) {
 	if strings.Contains(message, "held by") {
 		t.Errorf("the kubelet's own loop device is no holder: %s", message)
 	}
-	n.awaitNodeWarning("OrphanedPodVolume", orphan, "No pod waits", "move each volume's directory")
+	n.awaitNodeWarning("OrphanedPodVolume", orphan, "No pod waits", "findmnt | grep ")
 	must(t, mentions(said(n.awaitEvent("Pod/lost", "MountMissing")), "pv-leftovers-lost", "no longer mapped"))
 	t.Logf("the Events came within %.0f s", time.Since(began).Seconds())
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/nodesleuth/nodesleuth/deploy/lab"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
@@ -85,6 +86,13 @@ func ExhaustPodIPs(ctx context.Context, w *cluster.Worker) (lab.Undo, error) {
 		mkdir -p %s; cd %[1]s
 		exec 3>>lock; flock 3
 		for address in $(seq -f %s%%g 2 254); do [ -e $address ] || printf %s >$address; done`, reservations, cluster.PodSubnet, owner)
+}
+
+// LeaveOnePodIP shrinks the worker's range to its first address. Pods that run keep theirs.
+func LeaveOnePodIP(w *cluster.Worker) (lab.Undo, error) {
+	path := w.Root() + "/run/cni/lab.conflist"
+	undo := func(context.Context) error { return host.WriteFile(path, cluster.CNIConfig) }
+	return undo, host.WriteFile(path, strings.Replace(cluster.CNIConfig, `"subnet"`, `"rangeEnd": "`+cluster.PodSubnet+`2", "subnet"`, 1))
 }
 
 // RemoveCNIPlugin takes one plugin's binary off the worker.

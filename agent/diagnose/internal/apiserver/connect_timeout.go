@@ -109,7 +109,7 @@ func (h heartbeat) lostFlows(v *rule.View, hop string) string {
 	return ""
 }
 
-const losesSome = "the kubelet's connection is dead because the path loses some flows: "
+const losesSome = "the kubelet's path loses some flows: "
 
 func lostSamples(tried, lost int, hop string) string {
 	return fmt.Sprintf(losesSome+"%d of %d fresh connects to %s had no answer", lost, tried, hop)
