@@ -22,7 +22,9 @@ type StorageReport struct {
 // VolumeReport answers kubectl sleuth volume NAME.
 type VolumeReport struct {
 	Report
-	Volume PersistentVolume `json:"volume"`
+	// Progress says why a claim that has no finding is not yet bound, if that is known.
+	Progress string           `json:"progress,omitempty"`
+	Volume   PersistentVolume `json:"volume"`
 	// Warnings are about what Kubernetes will do by itself.
 	Warnings    []string     `json:"warnings"`
 	Attachments []Attachment `json:"attachments"`

@@ -57,7 +57,8 @@ func blockerOf(c *facts.Cluster, f api.Finding) (api.Blocker, bool) {
 	switch {
 	case len(blocker.Budgets) > 0:
 		blocker.Kind = api.BudgetBlocker
-	case len(f.Volumes) > 0 && (slices.Contains(diagnose.Stopping, f.Stage) || slices.ContainsFunc(c.Volumes, isLeaving)):
+	case len(f.Volumes) > 0 && (slices.Contains(diagnose.Stopping, f.Stage) || slices.ContainsFunc(c.Volumes, isLeaving)),
+		entry.Breaks == diagnose.PartAttachment && len(blocker.Pods) > 0:
 		blocker.Kind, blocker.Volumes = api.VolumeBlocker, f.Volumes
 	case len(blocker.Pods) > 0, entry.NodeWide && f.Condition != "" && len(c.Pods) > 0:
 		blocker.Kind = api.PodBlocker

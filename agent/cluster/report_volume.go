@@ -32,6 +32,9 @@ func (view Volume) Report() api.VolumeReport {
 	fromAPI = only(fromAPI, breaksVolume)
 	// What goes wrong on a node is why the volume does not leave it, and so comes first.
 	report.Report = newReport(c, append(fold(withoutOutdated(c, reported, fromAPI)), fromAPI...), view.Unseen, unseen)
+	if len(report.Findings) == 0 {
+		report.Progress = diagnose.ClaimProgress(c, volume)
+	}
 	return report
 }
 

@@ -101,7 +101,7 @@ func (s *surveyor) examine(pods []corev1.Pod) {
 	var bystanders []*corev1.Pod
 	for i := range pods {
 		pod, node := &pods[i], pods[i].Spec.NodeName
-		if pod.Status.Phase == corev1.PodFailed {
+		if pod.Status.Phase == corev1.PodFailed && pod.DeletionTimestamp == nil {
 			s.Failed++
 		}
 		if s.isSuspect(pod) {

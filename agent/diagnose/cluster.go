@@ -54,6 +54,7 @@ var (
 
 // The judgements that a report needs beside the findings.
 var (
+	ClaimProgress = attach.ClaimProgress
 	IsStuck       = attach.IsStuck
 	JudgeDetach   = attach.JudgeDetach
 	JudgeAttacher = attach.JudgeAttacher

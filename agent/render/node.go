@@ -64,7 +64,7 @@ func describeDrain(page *Page, drain api.Drain) {
 		var what string
 		switch b.Kind {
 		case api.BudgetBlocker:
-			what = fmt.Sprintf("Disruption budget %s keeps %s", page.some(b.Budgets, 3), page.some(b.Pods, 3))
+			what = fmt.Sprintf("Pod %s cannot be evicted, under the budget %s", page.some(b.Pods, 3), page.some(b.Budgets, 3))
 		case api.VolumeBlocker:
 			what = "Volume " + page.some(b.Volumes, 3) + " does not leave the node"
 			if len(b.Pods) > 0 {

@@ -23,7 +23,7 @@ func describeVolume(page *Page, report api.VolumeReport) {
 		page.Cause(f)
 	}
 	if len(report.Findings) == 0 {
-		nothingFound(page, report.Report, "Nothing about this volume is stuck.")
+		nothingFound(page, report.Report, strings.TrimSpace("Nothing about this volume is stuck. "+report.Progress))
 	}
 	for _, warning := range report.Warnings {
 		page.Gap()

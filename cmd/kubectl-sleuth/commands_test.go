@@ -21,7 +21,9 @@ import (
 
 // The server refuses each request with its path, which shows what the words were taken for.
 func TestWhatTheWordsAskFor(t *testing.T) {
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { http.Error(w, r.URL.Path+";", http.StatusInternalServerError) }))
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		http.Error(w, r.URL.Path+";", http.StatusInternalServerError)
+	}))
 	defer server.Close()
 	t.Setenv("KUBECONFIG", os.DevNull)
 	const apps, core = "/apis/apps/v1/namespaces/shop/", "/api/v1/namespaces/shop/"

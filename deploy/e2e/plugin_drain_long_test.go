@@ -58,15 +58,15 @@ func TestThePluginAgreesWithTheAPIServerOnEvictions(t *testing.T) {
 		must(t, n.cluster.Create(ctx, pod))
 		names = append(names, name)
 	}
-	always := n.budgetFor("always", "always", 1)
+	always := n.budgetFor("always", "always")
 	if n.cluster.Release.Minor >= 27 {
 		always.Spec.UnhealthyPodEvictionPolicy = new(policyv1.AlwaysAllow)
 	}
 	// kubectl drain leaves a DaemonSet's pod, whatever its budget.
 	meta, selector, template := n.templateOf("daemon", scratchVolume)
 	template.Spec.NodeName, template.Spec.NodeSelector = "", map[string]string{corev1.LabelHostname: n.Name}
-	must(t, n.cluster.Create(ctx, always, n.budgetFor("tight", "tight", 1), n.budgetFor("loose", "loose", 1), n.budgetFor("twice-a", "twice", 1), n.budgetFor("twice-b", "twice", 1),
-		n.budgetFor("short", "short", 1), n.budgetFor("met", "met", 1), n.budgetFor("daemon", "daemon", 1),
+	must(t, n.cluster.Create(ctx, always, n.budgetFor("tight", "tight"), n.budgetFor("loose", "loose"), n.budgetFor("twice-a", "twice"), n.budgetFor("twice-b", "twice"),
+		n.budgetFor("short", "short"), n.budgetFor("met", "met"), n.budgetFor("daemon", "daemon"),
 		&appsv1.DaemonSet{TypeMeta: metav1.TypeMeta{APIVersion: "apps/v1", Kind: "DaemonSet"}, ObjectMeta: meta, Spec: appsv1.DaemonSetSpec{Selector: selector, Template: template}}))
 	for _, name := range slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == "short-pending" }) {
 		must(t, n.cluster.AwaitRunning(ctx, n.Name, name))
@@ -126,4 +126,14 @@ func TestThePluginSaysWhatWillNotLeaveANode(t *testing.T) {
 	n.kubectl("patch", "pod", "kept", "--namespace="+n.Name, "--type=merge", `--patch={"metadata": {"finalizers": null}}`)
 	awaitBlockers()
 	must(t, mentions(n.sleuth(2, "node", "absent"), "there is no node absent"))
+}
+
+func TestThePluginOnADeadNode(t *testing.T) {
+	n := newNode(t, current, "powerless")
+	n.startPods(n.Pod("db", n.claimFrom(n.startDriver(), "db", cluster.ClaimOptions{})), n.Pod("web", scratchVolume), n.Pod("cache", scratchVolume))
+	must(t, n.PowerOff())
+	const brief = "--agent-timeout=2s"
+	n.awaitFindings([]string{"pods", brief}, "VolumeAttachedElsewhere 1", "PodStuck 3")
+	must(t, mentions(n.sleuth(1, "node", n.Name, brief), "Node powerless is NotReady", "Ready is Unknown", "A drain would be blocked",
+		"Volume pv-powerless-db does not leave the node", "will not stop (PodStuck)", "The agent on powerless: "))
 }

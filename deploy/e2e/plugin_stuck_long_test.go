@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -135,7 +136,7 @@ func TestThePluginSaysWhyAClaimIsNotBound(t *testing.T) {
 	n.awaitExplained("pvc/data-many-0", "VolumeClaimNotReady", "the provisioner absent.csi.invalid of StorageClass unbound-silent has not answered")
 	n.awaitFindings([]string{"pods"}, "VolumeClaimNotReady 25", "VolumeClaimNotReady 2", "VolumeClaimNotReady 1", "VolumeClaimNotReady 1")
 	n.sleuth(1, n.inNamespace("pods")...)
-	n.sleuth(0, n.inNamespace("pvc/unused")...)
+	must(t, mentions(n.sleuth(0, n.inNamespace("pvc/unused")...), "only once the scheduler has found a node"))
 
 	n.startPods(n.Pod("user", n.claimFrom(n.startDriver(), "kept", cluster.ClaimOptions{})))
 	n.sleuth(0, n.inNamespace("pvc", "kept")...)
@@ -183,7 +184,7 @@ func TestThePluginWithoutAgentsOrAccess(t *testing.T) {
 	n, ctx := newWorker(t, bare, "agentless"), t.Context()
 	broken := n.deploymentOf("broken", 2, scratchVolume)
 	broken.Spec.Template.Spec.Containers[0].Image = "absent.invalid/app"
-	must(t, n.cluster.Create(ctx, broken, n.deploymentOf("well", 1, scratchVolume), n.budgetFor("well", "well", 1), n.claimOfClass("data", "agentless-typo")))
+	must(t, n.cluster.Create(ctx, broken, n.deploymentOf("well", 1, scratchVolume), n.budgetFor("well", "well"), n.claimOfClass("data", "agentless-typo")))
 	const noAgent = "The agent on agentless: no pod of it runs there"
 	n.awaitFindings([]string{"pods"}, "PodStuck 2")
 	n.awaitExplained("deploy/broken", "PodStuck", "absent.invalid/app", noAgent)
@@ -220,7 +221,7 @@ func TestThePluginWatches(t *testing.T) {
 	n, ctx := newNode(t, current, "followed"), t.Context()
 	watch, err := n.cluster.Control.Spawn("followed", append([]string{pluginBinary()}, n.inNamespace("pods", "-w", "-o", "json")...)...)
 	must(t, err)
-	// want has the number of findings in each answer.
+	// want has the number of findings in each answer. The reason can change while the kubelet backs off.
 	awaitCounts := func(want string) {
 		await(t, func(context.Context) error {
 			var counts []int
@@ -233,7 +234,7 @@ func TestThePluginWatches(t *testing.T) {
 				}
 				counts = append(counts, len(report.Findings))
 			}
-			return mentions(fmt.Sprint(counts), want)
+			return mentions(fmt.Sprint(slices.Compact(counts)), want)
 		})
 	}
 	awaitCounts("[0]")

@@ -40,11 +40,11 @@ func (n *node) deploymentOf(name string, replicas int32, volume corev1.VolumeSou
 	}
 }
 
-// budgetFor selects the pods with the label app=APP.
-func (n *node) budgetFor(name, app string, minAvailable int32) *policyv1.PodDisruptionBudget {
+// budgetFor needs one of the pods with the label app=APP.
+func (n *node) budgetFor(name, app string) *policyv1.PodDisruptionBudget {
 	budget := &policyv1.PodDisruptionBudget{
 		TypeMeta: metav1.TypeMeta{APIVersion: "policy/v1", Kind: "PodDisruptionBudget"}, ObjectMeta: metav1.ObjectMeta{Namespace: n.Name, Name: name},
-		Spec: policyv1.PodDisruptionBudgetSpec{MinAvailable: new(intstr.FromInt32(minAvailable)), Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": app}}},
+		Spec: policyv1.PodDisruptionBudgetSpec{MinAvailable: new(intstr.FromInt32(1)), Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": app}}},
 	}
 	if n.cluster.Release.Minor < 21 {
 		budget.APIVersion += "beta1"
@@ -103,14 +103,14 @@ func TestThePluginNeedsNoPodsName(t *testing.T) {
 	refused := n.deploymentOf("refused", 2, scratchVolume)
 	refused.Spec.Template.Spec.ServiceAccountName = "nobody"
 	must(t, n.cluster.Create(t.Context(),
-		n.deploymentOf("well", 1, scratchVolume), n.budgetFor("well", "well", 1), n.deploymentOf("web", 2, absent), n.Pod("bare", absent), refused, n.claimOfClass("data", "unnamed-typo")))
+		n.deploymentOf("well", 1, scratchVolume), n.budgetFor("well", "well"), n.deploymentOf("web", 2, absent), n.Pod("bare", absent), refused, n.claimOfClass("data", "unnamed-typo")))
 
 	// Pods of different owners lack one ConfigMap.
 	findings := n.awaitFindings([]string{"pods"}, "VolumeSourceMissing 3", "PodCreationFailed 0")
 	must(t, mentions(n.sleuth(1, n.inNamespace("pods")...), "2 causes, with 3 stuck of 4 pods in namespace unnamed", "kubectl sleuth pod "+findings[0].Pods[0]))
 	must(t, mentions(n.sleuth(1, n.inNamespace("pods", "--output=wide")...), "unnamed/bare  ", "ContainerCreating"))
 	n.awaitFindings([]string{"pods", "--selector=app=web"}, "VolumeSourceMissing 2")
-	n.awaitFindings([]string{"pods", "bare"}, "VolumeSourceMissing 1")
+	must(t, mentions(n.sleuth(1, n.inNamespace("pods", "bare")...), "Pod unnamed/bare is ContainerCreating"))
 	for _, spelling := range []string{"deploy/web", "Deployments.apps/web", "deployment.v1.apps web", "deploy web"} {
 		n.awaitFindings(strings.Fields(spelling), "VolumeSourceMissing 2")
 	}

@@ -80,7 +80,9 @@ func claimFinding(c *facts.Cluster, volume *facts.ClusterVolume, fault facts.Cla
 	if fault != facts.ClaimUnbound {
 		return f
 	}
-	f.Notes = []string{"The claim is " + claim.Phase + "."}
+	// Such a finding is not shown, but it keeps the scheduler's refusal from being taken for the cause.
+	f.Young = isBinding(c, volume)
+	f.Tentative, f.Notes = f.Young, []string{"The claim is " + claim.Phase + "."}
 	if why := whyUnbound(c, volume); why.because != "" {
 		f.Summary, f.Owner, f.Evidence = subject+" is not bound: "+why.because+".", why.owner, why.evidence
 		if why.ofClass {
@@ -110,9 +112,46 @@ func claimFault(pod facts.ClusterPod, volume *facts.ClusterVolume) (facts.ClaimF
 
 const (
 	noProvisioner = "kubernetes.io/no-provisioner"
-	// provisionerAnswers is far longer than a provisioner that runs takes to say that it has begun.
-	provisionerAnswers = 30 * time.Second
+	// ordinaryProvisioning is longer than a cloud takes to make a volume. A provisioner that runs says at once that it has begun.
+	ordinaryProvisioning = time.Minute
 )
+
+// isBinding reports whether a Pending claim has had no failure, and no more time than any claim takes.
+func isBinding(c *facts.Cluster, volume *facts.ClusterVolume) bool {
+	claim, since := volume.PVC, volume.PVC.Created
+	state := claim.Provisioning
+	if claim.Phase != "Pending" || volume.ClassMissing || state.Error != "" || state.Mismatch != "" {
+		return false
+	}
+	// Its wait began with that of its first pod.
+	if claim.NodeSelected {
+		var first time.Time
+		for _, pod := range c.Pods {
+			if slices.Contains(pod.Claimed, volume) {
+				first = rule.Earliest(first, pod.Created)
+			}
+		}
+		since = rule.Latest(since, first)
+	}
+	if state.Begun || (!state.EventsRead && state.Provisioner != "") {
+		return c.Time.Sub(since) < ordinaryProvisioning
+	}
+	return c.Time.Sub(since) < rule.RaceSpan
+}
+
+// ClaimProgress says why a claim that has no finding is still Pending. It is empty for any other.
+func ClaimProgress(c *facts.Cluster, volume *facts.ClusterVolume) string {
+	switch claim := volume.PVC; {
+	case claim.Phase != "Pending":
+		return ""
+	case volume.Class != nil && !volume.Class.Immediate && !claim.NodeSelected:
+		return "StorageClass " + volume.ClassName + " binds a claim only once the scheduler has found a node for a pod of it."
+	case isBinding(c, volume):
+		return "The claim is new, and is being bound."
+	default:
+		return ""
+	}
+}
 
 // unbound is why a claim is not bound. It is zero if that is not known.
 type unbound struct {
@@ -179,7 +218,7 @@ func whyNotProvisioned(c *facts.Cluster, volume *facts.ClusterVolume) unbound {
 		why.because, why.evidence = who+" fails", state.Error
 	case state.Begun:
 		why.because = who + " has begun, and has neither finished nor failed"
-	case !state.EventsRead, c.Time.Sub(volume.PVC.Created) < provisionerAnswers:
+	case !state.EventsRead:
 		why.because = "it waits for " + who
 	default:
 		why.because = who + " has not answered, so it may not be running or installed"
@@ -198,7 +237,7 @@ func adviseOnClaim(c *facts.Cluster, f *rule.Finding) {
 	if claim.Presence == facts.Absent {
 		steps = []rule.Step{{ID: "list-claims", Text: "Create the claim, or give the pod one that exists", Command: rule.Kubectl(c, "get", "pvc", "--namespace", claim.Namespace)}}
 	} else if claim.Presence == facts.Present && claim.Deleted.IsZero() && !claim.IsUsable() {
-		steps = append(whyUnbound(c, volume).steps, describe)
+		steps = slices.Concat(whyUnbound(c, volume).steps, steps)
 	}
 	f.ReplaceStep(describe.ID, steps...)
 	if claim.Presence == facts.NotRead {

@@ -50,7 +50,7 @@ func findDrainBlocked(v *rule.View) []rule.Finding {
 		describe, bypass := describeBudget, bypassBudget
 		describe.Command = rule.Kubectl(c, slices.Concat([]string{"describe", "poddisruptionbudget", "--namespace", pod.Namespace}, names)...)
 		bypass.Command = rule.Kubectl(c, "delete", "pod", "--namespace", pod.Namespace, pod.Name)
-		f.Subject, f.Advice = pod.Namespace+"/"+strings.Join(names, ","), append(steps, describe, bypass)
+		f.Subject, f.Advice = pod.Namespace+"/"+strings.Join(names, ","), slices.Concat(steps, []rule.Step{describe, bypass})
 		f.Summary = fmt.Sprintf("pod %s cannot be evicted, because %s", pod, because)
 		if len(budgets) == 1 {
 			f.Evidence = budgets[0].Error

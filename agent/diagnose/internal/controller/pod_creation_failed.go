@@ -43,7 +43,7 @@ func findPodCreationFailed(v *rule.View) (findings []rule.Finding) {
 		case w.Missing > 0 && w.Refusal.Error != "" && (w.Refusal.Last.IsZero() || !w.Refusal.Last.Before(w.NewestPod)):
 			cause := explainRefusal(c, w.Namespace, w.Refusal.Error)
 			f.Since, f.Owner, f.Evidence = w.Refusal.Since, cause.owner, quote.Clean(w.Refusal.Error)
-			f.Objects, f.Advice = append(f.Objects, cause.object), append(cause.steps, describe, backoff)
+			f.Objects, f.Advice = append(f.Objects, cause.object), slices.Concat(cause.steps, []rule.Step{describe, backoff})
 			what := rule.Plural(w.Missing, "a pod", fmt.Sprint(w.Missing, " pods"))
 			if strings.Contains(w.Refusal.Error, " Claim ") || strings.Contains(w.Refusal.Error, "to create PVC ") {
 				what = "the claim for its next pod"
@@ -76,7 +76,7 @@ func mergeWorkloads(each []rule.Finding) (merged []rule.Finding) {
 		for _, workload := range others[f.Subject] {
 			names = append(names, strings.TrimSuffix(string(workload.Resource), "s")+" "+workload.Namespace+"/"+workload.Name)
 		}
-		if merged[i].Objects = append(f.Objects, others[f.Subject]...); len(names) > 0 {
+		if merged[i].Objects = slices.Concat(f.Objects, others[f.Subject]); len(names) > 0 {
 			merged[i].Summary += " The same holds up " + rule.List(names) + "."
 		}
 	}
