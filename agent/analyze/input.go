@@ -45,11 +45,10 @@ func Run(ctx context.Context, files []string, options Options) (*Report, error) 
 	}
 	report.judge(w.reader.Logs())
 	report.addAgentEvents(w.reader.AgentEvents())
-	switch {
-	case report.Outcome() != nil:
-	case len(w.missed) > 0:
+	switch isClear := report.Outcome() == nil; {
+	case isClear && len(w.missed) > 0:
 		return nil, withWarnings("cannot tell: what was read shows no cause, but not all of "+nameSome(w.missed)+" was understood.", report)
-	case len(w.waiting) > 0:
+	case isClear && len(w.waiting) > 0:
 		return nil, withWarnings("cannot tell: the Events do not show why "+nameSome(w.waiting)+" is still Pending or Terminating. "+
 			"Add its node's journalctl --unit kubelet, or run kubectl sleuth pod NAME.", report)
 	}

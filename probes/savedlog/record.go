@@ -61,11 +61,12 @@ func (r *record) collectRow(cells []value) {
 	}
 	var line string
 	for _, cell := range cells {
-		if cell.kind == objectValue {
+		switch {
+		case cell.kind == objectValue:
 			r.collect(cell, nil, 0)
-		} else if r.at.form == noStamp && len(cell.text) < 40 && exportStamp(cell.text).form != noStamp {
+		case r.at.form == noStamp && len(cell.text) < 40 && exportStamp(cell.text).form != noStamp:
 			r.set(timeRole, 0, cell.text)
-		} else if cell.kind == stringValue && len(cell.text) > len(line) {
+		case cell.kind == stringValue && len(cell.text) > len(line):
 			line = cell.text
 		}
 	}
