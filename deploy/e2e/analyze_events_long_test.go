@@ -52,7 +52,7 @@ func TestAnalyzeReadsKubectlsEvents(t *testing.T) {
 		// The pod has not been through the scheduler, and so these do not name its node.
 		check("kubectl get events", kubelets, "")
 		check("kubectl get events -A --sort-by .lastTimestamp", kubelets, "")
-		if !strings.HasSuffix(t.Name(), oldVersion) { // An old kubectl has no such command.
+		if n.cluster.Release.Version != oldVersion { // An old kubectl has no such command.
 			check("kubectl events -A", kubelets, "")
 		}
 		check("kubectl get events --field-selector reason="+reason, agents, "")
