@@ -109,7 +109,9 @@ func (t *runTable) addEvent(m *message, isAgents bool) {
 		if milestone == kubeletlog.KubeletStarted && history.node != nil {
 			history.node.restarted = latest(history.node.restarted, e.Last)
 		}
-	} else if reading, ok := m.read(t.patterns); ok && (reading.Pattern != "" || slices.Contains(relevantReasons, e.reason)) {
+	} else if reading, ok := m.read(t.patterns); ok && (reading.Pattern != "" || reading.Kind == facts.ContainerCrashed || slices.Contains(relevantReasons, e.reason)) {
+		t.addWarning(&warning{event: e, history: history, reading: reading}, id, text)
+	} else if reading = kubeletlog.ReadUnexplained(e.reason + ": " + m.lines[0]); reading.Kind != 0 && !e.isNormal {
 		t.addWarning(&warning{event: e, history: history, reading: reading}, id, text)
 	}
 }

@@ -43,5 +43,8 @@ func (m *message) read(patterns facts.ErrorPatterns) (kubeletlog.Reading, bool) 
 	if m.event.reason == "" {
 		reading = kubeletlog.ReadExit(reading, strings.Join(m.lines, "\n"), m.severity == 'F', strings.Contains(m.writer.tag, "kubelet"))
 	}
+	if reading.Kind == 0 && (m.severity == 'E' || m.severity == 'F' || kubeletlog.IsJSONError(m.lines[0])) {
+		reading = kubeletlog.ReadUnexplained(m.lines[0])
+	}
 	return reading, reading.Kind != 0
 }

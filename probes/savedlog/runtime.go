@@ -71,7 +71,7 @@ func (s *inputState) flushRuntime() {
 		}
 		return
 	}
-	reading := s.table.runtime.Read(program, line)
+	reading := s.table.runtime.ReadSaved(program, line)
 	if known || reading.Pattern != "" {
 		s.Recognised++
 		s.table.addRuntime(s.nodeOf(e), s.calendar.timeOf(cmp.Or(parseStamp(line.Time), e.stamp), stamp{}), reading)
