@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"slices"
@@ -125,5 +126,18 @@ func TestAnalyzeShowsACrashLoopWithoutBlamingTheNode(t *testing.T) {
 	out, err := analyzeText(strings.NewReader(day("n1", during(0, 1200, crash))))
 	if err != nil || strings.Contains(out, "No cause found") || !strings.Contains(out, "(120 times) back-off 5m0s restarting") {
 		t.Errorf("got %v:\n%s", err, out)
+	}
+}
+
+// 1.17 stops a container once more after it has removed it.
+func TestAnalyzeDoesNotAddUpTheRacesOfDifferentPods(t *testing.T) {
+	const race = `failed to "KillContainer" for "app" with KillContainerError: "rpc error: code = NotFound desc = an error occurred when try to find container: not found"`
+	for pods, want := range map[int][]diagnose.Reason{1: {"RuntimeStateStale"}, 1000: nil} {
+		log := day("n1", func(second int) []string {
+			return []string{fmt.Sprintf(`EFailed killing the pod "web-%d": %s`, second/10%pods, race), "EkillPodWithSyncResult failed: " + race}
+		})
+		if got := reasonsIn(analyzeJSON(t, strings.NewReader(log))); !slices.Equal(got, want) {
+			t.Errorf("%d pods: got %v", pods, got)
+		}
 	}
 }

@@ -3,6 +3,7 @@ package auth
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
@@ -162,6 +163,8 @@ func nameObject(object facts.Object) string {
 
 func readRefusal(e *rule.LoggedError) {
 	e.Target, e.Note, e.FollowsNode = "", "Storage is not at fault.", true
+	// A pod that is deleted as it starts gets this too, so it must be seen to last.
+	e.Routine = strings.Contains(e.Signal.Error, `failed to fetch token: pod "`)
 	// The apiserver refuses a deleted pod in the same words as one that it has yet to learn of.
 	if resource := e.Signal.Object.Resource; resource == "pods" || resource == "nodes" {
 		e.Reason = ""

@@ -41,7 +41,7 @@ var runtimeStateStale = rule.Entry{
 	Needs:       []rule.Need{rule.NeedLog, rule.NeedPods, rule.NeedAPI},
 	Rule:        findRuntimeStateStale,
 	ClusterRule: findStaleStateInStatus,
-	Saved:       rule.Saved{Patterns: savedStalePatterns(), Summary: "the runtime's records do not match what is on the node", Read: readStaleState},
+	Saved:       rule.Saved{Patterns: savedStalePatterns(), Summary: "the runtime's records do not match what is on the node", Read: readStaleState, Confirm: confirmVanished},
 }
 
 // The variants of a saved error, beside the subjects of staleStates.
@@ -258,5 +258,14 @@ func readStaleState(e *rule.LoggedError) {
 	}
 	if i := slices.IndexFunc(staleStates, func(state staleState) bool { return state.subject == variant }); i >= 0 {
 		e.Subject, e.Summary = variant, "the runtime "+staleStates[i].what
+	}
+}
+
+// confirmVanished passes over the lines of a full log that name no pod. They run together for all pods, and so seem to last.
+func confirmVanished(log facts.SavedLog, own, _ []*rule.LoggedError) {
+	for _, e := range own {
+		if e.Signal.Variant == vanished && e.Pod == (facts.PodRef{}) && !e.IsInExcerpt(log) {
+			e.Confirmed = false
+		}
 	}
 }

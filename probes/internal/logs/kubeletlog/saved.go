@@ -115,6 +115,7 @@ var podForms = []struct {
 }{
 	{`)"`, regexp.MustCompile(`"(?P<name>[a-z0-9.-]+)_(?P<namespace>[a-z0-9-]+)\((?P<uid>[^")]*)\)"`)},
 	{"pod", regexp.MustCompile(`pod(?:=| )"?(?P<namespace>[a-z0-9-]+)"?/"?(?P<name>[a-z0-9.-]+)`)},
+	{"killing the pod ", regexp.MustCompile(`killing the pod "(?P<name>[a-z0-9.-]+)"`)},
 	{"/pods/", regexp.MustCompile(`/pods/(?P<uid>[0-9a-f-]{32,36})/`)},
 }
 

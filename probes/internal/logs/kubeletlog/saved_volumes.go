@@ -183,6 +183,8 @@ func classifySource(s *facts.Signal, text string) {
 	switch {
 	case isOfGonePod(text):
 		s.Cause = facts.PodGone
+	case podUnknown.MatchString(between(text, "failed to fetch token: ", "\n")): // Unlike a failed operation, an Event names no plugin.
+		s.Cause, s.Object = facts.NoRelationship, facts.Object{Resource: facts.ServiceAccounts}
 	case strings.Contains(text, "no relationship found between"): // It also keeps the caches of the volume's other sources from syncing.
 		classifyLoosely(s, text, false)
 	case containsAny(text, "failed to sync secret cache", "failed to sync configmap cache", "couldn't propagate object cache"):

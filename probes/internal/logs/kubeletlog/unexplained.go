@@ -25,7 +25,7 @@ var harmless = []string{
 	// Settings that are only remarked on.
 	"Nameserver limits", "Search Line limits", "search line", "ClusterDNS", "DNSConfigForming", "config path", "manifest path", "deprecated", "Deprecated", "pid file", "rlimit", "Flexvolume", "FlexVolume", "flexvolume",
 	"dynamically probing", "driver-call", "for command: init", "checkpoint is not found", "RuntimeConfig from", "cgroup v1", "Cgroup v1", "ccounting not enabled", "ip6tables", "iptables", "hairpin", "Hairpin",
-	"cloud provider", "credential provider", "pull secret", "docker config", "swap is on", "Swap is on", "kernel config", "feature gate", "invalid capacity 0", "ensure state", "failed to find cgroups",
+	"cloud provider", "credential provider", "NoCredentialProviders", "pull secret", "docker config", "swap is on", "Swap is on", "kernel config", "feature gate", "invalid capacity 0", "ensure state", "failed to find cgroups",
 	"Image garbage collection failed once", "container runtime status check may not", "separate container filesystem", "HasDedicatedImageFs", "has rebooted", "attach limit value 0", "owner ref", "reconstruct",
 	// Work that is only waiting its turn.
 	"No retries permitted", "is already executing", "client-side throttling", "Throttling request", "Housekeeping took longer", "Server rejected event", "mounted volumes=[", "Unable to write event (retry limit",
