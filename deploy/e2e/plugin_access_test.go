@@ -81,7 +81,7 @@ func (n *node) releasesOnlyWithFullAccess(volume string) {
 func (n *node) explainsToATenant(namespace, pod string, reason diagnose.Reason) {
 	tenant := n.newReader(n.Name+"-tenant", "pods,events,persistentvolumeclaims", namespace)
 	n.awaitOutput([]string{"pod", pod, "--namespace=" + namespace, tenant},
-		`cannot be checked without its Node. It says: "`+string(reason)+": Since ", "this pod waits", "Could not see:", "PersistentVolumes: ", "The agent on "+n.Name)
+		`cannot be checked without its Node. It says: "`+string(reason)+": Volume pv-casualty-db is still attached", "Could not see:", "PersistentVolumes: ", "The agent on "+n.Name)
 	must(n.t, mentions(n.sleuth(2, "nodes", tenant), `cannot list resource "nodes"`))
 }
 
