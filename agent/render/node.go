@@ -9,6 +9,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/internal/words"
+	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
 // Node prints the answer of kubectl sleuth node NAME, and returns its outcome.
@@ -24,6 +25,9 @@ func isUnwell(report api.NodeReport) bool { return report.State.IsDown() || len(
 
 func describeNode(page *Page, report api.NodeReport) {
 	standing := fmt.Sprintf("Node %s is %s", report.Node, report.State)
+	if report.State == facts.NodeNotSeen {
+		standing = "Node " + report.Node + " cannot be read"
+	}
 	if report.Drain.Cordoned {
 		standing += " and cordoned"
 	}

@@ -194,7 +194,7 @@ func TestThePluginWithoutAgentsOrAccess(t *testing.T) {
 	const noNodes = `cannot list resource "nodes"`
 	n.awaitOutput(n.inNamespace("deploy/broken", tenant), "PodStuck: ", noNodes)
 	n.awaitOutput(n.inNamespace("pods", "--all-namespaces", tenant), "2 stuck of 3 pods in namespace agentless", "Pods outside namespace agentless: ")
-	n.awaitOutput(n.inNamespace("node", n.Name, tenant), "Node agentless is not seen", "DrainBlocked: ", "PodStuck: ", noNodes)
+	n.awaitOutput(n.inNamespace("node", n.Name, tenant), "Node agentless cannot be read", "DrainBlocked: ", "PodStuck: ", noNodes)
 	n.awaitOutput(n.inNamespace("pvc/data", tenant), "VolumeClaimNotReady: ", `"agentless-typo" not found`, "StorageClasses: ")
 	n.sleuth(0, n.inNamespace("deploy/well", tenant)...)
 	must(t, mentions(n.sleuth(2, n.inNamespace("pods", "--all-namespaces", "--selector=app=well", tenant)...), "cannot tell"))

@@ -3,20 +3,27 @@
 package scale
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"path"
 	"strconv"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/uuid"
 
 	"github.com/nodesleuth/nodesleuth/deploy/lab"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
@@ -38,42 +45,91 @@ func newRealisticPod(name, node string) *corev1.Pod {
 	return pod
 }
 
+// addRunningPods gives each a claim, a volume, an attachment and an Event. The first pod goes through the apiserver, and the others are
+// copies of it that go straight into etcd, which takes seconds where the API would take a quarter of an hour.
 func (c *fleet) addRunningPods(t *testing.T) {
 	t.Helper()
-	ctx, began := t.Context(), time.Now()
-	must(t, each(*pods, func(i int) error {
-		pod := newRealisticPod(fmt.Sprint("steady-", i), c.nodes[i%len(c.nodes)].name)
-		if err := c.create(ctx, "pods", pod); err != nil {
-			return err
+	const podsAtOnce = 25 // etcd takes 128 writes in a transaction.
+	ctx, began, first := t.Context(), time.Now(), newRealisticPod("steady-0", c.nodes[0].name)
+	must(t, c.runPod(ctx, first))
+	etcd := &http.Client{Transport: &http.Transport{DialContext: c.Control.Dial}}
+	for from := 1; from < *pods; from += podsAtOnce {
+		stored := map[string]object{}
+		for i := from; i < min(from+podsAtOnce, *pods); i++ {
+			pod := first.DeepCopy()
+			pod.Name, pod.Spec.NodeName = "steady-"+strconv.Itoa(i), c.nodes[i%len(c.nodes)].name
+			pod.Spec.Volumes[0].PersistentVolumeClaim.ClaimName = pod.Name
+			maps.Copy(stored, objectsOf(pod))
 		}
-		if err := c.markRunning(ctx, pod); err != nil || !*withVolumes {
-			return err
-		}
-		return c.addVolumeOf(ctx, pod)
+		must(t, putInEtcd(ctx, etcd, stored))
+	}
+	must(t, lab.Await(ctx, func(ctx context.Context) error {
+		var last corev1.Pod
+		return c.admin.Get().Namespace(tenants).Resource("pods").Name("steady-"+strconv.Itoa(*pods-1)).Param("resourceVersion", "0").Do(ctx).Into(&last)
 	}))
-	t.Logf("created %d pods in %.0f s", *pods, time.Since(began).Seconds())
+	t.Logf("stored %d pods of %d bytes in %.0f s", *pods, first.Size(), time.Since(began).Seconds())
 }
 
-// addVolumeOf writes no status, since nothing reads that of a healthy pod's volume. The objects only make the lists long.
-func (c *fleet) addVolumeOf(ctx context.Context, pod *corev1.Pod) error {
+// objectsOf gives the pod and those that go with it, by their keys in etcd.
+func objectsOf(pod *corev1.Pod) map[string]object {
+	pod.TypeMeta, pod.UID, pod.ResourceVersion = cluster.CoreType("Pod"), uuid.NewUUID(), ""
 	volume, claim := newVolumeAndClaim(pod.Name)
+	volume.TypeMeta, volume.Status.Phase = cluster.CoreType("PersistentVolume"), corev1.VolumeBound
+	claim.TypeMeta, claim.Status.Phase = cluster.CoreType("PersistentVolumeClaim"), corev1.ClaimBound
 	attachment := &storagev1.VolumeAttachment{
-		ObjectMeta: metav1.ObjectMeta{Name: objects.AttachmentName(volume.Spec.CSI, pod.Spec.NodeName)},
-		Spec:       storagev1.VolumeAttachmentSpec{Attacher: volume.Spec.CSI.Driver, NodeName: pod.Spec.NodeName, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &volume.Name}},
+		TypeMeta: metav1.TypeMeta{APIVersion: "storage.k8s.io/v1", Kind: "VolumeAttachment"}, ObjectMeta: metav1.ObjectMeta{Name: objects.AttachmentName(volume.Spec.CSI, pod.Spec.NodeName)},
+		Spec:   storagev1.VolumeAttachmentSpec{Attacher: volume.Spec.CSI.Driver, NodeName: pod.Spec.NodeName, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &volume.Name}},
+		Status: storagev1.VolumeAttachmentStatus{Attached: true},
 	}
 	event := &corev1.Event{
-		ObjectMeta: metav1.ObjectMeta{Namespace: tenants, Name: pod.Name}, InvolvedObject: corev1.ObjectReference{Kind: "Pod", Namespace: tenants, Name: pod.Name, UID: pod.UID},
-		Type: corev1.EventTypeNormal, Reason: "Started", Message: "Started container app", LastTimestamp: metav1.Now(), Source: corev1.EventSource{Component: "kubelet"},
+		TypeMeta: cluster.CoreType("Event"), ObjectMeta: metav1.ObjectMeta{Namespace: tenants, Name: pod.Name},
+		InvolvedObject: corev1.ObjectReference{Kind: "Pod", Namespace: tenants, Name: pod.Name, UID: pod.UID}, Source: corev1.EventSource{Component: "kubelet"},
+		Type: corev1.EventTypeNormal, Reason: "Started", Message: "Started container app", LastTimestamp: metav1.Now(),
 	}
-	return errors.Join(c.create(ctx, "persistentvolumes", volume), c.create(ctx, "persistentvolumeclaims", claim), c.create(ctx, "events", event),
-		lab.Await(ctx, func(ctx context.Context) error {
-			content, err := json.Marshal(attachment)
-			if err == nil {
-				err = c.admin.Post().AbsPath(cluster.AttachmentsPath).SetHeader("Content-Type", "application/json").Body(content).Do(ctx).Error()
-			}
-			if apierrors.IsAlreadyExists(err) {
-				return nil
-			}
+	byKey := map[string]object{}
+	for resource, o := range map[string]object{"pods": pod, "persistentvolumes": volume, "persistentvolumeclaims": claim, "volumeattachments": attachment, "events": event} {
+		o.SetUID(cmp.Or(o.GetUID(), uuid.NewUUID()))
+		o.SetCreationTimestamp(pod.CreationTimestamp)
+		byKey[path.Join("/registry", resource, o.GetNamespace(), o.GetName())] = o
+	}
+	return byKey
+}
+
+// putInEtcd uses etcd's JSON gateway.
+func putInEtcd(ctx context.Context, etcd *http.Client, byKey map[string]object) error {
+	type put struct {
+		Key   []byte `json:"key"`
+		Value []byte `json:"value"`
+	}
+	type operation struct {
+		Put put `json:"requestPut"`
+	}
+	var transaction struct {
+		Success []operation `json:"success"`
+	}
+	for key, o := range byKey {
+		value, err := runtime.Encode(protobuf.NewSerializer(nil, nil), o)
+		if err != nil {
 			return err
-		}))
+		}
+		transaction.Success = append(transaction.Success, operation{put{[]byte(key), value}})
+	}
+	body, err := json.Marshal(transaction)
+	if err != nil {
+		return err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+cluster.EtcdAddress+"/v3/kv/txn", bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	response, err := etcd.Do(request)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = response.Body.Close() }()
+	answer, err := io.ReadAll(response.Body)
+	if response.StatusCode != http.StatusOK {
+		return fmt.Errorf("etcd: %s: %s", response.Status, answer)
+	}
+	return err
 }

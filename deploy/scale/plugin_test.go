@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"flag"
 	"fmt"
 	"os/exec"
 	"path/filepath"
@@ -25,8 +24,6 @@ import (
 	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/host"
 )
-
-var withVolumes = flag.Bool("volumes", true, "give each of the plugin's running pods a claim, a volume, an attachment and an Event")
 
 const (
 	answerBy = 10 * time.Second
