@@ -14,6 +14,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/objects"
+	"github.com/nodesleuth/nodesleuth/probes/objects/workloads"
 )
 
 // Workload is all that bears on one workload and its pods.
@@ -26,38 +27,38 @@ type Workload struct {
 // A workloadKind reads the objects of one resource.
 type workloadKind struct {
 	resource
-	get    func(r *reader, namespace, name string) (Object[objects.Workload], error)
-	getAll func(*reader, []key) []objects.Workload
+	get    func(r *reader, namespace, name string) (Object[workloads.Workload], error)
+	getAll func(*reader, []key) []workloads.Workload
 }
 
 var workloadKinds = map[facts.Resource]workloadKind{
-	facts.Deployments:  newWorkloadKind(resource{"deployments", "Deployments", apps}, objects.Deployment),
-	facts.ReplicaSets:  newWorkloadKind(resource{"replicasets", "ReplicaSets", apps}, objects.ReplicaSet),
-	facts.StatefulSets: newWorkloadKind(resource{"statefulsets", "StatefulSets", apps}, objects.StatefulSet),
-	facts.DaemonSets:   newWorkloadKind(resource{"daemonsets", "DaemonSets", apps}, objects.DaemonSet),
-	facts.Jobs:         newWorkloadKind(resource{"jobs", "Jobs", []string{"/apis/batch/v1"}}, objects.Job),
+	facts.Deployments:  newWorkloadKind(resource{"deployments", "Deployments", apps}, workloads.Deployment),
+	facts.ReplicaSets:  newWorkloadKind(resource{"replicasets", "ReplicaSets", apps}, workloads.ReplicaSet),
+	facts.StatefulSets: newWorkloadKind(resource{"statefulsets", "StatefulSets", apps}, workloads.StatefulSet),
+	facts.DaemonSets:   newWorkloadKind(resource{"daemonsets", "DaemonSets", apps}, workloads.DaemonSet),
+	facts.Jobs:         newWorkloadKind(resource{"jobs", "Jobs", []string{"/apis/batch/v1"}}, workloads.Job),
 }
 
 func newWorkloadKind[T any, P interface {
 	*T
 	metav1.Object
-}](kind resource, convert func(*T) objects.Workload) workloadKind {
+}](kind resource, convert func(*T) workloads.Workload) workloadKind {
 	return workloadKind{
 		resource: kind,
-		get: func(r *reader, namespace, name string) (Object[objects.Workload], error) {
+		get: func(r *reader, namespace, name string) (Object[workloads.Workload], error) {
 			object, err := tryGet[T](r, kind, namespace, name)
 			if object.Value == nil {
-				return Object[objects.Workload]{Known: object.Known}, err
+				return Object[workloads.Workload]{Known: object.Known}, err
 			}
 			return known(new(convert(object.Value))), nil
 		},
-		getAll: func(r *reader, keys []key) (found []objects.Workload) {
+		getAll: func(r *reader, keys []key) (found []workloads.Workload) {
 			for _, object := range getAll[T, P](r, kind, keys) {
 				if object.Value != nil {
 					found = append(found, convert(object.Value))
 				}
 			}
-			slices.SortFunc(found, func(a, b objects.Workload) int {
+			slices.SortFunc(found, func(a, b workloads.Workload) int {
 				return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 			})
 			return found
@@ -83,10 +84,10 @@ func (c *Client) Workload(ctx context.Context, resource facts.Resource, namespac
 		return view, fmt.Errorf("the selector of %s: %w", name, err)
 	}
 
-	sets := List[objects.Workload]{Known: true}
+	sets := List[workloads.Workload]{Known: true}
 	if resource == facts.Deployments {
 		sets.Known = list(r, query{resource: workloadKinds[facts.ReplicaSets].resource, namespace: namespace, labels: selector.String()}, func(rs *appsv1.ReplicaSet) bool {
-			if set := objects.ReplicaSet(rs); set.Controller != nil && set.Controller.UID == w.UID {
+			if set := workloads.ReplicaSet(rs); set.Controller != nil && set.Controller.UID == w.UID {
 				sets.Items = append(sets.Items, set)
 			}
 			return false
@@ -109,13 +110,13 @@ func (c *Client) Workload(ctx context.Context, resource facts.Resource, namespac
 }
 
 // owns takes the ReplicaSets of a Deployment.
-func owns(w objects.Workload, sets []objects.Workload, pod *corev1.Pod) bool {
+func owns(w workloads.Workload, sets []workloads.Workload, pod *corev1.Pod) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)
-	return owner != nil && (owner.UID == w.UID || slices.ContainsFunc(sets, func(set objects.Workload) bool { return set.UID == owner.UID }))
+	return owner != nil && (owner.UID == w.UID || slices.ContainsFunc(sets, func(set workloads.Workload) bool { return set.UID == owner.UID }))
 }
 
 // workloadFacts adds what the workload's pods and Events show, and the ReplicaSets of a Deployment.
-func (s *surveyor) workloadFacts(w objects.Workload, sets []objects.Workload, pods []corev1.Pod) facts.Workload {
+func (s *surveyor) workloadFacts(w workloads.Workload, sets []workloads.Workload, pods []corev1.Pod) facts.Workload {
 	out := w.Workload
 	out.Refusal = latestRefusal(out.Refusal, s.events[w.UID])
 	// In a rollout the old pods can all be there, while the new ReplicaSet lacks its own.

@@ -1,4 +1,5 @@
-package objects
+// Package workloads converts Deployments and the like to facts. It is apart from package objects to keep their types out of the agent.
+package workloads
 
 import (
 	appsv1 "k8s.io/api/apps/v1"
