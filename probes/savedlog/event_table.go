@@ -111,6 +111,8 @@ func (t *runTable) addEvent(m *message, isAgents bool) {
 		}
 	} else if reading, ok := m.read(t.patterns); ok && (reading.Pattern != "" || reading.Kind == facts.ContainerCrashed || slices.Contains(relevantReasons, e.reason)) {
 		t.addWarning(&warning{event: e, history: history, reading: reading}, id, text)
+	} else if reading, ok = kubeletlog.ReadByReason(e.reason, text); ok && !e.isNormal {
+		t.addWarning(&warning{event: e, history: history, reading: reading}, id, text)
 	} else if reading = kubeletlog.ReadUnexplained(e.reason + ": " + m.lines[0]); reading.Kind != 0 && !e.isNormal {
 		t.addWarning(&warning{event: e, history: history, reading: reading}, id, text)
 	}

@@ -11,6 +11,20 @@ import (
 // addSystemd takes what systemd says of the kubelet's unit, and ignores its other lines.
 func (s *inputState) addSystemd(e entry) {
 	exit, reached := kubeletlog.ReadSystemd(e.text)
+	s.addExit(e, exit, reached)
+}
+
+// addSupervisor takes the line if it is another init system's report of an exit.
+func (s *inputState) addSupervisor(e entry) bool {
+	if e.tag == aPod || isKlog(e.text) || !containsAny(e.text, "): Error running ", "kubelet exited: ") {
+		return false
+	}
+	exit := kubeletlog.ReadSupervisor(e.text)
+	s.addExit(e, exit, kubeletlog.Milestone{})
+	return exit.Kind != 0
+}
+
+func (s *inputState) addExit(e entry, exit kubeletlog.Reading, reached kubeletlog.Milestone) {
 	if exit.Kind == 0 && reached == (kubeletlog.Milestone{}) {
 		return
 	}
@@ -43,8 +57,14 @@ func (m *message) read(patterns facts.ErrorPatterns) (kubeletlog.Reading, bool) 
 	if m.event.reason == "" {
 		reading = kubeletlog.ReadExit(reading, strings.Join(m.lines, "\n"), m.severity == 'F', strings.Contains(m.writer.tag, "kubelet"))
 	}
-	if reading.Kind == 0 && (m.severity == 'E' || m.severity == 'F' || kubeletlog.IsJSONError(m.lines[0])) {
+	if reading.Kind == 0 && (m.severity == 'E' || m.severity == 'F' || kubeletlog.IsJSONError(m.lines[0]) || m.isBareError()) {
 		reading = kubeletlog.ReadUnexplained(m.lines[0])
 	}
 	return reading, reading.Kind != 0
+}
+
+// isBareError reports whether a message of the kubelet's has no severity, and words of failure. Its plugins write such lines, and posters cut headers off.
+func (m *message) isBareError() bool {
+	return m.severity == 0 && m.known && m.event.reason == "" &&
+		containsAny(m.lines[0], "ailed to ", "nable to ", "rror: ", "Error ", "ould not ", "annot ", `" err="`)
 }

@@ -53,6 +53,7 @@ func (s *inputState) addEntry(e entry) {
 	case e.tag == "systemd", e.tag == "init.scope":
 		s.addSystemd(e)
 	case slices.Contains(otherPrograms, strings.TrimSuffix(e.tag, ".service")):
+	case s.addSupervisor(e):
 	case isLogrus(e.text), isLogrusJSON(e.text), runtimelog.IsExitMessage(e.text) && runtimelog.ProgramOf(e.tag) != "":
 		s.runtime.pending = e
 	case e.tag == kernel, strings.HasPrefix(e.tag, "multipathd"): // Only multipathd says how many paths are left.
@@ -292,9 +293,14 @@ func (m *message) readError(patterns facts.ErrorPatterns) (best kubeletlog.Readi
 		}
 	}
 	bestScore := 0
+	rank := func(r kubeletlog.Reading) int {
+		return slices.IndexFunc(patterns, func(p facts.ErrorPattern) bool { return p.Name == r.Pattern })
+	}
 	for _, text := range joined {
-		if r, found := kubeletlog.ReadSaved(text, patterns); found && score(r.Signal) > bestScore {
-			best, bestScore = r, score(r.Signal)
+		r, found := kubeletlog.ReadSaved(text, patterns)
+		// A wrap can split the words of the exact cause, and leave those of a vaguer one whole.
+		if points := score(r.Signal); found && (points > bestScore || (points == bestScore && text != m.lines[0] && rank(r) < rank(best))) {
+			best, bestScore = r, points
 		}
 	}
 	return best, bestScore > 0

@@ -60,7 +60,7 @@ const terminalWidths = 4
 func (s *inputState) flushRuntime() {
 	e := s.runtime.pending
 	s.runtime.pending, s.runtime.wraps = entry{}, 0
-	line, ok := runtimelog.Decode(e.text)
+	line, ok := runtimelog.Decode(withInnerQuotesEscaped(e.text))
 	if !ok {
 		return
 	}
@@ -76,6 +76,34 @@ func (s *inputState) flushRuntime() {
 		s.Recognised++
 		s.table.addRuntime(s.nodeOf(e), s.calendar.timeOf(cmp.Or(parseStamp(line.Time), e.stamp), stamp{}), reading)
 	}
+}
+
+// withInnerQuotesEscaped repairs a logrus line whose values have bare quotes, as containerd wrote them before 1.4, and as Markdown leaves them.
+// A value ends at the quote that the next key, or the end of the line, follows.
+func withInnerQuotesEscaped(line string) string {
+	if isJSON(line) || !strings.Contains(line, ` "`) {
+		return line
+	}
+	var repaired strings.Builder
+	for i, inValue := 0, false; i < len(line); i++ {
+		switch rest := line[i+1:]; {
+		case line[i] == '\\' && rest != "":
+			repaired.WriteByte('\\')
+			i++
+		case line[i] != '"':
+		case !inValue, strings.TrimRight(rest, " `") == "", startsWithKey(rest):
+			inValue = !inValue
+		default:
+			repaired.WriteByte('\\')
+		}
+		repaired.WriteByte(line[i])
+	}
+	return repaired.String()
+}
+
+func startsWithKey(text string) bool {
+	key, _, ok := strings.Cut(text[:min(len(text), maxName)], "=")
+	return ok && strings.HasPrefix(key, " ") && isName(strings.TrimLeft(key, " "))
 }
 
 func isSupervisor(tag string) bool { return tag == "k3s" || tag == "rke2" || tag == "k0s" }

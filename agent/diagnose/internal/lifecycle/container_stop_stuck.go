@@ -39,13 +39,14 @@ var containerStopStuck = rule.Entry{
 	Needs: []rule.Need{rule.NeedPods, rule.NeedAPI, rule.NeedSandboxes},
 	Rule:  findContainerStopStuck,
 	Saved: rule.Saved{
+		Matches: isFailedKill,
 		Patterns: slices.Concat(
-			rule.Markers(facts.ErrorPattern{}, "failed to get container 'stopped' status", " seconds of kill - ", "process is in uninterruptible sleep"),
+			rule.Markers(facts.ErrorPattern{}, "failed to get container 'stopped' status", " seconds of kill - ", "rror occurs during waiting for container", "process is in uninterruptible sleep"),
 			rule.Markers(facts.ErrorPattern{Unless: isNotRunning, Variant: killRefused}, "annot kill container", "could not kill running container", "unable to signal init", "unknown error after kill"),
 		),
 		Summary: "a container does not end after SIGKILL, most likely because one of its processes is in state D",
 		Read: func(e *rule.LoggedError) {
-			if e.Signal.Variant != killRefused {
+			if e.Signal.Variant != killRefused && !isFailedKill(e.Run) {
 				readTimeout(e)
 				return
 			}
@@ -104,3 +105,12 @@ func readTimeout(e *rule.LoggedError) {
 		e.Lasted = 0
 	}
 }
+
+// isFailedKill reports whether the runtime has failed to stop a container with an error that no pattern knows.
+func isFailedKill(run facts.Run) bool {
+	s := run.Signal
+	isOfContainer := s.Step == facts.KillContainer || (s.Step == facts.KillPodSandbox && containerKill.MatchString(s.Error))
+	return s.Kind == facts.PodSyncFailed && s.Pattern == "" && isOfContainer && !isNotRunning.MatchString(s.Error) && !strings.Contains(s.Error, "context canceled")
+}
+
+var containerKill = regexp.MustCompile(`(?i)(?:failed to|cannot) (?:stop|kill) (?:\w+ )?container`)

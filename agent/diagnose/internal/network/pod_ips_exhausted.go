@@ -103,7 +103,7 @@ var allocators = []struct {
 
 // anyExhaustion is how any other plugin says it, such as Antrea, Kube-OVN or a cloud's.
 var anyExhaustion = regexp.MustCompile(`(?is)(?:sandbox|set ?up (?:pod|network)|failed \(add\)|adding).*(?:\bno ?(?:(?:more|free|available|idle) ?)+(?:IP|address)|\bno (?:IPs?|addresses) (?:\w+ )?(?:available|left)` +
-	`|(?:pool|range|subnet|addresses|IPs) (?:is |are |has been )?exhausted|InsufficientFreeAddresses|insufficient IP|out of (?:IPs|IP addresses))`)
+	`|(?:pool|range|subnet|addresses|IPs) (?:is |are |has been )?exhausted|InsufficientFreeAddresses|insufficient ?IP|InsufficientCidr|not enough (?:free |available )?IPs|range is full|not allocate IP in range|assigned 0 out of|out of (?:IPs|IP addresses))`)
 
 // aboutPodNetwork keeps out the same words from a storage driver or a load balancer.
 var aboutPodNetwork = regexp.MustCompile(`(?i)network|sandbox|cni|ipam|allocate|add cmd`)

@@ -131,8 +131,9 @@ func readSandboxLoss(e *rule.LoggedError) {
 func confirmSandboxLosses(log facts.SavedLog, own, _ []*rule.LoggedError) {
 	cannotStart, victims := map[string]bool{}, map[facts.PodRef]bool{}
 	for _, run := range log.Runs {
-		if run.Signal.Step == facts.CreatePodSandbox || run.Signal.Kind == facts.NetworkNotReady {
-			cannotStart[run.Signal.Pod.Name] = true
+		if s := run.Signal; s.Step == facts.CreatePodSandbox || s.Kind == facts.NetworkNotReady || s.Pattern == "CNIAddFailed" || s.Pattern == "PodIPsExhausted" {
+			// The Events of kubectl describe name their pod only in some messages.
+			cannotStart[s.Pod.Name], cannotStart[""] = true, true
 		}
 	}
 	var most int

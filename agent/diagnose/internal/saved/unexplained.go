@@ -32,7 +32,7 @@ func sortOut(log facts.SavedLog, runs []facts.Run, causes []*rule.LoggedError) (
 	}
 	for _, run := range runs {
 		span, s := run.Span, run.Signal
-		if span.Add(run.Unlisted); isRoutine(run) {
+		if span.Add(run.Unlisted); isRoutine(log, run) {
 			routine += span.Count
 			continue
 		}
@@ -59,12 +59,13 @@ func sortOut(log facts.SavedLog, runs []facts.Run, causes []*rule.LoggedError) (
 }
 
 // isRoutine is true of an error that has passed, as many do while a kubelet starts, and of the ordinary ends of a watch and of a race for an object.
-func isRoutine(run facts.Run) bool {
+func isRoutine(log facts.SavedLog, run facts.Run) bool {
 	switch s := run.Signal; {
 	case run.Ended, run.AtStart && run.Length() < rule.ConditionDelay:
 		return true
-	case run.Length() < minLength && strings.Contains(s.Error, `" not found`) && containsAny(s.Error, `node "`, `nodes "`): // A new kubelet has yet to register.
-		return true
+	case run.Length() < minLength && strings.Contains(s.Error, `" not found`) && containsAny(s.Error, `node "`, `nodes "`):
+		// A new kubelet has yet to register. An excerpt that repeats it, and shows no start, is of one that cannot.
+		return run.Count < minRepeats || !rule.IsExcerpt(log)
 	case s.Kind == facts.ReflectorFailed, s.Kind == facts.HeartbeatFailed:
 		return containsAny(s.Error, "has been compacted", "too old resource version", "oo large resource version", "very short watch", "GOAWAY", "EOF", "context canceled",
 			"INTERNAL_ERROR", "the object has been modified", "already exists", "unknown (get ")

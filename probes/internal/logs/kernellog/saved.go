@@ -62,10 +62,13 @@ type Saved struct {
 	// hung is the line that reported a blocked task, and trace is how many more lines may be its call trace.
 	hung  string
 	trace int
+	// hasReport is true once the log has reported any blocked task. asleep is true within the trace of a sleeping task that no report came before.
+	hasReport, asleep bool
 }
 
 // IsStorageMessage reports whether a line without a prefix is a kernel message about storage.
 func IsStorageMessage(text string) bool {
+	text = withoutFields(text)
 	return strings.HasPrefix(text, "INFO: task ") || (strings.Contains(text, "+0x") && storageFrame.MatchString(text)) ||
 		(mayBeAboutStorage(text) && (storage.MatchString(text) || parseSaved(text).Kind != 0))
 }
@@ -96,7 +99,9 @@ func Ends(problem facts.KernelSignal) []facts.KernelSignal {
 
 // Read returns a line's signal, and the line that is the evidence for it.
 func (s *Saved) Read(text string) (facts.KernelSignal, string) {
+	text = withoutFields(text)
 	if m := hungTask.FindStringSubmatch(text); m != nil {
+		s.hasReport = true
 		if device := deviceThread.FindStringSubmatch(m[1]); device != nil {
 			s.trace = 0
 			return facts.KernelSignal{Kind: facts.TaskHung, Subject: strings.TrimSuffix(device[1], "-")}, text
@@ -113,6 +118,13 @@ func (s *Saved) Read(text string) (facts.KernelSignal, string) {
 			return facts.KernelSignal{Kind: facts.TaskElsewhere}, text
 		}
 	}
+	// An excerpt may start below the report. The trace of a crash or a warning is of a task that runs.
+	if !s.hasReport && !strings.Contains(text, "? ") {
+		isFrame := strings.Contains(text, "+0x")
+		if s.asleep = isFrame && (s.asleep || strings.Contains(text, "schedule+0x")); s.asleep && storageFrame.MatchString(text) {
+			return facts.KernelSignal{Kind: facts.TaskBlocked}, text
+		}
+	}
 	switch signal := parseSaved(text); {
 	case emptyDrive.MatchString(signal.Subject):
 		return facts.KernelSignal{}, text
@@ -124,7 +136,27 @@ func (s *Saved) Read(text string) (facts.KernelSignal, string) {
 			return facts.KernelSignal{Kind: facts.OtherTrouble, Subject: words}, text
 		}
 	}
+	// The wording of a storage error varies with the kernel, and with what was put before it.
+	if containsAny(text, "I/O error", "-fs error", "Corruption detected", "Remounting filesystem read-only") && !optionalRequest.MatchString(text) && !containsAny(text, "dev fd", "dev sr") {
+		return facts.KernelSignal{Kind: facts.OtherTrouble, Subject: "storage error"}, text
+	}
 	return facts.KernelSignal{}, text
+}
+
+func containsAny(text string, parts ...string) bool {
+	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(text, part) })
+}
+
+// withoutFields removes what dmesg's options and the kernel's configuration put in brackets before a message: a delta, a second time, the caller.
+func withoutFields(text string) string {
+	for strings.HasPrefix(text, "[") {
+		_, rest, closed := strings.Cut(text, "]")
+		if !closed {
+			break
+		}
+		text = strings.TrimLeft(rest, " ")
+	}
+	return text
 }
 
 // troubles can hold up pods, but prove no reason. A kill within one cgroup's limit, which has "out of memory" in lower case, is the pod's own affair.

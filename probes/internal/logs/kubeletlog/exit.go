@@ -111,6 +111,9 @@ func ReadExit(r Reading, body string, fatal, fromKubelet bool) Reading {
 	if hasAnyPrefix(body, crashLines...) || strings.HasPrefix(rec.msg, observedPanic) {
 		exit = panicIn(unescape(body))
 	}
+	if down, ok := runtimeExit(body, exit); ok && !fromKubelet && r.Kind == 0 {
+		return Reading{Signal: down, Awaits: []Milestone{{kind: nodeReady}}}
+	}
 	if exit.Kind == 0 || (!fromKubelet && exit.Exit != facts.UnitFailed && !namesKubelet(body) && !containsAny(body, "Failed to start ContainerManager", "Failed to start cAdvisor")) {
 		return r
 	}
@@ -120,6 +123,32 @@ func ReadExit(r Reading, body string, fatal, fromKubelet bool) Reading {
 	}
 	r.Exit = exit.Exit
 	return r
+}
+
+// runtimeExit finds a runtime's panic, or the status of its failed unit. A shim's panic ends only its own pod.
+func runtimeExit(body string, exit facts.Signal) (facts.Signal, bool) {
+	if exit.Exit == facts.ExitPanic {
+		isRuntimes := containsAny(body, "\ngithub.com/containerd/containerd/", "\ngithub.com/cri-o/cri-o/", "\ngithub.com/docker/docker/daemon")
+		return facts.Signal{Kind: facts.RuntimeDown, Error: exit.Error}, isRuntimes && !namesKubelet(body) && !containsAny(body, "shim", "k8s.io/kubernetes/")
+	}
+	status, ok := failedStatus(body, "containerd", "crio", "docker", "cri-docker")
+	return facts.Signal{Kind: facts.RuntimeDown, Error: status}, ok
+}
+
+// failedStatus returns the state in what systemctl status prints of one of the units, if that has failed.
+func failedStatus(text string, units ...string) (string, bool) {
+	before, state, ok := strings.Cut(text, "Active: ")
+	if !ok || !hasAnyPrefix(state, "failed", "activating (auto-restart)") {
+		return "", false
+	}
+	state, _, _ = strings.Cut(state, "\n")
+	state, _, _ = strings.Cut(state, " since ")
+	for _, unit := range units {
+		if containsAny(" "+before, " "+unit+".service - ", "/"+unit+".service;") {
+			return unit + ".service: " + state, true
+		}
+	}
+	return "", false
 }
 
 // failedProcess is a line of systemctl status.
@@ -137,6 +166,9 @@ func looseExit(text string) facts.Signal {
 		if line := failedProcess.FindString(text); line != "" {
 			return facts.Signal{Kind: facts.KubeletExited, Exit: facts.UnitFailed, Error: line}
 		}
+	}
+	if status, ok := failedStatus(text, "kubelet"); ok {
+		return facts.Signal{Kind: facts.KubeletExited, Exit: facts.UnitFailed, Error: status}
 	}
 	return facts.Signal{}
 }
@@ -169,4 +201,24 @@ func ReadSystemd(line string) (exit Reading, reached Milestone) {
 		reached = Milestone{kind: machineStopped}
 	}
 	return exit, reached
+}
+
+// ReadSupervisor reads what Talos, k3s or rke2 says when the kubelet or the runtime that it runs has failed. It is zero for any other line.
+func ReadSupervisor(line string) Reading {
+	_, state, _ := strings.Cut(line, "service[")
+	failed := strings.Contains(state, "): Error running ")
+	switch {
+	case failed && strings.HasPrefix(state, "kubelet]"):
+		return Reading{Signal: facts.Signal{Kind: facts.KubeletExited, Exit: facts.UnitFailed, Error: "service[" + state}, Awaits: []Milestone{{kind: registered}}}
+	case failed && strings.HasPrefix(state, "cri]"):
+		return Reading{Signal: facts.Signal{Kind: facts.RuntimeDown, Error: "service[" + state}, Awaits: []Milestone{{kind: nodeReady}}}
+	}
+	if _, last, ok := strings.Cut(line, `msg="kubelet exited: failed to `); ok {
+		r, _ := ReadSaved("failed to "+strings.TrimSuffix(last, `"`), nil)
+		if r.Exit = facts.ExitError; r.Kind == 0 {
+			r.Kind, r.Error, r.Awaits = facts.KubeletExited, "failed to "+unescape(strings.TrimSuffix(last, `"`)), []Milestone{{kind: registered}}
+		}
+		return r
+	}
+	return Reading{}
 }

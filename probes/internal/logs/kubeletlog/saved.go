@@ -52,7 +52,7 @@ func recognizeLoosely(rec record, text string) Reading {
 	if isOfOthers(text) {
 		return Reading{}
 	}
-	for _, recognize := range []looseRecognizer{looseOperation, looseLookup, looseRuntime, strictly, looseVolume, looseRequest, looseSync} {
+	for _, recognize := range []looseRecognizer{looseOperation, looseLookup, looseRuntime, strictly, looseVolume, looseRequest, looseSync, looseStage} {
 		if r, ok := recognize(rec, text); ok {
 			return r
 		}

@@ -32,7 +32,9 @@ func classifyLoosely(s *facts.Signal, text string, sure bool) {
 	if strings.Contains(text, "://") {
 		if m := apiRequest.FindStringSubmatch(text); m != nil {
 			s.Error = trailer.ReplaceAllString(m[0], "")
-			classifyAPIError(s, m[1]+" "+m[2]+": "+m[3])
+			if classifyAPIError(s, m[1]+" "+m[2]+": "+m[3]); s.Cause == facts.OtherCause {
+				s.Cause = otherTransportCause(m[3])
+			}
 			return
 		}
 	}
@@ -55,14 +57,34 @@ func classifyLoosely(s *facts.Signal, text string, sure bool) {
 	}
 	switch {
 	case s.Cause != facts.OtherCause:
-	case containsAny(text, "the server does not allow access", nodeRestriction), isLeaseForbidden(text):
+	case containsAny(text, "the server does not allow access", nodeRestriction), isLeaseForbidden(text), sure && strings.Contains(text, `" denied the request`):
 		s.Cause = facts.Forbidden
 	case strings.Contains(text, "no relationship found between"):
 		s.Cause = facts.NoRelationship
-	case strings.Contains(text, "desc = etcdserver: "):
+	case containsAny(text, "desc = etcdserver: ", "apiserver not ready", "apiserver is shutting down"):
 		s.Cause = facts.APIFailing
 	default:
-		s.Cause = causeOf(transportWordings, text)
+		if s.Cause = causeOf(transportWordings, text); s.Cause == facts.OtherCause {
+			s.Cause = otherTransportCause(text)
+		}
+	}
+}
+
+// otherTransportCause knows the words of Windows, where no agent runs, and those of a proxy that cannot reach the apiserver.
+func otherTransportCause(text string) facts.Cause {
+	switch {
+	case strings.Contains(text, "actively refused it"):
+		return facts.APIRefused
+	case strings.Contains(text, "did not properly respond after a period of time"):
+		return facts.APIUnanswered
+	case strings.Contains(text, "attempted to an unreachable"):
+		return facts.APINoRoute
+	case strings.Contains(text, "forcibly closed by the remote host"):
+		return facts.APIConnectionLost
+	case containsAny(text, "Service Unavailable", "Bad Gateway", "Gateway Timeout"):
+		return facts.APIFailing
+	default:
+		return facts.OtherCause
 	}
 }
 
@@ -92,6 +114,8 @@ func looseRequest(_ record, text string) (Reading, bool) {
 	s := facts.Signal{Kind: facts.RequestFailed, Error: text}
 	switch {
 	case containsAny(text, "CNI", "cni", "etworkPlugin", "sandbox", "pod network", "ing network", " to network ", " from network "):
+	case strings.Contains(text, `" denied the request`) && containsAny(text, "update lease", "ensure lease", "node lease", "updating node status", "register node"):
+		s.Cause = facts.Forbidden
 	case strings.Contains(text, "returned 429"):
 		s.Cause = facts.APIThrottled
 	case strings.Contains(text, "client certificate") && containsAny(text, "is expired", "has expired"):

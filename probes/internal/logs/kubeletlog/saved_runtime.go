@@ -36,7 +36,8 @@ func looseRuntime(_ record, text string) (Reading, bool) {
 		containsAny(text, "connection refused", "no such file or directory", "Cannot connect to the Docker daemon"):
 		s.Kind, s.Socket = facts.RuntimeRefused, runtimeSocket.FindString(text)
 	case containsAny(text, "container runtime is down", "Cannot connect to the Docker daemon", "unknown service runtime.v1", "cannot connect to Docker endpoint",
-		"failed to get docker version", "validate CRI v1 runtime API", "grpc: the connection is unavailable", "Container runtime not ready", "container runtime is not up"),
+		"failed to get docker version", "validate CRI v1 runtime API", "grpc: the connection is unavailable", "Container runtime not ready", "container runtime is not up",
+		"server is not initialized yet", "et runtime version failed", "get remote runtime typed version failed", "Connect remote runtime failed", "failed to start daemon: ", "Error starting daemon: "),
 		isRuntimeCall(text) && isCallCutOff(text):
 		s.Kind = facts.RuntimeDown
 	case stalled:
@@ -58,7 +59,7 @@ func looseRuntime(_ record, text string) (Reading, bool) {
 // isRuntimeCall reports whether the message is about a call that the kubelet makes to start, stop or list containers.
 func isRuntimeCall(text string) bool {
 	return containsAny(text, "from runtime service failed", "ermination failed", "Kill container failed", "killContainer for pod failed", "KillContainerError", "KillPodSandboxError",
-		"pod sandbox", "CreatePodSandbox", "garbage collection failed")
+		"from image service failed", "pod sandbox", "CreatePodSandbox", "garbage collection failed")
 }
 
 // isCallCutOff reports whether the server of a gRPC call went away. Only the first status counts, since a server can quote those of its own calls.

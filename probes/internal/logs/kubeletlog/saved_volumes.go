@@ -34,6 +34,14 @@ var stepStarts = []struct {
 	{"Unmap", facts.UnmountFailed, facts.OtherCause},
 	{"GetDeviceMountRefs", facts.UnmountFailed, facts.OtherCause},
 	{"error cleaning subPath mounts", facts.UnmountFailed, facts.OtherCause},
+	// A selection that was made with a double click starts after the step's dot.
+	{"WaitForAttach failed", facts.MountFailed, facts.OtherCause},
+	{"SetUp failed", facts.MountFailed, facts.OtherCause},
+	{"SetUpDevice failed", facts.MountFailed, facts.OtherCause},
+	{"MountDevice failed", facts.MountFailed, facts.OtherCause},
+	{"TearDown failed", facts.UnmountFailed, facts.OtherCause},
+	{"Attach failed", facts.AttachError, facts.OtherCause},
+	{"Detach failed", facts.DetachError, facts.OtherCause},
 }
 
 // afterVolume is what may stand between a volume's name and the cause, in any version.
@@ -127,7 +135,8 @@ func classifySavedOperation(s *facts.Signal) {
 		case containsAny(text, "attachment is being deleted"):
 			s.Kind = facts.DetachError
 		case containsAny(text, "VolumeInUse", "already being used by", "already attached to", "currently attached to", "RESOURCE_IN_USE_BY_ANOTHER_RESOURCE",
-			"attached to a different", "attached to another", "attached on another", "attached to the wrong", "is still attached to", "The resource 'volume' is in use", "status must be available"):
+			"attached to a different", "attached to another", "attached on another", "attached to the wrong", "is still attached to", "The resource 'volume' is in use", "status must be available",
+			"types.ResourceInUse", "Failed to lock the file", "AcquireDiskLeaseFailed", "dangling volume", "already exclusively attached", "already in use", "published to another", "published to a different"):
 			s.Cause = facts.AttachedElsewhere
 		case containsAny(text, "ZoneMismatch", "same availability zone"):
 			s.Cause = facts.WrongNode
@@ -218,18 +227,21 @@ var (
 	looseOrphan   = regexp.MustCompile(`[Oo]rphaned pod "?([\w-]+)"? found, but .*`)
 )
 
+// notARegistrar is the answer of a driver's own socket, which the kubelet tries if it lies beside the registrar's. The driver registers all the same.
+const notARegistrar = "unknown service pluginregistration.Registration"
+
 // looseVolume reads what is said of volumes outside an operation.
 func looseVolume(_ record, text string) (Reading, bool) {
 	s := facts.Signal{Kind: facts.MountFailed, Error: text}
 	switch {
-	case strings.Contains(text, "unmounted volumes=[") && containsAny(text, "timeout expired", "timed out waiting", "deadline exceeded"):
+	case strings.Contains(text, "unmounted volumes=[") && (containsAny(text, "timeout expired", "timed out waiting", "deadline exceeded") || !strings.Contains(between(text, "unmounted volumes=[", "\n"), "]: ")):
 		s.Kind = facts.VolumeWaitTimedOut
 		if s.Unmounted = strings.Fields(unmountedList.FindStringSubmatch(text)[1]); len(s.Unmounted) == 0 {
 			return Reading{}, true
 		}
 	case strings.Contains(text, "timeout expired waiting for volumes"):
 		s.Kind = facts.VolumeWaitTimedOut
-	case isStale(text) && containsAny(text, "/pods/", "/plugins/", "olume"):
+	case isStale(text) && containsAny(text, "/pods/", "/plugins/", "olume", "OCI runtime", "failed to generate spec"):
 		s.Cause = facts.StaleMount
 	case isBadMetadata(text):
 		s.Kind, s.Cause = facts.UnmountFailed, facts.MetadataUnreadable
@@ -238,6 +250,10 @@ func looseVolume(_ record, text string) (Reading, bool) {
 	case strings.Contains(text, "rphaned pod ") && looseOrphan.MatchString(text):
 		m := looseOrphan.FindStringSubmatch(text)
 		s.Kind, s.Pod.UID, s.Error = facts.OrphanedPod, m[1], m[0]
+	case strings.Contains(text, "ailed to remove orphaned pod"):
+		s.Kind, s.Pod.UID = facts.OrphanedPod, between(text, `orphaned pod "`, `"`)
+	case strings.Contains(text, notARegistrar):
+		return Reading{}, true
 	case strings.Contains(text, "Setting volume ownership for "):
 		s.Kind = facts.OwnershipSlow
 	case strings.Contains(text, "not found in the list of registered CSI drivers"):

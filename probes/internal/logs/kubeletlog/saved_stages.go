@@ -1,0 +1,95 @@
+package kubeletlog
+
+import (
+	"strings"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/quote"
+)
+
+// A stage is a part of a pod's life whose failure the kubelet reports in words of its own, around an error that can be anyone's.
+type stage struct {
+	kind facts.SignalKind
+	step string
+	// wrappers are those words, and reasons are those of the stage's Warning Events.
+	wrappers, reasons []string
+}
+
+var stages = []stage{
+	{
+		facts.PodSyncFailed, facts.KillContainer,
+		[]string{"ontainer termination failed", `" termination failed with gracePeriod`, "Kill container failed", "killContainer for pod failed", "StopContainer from runtime service failed"}, nil,
+	},
+	{
+		facts.PodSyncFailed, facts.KillPodSandbox,
+		[]string{"StopPodSandbox from runtime service failed", "Failed killing the pod", "error killing pod: ", "killPodWithSyncResult failed"},
+		[]string{"FailedKillPod"},
+	},
+	{facts.PodSyncFailed, facts.CreatePodSandbox, nil, []string{"FailedCreatePodSandBox"}},
+	{facts.PodSyncFailed, "", []string{"ailed to prepare dynamic resources"}, []string{"FailedSync"}},
+	{facts.NetworkNotReady, "", nil, []string{"NetworkNotReady"}},
+	{
+		facts.AttachError, "AttachVolume",
+		[]string{"Could not attach volume", "Error attaching EBS volume", "azure attach failed", "Cannot attach data disk", "failed to attach cns volume", "ControllerPublishVolume failed"},
+		[]string{"FailedAttachVolume"},
+	},
+	{facts.DetachError, "DetachVolume", []string{"Could not detach volume", "rror detaching EBS volume", "ControllerUnpublishVolume failed"}, []string{"FailedDetachVolume"}},
+	{facts.UnmountFailed, "UnmountVolume", []string{"NodeUnpublishVolume failed", "NodeUnstageVolume failed"}, []string{"FailedUnMount"}},
+	{
+		facts.MountFailed, "MountVolume",
+		[]string{"Unable to mount volumes for pod", "Unable to attach or mount volumes", "NodeStageVolume failed", "NodePublishVolume failed"},
+		[]string{"FailedMount", "FailedMapVolume"},
+	},
+}
+
+// looseStage is the last resort for a message: it gives the stage that has failed, whatever the error is.
+func looseStage(_ record, text string) (Reading, bool) {
+	if !containsAny(text, "ailed", "rror", "Unable", "ot attach", "ot detach") {
+		return Reading{}, false
+	}
+	// In printf, the id stands between a call's name and these words.
+	words := text
+	if call, rest, ok := strings.Cut(text, ` "`); ok && hasAnyPrefix(call, "StopContainer", "StopPodSandbox") {
+		_, rest, _ = strings.Cut(rest, `"`)
+		words = call + rest
+	}
+	for _, s := range stages {
+		if containsAny(words, s.wrappers...) {
+			return s.read(text)
+		}
+	}
+	return Reading{}, false
+}
+
+// ReadByReason reads a Warning Event whose message is of no known kind, or has been cut, by the stage that its reason names.
+func ReadByReason(reason, message string) (Reading, bool) {
+	for _, s := range stages {
+		for _, known := range s.reasons {
+			if known == reason && !isOfOthers(message) {
+				r, ok := s.read(unescape(message))
+				r.Awaits = awaitedBy(r.Signal)
+				return r, ok
+			}
+		}
+	}
+	return Reading{}, false
+}
+
+// read reports false for a step that was called off, or that had nothing left to do.
+func (s stage) read(text string) (Reading, bool) {
+	isGone := s.kind == facts.PodSyncFailed && containsAny(text, "NotFound", "not found", "o such container", "o such process", "is not running", "does not exist", "already finished", "already stopped")
+	if isGone || containsAny(text, "context canceled", "code = Canceled", "mounted volumes=[]") {
+		return Reading{}, false
+	}
+	signal := facts.Signal{Kind: s.kind, Step: s.step, Error: text}
+	switch s.kind {
+	case facts.PodSyncFailed:
+		if _, status, ok := strings.Cut(text, "rpc error: "); ok {
+			signal.Error = quote.Innermost("rpc error: " + status)
+		}
+	case facts.NetworkNotReady:
+	default:
+		classifySavedOperation(&signal)
+	}
+	return Reading{Signal: signal}, true
+}
