@@ -16,7 +16,7 @@ func (s *inputState) addSystemd(e entry) {
 
 // addSupervisor takes the line if it is another init system's report of an exit.
 func (s *inputState) addSupervisor(e entry) bool {
-	if e.tag == aPod || isKlog(e.text) || !containsAny(e.text, "): Error running ", "kubelet exited: ") {
+	if e.tag == aPod || isKlog(e.text) || !containsAny(e.text, "): Error running ", "kubelet exited: ", "connection to cluster", "get CA certs") {
 		return false
 	}
 	exit := kubeletlog.ReadSupervisor(e.text)

@@ -61,7 +61,7 @@ func savedStalePatterns() (patterns []facts.ErrorPattern) {
 	add("layer", `(?:content digest|blob) sha256:\w+.* not found|error unpacking image.*not found|(?:getting|locating) (?:layer|image).*(?:not known|no such file)`, "sha256:", "unpacking image", "not known")
 	add("layer", `returned error: (?:(?:l?stat|open) \S+/(?:overlay2?|aufs|layerdb)/\S+ no such file|layer does not exist)`, "returned error: ")
 	add("container", `namespace path: lstat /proc/\d+/ns/|cannot join \w+ (?:namespace )?of a non.running container|sandbox container .* is not running`, "/ns/", "cannot join ")
-	add(undeletable, `(?is)(?:failed to remove root filesystem|unable to remove filesystem|failed to (?:remove|unmount) (?:container |sandbox )?(?:root|volatile)|remove netns).*(?:resource busy|not empty)`, "ailed to remove ", "nable to remove filesystem", "failed to unmount ", "remove netns")
+	add(undeletable, `(?is)(?:failed to remove root filesystem|unable to remove filesystem|failed to (?:remove|unmount) (?:container |sandbox )?(?:root|volatile)|remove netns).*(?:resource busy|not empty|not permitted)`, "ailed to remove ", "nable to remove filesystem", "failed to unmount ", "remove netns")
 	add(vanished, `(?:Kill(?:Container|PodSandbox)Error|error determining status).*(?:[Nn]o such container|not found|does not exist)`, "KillContainerError", "KillPodSandboxError", "error determining status")
 	// A pull can meet a lost layer too. The path shows that the error is not the registry's.
 	return append(patterns, facts.ErrorPattern{

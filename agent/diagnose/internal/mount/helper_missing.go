@@ -51,6 +51,7 @@ var mountHelperMissing = rule.Entry{
 			{Marker: "cannot mount ", Regexp: regexp.MustCompile(`cannot mount (?:block device )?//\S+ read-only`), Variant: noMountHelper},
 			{Marker: "bad superblock on ", Regexp: regexp.MustCompile(`bad superblock on (?://|[^/\s]+:/)`), Variant: noMountHelper},
 			{Marker: "iscsid is not running", Variant: noISCSID},
+			{Marker: "kubernetes.io/iscsi/", Regexp: regexp.MustCompile(`\) (?:with)?: executable file not found`), Variant: noISCSIAdm},
 		},
 		Read: readHelperMissing,
 	},

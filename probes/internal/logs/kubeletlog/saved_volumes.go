@@ -252,6 +252,8 @@ func looseVolume(_ record, text string) (Reading, bool) {
 		s.Kind, s.Pod.UID, s.Error = facts.OrphanedPod, m[1], m[0]
 	case strings.Contains(text, "ailed to remove orphaned pod"):
 		s.Kind, s.Pod.UID = facts.OrphanedPod, between(text, `orphaned pod "`, `"`)
+	case strings.Contains(text, "Failed cleaning ") && strings.Contains(text, "/volumes/"):
+		s.Kind = facts.OrphanedPod
 	case strings.Contains(text, notARegistrar):
 		return Reading{}, true
 	case strings.Contains(text, "Setting volume ownership for "):

@@ -13,7 +13,7 @@ import (
 var harmless = []string{
 	// Statistics, and cAdvisor's races with containers that end.
 	"stats", "Stats", "etrics", "cadvisor", "cAdvisor", "Failed to process watch event", "Error while processing event", "existing container", "RecentStats", "PercpuUsage",
-	"ilesystem info", "info of the filesystem", "fs info", "FsInfo", "fsInfo", "image filesystem", "imageFs", "ImageFs", "disk usage", "du and find", "du failed", "inode usage", "machine info", "cpu usage", "CPU usage",
+	"ilesystem info", "info of the filesystem", "unable to find data for container", "fs info", "FsInfo", "fsInfo", "image filesystem", "imageFs", "ImageFs", "disk usage", "du and find", "du failed", "inode usage", "machine info", "cpu usage", "CPU usage",
 	"OOM events", "/dev/kmsg", "oom score", "oom_score", "OOM score", "network interface", "Nvidia", "NVIDIA", "machine-id", "system UUID", "container factory", "Failed to get RSS", "process list",
 	// Containers and pods that are gone by the time of a call.
 	"NotFound desc", "not found: not found", "o such container", "when try to find", "could not find container", "not found in pod's containers", "Container not found", "container not found",
