@@ -1,9 +1,7 @@
 package api
 
 import (
-	"crypto/sha256"
 	"encoding/json"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -49,10 +47,8 @@ type EventFinding struct {
 
 // NodeEventFinding describes a whole finding that began at since.
 func NodeEventFinding(f diagnose.Finding, since time.Time) EventFinding {
-	// The subject is hashed, as it can name another tenant's pod or volume.
-	id := sha256.Sum256([]byte(string(f.Reason) + "\x00" + f.Subject))
 	out := EventFinding{
-		Reason: f.Reason, ID: fmt.Sprintf("%x", id[:8]), Since: since.UTC().Truncate(time.Second), Owner: f.Owner,
+		Reason: f.Reason, ID: FindingID(f), Since: since.UTC().Truncate(time.Second), Owner: f.Owner,
 		Summary: f.Summary, Evidence: f.Evidence, Stage: f.Stage, PodCount: len(f.Pods), Volumes: f.Volumes,
 	}
 	for _, pod := range f.Pods {

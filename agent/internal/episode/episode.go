@@ -56,6 +56,11 @@ type Episode struct {
 	closed map[Target]bool
 	// unread has the pods that an earlier agent has probably warned, until their Events have been read.
 	unread map[Target]bool
+
+	// restored says that it comes from an earlier agent's file, and endUnseen that no agent saw it end.
+	restored, endUnseen bool
+	// warnedBefore has the Warnings that an earlier agent saved as written, for an episode that this one continues.
+	warnedBefore map[Target]Record
 }
 
 func newEpisode() *Episode {
@@ -67,6 +72,12 @@ func (e *Episode) Finding() diagnose.Finding { return e.finding }
 
 // Since returns the start that the episode's Events report, which may be an earlier agent's.
 func (e *Episode) Since() time.Time { return e.since }
+
+// Described returns the finding as the Node's Warning words it, which keeps the evidence that the latest may have lost.
+func (e *Episode) Described() diagnose.Finding { return e.history.finding }
+
+// Sightings returns the last diagnosis that had the finding, and the first since then that lacked it, which may be zero.
+func (e *Episode) Sightings() (seen, absent time.Time) { return e.seen, e.absent }
 
 func (e *Episode) isActive() bool { return e.phase == announced || e.phase == raised }
 

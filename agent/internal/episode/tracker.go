@@ -22,6 +22,8 @@ type Tracker struct {
 	booted, now time.Time
 	// episodes is sorted with the root causes first.
 	episodes []*Episode
+	// held has an earlier agent's episodes that may still be going on.
+	held []*Episode
 	// judged has the reasons whose rules have run in this process, and found those that have had an episode announced.
 	judged, found map[diagnose.Reason]bool
 	// trueAtStart lists the conditions that were True on the Node when this agent started.
@@ -51,6 +53,7 @@ func (t *Tracker) Update(diagnosis diagnose.Diagnosis, now time.Time) (changes C
 			changes.Announced = append(changes.Announced, e)
 		}
 	}
+	t.settleHeld(diagnosis)
 	for _, entry := range diagnosis.Enabled() {
 		t.judged[entry.Reason] = t.judged[entry.Reason] || !isUnjudged(diagnosis.Unjudged, entry.Reason)
 	}
@@ -82,8 +85,16 @@ func (t *Tracker) Active() []*Episode {
 	return slices.DeleteFunc(slices.Clone(t.episodes), func(e *Episode) bool { return !e.isActive() })
 }
 
-// Len counts the episodes in memory, in any phase.
-func (t *Tracker) Len() int { return len(t.episodes) }
+// Len counts the episodes in any phase, and the held ones that are about to end.
+func (t *Tracker) Len() int {
+	n := len(t.episodes)
+	for _, e := range t.held {
+		if !e.absent.IsZero() {
+			n++
+		}
+	}
+	return n
+}
 
 func isUnjudged(unjudged []diagnose.Unjudged, reason diagnose.Reason) bool {
 	return slices.ContainsFunc(unjudged, func(u diagnose.Unjudged) bool { return u.Reason == reason })
@@ -151,6 +162,7 @@ func (e *Episode) noteAbsence(findings []diagnose.Finding, now time.Time) bool {
 func (t *Tracker) end(e *Episode, findings []diagnose.Finding) {
 	e.phase = ended
 	t.streaks[keyOf(e.finding)] = streak{episodes: e.returns + 1, ended: t.now}
+	e.takeEarlierWarnings()
 	e.closeSuperseded(findings)
 }
 

@@ -150,6 +150,10 @@ func (w *eventWriter) write(ctx context.Context, v episode.Event, now time.Time)
 func (w *eventWriter) update(ctx context.Context, v episode.Event, now time.Time) error {
 	event := w.eventFor(v)
 	last := w.stored[event.Name]
+	if v.Episode.IsRestored() && last.Since.After(v.Since) {
+		v.GiveUp() // The Event is about a later episode by now.
+		return nil
+	}
 	if v.Kind != episode.Renewal && !last.outdated && last.Since.Equal(v.Since.Truncate(time.Second)) {
 		v.Done(last.Record)
 		return nil

@@ -1,8 +1,8 @@
 // Package report writes the agent's Node conditions, and its Events on the Node
 // and its pods, within a budget of requests. Package episode decides what they say.
 //
-// The cluster is the only store. A new agent takes over the conditions and the
-// Events that it finds there, so that a restart changes nothing visible.
+// A new agent takes over the conditions and the Events that it finds in the cluster, so that a restart changes
+// nothing visible. A Store adds what the last agent had yet to write. Writing an Event twice changes nothing.
 package report
 
 import (
@@ -40,6 +40,8 @@ type Reporter struct {
 	episodes   *episode.Tracker
 	conditions conditionWriter
 	events     eventWriter
+	// store is nil if nothing outlives the process.
+	store Store
 
 	// adopted says that the Node has been read once, and cutOff that the last request found no route.
 	adopted, cutOff bool
@@ -67,6 +69,17 @@ func New(client rest.Interface, node facts.Node, budget Budget, log *zap.Logger)
 // SignWith has every Event signed, so that the plugin can tell them from a tenant's. It must come before the first Report.
 func (r *Reporter) SignWith(key *signing.Key) { r.events.key = key }
 
+// Store keeps episodes across restarts. Its methods must not block.
+type Store interface {
+	// Restored returns what an earlier agent saved, once it has been read, and only once.
+	Restored() []episode.Saved
+	// Record takes the episodes after each diagnosis, and again once their Events have been tried.
+	Record(episodes *episode.Tracker, diagnosis diagnose.Diagnosis, now time.Time)
+}
+
+// KeepIn must come before the first Report.
+func (r *Reporter) KeepIn(store Store) { r.store = store }
+
 // Adopt reads the Node's conditions, unless it has done so. It returns an error
 // only if a retry cannot help: a wrong node name or a missing permission.
 func (r *Reporter) Adopt(ctx context.Context, now time.Time) error {
@@ -88,7 +101,15 @@ func (r *Reporter) Adopt(ctx context.Context, now time.Time) error {
 // budget and the apiserver allow. What is left over goes out on a later call.
 // Its errors are those of Adopt.
 func (r *Reporter) Report(ctx context.Context, diagnosis diagnose.Diagnosis, now time.Time) error {
-	r.update(diagnosis, now)
+	if r.store != nil {
+		r.episodes.Restore(r.store.Restored(), r.events.node, now)
+	}
+	r.update(diagnosis.ForReport(), now)
+	if r.store != nil {
+		// The agent may be killed while it waits for the apiserver.
+		r.store.Record(r.episodes, diagnosis, now)
+		defer r.store.Record(r.episodes, diagnosis, now)
+	}
 	r.conditions.current = false
 	if err := r.Adopt(ctx, now); err != nil || !r.adopted || now.Before(r.conditionsPause.until) {
 		return err
