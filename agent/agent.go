@@ -13,6 +13,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/config"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/internal/history"
 	"github.com/nodesleuth/nodesleuth/agent/internal/keys"
 	"github.com/nodesleuth/nodesleuth/agent/internal/kube"
 	"github.com/nodesleuth/nodesleuth/agent/internal/report"
@@ -21,7 +22,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
-// Options configure Run and Check.
+// Options configure Run, Check and Bundle.
 type Options struct {
 	probes.Host
 	NodeName string
@@ -31,6 +32,8 @@ type Options struct {
 	StatePort int
 	// MetricsAddress is the HOST:PORT at which Run serves /metrics and /healthz. If it is empty, Run serves neither.
 	MetricsAddress string
+	// HistoryDir holds the history's file. If it is empty, or in a dry run, the history is kept only in memory.
+	HistoryDir string
 	// Version is for the log and the metrics.
 	Version string
 	Config  config.Config
@@ -75,14 +78,18 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 	running.Go(func() { transport.Run(ctx, func() kube.Addresses { return addressesOf(set) }) })
 	set.Start(ctx, &running)
 
-	answers := newAnswers(set)
+	answers := newAnswers(set, options)
 	publisher := keys.NewPublisher(answers.key, client, log.Named("keys"))
+	var historyDir string
 	if !options.DryRun {
+		historyDir = options.HistoryDir
 		if unlock = lockNode(ctx, set, log.Named("nodelock")); ctx.Err() != nil {
 			return nil
 		}
 		running.Go(func() { publisher.Run(ctx) })
 	}
+	answers.history = history.NewStore(historyDir, options.NodeName, time.Now(), log.Named("history"))
+	running.Go(func() { answers.history.Run(ctx) })
 	if options.StatePort != 0 {
 		running.Go(func() { serve.Run(ctx, options.StatePort, answers, log.Named("state")) })
 	}
@@ -90,6 +97,7 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 
 	reporter := report.New(client, set.Node(), budget, log.Named("report"))
 	reporter.SignWith(answers.key)
+	reporter.KeepIn(answers.history)
 	l := loop{probes: set, rules: diagnose.NewRulebook(options.Config.Tuning), reporter: reporter, publisher: publisher, answers: answers, monitor: monitor}
 	if err := l.run(ctx); err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
+	"github.com/nodesleuth/nodesleuth/agent/internal/history"
 	"github.com/nodesleuth/nodesleuth/agent/signing"
 	"github.com/nodesleuth/nodesleuth/probes"
 )
@@ -20,11 +21,16 @@ var errStarting = errors.New("the agent is still starting; ask again")
 
 // answers serves the requests to the state port. The loop never waits for one.
 type answers struct {
-	probes *probes.Set
-	key    *signing.Key
+	probes  *probes.Set
+	options Options
+	key     *signing.Key
+	history *history.Store
 	// searching is full while a search runs.
 	searching chan struct{}
 	searches  *rate.Limiter
+	// bundling is full while a bundle is made.
+	bundling           chan struct{}
+	bundles, histories *rate.Limiter
 
 	mu     sync.Mutex
 	latest api.Pass
@@ -32,10 +38,11 @@ type answers struct {
 	replaced chan struct{}
 }
 
-func newAnswers(set *probes.Set) *answers {
+func newAnswers(set *probes.Set, options Options) *answers {
 	return &answers{
-		probes: set, key: signing.NewKey(set.Node().Name), replaced: make(chan struct{}),
+		probes: set, options: options, key: signing.NewKey(set.Node().Name), replaced: make(chan struct{}),
 		searching: make(chan struct{}, 1), searches: rate.NewLimiter(rate.Every(searchGap), searchBurst),
+		bundling: make(chan struct{}, 1), bundles: rate.NewLimiter(rate.Every(bundleGap), bundleBurst), histories: rate.NewLimiter(rate.Every(historyGap), historyBurst),
 	}
 }
 
@@ -66,11 +73,20 @@ func (a *answers) passAfter(ctx context.Context, after time.Time) (api.Pass, boo
 	}
 }
 
-// Node returns a recent pass. If the loop is held up, that is the latest.
+// Node implements serve.Source.
 func (a *answers) Node(ctx context.Context) (api.Node, error) {
+	pass, err := a.recentPass(ctx)
+	if err != nil {
+		return api.Node{}, err
+	}
+	return pass.Node(), nil
+}
+
+// recentPass returns the latest if the loop is held up.
+func (a *answers) recentPass(ctx context.Context) (api.Pass, error) {
 	latest, ok := a.passAfter(ctx, time.Time{})
 	if !ok {
-		return api.Node{}, errStarting
+		return latest, errStarting
 	}
 	if time.Since(latest.Time) > watchful.most {
 		ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
@@ -78,5 +94,5 @@ func (a *answers) Node(ctx context.Context) (api.Node, error) {
 		a.probes.Wake()
 		latest, _ = a.passAfter(ctx, latest.Time)
 	}
-	return latest.Node(), nil
+	return latest, nil
 }

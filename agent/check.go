@@ -30,22 +30,28 @@ const (
 // gets no answer, and guesses a NodeName that is empty. Its errors are faults in its configuration.
 // The program must call probes.ServeIfHelper first.
 func Check(ctx context.Context, options Options) (api.Check, error) {
+	pass, err := lookOnce(ctx, options)
+	if err != nil {
+		return api.Check{}, err
+	}
+	return pass.Check(isRoot()), nil
+}
+
+func isRoot() bool { return os.Geteuid() == 0 }
+
+func lookOnce(ctx context.Context, options Options) (api.Pass, error) {
 	if options.NodeName == "" {
 		options.NodeName = probes.GuessNodeName(options.Host)
 	}
 	client, noAPI, err := connect(ctx, options)
 	if err != nil {
-		return api.Check{}, err
+		return api.Pass{}, err
 	}
 	set, err := newProbes(options, client, noAPI, report.NewBudget(), true, zap.NewNop())
 	if err != nil {
-		return api.Check{}, err
+		return api.Pass{}, err
 	}
-	pass, err := settle(ctx, set, diagnose.NewRulebook(options.Config.Tuning))
-	if err != nil {
-		return api.Check{}, err
-	}
-	return pass.Check(os.Geteuid() == 0), nil
+	return settle(ctx, set, diagnose.NewRulebook(options.Config.Tuning))
 }
 
 // settle runs the probes, and makes passes until another would add nothing.

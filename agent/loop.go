@@ -84,7 +84,7 @@ func (l *loop) report(ctx context.Context, pass api.Pass) (window, error) {
 
 	// An agent that has only just started cannot rule out the sandbox churn that it suspects.
 	l.firstFullPass = cmp.Or(l.firstFullPass, pass.Time)
-	diagnosis, undecided := pass.Diagnosis.ForReport().ForNewAgent(pass.Time.Sub(l.firstFullPass))
+	diagnosis, undecided := pass.Diagnosis.ForNewAgent(pass.Time.Sub(l.firstFullPass))
 	err := l.reporter.Report(ctx, diagnosis, pass.Time)
 	l.monitor.record(pass, l.reporter.Status(diagnosis))
 	if undecided {

@@ -266,6 +266,7 @@ spec:
             - {name: sys, mountPath: /host/sys, readOnly: true, recursiveReadOnly: IfPossible}
             - {name: var-log, mountPath: /host/var/log, readOnly: true, recursiveReadOnly: IfPossible}
             - {name: run-log, mountPath: /host/run/log, readOnly: true, recursiveReadOnly: IfPossible}
+            - {name: history, mountPath: /var/lib/nodesleuth}
       volumes:
         - name: config
           downwardAPI:
@@ -273,6 +274,8 @@ spec:
               - path: config.yaml
                 fieldRef:
                   fieldPath: metadata.annotations['nodesleuth.io/config']
+        # The only place to which it writes. Unlike an emptyDir, it outlives an upgrade, and the pod's eviction.
+        - {name: history, hostPath: {path: /var/lib/nodesleuth, type: DirectoryOrCreate}}
         - {name: proc, hostPath: {path: /proc}}
         - {name: sys, hostPath: {path: /sys}}
         # Not the journal's own directories: creating /var/log/journal would change where journald stores it.

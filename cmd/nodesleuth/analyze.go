@@ -21,12 +21,14 @@ func newAnalyzeCommand() *cobra.Command {
 		Use:   "analyze [FILE...]",
 		Short: "Find the causes in a saved or pasted log",
 		Long: `Find the causes in a saved or pasted log: the kubelet's, the kernel's, or the Events that kubectl prints.
+Given a bundle, it replays that through the rules.
 It needs no cluster and no root. With no FILE, or with -, it reads standard input.
 
 It exits with 0 if it finds nothing, 1 if it finds a cause, and 2 if it recognises no line.`,
 		Example: `  journalctl --unit kubelet --since -1h | nodesleuth analyze
   kubectl describe pod db-0 | nodesleuth analyze
-  nodesleuth analyze kubelet.log.gz dmesg.txt`,
+  nodesleuth analyze kubelet.log.gz dmesg.txt
+  nodesleuth analyze nodesleuth-worker-1.tar.gz`,
 		RunE: func(cmd *cobra.Command, names []string) (err error) {
 			if options.Zone, err = parseZone(zone); err != nil {
 				return err
@@ -41,6 +43,12 @@ It exits with 0 if it finds nothing, 1 if it finds a cause, and 2 if it recognis
 				}
 			}
 			options.Stdin, options.Progress = cmd.InOrStdin(), cmd.ErrOrStderr()
+			switch replay, err := replayIfBundle(cmd.Context(), names, &options.Stdin); {
+			case err != nil:
+				return err
+			case replay != nil:
+				return render.Replay(cmd.OutOrStdout(), format, *replay)
+			}
 			report, err := analyze.Run(cmd.Context(), names, options)
 			if err != nil {
 				return err

@@ -35,6 +35,6 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(newRunCommand(), newCheckCommand(), newAnalyzeCommand(), newReasonsCommand(), newRemoveConditionsCommand(), version.NewCommand())
+	root.AddCommand(newRunCommand(), newCheckCommand(), newBundleCommand(), newAnalyzeCommand(), newReasonsCommand(), newRemoveConditionsCommand(), version.NewCommand())
 	return root
 }

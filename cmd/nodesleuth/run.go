@@ -24,6 +24,9 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
+// defaultHistoryDir is the same on the host and in the agent's pod.
+const defaultHistoryDir = "/var/lib/nodesleuth"
+
 func newRunCommand() *cobra.Command {
 	var options agent.Options
 	var level string
@@ -44,9 +47,6 @@ func newRunCommand() *cobra.Command {
 			if options.NodeName == "" {
 				return errors.New("no node name: give --node-name or set NODE_NAME")
 			}
-			if options.StatePort < 0 || options.StatePort > math.MaxUint16 {
-				return fmt.Errorf("--state-port %d: give a port from 1 to 65535, or 0 for none", options.StatePort)
-			}
 			if err := checkMetricsAddress(options.MetricsAddress, options.StatePort); err != nil {
 				return err
 			}
@@ -64,7 +64,8 @@ func newRunCommand() *cobra.Command {
 	addNodeFlags(cmd, &options)
 	settings.addFlag(cmd)
 	flags := cmd.Flags()
-	flags.BoolVar(&options.DryRun, "dry-run", false, "write nothing to the cluster, and log what would be written")
+	flags.BoolVar(&options.DryRun, "dry-run", false, "write nothing to the cluster or the disk, and log what would be written to the cluster")
+	flags.StringVar(&options.HistoryDir, "history-dir", defaultHistoryDir, "the `directory` in which to keep the history; empty to keep it only in memory")
 	flags.IntVar(&options.StatePort, "state-port", api.DefaultPort, "the `port` on 127.0.0.1 at which kubectl sleuth reads the agent's state; 0 for none")
 	flags.StringVar(&options.MetricsAddress, "metrics-address", defaultMetricsAddress, "the `HOST:PORT` of /metrics and /healthz; empty for none")
 	flags.StringVar(&level, "log-level", "info", "the least `level` to log: debug, info, warn or error")
@@ -89,6 +90,9 @@ func complete(options *agent.Options) (err error) {
 	// The kubelet lowers the case of a host's name too.
 	if options.NodeName = strings.ToLower(given); given != "" && len(validation.IsDNS1123Subdomain(options.NodeName)) > 0 {
 		return fmt.Errorf("%q cannot be a node's name: give the one that kubectl get nodes shows", given)
+	}
+	if options.StatePort < 0 || options.StatePort > math.MaxUint16 {
+		return fmt.Errorf("--state-port %d: give a port from 1 to 65535, or 0 for none", options.StatePort)
 	}
 	if options.HostRoot, err = filepath.Abs(options.HostRoot); err != nil {
 		return fmt.Errorf("--host-root: %w", err)

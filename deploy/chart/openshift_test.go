@@ -56,6 +56,8 @@ func leastFor(t *testing.T, pod corev1.PodSpec) scc {
 			least.Volumes, least.AllowHostDirVolumePlugin = append(least.Volumes, "hostPath"), true
 		case volume.DownwardAPI != nil:
 			least.Volumes = append(least.Volumes, "downwardAPI")
+		case volume.EmptyDir != nil:
+			least.Volumes = append(least.Volumes, "emptyDir")
 		default:
 			t.Errorf("the SCC does not allow the volume %s", volume.Name)
 		}
@@ -66,7 +68,7 @@ func leastFor(t *testing.T, pod corev1.PodSpec) scc {
 
 func TestOnOpenShiftEachPodHasItsSCC(t *testing.T) {
 	want(t, "the SCCs elsewhere", len(render(t, "1.34.3", "").sccs()), 0)
-	for _, values := range []string{"profile: full", "profile: no-ebpf", "{profile: minimal, config: {probes: {disable: [kernelLog]}}}", everyValue} {
+	for _, values := range []string{"profile: full", "profile: no-ebpf", "history: {hostPath: ''}", "{profile: minimal, config: {probes: {disable: [kernelLog]}}}", everyValue} {
 		out, err := helm(t, values, "template", "nodesleuth", "--api-versions=security.openshift.io/v1")
 		must(t, err)
 		r := parse(t, out)

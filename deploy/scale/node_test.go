@@ -99,6 +99,7 @@ func (c *fleet) startAgents(t *testing.T) {
 func (c *fleet) startAgent(n *node, statePort int) (err error) {
 	n.agent, err = c.Control.Spawn(n.name, c.binary, "run", "--node-name", n.name, "--host-root", n.root,
 		"--kubeconfig", filepath.Join(n.root, "kubeconfig"), "--config", filepath.Join(n.root, "config.yaml"),
-		"--kubelet-log-file", kubeletLog, "--kubelet-apiserver", cluster.LoadBalancer, "--state-port="+strconv.Itoa(statePort), "--metrics-address=")
+		"--kubelet-log-file", kubeletLog, "--kubelet-apiserver", cluster.LoadBalancer, "--state-port="+strconv.Itoa(statePort), "--metrics-address=",
+		"--history-dir", filepath.Join(n.root, "history"))
 	return err
 }

@@ -25,6 +25,9 @@ const answerTimeout = 25 * time.Second
 type Source interface {
 	Node(ctx context.Context) (api.Node, error)
 	Hold(ctx context.Context, volume api.VolumeQuery) (api.Hold, error)
+	History(ctx context.Context, query api.HistoryQuery) (api.History, error)
+	// Bundle must have redacted what it returns.
+	Bundle(ctx context.Context) (api.Bundle, error)
 	Sign(exchange signing.Exchange) string
 }
 
@@ -76,8 +79,16 @@ func (h handler) answer(r *http.Request) (status int, body string) {
 			return http.StatusBadRequest, "give a PersistentVolume's name as the parameter name"
 		}
 		return reply(h.source.Hold(ctx, volume))
+	case r.URL.Path == api.HistoryPath:
+		query, err := api.ParseHistoryQuery(r.URL.Query())
+		if err != nil {
+			return http.StatusBadRequest, quote.Redact(err.Error())
+		}
+		return reply(h.source.History(ctx, query))
+	case r.URL.Path == api.BundlePath:
+		return reply(h.source.Bundle(ctx))
 	default:
-		return http.StatusNotFound, "the paths are " + api.NodePath + " and " + api.HoldPath
+		return http.StatusNotFound, "the paths are " + api.NodePath + ", " + api.HoldPath + ", " + api.HistoryPath + " and " + api.BundlePath
 	}
 }
 
@@ -94,7 +105,7 @@ func isFromAPage(r *http.Request) bool {
 	return r.Header.Get("Origin") != "" || (site != "" && site != "none")
 }
 
-func reply[T api.Node | api.Hold](answer T, err error) (status int, body string) {
+func reply[T api.Node | api.Hold | api.History | api.Bundle](answer T, err error) (status int, body string) {
 	if err != nil {
 		return http.StatusServiceUnavailable, quote.Redact(err.Error())
 	}
@@ -102,5 +113,8 @@ func reply[T api.Node | api.Hold](answer T, err error) (status int, body string)
 	if err != nil {
 		return http.StatusInternalServerError, quote.Redact(err.Error())
 	}
-	return http.StatusOK, string(quote.RedactJSON(encoded))
+	if _, isArchive := any(answer).(api.Bundle); !isArchive { // Its base64 would be taken for a key.
+		encoded = quote.RedactJSON(encoded)
+	}
+	return http.StatusOK, string(encoded)
 }

@@ -28,6 +28,14 @@ func (source) Hold(_ context.Context, volume api.VolumeQuery) (api.Hold, error) 
 	return api.Hold{Volume: volume.Name, Because: []string{volume.Handle}}, nil
 }
 
+func (source) History(_ context.Context, query api.HistoryQuery) (api.History, error) {
+	return api.History{Node: query.Pod, Began: query.Since, Unsaved: "password=zq7"}, nil
+}
+
+func (source) Bundle(context.Context) (api.Bundle, error) {
+	return api.Bundle{Archive: []byte(`{"looks": "like a token"}`)}, nil
+}
+
 func TestRequests(t *testing.T) {
 	const local = "http://localhost:4000"
 	for _, c := range []struct {
@@ -41,6 +49,11 @@ func TestRequests(t *testing.T) {
 		{"GET", local + "/v1/hold?name=early", "", "", 503, "still starting"},
 		{"GET", local + "/v1/hold", "", "", 400, "name"},
 		{"GET", local + "/v1/hold?name=../x", "", "", 400, "name"},
+		{"GET", local + "/v1/history?pod=a/b&since=2030-01-02T03:04:05Z", "", "", 200, `"node":"a/b","time":"0001-01-01T00:00:00Z","began":"2030-01-02T03:04:05Z"`},
+		{"GET", local + "/v1/history", "", "", 200, "password=REDACTED"},
+		{"GET", local + "/v1/history?pod=b", "", "", 400, "NAMESPACE/NAME"},
+		{"GET", local + "/v1/history?since=1h", "", "", 400, "a time such as"},
+		{"GET", local + "/v1/bundle", "", "", 200, `{"archive":"eyJsb29rcyI6ICJsaWtlIGEgdG9rZW4ifQ=="}`},
 		{"GET", local + "/", "", "", 404, "/v1/node"},
 		{"POST", local + "/v1/node", "", "", 405, "read-only"},
 		{"GET", "http://rebound.invalid:20261/v1/node", "", "", 403, "localhost"},

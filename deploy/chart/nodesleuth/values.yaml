@@ -48,6 +48,11 @@ rollout:
   # On Kubernetes 1.22 and later, keep the old agent until the new one runs.
   surge: true
 
+history:
+  # The nodes' directory for the agent's history, which takes up to 6 MiB and stays after an uninstall.
+  # Empty means an emptyDir, which is lost whenever the pod is replaced.
+  hostPath: /var/lib/nodesleuth
+
 metrics:
   # A port of the node. It serves the liveness probe too.
   port: 20262

@@ -33,6 +33,11 @@ app.kubernetes.io/name: nodesleuth
 {{ if dig "rbac" "patchNodeStatus" true .Values.AsMap }}yes{{ end }}
 {{- end }}
 
+{{/* Empty for an emptyDir. Under helm upgrade --reuse-values, the value may be absent. */}}
+{{- define "nodesleuth.historyPath" -}}
+{{ dig "history" "hostPath" "/var/lib/nodesleuth" .Values.AsMap }}
+{{- end }}
+
 {{- define "nodesleuth.subjects" -}}
 subjects:
   - kind: ServiceAccount

@@ -158,6 +158,7 @@ spec:
             {{- range list "proc" "sys" "var/log" "run/log" }}
             - {name: {{ replace "/" "-" . }}, mountPath: /host/{{ . }}, readOnly: true{{ if ge $minor 30 }}, recursiveReadOnly: IfPossible{{ end }}}
             {{- end }}
+            - {name: history, mountPath: /var/lib/nodesleuth}
       volumes:
         - name: config
           downwardAPI:
@@ -165,6 +166,12 @@ spec:
               - path: config.yaml
                 fieldRef:
                   fieldPath: metadata.annotations['nodesleuth.io/config']
+        {{- with include "nodesleuth.historyPath" . }}
+        # The only place to which it writes. Unlike an emptyDir, it outlives an upgrade, and the pod's eviction.
+        - {name: history, hostPath: {path: {{ . }}, type: DirectoryOrCreate}}
+        {{- else }}
+        - {name: history, emptyDir: {}}
+        {{- end }}
         - {name: proc, hostPath: {path: /proc}}
         - {name: sys, hostPath: {path: /sys}}
         # Not the journal's own directories: creating /var/log/journal would change where journald stores it.

@@ -10,7 +10,7 @@ allowHostPID: {{ $pod.hostPID | default false }}
 allowHostDirVolumePlugin: true
 allowedCapabilities: {{ (first $pod.containers).securityContext.capabilities.add | default list | toJson }}
 # The service account's token is a projected volume or, in early releases, a Secret.
-volumes: [downwardAPI, hostPath, projected, secret]
+volumes: [downwardAPI, {{ if not (include "nodesleuth.historyPath" .) }}emptyDir, {{ end }}hostPath, projected, secret]
 runAsUser: {type: MustRunAs, uid: 0}
 # The pod names the type spc_t and no level. MustRunAs would demand the namespace's level.
 seLinuxContext: {type: RunAsAny}
