@@ -162,6 +162,7 @@ func TestInstallEachProfile(t *testing.T) {
 			n.awaitRaised("FilesystemReadOnly", time.Now(), "pod "+name+"/disk", "the lab's fault")
 			n.deletePods("disk")
 			n.awaitCleared("FilesystemReadOnly", time.Now())
+			n.awaitInFile(`"pool"`, "FilesystemReadOnly", `"ended"`)
 			n.wantHistory("FilesystemReadOnly", profile.incident(n))
 			n.wantStillRunning(agent)
 

@@ -36,6 +36,7 @@ func TestTheSystemdUnit(t *testing.T) {
 	n.awaitRaised("FilesystemReadOnly", time.Now(), disk.Path, "the lab's fault")
 	n.deletePods("db")
 	n.awaitCleared("FilesystemReadOnly", time.Now())
+	n.awaitInFile(`"pool"`, "FilesystemReadOnly", `"ended"`)
 
 	share, _ := n.startOnFUSE("share")
 	n.hang(share)
