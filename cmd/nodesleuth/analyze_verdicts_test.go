@@ -143,12 +143,13 @@ func TestAnalyzeDoesNotAddUpTheRacesOfDifferentPods(t *testing.T) {
 }
 
 func TestAnalyzeGivesNoAllClearForAnErrorThatItCannotPlace(t *testing.T) {
+	const noNode = ` "Eviction manager: failed to get summary stats" err="failed to get node info: node \"n1\" not found"`
 	for name, lines := range map[string]string{
 		"a harmless word in a name": `$K Cannot set the quota of pod "metrics-server-0_kube-system($U)": the disk has none`,
 		"an operation that was cut": `$K Operation for "{volumeName:kubernetes.io/csi/disk.csi^vol-1}" failed. No retries permitted until 2024-03-01 10:02:03 +0000 UTC (durationBeforeRetry 2m2s). Err`,
 		"a plugin's own line":       "Mar 01 10:00:01 n1 kubelet[7]: some-cni: unable to free the pod's address",
 		"an unknown storage error":  "[   90.000001] somefs: I/O error on the log device",
-		"a node that stays unknown": strings.Repeat(`$K "Eviction manager: failed to get summary stats" err="failed to get node info: node \"n1\" not found"`+"\n", 3),
+		"a node that stays unknown": "$K" + noNode + "\nE0301 10:00:21.000001       7 file.go:12]" + noNode,
 	} {
 		if report := analyzeJSON(t, linesOf(lines)); len(report.Findings) > 0 || len(report.Unexplained) == 0 || !report.Unexplained[0].MayHarm {
 			t.Errorf("%s: got %+v", name, report)

@@ -22,6 +22,8 @@ const (
 	// minRepeats and minLength are how often and how long a full log must have an unknown error for that to count.
 	minRepeats = 3
 	minLength  = time.Minute
+	// registration is ample for a kubelet that reaches its apiserver to register its node.
+	registration = 15 * time.Second
 )
 
 // sortOut takes the runs that no reason selects, and counts the lines of the routine ones. causes are the errors that make findings.
@@ -64,8 +66,8 @@ func isRoutine(log facts.SavedLog, run facts.Run) bool {
 	case run.Ended, run.AtStart && run.Length() < rule.ConditionDelay:
 		return true
 	case run.Length() < minLength && strings.Contains(s.Error, `" not found`) && containsAny(s.Error, `node "`, `nodes "`):
-		// A new kubelet has yet to register. An excerpt that repeats it, and shows no start, is of one that cannot.
-		return run.Count < minRepeats || !rule.IsExcerpt(log)
+		// A new kubelet has yet to register. An excerpt in which it outlasts that is of one that cannot.
+		return run.Length() < registration || !rule.IsExcerpt(log)
 	case s.Kind == facts.ReflectorFailed, s.Kind == facts.HeartbeatFailed:
 		return containsAny(s.Error, "has been compacted", "too old resource version", "oo large resource version", "very short watch", "GOAWAY", "EOF", "context canceled",
 			"INTERNAL_ERROR", "the object has been modified", "already exists", "unknown (get ")
