@@ -60,12 +60,7 @@ func (r *reader) attachers(drivers []string) []Attacher {
 			namespace = a.Lease.Value.Namespace
 		}
 		if _, ok := podsIn[namespace]; !ok {
-			podsIn[namespace] = list(r, query{resource: podResource, namespace: namespace, atOnce: true}, func(pod *corev1.Pod) bool {
-				if attacherContainer(pod) == "" {
-					*pod = corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, Labels: pod.Labels}}
-				}
-				return true
-			})
+			podsIn[namespace] = r.podsBesideAttachers(namespace)
 		}
 		all := podsIn[namespace]
 		candidates := slices.DeleteFunc(slices.Clone(all.Items), func(pod corev1.Pod) bool { return attacherContainer(&pod) == "" })
@@ -79,6 +74,26 @@ func (r *reader) attachers(drivers []string) []Attacher {
 		attachers = append(attachers, a)
 	}
 	return attachers
+}
+
+// podsBesideAttachers gives the pods of a namespace, or of all. Those without an attacher have only their names and labels.
+func (r *reader) podsBesideAttachers(namespace string) List[corev1.Pod] {
+	reduce := func(pod *corev1.Pod) bool {
+		if attacherContainer(pod) == "" {
+			*pod = corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, Labels: pod.Labels}}
+		}
+		return true
+	}
+	if r.allPods == nil {
+		return list(r, query{resource: podResource, namespace: namespace, atOnce: true}, reduce)
+	}
+	found := List[corev1.Pod]{Known: true}
+	for _, pod := range r.allPods {
+		if (namespace == "" || pod.Namespace == namespace) && reduce(&pod) {
+			found.Items = append(found.Items, pod)
+		}
+	}
+	return found
 }
 
 func (a Attacher) neighboursIn(pods []corev1.Pod) (others []labels.Set) {

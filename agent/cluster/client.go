@@ -82,6 +82,8 @@ type reader struct {
 
 	// roster is nil unless the command asks many agents.
 	roster *roster
+	// allPods is nil unless the command has listed every pod of the cluster.
+	allPods []corev1.Pod
 
 	mu     sync.Mutex
 	unseen []string

@@ -49,6 +49,9 @@ func (c *Client) Pods(ctx context.Context, selection Selection) (view Pods, err 
 		return view, err
 	}
 	view = Pods{Namespace: s.namespace, Selector: selector.String(), Narrowed: selection.AllNamespaces && s.namespace != ""}
+	if s.namespace == "" && selector.Empty() {
+		r.allPods = pods
+	}
 	s.examine(pods)
 	view.Workloads, view.Survey = s.refusedWorkloads(selector, pods), s.Survey
 	view.Basis, err = s.end()

@@ -76,11 +76,8 @@ func objectsOf(pod *corev1.Pod) map[string]object {
 	volume, claim := newVolumeAndClaim(pod.Name)
 	volume.TypeMeta, volume.Status.Phase = cluster.CoreType("PersistentVolume"), corev1.VolumeBound
 	claim.TypeMeta, claim.Status.Phase = cluster.CoreType("PersistentVolumeClaim"), corev1.ClaimBound
-	attachment := &storagev1.VolumeAttachment{
-		TypeMeta: metav1.TypeMeta{APIVersion: "storage.k8s.io/v1", Kind: "VolumeAttachment"}, ObjectMeta: metav1.ObjectMeta{Name: objects.AttachmentName(volume.Spec.CSI, pod.Spec.NodeName)},
-		Spec:   storagev1.VolumeAttachmentSpec{Attacher: volume.Spec.CSI.Driver, NodeName: pod.Spec.NodeName, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &volume.Name}},
-		Status: storagev1.VolumeAttachmentStatus{Attached: true},
-	}
+	attachment := newAttachment(pod)
+	attachment.Status.Attached = true
 	event := &corev1.Event{
 		TypeMeta: cluster.CoreType("Event"), ObjectMeta: metav1.ObjectMeta{Namespace: tenants, Name: pod.Name},
 		InvolvedObject: corev1.ObjectReference{Kind: "Pod", Namespace: tenants, Name: pod.Name, UID: pod.UID}, Source: corev1.EventSource{Component: "kubelet"},
@@ -132,4 +129,21 @@ func putInEtcd(ctx context.Context, etcd *http.Client, byKey map[string]object) 
 		return fmt.Errorf("etcd: %s: %s", response.Status, answer)
 	}
 	return err
+}
+
+func newAttachment(pod *corev1.Pod) *storagev1.VolumeAttachment {
+	volume, _ := newVolumeAndClaim(pod.Name)
+	return &storagev1.VolumeAttachment{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "storage.k8s.io/v1", Kind: "VolumeAttachment"},
+		ObjectMeta: metav1.ObjectMeta{Name: objects.AttachmentName(volume.Spec.CSI, pod.Spec.NodeName)},
+		Spec:       storagev1.VolumeAttachmentSpec{Attacher: volume.Spec.CSI.Driver, NodeName: pod.Spec.NodeName, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &volume.Name}},
+	}
+}
+
+func (c *fleet) addAttachment(ctx context.Context, pod *corev1.Pod) error {
+	content, err := json.Marshal(newAttachment(pod))
+	if err != nil {
+		return err
+	}
+	return c.admin.Post().AbsPath(cluster.AttachmentsPath).SetHeader("Content-Type", "application/json").Body(content).Do(ctx).Error()
 }

@@ -88,13 +88,13 @@ func (c *fleet) startServingAgents(t *testing.T) {
 	c.awaitAll(t, corev1.ConditionFalse, diagnose.VolumeAttachProblem)
 }
 
-// addStuckPods spreads pods over the nodes. Nothing attaches their volumes, and it waits until each node's agent says so.
+// addStuckPods spreads pods over the nodes. No attacher touches their VolumeAttachments, and it waits until each node's agent says so.
 func (c *fleet) addStuckPods(t *testing.T, name string, nodes []*node, count int) {
 	t.Helper()
 	ctx := t.Context()
 	must(t, each(count, func(i int) error {
 		pod := newRealisticPod(name+"-"+strconv.Itoa(i), nodes[i%len(nodes)].name)
-		if err := errors.Join(c.addClaim(ctx, pod.Name), c.create(ctx, "pods", pod)); err != nil {
+		if err := errors.Join(c.addClaim(ctx, pod.Name), c.addAttachment(ctx, pod), c.create(ctx, "pods", pod)); err != nil {
 			return err
 		}
 		pod.Status.StartTime = &pod.CreationTimestamp
