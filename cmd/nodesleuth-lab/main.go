@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"path/filepath"
 	"strconv"
 	"syscall"
 
@@ -82,8 +83,12 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(up, &cobra.Command{
 		Use: "demo", Short: "Cause an incident, show its cause, end it and clean up", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			plugin, err := filepath.Abs(filepath.Join(filepath.Dir(o.agent), "kubectl-sleuth"))
+			if err != nil {
+				return err
+			}
 			return withCluster(cmd.Context(), o, 1, func(_ *cluster.Cluster, workers []*cluster.Worker) error {
-				return demo.Run(cmd.Context(), workers[0], os.Stdout)
+				return demo.Run(cmd.Context(), workers[0], plugin, os.Stdout)
 			})
 		},
 	}, &cobra.Command{

@@ -3,9 +3,12 @@ package demo
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"os/exec"
 	"regexp"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -24,7 +27,8 @@ var (
 )
 
 // Run makes the Node authorizer lag on a worker that has the agent, and shows the finding being raised and cleared.
-func Run(ctx context.Context, w *cluster.Worker, out io.Writer) error {
+// plugin is the absolute path of kubectl-sleuth.
+func Run(ctx context.Context, w *cluster.Worker, plugin string, out io.Writer) error {
 	c := w.Cluster
 	await := func(status corev1.ConditionStatus) error {
 		return lab.Await(ctx, func(ctx context.Context) error { return w.Expect(ctx, authCondition, status) })
@@ -44,6 +48,10 @@ func Run(ctx context.Context, w *cluster.Worker, out io.Writer) error {
 		return err
 	}
 	if err := show(ctx, w, "NodeAuthorizerLag", out); err != nil {
+		return err
+	}
+
+	if err := ask(ctx, c, plugin, out, "pods", "--all-namespaces"); err != nil {
 		return err
 	}
 
@@ -83,5 +91,15 @@ func show(ctx context.Context, w *cluster.Worker, reason string, out io.Writer) 
 		text += line
 	}
 	_, err = fmt.Fprintln(out, text)
+	return err
+}
+
+// ask prints the plugin's answer. Its exit status is 1 if it has a finding.
+func ask(ctx context.Context, c *cluster.Cluster, plugin string, out io.Writer, args ...string) error {
+	answer, err := c.Control.Run(ctx, append([]string{plugin}, args...)...)
+	if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 1 {
+		return errors.Join(errors.New("kubectl sleuth has no finding"), err)
+	}
+	_, err = fmt.Fprintf(out, "$ kubectl sleuth %s\n%s\n", strings.Join(args, " "), answer)
 	return err
 }

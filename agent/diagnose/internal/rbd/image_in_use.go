@@ -67,23 +67,26 @@ func findRBDImageInUse(v *rule.View) []rule.Finding {
 		if strings.HasPrefix(f.Subject, "elsewhere") {
 			f.Conclude("This node's kernel is not the watcher.")
 		}
-		f.Next, f.Then, f.Command = askWatcher(images[f.Pods[0].UID])
+		f.Next, f.Command = askWatcher(images[f.Pods[0].UID])
+		f.Then = stopWatcher
 		// Each pod is told of its own image alone.
 		for j, pod := range f.Pods {
-			f.Pods[j].Next, f.Pods[j].Then, _ = askWatcher(images[pod.UID])
+			f.Pods[j].Next, _ = askWatcher(images[pod.UID])
+			f.Pods[j].Then = stopWatcher
 		}
 	}
 	return findings
 }
 
+const stopWatcher = "Stop the pod or unmap the image there. Blocklisting a watcher that is alive loses its unwritten data."
+
 // askWatcher takes an empty image if the driver's error does not name it.
-func askWatcher(image string) (next, then, command string) {
-	then = "Stop the pod or unmap the image there. Blocklisting a watcher that is alive loses its unwritten data."
+func askWatcher(image string) (next, command string) {
 	if image == "" {
-		return "find the watcher's address with rbd status, given the volume's pool and image.", then, ""
+		return "find the watcher's address with rbd status, given the volume's pool and image.", ""
 	}
 	command = rule.Shell("rbd", "status", image)
-	return "find the watcher's address (" + command + ").", then, command
+	return "find the watcher's address (" + command + ").", command
 }
 
 var mapInUse = &mapCause{pattern: regexp.MustCompile(`rbd image (\S+) is still being used`)}
