@@ -68,14 +68,14 @@ func describeDrain(page *Page, drain api.Drain) {
 		var what string
 		switch b.Kind {
 		case api.BudgetBlocker:
-			what = fmt.Sprintf("Pod %s cannot be evicted, under the budget %s", page.some(b.Pods, 3), page.some(b.Budgets, 3))
+			what = fmt.Sprintf("%s cannot be evicted, under the %s", page.named("Pod", b.Pods), page.named("budget", b.Budgets))
 		case api.VolumeBlocker:
-			what = "Volume " + page.some(b.Volumes, 3) + " does not leave the node"
+			what = page.named("Volume", b.Volumes) + " will not leave the node"
 			if len(b.Pods) > 0 {
-				what += ", and keeps " + page.some(b.Pods, 3)
+				what += ", for " + page.named("pod", b.Pods)
 			}
 		case api.PodBlocker:
-			if what = "Pod " + page.some(b.Pods, 3) + " will not stop"; len(b.Pods) == 0 {
+			if what = page.named("Pod", b.Pods) + " will not stop"; len(b.Pods) == 0 {
 				what = "No pod can be seen to stop"
 			}
 		}
@@ -111,4 +111,12 @@ func describeProbes(page *Page, probes []api.Probe) {
 		page.Line(Plain, "Probes that work: "+words.Some(working, len(working))+".")
 	}
 	table(page, []string{"PROBE", "HEALTH"}, probeRows(probes))
+}
+
+// named gives the noun, in the plural if need be, and the first few names.
+func (p *Page) named(noun string, names []string) string {
+	if len(names) > 1 {
+		noun += "s"
+	}
+	return noun + " " + p.some(names, 3)
 }

@@ -135,5 +135,5 @@ func TestThePluginOnADeadNode(t *testing.T) {
 	const brief = "--agent-timeout=2s"
 	n.awaitFindings([]string{"pods", brief}, "VolumeAttachedElsewhere 1", "PodStuck 3")
 	must(t, mentions(n.sleuth(1, "node", n.Name, brief), "Node powerless is NotReady", "Ready is Unknown", "A drain would be blocked",
-		"Volume pv-powerless-db does not leave the node", "will not stop (PodStuck)", "The agent on powerless: "))
+		"Volume pv-powerless-db will not leave the node", "will not stop (PodStuck)", "The agent on powerless: "))
 }

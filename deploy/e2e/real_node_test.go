@@ -225,11 +225,16 @@ func (n *realNode) agentsView(ctx context.Context) (view api.Node, err error) {
 	return view, json.Unmarshal([]byte(answer), &view)
 }
 
-// wantOneFinding waits until the agent has one finding of the reason, which lists just those pods.
+// wantOneFinding waits until the agent has one finding of the reason, which lists just those pods. One that was deleted counts
+// only while it is there: the kernel can unmount a silent share that has nothing left to write.
 func (n *realNode) wantOneFinding(reason string, pods ...string) {
 	n.t.Helper()
 	var found api.Finding
 	await(n.t, func(ctx context.Context) error {
+		pods := slices.DeleteFunc(slices.Clone(pods), func(pod string) bool {
+			found, err := n.cluster.Kubectl(ctx, "get", "pod", "--namespace", n.Name, pod, "--ignore-not-found")
+			return err == nil && found == ""
+		})
 		view, err := n.agentsView(ctx)
 		if err != nil || len(view.Findings) != 1 || string(view.Findings[0].Reason) != reason || len(view.Findings[0].Pods) != len(pods) {
 			return errors.Join(err, fmt.Errorf("got %+v", view.Findings))

@@ -130,10 +130,10 @@ func checkServer(share facts.VolumeSource) (next, command string) {
 		return "check the metadata servers and the monitors (ceph fs status), and this node's network to them.", "ceph fs status"
 	}
 	port := map[facts.Protocol]string{facts.NFS: "2049", facts.SMB: "445"}[share.Protocol]
-	if port == "" || share.Server == "" {
+	if port == "" || share.Server == "" || strings.HasPrefix(share.Server, "-") { // A tenant's text must not become an option.
 		return fmt.Sprintf("check %s, and this node's network to it.", nameServer(share)), ""
 	}
-	command = rule.Shell("nc", "-vz", "-w5", "--", share.Server, port)
+	command = rule.Shell("nc", "-vz", "-w5", share.Server, port)
 	return fmt.Sprintf("check %s, and this node's network to it (%s).", nameServer(share), command), command
 }
 

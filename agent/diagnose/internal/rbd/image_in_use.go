@@ -82,7 +82,7 @@ const stopWatcher = "Stop the pod or unmap the image there. Blocklisting a watch
 
 // askWatcher takes an empty image if the driver's error does not name it.
 func askWatcher(image string) (next, command string) {
-	if image == "" {
+	if image == "" || strings.HasPrefix(image, "-") {
 		return "find the watcher's address with rbd status, given the volume's pool and image.", ""
 	}
 	command = rule.Shell("rbd", "status", image)
