@@ -4,6 +4,8 @@ import (
 	"archive/tar"
 	"archive/zip"
 	"bufio"
+	"bytes"
+	"cmp"
 	"compress/bzip2"
 	"compress/gzip"
 	"errors"
@@ -17,6 +19,8 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 	"github.com/ulikunitz/xz"
+
+	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
 // bundleManifest is the first member of what nodesleuth bundle writes.
@@ -96,9 +100,22 @@ func (w *walker) readZstd(in input) error {
 }
 
 func (w *walker) readTar(archive input) error {
-	members := tar.NewReader(archive.Reader)
+	// The library gives a plain EOF for an archive that is cut between two members. A whole one ends in a block of zeros.
+	const block = 512
+	var zeros int
+	members := tar.NewReader(readerFunc(func(buffer []byte) (int, error) {
+		n, err := archive.Read(buffer)
+		if rest := len(bytes.TrimRight(buffer[:n], "\x00")); rest > 0 {
+			zeros = -rest
+		}
+		zeros += n
+		return n, err
+	}))
 	for count := 0; ; count++ {
 		header, err := members.Next()
+		if errors.Is(err, io.EOF) && zeros < block {
+			err = io.ErrUnexpectedEOF
+		}
 		switch {
 		case errors.Is(err, io.EOF):
 			// The checksum of any compression comes after the archive's end.
@@ -120,11 +137,12 @@ func (w *walker) readTar(archive input) error {
 		if !header.FileInfo().Mode().IsRegular() || header.Size == 0 {
 			continue
 		}
-		if w.isBundle(in, archive) {
-			if count == 0 {
-				return nil
-			}
-			continue
+		if count == 0 && header.Name == bundleManifest {
+			w.miss(archive.Name, "it is a bundle of nodesleuth's, which is replayed only when it is given by itself")
+			return nil
+		}
+		if err := w.refuseBundle(in); err != nil {
+			return err
 		}
 		// The holes of a sparse file take no room in the archive.
 		if in.Reader = members; header.Typeflag == tar.TypeGNUSparse || slices.ContainsFunc(slices.Collect(maps.Keys(header.PAXRecords)), isSparseRecord) {
@@ -157,10 +175,10 @@ func (w *walker) readZip(archive input) error {
 		members := slices.SortedStableFunc(slices.Values(index.File), func(a, b *zip.File) int { return oldestFirst(a.Name, b.Name) })
 		for _, member := range members {
 			in := archive.member(member.Name, member.Modified)
-			if w.fatal() != nil {
-				return w.fatal()
+			if err := cmp.Or(w.fatal(), w.refuseBundle(in)); err != nil {
+				return err
 			}
-			if member.Mode().IsRegular() && member.UncompressedSize64 > 0 && !w.isBundle(in, archive) {
+			if member.Mode().IsRegular() && member.UncompressedSize64 > 0 {
 				_ = w.readMember(in, func() error { return w.readZipMember(in, member) }) // The error is w.fatal.
 			}
 		}
@@ -181,11 +199,11 @@ func (w *walker) readZipMember(in input, member *zip.File) error {
 	return w.readUnpacked(in, content)
 }
 
-// isBundle reports whether the member shows its holder to be nodesleuth's own bundle, and if so warns of that.
-func (w *walker) isBundle(member, holder input) bool {
+// refuseBundle ends the run at the manifest of a bundle that has been unpacked. Read as logs, its other files would give wrong findings.
+func (w *walker) refuseBundle(member input) error {
 	if path.Base(member.Name) != bundleManifest {
-		return false
+		return nil
 	}
-	w.miss(holder.Name, "it holds a bundle of nodesleuth's, which is replayed only when its .tar.gz is given by itself")
-	return true
+	w.budget.exceeded = fmt.Errorf("%s is a bundle of nodesleuth's, which is replayed only when its directory or its own .tar.gz is given by itself", quote.Escape(path.Dir(member.Name)))
+	return w.fatal()
 }

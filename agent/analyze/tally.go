@@ -30,7 +30,9 @@ func (t *tally) add(in input, summary savedlog.Summary) {
 		for _, warning := range summary.Warnings {
 			t.warnings.add(in.Name, warning)
 		}
-		if summary.IsPartial {
+		if unknown := summary.Lines - max(summary.Attributed, summary.Recognised); !summary.IsDescription && summary.Recognised > 0 && unknown >= 100 && unknown > summary.Lines*9/10 {
+			t.miss(in.Name, "hardly a line in it has a known format")
+		} else if summary.IsPartial {
 			t.missed = append(t.missed, in.Name)
 		}
 	case summary.Lines == 0 && !summary.IsBinary:

@@ -139,8 +139,8 @@ func (w *walker) readDirectory(dir input) error {
 	slices.SortStableFunc(names, oldestFirst)
 	for _, name := range names {
 		in := dir.member(name, time.Time{})
-		if w.isBundle(in, dir) {
-			continue
+		if err := w.refuseBundle(in); err != nil {
+			return err
 		}
 		if err := w.readMember(in, func() error { return w.readFile(in, filepath.Join(root, name)) }); err != nil {
 			return err

@@ -65,6 +65,12 @@ type HistoryGap struct {
 	Merged bool `json:"merged,omitempty"`
 }
 
+// HidesFindings reports whether findings were lost in the gap, or no agent ran for longer than a reboot takes.
+func (g HistoryGap) HidesFindings() bool {
+	const reboot = 10 * time.Minute
+	return g.Kind == GapDamaged || g.Kind == GapFull || (g.Kind == GapStopped && !g.Merged && g.Until.Sub(g.Since) > reboot)
+}
+
 // GapKind says what made a gap.
 type GapKind string
 

@@ -28,7 +28,7 @@ type HistoryReport struct {
 	// Unverified quotes the Events in the agent's name that cannot be shown to be its own, where that agent did not answer.
 	Unverified []string `json:"unverified"`
 	Unseen     []string `json:"unseen"`
-	// Blind says that an agent's history could not be had, so that no findings proves nothing.
+	// Blind says that an agent's history could not be had, or not all of it, so that no findings proves nothing.
 	Blind bool `json:"blind"`
 }
 
@@ -68,6 +68,7 @@ func NewHistoryReport(query HistoryQuery, node string, now time.Time) HistoryRep
 // Add takes an agent's answer to the report's query.
 func (r *HistoryReport) Add(h History) {
 	r.Histories, r.Unseen = append(r.Histories, HistorySpan{Node: h.Node, Began: h.Began}), append(r.Unseen, h.Unseen(r.Since)...)
+	r.Blind = r.Blind || slices.ContainsFunc(h.Gaps, HistoryGap.HidesFindings)
 	for _, f := range h.Findings {
 		if r.Pod == "" || slices.Contains(f.Pods, r.Pod) {
 			r.Findings = append(r.Findings, f)

@@ -89,7 +89,10 @@ func TestAnEmptyHistoryIsAnAllClearOnlyIfEveryAgentAnswered(t *testing.T) {
 	answers := []api.History{{Node: "up"}}
 	for want, views := range map[int][]History{
 		0: {{Nodes: List[corev1.Node]{Known: true}, Answers: answers}},
-		2: {{Nodes: List[corev1.Node]{Known: true}, Answers: answers, Unasked: []api.Gap{{Node: "down"}}}, {Answers: answers}},
+		2: {
+			{Nodes: List[corev1.Node]{Known: true}, Answers: answers, Unasked: []api.Gap{{Node: "down"}}}, {Answers: answers},
+			{Nodes: List[corev1.Node]{Known: true}, Answers: []api.History{{Node: "up", Gaps: []api.HistoryGap{{Kind: api.GapDamaged}}}}},
+		},
 	} {
 		for _, view := range views {
 			var out strings.Builder

@@ -223,7 +223,7 @@ func (s Survey) reportWith(basis Basis, workloads ...facts.Workload) api.PodsRep
 // Report lists all that is stuck, by cause.
 func (view Pods) Report() api.PodsReport {
 	report := view.reportWith(view.Basis, view.Workloads...)
-	report.Namespace, report.Selector, report.Partial = view.Namespace, view.Selector, view.Narrowed
+	report.Namespace, report.Selector, report.Partial = view.Namespace, view.Selector, view.Narrowed || view.EventsUnread
 	return report
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/render"
 )
 
 // waitingOn has a pod that waits for its own volume on each of the nodes, whose agents have found nothing.
@@ -63,6 +64,7 @@ func TestWhichFindingsAreOneCause(t *testing.T) {
 		"any request is shut": {"NodeAuthorizerLag", [3]string{"secrets is forbidden", "configmaps is forbidden", ""}, []int{3}},
 		"one of two objects":  {"ContainerStartFailed", [3]string{`configmap "v-1" not found`, `configmap "v-2" not found`, `configmap "v-1" not found`}, []int{2, 1}},
 		"unrelated disks":     {"FilesystemReadOnly", [3]string{}, []int{1, 1, 1}},
+		"two runtimes":        {"ContainerRuntimeUnavailable", [3]string{"containerd.sock: no such file", "crio.sock: timeout", "crio.sock: timeout"}, []int{2, 1}},
 		"one Ceph":            {"CephUnreachable", [3]string{"mon0 socket closed", "osd3 down", ""}, []int{3}},
 	} {
 		view := waitingOn("alpha", "beta", "gamma")
@@ -141,4 +143,13 @@ func BenchmarkEveryPodStuck(b *testing.B) {
 func TestAFindingFromAnEventHasThePodsNameInItsSteps(t *testing.T) {
 	f := api.EventFinding{Reason: "PodStuck"}.Finding("b", 34).WithAdvice(podView("b").facts())
 	wantText(t, "steps", f.SafeSteps, "kubectl describe pod --namespace shop db-0", "!NAME")
+}
+
+func TestWithoutEventsNothingStuckIsNoAllClear(t *testing.T) {
+	view := waitingOn()
+	view.EventsUnread = true
+	var out strings.Builder
+	if got := render.ExitStatus(render.Pods(&out, render.Text, view.Report()), "error", &out); got != 2 {
+		t.Errorf("got %d: %s", got, &out)
+	}
 }

@@ -25,6 +25,8 @@ type Survey struct {
 	// Events are the suspects', by UID. NodeEvents are those in the agents' name, by node.
 	Events     map[types.UID][]corev1.Event
 	NodeEvents map[string][]corev1.Event
+	// EventsUnread says that the Events could not be read. Only they show a controller that cannot create its pods.
+	EventsUnread bool
 	// Agents has the answers, by node. Statuses stand in for some of those that are missing.
 	Agents   map[string]*api.Node
 	Statuses map[string]*facts.Statuses
@@ -46,8 +48,8 @@ type surveyor struct {
 	// withFailed makes suspects of the pods that have failed, which are otherwise over and done with.
 	withFailed bool
 
-	events      map[types.UID][]corev1.Event
-	eventsRead  bool
+	events map[types.UID][]corev1.Event
+
 	nodes       map[string]*corev1.Node
 	attachments func() List[storagev1.VolumeAttachment]
 }
@@ -73,7 +75,7 @@ func (s *surveyor) listPods(q query, keep func(*corev1.Pod) bool) ([]corev1.Pod,
 // The Nodes come last, so that they have the key of each agent that has signed one.
 func (s *surveyor) readEventsAndNodes() {
 	s.events = map[types.UID][]corev1.Event{}
-	s.eventsRead = list(s.reader, query{resource: eventResource, namespace: s.namespace, fields: "reason!=Scheduled", atOnce: true}, func(event *corev1.Event) bool {
+	s.EventsUnread = !list(s.reader, query{resource: eventResource, namespace: s.namespace, fields: "reason!=Scheduled", atOnce: true}, func(event *corev1.Event) bool {
 		// A tenant can write an Event about any object, but only in its own namespace.
 		if about := event.InvolvedObject; about.Namespace == event.Namespace {
 			event.ManagedFields = nil
@@ -187,7 +189,7 @@ func (s *surveyor) chainsOfPods(pods []corev1.Pod) map[string]*Chain {
 	chains := s.chainsOf(claims)
 	for _, chain := range chains {
 		if claim := chain.Claim.Value; claim != nil && claim.Status.Phase != corev1.ClaimBound {
-			chain.Events = List[corev1.Event]{Items: s.events[claim.UID], Known: s.eventsRead}
+			chain.Events = List[corev1.Event]{Items: s.events[claim.UID], Known: !s.EventsUnread}
 		}
 	}
 	attachChains(chains, s.attachments)

@@ -29,6 +29,8 @@ func CauseOf(c *facts.Cluster, f Finding) Cause {
 		}
 	}
 	switch {
+	case entry.NodeWide && entry.Condition == PodRuntimeProblem:
+		cause.failure = errorShape(pod, f.Evidence, hasDigit)
 	case entry.NodeWide && !entry.StopsKubelet, f.Owner == OwnerControlPlane:
 		// Its evidence is whichever request failed last.
 	case cause.shared != "":

@@ -166,6 +166,10 @@ func TestOnlyWhatWasUnderstoodIsClear(t *testing.T) {
 		{with("b/logs.7z", "7z\xbc\xaf\x27\x1c..").tar(), "", "b/logs.7z: it was not read"},
 		{with("b/\x1b[2Jkubelet.log", harmless).tar()[:1200], "", "damaged or cut short"},
 		{with("b.tar.gz", gzipped(files{"nodesleuth-bundle.json": "{}", "z.log": day("n1", during(0, 1200, refused))}.tar())).zip(), "", "given by itself"},
+		{files{"b/log.txt": day("n1", during(0, 1200, refused)), "b/nodesleuth-bundle.json": "{}"}.zip(), "", "given by itself"},
+		{files{"b/log.txt": day("n1", during(0, 1200, refused)), "b/nodesleuth-bundle.json": "{}"}.tar(), "", "given by itself"},
+		{with("b/kubelet.log", harmless).tar()[:1024], "", "damaged or cut short"},
+		{harmless + "\n" + strings.Repeat("2027-01-02 10:00:01 ERROR backend: disk 7 refused\n", 500), "", "hardly a line"},
 	} {
 		_, err := analyzeText(strings.NewReader(c.in), strings.Fields(c.args)...)
 		if render.ExitStatus(err, "", io.Discard) != 2 || !strings.Contains(err.Error(), c.want) {

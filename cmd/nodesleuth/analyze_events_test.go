@@ -177,3 +177,16 @@ func TestTheAgentsEventsGiveFindingsButNoAdvice(t *testing.T) {
 		}
 	}
 }
+
+func TestAClaimThatIsNotBoundIsNotClear(t *testing.T) {
+	for _, events := range []string{
+		"LAST SEEN   TYPE      REASON               OBJECT                       MESSAGE\n" +
+			`5s          Warning   ProvisioningFailed   persistentvolumeclaim/data   storageclass.storage.k8s.io "fast" not found`,
+		"Events:\n  Normal  FailedBinding  5s (x240 over 60m)  persistentvolume-controller  no persistent volumes available for this claim and no storage class is set",
+		"Events:\n  Normal  ExternalProvisioning  5s (x240 over 60m)  persistentvolume-controller  Waiting for a volume to be created by the external provisioner 'disk.invalid'",
+	} {
+		if out, err := analyzeText(strings.NewReader(events + "\n")); err == nil {
+			t.Errorf("%s\ngives %s", events, out)
+		}
+	}
+}

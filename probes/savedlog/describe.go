@@ -46,7 +46,7 @@ func (s *inputState) describe(line string) bool {
 		if d.hasEvents {
 			s.startSection()
 		}
-		d.hasEvents = true
+		d.hasEvents, s.IsDescription = true, true
 	case key == "Node" && isHostName(value) && (isOwn || address != ""):
 		d.node = strings.Clone(value)
 	case !isOwn:

@@ -113,7 +113,7 @@ func (t *runTable) addEvent(m *message, isAgents bool) {
 		t.addWarning(&warning{event: e, history: history, reading: reading}, id, text)
 	} else if reading, ok = kubeletlog.ReadByReason(e.reason, text); ok && !e.isNormal {
 		t.addWarning(&warning{event: e, history: history, reading: reading}, id, text)
-	} else if reading = kubeletlog.ReadUnexplained(e.reason + ": " + m.lines[0]); reading.Kind != 0 && !e.isNormal {
+	} else if reading = kubeletlog.ReadUnexplained(e.reason + ": " + m.lines[0]); reading.Kind != 0 && (!e.isNormal || e.isLongBinding()) {
 		t.addWarning(&warning{event: e, history: history, reading: reading}, id, text)
 	}
 }
@@ -281,4 +281,9 @@ func (t *runTable) agentEvents() []facts.AgentEvent {
 		all[i].Node, all[i].Pod = cmp.Or(e.Node, e.history.nodeAt(e.Last)), cmp.Or(e.history.pod, e.Pod)
 	}
 	return all
+}
+
+// isLongBinding reports whether a claim has waited for its volume for minutes. Kubernetes gives those Events the type Normal.
+func (e event) isLongBinding() bool {
+	return (e.reason == "FailedBinding" || e.reason == "ExternalProvisioning") && e.Length() >= 5*time.Minute
 }

@@ -52,6 +52,8 @@ type Summary struct {
 	Attributed int
 	// IsBinary says that the input is no text, and was not read. IsPartial says that damage kept a part from being read.
 	IsBinary, IsPartial bool
+	// IsDescription says that it is from kubectl describe, most of whose lines are no messages.
+	IsDescription bool
 	// Waiting has the pods that kubectl describe shows as Pending or Terminating.
 	Waiting []string
 }

@@ -78,7 +78,8 @@ func isRoutine(log facts.SavedLog, run facts.Run) bool {
 
 // concernsPods reports whether an error names anything that a pod waits for.
 func concernsPods(text string) bool {
-	return containsAny(strings.ToLower(text), "pod", "volume", "mount", "container", "sandbox", "image", "runtime", "node", "kubelet", "cgroup", "cni", "csi", "rpc error", "disk", "device")
+	return containsAny(strings.ToLower(text), "pod", "volume", "mount", "container", "sandbox", "image", "runtime", "node", "kubelet", "cgroup", "cni", "csi", "rpc error", "disk", "device",
+		"provision", "storageclass", "failedcreate")
 }
 
 func containsAny(text string, parts ...string) bool {
