@@ -81,9 +81,13 @@ func unknown(root *cobra.Command, word string) error {
 
 // newKindCommand makes the command TYPE NAME. It answers to all of kubectl's names for the type.
 func newKindCommand(q *question, k kind, use, short, example string) *cobra.Command {
+	least := 1
+	if k.isListed() {
+		least = 0
+	}
 	cmd := &cobra.Command{
 		Use: use, Short: short, Example: example, Aliases: k.names(),
-		Args:              takes(0, 1, "one name"),
+		Args:              takes(least, 1, "one name"),
 		ValidArgsFunction: firstArgument(q.completeNames(k)),
 		RunE:              func(cmd *cobra.Command, args []string) error { return q.explain(cmd, k, args) },
 	}
@@ -153,7 +157,7 @@ func (q *question) explain(cmd *cobra.Command, k kind, names []string) error {
 		return errors.New("--all-namespaces and --selector are for the list of pods, and go with no name: kubectl sleuth pods --all-namespaces")
 	case len(q.alsoNodes) > 0 && k != claims && k != volumes:
 		return errors.New("--node needs the name of a volume; for one node's pods, use kubectl sleuth node NAME")
-	case len(names) == 0 && k != pods && k != nodeNames:
+	case len(names) == 0 && !k.isListed():
 		return fmt.Errorf("%s takes one name; to list all that is stuck, use kubectl sleuth pods", k.singular())
 	}
 	var given, name string

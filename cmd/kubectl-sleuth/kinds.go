@@ -34,6 +34,9 @@ var (
 	explained = slices.Concat([]kind{pods, nodeNames, claims, volumes}, workloads)
 )
 
+// isListed reports whether the kind can be asked about with no name.
+func (k kind) isListed() bool { return k == pods || k == nodeNames }
+
 func (k kind) singular() string { return strings.TrimSuffix(string(k.resource), "s") }
 
 func (k kind) names() []string {
