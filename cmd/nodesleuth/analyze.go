@@ -19,12 +19,13 @@ func newAnalyzeCommand() *cobra.Command {
 	var zone string
 	cmd := &cobra.Command{
 		Use:   "analyze [FILE...]",
-		Short: "Find the causes in a saved or pasted log",
-		Long: `Find the causes in a saved or pasted log: the kubelet's, the kernel's, or the Events that kubectl prints.
+		Short: "Find the causes in saved logs, Events or a bundle",
+		Long: `Find the causes in what you have saved: the logs of a kubelet, a runtime or a kernel, kubectl's Events or describe,
+an export from CloudWatch, Loki, Cloud Logging or Elasticsearch, or a directory or an archive of those.
 Given a bundle, it replays that through the rules.
 It needs no cluster and no root. With no FILE, or with -, it reads standard input.
 
-It exits with 0 if it finds nothing, 1 if it finds a cause, and 2 if it recognises no line.`,
+It exits with 0 if it finds nothing, 1 if it finds a cause, and 2 if it cannot tell.`,
 		Example: `  journalctl --unit kubelet --since -1h | nodesleuth analyze
   kubectl describe pod db-0 | nodesleuth analyze
   nodesleuth analyze kubelet.log.gz dmesg.txt
