@@ -118,6 +118,7 @@ lint: ## Run go vet and golangci-lint, on the tests too, and actionlint
 	@deploy/setup.sh go cgo $(GOLANGCI) $(ACTIONLINT)
 	go mod tidy -diff
 	go vet -tags root,long,node,release,scale,soak ./...
+	go vet -tags root ./deploy/...
 	$(NODESLEUTH_TOOLS)/$(GOLANGCI)/bin/golangci-lint run
 	$(NODESLEUTH_TOOLS)/$(ACTIONLINT)/bin/actionlint
 

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -20,7 +19,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
 )
@@ -247,69 +245,4 @@ func (n *node) deletePods(names ...string) {
 	n.t.Helper()
 	_, err := n.cluster.Kubectl(n.t.Context(), append([]string{"delete", "pod", "--wait=false", "--namespace", n.Name}, names...)...)
 	must(n.t, err)
-}
-
-func (n *node) killAgentsContainer() {
-	n.t.Helper()
-	_, err := n.Run(n.t.Context(), "sh", "-ec", `kill -KILL $(ctr -n k8s.io task ls | while read -r _ pid _; do
-		if [ "$(cat /proc/$pid/comm 2>/dev/null)" = nodesleuth ]; then echo $pid; fi; done)`)
-	must(n.t, err)
-}
-
-// replaceAgent sends SIGKILL, and waits for the next agent's first heartbeat. It gives the condition as it was before.
-func (n *node) replaceAgent(name diagnose.Condition) (before corev1.NodeCondition) {
-	n.t.Helper()
-	// A heartbeat is in whole seconds, and the next agent can report in less than one.
-	await(n.t, func(ctx context.Context) (err error) {
-		if before, err = n.Condition(ctx, corev1.NodeConditionType(name)); err == nil && time.Since(before.LastHeartbeatTime.Time) < time.Second {
-			return errors.New("the last heartbeat is of this second")
-		}
-		return err
-	})
-	n.killAgentsContainer()
-	await(n.t, func(ctx context.Context) error {
-		after, err := n.Condition(ctx, before.Type)
-		if err == nil && !after.LastHeartbeatTime.After(before.LastHeartbeatTime.Time) {
-			return errors.New("no heartbeat from the new agent")
-		}
-		return err
-	})
-	return before
-}
-
-// killAgent sends SIGKILL during an incident, waits until the next agent has reported, and requires an unchanged condition.
-func (n *node) killAgent(reason diagnose.Reason) {
-	n.t.Helper()
-	before := n.replaceAgent(conditionOf(reason))
-	// The agent logs a finding once it is confirmed.
-	await(n.t, func(ctx context.Context) error {
-		_, err := n.Run(ctx, "sh", "-c", `grep -q '"found".*`+string(reason)+`' /var/log/pods/nodesleuth_*/*/1.log`)
-		return err
-	})
-	after, err := n.Condition(n.t.Context(), before.Type)
-	must(n.t, err)
-
-	if after.Status != before.Status || after.Reason != before.Reason || !after.LastTransitionTime.Equal(&before.LastTransitionTime) || sinceIn(after) != sinceIn(before) {
-		n.t.Errorf("a restart changed\n%+v\nto\n%+v", before, after)
-	}
-}
-
-var sinceClause = regexp.MustCompile(`[Ss]ince \d\d:\d\d:\d\dZ`)
-
-func sinceIn(c corev1.NodeCondition) string {
-	return strings.ToLower(sinceClause.FindString(c.Message))
-}
-
-// agentSays gives the whole of the findings that the node's agent has now for the reason.
-func (n *node) agentSays(reason diagnose.Reason) (text string) {
-	n.t.Helper()
-	var state api.Node
-	answer, err := n.Run(n.t.Context(), "/bin/busybox", "wget", "-Y", "off", "-qO-", "http://127.0.0.1:20261/v1/node")
-	must(n.t, errors.Join(err, json.Unmarshal([]byte(answer), &state)))
-	for _, f := range state.Findings {
-		if f.Reason == reason {
-			text += fmt.Sprintln(f.Message, f.SafeSteps, f.Evidence)
-		}
-	}
-	return text
 }
