@@ -148,7 +148,7 @@ func (c *fleet) lagEverywhere(t *testing.T) {
 		return patches[last+1].Answered
 	}
 	c.wantFromEach(t, made, "counted from the condition's end, the Resolved", cleared, 0, resolvedBy, resolvesLag)
-	laggard := "Apiserver " + c.Address(cluster.FleetSize-1) + " does not yet know"
+	laggard := c.Address(cluster.FleetSize-1) + " does not yet know"
 	for node, own := range byNode {
 		if !slices.ContainsFunc(own, func(r request) bool {
 			return slices.ContainsFunc(r.RequestObject.Status.Conditions, func(c corev1.NodeCondition) bool { return strings.Contains(c.Message, laggard) })
