@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/internal/words"
 )
 
 // HistoryPath gives a History, for the parameters of a HistoryQuery.
@@ -135,12 +136,12 @@ func (h History) Unseen(since time.Time) (sentences []string) {
 		sentences = append(sentences, "The history of "+h.Node+" "+fmt.Sprintf(format, args...)+".")
 	}
 	if !since.IsZero() && h.Began.After(since) {
-		add("begins only at %s", stamp(h.Began))
+		add("begins only at %s", words.Stamp(h.Began))
 	}
 	for _, gap := range h.Gaps {
-		period, because := "since "+stamp(gap.Since), strings.TrimSuffix(gap.Because, ".")
+		period, because := "since "+words.Stamp(gap.Since), strings.TrimSuffix(gap.Because, ".")
 		if !gap.Until.IsZero() {
-			period = "from " + stamp(gap.Since) + " to " + stamp(gap.Until)
+			period = "from " + words.Stamp(gap.Since) + " to " + words.Stamp(gap.Until)
 		}
 		if gap.Merged {
 			period = "at times " + period
@@ -149,13 +150,13 @@ func (h History) Unseen(since time.Time) (sentences []string) {
 		case GapStopped:
 			add("has a gap: no agent ran %s", period)
 		case GapKilled:
-			add("may have a gap before %s, when an agent started: the last one was killed, or lost power, after %s", stamp(gap.Until), stamp(gap.Since))
+			add("may have a gap before %s, when an agent started: the last one was killed, or lost power, after %s", words.Stamp(gap.Until), words.Stamp(gap.Since))
 		case GapBlind:
 			add("may lack findings %s, as the agent could not check every reason: %s", period, because)
 		case GapFull:
 			add("was full, and has dropped some findings %s", period)
 		default:
-			add("may lack findings from before %s: %s", stamp(gap.Until), because)
+			add("may lack findings from before %s: %s", words.Stamp(gap.Until), because)
 		}
 	}
 	if h.Unsaved != "" {
@@ -163,5 +164,3 @@ func (h History) Unseen(since time.Time) (sentences []string) {
 	}
 	return sentences
 }
-
-func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/internal/words"
 )
 
 // HistoryReport answers kubectl sleuth history. No list is null.
@@ -73,7 +74,7 @@ func (r *HistoryReport) Add(h History) {
 		if r.Pod == "" || slices.Contains(f.Pods, r.Pod) {
 			r.Findings = append(r.Findings, f)
 		} else {
-			r.Unseen = append(r.Unseen, string(f.Reason)+" on "+h.Node+", since "+stamp(f.Since)+", had more pods than the history keeps. This pod may have been one.")
+			r.Unseen = append(r.Unseen, string(f.Reason)+" on "+h.Node+", since "+words.Stamp(f.Since)+", had more pods than the history keeps. This pod may have been one.")
 		}
 	}
 }

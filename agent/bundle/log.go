@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nodesleuth/nodesleuth/agent/internal/words"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
@@ -21,7 +22,7 @@ func logLines(snapshot *facts.Snapshot) []string {
 	var lines []line
 	add := func(at time.Time, about []string, text string) {
 		about = slices.DeleteFunc(about, func(part string) bool { return part == "" })
-		lines = append(lines, line{at, fmt.Sprintf("%s %s | %s\n", stamp(at), quote.Escape(strings.Join(about, ", ")), quote.Redact(text))})
+		lines = append(lines, line{at, fmt.Sprintf("%s %s | %s\n", words.Stamp(at), quote.Escape(strings.Join(about, ", ")), quote.Redact(text))})
 	}
 	// Many of the kubelet's lines give only a UID.
 	pods := snapshot.Pods.ByDirUID()
@@ -60,7 +61,5 @@ func repeats(count int, first time.Time) string {
 	if count < 2 {
 		return ""
 	}
-	return fmt.Sprintf("%d times since %s", count, stamp(first))
+	return fmt.Sprintf("%d times since %s", count, words.Stamp(first))
 }
-
-func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }

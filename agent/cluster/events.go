@@ -10,6 +10,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
+	"github.com/nodesleuth/nodesleuth/agent/internal/words"
 	"github.com/nodesleuth/nodesleuth/agent/signing"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/objects"
@@ -51,7 +52,7 @@ func agentEvents(events []corev1.Event, node *corev1.Node, now time.Time) (open 
 	}
 	for _, event := range others {
 		if event.Type != corev1.EventTypeWarning || isOpen(event) {
-			unverified = append(unverified, fmt.Sprintf("An Event of %s %v. It says: %q", stamp(lastSeen(event)), verify(&event), quote.Clean(event.Reason+": "+event.Message)))
+			unverified = append(unverified, fmt.Sprintf("An Event of %s %v. It says: %q", words.Stamp(lastSeen(event)), verify(&event), quote.Clean(event.Reason+": "+event.Message)))
 		}
 	}
 	return open, unverified
@@ -84,7 +85,7 @@ func kubernetesWarnings(events []corev1.Event) []string {
 	lines, seen := []string{}, map[string]bool{}
 	for _, event := range newestFirst(events) {
 		if event.Type == corev1.EventTypeWarning && !isInAgentsName(event) && !seen[event.Reason] {
-			lines, seen[event.Reason] = append(lines, fmt.Sprintf("%s %s: %s", stamp(lastSeen(event)), event.Reason, event.Message)), true
+			lines, seen[event.Reason] = append(lines, fmt.Sprintf("%s %s: %s", words.Stamp(lastSeen(event)), event.Reason, event.Message)), true
 		}
 	}
 	return lines
@@ -103,5 +104,3 @@ func lastSeen(event corev1.Event) time.Time {
 func newestFirst(events []corev1.Event) []corev1.Event {
 	return slices.SortedStableFunc(slices.Values(events), func(a, b corev1.Event) int { return lastSeen(b).Compare(lastSeen(a)) })
 }
-
-func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }

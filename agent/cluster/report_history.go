@@ -12,6 +12,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/internal/words"
 	"github.com/nodesleuth/nodesleuth/agent/signing"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
@@ -166,5 +167,5 @@ func pastEvent(event corev1.Event) api.PastEvent {
 }
 
 func quoteEvent(event corev1.Event, why error) string {
-	return fmt.Sprintf("An Event of %s on %s %v. It says: %q", stamp(lastSeen(event)), pastEvent(event).Object, why, quote.Clean(event.Reason+": "+event.Message))
+	return fmt.Sprintf("An Event of %s on %s %v. It says: %q", words.Stamp(lastSeen(event)), pastEvent(event).Object, why, quote.Clean(event.Reason+": "+event.Message))
 }

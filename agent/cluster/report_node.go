@@ -14,6 +14,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/internal/words"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
@@ -81,7 +82,7 @@ func kubeletsComplaints(node *corev1.Node) (lines []string) {
 	pressures := []corev1.NodeConditionType{corev1.NodeMemoryPressure, corev1.NodeDiskPressure, corev1.NodePIDPressure, corev1.NodeNetworkUnavailable}
 	for _, c := range node.Status.Conditions {
 		if isTrue := c.Status == corev1.ConditionTrue; (c.Type == corev1.NodeReady && !isTrue) || (isTrue && slices.Contains(pressures, c.Type)) {
-			lines = append(lines, fmt.Sprintf("%s is %s since %s: %s", c.Type, c.Status, stamp(c.LastTransitionTime.Time), cmp.Or(c.Message, c.Reason)))
+			lines = append(lines, fmt.Sprintf("%s is %s since %s: %s", c.Type, c.Status, words.Stamp(c.LastTransitionTime.Time), cmp.Or(c.Message, c.Reason)))
 		}
 	}
 	return lines

@@ -119,7 +119,7 @@ func fromPodEvents(c *facts.Cluster, warnings []corev1.Event, at diagnose.Positi
 }
 
 func unconfirmed(event corev1.Event) string {
-	return "This is from the agent's Event of " + stamp(event.LastTimestamp.Time) + ". The agent could not be asked whether it still holds."
+	return "This is from the agent's Event of " + words.Stamp(event.LastTimestamp.Time) + ". The agent could not be asked whether it still holds."
 }
 
 // lastOfNode gives the node's conditions, and the agent's Event about a kubelet that has stopped, which can come before its condition.

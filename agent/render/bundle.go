@@ -7,6 +7,7 @@ import (
 	"io"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
+	"github.com/nodesleuth/nodesleuth/agent/internal/words"
 )
 
 // BundleSaved says where a bundle is, and what it lacks.
@@ -30,7 +31,7 @@ var bundleSources = map[api.BundleSource]string{api.FromAgent: " from its agent"
 
 func describeReplay(page *Page, replay api.Replay) {
 	made := replay.Bundle
-	page.Line(Strong, fmt.Sprintf("A bundle of %s at %s, made%s by nodesleuth %s.", made.Node, moment(made.Time), bundleSources[made.Source], made.Release))
+	page.Line(Strong, fmt.Sprintf("A bundle of %s at %s, made%s by nodesleuth %s.", made.Node, words.Stamp(made.Time), bundleSources[made.Source], made.Release))
 	page.List(Careful, "Warnings", replay.Warnings)
 	page.List(Careful, "Left out of the bundle", made.LeftOut)
 	page.Gap()

@@ -38,12 +38,12 @@ func describeHistory(page *Page, report api.HistoryReport) {
 	}
 	switch {
 	case !report.Since.IsZero():
-		scope += " since " + moment(report.Since)
+		scope += " since " + words.Stamp(report.Since)
 	case len(report.Histories) == 1:
-		scope += " since its history began, at " + moment(report.Histories[0].Began)
+		scope += " since its history began, at " + words.Stamp(report.Histories[0].Began)
 	case len(report.Histories) > 1:
 		youngest := slices.MaxFunc(report.Histories, func(a, b api.HistorySpan) int { return a.Began.Compare(b.Began) })
-		scope += fmt.Sprintf(" in %d nodes' histories, which all go back to %s", len(report.Histories), moment(youngest.Began))
+		scope += fmt.Sprintf(" in %d nodes' histories, which all go back to %s", len(report.Histories), words.Stamp(youngest.Began))
 	}
 	switch {
 	case len(report.Findings) > 0:
@@ -60,10 +60,10 @@ func describeHistory(page *Page, report api.HistoryReport) {
 
 	var conditions, events, unasked []string
 	for _, c := range report.Conditions {
-		conditions = append(conditions, fmt.Sprintf("%s %s is %s since %s: %s", c.Node, c.Type, c.Status, moment(c.Since), c.Message))
+		conditions = append(conditions, fmt.Sprintf("%s %s is %s since %s: %s", c.Node, c.Type, c.Status, words.Stamp(c.Since), c.Message))
 	}
 	for _, e := range report.Events {
-		events = append(events, fmt.Sprintf("%s %s, %s (%s): %s", moment(e.Last), e.Object, e.Reason, words.Count(e.Count, "time"), e.Message))
+		events = append(events, fmt.Sprintf("%s %s, %s (%s): %s", words.Stamp(e.Last), e.Object, e.Reason, words.Count(e.Count, "time"), e.Message))
 	}
 	nodes := map[string][]string{}
 	for _, gap := range report.Unasked {
@@ -84,12 +84,12 @@ func describeHistory(page *Page, report api.HistoryReport) {
 func timeline(page *Page, report api.HistoryReport) {
 	var rows []Row
 	for _, f := range slices.SortedStableFunc(slices.Values(report.Findings), func(a, b api.PastFinding) int { return b.Since.Compare(a.Since) }) {
-		row := Row{Cells: []string{moment(f.Since), "not seen", "", cmp.Or(f.Node, "-"), string(f.Reason), cmp.Or(page.some(f.Pods, 2), "-")}}
+		row := Row{Cells: []string{words.Stamp(f.Since), "not seen", "", cmp.Or(f.Node, "-"), string(f.Reason), cmp.Or(page.some(f.Pods, 2), "-")}}
 		switch row.Cells[2] = "over " + words.Age(f.Since, f.LastSeen); {
 		case f.EndUnseen:
-			row.Cells[1] = "by " + moment(f.Ended)
+			row.Cells[1] = "by " + words.Stamp(f.Ended)
 		case f.IsOver():
-			row.Cells[1], row.Cells[2] = moment(f.Ended), words.Age(f.Since, f.Ended)
+			row.Cells[1], row.Cells[2] = words.Stamp(f.Ended), words.Age(f.Since, f.Ended)
 		case report.Time.Sub(f.LastSeen) <= stillSeen:
 			row.Tone, row.Cells[1] = Bad, "not yet"
 		}
@@ -126,18 +126,16 @@ func pastCauses(page *Page, report api.HistoryReport) {
 func ending(f api.PastFinding, now time.Time) (sentence string) {
 	switch {
 	case f.EndUnseen:
-		sentence = fmt.Sprintf("It ended between %s and %s, while no agent could see it.", moment(f.LastSeen), moment(f.Ended))
+		sentence = fmt.Sprintf("It ended between %s and %s, while no agent could see it.", words.Stamp(f.LastSeen), words.Stamp(f.Ended))
 	case f.IsOver():
-		sentence = "It ended at " + moment(f.Ended) + "."
+		sentence = "It ended at " + words.Stamp(f.Ended) + "."
 	case now.Sub(f.LastSeen) <= stillSeen:
 		sentence = "It goes on."
 	default:
-		sentence = "It was last seen at " + moment(f.LastSeen) + ", and is not known to have ended."
+		sentence = "It was last seen at " + words.Stamp(f.LastSeen) + ", and is not known to have ended."
 	}
 	if f.Returns > 0 {
 		sentence += " It went and came back " + words.Count(f.Returns, "time") + "."
 	}
 	return sentence
 }
-
-func moment(t time.Time) string { return t.UTC().Format(time.RFC3339) }

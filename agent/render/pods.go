@@ -161,7 +161,7 @@ func describeWorkload(page *Page, report api.WorkloadReport) {
 	case len(report.Findings) > 0:
 		page.Line(Strong, standing+".")
 	case doubt != "":
-		page.Line(Careful, standing+". "+capital(doubt)+".")
+		page.Line(Careful, standing+". "+words.Capital(doubt)+".")
 	case len(report.Unverified) > 0:
 		page.Line(Careful, standing+", and nodesleuth cannot tell whether anything is wrong: an Event says so, but it cannot be verified.")
 	default:

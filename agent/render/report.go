@@ -3,8 +3,6 @@ package render
 import (
 	"fmt"
 	"slices"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
@@ -27,20 +25,12 @@ func steps(page *Page, tone Tone, heading string, items []api.Step, numbered boo
 			bullet = fmt.Sprintf("  %d. ", i+1)
 		}
 		if item.Command == "" || item.ID == diagnose.NextStep {
-			page.Step(Plain, bullet+capital(item.Text))
+			page.Step(Plain, bullet+words.Capital(item.Text))
 		} else {
-			page.Step(Plain, bullet+capital(item.Text)+":")
+			page.Step(Plain, bullet+words.Capital(item.Text)+":")
 			page.Step(Strong, "      "+item.Command)
 		}
 	}
-}
-
-func capital(text string) string {
-	first, size := utf8.DecodeRuneInString(text)
-	if size == 0 {
-		return text
-	}
-	return string(unicode.ToUpper(first)) + text[size:]
 }
 
 func advice(page *Page, f api.Finding) {

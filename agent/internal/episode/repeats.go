@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/nodesleuth/nodesleuth/agent/internal/words"
 )
 
 const (
@@ -83,7 +85,5 @@ func (r repeats) String() string {
 	if r.count > 1 {
 		times = fmt.Sprintf("%d times", r.count)
 	}
-	return fmt.Sprintf("(Also %s between %s and %s.)", times, clock(r.since), clock(r.until))
+	return fmt.Sprintf("(Also %s between %s and %s.)", times, words.Clock(r.since), words.Clock(r.until))
 }
-
-func clock(t time.Time) string { return t.UTC().Format(time.TimeOnly) + "Z" }

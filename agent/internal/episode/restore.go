@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/internal/words"
 )
 
 const (
@@ -116,6 +117,6 @@ func (e *Episode) endingText(warning Record) Text {
 	}
 	data := warning.Data
 	data.Since = warning.Since.UTC()
-	message := fmt.Sprintf("%s had ended by %s. It began at %s. The finding was: %s", data.Reason, stamp(e.absent), stamp(data.Since), data.Summary)
+	message := fmt.Sprintf("%s had ended by %s. It began at %s. The finding was: %s", data.Reason, words.Stamp(e.absent), words.Stamp(data.Since), data.Summary)
 	return Text{Message: diagnose.Cut(message, diagnose.MaxMessage), Data: data}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/api"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
+	"github.com/nodesleuth/nodesleuth/agent/internal/words"
 )
 
 const (
@@ -74,12 +75,10 @@ func (e *Episode) warningText(target Target) Text {
 // resolvedText repeats the Warning on the same object, and so says nothing to a pod about other pods.
 func (e *Episode) resolvedText(warning Record) Text {
 	data := warning.Data
-	message := fmt.Sprintf("%s had ended by %s. The condition said: %s", data.Reason, stamp(e.absent), data.Summary)
+	message := fmt.Sprintf("%s had ended by %s. The condition said: %s", data.Reason, words.Stamp(e.absent), data.Summary)
 	if !e.seen.IsZero() {
 		data.Since = warning.Since.UTC()
-		message = fmt.Sprintf("%s ended at %s. It began at %s. The finding was: %s", data.Reason, stamp(e.absent), stamp(data.Since), data.Summary)
+		message = fmt.Sprintf("%s ended at %s. It began at %s. The finding was: %s", data.Reason, words.Stamp(e.absent), words.Stamp(data.Since), data.Summary)
 	}
 	return Text{Message: diagnose.Cut(message, diagnose.MaxMessage), Data: data}
 }
-
-func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }

@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/agent/internal/words"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
@@ -125,7 +125,7 @@ func (f Fate) Clause(here string) string {
 func (f Fate) sentence() string {
 	clause := f.Clause("this node")
 	if f.isSeen() {
-		clause = strings.ToUpper(clause[:1]) + clause[1:]
+		clause = words.Capital(clause)
 	}
 	return clause + "."
 }

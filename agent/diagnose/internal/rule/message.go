@@ -6,8 +6,9 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode"
 	"unicode/utf8"
+
+	"github.com/nodesleuth/nodesleuth/agent/internal/words"
 )
 
 const (
@@ -70,7 +71,7 @@ func (f Finding) PodMessage(pod AffectedPod, since time.Time) string {
 
 // harmOf gives the ways to say who is harmed and since when, from the fullest to the shortest.
 func harmOf(pods []AffectedPod, since time.Time) []string {
-	clock := since.UTC().Format(time.TimeOnly) + "Z"
+	clock := words.Clock(since)
 	if len(pods) == 0 {
 		return []string{"Since " + clock + "."}
 	}
@@ -125,7 +126,7 @@ func (m message) String() string {
 		release(next)
 		next = ""
 	}
-	cause := take(Cut(capitalize(cmp.Or(m.Cause, m.summary)), left-1))
+	cause := take(Cut(words.Capital(cmp.Or(m.Cause, m.summary)), left-1))
 	failure := take(m.failure(min(errorRoom, left-1)))
 
 	if m.next != "" {
@@ -174,14 +175,6 @@ func Cut(text string, most int) string {
 }
 
 func length(text string) int { return utf8.RuneCountInString(text) }
-
-func capitalize(text string) string {
-	first, size := utf8.DecodeRuneInString(text)
-	if size == 0 {
-		return ""
-	}
-	return string(unicode.ToUpper(first)) + text[size:]
-}
 
 // Whole gives all that the finding says, in one line of any length.
 func (f Finding) Whole() string {

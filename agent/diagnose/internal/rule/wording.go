@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nodesleuth/nodesleuth/agent/internal/words"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
 
@@ -73,7 +74,7 @@ func Plural(n int, one, many string) string {
 }
 
 // Stamp formats a time for a message.
-func Stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+func Stamp(t time.Time) string { return words.Stamp(t) }
 
 // NameDuration formats a duration coarsely, so that a message does not change with each measurement.
 func NameDuration(d time.Duration) string {
