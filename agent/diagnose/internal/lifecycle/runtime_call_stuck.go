@@ -87,7 +87,7 @@ func findRuntimeCallStuck(v *rule.View) (findings []rule.Finding) {
 		}
 		f.Brief.Cause = "the runtime hangs on a pod: " + cause + "."
 		if f.Next, f.Command = b.next(); call.Unreaped.PID != 0 {
-			readRuntimeLog(v, &f)
+			readRuntimeLog(&f)
 		}
 		f.Pods = []rule.AffectedPod{{PodRef: b.pod.PodRef, Stage: stage, Summary: own, Brief: f.Brief, Next: f.Next, Then: f.Then}}
 		switch {
@@ -118,8 +118,8 @@ func heldUpByPLEG(v *rule.View, culprit *facts.Pod) []rule.AffectedPod {
 	return held.Pods
 }
 
-func readRuntimeLog(v *rule.View, f *rule.Finding) {
-	f.Command = v.RuntimeLog()
+func readRuntimeLog(f *rule.Finding) {
+	f.Command = rule.RuntimeLog
 	f.Next, f.Then = "read the runtime's log on the node ("+f.Command+").", "See whether crictl inspect of the pod's containers answers."
 }
 
@@ -182,7 +182,7 @@ func findSilentShims(v *rule.View) (findings []rule.Finding) {
 			Brief: rule.Brief{Cause: "the runtime's calls to stop a pod " + what},
 			Pods:  []rule.AffectedPod{{PodRef: pod.PodRef, Summary: "the runtime's calls to stop this pod " + what, Evidence: failure.Error}},
 		}
-		readRuntimeLog(v, &f)
+		readRuntimeLog(&f)
 		findings = append(findings, f)
 	}
 	return findings

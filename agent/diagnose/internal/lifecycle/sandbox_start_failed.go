@@ -141,7 +141,7 @@ func explainSandbox(pod *facts.Pod, text string) rule.Cause {
 		}
 		return cause
 	}
-	cause := rule.Cause{What: sandboxFails, Vague: true, Next: "read the runtime's log on the node (journalctl --unit containerd, or crio)."}
+	cause := rule.Cause{What: sandboxFails, Vague: true, Next: "read the runtime's log on the node (" + rule.RuntimeLog + ").", Command: rule.RuntimeLog}
 	if ociError.MatchString(text) {
 		cause.What = "the OCI runtime, such as runc, fails to start sandboxes"
 	}
@@ -156,10 +156,6 @@ func findSandboxStartFailed(v *rule.View) []rule.Finding {
 			continue
 		}
 		f := rule.NewSandboxFailure(pod, series, explainSandbox(pod, series.Error))
-		if f.Vague {
-			f.Command = v.RuntimeLog()
-			f.Next = "read the runtime's log on the node (" + f.Command + ")."
-		}
 		f.Evidence = ociWrappers.ReplaceAllString(series.Error, "")
 		switch {
 		case f.Fault == rule.FaultNode && !ociError.MatchString(series.Error): // The runtime fails before it uses the pod's spec.

@@ -142,7 +142,7 @@ func runtimeWait(v *rule.View, pod *facts.Pod, position rule.Position) wait {
 	w := wait{patience: ordinaryWait, eventAfter: silentEvent}
 	switch position.Stage {
 	case rule.StageSandbox:
-		w.what, w.command = "the runtime has not finished creating its sandbox.", v.RuntimeLog()
+		w.what, w.command = "the runtime has not finished creating its sandbox.", rule.RuntimeLog
 		w.next = "read the runtime's log on the node (" + w.command + ")."
 	case rule.StageNetwork:
 		w.what, w.next = "it has no network yet, and the runtime's call has not returned.", checkPlugin

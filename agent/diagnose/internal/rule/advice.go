@@ -145,8 +145,8 @@ func (v *View) RuntimeUnit() string {
 	}
 }
 
-// RuntimeLog gives the command that shows the runtime's log.
-func (v *View) RuntimeLog() string { return "journalctl --unit " + v.RuntimeUnit() }
+// RuntimeLog is the command that shows the runtime's log. It names both units, since the socket is known only while it refuses the kubelet.
+const RuntimeLog = "journalctl --unit containerd --unit crio"
 
 // KubeletLog gives the command that shows the kubelet's log.
 func (v *View) KubeletLog() string {
