@@ -30,6 +30,7 @@ linters:
             - github.com/nodesleuth/nodesleuth/agent/internal/words
             - github.com/nodesleuth/nodesleuth/probes/facts
             - github.com/nodesleuth/nodesleuth/probes/quote
+            - github.com/nodesleuth/nodesleuth/probes/substr
           deny:
             - {pkg: os, desc: a rule reads only its snapshot}
             - {pkg: syscall, desc: a rule reads only its snapshot}

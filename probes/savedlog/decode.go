@@ -5,6 +5,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
 // decode returns the input as UTF-8. Without a byte order mark the bytes pass unchanged, because journalctl's export format has binary fields.
@@ -23,5 +25,5 @@ func isBinary(head string) bool {
 			controls++
 		}
 	}
-	return controls*25 > all && !hasAnyPrefix(head, "__CURSOR=", "__REALTIME_TIMESTAMP=")
+	return controls*25 > all && !substr.HasAnyPrefix(head, "__CURSOR=", "__REALTIME_TIMESTAMP=")
 }

@@ -1,6 +1,10 @@
 package savedlog
 
-import "strings"
+import (
+	"strings"
+
+	"github.com/nodesleuth/nodesleuth/probes/substr"
+)
 
 // maxWaitingPods bounds Summary.Waiting.
 const maxWaitingPods = 1000
@@ -55,7 +59,7 @@ func (s *inputState) describe(line string) bool {
 		d.namespace = strings.Clone(value)
 	case key == "Roles":
 		d.kind, d.node = nodeKind, d.object.name
-	case key == "Status" && d.kind == podKind && hasAnyPrefix(value, "Pending", "Terminating"):
+	case key == "Status" && d.kind == podKind && substr.HasAnyPrefix(value, "Pending", "Terminating"):
 		if len(s.Waiting) < maxWaitingPods {
 			s.Waiting = append(s.Waiting, d.pod().String())
 		}

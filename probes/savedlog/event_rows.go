@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
 const (
@@ -75,7 +77,7 @@ func (s *inputState) addEventRow(line string, at stamp) bool {
 		e.isCounted = true // It would give the count if there were repeats.
 	} else if m := p.spokenEnd.FindStringSubmatch(end); m != nil {
 		text, times = strings.TrimSpace(strings.TrimSuffix(text, m[0])), m[1:]
-	} else if !s.isKnownReason(e.reason) && (at.form == noStamp || !hasAnyPrefix(strings.ToLower(text), "pod/", "node/")) {
+	} else if !s.isKnownReason(e.reason) && (at.form == noStamp || !substr.HasAnyPrefix(strings.ToLower(text), "pod/", "node/")) {
 		return false
 	}
 	for _, when := range times {
@@ -182,5 +184,5 @@ func (s *inputState) addCells(line string) bool {
 func isSource(cell string) bool {
 	source, host, _ := strings.Cut(strings.Trim(cell, "{}"), " ")
 	return isName(strings.TrimSuffix(source, ",")) && source[0] >= 'a' && (host == "" || (isName(host) && strings.ContainsAny(cell, ",{"))) &&
-		(containsAny(source, "kubelet", agent, "controller", "scheduler") || host != "")
+		(substr.ContainsAny(source, "kubelet", agent, "controller", "scheduler") || host != "")
 }

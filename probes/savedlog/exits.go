@@ -6,6 +6,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/internal/logs/kubeletlog"
+	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
 // addSystemd takes what systemd says of the kubelet's unit, and ignores its other lines.
@@ -16,7 +17,7 @@ func (s *inputState) addSystemd(e entry) {
 
 // addSupervisor takes the line if it is another init system's report of an exit.
 func (s *inputState) addSupervisor(e entry) bool {
-	if e.tag == aPod || isKlog(e.text) || !containsAny(e.text, "): Error running ", "kubelet exited: ", "connection to cluster", "get CA certs") {
+	if e.tag == aPod || isKlog(e.text) || !substr.ContainsAny(e.text, "): Error running ", "kubelet exited: ", "connection to cluster", "get CA certs") {
 		return false
 	}
 	exit := kubeletlog.ReadSupervisor(e.text)
@@ -66,5 +67,5 @@ func (m *message) read(patterns facts.ErrorPatterns) (kubeletlog.Reading, bool) 
 // isBareError reports whether a message of the kubelet's has no severity, and words of failure. Its plugins write such lines, and posters cut headers off.
 func (m *message) isBareError() bool {
 	return m.severity == 0 && m.known && m.event.reason == "" &&
-		containsAny(m.lines[0], "ailed to ", "nable to ", "rror: ", "Error ", "ould not ", "annot ", `" err="`)
+		substr.ContainsAny(m.lines[0], "ailed to ", "nable to ", "rror: ", "Error ", "ould not ", "annot ", `" err="`)
 }

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
 // record has the fields of one line of an export, or of one Event.
@@ -181,7 +183,7 @@ func (r *record) writer() string {
 	stream := r.text[streamRole]
 	if log := path.Base(r.text[logNameRole]); log == "kubelet" || slices.Contains(otherPrograms, log) {
 		return log
-	} else if strings.Contains(stream, "-application.") || hasAnyPrefix(stream, "kube-apiserver-", "kube-scheduler-", "authenticator-") {
+	} else if strings.Contains(stream, "-application.") || substr.HasAnyPrefix(stream, "kube-apiserver-", "kube-scheduler-", "authenticator-") {
 		return aPod
 	}
 	return ""
@@ -199,7 +201,7 @@ func hostOfStream(stream string) string {
 		stream = host
 	}
 	if !isHostName(stream) || !strings.ContainsAny(stream, "0123456789") || strings.Trim(stream, "0123456789abcdef-") == "" ||
-		containsAny(stream, "kubelet", "log", "stream", "messages", "kube-apiserver", "-manager", "-scheduler") {
+		substr.ContainsAny(stream, "kubelet", "log", "stream", "messages", "kube-apiserver", "-manager", "-scheduler") {
 		return ""
 	}
 	return stream
@@ -273,12 +275,4 @@ func (s *inputState) readCommonLabels(line string) bool {
 		s.unnamed = nodeID{name: strings.Clone(e.host)}
 	}
 	return true
-}
-
-func containsAny(text string, parts ...string) bool {
-	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(text, part) })
-}
-
-func hasAnyPrefix(text string, prefixes ...string) bool {
-	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(text, prefix) })
 }

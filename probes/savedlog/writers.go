@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/internal/logs/runtimelog"
+	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
 // aPod is the tag of a line that a workload's container wrote.
@@ -17,7 +18,7 @@ var otherPrograms = []string{"kube-proxy", "kube-apiserver", "kube-scheduler", "
 // isNodeProgram reports whether the tag is that of a program whose lines are read.
 func isNodeProgram(tag string) bool {
 	return tag == kernel || tag == "systemd" || isSupervisor(tag) || runtimelog.ProgramOf(tag) != "" ||
-		containsAny(tag, "kubelet", "kubelite", "kubenswrapper", "hyperkube", "multipathd")
+		substr.ContainsAny(tag, "kubelet", "kubelite", "kubenswrapper", "hyperkube", "multipathd")
 }
 
 // isHostName is stricter than isName.
@@ -35,13 +36,13 @@ func isWriter(host, tag, text string) bool {
 // their errors would pass for the kubelet's.
 func isPodLog(member, head string) bool {
 	name := strings.ToLower(path.Base(member))
-	if containsAny(name, "kubelet", "containerd", "crio", "dockerd", "dmesg", "kern") && !containsAny(name, "kubelet-", "_") {
+	if substr.ContainsAny(name, "kubelet", "containerd", "crio", "dockerd", "dmesg", "kern") && !substr.ContainsAny(name, "kubelet-", "_") {
 		return false
 	}
-	if name == "logs.txt" || containsAny("/"+member, "/pods/", "/podlogs/", "/pod-logs/", "/pod_logs/", "/containers/") ||
-		hasAnyPrefix(name, "kube-apiserver", "kube-controller", "kube-scheduler", "kube-proxy", "etcd", "coredns", "csi-", "calico", "cilium", "flannel", "nodesleuth") {
+	if name == "logs.txt" || substr.ContainsAny("/"+member, "/pods/", "/podlogs/", "/pod-logs/", "/pod_logs/", "/containers/") ||
+		substr.HasAnyPrefix(name, "kube-apiserver", "kube-controller", "kube-scheduler", "kube-proxy", "etcd", "coredns", "csi-", "calico", "cilium", "flannel", "nodesleuth") {
 		return true
 	}
-	return !containsAny(head, " kubelet.go:", " kubelet_", " pod_workers.go:", " kuberuntime_", " nestedpendingoperations.go:", "kubelet[", "kubelet: ") &&
-		containsAny(head, " leaderelection.go:", " proxier.go:", " main.go:", " stderr F ", " stdout F ")
+	return !substr.ContainsAny(head, " kubelet.go:", " kubelet_", " pod_workers.go:", " kuberuntime_", " nestedpendingoperations.go:", "kubelet[", "kubelet: ") &&
+		substr.ContainsAny(head, " leaderelection.go:", " proxier.go:", " main.go:", " stderr F ", " stdout F ")
 }

@@ -1,12 +1,12 @@
 package saved
 
 import (
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
 // Unexplained is a run of an error that no reason knows, and that is not known to be harmless.
@@ -65,11 +65,11 @@ func isRoutine(log facts.SavedLog, run facts.Run) bool {
 	switch s := run.Signal; {
 	case run.Ended, run.AtStart && run.Length() < rule.ConditionDelay:
 		return true
-	case run.Length() < minLength && strings.Contains(s.Error, `" not found`) && containsAny(s.Error, `node "`, `nodes "`):
+	case run.Length() < minLength && strings.Contains(s.Error, `" not found`) && substr.ContainsAny(s.Error, `node "`, `nodes "`):
 		// A new kubelet has yet to register. An excerpt in which it outlasts that is of one that cannot.
 		return run.Length() < registration || !rule.IsExcerpt(log)
 	case s.Kind == facts.ReflectorFailed, s.Kind == facts.HeartbeatFailed:
-		return containsAny(s.Error, "has been compacted", "too old resource version", "oo large resource version", "very short watch", "GOAWAY", "EOF", "context canceled",
+		return substr.ContainsAny(s.Error, "has been compacted", "too old resource version", "oo large resource version", "very short watch", "GOAWAY", "EOF", "context canceled",
 			"INTERNAL_ERROR", "the object has been modified", "already exists", "unknown (get ")
 	default:
 		return false
@@ -78,10 +78,6 @@ func isRoutine(log facts.SavedLog, run facts.Run) bool {
 
 // concernsPods reports whether an error names anything that a pod waits for.
 func concernsPods(text string) bool {
-	return containsAny(strings.ToLower(text), "pod", "volume", "mount", "container", "sandbox", "image", "runtime", "node", "kubelet", "cgroup", "cni", "csi", "rpc error", "disk", "device",
+	return substr.ContainsAny(strings.ToLower(text), "pod", "volume", "mount", "container", "sandbox", "image", "runtime", "node", "kubelet", "cgroup", "cni", "csi", "rpc error", "disk", "device",
 		"provision", "storageclass", "failedcreate")
-}
-
-func containsAny(text string, parts ...string) bool {
-	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(text, part) })
 }

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
 type savedPattern struct {
@@ -137,14 +138,10 @@ func (s *Saved) Read(text string) (facts.KernelSignal, string) {
 		}
 	}
 	// The wording of a storage error varies with the kernel, and with what was put before it.
-	if containsAny(text, "I/O error", "-fs error", "Corruption detected", "Remounting filesystem read-only") && !optionalRequest.MatchString(text) && !containsAny(text, "dev fd", "dev sr") {
+	if substr.ContainsAny(text, "I/O error", "-fs error", "Corruption detected", "Remounting filesystem read-only") && !optionalRequest.MatchString(text) && !substr.ContainsAny(text, "dev fd", "dev sr") {
 		return facts.KernelSignal{Kind: facts.OtherTrouble, Subject: "storage error"}, text
 	}
 	return facts.KernelSignal{}, text
-}
-
-func containsAny(text string, parts ...string) bool {
-	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(text, part) })
 }
 
 // withoutFields removes what dmesg's options and the kernel's configuration put in brackets before a message: a delta, a second time, the caller.

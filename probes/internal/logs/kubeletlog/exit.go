@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
 // fatalMessages are the structured messages after which the kubelet exits. Before 1.21 they had the severity F.
@@ -26,12 +27,12 @@ var crashLines = []string{"panic: ", "fatal error: "}
 
 // isLastWords reports whether a line without a header can be the start of what the kubelet writes as it exits.
 func isLastWords(line string) bool {
-	return hasAnyPrefix(line, crashLines...) || strings.HasPrefix(line, cobraError)
+	return substr.HasAnyPrefix(line, crashLines...) || strings.HasPrefix(line, cobraError)
 }
 
 // exitOf reads the message with which a kubelet ends. fatal says that it has the severity F. The signal is zero for any other message.
 func exitOf(rec record, fatal bool) facts.Signal {
-	if fatal || rec.msg == commandFailed || hasAnyPrefix(rec.msg, fatalMessages...) {
+	if fatal || rec.msg == commandFailed || substr.HasAnyPrefix(rec.msg, fatalMessages...) {
 		text := rec.text()
 		if rec.msg == commandFailed {
 			text = unescape(rec.err)
@@ -52,7 +53,7 @@ func startFailure(message string) (record, bool) {
 // crashIn finds Go's report of a crash. That has no header, so it may have been joined to any message.
 func crashIn(message string) (facts.Signal, bool) {
 	for rest, more := message, true; more; _, rest, more = strings.Cut(rest, "\n") {
-		if hasAnyPrefix(rest, crashLines...) {
+		if substr.HasAnyPrefix(rest, crashLines...) {
 			return panicIn(rest), true
 		}
 	}
@@ -88,11 +89,11 @@ func withExit(signal, exit facts.Signal) facts.Signal {
 
 // StartsExit reports whether a saved line without a header starts what the kubelet writes as it exits.
 func StartsExit(line string) bool {
-	return hasAnyPrefix(line, crashLines...) || (hasAnyPrefix(line, cobraError+"failed to ", "error: failed to ") && namesKubelet(line))
+	return substr.HasAnyPrefix(line, crashLines...) || (substr.HasAnyPrefix(line, cobraError+"failed to ", "error: failed to ") && namesKubelet(line))
 }
 
 func namesKubelet(text string) bool {
-	return containsAny(text, "Kubelet", "kubelet config", "kubelet flag", "kubelet dependencies", "/pkg/kubelet", "/cmd/kubelet")
+	return substr.ContainsAny(text, "Kubelet", "kubelet config", "kubelet flag", "kubelet dependencies", "/pkg/kubelet", "/cmd/kubelet")
 }
 
 // ReadExit adds to the reading of a saved message, which may be zero, that the kubelet ended with it. fatal is for the severity F.
@@ -108,13 +109,13 @@ func ReadExit(r Reading, body string, fatal, fromKubelet bool) Reading {
 	if exit.Kind == 0 {
 		exit = looseExit(rec.text())
 	}
-	if hasAnyPrefix(body, crashLines...) || strings.HasPrefix(rec.msg, observedPanic) {
+	if substr.HasAnyPrefix(body, crashLines...) || strings.HasPrefix(rec.msg, observedPanic) {
 		exit = panicIn(unescape(body))
 	}
 	if down, ok := runtimeExit(body, exit); ok && !fromKubelet && r.Kind == 0 {
 		return Reading{Signal: down, Awaits: []Milestone{{kind: nodeReady}}}
 	}
-	if exit.Kind == 0 || (!fromKubelet && exit.Exit != facts.UnitFailed && !namesKubelet(body) && !containsAny(body, "Failed to start ContainerManager", "Failed to start cAdvisor")) {
+	if exit.Kind == 0 || (!fromKubelet && exit.Exit != facts.UnitFailed && !namesKubelet(body) && !substr.ContainsAny(body, "Failed to start ContainerManager", "Failed to start cAdvisor")) {
 		return r
 	}
 	if r.Kind == 0 || r.Kind == facts.OtherError {
@@ -128,8 +129,8 @@ func ReadExit(r Reading, body string, fatal, fromKubelet bool) Reading {
 // runtimeExit finds a runtime's panic, or the status of its failed unit. A shim's panic ends only its own pod.
 func runtimeExit(body string, exit facts.Signal) (facts.Signal, bool) {
 	if exit.Exit == facts.ExitPanic {
-		isRuntimes := containsAny(body, "\ngithub.com/containerd/containerd/", "\ngithub.com/cri-o/cri-o/", "\ngithub.com/docker/docker/daemon")
-		return facts.Signal{Kind: facts.RuntimeDown, Error: exit.Error}, isRuntimes && !namesKubelet(body) && !containsAny(body, "shim", "k8s.io/kubernetes/")
+		isRuntimes := substr.ContainsAny(body, "\ngithub.com/containerd/containerd/", "\ngithub.com/cri-o/cri-o/", "\ngithub.com/docker/docker/daemon")
+		return facts.Signal{Kind: facts.RuntimeDown, Error: exit.Error}, isRuntimes && !namesKubelet(body) && !substr.ContainsAny(body, "shim", "k8s.io/kubernetes/")
 	}
 	status, ok := failedStatus(body, "containerd", "crio", "docker", "cri-docker")
 	return facts.Signal{Kind: facts.RuntimeDown, Error: status}, ok
@@ -138,13 +139,13 @@ func runtimeExit(body string, exit facts.Signal) (facts.Signal, bool) {
 // failedStatus returns the state in what systemctl status prints of one of the units, if that has failed.
 func failedStatus(text string, units ...string) (string, bool) {
 	before, state, ok := strings.Cut(text, "Active: ")
-	if !ok || !hasAnyPrefix(state, "failed", "activating (auto-restart)") {
+	if !ok || !substr.HasAnyPrefix(state, "failed", "activating (auto-restart)") {
 		return "", false
 	}
 	state, _, _ = strings.Cut(state, "\n")
 	state, _, _ = strings.Cut(state, " since ")
 	for _, unit := range units {
-		if containsAny(" "+before, " "+unit+".service - ", "/"+unit+".service;") {
+		if substr.ContainsAny(" "+before, " "+unit+".service - ", "/"+unit+".service;") {
 			return unit + ".service: " + state, true
 		}
 	}
@@ -214,7 +215,7 @@ func ReadSupervisor(line string) Reading {
 		return Reading{Signal: facts.Signal{Kind: facts.RuntimeDown, Error: "service[" + state}, Awaits: []Milestone{{kind: nodeReady}}}
 	}
 	// An agent starts its kubelet only once it has reached its server.
-	if _, text, _ := strings.Cut(line, `level=error msg="`); hasAnyPrefix(text, "Failed to validate connection to cluster", "failed to get CA certs") {
+	if _, text, _ := strings.Cut(line, `level=error msg="`); substr.HasAnyPrefix(text, "Failed to validate connection to cluster", "failed to get CA certs") {
 		s := facts.Signal{Kind: facts.Unexplained, Step: "reach the server", Error: unescape(strings.TrimSuffix(text, `"`))}
 		if strings.Contains(text, "x509: ") {
 			s.Kind, s.Step, s.Cause = facts.RequestFailed, "", facts.APIUntrusted

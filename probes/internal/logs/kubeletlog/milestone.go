@@ -1,10 +1,10 @@
 package kubeletlog
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
 // A Milestone is a success that the kubelet logs. It shows that some earlier errors are over.
@@ -75,18 +75,18 @@ func Reached(body string) (Milestone, bool) {
 		_, body, _ = strings.Cut(body, `"msg":`)
 	}
 	switch words := strings.TrimPrefix(body, `"`); {
-	case hasAnyPrefix(words, "Started kubelet", "Starting kubelet", "Kubelet version", "Version: v1.",
+	case substr.HasAnyPrefix(words, "Started kubelet", "Starting kubelet", "Kubelet version", "Version: v1.",
 		"Starting Kubelet Volume Manager", "Starting to sync pod status", "Starting CPU manager", "Desired state populator starts"):
 		return KubeletStarted, true
-	case hasAnyPrefix(words, "Successfully registered node", "Certificate rotation detected"):
+	case substr.HasAnyPrefix(words, "Successfully registered node", "Certificate rotation detected"):
 		return Milestone{kind: registered}, true
-	case hasAnyPrefix(words, "Fast updating node status as it just became ready"), hasAnyPrefix(words, "Recording ") && strings.Contains(words, "NodeReady"):
+	case substr.HasAnyPrefix(words, "Fast updating node status as it just became ready"), substr.HasAnyPrefix(words, "Recording ") && strings.Contains(words, "NodeReady"):
 		return Milestone{kind: nodeReady}, true
-	case hasAnyPrefix(words, "kubernetes.io/csi: Register new plugin"):
+	case substr.HasAnyPrefix(words, "kubernetes.io/csi: Register new plugin"):
 		return Milestone{driverRegistered, between(words, "name: ", " ")}, true
-	case hasAnyPrefix(words, "Cleaned up orphaned pod volumes dir"):
+	case substr.HasAnyPrefix(words, "Cleaned up orphaned pod volumes dir"):
 		return Milestone{cleanedUp, between(words, "/pods/", "/")}, true
-	case hasAnyPrefix(words, "Observed pod startup duration"), hasAnyPrefix(words, "SyncLoop (PLEG)") && strings.Contains(words, "ContainerStarted"):
+	case substr.HasAnyPrefix(words, "Observed pod startup duration"), substr.HasAnyPrefix(words, "SyncLoop (PLEG)") && strings.Contains(words, "ContainerStarted"):
 		if _, name, ok := strings.Cut(between(words, ` pod="`, `"`), "/"); ok {
 			return PodStarted(name), true
 		} else if name := between(words, `"pod":{"name":"`, `"`); name != "" {
@@ -101,20 +101,16 @@ func reachedByVolume(step, rest string) (Milestone, bool) {
 	name := between(rest, `"`, `"`)
 	volume := between(rest, `UID: "`, `"`) + "/" + name
 	switch {
-	case containsAny(step, "TearDown", "UnmountDevice", "Unmap"):
+	case substr.ContainsAny(step, "TearDown", "UnmountDevice", "Unmap"):
 		if unique := between(rest, `UniqueName: "`, `"`); unique != "" {
 			name = unique
 		}
 		return Milestone{unmounted, name}, true
-	case containsAny(step, "MountDevice", "SetUpDevice"):
+	case substr.ContainsAny(step, "MountDevice", "SetUpDevice"):
 		return Milestone{staged, volume}, true
-	case containsAny(step, "SetUp", "MapPodDevice", "MapDevice"):
+	case substr.ContainsAny(step, "SetUp", "MapPodDevice", "MapDevice"):
 		return Milestone{setUp, volume}, true
 	default:
-		return Milestone{attached, volume}, containsAny(step, "ttach")
+		return Milestone{attached, volume}, substr.ContainsAny(step, "ttach")
 	}
-}
-
-func hasAnyPrefix(text string, prefixes ...string) bool {
-	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(text, prefix) })
 }

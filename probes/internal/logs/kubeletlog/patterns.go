@@ -6,6 +6,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
+	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
 // withPattern names the pattern that a message fits. signal is zero if no recognizer knew the message, and stays so if none fits.
@@ -24,7 +25,7 @@ func withPattern(signal facts.Signal, rec record, text string, patterns facts.Er
 
 // quotesPod reports whether a message holds a pod's spec, an image name that is not valid, or the output of its probe, which can say anything.
 func quotesPod(text string) bool {
-	return containsAny(text, "&Container{", "robe failed", " probe for ", "robe errored", "ExecSync", "InvalidImageName", "default image tag")
+	return substr.ContainsAny(text, "&Container{", "robe failed", " probe for ", "robe errored", "ExecSync", "InvalidImageName", "default image tag")
 }
 
 // text gives the record as one message, without its quoting.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
 // Reading is what one message of a saved log says. Its strings are parts of the message, and are not fit to quote.
@@ -76,18 +77,9 @@ func unescape(text string) string {
 	return unescaper.Replace(text)
 }
 
-func containsAny(text string, parts ...string) bool {
-	for _, part := range parts {
-		if strings.Contains(text, part) {
-			return true
-		}
-	}
-	return false
-}
-
 // isOfOthers reports whether the message quotes a pod's spec or output, or is about an image or another component.
 func isOfOthers(text string) bool {
-	return quotesPod(text) || containsAny(text, "lifecycle hook", "StartHook", "StopHook", "ErrImagePull", "ImagePullBackOff",
+	return quotesPod(text) || substr.ContainsAny(text, "lifecycle hook", "StartHook", "StopHook", "ErrImagePull", "ImagePullBackOff",
 		"resource lock", "metrics.k8s.io", "PartialObjectMetadata", "leader lease", `User "system:kube-`, `User "system:serviceaccount:`, `User "system:k3s-`)
 }
 

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
 var (
@@ -22,10 +23,10 @@ const nodeRestriction = "with the same name as the requesting node"
 
 // classifyLoosely finds the error of a request anywhere in text. If sure, the message is known to be about the apiserver.
 func classifyLoosely(s *facts.Signal, text string, sure bool) {
-	if containsAny(text, "rpc error", "calling webhook", "mount failed") && !strings.Contains(text, "etcdserver: ") {
+	if substr.ContainsAny(text, "rpc error", "calling webhook", "mount failed") && !strings.Contains(text, "etcdserver: ") {
 		return // A driver's, a network plugin's or a webhook's own request.
 	}
-	if containsAny(text, "has been compacted", "too old resource version", "very short watch", "GOAWAY", "EOF during watch", "context canceled", "INTERNAL_ERROR") {
+	if substr.ContainsAny(text, "has been compacted", "too old resource version", "very short watch", "GOAWAY", "EOF during watch", "context canceled", "INTERNAL_ERROR") {
 		s.Cause = facts.OtherCause // These end watches in every healthy cluster.
 		return
 	}
@@ -42,7 +43,7 @@ func classifyLoosely(s *facts.Signal, text string, sure bool) {
 		s.Error = refusal
 		classifyAPIError(s, refusal)
 		// Old apiservers name no API group, and the oldest have other words for the graph.
-		if s.Cause == facts.Forbidden && containsAny(refusal, ": no relationship found between", ": no path found to object") {
+		if s.Cause == facts.Forbidden && substr.ContainsAny(refusal, ": no relationship found between", ": no path found to object") {
 			resource, _, _ := strings.Cut(refusal, " ")
 			s.Cause = facts.NoRelationship
 			s.Object = facts.Object{Resource: facts.Resource(resource), Namespace: between(refusal, `namespace "`, `"`), Name: between(refusal, `"`, `"`)}
@@ -57,11 +58,11 @@ func classifyLoosely(s *facts.Signal, text string, sure bool) {
 	}
 	switch {
 	case s.Cause != facts.OtherCause:
-	case containsAny(text, "the server does not allow access", nodeRestriction), isLeaseForbidden(text), sure && strings.Contains(text, `" denied the request`):
+	case substr.ContainsAny(text, "the server does not allow access", nodeRestriction), isLeaseForbidden(text), sure && strings.Contains(text, `" denied the request`):
 		s.Cause = facts.Forbidden
 	case strings.Contains(text, "no relationship found between"):
 		s.Cause = facts.NoRelationship
-	case containsAny(text, "desc = etcdserver: ", "apiserver not ready", "apiserver is shutting down"):
+	case substr.ContainsAny(text, "desc = etcdserver: ", "apiserver not ready", "apiserver is shutting down"):
 		s.Cause = facts.APIFailing
 	default:
 		if s.Cause = causeOf(transportWordings, text); s.Cause == facts.OtherCause {
@@ -81,7 +82,7 @@ func otherTransportCause(text string) facts.Cause {
 		return facts.APINoRoute
 	case strings.Contains(text, "forcibly closed by the remote host"):
 		return facts.APIConnectionLost
-	case containsAny(text, "Service Unavailable", "Bad Gateway", "Gateway Timeout"):
+	case substr.ContainsAny(text, "Service Unavailable", "Bad Gateway", "Gateway Timeout"):
 		return facts.APIFailing
 	default:
 		return facts.OtherCause
@@ -96,7 +97,7 @@ func isLeaseForbidden(text string) bool {
 // refusalIn returns the text from `RESOURCE "NAME" is forbidden: User "USER" cannot` onwards. The first parts of that may be missing.
 func refusalIn(text string) (string, bool) {
 	before, after, ok := strings.Cut(text, " is forbidden: ")
-	if !ok || !hasAnyPrefix(after, `User "`, `node "`) {
+	if !ok || !substr.HasAnyPrefix(after, `User "`, `node "`) {
 		i := strings.Index(text, `User "`)
 		return text[max(i, 0):], i >= 0 && strings.Contains(text[i:], `" cannot `)
 	}
@@ -107,18 +108,18 @@ func refusalIn(text string) (string, bool) {
 }
 
 func mayBeStatus(text string) bool {
-	return containsAny(text, "nauthorized", "the server ", "etcdserver", "oo many requests", "imeout", "deadline", " tcp", "x509", "http2", "no relationship", nodeRestriction, " is forbidden")
+	return substr.ContainsAny(text, "nauthorized", "the server ", "etcdserver", "oo many requests", "imeout", "deadline", " tcp", "x509", "http2", "no relationship", nodeRestriction, " is forbidden")
 }
 
 func looseRequest(_ record, text string) (Reading, bool) {
 	s := facts.Signal{Kind: facts.RequestFailed, Error: text}
 	switch {
-	case containsAny(text, "CNI", "cni", "etworkPlugin", "sandbox", "pod network", "ing network", " to network ", " from network "):
-	case strings.Contains(text, `" denied the request`) && containsAny(text, "update lease", "ensure lease", "node lease", "updating node status", "register node"):
+	case substr.ContainsAny(text, "CNI", "cni", "etworkPlugin", "sandbox", "pod network", "ing network", " to network ", " from network "):
+	case strings.Contains(text, `" denied the request`) && substr.ContainsAny(text, "update lease", "ensure lease", "node lease", "updating node status", "register node"):
 		s.Cause = facts.Forbidden
 	case strings.Contains(text, "returned 429"):
 		s.Cause = facts.APIThrottled
-	case strings.Contains(text, "client certificate") && containsAny(text, "is expired", "has expired"):
+	case strings.Contains(text, "client certificate") && substr.ContainsAny(text, "is expired", "has expired"):
 		s.Kind, s.Cause = facts.CertificateFailed, facts.Unauthorized
 	default:
 		classifyLoosely(&s, text, false)

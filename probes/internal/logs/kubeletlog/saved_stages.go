@@ -5,6 +5,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
+	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
 // A stage is a part of a pod's life whose failure the kubelet reports in words of its own, around an error that can be anyone's.
@@ -44,17 +45,17 @@ var stages = []stage{
 
 // looseStage is the last resort for a message: it gives the stage that has failed, whatever the error is.
 func looseStage(_ record, text string) (Reading, bool) {
-	if !containsAny(text, "ailed", "rror", "Unable", "ot attach", "ot detach") {
+	if !substr.ContainsAny(text, "ailed", "rror", "Unable", "ot attach", "ot detach") {
 		return Reading{}, false
 	}
 	// In printf, the id stands between a call's name and these words.
 	words := text
-	if call, rest, ok := strings.Cut(text, ` "`); ok && hasAnyPrefix(call, "StopContainer", "StopPodSandbox") {
+	if call, rest, ok := strings.Cut(text, ` "`); ok && substr.HasAnyPrefix(call, "StopContainer", "StopPodSandbox") {
 		_, rest, _ = strings.Cut(rest, `"`)
 		words = call + rest
 	}
 	for _, s := range stages {
-		if containsAny(words, s.wrappers...) {
+		if substr.ContainsAny(words, s.wrappers...) {
 			return s.read(text)
 		}
 	}
@@ -77,8 +78,8 @@ func ReadByReason(reason, message string) (Reading, bool) {
 
 // read reports false for a step that was called off, or that had nothing left to do.
 func (s stage) read(text string) (Reading, bool) {
-	isGone := s.kind == facts.PodSyncFailed && containsAny(text, "NotFound", "not found", "o such container", "o such process", "is not running", "does not exist", "already finished", "already stopped")
-	if isGone || containsAny(text, "context canceled", "code = Canceled", "mounted volumes=[]") {
+	isGone := s.kind == facts.PodSyncFailed && substr.ContainsAny(text, "NotFound", "not found", "o such container", "o such process", "is not running", "does not exist", "already finished", "already stopped")
+	if isGone || substr.ContainsAny(text, "context canceled", "code = Canceled", "mounted volumes=[]") {
 		return Reading{}, false
 	}
 	signal := facts.Signal{Kind: s.kind, Step: s.step, Error: text}

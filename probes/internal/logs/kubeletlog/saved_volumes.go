@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
 const forVolume = ` for volume "`
@@ -60,7 +61,7 @@ func looseOperation(rec record, text string) (Reading, bool) {
 			break
 		}
 	}
-	if r.Kind == 0 || containsAny(r.Step, " started", " succeeded", " entering", "Starting") {
+	if r.Kind == 0 || substr.ContainsAny(r.Step, " started", " succeeded", " entering", "Starting") {
 		return Reading{}, r.Kind != 0
 	}
 	r.Step, _, _ = strings.Cut(r.Step, " failed")
@@ -119,12 +120,12 @@ func decodeByteLists(text string) string {
 var deniedMountPoint = regexp.MustCompile(`stat \S+/(?:globalmount|mount): permission denied`)
 
 func isStale(text string) bool {
-	return containsAny(text, "tale NFS file handle", "tale file handle", "ransport endpoint is not connected") ||
+	return substr.ContainsAny(text, "tale NFS file handle", "tale file handle", "ransport endpoint is not connected") ||
 		strings.Contains(text, "mount: host is down") || (strings.Contains(text, "mount: permission denied") && deniedMountPoint.MatchString(text))
 }
 
 func isBadMetadata(text string) bool {
-	return containsAny(text, "vol_data.json", "volume data file") && containsAny(text, "failed to open", "failed to parse", "failed to load")
+	return substr.ContainsAny(text, "vol_data.json", "volume data file") && substr.ContainsAny(text, "failed to open", "failed to parse", "failed to load")
 }
 
 func classifySavedOperation(s *facts.Signal) {
@@ -132,13 +133,13 @@ func classifySavedOperation(s *facts.Signal) {
 	if s.Kind == facts.AttachError || s.Kind == facts.DetachError {
 		switch {
 		case s.Kind == facts.DetachError:
-		case containsAny(text, "attachment is being deleted"):
+		case substr.ContainsAny(text, "attachment is being deleted"):
 			s.Kind = facts.DetachError
-		case containsAny(text, "VolumeInUse", "already being used by", "already attached to", "currently attached to", "RESOURCE_IN_USE_BY_ANOTHER_RESOURCE",
+		case substr.ContainsAny(text, "VolumeInUse", "already being used by", "already attached to", "currently attached to", "RESOURCE_IN_USE_BY_ANOTHER_RESOURCE",
 			"attached to a different", "attached to another", "attached on another", "attached to the wrong", "is still attached to", "The resource 'volume' is in use", "status must be available",
 			"types.ResourceInUse", "Failed to lock the file", "AcquireDiskLeaseFailed", "dangling volume", "already exclusively attached", "already in use", "published to another", "published to a different"):
 			s.Cause = facts.AttachedElsewhere
-		case containsAny(text, "ZoneMismatch", "same availability zone"):
+		case substr.ContainsAny(text, "ZoneMismatch", "same availability zone"):
 			s.Cause = facts.WrongNode
 		case strings.Contains(text, "CSINode ") && strings.Contains(text, " does not contain driver "):
 			s.Cause, s.Driver = facts.DriverNotRegistered, between(text, " does not contain driver ", " ")
@@ -149,7 +150,7 @@ func classifySavedOperation(s *facts.Signal) {
 	switch {
 	case isOfGonePod(text):
 		s.Cause = facts.PodGone
-	case strings.Contains(s.Step, "NodeAffinity") && containsAny(text, "NodeSelectorTerm"):
+	case strings.Contains(s.Step, "NodeAffinity") && substr.ContainsAny(text, "NodeSelectorTerm"):
 		s.Cause = facts.WrongNode
 	case s.Cause != facts.OtherCause && s.Cause != facts.Forbidden:
 	case isStale(text):
@@ -158,17 +159,17 @@ func classifySavedOperation(s *facts.Signal) {
 		s.Cause = facts.MetadataUnreadable
 	case strings.Contains(text, "not found in the list of registered CSI drivers"):
 		s.Cause = facts.DriverNotRegistered
-	case strings.Contains(text, "dial unix ") && containsAny(text, "csi", "code = Unavailable"), isCallCutOff(text):
+	case strings.Contains(text, "dial unix ") && substr.ContainsAny(text, "csi", "code = Unavailable"), isCallCutOff(text):
 		s.Cause = facts.DriverSocketDead
 	case strings.Contains(text, "peration with the given ") && strings.Contains(text, "already exists"):
 		s.Cause = facts.CallStillRunning
 	case strings.Contains(text, "attachment is being deleted"):
 		s.Kind = facts.DetachError
-	case s.Kind == facts.MountFailed && containsAny(text, "attached on another node", "attached to another node", "attached to a different node"):
+	case s.Kind == facts.MountFailed && substr.ContainsAny(text, "attached on another node", "attached to another node", "attached to a different node"):
 		s.Cause = facts.AttachedElsewhere
 	// The apiserver refuses a VolumeAttachment that does not exist yet in the same words as one that it has yet to learn of.
-	case containsAny(text, "attachdetachment timeout", "attachment timeout", "for external-attacher", "is not attached for volume attachment", "has GET error for volume attachment"),
-		strings.Contains(text, "volumeattachments.storage.k8s.io \"") && containsAny(text, "no relationship", "not found"):
+	case substr.ContainsAny(text, "attachdetachment timeout", "attachment timeout", "for external-attacher", "is not attached for volume attachment", "has GET error for volume attachment"),
+		strings.Contains(text, "volumeattachments.storage.k8s.io \"") && substr.ContainsAny(text, "no relationship", "not found"):
 		s.Kind = facts.AttachError
 	default:
 		classifySource(s, text)
@@ -183,7 +184,7 @@ var missingObject = regexp.MustCompile(`\b(?:secrets?|configmaps?) "[^"]*" not f
 // isOfGonePod reports whether the apiserver refuses a token because the pod is gone. An apiserver that is only behind says pod, and not pods.
 func isOfGonePod(text string) bool {
 	_, refusal, _ := strings.Cut(text, "failed to fetch token: ")
-	return containsAny(refusal, "does not match the UID in record", "The object might have been deleted and then recreated") ||
+	return substr.ContainsAny(refusal, "does not match the UID in record", "The object might have been deleted and then recreated") ||
 		(strings.HasPrefix(refusal, `pods "`) && strings.Contains(refusal, `" not found`))
 }
 
@@ -196,11 +197,11 @@ func classifySource(s *facts.Signal, text string) {
 		s.Cause, s.Object = facts.NoRelationship, facts.Object{Resource: facts.ServiceAccounts}
 	case strings.Contains(text, "no relationship found between"): // It also keeps the caches of the volume's other sources from syncing.
 		classifyLoosely(s, text, false)
-	case containsAny(text, "failed to sync secret cache", "failed to sync configmap cache", "couldn't propagate object cache"):
+	case substr.ContainsAny(text, "failed to sync secret cache", "failed to sync configmap cache", "couldn't propagate object cache"):
 		s.Cause = facts.CacheNotSynced
 	case strings.Contains(text, `" not registered`):
 		s.Cause = facts.SourceNotWatched
-	case containsAny(text, " not found", "non-existent") && missingObject.MatchString(text):
+	case substr.ContainsAny(text, " not found", "non-existent") && missingObject.MatchString(text):
 		classifyMissing(s, text)
 	default:
 		classifyLoosely(s, text, false)
@@ -234,18 +235,18 @@ const notARegistrar = "unknown service pluginregistration.Registration"
 func looseVolume(_ record, text string) (Reading, bool) {
 	s := facts.Signal{Kind: facts.MountFailed, Error: text}
 	switch {
-	case strings.Contains(text, "unmounted volumes=[") && (containsAny(text, "timeout expired", "timed out waiting", "deadline exceeded") || !strings.Contains(between(text, "unmounted volumes=[", "\n"), "]: ")):
+	case strings.Contains(text, "unmounted volumes=[") && (substr.ContainsAny(text, "timeout expired", "timed out waiting", "deadline exceeded") || !strings.Contains(between(text, "unmounted volumes=[", "\n"), "]: ")):
 		s.Kind = facts.VolumeWaitTimedOut
 		if s.Unmounted = strings.Fields(unmountedList.FindStringSubmatch(text)[1]); len(s.Unmounted) == 0 {
 			return Reading{}, true
 		}
 	case strings.Contains(text, "timeout expired waiting for volumes"):
 		s.Kind = facts.VolumeWaitTimedOut
-	case isStale(text) && containsAny(text, "/pods/", "/plugins/", "olume", "OCI runtime", "failed to generate spec"):
+	case isStale(text) && substr.ContainsAny(text, "/pods/", "/plugins/", "olume", "OCI runtime", "failed to generate spec"):
 		s.Cause = facts.StaleMount
 	case isBadMetadata(text):
 		s.Kind, s.Cause = facts.UnmountFailed, facts.MetadataUnreadable
-	case strings.Contains(text, "mounted volumes=[") && !strings.Contains(text, "unmounted volumes=[") && containsAny(text, "timed out waiting", "deadline exceeded"):
+	case strings.Contains(text, "mounted volumes=[") && !strings.Contains(text, "unmounted volumes=[") && substr.ContainsAny(text, "timed out waiting", "deadline exceeded"):
 		s.Kind = facts.UnmountFailed
 	case strings.Contains(text, "rphaned pod ") && looseOrphan.MatchString(text):
 		m := looseOrphan.FindStringSubmatch(text)
@@ -260,30 +261,30 @@ func looseVolume(_ record, text string) (Reading, bool) {
 		s.Kind = facts.OwnershipSlow
 	case strings.Contains(text, "not found in the list of registered CSI drivers"):
 		s.Cause, s.Driver = facts.DriverNotRegistered, between(text, "driver name ", " ")
-	case containsAny(text, "failed to connect", "failed to dial", "hile dialing") && driverSocket.MatchString(text):
+	case substr.ContainsAny(text, "failed to connect", "failed to dial", "hile dialing") && driverSocket.MatchString(text):
 		s.Cause, s.Driver = facts.DriverSocketDead, cmp.Or(driverSocket.FindStringSubmatch(text)[1:]...)
-	case containsAny(text, "plugin registration failed", "RegisterPlugin error") && containsAny(text, "csi", "CSI"):
+	case substr.ContainsAny(text, "plugin registration failed", "RegisterPlugin error") && substr.ContainsAny(text, "csi", "CSI"):
 		s.Cause = facts.DriverNotRegistered
-	case containsAny(text, "volume node affinity conflict", "PersistentVolume's node affinity", "no available volume zone", "NoVolumeZoneConflict"):
+	case substr.ContainsAny(text, "volume node affinity conflict", "PersistentVolume's node affinity", "no available volume zone", "NoVolumeZoneConflict"):
 		s.Cause = facts.WrongNode
-	case containsAny(text, "unbound immediate PersistentVolumeClaims", "unbound PersistentVolumeClaims", "PersistentVolumeClaim is not bound"),
-		strings.Contains(text, `persistentvolumeclaim "`) && containsAny(text, `" not found`, `" is being deleted`):
+	case substr.ContainsAny(text, "unbound immediate PersistentVolumeClaims", "unbound PersistentVolumeClaims", "PersistentVolumeClaim is not bound"),
+		strings.Contains(text, `persistentvolumeclaim "`) && substr.ContainsAny(text, `" not found`, `" is being deleted`):
 		s.Cause = facts.ClaimNotReady
-	case containsAny(text, "Couldn't get secret ", "Couldn't get configMap ", "Error preparing data for projected volume"),
+	case substr.ContainsAny(text, "Couldn't get secret ", "Couldn't get configMap ", "Error preparing data for projected volume"),
 		strings.Contains(text, "CreateContainerConfigError") && strings.Contains(text, "failed to sync "):
 		classifySource(&s, text)
 		return Reading{Signal: s}, s.Cause != facts.OtherCause
-	case containsAny(text, "ailed to prepare subPath for volumeMount", "ailed to create subPath directory"):
+	case substr.ContainsAny(text, "ailed to prepare subPath for volumeMount", "ailed to create subPath directory"):
 		s.Cause = facts.BadSpec
 	case strings.Contains(text, "peration with the given Volume ID"):
 		s.Cause = facts.CallStillRunning
-	case containsAny(text, "rbd: map failed", " is still being used", "' found errors on device", "Mount failed: ", "mount failed: exit status", "mount command failed, status: Failure",
+	case substr.ContainsAny(text, "rbd: map failed", " is still being used", "' found errors on device", "Mount failed: ", "mount failed: exit status", "mount command failed, status: Failure",
 		"attacher.MountDevice failed", "mounter.SetUpAt failed", "mounter.SetupAt failed") && !strings.Contains(text, "nmount failed"):
 		if s.Error = decodeByteLists(text); strings.Contains(text, "rpc error: ") {
 			s.Cause = classifyCSI(text)
 		}
-	case strings.Contains(text, "rbd") && containsAny(text, "failed to acquire lock", "failed to acquire exclusive lock"):
-	case containsAny(text, "rbd: failed to unmap", "rbd: unmap failed", "nmount failed: exit status", "is still mounted by other references",
+	case strings.Contains(text, "rbd") && substr.ContainsAny(text, "failed to acquire lock", "failed to acquire exclusive lock"):
+	case substr.ContainsAny(text, "rbd: failed to unmap", "rbd: unmap failed", "nmount failed: exit status", "is still mounted by other references",
 		"Unmounter.TearDownAt failed", "attacher.UnmountDevice failed"):
 		s.Kind, s.Error = facts.UnmountFailed, decodeByteLists(text)
 	default:
@@ -296,7 +297,7 @@ func looseVolume(_ record, text string) (Reading, bool) {
 var failedStep = regexp.MustCompile(`\b((?:Mount|Map|Unmount|Unmap|Attach|Detach)Volume\.\w+) failed\b|\bfailed to (attach|detach): rpc error`)
 
 func looseStep(text string) (Reading, bool) {
-	if !containsAny(text, "Volume.", "tach: rpc error") {
+	if !substr.ContainsAny(text, "Volume.", "tach: rpc error") {
 		return Reading{}, false
 	}
 	m := failedStep.FindStringSubmatch(text)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
+	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
 var failedAction = regexp.MustCompile(`^(?:error killing pod: )?\[?failed to "(\w+)" for "[^"]*" with (\w+): `)
@@ -31,7 +32,7 @@ func syncFailure(pod facts.PodRef, text string) (facts.Signal, bool) {
 
 // looseSync finds a failed attempt to start or stop a pod anywhere in a saved line or an Event.
 func looseSync(rec record, text string) (Reading, bool) {
-	if containsAny(text, "with CrashLoopBackOff", "Back-off restarting failed container") {
+	if substr.ContainsAny(text, "with CrashLoopBackOff", "Back-off restarting failed container") {
 		return Reading{Signal: facts.Signal{Kind: facts.ContainerCrashed, Error: quote.Innermost(text[max(0, strings.Index(text, `failed to "StartContainer"`)):])}}, true
 	}
 	for _, step := range []string{facts.KillPodSandbox, facts.KillContainer, facts.StartContainer} {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
+	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
 // harmless are the errors and the Warning Events of a healthy node, or of one whose pods are not held up by them.
@@ -42,12 +43,12 @@ var quotedName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompil
 func isHarmless(text string) bool {
 	// An operation's own failure, and the refusal to start it again so soon, both give the time of the next try.
 	if strings.Contains(text, "No retries permitted") {
-		return !strings.Contains(text, `" failed. No retries`) || containsAny(text, notARegistrar, "context canceled", "(durationBeforeRetry 500ms)")
+		return !strings.Contains(text, `" failed. No retries`) || substr.ContainsAny(text, notARegistrar, "context canceled", "(durationBeforeRetry 500ms)")
 	}
 	if strings.Contains(text, "failed to get node info: ") { // The statistics are the first to show that the node is not registered.
 		return false
 	}
-	return containsAny(text, harmless...) && containsAny(quotedName().ReplaceAllString(text, `""`), harmless...)
+	return substr.ContainsAny(text, harmless...) && substr.ContainsAny(quotedName().ReplaceAllString(text, `""`), harmless...)
 }
 
 // ReadUnexplained reads an error or a Warning Event that nothing else has recognised. It is zero if the error is known to be harmless.

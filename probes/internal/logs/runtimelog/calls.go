@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
 // These steps are beside those of package facts. No Signal has them.
@@ -119,9 +120,9 @@ func crioCall(line Line) (c call) {
 	case facts.StartContainer:
 		c.succeeded = strings.HasPrefix(line.Msg, "Started container")
 	default:
-		c.succeeded = hasAnyPrefix(line.Msg, "Stopped container ", "Stopped pod sandbox", "Removed container ", "Removed pod sandbox")
+		c.succeeded = substr.HasAnyPrefix(line.Msg, "Stopped container ", "Stopped pod sandbox", "Removed container ", "Removed pod sandbox")
 	}
-	if c.succeeded || hasAnyPrefix(line.Msg, "Running pod sandbox: ", "Creating container: ") {
+	if c.succeeded || substr.HasAnyPrefix(line.Msg, "Running pod sandbox: ", "Creating container: ") {
 		if m := matchNames(crioDescription, line.Msg[strings.LastIndexByte(line.Msg, ' ')+1:]); m != nil {
 			c.owner, c.created = owner{facts.PodRef{Namespace: m[1], Name: m[2]}, m[3]}, c.id
 		}
@@ -132,7 +133,7 @@ func crioCall(line Line) (c call) {
 // otherCall is for an error that is logged in the course of a call, or apart from any.
 func otherCall(line Line) call {
 	// This follows a failed ADD. The sandbox is new, and no line has named it yet.
-	if hasAnyPrefix(line.Msg, "Failed to destroy network for sandbox ", "encountered an error cleaning up failed sandbox ") {
+	if substr.HasAnyPrefix(line.Msg, "Failed to destroy network for sandbox ", "encountered an error cleaning up failed sandbox ") {
 		return call{step: facts.CreatePodSandbox}
 	}
 	return call{id: cmp.Or(firstID(line.ID), firstID(line.Container), firstID(line.Msg))}

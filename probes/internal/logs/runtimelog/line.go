@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/internal/logs/logfmt"
+	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
 // Line is a logrus line. The strings of a text line share its memory.
@@ -32,7 +33,7 @@ func Decode(text string) (line Line, ok bool) {
 	case strings.HasPrefix(text, "{"):
 		// A field of another type is an error, but the other fields are still decoded.
 		_ = json.NewDecoder(strings.NewReader(text)).Decode(&line)
-	case hasAnyPrefix(text, `time="`, "level="):
+	case substr.HasAnyPrefix(text, `time="`, "level="):
 		for key, value := range logfmt.Pairs(text) {
 			if field := line.field(key); field != nil {
 				*field = cmp.Or(*field, value)

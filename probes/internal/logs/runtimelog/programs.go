@@ -1,10 +1,10 @@
 package runtimelog
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
 // The programs that a line's wording can show.
@@ -34,13 +34,13 @@ func ProgramOf(tag string) string {
 // Program returns the program that the line's wording shows, or "".
 func (l *Line) Program() string {
 	switch {
-	case l.isCRIO(), hasAnyPrefix(l.Msg, "Starting CRI-O"):
+	case l.isCRIO(), substr.HasAnyPrefix(l.Msg, "Starting CRI-O"):
 		return crio
 	case IsSupervisors(*l):
 		return k3s
-	case containerdCall(l.Msg) != (call{}), hasAnyPrefix(l.Msg, containerdStarts...):
+	case containerdCall(l.Msg) != (call{}), substr.HasAnyPrefix(l.Msg, containerdStarts...):
 		return containerd
-	case hasAnyPrefix(l.Msg, "Handler for ", "Docker daemon", "Loading containers", "Container failed to exit"), l.Msg == "ignoring event":
+	case substr.HasAnyPrefix(l.Msg, "Handler for ", "Docker daemon", "Loading containers", "Container failed to exit"), l.Msg == "ignoring event":
 		return dockerd
 	default:
 		return ""
@@ -61,14 +61,14 @@ var supervisorWaits = []string{"Waiting for containerd startup", "Waiting for CR
 
 // IsSupervisors reports whether the line is what k3s or rke2 says of the runtime that it starts.
 func IsSupervisors(line Line) bool {
-	return hasAnyPrefix(line.Msg, supervisorWaits...) || hasAnyPrefix(line.Msg, "containerd is now running", "Containerd is now running", "CRI is now running", "cri-dockerd is now running")
+	return substr.HasAnyPrefix(line.Msg, supervisorWaits...) || substr.HasAnyPrefix(line.Msg, "containerd is now running", "Containerd is now running", "CRI is now running", "cri-dockerd is now running")
 }
 
 // runtimeAnswers is reached by any sign that the runtime serves the kubelet.
 var runtimeAnswers = Success{step: "Version"}
 
 func readSupervisor(program string, line Line) Reading {
-	if !hasAnyPrefix(line.Msg, supervisorWaits...) {
+	if !substr.HasAnyPrefix(line.Msg, supervisorWaits...) {
 		return Reading{Reached: []Success{runtimeAnswers}}
 	}
 	return Reading{Signal: facts.Signal{Kind: facts.RuntimeDown, Runtime: program, Error: line.text()}, Awaits: runtimeAnswers}
@@ -81,12 +81,4 @@ func stopsServing(program string, line Line) bool {
 		return line.ID == criPlugin || strings.HasSuffix(line.Msg, criPlugin)
 	}
 	return line.Level == "fatal" && (program == crio || IsExitMessage(line.Msg) || line.Msg == "Failed to run CRI service")
-}
-
-func hasAnyPrefix(text string, prefixes ...string) bool {
-	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(text, prefix) })
-}
-
-func containsAny(text string, parts ...string) bool {
-	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(text, part) })
 }

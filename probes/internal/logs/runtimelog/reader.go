@@ -9,6 +9,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
+	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
 // A Success is a call that has worked. It shows that some earlier errors are over. It may share memory with its line.
@@ -142,16 +143,16 @@ func (c call) success() Success {
 
 // isRoutine matches the errors of a healthy runtime, and those that quote a pod's commands or output.
 func isRoutine(line Line) bool {
-	if hasAnyPrefix(line.Msg, "ExecSync ", "Exec ", "Attach ", "Portforward ", "cleanup warnings", "Failed to pipe ", "failed to pipe ", "Error running exec", "Health check for ",
+	if substr.HasAnyPrefix(line.Msg, "ExecSync ", "Exec ", "Attach ", "Portforward ", "cleanup warnings", "Failed to pipe ", "failed to pipe ", "Error running exec", "Health check for ",
 		"collecting metrics for ", "ContainerStats for ", "PodSandboxStats for ", "Failed to get usage for snapshot") ||
-		containsAny(line.Method, "/Exec", "/Attach", "/PortForward") {
+		substr.ContainsAny(line.Method, "/Exec", "/Attach", "/PortForward") {
 		return true
 	}
 	// The kubelet asks about, stops and removes what it has just removed.
-	return hasAnyPrefix(line.Err, "rpc error: code = NotFound desc = an error occurred when try to find ", "an error occurred when try to find ") ||
-		(hasAnyPrefix(line.Msg, "Could not get sandbox ", "Failed to get podSandbox status ")) ||
-		(strings.HasPrefix(line.Msg, "Handler for ") && containsAny(line.Msg, "No such container", "No such image", "is not running", "is already in progress")) ||
-		containsAny(line.Err, "is already in removing state")
+	return substr.HasAnyPrefix(line.Err, "rpc error: code = NotFound desc = an error occurred when try to find ", "an error occurred when try to find ") ||
+		(substr.HasAnyPrefix(line.Msg, "Could not get sandbox ", "Failed to get podSandbox status ")) ||
+		(strings.HasPrefix(line.Msg, "Handler for ") && substr.ContainsAny(line.Msg, "No such container", "No such image", "is not running", "is already in progress")) ||
+		substr.ContainsAny(line.Err, "is already in removing state")
 }
 
 var (

@@ -3,6 +3,7 @@ package runtimelog
 import (
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
+	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
 // harmless are the errors of a healthy runtime, beside those of isRoutine: races with what has just ended, and remarks on its settings.
@@ -15,12 +16,12 @@ var harmless = []string{
 // ReadSaved is Read for a saved log. An error that has no other kind, and is not known to be harmless, is Unexplained.
 func (r *Reader) ReadSaved(program string, line Line) Reading {
 	// CRI-O tells of a call that takes too long only as information.
-	if line.isCRIO() && containsAny(line.Msg, "not yet finished. Currently at stage", "the deadline was exceeded: context deadline exceeded") {
+	if line.isCRIO() && substr.ContainsAny(line.Msg, "not yet finished. Currently at stage", "the deadline was exceeded: context deadline exceeded") {
 		line.Level = "warning"
 	}
 	reading := r.Read(program, line)
 	isUnknown := reading.Kind == 0 || (reading.Kind == facts.OtherError && reading.Pattern == "" && !reading.FailsCall)
-	if !isUnknown || !line.isError() || line.Level == "warning" || isRoutine(line) || containsAny(line.text(), harmless...) {
+	if !isUnknown || !line.isError() || line.Level == "warning" || isRoutine(line) || substr.ContainsAny(line.text(), harmless...) {
 		return reading
 	}
 	text := innermost(line, false)
