@@ -43,7 +43,6 @@ type Options struct {
 
 // Run blocks until ctx ends, and then returns nil, leaving the Node's conditions for the next agent.
 // In a pod, it runs for 8 s at the least. It returns an error only for a fault in its configuration.
-// The program must call probes.ServeIfHelper first.
 func Run(ctx context.Context, options Options, log *zap.Logger) error {
 	cluster, err := kube.LoadConfig(options.Kubeconfig)
 	if err != nil {

@@ -23,7 +23,7 @@ import (
 const askTimeout = 30 * time.Second
 
 // Bundle returns the bundle of the agent at StatePort, which has watched the node for longer than a check can. If none
-// answers, it makes one from a check and the history's file. The program must call probes.ServeIfHelper first.
+// answers, it makes one from a check and the history's file.
 func Bundle(ctx context.Context, options Options) ([]byte, api.BundleManifest, error) {
 	archive, manifest, err := askForBundle(ctx, options)
 	if err == nil {

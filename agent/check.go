@@ -28,7 +28,6 @@ const (
 
 // Check diagnoses the node once, and writes nothing. It does without the API if it has no credentials or
 // gets no answer, and guesses a NodeName that is empty. Its errors are faults in its configuration.
-// The program must call probes.ServeIfHelper first.
 func Check(ctx context.Context, options Options) (api.Check, error) {
 	pass, err := lookOnce(ctx, options)
 	if err != nil {

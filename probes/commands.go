@@ -7,15 +7,9 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/internal/api/apipath"
-	"github.com/nodesleuth/nodesleuth/probes/internal/logs/journal"
 	"github.com/nodesleuth/nodesleuth/probes/internal/node/kubelet"
 	"github.com/nodesleuth/nodesleuth/probes/internal/route"
-	"github.com/nodesleuth/nodesleuth/probes/internal/storage/volumehealth"
 )
-
-// ServeIfHelper does the work of a probe's child process, if this process is one.
-// A program that uses the probes must call it first, and exit if it reports true.
-func ServeIfHelper() bool { return journal.ServeIfReader() || volumehealth.ServeIfHelper() }
 
 // ParseServer turns an apiserver's URL or address into HOST:PORT.
 func ParseServer(address string) (string, error) { return kubelet.ParseServer(address) }

@@ -12,13 +12,9 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/render"
 	"github.com/nodesleuth/nodesleuth/cmd/internal/version"
-	"github.com/nodesleuth/nodesleuth/probes"
 )
 
 func main() {
-	if probes.ServeIfHelper() {
-		return
-	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	err := newRootCommand().ExecuteContext(ctx)
 	stop()

@@ -9,7 +9,6 @@ import (
 )
 
 // Export passes the entries of the file to read, in journalctl's export format.
-// The program must call probes.ServeIfHelper first.
 func Export(ctx context.Context, path string, read func(io.Reader) error) error {
 	return journal.Export(ctx, path, read)
 }

@@ -5,25 +5,20 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"os/exec"
 	"strings"
+
+	"github.com/nodesleuth/nodesleuth/probes/internal/logs/journal/reader"
 )
 
-// exportEnv names a journal file, and marks a process as the one that exports it.
-const exportEnv = "NODESLEUTH_JOURNAL_EXPORT"
-
 // Export calls read with the entries of one journal file, in journalctl's export format. They have only the
-// time, the writer and the message. A program that calls Export must call ServeIfReader at the start of main.
+// time, the writer and the message.
 func Export(ctx context.Context, path string, read func(io.Reader) error) error {
-	self, err := os.Executable()
+	ctx, kill := context.WithCancel(ctx)
+	defer kill()
+	child, err := reader.Export(ctx, path)
 	if err != nil {
 		return err
 	}
-	ctx, kill := context.WithCancel(ctx)
-	defer kill()
-	child := exec.CommandContext(ctx, self)
-	child.Env = append(os.Environ(), exportEnv+"="+path)
 	var stderr firstLine
 	child.Stderr = &stderr
 	entries, err := child.StdoutPipe()

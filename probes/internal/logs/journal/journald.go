@@ -12,12 +12,12 @@ import (
 
 	"github.com/prometheus/procfs"
 
+	"github.com/nodesleuth/nodesleuth/probes/internal/logs/journal/reader"
 	"github.com/nodesleuth/nodesleuth/probes/internal/procdir"
 	"github.com/nodesleuth/nodesleuth/probes/internal/unixsock"
 )
 
 const (
-	journaldUnit = "systemd-journald.service"
 	// stoppedFor and unreadFor outlast what is normal: a tracer stops journald for moments, and a busy machine delays it for seconds.
 	stoppedFor, unreadFor = 2 * time.Second, 10 * time.Second
 	// recheckPeriod is how often journald is checked while it may be stuck.
@@ -102,7 +102,7 @@ func (t *Tailer) watchJournald(ctx context.Context) {
 			t.journald = t.journald.After(err, now)
 		}
 		t.mu.Unlock()
-		pause := idlePeriod
+		pause := reader.IdlePeriod
 		if !works && err == nil {
 			pause = recheckPeriod
 		}
@@ -167,5 +167,5 @@ func isHostsJournald(process procfs.Proc) bool {
 	groups, _ := process.Cgroups() // It may have just ended.
 	status, err := process.NewStatus()
 	return err == nil && len(status.NSpids) <= 1 &&
-		slices.ContainsFunc(groups, func(group procfs.Cgroup) bool { return filepath.Base(group.Path) == journaldUnit })
+		slices.ContainsFunc(groups, func(group procfs.Cgroup) bool { return filepath.Base(group.Path) == reader.JournaldUnit })
 }

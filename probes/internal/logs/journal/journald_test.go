@@ -15,6 +15,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/nodesleuth/nodesleuth/probes/internal/logs/journal/reader"
 )
 
 // machine is a mount namespace with a real journald, and a /run and /var/log of its own.
@@ -94,7 +96,7 @@ func (m *machine) journalctl(args ...string) {
 
 func (m *machine) start() {
 	m.t.Helper()
-	m.startAs(journaldUnit)
+	m.startAs(reader.JournaldUnit)
 }
 
 func (m *machine) startAs(unit string) {
@@ -150,7 +152,7 @@ func (m *machine) write(n int) {
 // persistent is the path of the active file in /var/log.
 func (m *machine) persistent() string {
 	m.t.Helper()
-	files, err := filepath.Glob(filepath.Join(m.root, "var/log/journal/*", activeFile))
+	files, err := filepath.Glob(filepath.Join(m.root, "var/log/journal/*", reader.ActiveFile))
 	if err != nil || len(files) != 1 {
 		m.t.Fatalf("the active files are %v: %v", files, err)
 	}

@@ -10,25 +10,19 @@ import (
 	"time"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
+
+	"github.com/nodesleuth/nodesleuth/probes/internal/logs/journal/reader"
 )
 
 // Unit is the systemd unit to follow.
-type Unit struct {
-	Name string
-	// Certain is true if the unit is known to log to the journal.
-	// A journal without its lines then means a quiet unit, and not a wrong name.
-	Certain bool
-}
-
-// activeFile is the file that journald writes to.
-const activeFile = "system.journal"
+type Unit = reader.Unit
 
 var standardDirs = []string{"/var/log/journal", "/run/log/journal"}
 
 // locate finds the directory that journald last wrote to. That is the one in /run
 // until journald is told to flush, and always if its storage is volatile.
-func (t *Tailer) locate() (source, error) {
-	var found source
+func (t *Tailer) locate() (reader.Source, error) {
+	var found reader.Source
 	var written time.Time
 	roots := standardDirs
 	if t.config.Dir != "" {
@@ -37,12 +31,12 @@ func (t *Tailer) locate() (source, error) {
 	for _, root := range roots {
 		dirs, err := machineDirs(t.config.HostRoot, root)
 		if err != nil {
-			return source{}, unreadable(err)
+			return reader.Source{}, reader.Unreadable(err)
 		}
 		for _, dir := range dirs {
-			info, err := os.Stat(filepath.Join(dir, activeFile))
+			info, err := os.Stat(filepath.Join(dir, reader.ActiveFile))
 			if errors.Is(err, fs.ErrPermission) {
-				return source{}, unreadable(err)
+				return reader.Source{}, reader.Unreadable(err)
 			}
 			if err == nil && info.ModTime().After(written) {
 				found.Dir, written = dir, info.ModTime()
@@ -50,7 +44,7 @@ func (t *Tailer) locate() (source, error) {
 		}
 	}
 	if found.Dir == "" {
-		return source{}, fmt.Errorf("no journal in %s under %s: mount it there, name its directory with --journal-dir, or name the kubelet's log with --kubelet-log-file",
+		return reader.Source{}, fmt.Errorf("no journal in %s under %s: mount it there, name its directory with --journal-dir, or name the kubelet's log with --kubelet-log-file",
 			strings.Join(roots, " or "), t.config.HostRoot)
 	}
 	found.Unit = t.config.Unit()
@@ -75,11 +69,4 @@ func machineDirs(hostRoot, root string) ([]string, error) {
 		}
 	}
 	return dirs, nil
-}
-
-func unreadable(err error) error {
-	if errors.Is(err, fs.ErrPermission) {
-		return fmt.Errorf("cannot read the journal: run as root or in the group systemd-journal, unconfined by AppArmor and SELinux: %w", err)
-	}
-	return fmt.Errorf("cannot read the journal: %w", err)
 }

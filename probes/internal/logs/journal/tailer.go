@@ -11,13 +11,10 @@ package journal
 import (
 	"bufio"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"math"
-	"os"
-	"os/exec"
 	"sync"
 	"time"
 
@@ -25,11 +22,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/logs/journal/reader"
 )
 
 const (
 	// stuckAfter is how long a reader may be silent before it is killed.
-	stuckAfter = 2 * idlePeriod
+	stuckAfter = 2 * reader.IdlePeriod
 	// maxLine bounds a line that is put together from several entries.
 	maxLine = 64 << 10
 )
@@ -60,14 +58,14 @@ type Sink interface {
 	Flush()
 }
 
-// Tailer follows the journal. A program that uses one must call ServeIfReader at the start of main.
+// Tailer follows the journal.
 type Tailer struct {
 	config Config
 	sink   Sink
 	log    *zap.Logger
-	at     position
+	at     reader.Position
 	// cut has the start of each line whose next entry is still to come, by its Other.
-	cut map[string]line
+	cut map[string]reader.Line
 
 	mu sync.Mutex
 	// health is the reader's, and journald is that of the daemon.
@@ -82,7 +80,7 @@ type Tailer struct {
 
 // NewTailer returns a Tailer that does nothing until Run.
 func NewTailer(config Config, sink Sink, log *zap.Logger) *Tailer {
-	return &Tailer{config: config, sink: sink, log: log, cut: map[string]line{}, reached: config.Since, at: position{Micros: uint64(config.Since.UnixMicro())}}
+	return &Tailer{config: config, sink: sink, log: log, cut: map[string]reader.Line{}, reached: config.Since, at: reader.Position{Micros: uint64(config.Since.UnixMicro())}}
 }
 
 // Health is warming up until the lines since Config.Since have been delivered, and journald is known to take more.
@@ -100,13 +98,13 @@ func (t *Tailer) Reading(now time.Time) facts.LogReading {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	reading := t.reading
-	if lag := now.Sub(t.reached); !t.keptUp || !t.health.Working || lag > idlePeriod+checkGap {
+	if lag := now.Sub(t.reached); !t.keptUp || !t.health.Working || lag > reader.IdlePeriod+reader.CheckGap {
 		reading.Lag = max(0, lag)
 	}
 	return reading
 }
 
-func (t *Tailer) count(b batch, now time.Time) {
+func (t *Tailer) count(b reader.Batch, now time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.reading.Lines += uint64(b.Own)
@@ -156,40 +154,35 @@ func (t *Tailer) follow(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	encoded, err := json.Marshal(request{Source: from, Others: t.config.Others, After: t.at})
+	ctx, kill := context.WithCancel(ctx)
+	defer kill()
+	child, err := reader.Follow(ctx, reader.Request{Source: from, Others: t.config.Others, After: t.at})
 	if err != nil {
 		return err
 	}
-
-	ctx, kill := context.WithCancel(ctx)
-	defer kill()
-	reader := exec.CommandContext(ctx, "/proc/self/exe")
-	reader.Args = []string{"nodesleuth", "(journal reader)"}
-	// cgocheck runs several times for each line. It is not needed, since sdjournal passes C no Go pointer that C keeps.
-	reader.Env = append(os.Environ(), readerEnv+"="+string(encoded), "GOMAXPROCS=1", "GOGC=50", "GODEBUG=cgocheck=0")
 	var crash firstLine
-	reader.Stderr = &crash
-	output, err := reader.StdoutPipe()
+	child.Stderr = &crash
+	output, err := child.StdoutPipe()
 	if err == nil {
-		err = startReader(reader)
+		err = reader.Start(child)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot start the journal reader: %w", err)
 	}
-	t.log.Debug("started the journal reader", zap.String("dir", from.Dir), zap.String("unit", from.Unit.Name), zap.Int("pid", reader.Process.Pid))
+	t.log.Debug("started the journal reader", zap.String("dir", from.Dir), zap.String("unit", from.Unit.Name), zap.Int("pid", child.Process.Pid))
 
 	watchdog := time.AfterFunc(stuckAfter, kill)
 	defer watchdog.Stop()
-	err = t.deliver(receiver(output), from, watchdog)
+	err = t.deliver(reader.Receiver(output), from, watchdog)
 	kill()
-	exit := reader.Wait()
+	exit := child.Wait()
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return fmt.Errorf("the journal reader died (%w) %s; if this goes on, check the journal with journalctl --verify", exit, crash.text)
 	}
 	return err
 }
 
-func (t *Tailer) deliver(receive func() (batch, error), from source, watchdog *time.Timer) error {
+func (t *Tailer) deliver(receive func() (reader.Batch, error), from reader.Source, watchdog *time.Timer) error {
 	checked := time.Now()
 	for {
 		b, err := receive()
@@ -200,7 +193,7 @@ func (t *Tailer) deliver(receive func() (batch, error), from source, watchdog *t
 			return errors.New(b.Failure)
 		}
 		watchdog.Reset(stuckAfter)
-		for l := range b.lines() {
+		for l := range b.Lines() {
 			t.add(l)
 		}
 		if b.Idle {
@@ -215,7 +208,7 @@ func (t *Tailer) deliver(receive func() (batch, error), from source, watchdog *t
 			t.sink.Flush() // The last line may be the only evidence.
 			t.record(nil)
 		}
-		if time.Since(checked) >= checkGap {
+		if time.Since(checked) >= reader.CheckGap {
 			// An error here is most likely a rotation in progress.
 			if current, err := t.locate(); err == nil && current != from {
 				return nil
@@ -226,7 +219,7 @@ func (t *Tailer) deliver(receive func() (batch, error), from source, watchdog *t
 }
 
 // add rejoins the lines that journald cut. Otherwise a pod could pad its text so that a part of it starts a line.
-func (t *Tailer) add(l line) {
+func (t *Tailer) add(l reader.Line) {
 	if start, ok := t.cut[l.Other]; ok {
 		l.Micros, l.Text = start.Micros, start.Text+l.Text[:min(len(l.Text), max(0, maxLine-len(start.Text)))]
 		delete(t.cut, l.Other)

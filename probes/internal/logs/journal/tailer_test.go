@@ -21,12 +21,6 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 )
 
-func TestMain(m *testing.M) {
-	if !ServeIfReader() {
-		m.Run()
-	}
-}
-
 // tail is a running Tailer and what it has delivered.
 type tail struct {
 	*Tailer

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/storage/volumehealth/mounthelper"
 )
 
 const (
@@ -46,7 +47,7 @@ type answer struct {
 
 // caller makes calls on mounts. The calls share one helper process, since a thread costs a hundredth of what a process does.
 type caller struct {
-	// executable is a program that calls ServeIfHelper first.
+	// executable is this program.
 	executable string
 	// root is the path by which the helper reaches the kubelet's /.
 	root  string
@@ -124,7 +125,7 @@ func (c *caller) takeAnswers(now time.Time) {
 				call.thread = r.Thread
 			default:
 				target := call.targets[0]
-				c.answers = append(c.answers, answer{volume: target, errno: r.Errno, space: r.Space})
+				c.answers = append(c.answers, answer{volume: target, errno: r.Errno, space: space(r.Space)})
 				if call.targets, call.since = call.targets[1:], now; len(call.targets) == 0 {
 					delete(c.calls, target.Device)
 				}
@@ -182,7 +183,7 @@ func (c *caller) send(call *call, now time.Time) error {
 	}
 	c.lastID++
 	call.id, call.helper, call.since = c.lastID, c.alive(), now
-	req := request{ID: call.id, Stat: call.stat, AskMetadata: call.targets[0].isCephFS()}
+	req := mounthelper.Request{ID: call.id, Stat: call.stat, AskMetadata: call.targets[0].isCephFS()}
 	for _, target := range call.targets {
 		req.Paths = append(req.Paths, filepath.Join(c.root, target.Path))
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/nodesleuth/nodesleuth/probes/internal/probe"
+	"github.com/nodesleuth/nodesleuth/probes/internal/storage/volumehealth/mounthelper"
 )
 
 // sendLimit bounds the wait for a helper that has stopped reading.
@@ -25,7 +26,7 @@ type helper struct {
 	exited   atomic.Bool
 
 	mu      sync.Mutex
-	replies []reply
+	replies []mounthelper.Reply
 }
 
 // startHelper shares no stream with the child: a container runtime would wait for it to close.
@@ -38,7 +39,7 @@ func startHelper(executable string, wake chan<- struct{}) (*helper, error) {
 	defer func() { _ = stdin.Close() }()
 	cmd := exec.Command(executable)
 	cmd.Args = []string{"nodesleuth", "(mount helper)"}
-	cmd.Env = append(os.Environ(), helperEnv+"=1", "GOMAXPROCS=1", "GOGC=25")
+	cmd.Env = append(os.Environ(), mounthelper.Env+"=1", "GOMAXPROCS=1", "GOGC=25")
 	cmd.Dir, cmd.Stdin = "/", stdin
 	output, err := cmd.StdoutPipe()
 	if err == nil {
@@ -61,7 +62,7 @@ func startHelper(executable string, wake chan<- struct{}) (*helper, error) {
 
 func (h *helper) receive(replies *json.Decoder, answered func()) {
 	for {
-		var r reply
+		var r mounthelper.Reply
 		if replies.Decode(&r) != nil {
 			return
 		}
@@ -74,7 +75,7 @@ func (h *helper) receive(replies *json.Decoder, answered func()) {
 	}
 }
 
-func (h *helper) send(req request) error {
+func (h *helper) send(req mounthelper.Request) error {
 	if err := h.requests.SetWriteDeadline(time.Now().Add(sendLimit)); err != nil {
 		return err
 	}
@@ -82,7 +83,7 @@ func (h *helper) send(req request) error {
 }
 
 // take returns the replies since the last take.
-func (h *helper) take() []reply {
+func (h *helper) take() []mounthelper.Reply {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	replies := h.replies

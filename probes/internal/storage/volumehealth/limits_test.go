@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/storage/volumehealth/mounthelper"
 )
 
 // crowd is a node with many mounts, whose helpers only read their requests. The test answers for them, or does not.
@@ -92,7 +93,7 @@ func (c *crowd) answer() (answered bool) {
 		}
 		call.thread = 1
 		if errno, ok := c.answers[device.Minor]; ok {
-			call.helper.replies, answered = append(call.helper.replies, reply{ID: call.id, Errno: errno}), true
+			call.helper.replies, answered = append(call.helper.replies, mounthelper.Reply{ID: call.id, Errno: errno}), true
 		}
 	}
 	return answered

@@ -12,12 +12,6 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/internal/probe"
 )
 
-func TestMain(m *testing.M) {
-	if !ServeIfHelper() {
-		m.Run()
-	}
-}
-
 // node is a probe on a tree of files, with the running pod "uid".
 type node struct {
 	*Probe

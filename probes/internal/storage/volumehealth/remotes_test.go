@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/storage/volumehealth/mounthelper"
 )
 
 var share = facts.DeviceNumber{Minor: 50}
@@ -64,7 +65,7 @@ func TestAnswers(t *testing.T) {
 		n := newNode(t)
 		h := n.hung(test.fsType)
 		n.pass()
-		h.replies = []reply{{ID: 1, Errno: test.errno}}
+		h.replies = []mounthelper.Reply{{ID: 1, Errno: test.errno}}
 		var got facts.Remote
 		if remotes := n.pass().Remotes; len(remotes) > 0 {
 			got = remotes[0]

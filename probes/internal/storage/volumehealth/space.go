@@ -6,10 +6,10 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/internal/storage/volumehealth/mounthelper"
 )
 
 const (
@@ -23,15 +23,7 @@ const (
 // measuredTypes answer statfs from memory, even if their device hangs.
 var measuredTypes = []string{"ext2", "ext3", "ext4", "xfs"}
 
-// space is the answer to a statfs. FreeBytes leaves out what only root may use.
-type space struct{ Bytes, FreeBytes, Inodes, FreeInodes uint64 }
-
-func statfs(path string) (space, error) {
-	var s syscall.Statfs_t
-	err := syscall.Statfs(path, &s)
-	block := uint64(cmp.Or(s.Frsize, s.Bsize))
-	return space{Bytes: s.Blocks * block, FreeBytes: s.Bavail * block, Inodes: s.Files, FreeInodes: s.Ffree}, err
-}
+type space mounthelper.Space
 
 func (s space) outOfBytes() bool {
 	return s.Bytes > 0 && s.FreeBytes <= min(lastBytes, s.Bytes/lastShare)
@@ -155,10 +147,10 @@ func (s *spaces) call(root string, targets []volume, announce bool) {
 		}
 		s.calling[target.Device] = true
 		s.mu.Unlock()
-		size, err := statfs(filepath.Join(root, target.Path))
+		size, err := mounthelper.Statfs(filepath.Join(root, target.Path))
 		s.mu.Lock()
 		if delete(s.calling, target.Device); err == nil {
-			s.measured, foundFull = append(s.measured, answer{volume: target, space: size}), foundFull || size.isFull()
+			s.measured, foundFull = append(s.measured, answer{volume: target, space: space(size)}), foundFull || space(size).isFull()
 		}
 	}
 	if s.running--; foundFull && announce {

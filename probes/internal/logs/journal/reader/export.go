@@ -1,6 +1,6 @@
 //go:build linux && cgo
 
-package journal
+package reader
 
 import (
 	"bufio"

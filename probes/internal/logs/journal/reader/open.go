@@ -1,6 +1,6 @@
 //go:build linux && cgo
 
-package journal
+package reader
 
 import (
 	"errors"
@@ -14,15 +14,15 @@ import (
 )
 
 // open returns a reader at the requested position. Its handle stays open until the process ends.
-func open(req request) (*reader, error) {
-	if err := checkFormat(filepath.Join(req.Source.Dir, activeFile)); err != nil {
+func open(req Request) (*follower, error) {
+	if err := checkFormat(filepath.Join(req.Source.Dir, ActiveFile)); err != nil {
 		return nil, err
 	}
 	journal, err := sdjournal.NewJournalFromDir(req.Source.Dir)
 	if err != nil {
-		return nil, unreadable(err)
+		return nil, Unreadable(err)
 	}
-	r := &reader{journal: journal, dir: req.Source.Dir, at: req.After, others: req.Others, unitField: unitPrefix + req.Source.Unit.Name}
+	r := &follower{journal: journal, dir: req.Source.Dir, at: req.After, others: req.Others, unitField: unitPrefix + req.Source.Unit.Name}
 	// The first wait makes libsystemd watch for new and deleted files.
 	if err := r.wait(0); err != nil {
 		return nil, err
@@ -46,13 +46,13 @@ func checkFormat(path string) error {
 	case errno == syscall.EPROTONOSUPPORT:
 		return fmt.Errorf("%s is in a format newer than the agent's libsystemd: build the image on a newer base", path)
 	case errors.Is(errno, os.ErrPermission):
-		return unreadable(err)
+		return Unreadable(err)
 	default:
 		return nil // The file is damaged or was just rotated. The others are still worth reading.
 	}
 }
 
-func (r *reader) unitHasLogged() bool {
+func (r *follower) unitHasLogged() bool {
 	defer r.journal.FlushMatches()
 	if r.journal.AddMatch(r.unitField) != nil {
 		return false
@@ -61,7 +61,7 @@ func (r *reader) unitHasLogged() bool {
 }
 
 // seek goes to r.at.
-func (r *reader) seek() (err error) {
+func (r *follower) seek() (err error) {
 	r.replaying, r.replayed = true, 0
 	switch {
 	case !canBisect(r.dir, r.at.Micros):
@@ -72,7 +72,7 @@ func (r *reader) seek() (err error) {
 		err = r.journal.SeekRealtimeUsec(r.at.Micros)
 	}
 	if err != nil {
-		return unreadable(err)
+		return Unreadable(err)
 	}
 	return nil
 }

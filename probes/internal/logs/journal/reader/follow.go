@@ -1,6 +1,6 @@
 //go:build linux && cgo
 
-package journal
+package reader
 
 import (
 	"errors"
@@ -28,18 +28,18 @@ const (
 
 	lineBreak     = "_LINE_BREAK"
 	unitPrefix    = sdjournal.SD_JOURNAL_FIELD_SYSTEMD_UNIT + "="
-	journaldField = unitPrefix + journaldUnit
+	journaldField = unitPrefix + JournaldUnit
 )
 
-// reader walks every entry and picks out the unit's. A match would be quicker, but with a match
+// follower walks every entry and picks out the unit's. A match would be quicker, but with a match
 // libsystemd skips the rest of a file at its first damaged entry. Without one it skips only the damage.
-type reader struct {
+type follower struct {
 	journal *sdjournal.Journal
 	dir     string
 	// unitField is the whole of "_SYSTEMD_UNIT=NAME".
 	unitField string
 	others    []string
-	at        position
+	at        Position
 	// replaying is true after a seek, while the next entries may be ones that were read before.
 	// replayed counts the entries with the time at.Micros that have been skipped since.
 	replaying bool
@@ -50,7 +50,7 @@ type reader struct {
 }
 
 // read sends batches until something fails. It never returns nil.
-func read(req request, send func(batch) error) error {
+func read(req Request, send func(Batch) error) error {
 	runtime.LockOSThread() // A handle belongs to one thread for life.
 	r, err := open(req)
 	if err != nil {
@@ -81,12 +81,12 @@ func read(req request, send func(batch) error) error {
 		case !b.CaughtUp:
 		case r.at.Micros < newest:
 			return errors.New("the journal has entries that its reader no longer sees, as when its directory is replaced")
-		case time.Since(checked) >= checkGap:
+		case time.Since(checked) >= CheckGap:
 			// A new handle shows the newest entry, which the next pass must reach.
-			checked, newest = time.Now(), active.of(filepath.Join(r.dir, activeFile))
+			checked, newest = time.Now(), active.of(filepath.Join(r.dir, ActiveFile))
 			err = r.wait(0)
 		case b.Idle:
-			newest, err = 0, r.wait(idlePeriod)
+			newest, err = 0, r.wait(IdlePeriod)
 		default:
 			newest, err = 0, r.wait(settlePeriod)
 		}
@@ -96,7 +96,7 @@ func read(req request, send func(batch) error) error {
 	}
 }
 
-func (r *reader) wait(timeout time.Duration) error {
+func (r *follower) wait(timeout time.Duration) error {
 	if errno := -r.journal.Wait(timeout); errno > 0 && syscall.Errno(errno) != syscall.EINTR {
 		return fmt.Errorf("cannot watch the journal; check the fs.inotify limits: %w", syscall.Errno(errno))
 	}
@@ -104,13 +104,13 @@ func (r *reader) wait(timeout time.Duration) error {
 }
 
 // next reads up to one batch, which is valid until the next call.
-func (r *reader) next() (batch, error) {
-	b, before := batch{Lines: r.buffer[:0]}, r.at
-	defer func() { r.buffer = b.Lines }()
+func (r *follower) next() (Batch, error) {
+	b, before := Batch{encoded: r.buffer[:0]}, r.at
+	defer func() { r.buffer = b.encoded }()
 	for entries := 0; entries < maxBatchEntries && b.Size < maxBatchBytes; entries++ {
 		moved, err := r.journal.Next()
 		if err != nil {
-			return batch{}, unreadable(err)
+			return Batch{}, Unreadable(err)
 		}
 		if moved == 0 {
 			b.CaughtUp = true
@@ -132,13 +132,13 @@ func (r *reader) next() (batch, error) {
 			}
 		}
 		if field, err := r.journal.GetData(sdjournal.SD_JOURNAL_FIELD_MESSAGE); err == nil {
-			b.add(line{Micros: micros, Text: field[len("MESSAGE="):], Other: other, Cut: r.hasCuts && r.isCut()})
+			b.add(Line{Micros: micros, Text: field[len("MESSAGE="):], Other: other, Cut: r.hasCuts && r.isCut()})
 		}
 	}
 	// journald stores a field's value before any entry that has it, so no cut in this batch is missed. The batch is then read again.
-	if len(b.Lines) > 0 && !r.hasCuts && r.mayHaveCuts() {
+	if len(b.encoded) > 0 && !r.hasCuts && r.mayHaveCuts() {
 		r.hasCuts, r.at = true, before
-		return batch{summary: summary{End: before}}, r.seek()
+		return Batch{Summary: Summary{End: before}}, r.seek()
 	}
 	if r.at != before {
 		r.at.Cursor, _ = r.journal.GetCursor() // Without a cursor, a seek goes by the time.
@@ -148,7 +148,7 @@ func (r *reader) next() (batch, error) {
 }
 
 // suppressed returns the count in journald's notice that it dropped the unit's lines. An old journald names the unit by its cgroup.
-func (r *reader) suppressed() uint64 {
+func (r *follower) suppressed() uint64 {
 	var count uint64
 	var unit string
 	message, _ := r.journal.GetDataValue(sdjournal.SD_JOURNAL_FIELD_MESSAGE)
@@ -158,12 +158,12 @@ func (r *reader) suppressed() uint64 {
 	return count
 }
 
-func (r *reader) isCut() bool {
-	why, _ := r.journal.GetDataValue(lineBreak) // A line that ends in a newline has no such field.
+func (r *follower) isCut() bool {
+	why, _ := r.journal.GetDataValue(lineBreak) // A Line that ends in a newline has no such field.
 	return cuts(why)
 }
 
-func (r *reader) mayHaveCuts() bool {
+func (r *follower) mayHaveCuts() bool {
 	whys, err := r.journal.GetUniqueValues(lineBreak)
 	return err != nil || slices.ContainsFunc(whys, cuts)
 }
@@ -171,7 +171,7 @@ func (r *reader) mayHaveCuts() bool {
 func cuts(why string) bool { return why == "line-max" || why == "nul" }
 
 // advance moves the position past the current entry, and reports whether that entry is new.
-func (r *reader) advance(micros uint64) bool {
+func (r *follower) advance(micros uint64) bool {
 	if r.replaying {
 		if micros < r.at.Micros {
 			return false
@@ -183,7 +183,7 @@ func (r *reader) advance(micros uint64) bool {
 		r.replaying = false
 	}
 	if micros != r.at.Micros {
-		r.at = position{Micros: micros}
+		r.at = Position{Micros: micros}
 	}
 	r.at.AtMicros++
 	return true

@@ -1,6 +1,6 @@
 //go:build !linux || !cgo
 
-package journal
+package reader
 
 import (
 	"errors"
@@ -9,11 +9,12 @@ import (
 	"os/exec"
 )
 
-func read(request, func(batch) error) error {
+func read(Request, func(Batch) error) error {
 	return errors.New("this build cannot read the journal: build it for Linux, with cgo and libsystemd-dev")
 }
 
-func startReader(reader *exec.Cmd) error { return reader.Start() }
+// Start starts the reader.
+func Start(reader *exec.Cmd) error { return reader.Start() }
 
 func widenPipe(*os.File) {}
 

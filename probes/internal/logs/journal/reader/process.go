@@ -1,6 +1,6 @@
 //go:build linux && cgo
 
-package journal
+package reader
 
 import (
 	"os"
@@ -15,8 +15,8 @@ import (
 // monitor thread wakes every 20 µs. With the default slack, that takes a tenth of the reader's CPU.
 const timerSlack = 2 * time.Millisecond
 
-// startReader starts the reader with timerSlack. A thread can set only its own slack, and a child inherits it.
-func startReader(reader *exec.Cmd) error {
+// Start starts the reader with timerSlack. A thread can set only its own slack, and a child inherits it.
+func Start(reader *exec.Cmd) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	setTimerSlack(timerSlack)

@@ -1,6 +1,6 @@
 //go:build linux && cgo
 
-package journal
+package reader
 
 import (
 	"os/exec"
@@ -27,7 +27,7 @@ func TestOnlyTheReaderGetsTheTimerSlack(t *testing.T) {
 	var shown strings.Builder
 	child := exec.Command("cat", "/proc/self/timerslack_ns")
 	child.Stdout = &shown
-	if err := startReader(child); err != nil {
+	if err := Start(child); err != nil {
 		t.Fatal(err)
 	}
 	if err := child.Wait(); err != nil {
