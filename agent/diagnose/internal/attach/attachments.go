@@ -26,7 +26,9 @@ func attachCause(v *rule.View, pod *rule.WaitingPod, states ...facts.AttachState
 				Evidence:  attachment.Error,
 			}
 			// A new attacher or controller may be taking over, and a single failure is often mended by the retry.
-			b.Confirmed = rule.Latest(b.Since, attachment.Failed)
+			if b.Confirmed = b.Since; attachment.Failed.Sub(attachment.Since) >= rule.PlainDelay {
+				b.Confirmed = v.Now
+			}
 			return volume, b, true
 		}
 	}

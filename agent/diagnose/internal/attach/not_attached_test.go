@@ -16,7 +16,10 @@ func inState(state facts.AttachState) func(*ruletest.Scene) {
 func TestVolumeNotAttached(t *testing.T) {
 	untouched, raised := inState(facts.AttachUntouched), ruletest.Lines("condition VolumeNotAttached since 0 a")
 	lastFailed := func(seconds int) func(*ruletest.Scene) {
-		return func(s *ruletest.Scene) { s.Attaching("a", facts.AttachFailed).Attachment.Failed = ruletest.At(seconds) }
+		return func(s *ruletest.Scene) {
+			attachment := &s.Attaching("a", facts.AttachFailed).Attachment
+			attachment.Since, attachment.Failed = ruletest.Start, ruletest.At(seconds)
+		}
 	}
 	ruletest.Run(t, []ruletest.Example{
 		{Name: "the retry is under way", Now: 19, Build: lastFailed(1)},

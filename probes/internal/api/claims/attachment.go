@@ -19,6 +19,8 @@ const (
 	// overdue is how late a refresh may be before the last answer counts as stale.
 	overdue      = 15 * time.Second
 	confirmAfter = 7 * time.Second
+	// An attacher's fourth attempt comes at about confirmAfter. attemptSlack allows for its calls, and for times that are cut to the second.
+	attemptSlack = 2 * time.Second
 	// migratedTo is set on a provisioned in-tree volume that a CSI driver has taken over.
 	migratedTo = "pv.kubernetes.io/migrated-to"
 )
@@ -94,9 +96,12 @@ func (p *pass) ownAttachment(pod facts.Pod, csi *corev1.CSIPersistentVolumeSourc
 		}
 		unconfirmed = read.Sub(attachment.Since) < confirmAfter && attachment.State != facts.Attached
 	}
-	switch load(pod.Admitted); {
+	load(pod.Admitted)
+	switch fourthAttempt := attachment.Since.Add(confirmAfter + attemptSlack); {
 	case unconfirmed && p.now.Sub(read) >= confirmAfter:
 		load(p.now.Add(-confirmAfter))
+	case attachment.State == facts.AttachFailed && attachment.Failed.Sub(attachment.Since) < confirmAfter && read.Before(fourthAttempt) && p.now.After(fourthAttempt):
+		load(fourthAttempt)
 	case attachment.State != facts.Attached && p.now.Sub(read) >= p.refresh(pod):
 		load(p.now.Add(-p.refresh(pod)))
 	}

@@ -17,9 +17,6 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 )
 
-// searchAfter spares the apiserver a list of every VolumeAttachment for each pod of an ordinary drain.
-const searchAfter = time.Minute
-
 // hold is what is remembered of another node's hold on a volume.
 type hold struct {
 	node string
@@ -53,7 +50,7 @@ func (p *pass) heldElsewhere(pod facts.Pod, claim string, volume *corev1.Persist
 		return held.State != facts.AttachUnknown
 	}
 	found, searched := isOn(h.node) || isOn(p.nodeOfUser(pod, claim, event.user)), false
-	if !found && csi != nil && (p.budget == nil || p.now.Sub(pod.Admitted) >= searchAfter) {
+	if !found && csi != nil && (p.budget == nil || p.now.Sub(pod.Admitted) >= searchDelay(p.node)) {
 		var nodes []string
 		nodes, searched = p.attachedNodes(pod, csi)
 		found = slices.ContainsFunc(nodes, isOn)

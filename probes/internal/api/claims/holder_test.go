@@ -82,7 +82,7 @@ func TestTheOtherNodeIsFoundWithoutAnEvent(t *testing.T) {
 		if got := s.at(t, 56).Volumes[0].Attachment; got.State != facts.AttachNotRequested || slices.Contains(s.paths, listPath) {
 			t.Errorf("in the time that a drain takes, got %+v after %q", got, s.paths)
 		}
-		for seconds := 60; seconds < 7200; seconds += 4 {
+		for seconds := 105; seconds < 7200; seconds += 4 {
 			if got := s.at(t, seconds).Volumes[0].Attachment; got.State != want || got.Holder.Node != "n2" || got.Stale {
 				t.Fatalf("at %d s, got %+v", seconds, got)
 			}
@@ -90,6 +90,31 @@ func TestTheOtherNodeIsFoundWithoutAnEvent(t *testing.T) {
 		if lists := len(slices.DeleteFunc(s.paths, func(path string) bool { return path != listPath })); lists != 1 {
 			t.Errorf("%d lists of every VolumeAttachment", lists)
 		}
+	}
+}
+
+func TestAgentsSpreadTheirLists(t *testing.T) {
+	const nodes = 150
+	inSecond := map[time.Duration]int{}
+	for i := range nodes {
+		delay := searchDelay(fmt.Sprintf("worker-%03d", i))
+		if inSecond[delay]++; delay < time.Minute || delay > 105*time.Second || inSecond[delay] > nodes/15 {
+			t.Fatalf("%d agents list after %v", inSecond[delay], delay)
+		}
+	}
+}
+
+func TestOneListServesTheNextPodsToo(t *testing.T) {
+	s := heldByN2(t, map[string]string{"events": `{"items": []}`, "pods": `{"items": []}`})
+	delete(s.objects, theirAttachment)
+	for admitted := 0; admitted < 600; admitted += 120 {
+		s.snapshot.Pods.Items[0].Admitted = start.Add(time.Duration(admitted) * time.Second)
+		if got := s.at(t, admitted+110).Volumes[0]; got.Attachment.State != facts.AttachNotRequested || got.Partial {
+			t.Errorf("admitted at %d s: got %+v", admitted, got)
+		}
+	}
+	if lists := len(slices.DeleteFunc(s.paths, func(path string) bool { return path != listPath })); lists != 2 {
+		t.Errorf("%d lists of every VolumeAttachment in 10 minutes", lists)
 	}
 }
 
@@ -128,7 +153,7 @@ func TestAListThatIsCutShortIsNoAnswer(t *testing.T) {
 	whole := heldByN2(t, nil).objects["volumeattachments"]
 	for end := 1; end < len(whole)-1; end++ {
 		s := heldByN2(t, map[string]string{"events": `{"items": []}`, "volumeattachments": whole[:end]})
-		if got := s.at(t, 60).Volumes[0]; !got.Partial || !got.Attachment.Stale {
+		if got := s.at(t, 105).Volumes[0]; !got.Partial || !got.Attachment.Stale {
 			t.Fatalf("%s gave %+v", whole[:end], got)
 		}
 	}

@@ -2,15 +2,30 @@ package claims
 
 import (
 	"encoding/json"
+	"hash/crc32"
 	"hash/maphash"
 	"net/url"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/objects"
 )
+
+const (
+	// searchAfter spares the apiserver a list of every VolumeAttachment for each pod of an ordinary drain.
+	// When pods wait on all nodes, their lists are spread over searchSpread, and end before any condition is due.
+	searchAfter, searchSpread = time.Minute, 45 * time.Second
+	// searchGap is the least time between two lists of one agent.
+	searchGap = 5 * time.Minute
+)
+
+// searchDelay is how long a pod on the node waits before its agent lists the VolumeAttachments.
+func searchDelay(node string) time.Duration {
+	return searchAfter + (time.Duration(crc32.ChecksumIEEE([]byte(node))) * time.Millisecond % searchSpread).Truncate(time.Second)
+}
 
 // eachItem decodes a list one item at a time, so that a long one takes no more memory than a short one.
 func eachItem[T any](body *json.Decoder, use func(*T)) error {
@@ -69,10 +84,15 @@ func decodeAttachments(body *json.Decoder, index *attachmentIndex) error {
 }
 
 // attachedNodes finds the nodes to which a volume has a VolumeAttachment. The API cannot select them,
-// so this takes a list of all, from the apiserver's cache. One list serves every pod that was admitted before it.
-func (p *pass) attachedNodes(pod facts.Pod, csi *corev1.CSIPersistentVolumeSource) (nodes []string, known bool) {
-	index, read := getWith(p, url.URL{Path: storageAPI + "volumeattachments", RawQuery: "resourceVersion=0"}, pod.Admitted, decodeAttachments)
-	if index == nil || read.Before(pod.Admitted) {
+// so this takes a list of all, from the apiserver's cache. One list is complete for every pod that was admitted before it.
+// For a later pod it still gives the likely nodes, until the next list is due.
+func (p *pass) attachedNodes(pod facts.Pod, csi *corev1.CSIPersistentVolumeSource) (nodes []string, complete bool) {
+	freshAfter := pod.Admitted
+	if due := p.now.Add(-searchGap); due.Before(freshAfter) {
+		freshAfter = due
+	}
+	index, read := getWith(p, url.URL{Path: storageAPI + "volumeattachments", RawQuery: "resourceVersion=0"}, freshAfter, decodeAttachments)
+	if index == nil {
 		return nil, false
 	}
 	for node := range index.nodes {
@@ -81,5 +101,5 @@ func (p *pass) attachedNodes(pod facts.Pod, csi *corev1.CSIPersistentVolumeSourc
 		}
 	}
 	slices.Sort(nodes)
-	return nodes, true
+	return nodes, !read.Before(pod.Admitted)
 }

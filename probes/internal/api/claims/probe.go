@@ -4,7 +4,7 @@
 // one request at a time, within a budget, and never on behalf of a pod that starts promptly and has room.
 //
 // The kubelet says nothing of an attachment for two minutes, so a pod is looked up once it has waited 8 s, or keeps failing to mount.
-// The node that has its volume is taken from the Multi-Attach Event or, after a minute, from one list of all VolumeAttachments.
+// The node that has its volume is taken from the Multi-Attach Event or, after a minute or so, from one list of all VolumeAttachments.
 package claims
 
 import (

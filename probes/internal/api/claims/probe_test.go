@@ -137,6 +137,20 @@ func TestAGlimpseIsNotALastingState(t *testing.T) {
 	}
 }
 
+func TestAFailingAttachIsReadAgainAfterItsFourthAttempt(t *testing.T) {
+	failedAt := func(seconds time.Duration) string {
+		return fmt.Sprintf(`{"metadata": {"creationTimestamp": %q}, "status": {"attachError": {"time": %q}}}`, start.Format(time.RFC3339), start.Add(seconds*time.Second).Format(time.RFC3339))
+	}
+	s := newServer(t, map[string]string{attachmentName: failedAt(3)})
+	s.at(t, 8)
+	s.objects[attachmentName], s.requests = failedAt(6), 0
+	for seconds := 9; seconds < 20; seconds++ {
+		if got := s.at(t, seconds).Volumes[0].Attachment; got.Failed.Equal(start.Add(6*time.Second)) != (seconds > 9) || s.requests > 1 {
+			t.Errorf("at %d s, %d more requests gave %+v", seconds, s.requests, got)
+		}
+	}
+}
+
 func TestAffinity(t *testing.T) {
 	s := newServer(t, map[string]string{
 		"n1":  `{"metadata": {"labels": {"region": "eu", "zone": "eu-1b"}}}`,
