@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	maxBatchEntries = 512
-	maxBatchBytes   = 256 << 10
+	// Each batch wakes the parent, which costs as much as a hundred lines. A whole batch fits in the pipe.
+	maxBatchEntries, maxBatchBytes = 4096, 768 << 10
 	// settlePeriod lets journald finish writing a message of several lines.
 	settlePeriod = 250 * time.Millisecond
 
@@ -74,7 +74,7 @@ func read(req Request, send func(Batch) error) error {
 			return err
 		}
 		if mapped += b.Size + b.entries*entrySize; b.Idle && mapped >= unmapAfter {
-			mapped = 0
+			mapped, r.buffer = 0, nil
 			resident.Release()
 		}
 		switch {

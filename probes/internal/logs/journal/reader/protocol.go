@@ -143,6 +143,9 @@ func Receiver(pipe io.Reader) func() (Batch, error) {
 		if err := summaries.Decode(&b.Summary); err != nil {
 			return b, err
 		}
+		if b.Idle {
+			buffer = nil // It may have grown in a burst.
+		}
 		buffer = slices.Grow(buffer[:0], b.Size)
 		b.encoded = buffer[:b.Size]
 		_, err = io.ReadFull(buffered, b.encoded)

@@ -26,7 +26,8 @@ func Follow(ctx context.Context, req Request) (*exec.Cmd, error) {
 	child := exec.CommandContext(ctx, "/proc/self/exe")
 	child.Args = []string{"nodesleuth", "(journal reader)"}
 	// cgocheck runs several times for each line. It is not needed, since sdjournal passes C no Go pointer that C keeps.
-	child.Env = append(os.Environ(), followEnv+"="+string(encoded), "GOMAXPROCS=1", "GOGC=50", "GODEBUG=cgocheck=0")
+	// The heap may grow in a burst, because the reader gives it back when the log goes quiet.
+	child.Env = append(os.Environ(), followEnv+"="+string(encoded), "GOMAXPROCS=1", "GOGC=200", "GODEBUG=cgocheck=0,memprofilerate=0")
 	return child, err
 }
 
