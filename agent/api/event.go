@@ -32,9 +32,11 @@ type EventFinding struct {
 	Reason  diagnose.Reason `json:"reason"`
 	// ID is the same in all the Events of one finding, on the Node and on its pods, and across restarts of the agent.
 	// ID and Since are empty in a Resolved Event for a condition that an earlier agent raised.
-	ID       string         `json:"id,omitempty"`
-	Since    time.Time      `json:"since,omitzero"`
-	Owner    diagnose.Owner `json:"owner,omitempty"`
+	ID    string         `json:"id,omitempty"`
+	Since time.Time      `json:"since,omitzero"`
+	Owner diagnose.Owner `json:"owner,omitempty"`
+	// Cause is the Summary in one sentence, without the pods. It is empty if the Summary is no more than that.
+	Cause    string         `json:"cause,omitempty"`
 	Summary  string         `json:"summary"`
 	Evidence string         `json:"evidence,omitempty"`
 	Stage    diagnose.Stage `json:"stage,omitempty"`
@@ -49,7 +51,7 @@ type EventFinding struct {
 func NodeEventFinding(f diagnose.Finding, since time.Time) EventFinding {
 	out := EventFinding{
 		Reason: f.Reason, ID: FindingID(f), Since: since.UTC().Truncate(time.Second), Owner: f.Owner,
-		Summary: f.Summary, Evidence: f.Evidence, Stage: f.Stage, PodCount: len(f.Pods), Volumes: f.Volumes,
+		Cause: f.Brief.Cause, Summary: f.Summary, Evidence: f.Evidence, Stage: f.Stage, PodCount: len(f.Pods), Volumes: f.Volumes,
 	}
 	for _, pod := range f.Pods {
 		out.Pods = append(out.Pods, pod.String())
@@ -66,14 +68,14 @@ func PodEventFinding(f diagnose.Finding, pod diagnose.AffectedPod, since time.Ti
 	f.Objects = slices.DeleteFunc(slices.Clone(f.Objects), func(object facts.Object) bool {
 		return len(f.Pods) > 1 || (object.Namespace != "" && object.Namespace != pod.Namespace)
 	})
-	f.Summary, f.Evidence, f.Stage, f.Volumes, f.Pods = pod.Summary, pod.Evidence, pod.Stage, pod.Volumes, []diagnose.AffectedPod{pod}
+	f.Brief, f.Summary, f.Evidence, f.Stage, f.Volumes, f.Pods = pod.Brief, pod.Summary, pod.Evidence, pod.Stage, pod.Volumes, []diagnose.AffectedPod{pod}
 	return NodeEventFinding(f, since)
 }
 
 // Annotation gives the value of FindingAnnotation, with long texts and lists cut short.
 func (f EventFinding) Annotation() string {
 	f.Version = eventFindingVersion
-	f.Summary, f.Evidence = cutText(f.Summary), cutText(f.Evidence)
+	f.Cause, f.Summary, f.Evidence = cutText(f.Cause), cutText(f.Summary), cutText(f.Evidence)
 	f.Pods, f.Volumes, f.Objects = cutList(f.Pods), cutList(f.Volumes), cutList(f.Objects)
 	value, _ := json.Marshal(f) // Only a year after 9999 fails, and ReadEventFinding rejects the empty result.
 	return string(value)

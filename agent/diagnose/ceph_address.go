@@ -28,9 +28,6 @@ func cephAddress(rbd facts.RBD) (address netip.Addr) {
 // A node that must be fenced cannot be asked for its address. So the agent records it beforehand, in the message of the RBDProblem condition.
 const cephRemark = ". Ceph knows this node as "
 
-// MaxRemark is the length of the longest Remark, which has an IPv6 address.
-const MaxRemark = len(cephRemark) + 39
-
 // Remark returns the text to append to the message of a condition that is False. It is usually empty.
 func (d Diagnosis) Remark(condition rule.Condition) string {
 	if condition != rule.RBDProblem || !d.CephAddress.IsValid() {

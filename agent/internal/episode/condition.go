@@ -20,13 +20,15 @@ type Coverage struct {
 	// Reasons lists those that can raise the condition. It is empty if all are switched off.
 	Reasons  []diagnose.Reason
 	unjudged []diagnose.Unjudged
+	// remark ends the message while the condition is False.
+	remark string
 }
 
 // CoverageOf returns the coverage of each of the agent's conditions.
 func CoverageOf(diagnosis diagnose.Diagnosis) (all []Coverage) {
 	sought := diagnosis.Enabled()
 	for _, name := range diagnose.Conditions() {
-		c := Coverage{Condition: name}
+		c := Coverage{Condition: name, remark: diagnosis.Remark(name)}
 		for _, entry := range sought {
 			if entry.Condition == name {
 				c.Reasons = append(c.Reasons, entry.Reason)
@@ -42,11 +44,12 @@ func CoverageOf(diagnosis diagnose.Diagnosis) (all []Coverage) {
 // reports false while probes warm up, and the condition must be left as it is.
 func (t *Tracker) Condition(covered Coverage, old corev1.NodeCondition) (corev1.NodeCondition, bool) {
 	result := func(status corev1.ConditionStatus, reason, message string) (corev1.NodeCondition, bool) {
-		room := diagnose.MaxMessage
-		if status == corev1.ConditionFalse && covered.Condition == diagnose.RBDProblem {
-			room -= diagnose.MaxRemark
+		var remark string
+		if status == corev1.ConditionFalse {
+			remark = covered.remark
 		}
-		return corev1.NodeCondition{Type: corev1.NodeConditionType(covered.Condition), Status: status, Reason: reason, Message: diagnose.Cut(message, room)}, true
+		message = diagnose.Cut(message, diagnose.MaxMessage-len(remark)) + remark
+		return corev1.NodeCondition{Type: corev1.NodeConditionType(covered.Condition), Status: status, Reason: reason, Message: message}, true
 	}
 	// continuesOld reports whether an earlier agent raised the condition, for what may be this episode.
 	continuesOld := func(e *Episode) bool {

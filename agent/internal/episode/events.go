@@ -146,7 +146,7 @@ func (e *Episode) closingEvents() (events []Event) {
 		case target.IsNode() && !last.Since.Equal(e.since):
 			events = append(events, e.warning(target, Closing)) // The Warning has yet to count the last returns.
 		default:
-			events = append(events, Event{Text: e.endingText(last), Episode: e, Target: target, Kind: Closing, Resolved: true, Since: last.Since})
+			events = append(events, Event{Text: e.resolvedText(last), Episode: e, Target: target, Kind: Closing, Resolved: true, Since: last.Since})
 		}
 	}
 	return events

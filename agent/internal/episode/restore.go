@@ -1,12 +1,10 @@
 package episode
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose"
-	"github.com/nodesleuth/nodesleuth/agent/internal/words"
 )
 
 const (
@@ -108,15 +106,4 @@ func (e *Episode) takeEarlierWarnings() {
 		addMissing(e.warnings, e.warnedBefore)
 		e.origin, e.warnedBefore = inherited, nil
 	}
-}
-
-// endingText words a Resolved. It gives no time for an end that no agent saw.
-func (e *Episode) endingText(warning Record) Text {
-	if !e.endUnseen {
-		return e.resolvedText(warning)
-	}
-	data := warning.Data
-	data.Since = warning.Since.UTC()
-	message := fmt.Sprintf("%s had ended by %s. It began at %s. The finding was: %s", data.Reason, words.Stamp(e.absent), words.Stamp(data.Since), data.Summary)
-	return Text{Message: diagnose.Cut(message, diagnose.MaxMessage), Data: data}
 }

@@ -1,6 +1,7 @@
 package episode
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -72,13 +73,17 @@ func (e *Episode) warningText(target Target) Text {
 	return Text{Message: f.PodMessage(f.Pods[i], e.since), Data: api.PodEventFinding(f, f.Pods[i], e.since)}
 }
 
-// resolvedText repeats the Warning on the same object, and so says nothing to a pod about other pods.
+// resolvedText repeats the cause in the Warning on the same object, and so says nothing to a pod about other pods.
+// It gives no time for an end that no agent saw.
 func (e *Episode) resolvedText(warning Record) Text {
-	data := warning.Data
+	data, ended := warning.Data, "ended at"
+	if e.endUnseen {
+		ended = "had ended by"
+	}
 	message := fmt.Sprintf("%s had ended by %s. The condition said: %s", data.Reason, words.Stamp(e.absent), data.Summary)
-	if !e.seen.IsZero() {
+	if !e.seen.IsZero() || e.endUnseen {
 		data.Since = warning.Since.UTC()
-		message = fmt.Sprintf("%s ended at %s. It began at %s. The finding was: %s", data.Reason, words.Stamp(e.absent), words.Stamp(data.Since), data.Summary)
+		message = fmt.Sprintf("%s %s %s. It began at %s. The finding was: %s", data.Reason, ended, words.Stamp(e.absent), words.Stamp(data.Since), cmp.Or(data.Cause, data.Summary))
 	}
 	return Text{Message: diagnose.Cut(message, diagnose.MaxMessage), Data: data}
 }

@@ -116,9 +116,6 @@ func (c *conditionWriter) plan(diagnosis diagnose.Diagnosis, now time.Time) (p p
 		if !ok {
 			continue
 		}
-		if condition.Status == corev1.ConditionFalse {
-			condition.Message += diagnosis.Remark(covered.Condition)
-		}
 		condition.LastHeartbeatTime, condition.LastTransitionTime = metav1.NewTime(now), old.LastTransitionTime
 		if condition.Status != old.Status {
 			condition.LastTransitionTime = metav1.NewTime(now)
