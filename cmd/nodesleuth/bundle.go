@@ -1,11 +1,7 @@
 package main
 
 import (
-	"os"
-
-	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
-	"k8s.io/klog/v2"
 
 	"github.com/nodesleuth/nodesleuth/agent"
 	"github.com/nodesleuth/nodesleuth/agent/api"
@@ -25,21 +21,14 @@ func newBundleCommand() *cobra.Command {
 			"Exit status: 0 the file is written, 2 it is not.",
 		Example: "  sudo nodesleuth bundle --output-file worker-1.tar.gz",
 		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if options.Config, err = settings.load(); err != nil {
-				return err
-			}
-			if _, err := os.Stat(podHostRoot + "/proc/1"); err == nil && !cmd.Flags().Changed("host-root") {
-				options.HostRoot = podHostRoot
-			}
-			if err := complete(&options); err != nil {
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := prepareOneLook(cmd, &options, &settings); err != nil {
 				return err
 			}
 			if err := destination.Check(cmd.OutOrStdout()); err != nil {
 				return err
 			}
 			options.Version = version.Get().Version
-			klog.SetLogger(logr.Discard()) // What matters of it is in the probes' health.
 			archive, manifest, err := agent.Bundle(cmd.Context(), options)
 			if err != nil {
 				return err

@@ -33,14 +33,8 @@ func newCheckCommand() *cobra.Command {
 			"Exit status: 0 nothing found, 1 findings, 2 could not run or could not see.",
 		Example: "  sudo nodesleuth check\n  sudo nodesleuth check --watch --apiserver api.example.com:6443",
 		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if options.Config, err = settings.load(); err != nil {
-				return err
-			}
-			if _, err := os.Stat(podHostRoot + "/proc/1"); err == nil && !cmd.Flags().Changed("host-root") {
-				options.HostRoot = podHostRoot
-			}
-			if err := complete(&options); err != nil {
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := prepareOneLook(cmd, &options, &settings); err != nil {
 				return err
 			}
 			switch {
@@ -54,7 +48,6 @@ func newCheckCommand() *cobra.Command {
 			case apiserver != "":
 				return errors.New("--apiserver goes with --watch; to give the kubelet's address, use --kubelet-apiserver")
 			}
-			klog.SetLogger(logr.Discard()) // What matters of it is in the probes' health.
 			checked, err := agent.Check(cmd.Context(), options)
 			if err != nil {
 				return err
@@ -68,4 +61,16 @@ func newCheckCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&watching, "watch", false, "print connects to --apiserver that hang, until Ctrl-C")
 	cmd.Flags().StringVar(&apiserver, "apiserver", "", "the `address` to watch: a URL or HOST:PORT")
 	return cmd
+}
+
+// prepareOneLook completes the options of a command that looks at the node once, on the host or in the agent's pod.
+func prepareOneLook(cmd *cobra.Command, options *agent.Options, settings *configFile) (err error) {
+	if options.Config, err = settings.load(); err != nil {
+		return err
+	}
+	if _, err := os.Stat(podHostRoot + "/proc/1"); err == nil && !cmd.Flags().Changed("host-root") {
+		options.HostRoot = podHostRoot
+	}
+	klog.SetLogger(logr.Discard()) // What matters of it is in the probes' health.
+	return complete(options)
 }
