@@ -138,6 +138,8 @@ func TestEveryTextOfTheFactsIsRedactedInACopy(t *testing.T) {
 	var snapshot facts.Snapshot
 	fill(reflect.ValueOf(&snapshot).Elem(), "//me:zq7xv@files/share -o password=zq7xv \x1b[2J")
 	snapshot.Cluster, snapshot.Saved = nil, nil
+	// A command must stay fit to paste, so it is not redacted. The API allows no such text in the names that go into one.
+	snapshot.Pods.Items[0].Namespace, snapshot.Pods.Items[0].Name = "shop", "db"
 	before, err := json.Marshal(snapshot)
 	must(t, err)
 	_, b := written(t, Contents{Look: &Look{Pass: api.NewPass(diagnose.Rulebook{}, &snapshot, time.Unix(1e9, 0))}})

@@ -90,7 +90,7 @@ func findAttachLimitReached(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause,
 	}
 	b.Brief.Cause, b.Command = fmt.Sprintf("the node has all the volumes that it can take, so volume %s cannot be attached.", volume.Name), v.Cordon()
 	b.Next = "cordon the node (" + b.Command + ") and delete the pod, so that its controller makes one elsewhere."
-	b.Then = "Or move another pod that has a volume."
+	b.Then = "To delete it, run " + rule.KubectlForPod("delete pod", pod.PodRef) + ". Or move another pod that has a volume."
 	return b, true
 }
 

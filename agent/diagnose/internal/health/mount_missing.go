@@ -36,7 +36,6 @@ func findMountMissing(v *rule.View) []rule.Finding {
 	var mounted, raw []fault
 	for _, missing := range v.VolumeHealth.Missing {
 		if pod := v.PodByDirUID[missing.PodDirUID]; pod != nil && pod.State == facts.PodStarted {
-
 			a := fault{
 				since: missing.Since,
 				uses:  []rule.VolumeUse{{Pod: pod, Mount: facts.VolumeMount{Name: missing.Name}}},
@@ -53,5 +52,9 @@ func findMountMissing(v *rule.View) []rule.Finding {
 	}
 	const harm = " no longer mounted on the node: a container that starts now gets a bare directory on the node's own disk"
 	const rawHarm = " no longer mapped on the node: a container that starts now cannot get the device"
-	return append(findingsOf(v, mounted, missingAfter, "is"+harm, "are"+harm), findingsOf(v, raw, missingAfter, "is"+rawHarm, "are"+rawHarm)...)
+	findings := append(findingsOf(v, mounted, missingAfter, "is"+harm, "are"+harm), findingsOf(v, raw, missingAfter, "is"+rawHarm, "are"+rawHarm)...)
+	for i := range findings {
+		v.AdviseDeleting(&findings[i])
+	}
+	return findings
 }

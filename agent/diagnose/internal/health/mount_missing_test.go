@@ -1,8 +1,11 @@
 package health_test
 
 import (
+	"slices"
+	"strings"
 	"testing"
 
+	"github.com/nodesleuth/nodesleuth/agent/diagnose"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/ruletest"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 )
@@ -26,4 +29,21 @@ func TestMountMissing(t *testing.T) {
 		{Name: "its pod is leaving", Build: gone("pv-a", facts.PodLeaving), Now: 120},
 		{Name: "an inline volume is the tenant's", Build: gone("config", facts.PodStarted), Now: 120, Want: ruletest.Lines("pod-event MountMissing since 0 a")},
 	})
+}
+
+func TestEachNamespaceGetsItsCommandToDeleteThePods(t *testing.T) {
+	s := ruletest.NewScene()
+	for name, namespace := range map[string]string{"a": "shop", "b": "shop", "c": "bank"} {
+		s.Watched().Missing = append(s.VolumeHealth.Missing, facts.MissingMount{PodDirUID: ruletest.Ref(name).UID, Name: "pv-" + name, Since: ruletest.At(0)})
+		pod := s.Pod(name)
+		if pod.Namespace, pod.State, pod.Controller = namespace, facts.PodStarted, "StatefulSet/db"; name == "c" {
+			pod.Controller = ""
+		}
+	}
+	slices.SortFunc(s.Pods.Items, func(a, b facts.Pod) int { return a.Compare(b.PodRef) })
+	steps := diagnose.Diagnose(&s.Snapshot, ruletest.At(10)).Findings[0].Steps()
+	if bank, shop := steps[1], steps[2]; bank.Command != "kubectl delete pod --namespace bank c" || !strings.Contains(bank.Text, "does not come back") ||
+		shop.Command != "kubectl delete pod --namespace shop a b" || shop.Text != "To delete the pods" {
+		t.Errorf("got %+v", steps)
+	}
 }

@@ -52,7 +52,11 @@ func findMountStale(v *rule.View) []rule.Finding {
 		}
 	}
 	findings := findingsOf(v, faults, 0, "is stale: it is still mounted, but calls on it fail", "are stale: they are still mounted, but calls on them fail")
-	return withNewUsers(v, findings, "this node's mount of it is stale")
+	findings = withNewUsers(v, findings, "this node's mount of it is stale")
+	for i := range findings {
+		v.AdviseDeleting(&findings[i])
+	}
+	return findings
 }
 
 func readStaleHandle(e *rule.LoggedError) {

@@ -54,7 +54,9 @@ func findCSIDriverUnavailable(v *rule.View, pod *rule.WaitingPod) (rule.WaitCaus
 		Confirmed:       failure.Time,
 		Because:         fmt.Sprintf("CSI driver %s, which volume %s needs, %s.", driver, failure.Volume, driverState(failure.Cause)),
 		Evidence:        failure.Error,
-		Next:            "check that the driver's pod runs on this node, tolerates its taints, and uses the kubelet's root directory.",
+		Next:            "check that the driver's pod runs on this node.",
+		Then:            "It must tolerate the node's taints, and use the kubelet's root directory.",
+		Driver:          driver,
 	}
 	if ok && mayBeStarting(v, failure) {
 		b.Confirmed = b.Since

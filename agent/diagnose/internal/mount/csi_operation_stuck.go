@@ -59,7 +59,7 @@ func findCSIOperationStuck(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, 
 		Because:         fmt.Sprintf("a call to CSI driver %s for volume %s does not return.", driver, failure.Volume),
 		Evidence:        failure.Error,
 	}
-	b.Next, b.Then = readDriversLog, thenForCall(b.Kind)
+	b.Next, b.Then, b.Driver = readDriversLog, thenForCall(b.Kind), driver
 	// The first error says the most. It is not repeated once the driver refuses the retries.
 	for _, series := range pod.Series {
 		if series.Cause == facts.CallTimedOut && series.Volume == failure.Volume && series.First.Before(failure.First) {
@@ -90,7 +90,7 @@ func stuckInFirstCall(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool)
 		}
 		b := rule.WaitCause{
 			Volumes: []string{call.Volume}, Subject: driver, WorkloadFault: pod.HasInlineVolume(call.Volume), WorkloadSubject: inlineOf(driver),
-			Since: since, NoCondition: true, Kind: rule.KindOf(pod.SourceOf(v, call.Volume).Protocol),
+			Since: since, NoCondition: true, Driver: driver, Kind: rule.KindOf(pod.SourceOf(v, call.Volume).Protocol),
 			Because: fmt.Sprintf("a call to CSI driver %s for volume %s does not return.", driver, call.Volume),
 		}
 		if b.Next, b.Then = readDriversLog, thenForCall(b.Kind); b.Kind != rule.OnShare && !b.WorkloadFault {
@@ -101,7 +101,7 @@ func stuckInFirstCall(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, bool)
 	return rule.WaitCause{}, false
 }
 
-const readDriversLog = "read the log of the driver's pod on this node, from before the call began."
+const readDriversLog = "read the driver's log on this node, from before the call began."
 
 func thenForCall(kind rule.VolumeKind) string {
 	if kind == rule.OnShare {

@@ -82,7 +82,7 @@ func findVolumeMountFailed(v *rule.View, pod *rule.WaitingPod) (rule.WaitCause, 
 	case b.WorkloadFault:
 		b.Next = "check that volume in the pod's spec, and what it refers to."
 	case isCSI(failure.Driver):
-		b.Next = fmt.Sprintf("read the log of the pod of CSI driver %s on this node.", failure.Driver)
+		b.Next, b.Driver = fmt.Sprintf("read the log of CSI driver %s on this node.", failure.Driver), failure.Driver
 	}
 	return b, true
 }

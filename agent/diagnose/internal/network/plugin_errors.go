@@ -149,7 +149,7 @@ func withDaemon(cause rule.Cause, plugin string, restart bool, pods []facts.Pod)
 			step := &cause.Risky[0]
 			step.Text, step.Command = strings.TrimSuffix(step.Text, "."), rule.Shell("kubectl", "delete", "pod", "--namespace", pod.Namespace, pod.Name)
 		}
-		cause.NodeNext = strings.TrimSuffix(cause.Next, ".") + " (" + cause.Command + ")."
+		cause.NodeNext = rule.WithCommand(cause.Next, cause.Command)
 		break
 	}
 	return cause

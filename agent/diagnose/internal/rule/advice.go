@@ -150,5 +150,8 @@ const RuntimeLog = "journalctl --unit containerd --unit crio"
 
 // KubeletLog gives the command that shows the kubelet's log.
 func (v *View) KubeletLog() string {
+	if v.Kubelet.LogFile != "" {
+		return Shell("cat", v.Kubelet.LogFile)
+	}
 	return Shell("journalctl", "--unit", cmp.Or(v.Kubelet.Unit, "kubelet"))
 }

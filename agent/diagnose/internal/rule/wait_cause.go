@@ -33,6 +33,8 @@ type WaitCause struct {
 	Detail string
 	// These are as in Finding.
 	Evidence, Next, Then, Command string
+	// Driver is the CSI driver whose log Next asks for, if any. The Node's finding then gets the command for that.
+	Driver string
 }
 
 // PerWaitingPod makes a rule that calls ask for each waiting pod. Pods with the same subject share a finding, which takes
@@ -58,6 +60,8 @@ func PerWaitingPod(ask func(*View, *WaitingPod) (WaitCause, bool)) func(*View) [
 			f.Objects, f.Command = append(f.Objects, b.Objects...), b.Command
 			if b.WorkloadFault {
 				f.Subject, f.Owner = cmp.Or(b.WorkloadSubject, pod.UID), OwnerWorkload
+			} else if b.Driver != "" {
+				v.withDriverLog(&f, b.Driver)
 			}
 			i := slices.IndexFunc(findings, func(other Finding) bool { return other.Subject == f.Subject })
 			if i < 0 {
