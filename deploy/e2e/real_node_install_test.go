@@ -55,7 +55,7 @@ func (n *realNode) diagnosesWithEveryProbe(name string, traces bool) {
 	pod := n.writer(name, volume)
 	path := n.startPods(pod)[name] + "/volumes/kubernetes.io~local-volume/pv-" + n.Name + "-" + name
 	must(t, mentions(n.sh("cat /proc/$(pgrep -of data/%s.bs)/attr/current", name), "(enforce)"))
-	view, err := n.agentsView(ctx)
+	view, err := viewIn(n.vm.Run(ctx, askAgent))
 	must(t, err)
 	if slices.ContainsFunc(view.Unchecked, func(u api.Unchecked) bool { return !u.Off || traces }) ||
 		slices.ContainsFunc(view.Probes, func(p api.Probe) bool { return !p.Working && !p.Off }) {
@@ -95,7 +95,7 @@ func (n *realNode) installUnitForReal() {
 	))
 	n.sh("systemctl daemon-reload; systemctl enable --now nodesleuth")
 	await(t, func(ctx context.Context) error {
-		_, err := n.agentsView(ctx)
+		_, err := viewIn(n.vm.Run(ctx, askAgent))
 		return err
 	})
 }

@@ -117,6 +117,10 @@ func TestRealNodeRebootsAndPowerCuts(t *testing.T) {
 	must(t, n.cluster.AwaitRunning(ctx, n.Name, "more"))
 	n.awaitCleared(reason, time.Now())
 	n.wantOnlyReasons(reason, "VolumeSourceMissing")
+	// The canary's finding was written by a confined agent, before the last reboot.
+	n.awaitOwnHistory("VolumeSourceMissing", true, "--node", n.Name)
+	n.awaitOwnHistory(reason, true, "--node", n.Name)
+	must(t, mentions(n.sleuth(1, "history", "--node", n.Name), "was killed, or lost power"))
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	t.Log(n.history[diagnose.VolumeMountProblem])

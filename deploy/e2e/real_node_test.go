@@ -82,7 +82,7 @@ func bootRealNode(t *testing.T, in sharedCluster, name string) *realNode {
 			t.Errorf("AppArmor's denials: %v\n%s", err, denials)
 		}
 		if t.Failed() {
-			t.Log(machine.Run(ctx, "dmesg | tail -n 25; busybox wget -qO- 127.0.0.1:20261/v1/node"))
+			t.Log(machine.Run(ctx, "dmesg | tail -n 25; "+askAgent))
 		}
 	})
 	return n
@@ -216,15 +216,6 @@ func (n *realNode) wantStepsWithout(f api.Finding, words ...string) {
 	}
 }
 
-// agentsView reads the agent's JSON on the node.
-func (n *realNode) agentsView(ctx context.Context) (view api.Node, err error) {
-	answer, err := n.vm.Run(ctx, fmt.Sprintf("busybox wget -qO- 127.0.0.1:%d%s", api.DefaultPort, api.NodePath))
-	if err != nil {
-		return view, err
-	}
-	return view, json.Unmarshal([]byte(answer), &view)
-}
-
 // wantOneFinding waits until the agent has one finding of the reason, which lists just those pods. One that was deleted counts
 // only while it is there: the kernel can unmount a silent share that has nothing left to write.
 func (n *realNode) wantOneFinding(reason string, pods ...string) {
@@ -235,7 +226,7 @@ func (n *realNode) wantOneFinding(reason string, pods ...string) {
 			found, err := n.cluster.Kubectl(ctx, "get", "pod", "--namespace", n.Name, pod, "--ignore-not-found")
 			return err == nil && found == ""
 		})
-		view, err := n.agentsView(ctx)
+		view, err := viewIn(n.vm.Run(ctx, askAgent))
 		if err != nil || len(view.Findings) != 1 || string(view.Findings[0].Reason) != reason || len(view.Findings[0].Pods) != len(pods) {
 			return errors.Join(err, fmt.Errorf("got %+v", view.Findings))
 		}

@@ -94,13 +94,23 @@ func sinceIn(c corev1.NodeCondition) string {
 // agentSays gives the whole of the findings that the node's agent has now for the reason.
 func (n *node) agentSays(reason diagnose.Reason) (text string) {
 	n.t.Helper()
-	var state api.Node
-	answer, err := n.Run(n.t.Context(), "/bin/busybox", "wget", "-Y", "off", "-qO-", "http://127.0.0.1:20261/v1/node")
-	must(n.t, errors.Join(err, json.Unmarshal([]byte(answer), &state)))
+	state, err := viewIn(n.Run(n.t.Context(), strings.Fields(askAgent)...))
+	must(n.t, err)
 	for _, f := range state.Findings {
 		if f.Reason == reason {
 			text += fmt.Sprintln(f.Message, f.SafeSteps, f.Evidence)
 		}
 	}
 	return text
+}
+
+// askAgent is the command, on a node, that asks its agent directly. It works while the apiserver is out of reach.
+var askAgent = fmt.Sprintf("/bin/busybox wget -Y off -qO- http://127.0.0.1:%d%s", api.DefaultPort, api.NodePath)
+
+// viewIn decodes the result of askAgent.
+func viewIn(answer string, err error) (view api.Node, _ error) {
+	if err != nil {
+		return view, err
+	}
+	return view, json.Unmarshal([]byte(answer), &view)
 }
