@@ -8,7 +8,9 @@ import (
 	"testing"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesleuth/nodesleuth/deploy/lab"
 	"github.com/nodesleuth/nodesleuth/deploy/lab/cluster"
@@ -29,9 +31,14 @@ func TestAPluginThatFailsForATenantAndThenForTheNode(t *testing.T) {
 	began := time.Now()
 	must(t, n.cluster.Create(ctx, tenant))
 
-	// The sleep is the fault: a daemon that takes 15 s to restart.
+	// The sleep is the fault: a daemon whose new pod takes 15 s to work.
 	restarted, err := fault.FailCNI(ctx, n.Worker, fault.CNIAdd, refusedToken, fault.AllPods)
 	must(t, err)
+	meta, selector, template := n.templateOf("network-daemon", scratchVolume)
+	template.Spec.NodeName, template.Spec.NodeSelector, template.Spec.HostNetwork = "", map[string]string{corev1.LabelHostname: n.Name}, true
+	must(t, n.cluster.Create(ctx, &appsv1.DaemonSet{
+		TypeMeta: metav1.TypeMeta{APIVersion: "apps/v1", Kind: "DaemonSet"}, ObjectMeta: meta, Spec: appsv1.DaemonSetSpec{Selector: selector, Template: template},
+	}))
 	n.createPods("patient")
 	time.Sleep(15 * time.Second)
 	must(t, restarted(ctx))

@@ -62,7 +62,7 @@ func TestWhoseFaultAnUnknownSandboxErrorIs(t *testing.T) {
 			Name: "a retry does not find the handler either", Now: 12, Want: ruletest.Lines("pod-event SandboxStartFailed since 0 a"),
 			Build: func(s *ruletest.Scene) { s.SandboxFails("a", `no runtime for "kata" is configured`, 0, 12) },
 		},
-		{Name: "a registry is away for 15 s", Build: func(s *ruletest.Scene) { s.SandboxFails("a", noPauseImage, 0, 15) }, Now: 29},
+		{Name: "a registry has failed twice, and the third attempt is awaited", Build: func(s *ruletest.Scene) { s.SandboxFails("a", noPauseImage, 0, 15) }, Now: 26},
 		{Name: "the runtime restarts", Build: func(s *ruletest.Scene) { s.SandboxFails("a", "error reading from server: EOF", 0, 0) }, Now: 25},
 	})
 }

@@ -64,7 +64,10 @@ func calling(command string, started int) change {
 
 func TestCNIAddFailedWaitsForTheFailureToLast(t *testing.T) {
 	ruletest.Run(t, []ruletest.Example{
-		{Name: "a daemon restarts for 15 s", Build: with(failing(refused, 15, "a", "b")), Now: 29},
+		{Name: "the third attempt is awaited", Build: with(failing(refused, 15, "a", "b")), Now: 26},
+		{Name: "a daemon's pod is replaced", Build: with(failing(refused, 15, "a", "b"), daemon(func(p *facts.Pod) { p.Admitted = ruletest.At(-2) })), Now: 32},
+		{Name: "a daemon's container restarts", Now: 32, Build: with(failing(refused, 15, "a", "b"), daemon(func(p *facts.Pod) { p.Stops = []facts.Stop{{Finished: ruletest.At(-1)}} }))},
+		{Name: "no daemon has restarted", Build: with(failing(refused, 15, "a", "b"), daemon(func(*facts.Pod) {})), Now: 27, Want: ruletest.Lines("event CNIAddFailed since 0 a b")},
 		{Name: "a third attempt fails", Build: with(failing(refused, 21, "a", "b")), Now: 21, Want: ruletest.Lines("event CNIAddFailed since 0 a b")},
 		{
 			Name: "a power cut has emptied the cached result", Now: 130, Want: ruletest.Lines("pod-event CNIAddFailed since 0 a"), Contains: []string{"after a power cut", "/var/lib/cni/results"},
@@ -147,6 +150,15 @@ func TestEachKindOfPluginError(t *testing.T) {
 	ruletest.Run(t, examples)
 }
 
+// daemon adds the network plugin's pod, which has run for an hour unless edit says otherwise.
+func daemon(edit func(*facts.Pod)) change {
+	return func(s *ruletest.Scene) {
+		pod := s.Pod("calico-node-x")
+		pod.State, pod.Controller, pod.HostNetwork, pod.Admitted = facts.PodStarted, "DaemonSet/calico-node", true, ruletest.At(-3600)
+		edit(pod)
+	}
+}
+
 func TestARiskyStepComesOnlyWithItsCause(t *testing.T) {
 	for text, want := range map[string]string{
 		"dial tcp 10.96.0.1:443: i/o timeout": "",
@@ -155,8 +167,7 @@ func TestARiskyStepComesOnlyWithItsCause(t *testing.T) {
 	} {
 		s := ruletest.NewScene()
 		failing(text, 21, "a")(s)
-		daemon := s.Pod("calico-node-x")
-		daemon.State, daemon.Controller, daemon.HostNetwork = facts.PodStarted, "DaemonSet/calico-node", true
+		daemon(func(*facts.Pod) {})(s)
 		var got string
 		for _, step := range diagnose.Diagnose(&s.Snapshot, ruletest.At(21)).Findings[0].Steps() {
 			if step.Risk != "" {

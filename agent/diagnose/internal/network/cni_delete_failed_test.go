@@ -32,7 +32,9 @@ func otherDeleted(after, before int) change {
 func TestCNIDeleteFailed(t *testing.T) {
 	event, condition, podEvent := ruletest.Lines("event CNIDeleteFailed since 0 a"), ruletest.Lines("condition CNIDeleteFailed since 0 a"), ruletest.Lines("pod-event CNIDeleteFailed since 0 a")
 	ruletest.Run(t, []ruletest.Example{
-		{Name: "a daemon restarts for 15 s", Build: with(stopped, deleted, failingToDelete(15)), Now: 29},
+		{Name: "a daemon restarts for 15 s", Build: with(stopped, deleted, failingToDelete(15), daemon(func(p *facts.Pod) { p.Admitted = ruletest.Start })), Now: 32},
+		{Name: "it has worked since", Build: with(stopped, deleted, failingToDelete(15), otherDeleted(18, 20)), Now: 32},
+		{Name: "nothing shows a restart", Build: with(stopped, deleted, failingToDelete(15)), Now: 27, Want: event},
 		{Name: "it fails", Build: with(stopped, deleted, failingToDelete(21)), Now: 21, Want: event, Contains: []string{"calico fails to tear down networks", refused}},
 		{Name: "it lasts", Build: with(stopped, deleted, failingToDelete(110)), Now: 120, Want: condition},
 		{Name: "a Job's pod cannot complete", Build: with(stopped, failingToDelete(21)), Now: 21, Want: event},

@@ -59,8 +59,12 @@ type SandboxFailure struct {
 	Processes []facts.Process
 }
 
-// restartSpan is how long the errors must go on. A daemon that restarts for 15 s fails two of the kubelet's attempts, and not the third.
-const restartSpan = 18 * time.Second
+const (
+	// restartSpan is how long the errors must go on. A daemon that restarts for 15 s fails two of the kubelet's attempts, and not the third.
+	restartSpan = 18 * time.Second
+	// The third attempt can come 32 s after the first. It is awaited beyond lastCall only if something shows a restart.
+	lastCall = 27 * time.Second
+)
 
 func (c Cause) brief(verdict string) Brief {
 	return Brief{Cause: c.What + ".", Verdict: verdict, QuoteError: c.Vague}
@@ -116,7 +120,7 @@ func (v *View) SandboxFindings(failures []SandboxFailure, successes []facts.Span
 		}
 	}
 	if len(witnesses) > 0 {
-		findings = append(findings, v.nodeFinding(witnesses, ofNode))
+		findings = append(findings, v.nodeFinding(witnesses, ofNode, successes))
 	}
 	for _, workload := range slices.Sorted(maps.Keys(byWorkload)) {
 		findings = append(findings, v.workloadFinding(workload, byWorkload[workload], successes))
@@ -137,9 +141,9 @@ func nodeWitnesses(failures []SandboxFailure, successes []facts.Span) []SandboxF
 	})
 }
 
-func (v *View) nodeFinding(witnesses, all []SandboxFailure) Finding {
+func (v *View) nodeFinding(witnesses, all []SandboxFailure, successes []facts.Span) Finding {
 	first := witnesses[0]
-	finding := v.lasting(witnesses)
+	finding := v.lasting(witnesses, successes)
 	finding.Subject, finding.Next, finding.Then, finding.Command = "node", cmp.Or(first.NodeNext, first.Next), first.Then, first.Command
 	finding.Brief = first.brief("This affects the whole node.")
 	for _, f := range all {
@@ -154,7 +158,7 @@ func (v *View) nodeFinding(witnesses, all []SandboxFailure) Finding {
 }
 
 func (v *View) workloadFinding(workload string, failures []SandboxFailure, successes []facts.Span) Finding {
-	finding := v.lasting(failures)
+	finding := v.lasting(failures, successes)
 	for i := range failures {
 		f := &failures[i]
 		owner, verdict := f.verdict(successes)
@@ -188,7 +192,7 @@ func (f SandboxFailure) verdict(successes []facts.Span) (Owner, string) {
 
 // lasting begins a finding, which is tentative until the failures have outlasted a daemon's restart, unless no restart has that cause.
 // The oldest must come first.
-func (v *View) lasting(failures []SandboxFailure) Finding {
+func (v *View) lasting(failures []SandboxFailure, successes []facts.Span) Finding {
 	finding, last := Finding{Since: failures[0].First, Evidence: failures[0].Evidence}, time.Time{}
 	for _, f := range failures {
 		if !f.Unsure && v.Now.Sub(f.Last) <= 2*facts.SandboxRetry { // After a longer silence, the retry has probably worked.
@@ -202,9 +206,23 @@ func (v *View) lasting(failures []SandboxFailure) Finding {
 		finding.Confirmed = last
 		return finding
 	}
-	finding.Young = !last.IsZero() && last.Sub(finding.Since) < restartSpan && v.Now.Sub(finding.Since) >= EventDelay
+	span, age := last.Sub(finding.Since), v.Now.Sub(finding.Since)
+	mended := slices.ContainsFunc(successes, func(s facts.Span) bool { return s.Last.After(last) })
+	overdue := age >= lastCall && span >= PlainDelay && !mended && !v.daemonRestartedAt(finding.Since)
+	finding.Young = !last.IsZero() && span < restartSpan && age >= EventDelay && !overdue
 	finding.Tentative = last.IsZero() || finding.Young
 	return finding
+}
+
+// daemonRestartedAt reports whether a pod that may serve the network or the runtime was coming or going at that time, or has been since.
+func (v *View) daemonRestartedAt(at time.Time) bool {
+	return slices.ContainsFunc(v.Pods.Items, func(pod facts.Pod) bool {
+		if !strings.HasPrefix(pod.Controller, "DaemonSet/") || (!pod.HostNetwork && pod.Namespace != "kube-system") {
+			return false
+		}
+		return pod.State == facts.PodLeaving || at.Sub(pod.Admitted) < restartSpan || at.Sub(pod.Unready.Since) < restartSpan ||
+			slices.ContainsFunc(pod.Stops, func(stop facts.Stop) bool { return at.Sub(stop.Finished) < restartSpan })
+	})
 }
 
 func (f *Finding) add(failure SandboxFailure, verdict string) {
