@@ -32,7 +32,7 @@ var nodeLimitReached = rule.Entry{
 		{ID: "limit-pods", Text: "For pids, set the kubelet's `podPidsLimit`, so that one pod cannot take them all."},
 		{ID: "stop-user", Risk: rule.RiskDisruption, Text: "Restarting the largest user frees its share, and interrupts its work."},
 	},
-	Patterns: limitPatterns(),
+	Patterns: wordingPatterns,
 	Needs:    []rule.Need{rule.Need(facts.ResourcesProbe), rule.NeedLog, rule.NeedPods, rule.NeedMounts},
 	Rule:     findLimitReached,
 	Saved: rule.Saved{

@@ -258,7 +258,8 @@ func (s *store) snapshot() State {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.sorted == nil {
-		s.sorted = slices.Clip(slices.SortedFunc(maps.Values(s.byName), func(a, b facts.Pod) int { return a.Compare(b.PodRef) }))
+		s.sorted = slices.AppendSeq(make([]facts.Pod, 0, len(s.byName)), maps.Values(s.byName))
+		slices.SortFunc(s.sorted, func(a, b facts.Pod) int { return a.Compare(b.PodRef) })
 	}
 	return State{facts.Pods{Items: s.sorted}, s.health}
 }
