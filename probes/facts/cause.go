@@ -63,6 +63,8 @@ const (
 	SourceNotWatched
 	// PodGone is a token that is refused because its pod has been deleted by force, and perhaps made again.
 	PodGone
+	// StillMounted is a pod that is gone, and whose volumes the kubelet has yet to unmount. It logs that as information.
+	StillMounted
 )
 
 // ClaimFault is what the kubelet found wrong with a claim.

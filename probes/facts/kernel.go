@@ -50,24 +50,35 @@ const (
 	TaskBlocked
 	TaskElsewhere
 	CephBlocklisted
-	// MonitorLost is the end of a session or of an open connection, which is routine. MonitorUnreachable is a connect that failed.
+	// MonitorLost is the end of a session, after which the client hunts for another monitor.
 	MonitorLost
+	// CephConnectionClosed is the end of a connection that was open, which is routine. It has no Subject for a monitor.
+	CephConnectionClosed
+	// MonitorUnreachable is a connect that failed. OSDUnreachable is the same for an OSD or a metadata server.
 	MonitorUnreachable
 	OSDUnreachable
+	// CephFull is a cluster or a pool that takes no more writes.
+	CephFull
 	// ImageLocked is a lock that another client will not give up.
 	ImageLocked
 	// The reasons why the kernel does not map an image.
 	CephLacksFeature
 	CephRejectsKey
 	ImageMissing
-	CephMapUnreadable
+	CephMapRefused
 	// CephFSEvicted is a metadata server that has dropped this node's session.
 	CephFSEvicted
 	// SessionLost is an iSCSI session that the kernel has given up on, and PathDropped is one path of a multipath map.
 	SessionLost
 	PathDropped
-	// NoPathLeft is multipathd's report of a map with no path that works.
+	// NoPathLeft is a multipath device with no path that works.
 	NoPathLeft
+	// DeviceSilent is an iSCSI connection, an NVMe controller or an nbd device that does not answer. Its I/O waits while the kernel tries to recover.
+	DeviceSilent
+	// DeviceClaimed is a disk that cannot be mounted because something else has it open.
+	DeviceClaimed
+	// MountRefused is a mount that fails for a cause that no other kind has.
+	MountRefused
 	// LoginRefused is an SMB server that refuses the credentials.
 	LoginRefused
 	// OtherTrouble is a line that a healthy kernel does not log, and that no reason explains. The Subject is its fixed words.

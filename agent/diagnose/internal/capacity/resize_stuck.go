@@ -38,8 +38,8 @@ var volumeResizeStuck = rule.Entry{
 	Saved: rule.Saved{
 		Kinds:  []facts.SignalKind{facts.ExpandFailed},
 		Causes: []facts.Cause{facts.ResizeFailed},
-		// The kubelet's Events.
-		Patterns: rule.Markers(facts.ErrorPattern{}, "NodeExpandVolume failed", "resizeFileSystem failed"),
+		// The kubelet's Events, and a driver that grows the filesystem as it mounts it.
+		Patterns: rule.Markers(facts.ErrorPattern{}, "NodeExpandVolume failed", "resizeFileSystem failed", "failed while expanding volume", "ould not resize volume", "resize of device /"),
 		Read:     readResizeError,
 	},
 }

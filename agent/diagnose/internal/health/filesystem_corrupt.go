@@ -10,6 +10,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
 var filesystemCorrupt = rule.Entry{
@@ -41,7 +42,8 @@ var filesystemCorrupt = rule.Entry{
 	Saved: rule.Saved{
 		Kernel: []facts.KernelKind{facts.FilesystemShutDown, facts.FilesystemDamaged},
 		Matches: func(run facts.Run) bool {
-			return run.Signal.Kind == facts.MountFailed && needsRepair.MatchString(run.Signal.Error)
+			text := run.Signal.Error
+			return run.Signal.Kind == facts.MountFailed && (needsRepair.MatchString(text) || substr.ContainsAny(text, damageWords...))
 		},
 		Summary: "a filesystem is damaged, and needs repair",
 		Read:    readDamage,
@@ -125,6 +127,11 @@ func damageBehind(v *rule.View, failure facts.Series) string {
 		}
 	}
 	return ""
+}
+
+// damageWords are EUCLEAN and EBADMSG from any call on a volume, and the verdicts of e2fsck and xfs_repair.
+var damageWords = []string{
+	"tructure needs cleaning", ": bad message", "RUN fsck MANUALLY", "Bad magic number in super-block", "superblock is corrupt", "Filesystem still has errors", "valuable metadata changes in a log",
 }
 
 func readDamage(e *rule.LoggedError) {

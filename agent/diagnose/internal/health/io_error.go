@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
 var volumeIOError = rule.Entry{
@@ -35,6 +37,7 @@ var volumeIOError = rule.Entry{
 	Rule:  findVolumeIOError,
 	Saved: rule.Saved{
 		Kernel:  []facts.KernelKind{facts.IOFailed, facts.SessionLost, facts.PathDropped},
+		Matches: isFailedCall,
 		Summary: "reads or writes fail",
 		Read:    readIOError,
 		Confirm: confirmPathErrors,
@@ -65,6 +68,18 @@ func findVolumeIOError(v *rule.View) []rule.Finding {
 		})
 	}
 	return findingsOf(v, faults, 0, "has I/O errors: the device fails requests", "have I/O errors: the device fails requests")
+}
+
+// isFailedCall is true of EIO from mkfs, or from a call of the kubelet's or a driver's on a mounted volume. A mount helper gives EIO for other causes too.
+func isFailedCall(run facts.Run) bool {
+	s := run.Signal
+	if s.Kind != facts.MountFailed && s.Kind != facts.UnmountFailed {
+		return false
+	}
+	if call, _, failed := strings.Cut(s.Error, ": input/output error"); failed {
+		return substr.ContainsAny(call[strings.LastIndexByte(call, ' ')+1:], "/volumes/", "/volume-subpaths/", "/globalmount", "/mounts/")
+	}
+	return substr.ContainsAny(s.Error, "format of disk ", "mke2fs", "mkfs.") && substr.ContainsAny(s.Error, "Input/output error", "I/O error")
 }
 
 func readIOError(e *rule.LoggedError) {

@@ -42,10 +42,10 @@ var mountHung = rule.Entry{
 	Needs:    []rule.Need{rule.NeedPodNames, rule.NeedMounts, rule.NeedVolumeHealth},
 	Rule:     findMountHung,
 	Saved: rule.Saved{
-		Kernel:  []facts.KernelKind{facts.ServerSilent, facts.TaskHung, facts.TaskBlocked, facts.NoPathLeft},
+		Kernel:  []facts.KernelKind{facts.ServerSilent, facts.TaskHung, facts.TaskBlocked, facts.NoPathLeft, facts.DeviceSilent},
 		Summary: "calls on a mount get no answer",
 		Read:    readHang,
-		Confirm: confirmBlockedTasks,
+		Confirm: confirmVagueHangs,
 	},
 }
 
@@ -122,38 +122,6 @@ func isOnRBD(v *rule.View, disk facts.Disk) bool {
 
 func describeRemote(remote facts.Remote) string {
 	return fmt.Sprintf("%s from %s", remote.Type, remote.Source)
-}
-
-func readHang(e *rule.LoggedError) {
-	switch e.Kernel.Kind {
-	case 0:
-		readSilentServer(e)
-	case facts.ServerSilent:
-		e.TargetKind, e.Kind, e.Final = "server", rule.OnShare, !e.Ended
-	case facts.NoPathLeft:
-		e.Subject, e.Summary = "paths", "every path of a multipath map is down, so its I/O waits or fails"
-		e.TargetKind, e.Kind, e.Final = "map", rule.OnDisk, !e.Ended
-	case facts.TaskHung:
-		rule.NameHungTask(e)
-		switch e.Kernel.Subject {
-		case "fuse":
-			e.Kind = rule.OnFUSE
-		case "nfs", "nfsv3", "nfsv4", "sunrpc", "cifs", "ceph":
-			e.Kind = rule.OnShare
-		default:
-			e.Kind = rule.OnDisk
-		}
-	case facts.TaskBlocked:
-		e.Subject, e.Summary = "blocked", "a task has been blocked for minutes, as on storage that does not answer; these lines do not show on what"
-		e.Weak, e.Routine = true, true
-	}
-}
-
-// confirmBlockedTasks counts a hung task without a call trace only if it is the one error of an excerpt.
-func confirmBlockedTasks(log facts.SavedLog, own, all []*rule.LoggedError) {
-	if len(all) == 1 && len(own) == 1 && own[0].Kernel.Kind == facts.TaskBlocked {
-		own[0].Confirmed = !own[0].Ended && log.Kernel.Count < rule.ExcerptLines
-	}
 }
 
 // findHostMountsHung gives one finding for each of the host's own mounts that hangs, and that pods have as a hostPath.

@@ -63,7 +63,7 @@ func readStaleHandle(e *rule.LoggedError) {
 	if e.Kernel.Kind == facts.HandleStale {
 		e.TargetKind = "server"
 	}
-	if e.Kind = rule.OnShare; strings.Contains(e.Signal.Error, "endpoint is not connected") {
+	if e.Kind = rule.OnShare; strings.Contains(e.Signal.Error, "ransport endpoint") {
 		e.Kind = rule.OnFUSE
 	}
 }

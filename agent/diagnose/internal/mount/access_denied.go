@@ -43,6 +43,9 @@ var mountAccessDenied = rule.Entry{
 			{Marker: "mount(2): Permission denied", Regexp: regexp.MustCompile(`mount\.nfs`), Variant: byAddress},
 			{Marker: "SmbGlobalMapping", Regexp: regexp.MustCompile(`Access is denied|password is (?:incorrect|not correct)`)}, // Windows
 			{Marker: "STATUS_LOGON_FAILURE"},
+			{Marker: "mount.nfs: Permission denied", Variant: byAddress}, {Marker: "mount.nfs4: Permission denied", Variant: byAddress},
+			{Marker: " failed: Permission denied", Regexp: regexp.MustCompile(`mount: mounting (?://|[^/\s]+:/)`)}, // BusyBox
+			{Marker: "mount error(1): "},
 		},
 		Read: readAccessDenied,
 	},

@@ -46,14 +46,22 @@ var volumeDeviceBusy = rule.Entry{
 	Rule:  rule.PerWaitingPod(findVolumeDeviceBusy),
 	Saved: rule.Saved{
 		// Older releases of mount name the mount point alone, and a paste may lack the device.
-		Patterns: []facts.ErrorPattern{{Marker: "already mounted or mount point busy"}, {Marker: "will not make a filesystem here"}},
+		Patterns: rule.Markers(facts.ErrorPattern{}, "already mounted or mount point busy", "will not make a filesystem here", "contains a mounted filesystem", "contains mpath_member"),
+		Kernel:   []facts.KernelKind{facts.DeviceClaimed},
+		Matches:  isBusyMount,
 		Summary:  "a volume's disk is busy, most often because multipathd has claimed it",
 		Read: func(e *rule.LoggedError) {
-			if device := busyDevice(e.Signal); device != "" {
+			if device := busyDevice(e.Signal); device != "" && e.Kernel.Kind == 0 {
 				e.Note = "The disk is " + device + "."
 			}
 		},
 	},
+}
+
+// isBusyMount is true of EBUSY for a disk, as BusyBox's mount and the oldest of util-linux give it.
+func isBusyMount(run facts.Run) bool {
+	_, output, _ := strings.Cut(run.Signal.Error, "mount: mount")
+	return run.Signal.Kind == facts.MountFailed && strings.Contains(output, " /dev/") && strings.Contains(output, "esource busy")
 }
 
 // busyDevice returns the last path in the error, since the tool's own words come last.

@@ -43,7 +43,7 @@ var volumeDeviceMissing = rule.Entry{
 	Needs: rule.LogNeeds,
 	Rule:  rule.PerWaitingPod(findVolumeDeviceMissing),
 	Saved: rule.Saved{
-		Patterns: rule.Markers(facts.ErrorPattern{Regexp: lacksDevice, Unless: isTeardown}, "MountVolume.", "MapVolume."),
+		Patterns: rule.Markers(facts.ErrorPattern{Regexp: lacksDevice, Unless: isTeardown}, "MountVolume.", "MapVolume.", "MountDevice", "NodeStageVolume"),
 		Summary:  "a volume's disk does not appear on the node",
 		Read:     readDeviceMissing,
 	},
@@ -52,9 +52,9 @@ var volumeDeviceMissing = rule.Entry{
 var (
 	// lacksDevice is how any other driver says it.
 	lacksDevice = regexp.MustCompile(`(?i)(?:(?:not|n't|to) (?:find|discover|locate|detect)|time(?:d )?out (?:while )?waiting for) (?:the |any |an? )?(?:attached |block |scsi |nvme |multipath |\w+ )?(?:device|disk|lun)\b` +
-		`|\b(?:device|disk|lun)(?: path)?(?: \S+)? (?:(?:was |is )?not (?:found|present)|(?:did not|never) (?:appear|show up))|no (?:such )?(?:device|disk)s? (?:was |were )?found` +
-		`|/dev/\S+ (?:does not|doesn't) exist|(?:stat|open|readlink) /dev/\S+: no such (?:file|device)|findDiskByLun|azureDisk - WaitForAttach failed within timeout|devicePath is empty|no such disk was found`)
-	isTeardown = regexp.MustCompile(`Unmount|Unmap|/dev/fuse`)
+		`|\b(?:device|disk|lun)(?: path)?(?: \S+)? (?:(?:was |is )?not (?:yet )?(?:found|present|discovered)|(?:did not|never) (?:appear|show up))|no (?:such )?(?:device|disk)s?(?: \S+){0,6} (?:found|present)` +
+		`|/dev/\S+ (?:does not|doesn't) exist|(?:stat|open|readlink) /dev/\S+: no such (?:file|device)|findDiskByLun|azureDisk - WaitForAttach failed within timeout|waiting for mount paths to be created|devicePath is empty|no such disk was found`)
+	isTeardown = regexp.MustCompile(`Unmount|Unmap|/dev/fuse|fuse: `)
 )
 
 var (

@@ -37,6 +37,7 @@ var volumeMountFailed = rule.Entry{
 	Rule:     rule.PerWaitingPod(findVolumeMountFailed),
 	Saved: rule.Saved{
 		Kinds:   []facts.SignalKind{facts.MountFailed, facts.VolumeLookupFailed},
+		Kernel:  []facts.KernelKind{facts.MountRefused},
 		Summary: "the kubelet fails to set up a pod's volume",
 		Read:    readMountError,
 	},
@@ -142,6 +143,11 @@ func attachedAfter(p *rule.WaitingPod, failure facts.Series, v *rule.View) bool 
 var neverFinishes = regexp.MustCompile(`-[4-9bcdf]{6,10}-[a-z0-9]{5}$|-\d{1,4}$`)
 
 func readMountError(e *rule.LoggedError) {
+	if e.Kernel.Kind != 0 {
+		e.Subject, e.Kind, e.Final = "kernel", rule.InStorage, false
+		e.Summary, e.Next = "the kernel refuses a mount", "read the kernel's words, and the Events of the pod that waits for the volume."
+		return
+	}
 	// The kubelet does not watch a pod's sources just after its own start, or once the pod is deleted or has finished.
 	// It can go on trying to refresh a finished pod's volumes for hours, and nothing waits for that.
 	e.Subject, e.Routine = e.Signal.Driver, e.Signal.Cause == facts.SourceNotWatched

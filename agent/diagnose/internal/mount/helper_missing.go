@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -51,6 +52,9 @@ var mountHelperMissing = rule.Entry{
 			{Marker: "cannot mount ", Regexp: regexp.MustCompile(`cannot mount (?:block device )?//\S+ read-only`), Variant: noMountHelper},
 			{Marker: "bad superblock on ", Regexp: regexp.MustCompile(`bad superblock on (?://|[^/\s]+:/)`), Variant: noMountHelper},
 			{Marker: "iscsid is not running", Variant: noISCSID},
+			{Marker: "multipathd is not running", Variant: noService}, {Marker: "rpc.statd is not running", Variant: noService},
+			{Marker: "try 'modprobe fuse' first", Variant: noModule}, {Marker: "/dev/nvme-fabrics: No such file", Variant: noModule}, {Marker: "mount error(19)", Variant: noModule},
+			{Marker: "mount.", Regexp: missingHelper, Variant: noMountHelper},
 			{Marker: "kubernetes.io/iscsi/", Regexp: regexp.MustCompile(`\) (?:with)?: executable file not found`), Variant: noISCSIAdm},
 		},
 		Read: readHelperMissing,
@@ -62,6 +66,7 @@ const (
 	noMountHelper = "mount helper"
 	noISCSIAdm    = "iscsiadm"
 	noISCSID      = "iscsid"
+	noService     = "service"
 	noModule      = "module"
 	noProgram     = "program"
 )
@@ -101,7 +106,9 @@ type lack struct{ subject, what, next, then, command string }
 // These list the names, since a step loads or installs what they match. A helper's type is no filesystem of the kernel's.
 var (
 	moduleName = regexp.MustCompile(`(?:filesystem type '|FATAL: Module )(nfs|cifs|smb3|ceph|lustre|beegfs|xfs|btrfs|zfs|iscsi_tcp|dm.multipath)4?[' ]`)
-	helperType = regexp.MustCompile(`filesystem type '(glusterfs|efs)'`)
+	helperType = regexp.MustCompile(`(?:filesystem type '|\bmount\.)(glusterfs|efs)\b`)
+	// missingHelper has the words of Go, of a shell, of nsenter and chroot, and of the kubelet's own check before a mount.
+	missingHelper = regexp.MustCompile(`\bmount\.(?:nfs4?|cifs|ceph|glusterfs|efs)(?:": executable file not found|: (?:command )?not found| is missing)|(?:execute|run command) \W?\S*mount\.(?:nfs4?|cifs|ceph|glusterfs|efs)\W+No such file`)
 	// The kubelet's own rbd plugin, and a format, do not quote the program.
 	missingProgram = regexp.MustCompile(`(?s)(?:exec: \\?"(rbd|cryptsetup|nvme|mkfs\.(?:xfs|ext[34]|btrfs))\\?": ` +
 		`|(rbd)(?: image status with: \(|: map failed,? )|format of disk .* type:\(\\?"(xfs|ext[34]|btrfs)\\?"\).* errcode:\()executable file not found`)
@@ -130,10 +137,23 @@ func lackOf(failure facts.Signal, protocol facts.Protocol, d distribution) lack 
 	case failure.Variant == noISCSID:
 		const command = "systemctl enable --now iscsid"
 		return lack{"iscsid", "this node does not run iscsid", "start it (" + command + ").", "Unmask it first if that is refused. It is in the package " + d.iscsi + ".", command}
+	case failure.Variant == noService:
+		service := "multipathd"
+		if strings.Contains(failure.Error, "rpc.statd") {
+			service = "rpc-statd"
+		}
+		command := "systemctl enable --now " + service
+		return lack{service, "this node does not run " + service, "start it (" + command + ").", "", command}
 	case failure.Variant == noModule:
 		module := map[facts.Protocol]string{facts.NFS: "nfs", facts.SMB: "cifs", facts.CephFS: "ceph"}[protocol]
 		if m := moduleName.FindStringSubmatch(failure.Error); m != nil {
 			module = m[1]
+		} else if strings.Contains(failure.Error, "modprobe fuse") {
+			module = "fuse"
+		} else if strings.Contains(failure.Error, "/dev/nvme-fabrics") {
+			module = "nvme-tcp"
+		} else if strings.Contains(failure.Error, "mount error(19)") {
+			module = "cifs"
 		}
 		module = cmp.Or(module, "iscsi_tcp")
 		command := rule.Shell("modprobe", module)

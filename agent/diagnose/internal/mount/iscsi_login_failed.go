@@ -51,7 +51,7 @@ var iscsiLoginFailed = rule.Entry{
 	Rule:  rule.PerWaitingPod(findISCSILoginFailed),
 	Saved: rule.Saved{
 		Patterns: append(rule.Markers(facts.ErrorPattern{Regexp: anyLoginFailure, Unless: regexp.MustCompile(`(?i)log ?out|error \(15 - `)}, "iscsi", "iSCSI", "ISCSI"),
-			facts.ErrorPattern{Marker: "failed to sendtargets to portal"}),
+			rule.Markers(facts.ErrorPattern{}, "failed to sendtargets to portal", "please login to the iSCSI portal", "no new session to establish", "login rejected: initiator")...),
 		Read: readLoginFailure,
 	},
 }

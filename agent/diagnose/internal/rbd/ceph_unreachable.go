@@ -38,7 +38,9 @@ var cephUnreachable = rule.Entry{
 	Needs: []rule.Need{rule.NeedRBD, rule.NeedKernelLogWithRBD},
 	Rule:  findCephUnreachable,
 	Saved: rule.Saved{
-		Kernel:   []facts.KernelKind{facts.MonitorLost, facts.MonitorUnreachable, facts.OSDUnreachable},
+		Kernel: []facts.KernelKind{facts.MonitorLost, facts.CephConnectionClosed, facts.MonitorUnreachable, facts.OSDUnreachable},
+		// librados, as ceph-csi calls it before it asks the kernel for anything.
+		Patterns: rule.Markers(facts.ErrorPattern{}, "connecting failed: rados: ret=-110", "connecting failed: rados: ret=110", "connecting failed: rados: Connection timed out"),
 		Summary:  "the kernel cannot reach Ceph",
 		Read:     readCephOutage,
 		Explains: func(e *rule.LoggedError) bool { return e.Kernel.Kind != 0 || e.Reason == "RBDMapFailed" || isOfRBD(e) },
@@ -83,10 +85,24 @@ func isCutOff(v *rule.View, device facts.RBDDevice) bool {
 const monitorFailover = 15 * time.Second
 
 func readCephOutage(e *rule.LoggedError) {
-	e.TargetKind, e.Final, e.Links = "server", false, []string{monitorsLink}
-	e.Weak, e.Routine = e.Kernel.Kind == facts.MonitorLost, e.Kernel.Kind == facts.OSDUnreachable && e.Count == 1
+	switch e.Kernel.Kind {
+	case 0:
+		e.Summary = "a CSI driver cannot reach Ceph's monitors"
+		return
+	case facts.CephConnectionClosed:
+		e.Weak = e.Ended || !isReconnectLoop(e.Span)
+	case facts.MonitorLost: // The next monitor answers at once.
+		e.Weak = e.Ended
+	}
+	e.TargetKind, e.Final, e.Routine, e.Links = "server", false, e.Weak, append(e.Links, monitorsLink)
 	if strings.HasPrefix(e.Kernel.Subject, "mds") {
 		e.Kind, e.Next = rule.OnShare, "check that metadata server (ceph fs status), and this node's network to its address and port."
 	}
-	e.HiddenBy = []rule.Reason{"RBDMapFailed"} // A monitor hangs up on a client that it refuses.
+	e.HiddenBy = []rule.Reason{"RBDMapFailed", "CephFSClientEvicted"} // A daemon hangs up on a client that it refuses.
+}
+
+// isReconnectLoop tells a daemon that hangs up at each try from one that closes idle connections, each after 15 minutes.
+func isReconnectLoop(closes facts.Span) bool {
+	const minCloses, maxGap = 3, 30 * time.Second
+	return closes.Count >= minCloses && closes.Length() > 0 && closes.Length() <= time.Duration(closes.Count-1)*maxGap
 }

@@ -32,9 +32,10 @@ var rbdIOStalled = rule.Entry{
 	Needs: []rule.Need{rule.NeedRBD},
 	Rule:  findRBDIOStalled,
 	Saved: rule.Saved{
+		Kernel:   []facts.KernelKind{facts.CephFull},
 		Matches:  isHungOnCeph,
 		Summary:  "I/O to Ceph does not finish: a task has waited for minutes",
-		Read:     rule.NameHungTask,
+		Read:     readStall,
 		Explains: isOfRBD,
 	},
 }
@@ -87,4 +88,13 @@ func waitsFor(osds []string) string {
 
 func isHungOnCeph(run facts.Run) bool {
 	return run.Kernel.Kind == facts.TaskHung && (isRBDDriver(run.Kernel.Subject) || run.Kernel.Subject == "libceph")
+}
+
+func readStall(e *rule.LoggedError) {
+	if e.Kernel.Kind != facts.CephFull {
+		rule.NameHungTask(e)
+		return
+	}
+	e.Subject, e.Summary = "full", "writes to Ceph wait, because the cluster or a pool is full or has reached its quota"
+	e.Next = "see which it is (ceph df detail), and free space, add OSDs or raise the quota. The writes then go on by themselves."
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
 var rbdMapFailed = rule.Entry{
@@ -43,6 +44,8 @@ type mapCause struct {
 	subject string
 	// pattern matches the words of the rbd tool, ceph-csi or the in-tree plugin.
 	pattern *regexp.Regexp
+	// early has the words for the same cause from before a driver tries the map. Only a saved log is searched for them.
+	early []string
 	// because completes "the map fails because".
 	because string
 	next    advice
@@ -60,11 +63,13 @@ var (
 	mapUnanswered  = &mapCause{pattern: regexp.MustCompile(`code = DeadlineExceeded|an operation with the given Volume ID \S+ already exists`)}
 	mapBlocklisted = &mapCause{
 		subject: "blocklisted", pattern: regexp.MustCompile(mapFailed + `\(108\) `),
+		early:   []string{"ret=-108", "(108) Cannot send"},
 		because: "Ceph has blocklisted this node or its client",
 		next:    advice{whoFenced.next, "New maps share the client of the devices in rbd device list until all are unmapped.", whoFenced.command},
 	}
 	mapTimedOut = &mapCause{
 		subject: "timeout", pattern: regexp.MustCompile(mapFailed + `(?:\(110\) |exit status 110\b)`),
+		early:   []string{"authenticate timed out", "(110) Connection timed out"},
 		because: "Ceph does not answer in time",
 		next:    advice{"check that this node reaches the monitors on port 6789, or 3300 with ms_mode.", "Then run ceph health detail.", "ceph health detail"},
 	}
@@ -86,18 +91,21 @@ var (
 		},
 		{
 			subject: "credentials", kernel: facts.CephRejectsKey, pattern: regexp.MustCompile(mapFailed + `(?:\((?:1|13)\) |exit status 13\b)`),
+			early:   []string{"ret=-13", "ret=13", "rados: Permission denied", "(13) Permission denied", "ret=-1,", "(1) Operation not permitted"},
 			because: "Ceph rejects the credentials",
 			next:    advice{next: "compare the user and key in the volume's Secret with ceph auth get, and check that the user's caps cover the pool."},
 		},
 		{
 			subject: "missing", kernel: facts.ImageMissing, pattern: regexp.MustCompile(mapFailed + `\(2\) `),
+			early:   []string{"image not found", "pool not found", "(2) No such file or directory)"},
 			because: "the image or its pool does not exist",
 			next:    advice{next: "look for the image with rbd ls and rbd trash ls.", then: "Keep the PersistentVolume until you know where the data is."},
 		},
 		mapBlocklisted,
 		mapTimedOut,
 		{
-			subject: "other", kernel: facts.CephMapUnreadable, pattern: regexp.MustCompile(mapFailed + `|cannot map image \S+ it is not primary`),
+			subject: "other", kernel: facts.CephMapRefused, pattern: regexp.MustCompile(mapFailed + `|cannot map image \S+ it is not primary`),
+			early:   []string{"Could not map image", "rbd: map error", "failed to map", "fail to check rbd image status"},
 			because: "Ceph or the kernel refuses it",
 			next:    advice{next: "read the error, and journalctl -k | grep -E 'rbd|libceph' on the node.", command: "journalctl -k | grep -E 'rbd|libceph'"},
 		},
@@ -177,9 +185,23 @@ func findRBDMapFailed(v *rule.View) []rule.Finding {
 }
 
 // refusalIn returns the element of mapRefusals that matches a run in a saved log, or nil.
+// namesRBD reports whether an error is about an rbd image. CephFS has the same errors of librados, and an Event names no driver.
+func namesRBD(s facts.Signal) bool {
+	return isRBDDriver(s.Driver) || substr.ContainsAny(s.Error, "rbd", "RBD", "map image", "error generating volume", "failed to establish the connection")
+}
+
 func refusalIn(run facts.Run) *mapCause {
+	s := run.Signal
 	for _, cause := range mapRefusals {
-		if (run.Kernel.Kind != 0 && run.Kernel.Kind == cause.kernel) || (run.Signal.Kind == facts.MountFailed && cause.pattern.MatchString(run.Signal.Error)) {
+		if (run.Kernel.Kind != 0 && run.Kernel.Kind == cause.kernel) || (s.Kind == facts.MountFailed && cause.pattern.MatchString(s.Error)) {
+			return cause
+		}
+	}
+	if s.Kind != facts.MountFailed || s.Pattern != "" || !namesRBD(s) {
+		return nil
+	}
+	for _, cause := range mapRefusals {
+		if substr.ContainsAny(s.Error, cause.early...) {
 			return cause
 		}
 	}

@@ -35,6 +35,11 @@ var orphanedPodVolume = rule.Entry{
 	Saved: rule.Saved{
 		Kinds:   []facts.SignalKind{facts.OrphanedPod},
 		Summary: "the kubelet cannot remove the directory of a pod that is gone; no pod waits for it",
+		Read: func(e *rule.LoggedError) {
+			if e.Signal.Cause == facts.StillMounted { // A verbose kubelet says so of every pod, while it unmounts its volumes.
+				e.Routine, e.Note = true, "Its volumes are still mounted."
+			}
+		},
 	},
 }
 

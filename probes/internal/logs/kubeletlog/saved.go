@@ -64,7 +64,7 @@ func recognizeLoosely(rec record, text string) Reading {
 // MayHaveSignal is a cheap test that rules out most informational and JSON messages before ReadSaved.
 func MayHaveSignal(body string) bool {
 	return strings.Contains(body, "ailed") || strings.Contains(body, "rror") || strings.Contains(body, " ready") ||
-		strings.Contains(body, "kipping pod") || strings.Contains(body, newSandboxNeeded) || strings.Contains(body, " 429 ") ||
+		strings.Contains(body, "kipping pod") || strings.Contains(body, newSandboxNeeded) || strings.Contains(body, " 429 ") || isAwaitingUnmount(body) ||
 		(body != "" && body[0] == '{' && (mayBeError(jsonStart+body) || strings.Contains(body, "Couldn't")))
 }
 

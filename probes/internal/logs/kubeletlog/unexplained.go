@@ -48,7 +48,7 @@ func isHarmless(text string) bool {
 	if strings.Contains(text, "failed to get node info: ") { // The statistics are the first to show that the node is not registered.
 		return false
 	}
-	return substr.ContainsAny(text, harmless...) && substr.ContainsAny(quotedName().ReplaceAllString(text, `""`), harmless...)
+	return isVolumeRemark(text) || (substr.ContainsAny(text, harmless...) && substr.ContainsAny(quotedName().ReplaceAllString(text, `""`), harmless...))
 }
 
 // ReadUnexplained reads an error or a Warning Event that nothing else has recognised. It is zero if the error is known to be harmless.

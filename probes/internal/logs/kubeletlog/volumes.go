@@ -156,7 +156,11 @@ func orphanedPod(rec record) (facts.Signal, bool) {
 		return facts.Signal{}, false
 	}
 	text, _, _ = strings.Cut(text, " : There were a total of ")
-	return facts.Signal{Kind: facts.OrphanedPod, Pod: facts.PodRef{UID: m[1]}, Error: text}, true
+	signal := facts.Signal{Kind: facts.OrphanedPod, Pod: facts.PodRef{UID: m[1]}, Error: text}
+	if isAwaitingUnmount(text) {
+		signal.Cause = facts.StillMounted
+	}
+	return signal, true
 }
 
 var ownershipWarning = regexp.MustCompile(`^Setting volume ownership for \S*/pods/([^/]+)/volumes/[^/]+/([^/ ]+)\S* and fsGroup set\.`)

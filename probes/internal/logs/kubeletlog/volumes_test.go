@@ -55,3 +55,18 @@ func TestWhatIsMissingIsNamed(t *testing.T) {
 		}
 	}
 }
+
+func TestRemarksOnVolumesAreHarmless(t *testing.T) {
+	for body, want := range map[string]bool{
+		`kubernetes.io/csi: attacher.WaitForAttach failed for volume [vol-1] (will continue to try): not attached`:                                   true,
+		`"Lchown failed" err="lchown /var/lib/kubelet/pods/u/volumes/kubernetes.io~csi/pv/mount/tmp: no such file or directory"`:                     true,
+		`"Could not construct volume information" err="no volume data" podName="u"`:                                                                  true,
+		`error failed to get plugin info using RPC GetInfo at socket /var/lib/kubelet/plugins/d/csi.sock, err: rpc error: code = Unimplemented desc`: true,
+		`"Lchown failed" err="lchown /var/lib/kubelet/pods/u/volumes/kubernetes.io~csi/pv/mount/tmp: read-only file system"`:                         false,
+	} {
+		_, known := ReadSaved(body, nil)
+		if got := !known && ReadUnexplained(body).Kind == 0; got != want {
+			t.Errorf("got %t, of: %s", got, body)
+		}
+	}
+}

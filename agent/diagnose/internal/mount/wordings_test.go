@@ -1,0 +1,97 @@
+package mount_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
+	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/ruletest"
+)
+
+const (
+	logged    = "E0301 10:00:01.000001 7 a.go:1] "
+	staging   = `MountVolume.MountDevice failed for volume "pv-1" : rpc error: code = Internal desc = `
+	mounting  = `MountVolume.SetUp failed for volume "pv-1" : mount failed: exit status 32 Output: `
+	podUID    = "11111111-2222-3333-4444-555555555555"
+	volumeDir = "/var/lib/kubelet/pods/" + podUID + "/volumes/kubernetes.io~csi/pv-1/mount"
+)
+
+func TestEachWordingOfAVolumesErrorGivesItsOneReason(t *testing.T) {
+	for reason, lines := range map[rule.Reason][]string{
+		"CephUnreachable": {staging + "failed to get connection: connecting failed: rados: ret=-110, Connection timed out"},
+		"RBDImageInUse":   {`MountVolume.SetUp failed for volume "pv-1" :` + "\nrbd: image db is locked by other nodes"},
+		"RBDMapFailed": {
+			staging + "error generating volume 0001-db: image not found: RBD image not found",
+			staging + "rbd-nbd: failed to map, status: (22) Invalid argument",
+			`MountVolume.WaitForAttach failed for volume "pv-1" : Could not map image kube/db, Timeout after 10s`,
+		},
+		"FilesystemCorrupt": {staging + "lstat " + volumeDir + "/a: structure needs cleaning", "/dev/sdb: UNEXPECTED INCONSISTENCY; RUN fsck MANUALLY."},
+		"VolumeIOError": {
+			staging + "stat " + volumeDir + ": input/output error",
+			staging + `format of disk "/dev/sdb" failed: output:(mke2fs 1.47.0 Warning: could not erase sector 2: Input/output error)`,
+		},
+		"VolumeResizeStuck":       {staging + `Could not resize volume "vol-1" ("/dev/sdb"): resize of device /dev/sdb failed: exit status 1`},
+		"VolumeDetachStuck":       {logged + "kubernetes.io/csi: detachment for VolumeAttachment for volume [vol-1] failed: no answer"},
+		"VolumeAttachedElsewhere": {`AttachVolume.Attach failed for volume "pv-1" : rpc error: code = FailedPrecondition desc = volume is attached`},
+		"VolumeNotAttached": {
+			logged + "kubernetes.io/csi: attachment for vol-1 failed: no answer",
+			logged + "kubernetes.io/csi: attachdetacher.WaitForDetach timeout after 2m0s [volume=vol-1; attachment.ID=csi-1]",
+		},
+		"CSIDriverUnavailable": {logged + "Error calling CSI NodeGetInfo(): no metadata"},
+		"MountHelperMissing":   {staging + "nsenter: failed to execute mount.nfs: No such file or directory", staging + "multipathd is not running"},
+		"MountAccessDenied":    {mounting + "mount.nfs4: Permission denied", mounting + "mount: mounting 192.0.2.1:/a on /b failed: Permission denied"},
+		"ISCSILoginFailed":     {staging + "expected iSCSI session 192.0.2.1 NOT found, please login to the iSCSI portal"},
+		"VolumeDeviceMissing": {
+			staging + "no devices present yet", staging + `no device path for device "/dev/xvdaa" volume "vol-1" found`,
+			`MountVolume.WaitForAttach failed for volume "pv-1" : Could not find attached VMDK "db.vmdk". Timeout waiting for mount paths to be created.`,
+		},
+		"VolumeDeviceBusy": {mounting + "mount: mounting /dev/sdb on /a failed: Resource busy", staging + "it already contains mpath_member"},
+		"CSIOperationStuck": {
+			staging + `An operation with the given volume="vol-1" is already in progress`, staging + "context deadline exceeded",
+			staging + "mount volume files.example:/a to /b timeout after 110s",
+		},
+		"VolumeUnmountStuck": {
+			"umount: " + volumeDir + ": target is busy.",
+			logged + "kubernetes.io/csi: mounter.TearDownAt failed to clean mount dir [/a]: directory not empty",
+		},
+		"OrphanedPodVolume": {logged + `"Orphaned pod found, but failed to remove volumes subdir" err="volumes subdir was found after it was removed" podUID="` + podUID + `"`},
+		"VolumeMountFailed": {
+			"mount.nfs: Protocol not supported", "hostPath type check failed: /a is not a directory",
+			mounting + "mount error(5): Input/output error",
+			staging + "failed to get connection: connecting failed: rados: ret=-13, Permission denied", // It may be CephFS.
+		},
+	} {
+		for _, line := range lines {
+			ruletest.WantAnalyzed(t, line, reason)
+		}
+	}
+}
+
+func TestWhatIsMissingIsNamed(t *testing.T) {
+	for line, what := range map[string]string{
+		"mount.nfs: rpc.statd is not running but is required for remote locking.": "does not run rpc-statd",
+		"fuse: device not found, try 'modprobe fuse' first":                       "lacks the module fuse",
+		"Failed to open /dev/nvme-fabrics: No such file or directory":             "lacks the module nvme-tcp",
+		"Required binary /sbin/mount.glusterfs is missing":                        "lacks the program mount.glusterfs",
+	} {
+		ruletest.WantAnalyzed(t, mounting+line, "MountHelperMissing", what)
+	}
+}
+
+func TestAPodsVolumesThatAreStillMountedCountOnlyIfThatLasts(t *testing.T) {
+	for _, message := range []string{
+		`Orphaned pod "` + podUID + `" found, but volumes not yet removed.  Reducing cpu to minimum`,
+		`"Orphaned pod found, but volumes are not cleaned up" podUID="` + podUID + `"`,
+	} {
+		var log strings.Builder
+		for i, at := range []string{"00:00", "00:02", "00:30", "01:00", "01:30", "02:00", "02:30"} {
+			log.WriteString("I0301 10:" + at + ".000001 7 a.go:1] " + message + "\n")
+			if found := ruletest.Analyze(t, log.String()); i == 1 && len(found) > 0 {
+				t.Errorf("got %s after 2 s of: %s", found[0].Reason, message)
+			}
+		}
+		if found := ruletest.Analyze(t, log.String()); len(found) != 1 || found[0].Reason != "OrphanedPodVolume" || len(found[0].Pods) != 1 {
+			t.Errorf("got %+v, of: %s", found, message)
+		}
+	}
+}

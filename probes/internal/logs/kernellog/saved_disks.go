@@ -1,0 +1,88 @@
+package kernellog
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/substr"
+)
+
+// diskWordings are those of SCSI, iSCSI, NVMe, nbd, the device mapper, multipathd and ext4's journal.
+var diskWordings = []wording{
+	{facts.PeerBack, lazy(`^(\S+): remaining active paths: [1-9]|^nvme (nvme\d+): (?:Successfully reconnected|\d+/\d+/\d+ default/read/poll queues)`)},
+	{facts.NoPathLeft, lazy(`^(\S+): remaining active paths: 0|^block (nvme\w+): no usable path`)},
+	{facts.PathDropped, lazy(`^device-mapper: multipath: .*Failing path (\d+:\d+)`)},
+	{facts.SessionLost, lazy(`^(session\d+): session recovery timed out`)},
+	{facts.DeviceSilent, lazy(`^(connection\d+:\d+): (?:ping timeout of|detected conn error)|^block (nbd\d+): (?:Possible stuck request|Connection timed out)` +
+		`|^nvme (nvme\d+): (?:.* timeout, (?:aborting|reset controller|disable controller)|.*queue \d+: timeout|controller is down|Failed reconnect attempt)`)},
+	{facts.IOFailed, lazy(`^(?:sd|scsi) [\d:]+ (?:\[(\w+)\] )?(?:tag#\d+ +)?(?:rejecting I/O to \w+ device|Device offlined|timing out command|Sense Key : (?:Medium|Hardware) Error` +
+		`|FAILED Result: hostbyte=DID_(?:NO_CONNECT|TRANSPORT_\w+|TIME_OUT|BAD_TARGET))`)},
+	{facts.IOFailed, lazy(`^block (nvme\w+): no available path|^nvme (nvme\d+): (?:Removing after probe failure|Disabling device after reset failure|Device not ready; aborting)` +
+		`|^(nvme\d+\w+): (?:Read|Write|I/O Cmd)\(.* @ LBA |^device-mapper: thin: (\d+:\d+): switching pool to (?:out-of-data-space|read-only|fail)`)},
+	{facts.IOFailed, lazy(`^(?:JBD2: .*(?:IO|I/O|Error -5).* (?:for|on)|Aborting journal on device) (\S+?)-\d+|^lost page write due to I/O error on (\S+)`)},
+	{facts.FilesystemDamaged, lazy(`^JBD2: (?:Invalid checksum|(?:journal )?recovery failed|no valid journal superblock|.* is corrupt)`)},
+	{facts.ForcedReadOnly, lazy(`^Remounting filesystem read-only`)},
+	{facts.DeviceClaimed, lazy(`^/dev/(\S+): Can't open blockdev`)},
+}
+
+func ofDisk(text string) facts.KernelSignal {
+	if m := attached.FindStringSubmatch(text); m != nil {
+		return facts.KernelSignal{Kind: facts.DeviceAttached, Subject: cmp.Or(m[1:]...)}
+	}
+	if m := blockIOError.FindStringSubmatch(text); m != nil {
+		return facts.KernelSignal{Kind: facts.IOFailed, Subject: cmp.Or(m[1:]...)}
+	}
+	return firstOf(diskWordings, text)
+}
+
+// isProbeError is true of the errors that come of asking a device for what it does not have. No volume is on a floppy or a CD,
+// and udev reads a loop device even as the kubelet detaches it.
+func isProbeError(text string) bool {
+	return optionalRequest.MatchString(text) || substr.ContainsAny(text, "dev fd", "dev sr", "device fd", "device sr") ||
+		(strings.Contains(text, "dev loop") && substr.ContainsAny(text, "(READ)", "async page read"))
+}
+
+// These take what follows the name of a filesystem's device.
+var (
+	// Older kernels say this, and newer ones before they give up.
+	savedShutDown = lazy(`Shutting down filesystem|^xfs_do_force_shutdown|^xfs_log_force: error -?5`)
+	savedDamage   = lazy(`(?i)run xfs_repair|Internal error|deleted inode referenced|bad entry in directory|bad header/extent|bad (?:block|inode) bitmap|bad geometry|ext4_check_descriptors` +
+		`|log mount(?:/recovery| finish)? failed|error loading journal|csum failed|checksum error|No space for directory leaf checksum`)
+	savedIOError = lazy(`(?i)I/?O (?:error|failure)|(?:unable to|cannot|can't|error|failed to) read|reading directory|aborted journal|Journal has aborted|writeback error|Failing async write|\berr(?:or|no)?[ =]-5\b`)
+	unmountable  = lazy(`(?i)(?:can't|cannot|couldn't) mount\b|mount failed|open_ctree failed|Superblock has unknown|SB validate failed|Unrecognized mount option|unknown mount option`)
+)
+
+// savedKindOfFilesystem takes the word that stands before the device, such as "error", and the message that follows it.
+func savedKindOfFilesystem(severity, message string) facts.KernelKind {
+	// btrfs gives its counts at each new error, and at each mount for ever after.
+	if _, counts, ok := strings.Cut(message, " errs: "); ok {
+		switch {
+		case severity == "info":
+			return 0
+		case strings.HasPrefix(counts, "wr 0, rd 0, flush 0,"):
+			return facts.FilesystemDamaged
+		default:
+			return facts.IOFailed
+		}
+	}
+	switch kind := kindOfFilesystem(message); {
+	case kind != 0:
+		return kind
+	case strings.HasSuffix(message, "emounting filesystem read-only"):
+		return facts.ForcedReadOnly
+	case savedShutDown().MatchString(message):
+		return facts.FilesystemShutDown
+	case savedDamage().MatchString(message):
+		return facts.FilesystemDamaged
+	case savedIOError().MatchString(message):
+		return facts.IOFailed
+	// Apart from I/O and its journal, ext4 has this form of error only for what it finds wrong on the disk.
+	case severity == "error" && substr.HasAnyPrefix(message, "ext4_", "__ext4_", "htree_", "dx_", "mb_") && !strings.Contains(message, "journal"):
+		return facts.FilesystemDamaged
+	case unmountable().MatchString(message) && !strings.Contains(message, "mount as ext"):
+		return facts.MountRefused
+	default:
+		return 0
+	}
+}

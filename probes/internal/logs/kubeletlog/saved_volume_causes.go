@@ -1,0 +1,117 @@
+package kubeletlog
+
+import (
+	"cmp"
+	"regexp"
+	"strings"
+
+	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/substr"
+)
+
+// deniedMountPoint is root's stat of a mount point. That is how a CephFS mount fails once its client has been evicted.
+var deniedMountPoint = regexp.MustCompile(`stat \S+/(?:globalmount|mount): permission denied`)
+
+func isStale(text string) bool {
+	return substr.ContainsAny(text, "tale NFS file handle", "tale file handle", "ransport endpoint is not connected", "ransport endpoint not connected") ||
+		strings.Contains(text, "mount: host is down") || (strings.Contains(text, "mount: permission denied") && deniedMountPoint.MatchString(text))
+}
+
+// isRefusedRetry is for the drivers that do not give it the code Aborted, and for a paste that lacks the code.
+func isRefusedRetry(text string) bool {
+	return strings.Contains(text, "peration with the given ") && substr.ContainsAny(text, "already exists", "already in progress")
+}
+
+// isCallTimeout is true of a deadline that a driver passes on under another code, and of a driver's own deadline for a mount that hangs.
+func isCallTimeout(text string) bool {
+	status := strings.TrimRight(between(text, " desc = ", "\n"), `" `)
+	return strings.HasSuffix(text, "At failed: context deadline exceeded") || status == "context deadline exceeded" || status == "time out" || strings.HasPrefix(status, "mount operation timed out") ||
+		(strings.HasPrefix(status, "mount volume ") && strings.Contains(status, " timeout after "))
+}
+
+func isBadMetadata(text string) bool {
+	return substr.ContainsAny(text, "vol_data.json", "volume data file") && substr.ContainsAny(text, "failed to open", "failed to parse", "failed to load")
+}
+
+func classifySavedOperation(s *facts.Signal) {
+	text := s.Error
+	if s.Kind == facts.AttachError || s.Kind == facts.DetachError {
+		switch {
+		case s.Kind == facts.DetachError:
+		case substr.ContainsAny(text, "attachment is being deleted"):
+			s.Kind = facts.DetachError
+		case substr.ContainsAny(text, "VolumeInUse", "already being used by", "already attached to", "currently attached to", "RESOURCE_IN_USE_BY_ANOTHER_RESOURCE",
+			"attached to a different", "attached to another", "attached on another", "attached to the wrong", "is still attached to", "The resource 'volume' is in use", "status must be available",
+			"types.ResourceInUse", "Failed to lock the file", "AcquireDiskLeaseFailed", "dangling volume", "already exclusively attached", "already in use", "published to another", "published to a different",
+			"is attached to instance", "is attached to node", "desc = volume is attached", "Volume is already attached", "AttachDiskWhileBeingDetached", "currently being detached"):
+			s.Cause = facts.AttachedElsewhere
+		case substr.ContainsAny(text, "ZoneMismatch", "same availability zone"):
+			s.Cause = facts.WrongNode
+		case strings.Contains(text, "CSINode ") && strings.Contains(text, " does not contain driver "):
+			s.Cause, s.Driver = facts.DriverNotRegistered, between(text, " does not contain driver ", " ")
+		}
+		return
+	}
+	classifyOperation(s)
+	switch {
+	case isOfGonePod(text):
+		s.Cause = facts.PodGone
+	case strings.Contains(s.Step, "NodeAffinity") && substr.ContainsAny(text, "NodeSelectorTerm"):
+		s.Cause = facts.WrongNode
+	case s.Cause != facts.OtherCause && s.Cause != facts.Forbidden:
+	case isStale(text):
+		s.Cause = facts.StaleMount
+	case isBadMetadata(text):
+		s.Cause = facts.MetadataUnreadable
+	case strings.Contains(text, "not found in the list of registered CSI drivers"):
+		s.Cause = facts.DriverNotRegistered
+	case strings.Contains(text, "dial unix ") && substr.ContainsAny(text, "csi", "code = Unavailable"), isCallCutOff(text):
+		s.Cause = facts.DriverSocketDead
+	case isRefusedRetry(text):
+		s.Cause = facts.CallStillRunning
+	case isCallTimeout(text):
+		s.Cause = facts.CallTimedOut
+	case strings.Contains(text, "attachment is being deleted"):
+		s.Kind = facts.DetachError
+	case s.Kind == facts.MountFailed && substr.ContainsAny(text, "attached on another node", "attached to another node", "attached to a different node", "Volume is already attached by pod"):
+		s.Cause = facts.AttachedElsewhere
+	// The apiserver refuses a VolumeAttachment that does not exist yet in the same words as one that it has yet to learn of.
+	case substr.ContainsAny(text, "attachdetachment timeout", "attachment timeout", "for external-attacher", "is not attached for volume attachment", "has GET error for volume attachment"),
+		strings.Contains(text, "volumeattachments.storage.k8s.io \"") && substr.ContainsAny(text, "no relationship", "not found"):
+		s.Kind = facts.AttachError
+	default:
+		classifySource(s, text)
+	}
+	if s.Cause == facts.DriverNotRegistered {
+		s.Driver = cmp.Or(between(text, "driver name ", " "), s.Driver)
+	}
+}
+
+var missingObject = regexp.MustCompile(`\b(?:secrets?|configmaps?) "[^"]*" not found|references non-existent `)
+
+// isOfGonePod reports whether the apiserver refuses a token because the pod is gone. An apiserver that is only behind says pod, and not pods.
+func isOfGonePod(text string) bool {
+	_, refusal, _ := strings.Cut(text, "failed to fetch token: ")
+	return substr.ContainsAny(refusal, "does not match the UID in record", "The object might have been deleted and then recreated") ||
+		(strings.HasPrefix(refusal, `pods "`) && strings.Contains(refusal, `" not found`))
+}
+
+// classifySource is for an error that may be about a Secret, a ConfigMap or a token.
+func classifySource(s *facts.Signal, text string) {
+	switch {
+	case isOfGonePod(text):
+		s.Cause = facts.PodGone
+	case podUnknown.MatchString(between(text, "failed to fetch token: ", "\n")): // Unlike a failed operation, an Event names no plugin.
+		s.Cause, s.Object = facts.NoRelationship, facts.Object{Resource: facts.ServiceAccounts}
+	case strings.Contains(text, "no relationship found between"): // It also keeps the caches of the volume's other sources from syncing.
+		classifyLoosely(s, text, false)
+	case substr.ContainsAny(text, "failed to sync secret cache", "failed to sync configmap cache", "couldn't propagate object cache"):
+		s.Cause = facts.CacheNotSynced
+	case strings.Contains(text, `" not registered`):
+		s.Cause = facts.SourceNotWatched
+	case substr.ContainsAny(text, " not found", "non-existent") && missingObject.MatchString(text):
+		classifyMissing(s, text)
+	default:
+		classifyLoosely(s, text, false)
+	}
+}
