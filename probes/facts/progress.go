@@ -17,7 +17,7 @@ type SandboxState struct {
 	Created []string
 	// Execs are looked for only in a pod that may be in a hook. The oldest comes first.
 	Execs []Exec
-	// Changed is when any of this, or the number of the pod's mounts, was last seen to change. It is zero if it never was.
+	// Changed is when any of this, or the number of the pod's mounts, was last seen to change. A loss from Created does not count. It is zero if it never was.
 	Changed time.Time
 }
 

@@ -96,8 +96,9 @@ func (p *ProgressProbe) readAll(snapshot *facts.Snapshot, pods map[string]*facts
 		}
 
 		before, known := p.last[uid]
-		if state.Changed = before.Changed; known && (state.Running != before.Running || state.Network != before.Network ||
-			!slices.Equal(state.Created, before.Created) || mounts[uid] != p.mounts[uid]) {
+		// Only a new container counts: the kubelet collects the logs of old ones each minute, however stuck their pod is.
+		created := slices.ContainsFunc(state.Created, func(name string) bool { return !slices.Contains(before.Created, name) })
+		if state.Changed = before.Changed; known && (state.Running != before.Running || state.Network != before.Network || created || mounts[uid] != p.mounts[uid]) {
 			state.Changed, p.changed = now, now
 		}
 		states[uid] = state
