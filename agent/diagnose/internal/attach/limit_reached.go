@@ -53,6 +53,7 @@ const byScheduler = "scheduler"
 var savedLimitPatterns = facts.ErrorPatterns{
 	{Marker: "AttachVolume.", Regexp: regexp.MustCompile(`(?i)(?:max(?:imum)?|too many|limit (?:of|on)) (?:allowed |number of |\d+ |attached |data |EBS |persistent.)*(?:volumes|disks|attachments)\b` +
 		`|(?:volume|disk|attach(?:ment)?) limit (?:\w+ ){0,3}(?:reached|exceeded)|no (?:more )?(?:device )?names available|no (?:free|empty|available) (?:slot|lun)|all LUNs are used`)},
+	{Marker: "because missing SCSI controller"}, // vSphere, when all four are full
 	{Marker: "MaxVolumeCount", Variant: byScheduler},
 }
 

@@ -22,6 +22,8 @@ const (
 	pingTimeout = " connection2:0: ping timeout of 5 secs expired, recv timeout 5, last rx 10, last ping 20, now 30"
 	idleClose   = "libceph: osd4 (1)192.0.2.4:6801 socket closed (con state OPEN)"
 	huntsForMon = "libceph: mon1 (1)192.0.2.1:6789 session lost, hunting for new mon"
+	foundMon    = "libceph: mon2 (1)192.0.2.2:6789 session established"
+	monCloses   = "libceph: mon1 (1)192.0.2.1:6789 socket closed (con state OPEN)"
 	blockedTask = "INFO: task postgres:4711 blocked for more than 122 seconds."
 )
 
@@ -30,6 +32,7 @@ func TestEachKernelWordingGivesItsOneReason(t *testing.T) {
 		"CephUnreachable": {
 			dmesg(2, idleClose, idleClose, idleClose),
 			dmesg(0, huntsForMon),
+			dmesg(15, huntsForMon, foundMon, huntsForMon, foundMon, huntsForMon, foundMon),
 			dmesg(0, "libceph: mon0 (2)192.0.2.1:6789 server is speaking msgr1 protocol"),
 			dmesg(0, "libceph: osd4 192.0.2.4:6801 bad authorize reply"),
 			dmesg(0, "libceph: osd1 192.0.2.4:6801 socket closed (con state CONNECTING)", "libceph: osd2 192.0.2.4:6803 connect error"),
@@ -89,7 +92,8 @@ func TestAHealthyKernelsLinesGiveNoFinding(t *testing.T) {
 	for _, log := range []string{
 		dmesg(900, idleClose, idleClose, idleClose),
 		dmesg(240, idleClose, idleClose, idleClose), // Each of several clients has its own connection.
-		dmesg(0, "libceph: mon1 (1)192.0.2.1:6789 socket closed (con state OPEN)", huntsForMon, "libceph: mon2 (1)192.0.2.2:6789 session established"),
+		dmesg(5, monCloses, huntsForMon, foundMon, monCloses, huntsForMon, foundMon, monCloses, huntsForMon, foundMon),
+		dmesg(0, "EXT4-fs (sda2): unable to read superblock"),
 		dmesg(1, idleClose, "libceph: osd4 (1)192.0.2.4:6801 socket error on write", "libceph: osd4 down", "libceph: osd4 up"),
 		dmesg(0, " connection2:0: detected conn error (1020)"),
 		dmesg(1, pingTimeout, "device-mapper: multipath: 253:3: Failing path 8:32."),

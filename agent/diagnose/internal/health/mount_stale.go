@@ -5,6 +5,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
 var mountStale = rule.Entry{
@@ -63,7 +64,10 @@ func readStaleHandle(e *rule.LoggedError) {
 	if e.Kernel.Kind == facts.HandleStale {
 		e.TargetKind = "server"
 	}
-	if e.Kind = rule.OnShare; strings.Contains(e.Signal.Error, "ransport endpoint") {
+	switch text := e.Signal.Error; {
+	case substr.ContainsAny(text, "ransport endpoint", "connection refused"):
 		e.Kind = rule.OnFUSE
+	case !strings.Contains(text, ": file exists"): // That is said of any broken mount.
+		e.Kind = rule.OnShare
 	}
 }

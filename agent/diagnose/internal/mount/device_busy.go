@@ -51,7 +51,9 @@ var volumeDeviceBusy = rule.Entry{
 		Matches:  isBusyMount,
 		Summary:  "a volume's disk is busy, most often because multipathd has claimed it",
 		Read: func(e *rule.LoggedError) {
-			if device := busyDevice(e.Signal); device != "" && e.Kernel.Kind == 0 {
+			if e.Kernel.Kind != 0 {
+				e.Final = false // A program that probes every disk causes that line too.
+			} else if device := busyDevice(e.Signal); device != "" {
 				e.Note = "The disk is " + device + "."
 			}
 		},

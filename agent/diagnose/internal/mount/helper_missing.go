@@ -106,9 +106,9 @@ type lack struct{ subject, what, next, then, command string }
 // These list the names, since a step loads or installs what they match. A helper's type is no filesystem of the kernel's.
 var (
 	moduleName = regexp.MustCompile(`(?:filesystem type '|FATAL: Module )(nfs|cifs|smb3|ceph|lustre|beegfs|xfs|btrfs|zfs|iscsi_tcp|dm.multipath)4?[' ]`)
-	helperType = regexp.MustCompile(`(?:filesystem type '|\bmount\.)(glusterfs|efs)\b`)
+	helperType = regexp.MustCompile(`filesystem type '(glusterfs|efs)'`)
 	// missingHelper has the words of Go, of a shell, of nsenter and chroot, and of the kubelet's own check before a mount.
-	missingHelper = regexp.MustCompile(`\bmount\.(?:nfs4?|cifs|ceph|glusterfs|efs)(?:": executable file not found|: (?:command )?not found| is missing)|(?:execute|run command) \W?\S*mount\.(?:nfs4?|cifs|ceph|glusterfs|efs)\W+No such file`)
+	missingHelper = regexp.MustCompile(`\bmount\.(nfs|cifs|ceph|glusterfs|efs)4?(?:": executable file not found|: (?:command )?not found| is missing)|(?:execute|run command) \W?\S*mount\.(nfs|cifs|ceph|glusterfs|efs)4?\W+No such file`)
 	// The kubelet's own rbd plugin, and a format, do not quote the program.
 	missingProgram = regexp.MustCompile(`(?s)(?:exec: \\?"(rbd|cryptsetup|nvme|mkfs\.(?:xfs|ext[34]|btrfs))\\?": ` +
 		`|(rbd)(?: image status with: \(|: map failed,? )|format of disk .* type:\(\\?"(xfs|ext[34]|btrfs)\\?"\).* errcode:\()executable file not found`)
@@ -131,9 +131,35 @@ func programIn(text string) (program, pack string) {
 	return program, programPackages[program]
 }
 
+// helperIn returns the type of filesystem whose helper an error misses, if it names one.
+func helperIn(text string) string {
+	for _, pattern := range []*regexp.Regexp{helperType, missingHelper} {
+		if m := pattern.FindStringSubmatch(text); m != nil {
+			return cmp.Or(m[1:]...)
+		}
+	}
+	return ""
+}
+
+// moduleIn returns the kernel module that a noModule error misses.
+func moduleIn(text string, protocol facts.Protocol) string {
+	switch m := moduleName.FindStringSubmatch(text); {
+	case m != nil:
+		return m[1]
+	case strings.Contains(text, "modprobe fuse"):
+		return "fuse"
+	case strings.Contains(text, "/dev/nvme-fabrics"):
+		return "nvme-tcp"
+	case strings.Contains(text, "mount error(19)"):
+		return "cifs"
+	default:
+		return cmp.Or(map[facts.Protocol]string{facts.NFS: "nfs", facts.SMB: "cifs", facts.CephFS: "ceph"}[protocol], "iscsi_tcp")
+	}
+}
+
 func lackOf(failure facts.Signal, protocol facts.Protocol, d distribution) lack {
 	program, pack := "iscsiadm", d.iscsi
-	switch helper := helperType.FindStringSubmatch(failure.Error); {
+	switch helper := helperIn(failure.Error); {
 	case failure.Variant == noISCSID:
 		const command = "systemctl enable --now iscsid"
 		return lack{"iscsid", "this node does not run iscsid", "start it (" + command + ").", "Unmask it first if that is refused. It is in the package " + d.iscsi + ".", command}
@@ -145,17 +171,7 @@ func lackOf(failure facts.Signal, protocol facts.Protocol, d distribution) lack 
 		command := "systemctl enable --now " + service
 		return lack{service, "this node does not run " + service, "start it (" + command + ").", "", command}
 	case failure.Variant == noModule:
-		module := map[facts.Protocol]string{facts.NFS: "nfs", facts.SMB: "cifs", facts.CephFS: "ceph"}[protocol]
-		if m := moduleName.FindStringSubmatch(failure.Error); m != nil {
-			module = m[1]
-		} else if strings.Contains(failure.Error, "modprobe fuse") {
-			module = "fuse"
-		} else if strings.Contains(failure.Error, "/dev/nvme-fabrics") {
-			module = "nvme-tcp"
-		} else if strings.Contains(failure.Error, "mount error(19)") {
-			module = "cifs"
-		}
-		module = cmp.Or(module, "iscsi_tcp")
+		module := moduleIn(failure.Error, protocol)
 		command := rule.Shell("modprobe", module)
 		return lack{module, fmt.Sprintf("this node's kernel lacks the module %s", module),
 			"load it (" + command + ").",
@@ -163,8 +179,8 @@ func lackOf(failure facts.Signal, protocol facts.Protocol, d distribution) lack 
 	case failure.Variant == noISCSIAdm:
 	case failure.Variant == noProgram:
 		program, pack = programIn(failure.Error)
-	case helper != nil:
-		program, pack = "mount."+helper[1], helperPackages[helper[1]]
+	case helperPackages[helper] != "":
+		program, pack = "mount."+helper, helperPackages[helper]
 	case protocol == facts.SMB:
 		program, pack = "mount.cifs", "cifs-utils"
 	case protocol == facts.CephFS:

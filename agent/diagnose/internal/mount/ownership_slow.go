@@ -27,8 +27,8 @@ var volumeOwnershipSlow = rule.Entry{
 	Rule:  rule.PerWaitingPod(findVolumeOwnershipSlow),
 	Saved: rule.Saved{
 		Kinds: []facts.SignalKind{facts.OwnershipSlow},
-		// The Event of 1.33 and later.
-		Patterns: []facts.ErrorPattern{{Marker: "consider using OnRootMismatch"}},
+		// The Events of 1.33 and later: the first, and those that give the progress.
+		Patterns: rule.Markers(facts.ErrorPattern{}, "consider using OnRootMismatch", "Setting volume ownership for "),
 		Summary:  "the kubelet is giving each file of a volume to the pod's fsGroup, which takes long if there are many",
 		Read:     readOwnershipWarning,
 	},

@@ -25,18 +25,24 @@ func TestEachWordingOfAVolumesErrorGivesItsOneReason(t *testing.T) {
 			staging + "rbd-nbd: failed to map, status: (22) Invalid argument",
 			`MountVolume.WaitForAttach failed for volume "pv-1" : Could not map image kube/db, Timeout after 10s`,
 		},
-		"FilesystemCorrupt": {staging + "lstat " + volumeDir + "/a: structure needs cleaning", "/dev/sdb: UNEXPECTED INCONSISTENCY; RUN fsck MANUALLY."},
+		"FilesystemCorrupt":        {staging + "lstat " + volumeDir + "/a: structure needs cleaning", "/dev/sdb: UNEXPECTED INCONSISTENCY; RUN fsck MANUALLY."},
+		"MountStale":               {staging + "mkdir " + volumeDir + ": file exists", staging + "stat " + volumeDir + ": connection refused"},
+		"VolumeAttachLimitReached": {"CNS: Failed to attach disk because missing SCSI controller"},
 		"VolumeIOError": {
 			staging + "stat " + volumeDir + ": input/output error",
 			staging + `format of disk "/dev/sdb" failed: output:(mke2fs 1.47.0 Warning: could not erase sector 2: Input/output error)`,
 		},
-		"VolumeResizeStuck":       {staging + `Could not resize volume "vol-1" ("/dev/sdb"): resize of device /dev/sdb failed: exit status 1`},
-		"VolumeDetachStuck":       {logged + "kubernetes.io/csi: detachment for VolumeAttachment for volume [vol-1] failed: no answer"},
+		"VolumeResizeStuck": {staging + `Could not resize volume "vol-1" ("/dev/sdb"): resize of device /dev/sdb failed: exit status 1`, logged + "GRPC error: failed to resize filesystem: no tool"},
+		"VolumeDetachStuck": {
+			`attacherDetacher.DetachVolume started for volume "pv-1" on node "n1" This volume is not safe to detach, but maxWaitForUnmountDuration 6m0s expired, force detaching`,
+			logged + "kubernetes.io/csi: detachment for VolumeAttachment for volume [vol-1] failed: no answer",
+		},
 		"VolumeAttachedElsewhere": {`AttachVolume.Attach failed for volume "pv-1" : rpc error: code = FailedPrecondition desc = volume is attached`},
 		"VolumeNotAttached": {
 			logged + "kubernetes.io/csi: attachment for vol-1 failed: no answer",
 			logged + "kubernetes.io/csi: attachdetacher.WaitForDetach timeout after 2m0s [volume=vol-1; attachment.ID=csi-1]",
 		},
+		"VolumeOwnershipSlow":  {"Warning  VolumePermissionChangeInProgress  5s  kubelet  Setting volume ownership for " + volumeDir + ", processed 4711 files."},
 		"CSIDriverUnavailable": {logged + "Error calling CSI NodeGetInfo(): no metadata"},
 		"MountHelperMissing":   {staging + "nsenter: failed to execute mount.nfs: No such file or directory", staging + "multipathd is not running"},
 		"MountAccessDenied":    {mounting + "mount.nfs4: Permission denied", mounting + "mount: mounting 192.0.2.1:/a on /b failed: Permission denied"},
@@ -57,7 +63,7 @@ func TestEachWordingOfAVolumesErrorGivesItsOneReason(t *testing.T) {
 		"OrphanedPodVolume": {logged + `"Orphaned pod found, but failed to remove volumes subdir" err="volumes subdir was found after it was removed" podUID="` + podUID + `"`},
 		"VolumeMountFailed": {
 			"mount.nfs: Protocol not supported", "hostPath type check failed: /a is not a directory",
-			mounting + "mount error(5): Input/output error",
+			mounting + "mount error(5): Input/output error", staging + "mkdir " + volumeDir + "/data: file exists",
 			staging + "failed to get connection: connecting failed: rados: ret=-13, Permission denied", // It may be CephFS.
 		},
 	} {
@@ -83,7 +89,9 @@ func TestAPodsVolumesThatAreStillMountedCountOnlyIfThatLasts(t *testing.T) {
 		`Orphaned pod "` + podUID + `" found, but volumes not yet removed.  Reducing cpu to minimum`,
 		`"Orphaned pod found, but volumes are not cleaned up" podUID="` + podUID + `"`,
 	} {
+		ruletest.WantAnalyzed(t, "I0301 10:00:00.000001 7 a.go:1] "+message, "OrphanedPodVolume", "possibly")
 		var log strings.Builder
+		log.WriteString("I0301 10:00:00.000001 7 a.go:1] SyncLoop (housekeeping)\n")
 		for i, at := range []string{"00:00", "00:02", "00:30", "01:00", "01:30", "02:00", "02:30"} {
 			log.WriteString("I0301 10:" + at + ".000001 7 a.go:1] " + message + "\n")
 			if found := ruletest.Analyze(t, log.String()); i == 1 && len(found) > 0 {

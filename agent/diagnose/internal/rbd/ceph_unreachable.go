@@ -43,6 +43,7 @@ var cephUnreachable = rule.Entry{
 		Patterns: rule.Markers(facts.ErrorPattern{}, "connecting failed: rados: ret=-110", "connecting failed: rados: ret=110", "connecting failed: rados: Connection timed out"),
 		Summary:  "the kernel cannot reach Ceph",
 		Read:     readCephOutage,
+		Confirm:  confirmMonitorLoop,
 		Explains: func(e *rule.LoggedError) bool { return e.Kernel.Kind != 0 || e.Reason == "RBDMapFailed" || isOfRBD(e) },
 	},
 }
@@ -105,4 +106,24 @@ func readCephOutage(e *rule.LoggedError) {
 func isReconnectLoop(closes facts.Span) bool {
 	const minCloses, maxGap = 3, 30 * time.Second
 	return closes.Count >= minCloses && closes.Length() > 0 && closes.Length() <= time.Duration(closes.Count-1)*maxGap
+}
+
+// confirmMonitorLoop counts sessions that are lost one after another, although each next monitor answers at first. The kernel gives up on
+// one after 30 s of silence. Monitors that restart in turn close their connections instead.
+func confirmMonitorLoop(_ facts.SavedLog, own, _ []*rule.LoggedError) {
+	const minLosses, maxGap = 3, time.Minute
+	var losses []*rule.LoggedError
+	for _, e := range own {
+		if e.Kernel.Kind != facts.MonitorLost || (len(losses) > 0 && e.First.Sub(losses[len(losses)-1].Last) > maxGap) {
+			losses = nil
+		}
+		if e.Kernel.Kind != facts.MonitorLost {
+			continue
+		}
+		if losses = append(losses, e); len(losses) >= minLosses {
+			for _, loss := range losses[len(losses)-minLosses:] {
+				loss.Confirmed, loss.Ended = true, false
+			}
+		}
+	}
 }

@@ -35,11 +35,8 @@ var orphanedPodVolume = rule.Entry{
 	Saved: rule.Saved{
 		Kinds:   []facts.SignalKind{facts.OrphanedPod},
 		Summary: "the kubelet cannot remove the directory of a pod that is gone; no pod waits for it",
-		Read: func(e *rule.LoggedError) {
-			if e.Signal.Cause == facts.StillMounted { // A verbose kubelet says so of every pod, while it unmounts its volumes.
-				e.Routine, e.Note = true, "Its volumes are still mounted."
-			}
-		},
+		Read:    readOrphan,
+		Confirm: confirmChosenOrphans,
 	},
 }
 
@@ -70,4 +67,17 @@ func findOrphanedPodVolume(v *rule.View) []rule.Finding {
 		Next:     "check that nothing is mounted below it (" + command + ").", Command: command,
 		Then: "Then move each volume's directory, volumes/PLUGIN/NAME, out of it.",
 	}}
+}
+
+func readOrphan(e *rule.LoggedError) {
+	if e.Signal.Cause == facts.StillMounted { // A verbose kubelet says so of every pod, while it unmounts its volumes.
+		e.Routine, e.Note = true, "Its volumes are still mounted."
+	}
+}
+
+// confirmChosenOrphans counts the routine lines if there are no others: someone has picked them out, most likely because they go on.
+func confirmChosenOrphans(log facts.SavedLog, own, _ []*rule.LoggedError) {
+	if len(own) == 1 && own[0].Count == log.Kubelet.Count {
+		own[0].Confirmed = true
+	}
 }

@@ -120,7 +120,7 @@ var troubles = []string{
 var (
 	storageFailure = lazy(`^(?:EXT[234]-fs|XFS|BTRFS|JBD2|rbd|libceph|ceph|NFS|nfs|CIFS)\b.*(?:\b(?:[Ff]ail(?:ed|ure)|[Ee]rrors?|[Cc]orrupt\w*|[Uu]nable to|[Cc]an(?:not|'t)|lost \d+ locks|timed out)(?:[ ,:.]|$))`)
 	// routineFailure is a blip that the kernel has got over, a remark on an option, or mount's try of each type of filesystem.
-	routineFailure = lazy(`watch error: -107|failed to unwatch|Torn write|error corrected|Can't find ext[234] filesystem|couldn't mount as ext[23]|Invalid superblock magic` +
+	routineFailure = lazy(`watch error: -107|failed to unwatch|Torn write|error corrected|Can't find ext[234] filesystem|couldn't mount as ext[23]|Invalid superblock magic|unable to read superblock` +
 		`|failed to connect to IPC|ioctl error|get dfs|trunking|Unable to send packet|^BTRFS info`)
 )
 

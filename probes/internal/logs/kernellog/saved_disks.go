@@ -75,6 +75,8 @@ func savedKindOfFilesystem(severity, message string) facts.KernelKind {
 		return facts.FilesystemShutDown
 	case savedDamage().MatchString(message):
 		return facts.FilesystemDamaged
+	case message == "unable to read superblock": // That is also said of a partition that is too small for one. A disk that fails says so itself.
+		return 0
 	case savedIOError().MatchString(message):
 		return facts.IOFailed
 	// Apart from I/O and its journal, ext4 has this form of error only for what it finds wrong on the disk.

@@ -60,7 +60,8 @@ func looseOperation(rec record, text string) (Reading, bool) {
 			break
 		}
 	}
-	if r.Kind == 0 || substr.ContainsAny(r.Step, " started", " succeeded", " entering", "Starting") {
+	// The attach controller reports a node that has kept a volume for 6 minutes only as it starts to detach it by force.
+	if r.Kind == 0 || (substr.ContainsAny(r.Step, " started", " succeeded", " entering", "Starting") && !strings.Contains(rest, "force detaching")) {
 		return Reading{}, r.Kind != 0
 	}
 	r.Step, _, _ = strings.Cut(r.Step, " failed")

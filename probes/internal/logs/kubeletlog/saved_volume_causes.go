@@ -4,17 +4,21 @@ import (
 	"cmp"
 	"regexp"
 	"strings"
+	"sync"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
-// deniedMountPoint is root's stat of a mount point. That is how a CephFS mount fails once its client has been evicted.
-var deniedMountPoint = regexp.MustCompile(`stat \S+/(?:globalmount|mount): permission denied`)
+// brokenMountPoint matches what root gets only from a mount point that is broken. It is denied a CephFS whose client has been evicted,
+// and Go's MkdirAll says that a directory exists only if it cannot stat it.
+var brokenMountPoint = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`mkdir \S+/(?:globalmount|mount|kubernetes\.io~(?:nfs|glusterfs|cephfs|azure-file)/[^/\s]+): file exists|stat \S+/(?:globalmount|mount): (?:permission denied|connection refused)`)
+})
 
 func isStale(text string) bool {
-	return substr.ContainsAny(text, "tale NFS file handle", "tale file handle", "ransport endpoint is not connected", "ransport endpoint not connected") ||
-		strings.Contains(text, "mount: host is down") || (strings.Contains(text, "mount: permission denied") && deniedMountPoint.MatchString(text))
+	return substr.ContainsAny(text, "tale NFS file handle", "tale file handle", "ransport endpoint is not connected", "ransport endpoint not connected", "mount: host is down") ||
+		(substr.ContainsAny(text, ": file exists", "mount: connection refused", "mount: permission denied") && brokenMountPoint().MatchString(text))
 }
 
 // isRefusedRetry is for the drivers that do not give it the code Aborted, and for a paste that lacks the code.
