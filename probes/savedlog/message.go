@@ -56,7 +56,8 @@ func (s *inputState) addEntry(e entry) {
 	case s.addSupervisor(e):
 	case isLogrus(e.text), isLogrusJSON(e.text), runtimelog.IsExitMessage(e.text) && runtimelog.ProgramOf(e.tag) != "":
 		s.runtime.pending = e
-	case e.tag == kernel, strings.HasPrefix(e.tag, "multipathd"): // Only multipathd says how many paths are left.
+	// Only multipathd says how many paths are left, and only iscsid that a session is back.
+	case e.tag == kernel, strings.HasPrefix(e.tag, "multipathd"), e.tag == "iscsid" && kernellog.IsStorageMessage(e.text):
 		s.addKernel(e)
 	case isKlog(e.text):
 		h, body := cutHeader(e.text)

@@ -3,6 +3,7 @@ package attach
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -39,6 +40,7 @@ var volumeAttachedElsewhere = rule.Entry{
 		Causes:  []facts.Cause{facts.AttachedElsewhere},
 		Summary: "a pod's volume is still attached to another node",
 		Read:    readMultiAttach,
+		Confirm: confirmByTimeout,
 	},
 }
 
@@ -122,6 +124,21 @@ func explainShared(volume facts.BoundVolume, b *rule.WaitCause) {
 	default:
 		b.Command = rule.Shell("kubectl", "sleuth", "volume", volume.Name)
 		b.Next = "see what has it (" + b.Command + ")."
+	}
+}
+
+// confirmByTimeout counts a Multi-Attach error that has ended, if its pod timed out for it. The timeout would be the finding otherwise.
+func confirmByTimeout(_ facts.SavedLog, own, all []*rule.LoggedError) {
+	timeouts := map[facts.PodRef]facts.Span{}
+	for _, e := range all {
+		if span := timeouts[e.Pod]; e.Confirmed && e.Signal.Kind == facts.VolumeWaitTimedOut {
+			span.Add(e.Span)
+			timeouts[e.Pod] = span
+		}
+	}
+	for _, e := range own {
+		span, timedOut := timeouts[e.Pod]
+		e.Confirmed = e.Confirmed || (timedOut && e.Lasted >= e.Tolerance && rule.Overlap(e.Span, span, facts.VolumeWait+time.Minute))
 	}
 }
 

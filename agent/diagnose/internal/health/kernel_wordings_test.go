@@ -96,6 +96,7 @@ func TestAHealthyKernelsLinesGiveNoFinding(t *testing.T) {
 		dmesg(0, "EXT4-fs (sda2): unable to read superblock"),
 		dmesg(1, idleClose, "libceph: osd4 (1)192.0.2.4:6801 socket error on write", "libceph: osd4 down", "libceph: osd4 up"),
 		dmesg(0, " connection2:0: detected conn error (1020)"),
+		"Mar  1 10:00:01 n1 kernel: " + pingTimeout + "\nMar  1 10:00:04 n1 iscsid[7]: connection2:0 is operational after recovery (1 attempts)",
 		dmesg(1, pingTimeout, "device-mapper: multipath: 253:3: Failing path 8:32."),
 		dmesg(5, "nvme nvme2: Failed reconnect attempt 1", "nvme nvme2: Successfully reconnected (2 attempt)"),
 		dmesg(0, "nvme nvme1: I/O 12 QID 2 timeout, completion polled"),

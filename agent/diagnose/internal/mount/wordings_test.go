@@ -37,7 +37,14 @@ func TestEachWordingOfAVolumesErrorGivesItsOneReason(t *testing.T) {
 			`attacherDetacher.DetachVolume started for volume "pv-1" on node "n1" This volume is not safe to detach, but maxWaitForUnmountDuration 6m0s expired, force detaching`,
 			logged + "kubernetes.io/csi: detachment for VolumeAttachment for volume [vol-1] failed: no answer",
 		},
-		"VolumeAttachedElsewhere": {`AttachVolume.Attach failed for volume "pv-1" : rpc error: code = FailedPrecondition desc = volume is attached`},
+		"VolumeMountTimeout": {"Warning  FailedMount  21s (x60 over 88m)  kubelet  Unable to attach or mount volumes: unmounted"},
+		"VolumeAttachedElsewhere": {
+			`Warning  FailedAttachVolume      2m30s  attachdetach-controller  Multi-Attach error for volume "pv-1" Volume is already used by pod(s) db-old
+Normal   SuccessfulAttachVolume  40s    attachdetach-controller  AttachVolume.Attach succeeded for volume "pv-1"
+Warning  FailedMount             27s    kubelet                  Unable to attach or mount volumes: unmounted volumes=[data], unattached volumes=[data]: timed out waiting for the condition
+Normal   Started                 10s    kubelet                  Started container db`,
+			`AttachVolume.Attach failed for volume "pv-1" : rpc error: code = FailedPrecondition desc = volume is attached`,
+		},
 		"VolumeNotAttached": {
 			logged + "kubernetes.io/csi: attachment for vol-1 failed: no answer",
 			logged + "kubernetes.io/csi: attachdetacher.WaitForDetach timeout after 2m0s [volume=vol-1; attachment.ID=csi-1]",
@@ -62,7 +69,7 @@ func TestEachWordingOfAVolumesErrorGivesItsOneReason(t *testing.T) {
 		},
 		"OrphanedPodVolume": {logged + `"Orphaned pod found, but failed to remove volumes subdir" err="volumes subdir was found after it was removed" podUID="` + podUID + `"`},
 		"VolumeMountFailed": {
-			"mount.nfs: Protocol not supported", "hostPath type check failed: /a is not a directory",
+			"mount.nfs: Protocol not supported", "Output: mount: special device /a does not exist", "hostPath type check failed: /a is not a directory",
 			mounting + "mount error(5): Input/output error", staging + "mkdir " + volumeDir + "/data: file exists",
 			staging + "failed to get connection: connecting failed: rados: ret=-13, Permission denied", // It may be CephFS.
 		},

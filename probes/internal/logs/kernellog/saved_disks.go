@@ -8,9 +8,9 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
-// diskWordings are those of SCSI, iSCSI, NVMe, nbd, the device mapper, multipathd and ext4's journal.
+// diskWordings are those of SCSI, iSCSI, NVMe, nbd, the device mapper, multipathd, iscsid and ext4's journal.
 var diskWordings = []wording{
-	{facts.PeerBack, lazy(`^(\S+): remaining active paths: [1-9]|^nvme (nvme\d+): (?:Successfully reconnected|\d+/\d+/\d+ default/read/poll queues)`)},
+	{facts.PeerBack, lazy(`^(\S+): remaining active paths: [1-9]|^(connection\d+:\d+) is operational after recovery|^nvme (nvme\d+): (?:Successfully reconnected|\d+/\d+/\d+ default/read/poll queues)`)},
 	{facts.NoPathLeft, lazy(`^(\S+): remaining active paths: 0|^block (nvme\w+): no usable path`)},
 	{facts.PathDropped, lazy(`^device-mapper: multipath: .*Failing path (\d+:\d+)`)},
 	{facts.SessionLost, lazy(`^(session\d+): session recovery timed out`)},

@@ -31,7 +31,8 @@ func looseVolume(_ record, text string) (Reading, bool) {
 		if s.Unmounted = strings.Fields(unmountedList.FindStringSubmatch(text)[1]); len(s.Unmounted) == 0 {
 			return Reading{}, true
 		}
-	case strings.Contains(text, "timeout expired waiting for volumes"):
+	case strings.Contains(text, "timeout expired waiting for volumes"),
+		strings.Contains(text, "mount volumes: unmounted") && !strings.Contains(text, "["): // It was cut before its list.
 		s.Kind = facts.VolumeWaitTimedOut
 	case isStale(text) && substr.ContainsAny(text, "/pods/", "/plugins/", "olume", "OCI runtime", "failed to generate spec"):
 		s.Cause = facts.StaleMount
