@@ -23,7 +23,7 @@ var apiServerCertificateInvalid = rule.Entry{
 		{
 			ID:      "read-certificate",
 			Text:    "On the node, check the clock with `timedatectl`, and read the server's certificate",
-			Command: "openssl s_client -connect ADDRESS </dev/null | openssl x509 -noout -text",
+			Command: "openssl s_client -connect SERVER </dev/null | openssl x509 -noout -text",
 		},
 		{ID: "compare-certificate", Text: "Compare its issuer, names and dates with the CA and the `server` in the kubelet's kubeconfig."},
 		{

@@ -33,7 +33,7 @@ var apiServerConnectTimeout = rule.Entry{
 		},
 		{ID: "check-lossy-path", Text: "If only some connects hang, look at ECMP or bonded links, the load balancer's backends, and `conntrack -S`."},
 		{ID: "check-network-policy", Text: "For one pod, look for a NetworkPolicy: its egress must allow the addresses in `kubectl get endpoints kubernetes`."},
-		{ID: "try-connect", AfterNext: true, Text: "On the node, see whether a connect gets through", Command: "nc -vz -w5 ADDRESS PORT"},
+		{ID: "try-connect", AfterNext: true, Text: "On the node, see whether a connect gets through", Command: "nc -vz -w5 HOST PORT"},
 		rebootNode,
 		forceDeletePods,
 	},

@@ -20,7 +20,7 @@ var apiServerDNSFailure = rule.Entry{
 	Meaning:   "The kubelet cannot resolve the apiserver's name, and its heartbeat has stopped. This is the node's DNS, not the cluster's.",
 	ClearedBy: clearedByLease,
 	Steps: []rule.Step{
-		{ID: "resolve-name", Text: "On the node, check `/etc/resolv.conf` and `/etc/hosts`, and look the name up", Command: "getent hosts NAME"},
+		{ID: "resolve-name", Text: "On the node, check `/etc/resolv.conf` and `/etc/hosts`, and look the name up", Command: "getent hosts HOST"},
 		{ID: "check-kubeconfig", Text: "Check the `server` in the kubelet's kubeconfig, and that the record still exists."},
 		rebootNode,
 		forceDeletePods,

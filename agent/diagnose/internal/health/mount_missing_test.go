@@ -33,8 +33,9 @@ func TestMountMissing(t *testing.T) {
 
 func TestEachNamespaceGetsItsCommandToDeleteThePods(t *testing.T) {
 	s := ruletest.NewScene()
+	s.Watched()
 	for name, namespace := range map[string]string{"a": "shop", "b": "shop", "c": "bank"} {
-		s.Watched().Missing = append(s.VolumeHealth.Missing, facts.MissingMount{PodDirUID: ruletest.Ref(name).UID, Name: "pv-" + name, Since: ruletest.At(0)})
+		s.VolumeHealth.Missing = append(s.VolumeHealth.Missing, facts.MissingMount{PodDirUID: ruletest.Ref(name).UID, Name: "pv-" + name, Since: ruletest.At(0)})
 		pod := s.Pod(name)
 		if pod.Namespace, pod.State, pod.Controller = namespace, facts.PodStarted, "StatefulSet/db"; name == "c" {
 			pod.Controller = ""

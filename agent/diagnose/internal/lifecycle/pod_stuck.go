@@ -24,7 +24,7 @@ var podStuck = rule.Entry{
 		"`kubectl sleuth pod` also gives this reason for a pod that has failed, has been evicted or does not become Ready.",
 	ClearedBy: "The pod moves on to the next stage, or is gone.",
 	Steps: []rule.Step{
-		{ID: "describe-pod", Text: "Read the pod's status and Events", Command: "kubectl describe pod NAME"},
+		{ID: "describe-pod", Text: "Read the pod's status and Events", Command: "kubectl describe pod --namespace NAMESPACE POD"},
 		{ID: "read-runtime-log", Text: "On the node, look for the pod's name in the logs of the kubelet and the runtime", Command: "journalctl --unit kubelet --unit containerd --unit crio"},
 		{
 			ID: "force-delete", Risk: rule.RiskDataLoss, Stopping: true,

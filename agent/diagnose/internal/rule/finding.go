@@ -24,6 +24,9 @@ type Finding struct {
 	// Until EventDelay has passed, the Event needs the harm to have lasted for EventAfter by then. So Since itself asks for the whole EventDelay.
 	Confirmed time.Time
 
+	// Names go into the commands of the runbook's steps.
+	Names Names
+
 	// Tentative marks harm that is too young, or whose evidence is too thin or too old, to be announced.
 	// Such a finding keeps an announced one from ending, and it hides what it would explain.
 	Tentative bool
@@ -137,6 +140,7 @@ func (f Finding) Steps() (steps []Step) {
 		coveredByNext := f.Next != "" && step.Risk == "" && !step.AfterNext
 		fitsKind := step.For == 0 || f.Kind == 0 || step.For&f.Kind != 0
 		if !coveredByNext && fitsKind && !step.RunbookOnly && (!step.Stopping || slices.Contains(Stopping, f.Stage)) && step.Versions.Overlaps(f.versions) {
+			step.Command = f.Names.fillIn(step.Command)
 			steps = append(steps, step)
 		}
 	}

@@ -65,7 +65,7 @@ func findingOf(log facts.SavedLog, group []*rule.LoggedError, symptoms map[*rule
 	// The finding takes its text from an error that goes on, if there is one.
 	slices.SortStableFunc(group, func(a, b *rule.LoggedError) int { return falseFirst(isOver(log, a), isOver(log, b)) })
 	first, lines := group[0], &rule.LogLines{Over: true}
-	f := rule.Finding{Subject: first.Subject, Owner: first.Owner, Stage: first.Stage, Kind: first.Kind, Next: first.Next, Log: lines}
+	f := rule.Finding{Subject: first.Subject, Owner: first.Owner, Stage: first.Stage, Kind: first.Kind, Next: first.Next, Names: namesIn(first), Log: lines}
 	var hidden []string
 	var sure, anyKind bool
 	for _, e := range group {
