@@ -10,6 +10,7 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/internal/logs/kernellog"
 	"github.com/nodesleuth/nodesleuth/probes/internal/logs/kubeletlog"
 	"github.com/nodesleuth/nodesleuth/probes/internal/logs/runtimelog"
+	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
 // message is a log message or an Event, whose further lines may still come.
@@ -50,7 +51,7 @@ func (s *inputState) addEntry(e entry) {
 		s.Attributed++
 	}
 	switch {
-	case e.tag == "systemd", e.tag == "init.scope":
+	case e.tag == "systemd", e.tag == "init.scope", e.tag == "" && substr.HasAnyPrefix(e.text, "kubelet.service: ", "containerd.service: ", "crio.service: "):
 		s.addSystemd(e)
 	case slices.Contains(otherPrograms, strings.TrimSuffix(e.tag, ".service")):
 	case s.addSupervisor(e):
@@ -257,6 +258,7 @@ func (s *inputState) flush() {
 		_, reaches := kubeletlog.Reached(p.lines[0])
 		if p.known = reaches; !reaches && (p.writer.tag == "" || kubeletlog.MayHaveSignal(p.lines[0])) {
 			_, p.known = p.read(s.table.patterns)
+			p.known = p.known || (len(p.lines) == 1 && kubeletlog.IsRoutine(p.lines[0]))
 		}
 		if p.known {
 			if p.writer.host == "" { // It may be the status of what is being described.

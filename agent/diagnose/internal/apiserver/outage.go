@@ -113,6 +113,9 @@ func savedOutage(summary string, causes ...facts.Cause) rule.Saved {
 		if e.Signal.User != "" {
 			e.TargetKind, e.Target = "user", e.Signal.User
 		}
+		if strings.Contains(e.Signal.Error, "proxyconnect ") || strings.HasSuffix(e.Signal.Error, ": Forbidden") || strings.Contains(e.Signal.Error, "Proxy Authentication") {
+			e.Note, e.Next = "The error is that of an HTTP proxy.", "add the apiserver's address to NO_PROXY in the kubelet's environment, or mend the proxy."
+		}
 		e.Final = e.Signal.Kind == facts.CertificateFailed && !e.Ended
 		e.HiddenBy = decisiveFirst[:max(0, slices.Index(decisiveFirst, e.Reason))]
 	}}

@@ -40,11 +40,12 @@ var runtimeCallStuck = rule.Entry{
 	Needs: []rule.Need{rule.NeedPods, rule.NeedAPI, rule.NeedSandboxes},
 	Rule:  findRuntimeCallStuck,
 	Saved: rule.Saved{
-		Patterns: []facts.ErrorPattern{
-			{Marker: "eadline exceeded", Regexp: anyCallTimeout, Unless: regexp.MustCompile(`Stats|[Ee]xec|[Pp]ull|Image|Hook|ReopenContainerLog|https?://`)},
+		Patterns: slices.Concat(
+			[]facts.ErrorPattern{{Marker: "eadline exceeded", Regexp: anyCallTimeout, Unless: notOfStuckCall}},
+			rule.Markers(facts.ErrorPattern{Regexp: bareTimeout, Unless: notOfStuckCall}, "code = DeadlineExceeded", "code = 4 "),
 			// CRI-O
-			{Marker: "not yet finished. Currently at stage"}, {Marker: "ontainer creation timeout"}, {Marker: "create container timeout"},
-		},
+			rule.Markers(facts.ErrorPattern{}, "not yet finished. Currently at stage", "due to system load. Currently at stage", "ontainer creation timeout", "create container timeout"),
+		),
 		Summary: "calls to the container runtime time out; these lines do not show whether a shim, a CNI plugin or a slow disk holds them up",
 		Read:    readTimeout,
 	},
@@ -56,8 +57,15 @@ var runtimeTimeout = regexp.MustCompile(`(?:(?:Sandbox|Container)(?:Error|Status
 
 // anyCallTimeout matches the kubelet's other lines about such a call, its Event about a container, and the runtimes' own lines.
 var anyCallTimeout = regexp.MustCompile(`(?s)(?:from runtime service failed|[Kk]ill ?[Cc]ontainer (?:for pod )?failed|termination failed|[Ff]ailed to (?:stop|remove|delete|kill) (?:the |pod )?(?:sandbox|container|shim)` +
-	`|(?:Create|Run|Kill)(?:Container|PodSandbox)Error|failed to start sandbox container|TaskExit event|error determining status|PLEG: |(?:Ctr|runSandbox): context was).*context deadline exceeded` +
+	`|failed to (?:shutdown shim|create (?:containerd |shim )?task|delete task|(?:stop|wait) sandbox)|(?:Create|Run|Kill)(?:Container|PodSandbox)Error|failed to start sandbox container|TaskExit event|error determining status|PLEG: |(?:Ctr|runSandbox): context was).*context deadline exceeded` +
 	`|^(?:\(combined from similar events\): )?Error: (?:rpc error: code = DeadlineExceeded desc = )?context deadline exceeded`)
+
+// bareTimeout matches any call about a sandbox, a container or the list of images, if gRPC has ended it with no word from the runtime.
+var bareTimeout = regexp.MustCompile(`(?i)(?:sandbox(?:es)?|containers?|ContainerStatus(?:es)?|ImageStatus|list ?images|image list|inspect image|cleaning pods)\b.*` +
+	`code = (?:DeadlineExceeded|4) desc = (?:context deadline exceeded|stream terminated)`)
+
+// notOfStuckCall matches the calls that wait for something else than the runtime, or that hold up no pod.
+var notOfStuckCall = regexp.MustCompile(`[sS]tats\b|\b[Ee]xec(?:Sync)?\b|\b[Pp]ull(?:ing|Image)? |ImagePull|ImageFs|RemoveImage|Hook|ReopenContainerLog|https?://|Volume\.|kubernetes\.io/csi|device plugin`)
 
 func findRuntimeCallStuck(v *rule.View) (findings []rule.Finding) {
 	relistsFail := v.Log.RelistsFailSince(v.Now)

@@ -57,7 +57,9 @@ func savedStalePatterns() (patterns []facts.ErrorPattern) {
 		model := facts.ErrorPattern{Regexp: regexp.MustCompile(expression), Unless: echoesPod, Variant: variant}
 		patterns = append(patterns, rule.Markers(model, markers...)...)
 	}
-	add("name", `(?:task|snapshot|container) "?[0-9a-f]{12,}"?:? already exists|with given ID already exists|container with id exists|mkdir \S+/io\.containerd\.runtime\S+: file exists`, " exists")
+	add("name", `(?:(?:task|snapshot|container) "?(?:sha256:)?[0-9a-f]{12,}"?|sandbox with name \S+):? already exists|with given ID already exists|container with id exists|mkdir \S+/io\.containerd\.runtime\S+: file exists`, " exists")
+	add("name", `(?:sandbox|container).*: that name is already in use`, "that name is already in use")
+	add("container", `(?i)checkpoint for sandbox.*checkpoint is corrupted`, "checkpoint is corrupted")
 	add("layer", `(?:content digest|blob) sha256:\w+.* not found|error unpacking image.*not found|(?:getting|locating) (?:layer|image).*(?:not known|no such file)`, "sha256:", "unpacking image", "not known")
 	add("layer", `returned error: (?:(?:l?stat|open) \S+/(?:overlay2?|aufs|layerdb)/\S+ no such file|layer does not exist)`, "returned error: ")
 	add("container", `namespace path: lstat /proc/\d+/ns/|cannot join \w+ (?:namespace )?of a non.running container|sandbox container .* is not running`, "/ns/", "cannot join ")

@@ -44,10 +44,12 @@ var sandboxStartFailed = rule.Entry{
 			return run.Signal.Kind == facts.PodSyncFailed && run.Signal.Step == facts.CreatePodSandbox &&
 				(!notOfSandbox.MatchString(run.Signal.Error) || strings.HasPrefix(run.Signal.Error, "failed to ")) // Then the call that failed is the runtime's own.
 		},
-		Patterns: rule.Markers(facts.ErrorPattern{Unless: notOfSandbox},
+		Patterns: append(rule.Markers(facts.ErrorPattern{Unless: notOfSandbox},
 			"failed to start sandbox container", "failed to create a sandbox for pod", "Failed to create pod infra container", "error creating pod sandbox with name",
 			// The kubelet makes the pod's cgroups and directories first.
 			"unable to ensure pod container exists", "cgroups exist and are correctly applied", "error making pod data directories"),
+			// Before the CRI, the sandbox is a container with this name.
+			facts.ErrorPattern{Marker: "POD", Regexp: regexp.MustCompile(`"StartContainer" for "POD" with (?:RunContainerError|ErrImagePull|ImagePullBackOff)`), Unless: notOfSandbox}),
 		Summary: sandboxFails,
 		Read:    func(e *rule.LoggedError) { rule.ReadSandboxError(e, explainSandbox(&facts.Pod{}, e.Signal.Error)) },
 		Confirm: rule.ConfirmByPod,

@@ -39,7 +39,7 @@ var cniAddFailed = rule.Entry{
 	Needs:       []rule.Need{rule.NeedLog, rule.NeedPods},
 	Rule:        findCNIAddFailed,
 	ClusterRule: fromEvents(setUp, "FailedCreatePodSandBox"),
-	Saved: fromSavedLog(setUp, " failed (add): ", "failed to set up sandbox container", "rror while adding to cni ", "Failed to setup network for pod",
+	Saved: fromSavedLog(setUp, " failed (add): ", "failed to set up sandbox container", "rror while adding to cni ", "rror adding pod to network", "rror adding container to network", "Failed to setup network for pod",
 		"with SetupNetworkError", "failed to find network info for sandbox", "failed to get network status for pod sandbox"),
 }
 

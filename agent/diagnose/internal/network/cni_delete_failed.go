@@ -40,7 +40,8 @@ var cniDeleteFailed = rule.Entry{
 	Needs:       []rule.Need{rule.NeedLog, rule.NeedPods},
 	Rule:        findCNIDeleteFailed,
 	ClusterRule: fromEvents(tearDown, "FailedKillPod"),
-	Saved:       fromSavedLog(tearDown, " failed (delete): ", "Error while removing network from", "error removing pod ", "Failed to teardown network for pod", "with TeardownNetworkError"),
+	Saved: fromSavedLog(tearDown, " failed (delete): ", "Error while removing network from", "error removing pod ", "rror deleting pod from network",
+		"Failed to teardown network for pod", "with TeardownNetworkError"),
 }
 
 func findCNIDeleteFailed(v *rule.View) []rule.Finding {

@@ -59,7 +59,7 @@ func findNetworkPluginNotReady(v *rule.View) []rule.Finding {
 }
 
 func readNetworkError(e *rule.LoggedError) {
-	e.FollowsNode, e.HiddenBy = true, []rule.Reason{"ContainerRuntimeUnavailable"}
+	e.FollowsNode, e.HiddenBy = true, []rule.Reason{"ContainerRuntimeUnavailable", "KubeletDown"}
 	if e.AtStart { // The plugin's pod has yet to start.
 		e.Routine, e.Tolerance = true, rule.ConditionDelay
 	}

@@ -22,8 +22,6 @@ const (
 	// minRepeats and minLength are how often and how long a full log must have an unknown error for that to count.
 	minRepeats = 3
 	minLength  = time.Minute
-	// registration is ample for a kubelet that reaches its apiserver to register its node.
-	registration = 15 * time.Second
 )
 
 // sortOut takes the runs that no reason selects, and counts the lines of the routine ones. causes are the errors that make findings.
@@ -51,7 +49,7 @@ func sortOut(log facts.SavedLog, runs []facts.Run, causes []*rule.LoggedError) (
 		case run.Kernel.Kind != 0:
 			u.MayHarm = log.Kernel.Count < rule.ExcerptLines || span.Count >= minRepeats
 		case e.IsInExcerpt(log):
-			u.MayHarm = span.Count >= minRepeats || s.Pod != facts.PodRef{} || s.Kind != facts.Unexplained || concernsPods(s.Error)
+			u.MayHarm = span.Count >= minRepeats || s.Pod != facts.PodRef{} || s.Kind != facts.Unexplained || s.Exit != 0 || concernsPods(s.Error)
 		default:
 			u.MayHarm = span.Count >= minRepeats && run.Length() >= minLength
 		}
@@ -66,11 +64,11 @@ func isRoutine(log facts.SavedLog, run facts.Run) bool {
 	case run.Ended, run.AtStart && run.Length() < rule.ConditionDelay:
 		return true
 	case run.Length() < minLength && strings.Contains(s.Error, `" not found`) && substr.ContainsAny(s.Error, `node "`, `nodes "`):
-		// A new kubelet has yet to register. An excerpt in which it outlasts that is of one that cannot.
-		return run.Length() < registration || !rule.IsExcerpt(log)
+		// A new kubelet has yet to register. An excerpt that shows neither its start nor a registration is of one that cannot.
+		return !rule.IsExcerpt(log)
 	case s.Kind == facts.ReflectorFailed, s.Kind == facts.HeartbeatFailed:
 		return substr.ContainsAny(s.Error, "has been compacted", "too old resource version", "oo large resource version", "very short watch", "GOAWAY", "EOF", "context canceled",
-			"INTERNAL_ERROR", "the object has been modified", "already exists", "unknown (get ")
+			"INTERNAL_ERROR", "the object has been modified", "already exists", "unknown (get ", `namespaces "kube-node-lease" not found`)
 	default:
 		return false
 	}
@@ -79,5 +77,5 @@ func isRoutine(log facts.SavedLog, run facts.Run) bool {
 // concernsPods reports whether an error names anything that a pod waits for.
 func concernsPods(text string) bool {
 	return substr.ContainsAny(strings.ToLower(text), "pod", "volume", "mount", "container", "sandbox", "image", "runtime", "node", "kubelet", "cgroup", "cni", "csi", "rpc error", "disk", "device",
-		"provision", "storageclass", "failedcreate")
+		"provision", "storageclass", "failedcreate", "network", "shim", "task", "apiserver", "api server", "/api/v1/", "certificate", "lease", "unauthorized", "forbidden")
 }

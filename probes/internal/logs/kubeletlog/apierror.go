@@ -22,7 +22,7 @@ var (
 		{facts.Unauthorized, regexp.MustCompile(`^getting credentials: |remote error: tls: (?:bad|expired|unknown) certificate|tls: certificate required`)},
 		{facts.APIRefused, regexp.MustCompile(`connection refused`)},
 		{facts.APINoRoute, regexp.MustCompile(`no route to host|network is unreachable|host is down`)},
-		{facts.APIUnanswered, regexp.MustCompile(`dial tcp \S+: (?:i/o timeout|(?:connect|getsockopt): connection timed out)|while waiting for connection`)},
+		{facts.APIUnanswered, regexp.MustCompile(`dial tcp\b.*: (?:i/o timeout|(?:connect|getsockopt): (?:connection|operation) timed out)|while waiting for connection`)},
 		{facts.APIConnectionLost, regexp.MustCompile(
 			`client connection (?:lost|force closed)|closed network connection|connection reset|broken pipe|connection timed out|\bEOF\b|no cached connection`)},
 		{facts.APITooSlow, regexp.MustCompile(`TLS handshake timeout|Client\.Timeout|context deadline exceeded|i/o timeout`)},

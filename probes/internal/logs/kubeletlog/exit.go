@@ -13,6 +13,7 @@ var fatalMessages = []string{
 	"Failed to run kubelet", "Failed to load kubelet config file", "Failed to parse kubelet flag", "Failed to validate kubelet",
 	"Failed to construct kubelet dependencies", "Failed to start ContainerManager", "Failed to start cAdvisor", "Failed to initialize internal modules",
 	"Failed to start Plugin Manager", "Failed to listen and serve", "Failed to precedence kubeletConfigFlag", "Failed to set feature gates from",
+	"Could not initialize checkpoint manager, please drain node",
 }
 
 const (
@@ -96,13 +97,19 @@ func namesKubelet(text string) bool {
 	return substr.ContainsAny(text, "Kubelet", "kubelet config", "kubelet flag", "kubelet dependencies", "/pkg/kubelet", "/cmd/kubelet")
 }
 
+// isKubeletsExit reports whether no other program ends with these words.
+func isKubeletsExit(text string) bool {
+	return namesKubelet(text) || substr.ContainsAny(text, "Failed to start ContainerManager", "Failed to start cAdvisor", "Failed to initialize CSINode", "initial flags-based config",
+		"Failed to initialize internal modules", "please drain node and remove", ":10250: ", ":10255: ", "/var/lib/kubelet/") || substr.HasAnyPrefix(text, "unknown flag: ", "unable to load client CA file")
+}
+
 // ReadExit adds to the reading of a saved message, which may be zero, that the kubelet ended with it. fatal is for the severity F.
 // Other programs end in the same words, so unless the message is known to be fromKubelet, it must name the kubelet.
 func ReadExit(r Reading, body string, fatal, fromKubelet bool) Reading {
 	rec := decodeText(body)
 	if strings.HasPrefix(body, `{"`) {
 		rec, _ = decodeJSON(body) // What it cannot decode is no exit.
-	} else if failure, ok := startFailure(body); ok && StartsExit(body) {
+	} else if failure, ok := startFailure(body); ok && (StartsExit(body) || (fromKubelet && strings.HasPrefix(failure.msg, "unknown flag: "))) {
 		rec, fatal = failure, true
 	}
 	exit := exitOf(rec, fatal)
@@ -111,11 +118,17 @@ func ReadExit(r Reading, body string, fatal, fromKubelet bool) Reading {
 	}
 	if substr.HasAnyPrefix(body, crashLines...) || strings.HasPrefix(rec.msg, observedPanic) {
 		exit = panicIn(unescape(body))
+	} else if fromKubelet && substr.HasAnyPrefix(body, "SIGSEGV: ", "SIGABRT: ", "SIGILL: ", "SIGBUS: ") {
+		exit = panicIn(body)
 	}
 	if down, ok := runtimeExit(body, exit); ok && !fromKubelet && r.Kind == 0 {
 		return Reading{Signal: down, Awaits: []Milestone{{kind: nodeReady}}}
 	}
-	if exit.Kind == 0 || (!fromKubelet && exit.Exit != facts.UnitFailed && !namesKubelet(body) && !substr.ContainsAny(body, "Failed to start ContainerManager", "Failed to start cAdvisor")) {
+	if exit.Kind == 0 || (!fromKubelet && exit.Exit != facts.UnitFailed && !isKubeletsExit(body)) {
+		if exit.Kind != 0 && r.Kind == 0 { // It may still be the kubelet's.
+			r = ReadUnexplained(body)
+			r.Exit = exit.Exit
+		}
 		return r
 	}
 	if r.Kind == 0 || r.Kind == facts.OtherError {
@@ -157,7 +170,10 @@ var failedProcess = regexp.MustCompile(`Process: \d+ ExecStart=\S*/kubelet\b.*\(
 
 // looseExit finds the kubelet's last words within a saved message that has lost its severity or its beginning.
 func looseExit(text string) facts.Signal {
-	for _, words := range []string{"failed to run Kubelet: ", "failed to load Kubelet config file", "failed to load kubelet config file", "Failed to start ContainerManager"} {
+	for _, words := range []string{
+		"failed to run Kubelet: ", "failed to load Kubelet config file", "failed to load kubelet config file", "Failed to start ContainerManager", "Failed to start cAdvisor",
+		"failed to parse kubelet flag", "failed to validate kubelet ", "failed to construct kubelet dependencies",
+	} {
 		if i := strings.Index(text, words); i >= 0 && !quotesPod(text) {
 			line, _, _ := strings.Cut(text[i:], "\n")
 			return facts.Signal{Kind: facts.KubeletExited, Exit: facts.ExitError, Error: line}
@@ -181,7 +197,7 @@ var (
 	unitFailed = regexp.MustCompile(`^(?:(?:snap\.microk8s\.daemon-)?kubel(?:et|ite)\.service: (?:[Mm]ain process exited, code=(?:exited, status=[1-9]|dumped|killed, status=(?:[2-9]|1[0-4])/)` +
 		`|Failed with result '(?:exit-code|oom-kill|watchdog|resources|start-limit)|Failed (?:at step|to (?:execute|locate executable|load environment|run 'start))` +
 		`|Start request repeated too quickly|Watchdog timeout|Unit entered failed state)|start request repeated too quickly for kubelet\.service` +
-		`|Unit kubelet\.service entered failed state|kubelet\.service failed\.|Failed to start (?:kubelet\b|Kubernetes [Kk]ubelet))`)
+		`|Unit kubelet\.service entered failed state|kubelet\.service failed(?:\.| to run)|Failed at step \w+ spawning \S*/kubelet:|(?:Failed to start|Dependency failed for) (?:kubelet\b|Kubernetes [Kk]ubelet))`)
 	unitStopped = regexp.MustCompile(`^Stopped (?:kubelet(?:\.service\b|: |\.$)|Kubernetes [Kk]ubelet(?: Server| Service)?\.$)`)
 	unitStarted = regexp.MustCompile(`^Start(?:ed|ing) (?:kubelet(?:\.service\b|: |\.)|Kubernetes [Kk]ubelet(?: Server| Service)?\.)`)
 	shutdown    = regexp.MustCompile(`^(?:Reached target .*(?:Shutdown|Reboot|Power.Off|Halt)|Shutting down\.)`)

@@ -36,7 +36,7 @@ func ReadSaved(body string, patterns facts.ErrorPatterns) (Reading, bool) {
 	} else if rec.msg != "" && body[0] == '{' {
 		text = rec.msg
 	}
-	text = unescape(text)
+	text = withoutDump(unescape(text))
 	r := recognizeLoosely(rec, text)
 	if r.Signal = withPattern(r.Signal, rec, text, patterns); r.Kind == 0 {
 		return Reading{}, false
@@ -53,7 +53,7 @@ func recognizeLoosely(rec record, text string) Reading {
 	if isOfOthers(text) {
 		return Reading{}
 	}
-	for _, recognize := range []looseRecognizer{looseOperation, looseLookup, looseRuntime, strictly, looseVolume, looseRequest, looseSync, looseStage} {
+	for _, recognize := range []looseRecognizer{looseOperation, looseLookup, looseRuntime, strictly, looseVolume, looseRequest, looseSync, looseStage, silentNode} {
 		if r, ok := recognize(rec, text); ok {
 			return r
 		}
@@ -63,9 +63,8 @@ func recognizeLoosely(rec record, text string) Reading {
 
 // MayHaveSignal is a cheap test that rules out most informational and JSON messages before ReadSaved.
 func MayHaveSignal(body string) bool {
-	return strings.Contains(body, "ailed") || strings.Contains(body, "rror") || strings.Contains(body, " ready") ||
-		strings.Contains(body, "kipping pod") || strings.Contains(body, newSandboxNeeded) || strings.Contains(body, " 429 ") || isAwaitingUnmount(body) ||
-		(body != "" && body[0] == '{' && (mayBeError(jsonStart+body) || strings.Contains(body, "Couldn't")))
+	return substr.ContainsAny(body, "ailed", "rror", "nable to ", " ready", "kipping pod", newSandboxNeeded, " 429 ", stoppedPosting) || isAwaitingUnmount(body) ||
+		(body != "" && body[0] == '{' && (mayBeError(jsonStart+body) || strings.Contains(body, "Couldn't") || IsJSONError(body)))
 }
 
 var unescaper = strings.NewReplacer(`\\\\\\\"`, `"`, `\\\"`, `"`, `\\"`, `"`, `\"`, `"`, `\\n`, "\n", `\n`, "\n", `\t`, " ", `\u003e`, ">", `\u0026`, "&")
@@ -75,6 +74,16 @@ func unescape(text string) string {
 		return text
 	}
 	return unescaper.Replace(text)
+}
+
+// withoutDump leaves out the status or the Event that a failed request was to write, which can tell of any other error.
+func withoutDump(text string) string {
+	for _, dump := range [][2]string{{`to patch status "{`, `}" for `}, {`'&v1.Event{`, `}': '`}} {
+		if start, end := strings.Index(text, dump[0]), strings.LastIndex(text, dump[1]); start >= 0 && end > start {
+			return text[:start+len(dump[0])] + text[end:]
+		}
+	}
+	return text
 }
 
 // isOfOthers reports whether the message quotes a pod's spec or output, or is about an image or another component.

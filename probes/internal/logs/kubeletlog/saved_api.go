@@ -1,7 +1,9 @@
 package kubeletlog
 
 import (
+	"cmp"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -10,43 +12,89 @@ import (
 
 var (
 	// The path tells the apiserver from a registry, a cloud or a probed pod.
-	apiRequest = regexp.MustCompile(`(Get|Put|Post|Patch|Delete) +"?(https?://[^/\s]+/(?:api/v1/(?:watch/)?(?:nodes|pods|services|namespaces|persistentvolumes|events)|` +
+	apiRequest = regexp.MustCompile(`(Get|Put|Post|Patch|Delete) +"?(https?://[^/"\n]+/(?:api/v1/(?:watch/)?(?:nodes|pods|services|namespaces|persistentvolumes|events)|` +
 		`apis/(?:coordination|storage|node|certificates|authentication|authorization|resource|events)\.k8s\.io/)[^\s"]*)"? ?: (?s:(.*))`)
 	// ofAPIClient matches the messages whose error can only come from the apiserver, even if it has no URL.
 	ofAPIClient = regexp.MustCompile(`(?i)(?:with|from|to|contact) api ?server|node status|\bleases?\b|failed to (?:list|watch) \*|status for pod|(?:write|rejected) event|csinode|` +
-		`certificate signing request|mirror pod|(?:fetch|update) token|watch stream|webhook authorizer request|getting node`)
+		`certificate signing request|mirror pod|(?:fetch|update) token|watch stream|webhook authorizer request|getting node|when reading response body|failed to (?:list|watch) v1`)
 	trailer = regexp.MustCompile(`(?:'? ?\((?:may retry after sleeping|will not retry!)\)|; skipping pod|" \w+=.*|["'\]\s]+)$`)
 )
 
-// nodeRestriction is how the apiserver refuses a kubelet whose node has another name than its credentials, for a Lease or a CSINode.
-const nodeRestriction = "with the same name as the requesting node"
+// A phrasing lists the words that each show one cause.
+type phrasing struct {
+	cause   facts.Cause
+	phrases []string
+}
+
+func causeByPhrase(phrasings []phrasing, text string) facts.Cause {
+	for _, p := range phrasings {
+		if substr.ContainsAny(text, p.phrases...) {
+			return p.cause
+		}
+	}
+	return facts.OtherCause
+}
+
+// otherTransportErrors follow transportWordings. They are the rarer ones of Go's net and http2, those of Windows, and those of a proxy.
+var otherTransportErrors = []phrasing{
+	{facts.APIUnresolved, []string{"no such host", "server misbehaving", "failure in name resolution"}},
+	{facts.APIUntrusted, []string{"tls: failed to verify certificate"}},
+	{facts.APIRefused, []string{"actively refused it", "Proxy Authentication Required"}},
+	{facts.APIUnanswered, []string{"did not properly respond after a period of time"}},
+	{facts.APINoRoute, []string{"attempted to an unreachable", "network is down", "host is unreachable"}},
+	{facts.APIConnectionLost, []string{"forcibly closed by the remote host", "aborted by the software", "connection abort", "closed idle connection", "client conn is closed", "client conn not usable", "GOAWAY", "transport connection broken"}},
+	{facts.APITooSlow, []string{"timeout awaiting response headers", "net/http: request canceled"}},
+	{facts.APIFailing, []string{"Service Unavailable", "Bad Gateway", "Gateway Timeout", "INTERNAL_ERROR"}},
+}
+
+// otherStatuses follow statusWordings. They are the apiserver's rarer answers, and those of its admission plugins, which name no user.
+var otherStatuses = []phrasing{
+	{facts.NoRelationship, []string{"no relationship found between"}},
+	{facts.Unauthorized, []string{"(Unauthorized)", "Unauthorized (", "client to provide credentials"}},
+	{facts.Forbidden, []string{"the server does not allow access", "with the same name as the requesting node", `Forbidden: "/api`, "can only create pods with spec.nodeName"}},
+	{facts.APITooSlow, []string{"cannot complete the requested operation at this time", "could not be completed at this time"}},
+	{facts.APIFailing, []string{"desc = etcdserver: ", "etcd cluster is unavailable", "apiserver not ready", "apiserver is shutting down"}},
+}
+
+// transportCause takes what follows a request's URL.
+func transportCause(text string) facts.Cause {
+	if trailer.ReplaceAllString(text, "") == "Forbidden" { // Only a proxy answers so, to CONNECT.
+		return facts.APIRefused
+	}
+	return cmp.Or(causeOf(transportWordings, text), causeByPhrase(otherTransportErrors, text))
+}
 
 // classifyLoosely finds the error of a request anywhere in text. If sure, the message is known to be about the apiserver.
 func classifyLoosely(s *facts.Signal, text string, sure bool) {
-	if substr.ContainsAny(text, "rpc error", "calling webhook", "mount failed") && !strings.Contains(text, "etcdserver: ") {
+	switch isHeartbeat := s.Kind == facts.HeartbeatFailed; {
+	case sure && strings.HasPrefix(text, "rpc error: "): // The apiserver passes on the error of etcd, or of what stands in for it.
+		s.Cause = facts.APIFailing
+		return
+	case substr.ContainsAny(text, "rpc error", "calling webhook", "mount failed") && !strings.Contains(text, "etcdserver: "):
 		return // A driver's, a network plugin's or a webhook's own request.
-	}
-	if substr.ContainsAny(text, "has been compacted", "too old resource version", "very short watch", "GOAWAY", "EOF during watch", "context canceled", "INTERNAL_ERROR") {
+	case substr.ContainsAny(text, "has been compacted", "too old resource version", "very short watch", "EOF during watch", "context canceled"),
+		!isHeartbeat && substr.ContainsAny(text, "GOAWAY", "INTERNAL_ERROR"):
 		s.Cause = facts.OtherCause // These end watches in every healthy cluster.
 		return
 	}
 	if strings.Contains(text, "://") {
 		if m := apiRequest.FindStringSubmatch(text); m != nil {
-			s.Error = trailer.ReplaceAllString(m[0], "")
-			if classifyAPIError(s, m[1]+" "+m[2]+": "+m[3]); s.Cause == facts.OtherCause {
-				s.Cause = otherTransportCause(m[3])
-			}
+			s.Error, s.Cause = trailer.ReplaceAllString(m[0], ""), transportCause(m[3])
 			return
 		}
 	}
 	if refusal, ok := refusalIn(text); ok {
 		s.Error = refusal
 		classifyAPIError(s, refusal)
+		switch resource, _, _ := strings.Cut(refusal, " "); {
 		// Old apiservers name no API group, and the oldest have other words for the graph.
-		if s.Cause == facts.Forbidden && substr.ContainsAny(refusal, ": no relationship found between", ": no path found to object") {
-			resource, _, _ := strings.Cut(refusal, " ")
+		case s.Cause == facts.Forbidden && substr.ContainsAny(refusal, ": no relationship found between", ": no path found to object"):
 			s.Cause = facts.NoRelationship
 			s.Object = facts.Object{Resource: facts.Resource(resource), Namespace: between(refusal, `namespace "`, `"`), Name: between(refusal, `"`, `"`)}
+		case s.Cause == facts.OtherCause && isOwnObjectForbidden(refusal):
+			s.Cause = facts.Forbidden
+		case s.Cause == facts.OtherCause:
+			s.Cause = causeByPhrase(otherStatuses, refusal)
 		}
 		return
 	}
@@ -58,40 +106,18 @@ func classifyLoosely(s *facts.Signal, text string, sure bool) {
 	}
 	switch {
 	case s.Cause != facts.OtherCause:
-	case substr.ContainsAny(text, "the server does not allow access", nodeRestriction), isLeaseForbidden(text), sure && strings.Contains(text, `" denied the request`):
+	case isOwnObjectForbidden(text), sure && strings.Contains(text, `" denied the request`):
 		s.Cause = facts.Forbidden
-	case strings.Contains(text, "no relationship found between"):
-		s.Cause = facts.NoRelationship
-	case substr.ContainsAny(text, "desc = etcdserver: ", "apiserver not ready", "apiserver is shutting down"):
-		s.Cause = facts.APIFailing
 	default:
-		if s.Cause = causeOf(transportWordings, text); s.Cause == facts.OtherCause {
-			s.Cause = otherTransportCause(text)
-		}
+		s.Cause = cmp.Or(causeByPhrase(otherStatuses, text), transportCause(text))
 	}
 }
 
-// otherTransportCause knows the words of Windows, where no agent runs, and those of a proxy that cannot reach the apiserver.
-func otherTransportCause(text string) facts.Cause {
-	switch {
-	case strings.Contains(text, "actively refused it"):
-		return facts.APIRefused
-	case strings.Contains(text, "did not properly respond after a period of time"):
-		return facts.APIUnanswered
-	case strings.Contains(text, "attempted to an unreachable"):
-		return facts.APINoRoute
-	case strings.Contains(text, "forcibly closed by the remote host"):
-		return facts.APIConnectionLost
-	case substr.ContainsAny(text, "Service Unavailable", "Bad Gateway", "Gateway Timeout"):
-		return facts.APIFailing
-	default:
-		return facts.OtherCause
-	}
-}
-
-// isLeaseForbidden is for a refusal by an admission plugin, which names no user.
-func isLeaseForbidden(text string) bool {
-	return strings.Contains(between(text, `leases.coordination.k8s.io "`, ":"), `" is forbidden`)
+// isOwnObjectForbidden is for an admission plugin that refuses the kubelet its Node, its Lease or its CSINode.
+func isOwnObjectForbidden(text string) bool {
+	return slices.ContainsFunc([]string{`nodes "`, `leases.coordination.k8s.io "`, `csinodes.storage.k8s.io "`}, func(resource string) bool {
+		return strings.HasSuffix(between(text, resource, ":"), `" is forbidden`)
+	})
 }
 
 // refusalIn returns the text from `RESOURCE "NAME" is forbidden: User "USER" cannot` onwards. The first parts of that may be missing.
@@ -108,21 +134,27 @@ func refusalIn(text string) (string, bool) {
 }
 
 func mayBeStatus(text string) bool {
-	return substr.ContainsAny(text, "nauthorized", "the server ", "etcdserver", "oo many requests", "imeout", "deadline", " tcp", "x509", "http2", "no relationship", nodeRestriction, " is forbidden")
+	return substr.ContainsAny(text, "nauthorized", "the server ", "etcdserver", "oo many requests", "imeout", "deadline", " tcp", "x509", "http2", "no relationship", "orbidden", "at this time", "requesting node")
 }
 
 func looseRequest(_ record, text string) (Reading, bool) {
 	s := facts.Signal{Kind: facts.RequestFailed, Error: text}
 	switch {
-	case substr.ContainsAny(text, "CNI", "cni", "etworkPlugin", "sandbox", "pod network", "ing network", " to network ", " from network "):
+	case isOfNetworkPlugin(text):
 	case strings.Contains(text, `" denied the request`) && substr.ContainsAny(text, "update lease", "ensure lease", "node lease", "updating node status", "register node"):
 		s.Cause = facts.Forbidden
 	case strings.Contains(text, "returned 429"):
 		s.Cause = facts.APIThrottled
-	case strings.Contains(text, "client certificate") && substr.ContainsAny(text, "is expired", "has expired"):
+	case substr.ContainsAny(text, "client certificate", "kube-apiserver-client-kubelet") && substr.ContainsAny(text, "is expired", "has expired") && !strings.Contains(text, "x509: "):
 		s.Kind, s.Cause = facts.CertificateFailed, facts.Unauthorized
 	default:
 		classifyLoosely(&s, text, false)
 	}
 	return Reading{Signal: s}, s.Cause != facts.OtherCause
+}
+
+// isOfNetworkPlugin reports whether a request in the message can be a CNI plugin's own. In the kubelet's requests, such words are parts of names.
+func isOfNetworkPlugin(text string) bool {
+	return substr.ContainsAny(text, "CNI", "cni", "etworkPlugin", "sandbox", "pod network", "ing network", " to network", " from network", "plugin type=") &&
+		!substr.ContainsAny(text, "status for pod", "mirror pod", "write event", "rejected event", "node status", " lease")
 }

@@ -27,23 +27,18 @@ func looseRuntime(_ record, text string) (Reading, bool) {
 	switch {
 	case stalled && !relisted: // Old kubelets also call the runtime down until they have first asked it.
 		s.Kind, s.Stalled = facts.PLEGStalled, 0
-	case substr.ContainsAny(text, "is different from docker cgroup driver", `expected cgroupsPath to be of format "slice:prefix:name"`,
-		"cgroup manager, but ", "for systemd cgroup should be a valid slice"):
+	case substr.ContainsAny(text, "is different from docker cgroup driver", "expected cgroupsPath to be of format", "cgroup manager, but ", "for systemd cgroup should be a valid slice", "invalid slice name: /"):
 		s.Kind = facts.CgroupDriverRefused
 	// cAdvisor tries every runtime's socket, and the kubelet every default one.
-	case substr.ContainsAny(text, "container factory", "Factory", "actory failed"):
+	case substr.ContainsAny(text, "container factory", "Factory", "actory failed", " api service: "):
 		return Reading{}, true
-	case strings.Contains(text, ".sock") && runtimeSocket.MatchString(text) &&
-		substr.ContainsAny(text, "connection refused", "no such file or directory", "Cannot connect to the Docker daemon"):
+	case isSocketDead(text):
 		s.Kind, s.Socket = facts.RuntimeRefused, runtimeSocket.FindString(text)
-	case substr.ContainsAny(text, "container runtime is down", "Cannot connect to the Docker daemon", "unknown service runtime.v1", "cannot connect to Docker endpoint",
-		"failed to get docker version", "validate CRI v1 runtime API", "grpc: the connection is unavailable", "Container runtime not ready", "container runtime is not up",
-		"server is not initialized yet", "et runtime version failed", "get remote runtime typed version failed", "Connect remote runtime failed", "failed to start daemon: ", "Error starting daemon: "),
-		isRuntimeCall(text) && isCallCutOff(text):
+	case substr.ContainsAny(text, runtimeDownWordings...) && !isOfPluginCall(text), isRuntimeCall(text) && isCallCutOff(text), isHealthCheckLate(text):
 		s.Kind = facts.RuntimeDown
 	case stalled:
 		s.Kind = facts.PLEGStalled
-	case substr.ContainsAny(text, "NetworkPluginNotReady", "cni config uninitialized", "cni plugin not initialized", "No CNI configuration file in ", "no CNI configuration file in "),
+	case substr.ContainsAny(text, "NetworkPluginNotReady", "cni config uninitialized", "cni plugin not initialized", "o CNI configuration file in ", "rror validating CNI config"),
 		strings.Contains(text, "Unable to update cni config") && substr.ContainsAny(text, "o networks found", "o valid networks found"):
 		s.Kind = facts.NetworkNotReady
 	case substr.ContainsAny(text, "Pod sandbox changed, it will be killed"):
@@ -57,10 +52,34 @@ func looseRuntime(_ record, text string) (Reading, bool) {
 	return Reading{Signal: s}, s.Kind != 0
 }
 
-// isRuntimeCall reports whether the message is about a call that the kubelet makes to start, stop or list containers.
+// runtimeDownWordings are those of the kubelet, of Docker's client, and of dockerd as it gives up.
+var runtimeDownWordings = []string{
+	"container runtime is down", "Container runtime not ready", "container runtime not ready", "container runtime is not up", "Connect remote runtime failed", "Connect remote image service failed",
+	"unknown service runtime.v1", "validate CRI v1 ", "et runtime version failed", "get remote runtime typed version failed", "grpc: the connection is unavailable", "server is not initialized yet",
+	"Cannot connect to the Docker daemon", "cannot connect to Docker endpoint", "failed to get docker version", "error during connect: ", "Minimum supported API version is", "client is newer than server",
+	"failed to start daemon: ", "Error starting daemon: ",
+}
+
+// isSocketDead reports whether a connect to the runtime's socket has failed. A pod that mounts the socket, or a plugin that uses it, can have the wrong path.
+func isSocketDead(text string) bool {
+	return strings.Contains(text, ".sock") && runtimeSocket.MatchString(text) && !substr.ContainsAny(text, "mounting ", "hostPath") && !isOfPluginCall(text) &&
+		substr.ContainsAny(text, "connection refused", "no such file or directory", "Cannot connect to the Docker daemon", "rror while dialing")
+}
+
+func isOfPluginCall(text string) bool {
+	return substr.ContainsAny(text, " failed (add): ", " failed (delete): ", "failed to setup network for", "failed to destroy network for")
+}
+
+// isHealthCheckLate reports whether one of the two calls that do no work has timed out.
+func isHealthCheckLate(text string) bool {
+	return substr.HasAnyPrefix(text, "Status from runtime service failed", "Version from runtime service failed") && strings.Contains(text, "deadline exceeded")
+}
+
+// isRuntimeCall reports whether the message is about a call that the kubelet makes to start, stop or list containers, or to list images.
 func isRuntimeCall(text string) bool {
 	return substr.ContainsAny(text, "from runtime service failed", "ermination failed", "Kill container failed", "killContainer for pod failed", "KillContainerError", "KillPodSandboxError",
-		"from image service failed", "pod sandbox", "CreatePodSandbox", "garbage collection failed")
+		"from image service failed", "pod sandbox", "CreatePodSandbox", "garbage collection failed", "stop sandbox", "error determining status", "Failed cleaning pods",
+		"ListContainers ", "ListPodSandbox ", "ListImages ", "getKubeletContainers ", "listing containers", "list images", "image list", "Unable to retrieve pods")
 }
 
 // isCallCutOff reports whether the server of a gRPC call went away. Only the first status counts, since a server can quote those of its own calls.
@@ -68,4 +87,12 @@ func isCallCutOff(text string) bool {
 	_, status, _ := strings.Cut(text, "rpc error: code = ")
 	reason, ok := strings.CutPrefix(status, "Unavailable desc = ")
 	return ok && substr.HasAnyPrefix(reason, "transport is closing", "error reading from server", "connection error", "connection closed", "all SubConns are in TransientFailure")
+}
+
+// stoppedPosting is how the node controller marks a Node's conditions.
+const stoppedPosting = "Kubelet stopped posting node status"
+
+// silentNode names no reason: the kubelet, the machine or the path to the apiserver may be down, and only the node's own log tells which.
+func silentNode(_ record, text string) (Reading, bool) {
+	return Reading{Signal: facts.Signal{Kind: facts.Unexplained, Step: stoppedPosting, Error: stoppedPosting + "."}}, strings.Contains(text, stoppedPosting)
 }

@@ -2,6 +2,7 @@ package kubeletlog
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 
@@ -10,32 +11,53 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
-// harmless are the errors and the Warning Events of a healthy node, or of one whose pods are not held up by them.
-var harmless = []string{
-	// Statistics, and cAdvisor's races with containers that end.
-	"stats", "Stats", "etrics", "cadvisor", "cAdvisor", "Failed to process watch event", "Error while processing event", "existing container", "RecentStats", "PercpuUsage",
-	"ilesystem info", "info of the filesystem", "unable to find data for container", "fs info", "FsInfo", "fsInfo", "image filesystem", "imageFs", "ImageFs", "disk usage", "du and find", "du failed", "inode usage", "machine info", "cpu usage", "CPU usage",
-	"OOM events", "/dev/kmsg", "oom score", "oom_score", "OOM score", "network interface", "Nvidia", "NVIDIA", "machine-id", "system UUID", "container factory", "Failed to get RSS", "process list",
+// routine are the errors of a healthy node whose words show them to be the kubelet's or its runtime's, even in a line without a header.
+var routine = []string{
 	// Containers and pods that are gone by the time of a call.
-	"NotFound desc", "not found: not found", "o such container", "when try to find", "could not find container", "not found in pod's containers", "Container not found", "container not found",
-	"DeleteContainer returned error", "RemoveStaleState", "PLEG: Write status", "status hook", "UID in precondition", "Precondition failed", "the object has been modified", "mirror pod", "Mirror pod",
-	"deleting a mirror", "Path does not exist", "is not running", "already in progress", "already in removing state", "context canceled", "because it is being terminated", "Failed to get status for pod", "status for pod",
-	"ContainerStatus", "getPodContainerStatuses", "pod not found", "ref for container", "could not find reference", "Could not construct reference",
-	"Could not read volume directory", "termination-log", "termination message", "ontainer ID not found", "cannot find network namespace for the terminated", "Pod does not exist on the server",
+	"when try to find", "could not find container", "not found in pod's containers", "o such container: ", "DeleteContainer returned error", "RemoveStaleState", "PLEG: Write status",
+	"failed on the status hook", "cannot find network namespace for the terminated", "Pod does not exist on the server", "termination-log", "already in removing state",
+	// Watches, which are then made again.
+	"too old resource version", "required revision has been compacted", "very short watch", "EOF during watch stream",
+	// Statistics.
+	"ailed to get system container stats", "nable to fetch pod log stats", "nable to fetch container log stats", "ailed to collect filesystem stats", "Failed to process watch event", "Failed to create existing container",
+	"unable to find data in memory cache", "invalid capacity 0 on image filesystem", "Image garbage collection failed once",
+	// Streams and settings.
+	"Error on socket receive", "rror proxying data from", "Nameserver limits", "Search Line limits", "container runtime status check may not", "due to client-side throttling",
+}
+
+// IsRoutine reports whether a line without a header is known to be a healthy node's.
+func IsRoutine(line string) bool { return substr.ContainsAny(line, routine...) && isHarmless(line) }
+
+// harmless are the errors and the Warning Events of a healthy node, or of one whose pods are not held up by them.
+var harmless = slices.Concat(routine, []string{
+	// Statistics, and cAdvisor's look at the machine and its races with containers that end.
+	"stats", "Stats", "etrics", "cadvisor", "cAdvisor", "Error while processing event", "existing container", "PercpuUsage", "Failed to watch directory", "Failed to detect containers", "thin pool watcher",
+	"ilesystem info", "info of the filesystem", "unable to find data for container", "fs info", "FsInfo", "fsInfo", "image filesystem", "imageFs", "ImageFs", "disk usage", "du and find", "du failed", "inode usage", "machine info", "cpu usage", "CPU usage",
+	"OOM event", "OOM kill event", "OOM notifications", "oomWatcher", "/dev/kmsg", "oom score", "oom_score", "OOM score", "network interface", "Nvidia", "NVIDIA", "machine-id", "system UUID", "container factory", "Failed to get RSS", "process list",
+	"Cannot read number of", "get disk map", "get network devices", "topology information", "machine architecture", "resctrl", "libpfm", "perf event", "GetSpec: ", "readUInt64", "parseUint64String", "readString",
+	// Containers and pods that are gone by the time of a call.
+	"NotFound desc", "not found: not found", "o such container", "Container not found", "container not found", "Container status is nil",
+	"status hook", "UID in precondition", "Precondition failed", "the object has been modified", "mirror pod", "Mirror pod",
+	"deleting a mirror", "Path does not exist", "is not running", "already in progress", "context canceled", "because it is being terminated", "status for pod",
+	"ContainerStatus", "getPodContainerStatuses", "pod not found", "ref for container", "could not find reference", "Could not construct reference", "make a ref", "make a container ref",
+	"Could not read volume directory", "termination message", "ontainer ID not found", "illegal phase transition", "illegal transition", "robe already exists", "Failed to remove cgroup",
 	"Failed to delete pod", "SetCPUSet", "failed to update container", "Failed to update container", "ReconcileState", "reconcileState", "does not exist in the checkpoint",
+	"is using its referenced image", "image is being used by", "image is in use by", "container name for process",
 	// Logs, exec, port forwarding, probes and hooks: the kubelet's own server, and what a pod does.
-	"socket receive", "proxying data", "forwarding port", "port forward", "portforward", "copying from", "copying between", "TLS handshake error", "Unable to authenticate the request", "broken pipe",
-	"container log", "log file", "ReopenContainerLog", "rotate log", "symbolic link", "symlink", "ExecSync", "robe failed", " probe for ", "robe errored", "robe terminated", "robe warning",
+	"socket receive", "proxying data", "proxying request", "forwarding port", "port forward", "portforward", "PortForward ", "copying from", "copying between", "TLS handshake error", "Unable to authenticate the request", "broken pipe",
+	"container log", "log file", "ReopenContainerLog", "rotate log", "rotated log", "fsnotify event", "symbolic link", "symlink", "robe failed", " probe for ", "robe errored", "robe terminated", "robe warning",
+	"ExecSync", "Exec cmd ", "Exec session", "execInContainer", "executing command in container", "Attach container ", "attaching to container", "error stream", "Error writing response",
 	"lifecycle hook", "StartHook", "start hook", "StopHook", "stop hook", "Stop hook", "superfluous response", "websocket",
 	// Settings that are only remarked on.
-	"Nameserver limits", "Search Line limits", "search line", "ClusterDNS", "DNSConfigForming", "config path", "manifest path", "deprecated", "Deprecated", "pid file", "rlimit", "Flexvolume", "FlexVolume", "flexvolume",
+	"search line", "ClusterDNS", "DNSConfigForming", "config path", "manifest path", "deprecated", "Deprecated", "pid file", "rlimit", "Flexvolume", "FlexVolume", "flexvolume",
 	"dynamically probing", "driver-call", "for command: init", "checkpoint is not found", "RuntimeConfig from", "cgroup v1", "Cgroup v1", "ccounting not enabled", "ip6tables", "iptables", "hairpin", "Hairpin",
-	"cloud provider", "credential provider", "NoCredentialProviders", "pull secret", "docker config", "swap is on", "Swap is on", "kernel config", "feature gate", "invalid capacity 0", "ensure state", "failed to find cgroups",
-	"Image garbage collection failed once", "container runtime status check may not", "separate container filesystem", "HasDedicatedImageFs", "has rebooted", "attach limit value 0", "owner ref", "reconstruct",
+	"cloud provider", "credential provider", "NoCredentialProviders", "pull secret", "docker config", "swap is on", "Swap is on", "noswap", "kernel config", "feature gate", "invalid capacity 0", "ensure state", "ailed to find cgroups",
+	"separate container filesystem", "HasDedicatedImageFs", "containerfs eviction", "has rebooted", "attach limit value 0", "owner ref", "reconstruct", "too long, truncated", "configz",
+	"KUBE-MARK-", "KUBE-FIREWALL", "KUBE-POSTROUTING", "node shutdown manager", "shutdown events", "graceful shutdown state", "docker processes run in the desired containers",
 	// Work that is only waiting its turn.
 	notARegistrar, "is already executing", "client-side throttling", "Throttling request", "Housekeeping took longer", "Server rejected event", "mounted volumes=[", "Unable to write event (retry limit",
-	"extension-apiserver-authentication", "ListAndWatch ended unexpectedly", "Setting volume ownership",
-}
+	"extension-apiserver-authentication", "istAndWatch ended unexpectedly", "Setting volume ownership", "sources aren't ready yet", "response body closed",
+})
 
 // quotedName is the name of a pod, a volume or the like, which may have any of the harmless words in it, as metrics-server does.
 var quotedName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`"[a-z0-9][\w.()/^-]*"`) })
