@@ -27,7 +27,14 @@ var expandWords = strings.NewReplacer(
 func linesOf(text string) io.Reader { return strings.NewReader(expandWords(text) + "\n") }
 
 func TestAnalyzeKnowsEachWording(t *testing.T) {
-	file, err := os.ReadFile("testdata/wordings.txt")
+	for _, name := range []string{"wordings.txt", "node_wordings.txt"} {
+		t.Run(name, func(t *testing.T) { wantEachWording(t, "testdata/"+name) })
+	}
+}
+
+func wantEachWording(t *testing.T, path string) {
+	t.Helper()
+	file, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -145,11 +152,14 @@ func TestAnalyzeDoesNotAddUpTheRacesOfDifferentPods(t *testing.T) {
 func TestAnalyzeGivesNoAllClearForAnErrorThatItCannotPlace(t *testing.T) {
 	const noNode = ` "Eviction manager: failed to get summary stats" err="failed to get node info: node \"n1\" not found"`
 	for name, lines := range map[string]string{
-		"a harmless word in a name": `$K Cannot set the quota of pod "metrics-server-0_kube-system($U)": the disk has none`,
-		"an operation that was cut": `$K Operation for "{volumeName:kubernetes.io/csi/disk.csi^vol-1}" failed. No retries permitted until 2024-03-01 10:02:03 +0000 UTC (durationBeforeRetry 2m2s). Err`,
-		"a plugin's own line":       "Mar 01 10:00:01 n1 kubelet[7]: some-cni: unable to free the pod's address",
-		"an unknown storage error":  "[   90.000001] somefs: I/O error on the log device",
-		"a node that stays unknown": "$K" + noNode + "\nE0301 10:00:21.000001       7 file.go:12]" + noNode,
+		"a harmless word in a name":    `$K Cannot set the quota of pod "metrics-server-0_kube-system($U)": the disk has none`,
+		"an operation that was cut":    `$K Operation for "{volumeName:kubernetes.io/csi/disk.csi^vol-1}" failed. No retries permitted until 2024-03-01 10:02:03 +0000 UTC (durationBeforeRetry 2m2s). Err`,
+		"a plugin's own line":          "Mar 01 10:00:01 n1 kubelet[7]: some-cni: unable to free the pod's address",
+		"an unknown storage error":     "[   90.000001] somefs: I/O error on the log device",
+		"a node that is not known":     "$K" + noNode,
+		"a node that is silent":        "Conditions:\n  Ready  Unknown  NodeStatusUnknown  Kubelet stopped posting node status.\nEvents:\n  Normal  Starting  3d  kubelet  Starting kubelet.",
+		"an exit of some program":      "F0301 10:00:01.000001       7 server.go:12] the coil is cold",
+		"stale state in a pod's words": "$K The script says that its sandbox container is not running",
 	} {
 		if report := analyzeJSON(t, linesOf(lines)); len(report.Findings) > 0 || len(report.Unexplained) == 0 || !report.Unexplained[0].MayHarm {
 			t.Errorf("%s: got %+v", name, report)

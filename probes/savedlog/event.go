@@ -48,7 +48,7 @@ const (
 // relevantReasons are those of Kubernetes' own Events about a volume, a sandbox or the node.
 var relevantReasons = []string{
 	"FailedMount", "FailedMapVolume", "FailedAttachVolume", "FailedDetachVolume", "FailedUnMount", "FailedScheduling", "FailedSync", "FailedKillPod",
-	"SandboxChanged", "FailedCreatePodSandBox", "NetworkNotReady", "NodeNotReady", "ContainerGCFailed", "SuccessfulAttachVolume", "SuccessfulMountVolume",
+	"SandboxChanged", "FailedCreatePodSandBox", "NetworkNotReady", "NodeNotReady", "ContainerGCFailed", "ImageGCFailed", "SuccessfulAttachVolume", "SuccessfulMountVolume",
 }
 
 // progressReasons are those of the Events that show a pod to have its volumes and its sandbox.

@@ -72,7 +72,7 @@ func (s *inputState) addEventRow(line string, at stamp) bool {
 			text, times = strings.TrimSpace(strings.TrimSuffix(text, wide[0])), append(times, wide[1])
 			e.setCount(wide[2])
 		}
-	} else if m := p.ageAfter.FindStringSubmatch(text); m != nil && strings.TrimSpace(lead) == "" {
+	} else if m := p.ageAfter.FindStringSubmatch(text); m != nil && (strings.Trim(lead, " \t\"*-") == "" || s.isKnownReason(e.reason)) {
 		text, times = text[len(m[0]):], m[1:]
 		e.isCounted = true // It would give the count if there were repeats.
 	} else if m := p.spokenEnd.FindStringSubmatch(end); m != nil {

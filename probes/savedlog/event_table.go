@@ -27,6 +27,9 @@ const (
 // retriedReasons are those of the Events that the kubelet repeats for as long as the error lasts.
 var retriedReasons = []string{"FailedMount", "FailedMapVolume", "FailedCreatePodSandBox", "NetworkNotReady", "FailedKillPod", "FailedSync"}
 
+// kindsOfAnyReason count in any Event. The other kinds need one of the relevantReasons, since a controller's Event can have the kubelet's words.
+var kindsOfAnyReason = []facts.SignalKind{facts.ContainerCrashed, facts.RuntimeRefused, facts.RuntimeDown, facts.PLEGStalled}
+
 // eventTable holds Events until all have been read. kubectl lists them in no useful order, and one Event can give
 // the node, or the recovery, of another.
 type eventTable struct {
@@ -100,6 +103,7 @@ func (t *runTable) addEvent(m *message, isAgents bool) {
 	history := events.objects[id]
 	t.noteHistory(history, &e, m.lines[0])
 
+	m.lines[0] = kubeletlog.InContext(e.reason, m.lines[0])
 	text := strings.Join(m.lines, "\n")
 	if isAgents {
 		t.addAgentEvent(e, history, text)
@@ -109,7 +113,7 @@ func (t *runTable) addEvent(m *message, isAgents bool) {
 		if milestone == kubeletlog.KubeletStarted && history.node != nil {
 			history.node.restarted = latest(history.node.restarted, e.Last)
 		}
-	} else if reading, ok := m.read(t.patterns); ok && (reading.Pattern != "" || reading.Kind == facts.ContainerCrashed || slices.Contains(relevantReasons, e.reason)) {
+	} else if reading, ok := m.read(t.patterns); ok && (reading.Pattern != "" || slices.Contains(kindsOfAnyReason, reading.Kind) || slices.Contains(relevantReasons, e.reason)) {
 		t.addWarning(&warning{event: e, history: history, reading: reading}, id, text)
 	} else if reading, ok = kubeletlog.ReadByReason(e.reason, text); ok && !e.isNormal {
 		t.addWarning(&warning{event: e, history: history, reading: reading}, id, text)

@@ -11,8 +11,13 @@ import (
 
 // addSystemd takes what systemd says of the kubelet's unit, and ignores its other lines.
 func (s *inputState) addSystemd(e entry) {
-	exit, reached := kubeletlog.ReadSystemd(e.text)
+	exit, reached := kubeletlog.ReadSystemd(strings.Trim(e.text, quoteMarks))
 	s.addExit(e, exit, reached)
+}
+
+// isOfUnit recognises systemd's line without its tag, as journalctl -o cat gives it.
+func isOfUnit(text string) bool {
+	return substr.HasAnyPrefix(strings.TrimLeft(text, quoteMarks), "kubelet.service: ", "containerd.service: ", "crio.service: ")
 }
 
 // addSupervisor takes the line if it is another init system's report of an exit.

@@ -3,6 +3,7 @@ package savedlog
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -10,7 +11,6 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/internal/logs/kernellog"
 	"github.com/nodesleuth/nodesleuth/probes/internal/logs/kubeletlog"
 	"github.com/nodesleuth/nodesleuth/probes/internal/logs/runtimelog"
-	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
 // message is a log message or an Event, whose further lines may still come.
@@ -51,7 +51,7 @@ func (s *inputState) addEntry(e entry) {
 		s.Attributed++
 	}
 	switch {
-	case e.tag == "systemd", e.tag == "init.scope", e.tag == "" && substr.HasAnyPrefix(e.text, "kubelet.service: ", "containerd.service: ", "crio.service: "):
+	case e.tag == "systemd", e.tag == "init.scope", e.tag == "" && isOfUnit(e.text):
 		s.addSystemd(e)
 	case slices.Contains(otherPrograms, strings.TrimSuffix(e.tag, ".service")):
 	case s.addSupervisor(e):
@@ -98,6 +98,12 @@ func (s *inputState) unwrap(e entry) (_ entry, ok bool) {
 			return e, false
 		}
 		e.text, s.partial = string(s.partial), s.partial[:0]
+	}
+	if isConsoleLine(e.text) {
+		// k3s waits for its runtime at every start, and only the reader of logrus lines knows when that is over.
+		if _, msg, _ := strings.Cut(e.text, "] "); runtimelog.IsSupervisors(runtimelog.Line{Msg: msg}) {
+			e.text = "level=info msg=" + strconv.Quote(msg)
+		}
 	}
 	if isLogrus(e.text) {
 		e.stamp, e.prefixed = cmp.Or(parseStamp(strings.TrimPrefix(e.text, `time="`)), e.stamp), true
@@ -230,7 +236,7 @@ func isStructured(text string) bool {
 
 // startsMessage guesses whether a line starts a message, in a log that has no headers.
 func startsMessage(text string) bool {
-	return isStructured(text) || slices.ContainsFunc([]string{
+	return isStructured(text) || isConsoleLine(text) || slices.ContainsFunc([]string{
 		"Operation for ", "operationExecutor.", "MountVolume.", "UnmountVolume.", "UnmountDevice ", "AttachVolume.", "Multi-Attach ", "Error", "Failed ", "Unable ", "Couldn't ",
 		"Orphaned ", "orphaned ", "Skipping ", "skipping ", "Setting ", "Container ", "failed to update ", "failed to ensure ",
 	}, func(start string) bool { return strings.HasPrefix(text, start) })
@@ -284,6 +290,7 @@ func (m *message) readError(patterns facts.ErrorPatterns) (best kubeletlog.Readi
 		m.lines[i] = withoutSurrogates(line)
 	}
 	if len(m.lines) == 1 {
+		m.lines[0] = withErrorRequoted(m.lines[0])
 		return kubeletlog.ReadSaved(strings.TrimRight(m.lines[0], " \t`"), patterns)
 	}
 	joined := []string{strings.Join(m.lines, "\n")}
@@ -300,7 +307,7 @@ func (m *message) readError(patterns facts.ErrorPatterns) (best kubeletlog.Readi
 		return slices.IndexFunc(patterns, func(p facts.ErrorPattern) bool { return p.Name == r.Pattern })
 	}
 	for _, text := range joined {
-		r, found := kubeletlog.ReadSaved(text, patterns)
+		r, found := kubeletlog.ReadSaved(withErrorRequoted(text), patterns)
 		// A wrap can split the words of the exact cause, and leave those of a vaguer one whole.
 		if points := score(r.Signal); found && (points > bestScore || (points == bestScore && text != m.lines[0] && rank(r) < rank(best))) {
 			best, bestScore = r, points

@@ -49,6 +49,33 @@ func withoutSurrogates(line string) string {
 	})
 }
 
+// withErrorRequoted repairs a structured message whose error has lost the backslashes before its quotes, as Markdown leaves it.
+// The error ends at the quote that the next key follows, or else at the last.
+func withErrorRequoted(line string) string {
+	const key = `" err="`
+	start := strings.Index(line, key)
+	if start < 0 || line[0] != '"' {
+		return line
+	}
+	var repaired strings.Builder
+	kept, last := 0, strings.LastIndexByte(line, '"')
+	for i := start + len(key); i < last; i++ {
+		if line[i] == '\\' {
+			i++
+		} else if rest := line[i+1:]; line[i] == '"' {
+			if startsWithKey(rest) && !strings.HasPrefix(rest, " name=") { // That one is libcni's.
+				break
+			}
+			repaired.WriteString(line[kept:i] + `\`)
+			kept = i
+		}
+	}
+	if kept == 0 {
+		return line
+	}
+	return repaired.String() + line[kept:]
+}
+
 // isCutByPager recognises the > of less, the ellipsis of systemctl status, and lines of equal width that end within a quote.
 func isCutByPager(line string, lastWidth int) bool {
 	const narrowest = 60

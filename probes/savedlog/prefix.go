@@ -3,6 +3,8 @@ package savedlog
 import (
 	"net/netip"
 	"strings"
+
+	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
 // entry is a line, split into its prefix's fields and its text.
@@ -33,6 +35,11 @@ func isJSON(text string) bool { return strings.HasPrefix(text, `{"`) }
 // isLogrus accepts a line without its time, which some units switch off.
 func isLogrus(text string) bool {
 	return strings.HasPrefix(text, `time="`) || (strings.HasPrefix(text, "level=") && strings.Contains(text[:min(len(text), len("level=warning msg="))], " msg="))
+}
+
+// isConsoleLine recognises logrus's format for a terminal, in which crictl writes, and k3s and the runtimes when they are run by hand.
+func isConsoleLine(text string) bool {
+	return len(text) > len("ERRO[") && text[len("ERRO")] == '[' && substr.HasAnyPrefix(text, "DEBU", "INFO", "WARN", "ERRO", "FATA")
 }
 
 // cutPrefixes removes a line's prefixes, which can be nested: grep's, then syslog's, then the kernel's.
@@ -67,6 +74,10 @@ func (m *prefixCache) cutPrefixes(line string) entry {
 // cutPrefix removes the text up to the first time, header or tag that it recognises. It reports whether another prefix may follow.
 func (e *entry) cutPrefix() bool {
 	text := strings.TrimLeft(e.text, quoteMarks)
+	if isConsoleLine(text) {
+		e.text = text
+		return false
+	}
 	if seconds, rest := cutDigits(text); len(seconds) == 10 && fits(rest, ".000000 ") {
 		e.stamp, e.prefixed, e.text = epochStamp(text[:17]), true, rest[8:]
 		return e.cutWriter(true)
@@ -164,7 +175,7 @@ func (e *entry) cutWriter(expected bool) bool {
 func readTag(word string) (tag, pid string, ok bool) {
 	word, ok = strings.CutSuffix(word, ":")
 	tag, pid, _ = strings.Cut(strings.TrimSuffix(word, "]"), "[")
-	return tag, pid, ok && isName(tag) && tag != "Trace"
+	return tag, pid, ok && isName(tag) && tag != "Trace" && !has(pid, ']')
 }
 
 func isName(word string) bool {

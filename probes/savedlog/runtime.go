@@ -66,15 +66,23 @@ func (s *inputState) flushRuntime() {
 	}
 	program, known := s.runtime.programOf(e.tag, line)
 	if program == "" {
-		if isSupervisor(e.tag) {
-			s.Recognised++
-		}
+		s.addOtherLogrus(e, line)
 		return
 	}
 	reading := s.table.runtime.ReadSaved(program, line)
 	if known || reading.Pattern != "" {
 		s.Recognised++
 		s.table.addRuntime(s.nodeOf(e), s.calendar.timeOf(cmp.Or(parseStamp(line.Time), e.stamp), stamp{}), reading)
+	}
+}
+
+// addOtherLogrus takes the lines of k3s and rke2, whose exit ends their kubelet, and those of runc's library within the kubelet.
+func (s *inputState) addOtherLogrus(e entry, line runtimelog.Line) {
+	switch {
+	case isSupervisor(e.tag) && line.Level == "fatal":
+		s.addExit(e, kubeletlog.SupervisorExit(line.Text()), kubeletlog.Milestone{})
+	case isSupervisor(e.tag), strings.Contains(e.tag, "kubelet") && strings.Contains(line.Msg, "cgroup"):
+		s.Recognised++
 	}
 }
 

@@ -1,8 +1,11 @@
 package apiserver
 
 import (
+	"slices"
+
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
 var apiServerConnectionRefused = rule.Entry{
@@ -24,7 +27,7 @@ var apiServerConnectionRefused = rule.Entry{
 	},
 	Needs: dialNeeds,
 	Rule:  cutOff("APIServerConnectionRefused", podsConnects(isRejected)),
-	Saved: savedOutage("the kubelet's connects to its apiserver are refused", facts.APIRefused),
+	Saved: savedRefusal(),
 }
 
 func hopRefuses(p apiPath) outage {
@@ -35,4 +38,22 @@ func hopRefuses(p apiPath) outage {
 // someConnectsAreRefused describes refusals that only the kubelet's log shows. The agent's own connects get through.
 func someConnectsAreRefused(p apiPath) outage {
 	return p.requestsFail("APIServerConnectionRefused", "the kubelet's connects to "+p.hop+" are refused", partialPathAdvice)
+}
+
+func savedRefusal() rule.Saved {
+	saved := savedOutage("the kubelet's connects to its apiserver are refused", facts.APIRefused)
+	// On a control plane node, the apiserver is itself a pod. What keeps that from starting comes first.
+	saved.Confirm = func(_ facts.SavedLog, own, all []*rule.LoggedError) {
+		i := slices.IndexFunc(all, func(e *rule.LoggedError) bool {
+			return e.Confirmed && !e.Ended && e.Pod.Namespace == "kube-system" && substr.HasAnyPrefix(e.Pod.Name, "kube-apiserver-", "etcd-") &&
+				(e.Signal.Step == facts.CreatePodSandbox || e.Signal.Step == facts.StartContainer)
+		})
+		if i < 0 {
+			return
+		}
+		for _, e := range own {
+			e.HiddenBy, e.Links = append(slices.Clip(e.HiddenBy), all[i].Reason), append(e.Links, all[i].Links...)
+		}
+	}
+	return saved
 }

@@ -61,11 +61,11 @@ var anyCallTimeout = regexp.MustCompile(`(?s)(?:from runtime service failed|[Kk]
 	`|^(?:\(combined from similar events\): )?Error: (?:rpc error: code = DeadlineExceeded desc = )?context deadline exceeded`)
 
 // bareTimeout matches any call about a sandbox, a container or the list of images, if gRPC has ended it with no word from the runtime.
-var bareTimeout = regexp.MustCompile(`(?i)(?:sandbox(?:es)?|containers?|ContainerStatus(?:es)?|ImageStatus|list ?images|image list|inspect image|cleaning pods)\b.*` +
-	`code = (?:DeadlineExceeded|4) desc = (?:context deadline exceeded|stream terminated)`)
+var bareTimeout = regexp.MustCompile(`(?i)(?:sandbox(?:es)?|containers?|ContainerStatus(?:es)?|ImageStatus|list ?images|image (?:list|stats)|inspect image|cleaning pods)\b.*` +
+	`code = (?:DeadlineExceeded\W*$|(?:DeadlineExceeded|4) desc = (?:context deadline exceeded|stream terminated))`)
 
 // notOfStuckCall matches the calls that wait for something else than the runtime, or that hold up no pod.
-var notOfStuckCall = regexp.MustCompile(`[sS]tats\b|\b[Ee]xec(?:Sync)?\b|\b[Pp]ull(?:ing|Image)? |ImagePull|ImageFs|RemoveImage|Hook|ReopenContainerLog|https?://|Volume\.|kubernetes\.io/csi|device plugin`)
+var notOfStuckCall = regexp.MustCompile(`Stats\b|(?:pod|container|sandbox|summary|cgroup) stats|\b[Ee]xec(?:Sync)?\b|\b[Pp]ull(?:ing|Image)? |ImagePull|ImageFs|RemoveImage|Hook|ReopenContainerLog|https?://|Volume\.|kubernetes\.io/csi|device plugin`)
 
 func findRuntimeCallStuck(v *rule.View) (findings []rule.Finding) {
 	relistsFail := v.Log.RelistsFailSince(v.Now)

@@ -58,11 +58,12 @@ func savedStalePatterns() (patterns []facts.ErrorPattern) {
 		patterns = append(patterns, rule.Markers(model, markers...)...)
 	}
 	add("name", `(?:(?:task|snapshot|container) "?(?:sha256:)?[0-9a-f]{12,}"?|sandbox with name \S+):? already exists|with given ID already exists|container with id exists|mkdir \S+/io\.containerd\.runtime\S+: file exists`, " exists")
-	add("name", `(?:sandbox|container).*: that name is already in use`, "that name is already in use")
+	add("name", `(?i)sandbox|container`, "that name is already in use", "to be able to reuse that name", "remove the conflicting container")
 	add("container", `(?i)checkpoint for sandbox.*checkpoint is corrupted`, "checkpoint is corrupted")
 	add("layer", `(?:content digest|blob) sha256:\w+.* not found|error unpacking image.*not found|(?:getting|locating) (?:layer|image).*(?:not known|no such file)`, "sha256:", "unpacking image", "not known")
 	add("layer", `returned error: (?:(?:l?stat|open) \S+/(?:overlay2?|aufs|layerdb)/\S+ no such file|layer does not exist)`, "returned error: ")
 	add("container", `namespace path: lstat /proc/\d+/ns/|cannot join \w+ (?:namespace )?of a non.running container|sandbox container .* is not running`, "/ns/", "cannot join ")
+	add("container", `failed to kill (?:\w+ )?container.*unknown error after kill.*(?:does not exist|not running)`, "unknown error after kill")
 	add(undeletable, `(?is)(?:failed to remove root filesystem|unable to remove filesystem|failed to (?:remove|unmount) (?:container |sandbox )?(?:root|volatile)|remove netns).*(?:resource busy|not empty|not permitted)`, "ailed to remove ", "nable to remove filesystem", "failed to unmount ", "remove netns")
 	add(vanished, `(?:Kill(?:Container|PodSandbox)Error|error determining status).*(?:[Nn]o such container|not found|does not exist)`, "KillContainerError", "KillPodSandboxError", "error determining status")
 	// A pull can meet a lost layer too. The path shows that the error is not the registry's.
@@ -97,7 +98,7 @@ var staleStates = []staleState{
 		wording("/snapshots/", `failed to (?:create snapshot|rename|mount|prepare).*/snapshots/\d+.*(?:no such file or directory|file exists)`),
 		wording("layer not known", `: layer not known\W*(?:$|\w+=)`),
 		wording("stat lower layer", `: [Cc]an't stat lower layer`),
-		wording("/overlay", `(?:read-write layer|overlay mount|readlink).*/overlay2?/.*(?:no such file or directory|invalid argument)`),
+		wording("/overlay", `(?:creating read-write layer|overlay mount|readlink).*/overlay2?/.*(?:no such file or directory|invalid argument)`),
 		wording("unable to inspect docker image", `while inspecting docker container`),
 	}},
 	{"container", "has lost a container, task or sandbox that it still lists", []facts.ErrorPattern{
@@ -133,7 +134,7 @@ const runtimeSteps = `(?:failed to (?:create|reserve|start|get|kill|stop|delete|
 	`Kubelet may be retrying|Error response from daemon|Conflict\. |sandbox container |unable to inspect docker|grpc: )`
 
 // An error that is read live must begin with one of them. A saved one may still have its log message before it.
-var beginsWithRuntimeStep, hasRuntimeStep = regexp.MustCompile(`^` + runtimeSteps), regexp.MustCompile(`(?:^|[:=] )` + runtimeSteps)
+var beginsWithRuntimeStep, hasRuntimeStep = regexp.MustCompile(`^` + runtimeSteps), regexp.MustCompile(`(?:^|[:=] "?)` + runtimeSteps + `|(?:Create|Run)ContainerError`)
 
 // runtimeReasons are those with which a container waits after an error of the runtime's own.
 var runtimeReasons = []string{"CreateContainerError", "RunContainerError", "CrashLoopBackOff"}
@@ -250,9 +251,7 @@ func readStaleState(e *rule.LoggedError) {
 	}
 	switch variant {
 	case "":
-		if !hasRuntimeStep.MatchString(e.Signal.Error) {
-			e.Reason = ""
-		}
+		e.Unexplained = !hasRuntimeStep.MatchString(e.Signal.Error)
 	case undeletable:
 		e.Subject, e.Summary = undeletable, "the runtime cannot remove a dead container or sandbox, because its files are still mounted or in use"
 		e.Next = "on the node, find the processes that have the mount which the error names (grep -l ID /proc/*/mountinfo)."

@@ -39,9 +39,24 @@ var cniAddFailed = rule.Entry{
 	Needs:       []rule.Need{rule.NeedLog, rule.NeedPods},
 	Rule:        findCNIAddFailed,
 	ClusterRule: fromEvents(setUp, "FailedCreatePodSandBox"),
-	Saved: fromSavedLog(setUp, " failed (add): ", "failed to set up sandbox container", "rror while adding to cni ", "rror adding pod to network", "rror adding container to network", "Failed to setup network for pod",
-		"with SetupNetworkError", "failed to find network info for sandbox", "failed to get network status for pod sandbox"),
+	Saved: fromSavedLog(setUp,
+		rule.Markers(facts.ErrorPattern{}, " failed (add): ", "failed to set up sandbox container", "rror while adding to cni ", "rror adding pod to network", "rror adding container to network",
+			"Failed to setup network for pod", "with SetupNetworkError", "failed to find network info for sandbox", "failed to get network status for pod sandbox"),
+		rule.Markers(facts.ErrorPattern{Unless: notOfAdd}, pluginWordings...)),
 }
+
+// pluginWordings show an error to be libcni's or a plugin's, though it has lost the runtime's words before it.
+var pluginWordings = []string{
+	"netplugin failed", "failed to find plugin ", "incompatible CNI versions", // libcni
+	"failed to delegate add", "failed to set bridge addr", "failed to allocate for range", "container veth name", "/run/flannel/subnet.env: no such file", // The standard plugins and flannel
+	"/var/lib/calico/nodename: no such file", "error getting ClusterInformation", "error adding host side routes", // Calico
+	"Cilium API client timeout", "nable to connect to Cilium", "IP via local cilium agent", "nable to create endpoint: ", // Cilium
+	"error in invoke ", "CmdAdd", "CNI request failed", "failed to send CNI request", "error at storage engine", // Multus, OVN-Kubernetes and Whereabouts
+	"add cmd: ", "IPAM Invoker Add failed", "unable to allocate IP address: ", "request ip return ", // AWS, Azure, Weave and Kube-OVN
+}
+
+// notOfAdd matches the other calls that can end in a plugin's error, and a pod's own look for a plugin of another kind.
+var notOfAdd = regexp.MustCompile(`(?i)destroy|tear ?down|\bdel(?:ete|eting| cmd|Network)\b|(?:Cmd|Delegate ?|Conflist )Del|removing|(?:Kill|Stop) ?(?:Pod)?Sandbox|status hook|volume`)
 
 // addingToNetwork matches the lines in which dockershim and CRI-O log a plugin's error themselves.
 var addingToNetwork = regexp.MustCompile(`[Ee]rror adding (?:network: |\S+ to network |pod \S+ to CNI network )`)

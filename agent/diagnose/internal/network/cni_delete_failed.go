@@ -40,8 +40,10 @@ var cniDeleteFailed = rule.Entry{
 	Needs:       []rule.Need{rule.NeedLog, rule.NeedPods},
 	Rule:        findCNIDeleteFailed,
 	ClusterRule: fromEvents(tearDown, "FailedKillPod"),
-	Saved: fromSavedLog(tearDown, " failed (delete): ", "Error while removing network from", "error removing pod ", "rror deleting pod from network",
-		"Failed to teardown network for pod", "with TeardownNetworkError"),
+	Saved: fromSavedLog(tearDown, rule.Markers(facts.ErrorPattern{},
+		" failed (delete): ", "Error while removing network from", "error removing pod ", "rror deleting pod from network", "Failed to teardown network for pod", "with TeardownNetworkError",
+		// The plugins' own words.
+		"CmdDel", "del cmd: ", "invoking DelegateDel", "result from DelNetwork", "unable to release IP address")),
 }
 
 func findCNIDeleteFailed(v *rule.View) []rule.Finding {

@@ -2,6 +2,7 @@ package network
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
@@ -114,10 +115,10 @@ func fromEvents(task, eventReason string) func(*rule.View) []rule.Finding {
 }
 
 // fromSavedLog is the Saved for one of the plugin's tasks.
-// markers are for the errors that have lost their beginning, and for those of old kubelets.
-func fromSavedLog(task string, markers ...string) rule.Saved {
+// The patterns are for the errors that have lost their beginning, and for those of old kubelets.
+func fromSavedLog(task string, patterns ...[]facts.ErrorPattern) rule.Saved {
 	return rule.Saved{
-		Patterns: rule.Markers(facts.ErrorPattern{}, markers...),
+		Patterns: slices.Concat(patterns...),
 		Summary:  "a CNI plugin fails to " + task,
 		Read:     func(e *rule.LoggedError) { rule.ReadSandboxError(e, explain(e.Signal.Error, task, nil)) },
 		Confirm:  rule.ConfirmByPod,

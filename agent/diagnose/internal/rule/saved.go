@@ -61,6 +61,8 @@ type LoggedError struct {
 	EndsByItself bool
 	// LoggedOnce says that the harm goes on although the line is not repeated.
 	LoggedOnce bool
+	// Unexplained says that the error only looks like the reason's. It is then listed with those that no reason knows.
+	Unexplained bool
 	// Confirmed says that the error shows harm, and so is part of a finding.
 	Confirmed bool
 

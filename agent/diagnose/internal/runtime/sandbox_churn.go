@@ -136,14 +136,15 @@ func confirmSandboxLosses(log facts.SavedLog, own, _ []*rule.LoggedError) {
 			cannotStart[s.Pod.Name], cannotStart[""] = true, true
 		}
 	}
-	var most int
+	var repeats bool
 	for _, e := range own {
 		// A pod whose new sandbox fails logs its loss at each retry.
 		if e.Confirmed = e.IsSure() && !cannotStart[e.Signal.Pod.Name]; e.Confirmed {
-			victims[e.Pod], most = true, max(most, e.Count)
+			// Two losses far apart can be two reboots.
+			victims[e.Pod], repeats = true, repeats || e.Count > 2 || e.Length() < facts.SandboxLost.MaxQuiet()
 		}
 	}
-	if len(victims) < minWorkloads && (!rule.IsExcerpt(log) || (len(victims) < 2 && most < 3)) {
+	if len(victims) < minWorkloads && (!rule.IsExcerpt(log) || (len(victims) < 2 && !repeats)) {
 		for _, e := range own {
 			e.Confirmed = false
 		}

@@ -22,7 +22,9 @@ func readErrors(log facts.SavedLog) (errs []*rule.LoggedError, others []facts.Ru
 		if entry.Saved.Read != nil {
 			entry.Saved.Read(e)
 		}
-		if e.Reason != "" {
+		if e.Unexplained {
+			others = append(others, run)
+		} else if e.Reason != "" {
 			errs = append(errs, e)
 		}
 	}

@@ -67,7 +67,7 @@ func isRoutine(log facts.SavedLog, run facts.Run) bool {
 		// A new kubelet has yet to register. An excerpt that shows neither its start nor a registration is of one that cannot.
 		return !rule.IsExcerpt(log)
 	case s.Kind == facts.ReflectorFailed, s.Kind == facts.HeartbeatFailed:
-		return substr.ContainsAny(s.Error, "has been compacted", "too old resource version", "oo large resource version", "very short watch", "GOAWAY", "EOF", "context canceled",
+		return substr.ContainsAny(s.Error, "has been compacted", "too old resource version", "watch is too old", "outdated and cleared", "response body closed", "oo large resource version", "very short watch", "GOAWAY", "EOF", "context canceled",
 			"INTERNAL_ERROR", "the object has been modified", "already exists", "unknown (get ", `namespaces "kube-node-lease" not found`)
 	default:
 		return false

@@ -184,6 +184,10 @@ func looseExit(text string) facts.Signal {
 			return facts.Signal{Kind: facts.KubeletExited, Exit: facts.UnitFailed, Error: line}
 		}
 	}
+	if i := strings.Index(text, ":10248: connect: connection refused"); i >= 0 { // kubeadm has asked for the kubelet's health.
+		line, _, _ := strings.Cut(text[strings.LastIndexByte(text[:i], '\n')+1:], "\n")
+		return facts.Signal{Kind: facts.KubeletExited, Exit: facts.UnitFailed, Error: line}
+	}
 	if status, ok := failedStatus(text, "kubelet"); ok {
 		return facts.Signal{Kind: facts.KubeletExited, Exit: facts.UnitFailed, Error: status}
 	}
@@ -239,11 +243,16 @@ func ReadSupervisor(line string) Reading {
 		return Reading{Signal: s, Awaits: []Milestone{KubeletStarted}}
 	}
 	if _, last, ok := strings.Cut(line, `msg="kubelet exited: failed to `); ok {
-		r, _ := ReadSaved("failed to "+strings.TrimSuffix(last, `"`), nil)
-		if r.Exit = facts.ExitError; r.Kind == 0 {
-			r.Kind, r.Error, r.Awaits = facts.KubeletExited, "failed to "+unescape(strings.TrimSuffix(last, `"`)), []Milestone{{kind: registered}}
-		}
-		return r
+		return SupervisorExit("failed to " + strings.TrimSuffix(last, `"`))
 	}
 	return Reading{}
+}
+
+// SupervisorExit reads the error with which k3s or rke2 has ended, or has seen its kubelet end.
+func SupervisorExit(text string) Reading {
+	r, _ := ReadSaved(text, nil)
+	if r.Exit = facts.ExitError; r.Kind == 0 {
+		r.Kind, r.Error, r.Awaits = facts.KubeletExited, unescape(text), []Milestone{{kind: registered}}
+	}
+	return r
 }

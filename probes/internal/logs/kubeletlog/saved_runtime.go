@@ -12,21 +12,19 @@ import (
 
 var runtimeSocket = regexp.MustCompile(`/[\w./-]*(?:containerd|crio|docker|dockershim|cri-dockerd)\.sock`)
 
-// never is a threshold for the age of a relist. Old kubelets give 292 years if there has been none.
-const never = 100 * 365 * 24 * time.Hour
+const (
+	// relistThreshold is the age of a relist beyond which the kubelet complains.
+	relistThreshold = 3 * time.Minute
+	// neverRelisted starts the age of 292 years that old kubelets give if there has been no relist.
+	neverRelisted = "25620"
+)
 
 func looseRuntime(_ record, text string) (Reading, bool) {
 	s := facts.Signal{Error: text}
-	var relisted, stalled bool
-	if strings.Contains(text, "PLEG is not healthy") {
-		if m := plegStalled.FindStringSubmatch(text); m != nil {
-			s.Stalled, _ = time.ParseDuration(m[1]) // It is 0 if there has been no relist.
-			stalled, relisted = true, s.Stalled > 0 && s.Stalled < never
-		}
-	}
+	age, stalled := relistAge(text)
 	switch {
-	case stalled && !relisted: // Old kubelets also call the runtime down until they have first asked it.
-		s.Kind, s.Stalled = facts.PLEGStalled, 0
+	case stalled && age == 0: // Old kubelets also call the runtime down until they have first asked it.
+		s.Kind = facts.PLEGStalled
 	case substr.ContainsAny(text, "is different from docker cgroup driver", "expected cgroupsPath to be of format", "cgroup manager, but ", "for systemd cgroup should be a valid slice", "invalid slice name: /"):
 		s.Kind = facts.CgroupDriverRefused
 	// cAdvisor tries every runtime's socket, and the kubelet every default one.
@@ -34,10 +32,11 @@ func looseRuntime(_ record, text string) (Reading, bool) {
 		return Reading{}, true
 	case isSocketDead(text):
 		s.Kind, s.Socket = facts.RuntimeRefused, runtimeSocket.FindString(text)
-	case substr.ContainsAny(text, runtimeDownWordings...) && !isOfPluginCall(text), isRuntimeCall(text) && isCallCutOff(text), isHealthCheckLate(text):
+	case substr.ContainsAny(text, runtimeDownWordings...) && !isOfPluginCall(text), isRuntimeCall(text) && isCallCutOff(text), isHealthCheckLate(text),
+		strings.HasPrefix(text, "Error: ") && isServerGone(text[len("Error: "):]): // A container's Event has only the description.
 		s.Kind = facts.RuntimeDown
 	case stalled:
-		s.Kind = facts.PLEGStalled
+		s.Kind, s.Stalled = facts.PLEGStalled, age
 	case substr.ContainsAny(text, "NetworkPluginNotReady", "cni config uninitialized", "cni plugin not initialized", "o CNI configuration file in ", "rror validating CNI config"),
 		strings.Contains(text, "Unable to update cni config") && substr.ContainsAny(text, "o networks found", "o valid networks found"):
 		s.Kind = facts.NetworkNotReady
@@ -50,6 +49,22 @@ func looseRuntime(_ record, text string) (Reading, bool) {
 		}
 	}
 	return Reading{Signal: s}, s.Kind != 0
+}
+
+// relistAge reports whether the message calls the PLEG unhealthy. The age is 0 if there has been no relist.
+func relistAge(text string) (age time.Duration, stalled bool) {
+	_, detail, stalled := strings.Cut(text, "PLEG is not healthy")
+	written := between(detail, "seen active ", " ")
+	switch age, err := time.ParseDuration(written); {
+	case !stalled, strings.HasPrefix(written, neverRelisted):
+		return 0, stalled
+	case err == nil:
+		return age, true
+	case strings.Contains(detail, "pleg has"), strings.Contains(text, "may not have completed"):
+		return 0, true
+	default: // The line is cut, or retyped.
+		return relistThreshold, true
+	}
 }
 
 // runtimeDownWordings are those of the kubelet, of Docker's client, and of dockerd as it gives up.
@@ -86,7 +101,12 @@ func isRuntimeCall(text string) bool {
 func isCallCutOff(text string) bool {
 	_, status, _ := strings.Cut(text, "rpc error: code = ")
 	reason, ok := strings.CutPrefix(status, "Unavailable desc = ")
-	return ok && substr.HasAnyPrefix(reason, "transport is closing", "error reading from server", "connection error", "connection closed", "all SubConns are in TransientFailure")
+	return ok && isServerGone(reason)
+}
+
+// isServerGone takes the description of a gRPC status.
+func isServerGone(reason string) bool {
+	return substr.HasAnyPrefix(reason, "transport is closing", "error reading from server", "connection error", "connection closed", "all SubConns are in TransientFailure")
 }
 
 // stoppedPosting is how the node controller marks a Node's conditions.

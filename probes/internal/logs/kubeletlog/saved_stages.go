@@ -1,6 +1,7 @@
 package kubeletlog
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -23,10 +24,10 @@ var stages = []stage{
 	},
 	{
 		facts.PodSyncFailed, facts.KillPodSandbox,
-		[]string{"StopPodSandbox from runtime service failed", "Failed killing the pod", "error killing pod: ", "killPodWithSyncResult failed"},
+		[]string{"StopPodSandbox from runtime service failed", "Failed killing the pod", "error killing pod: ", "killPodWithSyncResult failed", "topping the pod sandbox"},
 		[]string{"FailedKillPod"},
 	},
-	{facts.PodSyncFailed, facts.CreatePodSandbox, nil, []string{"FailedCreatePodSandBox"}},
+	{facts.PodSyncFailed, facts.CreatePodSandbox, []string{"reating the pod sandbox failed", "run pod sandbox: ", "run pod sandbox failed"}, []string{"FailedCreatePodSandBox"}},
 	{facts.PodSyncFailed, "", []string{"ailed to prepare dynamic resources"}, []string{"FailedSync"}},
 	{facts.NetworkNotReady, "", nil, []string{"NetworkNotReady"}},
 	{
@@ -55,11 +56,27 @@ func looseStage(_ record, text string) (Reading, bool) {
 		words = call + rest
 	}
 	for _, s := range stages {
-		if substr.ContainsAny(words, s.wrappers...) {
+		if reason, _, _ := strings.Cut(text, " "); substr.ContainsAny(words, s.wrappers...) || slices.Contains(s.reasons, strings.TrimSuffix(reason, ":")) {
 			return s.read(text)
 		}
 	}
 	return Reading{}, false
+}
+
+// eventContexts has the words that the kubelet's log puts before an error, and that its Event leaves out.
+var eventContexts = map[string]string{
+	"ContainerGCFailed":      "Container garbage collection failed: ",
+	"ImageGCFailed":          "Image garbage collection failed: ",
+	"FailedCreatePodSandBox": "Failed to create pod sandbox: ",
+	"FailedSync":             "Error syncing pod, skipping: ",
+}
+
+// InContext completes the message of an Event that has only the status of a call to the runtime.
+func InContext(reason, message string) string {
+	if substr.HasAnyPrefix(message, "rpc error: ", "operation timeout: ") {
+		return eventContexts[reason] + message
+	}
+	return message
 }
 
 // ReadByReason reads a Warning Event whose message is of no known kind, or has been cut, by the stage that its reason names.
@@ -78,7 +95,7 @@ func ReadByReason(reason, message string) (Reading, bool) {
 
 // read reports false for a step that was called off, or that had nothing left to do.
 func (s stage) read(text string) (Reading, bool) {
-	isGone := s.kind == facts.PodSyncFailed && substr.ContainsAny(text, "NotFound", "not found", "o such container", "o such process", "is not running", "does not exist", "already finished", "already stopped")
+	isGone := s.kind == facts.PodSyncFailed && s.step != facts.CreatePodSandbox && substr.ContainsAny(text, "NotFound", "not found", "o such container", "o such process", "is not running", "does not exist", "already finished", "already stopped")
 	if isGone || substr.ContainsAny(text, "context canceled", "code = Canceled", "mounted volumes=[]") {
 		return Reading{}, false
 	}

@@ -20,7 +20,7 @@ var routine = []string{
 	"too old resource version", "required revision has been compacted", "very short watch", "EOF during watch stream",
 	// Statistics.
 	"ailed to get system container stats", "nable to fetch pod log stats", "nable to fetch container log stats", "ailed to collect filesystem stats", "Failed to process watch event", "Failed to create existing container",
-	"unable to find data in memory cache", "invalid capacity 0 on image filesystem", "Image garbage collection failed once",
+	"failed to get imageFs info", "failed to get cgroup stats", "unable to find data in memory cache", "invalid capacity 0 on image filesystem", "Image garbage collection failed once",
 	// Streams and settings.
 	"Error on socket receive", "rror proxying data from", "Nameserver limits", "Search Line limits", "container runtime status check may not", "due to client-side throttling",
 }
@@ -86,10 +86,15 @@ func ReadUnexplained(body string) Reading {
 	if text = strings.TrimSpace(text); text == "" || isHarmless(text) {
 		return Reading{}
 	}
-	return Reading{Signal: facts.Signal{Kind: facts.Unexplained, Step: quote.FixedWords(text), Pod: podIn(rec, text), Error: text}}
+	r := Reading{Signal: facts.Signal{Kind: facts.Unexplained, Step: quote.FixedWords(text), Pod: podIn(rec, text), Error: text}}
+	if strings.Contains(text, `" not found`) && substr.ContainsAny(text, `node "`, `nodes "`) {
+		r.Awaits = []Milestone{{kind: registered}}
+	}
+	return r
 }
 
 // IsJSONError reports whether a line in the JSON format is an error. Those have no severity, but all others have a verbosity.
 func IsJSONError(body string) bool {
-	return strings.HasPrefix(body, `{"`) && strings.Contains(body, `"err":`) && !strings.Contains(body, `"v":`)
+	return strings.HasPrefix(body, `{"`) && !strings.Contains(body, `"v":`) &&
+		(strings.Contains(body, `"err":`) || (strings.Contains(body, `"caller":`) && strings.HasSuffix(body, "}")))
 }

@@ -73,8 +73,8 @@ func (l *Line) isError() bool {
 	return l.Level == "error" || l.Level == "warning" || l.Level == "fatal" || l.Level == "panic"
 }
 
-// text is what the patterns are tried on.
-func (l *Line) text() string {
+// Text is what the patterns are tried on.
+func (l *Line) Text() string {
 	if l.Err == "" {
 		return l.Msg
 	}

@@ -52,6 +52,8 @@ var containerdStarts = []string{
 	"starting containerd", "containerd successfully booted", "loading plugin", "failed to load plugin", "shim disconnected", "cleaning up after shim",
 	"ContainerStatus for ", "PodSandboxStatus for ", "ExecSync for ", "ImageCreate event", "TaskExit event", "Failed to handle backOff event",
 	"failed to handle container TaskExit", "failed to handle sandbox TaskExit", "get state for ", "failed to load cni during init",
+	"Start recovering state", "Start subscribing containerd", "Start streaming server", "No cni config template", "starting signal loop", "cleaning up dead shim", "copy shim log", "ttrpc: received message",
+	"Container to stop ", "TearDown network for", "collecting metrics for ", "Failed to get podSandbox status", "Failed to destroy network for sandbox", "failed to shutdown shim", "failed to delete shim",
 }
 
 func (l *Line) isCRIO() bool { return strings.HasPrefix(l.Method, "/runtime.v1") }
@@ -71,7 +73,7 @@ func readSupervisor(program string, line Line) Reading {
 	if !substr.HasAnyPrefix(line.Msg, supervisorWaits...) {
 		return Reading{Reached: []Success{runtimeAnswers}}
 	}
-	return Reading{Signal: facts.Signal{Kind: facts.RuntimeDown, Runtime: program, Error: line.text()}, Awaits: runtimeAnswers}
+	return Reading{Signal: facts.Signal{Kind: facts.RuntimeDown, Runtime: program, Error: line.Text()}, Awaits: runtimeAnswers}
 }
 
 // stopsServing reports whether the error leaves the runtime unable to serve the kubelet. A shim's fatal error does not.

@@ -68,7 +68,7 @@ func (r *Reader) Read(program string, line Line) Reading {
 	case !line.isError() || isRoutine(line):
 		return Reading{}
 	}
-	pattern, fits := r.patterns.Match(line.text())
+	pattern, fits := r.patterns.Match(line.Text())
 	endsCall := line.Err != "" && containerdCall(line.Msg).step != ""
 	reading := Reading{Signal: facts.Signal{Kind: facts.OtherError, Runtime: program, Pattern: pattern.Name, Variant: pattern.Variant, Pod: c.pod}, Awaits: c.success()}
 	switch c.step {
@@ -170,7 +170,7 @@ func innermost(line Line, endsCall bool) string {
 		text = method + " failed: " + text
 	default:
 		line.Msg, line.Err = quote.Innermost(eventDump.ReplaceAllString(line.Msg, " event")), text
-		text = line.text()
+		text = line.Text()
 	}
 	if firstID(text) == "" {
 		return text

@@ -22,7 +22,7 @@ func (r *Reader) ReadSaved(program string, line Line) Reading {
 	}
 	reading := r.Read(program, line)
 	isUnknown := reading.Kind == 0 || (reading.Kind == facts.OtherError && reading.Pattern == "" && !reading.FailsCall)
-	if !isUnknown || !line.isError() || line.Level == "warning" || isRoutine(line) || substr.ContainsAny(line.text(), harmless...) {
+	if !isUnknown || !line.isError() || line.Level == "warning" || isRoutine(line) || substr.ContainsAny(line.Text(), harmless...) {
 		return reading
 	}
 	text := innermost(line, false)
