@@ -1,6 +1,7 @@
 package saved
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -22,6 +23,8 @@ const (
 	// minRepeats and minLength are how often and how long a full log must have an unknown error for that to count.
 	minRepeats = 3
 	minLength  = time.Minute
+	// registration is ample for a kubelet that reaches its apiserver to register its node.
+	registration = 15 * time.Second
 )
 
 // sortOut takes the runs that no reason selects, and counts the lines of the routine ones. causes are the errors that make findings.
@@ -64,14 +67,22 @@ func isRoutine(log facts.SavedLog, run facts.Run) bool {
 	case run.Ended, run.AtStart && run.Length() < rule.ConditionDelay:
 		return true
 	case run.Length() < minLength && strings.Contains(s.Error, `" not found`) && substr.ContainsAny(s.Error, `node "`, `nodes "`):
-		// A new kubelet has yet to register. An excerpt that shows neither its start nor a registration is of one that cannot.
-		return !rule.IsExcerpt(log)
+		// A new kubelet has yet to register. An excerpt must show that it did: it goes on without the error, or has the kubelet's first errors.
+		isBrief := run.Length() < registration
+		return !rule.IsExcerpt(log) || (isBrief && (log.Kubelet.Last.Sub(run.Last) > registration || showsStart(log, run)))
 	case s.Kind == facts.ReflectorFailed, s.Kind == facts.HeartbeatFailed:
 		return substr.ContainsAny(s.Error, "has been compacted", "too old resource version", "watch is too old", "outdated and cleared", "response body closed", "oo large resource version", "very short watch", "GOAWAY", "EOF", "context canceled",
 			"INTERNAL_ERROR", "the object has been modified", "already exists", "unknown (get ", `namespaces "kube-node-lease" not found`)
 	default:
 		return false
 	}
+}
+
+// showsStart reports whether a kubelet started with the run, by the complaint that comes before its first relist. A log of only errors has no other sign.
+func showsStart(log facts.SavedLog, run facts.Run) bool {
+	return slices.ContainsFunc(log.Runs, func(other facts.Run) bool {
+		return other.Signal.Kind == facts.PLEGStalled && other.Signal.Stalled == 0 && rule.Overlap(other.Span, run.Span, registration)
+	})
 }
 
 // concernsPods reports whether an error names anything that a pod waits for.

@@ -78,7 +78,9 @@ var runtimeDownWordings = []string{
 // isSocketDead reports whether a connect to the runtime's socket has failed. A pod that mounts the socket, or a plugin that uses it, can have the wrong path.
 func isSocketDead(text string) bool {
 	return strings.Contains(text, ".sock") && runtimeSocket.MatchString(text) && !substr.ContainsAny(text, "mounting ", "hostPath") && !isOfPluginCall(text) &&
-		substr.ContainsAny(text, "connection refused", "no such file or directory", "Cannot connect to the Docker daemon", "rror while dialing")
+		(substr.ContainsAny(text, "connection refused", "no such file or directory", "Cannot connect to the Docker daemon") ||
+			// gRPC's own line can be about cAdvisor's connect, which times out on a busy node.
+			(strings.Contains(text, "rror while dialing") && !strings.Contains(text, "createTransport")))
 }
 
 func isOfPluginCall(text string) bool {

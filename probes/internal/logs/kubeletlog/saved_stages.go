@@ -42,6 +42,7 @@ var stages = []stage{
 		[]string{"Unable to mount volumes for pod", "Unable to attach or mount volumes", "NodeStageVolume failed", "NodePublishVolume failed"},
 		[]string{"FailedMount", "FailedMapVolume"},
 	},
+	{facts.PodSyncFailed, "", []string{"Error syncing pod"}, nil}, // This wraps all the others.
 }
 
 // looseStage is the last resort for a message: it gives the stage that has failed, whatever the error is.

@@ -161,8 +161,8 @@ func TestRoutineErrorsFitNoPattern(t *testing.T) {
 		{"info", "it broke"},
 		inCRIO("warning", "it broke", "ExecSync"),
 	}...) {
-		if store.Add(start, "containerd.service", line.Text()); len(store.Series(start)) > 0 {
-			t.Fatalf("%s gives %+v", line.Text(), store.Series(start))
+		if store.Add(start, "containerd.service", line.text()); len(store.Series(start)) > 0 {
+			t.Fatalf("%s gives %+v", line.text(), store.Series(start))
 		}
 	}
 }
