@@ -158,6 +158,8 @@ func TestAnalyzeGivesNoAllClearForAnErrorThatItCannotPlace(t *testing.T) {
 		"an unknown storage error":     "[   90.000001] somefs: I/O error on the log device",
 		"a node that is not known":     "$K" + noNode,
 		"a node that is silent":        "Conditions:\n  Ready  Unknown  NodeStatusUnknown  Kubelet stopped posting node status.\nEvents:\n  Normal  Starting  3d  kubelet  Starting kubelet.",
+		"a container's status":         `$K "ContainerStatus from runtime service failed" err="$RPC the store is damaged"`,
+		"a start with a harmless word": `Mar 01 10:00:01 n1 containerd[5]: time="2024-03-01T10:00:01Z" level=error msg="StartContainer for \"$ID\" failed" error="the container's cgroup is not found"`,
 		"an exit of some program":      "F0301 10:00:01.000001       7 server.go:12] the coil is cold",
 		"stale state in a pod's words": "$K The script says that its sandbox container is not running",
 	} {

@@ -39,7 +39,7 @@ var harmless = slices.Concat(routine, []string{
 	"NotFound desc", "not found: not found", "o such container", "Container not found", "container not found", "Container status is nil",
 	"status hook", "UID in precondition", "Precondition failed", "the object has been modified", "mirror pod", "Mirror pod",
 	"deleting a mirror", "Path does not exist", "is not running", "already in progress", "context canceled", "because it is being terminated", "status for pod",
-	"ContainerStatus", "getPodContainerStatuses", "pod not found", "ref for container", "could not find reference", "Could not construct reference", "make a ref", "make a container ref",
+	"container does not exist", "pod not found", "ref for container", "could not find reference", "Could not construct reference", "make a ref", "make a container ref",
 	"Could not read volume directory", "termination message", "ontainer ID not found", "illegal phase transition", "illegal transition", "robe already exists", "Failed to remove cgroup",
 	"Failed to delete pod", "SetCPUSet", "failed to update container", "Failed to update container", "ReconcileState", "reconcileState", "does not exist in the checkpoint",
 	"is using its referenced image", "image is being used by", "image is in use by", "container name for process",
@@ -51,7 +51,7 @@ var harmless = slices.Concat(routine, []string{
 	// Settings that are only remarked on.
 	"search line", "ClusterDNS", "DNSConfigForming", "config path", "manifest path", "deprecated", "Deprecated", "pid file", "rlimit", "Flexvolume", "FlexVolume", "flexvolume",
 	"dynamically probing", "driver-call", "for command: init", "checkpoint is not found", "RuntimeConfig from", "cgroup v1", "Cgroup v1", "ccounting not enabled", "ip6tables", "iptables", "hairpin", "Hairpin",
-	"cloud provider", "credential provider", "NoCredentialProviders", "pull secret", "docker config", "swap is on", "Swap is on", "noswap", "kernel config", "feature gate", "invalid capacity 0", "ensure state", "ailed to find cgroups",
+	"No cloud provider", "addresses from cloud provider", "credential provider", "NoCredentialProviders", "pull secret", "docker config", "swap is on", "Swap is on", "noswap", "kernel config", "feature gate", "invalid capacity 0", "ensure state", "ailed to find cgroups",
 	"separate container filesystem", "HasDedicatedImageFs", "containerfs eviction", "has rebooted", "attach limit value 0", "owner ref", "reconstruct", "too long, truncated", "configz",
 	"KUBE-MARK-", "KUBE-FIREWALL", "KUBE-POSTROUTING", "node shutdown manager", "shutdown events", "graceful shutdown state", "docker processes run in the desired containers",
 	// Work that is only waiting its turn.

@@ -1,6 +1,8 @@
 package runtimelog
 
 import (
+	"strings"
+
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/quote"
 	"github.com/nodesleuth/nodesleuth/probes/substr"
@@ -22,10 +24,18 @@ func (r *Reader) ReadSaved(program string, line Line) Reading {
 	}
 	reading := r.Read(program, line)
 	isUnknown := reading.Kind == 0 || (reading.Kind == facts.OtherError && reading.Pattern == "" && !reading.FailsCall)
-	if !isUnknown || !line.isError() || line.Level == "warning" || isRoutine(line) || substr.ContainsAny(line.Text(), harmless...) {
+	if !isUnknown || !line.isError() || line.Level == "warning" || isRoutine(line) || isHarmless(line) {
 		return reading
 	}
 	text := innermost(line, false)
 	reading.Signal = facts.Signal{Kind: facts.Unexplained, Runtime: program, Pod: reading.Pod, Step: quote.FixedWords(text), Error: text}
 	return reading
+}
+
+// isHarmless is false for the error that ends a call to start a container, which can have any of the harmless words.
+func isHarmless(line Line) bool {
+	if step := containerdCall(line.Msg).step; step == createContainer || step == facts.StartContainer {
+		return strings.Contains(line.Err, "context canceled")
+	}
+	return substr.ContainsAny(line.Text(), harmless...)
 }
