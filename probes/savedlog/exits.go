@@ -17,7 +17,7 @@ func (s *inputState) addSystemd(e entry) {
 
 // isOfUnit recognises systemd's line without its tag, as journalctl -o cat gives it.
 func isOfUnit(text string) bool {
-	return substr.HasAnyPrefix(strings.TrimLeft(text, quoteMarks), "kubelet.service: ", "containerd.service: ", "crio.service: ")
+	return substr.HasAnyPrefix(strings.TrimLeft(text, quoteMarks), "kubelet.service: ", "k3s.service: ", "containerd.service: ", "crio.service: ")
 }
 
 // addSupervisor takes the line if it is another init system's report of an exit.
@@ -61,7 +61,7 @@ func (m *message) isCutOffBy(e entry) bool {
 func (m *message) read(patterns facts.ErrorPatterns) (kubeletlog.Reading, bool) {
 	reading, _ := m.readError(patterns)
 	if m.event.reason == "" {
-		reading = kubeletlog.ReadExit(reading, strings.Join(m.lines, "\n"), m.severity == 'F', strings.Contains(m.writer.tag, "kubelet"))
+		reading = kubeletlog.ReadExit(reading, strings.Join(m.lines, "\n"), m.severity == 'F', writerOf(m.writer.tag))
 	}
 	if reading.Kind == 0 && (m.severity == 'E' || m.severity == 'F' || kubeletlog.IsJSONError(m.lines[0]) || m.isBareError()) {
 		reading = kubeletlog.ReadUnexplained(m.lines[0])

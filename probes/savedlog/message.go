@@ -262,7 +262,7 @@ func (s *inputState) flush() {
 	}
 	if !p.known && !s.isPodLog {
 		_, reaches := kubeletlog.Reached(p.lines[0])
-		if p.known = reaches; !reaches && (p.writer.tag == "" || kubeletlog.MayHaveSignal(p.lines[0])) {
+		if p.known = reaches; !reaches && (p.writer.tag == "" || kubeletlog.MayHaveSignal(p.lines[0]) || kubeletlog.StartsExit(p.lines[0])) {
 			_, p.known = p.read(s.table.patterns)
 			p.known = p.known || (len(p.lines) == 1 && kubeletlog.IsRoutine(p.lines[0]))
 		}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nodesleuth/nodesleuth/probes/internal/logs/kubeletlog"
 	"github.com/nodesleuth/nodesleuth/probes/internal/logs/runtimelog"
 	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
@@ -19,6 +20,17 @@ var otherPrograms = []string{"kube-proxy", "kube-apiserver", "kube-scheduler", "
 func isNodeProgram(tag string) bool {
 	return tag == kernel || tag == "systemd" || isSupervisor(tag) || runtimelog.ProgramOf(tag) != "" ||
 		substr.ContainsAny(tag, "kubelet", "kubelite", "kubenswrapper", "hyperkube", "multipathd")
+}
+
+func writerOf(tag string) kubeletlog.Writer {
+	switch {
+	case tag == "k3s", substr.ContainsAny(tag, "kubelet", "kubelite", "kubenswrapper"):
+		return kubeletlog.KubeletWriter
+	case runtimelog.ProgramOf(tag) != "" && tag != "docker": // That tag is also of a kubelet in a container.
+		return kubeletlog.RuntimeWriter
+	default:
+		return kubeletlog.AnyWriter
+	}
 }
 
 // isHostName is stricter than isName.

@@ -103,10 +103,20 @@ func isKubeletsExit(text string) bool {
 		"Failed to initialize internal modules", "please drain node and remove", ":10250: ", ":10255: ", "/var/lib/kubelet/") || substr.HasAnyPrefix(text, "unknown flag: ", "unable to load client CA file")
 }
 
+// A Writer is the process that a saved line's prefix names.
+type Writer int
+
+// The kubelet is also a part of k3s and of MicroK8s's kubelite, and ends with them.
+const (
+	AnyWriter Writer = iota
+	KubeletWriter
+	RuntimeWriter
+)
+
 // ReadExit adds to the reading of a saved message, which may be zero, that the kubelet ended with it. fatal is for the severity F.
-// Other programs end in the same words, so unless the message is known to be fromKubelet, it must name the kubelet.
-func ReadExit(r Reading, body string, fatal, fromKubelet bool) Reading {
-	rec := decodeText(body)
+// Other programs end in the same words, so the message of another writer must name the kubelet.
+func ReadExit(r Reading, body string, fatal bool, writer Writer) Reading {
+	rec, fromKubelet := decodeText(body), writer == KubeletWriter
 	if strings.HasPrefix(body, `{"`) {
 		rec, _ = decodeJSON(body) // What it cannot decode is no exit.
 	} else if failure, ok := startFailure(body); ok && (StartsExit(body) || (fromKubelet && strings.HasPrefix(failure.msg, "unknown flag: "))) {
@@ -121,7 +131,7 @@ func ReadExit(r Reading, body string, fatal, fromKubelet bool) Reading {
 	} else if fromKubelet && substr.HasAnyPrefix(body, "SIGSEGV: ", "SIGABRT: ", "SIGILL: ", "SIGBUS: ") {
 		exit = panicIn(body)
 	}
-	if down, ok := runtimeExit(body, exit); ok && !fromKubelet && r.Kind == 0 {
+	if down, ok := runtimeExit(body, exit, writer); ok && !fromKubelet && r.Kind == 0 {
 		return Reading{Signal: down, Awaits: []Milestone{{kind: nodeReady}}}
 	}
 	if exit.Kind == 0 || (!fromKubelet && exit.Exit != facts.UnitFailed && !isKubeletsExit(body)) {
@@ -140,9 +150,9 @@ func ReadExit(r Reading, body string, fatal, fromKubelet bool) Reading {
 }
 
 // runtimeExit finds a runtime's panic, or the status of its failed unit. A shim's panic ends only its own pod.
-func runtimeExit(body string, exit facts.Signal) (facts.Signal, bool) {
+func runtimeExit(body string, exit facts.Signal, writer Writer) (facts.Signal, bool) {
 	if exit.Exit == facts.ExitPanic {
-		isRuntimes := substr.ContainsAny(body, "\ngithub.com/containerd/containerd/", "\ngithub.com/cri-o/cri-o/", "\ngithub.com/docker/docker/daemon")
+		isRuntimes := writer == RuntimeWriter || substr.ContainsAny(body, "\ngithub.com/containerd/containerd/", "\ngithub.com/cri-o/cri-o/", "\ngithub.com/docker/docker/daemon")
 		return facts.Signal{Kind: facts.RuntimeDown, Error: exit.Error}, isRuntimes && !namesKubelet(body) && !substr.ContainsAny(body, "shim", "k8s.io/kubernetes/")
 	}
 	status, ok := failedStatus(body, "containerd", "crio", "docker", "cri-docker")
@@ -198,7 +208,7 @@ var (
 	// runtimeFailed is about the unit of a container runtime.
 	runtimeFailed = regexp.MustCompile(`^(?:(?:containerd|crio|docker|cri-docker|snap\.microk8s\.daemon-containerd)\.service: (?:[Mm]ain process exited, code=(?:exited, status=[1-9]|dumped)|Failed with result|Start request repeated)` +
 		`|Failed to start (?:containerd|crio|docker\.service|Docker Application Container Engine|Container Runtime Interface for OCI))`)
-	unitFailed = regexp.MustCompile(`^(?:(?:snap\.microk8s\.daemon-)?kubel(?:et|ite)\.service: (?:[Mm]ain process exited, code=(?:exited, status=[1-9]|dumped|killed, status=(?:[2-9]|1[0-4])/)` +
+	unitFailed = regexp.MustCompile(`^(?:(?:(?:snap\.microk8s\.daemon-)?kubel(?:et|ite)|k3s(?:-agent)?|rke2-(?:server|agent))\.service: (?:[Mm]ain process exited, code=(?:exited, status=[1-9]|dumped|killed, status=(?:[2-9]|1[0-4])/)` +
 		`|Failed with result '(?:exit-code|oom-kill|watchdog|resources|start-limit)|Failed (?:at step|to (?:execute|locate executable|load environment|run 'start))` +
 		`|Start request repeated too quickly|Watchdog timeout|Unit entered failed state)|start request repeated too quickly for kubelet\.service` +
 		`|Unit kubelet\.service entered failed state|kubelet\.service failed(?:\.| to run)|Failed at step \w+ spawning \S*/kubelet:|(?:Failed to start|Dependency failed for) (?:kubelet\b|Kubernetes [Kk]ubelet))`)

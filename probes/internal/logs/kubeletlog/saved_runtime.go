@@ -72,13 +72,13 @@ var runtimeDownWordings = []string{
 	"container runtime is down", "Container runtime not ready", "container runtime not ready", "container runtime is not up", "Connect remote runtime failed", "Connect remote image service failed",
 	"unknown service runtime.v1", "validate CRI v1 ", "et runtime version failed", "get remote runtime typed version failed", "grpc: the connection is unavailable", "server is not initialized yet",
 	"Cannot connect to the Docker daemon", "cannot connect to Docker endpoint", "failed to get docker version", "error during connect: ", "Minimum supported API version is", "client is newer than server",
-	"failed to start daemon: ", "Error starting daemon: ",
+	"Timeout trying to communicate with docker", "failed to start daemon: ", "Error starting daemon: ",
 }
 
 // isSocketDead reports whether a connect to the runtime's socket has failed. A pod that mounts the socket, or a plugin that uses it, can have the wrong path.
 func isSocketDead(text string) bool {
 	return strings.Contains(text, ".sock") && runtimeSocket.MatchString(text) && !substr.ContainsAny(text, "mounting ", "hostPath") && !isOfPluginCall(text) &&
-		(substr.ContainsAny(text, "connection refused", "no such file or directory", "Cannot connect to the Docker daemon") ||
+		(substr.ContainsAny(text, "connection refused", "no such file or directory", "Cannot connect to the Docker daemon", "error reading from server") ||
 			// gRPC's own line can be about cAdvisor's connect, which times out on a busy node.
 			(strings.Contains(text, "rror while dialing") && !strings.Contains(text, "createTransport")))
 }

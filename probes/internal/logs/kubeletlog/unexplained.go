@@ -34,7 +34,7 @@ var harmless = slices.Concat(routine, []string{
 	"stats", "Stats", "etrics", "cadvisor", "cAdvisor", "Error while processing event", "existing container", "PercpuUsage", "Failed to watch directory", "Failed to detect containers", "thin pool watcher",
 	"ilesystem info", "info of the filesystem", "unable to find data for container", "fs info", "FsInfo", "fsInfo", "image filesystem", "imageFs", "ImageFs", "disk usage", "du and find", "du failed", "inode usage", "machine info", "cpu usage", "CPU usage",
 	"OOM event", "OOM kill event", "OOM notifications", "oomWatcher", "/dev/kmsg", "oom score", "oom_score", "OOM score", "network interface", "Nvidia", "NVIDIA", "machine-id", "system UUID", "container factory", "Failed to get RSS", "process list",
-	"Cannot read number of", "get disk map", "get network devices", "topology information", "machine architecture", "resctrl", "libpfm", "perf event", "GetSpec: ", "readUInt64", "parseUint64String", "readString",
+	"Cannot read number of", "get disk map", "get network devices", "topology information", "cache information", "machine architecture", "resctrl", "libpfm", "perf event", "GetSpec: ", "readUInt64", "parseUint64String", "readString",
 	// Containers and pods that are gone by the time of a call.
 	"NotFound desc", "not found: not found", "o such container", "Container not found", "container not found", "Container status is nil",
 	"status hook", "UID in precondition", "Precondition failed", "the object has been modified", "mirror pod", "Mirror pod",
