@@ -54,7 +54,7 @@ var containerStartFailed = rule.Entry{
 		Patterns: rule.Markers(facts.ErrorPattern{Unless: notOfContainer, Variant: anyStartError},
 			"RunContainerError", "CreateContainerError", "CreateContainerConfigError",
 			"Error: failed to create containerd ", "Error: failed to start container", "Error: failed to generate container", "Error: container create failed",
-			"Error: Error response from daemon", "OCI runtime create failed", "OCI runtime start failed", "StartContainer from runtime service failed", "CreateContainer in sandbox "),
+			"Error: Error response from daemon", "OCI runtime create failed", "OCI runtime start failed", "StartContainer from runtime service failed", "CreateContainer in sandbox ", "Container creation error: "),
 		Read:    readStartError,
 		Confirm: rule.ConfirmByPod,
 	},

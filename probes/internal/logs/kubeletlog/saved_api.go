@@ -42,7 +42,7 @@ var otherTransportErrors = []phrasing{
 	{facts.APIRefused, []string{"actively refused it", "Proxy Authentication Required"}},
 	{facts.APIUnanswered, []string{"did not properly respond after a period of time"}},
 	{facts.APINoRoute, []string{"attempted to an unreachable", "network is down", "host is unreachable"}},
-	{facts.APIConnectionLost, []string{"forcibly closed by the remote host", "aborted by the software", "connection abort", "closed idle connection", "client conn is closed", "client conn not usable", "GOAWAY", "transport connection broken"}},
+	{facts.APIConnectionLost, []string{"forcibly closed by the remote host", "aborted by the software", "connection abort", "closed idle connection", "client conn is closed", "client conn not usable", "GOAWAY", "transport connection broken", "got short buffer"}},
 	{facts.APITooSlow, []string{"timeout awaiting response headers", "net/http: request canceled"}},
 	{facts.APIFailing, []string{"Service Unavailable", "Bad Gateway", "Gateway Timeout", "INTERNAL_ERROR"}},
 }
@@ -82,6 +82,10 @@ func classifyLoosely(s *facts.Signal, text string, sure bool) {
 			s.Error, s.Cause = trailer.ReplaceAllString(m[0], ""), transportCause(m[3])
 			return
 		}
+	}
+	if _, detail, ok := strings.Cut(text, "event from the watch stream: "); ok { // The client words this as an error of the server's.
+		s.Cause = transportCause(detail)
+		return
 	}
 	if refusal, ok := refusalIn(text); ok {
 		s.Error = refusal

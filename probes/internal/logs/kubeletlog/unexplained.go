@@ -17,7 +17,7 @@ var routine = []string{
 	"when try to find", "could not find container", "not found in pod's containers", "o such container: ", "DeleteContainer returned error", "RemoveStaleState", "PLEG: Write status",
 	"failed on the status hook", "cannot find network namespace for the terminated", "Pod does not exist on the server", "termination-log", "already in removing state",
 	// Watches, which are then made again.
-	"too old resource version", "required revision has been compacted", "very short watch", "EOF during watch stream",
+	"too old resource version", "required revision has been compacted", "very short watch", "EOF during watch stream", "watch stream: http2: server sent GOAWAY", "watch stream: stream error",
 	// Statistics.
 	"ailed to get system container stats", "nable to fetch pod log stats", "nable to fetch container log stats", "ailed to collect filesystem stats", "Failed to process watch event", "Failed to create existing container",
 	"failed to get imageFs info", "failed to get cgroup stats", "unable to find data in memory cache", "invalid capacity 0 on image filesystem", "Image garbage collection failed once",
@@ -56,7 +56,7 @@ var harmless = slices.Concat(routine, []string{
 	"KUBE-MARK-", "KUBE-FIREWALL", "KUBE-POSTROUTING", "node shutdown manager", "shutdown events", "graceful shutdown state", "docker processes run in the desired containers",
 	// Work that is only waiting its turn.
 	notARegistrar, "is already executing", "client-side throttling", "Throttling request", "Housekeeping took longer", "Server rejected event", "mounted volumes=[", "Unable to write event (retry limit",
-	"extension-apiserver-authentication", "istAndWatch ended unexpectedly", "Setting volume ownership", "sources aren't ready yet", "response body closed",
+	"extension-apiserver-authentication", "get resource list for", "istAndWatch ended unexpectedly", "Setting volume ownership", "sources aren't ready yet", "response body closed",
 })
 
 // quotedName is the name of a pod, a volume or the like, which may have any of the harmless words in it, as metrics-server does.

@@ -1,6 +1,7 @@
 package runtimelog
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -13,7 +14,7 @@ var harmless = []string{
 	"not found", "o such container", "o such image", "no such process", "does not exist", "context canceled", "ttrpc: closed", "file already closed", "broken pipe", "closed network connection", "closed fifo",
 	"copy shim log", "stream copy error", "inactive stream", "cgroup", "etrics", "OOM", "oom", "load cni during init", "reload cni configuration", "tracing", "skip plugin", "snapshotter", "Failed to get usage",
 	"already in progress", "is already stopped", "using the force", "does not support", "is not running", "exit file", "Not continuing with pull", "next endpoint", "log file", "ReopenContainerLog", "forward", "exec", "Exec",
-	"for container event", "GenerateCRIEvent", "post event", "console", "close stdin", "attach", "drain ", "stats", "Stats", "backoffDuration", "RW layer size", "(*service).Write", "locked for ", "deprecated", "log msg",
+	"for container event", "enable controllers", "GenerateCRIEvent", "post event", "console", "close stdin", "attach", "drain ", "stats", "Stats", "backoffDuration", "RW layer size", "(*service).Write", "locked for ", "deprecated", "log msg",
 }
 
 // ReadSaved is Read for a saved log. An error that has no other kind, and is not known to be harmless, is Unexplained.
@@ -34,8 +35,8 @@ func (r *Reader) ReadSaved(program string, line Line) Reading {
 
 // isHarmless is false for the error that ends a call to start a container, which can have any of the harmless words.
 func isHarmless(line Line) bool {
-	if step := containerdCall(line.Msg).step; step == createContainer || step == facts.StartContainer {
-		return strings.Contains(line.Err, "context canceled")
+	if step := cmp.Or(crioCall(line).step, containerdCall(line.Msg).step); step == createContainer || step == facts.StartContainer {
+		return strings.Contains(line.Text(), "context canceled")
 	}
 	return substr.ContainsAny(line.Text(), harmless...)
 }
