@@ -51,7 +51,7 @@ func hangingConnects(v *rule.View) (findings []rule.Finding) {
 		}
 		since, to := hung.failed[0].Began, roleOf(v, address)+" "+address.String()
 		f := rule.Finding{Subject: "connects to " + address.String(), Since: since, EventsOnly: true, Summary: hung.describe(to), Next: partialPathAdvice}
-		f.Processes = hung.processes()
+		f.Processes, f.Names.Server = hung.processes(), address.String()
 		// The first Event should name the failing hop, so it waits for the direct dials.
 		f.Tentative = v.Now.Sub(since) < directDialWait && slices.ContainsFunc(v.APIServers.Endpoints, func(endpoint netip.AddrPort) bool {
 			return lastDial(v, endpoint).At.Before(since)

@@ -206,7 +206,7 @@ func podsConnects(fails func(facts.Connect) bool) func(*rule.View) []rule.Findin
 				brief := rule.Brief{Cause: "from inside the pod, " + own.count(to), Verdict: "The node itself connects there."}
 				what := own.describe(to) + " " + brief.Verdict
 				findings = append(findings, rule.Finding{
-					Subject: pod.UID + " " + address.String(), Owner: rule.OwnerWorkload, EventsOnly: true, Since: since, Processes: own.processes(),
+					Names: rule.Names{Server: address.String()}, Subject: pod.UID + " " + address.String(), Owner: rule.OwnerWorkload, EventsOnly: true, Since: since, Processes: own.processes(),
 					// To be sure, the node must have connected lately, and the pod must have failed after any outage.
 					Tentative: lastDial(v, address).At.Before(since.Add(-directDialPause)) || !own.goesOnAfter(v.LastOutage()),
 					Summary:   fmt.Sprintf("from inside pod %s, %s", pod, what),
