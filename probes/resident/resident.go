@@ -20,6 +20,26 @@ func Release() {
 	}
 }
 
+// A Burst lets the heap grow further between collections, while a process makes garbage quickly. The zero value is off.
+type Burst struct {
+	on    bool
+	usual int
+}
+
+// burstPercent is the GOGC of a burst.
+const burstPercent = 200
+
+// Set begins or ends the burst.
+func (b *Burst) Set(on bool) {
+	switch {
+	case on && !b.on:
+		b.usual = debug.SetGCPercent(burstPercent)
+	case !on && b.on:
+		debug.SetGCPercent(b.usual)
+	}
+	b.on = on
+}
+
 type span struct{ start, end uintptr }
 
 // unchanged returns the read-only mappings of some files, less those with a page that differs from the file, as after a relocation.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"strings"
 	"testing"
 
@@ -48,5 +49,19 @@ func TestReleaseLosesNothing(t *testing.T) {
 	}
 	if journal[0] != 1 || relocated[0] != 2 {
 		t.Errorf("the mappings now begin with %d and %d", journal[0], relocated[0])
+	}
+}
+
+func TestABurstEndsWithTheUsualSetting(t *testing.T) {
+	defer debug.SetGCPercent(debug.SetGCPercent(37))
+	var burst Burst
+	for _, step := range []struct {
+		on   bool
+		want int
+	}{{false, 37}, {true, burstPercent}, {true, burstPercent}, {false, 37}} {
+		burst.Set(step.on)
+		if got := debug.SetGCPercent(step.want); got != step.want {
+			t.Errorf("GOGC is %d after %+v", got, step)
+		}
 	}
 }

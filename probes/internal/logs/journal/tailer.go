@@ -23,6 +23,7 @@ import (
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/internal/logs/journal/reader"
+	"github.com/nodesleuth/nodesleuth/probes/resident"
 )
 
 const (
@@ -30,6 +31,8 @@ const (
 	stuckAfter = 2 * reader.IdlePeriod
 	// maxLine bounds a line that is put together from several entries.
 	maxLine = 64 << 10
+	// A batch of burstSize begins or extends a burst. Otherwise collections would take a tenth of each line's CPU.
+	burstSize, burstSpan = 256 << 10, 2 * time.Second
 )
 
 var restartBackoff = wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Steps: math.MaxInt, Cap: 16 * time.Second}
@@ -184,6 +187,9 @@ func (t *Tailer) follow(ctx context.Context) error {
 
 func (t *Tailer) deliver(receive func() (reader.Batch, error), from reader.Source, watchdog *time.Timer) error {
 	checked := time.Now()
+	var burst resident.Burst
+	var burstEnd time.Time
+	defer burst.Set(false)
 	for {
 		b, err := receive()
 		if err != nil {
@@ -193,6 +199,10 @@ func (t *Tailer) deliver(receive func() (reader.Batch, error), from reader.Sourc
 			return errors.New(b.Failure)
 		}
 		watchdog.Reset(stuckAfter)
+		if b.Size >= burstSize {
+			burstEnd = time.Now().Add(burstSpan)
+		}
+		burst.Set(!b.Idle && time.Now().Before(burstEnd))
 		for l := range b.Lines() {
 			t.add(l)
 		}
