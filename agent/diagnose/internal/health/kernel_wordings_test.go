@@ -32,6 +32,7 @@ func TestEachKernelWordingGivesItsOneReason(t *testing.T) {
 		"CephUnreachable": {
 			dmesg(2, idleClose, idleClose, idleClose),
 			dmesg(0, huntsForMon),
+			dmesg(10, huntsForMon, huntsForMon, huntsForMon, foundMon),
 			dmesg(15, huntsForMon, foundMon, huntsForMon, foundMon, huntsForMon, foundMon),
 			dmesg(0, "libceph: mon0 (2)192.0.2.1:6789 server is speaking msgr1 protocol"),
 			dmesg(0, "libceph: osd4 192.0.2.4:6801 bad authorize reply"),
@@ -51,6 +52,10 @@ func TestEachKernelWordingGivesItsOneReason(t *testing.T) {
 		"MountHung": {
 			dmesg(0, pingTimeout, " connection2:0: detected conn error (1022)"),
 			dmesg(30, "nvme nvme1: I/O 12 QID 2 timeout, aborting"),
+			dmesg(10, "nvme nvme1: Reconnecting in 10 seconds...", "nvme nvme1: failed to connect socket: -111"),
+			dmesg(0, `"echo 0 > /proc/sys/kernel/hung_task_timeout_secs" disables this message.`),
+			"100.000001] nfs: server files.example not responding, still trying",
+			"5,812,100000001,-;nfs: server files.example not responding, still trying",
 			dmesg(0, "block nvme1n1: no usable path - requeuing I/O"),
 			dmesg(0, "block nbd0: Possible stuck request 00000000c0ffee00: control (read@0,4096B). Runtime 60 seconds"),
 			dmesg(0, "lockd: server files.example not responding, still trying"),
@@ -73,6 +78,9 @@ func TestEachKernelWordingGivesItsOneReason(t *testing.T) {
 			dmesg(0, "EXT4-fs error (device sdb): ext4_free_inode:355: comm rm: bit already cleared for inode 12"),
 			dmesg(0, "JBD2: Invalid checksum recovering block 3 in log"),
 			dmesg(0, "XFS (sdb): log mount failed"),
+			dmesg(0, "XFS (sdb): log record CRC mismatch: found 0x1, expected 0x2."),
+			dmesg(0, "XFS (sdb): xfs_imap_to_bp returned error -117"),
+			dmesg(0, "XFS (sdb): Please unmount the filesystem and rectify the problem(s)"),
 			dmesg(0, "BTRFS error (device sdb): bdev /dev/sdb errs: wr 0, rd 0, flush 0, corrupt 2, gen 0"),
 		},
 		"FilesystemReadOnly": {dmesg(0, "EXT3-fs (sdb): error: remounting filesystem read-only")},
@@ -90,6 +98,7 @@ func TestEachKernelWordingGivesItsOneReason(t *testing.T) {
 
 func TestAHealthyKernelsLinesGiveNoFinding(t *testing.T) {
 	for _, log := range []string{
+		dmesg(0, huntsForMon, huntsForMon, huntsForMon, foundMon),
 		dmesg(900, idleClose, idleClose, idleClose),
 		dmesg(240, idleClose, idleClose, idleClose), // Each of several clients has its own connection.
 		dmesg(5, monCloses, huntsForMon, foundMon, monCloses, huntsForMon, foundMon, monCloses, huntsForMon, foundMon),

@@ -2,6 +2,7 @@ package rbd
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -43,7 +44,10 @@ var cephUnreachable = rule.Entry{
 		Patterns: rule.Markers(facts.ErrorPattern{}, "connecting failed: rados: ret=-110", "connecting failed: rados: ret=110", "connecting failed: rados: Connection timed out"),
 		Summary:  "the kernel cannot reach Ceph",
 		Read:     readCephOutage,
-		Confirm:  confirmMonitorLoop,
+		Confirm: func(log facts.SavedLog, own, _ []*rule.LoggedError) {
+			confirmMonitorLoop(own)
+			doubtBurstOfCloses(log, own)
+		},
 		Explains: func(e *rule.LoggedError) bool { return e.Kernel.Kind != 0 || e.Reason == "RBDMapFailed" || isOfRBD(e) },
 	},
 }
@@ -85,6 +89,9 @@ func isCutOff(v *rule.View, device facts.RBDDevice) bool {
 // monitorFailover is how long a client may take to find another monitor. After that, its stalled I/O is blamed on the lost monitor.
 const monitorFailover = 15 * time.Second
 
+// minLosses is how many sessions in a row must be lost to show more than a monitor's restart.
+const minLosses = 3
+
 func readCephOutage(e *rule.LoggedError) {
 	switch e.Kernel.Kind {
 	case 0:
@@ -93,7 +100,7 @@ func readCephOutage(e *rule.LoggedError) {
 	case facts.CephConnectionClosed:
 		e.Weak = e.Ended || !isReconnectLoop(e.Span)
 	case facts.MonitorLost: // The next monitor answers at once.
-		e.Weak = e.Ended
+		e.Weak = e.Ended && (e.Count < minLosses || e.Lasted < monitorFailover)
 	}
 	e.TargetKind, e.Final, e.Routine, e.Links = "server", false, e.Weak, append(e.Links, monitorsLink)
 	if strings.HasPrefix(e.Kernel.Subject, "mds") {
@@ -108,10 +115,29 @@ func isReconnectLoop(closes facts.Span) bool {
 	return closes.Count >= minCloses && closes.Length() > 0 && closes.Length() <= time.Duration(closes.Count-1)*maxGap
 }
 
+// doubtBurstOfCloses is for several daemons that close their connections at once. They do so after a client's pause, and also when its
+// network fails. A whole log shows which it was, and an excerpt does not.
+func doubtBurstOfCloses(log facts.SavedLog, own []*rule.LoggedError) {
+	const minDaemons, within = 3, 30 * time.Second
+	if log.Kernel.Count >= rule.ExcerptLines {
+		return
+	}
+	closes := slices.DeleteFunc(slices.Clone(own), func(e *rule.LoggedError) bool {
+		return e.Kernel.Kind != facts.CephConnectionClosed || e.Ended || e.Confirmed
+	})
+	for i := minDaemons; i <= len(closes); i++ {
+		if burst := closes[i-minDaemons : i]; burst[minDaemons-1].First.Sub(burst[0].First) <= within {
+			for _, e := range burst {
+				e.Unexplained = true
+			}
+		}
+	}
+}
+
 // confirmMonitorLoop counts sessions that are lost one after another, although each next monitor answers at first. The kernel gives up on
 // one after 30 s of silence. Monitors that restart in turn close their connections instead.
-func confirmMonitorLoop(_ facts.SavedLog, own, _ []*rule.LoggedError) {
-	const minLosses, maxGap = 3, time.Minute
+func confirmMonitorLoop(own []*rule.LoggedError) {
+	const maxGap = time.Minute
 	var losses []*rule.LoggedError
 	for _, e := range own {
 		if e.Kernel.Kind != facts.MonitorLost || (len(losses) > 0 && e.First.Sub(losses[len(losses)-1].Last) > maxGap) {

@@ -24,7 +24,7 @@ type Saved struct {
 
 	// Read is optional. It adjusts the LoggedError that the engine has made of one run.
 	Read func(*LoggedError)
-	// Confirm is optional. It may change Confirmed in the reason's own errors, and may read all the errors of the log.
+	// Confirm is optional. It may change Confirmed and Unexplained in the reason's own errors, and may read all the errors of the log.
 	Confirm func(log facts.SavedLog, own, all []*LoggedError)
 	// Explains is optional. It reports whether this cause can explain an error that it hides, although the two share no pod or device.
 	Explains func(*LoggedError) bool

@@ -30,7 +30,9 @@ func Judge(log facts.SavedLog) Verdict {
 	errs, others := readErrors(log)
 	confirm(log, errs)
 	for _, e := range errs {
-		if !e.Confirmed && e.Kernel.Kind != facts.TaskBlocked { // The call trace that follows is counted in its place.
+		if e.Unexplained && !e.Confirmed {
+			others = append(others, e.Run)
+		} else if !e.Confirmed && e.Kernel.Kind != facts.TaskBlocked { // The call trace that follows is counted in its place.
 			passedOver += e.Count + e.Unlisted.Count
 		}
 	}

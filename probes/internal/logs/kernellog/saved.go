@@ -64,6 +64,10 @@ func Ends(problem facts.KernelSignal) []facts.KernelSignal {
 
 // withoutFields removes what dmesg's options and the kernel's configuration put in brackets before a message: a delta, a second time, the caller.
 func withoutFields(text string) string {
+	// A paste can lack its first bracket, and /dev/kmsg has a list of numbers.
+	if rest := strings.TrimLeft(text, "0123456789.,-"); len(rest) < len(text) && substr.HasAnyPrefix(rest, "] ", ";") {
+		text = strings.TrimLeft(rest[1:], " ")
+	}
 	for strings.HasPrefix(text, "[") {
 		_, rest, closed := strings.Cut(text, "]")
 		if !closed {
@@ -81,12 +85,17 @@ func lazy(pattern string) func() *regexp.Regexp {
 
 // A wording is for saved logs only, because the agent sees these problems in the node's state. The pattern's group is the subject.
 type wording struct {
-	kind    facts.KernelKind
+	kind facts.KernelKind
+	// marker is in every line that the pattern matches, and spares it most others.
+	marker  string
 	pattern func() *regexp.Regexp
 }
 
 func firstOf(wordings []wording, text string) facts.KernelSignal {
 	for _, w := range wordings {
+		if !strings.Contains(text, w.marker) {
+			continue
+		}
 		if m := w.pattern().FindStringSubmatch(text); m != nil {
 			return facts.KernelSignal{Kind: w.kind, Subject: cmp.Or(m[1:]...)}
 		}
@@ -108,7 +117,7 @@ func parseSaved(text string) facts.KernelSignal {
 	if m := filesystemMessage.FindStringSubmatch(text); m != nil {
 		return facts.KernelSignal{Kind: savedKindOfFilesystem(m[1], m[3]), Subject: m[2]}
 	}
-	return ofDisk(text)
+	return firstOf(diskWordings, text)
 }
 
 // troubles can hold up pods, but prove no reason. A kill within one cgroup's limit, which has "out of memory" in lower case, is the pod's own affair.
@@ -118,7 +127,7 @@ var troubles = []string{
 }
 
 var (
-	storageFailure = lazy(`^(?:EXT[234]-fs|XFS|BTRFS|JBD2|rbd|libceph|ceph|NFS|nfs|CIFS)\b.*(?:\b(?:[Ff]ail(?:ed|ure)|[Ee]rrors?|[Cc]orrupt\w*|[Uu]nable to|[Cc]an(?:not|'t)|lost \d+ locks|timed out)(?:[ ,:.]|$))`)
+	storageFailure = lazy(`\b(?:[Ff]ail(?:ed|ure)|[Ee]rrors?|[Cc]orrupt\w*|[Uu]nable to|[Cc]an(?:not|'t)|lost \d+ locks|timed out|mismatch)(?:[ ,:.]|$)`)
 	// routineFailure is a blip that the kernel has got over, a remark on an option, or mount's try of each type of filesystem.
 	routineFailure = lazy(`watch error: -107|failed to unwatch|Torn write|error corrected|Can't find ext[234] filesystem|couldn't mount as ext[23]|Invalid superblock magic|unable to read superblock` +
 		`|failed to connect to IPC|ioctl error|get dfs|trunking|Unable to send packet|^BTRFS info`)
@@ -132,7 +141,7 @@ func otherTrouble(text string) facts.KernelSignal {
 		}
 	}
 	if substr.ContainsAny(text, "I/O error", "-fs error", "Corruption detected", "Remounting filesystem read-only") ||
-		(mayBeAboutStorage(text) && storageFailure().MatchString(text) && !routineFailure().MatchString(text)) {
+		(substr.HasAnyPrefix(text, "EXT", "XFS", "BTRFS", "JBD2", "rbd", "libceph", "ceph", "NFS", "nfs", "CIFS") && storageFailure().MatchString(text) && !routineFailure().MatchString(text)) {
 		return facts.KernelSignal{Kind: facts.OtherTrouble, Subject: "storage error"}
 	}
 	return facts.KernelSignal{}

@@ -1,39 +1,39 @@
 package kernellog
 
 import (
-	"cmp"
+	"regexp"
 	"strings"
 
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
-// diskWordings are those of SCSI, iSCSI, NVMe, nbd, the device mapper, multipathd, iscsid and ext4's journal.
+// diskWordings are those of the block layer, SCSI, iSCSI, NVMe, nbd, the device mapper, multipathd, iscsid and ext4's journal.
 var diskWordings = []wording{
-	{facts.PeerBack, lazy(`^(\S+): remaining active paths: [1-9]|^(connection\d+:\d+) is operational after recovery|^nvme (nvme\d+): (?:Successfully reconnected|\d+/\d+/\d+ default/read/poll queues)`)},
-	{facts.NoPathLeft, lazy(`^(\S+): remaining active paths: 0|^block (nvme\w+): no usable path`)},
-	{facts.PathDropped, lazy(`^device-mapper: multipath: .*Failing path (\d+:\d+)`)},
-	{facts.SessionLost, lazy(`^(session\d+): session recovery timed out`)},
-	{facts.DeviceSilent, lazy(`^(connection\d+:\d+): (?:ping timeout of|detected conn error)|^block (nbd\d+): (?:Possible stuck request|Connection timed out)` +
-		`|^nvme (nvme\d+): (?:.* timeout, (?:aborting|reset controller|disable controller)|.*queue \d+: timeout|controller is down|Failed reconnect attempt)`)},
-	{facts.IOFailed, lazy(`^(?:sd|scsi) [\d:]+ (?:\[(\w+)\] )?(?:tag#\d+ +)?(?:rejecting I/O to \w+ device|Device offlined|timing out command|Sense Key : (?:Medium|Hardware) Error` +
+	{facts.DeviceAttached, " capacity ", func() *regexp.Regexp { return attached }},
+	{facts.IOFailed, " error", func() *regexp.Regexp { return blockIOError }},
+	{facts.PeerBack, " active paths: ", lazy(`^(\S+): remaining active paths: [1-9]`)},
+	{facts.NoPathLeft, " active paths: ", lazy(`^(\S+): remaining active paths: 0`)},
+	{facts.PathDropped, "multipath", lazy(`^device-mapper: multipath: .*Failing path (\d+:\d+)`)},
+	{facts.PeerBack, "connection", lazy(`^(connection\d+:\d+) is operational after recovery`)},
+	{facts.DeviceSilent, "connection", lazy(`^(connection\d+:\d+): (?:ping timeout of|detected conn error)`)},
+	{facts.SessionLost, "session", lazy(`^(session\d+): session recovery timed out`)},
+	{facts.DeviceSilent, "nbd", lazy(`^block (nbd\d+): (?:Possible stuck request|Connection timed out)`)},
+	{facts.PeerBack, "nvme", lazy(`^nvme (nvme\d+): (?:Successfully reconnected|\d+/\d+/\d+ default/read/poll queues)`)},
+	{facts.NoPathLeft, "nvme", lazy(`^block (nvme\w+): no usable path`)},
+	{facts.DeviceSilent, "nvme", lazy(`^nvme (nvme\d+): (?:.* timeout, (?:aborting|reset controller|disable controller)|.*queue \d+: timeout|controller is down` +
+		`|Reconnecting in|Failed reconnect attempt|failed to connect socket)`)},
+	{facts.IOFailed, "nvme", lazy(`^block (nvme\w+): no available path|^nvme (nvme\d+): (?:Removing after probe failure|Disabling device after reset failure|Device not ready; aborting)` +
+		`|^(nvme\d+\w+): (?:Read|Write|I/O Cmd)\(.* @ LBA `)},
+	{facts.IOFailed, "", lazy(`^(?:sd|scsi) [\d:]+ (?:\[(\w+)\] )?(?:tag#\d+ +)?(?:rejecting I/O to \w+ device|Device offlined|timing out command|Sense Key : (?:Medium|Hardware) Error` +
 		`|FAILED Result: hostbyte=DID_(?:NO_CONNECT|TRANSPORT_\w+|TIME_OUT|BAD_TARGET))`)},
-	{facts.IOFailed, lazy(`^block (nvme\w+): no available path|^nvme (nvme\d+): (?:Removing after probe failure|Disabling device after reset failure|Device not ready; aborting)` +
-		`|^(nvme\d+\w+): (?:Read|Write|I/O Cmd)\(.* @ LBA |^device-mapper: thin: (\d+:\d+): switching pool to (?:out-of-data-space|read-only|fail)`)},
-	{facts.IOFailed, lazy(`^(?:JBD2: .*(?:IO|I/O|Error -5).* (?:for|on)|Aborting journal on device) (\S+?)-\d+|^lost page write due to I/O error on (\S+)`)},
-	{facts.FilesystemDamaged, lazy(`^JBD2: (?:Invalid checksum|(?:journal )?recovery failed|no valid journal superblock|.* is corrupt)`)},
-	{facts.ForcedReadOnly, lazy(`^Remounting filesystem read-only`)},
-	{facts.DeviceClaimed, lazy(`^/dev/(\S+): Can't open blockdev`)},
-}
-
-func ofDisk(text string) facts.KernelSignal {
-	if m := attached.FindStringSubmatch(text); m != nil {
-		return facts.KernelSignal{Kind: facts.DeviceAttached, Subject: cmp.Or(m[1:]...)}
-	}
-	if m := blockIOError.FindStringSubmatch(text); m != nil {
-		return facts.KernelSignal{Kind: facts.IOFailed, Subject: cmp.Or(m[1:]...)}
-	}
-	return firstOf(diskWordings, text)
+	{facts.IOFailed, "thin", lazy(`^device-mapper: thin: (\d+:\d+): switching pool to (?:out-of-data-space|read-only|fail)`)},
+	{facts.IOFailed, "JBD2", lazy(`^JBD2: .*(?:IO|I/O|Error -5).* (?:for|on) (\S+?)-\d+`)},
+	{facts.FilesystemDamaged, "JBD2", lazy(`^JBD2: (?:Invalid checksum|(?:journal )?recovery failed|no valid journal superblock|.* is corrupt)`)},
+	{facts.IOFailed, "Aborting", lazy(`^Aborting journal on device (\S+?)-\d+`)},
+	{facts.IOFailed, "lost page", lazy(`^lost page write due to I/O error on (\S+)`)},
+	{facts.ForcedReadOnly, "Remounting", lazy(`^Remounting filesystem read-only`)},
+	{facts.DeviceClaimed, "blockdev", lazy(`^/dev/(\S+): Can't open blockdev`)},
 }
 
 // isProbeError is true of the errors that come of asking a device for what it does not have. No volume is on a floppy or a CD,
@@ -46,9 +46,9 @@ func isProbeError(text string) bool {
 // These take what follows the name of a filesystem's device.
 var (
 	// Older kernels say this, and newer ones before they give up.
-	savedShutDown = lazy(`Shutting down filesystem|^xfs_do_force_shutdown|^xfs_log_force: error -?5`)
+	savedShutDown = lazy(`Shutting down filesystem|^Please un?mount the filesystem|^xfs_do_force_shutdown|^xfs_log_force: error -?5`)
 	savedDamage   = lazy(`(?i)run xfs_repair|Internal error|deleted inode referenced|bad entry in directory|bad header/extent|bad (?:block|inode) bitmap|bad geometry|ext4_check_descriptors` +
-		`|log mount(?:/recovery| finish)? failed|error loading journal|csum failed|checksum error|No space for directory leaf checksum`)
+		`|log mount(?:/recovery| finish)? failed|error loading journal|CRC mismatch|error -117\b|csum failed|checksum error|No space for directory leaf checksum`)
 	savedIOError = lazy(`(?i)I/?O (?:error|failure)|(?:unable to|cannot|can't|error|failed to) read|reading directory|aborted journal|Journal has aborted|writeback error|Failing async write|\berr(?:or|no)?[ =]-5\b`)
 	unmountable  = lazy(`(?i)(?:can't|cannot|couldn't) mount\b|mount failed|open_ctree failed|Superblock has unknown|SB validate failed|Unrecognized mount option|unknown mount option`)
 )

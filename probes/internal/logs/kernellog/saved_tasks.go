@@ -14,6 +14,9 @@ var (
 	storageFrame = lazy(`\[(rbd|libceph|ceph|nfs|nfsv[34]|sunrpc|cifs|fuse|xfs|ext4|jbd2|btrfs)(?: \w+)?\]$|\b_*(rbd|ceph|nfs|cifs|fuse|xfs|ext4|jbd2|btrfs)_[\w.]+\+0x`)
 )
 
+// hungTaskHint follows each report.
+const hungTaskHint = `hung_task_timeout_secs" disables this message`
+
 // maxTrace is how many lines after a hung task's may be of its call trace.
 const maxTrace = 60
 
@@ -50,7 +53,8 @@ func (h *hungTasks) read(text string) (signal facts.KernelSignal, evidence strin
 	case strings.Contains(text, "? "): // A frame with a question mark is left over from an earlier call.
 	case !h.hasReport:
 		// An excerpt may start below the report. The trace of a crash or a warning is of a task that runs.
-		if h.asleep = isFrame && (h.asleep || strings.Contains(text, "schedule+0x")); h.asleep && storageFrame().MatchString(text) {
+		h.asleep = isFrame && (h.asleep || strings.Contains(text, "schedule+0x"))
+		if (h.asleep && storageFrame().MatchString(text)) || strings.Contains(text, hungTaskHint) {
 			return facts.KernelSignal{Kind: facts.TaskBlocked}, text
 		}
 	case inTrace && isFrame:
