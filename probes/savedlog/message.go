@@ -236,8 +236,9 @@ func isStructured(text string) bool {
 
 // startsMessage guesses whether a line starts a message, in a log that has no headers.
 func startsMessage(text string) bool {
+	text = strings.TrimLeft(text, "-* ") // A list's marks.
 	return isStructured(text) || isConsoleLine(text) || slices.ContainsFunc([]string{
-		"Operation for ", "operationExecutor.", "MountVolume.", "UnmountVolume.", "UnmountDevice ", "AttachVolume.", "Multi-Attach ", "Error", "Failed ", "Unable ", "Couldn't ",
+		"Operation for ", "operationExecutor.", "MountVolume.", "UnmountVolume.", "UnmountDevice ", "AttachVolume.", "Multi-Attach ", "Error", "Failed", "Unable ", "Couldn't ",
 		"Orphaned ", "orphaned ", "Skipping ", "skipping ", "Setting ", "Container ", "failed to update ", "failed to ensure ",
 	}, func(start string) bool { return strings.HasPrefix(text, start) })
 }

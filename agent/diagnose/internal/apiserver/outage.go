@@ -61,7 +61,7 @@ func cutOff(reason rule.Reason, others ...func(*rule.View) []rule.Finding) func(
 
 func (o outage) withPods(v *rule.View) rule.Finding {
 	f := o.Finding
-if f.Names.Server = v.APIPath.Server; f.EventsOnly {
+	if f.Names.Server = v.APIPath.Server; f.EventsOnly {
 		return f
 	}
 	brief := rule.Brief{Cause: "on this pod's node, " + cmp.Or(o.Brief.Cause, o.Summary), Verdict: o.Brief.Verdict}

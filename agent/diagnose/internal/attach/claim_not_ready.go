@@ -30,6 +30,12 @@ var volumeClaimNotReady = rule.Entry{
 	Saved: rule.Saved{
 		Causes:  []facts.Cause{facts.ClaimNotReady},
 		Summary: "a pod's claim is missing, unbound or being deleted",
+		Read: func(e *rule.LoggedError) {
+			if e.Signal.Step == facts.ProvisionVolume {
+				e.Subject, e.Stage, e.Owner, e.EndsByItself = "provisioning", rule.StageProvisioning, rule.OwnerStorage, true
+				e.Summary = "a claim is not bound, because its volume cannot be provisioned"
+			}
+		},
 	},
 }
 

@@ -54,6 +54,7 @@ var mountHelperMissing = rule.Entry{
 			{Marker: "iscsid is not running", Variant: noISCSID},
 			{Marker: "multipathd is not running", Variant: noService}, {Marker: "rpc.statd is not running", Variant: noService},
 			{Marker: "try 'modprobe fuse' first", Variant: noModule}, {Marker: "/dev/nvme-fabrics: No such file", Variant: noModule}, {Marker: "mount error(19)", Variant: noModule},
+			{Marker: "errcode:(executable file not found", Variant: noProgram}, // mkfs, for any type of filesystem
 			{Marker: "mount.", Regexp: missingHelper, Variant: noMountHelper},
 			{Marker: "kubernetes.io/iscsi/", Regexp: regexp.MustCompile(`\) (?:with)?: executable file not found`), Variant: noISCSIAdm},
 		},
@@ -124,7 +125,7 @@ var programPackages = map[string]string{
 // programIn returns the program that a noProgram error misses, and its package.
 func programIn(text string) (program, pack string) {
 	m := missingProgram.FindStringSubmatch(text)
-	if m == nil { // The error was too long to keep whole.
+	if m == nil { // The error was too long to keep whole, or the program is a rare one.
 		return "that the error names", "PACKAGE"
 	}
 	program = cmp.Or(m[1], m[2], "mkfs."+m[3])

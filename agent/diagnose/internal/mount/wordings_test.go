@@ -14,19 +14,21 @@ const (
 	mounting  = `MountVolume.SetUp failed for volume "pv-1" : mount failed: exit status 32 Output: `
 	podUID    = "11111111-2222-3333-4444-555555555555"
 	volumeDir = "/var/lib/kubelet/pods/" + podUID + "/volumes/kubernetes.io~csi/pv-1/mount"
+
+	failedOperation = logged + `Operation for "pv-1" failed. No retries permitted until 2026-03-01 10:02:03 +0000 UTC (durationBeforeRetry 2m2s). Error: `
 )
 
 func TestEachWordingOfAVolumesErrorGivesItsOneReason(t *testing.T) {
 	for reason, lines := range map[rule.Reason][]string{
 		"CephUnreachable": {staging + "failed to get connection: connecting failed: rados: ret=-110, Connection timed out"},
-		"RBDImageInUse":   {`MountVolume.SetUp failed for volume "pv-1" :` + "\nrbd: image db is locked by other nodes"},
+		"RBDImageInUse":   {staging + "rbd: failed to lock image db (maybe locked by other nodes), error exit status 16", `MountVolume.SetUp failed for volume "pv-1" :` + "\nrbd: image db is locked by other nodes"},
 		"RBDMapFailed": {
 			staging + "error generating volume 0001-db: image not found: RBD image not found",
 			staging + "rbd-nbd: failed to map, status: (22) Invalid argument",
 			`MountVolume.WaitForAttach failed for volume "pv-1" : Could not map image kube/db, Timeout after 10s`,
 		},
 		"FilesystemCorrupt":        {staging + "lstat " + volumeDir + "/a: structure needs cleaning", "/dev/sdb: UNEXPECTED INCONSISTENCY; RUN fsck MANUALLY."},
-		"MountStale":               {staging + "mkdir " + volumeDir + ": file exists", staging + "stat " + volumeDir + ": connection refused"},
+		"MountStale":               {staging + "lstat " + volumeDir + ": host is down", staging + "mkdir " + volumeDir + ": file exists", staging + "stat " + volumeDir + ": connection refused"},
 		"VolumeAttachLimitReached": {"CNS: Failed to attach disk because missing SCSI controller"},
 		"VolumeIOError": {
 			staging + "stat " + volumeDir + ": input/output error",
@@ -44,16 +46,38 @@ Normal   SuccessfulAttachVolume  40s    attachdetach-controller  AttachVolume.At
 Warning  FailedMount             27s    kubelet                  Unable to attach or mount volumes: unmounted volumes=[data], unattached volumes=[data]: timed out waiting for the condition
 Normal   Started                 10s    kubelet                  Started container db`,
 			`AttachVolume.Attach failed for volume "pv-1" : rpc error: code = FailedPrecondition desc = volume is attached`,
+			`AttachVolume.Attach failed for volume "pv-1" : disk 7 is in use by another server`,
+			`AttachVolume.Attach failed for volume "pv-1" : the volume is still published on n2`,
+			"Multi-Attach error for volume pv-1 Volume is already used by pod(s) db-old",
+		},
+		"VolumeClaimNotReady": {
+			`failed to provision volume with StorageClass "fast": rpc error: code = Aborted desc = an operation with the given Volume ID pv-1 already exists`,
+			`Warning  ProvisioningFailed  5s (x9 over 3m)  persistentvolume-controller  storageclass.storage.k8s.io "fast" not found`,
+			"Warning  FailedScheduling  5s  default-scheduler  0/2 nodes are available: 2 node(s) didn't find available persistent volumes to bind.",
+			`Warning  FailedScheduling  5s  default-scheduler  running PreBind plugin "VolumeBinding": binding volumes: context deadline exceeded`,
+		},
+		"VolumeNodeAffinityConflict": {"MountVolume.NodeAffinity check failed for volume pv-1 : no matching NodeSelectorTerms"},
+		"VolumeSourceMissing": {
+			"MountVolume.SetUp failed for volume 'certs' : secret 'tls' not found",
+			"- AttachVolume.Attach succeeded for volume \"pv-1\"\n- MountVolume.SetUp failed for volume \"certs\" : secret \"tls\" not found",
+			"SuccessfulAttachVolume  AttachVolume.Attach succeeded for volume \"pv-1\"\nFailedMount  MountVolume.SetUp failed for volume \"certs\" : secret \"tls\" not found",
 		},
 		"VolumeNotAttached": {
 			logged + "kubernetes.io/csi: attachment for vol-1 failed: no answer",
 			logged + "kubernetes.io/csi: attachdetacher.WaitForDetach timeout after 2m0s [volume=vol-1; attachment.ID=csi-1]",
 		},
-		"VolumeOwnershipSlow":  {"Warning  VolumePermissionChangeInProgress  5s  kubelet  Setting volume ownership for " + volumeDir + ", processed 4711 files."},
-		"CSIDriverUnavailable": {logged + "Error calling CSI NodeGetInfo(): no metadata"},
-		"MountHelperMissing":   {staging + "nsenter: failed to execute mount.nfs: No such file or directory", staging + "multipathd is not running"},
-		"MountAccessDenied":    {mounting + "mount.nfs4: Permission denied", mounting + "mount: mounting 192.0.2.1:/a on /b failed: Permission denied"},
-		"ISCSILoginFailed":     {staging + "expected iSCSI session 192.0.2.1 NOT found, please login to the iSCSI portal"},
+		"VolumeOwnershipSlow": {"Warning  VolumePermissionChangeInProgress  5s  kubelet  Setting volume ownership for " + volumeDir + ", processed 4711 files."},
+		"CSIDriverUnavailable": {
+			logged + "Error calling CSI NodeGetInfo(): no metadata",
+			logged + "grpc: addrConn.createTransport failed to connect to {/csi/csi.sock}. Err: connection refused",
+			"MountVolume.SetUp failed: rpc error: code = Unavailable desc = grpc: the connection is unavailable",
+		},
+		"MountHelperMissing": {
+			staging + "nsenter: failed to execute mount.nfs: No such file or directory", staging + "multipathd is not running",
+			staging + `format of disk "/dev/sdb" failed: type:("f2fs") errcode:(executable file not found in $PATH) output:()`,
+		},
+		"MountAccessDenied": {mounting + "mount.nfs4: Permission denied", mounting + "mount: mounting 192.0.2.1:/a on /b failed: Permission denied"},
+		"ISCSILoginFailed":  {staging + "expected iSCSI session 192.0.2.1 NOT found, please login to the iSCSI portal"},
 		"VolumeDeviceMissing": {
 			staging + "no devices present yet", staging + `no device path for device "/dev/xvdaa" volume "vol-1" found`,
 			`MountVolume.WaitForAttach failed for volume "pv-1" : Could not find attached VMDK "db.vmdk". Timeout waiting for mount paths to be created.`,
@@ -65,10 +89,15 @@ Normal   Started                 10s    kubelet                  Started contain
 		},
 		"VolumeUnmountStuck": {
 			"umount: " + volumeDir + ": target is busy.",
+			failedOperation + `NewStep failed for volume "pv-1" (UniqueName: "kubernetes.io/fc/pv-1") on node "n1" : no answer`,
+			failedOperation + `NewStep failed for volume "pv-1" (UniqueName: "kubernetes.io/fc/pv-1") pod "` + podUID + `" (UID: "` + podUID + `") : no answer`,
+			`I0301 10:00:01.000001 7 a.go:1] "Pod is terminated, but some volumes have not been cleaned up" pod="shop/db-0"`,
 			logged + "kubernetes.io/csi: mounter.TearDownAt failed to clean mount dir [/a]: directory not empty",
 		},
 		"OrphanedPodVolume": {logged + `"Orphaned pod found, but failed to remove volumes subdir" err="volumes subdir was found after it was removed" podUID="` + podUID + `"`},
 		"VolumeMountFailed": {
+			logged + "Couldn't get secret shop/tls", "Mounting arguments: -t glusterfs files.example:a /b",
+			logged + `Failed to add volume "data" (specName: "pv-1") for pod "` + podUID + `" to desiredStateOfWorld. err=no volume plugin matched`,
 			"mount.nfs: Protocol not supported", "Output: mount: special device /a does not exist", "hostPath type check failed: /a is not a directory",
 			mounting + "mount error(5): Input/output error", staging + "mkdir " + volumeDir + "/data: file exists",
 			staging + "failed to get connection: connecting failed: rados: ret=-13, Permission denied", // It may be CephFS.
@@ -76,6 +105,19 @@ Normal   Started                 10s    kubelet                  Started contain
 	} {
 		for _, line := range lines {
 			ruletest.WantAnalyzed(t, line, reason)
+		}
+	}
+}
+
+func TestAVolumesErrorThatHasPassedIsNoFinding(t *testing.T) {
+	for _, lines := range []string{
+		`Warning  ProvisioningFailed     50s  disk.invalid_a  failed to provision volume with StorageClass "fast": rpc error: code = DeadlineExceeded
+Normal   ProvisioningSucceeded  40s  disk.invalid_a  Successfully provisioned volume pv-1`,
+		`I0301 10:00:01.000001 7 a.go:1] "Pod is terminated, but some volumes have not been cleaned up" pod="shop/db-0"
+I0301 10:00:02.000001 7 a.go:1] "Pod fully terminated and removed from etcd" pod="shop/db-0"`,
+	} {
+		if found := ruletest.Analyze(t, lines); len(found) > 0 {
+			t.Errorf("got %s, of:\n%s", found[0].Reason, lines)
 		}
 	}
 }

@@ -36,7 +36,7 @@ var orphanedPodVolume = rule.Entry{
 		Kinds:   []facts.SignalKind{facts.OrphanedPod},
 		Summary: "the kubelet cannot remove the directory of a pod that is gone; no pod waits for it",
 		Read:    readOrphan,
-		Confirm: confirmChosenOrphans,
+		Confirm: confirmChosenLines,
 	},
 }
 
@@ -75,8 +75,8 @@ func readOrphan(e *rule.LoggedError) {
 	}
 }
 
-// confirmChosenOrphans counts the routine lines if there are no others: someone has picked them out, most likely because they go on.
-func confirmChosenOrphans(log facts.SavedLog, own, _ []*rule.LoggedError) {
+// confirmChosenLines counts the routine lines if there are no others: someone has picked them out, most likely because they go on.
+func confirmChosenLines(log facts.SavedLog, own, _ []*rule.LoggedError) {
 	if len(own) == 1 && own[0].Count == log.Kubelet.Count {
 		own[0].Confirmed = true
 	}

@@ -39,7 +39,9 @@ var volumeUnmountStuck = rule.Entry{
 		Summary: "the kubelet fails to unmount or unmap a volume, so its pod stays Terminating or the volume cannot move",
 		Read: func(e *rule.LoggedError) {
 			e.Next = "run nodesleuth check on the node, which names what holds the volume."
+			e.Routine = e.Signal.Cause == facts.StillMounted // A verbose kubelet says so of every pod that ends.
 		},
+		Confirm: confirmChosenLines,
 	},
 }
 

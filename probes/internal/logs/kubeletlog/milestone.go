@@ -20,6 +20,7 @@ const (
 	registered
 	nodeReady
 	driverRegistered
+	provisioned
 	attached
 	staged
 	setUp
@@ -60,6 +61,9 @@ func awaitedBy(s facts.Signal) (awaited []Milestone) {
 			awaited = append(awaited, PodStarted(s.Pod.Name))
 		}
 	}
+	if s.Step == facts.ProvisionVolume {
+		awaited = append(awaited, Milestone{kind: provisioned})
+	}
 	if s.Cause == facts.DriverNotRegistered || s.Cause == facts.DriverSocketDead {
 		awaited = append(awaited, Milestone{driverRegistered, s.Driver})
 	}
@@ -84,6 +88,8 @@ func Reached(body string) (Milestone, bool) {
 		return Milestone{kind: nodeReady}, true
 	case substr.HasAnyPrefix(words, "kubernetes.io/csi: Register new plugin"):
 		return Milestone{driverRegistered, between(words, "name: ", " ")}, true
+	case substr.HasAnyPrefix(words, "Successfully provisioned volume"):
+		return Milestone{kind: provisioned}, true
 	case substr.HasAnyPrefix(words, "Cleaned up orphaned pod volumes dir"):
 		return Milestone{cleanedUp, between(words, "/pods/", "/")}, true
 	case substr.HasAnyPrefix(words, "Observed pod startup duration"), substr.HasAnyPrefix(words, "SyncLoop (PLEG)") && strings.Contains(words, "ContainerStarted"):

@@ -32,7 +32,7 @@ var stepStarts = []struct {
 	{"VolumeFSResize.", facts.ExpandFailed, facts.OtherCause},
 	{"Unmount", facts.UnmountFailed, facts.OtherCause},
 	{"Unmap", facts.UnmountFailed, facts.OtherCause},
-	{"GetDeviceMountRefs", facts.UnmountFailed, facts.OtherCause},
+	{"GetDeviceMount", facts.UnmountFailed, facts.OtherCause},
 	{"error cleaning subPath mounts", facts.UnmountFailed, facts.OtherCause},
 	// A selection that was made with a double click starts after the step's dot.
 	{"WaitForAttach failed", facts.MountFailed, facts.OtherCause},
@@ -51,6 +51,10 @@ var afterVolume = regexp.MustCompile(`^(?:\s*\((?:UniqueName|spec\.Name|volume\.
 func looseOperation(rec record, text string) (Reading, bool) {
 	head, rest, ok := strings.Cut(text, forVolume)
 	if !ok {
+		// A call to a driver fails in the words of one to the runtime.
+		if substr.ContainsAny(text, "kubernetes.io/csi: ", "MountVolume.") && strings.Contains(text, "code = Unavailable") {
+			return looseStep(text)
+		}
 		return Reading{}, false
 	}
 	var r Reading
@@ -59,6 +63,9 @@ func looseOperation(rec record, text string) (Reading, bool) {
 			r.Kind, r.Cause, r.Step = start.kind, start.cause, head[i:]
 			break
 		}
+	}
+	if r.Kind == 0 && strings.Contains(head, "(durationBeforeRetry ") && isOfTeardown(rest) {
+		r.Kind, r.Step = facts.UnmountFailed, strings.Trim(between(head, "). Error: ", "\n"), `"`)
 	}
 	// The attach controller reports a node that has kept a volume for 6 minutes only as it starts to detach it by force.
 	if r.Kind == 0 || (substr.ContainsAny(r.Step, " started", " succeeded", " entering", "Starting") && !strings.Contains(rest, "force detaching")) {
@@ -97,6 +104,13 @@ func looseOperation(rec record, text string) (Reading, bool) {
 		classifySavedOperation(&r.Signal)
 	}
 	return r, true
+}
+
+// isOfTeardown is for an operation whose step is not known. The kubelet has a pod's name while it sets a volume up or grows it.
+// To tear one down, it has only the pod's UID, or the node.
+func isOfTeardown(names string) bool {
+	uid := between(names, `UID: "`, `"`)
+	return strings.Contains(names, `") on node "`) || (uid != "" && uid == between(names, `pod "`, `"`))
 }
 
 var byteList = regexp.MustCompile(`\[\d{2,3}(?: \d{1,3}){7,}\]`)

@@ -35,6 +35,7 @@ var stages = []stage{
 		[]string{"Could not attach volume", "Error attaching EBS volume", "azure attach failed", "Cannot attach data disk", "failed to attach cns volume", "ControllerPublishVolume failed"},
 		[]string{"FailedAttachVolume"},
 	},
+	{facts.MountFailed, facts.ProvisionVolume, nil, []string{"ProvisioningFailed"}},
 	{facts.DetachError, "DetachVolume", []string{"Could not detach volume", "rror detaching EBS volume", "ControllerUnpublishVolume failed"}, []string{"FailedDetachVolume"}},
 	{facts.UnmountFailed, "UnmountVolume", []string{"NodeUnpublishVolume failed", "NodeUnstageVolume failed"}, []string{"FailedUnMount"}},
 	{

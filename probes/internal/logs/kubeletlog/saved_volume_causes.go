@@ -13,12 +13,12 @@ import (
 // brokenMountPoint matches what root gets only from a mount point that is broken. It is denied a CephFS whose client has been evicted,
 // and Go's MkdirAll says that a directory exists only if it cannot stat it.
 var brokenMountPoint = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`mkdir \S+/(?:globalmount|mount|kubernetes\.io~(?:nfs|glusterfs|cephfs|azure-file)/[^/\s]+): file exists|stat \S+/(?:globalmount|mount): (?:permission denied|connection refused)`)
+	return regexp.MustCompile(`mkdir \S+/(?:globalmount|mount|kubernetes\.io~(?:nfs|glusterfs|cephfs|azure-file)/[^/\s]+): file exists|stat \S+/(?:globalmount|mount): (?:permission denied|connection refused)|stat \S+: host is down`)
 })
 
 func isStale(text string) bool {
 	return substr.ContainsAny(text, "tale NFS file handle", "tale file handle", "ransport endpoint is not connected", "ransport endpoint not connected", "mount: host is down") ||
-		(substr.ContainsAny(text, ": file exists", "mount: connection refused", "mount: permission denied") && brokenMountPoint().MatchString(text))
+		(substr.ContainsAny(text, ": file exists", "mount: connection refused", "mount: permission denied", ": host is down") && brokenMountPoint().MatchString(text))
 }
 
 // isRefusedRetry is for the drivers that do not give it the code Aborted, and for a paste that lacks the code.
@@ -37,30 +37,49 @@ func isBadMetadata(text string) bool {
 	return substr.ContainsAny(text, "vol_data.json", "volume data file") && substr.ContainsAny(text, "failed to open", "failed to parse", "failed to load")
 }
 
-func classifySavedOperation(s *facts.Signal) {
-	text := s.Error
-	if s.Kind == facts.AttachError || s.Kind == facts.DetachError {
-		switch {
-		case s.Kind == facts.DetachError:
-		case substr.ContainsAny(text, "attachment is being deleted"):
-			s.Kind = facts.DetachError
-		case substr.ContainsAny(text, "VolumeInUse", "already being used by", "already attached to", "currently attached to", "RESOURCE_IN_USE_BY_ANOTHER_RESOURCE",
-			"attached to a different", "attached to another", "attached on another", "attached to the wrong", "is still attached to", "The resource 'volume' is in use", "status must be available",
-			"types.ResourceInUse", "Failed to lock the file", "AcquireDiskLeaseFailed", "dangling volume", "already exclusively attached", "already in use", "published to another", "published to a different",
-			"is attached to instance", "is attached to node", "desc = volume is attached", "Volume is already attached", "AttachDiskWhileBeingDetached", "currently being detached"):
-			s.Cause = facts.AttachedElsewhere
-		case substr.ContainsAny(text, "ZoneMismatch", "same availability zone"):
-			s.Cause = facts.WrongNode
-		case strings.Contains(text, "CSINode ") && strings.Contains(text, " does not contain driver "):
-			s.Cause, s.Driver = facts.DriverNotRegistered, between(text, " does not contain driver ", " ")
-		}
-		return
+// heldElsewhere is how any driver says that another node has the volume.
+var heldElsewhere = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?i)\b(?:attached|published|in use|used|mounted|locked|owned) (?:to|on|by|at|with) (?:an? |the |some )?(?:another|other|different|wrong)\b` +
+		`|\b(?:already|still|currently) (?:been |being |exclusively )?(?:attached|published|in.use|used|detached)\b|is attached to (?:instance|node)|desc = volume is attached`)
+})
+
+// heldElsewhereCodes are the clouds' own words for the same.
+var heldElsewhereCodes = []string{
+	"VolumeInUse", "RESOURCE_IN_USE_BY_ANOTHER_RESOURCE", "The resource 'volume' is in use", "status must be available", "types.ResourceInUse",
+	"Failed to lock the file", "AcquireDiskLeaseFailed", "dangling volume", "AttachDiskWhileBeingDetached",
+}
+
+func classifyAttach(s *facts.Signal) {
+	switch text := s.Error; {
+	case strings.Contains(text, "attachment is being deleted"):
+		s.Kind = facts.DetachError
+	case substr.ContainsAny(text, heldElsewhereCodes...), heldElsewhere().MatchString(text):
+		s.Cause = facts.AttachedElsewhere
+	case substr.ContainsAny(text, "ZoneMismatch", "same availability zone"):
+		s.Cause = facts.WrongNode
+	case strings.Contains(text, "CSINode ") && strings.Contains(text, " does not contain driver "):
+		s.Cause, s.Driver = facts.DriverNotRegistered, between(text, " does not contain driver ", " ")
 	}
+}
+
+func classifySavedOperation(s *facts.Signal) {
+	switch {
+	case s.Step == facts.ProvisionVolume: // Its error can have the words of any other step's.
+		s.Cause = facts.ClaimNotReady
+	case s.Kind == facts.AttachError:
+		classifyAttach(s)
+	case s.Kind != facts.DetachError:
+		classifyOnNode(s)
+	}
+}
+
+func classifyOnNode(s *facts.Signal) {
+	text := s.Error
 	classifyOperation(s)
 	switch {
 	case isOfGonePod(text):
 		s.Cause = facts.PodGone
-	case strings.Contains(s.Step, "NodeAffinity") && substr.ContainsAny(text, "NodeSelectorTerm"):
+	case strings.Contains(s.Step, "NodeAffinity") && strings.Contains(text, "NodeSelectorTerm"):
 		s.Cause = facts.WrongNode
 	case s.Cause != facts.OtherCause && s.Cause != facts.Forbidden:
 	case isStale(text):
@@ -69,7 +88,7 @@ func classifySavedOperation(s *facts.Signal) {
 		s.Cause = facts.MetadataUnreadable
 	case strings.Contains(text, "not found in the list of registered CSI drivers"):
 		s.Cause = facts.DriverNotRegistered
-	case strings.Contains(text, "dial unix ") && substr.ContainsAny(text, "csi", "code = Unavailable"), isCallCutOff(text):
+	case strings.Contains(text, "dial unix ") && substr.ContainsAny(text, "csi", "code = Unavailable"), isCallCutOff(text), strings.Contains(text, "grpc: the connection is unavailable"):
 		s.Cause = facts.DriverSocketDead
 	case isRefusedRetry(text):
 		s.Cause = facts.CallStillRunning
@@ -91,7 +110,7 @@ func classifySavedOperation(s *facts.Signal) {
 	}
 }
 
-var missingObject = regexp.MustCompile(`\b(?:secrets?|configmaps?) "[^"]*" not found|references non-existent `)
+var missingObject = regexp.MustCompile(`\b(?:secrets?|configmaps?) \S+ not found|references non-existent `)
 
 // isOfGonePod reports whether the apiserver refuses a token because the pod is gone. An apiserver that is only behind says pod, and not pods.
 func isOfGonePod(text string) bool {

@@ -14,21 +14,22 @@ var stepFailures = []struct {
 	words []string
 }{
 	{facts.UnmountFailed, []string{
-		"nmount failed: ", "nmount error", "umount error", "ailed to unmount", "umount: /var/", "umount.nfs", "despite call to unmount", "is still mounted by other references", "rror tearing down volume", "error cleaning subPath mounts",
+		"nmount failed: ", "nmount error", "umount error", "Unmounting arguments: ", "ailed to unmount", "umount: /var/", "umount.nfs", "despite call to unmount", "is still mounted by other references", "rror tearing down volume", "error cleaning subPath mounts",
 		"TearDownAt failed", "UnmountDevice failed", "TearDownDevice failed", "unpublishVolumeForBlock failed", "unstageVolumeForBlock failed", "failed to unmap", "unmap failed", "rbd: unmap for spec",
 		"Could not tear down volume", "error unmapping volume", "iscsiadm: Could not logout", "iscsi: failed to detach disk",
 	}},
 	{facts.DetachError, []string{"failed to detach: rpc error", "ailed to detach volume", "detacher.Detach failed", "csi: detacher.WaitForDetach timeout", "csi: detachment for ", "has deletion timestamp, will not continue"}},
 	// The attacher's wait has the detacher's name in some versions.
 	{facts.AttachPending, []string{"attacher.WaitForAttach timeout", "attachdetacher.WaitForDetach timeout"}},
-	{facts.AttachError, []string{"failed to attach: rpc error", "attacher.Attach failed", "attacher.Attach attempted to wait", "csi: attachment for ", "ailed to attach volume", "CNS: Failed to attach disk"}},
+	{facts.AttachError, []string{"Multi-Attach error", "failed to attach: rpc error", "attacher.Attach failed", "attacher.Attach attempted to wait", "csi: attachment for ", "ailed to attach volume", "CNS: Failed to attach disk"}},
+	{facts.VolumeLookupFailed, []string{"Error processing volume", " to desiredStateOfWorld"}},
 	{facts.ExpandFailed, []string{"ould not resize the volume", "ailed to resize volume", "ailed to resize filesystem", "ailed to expand the volume"}},
 	{facts.MountFailed, []string{
 		"Mount failed: ", "Mount failed. Please check", "mount failed: ", "mount command failed, status: Failure", "Mount of volume ", "Mount of disk ", "Failed to mount the volume at", "ailed to stage volume", "format of disk ", "' found errors on device", "RUN fsck MANUALLY",
 		"MountDevice failed", "SetUpAt failed", "SetupAt failed", "SetUpDevice failed", "publishVolumeForBlock failed", "stageVolumeForBlock failed",
 		"hostPath type check failed", "Error writing payload to dir", "Ceph-fuse failed", "failed to get any path for iscsi disk", "iscsi: failed to attach disk",
-		"Output: mount", "mount.nfs: ", "mount.nfs4: ", "mount error", "mount: wrong fs type", "mount: /var/",
-		"rbd: map failed", "rbd: map error", "rbd: sysfs write failed", "Could not map image", "fail to check rbd image status", " is still being used", " is locked by other nodes",
+		"Mounting arguments: ", "Output: Running scope as unit", "Output: mount", "mount.nfs: ", "mount.nfs4: ", "mount error", "mount: wrong fs type", "mount: /var/",
+		"rbd: map failed", "rbd: map error", "rbd: sysfs write failed", "Could not map image", "fail to check rbd image status", " is still being used", "locked by other nodes",
 	}},
 }
 

@@ -11,7 +11,7 @@ import (
 
 var (
 	unmountedList = regexp.MustCompile(`(?:unmounted|unattached/unmounted) volumes=\[([^\]]*)`)
-	driverSocket  = regexp.MustCompile(`/(?:csi-plugins|plugins)/([^/\s"]+)/[\w./-]*\.sock|/plugins_registry/([^/\s"]*csi[^/\s"]*?)(?:-reg)?\.sock`)
+	driverSocket  = regexp.MustCompile(`/(?:csi-plugins|plugins)/([^/\s"]+)/[\w./-]*\.sock|/plugins_registry/([^/\s"]*csi[^/\s"]*?)(?:-reg)?\.sock|/csi\.sock`)
 )
 
 // notARegistrar is the answer of a driver's own socket, which the kubelet tries if it lies beside the registrar's. The driver registers all the same.
@@ -26,6 +26,8 @@ func isNotARegistrar(text string) bool {
 func looseVolume(_ record, text string) (Reading, bool) {
 	s := facts.Signal{Kind: facts.MountFailed, Error: text}
 	switch {
+	case strings.Contains(text, "ailed to provision volume"):
+		s.Step, s.Cause = facts.ProvisionVolume, facts.ClaimNotReady
 	case strings.Contains(text, "unmounted volumes=[") && (substr.ContainsAny(text, "timeout expired", "timed out waiting", "deadline exceeded") || !strings.Contains(between(text, "unmounted volumes=[", "\n"), "]: ")):
 		s.Kind = facts.VolumeWaitTimedOut
 		if s.Unmounted = strings.Fields(unmountedList.FindStringSubmatch(text)[1]); len(s.Unmounted) == 0 {
@@ -40,6 +42,8 @@ func looseVolume(_ record, text string) (Reading, bool) {
 		s.Kind, s.Cause = facts.UnmountFailed, facts.MetadataUnreadable
 	case strings.Contains(text, "mounted volumes=[") && !strings.Contains(text, "unmounted volumes=[") && substr.ContainsAny(text, "timed out waiting", "deadline exceeded"):
 		s.Kind = facts.UnmountFailed
+	case strings.Contains(text, keptByVolumes):
+		s.Kind, s.Cause = facts.UnmountFailed, facts.StillMounted
 	case isOfOrphan(text):
 		readOrphan(&s, text)
 	case isNotARegistrar(text):
@@ -53,15 +57,17 @@ func looseVolume(_ record, text string) (Reading, bool) {
 	case substr.ContainsAny(text, "plugin registration failed", "RegisterPlugin error") && substr.ContainsAny(text, "csi", "CSI", "-reg.sock"),
 		strings.Contains(text, "Error calling CSI NodeGetInfo"):
 		s.Cause = facts.DriverNotRegistered
-	case substr.ContainsAny(text, "volume node affinity conflict", "PersistentVolume's node affinity", "no available volume zone", "NoVolumeZoneConflict"):
+	case substr.ContainsAny(text, "volume node affinity conflict", "PersistentVolume's node affinity", "no available volume zone", "NoVolumeZoneConflict"),
+		strings.Contains(text, "ffinity check failed") && strings.Contains(text, "NodeSelectorTerm"):
 		s.Cause = facts.WrongNode
-	case substr.ContainsAny(text, "unbound immediate PersistentVolumeClaims", "unbound PersistentVolumeClaims", "PersistentVolumeClaim is not bound"),
+	case substr.ContainsAny(text, "unbound immediate PersistentVolumeClaims", "unbound PersistentVolumeClaims", "PersistentVolumeClaim is not bound",
+		"find available persistent volumes to bind", "bound to non-existent p", `"VolumeBinding": binding volumes`),
 		strings.Contains(text, `persistentvolumeclaim "`) && substr.ContainsAny(text, `" not found`, `" is being deleted`):
 		s.Cause = facts.ClaimNotReady
 	case substr.ContainsAny(text, "Couldn't get secret ", "Couldn't get configMap ", "Error preparing data for projected volume"),
 		strings.Contains(text, "CreateContainerConfigError") && strings.Contains(text, "failed to sync "):
 		classifySource(&s, text)
-		return Reading{Signal: s}, s.Cause != facts.OtherCause
+		return Reading{Signal: s}, s.Cause != facts.OtherCause || !strings.Contains(text, ": ") // Old kubelets leave the error out.
 	case substr.ContainsAny(text, "ailed to prepare subPath for volumeMount", "ailed to create subPath directory"):
 		s.Cause = facts.BadSpec
 	case isRefusedRetry(text):
@@ -94,8 +100,11 @@ func readOrphan(s *facts.Signal, text string) {
 	}
 }
 
-// isAwaitingUnmount reports whether a message is about a pod that is gone and still has volumes. The kubelet logs that as information.
+// keptByVolumes is why a pod stays Terminating, as older kubelets give it.
+const keptByVolumes = "is terminated, but some volumes have not been cleaned up"
+
+// isAwaitingUnmount reports whether a message is about a pod that has ended and still has volumes. The kubelet logs that as information.
 func isAwaitingUnmount(text string) bool {
-	_, rest, ok := strings.Cut(text, ", but volumes ")
-	return ok && substr.HasAnyPrefix(rest, "are not cleaned up", "not yet removed")
+	_, rest, ok := strings.Cut(text, ", but ")
+	return ok && substr.HasAnyPrefix(rest, "volumes are not cleaned up", "volumes not yet removed", "some volumes have not been cleaned up")
 }

@@ -21,6 +21,8 @@ var routine = []string{
 	// Statistics.
 	"ailed to get system container stats", "nable to fetch pod log stats", "nable to fetch container log stats", "ailed to collect filesystem stats", "Failed to process watch event", "Failed to create existing container",
 	"failed to get imageFs info", "failed to get cgroup stats", "unable to find data in memory cache", "invalid capacity 0 on image filesystem", "Image garbage collection failed once",
+	// Volumes that have nothing left to do.
+	"skipped because path does not exist", "is not a mountpoint, deleting", "Skipping MountDevice",
 	// Streams and settings.
 	"Error on socket receive", "rror proxying data from", "Nameserver limits", "Search Line limits", "container runtime status check may not", "due to client-side throttling",
 }
@@ -55,7 +57,7 @@ var harmless = slices.Concat(routine, []string{
 	"separate container filesystem", "HasDedicatedImageFs", "containerfs eviction", "has rebooted", "attach limit value 0", "owner ref", "reconstruct", "too long, truncated", "configz",
 	"KUBE-MARK-", "KUBE-FIREWALL", "KUBE-POSTROUTING", "node shutdown manager", "shutdown events", "graceful shutdown state", "docker processes run in the desired containers",
 	// Work that is only waiting its turn.
-	notARegistrar, "is already executing", "client-side throttling", "Throttling request", "Housekeeping took longer", "Server rejected event", "mounted volumes=[", "Unable to write event (retry limit",
+	"is already executing", "client-side throttling", "Throttling request", "Housekeeping took longer", "Server rejected event", "mounted volumes=[", "Unable to write event (retry limit",
 	"extension-apiserver-authentication", "get resource list for", "istAndWatch ended unexpectedly", "Setting volume ownership", "sources aren't ready yet", "response body closed",
 })
 
@@ -65,7 +67,7 @@ var quotedName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompil
 func isHarmless(text string) bool {
 	// An operation's own failure, and the refusal to start it again so soon, both give the time of the next try.
 	if strings.Contains(text, "No retries permitted") {
-		return !strings.Contains(text, `" failed. No retries`) || substr.ContainsAny(text, notARegistrar, "context canceled", "(durationBeforeRetry 500ms)")
+		return !strings.Contains(text, `" failed. No retries`) || isNotARegistrar(text) || substr.ContainsAny(text, "context canceled", "(durationBeforeRetry 500ms)")
 	}
 	if strings.Contains(text, "failed to get node info: ") { // The statistics are the first to show that the node is not registered.
 		return false
