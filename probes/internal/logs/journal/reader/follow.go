@@ -23,8 +23,9 @@ const (
 	// settlePeriod lets journald finish writing a message of several lines.
 	settlePeriod = 250 * time.Millisecond
 
-	// After unmapAfter bytes, the pages that libsystemd has mapped are let go. An entry takes about entrySize beside its message.
-	unmapAfter, entrySize = 1 << 20, 256
+	// After unmapAfter bytes, the pages that libsystemd has mapped are let go, and after unmapAtRest if the unit has been silent for IdlePeriod.
+	// An entry takes about entrySize beside its message.
+	unmapAfter, unmapAtRest, entrySize = 1 << 20, 128 << 10, 256
 
 	lineBreak     = "_LINE_BREAK"
 	unitPrefix    = sdjournal.SD_JOURNAL_FIELD_SYSTEMD_UNIT + "="
@@ -73,7 +74,8 @@ func read(req Request, send func(Batch) error) error {
 		if err := send(b); err != nil {
 			return err
 		}
-		if mapped += b.Size + b.entries*entrySize; b.Idle && mapped >= unmapAfter {
+		mapped += b.Size + b.entries*entrySize
+		if b.Idle && (mapped >= unmapAfter || (mapped >= unmapAtRest && time.Since(lastLine) >= IdlePeriod)) {
 			mapped, r.buffer = 0, nil
 			resident.Release()
 		}
