@@ -3,7 +3,6 @@ package savedlog
 import (
 	"cmp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -100,10 +99,7 @@ func (s *inputState) unwrap(e entry) (_ entry, ok bool) {
 		e.text, s.partial = string(s.partial), s.partial[:0]
 	}
 	if isConsoleLine(e.text) {
-		// k3s waits for its runtime at every start, and only the reader of logrus lines knows when that is over.
-		if _, msg, _ := strings.Cut(e.text, "] "); runtimelog.IsSupervisors(runtimelog.Line{Msg: msg}) {
-			e.text = "level=info msg=" + strconv.Quote(msg)
-		}
+		e.text = cmp.Or(fromConsole(e.text), e.text)
 	}
 	if isLogrus(e.text) {
 		e.stamp, e.prefixed = cmp.Or(parseStamp(strings.TrimPrefix(e.text, `time="`)), e.stamp), true
@@ -265,7 +261,7 @@ func (s *inputState) flush() {
 		_, reaches := kubeletlog.Reached(p.lines[0])
 		if p.known = reaches; !reaches && (p.writer.tag == "" || kubeletlog.MayHaveSignal(p.lines[0]) || kubeletlog.StartsExit(p.lines[0])) {
 			_, p.known = p.read(s.table.patterns)
-			p.known = p.known || (len(p.lines) == 1 && kubeletlog.IsRoutine(p.lines[0]))
+			p.known = p.known || !slices.ContainsFunc(p.lines, func(line string) bool { return !kubeletlog.IsRoutine(line) })
 		}
 		if p.known {
 			if p.writer.host == "" { // It may be the status of what is being described.
@@ -321,6 +317,10 @@ func score(s facts.Signal) int {
 	points := 1
 	if s.Cause != facts.OtherCause {
 		points += 8
+	}
+	// With their words split, these pass for vaguer errors.
+	if s.Cause == facts.NoRelationship || s.Kind == facts.CgroupDriverRefused {
+		points += 2
 	}
 	if s.Pattern != "" {
 		points += 8

@@ -76,9 +76,11 @@ func withErrorRequoted(line string) string {
 	return repaired.String() + line[kept:]
 }
 
+// narrowest is the least width at which a line is taken to be cut or wrapped.
+const narrowest = 60
+
 // isCutByPager recognises the > of less, the ellipsis of systemctl status, and lines of equal width that end within a quote.
 func isCutByPager(line string, lastWidth int) bool {
-	const narrowest = 60
 	switch {
 	case len(line) < narrowest:
 		return false
@@ -104,7 +106,7 @@ func cutRunOn(e entry) (first, rest string, found bool) {
 		end := scanObject(text, func(string) {})
 		rest := strings.TrimLeft(text[end:], " ")
 		// talosctl puts the node before each.
-		if node, object, _ := strings.Cut(rest[:min(len(rest), maxPrefix)], " "); end > 0 && (isJSON(rest) || (strings.HasSuffix(node, ":") && isJSON(object))) {
+		if node, object, _ := strings.Cut(rest[:min(len(rest), maxPrefix)], " "); end > 0 && (isJSON(rest) || (strings.HasSuffix(node, ":") && isJSON(object)) || (rest != "" && cutPrefixes(rest).tag != "")) {
 			return text[:end], rest, true
 		}
 		return text, "", false

@@ -243,8 +243,8 @@ func cutSource(text string) (string, bool) {
 	if i < 0 {
 		return text, false
 	}
-	if _, rest := cutDigits(text[i+len(".go:"):]); strings.HasPrefix(rest, "] ") {
-		return rest[2:], true
+	if _, rest := cutDigits(text[i+len(".go:"):]); rest == "]" || strings.HasPrefix(rest, "] ") {
+		return strings.TrimPrefix(rest[1:], " "), true
 	}
 	return text, false
 }

@@ -117,7 +117,7 @@ func (t *runTable) add(m *message) {
 			t.reach(hashOn(t, n, reached), lines.Last)
 			return
 		}
-		if m.severity == 'I' && !kubeletlog.MayHaveSignal(body) && (len(m.lines) == 1 || !kubeletlog.MayHaveSignal(strings.Join(m.lines, ""))) {
+		if m.severity == 'I' && !kubeletlog.MayHaveSignal(body) && (len(m.lines) == 1 || !kubeletlog.MayHaveSignal(strings.Join(m.lines, "")+strings.Join(m.lines, " "))) {
 			return
 		}
 	}

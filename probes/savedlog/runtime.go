@@ -3,6 +3,7 @@ package savedlog
 import (
 	"cmp"
 	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
@@ -107,6 +108,20 @@ func withInnerQuotesEscaped(line string) string {
 		repaired.WriteByte(line[i])
 	}
 	return repaired.String()
+}
+
+// fromConsole puts a line of a runtime or of k3s from logrus's format for a terminal into the usual one. It is empty for the line of any other program.
+func fromConsole(text string) string {
+	_, msg, _ := strings.Cut(text, "] ")
+	var fields string
+	if i := strings.Index(msg, ` error="`); i >= 0 {
+		msg, fields = strings.TrimRight(msg[:i], " "), msg[i:]
+	}
+	if (&runtimelog.Line{Msg: msg}).Program() == "" {
+		return ""
+	}
+	level := map[byte]string{'W': "warning", 'E': "error", 'F': "fatal"}[text[0]]
+	return "level=" + cmp.Or(level, "info") + " msg=" + strconv.Quote(msg) + fields
 }
 
 func startsWithKey(text string) bool {

@@ -44,10 +44,7 @@ func savedRefusal() rule.Saved {
 	saved := savedOutage("the kubelet's connects to its apiserver are refused", facts.APIRefused)
 	// On a control plane node, the apiserver is itself a pod. What keeps that from starting comes first.
 	saved.Confirm = func(_ facts.SavedLog, own, all []*rule.LoggedError) {
-		i := slices.IndexFunc(all, func(e *rule.LoggedError) bool {
-			return e.Confirmed && !e.Ended && e.Pod.Namespace == "kube-system" && substr.HasAnyPrefix(e.Pod.Name, "kube-apiserver-", "etcd-") &&
-				(e.Signal.Step == facts.CreatePodSandbox || e.Signal.Step == facts.StartContainer)
-		})
+		i := slices.IndexFunc(all, func(e *rule.LoggedError) bool { return e.Confirmed && !e.Ended && stopsAPIServer(e) })
 		if i < 0 {
 			return
 		}
@@ -56,4 +53,12 @@ func savedRefusal() rule.Saved {
 		}
 	}
 	return saved
+}
+
+// stopsAPIServer reports whether the error is of a pod of the control plane, or is an exit of the kubelet that the refusals cannot have caused.
+func stopsAPIServer(e *rule.LoggedError) bool {
+	if s := e.Signal; s.Kind == facts.KubeletExited {
+		return (s.Exit == facts.ExitError || s.Exit == facts.ExitPanic) && !substr.ContainsAny(s.Error, "CSINode", "timed out waiting", "connection refused", "apiserver")
+	}
+	return e.Pod.Namespace == "kube-system" && substr.HasAnyPrefix(e.Pod.Name, "kube-apiserver-", "etcd-") && (e.Signal.Step == facts.CreatePodSandbox || e.Signal.Step == facts.StartContainer)
 }

@@ -48,6 +48,9 @@ func readSyncError(e *rule.LoggedError) {
 	e.Subject, e.Summary = string(e.Stage), fmt.Sprintf("a pod is stuck at the stage %q: %s", e.Stage, what)
 	// The kubelet retries within seconds, and a single failure is often mended by that.
 	e.FollowsNode, e.Routine = e.Stage != rule.StageScheduling, e.AtStart
+	if strings.Contains(s.Error, "services have not yet been read") { // Only a kubelet that has just started says so.
+		e.Routine = true
+	}
 	// A pod that has waited for room, or for a registry, and has then started, is no news.
 	if s.Variant != "" && e.Ended {
 		e.Weak, e.Routine = true, true

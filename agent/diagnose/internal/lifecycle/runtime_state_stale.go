@@ -4,10 +4,12 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
+	"github.com/nodesleuth/nodesleuth/probes/substr"
 )
 
 var runtimeStateStale = rule.Entry{
@@ -41,7 +43,7 @@ var runtimeStateStale = rule.Entry{
 	Needs:       []rule.Need{rule.NeedLog, rule.NeedPods, rule.NeedAPI},
 	Rule:        findRuntimeStateStale,
 	ClusterRule: findStaleStateInStatus,
-	Saved:       rule.Saved{Patterns: savedStalePatterns(), Summary: "the runtime's records do not match what is on the node", Read: readStaleState, Confirm: confirmVanished},
+	Saved:       rule.Saved{Matches: isFailedRemoval, Patterns: savedStalePatterns(), Summary: "the runtime's records do not match what is on the node", Read: readStaleState, Confirm: confirmVanished},
 }
 
 // The variants of a saved error, beside the subjects of staleStates.
@@ -65,12 +67,20 @@ func savedStalePatterns() (patterns []facts.ErrorPattern) {
 	add("layer", `returned error: (?:(?:l?stat|open) \S+/(?:overlay2?|aufs|layerdb)/\S+ no such file|layer does not exist)`, "returned error: ")
 	add("container", `namespace path: lstat /proc/\d+/ns/|cannot join \w+ (?:namespace )?of a non.running container|sandbox container .* is not running`, "/ns/", "cannot join ")
 	add("container", `failed to kill (?:\w+ )?container.*unknown error after kill.*(?:does not exist|not running)`, "unknown error after kill")
-	add(undeletable, `(?is)(?:failed to remove root filesystem|unable to remove filesystem|failed to (?:remove|unmount) (?:container |sandbox )?(?:root|volatile)|remove netns).*(?:resource busy|not empty|not permitted)`, "ailed to remove ", "nable to remove filesystem", "failed to unmount ", "remove netns")
+	add(undeletable, `(?is)(?:failed to remove root filesystem|unable to remove filesystem|failed to (?:remove|unmount) (?:container |sandbox )?(?:root|volatile)|remove netns|failed rootfs umount).*(?:resource busy|not empty|not permitted)`, "ailed to remove ", "nable to remove filesystem", "failed to unmount ", "remove netns")
 	add(vanished, `(?:Kill(?:Container|PodSandbox)Error|error determining status).*(?:[Nn]o such container|not found|does not exist)`, "KillContainerError", "KillPodSandboxError", "error determining status")
-	// A pull can meet a lost layer too. The path shows that the error is not the registry's.
-	return append(patterns, facts.ErrorPattern{
-		Marker: ".snapshotter.", Regexp: regexp.MustCompile(`(?:failed to stat parent|failed to create (?:prepare )?snapshot).*/io\.containerd\.snapshotter\.\S+: no such file`), Variant: "layer",
-	})
+	patterns = append(patterns, rule.Markers(facts.ErrorPattern{Unless: echoesPod, Variant: "layer"}, "desc = layer not known", "daemon: layer does not exist")...)
+	// A pull or a look at an image can meet a lost layer too. The path shows that the error is not the registry's.
+	lostFile := regexp.MustCompile(`(?:failed to stat parent|failed to create (?:prepare )?snapshot).*/io\.containerd\.snapshotter\.\S+: no such file|readlink /\S+/overlay2?(?:/\S*)?: (?:invalid argument|no such file)`)
+	return append(patterns, rule.Markers(facts.ErrorPattern{Regexp: lostFile, Variant: "layer"}, ".snapshotter.", "readlink /")...)
+}
+
+// isFailedRemoval takes any other error with which the runtime refuses to remove a container or a sandbox, or containerd fails again to clear away a task.
+func isFailedRemoval(run facts.Run) bool {
+	text := run.Signal.Error
+	ofKubelet := substr.HasAnyPrefix(text, "RemoveContainer ", "RemovePodSandbox ", "Failed to remove container", "Failed to remove sandbox") && strings.Contains(text, "rpc error: ")
+	return run.Signal.Kind == facts.Unexplained && (ofKubelet || strings.HasPrefix(text, "Failed to handle backOff event")) &&
+		!substr.ContainsAny(text, "not found", "o such ", "does not exist", "not known", "already", "running container", "code = Unavailable")
 }
 
 // staleState is one way in which the runtime's records can be wrong.
@@ -245,14 +255,20 @@ func findStaleStateInStatus(v *rule.View) (findings []rule.Finding) {
 }
 
 func readStaleState(e *rule.LoggedError) {
-	e.FollowsNode, e.Routine = true, e.AtStart
+	// A shim often ends before it has answered. containerd then tries again, in other words.
+	isFirstTry := strings.Contains(e.Signal.Error, "ttrpc: closed") && substr.HasAnyPrefix(e.Signal.Error, "failed to handle container TaskExit", "failed to handle sandbox TaskExit", "Failed to handle exit event")
+	e.FollowsNode, e.Routine = true, e.AtStart || isFirstTry
 	variant := e.Signal.Variant
 	if state, known := staleStateOf(e.Signal.Error, hasRuntimeStep); known {
 		variant = state.subject
 	}
 	switch variant {
 	case "":
-		e.Unexplained = !hasRuntimeStep.MatchString(e.Signal.Error)
+		if isFailedRemoval(e.Run) {
+			e.Subject, e.Summary = "removal", "the runtime fails to remove a container or sandbox that has ended"
+		} else {
+			e.Unexplained = !hasRuntimeStep.MatchString(e.Signal.Error)
+		}
 	case undeletable:
 		e.Subject, e.Summary = undeletable, "the runtime cannot remove a dead container or sandbox, because its files are still mounted or in use"
 		e.Next = "on the node, find the processes that have the mount which the error names (grep -l ID /proc/*/mountinfo)."

@@ -50,7 +50,7 @@ var pluginWordings = []string{
 	"netplugin failed", "failed to find plugin ", "incompatible CNI versions", // libcni
 	"failed to delegate add", "failed to set bridge addr", "failed to allocate for range", "container veth name", "/run/flannel/subnet.env: no such file", // The standard plugins and flannel
 	"/var/lib/calico/nodename: no such file", "error getting ClusterInformation", "error adding host side routes", // Calico
-	"Cilium API client timeout", "nable to connect to Cilium", "IP via local cilium agent", "nable to create endpoint: ", // Cilium
+	"ilium API client timeout", "nable to connect to Cilium", "IP via local cilium agent", "nable to create endpoint: ", // Cilium
 	"error in invoke ", "CmdAdd", "CNI request failed", "failed to send CNI request", "error at storage engine", // Multus, OVN-Kubernetes and Whereabouts
 	"add cmd: ", "IPAM Invoker Add failed", "unable to allocate IP address: ", "request ip return ", // AWS, Azure, Weave and Kube-OVN
 }

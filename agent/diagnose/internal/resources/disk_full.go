@@ -41,11 +41,15 @@ var nodeDiskFull = rule.Entry{
 	Needs:    []rule.Need{rule.Need(facts.ResourcesProbe), rule.NeedPods, rule.NeedMounts},
 	Rule:     findDiskFull,
 	Saved: rule.Saved{
+		Patterns: []facts.ErrorPattern{{Marker: "Thin Pool has ", Variant: thinPool}},
 		Summary:  "a filesystem of the node has no bytes or no inodes left",
 		Read:     readDiskError,
 		Explains: rule.FollowsNodeFault,
 	},
 }
+
+// thinPool is the variant for the storage of Docker's devicemapper driver, which df does not show.
+const thinPool = "thin pool"
 
 // noSpace is ENOSPC, as both Go and the C library write it.
 const noSpace = "o space left on device"
@@ -211,6 +215,10 @@ var nodeDir = regexp.MustCompile(`^(?:.*?/(?:kubelet|containerd|containers/stora
 
 func readDiskError(e *rule.LoggedError) {
 	e.TargetKind, e.Target, e.Tolerance = "path", "", 5*time.Second
+	if e.Signal.Variant == thinPool {
+		e.Summary, e.Next = "Docker's thin pool is full", "on the node, see how full it is (docker info), and remove unused images or grow the pool."
+		return
+	}
 	if m := failedPath.FindStringSubmatch(e.Signal.Error); m != nil {
 		e.Target = strings.TrimSuffix(nodeDir.FindString(m[1]), "/")
 	}

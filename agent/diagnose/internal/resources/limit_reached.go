@@ -36,6 +36,7 @@ var nodeLimitReached = rule.Entry{
 	Needs:    []rule.Need{rule.Need(facts.ResourcesProbe), rule.NeedLog, rule.NeedPods, rule.NeedMounts},
 	Rule:     findLimitReached,
 	Saved: rule.Saved{
+		Patterns: []facts.ErrorPattern{{Marker: "session key: disk quota exceeded", Variant: keyQuota}},
 		Summary:  "one of the kernel's limits is reached",
 		Read:     readLimitError,
 		Explains: rule.FollowsNodeFault,
@@ -47,6 +48,9 @@ const (
 	errno = `["']?(?: failed| caused)?:? "?`
 	// ownOutput matches the errors that a pod's own process or limit gives.
 	ownOutput = `lifecycle hook|(?:Start|Stop) ?[Hh]ook|OCI runtime exec|exec failed|executable file not found`
+
+	// keyQuota is the variant for a limit that only saved logs are read for. runc makes a keyring for each container.
+	keyQuota = "keys"
 
 	tooManyFiles = "oo many open files"
 	tryAgain     = "esource temporarily unavailable"
@@ -244,6 +248,10 @@ var loggedLimits = map[facts.LimitKind]struct{ note, next string }{
 
 func readLimitError(e *rule.LoggedError) {
 	e.Target = ""
+	if e.Signal.Variant == keyQuota {
+		e.Subject, e.Summary, e.Next = keyQuota, "a limit on keys is reached", "on the node, compare /proc/key-users with the sysctls in kernel.keys, and raise those."
+		return
+	}
 	kind := wordedLimit(e.Signal.Error)
 	if kind == 0 { // The error was too long to keep whole.
 		return

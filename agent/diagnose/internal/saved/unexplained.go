@@ -72,7 +72,7 @@ func isRoutine(log facts.SavedLog, run facts.Run) bool {
 		return !rule.IsExcerpt(log) || (isBrief && (log.Kubelet.Last.Sub(run.Last) > registration || showsStart(log, run)))
 	case s.Kind == facts.ReflectorFailed, s.Kind == facts.HeartbeatFailed:
 		return substr.ContainsAny(s.Error, "has been compacted", "too old resource version", "watch is too old", "outdated and cleared", "response body closed", "oo large resource version", "very short watch", "GOAWAY", "EOF", "context canceled",
-			"INTERNAL_ERROR", "the object has been modified", "already exists", "unknown (get ", `namespaces "kube-node-lease" not found`)
+			"INTERNAL_ERROR", "while reading body", "the object has been modified", "already exists", "unknown (get ", `namespaces "kube-node-lease" not found`)
 	default:
 		return false
 	}
@@ -88,5 +88,5 @@ func showsStart(log facts.SavedLog, run facts.Run) bool {
 // concernsPods reports whether an error names anything that a pod waits for.
 func concernsPods(text string) bool {
 	return substr.ContainsAny(strings.ToLower(text), "pod", "volume", "mount", "container", "sandbox", "image", "runtime", "node", "kubelet", "cgroup", "cni", "csi", "rpc error", "disk", "device",
-		"provision", "storageclass", "failedcreate", "network", "shim", "task", "apiserver", "api server", "/api/v1/", "certificate", "lease", "unauthorized", "forbidden")
+		"provision", "storageclass", "failedcreate", "network", "shim", "task", "apiserver", "api server", "/api/v1/", "certificate", "lease", "unauthorized", "forbidden", "dial tcp", "listen tcp")
 }

@@ -99,8 +99,8 @@ func namesKubelet(text string) bool {
 
 // isKubeletsExit reports whether no other program ends with these words.
 func isKubeletsExit(text string) bool {
-	return namesKubelet(text) || substr.ContainsAny(text, "Failed to start ContainerManager", "Failed to start cAdvisor", "Failed to initialize CSINode", "initial flags-based config",
-		"Failed to initialize internal modules", "please drain node and remove", ":10250: ", ":10255: ", "/var/lib/kubelet/") || substr.HasAnyPrefix(text, "unknown flag: ", "unable to load client CA file")
+	return namesKubelet(text) || substr.ContainsAny(text, fatalMessages...) ||
+		substr.ContainsAny(text, "Failed to initialize CSINode", "initial flags-based config", "please drain node and remove", ":10250: ", ":10255: ", "/var/lib/kubelet/") || substr.HasAnyPrefix(text, "unknown flag: ", "unable to load client CA file")
 }
 
 // A Writer is the process that a saved line's prefix names.
@@ -245,7 +245,7 @@ func ReadSupervisor(line string) Reading {
 		return Reading{Signal: facts.Signal{Kind: facts.RuntimeDown, Error: "service[" + state}, Awaits: []Milestone{{kind: nodeReady}}}
 	}
 	// An agent starts its kubelet only once it has reached its server.
-	if _, text, _ := strings.Cut(line, `level=error msg="`); substr.HasAnyPrefix(text, "Failed to validate connection to cluster", "failed to get CA certs") {
+	if _, text, _ := strings.Cut(line, `level=error msg="`); substr.HasAnyPrefix(text, "Failed to validate connection to cluster", "failed to get CA certs", "Failed to connect to proxy") {
 		s := facts.Signal{Kind: facts.Unexplained, Step: "reach the server", Error: unescape(strings.TrimSuffix(text, `"`))}
 		if strings.Contains(text, "x509: ") {
 			s.Kind, s.Step, s.Cause = facts.RequestFailed, "", facts.APIUntrusted

@@ -53,7 +53,7 @@ func recognizeLoosely(rec record, text string) Reading {
 	if isOfOthers(text) {
 		return Reading{}
 	}
-	for _, recognize := range []looseRecognizer{looseOperation, looseLookup, looseRuntime, strictly, looseVolume, looseRequest, looseSync, looseStage, silentNode} {
+	for _, recognize := range []looseRecognizer{looseOperation, looseLookup, looseRuntime, strictly, looseVolume, looseRequest, looseSync, looseStage, withoutCause} {
 		if r, ok := recognize(rec, text); ok {
 			return r
 		}
@@ -63,7 +63,7 @@ func recognizeLoosely(rec record, text string) Reading {
 
 // MayHaveSignal is a cheap test that rules out most informational and JSON messages before ReadSaved.
 func MayHaveSignal(body string) bool {
-	return substr.ContainsAny(body, "ailed", "rror", "nable to ", " ready", "kipping pod", newSandboxNeeded, " 429 ", stoppedPosting) || isAwaitingUnmount(body) ||
+	return substr.ContainsAny(body, "ailed", "rror", "nable to ", " ready", "kipping pod", newSandboxNeeded, " 429 ", stoppedPosting, "admission denied", "was not signed") || isAwaitingUnmount(body) ||
 		(body != "" && body[0] == '{' && (mayBeError(jsonStart+body) || strings.Contains(body, "Couldn't") || IsJSONError(body)))
 }
 
@@ -99,6 +99,8 @@ func strictly(rec record, text string) (Reading, bool) {
 			continue
 		}
 		switch {
+		case signal.Kind == facts.ReflectorFailed && isWatchTimeUp(text):
+			signal.Cause = facts.OtherCause
 		case signal.Cause != facts.OtherCause && signal.Cause != facts.Forbidden && signal.Cause != facts.APIFailing:
 		case signal.Kind == facts.ReflectorFailed, signal.Kind == facts.HeartbeatFailed:
 			classifyLoosely(&signal, unescape(signal.Error), true)

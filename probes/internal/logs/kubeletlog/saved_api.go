@@ -41,8 +41,8 @@ var otherTransportErrors = []phrasing{
 	{facts.APIUntrusted, []string{"tls: failed to verify certificate"}},
 	{facts.APIRefused, []string{"actively refused it", "Proxy Authentication Required"}},
 	{facts.APIUnanswered, []string{"did not properly respond after a period of time"}},
-	{facts.APINoRoute, []string{"attempted to an unreachable", "network is down", "host is unreachable"}},
-	{facts.APIConnectionLost, []string{"forcibly closed by the remote host", "aborted by the software", "connection abort", "closed idle connection", "client conn is closed", "client conn not usable", "GOAWAY", "transport connection broken", "got short buffer"}},
+	{facts.APINoRoute, []string{"attempted to an unreachable", "network is down", "host is unreachable", "cannot assign requested address"}},
+	{facts.APIConnectionLost, []string{"forcibly closed by the remote host", "aborted by the software", "connection abort", "closed idle connection", "client conn is closed", "client conn not usable", "client conn could not be established", "after connection loss", "GOAWAY", "transport connection broken", "got short buffer", "bad record MAC", "PROTOCOL_ERROR", "REFUSED_STREAM"}},
 	{facts.APITooSlow, []string{"timeout awaiting response headers", "net/http: request canceled"}},
 	{facts.APIFailing, []string{"Service Unavailable", "Bad Gateway", "Gateway Timeout", "INTERNAL_ERROR"}},
 }
@@ -53,7 +53,8 @@ var otherStatuses = []phrasing{
 	{facts.Unauthorized, []string{"(Unauthorized)", "Unauthorized (", "client to provide credentials"}},
 	{facts.Forbidden, []string{"the server does not allow access", "with the same name as the requesting node", `Forbidden: "/api`, "can only create pods with spec.nodeName"}},
 	{facts.APITooSlow, []string{"cannot complete the requested operation at this time", "could not be completed at this time"}},
-	{facts.APIFailing, []string{"desc = etcdserver: ", "etcd cluster is unavailable", "apiserver not ready", "apiserver is shutting down"}},
+	{facts.APIThrottled, []string{"with the status code 429", "storage is (re)initializing"}},
+	{facts.APIFailing, []string{"with the status code 5", "desc = etcdserver: ", "client: etcd ", "apiserver not ready", "apiserver is shutting down"}},
 }
 
 // transportCause takes what follows a request's URL.
@@ -73,7 +74,7 @@ func classifyLoosely(s *facts.Signal, text string, sure bool) {
 	case substr.ContainsAny(text, "rpc error", "calling webhook", "mount failed") && !strings.Contains(text, "etcdserver: "):
 		return // A driver's, a network plugin's or a webhook's own request.
 	case substr.ContainsAny(text, "has been compacted", "too old resource version", "very short watch", "EOF during watch", "context canceled"),
-		!isHeartbeat && substr.ContainsAny(text, "GOAWAY", "INTERNAL_ERROR"):
+		!isHeartbeat && substr.ContainsAny(text, "GOAWAY", "INTERNAL_ERROR"), isWatchTimeUp(text):
 		s.Cause = facts.OtherCause // These end watches in every healthy cluster.
 		return
 	}
@@ -117,6 +118,11 @@ func classifyLoosely(s *facts.Signal, text string, sure bool) {
 	}
 }
 
+// isWatchTimeUp reports whether a watch that was answered has been ended by its client's own time limit.
+func isWatchTimeUp(text string) bool {
+	return strings.Contains(text, "watch stream") && strings.Contains(text, "Client.Timeout") && strings.Contains(text, "while reading body")
+}
+
 // isOwnObjectForbidden is for an admission plugin that refuses the kubelet its Node, its Lease or its CSINode.
 func isOwnObjectForbidden(text string) bool {
 	return slices.ContainsFunc([]string{`nodes "`, `leases.coordination.k8s.io "`, `csinodes.storage.k8s.io "`}, func(resource string) bool {
@@ -138,7 +144,7 @@ func refusalIn(text string) (string, bool) {
 }
 
 func mayBeStatus(text string) bool {
-	return substr.ContainsAny(text, "nauthorized", "the server ", "etcdserver", "oo many requests", "imeout", "deadline", " tcp", "x509", "http2", "no relationship", "orbidden", "at this time", "requesting node")
+	return substr.ContainsAny(text, "nauthorized", "the server ", "etcd", "oo many requests", "imeout", "deadline", " tcp", "x509", "http2", "no relationship", "orbidden", "at this time", "requesting node")
 }
 
 func looseRequest(_ record, text string) (Reading, bool) {

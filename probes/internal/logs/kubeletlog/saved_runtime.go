@@ -114,7 +114,15 @@ func isServerGone(reason string) bool {
 // stoppedPosting is how the node controller marks a Node's conditions.
 const stoppedPosting = "Kubelet stopped posting node status"
 
-// silentNode names no reason: the kubelet, the machine or the path to the apiserver may be down, and only the node's own log tells which.
-func silentNode(_ record, text string) (Reading, bool) {
-	return Reading{Signal: facts.Signal{Kind: facts.Unexplained, Step: stoppedPosting, Error: stoppedPosting + "."}}, strings.Contains(text, stoppedPosting)
+// withoutCause is for the messages that show harm, and have too many causes for one reason. They count whatever their severity is.
+func withoutCause(_ record, text string) (Reading, bool) {
+	if strings.Contains(text, stoppedPosting) { // The kubelet, the machine or the path to the apiserver may be down.
+		return Reading{Signal: facts.Signal{Kind: facts.Unexplained, Step: stoppedPosting, Error: stoppedPosting + "."}}, true
+	}
+	for _, words := range []string{"Failed to admit pod", "Pod admission denied", "ertificate request was not signed"} {
+		if strings.Contains(text, words) {
+			return Reading{Signal: facts.Signal{Kind: facts.Unexplained, Step: words, Error: text}}, true
+		}
+	}
+	return Reading{}, false
 }

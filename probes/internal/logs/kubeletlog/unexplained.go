@@ -18,6 +18,7 @@ var routine = []string{
 	"failed on the status hook", "cannot find network namespace for the terminated", "Pod does not exist on the server", "termination-log", "already in removing state",
 	// Watches, which are then made again.
 	"too old resource version", "required revision has been compacted", "very short watch", "EOF during watch stream", "watch stream: http2: server sent GOAWAY", "watch stream: stream error",
+	"stream event decoding: net/http: request canceled",
 	// Statistics.
 	"ailed to get system container stats", "nable to fetch pod log stats", "nable to fetch container log stats", "ailed to collect filesystem stats", "Failed to process watch event", "Failed to create existing container",
 	"failed to get imageFs info", "failed to get cgroup stats", "unable to find data in memory cache", "invalid capacity 0 on image filesystem", "Image garbage collection failed once",
