@@ -210,7 +210,7 @@ func (s *inputState) addHeaderless(e entry) {
 		return
 	}
 	body, hasSource := cutSource(text)
-	if hasSource || !s.continues(e) || s.pending.isCutOffBy(e) || (s.pending.severity == 0 && s.pending.event.reason == "" && startsMessage(text)) {
+	if hasSource || !s.continues(e) || s.pending.isCutOffBy(e) || s.pending.isSuccessBefore(text) || (s.pending.severity == 0 && s.pending.event.reason == "" && startsMessage(text)) {
 		s.start(e, stamp{}, body, hasSource || strings.Contains(e.tag, "kubelet") || isStructured(text))
 		return
 	}
@@ -232,7 +232,6 @@ func isStructured(text string) bool {
 
 // startsMessage guesses whether a line starts a message, in a log that has no headers.
 func startsMessage(text string) bool {
-	text = strings.TrimLeft(text, "-* ") // A list's marks.
 	return isStructured(text) || isConsoleLine(text) || slices.ContainsFunc([]string{
 		"Operation for ", "operationExecutor.", "MountVolume.", "UnmountVolume.", "UnmountDevice ", "AttachVolume.", "Multi-Attach ", "Error", "Failed", "Unable ", "Couldn't ",
 		"Orphaned ", "orphaned ", "Skipping ", "skipping ", "Setting ", "Container ", "failed to update ", "failed to ensure ",

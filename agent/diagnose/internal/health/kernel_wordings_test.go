@@ -68,6 +68,7 @@ func TestEachKernelWordingGivesItsOneReason(t *testing.T) {
 			dmesg(120, pingTimeout, " session2: session recovery timed out after 120 secs"),
 			dmesg(0, "sd 2:0:0:1: Device offlined - not ready after error recovery"),
 			dmesg(0, "sd 2:0:0:1: [sdb] tag#3 FAILED Result: hostbyte=DID_TRANSPORT_FAILFAST driverbyte=DRIVER_OK"),
+			dmesg(0, "sd 2:0:0:1: [sdb] tag#3 Add. Sense: Unrecovered read error"),
 			dmesg(0, "block nvme1n1: no available path - failing I/O"),
 			dmesg(0, "device-mapper: thin: 253:4: switching pool to out-of-data-space (error IO) mode"),
 			dmesg(0, "rbd: rbd0: write at objno 7 0~4096 result -5"),

@@ -56,9 +56,13 @@ Normal   Started                 10s    kubelet                  Started contain
 			"Warning  FailedScheduling  5s  default-scheduler  0/2 nodes are available: 2 node(s) didn't find available persistent volumes to bind.",
 			`Warning  FailedScheduling  5s  default-scheduler  running PreBind plugin "VolumeBinding": binding volumes: context deadline exceeded`,
 		},
-		"VolumeNodeAffinityConflict": {"MountVolume.NodeAffinity check failed for volume pv-1 : no matching NodeSelectorTerms"},
+		"VolumeNodeAffinityConflict": {
+			"MountVolume.NodeAffinity check failed for volume pv-1 : no matching NodeSelectorTerms",
+			"MountVolume.SetUp succeeded for volume \"token\"\nStorage node affinity check failed for volume \"pv-1\" : NodeSelectorTerm [] does not match node labels",
+		},
 		"VolumeSourceMissing": {
 			"MountVolume.SetUp failed for volume 'certs' : secret 'tls' not found",
+			"Normal  Scheduled  9s  default-scheduler  Successfully assigned shop/db-0 to n1\nMountVolume.SetUp failed for volume 'certs' : secret 'tls' not found",
 			"- AttachVolume.Attach succeeded for volume \"pv-1\"\n- MountVolume.SetUp failed for volume \"certs\" : secret \"tls\" not found",
 			"SuccessfulAttachVolume  AttachVolume.Attach succeeded for volume \"pv-1\"\nFailedMount  MountVolume.SetUp failed for volume \"certs\" : secret \"tls\" not found",
 		},

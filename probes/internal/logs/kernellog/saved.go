@@ -124,10 +124,11 @@ func parseSaved(text string) facts.KernelSignal {
 var troubles = []string{
 	"Out of memory: Kill", "soft lockup", "hard LOCKUP", "detected stall", "kernel BUG at", "BUG: unable to handle", "BUG: kernel NULL pointer", "Kernel panic",
 	"unregister_netdevice: waiting for", "table full, dropping packet", "neighbor table overflow", "file-max limit", "page allocation failure", "Unable to allocate memory on node",
+	"possible memory allocation deadlock", "Data will be lost", "uncorrectable I/O failure", "quorum( yes -> no", "neither local nor remote data", "requires stronger authentication",
 }
 
 var (
-	storageFailure = lazy(`\b(?:[Ff]ail(?:ed|ure)|[Ee]rrors?|[Cc]orrupt\w*|[Uu]nable to|[Cc]an(?:not|'t)|lost \d+ locks|timed out|mismatch)(?:[ ,:.]|$)`)
+	storageFailure = lazy(`\b(?:[Ff]ail(?:ed|ure)|[Ee]rrors?|[Cc]orrupt\w*|[Uu]nable to|[Cc]an(?:not|'t)|lost \d+ locks|timed out|mismatch)(?:[ ,:.!]|$)`)
 	// routineFailure is a blip that the kernel has got over, a remark on an option, or mount's try of each type of filesystem.
 	routineFailure = lazy(`watch error: -107|failed to unwatch|Torn write|error corrected|Can't find ext[234] filesystem|couldn't mount as ext[23]|Invalid superblock magic|unable to read superblock` +
 		`|failed to connect to IPC|ioctl error|get dfs|trunking|Unable to send packet|^BTRFS info`)

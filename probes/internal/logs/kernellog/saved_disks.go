@@ -25,7 +25,7 @@ var diskWordings = []wording{
 		`|Reconnecting in|Failed reconnect attempt|failed to connect socket)`)},
 	{facts.IOFailed, "nvme", lazy(`^block (nvme\w+): no available path|^nvme (nvme\d+): (?:Removing after probe failure|Disabling device after reset failure|Device not ready; aborting)` +
 		`|^(nvme\d+\w+): (?:Read|Write|I/O Cmd)\(.* @ LBA `)},
-	{facts.IOFailed, "", lazy(`^(?:sd|scsi) [\d:]+ (?:\[(\w+)\] )?(?:tag#\d+ +)?(?:rejecting I/O to \w+ device|Device offlined|timing out command|Sense Key : (?:Medium|Hardware) Error` +
+	{facts.IOFailed, "", lazy(`^(?:sd|scsi) [\d:]+ (?:\[(\w+)\] )?(?:tag#\d+ +)?(?:rejecting I/O to \w+ device|Device offlined|timing out command|Sense Key : (?:Medium|Hardware) Error|Add\. Sense: Unrecovered` +
 		`|FAILED Result: hostbyte=DID_(?:NO_CONNECT|TRANSPORT_\w+|TIME_OUT|BAD_TARGET))`)},
 	{facts.IOFailed, "thin", lazy(`^device-mapper: thin: (\d+:\d+): switching pool to (?:out-of-data-space|read-only|fail)`)},
 	{facts.IOFailed, "JBD2", lazy(`^JBD2: .*(?:IO|I/O|Error -5).* (?:for|on) (\S+?)-\d+`)},

@@ -8,16 +8,18 @@ import (
 
 func TestAnUnknownFailureOfStorageIsTrouble(t *testing.T) {
 	for line, want := range map[string]bool{
-		"rbd: rbd0: failed to get watchers: -22":                                         true,
-		"ceph: error decoding mdsmap -5. Shutting down mount.":                           true,
-		"NFS: files.example: lost 3 locks":                                               true,
-		"EXT4-fs (sdb): warning: mounting fs with errors, running e2fsck is recommended": true,
-		"rbd: rbd0: encountered watch error: -107":                                       false,
-		"EXT4-fs (sda1): re-mounted. Opts: errors=remount-ro":                            false,
-		"EXT4-fs (sdb): VFS: Can't find ext4 filesystem":                                 false,
-		"XFS (sdb): Torn write (CRC failure) detected at log block 0x20.":                false,
-		"CIFS: VFS: failed to connect to IPC (rc=-2)":                                    false,
-		"Buffer I/O error on dev sr0, logical block 0, async page read":                  false,
+		"rbd: rbd0: failed to get watchers: -22":                                                    true,
+		"ceph: error decoding mdsmap -5. Shutting down mount.":                                      true,
+		"NFS: files.example: lost 3 locks":                                                          true,
+		"EXT4-fs (sdb): warning: mounting fs with errors, running e2fsck is recommended":            true,
+		"NFS: nfs4_reclaim_open_state: Lock reclaim failed!":                                        true,
+		"WARNING: Pool 'tank' has encountered an uncorrectable I/O failure and has been suspended.": true,
+		"rbd: rbd0: encountered watch error: -107":                                                  false,
+		"EXT4-fs (sda1): re-mounted. Opts: errors=remount-ro":                                       false,
+		"EXT4-fs (sdb): VFS: Can't find ext4 filesystem":                                            false,
+		"XFS (sdb): Torn write (CRC failure) detected at log block 0x20.":                           false,
+		"CIFS: VFS: failed to connect to IPC (rc=-2)":                                               false,
+		"Buffer I/O error on dev sr0, logical block 0, async page read":                             false,
 	} {
 		if signal, _ := new(Saved).Read(line); (signal.Kind == facts.OtherTrouble) != want || (!want && signal.Kind != 0) {
 			t.Errorf("got %+v, of: %s", signal, line)

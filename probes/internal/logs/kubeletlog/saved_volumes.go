@@ -57,7 +57,7 @@ func looseVolume(_ record, text string) (Reading, bool) {
 	case substr.ContainsAny(text, "plugin registration failed", "RegisterPlugin error") && substr.ContainsAny(text, "csi", "CSI", "-reg.sock"),
 		strings.Contains(text, "Error calling CSI NodeGetInfo"):
 		s.Cause = facts.DriverNotRegistered
-	case substr.ContainsAny(text, "volume node affinity conflict", "PersistentVolume's node affinity", "no available volume zone", "NoVolumeZoneConflict"),
+	case substr.ContainsAny(text, "volume node affinity conflict", "PersistentVolume's node affinity", "no available volume zone", "NoVolumeZoneConflict", "NoVolumeNodeConflict"),
 		strings.Contains(text, "ffinity check failed") && strings.Contains(text, "NodeSelectorTerm"):
 		s.Cause = facts.WrongNode
 	case substr.ContainsAny(text, "unbound immediate PersistentVolumeClaims", "unbound PersistentVolumeClaims", "PersistentVolumeClaim is not bound",
