@@ -29,6 +29,7 @@ func TestExcerptsOfANodesFaults(t *testing.T) {
 		"a watch's own limit":    {klog + "Unable to decode an event from the watch stream: net/http: request canceled (Client.Timeout exceeded while reading body)", ""},
 		"an exit, and refusals":  {refused + fatal + "Failed to start ContainerManager no cgroup for memory", "KubeletDown"},
 		"an exit, for a refusal": {refused + fatal + "Failed to initialize CSINode after retrying: timed out waiting for the condition", "APIServerConnectionRefused KubeletDown"},
+		"an exit with a reason":  {refused + fatal + `failed to run Kubelet: misconfiguration: kubelet cgroup driver: "systemd" is different from docker cgroup driver: "cgroupfs"`, "CgroupDriverMismatch"},
 		"a port that is taken":   {klog + `"Failed to listen and serve" err="listen tcp 0.0.0.0:20250: bind: address already in use"`, "KubeletDown"},
 
 		"a removal that fails":       {removal + "container is in starting state", "RuntimeStateStale"},

@@ -57,8 +57,8 @@ func savedRefusal() rule.Saved {
 
 // stopsAPIServer reports whether the error is of a pod of the control plane, or is an exit of the kubelet that the refusals cannot have caused.
 func stopsAPIServer(e *rule.LoggedError) bool {
-	if s := e.Signal; s.Kind == facts.KubeletExited {
-		return (s.Exit == facts.ExitError || s.Exit == facts.ExitPanic) && !substr.ContainsAny(s.Error, "CSINode", "timed out waiting", "connection refused", "apiserver")
+	if s := e.Signal; s.Exit == facts.ExitError || s.Exit == facts.ExitPanic {
+		return s.Cause == facts.OtherCause && !substr.ContainsAny(s.Error, "CSINode", "timed out waiting", "dial tcp", "apiserver")
 	}
 	return e.Pod.Namespace == "kube-system" && substr.HasAnyPrefix(e.Pod.Name, "kube-apiserver-", "etcd-") && (e.Signal.Step == facts.CreatePodSandbox || e.Signal.Step == facts.StartContainer)
 }
