@@ -125,6 +125,7 @@ var troubles = []string{
 	"Out of memory: Kill", "soft lockup", "hard LOCKUP", "detected stall", "kernel BUG at", "BUG: unable to handle", "BUG: kernel NULL pointer", "Kernel panic",
 	"unregister_netdevice: waiting for", "table full, dropping packet", "neighbor table overflow", "file-max limit", "page allocation failure", "Unable to allocate memory on node",
 	"possible memory allocation deadlock", "Data will be lost", "uncorrectable I/O failure", "quorum( yes -> no", "neither local nor remote data", "requires stronger authentication",
+	": reservation conflict", "closed our session", "client was evicted by", "operations using this service will wait",
 }
 
 var (

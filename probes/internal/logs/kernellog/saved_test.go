@@ -8,8 +8,11 @@ import (
 
 func TestAnUnknownFailureOfStorageIsTrouble(t *testing.T) {
 	for line, want := range map[string]bool{
-		"rbd: rbd0: failed to get watchers: -22":                                                    true,
-		"ceph: error decoding mdsmap -5. Shutting down mount.":                                      true,
+		"rbd: rbd0: failed to get watchers: -22":               true,
+		"ceph: error decoding mdsmap -5. Shutting down mount.": true,
+		"sd 2:0:0:1: reservation conflict":                     true,
+		"ceph: mds0 closed our session":                        true,
+		"LustreError: 167-0: fs-OST0001-osc: This client was evicted by fs-OST0001; in progress operations will fail.": true,
 		"NFS: files.example: lost 3 locks":                                                          true,
 		"EXT4-fs (sdb): warning: mounting fs with errors, running e2fsck is recommended":            true,
 		"NFS: nfs4_reclaim_open_state: Lock reclaim failed!":                                        true,
