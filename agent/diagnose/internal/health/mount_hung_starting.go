@@ -69,6 +69,10 @@ func waitOn(v *rule.View, pod *rule.WaitingPod, hung []rule.Finding) (mountWait,
 	}
 	failure, failed := pod.FirstFitting(v)
 	if command, volume, since := pod.StuckMount(v); volume != "" {
+		// With no sign that the server is silent, the mount may only be slow, as the first of NFS 3 is while it starts rpc.statd.
+		if !command.Unanswered && !failed && !isSilent(command.Source) && v.Now.Sub(since) < rule.SilentDelay {
+			return mountWait{}, false
+		}
 		w := mountWait{pod: pod, volume: volume, share: command.Source, since: since}
 		if command.Ended.IsZero() {
 			w.process = command.Process

@@ -15,11 +15,14 @@ func TestPodsThatCannotStartOnASilentServer(t *testing.T) {
 			s.Setup.Commands = append(s.Setup.Commands, facts.SetupCommand{Started: ruletest.At(started), Source: share, Volume: "hash-" + pod, Unanswered: true})
 		}
 	}
+	acknowledged := ruletest.With(mounting("a", ruletest.Export, 2), func(s *ruletest.Scene) { s.Setup.Commands[0].Unanswered = false })
 	hung := ruletest.OnShare(facts.Remote{SilentSince: ruletest.Start})
 	gaveUp := ruletest.With(ruletest.FailsToMount(facts.ShareOf("cifs", "//filer/a"), "smb.csi", "mount error(113): could not connect to 10.0.0.5"), func(s *ruletest.Scene) { s.Watched() })
 	ruletest.Run(t, []ruletest.Example{
 		{Name: "a slow mount", Build: mounting("a", ruletest.Export, 2), Now: 16},
 		{Name: "one that hangs", Build: mounting("a", ruletest.Export, 2), Now: 17, Want: ruletest.Lines("event MountHung since 2 a"), Contains: []string{"NFS server filer", "filer:/a"}},
+		{Name: "a slow one whose server acknowledges it", Build: acknowledged, Now: 26},
+		{Name: "that one hangs", Build: acknowledged, Now: 27, Want: ruletest.Lines("event MountHung since 2 a")},
 		{Name: "and goes on", Build: mounting("a", ruletest.Export, 2), Now: 122, Want: ruletest.Lines("condition MountHung since 2 a")},
 		{
 			Name: "beside a pod that runs", Build: ruletest.With(hung, mounting("b", facts.ShareOf("nfs", "filer:/b"), 5)), Now: 20,

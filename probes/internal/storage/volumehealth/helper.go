@@ -15,8 +15,8 @@ import (
 	"github.com/nodesleuth/nodesleuth/probes/internal/storage/volumehealth/mounthelper"
 )
 
-// sendLimit bounds the wait for a helper that has stopped reading.
-const sendLimit = 200 * time.Millisecond
+// sendLimit bounds the wait for a helper that has stopped reading. It also passes while a busy node does not run the agent.
+const sendLimit = 2 * time.Second
 
 // helper is one child process. None of its methods waits for a call.
 type helper struct {

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/nodesleuth/nodesleuth/probes/facts"
 	"github.com/nodesleuth/nodesleuth/probes/internal/storage/volumehealth/mounthelper"
 )
@@ -142,6 +144,18 @@ func TestAStoppingPodsShareHangsWithItsServer(t *testing.T) {
 	c.Mounts.Volumes[same].PodDirUID, c.Mounts.Volumes[other].PodDirUID = "leaving", "leaving"
 	if got, _ := c.after(8 * time.Second); !got[same].Inferred || !got[other].SilentSince.IsZero() {
 		t.Errorf("got %+v", got)
+	}
+
+	before, _ := c.after(20 * time.Second)
+	c.block(sleeper{pid: 300, wchan: "rpc_wait_bit_killable", call: unix.SYS_STATFS, path: c.Mounts.Volumes[same].Path})
+	var got map[int]facts.Remote
+	for range 15 {
+		if got, _ = c.after(4 * time.Second); c.now.Sub(got[same].SilentSince) < facts.HungAfter || got[same].SilentSince.Before(before[same].SilentSince) {
+			t.Fatalf("at %v, once its unmount waits: %+v", c.now, got[same])
+		}
+	}
+	if got[same].Inferred {
+		t.Errorf("its own wait was never seen: %+v", got[same])
 	}
 }
 

@@ -164,9 +164,12 @@ func (r *remotes) report(mounted volumes, queued []*call) []facts.Remote {
 		mount := state.named
 		remote := facts.Remote{Device: device, Type: mount.FSType, SilentSince: state.silentSince(), Stale: slices.Clone(state.stale), AbortedSince: state.fuse.abortedSince}
 		remote.Unsure, remote.Dormant = !remote.SilentSince.IsZero() && !state.sure, state.dormant
-		if server := servers[mount.server()]; remote.SilentSince.IsZero() && mount.isCallableType() && !server.silent.IsZero() && !server.lastAnswer.After(server.silent) &&
-			(!mounted.isCalled(device) || slices.ContainsFunc(queued, func(c *call) bool { return c.targets[0].Device == device })) {
-			remote.SilentSince, remote.Inferred = server.silent, true
+		server := servers[mount.server()]
+		// The wait of an unmount that has only just begun must not make the hang young again.
+		unproven := !mounted.isCalled(device) && !state.hangs() && remote.SilentSince.After(server.silent)
+		unasked := remote.SilentSince.IsZero() && (!mounted.isCalled(device) || slices.ContainsFunc(queued, func(c *call) bool { return c.targets[0].Device == device }))
+		if (unproven || unasked) && mount.isCallableType() && !server.silent.IsZero() && !server.lastAnswer.After(server.silent) {
+			remote.SilentSince, remote.Inferred, remote.Unsure = server.silent, true, false
 		}
 		if remote.DeniedSince = state.denied; !cmp.Or(remote.SilentSince, remote.AbortedSince, remote.DeniedSince).IsZero() || len(remote.Stale) > 0 {
 			if mount.isCephFS() {
