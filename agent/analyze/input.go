@@ -24,7 +24,7 @@ type Options struct {
 
 // Run fails if a named file cannot be read, if no line is recognised, or if it finds nothing but has not understood all that it was given.
 func Run(ctx context.Context, files []string, options Options) (*Report, error) {
-	options.Patterns = diagnose.Patterns()
+	options.Patterns = diagnose.SavedPatterns()
 	for _, entry := range diagnose.Catalogue() {
 		options.AgentReasons = append(options.AgentReasons, string(entry.Reason))
 	}

@@ -63,7 +63,7 @@ func TestRulesWithoutTheirProbes(t *testing.T) {
 }
 
 func TestAMarkerSurvivesEscaping(t *testing.T) {
-	for _, pattern := range diagnose.Patterns() {
+	for _, pattern := range diagnose.SavedPatterns() {
 		if pattern.Marker == "" || strings.ContainsAny(pattern.Marker, "\"\\\n") {
 			t.Errorf("%s has the marker %q", pattern.Name, pattern.Marker)
 		}

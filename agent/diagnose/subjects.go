@@ -3,6 +3,7 @@ package diagnose
 import (
 	"cmp"
 	"slices"
+	"sync"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/apiserver"
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/attach"
@@ -57,11 +58,25 @@ func Conditions() (conditions []rule.Condition) {
 	return rule.WithoutRepeats(conditions)
 }
 
-// Patterns returns those of every reason, for the readers of logs.
-func Patterns() (patterns facts.ErrorPatterns) {
+// Patterns returns those of every reason, for the readers of live logs.
+func Patterns() facts.ErrorPatterns {
+	return patternsOf(func(entry rule.Entry) []facts.ErrorPattern { return entry.Patterns })
+}
+
+// SavedPatterns adds those that are only for saved logs.
+var SavedPatterns = sync.OnceValue(func() facts.ErrorPatterns {
+	return patternsOf(func(entry rule.Entry) []facts.ErrorPattern {
+		if entry.Saved.Patterns == nil {
+			return entry.Patterns
+		}
+		return slices.Concat(entry.Patterns, entry.Saved.Patterns())
+	})
+})
+
+func patternsOf(each func(rule.Entry) []facts.ErrorPattern) (patterns facts.ErrorPatterns) {
 	for _, entry := range rule.Catalogue() {
-		for i, pattern := range slices.Concat(entry.Patterns, entry.Saved.Patterns) {
-			pattern.Name, pattern.SavedOnly = string(entry.Reason), i >= len(entry.Patterns)
+		for _, pattern := range each(entry) {
+			pattern.Name = string(entry.Reason)
 			patterns = append(patterns, pattern)
 		}
 	}

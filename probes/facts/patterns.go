@@ -18,17 +18,10 @@ type ErrorPattern struct {
 	Variant string
 	// Name is what a Signal that matches has as its Pattern. The engine sets it to the reason.
 	Name string
-	// SavedOnly keeps the pattern from the readers of live logs. The engine sets it.
-	SavedOnly bool
 }
 
 // ErrorPatterns are in order of precedence.
 type ErrorPatterns []ErrorPattern
-
-// Live returns the patterns that are for a live log.
-func (patterns ErrorPatterns) Live() ErrorPatterns {
-	return slices.DeleteFunc(slices.Clone(patterns), func(p ErrorPattern) bool { return p.SavedOnly })
-}
 
 // MayMatch is a cheap test of a line that is still escaped.
 func (patterns ErrorPatterns) MayMatch(line string) bool {

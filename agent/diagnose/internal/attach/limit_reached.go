@@ -50,11 +50,13 @@ var limitPatterns = facts.ErrorPatterns{
 const byScheduler = "scheduler"
 
 // savedLimitPatterns have the words of older plugins, and of any other driver.
-var savedLimitPatterns = facts.ErrorPatterns{
-	{Marker: "AttachVolume.", Regexp: regexp.MustCompile(`(?i)(?:max(?:imum)?|too many|limit (?:of|on)) (?:allowed |number of |\d+ |attached |data |EBS |persistent.)*(?:volumes|disks|attachments)\b` +
-		`|(?:volume|disk|attach(?:ment)?) limit (?:\w+ ){0,3}(?:reached|exceeded)|no (?:more )?(?:device )?names available|no (?:free|empty|available) (?:slot|lun)|all LUNs are used`)},
-	{Marker: "because missing SCSI controller"}, // vSphere, when all four are full
-	{Marker: "MaxVolumeCount", Variant: byScheduler},
+func savedLimitPatterns() []facts.ErrorPattern {
+	return []facts.ErrorPattern{
+		{Marker: "AttachVolume.", Regexp: regexp.MustCompile(`(?i)(?:max(?:imum)?|too many|limit (?:of|on)) (?:allowed |number of |\d+ |attached |data |EBS |persistent.)*(?:volumes|disks|attachments)\b` +
+			`|(?:volume|disk|attach(?:ment)?) limit (?:\w+ ){0,3}(?:reached|exceeded)|no (?:more )?(?:device )?names available|no (?:free|empty|available) (?:slot|lun)|all LUNs are used`)},
+		{Marker: "because missing SCSI controller"}, // vSphere, when all four are full
+		{Marker: "MaxVolumeCount", Variant: byScheduler},
+	}
 }
 
 var statedLimit = regexp.MustCompile(`(?:VM of this size is |number of (?:disk devices|volumes) \(|cannot attach more than |maximum_persistent_disks'.* Limit: )(\d+)`)

@@ -39,7 +39,7 @@ var volumeResizeStuck = rule.Entry{
 		Kinds:  []facts.SignalKind{facts.ExpandFailed},
 		Causes: []facts.Cause{facts.ResizeFailed},
 		// The kubelet's Events, and a driver that grows the filesystem as it mounts it.
-		Patterns: rule.Markers(facts.ErrorPattern{}, "NodeExpandVolume failed", "resizeFileSystem failed", "failed while expanding volume", "ould not resize volume", "resize of device /"),
+		Patterns: rule.SavedMarkers(facts.ErrorPattern{}, "NodeExpandVolume failed", "resizeFileSystem failed", "failed while expanding volume", "ould not resize volume", "resize of device /"),
 		Read:     readResizeError,
 	},
 }

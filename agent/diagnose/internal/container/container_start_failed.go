@@ -51,10 +51,12 @@ var containerStartFailed = rule.Entry{
 	Needs: []rule.Need{rule.NeedPods},
 	Rule:  findContainerStartFailed,
 	Saved: rule.Saved{
-		Patterns: rule.Markers(facts.ErrorPattern{Unless: notOfContainer, Variant: anyStartError},
-			"RunContainerError", "CreateContainerError", "CreateContainerConfigError",
-			"Error: failed to create containerd ", "Error: failed to start container", "Error: failed to generate container", "Error: container create failed",
-			"Error: Error response from daemon", "OCI runtime create failed", "OCI runtime start failed", "StartContainer from runtime service failed", "CreateContainer in sandbox ", "Container creation error: "),
+		Patterns: func() []facts.ErrorPattern {
+			return rule.Markers(facts.ErrorPattern{Unless: regexp.MustCompile(notOfContainer), Variant: anyStartError},
+				"RunContainerError", "CreateContainerError", "CreateContainerConfigError",
+				"Error: failed to create containerd ", "Error: failed to start container", "Error: failed to generate container", "Error: container create failed",
+				"Error: Error response from daemon", "OCI runtime create failed", "OCI runtime start failed", "StartContainer from runtime service failed", "CreateContainer in sandbox ", "Container creation error: ")
+		},
 		Read:    readStartError,
 		Confirm: rule.ConfirmByPod,
 	},
@@ -64,7 +66,7 @@ var containerStartFailed = rule.Entry{
 const anyStartError = "any"
 
 // notOfContainer matches the errors of a sandbox, of a call that the kubelet gave up, and of a kubelet that has yet to reach its apiserver.
-var notOfContainer = regexp.MustCompile(`(?:Run|[Cc]reate)PodSandbox|pod sandbox|context canceled|services have not yet been read`)
+const notOfContainer = `(?:Run|[Cc]reate)PodSandbox|pod sandbox|context canceled|services have not yet been read`
 
 // A startError is why a container cannot start.
 type startError struct {

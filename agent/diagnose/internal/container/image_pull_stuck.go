@@ -44,8 +44,10 @@ var imagePullStuck = rule.Entry{
 	Rule:  findImagePullStuck,
 	Saved: rule.Saved{
 		// dockershim cancels a pull that makes no progress.
-		Patterns: []facts.ErrorPattern{{Marker: "Cancel pulling image"}, {Marker: "Failed to pull image", Regexp: regexp.MustCompile(`desc = context canceled`)}},
-		Read:     readPullTimeout,
+		Patterns: func() []facts.ErrorPattern {
+			return []facts.ErrorPattern{{Marker: "Cancel pulling image"}, {Marker: "Failed to pull image", Regexp: regexp.MustCompile(`desc = context canceled`)}}
+		},
+		Read: readPullTimeout,
 	},
 }
 

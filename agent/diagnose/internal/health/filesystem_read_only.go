@@ -36,9 +36,11 @@ var filesystemReadOnly = rule.Entry{
 	Needs: []rule.Need{rule.NeedPodNames, rule.NeedMounts},
 	Rule:  findFilesystemReadOnly,
 	Saved: rule.Saved{
-		Kernel:   []facts.KernelKind{facts.ForcedReadOnly},
-		Patterns: []facts.ErrorPattern{{Marker: "ead-only file system", Regexp: nodeReadOnly, Unless: regexp.MustCompile(`/volumes/|/volume-subpaths/|/globalmount|/rootfs|/merged`)}},
-		Summary:  "the kernel has made a filesystem read-only after an error",
+		Kernel: []facts.KernelKind{facts.ForcedReadOnly},
+		Patterns: func() []facts.ErrorPattern {
+			return []facts.ErrorPattern{{Marker: "ead-only file system", Regexp: regexp.MustCompile(nodeReadOnly), Unless: regexp.MustCompile(`/volumes/|/volume-subpaths/|/globalmount|/rootfs|/merged`)}}
+		},
+		Summary: "the kernel has made a filesystem read-only after an error",
 		Read: func(e *rule.LoggedError) {
 			if e.Kernel.Kind == 0 {
 				e.Subject, e.Owner, e.Target, e.Summary = "node", rule.OwnerNode, "", "the node's own filesystem is read-only, as the kernel makes it after an error"
@@ -154,4 +156,4 @@ func wentReadOnly(fs facts.Filesystem, v *rule.View) time.Time {
 }
 
 // nodeReadOnly matches a write to a directory that the kubelet or the runtime must be able to write to.
-var nodeReadOnly = regexp.MustCompile(`\b(?:mkdir|open|write|remove|rename|unlinkat|symlink) /var/(?:lib/(?:kubelet/pods|containerd|docker/(?:overlay2|containers|tmp)|containers/storage)|log/pods)/[^:]*: [Rr]ead-only file system`)
+const nodeReadOnly = `\b(?:mkdir|open|write|remove|rename|unlinkat|symlink) /var/(?:lib/(?:kubelet/pods|containerd|docker/(?:overlay2|containers|tmp)|containers/storage)|log/pods)/[^:]*: [Rr]ead-only file system`

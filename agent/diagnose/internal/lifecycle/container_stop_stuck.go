@@ -40,10 +40,12 @@ var containerStopStuck = rule.Entry{
 	Rule:  findContainerStopStuck,
 	Saved: rule.Saved{
 		Matches: isFailedKill,
-		Patterns: slices.Concat(
-			rule.Markers(facts.ErrorPattern{}, "failed to get container 'stopped' status", " of kill - trying", "rror occurs during waiting for container", " in uninterruptible sleep"),
-			rule.Markers(facts.ErrorPattern{Unless: isNotRunning, Variant: killRefused}, "annot kill container", "could not kill running container", "unable to signal init", "unknown error after kill"),
-		),
+		Patterns: func() []facts.ErrorPattern {
+			return slices.Concat(
+				rule.Markers(facts.ErrorPattern{}, "failed to get container 'stopped' status", " of kill - trying", "rror occurs during waiting for container", " in uninterruptible sleep"),
+				rule.Markers(facts.ErrorPattern{Unless: isNotRunning, Variant: killRefused}, "annot kill container", "could not kill running container", "unable to signal init", "unknown error after kill"),
+			)
+		},
 		Summary: "a container does not end after SIGKILL, most likely because one of its processes is in state D",
 		Read: func(e *rule.LoggedError) {
 			if e.Signal.Variant != killRefused && !isFailedKill(e.Run) {

@@ -13,10 +13,12 @@ import (
 // savedStuckPod is how PodStuck shows in a saved log. A pattern's Variant is the stage.
 var savedStuckPod = rule.Saved{
 	Kinds: []facts.SignalKind{facts.PodSyncFailed},
-	Patterns: slices.Concat(
-		rule.Markers(facts.ErrorPattern{Variant: string(rule.StageImage)}, "Failed to pull image", "ErrImagePull", "ErrImageNeverPull", "ImagePullBackOff", "Back-off pulling image"),
-		[]facts.ErrorPattern{{Marker: " nodes are available", Regexp: regexp.MustCompile(`\b0/\d+ nodes are available`), Variant: string(rule.StageScheduling)}},
-	),
+	Patterns: func() []facts.ErrorPattern {
+		return slices.Concat(
+			rule.Markers(facts.ErrorPattern{Variant: string(rule.StageImage)}, "Failed to pull image", "ErrImagePull", "ErrImageNeverPull", "ImagePullBackOff", "Back-off pulling image"),
+			[]facts.ErrorPattern{{Marker: " nodes are available", Regexp: regexp.MustCompile(`\b0/\d+ nodes are available`), Variant: string(rule.StageScheduling)}},
+		)
+	},
 	Read: readSyncError,
 }
 

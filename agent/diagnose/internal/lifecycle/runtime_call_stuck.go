@@ -40,12 +40,14 @@ var runtimeCallStuck = rule.Entry{
 	Needs: []rule.Need{rule.NeedPods, rule.NeedAPI, rule.NeedSandboxes},
 	Rule:  findRuntimeCallStuck,
 	Saved: rule.Saved{
-		Patterns: slices.Concat(
-			[]facts.ErrorPattern{{Marker: "eadline exceeded", Regexp: anyCallTimeout, Unless: notOfStuckCall}},
-			rule.Markers(facts.ErrorPattern{Regexp: bareTimeout, Unless: notOfStuckCall}, "code = DeadlineExceeded", "code = 4 ", "RST_STREAM with error code: CANCEL"),
-			// CRI-O
-			rule.Markers(facts.ErrorPattern{}, "not yet finished. Currently at stage", "due to system load. Currently at stage", "ontainer creation timeout", "create container timeout"),
-		),
+		Patterns: func() []facts.ErrorPattern {
+			return slices.Concat(
+				[]facts.ErrorPattern{{Marker: "eadline exceeded", Regexp: regexp.MustCompile(anyCallTimeout), Unless: regexp.MustCompile(notOfStuckCall)}},
+				rule.Markers(facts.ErrorPattern{Regexp: regexp.MustCompile(bareTimeout), Unless: regexp.MustCompile(notOfStuckCall)}, "code = DeadlineExceeded", "code = 4 ", "RST_STREAM with error code: CANCEL"),
+				// CRI-O
+				rule.Markers(facts.ErrorPattern{}, "not yet finished. Currently at stage", "due to system load. Currently at stage", "ontainer creation timeout", "create container timeout"),
+			)
+		},
 		Summary: "calls to the container runtime time out; these lines do not show whether a shim, a CNI plugin or a slow disk holds them up",
 		Read:    readTimeout,
 	},
@@ -56,16 +58,16 @@ var runtimeTimeout = regexp.MustCompile(`(?:(?:Sandbox|Container)(?:Error|Status
 	`|(?:get state for \w+|failed to (?:create containerd task|create shim task|start containerd task|delete (?:containerd )?task|kill (?:sandbox )?container|get task state)[^:]*): context deadline exceeded`)
 
 // anyCallTimeout matches the kubelet's other lines about such a call, its Event about a container, and the runtimes' own lines.
-var anyCallTimeout = regexp.MustCompile(`(?s)(?:from runtime service failed|[Kk]ill ?[Cc]ontainer (?:for pod )?failed|termination failed|[Ff]ailed to (?:stop|remove|delete|kill) (?:the |pod )?(?:sandbox|container|shim)` +
+const anyCallTimeout = `(?s)(?:from runtime service failed|[Kk]ill ?[Cc]ontainer (?:for pod )?failed|termination failed|[Ff]ailed to (?:stop|remove|delete|kill) (?:the |pod )?(?:sandbox|container|shim)` +
 	`|failed to (?:shutdown shim|create (?:containerd |shim )?task|delete task|(?:stop|wait) sandbox)|(?:Create|Run|Kill)(?:Container|PodSandbox)Error|failed to start sandbox container|TaskExit event|get state for |error determining status|PLEG: |(?:Ctr|runSandbox): context was).*context deadline exceeded` +
-	`|^(?:\(combined from similar events\): )?Error: (?:rpc error: code = DeadlineExceeded desc = )?context deadline exceeded`)
+	`|^(?:\(combined from similar events\): )?Error: (?:rpc error: code = DeadlineExceeded desc = )?context deadline exceeded`
 
 // bareTimeout matches any call about a sandbox, a container or the list of images, if gRPC has ended it with no word from the runtime.
-var bareTimeout = regexp.MustCompile(`(?i)(?:sandbox(?:es)?|containers?|ContainerStatus(?:es)?|ImageStatus|list ?images|image (?:list|stats)|inspect image|cleaning pods)\b.*` +
-	`code = (?:DeadlineExceeded\W*$|(?:DeadlineExceeded|4) desc = context deadline exceeded|\w+ desc = stream terminated)`)
+const bareTimeout = `(?i)(?:sandbox(?:es)?|containers?|ContainerStatus(?:es)?|ImageStatus|list ?images|image (?:list|stats)|inspect image|cleaning pods)\b.*` +
+	`code = (?:DeadlineExceeded\W*$|(?:DeadlineExceeded|4) desc = context deadline exceeded|\w+ desc = stream terminated)`
 
 // notOfStuckCall matches the calls that wait for something else than the runtime, or that hold up no pod.
-var notOfStuckCall = regexp.MustCompile(`Stats\b|(?:pod|container|sandbox|summary|cgroup) stats|\b[Ee]xec(?:Sync)?\b|\b[Pp]ull(?:ing|Image)? |ImagePull|ImageFs|RemoveImage|Hook|ReopenContainerLog|https?://|Volume\.|kubernetes\.io/csi|device plugin`)
+const notOfStuckCall = `Stats\b|(?:pod|container|sandbox|summary|cgroup) stats|\b[Ee]xec(?:Sync)?\b|\b[Pp]ull(?:ing|Image)? |ImagePull|ImageFs|RemoveImage|Hook|ReopenContainerLog|https?://|Volume\.|kubernetes\.io/csi|device plugin`
 
 func findRuntimeCallStuck(v *rule.View) (findings []rule.Finding) {
 	relistsFail := v.Log.RelistsFailSince(v.Now)

@@ -43,7 +43,7 @@ var runtimeStateStale = rule.Entry{
 	Needs:       []rule.Need{rule.NeedLog, rule.NeedPods, rule.NeedAPI},
 	Rule:        findRuntimeStateStale,
 	ClusterRule: findStaleStateInStatus,
-	Saved:       rule.Saved{Matches: isFailedRemoval, Patterns: savedStalePatterns(), Summary: "the runtime's records do not match what is on the node", Read: readStaleState, Confirm: confirmVanished},
+	Saved:       rule.Saved{Matches: isFailedRemoval, Patterns: savedStalePatterns, Summary: "the runtime's records do not match what is on the node", Read: readStaleState, Confirm: confirmVanished},
 }
 
 // The variants of a saved error, beside the subjects of staleStates.

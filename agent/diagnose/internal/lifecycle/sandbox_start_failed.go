@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -44,12 +45,14 @@ var sandboxStartFailed = rule.Entry{
 			return run.Signal.Kind == facts.PodSyncFailed && run.Signal.Step == facts.CreatePodSandbox &&
 				(!notOfSandbox.MatchString(run.Signal.Error) || strings.HasPrefix(run.Signal.Error, "failed to ")) // Then the call that failed is the runtime's own.
 		},
-		Patterns: append(rule.Markers(facts.ErrorPattern{Unless: notOfSandbox},
-			"failed to start sandbox container", "failed to create a sandbox for pod", "Failed to create pod infra container", "error creating pod sandbox with name",
-			// The kubelet makes the pod's cgroups and directories first.
-			"unable to ensure pod container exists", "cgroups exist and are correctly applied", "error making pod data directories"),
-			// Before the CRI, the sandbox is a container with this name.
-			facts.ErrorPattern{Marker: "POD", Regexp: regexp.MustCompile(`"StartContainer" for "POD" with (?:RunContainerError|ErrImagePull|ImagePullBackOff)`), Unless: notOfSandbox}),
+		Patterns: func() []facts.ErrorPattern {
+			return append(rule.Markers(facts.ErrorPattern{Unless: notOfSandbox},
+				"failed to start sandbox container", "failed to create a sandbox for pod", "Failed to create pod infra container", "error creating pod sandbox with name",
+				// The kubelet makes the pod's cgroups and directories first.
+				"unable to ensure pod container exists", "cgroups exist and are correctly applied", "error making pod data directories"),
+				// Before the CRI, the sandbox is a container with this name.
+				facts.ErrorPattern{Marker: "POD", Regexp: regexp.MustCompile(`"StartContainer" for "POD" with (?:RunContainerError|ErrImagePull|ImagePullBackOff)`), Unless: notOfSandbox})
+		},
 		Summary: sandboxFails,
 		Read:    func(e *rule.LoggedError) { rule.ReadSandboxError(e, explainSandbox(&facts.Pod{}, e.Signal.Error)) },
 		Confirm: rule.ConfirmByPod,
@@ -74,53 +77,55 @@ var sysctlError = regexp.MustCompile(`sysctl (?:key )?"?([a-z]+[./][\w./-]+)|/pr
 var pauseImageError = regexp.MustCompile(`(?:failed to get sandbox image|failed pulling image) "([\w./:@-]+)"|creating pod sandbox with name .*nitializing source docker://([\w./:@-]*\w)`)
 
 // sandboxErrors has those of a pod's spec first, since they echo its text, which may imitate one of the node's.
-var sandboxErrors = []sandboxError{
-	{
-		regexp.MustCompile(`no runtime for "([\w.-]+)" is configured|failed to find runtime handler "?([\w.-]+)|RuntimeHandler "([\w.-]+)" not supported`), rule.FaultWorkload,
-		"the node's runtime has no handler $1$2$3, which the pod's RuntimeClass names",
-		"correct the RuntimeClass's handler, or add $1$2$3 to the runtime's configuration.",
-		"If only some nodes have it, give the RuntimeClass a scheduling.nodeSelector.",
-	},
-	{
-		regexp.MustCompile(`runtimeclass(?:es)?\.node\.k8s\.io "([\w.-]+)" not found`), rule.FaultWorkload,
-		"the RuntimeClass $1 does not exist", "create it, or change the pod's runtimeClassName.", "",
-	},
-	{
-		sysctlError, rule.FaultWorkload,
-		"the sysctl $1$2 cannot be set", "correct its name or its value in the pod's securityContext.sysctls.",
-		"The node's kernel may lack it, or need a module for it.",
-	},
-	{
-		regexp.MustCompile(`(?i)(?:load|generate) (?:sandbox )?(seccomp|apparmor)|(selinux) (?:label|options)`), rule.FaultWorkload,
-		"the pod's $1$2 settings cannot be applied", "check the pod's securityContext, and that a profile which it names is installed on the node.", "",
-	},
-	{
-		regexp.MustCompile(`sethostname: invalid argument|FQDN \S+ is too long`), rule.FaultWorkload,
-		"the pod's hostname is too long for the kernel", "shorten its name or subdomain, or unset setHostnameAsFQDN.", "",
-	},
-	{
-		regexp.MustCompile(`container init was OOM-killed|memory limit too low|pod set memory limit \d+ too low`), rule.FaultWorkload,
-		"the pod's memory limit is too low for its sandbox to start", "raise the limit, and check its unit: 128m is less than a byte, and 128Mi is what is usually meant.", "",
-	},
-	{
-		regexp.MustCompile(`unable to ensure pod container exists|cgroups exist and are correctly applied`), rule.FaultLikelyNode,
-		"the kubelet cannot make the pod's cgroups", "read the error.", "If it comes from systemd or D-Bus, check that those answer (systemctl status).",
-	},
-	{
-		pauseImageError, rule.FaultNode,
-		"the node lacks the pause image $1$2, and cannot pull it",
-		"on the node, try crictl pull $1$2.",
-		"The runtime pulls this image without any imagePullSecrets, so check its name and its registry in the runtime's configuration.",
-	},
-	{
-		regexp.MustCompile(`(?:^|[Ss]andbox ?[Cc]onfig.*: )open (/[\w./-]*resolv[\w.-]*): no such file`), rule.FaultNode,
-		"the kubelet's resolvConf, $1, does not exist", "start what writes that file, such as systemd-resolved, or point resolvConf at one that exists and restart the kubelet.", "",
-	},
-	{
-		regexp.MustCompile(`exec: "([\w.-]+)": executable file not found|binary not installed "([\w.-]+)"|fork/exec (/[\w./-]+): (?:no such file|permission denied|exec format error)`), rule.FaultLikelyNode,
-		"the runtime cannot run $1$2$3", "install $1$2$3 on the node, or correct its path in the runtime's configuration.", "",
-	},
-}
+var sandboxErrors = sync.OnceValue(func() []sandboxError {
+	return []sandboxError{
+		{
+			regexp.MustCompile(`no runtime for "([\w.-]+)" is configured|failed to find runtime handler "?([\w.-]+)|RuntimeHandler "([\w.-]+)" not supported`), rule.FaultWorkload,
+			"the node's runtime has no handler $1$2$3, which the pod's RuntimeClass names",
+			"correct the RuntimeClass's handler, or add $1$2$3 to the runtime's configuration.",
+			"If only some nodes have it, give the RuntimeClass a scheduling.nodeSelector.",
+		},
+		{
+			regexp.MustCompile(`runtimeclass(?:es)?\.node\.k8s\.io "([\w.-]+)" not found`), rule.FaultWorkload,
+			"the RuntimeClass $1 does not exist", "create it, or change the pod's runtimeClassName.", "",
+		},
+		{
+			sysctlError, rule.FaultWorkload,
+			"the sysctl $1$2 cannot be set", "correct its name or its value in the pod's securityContext.sysctls.",
+			"The node's kernel may lack it, or need a module for it.",
+		},
+		{
+			regexp.MustCompile(`(?i)(?:load|generate) (?:sandbox )?(seccomp|apparmor)|(selinux) (?:label|options)`), rule.FaultWorkload,
+			"the pod's $1$2 settings cannot be applied", "check the pod's securityContext, and that a profile which it names is installed on the node.", "",
+		},
+		{
+			regexp.MustCompile(`sethostname: invalid argument|FQDN \S+ is too long`), rule.FaultWorkload,
+			"the pod's hostname is too long for the kernel", "shorten its name or subdomain, or unset setHostnameAsFQDN.", "",
+		},
+		{
+			regexp.MustCompile(`container init was OOM-killed|memory limit too low|pod set memory limit \d+ too low`), rule.FaultWorkload,
+			"the pod's memory limit is too low for its sandbox to start", "raise the limit, and check its unit: 128m is less than a byte, and 128Mi is what is usually meant.", "",
+		},
+		{
+			regexp.MustCompile(`unable to ensure pod container exists|cgroups exist and are correctly applied`), rule.FaultLikelyNode,
+			"the kubelet cannot make the pod's cgroups", "read the error.", "If it comes from systemd or D-Bus, check that those answer (systemctl status).",
+		},
+		{
+			pauseImageError, rule.FaultNode,
+			"the node lacks the pause image $1$2, and cannot pull it",
+			"on the node, try crictl pull $1$2.",
+			"The runtime pulls this image without any imagePullSecrets, so check its name and its registry in the runtime's configuration.",
+		},
+		{
+			regexp.MustCompile(`(?:^|[Ss]andbox ?[Cc]onfig.*: )open (/[\w./-]*resolv[\w.-]*): no such file`), rule.FaultNode,
+			"the kubelet's resolvConf, $1, does not exist", "start what writes that file, such as systemd-resolved, or point resolvConf at one that exists and restart the kubelet.", "",
+		},
+		{
+			regexp.MustCompile(`exec: "([\w.-]+)": executable file not found|binary not installed "([\w.-]+)"|fork/exec (/[\w./-]+): (?:no such file|permission denied|exec format error)`), rule.FaultLikelyNode,
+			"the runtime cannot run $1$2$3", "install $1$2$3 on the node, or correct its path in the runtime's configuration.", "",
+		},
+	}
+})
 
 var (
 	ociError = regexp.MustCompile(`(?i)(?:OCI runtime|runc|crun|container) (?:create |start )?(?:failed|error): `)
@@ -130,7 +135,7 @@ var (
 
 // explainSandbox takes a pod with no name if its spec is not known.
 func explainSandbox(pod *facts.Pod, text string) rule.Cause {
-	for _, kind := range sandboxErrors {
+	for _, kind := range sandboxErrors() {
 		match := kind.pattern.FindStringSubmatchIndex(text)
 		if match == nil {
 			continue

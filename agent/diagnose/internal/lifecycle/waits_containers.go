@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"sync"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -53,28 +54,32 @@ func withDetail(reason, message string) string {
 	return strings.TrimSuffix(reason+": "+strings.TrimSuffix(message, "."), ": ")
 }
 
-// pullErrors are tried in order on the kubelet's reason and the runtime's error. Each what completes "the image NAME ...".
-var pullErrors = []struct {
+type pullError struct {
 	pattern    *regexp.Regexp
 	what, next string
-}{
-	{regexp.MustCompile(`^InvalidImageName`), "has a name that is not valid", "mend the name."},
-	{regexp.MustCompile(`^ErrImageNeverPull`), "is not on the node, and its imagePullPolicy is Never", "load the image onto the node, or change the policy."},
-	{regexp.MustCompile(`no match for platform|no matching manifest|no image found in (?:manifest list|image index)`), "is not built for this node's platform", "build it for that platform, or select nodes of another."},
-	{regexp.MustCompile(`toomanyrequests|Too Many Requests|pull QPS exceeded`), "is held back by a rate limit", "wait, pull with credentials, or use a mirror."},
-	{
-		regexp.MustCompile(`(?i)unauthorized|\bdenied\b|403 Forbidden|no basic auth credentials|authentication required|authorization failed`),
-		"is refused by its registry, so it is private or does not exist", "check the image's name, and that the pod's imagePullSecrets exist and are current.",
-	},
-	{regexp.MustCompile(`no such host|server misbehaving`), "has a registry whose name the node cannot resolve", "check the registry's name, and the node's DNS."},
-	{regexp.MustCompile(`x509:|server gave HTTP response`), "has a registry whose TLS the node does not accept", "give the runtime that registry's CA, or mend the certificate."},
-	{regexp.MustCompile(`connection refused|no route to host|network is unreachable|connection reset`), "has a registry that the node cannot reach", "check the registry, and any proxy or firewall on the way."},
-	{regexp.MustCompile(`not found|manifest unknown|name unknown`), "does not exist", "check the image's name and tag, and that it has been pushed."},
 }
+
+// pullErrors are tried in order on the kubelet's reason and the runtime's error. Each what completes "the image NAME ...".
+var pullErrors = sync.OnceValue(func() []pullError {
+	return []pullError{
+		{regexp.MustCompile(`^InvalidImageName`), "has a name that is not valid", "mend the name."},
+		{regexp.MustCompile(`^ErrImageNeverPull`), "is not on the node, and its imagePullPolicy is Never", "load the image onto the node, or change the policy."},
+		{regexp.MustCompile(`no match for platform|no matching manifest|no image found in (?:manifest list|image index)`), "is not built for this node's platform", "build it for that platform, or select nodes of another."},
+		{regexp.MustCompile(`toomanyrequests|Too Many Requests|pull QPS exceeded`), "is held back by a rate limit", "wait, pull with credentials, or use a mirror."},
+		{
+			regexp.MustCompile(`(?i)unauthorized|\bdenied\b|403 Forbidden|no basic auth credentials|authentication required|authorization failed`),
+			"is refused by its registry, so it is private or does not exist", "check the image's name, and that the pod's imagePullSecrets exist and are current.",
+		},
+		{regexp.MustCompile(`no such host|server misbehaving`), "has a registry whose name the node cannot resolve", "check the registry's name, and the node's DNS."},
+		{regexp.MustCompile(`x509:|server gave HTTP response`), "has a registry whose TLS the node does not accept", "give the runtime that registry's CA, or mend the certificate."},
+		{regexp.MustCompile(`connection refused|no route to host|network is unreachable|connection reset`), "has a registry that the node cannot reach", "check the registry, and any proxy or firewall on the way."},
+		{regexp.MustCompile(`not found|manifest unknown|name unknown`), "does not exist", "check the image's name and tag, and that it has been pushed."},
+	}
+})
 
 func failedPull(c facts.Container, evidence string) wait {
 	what, next := "cannot be pulled ("+c.Reason+")", "check the image's name and tag, the pod's imagePullSecrets, and that the node reaches the registry."
-	for _, known := range pullErrors {
+	for _, known := range pullErrors() {
 		if known.pattern.MatchString(c.Reason + " " + strings.ReplaceAll(evidence, c.Image, "")) {
 			what, next = known.what, known.next
 			break

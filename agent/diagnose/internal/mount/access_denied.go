@@ -39,13 +39,15 @@ var mountAccessDenied = rule.Entry{
 	Rule:  rule.PerWaitingPod(findMountAccessDenied),
 	Saved: rule.Saved{
 		Kernel: []facts.KernelKind{facts.LoginRefused},
-		Patterns: []facts.ErrorPattern{
-			{Marker: "mount(2): Permission denied", Regexp: regexp.MustCompile(`mount\.nfs`), Variant: byAddress},
-			{Marker: "SmbGlobalMapping", Regexp: regexp.MustCompile(`Access is denied|password is (?:incorrect|not correct)`)}, // Windows
-			{Marker: "STATUS_LOGON_FAILURE"},
-			{Marker: "mount.nfs: Permission denied", Variant: byAddress}, {Marker: "mount.nfs4: Permission denied", Variant: byAddress},
-			{Marker: " failed: Permission denied", Regexp: regexp.MustCompile(`mount: mounting (?://|[^/\s]+:/)`)}, // BusyBox
-			{Marker: "mount error(1): "},
+		Patterns: func() []facts.ErrorPattern {
+			return []facts.ErrorPattern{
+				{Marker: "mount(2): Permission denied", Regexp: regexp.MustCompile(`mount\.nfs`), Variant: byAddress},
+				{Marker: "SmbGlobalMapping", Regexp: regexp.MustCompile(`Access is denied|password is (?:incorrect|not correct)`)}, // Windows
+				{Marker: "STATUS_LOGON_FAILURE"},
+				{Marker: "mount.nfs: Permission denied", Variant: byAddress}, {Marker: "mount.nfs4: Permission denied", Variant: byAddress},
+				{Marker: " failed: Permission denied", Regexp: regexp.MustCompile(`mount: mounting (?://|[^/\s]+:/)`)}, // BusyBox
+				{Marker: "mount error(1): "},
+			}
 		},
 		Read: readAccessDenied,
 	},

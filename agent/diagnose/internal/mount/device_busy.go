@@ -46,7 +46,7 @@ var volumeDeviceBusy = rule.Entry{
 	Rule:  rule.PerWaitingPod(findVolumeDeviceBusy),
 	Saved: rule.Saved{
 		// Older releases of mount name the mount point alone, and a paste may lack the device.
-		Patterns: rule.Markers(facts.ErrorPattern{}, "already mounted or mount point busy", "will not make a filesystem here", "contains a mounted filesystem", "contains mpath_member"),
+		Patterns: rule.SavedMarkers(facts.ErrorPattern{}, "already mounted or mount point busy", "will not make a filesystem here", "contains a mounted filesystem", "contains mpath_member"),
 		Kernel:   []facts.KernelKind{facts.DeviceClaimed},
 		Matches:  isBusyMount,
 		Summary:  "a volume's disk is busy, most often because multipathd has claimed it",

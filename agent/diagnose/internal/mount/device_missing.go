@@ -43,18 +43,20 @@ var volumeDeviceMissing = rule.Entry{
 	Needs: rule.LogNeeds,
 	Rule:  rule.PerWaitingPod(findVolumeDeviceMissing),
 	Saved: rule.Saved{
-		Patterns: rule.Markers(facts.ErrorPattern{Regexp: lacksDevice, Unless: isTeardown}, "MountVolume.", "MapVolume.", "MountDevice", "NodeStageVolume"),
-		Summary:  "a volume's disk does not appear on the node",
-		Read:     readDeviceMissing,
+		Patterns: func() []facts.ErrorPattern {
+			return rule.Markers(facts.ErrorPattern{Regexp: regexp.MustCompile(lacksDevice), Unless: regexp.MustCompile(isTeardown)}, "MountVolume.", "MapVolume.", "MountDevice", "NodeStageVolume")
+		},
+		Summary: "a volume's disk does not appear on the node",
+		Read:    readDeviceMissing,
 	},
 }
 
-var (
+const (
 	// lacksDevice is how any other driver says it.
-	lacksDevice = regexp.MustCompile(`(?i)(?:(?:not|n't|to) (?:find|discover|locate|detect)|time(?:d )?out (?:while )?waiting for) (?:the |any |an? )?(?:attached |block |scsi |nvme |multipath |\w+ )?(?:device|disk|lun)\b` +
+	lacksDevice = `(?i)(?:(?:not|n't|to) (?:find|discover|locate|detect)|time(?:d )?out (?:while )?waiting for) (?:the |any |an? )?(?:attached |block |scsi |nvme |multipath |\w+ )?(?:device|disk|lun)\b` +
 		`|\b(?:device|disk|lun)(?: path)?(?: \S+)? (?:(?:was |is )?not (?:yet )?(?:found|present|discovered)|(?:did not|never) (?:appear|show up))|no (?:such )?(?:device|disk)s?(?: \S+){0,6} (?:found|present)` +
-		`|/dev/\S+ (?:does not|doesn't) exist|(?:stat|open|readlink) /dev/\S+: no such (?:file|device)|findDiskByLun|azureDisk - WaitForAttach failed within timeout|waiting for mount paths to be created|devicePath is empty|no such disk was found`)
-	isTeardown = regexp.MustCompile(`Unmount|Unmap|/dev/fuse|fuse: `)
+		`|/dev/\S+ (?:does not|doesn't) exist|(?:stat|open|readlink) /dev/\S+: no such (?:file|device)|findDiskByLun|azureDisk - WaitForAttach failed within timeout|waiting for mount paths to be created|devicePath is empty|no such disk was found`
+	isTeardown = `Unmount|Unmap|/dev/fuse|fuse: `
 )
 
 var (

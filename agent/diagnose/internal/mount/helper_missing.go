@@ -48,15 +48,17 @@ var mountHelperMissing = rule.Entry{
 	Rule:  rule.PerWaitingPod(findMountHelperMissing),
 	Saved: rule.Saved{
 		// Without its helper, mount hands a share to the kernel as if it were a disk.
-		Patterns: []facts.ErrorPattern{
-			{Marker: "cannot mount ", Regexp: regexp.MustCompile(`cannot mount (?:block device )?//\S+ read-only`), Variant: noMountHelper},
-			{Marker: "bad superblock on ", Regexp: regexp.MustCompile(`bad superblock on (?://|[^/\s]+:/)`), Variant: noMountHelper},
-			{Marker: "iscsid is not running", Variant: noISCSID},
-			{Marker: "multipathd is not running", Variant: noService}, {Marker: "rpc.statd is not running", Variant: noService},
-			{Marker: "try 'modprobe fuse' first", Variant: noModule}, {Marker: "/dev/nvme-fabrics: No such file", Variant: noModule}, {Marker: "mount error(19)", Variant: noModule},
-			{Marker: "errcode:(executable file not found", Variant: noProgram}, // mkfs, for any type of filesystem
-			{Marker: "mount.", Regexp: missingHelper, Variant: noMountHelper},
-			{Marker: "kubernetes.io/iscsi/", Regexp: regexp.MustCompile(`\) (?:with)?: executable file not found`), Variant: noISCSIAdm},
+		Patterns: func() []facts.ErrorPattern {
+			return []facts.ErrorPattern{
+				{Marker: "cannot mount ", Regexp: regexp.MustCompile(`cannot mount (?:block device )?//\S+ read-only`), Variant: noMountHelper},
+				{Marker: "bad superblock on ", Regexp: regexp.MustCompile(`bad superblock on (?://|[^/\s]+:/)`), Variant: noMountHelper},
+				{Marker: "iscsid is not running", Variant: noISCSID},
+				{Marker: "multipathd is not running", Variant: noService}, {Marker: "rpc.statd is not running", Variant: noService},
+				{Marker: "try 'modprobe fuse' first", Variant: noModule}, {Marker: "/dev/nvme-fabrics: No such file", Variant: noModule}, {Marker: "mount error(19)", Variant: noModule},
+				{Marker: "errcode:(executable file not found", Variant: noProgram}, // mkfs, for any type of filesystem
+				{Marker: "mount.", Regexp: missingHelper, Variant: noMountHelper},
+				{Marker: "kubernetes.io/iscsi/", Regexp: regexp.MustCompile(`\) (?:with)?: executable file not found`), Variant: noISCSIAdm},
+			}
 		},
 		Read: readHelperMissing,
 	},

@@ -50,14 +50,16 @@ var iscsiLoginFailed = rule.Entry{
 	Needs: rule.LogNeeds,
 	Rule:  rule.PerWaitingPod(findISCSILoginFailed),
 	Saved: rule.Saved{
-		Patterns: append(rule.Markers(facts.ErrorPattern{Regexp: anyLoginFailure, Unless: regexp.MustCompile(`(?i)log ?out|error \(15 - `)}, "iscsi", "iSCSI", "ISCSI"),
-			rule.Markers(facts.ErrorPattern{}, "failed to sendtargets to portal", "please login to the iSCSI portal", "no new session to establish", "login rejected: initiator")...),
+		Patterns: func() []facts.ErrorPattern {
+			return append(rule.Markers(facts.ErrorPattern{Regexp: regexp.MustCompile(anyLoginFailure), Unless: regexp.MustCompile(`(?i)log ?out|error \(15 - `)}, "iscsi", "iSCSI", "ISCSI"),
+				rule.Markers(facts.ErrorPattern{}, "failed to sendtargets to portal", "please login to the iSCSI portal", "no new session to establish", "login rejected: initiator")...)
+		},
 		Read: readLoginFailure,
 	},
 }
 
 // anyLoginFailure is how any other driver says it.
-var anyLoginFailure = regexp.MustCompile(`(?i)(?:failed to|unable to|could not|cannot|error) (?:log ?in|logging in|discover (?:iscsi )?targets?)\b|\b(?:log ?in|discovery) (?:to \S+ )?(?:failed|failure|timed out)`)
+const anyLoginFailure = `(?i)(?:failed to|unable to|could not|cannot|error) (?:log ?in|logging in|discover (?:iscsi )?targets?)\b|\b(?:log ?in|discovery) (?:to \S+ )?(?:failed|failure|timed out)`
 
 // The variants of the error. The last is found from state.
 const (

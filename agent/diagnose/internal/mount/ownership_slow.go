@@ -28,7 +28,7 @@ var volumeOwnershipSlow = rule.Entry{
 	Saved: rule.Saved{
 		Kinds: []facts.SignalKind{facts.OwnershipSlow},
 		// The Events of 1.33 and later: the first, and those that give the progress.
-		Patterns: rule.Markers(facts.ErrorPattern{}, "consider using OnRootMismatch", "Setting volume ownership for "),
+		Patterns: rule.SavedMarkers(facts.ErrorPattern{}, "consider using OnRootMismatch", "Setting volume ownership for "),
 		Summary:  "the kubelet is giving each file of a volume to the pod's fsGroup, which takes long if there are many",
 		Read:     readOwnershipWarning,
 	},

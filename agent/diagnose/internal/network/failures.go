@@ -118,7 +118,7 @@ func fromEvents(task, eventReason string) func(*rule.View) []rule.Finding {
 // The patterns are for the errors that have lost their beginning, and for those of old kubelets.
 func fromSavedLog(task string, patterns ...[]facts.ErrorPattern) rule.Saved {
 	return rule.Saved{
-		Patterns: slices.Concat(patterns...),
+		Patterns: func() []facts.ErrorPattern { return slices.Concat(patterns...) },
 		Summary:  "a CNI plugin fails to " + task,
 		Read:     func(e *rule.LoggedError) { rule.ReadSandboxError(e, explain(e.Signal.Error, task, nil)) },
 		Confirm:  rule.ConfirmByPod,

@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/nodesleuth/nodesleuth/agent/diagnose/internal/rule"
 	"github.com/nodesleuth/nodesleuth/probes/facts"
@@ -22,49 +23,51 @@ type pluginError struct {
 
 const reinstall = "read the log of the network plugin's pod on this node, which usually installs that binary as it starts."
 
-var pluginErrors = []pluginError{
-	{
-		pattern: regexp.MustCompile(`failed to find plugin "([\w.-]+)" in path \[([\w./ -]+)\]`), why: "the binary $1 is missing from $2",
-		next: "put $1 in $2.",
-		then: "The standard plugins come from the package kubernetes-cni or containernetworking-plugins, and any other from its own pod as that starts.",
-	},
-	{pattern: regexp.MustCompile(`fork/exec (/[\w./-]+): (?:exec format error|permission denied|no such file)`), why: "the binary $1 cannot be run", next: reinstall, restart: true},
-	{
-		pattern: regexp.MustCompile(`\bUnauthorized\b|token (?:has |is )?expired|client to provide credentials|certificate has expired`), why: "its credentials have expired or are refused",
-		next: "check the node's clock, and read the log of the network plugin's pod here, which should renew the kubeconfig in /etc/cni/net.d.", restart: true,
-	},
-	{
-		pattern: regexp.MustCompile(`"?([\w.-]+)"? already has an IP address different from ([0-9a-f.:/]+)`), why: "the bridge $1 still has an old address, and not $2",
-		next:  "compare the bridge (ip address show $1) with the Node's podCIDR.",
-		then:  "Drain the node before you delete the bridge, which the plugin then makes again.",
-		risky: []rule.Step{deleteBridge},
-	},
-	{
-		pattern: regexp.MustCompile(`dial (?:unix (/[\w./-]+)|tcp ((?:127\.0\.0\.1|\[::1\]|localhost):\d+)): connect: (?:connection refused|no such file)`),
-		why:     "its daemon does not listen on $1$2", next: "see why the network plugin's pod on this node is not running.",
-	},
-	{
-		pattern: regexp.MustCompile(`(?i)Cilium API client timeout|unable to connect to Cilium|failed to send CNI request`),
-		why:     "its daemon does not answer", next: "see why the network plugin's pod on this node is not ready.",
-	},
-	{
-		pattern: regexp.MustCompile(`(/run/flannel/subnet\.env|/var/lib/calico/nodename): no such file`), why: "its daemon has not written $1",
-		next: "see why the network plugin's pod is not running on this node.",
-		then: "If that plugin was uninstalled, its file in /etc/cni/net.d is left over.",
-	},
-	{
-		pattern: regexp.MustCompile(`dial tcp ([0-9a-f.:\[\]]+): (?:i/o timeout|connect: )`), why: "it cannot connect to $1",
-		next: "check the node's route to $1, kube-proxy if that is a Service's address, and any proxy in the runtime's environment.",
-	},
-	{
-		pattern: regexp.MustCompile(`incompatible CNI versions|unsupported CNI result version`), why: "it does not support the cniVersion of its configuration",
-		next: "upgrade the binaries in /opt/cni/bin, or lower cniVersion in /etc/cni/net.d.",
-	},
-	{
-		pattern: regexp.MustCompile(`GetNetworkDelegates: |cannot find a network-attachment-definition`), why: "it cannot load a network that the pod names", ofPod: true,
-		next: "check the annotation k8s.v1.cni.cncf.io/networks, and that each NetworkAttachmentDefinition exists in the pod's namespace.",
-	},
-}
+var pluginErrors = sync.OnceValue(func() []pluginError {
+	return []pluginError{
+		{
+			pattern: regexp.MustCompile(`failed to find plugin "([\w.-]+)" in path \[([\w./ -]+)\]`), why: "the binary $1 is missing from $2",
+			next: "put $1 in $2.",
+			then: "The standard plugins come from the package kubernetes-cni or containernetworking-plugins, and any other from its own pod as that starts.",
+		},
+		{pattern: regexp.MustCompile(`fork/exec (/[\w./-]+): (?:exec format error|permission denied|no such file)`), why: "the binary $1 cannot be run", next: reinstall, restart: true},
+		{
+			pattern: regexp.MustCompile(`\bUnauthorized\b|token (?:has |is )?expired|client to provide credentials|certificate has expired`), why: "its credentials have expired or are refused",
+			next: "check the node's clock, and read the log of the network plugin's pod here, which should renew the kubeconfig in /etc/cni/net.d.", restart: true,
+		},
+		{
+			pattern: regexp.MustCompile(`"?([\w.-]+)"? already has an IP address different from ([0-9a-f.:/]+)`), why: "the bridge $1 still has an old address, and not $2",
+			next:  "compare the bridge (ip address show $1) with the Node's podCIDR.",
+			then:  "Drain the node before you delete the bridge, which the plugin then makes again.",
+			risky: []rule.Step{deleteBridge},
+		},
+		{
+			pattern: regexp.MustCompile(`dial (?:unix (/[\w./-]+)|tcp ((?:127\.0\.0\.1|\[::1\]|localhost):\d+)): connect: (?:connection refused|no such file)`),
+			why:     "its daemon does not listen on $1$2", next: "see why the network plugin's pod on this node is not running.",
+		},
+		{
+			pattern: regexp.MustCompile(`(?i)Cilium API client timeout|unable to connect to Cilium|failed to send CNI request`),
+			why:     "its daemon does not answer", next: "see why the network plugin's pod on this node is not ready.",
+		},
+		{
+			pattern: regexp.MustCompile(`(/run/flannel/subnet\.env|/var/lib/calico/nodename): no such file`), why: "its daemon has not written $1",
+			next: "see why the network plugin's pod is not running on this node.",
+			then: "If that plugin was uninstalled, its file in /etc/cni/net.d is left over.",
+		},
+		{
+			pattern: regexp.MustCompile(`dial tcp ([0-9a-f.:\[\]]+): (?:i/o timeout|connect: )`), why: "it cannot connect to $1",
+			next: "check the node's route to $1, kube-proxy if that is a Service's address, and any proxy in the runtime's environment.",
+		},
+		{
+			pattern: regexp.MustCompile(`incompatible CNI versions|unsupported CNI result version`), why: "it does not support the cniVersion of its configuration",
+			next: "upgrade the binaries in /opt/cni/bin, or lower cniVersion in /etc/cni/net.d.",
+		},
+		{
+			pattern: regexp.MustCompile(`GetNetworkDelegates: |cannot find a network-attachment-definition`), why: "it cannot load a network that the pod names", ofPod: true,
+			next: "check the annotation k8s.v1.cni.cncf.io/networks, and that each NetworkAttachmentDefinition exists in the pod's namespace.",
+		},
+	}
+})
 
 var restartPlugin = rule.Step{
 	ID: "restart-network-plugin", Risk: rule.RiskDisruption, RunbookOnly: true,
@@ -113,7 +116,7 @@ func explain(text, task string, pods []facts.Pod) rule.Cause {
 			Next: "on the node, find the empty files (" + command + ") and delete them.", Then: "The kubelet then retries by itself.", Command: command,
 		}
 	}
-	for _, kind := range pluginErrors {
+	for _, kind := range pluginErrors() {
 		if match := kind.pattern.FindStringSubmatchIndex(text); match != nil {
 			expand := func(template string) string { return string(kind.pattern.ExpandString(nil, template, text, match)) }
 			cause = rule.Cause{What: cause.What + ": " + expand(kind.why), Fault: rule.FaultLikelyNode, Next: expand(kind.next), Then: expand(kind.then), Risky: kind.risky}

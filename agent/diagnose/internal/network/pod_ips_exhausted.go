@@ -37,8 +37,10 @@ var podIPsExhausted = rule.Entry{
 	Rule:        findPodIPsExhausted,
 	ClusterRule: rule.FromEvents(func(_ *facts.Pod, text string) (rule.Cause, bool) { return explainExhaustion(text) }, "FailedCreatePodSandBox"),
 	Saved: rule.Saved{
-		Patterns: rule.Markers(facts.ErrorPattern{Regexp: anyExhaustion}, "etwork", "failed (add)", "pod addresses", "NoAvailableAddress"),
-		Summary:  noAddress.What,
+		Patterns: func() []facts.ErrorPattern {
+			return rule.Markers(facts.ErrorPattern{Regexp: regexp.MustCompile(anyExhaustion)}, "etwork", "failed (add)", "pod addresses", "NoAvailableAddress")
+		},
+		Summary: noAddress.What,
 		Read: func(e *rule.LoggedError) {
 			cause, _ := explainExhaustion(e.Signal.Error)
 			rule.ReadSandboxError(e, cause)
@@ -102,10 +104,10 @@ var allocators = []struct {
 }
 
 // anyExhaustion is how any other plugin says it, such as Antrea, Kube-OVN or a cloud's.
-var anyExhaustion = regexp.MustCompile(`(?is)NoAvailableAddress|(?:sandbox|set ?up (?:pod|network)|failed \(add\)|adding|assign pod addresses).*(?:` +
+const anyExhaustion = `(?is)NoAvailableAddress|(?:sandbox|set ?up (?:pod|network)|failed \(add\)|adding|assign pod addresses).*(?:` +
 	`\bno ?(?:(?:more|free|available|idle) ?)+(?:IP|address|(?:affine )?block)|\bno (?:IPs?|addresses) (?:\w+ )?(?:available|left)|(?:pool|range|subnet|addresse|IP)s? (?:\S+ )?(?:is |are |has been )?exhausted` +
 	`|InsufficientFreeAddresses|insufficient ?IP|InsufficientCidr|not enough (?:\w+ )?(?:IPs|addresses)|IpNotEnough|range is full|not allocate (?:\w+ )?IPs? in (?:any )?range|assigned 0 out of` +
-	`|out of (?:IPs|IP addresses)|per host block limit|PrivateIpAddressLimitExceeded)`)
+	`|out of (?:IPs|IP addresses)|per host block limit|PrivateIpAddressLimitExceeded)`
 
 // aboutPodNetwork keeps out the same words from a storage driver or a load balancer.
 var aboutPodNetwork = regexp.MustCompile(`(?i)network|sandbox|cni|ipam|allocate|add cmd`)

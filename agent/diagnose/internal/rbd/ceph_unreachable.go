@@ -41,7 +41,7 @@ var cephUnreachable = rule.Entry{
 	Saved: rule.Saved{
 		Kernel: []facts.KernelKind{facts.MonitorLost, facts.CephConnectionClosed, facts.MonitorUnreachable, facts.OSDUnreachable},
 		// librados, as ceph-csi calls it before it asks the kernel for anything.
-		Patterns: rule.Markers(facts.ErrorPattern{}, "connecting failed: rados: ret=-110", "connecting failed: rados: ret=110", "connecting failed: rados: Connection timed out"),
+		Patterns: rule.SavedMarkers(facts.ErrorPattern{}, "connecting failed: rados: ret=-110", "connecting failed: rados: ret=110", "connecting failed: rados: Connection timed out"),
 		Summary:  "the kernel cannot reach Ceph",
 		Read:     readCephOutage,
 		Confirm: func(log facts.SavedLog, own, _ []*rule.LoggedError) {

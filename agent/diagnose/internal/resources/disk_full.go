@@ -41,7 +41,7 @@ var nodeDiskFull = rule.Entry{
 	Needs:    []rule.Need{rule.Need(facts.ResourcesProbe), rule.NeedPods, rule.NeedMounts},
 	Rule:     findDiskFull,
 	Saved: rule.Saved{
-		Patterns: []facts.ErrorPattern{{Marker: "Thin Pool has ", Variant: thinPool}},
+		Patterns: rule.SavedMarkers(facts.ErrorPattern{Variant: thinPool}, "Thin Pool has "),
 		Summary:  "a filesystem of the node has no bytes or no inodes left",
 		Read:     readDiskError,
 		Explains: rule.FollowsNodeFault,

@@ -36,7 +36,7 @@ var nodeLimitReached = rule.Entry{
 	Needs:    []rule.Need{rule.Need(facts.ResourcesProbe), rule.NeedLog, rule.NeedPods, rule.NeedMounts},
 	Rule:     findLimitReached,
 	Saved: rule.Saved{
-		Patterns: []facts.ErrorPattern{{Marker: "session key: disk quota exceeded", Variant: keyQuota}},
+		Patterns: rule.SavedMarkers(facts.ErrorPattern{Variant: keyQuota}, "session key: disk quota exceeded"),
 		Summary:  "one of the kernel's limits is reached",
 		Read:     readLimitError,
 		Explains: rule.FollowsNodeFault,

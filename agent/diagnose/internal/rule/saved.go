@@ -18,7 +18,8 @@ type Saved struct {
 	Kinds   []facts.SignalKind
 	Kernel  []facts.KernelKind
 	// Patterns follow the entry's own. They are for wordings that are too loose for the agent, or that it has no need of.
-	Patterns []facts.ErrorPattern
+	// They are built on demand, so that the agent does not hold them.
+	Patterns func() []facts.ErrorPattern
 	// Summary is a clause, with no capital and no full stop.
 	Summary string
 
@@ -149,4 +150,9 @@ func Markers(model facts.ErrorPattern, markers ...string) (patterns []facts.Erro
 		patterns = append(patterns, model)
 	}
 	return patterns
+}
+
+// SavedMarkers is Markers for Saved.Patterns.
+func SavedMarkers(model facts.ErrorPattern, markers ...string) func() []facts.ErrorPattern {
+	return func() []facts.ErrorPattern { return Markers(model, markers...) }
 }

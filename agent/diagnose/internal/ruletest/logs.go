@@ -13,7 +13,7 @@ import (
 
 // Repeats adds an error that was logged every 10 s from first to last, with the Pattern that its text fits.
 func (s *Scene) Repeats(signal facts.Signal, first, last int) {
-	pattern, _ := diagnose.Patterns().Live().Match(signal.Error)
+	pattern, _ := diagnose.Patterns().Match(signal.Error)
 	signal.Pattern, signal.Variant = pattern.Name, pattern.Variant
 	s.Logged(signal, first, last)
 	s.Log.Series[len(s.Log.Series)-1].Count = 1 + (last-first)/10
@@ -22,7 +22,7 @@ func (s *Scene) Repeats(signal facts.Signal, first, last int) {
 // Analyze returns what nodesleuth analyze finds in a pasted log.
 func Analyze(t *testing.T, lines string) (findings []rule.Finding) {
 	t.Helper()
-	reader := savedlog.NewReader(savedlog.Options{Patterns: diagnose.Patterns()})
+	reader := savedlog.NewReader(savedlog.Options{Patterns: diagnose.SavedPatterns()})
 	if _, err := reader.Read(savedlog.Input{Reader: strings.NewReader(lines), Saved: Start}); err != nil {
 		t.Fatal(err)
 	}

@@ -125,7 +125,7 @@ func (p *Probe) follow(now time.Time) {
 		return
 	}
 	signals, matcher, runtime := kubeletlog.NewStore(), kubeletlog.NewMatcher(p.patterns), runtimelog.NewStore(p.env.Targets.Errors)
-	signals.Pods, signals.Patterns, signals.Added = p.pods, p.env.Targets.Errors.Live(), p.env.Wake
+	signals.Pods, signals.Patterns, signals.Added = p.pods, p.env.Targets.Errors, p.env.Wake
 	p.source, p.signals, p.matcher, p.runtime = source, signals, matcher, runtime
 	since := slices.MaxFunc([]time.Time{p.env.Node.Booted, now.Add(-lookBack)}, time.Time.Compare)
 	joiner := kubeletlog.NewJoiner(func(at time.Time, message string) {

@@ -37,7 +37,7 @@ type seriesKey struct {
 // NewStore returns an empty Store.
 func NewStore(patterns facts.ErrorPatterns) *Store {
 	series, _ := simplelru.NewLRU[seriesKey, facts.Series](maxSeries, nil) // Fails only for a size below 1.
-	return &Store{reader: NewReader(patterns.Live(), maxLiveIDs), series: series}
+	return &Store{reader: NewReader(patterns, maxLiveIDs), series: series}
 }
 
 // Add takes the next line of one of the Units, and reports whether it is an error.
