@@ -164,6 +164,9 @@ func staleStateOf(text string, step *regexp.Regexp) (staleState, bool) {
 	return staleStates[i], true
 }
 
+// nameRetry is longer than the kubelet takes to try a reserved name again.
+const nameRetry = 18 * time.Second
+
 func findRuntimeStateStale(v *rule.View) (findings []rule.Finding) {
 	if len(v.Errors()) == 0 {
 		return nil
@@ -176,6 +179,8 @@ func findRuntimeStateStale(v *rule.View) (findings []rule.Finding) {
 			if f.Tentative = failure.Count < 2; f.Tentative { // A retry often mends it.
 				f.Subject = pod.UID
 			}
+			// A name is freed when the call that holds it returns, as after a hung mount. Its retries have no backoff, so silence means that.
+			f.Tentative = f.Tentative || (state.subject == "name" && v.Now.Sub(failure.Time) > nameRetry)
 			findings = append(findings, f)
 		}
 	}

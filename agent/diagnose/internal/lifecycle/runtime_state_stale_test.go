@@ -50,6 +50,7 @@ func TestRuntimeStateStale(t *testing.T) {
 		{Name: "the container has started", Build: sceneOf(status(facts.PodStarted, facts.Container{}), retries(facts.StartContainer, lostLayer, 12)), Now: 30},
 		{Name: "one tenant's pods", Build: withPodOf("shop"), Now: 120, Want: ruletest.Lines("event RuntimeStateStale since 0 a b")},
 		{Name: "two tenants' pods", Build: withPodOf("web"), Now: 120, Want: ruletest.Lines("condition RuntimeStateStale since 0 a b"), Contains: []string{"The same holds up pod web/b."}},
+		{Name: "a name that has been freed", Build: sceneOf(cannotCreate, retries(facts.StartContainer, reservedName, 12)), Now: 31},
 		{Name: "the name of a call that hangs", Now: 50, Want: ruletest.Lines("event RuntimeCallStuck since 32 a"), Build: sceneOf(cannotCreate, retries(facts.StartContainer, reservedName, 40), stuckCall(nil))},
 	})
 }
