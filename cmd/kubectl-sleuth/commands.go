@@ -68,6 +68,9 @@ func takeTypes(root *cobra.Command, o *options) {
 }
 
 func unknown(root *cobra.Command, word string) error {
+	if slices.Contains([]string{"analyze", "check", "reasons", "remove-conditions"}, word) {
+		return fmt.Errorf("%s is a command of the program nodesleuth, not of the plugin: run nodesleuth %[1]s", word)
+	}
 	var types []string
 	for _, k := range explained {
 		types = append(types, k.singular())
@@ -75,6 +78,8 @@ func unknown(root *cobra.Command, word string) error {
 	var hint string
 	if near := root.SuggestionsFor(word); len(near) > 0 && word != "" {
 		hint = " Did you mean " + strings.Join(near, " or ") + "?"
+	} else if strings.Contains(word, "-") {
+		hint = " If it is a name, put its type before it, as in pod/NAME."
 	}
 	return fmt.Errorf("unknown command or type %q.%s The types are %s; for the commands, see %s --help", word, hint, strings.Join(types, ", "), root.CommandPath())
 }

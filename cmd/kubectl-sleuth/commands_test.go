@@ -35,6 +35,7 @@ func TestWhatTheWordsAskFor(t *testing.T) {
 		"pvc/db": core + "persistentvolumeclaims/db;", "persistentvolume db": "/api/v1/persistentvolumes/db;", "no/a": "/api/v1/nodes/a;", "nodes": "/api/v1/nodes;",
 
 		"svc/db": "The types are pod, node,", "nodse": "Did you mean pods or nodes?", "jobs.apps/db": "unknown command or type", "/db": "unknown command or type",
+		"reasons MountHung": "run nodesleuth reasons", "analyze a.log b.log": "run nodesleuth analyze", "db-0": "put its type before it",
 		"deploy": "takes one name", "deploy/": "is not the name of a deployment", "pod/": "is not the name", "node a/b": "is not the name of a node",
 		"deploy/a deploy/b": "give one object", "pods a b": "takes one name", "pods db -A": "go with no name", "deploy/db -l a=b": "go with no name",
 		"pods -l a=b=c": "--selector: ", "deploy/db --node a": "--node needs the name of a volume", "pods -o xml": "use text, wide, json or yaml",

@@ -80,6 +80,9 @@ func (o *options) connect() (client *cluster.Client, namespace string, err error
 	if err != nil {
 		return nil, "", err
 	}
+	if err := o.checkChosen(config.Host); err != nil {
+		return nil, "", err
+	}
 	if namespace, _, err = o.kubectl.ToRawKubeConfigLoader().Namespace(); err != nil {
 		return nil, "", err
 	}
@@ -87,6 +90,26 @@ func (o *options) connect() (client *cluster.Client, namespace string, err error
 		client.KubectlFlags = o.clusterFlags()
 	}
 	return client, namespace, err
+}
+
+// checkChosen refuses the address that client-go falls back on when nothing names a cluster. Its errors would read like an outage.
+func (o *options) checkChosen(server string) error {
+	if server != "http://localhost:8080" || *o.kubectl.APIServer != "" {
+		return nil
+	}
+	kubeconfig, err := o.kubectl.ToRawKubeConfigLoader().RawConfig()
+	if err != nil {
+		return err
+	}
+	for _, named := range kubeconfig.Clusters {
+		if named.Server == server {
+			return nil
+		}
+	}
+	if len(kubeconfig.Contexts) > 0 {
+		return errors.New("no cluster is chosen: give --context; kubectl config get-contexts lists them")
+	}
+	return errors.New("no kubeconfig names a cluster: give --kubeconfig or set KUBECONFIG")
 }
 
 // clusterFlags gives the flags that choose a cluster, and none that can hold a credential.
