@@ -234,3 +234,14 @@ func TestTwoAttachersInOneNamespace(t *testing.T) {
 		}
 	}
 }
+
+func TestAMisspeltNamespaceGetsNoAllClear(t *testing.T) {
+	s := newAPIServer()
+	s.objects["/api/v1/namespaces/empty"] = `{}`
+	s.lists["/api/v1/namespaces/empty/pods"], s.lists["/api/v1/namespaces/shpo/pods"] = nil, nil
+	_, err := s.client(t).Pods(t.Context(), Selection{Namespace: "empty"})
+	must(t, err)
+	if _, err := s.client(t).Pods(t.Context(), Selection{Namespace: "shpo"}); err == nil || err.Error() != "there is no namespace shpo" {
+		t.Errorf("got %v", err)
+	}
+}

@@ -34,7 +34,7 @@ type Pods struct {
 	Workloads []facts.Workload
 }
 
-// Pods fails only if it can list none.
+// Pods fails only if it can list none, or if there is no such namespace.
 func (c *Client) Pods(ctx context.Context, selection Selection) (view Pods, err error) {
 	selector, err := labels.Parse(selection.Selector)
 	if err != nil {
@@ -47,6 +47,12 @@ func (c *Client) Pods(ctx context.Context, selection Selection) (view Pods, err 
 	s, pods, err := r.surveyPods(selection, query{labels: selector.String()})
 	if err != nil {
 		return view, err
+	}
+	if len(pods) == 0 && !selection.AllNamespaces {
+		// A misspelt namespace has no pods either. A user who may not read it still gets the count.
+		if namespace, _ := tryGet[corev1.Namespace](r, namespaceResource, "", selection.Namespace); namespace.Missing() {
+			return view, fmt.Errorf("there is no namespace %s", selection.Namespace)
+		}
 	}
 	view = Pods{Namespace: s.namespace, Selector: selector.String(), Narrowed: selection.AllNamespaces && s.namespace != ""}
 	if s.namespace == "" && selector.Empty() {

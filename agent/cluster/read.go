@@ -52,6 +52,7 @@ var (
 	apps    = []string{"/apis/apps/v1"}
 
 	podResource        = resource{"pods", "Pods", core}
+	namespaceResource  = resource{"namespaces", "Namespaces", core}
 	nodeResource       = resource{"nodes", "Nodes", core}
 	eventResource      = resource{"events", "Events", core}
 	claimResource      = resource{"persistentvolumeclaims", "Claims", core}
