@@ -90,6 +90,8 @@ func (view Fleet) gapOf(report *api.FleetReport, node *corev1.Node, pod *corev1.
 		lastHeard += ", with " + conditions[i].Reason
 	}
 	switch unknown := slices.IndexFunc(conditions, func(c corev1.NodeCondition) bool { return c.Status == corev1.ConditionUnknown }); {
+	case heartbeat.IsZero() && pod != nil && pod.Status.Phase == corev1.PodRunning && !isStopped(pod):
+		return &report.Blind, aboutPod + ", but has written no condition; with eventsOnly it never does, so ask kubectl sleuth node " + node.Name
 	case heartbeat.IsZero():
 		return &report.NoAgent, aboutPod
 	case view.Now.Sub(heartbeat) > staleHeartbeat:

@@ -49,3 +49,17 @@ func TestFleet(t *testing.T) {
 		t.Errorf("got %+v", report)
 	}
 }
+
+func TestAnAgentThatWritesOnlyEventsIsNotCalledMissing(t *testing.T) {
+	agent := newPod("agent", "a")
+	agent.Status.Phase = corev1.PodRunning
+	report := Fleet{
+		Basis: Basis{Now: now}, Agents: all(agent, newPod("pending", "b")),
+		Nodes:  []corev1.Node{newNode("a", "", corev1.ConditionTrue), newNode("b", "", corev1.ConditionTrue)},
+		Events: []corev1.Event{warning("a", diagnose.Finding{Reason: "NodeAuthorizerLag", Summary: "pods wait."}, 0)},
+	}.Report()
+	if len(report.NoAgent) != 1 || report.NoAgent[0].Node != "b" || len(report.Blind) != 1 || len(report.Unverified) != 1 || report.Healthy != 0 {
+		t.Fatalf("got %+v", report)
+	}
+	wantText(t, "the gap", []string{report.Blind[0].Detail}, "eventsOnly", "kubectl sleuth node a")
+}
