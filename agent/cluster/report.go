@@ -31,7 +31,7 @@ func diagnoseCluster(snapshot *facts.Snapshot) (findings, risks []api.Finding, p
 		switch {
 		case f.AtRisk:
 			risks = append(risks, api.NewFinding(f, f.Node))
-		case c.Scope == facts.OnePod && f.Entry().Breaks == diagnose.PartAttachment && !f.IsEvident() && f.Evidence == "" && c.Time.Sub(f.Since) < ordinaryStart:
+		case (c.Scope == facts.OnePod || c.Scope == facts.OneVolume) && f.Entry().Breaks == diagnose.PartAttachment && !f.IsEvident() && f.Evidence == "" && c.Time.Sub(f.Since) < ordinaryStart:
 			// Every pod that starts has an attach under way for a moment.
 		case f.Entry().Breaks == diagnose.PartClaim && f.Young:
 			// So it is with the binding of a new claim.

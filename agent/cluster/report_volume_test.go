@@ -132,3 +132,13 @@ func TestDeletingAReleasedVolume(t *testing.T) {
 	got = view.Report().Volume
 	wantText(t, "Retain", []string{got.Deletion, linesOf(got.KeepData)[0]}, "does not destroy the data", "vol-1", "!patch")
 }
+
+func TestAnAttachThatHasJustBegunIsNoFinding(t *testing.T) {
+	for age, want := range map[time.Duration][]string{5 * time.Second: nil, 40 * time.Second: {"VolumeNotAttached: ", "neither finished nor failed"}} {
+		attachment := newAttachment("a", age, false)
+		attachment.Finalizers = []string{"external-attacher/disk-csi"}
+		view := released()
+		view.Attachments, view.Pods, view.Attacher = all(attachment), all(newPod("db-0", "a")), new(newAttacher(0, 1))
+		wantText(t, age.String(), textOf(view.Report().Findings), want...)
+	}
+}
