@@ -9,7 +9,9 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -65,8 +67,14 @@ func newRootCommand() *cobra.Command {
 			if o.workers < 1 || o.workers > maxWorkers {
 				return fmt.Errorf("--workers %d: give 1 to %d", o.workers, maxWorkers)
 			}
+			programs, err := filepath.Abs(filepath.Dir(o.agent))
+			if err != nil {
+				return err
+			}
 			return withCluster(cmd.Context(), o, o.workers, func(k8s *cluster.Cluster, _ []*cluster.Worker) error {
-				fmt.Println("==> kubectl works in this shell. Exit it to remove the cluster")
+				k8s.Control.Env = firstOnPath(programs, k8s.Control.Env)
+				fmt.Println("==> kubectl, kubectl sleuth and nodesleuth work in this shell. Exit it to remove the cluster")
+				fmt.Println("==> Pods can use the image", cluster.WorkloadImage)
 				// Ctrl-C now belongs to the shell, and its exit status to the user.
 				ctx, stop := signal.NotifyContext(context.WithoutCancel(cmd.Context()), syscall.SIGTERM, syscall.SIGHUP)
 				defer stop()
@@ -101,6 +109,17 @@ func newRootCommand() *cobra.Command {
 		},
 	})
 	return root
+}
+
+// firstOnPath gives a copy of env in which dir's programs are found before any that the machine has installed.
+func firstOnPath(dir string, env []string) []string {
+	env = slices.Clone(env)
+	for i, variable := range env {
+		if path, ok := strings.CutPrefix(variable, "PATH="); ok {
+			env[i] = "PATH=" + dir + ":" + path
+		}
+	}
+	return env
 }
 
 func setUp(ctx context.Context, o options) (install.Release, error) {

@@ -22,8 +22,8 @@ const authCondition = "KubeletAuthProblem"
 var (
 	conditionsSection = regexp.MustCompile(`(?m)^Conditions:\n(?: .*\n)+`)
 	eventsSection     = regexp.MustCompile(`(?m)^Events:.*\n(?: .*\n)*`)
-	// relevantLine matches the sections' headings, the Ready condition, and what nodesleuth wrote.
-	relevantLine = regexp.MustCompile(`(?m)^(?:\S.*|  (?:Type|----|Ready) .*|.*(?:Problem | nodesleuth).*)\n`)
+	// relevantLine matches the sections' headings, Ready, the incident's condition, and the Events from nodesleuth.
+	relevantLine = regexp.MustCompile(`(?m)^(?:\S.*|  (?:Type|----|Ready|` + authCondition + `) .*|  (?:Normal|Warning) .*  nodesleuth  .*)\n`)
 )
 
 // Run makes the Node authorizer lag on a worker that has the agent, and shows the finding being raised and cleared.
@@ -87,11 +87,13 @@ func show(ctx context.Context, w *cluster.Worker, reason string, out io.Writer) 
 		return err
 	}
 	text := fmt.Sprintf("\n$ kubectl get pods --namespace %s\n%s\n$ kubectl describe node %[1]s    # an excerpt\n", w.Name, pods)
-	for _, line := range relevantLine.FindAllString(conditionsSection.FindString(node)+eventsSection.FindString(node), -1) {
-		text += line
-	}
-	_, err = fmt.Fprintln(out, text)
+	_, err = fmt.Fprintln(out, text+excerpt(node))
 	return err
+}
+
+// excerpt gives the lines of kubectl describe node that bear on the incident.
+func excerpt(node string) string {
+	return strings.Join(relevantLine.FindAllString(conditionsSection.FindString(node)+eventsSection.FindString(node), -1), "")
 }
 
 // ask prints the plugin's answer. Its exit status is 1 if it has a finding.
