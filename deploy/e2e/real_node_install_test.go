@@ -5,6 +5,7 @@ package e2e
 import (
 	"context"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -55,12 +56,17 @@ func (n *realNode) diagnosesWithEveryProbe(name string, traces bool) {
 	pod := n.writer(name, volume)
 	path := n.startPods(pod)[name] + "/volumes/kubernetes.io~local-volume/pv-" + n.Name + "-" + name
 	must(t, mentions(n.sh("cat /proc/$(pgrep -of data/%s.bs)/attr/current", name), "(enforce)"))
-	view, err := viewIn(n.vm.Run(ctx, askAgent))
-	must(t, err)
-	if slices.ContainsFunc(view.Unchecked, func(u api.Unchecked) bool { return !u.Off || traces }) ||
-		slices.ContainsFunc(view.Probes, func(p api.Probe) bool { return !p.Working && !p.Off }) {
-		t.Errorf("%s: got the probes %+v, and unchecked %+v", name, view.Probes, view.Unchecked)
-	}
+	await(t, func(ctx context.Context) error { // A pod that was slow to start has a probe measuring for a moment.
+		view, err := viewIn(n.vm.Run(ctx, askAgent))
+		if err != nil {
+			return err
+		}
+		if slices.ContainsFunc(view.Unchecked, func(u api.Unchecked) bool { return !u.Off || traces }) ||
+			slices.ContainsFunc(view.Probes, func(p api.Probe) bool { return !p.Working && !p.Off }) {
+			return fmt.Errorf("%s: got the probes %+v, and unchecked %+v", name, view.Probes, view.Unchecked)
+		}
+		return nil
+	})
 
 	n.sh("echo \"the lab's fault\" >/sys/fs/ext4/%s/trigger_fs_error", filepath.Base(device))
 	n.awaitRaised("FilesystemReadOnly", time.Now(), device, "the lab's fault")
