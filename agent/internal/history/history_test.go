@@ -158,6 +158,19 @@ func TestOnlyWhatLastsIsKeptOfFindingsWithNoEvent(t *testing.T) {
 	n.want(all, "VolumeSourceMissing 90-150 shop/a")
 }
 
+func TestTheWaitForARetryAfterACauseIsNoFinding(t *testing.T) {
+	n := newNode(t)
+	wait := n.finding("PodStuck", "a", "shop/a")
+	wait.NoEvent, wait.Owner = true, diagnose.OwnerUnknown
+	n.pass(2 * time.Minute)
+	n.pass(minSilent, wait)
+	n.pass(time.Minute)
+	n.want(all)
+	n.pass(time.Minute, wait)
+	n.pass(time.Minute)
+	n.want(all, "PodStuck 0-270 shop/a")
+}
+
 func TestAFindingThatFlapsIsOneEntry(t *testing.T) {
 	n := newNode(t)
 	for _, away := range []time.Duration{time.Minute, time.Minute, time.Hour, time.Minute} {

@@ -1,6 +1,7 @@
 package history
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -22,6 +23,8 @@ type ledger struct {
 	began   time.Time
 	entries []*entry
 	gaps    []api.HistoryGap
+	// unexplained has, by ID, when each wait with no known cause and no Event was first found.
+	unexplained map[string]time.Time
 	// changed says that the file lacks more than the latest sightings.
 	changed bool
 }
@@ -45,23 +48,34 @@ type sighting struct {
 	tracked             bool
 }
 
-func sightingsOf(episodes *episode.Tracker, diagnosis diagnose.Diagnosis, now time.Time) (all []sighting) {
+func (l *ledger) sightingsOf(episodes *episode.Tracker, diagnosis diagnose.Diagnosis, now time.Time) (all []sighting) {
 	for _, e := range episodes.Active() {
 		seen, absent := e.Sightings()
 		all = append(all, sighting{described: e.Described(), latest: e.Finding(), since: e.Since(), seen: seen, absent: absent, tracked: true})
 	}
+	unexplained := map[string]time.Time{}
 	for _, f := range diagnosis.Findings {
-		if f.NoEvent && !f.Tentative && now.Sub(f.Since) >= minSilent {
+		if !f.NoEvent || f.Tentative {
+			continue
+		}
+		// When a cause is mended, its pods wait for the kubelet's retry with no cause. So the time that it explained does not count.
+		from := f.Since
+		if id := api.FindingID(f); f.Owner == diagnose.OwnerUnknown {
+			from = cmp.Or(l.unexplained[id], now)
+			unexplained[id] = from
+		}
+		if now.Sub(from) >= minSilent {
 			all = append(all, sighting{described: f, latest: f, since: f.Since, seen: now})
 		}
 	}
+	l.unexplained = unexplained
 	return all
 }
 
 // record follows one diagnosis. To record the same one again changes nothing.
 func (l *ledger) record(episodes *episode.Tracker, diagnosis diagnose.Diagnosis, now time.Time) {
 	sighted := map[*entry]bool{}
-	for _, s := range sightingsOf(episodes, diagnosis, now) {
+	for _, s := range l.sightingsOf(episodes, diagnosis, now) {
 		sighted[l.observe(s)] = true
 	}
 	var ended bool
