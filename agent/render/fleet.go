@@ -2,6 +2,7 @@ package render
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 
@@ -14,7 +15,11 @@ const maxNodes = 10
 
 // Fleet prints the answer of kubectl sleuth nodes, and returns its outcome.
 func Fleet(out io.Writer, format Format, report api.FleetReport) error {
-	return cmp.Or(write(out, format, report, describeFleet), Outcome(len(report.Findings)))
+	var blind error
+	if report.Nodes > 0 && len(report.NoAgent)+len(report.Stale) == report.Nodes {
+		blind = errors.New("cannot tell: no node has an agent that reports")
+	}
+	return cmp.Or(write(out, format, report, describeFleet), Outcome(len(report.Findings)), blind)
 }
 
 func describeFleet(page *Page, report api.FleetReport) {

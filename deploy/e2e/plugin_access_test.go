@@ -13,7 +13,7 @@ import (
 )
 
 // pluginResources are those that docs/install.md asks for.
-const pluginResources = "pods,nodes,events,persistentvolumeclaims,persistentvolumes,volumeattachments,storageclasses,csidrivers,leases,poddisruptionbudgets," +
+const pluginResources = "namespaces,pods,nodes,events,persistentvolumeclaims,persistentvolumes,volumeattachments,storageclasses,csidrivers,leases,poddisruptionbudgets," +
 	"deployments.apps,replicasets.apps,statefulsets.apps,daemonsets.apps,jobs.batch"
 
 func (n *node) kubectl(args ...string) {
