@@ -103,7 +103,7 @@ func TestOtherDropsDoNotBlameTheNode(t *testing.T) {
 
 // The kubelet may get through on its next connection, so there need be no condition.
 func TestAFlakyRouteIsToldBeforeTheHeartbeatStops(t *testing.T) {
-	flaky := outage{fault.DropHalfOfFlows, "APIServerConnectTimeout", []string{"the path loses some flows: ", " fresh connects to the load balancer at ", didLeave}}
+	flaky := outage{fault.DropHalfOfFlows, "APIServerConnectTimeout", []string{"path loses some flows: ", " fresh connects to the load balancer at ", didLeave}}
 	n, ctx := newNode(t, current, "half-lost"), t.Context()
 	undo, err := flaky.cause(ctx, n.Worker)
 	must(t, err)

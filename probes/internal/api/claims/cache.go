@@ -10,7 +10,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 
@@ -125,9 +124,6 @@ func getWith[T any](p *pass, address url.URL, freshAfter time.Time, decode func(
 		p.resume = p.now.Add(p.throttled.IfThrottled(a.err))
 		switch {
 		case a.err == nil:
-			if object, ok := any(fetched).(metav1.Object); ok {
-				object.SetManagedFields(nil) // They are half of a small object.
-			}
 			a.object, a.read = fetched, p.now
 		case apierrors.IsNotFound(a.err):
 			if a.object != nil {
