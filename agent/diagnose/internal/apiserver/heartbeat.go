@@ -124,7 +124,7 @@ func failingHeartbeat(v *rule.View) (outage, bool) {
 		case renewed.Before(last) && rule.HasStopped(lease, v.Now.Sub(renewed)):
 			// A kubelet that was stopped just after one failure renews nothing either.
 			o.Tentative = o.Tentative || (v.Runtime.KubeletStopped && !rule.HasStopped(lease, last.Sub(renewed)))
-		case len(late) >= minLateRenewals:
+		case len(late) >= minLateRenewals && renewed.After(h.last().First): // Otherwise they were late for an earlier cause.
 			o.Since = late[0]
 			o.downgrade("Its heartbeats get through, but late.")
 		case !renewed.Before(last):

@@ -139,6 +139,7 @@ func TestAHeartbeatMustHaveStopped(t *testing.T) {
 		{Name: "the kubelet is finding its way back", Now: 54, Build: func(s *ruletest.Scene) { failing(10, 50, 0)(s); s.APIPath.Recovered = ruletest.At(25) }},
 		{Name: "and has not", Now: 55, Want: ruletest.Lines("condition KubeletUnauthorized since 40"), Build: func(s *ruletest.Scene) { failing(10, 50, 0)(s); s.APIPath.Recovered = ruletest.At(25) }},
 		{Name: "now and then, for good", Now: 600, Build: failing(1, 595, 530, 550, 560, 580, 598), Want: ruletest.Lines("event KubeletUnauthorized since 530"), Contains: []string{"but late"}},
+		{Name: "they were late before this error began", Now: 600, Build: failing(598, 599, 530, 550, 560, 580, 595)},
 		{Name: "each is retried in time", Now: 600, Build: failing(1, 595, 560, 570, 580, 590, 600)},
 		{Name: "one outage after another", Now: 142, Build: failing(1, 141, 0, 30, 40, 70, 80, 110, 120, 130, 140)},
 		{Name: "and each from its own start", Now: 70, Want: ruletest.Lines("event KubeletForbidden since 45"), Build: func(s *ruletest.Scene) {
