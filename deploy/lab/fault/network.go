@@ -90,13 +90,13 @@ func dropKubeletsFlows(ctx context.Context, w *cluster.Worker) (lab.Undo, error)
 }
 
 // restartWithRareStatus spaces out the status updates of a 1.17 kubelet, which closes its connections when two of those have failed.
+// It waits for the first update, since a kubelet that starts may replace its first connection.
 func restartWithRareStatus(ctx context.Context, w *cluster.Worker) error {
-	if w.Cluster.Release.Minor > 17 {
-		return w.RestartKubelet(ctx)
-	}
 	flags, restarted := w.KubeletFlags, time.Now().Truncate(time.Second)
 	defer func() { w.KubeletFlags = flags }()
-	w.KubeletFlags = append(slices.Clip(flags), "--node-status-update-frequency=1m")
+	if w.Cluster.Release.Minor <= 17 {
+		w.KubeletFlags = append(slices.Clip(flags), "--node-status-update-frequency=1m")
+	}
 	if err := w.RestartKubelet(ctx); err != nil {
 		return err
 	}
