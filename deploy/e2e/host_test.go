@@ -65,6 +65,9 @@ func TestWithoutEBPFTheLogServes(t *testing.T) {
 	must(t, err)
 	n.awaitRaised(reason, time.Now(), cluster.LoadBalancer, "https://"+cluster.LoadBalancer, "cannot tell whether the packets left")
 	must(t, undo(ctx))
+	if n.cluster.Release.Minor < 19 { // Its connection may have died in the outage, and it would keep that for good.
+		must(t, n.RestartKubelet(ctx))
+	}
 	n.awaitCleared(reason, time.Now())
 	n.wantHistory(reason)
 }
