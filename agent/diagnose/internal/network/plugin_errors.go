@@ -144,8 +144,7 @@ func withDaemon(cause rule.Cause, plugin string, restart bool, pods []facts.Pod)
 	family, _, _ := strings.Cut(plugin, "-")
 	for i := range pods {
 		pod := &pods[i]
-		name, ok := strings.CutPrefix(pod.Controller, "DaemonSet/")
-		if !ok || !slices.Contains(daemonSets[family], name) || (!pod.HostNetwork && pod.Namespace != "kube-system") {
+		if name, ok := rule.NodeDaemon(pod); !ok || !slices.Contains(daemonSets[family], name) {
 			continue
 		}
 		if cause.Command = rule.Shell("kubectl", "logs", "--namespace", pod.Namespace, pod.Name); restart {

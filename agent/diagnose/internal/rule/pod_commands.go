@@ -13,13 +13,17 @@ import (
 // It names a pod of another namespace, so the finding's pods need a Next of their own.
 func (v *View) withDriverLog(f *Finding, driver string) {
 	// Nothing in the API ties a driver to its pod, but most have their socket in plugins/DRIVER.
-	pods := slices.DeleteFunc(slices.Clone(v.Pods.Items), func(pod facts.Pod) bool {
-		return !strings.HasPrefix(pod.Controller, "DaemonSet/") || !slices.ContainsFunc(pod.Volumes, func(volume facts.Volume) bool {
-			return strings.HasSuffix(path.Clean(volume.HostPath), "/plugins/"+driver)
-		})
-	})
+	hasSocket := func(volume facts.Volume) bool {
+		return strings.HasSuffix(path.Clean(volume.HostPath), "/plugins/"+driver)
+	}
+	var pods []facts.PodRef
+	for i := range v.Pods.Items {
+		if pod := &v.Pods.Items[i]; strings.HasPrefix(pod.Controller, "DaemonSet/") && slices.ContainsFunc(pod.Volumes, hasSocket) {
+			pods = append(pods, pod.PodRef)
+		}
+	}
 	if len(pods) == 1 {
-		f.Command = KubectlForPod("logs", pods[0].PodRef, "--all-containers")
+		f.Command = KubectlForPod("logs", pods[0], "--all-containers")
 		f.Next = WithCommand(f.Next, f.Command)
 	}
 }

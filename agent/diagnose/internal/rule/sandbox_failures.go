@@ -214,10 +214,16 @@ func (v *View) lasting(failures []SandboxFailure, successes []facts.Span) Findin
 	return finding
 }
 
+// NodeDaemon returns the name of the pod's DaemonSet, and whether it has one that may serve the node's network or runtime.
+func NodeDaemon(pod *facts.Pod) (string, bool) {
+	name, ok := strings.CutPrefix(pod.Controller, "DaemonSet/")
+	return name, ok && (pod.HostNetwork || pod.Namespace == "kube-system")
+}
+
 // daemonRestartedAt reports whether a pod that may serve the network or the runtime was coming or going at that time, or has been since.
 func (v *View) daemonRestartedAt(at time.Time) bool {
 	return slices.ContainsFunc(v.Pods.Items, func(pod facts.Pod) bool {
-		if !strings.HasPrefix(pod.Controller, "DaemonSet/") || (!pod.HostNetwork && pod.Namespace != "kube-system") {
+		if _, ok := NodeDaemon(&pod); !ok {
 			return false
 		}
 		return pod.State == facts.PodLeaving || at.Sub(pod.Admitted) < restartSpan || at.Sub(pod.Unready.Since) < restartSpan ||
